@@ -1,0 +1,31 @@
+"""Failures that are shown to the user as a cause and a remedy, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RigError(Exception):
+    """A host or a check failed."""
+
+    exit_status = 1
+
+    def __init__(self, cause: str, remedy: str = "", detail: str = "") -> None:
+        super().__init__(cause)
+        self.cause, self.remedy, self.detail = cause, remedy, detail
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}".strip()
+
+
+class InputError(RigError):
+    """The inventory, a role, the lock file or the command line is wrong."""
+
+    exit_status = 2
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The remedy for a name that is not among the known ones."""
+    names = sorted(known)
+    if close := difflib.get_close_matches(name, names, n=1, cutoff=0.7):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."

@@ -1,0 +1,82 @@
+"""The HTTP API of one service, as seen from its own host."""
+
+import http.client
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from llamarig.host.records.spec import Spec
+
+REFUSED, SILENT = -1, 0
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int  # an HTTP status, REFUSED, or SILENT for a time-out
+    body: Any = None
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 200
+
+    def get(self, *path: str | int) -> Any:
+        """The value at that place in the body, or None."""
+        value = self.body
+        try:
+            for step in path:
+                value = value[step]
+        except (LookupError, TypeError):
+            return None
+        return value
+
+
+class Api:
+    def __init__(self, spec: Spec, key: str) -> None:
+        self.spec = spec
+        self._address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(spec.bind, spec.bind)
+        self._headers = {"Content-Type": "application/json"}
+        if spec.keyed:
+            self._headers["Authorization"] = f"Bearer {key}"
+
+    def request(self, path: str, body: object = None, timeout: float = 3) -> Reply:
+        connection = self._connection(timeout)
+        try:
+            method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
+            connection.request(method, self.spec.prefix + path, data, self._headers)
+            response = connection.getresponse()
+            text = response.read().decode(errors="replace")
+        except TimeoutError:
+            return Reply(SILENT)
+        except (OSError, http.client.HTTPException):
+            return Reply(REFUSED)
+        finally:
+            connection.close()
+        try:
+            return Reply(response.status, json.loads(text))
+        except ValueError:
+            return Reply(response.status, text)
+
+    def health(self, timeout: float = 3) -> Reply:
+        return self.request(self.spec.health.path, timeout=timeout)
+
+    def sleeping(self) -> bool:
+        return bool(self.spec.sleep_after and self.request("/props").get("is_sleeping"))
+
+    def slots(self, timeout: float = 3) -> Reply:
+        """Unlike /health this goes through the inference loop. It wakes a sleeping server."""
+        return self.request("/slots", timeout=timeout)
+
+    def _connection(self, timeout: float) -> http.client.HTTPConnection:
+        if not self.spec.tls:
+            return http.client.HTTPConnection(self._address, self.spec.port, timeout=timeout)
+        import ssl
+
+        # The certificate names the host as others see it, not the address that we reach it by.
+        context = ssl.create_default_context()
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return http.client.HTTPSConnection(self._address, self.spec.port, timeout=timeout, context=context)
+
+
+def busy_slots(slots: Reply) -> list[dict[str, Any]]:
+    listed = slots.body if isinstance(slots.body, list) else []
+    return [slot for slot in listed if slot.get("is_processing") or slot.get("state")]  # ik has `state`

@@ -1,0 +1,24 @@
+"""Errors as data, so that they can cross the link."""
+
+import errno
+import traceback
+
+from llamarig.errors import InputError, RigError
+from llamarig.host.records.jobs import Failure
+
+FREE_SPACE = "Free some space (`prune` removes what llamarig no longer needs) and run again."
+
+
+def describe(error: Exception) -> Failure:
+    if isinstance(error, RigError):
+        return Failure(error.cause, error.remedy, error.detail, isinstance(error, InputError))
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Failure("The disk that holds rig_root is full.", FREE_SPACE)
+    if isinstance(error, OSError) and error.filename:
+        return Failure(f"{error.filename}: {error.strerror}.", "Check that path and its permissions on the host.")
+    trace = "".join(traceback.format_exception(error))
+    return Failure(f"Unexpected error on the host: {error!r}.", "Please report it, with this trace.", trace)
+
+
+def revive(failure: Failure) -> RigError:
+    return (InputError if failure.bad_input else RigError)(failure.cause, failure.remedy, failure.detail)

@@ -1,0 +1,158 @@
+"""Reads a GGUF header from untrusted bytes, in bounded time and memory, without the tensor data."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from llamarig.errors import InputError
+from llamarig.host.records.pins import Traits
+
+MAX_HEADER = 128 << 20
+MAX_ENTRIES = 100_000
+MAX_KEPT_ITEMS = 1024  # per-layer arrays are kept; vocabularies are skipped
+MAX_KEPT_TEXT = 1024
+CHUNK = 4 << 20
+
+_SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_STRING, _ARRAY = 8, 9
+_LENGTH = struct.Struct("<Q")
+_TENSOR_TYPES = {
+    0: "F32", 1: "F16", 2: "Q4_0", 3: "Q4_1", 6: "Q5_0", 7: "Q5_1", 8: "Q8_0", 10: "Q2_K", 11: "Q3_K",
+    12: "Q4_K", 13: "Q5_K", 14: "Q6_K", 16: "IQ2_XXS", 17: "IQ2_XS", 18: "IQ3_XXS", 19: "IQ1_S",
+    20: "IQ4_NL", 21: "IQ3_S", 22: "IQ2_S", 23: "IQ4_XS", 29: "IQ1_M", 30: "BF16", 39: "MXFP4",
+}  # fmt: skip
+
+ReadRange = Callable[[int, int], bytes]  # offset, length -> up to that many bytes
+
+
+@dataclass(frozen=True)
+class Header:
+    values: dict[str, Any]
+    tensor_types: set[int]
+
+
+def traits(headers: list[Header]) -> Traits:
+    """Of a model in one or more parts; only the first part has the hyper-parameters."""
+    values = headers[0].values
+    architecture = str(values.get("general.architecture", ""))
+    layers = values.get(f"{architecture}.nextn_predict_layers")
+    return Traits(
+        architecture,
+        mtp_layers=layers if isinstance(layers, int) else 0,
+        recurrent=f"{architecture}.ssm.state_size" in values,
+        tensor_types=sorted({_TENSOR_TYPES.get(t, str(t)) for header in headers for t in header.tensor_types}),
+    )
+
+
+def read_file(path: Path) -> Header:
+    with path.open("rb") as file:
+
+        def read_range(offset: int, length: int) -> bytes:
+            file.seek(offset)
+            return file.read(length)
+
+        return read(read_range, str(path))
+
+
+def read(read_range: ReadRange, name: str) -> Header:
+    try:
+        return _Reader(read_range).header()
+    except ValueError as error:
+        raise InputError(f"{name} is not a usable GGUF file: {error}.", "Check the name, or fetch it again.") from None
+
+
+class _Reader:
+    def __init__(self, read_range: ReadRange) -> None:
+        self._read_range = read_range
+        self._buffer = b""
+        self._start = 0  # the buffer's offset in the file
+        self._at = 0  # within the buffer, or past its end after a skip
+
+    def header(self) -> Header:
+        if self._take(4) != b"GGUF":
+            raise ValueError("it does not begin with 'GGUF'")
+        if (version := self._scalar("I")) not in (2, 3):
+            raise ValueError(f"its version is {version}")
+        tensors, entries = self._count(MAX_ENTRIES), self._count(MAX_ENTRIES)
+        values = {self._text(): self._value(self._scalar("I")) for _ in range(entries)}
+        return Header(values, {self._tensor_type() for _ in range(tensors)})
+
+    def _tensor_type(self) -> int:
+        self._text()
+        self._skip(8 * self._count(8, "I"))
+        kind: int = self._scalar("I")
+        self._take(8)
+        return kind
+
+    def _value(self, kind: int) -> Any:
+        if kind == _STRING:
+            return self._text()
+        if kind != _ARRAY:
+            return self._scalar(self._code(kind))
+        kind, count = self._scalar("I"), self._count(MAX_HEADER)
+        if kind == _STRING:
+            self._skip_texts(count)
+            return None
+        size = struct.calcsize(self._code(kind)) * count
+        if count > MAX_KEPT_ITEMS or self._start + self._at > CHUNK * 8:  # bounds what is kept in all
+            self._skip(size)
+            return None
+        return struct.unpack(f"<{count}{self._code(kind)}", self._take(size))
+
+    def _skip_texts(self, count: int) -> None:
+        if count > MAX_ENTRIES * 20:
+            raise ValueError(f"it claims a list of {count} strings")
+        unpack, buffer, at = _LENGTH.unpack_from, self._buffer, self._at
+        for _ in range(count):
+            if at + 8 > len(buffer):
+                self._at = at
+                self._need(8)
+                buffer, at = self._buffer, self._at
+            at += 8 + unpack(buffer, at)[0]
+        self._at = at
+        self._skip(0)
+
+    def _text(self) -> str:
+        length = self._count(MAX_HEADER)
+        text = self._take(min(length, MAX_KEPT_TEXT)).decode(errors="replace")
+        self._skip(max(0, length - MAX_KEPT_TEXT))
+        return text
+
+    def _count(self, limit: int, code: str = "Q") -> int:
+        count: int = self._scalar(code)
+        if count > limit:
+            raise ValueError(f"it claims a count of {count}")
+        return count
+
+    @staticmethod
+    def _code(kind: int) -> str:
+        if kind not in _SCALARS:
+            raise ValueError(f"it has a value of the unknown type {kind}")
+        return _SCALARS[kind]
+
+    def _scalar(self, code: str) -> Any:
+        return struct.unpack("<" + code, self._take(struct.calcsize(code)))[0]
+
+    def _skip(self, size: int) -> None:
+        if size:
+            self._at += size - 1
+            self._take(1)  # proves that the skipped bytes exist
+        else:
+            self._need(0)
+
+    def _take(self, size: int) -> bytes:
+        self._need(size)
+        self._at += size
+        return self._buffer[self._at - size : self._at]
+
+    def _need(self, size: int) -> None:
+        if self._at + size <= len(self._buffer):
+            return
+        self._start, self._at = self._start + self._at, 0
+        if self._start > MAX_HEADER:
+            raise ValueError(f"its header is over {MAX_HEADER >> 20} MiB")
+        self._buffer = self._read_range(self._start, CHUNK)
+        if len(self._buffer) < size:
+            raise ValueError("it ends within its header")

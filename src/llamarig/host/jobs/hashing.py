@@ -1,0 +1,42 @@
+"""Checks a file against its pin while it is written or read."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from llamarig.host.records.pins import PinnedFile
+
+CHUNK = 1 << 20
+RELEASE_EVERY = 256 << 20
+
+
+class Checksum:
+    def __init__(self, pinned: PinnedFile) -> None:
+        self._expected = pinned.sha256 or pinned.git_oid
+        self._digest = hashlib.sha256() if pinned.sha256 else hashlib.sha1(b"blob %d\0" % pinned.size)
+        self.size = 0
+
+    @property
+    def matches(self) -> bool:
+        return self._digest.hexdigest() == self._expected
+
+    def add(self, chunk: bytes, descriptor: int) -> None:
+        self._digest.update(chunk)
+        self.size += len(chunk)
+        if self.size % RELEASE_EVERY < len(chunk):
+            release_cache(descriptor)
+
+    def add_file(self, path: Path, progress: Callable[[int], None]) -> "Checksum":
+        with path.open("rb") as file:
+            while chunk := file.read(CHUNK):
+                self.add(chunk, file.fileno())
+                progress(self.size)
+            release_cache(file.fileno())
+        return self
+
+
+def release_cache(descriptor: int) -> None:
+    """On a Spark the page cache competes with the GPU. Only clean pages can go."""
+    os.fdatasync(descriptor)
+    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)

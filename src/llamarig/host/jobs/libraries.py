@@ -1,0 +1,52 @@
+"""Makes the few libraries that fetching needs importable, in an environment under rig_root."""
+
+import contextlib
+import importlib.metadata
+import sys
+import sysconfig
+from dataclasses import dataclass
+
+from llamarig.host import files
+from llamarig.host.jobs.context import Context
+from llamarig.host.records import wire
+from llamarig.host.rig import PYTHON
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    series: str
+
+    @property
+    def requirement(self) -> str:
+        return f"{self.name}=={self.series}.*"
+
+    @property
+    def installed(self) -> bool:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            return importlib.metadata.version(self.name).startswith(f"{self.series}.")
+        return False
+
+
+HUB = Library("huggingface_hub", "2")
+CONDA = Library("py-rattler", "0.30")
+GGUF = Library("gguf", "0")
+
+
+def provide(context: Context, library: Library) -> None:
+    sys.path[1:1] = [path for path in context.libraries if path not in sys.path]
+    if library.installed:
+        return
+    name = f"python-{wire.digest(sys.version_info[:2], library)}"
+    environment = context.rig.root / "cache" / name
+    with files.locked(context.rig.run_file(f"{name}.lock")):
+        if not environment.exists():
+            context.phase(f"installing {library.name}")
+            staged = environment.with_name(f".{name}")
+            files.remove(staged)
+            context.run([PYTHON, "-m", "venv", str(staged)], "Python could not make an environment.")
+            install = ["-m", "pip", "install", "--no-cache-dir", "--quiet", library.requirement]
+            context.run([f"{staged}/bin/python", *install], f"pip could not install {library.name}.")
+            files.publish(staged, environment)
+    sys.path.insert(1, sysconfig.get_path("platlib", "posix_prefix", {"platbase": str(environment)}))
+    importlib.invalidate_caches()

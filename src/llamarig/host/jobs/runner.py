@@ -1,0 +1,104 @@
+"""Starts jobs and reports on them. A job is running for as long as its lock is held."""
+
+import contextlib
+import os
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+from llamarig.host import files, processes
+from llamarig.host.records import wire
+from llamarig.host.records.facts import JobFacts
+from llamarig.host.records.jobs import Failure, HubAccess, Job, JobStatus
+from llamarig.host.rig import Rig
+
+KEEP_SECONDS = 7 * 86400
+
+
+def folder(rig: Rig, job_id: str) -> Path:
+    return rig.root / "jobs" / job_id
+
+
+def submit(rig: Rig, job: Job, hub: HubAccess, libraries: list[str]) -> bool:
+    """False if it was running already."""
+    _forget_old(rig)
+    home = folder(rig, job.id)
+    home.mkdir(exist_ok=True)
+    if files.is_locked(home / "lock"):
+        return False
+    lock = files.take_lock(home / "lock", wait=True)
+    assert lock is not None
+    try:
+        files.write_atomic(home / "job.json", wire.dumps(job))
+        files.write_atomic(home / "status.json", wire.dumps(JobStatus()).ljust(2048))  # room for a full disk
+        with (home / "log").open("wb") as log:
+            child = subprocess.Popen(
+                rig.command("job", job.id),
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                cwd=home,
+                pass_fds=[lock],
+                start_new_session=True,
+            )
+    finally:
+        os.close(lock)
+    threading.Thread(target=child.communicate, args=(wire.dumps([hub, libraries]).encode(),)).start()
+    return True
+
+
+def follow(rig: Rig, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
+    """Returns early when one of them ends."""
+    processes.wait_until(lambda: not all(_is_running(rig, job_id) for job_id in job_ids), seconds)
+    return {job_id: _status(rig, job_id) for job_id in job_ids}
+
+
+def unfinished(rig: Rig) -> list[JobFacts]:
+    """Those that are running, and those that were killed and may have left a part to continue from."""
+    found = []
+    for path in sorted(rig.root.glob("jobs/*/job.json")):
+        with contextlib.suppress(ValueError, TypeError):
+            job = wire.loads(Job, files.read(path))
+            running = _is_running(rig, job.id)
+            if running or not _written_status(rig, job.id).finished:
+                found.append(JobFacts(job.id, running, job.pins))
+    return found
+
+
+def cancel(rig: Rig) -> None:
+    for path in rig.root.glob("jobs/*/pid"):
+        if process := processes.Process.recorded(path):
+            process.end(grace=2)
+
+
+def _is_running(rig: Rig, job_id: str) -> bool:
+    return files.is_locked(folder(rig, job_id) / "lock")
+
+
+def _written_status(rig: Rig, job_id: str) -> JobStatus:
+    try:
+        return wire.loads(JobStatus, files.read(folder(rig, job_id) / "status.json"))
+    except ValueError:
+        return JobStatus()
+
+
+def _status(rig: Rig, job_id: str) -> JobStatus:
+    running = _is_running(rig, job_id)  # asked first: a job writes its last status before it lets go
+    status = _written_status(rig, job_id)
+    if running:
+        status.finished = False
+    elif not status.finished:
+        status.finished = True
+        status.failure = Failure(
+            f"The job was killed while {status.phase}.",
+            "Run again: it continues where it can. If it repeats, look for a shortage of memory.",
+            files.tail(folder(rig, job_id) / "log", 20),
+        )
+    return status
+
+
+def _forget_old(rig: Rig) -> None:
+    for home in rig.root.glob("jobs/*"):
+        if time.time() - home.stat().st_mtime > KEEP_SECONDS and not _is_running(rig, home.name):
+            files.remove(home)

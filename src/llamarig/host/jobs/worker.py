@@ -1,0 +1,47 @@
+"""The process of one job."""
+
+import importlib
+import json
+import os
+import signal
+import sys
+
+from llamarig.errors import RigError
+from llamarig.host import failures, files
+from llamarig.host.jobs import runner
+from llamarig.host.jobs.context import Context
+from llamarig.host.processes import Process
+from llamarig.host.records import jobs, wire
+from llamarig.host.rig import Rig
+
+# Each has `run(context, work)`.
+MODULES = {
+    "Activation": "llamarig.host.activation",
+    "Archive": "llamarig.host.jobs.archive",
+    "Build": "llamarig.host.jobs.build",
+    "CondaEnvironment": "llamarig.host.jobs.conda",
+    "Download": "llamarig.host.jobs.download",
+    "Pull": "llamarig.host.jobs.pull",
+}
+
+
+def work(rig: Rig, job_id: str) -> None:
+    home = runner.folder(rig, job_id)
+    if process := Process.find(os.getpid()):
+        process.record(home / "pid")
+    signal.signal(signal.SIGTERM, _interrupt)
+    hub, libraries = json.load(sys.stdin)
+    context = Context(rig, home, wire.decode(jobs.HubAccess, hub), libraries)
+    try:
+        job = wire.loads(jobs.Job, files.read(home / "job.json"))
+        importlib.import_module(MODULES[job.kind]).run(context, wire.decode(getattr(jobs, job.kind), job.work))
+    except Exception as error:
+        context.status.failure = failures.describe(error)
+    context.status.finished = True
+    context.report()
+    os._exit(0)  # a library's threads must not keep the lock
+
+
+def _interrupt(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise RigError("The job was told to end.", "Run again.")

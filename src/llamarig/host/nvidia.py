@@ -1,0 +1,68 @@
+"""Asks nvidia-smi, which may be off PATH, broken, or stuck."""
+
+import os
+import shutil
+
+from llamarig.host import processes, signatures
+from llamarig.host.records.facts import Gpu, Nvidia
+
+SEARCH = "/usr/bin:/usr/local/bin:/usr/lib/wsl/lib:/usr/local/nvidia/bin:/usr/local/cuda/bin"
+FIELDS = "index,name,compute_cap,memory.total,memory.free,driver_version"
+CSV = "--format=csv,noheader,nounits"
+TIMEOUT = 15
+
+
+def command() -> str | None:
+    return shutil.which("nvidia-smi", path=f"{os.environ.get('PATH', '')}:{SEARCH}")
+
+
+def query() -> Nvidia:
+    if not (smi := command()):
+        return Nvidia()
+    return parse(processes.run([smi, f"--query-gpu={FIELDS}", CSV], TIMEOUT))
+
+
+def parse(result: processes.Result) -> Nvidia:
+    rows = [row for row in _rows(result.output) if len(row) == 6 and row[2].replace(".", "").isdigit()]
+    signature = signatures.match(result.output)
+    if signature or not result.ok or not rows:
+        unexplained = "driver-not-loaded" if result.ok or result.status == 9 else "gpu-lost"
+        return Nvidia(problem=signature.name if signature else unexplained, message=result.output.strip()[:400])
+    gpus = [Gpu(int(row[0]), row[1], int(row[2].replace(".", "")), _mib(row[3]), _mib(row[4])) for row in rows]
+    return Nvidia(gpus, driver=rows[0][5])
+
+
+def memory_by_pid() -> dict[int, int] | None:
+    """MiB on all GPUs. None where nvidia-smi cannot say."""
+    result = processes.run([command() or "nvidia-smi", "--query-compute-apps=pid,used_memory", CSV], TIMEOUT)
+    if not result.ok:
+        return None
+    used: dict[int, int] = {}
+    for row in _rows(result.output):
+        used[int(row[0])] = used.get(int(row[0]), 0) + (_mib(row[-1]) or 0)
+    return used
+
+
+def is_working(pids: list[int]) -> bool:
+    """Whether one of these processes is running kernels. A neighbour's work on the same card does not count."""
+    result = processes.run([command() or "nvidia-smi", "pmon", "--count", "1", "--select", "u"], TIMEOUT)
+    rows = [line.split() for line in result.output.splitlines() if not line.startswith("#")]
+    return any(len(row) > 3 and _mib(row[1]) in pids and _mib(row[3]) for row in rows)
+
+
+def watts() -> float | None:
+    """Of all cards together."""
+    result = processes.run([command() or "nvidia-smi", "--query-gpu=index,power.draw", CSV], TIMEOUT)
+    draws = [float(row[-1]) for row in _rows(result.output) if row[-1].replace(".", "", 1).isdigit()]
+    return sum(draws) if result.ok and draws else None
+
+
+def _rows(text: str) -> list[list[str]]:
+    rows = [[cell.strip() for cell in line.split(",")] for line in text.splitlines()]
+    return [row for row in rows if row[0].isdigit()]
+
+
+def _mib(cell: str) -> int | None:
+    """A Spark says [N/A]."""
+    number = cell.removesuffix(" MiB")
+    return int(number) if number.isdigit() else None

@@ -1,0 +1,57 @@
+"""Every fact about a host, in one go."""
+
+import os
+import pwd
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from llamarig.host import nvidia, processes
+from llamarig.host.jobs import runner
+from llamarig.host.probe import containers, services, sockets, system, toolchain
+from llamarig.host.records.facts import Docker, Facts, Questions
+from llamarig.host.rig import PYTHON, Rig
+from llamarig.host.watchdog import supervision
+
+
+def gather(rig: Rig, questions: Questions) -> Facts:
+    state = rig.state()
+    user = pwd.getpwuid(os.getuid())
+    with ThreadPoolExecutor(4) as pool:
+        gpus = pool.submit(nvidia.query)
+        running = pool.submit(services.observe, rig, state)
+        engine = pool.submit(containers.observe) if questions.docker else None
+        toolkits = pool.submit(toolchain.toolkits)
+        return Facts(
+            root=str(rig.root),
+            home=str(Path.home()),
+            user=user.pw_name,
+            uid=user.pw_uid,
+            gid=user.pw_gid,
+            os=system.family(),
+            cpu=os.uname().machine,
+            python=PYTHON,
+            python_venv=system.can_make_environments(),
+            glibc=system.glibc(),
+            cores=len(os.sched_getaffinity(0)),
+            total_mib=processes.memory_mib("MemTotal"),
+            available_mib=processes.memory_mib("MemAvailable"),
+            disk_free_mib=system.free_bytes(rig.root) >> 20,
+            systemd=os.path.isdir("/run/systemd/system"),
+            linger=os.path.exists(f"/var/lib/systemd/linger/{user.pw_name}"),
+            memlock_mib=system.inherited_memlock_mib(),
+            commands=toolchain.commands(),
+            compilers=toolchain.compilers(),
+            packages=system.installed(questions.packages),
+            paths=system.stamps(questions.paths),
+            nvidia=gpus.result(),
+            toolkits=toolkits.result(),
+            gpu_groups=system.gpu_groups(),
+            docker=engine.result() if engine else Docker(),
+            listeners=sockets.listeners(),
+            artefacts=rig.artefacts(),
+            jobs=runner.unfinished(rig),
+            state=state,
+            services=running.result(),
+            watchdog=supervision.running(rig),
+            host_layer=rig.host_layer,
+        )

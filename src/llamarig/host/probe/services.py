@@ -1,0 +1,73 @@
+"""How each service is doing, from a look at it now and from what the watchdog knows."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from llamarig.errors import RigError
+from llamarig.host import nvidia, processes, runtimes
+from llamarig.host.api import SILENT
+from llamarig.host.records.facts import Condition, ServiceFacts, Watch
+from llamarig.host.records.state import Record, State
+from llamarig.host.rig import Rig
+from llamarig.host.runtimes.base import Presence, Runtime
+from llamarig.host.watchdog import notes, supervision
+
+
+def observe(rig: Rig, state: State) -> dict[str, ServiceFacts]:
+    if not state.services:
+        return {}
+    on_gpu = any(record.current.spec.backend == "cuda" for record in state.services.values())
+    gpu_memory = (nvidia.memory_by_pid() if on_gpu else None) or {}
+    watched = bool(supervision.running(rig))
+
+    def one(name: str) -> ServiceFacts:
+        if state.trial and name in state.trial.names:
+            return ServiceFacts("loading", "An activation is under way.")
+        try:
+            return _observe(rig, state.services[name], gpu_memory, watched)
+        except RigError as error:
+            return ServiceFacts("failing", str(error))
+
+    with ThreadPoolExecutor(8) as pool:
+        return dict(zip(state.services, pool.map(one, state.services), strict=True))
+
+
+def _observe(rig: Rig, record: Record, gpu_memory: dict[int, int], watched: bool) -> ServiceFacts:
+    runtime = runtimes.of(rig, record.current.spec)
+    watch = notes.read_watch(rig, runtime.spec.name)
+    if watch.generation != record.current.number or not watched:
+        watch = Watch(restarts=watch.restarts)
+    if record.stopped:
+        return ServiceFacts("stopped", watch=watch)
+    presence = runtime.presence()
+    condition, reason = _condition(runtime, presence, watch)
+    if not (process := presence.process):
+        return ServiceFacts(condition, reason, runtime.definition(), watch=watch)
+    return ServiceFacts(
+        condition,
+        reason,
+        runtime.definition(),
+        pid=process.pid,
+        uptime=process.uptime,
+        memory_mib=process.memory_mib(),
+        gpu_mib=sum(gpu_memory.get(pid, 0) for pid in process.family()) or None,
+        memlock_mib=processes.memlock_mib(process.pid),
+        watch=watch,
+    )
+
+
+def _condition(runtime: Runtime, presence: Presence, watch: Watch) -> tuple[Condition, str]:
+    if watch.condition in ("failing", "blocked"):
+        return watch.condition, watch.reason
+    if presence.state == "halted":
+        return "stopped", "It was stopped outside llamarig; `start` brings it back."
+    if presence.state == "absent":
+        return "failing", "It is not running; `start` or `deploy` brings it back."
+    if presence.state == "restarting":
+        return "loading", "It is about to start."
+    api = runtime.api()
+    health = api.health(timeout=1)
+    if health.ok:
+        return ("sleeping" if api.sleeping() else "healthy"), watch.reason
+    if health.status == SILENT and watch.condition == "healthy":
+        return "healthy", "It is too busy to answer a health check."
+    return "loading", watch.reason

@@ -1,0 +1,37 @@
+"""Who listens on which TCP port."""
+
+import contextlib
+import glob
+import ipaddress
+import os
+
+from llamarig.host import files
+from llamarig.host.records.facts import Listener
+
+LISTENING = "0A"
+
+
+def listeners() -> list[Listener]:
+    return [listener for listener, _ in _listening()]
+
+
+def owner(port: int) -> str:
+    """The program that holds a port, where this user may see it."""
+    sockets = {f"socket:[{inode}]" for listener, inode in _listening() if listener.port == port}
+    for descriptor in glob.glob("/proc/[0-9]*/fd/*"):
+        with contextlib.suppress(OSError):
+            if os.readlink(descriptor) in sockets:
+                pid = descriptor.split("/")[2]
+                return f"{files.read(f'/proc/{pid}/comm').strip()} (PID {pid})"
+    return "another program"
+
+
+def _listening() -> list[tuple[Listener, str]]:
+    rows = [line.split() for table in ("tcp", "tcp6") for line in files.read(f"/proc/net/{table}").splitlines()]
+    return [(_listener(*row[1].split(":")), row[9]) for row in rows if row[3] == LISTENING]
+
+
+def _listener(address: str, port: str) -> Listener:
+    raw = bytes.fromhex(address)
+    packed = b"".join(raw[at : at + 4][::-1] for at in range(0, len(raw), 4))  # little-endian words
+    return Listener(str(ipaddress.ip_address(packed)), int(port, 16))

@@ -1,0 +1,73 @@
+"""The operating system: its family, packages, files and limits."""
+
+import glob
+import importlib.util
+import os
+import re
+import shutil
+from pathlib import Path
+
+from llamarig.host import files, processes
+
+
+def family() -> list[str]:
+    named = re.findall(r"^ID(?:_LIKE)?=(.*)$", files.read("/etc/os-release"), re.MULTILINE)
+    return " ".join(named).replace('"', "").split()
+
+
+def glibc() -> str:
+    try:
+        return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
+    except (OSError, ValueError):
+        return ""
+
+
+def can_make_environments() -> bool:
+    return importlib.util.find_spec("ensurepip") is not None  # Debian ships it apart
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free
+
+
+def installed(packages: list[str]) -> list[str]:
+    if not packages:
+        return []
+    if shutil.which("dpkg-query"):
+        listing = processes.run(["dpkg-query", "--show", "--showformat=${Status} ${Package},${Provides}\n"]).output
+        have = {
+            name.split()[0]
+            for line in listing.splitlines()
+            if " ok installed " in line
+            for name in line.partition(" ok installed ")[2].split(",")
+            if name.strip()
+        }
+        return [package for package in packages if package.partition(":")[0] in have]
+    ask = ["rpm", "--query", "--whatprovides"] if shutil.which("rpm") else ["pacman", "--query"]
+    return [package for package in packages if processes.run([*ask, package]).ok]
+
+
+def stamps(paths: list[str]) -> dict[str, str]:
+    """Of the files that exist: enough to tell that one was replaced."""
+    found = {path: os.stat(os.path.expanduser(path)) for path in paths if os.path.isfile(os.path.expanduser(path))}
+    return {path: f"{status.st_size} {int(status.st_mtime)}" for path, status in found.items()}
+
+
+def inherited_memlock_mib() -> int | None:
+    """A user's units cannot exceed the limit of the user's manager."""
+    uid = os.getuid()
+    managers = glob.glob(f"/sys/fs/cgroup/user.slice/user-{uid}.slice/user@{uid}.service/init.scope/cgroup.procs")
+    pids = files.read(managers[0]).split() if uid and managers else []
+    if not uid and os.path.isdir("/run/systemd/system") and may_raise_limits():
+        return None
+    return processes.memlock_mib(pids[0] if pids else "self")
+
+
+def may_raise_limits() -> bool:
+    """Whether root here has CAP_SYS_RESOURCE, which many containers and sandboxes withhold."""
+    bounding = re.search(r"CapBnd:\s+(\w+)", files.read("/proc/self/status"))
+    return bool(bounding and int(bounding[1], 16) >> 24 & 1)
+
+
+def gpu_groups() -> list[int]:
+    return sorted({os.stat(device).st_gid for device in glob.glob("/dev/kfd") + glob.glob("/dev/dri/renderD*")})

@@ -1,0 +1,57 @@
+"""Build tools and CUDA toolkits, on PATH or not."""
+
+import glob
+import os
+import re
+import shutil
+from pathlib import Path
+
+from llamarig.host import files, processes
+from llamarig.host.records.facts import Toolkit
+
+COMMANDS = (
+    *("git", "cmake", "ninja", "c++", "cc", "ccache", "glslc", "hipconfig"),
+    *("sudo", "apt-get", "nvidia-ctk", "haproxy", "ufw"),
+)
+MORE_PATH = "/usr/local/sbin:/usr/sbin:/sbin:/opt/rocm/bin"
+NVCC_PLACES = ("/usr/local/cuda*/bin/nvcc", "/opt/cuda*/bin/nvcc", "~/cuda*/bin/nvcc", "/usr/lib/cuda/bin/nvcc")
+
+
+def which(command: str) -> str | None:
+    return shutil.which(command, path=f"{os.environ.get('PATH', '')}:{MORE_PATH}")
+
+
+def commands() -> list[str]:
+    return [command for command in COMMANDS if which(command)]
+
+
+def compilers() -> dict[str, int]:
+    """`g++` comes first, since it is the one that a build uses unless told otherwise."""
+    found = {path: int(path.rpartition("-")[2]) for path in sorted(glob.glob("/usr/bin/g++-[0-9]*[0-9]"))}
+    if default := shutil.which("g++"):
+        named = re.search(r"-(\d+)$", os.path.realpath(default))
+        if major := named or re.match(r"(\d+)", processes.run([default, "-dumpversion"]).output):
+            return {"g++": int(major[1]), **found}
+    return found
+
+
+def toolkits() -> list[Toolkit]:
+    folders = [*os.get_exec_path(), *(f"{os.environ.get(name)}/bin" for name in ("CUDA_HOME", "CUDA_PATH"))]
+    places = [f"{glob.escape(folder)}/nvcc" for folder in folders] + [os.path.expanduser(p) for p in NVCC_PLACES]
+    roots = {Path(nvcc).resolve().parent.parent for place in places for nvcc in glob.glob(place)}
+    return [toolkit for root in sorted(roots) if (toolkit := _toolkit(root))]
+
+
+def _toolkit(root: Path) -> Toolkit | None:
+    version = re.search(r"release (\d+\.\d+)", processes.run([f"{root}/bin/nvcc", "--version"]).output)
+    if not version:
+        return None
+    headers = [root / "include", *root.glob("targets/*/include")]
+    config = "".join(files.read(folder / "crt/host_config.h") for folder in headers)
+    newest_gcc = re.search(r"#if __GNUC__ > (\d+)", config)
+    return Toolkit(
+        str(root),
+        version[1],
+        cublas=any((folder / "cublas_v2.h").exists() for folder in headers),
+        max_gcc=int(newest_gcc[1]) if newest_gcc else 0,
+    )

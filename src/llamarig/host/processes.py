@@ -1,0 +1,160 @@
+"""Running commands, and knowing a process by more than its reusable PID."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from llamarig.errors import RigError
+from llamarig.host import files
+
+TICKS = os.sysconf("SC_CLK_TCK")
+NOT_FOUND, TIMED_OUT = 127, 124
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    output: str  # both streams
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+
+def run(argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None = None) -> Result:
+    """Never raises, and never waits for a child that cannot be killed, as nvidia-smi can become."""
+    try:
+        child = subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, "LC_ALL": "C", **(env or {})},
+        )
+    except OSError as error:
+        return Result(NOT_FOUND, f"{argv[0]}: {error.strerror}")
+    try:
+        output = child.communicate(timeout=timeout)[0].decode(errors="replace")
+    except subprocess.TimeoutExpired:
+        child.kill()
+        return Result(TIMED_OUT, f"{argv[0]} gave no answer in {timeout:g} s")
+    return Result(child.returncode, output)
+
+
+def must(argv: Sequence[str], timeout: float = 120, env: Mapping[str, str] | None = None) -> str:
+    result = run(argv, timeout, env)
+    if not result.ok:
+        raise RigError(f"`{' '.join(argv)}` failed.", "Its output follows.", files.last_lines(result.output, 20))
+    return result.output
+
+
+def wait_until(condition: Callable[[], object], seconds: float, every: float = 0.02) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(every)
+    return True
+
+
+def boot_id() -> str:
+    return files.read("/proc/sys/kernel/random/boot_id").strip()
+
+
+def memory_mib(field: str, source: str = "/proc/meminfo") -> int:
+    match = re.search(rf"^{field}:\s+(\d+)", files.read(source), re.MULTILINE)
+    return int(match[1]) // 1024 if match else 0
+
+
+def memlock_mib(pid: int | str) -> int | None:
+    """The hard limit on locked memory; None for unlimited or unknown."""
+    match = re.search(r"Max locked memory +\S+ +(\d+)", files.read(f"/proc/{pid}/limits"))
+    return int(match[1]) >> 20 if match else None
+
+
+def _stat(pid: int) -> list[str]:
+    """The fields after the command's name, which may itself hold spaces."""
+    return files.read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    started: int  # clock ticks after boot
+
+    @staticmethod
+    def find(pid: int) -> "Process | None":
+        fields = _stat(pid)
+        # A zombie leader whose other threads are still ending holds its port and its GPU memory.
+        ended = not fields or (fields[0] in "ZX" and fields[17] in ("0", "1"))
+        return None if ended else Process(pid, int(fields[19]))
+
+    @staticmethod
+    def recorded(path: Path) -> "Process | None":
+        """The process that `record` wrote down, if it still runs."""
+        match files.read(path).split():
+            case [boot, pid, started] if boot == boot_id():
+                process = Process(int(pid), int(started))
+                return process if process.alive else None
+        return None
+
+    def record(self, path: Path) -> None:
+        files.write_note(path, f"{boot_id()} {self.pid} {self.started}")
+
+    @property
+    def alive(self) -> bool:
+        return Process.find(self.pid) == self
+
+    @property
+    def uptime(self) -> float:
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - self.started / TICKS
+
+    def family(self) -> list[int]:
+        """With its descendants, since a wrapper script or vLLM does the work in children."""
+        pids = [self.pid]
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                for task in os.listdir(f"/proc/{pid}/task"):
+                    pids += map(int, files.read(f"/proc/{pid}/task/{task}/children").split())
+        return pids
+
+    @property
+    def suspended(self) -> bool:
+        """Its main thread is stopped, though others may spin as they wait for it."""
+        return _stat(self.pid)[:1] in (["T"], ["t"])
+
+    def cpu_seconds(self) -> float:
+        return sum(int(ticks) for pid in self.family() for ticks in _stat(pid)[11:13]) / TICKS
+
+    def memory_mib(self, field: str = "VmRSS") -> int:
+        return sum(memory_mib(field, f"/proc/{pid}/status") for pid in self.family())
+
+    def end(self, grace: float, family: bool = True) -> None:
+        """TERM, then KILL."""
+        members = [p for p in map(Process.find, self.family()) if p] if family and self.alive else [self]
+        for number, patience in ((signal.SIGTERM, grace), (signal.SIGKILL, 30)):
+            for member in members:
+                with contextlib.suppress(ProcessLookupError):
+                    if member.alive:
+                        os.kill(member.pid, number)
+            if wait_until(lambda: not any(member.alive for member in members), patience):
+                return
+        raise RigError(f"Process {self.pid} survived SIGKILL.", "It is stuck in a driver: reboot the host.")
+
+
+def detach(argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path, pid_file: Path) -> None:
+    """Starts a process that outlives this one and its SSH session, and writes it down."""
+    with log.open("ab") as output:
+        child = subprocess.Popen(
+            argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env, cwd=cwd, start_new_session=True
+        )
+    if process := Process.find(child.pid):
+        process.record(pid_file)
+    threading.Thread(target=child.wait, daemon=True).start()  # leaves no zombie while we live

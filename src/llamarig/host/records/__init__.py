@@ -1,0 +1,1 @@
+"""The typed data that controller and host exchange and store."""

@@ -1,0 +1,149 @@
+"""What one probe learns about a host."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from llamarig.host.records.pins import Pins
+from llamarig.host.records.state import State
+
+Condition = Literal["healthy", "loading", "sleeping", "stopped", "failing", "blocked"]
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    name: str
+    capability: int  # 86, 120, ...
+    total_mib: int | None = None  # None where the GPU shares the host's memory
+    free_mib: int | None = None
+
+
+@dataclass(frozen=True)
+class Nvidia:
+    gpus: list[Gpu] = field(default_factory=list)
+    driver: str = ""
+    problem: str = ""  # a signature's name, where nvidia-smi exists and fails
+    message: str = ""
+
+    @property
+    def unified(self) -> bool:
+        return any(gpu.total_mib is None for gpu in self.gpus)
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    root: str
+    version: str
+    cublas: bool = True
+    max_gcc: int = 0  # 0 where its headers do not say
+
+
+@dataclass(frozen=True)
+class Docker:
+    installed: bool = False
+    compose: bool = False
+    problem: str = ""  # why the daemon does not answer
+    nvidia: bool = False
+    images: list[str] = field(default_factory=list)  # digests and IDs
+    running: int = 0
+    memlock: bool = True  # whether its containers may lock all their memory
+
+
+@dataclass(frozen=True)
+class Listener:
+    address: str
+    port: int
+
+
+@dataclass
+class Watch:
+    """The watchdog's view of one service."""
+
+    generation: int = 0
+    condition: Condition = "loading"
+    reason: str = ""
+    restarts: int = 0
+    streak: int = 0  # failures since it last stayed up
+    failures: int = 0  # of this generation
+    alerted: bool = False
+    resume_at: float = 0  # when a pause that the watchdog made ends
+    tokens_per_second: float | None = None
+    draft_acceptance: float | None = None
+
+
+@dataclass(frozen=True)
+class Incident:
+    at: float
+    kind: str
+    build: str
+    generation: int
+    what: str
+    cause: str = ""
+    remedy: str = ""
+    log: str = ""
+    count: int = 1  # repeats in a row are kept as one
+
+
+@dataclass(frozen=True)
+class ServiceFacts:
+    condition: Condition
+    reason: str = ""
+    definition: str = ""  # as it is on disk
+    pid: int | None = None
+    uptime: float | None = None
+    memory_mib: int | None = None
+    gpu_mib: int | None = None
+    memlock_mib: int | None = None  # its limit; None for unlimited
+    watch: Watch = field(default_factory=Watch)
+
+
+@dataclass(frozen=True)
+class JobFacts:
+    id: str
+    running: bool
+    pins: Pins = field(default_factory=Pins)
+
+
+@dataclass(frozen=True)
+class Questions:
+    """What the inventory makes worth asking."""
+
+    paths: list[str] = field(default_factory=list)
+    packages: list[str] = field(default_factory=list)
+    docker: bool = False
+
+
+@dataclass(frozen=True)
+class Facts:
+    root: str
+    home: str
+    user: str
+    uid: int
+    gid: int
+    os: list[str]  # ID and ID_LIKE of os-release
+    cpu: str  # x86_64, aarch64
+    python: str = ""  # empty where there is none yet
+    python_venv: bool = False
+    glibc: str = ""
+    cores: int = 0
+    total_mib: int = 0
+    available_mib: int = 0
+    disk_free_mib: int = 0
+    systemd: bool = False
+    linger: bool = False
+    memlock_mib: int | None = None  # the hard limit that its services inherit; None for unlimited
+    commands: list[str] = field(default_factory=list)
+    compilers: dict[str, int] = field(default_factory=dict)  # g++ commands -> major version
+    packages: list[str] = field(default_factory=list)  # of those asked about
+    paths: dict[str, str] = field(default_factory=dict)  # likewise; each with its size and time
+    nvidia: Nvidia = field(default_factory=Nvidia)
+    toolkits: list[Toolkit] = field(default_factory=list)
+    gpu_groups: list[int] = field(default_factory=list)  # owners of /dev/kfd and /dev/dri
+    docker: Docker = field(default_factory=Docker)
+    listeners: list[Listener] = field(default_factory=list)
+    artefacts: list[str] = field(default_factory=list)  # paths below rig_root
+    jobs: list[JobFacts] = field(default_factory=list)
+    state: State = field(default_factory=State)
+    services: dict[str, ServiceFacts] = field(default_factory=dict)
+    watchdog: str = ""  # the host layer that it runs, and under what; empty when it is not running
+    host_layer: str = ""

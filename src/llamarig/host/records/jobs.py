@@ -1,0 +1,121 @@
+"""What the controller asks a detached job to do, and what the job reports."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from llamarig.host.records import wire
+from llamarig.host.records.pins import EnginePin, ModelPin, Pins
+from llamarig.host.records.spec import Spec
+from llamarig.host.records.state import Figures
+
+ACTIVATION = "activation"
+UPDATES = ("rebuild", "refresh")
+
+
+@dataclass(frozen=True)
+class CondaEnvironment:
+    artefact: str
+    specs: list[str]
+
+
+@dataclass(frozen=True)
+class Build:
+    artefact: str
+    url: str
+    pin: EnginePin
+    cmake: list[str]
+    toolkit: CondaEnvironment | None = None  # a private CUDA toolkit to install first
+    env: dict[str, str] = field(default_factory=dict)
+    extra_targets: list[str] = field(default_factory=list)  # built where the tree has them
+
+
+@dataclass(frozen=True)
+class Archive:
+    artefact: str
+    url: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Pull:
+    image: str
+
+
+@dataclass(frozen=True)
+class Download:
+    pin: ModelPin
+    search: list[str] = field(default_factory=list)  # folders that may hold the files already
+
+
+@dataclass(frozen=True)
+class Activation:
+    by: str
+    reason: str
+    start: list[Spec] = field(default_factory=list)
+    stop: list[str] = field(default_factory=list)
+    remove: list[str] = field(default_factory=list)
+    after: int = 0  # the highest generation in the lock file, which a wiped host must go past
+    back_to: dict[str, int] = field(default_factory=dict)  # rollback: the generation that each spec is from
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.remove, *self.stop, *(spec.name for spec in self.start)]
+
+    @property
+    def is_update(self) -> bool:
+        return self.reason in UPDATES
+
+
+Work = CondaEnvironment | Build | Archive | Pull | Download | Activation
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    title: str
+    kind: str
+    work: Any
+    pins: Pins = field(default_factory=Pins)  # so that a rerun attaches even if a branch has moved
+
+    @staticmethod
+    def of(work: Work, title: str, produces: object, pins: Pins | None = None) -> "Job":
+        """Named by what it produces, so that two requests for one thing share a job."""
+        kind = type(work).__name__
+        name = ACTIVATION if isinstance(work, Activation) else f"{kind.lower()}-{wire.digest(produces)}"
+        return Job(name, title, kind, work, pins or Pins())
+
+
+@dataclass(frozen=True)
+class HubAccess:
+    """Travels on a job's standard input, and is never stored."""
+
+    endpoint: str = ""
+    token: str = field(default="", repr=False)
+    stall_seconds: float = 30
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+    remedy: str = ""
+    detail: str = ""
+    bad_input: bool = False
+
+
+@dataclass
+class Comparison:
+    old: Figures | None = None
+    new: Figures | None = None
+
+
+@dataclass
+class JobStatus:
+    phase: str = "starting"
+    done: int = 0
+    total: int = 0
+    unit: Literal["bytes", "steps"] = "steps"
+    finished: bool = False
+    failure: Failure | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    gates: dict[str, Comparison] = field(default_factory=dict)

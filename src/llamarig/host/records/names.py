@@ -1,0 +1,45 @@
+"""Where things live below rig_root, and what they are called. The controller renders the same names."""
+
+import re
+from dataclasses import dataclass
+
+from llamarig.host.records import wire
+
+SECRETS = "secrets.env"
+FOLDERS = ("agent", "builds", "cache", "engines", "files", "jobs", "logs", "models", "run", "services", "toolkits")
+
+
+def slug(name: str) -> str:
+    """A service's name, made safe for files, units and containers, and still unique."""
+    plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:48]
+    return plain if plain == name else f"{plain}_{wire.digest(name, length=4)}".lstrip("_")
+
+
+@dataclass(frozen=True)
+class Names:
+    root: str
+
+    def service(self, name: str) -> str:
+        """The unit or container. It carries the root's digest so that two projects never collide."""
+        return f"llamarig-{wire.digest(self.root, length=6)}-{slug(name)}"
+
+    @property
+    def watchdog_unit(self) -> str:
+        return f"llamarig-{wire.digest(self.root, length=6)}.watchdog.service"
+
+    @property
+    def key_file(self) -> str:
+        return f"{self.root}/api-key"
+
+    @property
+    def host_layer(self) -> str:
+        return f"{self.root}/agent/current"
+
+    def log(self, name: str) -> str:
+        return f"{self.root}/logs/{slug(name)}.log"
+
+    def unit(self, name: str) -> str:
+        return f"{self.service(name)}.service"
+
+    def service_file(self, name: str, file: str) -> str:
+        return f"{self.root}/services/{slug(name)}/{file}"

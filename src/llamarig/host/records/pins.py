@@ -1,0 +1,69 @@
+"""The exact versions behind what the inventory asks for. A pin holds while its `wanted` is unchanged."""
+
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from llamarig.host.records import wire
+
+
+@dataclass(frozen=True)
+class EnginePin:
+    wanted: str
+    version: str  # a commit, an image digest, an archive's sha256, or a conda version and build
+    ref: str = ""  # git: the full name that the ref had
+    packages: list[str] = field(default_factory=list)  # conda: the whole solved environment
+    clean_builds: int = 0  # counts `rebuild --clean`, which must not reuse the artefact that serves
+
+    @property
+    def short(self) -> str:
+        return self.version if self.packages else self.version.removeprefix("sha256:")[:10]
+
+
+@dataclass(frozen=True)
+class PinnedFile:
+    path: str
+    size: int
+    sha256: str = ""
+    git_oid: str = ""  # the Hub publishes only this for a small file
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a GGUF header says about the things that a model can run with."""
+
+    architecture: str
+    mtp_layers: int = 0
+    recurrent: bool = False
+    tensor_types: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ModelPin:
+    wanted: str
+    repo: str
+    revision: str
+    files: list[PinnedFile]
+    convert_to: str = ""  # the GGUF type to make, where the files are safetensors
+    traits: Traits | None = None
+
+    @property
+    def folder(self) -> str:
+        return f"models/{self.repo}/{self.revision}"
+
+    @property
+    def artefacts(self) -> list[str]:
+        """The files to serve from, below rig_root; the server is given the first."""
+        if self.convert_to:
+            return [f"{self.folder}/{PurePosixPath(self.repo).name}-{self.convert_to}.gguf"]
+        return [f"{self.folder}/{file.path}" for file in self.files]
+
+    @property
+    def content(self) -> str:
+        """Equal for two revisions that hold the same bytes."""
+        return wire.digest(self.files, self.convert_to)
+
+
+@dataclass(frozen=True)
+class Pins:
+    engine: EnginePin | None = None
+    models: dict[str, ModelPin] = field(default_factory=dict)  # by part: model, drafter, mmproj

@@ -1,0 +1,96 @@
+"""Everything that the host needs to run, check and watch one service without a controller."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from llamarig.host.records.pins import Pins
+
+STOP_GRACE_SECONDS = 5  # between TERM and KILL; a hung server ignores TERM
+
+RuntimeName = Literal["systemd", "compose", "process"]
+Backend = Literal["cpu", "cuda", "rocm", "vulkan"]
+GateKind = Literal["chat", "completion", "embedding", "rerank"]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What runs. A change to any of it needs a restart."""
+
+    runtime: RuntimeName
+    argv: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    secret_env: dict[str, str] = field(default_factory=dict, repr=False)
+    key_env: str = ""  # the variable that carries the API key, for a server that reads no key file
+    definition: str = ""  # the unit or the Compose file
+    image: str = ""
+    stamps: dict[str, str] = field(default_factory=dict)  # of the user's own binary and model files
+    files: dict[str, str] = field(default_factory=dict)  # shipped by the role: path below rig_root -> text
+
+
+@dataclass(frozen=True)
+class Health:
+    """Seconds, but for the path."""
+
+    path: str = "/health"
+    interval: float = 5
+    hang_after: float = 60
+    stuck_after: float = 1800
+    load_timeout: float = 1800
+    drain: float = 60
+    check_every: float = 600
+    check_idle_after: float = 1800
+    probation: float = 3600
+
+
+@dataclass(frozen=True)
+class Gate:
+    kind: GateKind = "chat"
+    prompt: str = ""
+    expect: str = ""
+    timeout: float = 300
+    max_slowdown: float = 0.15
+    drafts: Literal["no", "maybe", "must"] = "no"
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    bind: str
+    port: int
+    launch: Launch
+    keyed: bool = False
+    backend: Backend = "cpu"
+    llama: bool = True  # false for other OpenAI-compatible servers, which have no /props or /slots
+    sleep_after: float = 0
+    prefix: str = ""  # --api-prefix
+    tls: bool = False
+    health: Health = field(default_factory=Health)
+    gate: Gate = field(default_factory=Gate)
+    pins: Pins = field(default_factory=Pins)
+    engine: str = ""
+    toolkit: str = ""
+    artefacts: list[str] = field(default_factory=list)  # below rig_root; the engine's comes first
+    spellings: dict[str, str] = field(default_factory=dict)  # flag -> the spelling that the binary took
+    inputs: str = ""  # digest of what the inventory said
+
+    @property
+    def version(self) -> str:
+        """What an update moves, and what is remembered when one is rejected."""
+        engine = [self.pins.engine.version] if self.pins.engine else []
+        return " ".join([*engine, *(pin.content for pin in self.pins.models.values())])
+
+    @property
+    def build(self) -> str:
+        return f"{self.engine} {self.pins.engine.short}" if self.pins.engine else self.engine
+
+
+@dataclass(frozen=True)
+class WatchdogSettings:
+    host: str = ""  # its name in alerts
+    webhook: str = field(default="", repr=False)
+    webhook_style: str = "auto"
+    heartbeat: str = field(default="", repr=False)
+    heartbeat_every: float = 60
+    metrics_port: int = 0
+    metrics_bind: str = "127.0.0.1"
+    min_available_mib: int = 0

@@ -1,0 +1,69 @@
+"""The host's log of generations: the one record of what serves."""
+
+from dataclasses import dataclass, field
+
+from llamarig.host.records.spec import Spec, WatchdogSettings
+
+FORMAT = 1
+KEPT_GENERATIONS = 20
+
+
+@dataclass
+class Figures:
+    """What the gate saw. None: not measured."""
+
+    load_seconds: float | None = None
+    checks: dict[str, bool] = field(default_factory=dict)
+    tokens_per_second: float | None = None
+    draft_acceptance: float | None = None
+    slot_context: int | None = None
+
+
+@dataclass
+class Generation:
+    number: int
+    at: float
+    by: str
+    reason: str  # deploy, rebuild, refresh, rollback or revert
+    spec: Spec
+    figures: Figures = field(default_factory=Figures)
+    replaces: int = 0  # the generation that a rollback from this one goes to; 0 for none
+
+
+@dataclass
+class Record:
+    generations: list[Generation]  # oldest first; the last one serves
+    stopped: bool = False
+    held_inputs: str = ""  # after a rollback: the inputs that `deploy` must not bring back
+    rejected: dict[str, str] = field(default_factory=dict)  # version -> why
+
+    @property
+    def current(self) -> Generation:
+        return self.generations[-1]
+
+    @property
+    def rollback_target(self) -> Generation | None:
+        return self.generation(self.current.replaces)
+
+    def generation(self, number: int) -> Generation | None:
+        return next((each for each in self.generations if each.number == number), None)
+
+
+@dataclass
+class Trial:
+    """An activation under way. If its job dies, this is enough to undo it."""
+
+    names: list[str]
+    candidates: list[Spec]
+
+
+@dataclass
+class State:
+    format: int = FORMAT
+    services: dict[str, Record] = field(default_factory=dict)
+    trial: Trial | None = None
+    watchdog: WatchdogSettings = field(default_factory=WatchdogSettings)
+
+    def serving(self, name: str) -> Spec | None:
+        record = self.services.get(name)
+        return record.current.spec if record else None

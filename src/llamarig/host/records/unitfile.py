@@ -1,0 +1,40 @@
+"""Quoting for systemd, whose rules differ from setting to setting."""
+
+import re
+
+from llamarig.errors import InputError
+
+
+def command(argv: list[str]) -> str:
+    """For Exec*=. Variables are expanded in the arguments, but not in the program's path."""
+    if re.search(r"""["'\\\x00-\x1f\x7f]""", argv[0]):
+        raise InputError(
+            f"systemd cannot run {argv[0]!r}: it allows no quote or backslash in a program's path.",
+            "Choose another path, or `rig_runtime: process`.",
+        )
+    return " ".join([word(argv[0]), *(word(arg.replace("$", "$$")) for arg in argv[1:])])
+
+
+def word(text: str) -> str:
+    if re.fullmatch(r"[\w./:=,+-]+", text, re.ASCII):
+        return text
+    escaped = re.sub(r"""["\\\x00-\x1f\x7f]""", _escape, text)
+    return '"' + literal(escaped) + '"'
+
+
+def literal(text: str) -> str:
+    """For settings that take the rest of the line and expand only specifiers."""
+    return text.replace("%", "%%")
+
+
+def environment_file(variables: dict[str, str]) -> str:
+    escaped = {name: re.sub(r'(["\\`$])', r"\\\1", value) for name, value in variables.items()}
+    return "".join(f'{name}="{value}"\n' for name, value in escaped.items())
+
+
+def install_section(uid: int) -> str:
+    return f"[Install]\nWantedBy={'multi-user' if uid == 0 else 'default'}.target\n"
+
+
+def _escape(match: re.Match[str]) -> str:
+    return "\\" + match[0] if match[0] in '"\\' else f"\\x{ord(match[0]):02x}"

@@ -1,0 +1,14 @@
+"""The interchangeable ways to keep a server running."""
+
+from llamarig.host.records.spec import Spec
+from llamarig.host.rig import Rig
+from llamarig.host.runtimes.base import Runtime
+from llamarig.host.runtimes.compose import Compose
+from llamarig.host.runtimes.process import Detached
+from llamarig.host.runtimes.systemd import Systemd
+
+_RUNTIMES: dict[str, type[Runtime]] = {"systemd": Systemd, "compose": Compose, "process": Detached}
+
+
+def of(rig: Rig, spec: Spec) -> Runtime:
+    return _RUNTIMES[spec.launch.runtime](rig, spec)

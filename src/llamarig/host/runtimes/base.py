@@ -1,0 +1,81 @@
+"""What every runtime offers. Each method may be called twice."""
+
+import abc
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from llamarig.host import files
+from llamarig.host.api import Api
+from llamarig.host.processes import Process
+from llamarig.host.records.spec import STOP_GRACE_SECONDS, Spec
+from llamarig.host.rig import Rig
+
+MAX_READ = 1 << 20
+
+
+@dataclass(frozen=True)
+class Presence:
+    # restarting: the runtime will bring it back. halted: someone stopped it. absent: nobody will start it.
+    state: Literal["running", "restarting", "halted", "absent"]
+    process: Process | None = None
+
+
+class Runtime(abc.ABC):
+    grace = STOP_GRACE_SECONDS
+
+    def __init__(self, rig: Rig, spec: Spec) -> None:
+        self.rig, self.spec = rig, spec
+        self.log_file = Path(rig.names.log(spec.name))
+
+    @abc.abstractmethod
+    def start(self) -> None: ...
+
+    @abc.abstractmethod
+    def stop(self) -> None:
+        """TERM, then KILL."""
+
+    @abc.abstractmethod
+    def presence(self) -> Presence: ...
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def install(self) -> None:
+        """Writes what `start` needs, and has it start at boot where the runtime can."""
+        for path, text in self.spec.launch.files.items():
+            if files.read(self.rig.root / path) != text:
+                files.write_atomic(self.rig.root / path, text, 0o644)
+
+    def uninstall(self) -> None:
+        """Stops it for good: a reboot does not bring it back."""
+        self.stop()
+
+    def definition(self) -> str:
+        """As it is on disk."""
+        return ""
+
+    def log_tail(self, lines: int) -> str:
+        return files.tail(self.log_file, lines)
+
+    def log_end(self) -> int:
+        """A cursor for `log_since`."""
+        return self.log_file.stat().st_size if self.log_file.exists() else 0
+
+    def log_since(self, cursor: int) -> tuple[str, int]:
+        if (end := self.log_end()) == cursor:
+            return "", cursor
+        with self.log_file.open("rb") as file:
+            file.seek(max(cursor if cursor < end else 0, end - MAX_READ))  # a shorter log was rotated
+            return file.read().decode(errors="replace"), file.tell()
+
+    def api(self) -> Api:
+        return Api(self.spec, self.rig.api_key() if self.spec.keyed else "")
+
+    def secrets(self) -> dict[str, str]:
+        launch = self.spec.launch
+        return {**launch.secret_env, **({launch.key_env: self.rig.api_key()} if launch.key_env else {})}
+
+    def own_file(self, name: str) -> Path:
+        return Path(self.rig.names.service_file(self.spec.name, name))

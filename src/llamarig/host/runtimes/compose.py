@@ -1,0 +1,81 @@
+"""A container under Docker Compose, from a file that the controller rendered."""
+
+import os
+import time
+from pathlib import Path
+
+from llamarig.host import docker, files, processes
+from llamarig.host.processes import Process
+from llamarig.host.rig import NOBODY
+from llamarig.host.runtimes.base import Presence, Runtime
+
+NANOSECONDS = 10**9
+
+
+class Compose(Runtime):
+    @property
+    def _container(self) -> str:
+        return self.rig.names.service(self.spec.name)
+
+    @property
+    def _file(self) -> Path:
+        return self.own_file("compose.yml")
+
+    def install(self) -> None:
+        super().install()
+        if self.spec.keyed and os.getuid() == 0:
+            os.chown(self.rig.names.key_file, NOBODY, NOBODY)  # the container's user; rig_root stays root's
+        if self.definition() != self.spec.launch.definition:
+            files.write_atomic(self._file, self.spec.launch.definition)
+
+    def uninstall(self) -> None:
+        self.stop()
+        docker.request(f"/containers/{self._container}?force=true", "DELETE")
+        docker.request(f"/networks/{self._container}_default", "DELETE")
+        self._file.unlink(missing_ok=True)
+
+    def start(self) -> None:
+        compose = ["docker", "compose", "--project-name", self._container, "--file", str(self._file)]
+        processes.must([*compose, "up", "--detach", "--pull", "never"], env=docker.environment() | self.secrets())
+
+    def stop(self) -> None:
+        docker.request(f"/containers/{self._container}/stop?t={self.grace}", "POST", timeout=120)
+
+    def restart(self) -> None:
+        if docker.request(f"/containers/{self._container}/restart?t={self.grace}", "POST", timeout=120) is None:
+            self.start()
+
+    def definition(self) -> str:
+        return files.read(self._file)
+
+    def presence(self) -> Presence:
+        state = (docker.get(f"/containers/{self._container}/json") or {}).get("State")
+        if not state or state["Status"] in ("created", "dead") or (state["Error"] and not state["Running"]):
+            return Presence("absent")  # Docker does not retry a start that failed, as one before the driver does
+        if state["Status"] in ("exited", "paused", "removing"):
+            return Presence("halted")
+        process = Process.find(state["Pid"])
+        return Presence("running", process) if process else Presence("restarting")
+
+    def inside(self, *argv: str) -> str:
+        return processes.run(["docker", "exec", self._container, *argv], 30, docker.environment()).output
+
+    def log_tail(self, lines: int) -> str:
+        return self._log(f"tail={lines}").rstrip("\n")
+
+    def log_end(self) -> int:
+        return time.time_ns()
+
+    def log_since(self, cursor: int) -> tuple[str, int]:
+        now = self.log_end()
+        since, until = (f"{moment // NANOSECONDS}.{moment % NANOSECONDS:09d}" for moment in (cursor + 1, now))
+        return self._log(f"tail=2000&since={since}&until={until}"), now
+
+    def _log(self, query: str) -> str:
+        stream = docker.request(f"/containers/{self._container}/logs?stdout=1&stderr=1&{query}") or b""
+        parts, at = [], 0
+        while at < len(stream):  # frames: an 8-byte header that ends with the length
+            end = at + 8 + int.from_bytes(stream[at + 4 : at + 8], "big")
+            parts.append(stream[at + 8 : end])
+            at = end
+        return b"".join(parts).decode(errors="replace")

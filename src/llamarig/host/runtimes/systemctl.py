@@ -1,0 +1,46 @@
+"""The user's systemd manager, or the system's for root."""
+
+import os
+from pathlib import Path
+
+from llamarig.host import files, processes
+
+
+def run(*args: str, check: bool = True) -> str:
+    uid = os.getuid()
+    argv = ["systemctl", *(["--user"] if uid else []), *args]
+    env = {"XDG_RUNTIME_DIR": f"/run/user/{uid}"}
+    return processes.must(argv, env=env) if check else processes.run(argv, 120, env).output
+
+
+def show(unit: str, *properties: str) -> dict[str, str]:
+    output = run("show", unit, f"--property={','.join(properties)}")
+    return dict(line.split("=", 1) for line in output.splitlines() if "=" in line)
+
+
+def unit_file(unit: str) -> Path:
+    return (Path.home() / ".config/systemd/user" if os.getuid() else Path("/etc/systemd/system")) / unit
+
+
+def install(unit: str, text: str) -> None:
+    # A reload can take the GPU from containers, so there is none unless the unit changed.
+    changed = files.read(unit_file(unit)) != text
+    if changed:
+        files.write_atomic(unit_file(unit), text, 0o644)
+    run("enable", "--no-reload", unit)
+    if changed or show(unit, "NeedDaemonReload")["NeedDaemonReload"] == "yes":
+        run("daemon-reload")
+
+
+def stop(unit: str) -> None:
+    if show(unit, "ActiveState")["ActiveState"] not in ("inactive", "failed"):
+        run("stop", unit)
+    run("reset-failed", unit, check=False)  # one that needed KILL would stay listed as failed
+
+
+def uninstall(unit: str) -> None:
+    """Once stopped, a unit without a file is forgotten with no reload."""
+    if unit_file(unit).exists():
+        run("disable", "--no-reload", unit)
+    stop(unit)
+    unit_file(unit).unlink(missing_ok=True)

@@ -1,0 +1,45 @@
+"""A systemd unit, which the controller rendered."""
+
+from llamarig.host import files
+from llamarig.host.processes import Process
+from llamarig.host.records import unitfile
+from llamarig.host.records.names import SECRETS
+from llamarig.host.runtimes import systemctl
+from llamarig.host.runtimes.base import Presence, Runtime
+
+
+class Systemd(Runtime):
+    @property
+    def _unit(self) -> str:
+        return self.rig.names.unit(self.spec.name)
+
+    def install(self) -> None:
+        super().install()
+        if secrets := self.secrets():
+            files.write_atomic(self.own_file(SECRETS), unitfile.environment_file(secrets))
+        else:
+            self.own_file(SECRETS).unlink(missing_ok=True)
+        systemctl.install(self._unit, self.spec.launch.definition)
+
+    def uninstall(self) -> None:
+        systemctl.uninstall(self._unit)
+        self.own_file(SECRETS).unlink(missing_ok=True)
+
+    def start(self) -> None:
+        systemctl.run("start", self._unit)
+
+    def stop(self) -> None:
+        systemctl.stop(self._unit)
+
+    def restart(self) -> None:
+        systemctl.run("restart", self._unit)  # completes even if we are killed halfway
+
+    def definition(self) -> str:
+        return files.read(systemctl.unit_file(self._unit))
+
+    def presence(self) -> Presence:
+        unit = systemctl.show(self._unit, "ActiveState", "MainPID")
+        if unit["ActiveState"] in ("inactive", "failed"):  # with Restart=always, only a stop leads here
+            return Presence("halted" if self.definition() else "absent")
+        process = Process.find(int(unit["MainPID"]))
+        return Presence("running", process) if process else Presence("restarting")

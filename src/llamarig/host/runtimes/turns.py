@@ -1,0 +1,40 @@
+"""Runs before a unit's server: waits for the GPU and, at boot, for the services ahead of it."""
+
+import functools
+import time
+
+from llamarig.host import files, nvidia, processes, runtimes
+from llamarig.host.records.names import slug
+from llamarig.host.records.spec import Spec
+from llamarig.host.rig import Rig
+from llamarig.host.watchdog import notes
+
+POLL_SECONDS = 1
+LONGEST_WAIT_SECONDS = 600
+
+
+def wait(rig: Rig, name: str) -> None:
+    marker = rig.run_file(f"{slug(name)}.boot")
+    first_of_boot = files.read(marker) != processes.boot_id()
+    files.write_note(marker, processes.boot_id())
+    if files.is_locked(rig.service_lock(name)):
+        return  # an activation or the watchdog is starting it, and has seen to both
+    state = rig.state()
+    spec = state.serving(name)
+    # CUDA initialises once: a server that starts before the driver stays on the CPU for good.
+    while spec and spec.backend == "cuda" and not nvidia.query().gpus:
+        time.sleep(POLL_SECONDS)
+    if first_of_boot:
+        for other, record in state.services.items():
+            if other == name:
+                break
+            if not record.stopped:
+                settled = functools.partial(_has_settled, rig, record.current.spec)
+                processes.wait_until(settled, LONGEST_WAIT_SECONDS, POLL_SECONDS / 4)
+
+
+def _has_settled(rig: Rig, spec: Spec) -> bool:
+    if spec.launch.runtime != "systemd":
+        return True
+    watch = notes.read_watch(rig, spec.name)
+    return runtimes.of(rig, spec).api().health(timeout=1).ok or watch.condition in ("failing", "blocked", "stopped")

@@ -1,0 +1,33 @@
+"""Recognises known failures in a log, by the table in signatures.json."""
+
+import functools
+import pkgutil
+import re
+from dataclasses import dataclass
+
+from llamarig.host.records import wire
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    pattern: str
+    cause: str
+    remedy: str
+    source: str
+    fatal: bool = False  # the server may stay alive after this, but will not answer again
+
+
+@functools.cache
+def table() -> dict[str, Signature]:
+    text = pkgutil.get_data("llamarig.host", "signatures.json") or b""
+    return {signature.name: signature for signature in wire.loads(list[Signature], text)}
+
+
+def match(log: str) -> Signature | None:
+    """The first in the table's order, which puts causes before their symptoms."""
+    return next((each for each in table().values() if re.search(each.pattern, log)), None)
+
+
+def shows(name: str, log: str) -> bool:
+    return bool(re.search(table()[name].pattern, log))
