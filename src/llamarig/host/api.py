@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from llamarig.host import sockets
 from llamarig.host.records.spec import Spec
 
 REFUSED, SILENT = -1, 0
@@ -57,6 +58,8 @@ class Api:
             return Reply(response.status, text)
 
     def health(self, timeout: float = 3) -> Reply:
+        if self.spec.gate.kind == "port":  # it speaks no HTTP, and serves one connection at a time
+            return Reply(200 if any(each.port == self.spec.port for each in sockets.listeners()) else REFUSED)
         return self.request(self.spec.health.path, timeout=timeout)
 
     def sleeping(self) -> bool:

@@ -61,6 +61,10 @@ def last_lines(text: str, count: int) -> str:
     return "\n".join(text.splitlines()[-count:]) if count else ""
 
 
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -42,7 +42,9 @@ def traits(headers: list[Header]) -> Traits:
         architecture,
         mtp_layers=layers if isinstance(layers, int) else 0,
         recurrent=f"{architecture}.ssm.state_size" in values,
-        tensor_types=sorted({_TENSOR_TYPES.get(t, str(t)) for header in headers for t in header.tensor_types}),
+        tensor_types=sorted(
+            {_TENSOR_TYPES.get(t, str(t)) for header in headers for t in header.tensor_types}
+        ),
     )
 
 
@@ -60,7 +62,9 @@ def read(read_range: ReadRange, name: str) -> Header:
     try:
         return _Reader(read_range).header()
     except ValueError as error:
-        raise InputError(f"{name} is not a usable GGUF file: {error}.", "Check the name, or fetch it again.") from None
+        raise InputError(
+            f"{name} is not a usable GGUF file: {error}.", "Check the name, or fetch it again."
+        ) from None
 
 
 class _Reader:

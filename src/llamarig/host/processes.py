@@ -51,7 +51,9 @@ def run(argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None 
 def must(argv: Sequence[str], timeout: float = 120, env: Mapping[str, str] | None = None) -> str:
     result = run(argv, timeout, env)
     if not result.ok:
-        raise RigError(f"`{' '.join(argv)}` failed.", "Its output follows.", files.last_lines(result.output, 20))
+        raise RigError(
+            f"`{' '.join(argv)}` failed.", "Its output follows.", files.last_lines(result.output, 20)
+        )
     return result.output
 
 
@@ -153,7 +155,13 @@ def detach(argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path, pi
     """Starts a process that outlives this one and its SSH session, and writes it down."""
     with log.open("ab") as output:
         child = subprocess.Popen(
-            argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env, cwd=cwd, start_new_session=True
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=env,
+            cwd=cwd,
+            start_new_session=True,
         )
     if process := Process.find(child.pid):
         process.record(pid_file)

@@ -51,7 +51,11 @@ def _environment(context: Context, work: Build, home: Path) -> dict[str, str]:
     if shutil.which("ccache"):
         env |= {f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "CUDA", "HIP")}
         # Relative paths let the cache hit across build directories.
-        env |= {"CCACHE_DIR": f"{context.rig.root}/cache/ccache", "CCACHE_BASEDIR": str(home), "CCACHE_NOHASHDIR": "1"}
+        env |= {
+            "CCACHE_DIR": f"{context.rig.root}/cache/ccache",
+            "CCACHE_BASEDIR": str(home),
+            "CCACHE_NOHASHDIR": "1",
+        }
         env |= {"CCACHE_RECACHE": "1"} if work.pin.clean_builds else {}
     return env
 
@@ -83,7 +87,9 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
 
 def _publish(binaries: Path, target: Path) -> None:
     if not (binaries / "llama-server").is_file():
-        raise RigError("The build made no bin/llama-server.", "Check the engine's URL, ref and CMake options.")
+        raise RigError(
+            "The build made no bin/llama-server.", "Check the engine's URL, ref and CMake options."
+        )
     staged = target.with_name(f".{target.name}")
     files.remove(staged)
     shutil.copytree(binaries, staged / "bin")

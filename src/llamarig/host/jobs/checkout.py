@@ -42,7 +42,11 @@ def _fetch(context: Context, mirror: Path, url: str, pin: EnginePin) -> str:
     everything = ["+refs/heads/*:refs/remote/heads/*", "+refs/tags/*:refs/remote/tags/*"]
     everything += [f"+{pin.ref}:refs/remote/pull"] if pin.ref.startswith("refs/pull/") else []
     # One commit is far quicker than llama.cpp's history, but not every server will send it alone.
-    attempts = [["--depth=1", "--", url, pin.version], [WHOLE_HISTORY, "--", url, *everything], ["--", url, *everything]]
+    attempts = [
+        ["--depth=1", "--", url, pin.version],
+        [WHOLE_HISTORY, "--", url, *everything],
+        ["--", url, *everything],
+    ]
     said = ""
     while not processes.run([*git, "update-ref", kept, f"{pin.version}^{{commit}}"]).ok:
         if not attempts:
@@ -52,5 +56,8 @@ def _fetch(context: Context, mirror: Path, url: str, pin: EnginePin) -> str:
                 said,
             )
         with contextlib.suppress(OSError):
-            said = processes.run([*git, "fetch", "--quiet", "--no-tags", *attempts.pop(0)], 3600, GIT_ENV).output or said
+            said = (
+                processes.run([*git, "fetch", "--quiet", "--no-tags", *attempts.pop(0)], 3600, GIT_ENV).output
+                or said
+            )
     return kept

@@ -23,7 +23,9 @@ PASSING = (408, 425, 429, 500, 502, 503, 504)
 def run(context: Context, work: Download) -> None:
     pin, root = work.pin, context.rig.root
     folder = root / pin.folder
-    with files.locked(*(context.rig.run_file(f"{wire.digest(pin.folder, file.path)}.lock") for file in pin.files)):
+    with files.locked(
+        *(context.rig.run_file(f"{wire.digest(pin.folder, file.path)}.lock") for file in pin.files)
+    ):
         if all((root / artefact).is_file() for artefact in pin.artefacts):
             return
         missing = []
@@ -37,7 +39,11 @@ def run(context: Context, work: Download) -> None:
         parts = [_part(folder / file.path) for file in missing]
         converted = sum(file.size for file in pin.files) if pin.convert_to else 0
         size = sum(file.size for file in missing)
-        space.require(context, size + converted - sum(part.stat().st_size for part in parts if part.exists()), pin.wanted)
+        space.require(
+            context,
+            size + converted - sum(part.stat().st_size for part in parts if part.exists()),
+            pin.wanted,
+        )
         context.phase("downloading", size, "bytes")
         for at, file in enumerate(missing):
             _download(context, pin, file, before=sum(each.size for each in missing[:at]))
@@ -76,7 +82,13 @@ def _download(context: Context, pin: ModelPin, file: PinnedFile, before: int) ->
 
 class _Transfer:
     def __init__(
-        self, context: Context, pin: ModelPin, file: PinnedFile, part: Path, checksum: hashing.Checksum, before: int
+        self,
+        context: Context,
+        pin: ModelPin,
+        file: PinnedFile,
+        part: Path,
+        checksum: hashing.Checksum,
+        before: int,
     ) -> None:
         self.context, self.pin, self.file, self.part = context, pin, file, part
         self.checksum, self.before = checksum, before
@@ -89,7 +101,9 @@ class _Transfer:
             try:
                 trouble = self._continue()
             except httpx2.RequestError as error:
-                trouble = "it stalled" if isinstance(error, httpx2.TimeoutException) else str(error) or repr(error)
+                trouble = (
+                    "it stalled" if isinstance(error, httpx2.TimeoutException) else str(error) or repr(error)
+                )
             if self.checksum.size >= self.file.size:
                 break
             fruitless = 0 if self.checksum.size > furthest else fruitless + 1
@@ -114,7 +128,9 @@ class _Transfer:
         headers = build_hf_headers(token=hub.token or None) | {"Accept-Encoding": "identity"}
         if self.checksum.size:
             headers["Range"] = f"bytes={self.checksum.size}-"
-        stream = get_session().stream("GET", url, headers=headers, timeout=hub.stall_seconds, follow_redirects=True)
+        stream = get_session().stream(
+            "GET", url, headers=headers, timeout=hub.stall_seconds, follow_redirects=True
+        )
         with stream as response, self.part.open("ab", buffering=0) as output:
             if response.status_code in PASSING:
                 return f"the Hub answers {response.status_code}"

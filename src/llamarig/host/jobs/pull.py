@@ -1,6 +1,6 @@
 """Pulls an image. Docker abandons a pull when its client goes, so the client is this job."""
 
-from llamarig.host import docker
+from llamarig.host import docker, pruning
 from llamarig.host.jobs.context import Context
 from llamarig.host.records.jobs import Pull
 
@@ -14,5 +14,8 @@ def run(context: Context, work: Pull) -> None:
             layers[layer] = event in ("Pull complete", "Already exists")
             context.advance(sum(layers.values()), len(layers))
 
+    pruning.note_pull(context.rig, work.image)
     context.phase("pulling layers")
-    context.run(["docker", "pull", work.image], f"Docker could not pull {work.image}.", docker.environment(), on_line)
+    context.run(
+        ["docker", "pull", work.image], f"Docker could not pull {work.image}.", docker.environment(), on_line
+    )

@@ -4,7 +4,6 @@ from llamarig.errors import RigError
 from llamarig.host import failures, files
 from llamarig.host.jobs import runner
 from llamarig.host.jobs.context import Context
-from llamarig.host.probe import system
 
 RESERVE = 64 << 20  # for logs and state
 
@@ -12,11 +11,13 @@ RESERVE = 64 << 20  # for logs and state
 def require(context: Context, size: int, purpose: str) -> None:
     """Counts what the other running jobs have yet to write."""
     rig = context.rig
-    others = [job.id for job in runner.unfinished(rig) if job.running and runner.folder(rig, job.id) != context.home]
+    others = [
+        job.id for job in runner.unfinished(rig) if job.running and runner.folder(rig, job.id) != context.home
+    ]
     with files.locked(rig.run_file("space.lock")):
         statuses = runner.follow(rig, others, 0).values()
         promised = sum(status.total - status.done for status in statuses if status.phase == "downloading")
-        free = system.free_bytes(rig.root) - promised
+        free = files.free_bytes(rig.root) - promised
         if size + RESERVE > free:
             raise RigError(
                 f"There is not enough disk space for {purpose}: it needs {(size + RESERVE) / 2**30:.2f} GiB, "

@@ -5,9 +5,9 @@ import pwd
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from llamarig.host import nvidia, processes
+from llamarig.host import files, nvidia, processes, sockets
 from llamarig.host.jobs import runner
-from llamarig.host.probe import containers, services, sockets, system, toolchain
+from llamarig.host.probe import containers, services, system, toolchain
 from llamarig.host.records.facts import Docker, Facts, Questions
 from llamarig.host.rig import PYTHON, Rig
 from llamarig.host.watchdog import supervision
@@ -35,7 +35,7 @@ def gather(rig: Rig, questions: Questions) -> Facts:
             cores=len(os.sched_getaffinity(0)),
             total_mib=processes.memory_mib("MemTotal"),
             available_mib=processes.memory_mib("MemAvailable"),
-            disk_free_mib=system.free_bytes(rig.root) >> 20,
+            disk_free_mib=files.free_bytes(rig.root) >> 20,
             systemd=os.path.isdir("/run/systemd/system"),
             linger=os.path.exists(f"/var/lib/systemd/linger/{user.pw_name}"),
             memlock_mib=system.inherited_memlock_mib(),

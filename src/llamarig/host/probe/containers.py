@@ -8,7 +8,13 @@ from llamarig.host import docker, processes
 from llamarig.host.probe import system
 from llamarig.host.records.facts import Docker
 
-PLUGIN_FOLDERS = ("~/.docker", "/usr/local/lib/docker", "/usr/local/libexec/docker", "/usr/lib/docker", "/usr/libexec/docker")
+PLUGIN_FOLDERS = (
+    "~/.docker",
+    "/usr/local/lib/docker",
+    "/usr/local/libexec/docker",
+    "/usr/lib/docker",
+    "/usr/libexec/docker",
+)
 
 
 def observe() -> Docker:

@@ -34,7 +34,7 @@ def observe(rig: Rig, state: State) -> dict[str, ServiceFacts]:
 def _observe(rig: Rig, record: Record, gpu_memory: dict[int, int], watched: bool) -> ServiceFacts:
     runtime = runtimes.of(rig, record.current.spec)
     watch = notes.read_watch(rig, runtime.spec.name)
-    if watch.generation != record.current.number or not watched:
+    if watch.activated != record.activated or not watched:
         watch = Watch(restarts=watch.restarts)
     if record.stopped:
         return ServiceFacts("stopped", watch=watch)

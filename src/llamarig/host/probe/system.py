@@ -5,7 +5,6 @@ import importlib.util
 import os
 import re
 import shutil
-from pathlib import Path
 
 from llamarig.host import files, processes
 
@@ -26,15 +25,13 @@ def can_make_environments() -> bool:
     return importlib.util.find_spec("ensurepip") is not None  # Debian ships it apart
 
 
-def free_bytes(path: Path) -> int:
-    return shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free
-
-
 def installed(packages: list[str]) -> list[str]:
     if not packages:
         return []
     if shutil.which("dpkg-query"):
-        listing = processes.run(["dpkg-query", "--show", "--showformat=${Status} ${Package},${Provides}\n"]).output
+        listing = processes.run(
+            ["dpkg-query", "--show", "--showformat=${Status} ${Package},${Provides}\n"]
+        ).output
         have = {
             name.split()[0]
             for line in listing.splitlines()
@@ -49,14 +46,18 @@ def installed(packages: list[str]) -> list[str]:
 
 def stamps(paths: list[str]) -> dict[str, str]:
     """Of the files that exist: enough to tell that one was replaced."""
-    found = {path: os.stat(os.path.expanduser(path)) for path in paths if os.path.isfile(os.path.expanduser(path))}
+    found = {
+        path: os.stat(os.path.expanduser(path)) for path in paths if os.path.isfile(os.path.expanduser(path))
+    }
     return {path: f"{status.st_size} {int(status.st_mtime)}" for path, status in found.items()}
 
 
 def inherited_memlock_mib() -> int | None:
     """A user's units cannot exceed the limit of the user's manager."""
     uid = os.getuid()
-    managers = glob.glob(f"/sys/fs/cgroup/user.slice/user-{uid}.slice/user@{uid}.service/init.scope/cgroup.procs")
+    managers = glob.glob(
+        f"/sys/fs/cgroup/user.slice/user-{uid}.slice/user@{uid}.service/init.scope/cgroup.procs"
+    )
     pids = files.read(managers[0]).split() if uid and managers else []
     if not uid and os.path.isdir("/run/systemd/system") and may_raise_limits():
         return None
@@ -70,4 +71,6 @@ def may_raise_limits() -> bool:
 
 
 def gpu_groups() -> list[int]:
-    return sorted({os.stat(device).st_gid for device in glob.glob("/dev/kfd") + glob.glob("/dev/dri/renderD*")})
+    return sorted(
+        {os.stat(device).st_gid for device in glob.glob("/dev/kfd") + glob.glob("/dev/dri/renderD*")}
+    )

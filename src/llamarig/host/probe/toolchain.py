@@ -14,7 +14,12 @@ COMMANDS = (
     *("sudo", "apt-get", "nvidia-ctk", "haproxy", "ufw"),
 )
 MORE_PATH = "/usr/local/sbin:/usr/sbin:/sbin:/opt/rocm/bin"
-NVCC_PLACES = ("/usr/local/cuda*/bin/nvcc", "/opt/cuda*/bin/nvcc", "~/cuda*/bin/nvcc", "/usr/lib/cuda/bin/nvcc")
+NVCC_PLACES = (
+    "/usr/local/cuda*/bin/nvcc",
+    "/opt/cuda*/bin/nvcc",
+    "~/cuda*/bin/nvcc",
+    "/usr/lib/cuda/bin/nvcc",
+)
 
 
 def which(command: str) -> str | None:
@@ -37,7 +42,9 @@ def compilers() -> dict[str, int]:
 
 def toolkits() -> list[Toolkit]:
     folders = [*os.get_exec_path(), *(f"{os.environ.get(name)}/bin" for name in ("CUDA_HOME", "CUDA_PATH"))]
-    places = [f"{glob.escape(folder)}/nvcc" for folder in folders] + [os.path.expanduser(p) for p in NVCC_PLACES]
+    places = [f"{glob.escape(folder)}/nvcc" for folder in folders] + [
+        os.path.expanduser(p) for p in NVCC_PLACES
+    ]
     roots = {Path(nvcc).resolve().parent.parent for place in places for nvcc in glob.glob(place)}
     return [toolkit for root in sorted(roots) if (toolkit := _toolkit(root))]
 

@@ -6,6 +6,8 @@ from typing import Literal
 from llamarig.host.records.pins import Pins
 from llamarig.host.records.state import State
 
+ANY_ADDRESS = {"0.0.0.0", "::"}
+
 Condition = Literal["healthy", "loading", "sleeping", "stopped", "failing", "blocked"]
 
 
@@ -54,12 +56,16 @@ class Listener:
     address: str
     port: int
 
+    def blocks(self, address: str, port: int) -> bool:
+        return self.port == port and (self.address == address or bool({self.address, address} & ANY_ADDRESS))
+
 
 @dataclass
 class Watch:
     """The watchdog's view of one service."""
 
     generation: int = 0
+    activated: float = 0
     condition: Condition = "loading"
     reason: str = ""
     restarts: int = 0

@@ -54,8 +54,11 @@ class Activation:
     start: list[Spec] = field(default_factory=list)
     stop: list[str] = field(default_factory=list)
     remove: list[str] = field(default_factory=list)
-    after: int = 0  # the highest generation in the lock file, which a wiped host must go past
+    after: dict[str, int] = field(
+        default_factory=dict
+    )  # the lock file's generations, which a wiped host must pass
     back_to: dict[str, int] = field(default_factory=dict)  # rollback: the generation that each spec is from
+    held_inputs: dict[str, str] = field(default_factory=dict)  # rollback: what the inventory says now
 
     @property
     def names(self) -> list[str]:
@@ -107,6 +110,10 @@ class Comparison:
     old: Figures | None = None
     new: Figures | None = None
 
+    def rows(self) -> list[tuple[str, str, str]]:
+        old, new = (figures.shown() if figures else {} for figures in (self.old, self.new))
+        return [(label, old.get(label, "-"), new.get(label, "-")) for label in old | new]
+
 
 @dataclass
 class JobStatus:
@@ -119,3 +126,17 @@ class JobStatus:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     gates: dict[str, Comparison] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LogChunk:
+    text: str
+    cursor: int
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """Something that `prune` may remove."""
+
+    name: str
+    frees: int  # bytes; none for a link to a file that was adopted

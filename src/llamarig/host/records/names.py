@@ -6,7 +6,19 @@ from dataclasses import dataclass
 from llamarig.host.records import wire
 
 SECRETS = "secrets.env"
-FOLDERS = ("agent", "builds", "cache", "engines", "files", "jobs", "logs", "models", "run", "services", "toolkits")
+FOLDERS = (
+    "agent",
+    "builds",
+    "cache",
+    "engines",
+    "files",
+    "jobs",
+    "logs",
+    "models",
+    "run",
+    "services",
+    "toolkits",
+)
 
 
 def slug(name: str) -> str:

@@ -9,7 +9,7 @@ STOP_GRACE_SECONDS = 5  # between TERM and KILL; a hung server ignores TERM
 
 RuntimeName = Literal["systemd", "compose", "process"]
 Backend = Literal["cpu", "cuda", "rocm", "vulkan"]
-GateKind = Literal["chat", "completion", "embedding", "rerank"]
+GateKind = Literal["chat", "completion", "embedding", "rerank", "health", "port"]
 
 
 @dataclass(frozen=True)

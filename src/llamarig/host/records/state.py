@@ -18,6 +18,18 @@ class Figures:
     draft_acceptance: float | None = None
     slot_context: int | None = None
 
+    def shown(self) -> dict[str, str]:
+        numbers = {
+            "tokens/s": (self.tokens_per_second, ".1f"),
+            "draft acceptance": (self.draft_acceptance, ".0%"),
+            "context per slot": (self.slot_context, "d"),
+            "seconds to load": (self.load_seconds, ".1f"),
+        }
+        shown = {name: "passed" if passed else "failed" for name, passed in self.checks.items()}
+        return shown | {
+            name: format(value, style) for name, (value, style) in numbers.items() if value is not None
+        }
+
 
 @dataclass
 class Generation:
@@ -34,6 +46,7 @@ class Generation:
 class Record:
     generations: list[Generation]  # oldest first; the last one serves
     stopped: bool = False
+    activated: float = 0  # when an activation last touched it, so that the watchdog sees no crash in that
     held_inputs: str = ""  # after a rollback: the inputs that `deploy` must not bring back
     rejected: dict[str, str] = field(default_factory=dict)  # version -> why
 

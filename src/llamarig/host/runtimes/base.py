@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from llamarig.host import files
+from llamarig.host import files, processes
 from llamarig.host.api import Api
 from llamarig.host.processes import Process
 from llamarig.host.records.spec import STOP_GRACE_SECONDS, Spec
 from llamarig.host.rig import Rig
 
 MAX_READ = 1 << 20
+CHECK_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Presence:
     # restarting: the runtime will bring it back. halted: someone stopped it. absent: nobody will start it.
     state: Literal["running", "restarting", "halted", "absent"]
     process: Process | None = None
+    restarts: int = 0  # by the runtime itself; they reveal crashes too quick to be seen
 
 
 class Runtime(abc.ABC):
@@ -38,12 +40,18 @@ class Runtime(abc.ABC):
     @abc.abstractmethod
     def presence(self) -> Presence: ...
 
-    def restart(self) -> None:
-        self.stop()
-        self.start()
+    def try_arguments(self, argv: list[str]) -> processes.Result:
+        """Runs the engine as the service would, without touching the service."""
+        return processes.run(argv, CHECK_SECONDS, self.spec.launch.env)
 
     def install(self) -> None:
         """Writes what `start` needs, and has it start at boot where the runtime can."""
+        self.write_inputs()
+
+    def write_inputs(self) -> None:
+        """The files that the command line names. A shipped file's path follows from its text."""
+        if self.spec.keyed:
+            self.rig.ensure_api_key()
         for path, text in self.spec.launch.files.items():
             if files.read(self.rig.root / path) != text:
                 files.write_atomic(self.rig.root / path, text, 0o644)

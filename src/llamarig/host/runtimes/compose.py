@@ -7,7 +7,7 @@ from pathlib import Path
 from llamarig.host import docker, files, processes
 from llamarig.host.processes import Process
 from llamarig.host.rig import NOBODY
-from llamarig.host.runtimes.base import Presence, Runtime
+from llamarig.host.runtimes.base import CHECK_SECONDS, Presence, Runtime
 
 NANOSECONDS = 10**9
 
@@ -21,10 +21,24 @@ class Compose(Runtime):
     def _file(self) -> Path:
         return self.own_file("compose.yml")
 
-    def install(self) -> None:
-        super().install()
+    def write_inputs(self) -> None:
+        super().write_inputs()
         if self.spec.keyed and os.getuid() == 0:
             os.chown(self.rig.names.key_file, NOBODY, NOBODY)  # the container's user; rig_root stays root's
+
+    def try_arguments(self, argv: list[str]) -> processes.Result:
+        file = self.own_file("check.yml")
+        files.write_atomic(file, self.spec.launch.definition)
+        compose = ["docker", "compose", "--project-name", f"{self._container}--check", "--file", str(file)]
+        env = docker.environment() | self.secrets()
+        try:
+            return processes.run([*compose, "run", "--rm", "-T", "server", *argv[1:]], CHECK_SECONDS, env)
+        finally:
+            processes.run([*compose, "down", "--remove-orphans", "--timeout", "0"], env=env)
+            file.unlink()
+
+    def install(self) -> None:
+        super().install()
         if self.definition() != self.spec.launch.definition:
             files.write_atomic(self._file, self.spec.launch.definition)
 
@@ -36,26 +50,27 @@ class Compose(Runtime):
 
     def start(self) -> None:
         compose = ["docker", "compose", "--project-name", self._container, "--file", str(self._file)]
-        processes.must([*compose, "up", "--detach", "--pull", "never"], env=docker.environment() | self.secrets())
+        processes.must(
+            [*compose, "up", "--detach", "--pull", "never"], env=docker.environment() | self.secrets()
+        )
 
     def stop(self) -> None:
         docker.request(f"/containers/{self._container}/stop?t={self.grace}", "POST", timeout=120)
-
-    def restart(self) -> None:
-        if docker.request(f"/containers/{self._container}/restart?t={self.grace}", "POST", timeout=120) is None:
-            self.start()
 
     def definition(self) -> str:
         return files.read(self._file)
 
     def presence(self) -> Presence:
-        state = (docker.get(f"/containers/{self._container}/json") or {}).get("State")
+        container = docker.get(f"/containers/{self._container}/json") or {}
+        state = container.get("State")
         if not state or state["Status"] in ("created", "dead") or (state["Error"] and not state["Running"]):
-            return Presence("absent")  # Docker does not retry a start that failed, as one before the driver does
+            return Presence(
+                "absent"
+            )  # Docker does not retry a start that failed, as one before the driver does
         if state["Status"] in ("exited", "paused", "removing"):
             return Presence("halted")
         process = Process.find(state["Pid"])
-        return Presence("running", process) if process else Presence("restarting")
+        return Presence("running" if process else "restarting", process, container["RestartCount"])
 
     def inside(self, *argv: str) -> str:
         return processes.run(["docker", "exec", self._container, *argv], 30, docker.environment()).output

@@ -12,6 +12,10 @@ from llamarig.host.runtimes.base import Presence, Runtime
 INHERITED = ("PATH", "HOME", "USER", "LANG")
 
 
+def inherited() -> dict[str, str]:
+    return {name: os.environ[name] for name in INHERITED if name in os.environ}
+
+
 class Detached(Runtime):
     @property
     def _pid_file(self) -> Path:
@@ -20,8 +24,7 @@ class Detached(Runtime):
     def start(self) -> None:
         if Process.recorded(self._pid_file):
             return
-        env = {name: os.environ[name] for name in INHERITED if name in os.environ}
-        env |= self.spec.launch.env | self.secrets()
+        env = inherited() | self.spec.launch.env | self.secrets()
         processes.detach(self.spec.launch.argv, self.log_file, env, self.rig.root, self._pid_file)
 
     def stop(self) -> None:

@@ -1,5 +1,7 @@
 """A systemd unit, which the controller rendered."""
 
+import time
+
 from llamarig.host import files
 from llamarig.host.processes import Process
 from llamarig.host.records import unitfile
@@ -31,15 +33,16 @@ class Systemd(Runtime):
     def stop(self) -> None:
         systemctl.stop(self._unit)
 
-    def restart(self) -> None:
-        systemctl.run("restart", self._unit)  # completes even if we are killed halfway
-
     def definition(self) -> str:
         return files.read(systemctl.unit_file(self._unit))
 
     def presence(self) -> Presence:
-        unit = systemctl.show(self._unit, "ActiveState", "MainPID")
+        for _ in range(20):  # whether an exit was a stop or a crash shows once systemd has cleaned up
+            unit = systemctl.show(self._unit, "ActiveState", "MainPID", "NRestarts")
+            process = Process.find(int(unit["MainPID"]))
+            if process or unit["ActiveState"] != "deactivating":
+                break
+            time.sleep(0.05)
         if unit["ActiveState"] in ("inactive", "failed"):  # with Restart=always, only a stop leads here
             return Presence("halted" if self.definition() else "absent")
-        process = Process.find(int(unit["MainPID"]))
-        return Presence("running", process) if process else Presence("restarting")
+        return Presence("running" if process else "restarting", process, int(unit["NRestarts"]))

@@ -27,7 +27,9 @@ def owner(port: int) -> str:
 
 
 def _listening() -> list[tuple[Listener, str]]:
-    rows = [line.split() for table in ("tcp", "tcp6") for line in files.read(f"/proc/net/{table}").splitlines()]
+    rows = [
+        line.split() for table in ("tcp", "tcp6") for line in files.read(f"/proc/net/{table}").splitlines()
+    ]
     return [(_listener(*row[1].split(":")), row[9]) for row in rows if row[3] == LISTENING]
 
 

@@ -1,0 +1,154 @@
+"""Replaces a set of services as one: all of the new generations serve afterwards, or all of the old ones."""
+
+import time
+from pathlib import Path
+
+from llamarig.errors import RigError
+from llamarig.host import (
+    failures,
+    files,
+    gate,
+    nvidia,
+    processes,
+    recovery,
+    rejection,
+    runtimes,
+    signatures,
+    sockets,
+)
+from llamarig.host.api import SILENT, busy_slots
+from llamarig.host.gate.verdict import Rejected
+from llamarig.host.jobs.context import Context
+from llamarig.host.records.jobs import Activation, Comparison
+from llamarig.host.records.names import slug
+from llamarig.host.records.spec import Spec
+from llamarig.host.records.state import KEPT_GENERATIONS, Figures, Generation, Record, State, Trial
+from llamarig.host.rig import Rig
+from llamarig.host.runtimes.base import Runtime
+
+
+def run(context: Context, work: Activation) -> None:
+    rig = context.rig
+    with files.locked(rig.activation_lock):
+        recovery.undo_abandoned(rig)
+        with files.locked(*map(rig.service_lock, work.names)):
+            _activate(context, work)
+
+
+def _activate(context: Context, work: Activation) -> None:
+    rig, state = context.rig, context.rig.state()
+    old = {name: runtimes.of(rig, spec) for name in work.names if (spec := state.serving(name))}
+    _require_inputs(rig, work.start)
+    context.status.gates = {spec.name: Comparison() for spec in work.start}
+    if work.is_update:
+        for name, runtime in old.items():
+            context.phase(f"measuring {name} as it is")
+            context.status.gates[name].old = gate.baseline(runtime) or state.services[name].current.figures
+    for name, runtime in old.items():
+        context.phase(f"letting {name} finish its requests")
+        _drain(runtime)
+    with rig.changing_state() as state:
+        state.trial = Trial(work.names, work.start)
+    try:
+        _replace(context, work, old)
+        with rig.changing_state() as state:
+            _promote(state, work, context.status.gates)
+    except Exception as error:
+        raise _undo(context, work, error) from error
+    for name in work.remove:
+        _remove_files(rig, name)
+
+
+def _require_inputs(rig: Rig, specs: list[Spec]) -> None:
+    if any(spec.backend == "cuda" for spec in specs) and (problem := nvidia.query().problem):
+        known = signatures.table()[problem]
+        raise RigError(f"{known.cause} Nothing was stopped, as it could not start again.", known.remedy)
+    for spec in specs:
+        served = [artefact for artefact in spec.artefacts if not artefact.startswith("toolkits/")]
+        for path in (*(rig.root / artefact for artefact in served), *map(Path, spec.launch.stamps)):
+            if not path.exists():
+                raise RigError(f"{spec.name} needs {path}, which is gone.", "Put it back, or run `deploy`.")
+
+
+def _drain(runtime: Runtime) -> None:
+    api = runtime.api()
+
+    def idle() -> bool:
+        slots = api.slots(timeout=min(3, runtime.spec.health.drain))
+        return slots.status != SILENT and not busy_slots(slots)
+
+    if runtime.spec.llama and not api.sleeping():
+        processes.wait_until(idle, runtime.spec.health.drain, every=0.1)
+
+
+def _replace(context: Context, work: Activation, old: dict[str, Runtime]) -> None:
+    new = {spec.name: runtimes.of(context.rig, spec) for spec in work.start}
+    for runtime in new.values():
+        runtime.install()  # while the old ones still answer
+    for name, runtime in old.items():
+        context.phase(f"stopping {name}")
+        if type(new.get(name)) is type(runtime):
+            runtime.stop()
+        else:
+            runtime.uninstall()
+    for name, runtime in new.items():
+        _require_port(runtime.spec)
+        gate.admit(context, runtime, context.status.gates[name])
+
+
+def _require_port(spec: Spec) -> None:
+    """Otherwise the gate could pass on the answers of whatever holds it."""
+
+    def free() -> bool:
+        return not any(listener.blocks(spec.bind, spec.port) for listener in sockets.listeners())
+
+    if not processes.wait_until(free, 2):
+        raise RigError(
+            f"Port {spec.port} of {spec.name} is held by {sockets.owner(spec.port)}.",
+            "Choose another port, or end that program.",
+        )
+
+
+def _undo(context: Context, work: Activation, error: Exception) -> RigError:
+    context.phase("restoring what served before")
+    outcome = recovery.restore(context.rig)
+    failure = failures.describe(error)
+    if isinstance(error, Rejected) and work.is_update:
+        rejection.remember(context.rig, error.spec, failure, context.status.gates[error.spec.name])
+    return RigError(failure.cause, f"{failure.remedy} {outcome}".strip(), failure.detail)
+
+
+def _promote(state: State, work: Activation, gates: dict[str, Comparison]) -> None:
+    for spec in work.start:
+        record = state.services.setdefault(spec.name, Record([]))
+        if not record.generations or record.current.spec != spec:
+            _add_generation(record, spec, work, gates[spec.name].new or Figures())
+        record.stopped, record.activated = False, time.time()
+    for name in work.stop:
+        state.services[name].stopped = True
+    for name in work.remove:
+        state.services.pop(name, None)
+    state.trial = None
+
+
+def _add_generation(record: Record, spec: Spec, work: Activation, figures: Figures) -> None:
+    previous = record.generations[-1] if record.generations else None
+    replaces = previous.number if previous else 0
+    number = max(replaces, work.after.get(spec.name, 0)) + 1
+    record.held_inputs = ""
+    record.rejected.pop(spec.version, None)
+    if previous and (target := record.generation(work.back_to.get(spec.name, 0))):
+        replaces, record.held_inputs = target.replaces, work.held_inputs.get(spec.name, previous.spec.inputs)
+        if previous.spec.version != spec.version:
+            record.rejected.setdefault(previous.spec.version, f"It was left by a {work.reason}.")
+    kept = record.generations[1 - KEPT_GENERATIONS :]
+    record.generations = [
+        *kept,
+        Generation(number, time.time(), work.by, work.reason, spec, figures, replaces),
+    ]
+
+
+def _remove_files(rig: Rig, name: str) -> None:
+    files.remove(rig.root / "services" / slug(name))
+    for path in (*rig.root.glob(f"logs/{slug(name)}.log*"), *rig.root.glob(f"run/{slug(name)}.watch")):
+        path.unlink()

@@ -1,0 +1,38 @@
+"""Decides whether a newly started server may stay."""
+
+from llamarig.host.gate import acceleration, answers, comparison, loading
+from llamarig.host.gate.verdict import Rejected, Wrong
+from llamarig.host.jobs.context import Context
+from llamarig.host.records.jobs import Comparison
+from llamarig.host.records.state import Figures
+from llamarig.host.runtimes.base import Runtime
+
+
+def baseline(runtime: Runtime) -> Figures | None:
+    """What the server about to be replaced can do. None if it is not answering."""
+    return comparison.measure(runtime.api()) if runtime.api().health().ok else None
+
+
+def admit(context: Context, runtime: Runtime, gate: Comparison) -> None:
+    """Starts the server, and raises Rejected unless it passes. Fills in `gate.new` either way."""
+    spec, figures = runtime.spec, Figures()
+    gate.new = figures
+    context.phase(f"loading {spec.name}")
+    start = loading.start(runtime)
+    figures.load_seconds = start.seconds
+    context.phase(f"checking {spec.name}")
+    api = runtime.api()
+    try:
+        context.status.warnings += acceleration.check_gpu(spec, start.process, start.log())
+        figures.checks["known answer"] = False
+        answers.check(api)
+        figures.checks["known answer"] = True
+        figures.slot_context = comparison.slot_context(api)
+        context.status.warnings += acceleration.check_drafts(api, figures)
+        if gate.old:
+            context.phase(f"comparing {spec.name} with the generation before")
+            context.status.warnings += comparison.compare(api, gate.old, figures)
+        if not start.process.alive:
+            raise Wrong("it exited")
+    except Wrong as wrong:
+        raise Rejected(spec, start.blame(wrong), start.log()) from None

@@ -1,0 +1,26 @@
+"""How a check fails."""
+
+from llamarig.errors import RigError
+from llamarig.host import files, signatures
+from llamarig.host.records.spec import Spec
+
+LOG_LINES = 20
+
+
+class Wrong(Exception):
+    """What a server did wrong, worded to follow "NAME failed its gate:"."""
+
+    def __init__(self, what: str, remedy: str = "") -> None:
+        super().__init__(what)
+        self.remedy = remedy
+
+
+class Rejected(RigError):
+    """The server itself is at fault, not the circumstances."""
+
+    def __init__(self, spec: Spec, wrong: Wrong, log: str) -> None:
+        cause, remedy = f"{spec.name} failed its gate: {wrong}.", wrong.remedy
+        if not remedy and (known := signatures.match(log)):
+            cause, remedy = f"{cause} {known.cause}", known.remedy
+        super().__init__(cause, remedy or "The end of its log follows.", files.last_lines(log, LOG_LINES))
+        self.spec = spec

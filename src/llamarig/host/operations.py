@@ -1,0 +1,96 @@
+"""What a controller may ask of a host. Each public method is one request of a session."""
+
+from pathlib import Path
+
+from llamarig.errors import RigError
+from llamarig.host import docker, files, gguf, installation, probe, pruning, rejection, runtimes, sockets
+from llamarig.host.claim import Claim
+from llamarig.host.jobs import runner
+from llamarig.host.processes import Result
+from llamarig.host.records.facts import Facts, Incident, Questions
+from llamarig.host.records.jobs import Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
+from llamarig.host.records.spec import Spec, WatchdogSettings
+from llamarig.host.rig import Rig
+from llamarig.host.watchdog import notes, supervision
+
+
+class Operations:
+    def __init__(self, rig: Rig, claim: Claim, source: str, libraries: list[str]) -> None:
+        self._rig, self._claim, self._source, self._libraries = rig, claim, source, libraries
+
+    def probe(self, questions: Questions, claim: str = "") -> Facts:
+        """With a claim, the session may go on to change the host."""
+        if claim:
+            self._rig.state()  # refuses a newer format before anything is written
+            self._rig.create()
+            self._claim.take(claim)
+            installation.install(self._rig, self._source)
+        return probe.gather(self._rig, questions)
+
+    def submit(self, job: Job, hub: HubAccess) -> bool:
+        return runner.submit(self._rig, job, hub, self._libraries)
+
+    def follow(self, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
+        return runner.follow(self._rig, job_ids, seconds)
+
+    def try_arguments(self, spec: Spec, argv: list[str]) -> Result:
+        runtime = runtimes.of(self._rig, spec)
+        runtime.write_inputs()
+        return runtime.try_arguments(argv)
+
+    def adjust(self, specs: list[Spec], release: list[str]) -> None:
+        """Takes changes that need no restart, and ends the hold that a rollback put on services."""
+        with self._rig.changing_state() as state:
+            for spec in specs:
+                state.services[spec.name].current.spec = spec
+            for name in release:
+                state.services[name].held_inputs = ""
+
+    def supervise(self, settings: WatchdogSettings, supervisor: str) -> None:
+        with self._rig.changing_state() as state:
+            state.watchdog = settings
+        supervision.ensure(self._rig, supervisor)
+
+    def reject(self, spec: Spec, failure: Failure) -> None:
+        rejection.remember(self._rig, spec, failure)
+
+    def report(self, name: str) -> str:
+        return files.read(rejection.report_file(self._rig, name))
+
+    def log(self, name: str, lines: int, cursor: int | None) -> LogChunk:
+        spec = self._rig.state().serving(name)
+        if not spec:
+            raise RigError(f"{name} is not deployed.", "Run `deploy`.")
+        runtime = runtimes.of(self._rig, spec)
+        if cursor is not None:
+            return LogChunk(*runtime.log_since(cursor))
+        end, tail = runtime.log_end(), runtime.log_tail(lines)
+        return LogChunk(tail and tail + "\n", end)
+
+    def incidents(self, name: str) -> list[Incident]:
+        return notes.incidents(self._rig, name)
+
+    def header(self, path: str) -> gguf.Header:
+        return gguf.read_file(Path(path))
+
+    def api_key(self) -> str:
+        return self._rig.api_key()
+
+    def port_owner(self, port: int) -> str:
+        return sockets.owner(port)
+
+    def docker_socket(self) -> str:
+        return docker.socket_path()
+
+    def prune(self, keep: list[str], delete: bool) -> list[Leftover]:
+        return pruning.prune(self._rig, keep, delete)
+
+    def destroy(self, models: bool) -> None:
+        runner.cancel(self._rig)
+        supervision.remove(self._rig)
+        state = self._rig.state()
+        candidates = state.trial.candidates if state.trial else []
+        for spec in (*candidates, *(record.current.spec for record in state.services.values())):
+            runtimes.of(self._rig, spec).uninstall()
+        pruning.remove_images(self._rig)
+        installation.erase(self._rig, models)

@@ -1,0 +1,66 @@
+"""Undoes an activation that did not finish, from nothing but the state file."""
+
+import time
+
+from llamarig.errors import RigError
+from llamarig.host import files, runtimes
+from llamarig.host.gate import loading
+from llamarig.host.records.state import State
+from llamarig.host.rig import Rig
+from llamarig.host.watchdog import notes
+
+
+def undo_abandoned(rig: Rig) -> None:
+    """The caller holds the activation lock, so a trial in the state is one whose job has died."""
+    state = rig.state()
+    if not state.trial:
+        return
+    with files.locked(*map(rig.service_lock, state.trial.names)):
+        outcome = restore(rig)
+    for name in set(state.trial.names) & set(state.services):
+        current = state.services[name].current
+        what = f"An activation was cut off. {outcome}"
+        notes.add_incident(rig, current.spec, current.number, "interrupted", what, "")
+
+
+def restore(rig: Rig) -> str:
+    """Says how it went. What does not come back is left to the watchdog."""
+    state = rig.state()
+    if not state.trial:
+        return ""
+    troubles = _withdraw_candidates(rig, state)
+    names = [
+        name for name, record in state.services.items() if name in state.trial.names and not record.stopped
+    ]
+    for name in names:
+        runtime = runtimes.of(rig, state.services[name].current.spec)
+        try:
+            runtime.install()
+            loading.start(runtime)
+        except (RigError, OSError) as error:
+            troubles.append(f"{name} did not come back either: {error}")
+    with rig.changing_state() as state:
+        state.trial = None
+        for name in names:
+            state.services[name].activated = time.time()
+    return " ".join(troubles) or (
+        f"The previous generation of {', '.join(names)} is serving again." if names else ""
+    )
+
+
+def _withdraw_candidates(rig: Rig, state: State) -> list[str]:
+    troubles = []
+    for candidate in state.trial.candidates if state.trial else []:
+        record, runtime = state.services.get(candidate.name), runtimes.of(rig, candidate)
+        try:
+            if (
+                record
+                and not record.stopped
+                and record.current.spec.launch.runtime == candidate.launch.runtime
+            ):
+                runtime.stop()
+            else:
+                runtime.uninstall()
+        except (RigError, OSError) as error:
+            troubles.append(f"The new {candidate.name} could not be stopped: {error}")
+    return troubles

@@ -1,0 +1,1 @@
+"""One process per host that keeps its services answering without a controller."""

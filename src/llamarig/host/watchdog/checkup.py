@@ -1,0 +1,44 @@
+"""All that is checked on one running process, for as long as it lives."""
+
+import time
+
+from llamarig.host import signatures
+from llamarig.host.gate import acceleration
+from llamarig.host.processes import Process
+from llamarig.host.runtimes.base import Runtime
+from llamarig.host.runtimes.compose import Compose
+from llamarig.host.watchdog.canary import Canary
+from llamarig.host.watchdog.fault import Fault
+from llamarig.host.watchdog.logwatch import LogWatch
+from llamarig.host.watchdog.vitals import Vitals
+
+GPU_CHECK_INTERVALS = 12
+
+
+class Checkup:
+    def __init__(self, runtime: Runtime, process: Process, cursor: int, loaded: bool) -> None:
+        self._runtime, self.process = runtime, process
+        self.log = LogWatch(runtime, cursor)
+        self.vitals = Vitals(runtime, process, self.log, loaded)
+        self._canary = Canary(runtime.api())
+        self._gpu_due = 0.0
+
+    def look(self) -> Fault | None:
+        fault = self.vitals.look()
+        if fault or self.vitals.condition != "healthy":
+            return fault
+        return self._lost_gpu() or self._canary.step(self.vitals.slots, self.log.last_work)
+
+    def _lost_gpu(self) -> Fault | None:
+        spec = self._runtime.spec
+        if spec.backend == "cpu" or time.monotonic() < self._gpu_due:
+            return None
+        self._gpu_due = time.monotonic() + GPU_CHECK_INTERVALS * spec.health.interval
+        if acceleration.on_gpu(spec, self.process, self.log.recent) is False and self.process.alive:
+            known = signatures.table()["cpu-fallback"]
+            return Fault(known.name, known.cause, known.remedy)
+        if spec.backend == "cuda" and isinstance(self._runtime, Compose):
+            known = signatures.table()["container-lost-gpu"]
+            if signatures.shows(known.name, self._runtime.inside("nvidia-smi", "-L")):
+                return Fault(known.name, known.cause, known.remedy, still_answers=True)
+        return None

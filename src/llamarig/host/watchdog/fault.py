@@ -1,0 +1,11 @@
+"""A reason to restart a server."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    what: str
+    remedy: str = ""
+    still_answers: bool = False  # then a restart that could not succeed is worse than the fault

@@ -1,0 +1,28 @@
+"""Takes back an update that passed its gate and then kept failing."""
+
+import contextlib
+import time
+
+from llamarig.host import rejection
+from llamarig.host.jobs import runner
+from llamarig.host.records.facts import Incident, Watch
+from llamarig.host.records.jobs import UPDATES, Activation, Failure, HubAccess, Job
+from llamarig.host.records.state import Record
+from llamarig.host.rig import Rig
+
+FAILURES_TO_REVERT = 3
+
+
+def revert_if_due(rig: Rig, record: Record, watch: Watch, incident: Incident) -> str:
+    """Starts the revert as an ordinary activation, and returns the alert for it."""
+    current, target, spec = record.current, record.rollback_target, record.current.spec
+    on_probation = current.reason in UPDATES and time.time() - current.at < spec.health.probation
+    if not (target and on_probation and watch.failures >= FAILURES_TO_REVERT):
+        return ""
+    cause = f"It failed {watch.failures} times on probation. {incident.what} {incident.cause}".strip()
+    work = Activation("the watchdog", "revert", [target.spec], back_to={spec.name: target.number})
+    with contextlib.suppress(OSError):  # with a full disk it stays as it is, and is still restarted
+        rejection.remember(rig, spec, Failure(cause, detail=incident.log))
+        if runner.submit(rig, Job.of(work, f"revert {spec.name}", None), HubAccess(), []):
+            return f"{spec.name} goes back from {spec.build} to {target.spec.build}. {cause}"
+    return ""

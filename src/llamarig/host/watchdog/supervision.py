@@ -1,0 +1,73 @@
+"""Keeps the watchdog itself running, on the current host layer."""
+
+import os
+
+from llamarig.errors import RigError
+from llamarig.host import files, processes
+from llamarig.host.processes import Process
+from llamarig.host.records import unitfile
+from llamarig.host.rig import PYTHON, Rig
+from llamarig.host.runtimes import process, systemctl
+
+START_SECONDS = 15
+
+UNIT = """\
+[Unit]
+Description=llamarig watchdog
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={command}
+Restart=always
+RestartSec=1
+# The servers and jobs that it started outlive it.
+KillMode=process
+StandardOutput=append:{log}
+StandardError=inherit
+
+{install}"""
+
+
+def running(rig: Rig) -> str:
+    """Its host layer and its supervisor, or nothing."""
+    return (
+        files.read(rig.run_file("watchdog.about")) if Process.recorded(rig.run_file("watchdog.pid")) else ""
+    )
+
+
+def announce(rig: Rig, supervisor: str) -> None:
+    files.write_note(rig.run_file("watchdog.about"), f"{rig.host_layer} {supervisor}")
+    if myself := Process.find(os.getpid()):
+        myself.record(rig.run_file("watchdog.pid"))
+
+
+def ensure(rig: Rig, supervisor: str) -> None:
+    wanted, log = f"{rig.host_layer} {supervisor}", rig.root / "logs/watchdog.own.log"
+    if running(rig) == wanted:
+        return
+    command = [PYTHON, "-I", rig.names.host_layer, "watchdog", supervisor]
+    if supervisor == "systemd":
+        _stop(rig)
+        install = unitfile.install_section(os.getuid())
+        text = UNIT.format(command=unitfile.command(command), log=unitfile.literal(str(log)), install=install)
+        systemctl.install(rig.names.watchdog_unit, text)
+        systemctl.run("start", rig.names.watchdog_unit)
+    else:
+        remove(rig)
+        processes.detach(command, log, process.inherited(), rig.root, rig.run_file("watchdog.pid"))
+    if not processes.wait_until(lambda: running(rig) == wanted, START_SECONDS):
+        raise RigError("The watchdog did not start.", "The end of its log follows.", files.tail(log, 20))
+
+
+def remove(rig: Rig) -> None:
+    _stop(rig)
+    if systemctl.unit_file(rig.names.watchdog_unit).exists():
+        systemctl.uninstall(rig.names.watchdog_unit)
+
+
+def _stop(rig: Rig) -> None:
+    if systemctl.unit_file(rig.names.watchdog_unit).exists():
+        systemctl.stop(rig.names.watchdog_unit)
+    if watchdog := Process.recorded(rig.run_file("watchdog.pid")):
+        watchdog.end(grace=2, family=False)
+    rig.run_file("watchdog.about").unlink(missing_ok=True)
