@@ -1,0 +1,31 @@
+# Sources: CHANGELOG.md, docs/beellama-args.md and .github/workflows/release.yml of the repository.
+# It takes turbo cache types too, but only by turning them into KVarN ones, so they are not listed.
+description: BeeLlama, current (0.4 and later)
+git: https://github.com/Anbeeld/beellama.cpp.git
+ref: main
+features:
+  draft-mtp: []
+  draft-dflash: []
+  draft-eagle3: []
+  dflash-schema: []
+  ngram-mod: []
+  spec-dm-adaptive: []
+  q6_0: []
+  q6_1: []
+  q3_0: []
+  q3_1: []
+  q2_0: []
+  q2_1: []
+  kvarn2: []
+  kvarn3: []
+  kvarn4: []
+  kvarn5: []
+  kvarn6: []
+  kvarn8: []
+cache_bytes: {q6_0: 104}
+images:
+  - {image: "ghcr.io/anbeeld/beellama.cpp:server-cuda", backend: cuda, cuda: "12.4", capabilities: [50, 61, 70, 75, 80, 86, 89, 90]}
+  - {image: "ghcr.io/anbeeld/beellama.cpp:server-cuda13", backend: cuda, cuda: "13.3", capabilities: [75, 80, 86, 89, 90, 120, 121]}
+  - {image: "ghcr.io/anbeeld/beellama.cpp:server-rocm", backend: rocm}
+  - {image: "ghcr.io/anbeeld/beellama.cpp:server-vulkan", backend: vulkan}
+  - {image: "ghcr.io/anbeeld/beellama.cpp:server", cpus: [x86_64, aarch64]}

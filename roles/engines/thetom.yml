@@ -1,0 +1,12 @@
+# Source: common/arg.cpp of the branch as of May 2026, which had no MTP. If it has gained a feature
+# since, copy this file to your project's roles/engines/ and add it.
+description: TheTom's TurboQuant fork
+git: https://github.com/TheTom/llama-cpp-turboquant.git
+ref: feature/turboquant-kv-cache
+features:
+  ngram-mod: []
+  turbo2: [cuda, rocm, cpu]
+  turbo3: [cuda, rocm, vulkan, cpu]
+  turbo4: [cuda, rocm, cpu]
+refuses: [--load-mode, --checkpoint-min-step]
+cache_bytes: {turbo2: 34, turbo3: 50, turbo4: 68}

@@ -1,0 +1,31 @@
+# BeeLlama's quickstart, moved to 0.4: the published drafters no longer load on 0.3, and 0.4 has neither
+# `dflash` nor `spec-dflash-cross-ctx`. The IQ4_XS drafter seems withdrawn, so this has Q4_K_M.
+description: Qwen3.6-27B at Q4_K_M with a DFlash drafter and vision, on a 24 GB card, from BeeLlama's image
+engine: beellama
+runtime: compose
+model: unsloth/Qwen3.6-27B-GGUF:Q4_K_M
+drafter: Anbeeld/Qwen3.6-27B-DFlash-GGUF:Q4_K_M
+mmproj: unsloth/Qwen3.6-27B-GGUF/mmproj-BF16.gguf
+args:
+  ctx-size: 102400
+  parallel: 1
+  kv-unified: true
+  n-gpu-layers: all
+  spec-type: draft-dflash
+  spec-draft-ngl: all
+  batch-size: 2048
+  ubatch-size: 512
+  cache-type-k: q4_0
+  cache-type-v: q4_0
+  flash-attn: on
+  no-mmproj-offload: true
+  no-mmap: true
+  mlock: true
+  no-host: true
+  jinja: true
+  reasoning: on
+  chat-template-kwargs: {preserve_thinking: true}
+  temp: 0.6
+  top-k: 20
+  top-p: 1.0
+  min-p: 0.0

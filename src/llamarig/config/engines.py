@@ -1,0 +1,75 @@
+"""An engine: where a llama-server comes from, and what it can do."""
+
+import shlex
+from typing import Annotated, Any
+
+import pydantic
+
+from llamarig.config.validation import Model, Words, matching
+from llamarig.host.records.spec import Backend
+
+SOURCES = ("git", "image", "archive", "conda", "path")
+
+
+def _cmake_options(written: Any) -> Any:
+    if isinstance(written, str | list):
+        options = shlex.split(written) if isinstance(written, str) else written
+        written = dict(str(option).partition("=")[::2] for option in options)
+    if not isinstance(written, dict):
+        return written
+    truths = dict.fromkeys(("true", "yes", "on"), "ON") | dict.fromkeys(("false", "no", "off"), "OFF")
+    return {
+        key.removeprefix("-D").partition(":")[0]: (
+            ";".join(value) if isinstance(value, list) else value and truths.get(str(value).lower(), value)
+        )
+        for key, value in written.items()
+    }
+
+
+CmakeName = Annotated[str, matching(r"[A-Za-z_][\w.-]*", "the name of a CMake option")]
+Cmake = Annotated[dict[CmakeName, str | None], pydantic.BeforeValidator(_cmake_options, json_schema_input_type=Any)]
+ImageName = Annotated[str, matching(r"[A-Za-z0-9][\w./:@-]*", "an image's name")]
+Ref = Annotated[str, matching(r"[^\s:~^?*\[\\-][^\s:~^?*\[\\]*", "a branch, a tag, a commit or pull/N/head")]
+
+
+class Image(Model):
+    image: ImageName
+    backend: Backend = "cpu"
+    cpus: Words = ["x86_64"]
+    cuda: str = ""
+    """The version that it was built with."""
+    capabilities: list[int] = []
+    """The compute capabilities that it has code for."""
+    all_cache_pairs: bool = True
+    """Whether it has flash-attention kernels for mixed cache types."""
+
+
+class Engine(Model):
+    base: str = ""
+    """An engine from roles/engines/ that the other keys change."""
+    description: str = ""
+    git: Annotated[str, matching(r"[^\s-][^\0\n]*", "a git URL")] = ""
+    ref: Ref = ""
+    cmake: Cmake = {}
+    image: ImageName = ""
+    archive: Annotated[str, matching(r"https?://\S+", "an http or https URL")] = ""
+    sha256: Annotated[str, matching(r"[0-9a-fA-F]{64}", "64 hexadecimal digits")] = ""
+    """Of an archive that has no published sum."""
+    conda: str = ""
+    path: Annotated[str, matching(r"~?/[^\0\n]+", "an absolute path on the host")] = ""
+    images: list[Image] = []
+    """For `rig_runtime: compose`. The first that suits the host is taken."""
+    features: dict[str, Words] | None = None
+    """Cache types, speculation types, drafter schemas and flags that not every engine has, each with its
+    backends; none means all. Without this key, only the binary is asked."""
+    refuses: Words = []
+    """Spellings that its binary refuses, so that `plan` can show the right ones before it is built."""
+    cache_bytes: dict[str, float] = {}
+    """Bytes per 128 elements, for cache types of its own."""
+    raises_turbo_k: bool = False
+    """It stores K as q8_0 when K and V have one turbo type and six or more heads share a KV head."""
+    hip_option: str = "GGML_HIP"
+
+    @property
+    def source(self) -> str:
+        return next((source for source in SOURCES if getattr(self, source)), "")

@@ -1,0 +1,160 @@
+"""llama-server's flags: any of their names in, one name out."""
+
+import difflib
+import functools
+import json
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from llamarig.config import yamlfile
+from llamarig.config.tables import table
+from llamarig.errors import InputError
+
+Value = bool | str | tuple[str, ...]
+Args = dict[str, Value]
+
+TRUE, FALSE = ("true", "yes", "on", "1", "enabled"), ("false", "no", "off", "0", "disabled")
+MISSPELT = 0.85
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    kind: Literal["valued", "toggle", "switch", "negatable", "unknown"]
+    others: tuple[str, ...] = ()  # its other long names
+    negated: bool = False
+
+
+@functools.cache
+def known() -> dict[str, Flag]:
+    data, found = table("flags"), {}
+    entries = {"valued": data["valued"] + data["plain"].split(), "toggle": data["toggles"]}
+    kinds: Any = entries | {"switch": data["switches"], "negatable": data["negatable"]}
+    for kind, lines in kinds.items():
+        for line in lines:
+            on, _, off = line.partition("/")
+            name, *others = on.split()
+            long = tuple(other for other in others if "-" in other or other in ("ui", "embedding", "rerank"))
+            found |= {each: Flag(name, kind, long) for each in on.split()}
+            if kind in ("negatable", "toggle"):
+                negations = [*off.split(), *(f"no-{each}" for each in on.split())]
+                found |= {each: Flag(name, kind, long, negated=True) for each in negations}
+    return found
+
+
+def lookup(key: str) -> Flag:
+    name = key.strip().lstrip("-").replace("_", "-")
+    return known().get(name) or known().get(name.lower() if len(name) > 4 else "") or Flag(name, "unknown")
+
+
+def is_flag(word: str) -> bool:
+    return bool(re.fullmatch(r"--?[A-Za-z][\w.-]*(=.*)?", word, re.DOTALL)) and word != "-inf"
+
+
+def pairs(words: list[str]) -> Iterator[tuple[str, str | list[str] | None]]:
+    """A command line's flags, with None for a bare one. A word that belongs to no flag comes with the key ''."""
+    rest = words[::-1]
+    while rest:
+        word = rest.pop()
+        key, equals, attached = word.partition("=")
+        flag, follows = lookup(key), bool(rest) and not is_flag(rest[-1])
+        if not is_flag(word):
+            yield "", word
+        elif equals:
+            yield key, attached
+        elif flag.name in table("flags")["two_words"] and len(rest) > 1:
+            yield key, [rest.pop(), rest.pop()]
+        elif follows and (flag.kind not in ("switch", "negatable") or rest[-1].lower() in TRUE + FALSE):
+            yield key, rest.pop()
+        else:
+            yield key, None
+
+
+def from_words(words: list[str]) -> dict[str, Any]:
+    """As a role would write them. A flag that is given twice adds to itself where the server's does."""
+    found: dict[str, Any] = {}
+    for key, value in pairs(words):
+        if not key:
+            raise ValueError(f"{value!r} belongs to no flag")
+        flag = lookup(key)
+        spelt = f"no-{flag.name}" if flag.negated else key if flag.kind == "unknown" else flag.name
+        if spelt in found and flag.name in (*table("flags")["repeated"], *table("flags")["cumulative"]):
+            found[spelt] = [*(found[spelt] if isinstance(found[spelt], list) else [found[spelt]]), value]
+        else:
+            found[spelt] = True if value is None else value
+    return found
+
+
+def parse(written: Any) -> dict[str, Value | None]:
+    """From a mapping, a list of words or one string. None removes a role's flag."""
+    place = yamlfile.where(written)
+    if isinstance(written, list) and all(isinstance(item, str) for item in written):
+        written = from_words([word for item in written for word in (_split(item) if item[:1] == "-" else [item])])
+    elif isinstance(written, str):
+        written = from_words(_split(written))
+    if not isinstance(written, dict):
+        raise ValueError("it must be a mapping of flags, or a command line")
+    args: dict[str, Value | None] = {}
+    for key, value in written.items():
+        flag, at = lookup(key), yamlfile.where(key) or place
+        _check_name(key, flag, at)
+        if flag.name in args:
+            raise InputError(f"{at}: '{key}' sets {flag.name} a second time.", "Keep one of them.")
+        args[flag.name] = None if value is None else _value(flag, value, f"{at}: {key}")
+    return args
+
+
+def words(name: str, value: Value) -> list[str]:
+    if isinstance(value, bool):
+        return [f"--{name}"] if value else [f"--no-{name}"] if lookup(name).kind == "negatable" else []
+    if isinstance(value, str):
+        return [f"--{name}", value]
+    if name in table("flags")["two_words"]:
+        return [f"--{name}", *value]
+    return [word for item in value for word in (f"--{name}", item)]
+
+
+def closest(name: str, cutoff: float, among: Iterable[str] | None = None) -> str:
+    return next(iter(difflib.get_close_matches(name, list(among or known()), 1, cutoff)), "")
+
+
+def _split(line: str) -> list[str]:
+    return shlex.split(re.sub(r"\\\s*\n|\\\s+(?=-)", " ", line))
+
+
+def _check_name(key: str, flag: Flag, at: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][\w.-]*", flag.name):
+        raise InputError(f"{at}: '{key}' is not the name of a flag.", "Write `name: value`.")
+    if flag.kind == "unknown" and not key.startswith("-") and (close := closest(flag.name, MISSPELT)):
+        remedy = f"Did you mean '{close}'? If your engine does have it, write it as `--{flag.name}`."
+        raise InputError(f"{at}: unknown flag '{key}'.", remedy)
+
+
+def _value(flag: Flag, value: Any, subject: str) -> Value:
+    if isinstance(value, yamlfile.Encrypted):
+        raise InputError(f"{subject} is encrypted, and llamarig does not open Ansible's vault.", "Write it plainly.")
+    if isinstance(value, dict):
+        return json.dumps(yamlfile.plain(value), ensure_ascii=False, separators=(",", ":"), default=str)
+    if isinstance(value, list):
+        if not value or not all(isinstance(item, str) for item in value):
+            raise InputError(f"{subject} must be a list of plain values.", "Quote it if it is JSON.")
+        if flag.name in (*table("flags")["repeated"], *table("flags")["two_words"]):
+            return tuple(map(str, value))
+        return (";" if flag.name in table("flags")["semicolons"] else ",").join(value)
+    text = str(value)
+    if "\0" in text:
+        raise InputError(f"{subject} holds a NUL character.", "Remove it.")
+    truth = True if text.lower() in TRUE else False if text.lower() in FALSE else None
+    if flag.kind == "toggle":
+        return text.lower() if truth is None else "on" if truth != flag.negated else "off"
+    if flag.kind in ("switch", "negatable"):
+        if truth is None:
+            raise InputError(f"{subject} is a switch, and cannot be '{text}'.", "Write true or false.")
+        return truth != flag.negated
+    if value is True and flag.kind == "valued":
+        raise InputError(f"{subject} needs a value.", "Add it.")
+    unquoted = isinstance(yamlfile.plain(value), bool) and text.lower() not in ("on", "off")
+    return bool(truth) if unquoted and flag.kind == "unknown" else text

@@ -1,0 +1,99 @@
+"""The variables of a host that llamarig reads."""
+
+import ipaddress
+from typing import Annotated, Any, Literal
+
+import pydantic
+
+from llamarig.config.roles import Entry, Name
+from llamarig.config.validation import Model, Port, Seconds, listed, matching
+from llamarig.host.records.spec import Backend, RuntimeName
+
+ALIASES = {
+    "ansible_ssh_host": "ansible_host",
+    "ansible_ssh_user": "ansible_user",
+    "ansible_ssh_port": "ansible_port",
+    "ansible_private_key_file": "ansible_ssh_private_key_file",
+}
+
+
+def _address(text: str) -> str:
+    try:
+        return str(ipaddress.ip_address("127.0.0.1" if text == "localhost" else text.strip("[]")))
+    except ValueError:
+        raise ValueError("it must be an IP address") from None
+
+
+Address = Annotated[str, pydantic.AfterValidator(_address)]
+HostName = Annotated[str, matching(r"[\w:\[][\w.:%\[\]-]*", "a host's name or address")]
+HostPath = Annotated[str, matching(r"(~|~?/[^\x00-\x1f]*)", "an absolute path, or one that starts with ~/")]
+Url = Annotated[str, matching(r"https?://\S+", "an http or https URL")]
+Package = Annotated[str, matching(r"[A-Za-z0-9][\w.+:-]*(?<!-)", "a package's name")]
+
+
+class Tls(Model):
+    certificate: HostPath
+    """A PEM file on the host."""
+    key: HostPath = ""
+    """If the certificate's file does not hold it."""
+
+
+class Gateway(Model):
+    port: Port
+    bind: Address | None = None
+    tls: Tls | None = None
+    max_body_mib: Annotated[int, pydantic.Field(ge=1, le=256)] = 32
+    wait: Seconds = 60
+    """How long a request waits for a model that is restarting."""
+
+
+class Alerts(Model):
+    webhook: Url = ""
+    style: Literal["auto", "ntfy", "slack", "discord"] = "auto"
+    heartbeat: Url = ""
+    heartbeat_every: Seconds = 60
+
+
+class Metrics(Model):
+    port: Port
+    bind: Address = "127.0.0.1"
+
+
+class Rpc(Model):
+    bind: Address
+    """RPC has no authentication, so this is never guessed."""
+    port: Port = 50052
+
+
+class Variables(Model):
+    ansible_connection: Literal["ssh", "local", "smart", "paramiko", "paramiko_ssh"] = "ssh"
+    ansible_host: HostName = ""
+    ansible_user: Annotated[str, matching(r"[^\s-]\S*", "a user's name")] = ""
+    ansible_port: Port | None = None
+    ansible_ssh_private_key_file: str = ""
+    ansible_ssh_common_args: str = ""
+    ansible_ssh_extra_args: str = ""
+    ansible_python_interpreter: str = ""
+    rig_services: dict[Name, Entry] = {}
+    rig_root: HostPath = "~/.local/share/llamarig"
+    rig_runtime: RuntimeName | None = None
+    rig_bind: Address | None = None
+    rig_address: HostName = ""
+    """How clients and the gateway reach the host, if not as SSH does."""
+    rig_api_key: bool | None = None
+    rig_packages: Annotated[list[Package], pydantic.BeforeValidator(listed, list[str] | str)] = []
+    rig_backend: Backend | None = None
+    rig_model_dirs: Annotated[list[HostPath], pydantic.BeforeValidator(listed, list[str] | str)] = []
+    """Folders on the host whose files are adopted by hash instead of downloaded."""
+    rig_gateway: Gateway | None = None
+    rig_alerts: Alerts = Alerts.model_construct()
+    rig_metrics: Metrics | None = None
+    rig_min_available_mib: pydantic.NonNegativeInt = 0
+    """Below this, the watchdog restarts the service that is growing."""
+    rig_rpc: Rpc | None = None
+
+
+def ours(variables: dict[str, Any]) -> dict[str, Any]:
+    """Without other tools' variables."""
+    renamed = {ALIASES.get(key, key): value for key, value in variables.items()}
+    return {key: value for key, value in renamed.items() if key in Variables.model_fields or key.lower().startswith(("rig_", "rig-"))}

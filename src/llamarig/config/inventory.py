@@ -1,0 +1,152 @@
+"""Ansible's YAML inventory: hosts, groups, and variables in Ansible's order of precedence."""
+
+import re
+import string
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from llamarig.config import yamlfile
+from llamarig.errors import InputError, suggest
+
+SUFFIXES = ("", ".yml", ".yaml", ".json")
+MAX_HOSTS = 10_000
+_RANGE = re.compile(r"\[(\d+|[a-zA-Z]):(\d+|[a-zA-Z])(?::([1-9]\d*))?\]")
+
+
+@dataclass
+class _Group:
+    variables: dict[str, Any] = field(default_factory=dict)
+    parents: set[str] = field(default_factory=set)
+
+
+class Inventory:
+    def __init__(self, file: Path) -> None:
+        self._folder = file.parent
+        self._groups: dict[str, _Group] = {"all": _Group(), "ungrouped": _Group()}
+        self._hosts: dict[str, _Group] = {}  # a host is shaped like a group
+        self._files: dict[tuple[str, str], dict[str, Any]] = {}
+        self._depths = {"all": 0}
+        for name, body in _mapping(self._load(file), self._shown(file), "the inventory").items():
+            self._add_group(name, body)
+
+    @property
+    def hosts(self) -> list[str]:
+        return [str(name) for name in self._hosts]
+
+    def select(self, pattern: str) -> list[str]:
+        """A host, a group, or several with commas."""
+        chosen: list[str] = []
+        for name in filter(None, map(str.strip, pattern.split(","))):
+            if name not in self._hosts and name not in self._groups:
+                known = {*self._hosts, *self._groups} - {"ungrouped"}
+                raise InputError(f"There is no host or group '{name}' in the inventory.", suggest(name, known))
+            members = [host for host in self.hosts if name in self._groups_of(host)] if name in self._groups else []
+            chosen += [name] if name in self._hosts else members
+        if not chosen:
+            raise InputError(f"'{pattern}' has no hosts.", suggest("", self._hosts))
+        return list(dict.fromkeys(chosen))
+
+    def variables(self, host: str) -> dict[str, Any]:
+        def rank(name: str) -> tuple[int, int, str]:
+            priority = yamlfile.plain(self._groups[name].variables.get("ansible_group_priority"))
+            return self._depth(name), priority if isinstance(priority, int) else 1, name
+
+        groups = sorted(self._groups_of(host), key=rank)
+        layers = [self._groups[name].variables for name in groups]
+        layers += [self._from_files("group_vars", name) for name in groups]
+        layers += [self._hosts[host].variables, self._from_files("host_vars", host)]
+        # The winner's own key, so that an error points at its line.
+        winners = {key: (key, value) for layer in layers for key, value in layer.items()}
+        return dict(entry for key, entry in winners.items() if key != "ansible_group_priority")
+
+    def _add_group(self, name: str, body: Any) -> None:
+        group, place = self._groups.setdefault(name, _Group()), yamlfile.where(name)
+        for key, value in _mapping(body, place, name).items():
+            if key not in ("hosts", "vars", "children"):
+                remedy = suggest(key, ("hosts", "vars", "children"))
+                raise InputError(f"{yamlfile.where(key)}: the group '{name}' cannot have the key '{key}'.", remedy)
+            entries = {value: None} if isinstance(value, str) else _mapping(value, yamlfile.where(key), key)
+            if key == "vars":
+                group.variables |= entries
+            for member, inner in entries.items() if key != "vars" else ():
+                if key == "hosts":
+                    self._add_hosts(member, inner, name)
+                else:
+                    self._add_group(member, inner)
+                    self._groups[member].parents.add(name)
+
+    def _add_hosts(self, pattern: str, body: Any, group: str) -> None:
+        variables = _mapping(body, yamlfile.where(pattern), pattern)
+        with_port = re.fullmatch(r"((?:[^:\[\]]|\[[^\]]*\])+):(\d+)", pattern)
+        for name in _expanded(with_port[1] if with_port else pattern):
+            if len(self._hosts) >= MAX_HOSTS:
+                raise InputError(f"{yamlfile.where(pattern)}: over {MAX_HOSTS} hosts.", "Narrow the range.")
+            host = self._hosts.setdefault(name, _Group({"ansible_port": int(with_port[2])} if with_port else {}))
+            host.variables |= variables
+            host.parents.add(group)
+
+    def _groups_of(self, host: str) -> set[str]:
+        found = list(self._hosts[host].parents - {"all", "ungrouped"} or {"ungrouped"})
+        for name in found:
+            found += self._groups[name].parents - set(found)
+        return {"all", *found}
+
+    def _depth(self, name: str, path: tuple[str, ...] = ()) -> int:
+        if name in path:
+            raise InputError(f"The group '{name}' is its own child.", "Remove it from one `children`.")
+        if name not in self._depths:
+            parents = self._groups[name].parents or {"all"}
+            self._depths[name] = 1 + max(self._depth(parent, (*path, name)) for parent in parents)
+        return self._depths[name]
+
+    def _from_files(self, kind: str, name: str) -> dict[str, Any]:
+        if (kind, name) not in self._files:
+            paths = (self._folder / kind / f"{name}{suffix}" for suffix in SUFFIXES)
+            found = [path for path in paths if path.exists()]
+            if len(found) > 1:
+                first, second = map(self._shown, found[:2])
+                raise InputError(f"Both {first} and {second} exist, and Ansible reads only one.", "Merge them.")
+            self._files[kind, name] = {
+                key: value
+                for file in (_files_in(found[0]) if found else ())
+                for key, value in _mapping(self._load(file), self._shown(file), "a file of variables").items()
+            }
+        return self._files[kind, name]
+
+    def _load(self, file: Path) -> Any:
+        return yamlfile.load(file, self._shown(file))
+
+    def _shown(self, file: Path) -> str:
+        return str(file.relative_to(self._folder.parent))
+
+
+def _mapping(value: Any, place: str, name: str) -> dict[str, Any]:
+    if not isinstance(value, dict | None):
+        remedy = "Write `name:` on a line of its own, with no dash before it."
+        raise InputError(f"{yamlfile.where(value) or place}: {name} must be a mapping.", remedy)
+    return value or {}
+
+
+def _files_in(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+        return
+    for entry in sorted(path.iterdir()):
+        if not entry.name.startswith(".") and not entry.name.endswith("~") and entry.suffix in SUFFIXES:
+            yield from _files_in(entry)
+
+
+def _expanded(pattern: str) -> Iterator[str]:
+    """gpu[01:03] is gpu01, gpu02 and gpu03."""
+    if not (found := _RANGE.search(pattern)):
+        yield str(pattern)
+        return
+    first, last, step, letters = found[1], found[2], int(found[3] or 1), string.ascii_letters
+    if first.isdigit() and last.isdigit():
+        items = (str(number).zfill(len(first)) for number in range(int(first), int(last) + 1, step))
+    else:
+        items = (letter for letter in letters[letters.find(first) : letters.find(last) + 1 : step])
+    for item in items:
+        yield from _expanded(pattern[: found.start()] + item + pattern[found.end() :])

@@ -1,0 +1,100 @@
+"""Makes a service from a role and the inventory's entry."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from llamarig.config import yamlfile
+from llamarig.config.engines import Engine
+from llamarig.config.flags import Args
+from llamarig.config.models import PARTS
+from llamarig.config.roles import Role
+from llamarig.config.services import GATEWAY, Service
+from llamarig.errors import InputError
+from llamarig.host.records import spec
+
+DEFAULT_ENGINE = "llama.cpp"
+
+_NO_SECRETS = "Remove it: llamarig makes the API key, and takes the Hub's token from HF_TOKEN."
+MANAGED_FLAGS = {
+    **dict.fromkeys(("model", "hf-repo", "hf-file", "model-url"), "Use the key `model`."),
+    **dict.fromkeys(("model-draft", "hf-repo-draft"), "Use the key `drafter`."),
+    **dict.fromkeys(("mmproj", "mmproj-url"), "Use the key `mmproj`."),
+    **dict.fromkeys(("api-key", "api-key-file", "hf-token"), _NO_SECRETS),
+    **dict.fromkeys(("models-dir", "models-preset"), "Make each model a service; rig_gateway routes to them."),
+    "port": "Use the service's key `port`.",
+    "host": "Use rig_bind.",
+    "alias": "The service's name is the model's name.",
+}
+
+
+def merge(
+    name: str, where: str, layers: list[tuple[Role, Path]], resolve: Callable[[Engine, str], tuple[str, Engine]]
+) -> Service:
+    """Each layer comes with the folder that its relative paths start from."""
+    keys: dict[str, Any] = {}
+    merged: dict[str, dict[str, Any]] = {"args": {}, "env": {}, "health": {}, "gate": {}}
+    folders = {}
+    for layer, folder in layers:
+        keys |= layer.given()
+        folders |= dict.fromkeys(layer.args, folder)
+        parts = {"args": layer.args, "env": layer.env, "health": layer.health.given(), "gate": layer.gate.given()}
+        for part, values in parts.items():
+            merged[part] = {key: value for key, value in (merged[part] | values).items() if value is not None}
+    keys = {key: value for key, value in keys.items() if value is not None}
+    args = merged["args"]
+    _check(name, where, keys, args)
+    return Service(
+        name,
+        keys["port"],
+        _engines(keys.get("engine") or [Engine(base=DEFAULT_ENGINE)], where, resolve),
+        where,
+        models={part: keys[part] for part in PARTS if part in keys},
+        args=args,
+        env=merged["env"],
+        files={flag: _shipped(folders[flag], str(args[flag]), where) for flag in args if _is_shipped(flag, args)},
+        health=spec.Health(**merged["health"]),
+        gate=spec.Gate(**({"kind": _gate_kind(args)} | merged["gate"])),
+        **{key: keys[key] for key in ("gpus", "backend", "runtime", "command", "key_env", "allow", "share", "rpc") if key in keys},
+    )
+
+
+def _check(name: str, where: str, keys: dict[str, Any], args: Args) -> None:
+    if name == GATEWAY:
+        raise InputError(f"{where}: the name {GATEWAY} is llamarig's own.", "Choose another.")
+    for key in ("port", "command" if "command" in keys else "model"):
+        if key not in keys:
+            raise InputError(f"{where}: {name} has no {key}.", f"Add `{key}`{' or `role`' * (key == 'model')}.")
+    for flag in args.keys() & MANAGED_FLAGS.keys():
+        raise InputError(f"{where}: {name} cannot set '{flag}' under args.", MANAGED_FLAGS[flag])
+    if "command" in keys and (args or "drafter" in keys or "mmproj" in keys):
+        raise InputError(f"{where}: {name} has both a command and llama-server's keys.", "Put it all in `command`.")
+
+
+def _engines(
+    written: list[Engine], where: str, resolve: Callable[[Engine, str], tuple[str, Engine]]
+) -> dict[str, Engine]:
+    found: dict[str, Engine] = {}
+    for label, engine in (resolve(each, where) for each in written):
+        found[f"{label} ({len(found) + 1})" if label in found else label] = engine
+    return found
+
+
+def _gate_kind(args: Args) -> str:
+    if args.get("reranking") or args.get("pooling") == "rank":
+        return "rerank"
+    return "embedding" if args.get("embeddings") else "chat"
+
+
+def _is_shipped(flag: str, args: Args) -> bool:
+    readable = flag.endswith("-file") and flag not in ("log-file", "ssl-key-file", "ssl-cert-file")
+    return readable and not str(args[flag]).startswith(("/", "~/"))
+
+
+def _shipped(folder: Path, name: str, where: str) -> str:
+    try:
+        with (folder / name).open("rb") as file:
+            return yamlfile.decode(file.read(yamlfile.MAX_BYTES + 1), name)
+    except OSError:
+        remedy = "Put it there, or give an absolute path on the host."
+        raise InputError(f"{where}: the file {name} is not in {folder}.", remedy) from None

@@ -1,0 +1,111 @@
+"""What a role, or a service's own entry, may say."""
+
+import shlex
+from typing import Annotated, Any, Literal
+
+import pydantic
+
+from llamarig.config import flags, models
+from llamarig.config.engines import Engine
+from llamarig.config.validation import Model, Port, Seconds, Words, listed, matching
+from llamarig.host.records.spec import Backend, RuntimeName
+
+Name = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_./:@+-]{0,127}", "letters, digits and . / : _ - @ +")]
+
+
+def _engines(written: Any) -> Any:
+    items = written if isinstance(written, list) else [written]
+    return [{"base": item} if isinstance(item, str) else item for item in items]
+
+
+def _model(written: Any) -> models.ModelRef | None:
+    if not isinstance(written, str | None):
+        raise ValueError(f"it must be {models.FORMS}")
+    return None if written is None else models.parse(written)
+
+
+def _environment(written: Any) -> Any:
+    if isinstance(written, list):
+        return dict(str(item).partition("=")[::2] for item in written)
+    return written
+
+
+def _command(written: Any) -> Any:
+    return shlex.split(written) if isinstance(written, str) else written
+
+
+Engines = Annotated[
+    list[Engine],
+    pydantic.Field(min_length=1),
+    pydantic.BeforeValidator(_engines, json_schema_input_type=str | Engine | list[str | Engine]),
+]
+ModelName = Annotated[models.ModelRef | None, pydantic.PlainValidator(_model, json_schema_input_type=str | None)]
+Arguments = Annotated[
+    dict[str, flags.Value | None],
+    pydantic.PlainValidator(flags.parse, json_schema_input_type=dict[str, Any] | list[Any] | str),
+]
+Environment = Annotated[
+    dict[
+        Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")],
+        Annotated[str, matching(r"[^\0]*", "free of NUL")] | None,
+    ],
+    pydantic.BeforeValidator(_environment, json_schema_input_type=dict[str, Any] | list[str]),
+]
+Indexes = Annotated[list[pydantic.NonNegativeInt], pydantic.BeforeValidator(listed, list[int] | int | str)]
+
+
+class Health(Model):
+    """Seconds, but for the path."""
+
+    path: Annotated[str, matching(r"/[!-~]*", "a URL's path")] | None = None
+    interval: Seconds | None = None
+    hang_after: Seconds | None = None
+    stuck_after: Seconds | None = None
+    load_timeout: Seconds | None = None
+    drain: Seconds | None = None
+    check_every: Seconds | None = None
+    check_idle_after: Seconds | None = None
+    probation: pydantic.NonNegativeFloat | None = None
+
+
+class Gate(Model):
+    kind: Literal["chat", "completion", "embedding", "rerank", "health"] | None = None
+    prompt: str | None = None
+    expect: str | None = None
+    """Text that the answer must hold, in any letter case."""
+    timeout: Seconds | None = None
+    max_slowdown: Annotated[float, pydantic.Field(ge=0, le=1)] | None = None
+    """The share of its speed that an update may lose."""
+
+
+class Role(Model):
+    description: str | None = None
+    engine: Engines | None = None
+    """The first that can run this role on the host is taken."""
+    model: ModelName = None
+    drafter: ModelName = None
+    mmproj: ModelName = None
+    args: Arguments = {}
+    """llama-server's flags, without the dashes."""
+    env: Environment = {}
+    health: Health = Health.model_construct()
+    gate: Gate = Gate.model_construct()
+    gpus: Indexes | None = None
+    """In nvidia-smi's order. An empty list means the CPU."""
+    backend: Backend | None = None
+    runtime: RuntimeName | None = None
+    command: Annotated[list[str], pydantic.BeforeValidator(_command, list[str] | str)] | None = None
+    """For an image that is not llama-server: its arguments, with {port}, {name} and {model}."""
+    key_env: str | None = None
+    """The variable from which such an image takes its API key."""
+    allow: Words | None = None
+    """Known-bad combinations to run all the same."""
+    port: Port | None = None
+
+
+class Entry(Role):
+    role: str | None = None
+    share: Name | None = None
+    """Services with the same share are alternatives: one of them runs, and `switch` chooses which."""
+    rpc: Words | None = None
+    """Hosts that lend their memory as RPC workers."""

@@ -1,0 +1,93 @@
+"""Checks a YAML tree against a type, and words what is wrong."""
+
+import re
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+
+from llamarig.config import yamlfile
+from llamarig.errors import InputError, suggest
+
+T = TypeVar("T", bound="Model")
+
+_EXPECTED = {
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "string": "text",
+    "list": "a list",
+    "dict": "a mapping",
+    "model": "a mapping",
+}
+
+
+class Model(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                raise InputError(f"{yamlfile.where(key, data)}: unknown key '{key}'.", suggest(key, cls.model_fields))
+        if not isinstance(data, dict):
+            return data
+        # An empty value is as good as none, where None means nothing of its own.
+        fields = cls.model_fields
+        return {key: value for key, value in data.items() if value is not None or fields[key].default is None}
+
+    def given(self) -> dict[str, Any]:
+        """The keys that were written."""
+        return {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
+
+
+def listed(value: Any) -> Any:
+    """One item, or several with commas, for a list."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return value
+
+
+Port = Annotated[int, pydantic.Field(ge=1, le=65535)]
+Seconds = Annotated[float, pydantic.Field(gt=0)]
+Words = Annotated[list[str], pydantic.BeforeValidator(listed, json_schema_input_type=list[str] | str)]
+
+
+def matching(pattern: str, meaning: str) -> pydantic.AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"it must be {meaning}")
+        return value
+
+    return pydantic.AfterValidator(check)
+
+
+def validate(kind: type[T], tree: Any, place: str) -> T:
+    """`place` is shown where the tree has no line of its own."""
+    try:
+        return kind.model_validate({} if tree is None else tree)
+    except pydantic.ValidationError as error:
+        raise _worded(dict(error.errors()[0]), tree, place) from None
+
+
+def _worded(error: dict[str, Any], tree: Any, place: str) -> InputError:
+    keys, place = [], yamlfile.where(tree) or place
+    for step in error["loc"]:
+        if isinstance(tree, dict) and step in tree:
+            place, tree = yamlfile.where(*(key for key in tree if key == step)) or place, tree[step]
+            keys.append(str(step))
+        elif isinstance(tree, list) and isinstance(step, int) and step < len(tree):
+            place, tree = yamlfile.where(tree[step]) or place, tree[step]
+    subject = f"{place}: {'.'.join(keys)}" if keys else f"{place}: this"
+    if error["type"] == "missing":
+        return InputError(f"{subject} has no '{error['loc'][-1]}'.", "Add it.")
+    if isinstance(error["input"], yamlfile.Encrypted):
+        return InputError(f"{subject} is encrypted, and llamarig does not open Ansible's vault.", "Write it plainly.")
+    if error["type"] == "literal_error":
+        choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        return InputError(f"{subject} cannot be '{error['input']}'.", suggest(str(error["input"]), choices))
+    expected = _EXPECTED.get(error["type"].partition("_")[0])
+    problem = f"it must be {expected}" if expected else error["msg"].removeprefix("Value error, ")
+    return InputError(f"{subject} is wrong: {problem.replace('Input should', 'it must')}.", "Correct it there.")

@@ -1,0 +1,166 @@
+"""Reads YAML as people save it. Scalars stay the text that was typed, and everything knows its line."""
+
+import codecs
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from llamarig.errors import InputError
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 40
+MAX_NODES = 200_000  # with aliases expanded
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_STANDARD = "tag:yaml.org,2002:"
+
+
+class Text(str):
+    """A scalar. YAML would turn the commit 1234e56 into a number, and the ref 0.10 into 0.1."""
+
+    tag = _STANDARD + "str"
+    where = ""
+
+    @property
+    def value(self) -> Any:
+        """What YAML makes of it."""
+        if self.tag.removeprefix(_STANDARD) in ("int", "float", "bool"):
+            with contextlib.suppress(ValueError, KeyError):
+                return yaml.SafeLoader("").construct_object(yaml.ScalarNode(self.tag, str(self)))
+        return str(self)
+
+
+class Encrypted:
+    """A value from Ansible's vault."""
+
+
+class Table(dict[str, Any]):
+    """A mapping whose keys are Texts."""
+
+    where = ""
+
+
+def load(path: Path, shown: str = "") -> Any:
+    shown = shown or str(path)
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{shown}: {error.strerror}.", "Check the path and its permissions.") from None
+    text = decode(data, shown)
+    return None if text.startswith("$ANSIBLE_VAULT;") else parse(text, shown)
+
+
+def decode(data: bytes, name: str) -> str:
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{name} is larger than {MAX_BYTES >> 20} MiB.", "Check that it is the right file.")
+    marks = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32"}
+    marks |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8-sig"
+    try:
+        text = data.decode(next((codec for mark, codec in marks.items() if data.startswith(mark)), unmarked))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{name}:{line}: this is neither UTF-8 nor UTF-16.", "Save it as UTF-8.") from None
+    return re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
+
+
+def parse(text: str, name: str) -> Any:
+    """Tables, lists, Texts and None."""
+    try:
+        _refuse_deep_nesting(text, name)
+        documents = [node for node in yaml.compose_all(text, _LOADER) if node.value != ""]
+    except yaml.YAMLError as error:
+        raise _explained(error, text, name) from None
+    if len(documents) > 1:
+        raise InputError(f"{name}:{documents[1].start_mark.line + 1}: a second document.", "Remove the `---`.")
+    return _Builder(name).build(documents[0], 0) if documents else None
+
+
+def plain(tree: Any) -> Any:
+    """As an ordinary YAML loader would give it."""
+    if isinstance(tree, dict):
+        return {str(key): plain(item) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return [plain(item) for item in tree]
+    return tree.value if isinstance(tree, Text) else tree
+
+
+def where(*candidates: object) -> str:
+    """The file and line of the first that knows its own."""
+    return next((found for each in candidates if (found := getattr(each, "where", ""))), "")
+
+
+def _refuse_deep_nesting(text: str, name: str) -> None:
+    """By events, since the composer would overflow its stack."""
+    depth = 0
+    for event in yaml.parse(text, _LOADER):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise InputError(f"{name}:{event.start_mark.line + 1}: nested over {MAX_DEPTH} deep.", "Flatten it.")
+
+
+def _explained(error: yaml.YAMLError, text: str, name: str) -> InputError:
+    if isinstance(error, yaml.reader.ReaderError):
+        found = re.search(r"[^\t\n\x20-\x7e\x85\xa0-\ufffd\U00010000-\U0010ffff]", text)
+        line = text.count("\n", 0, found.start() if found else 0) + 1
+        return InputError(f"{name}:{line}: a control character.", "Remove it, and save the file as text.")
+    mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
+    lines = text.split("\n")
+    number = min(mark.line if mark else 0, len(lines) - 1)
+    if re.match(r" *[\t\xa0]", lines[number]):
+        return InputError(f"{name}:{number + 1}: indented with a tab or a no-break space.", "Indent with spaces.")
+    remedy = "Check the indentation, and quote a value that holds ': ', ' #' or brackets."
+    return InputError(f"{name}:{number + 1}: not valid YAML: {problem}.", remedy)
+
+
+class _Builder:
+    def __init__(self, name: str) -> None:
+        self._name, self._nodes = name, 0
+
+    def build(self, node: yaml.Node, depth: int) -> Any:
+        self._nodes += 1
+        place = f"{self._name}:{node.start_mark.line + 1}"
+        if self._nodes > MAX_NODES or depth > MAX_DEPTH:
+            raise InputError(
+                f"{place}: with its aliases expanded, it has over {MAX_NODES} values or {MAX_DEPTH} levels.",
+                "Look for an alias that refers to itself or to other aliases.",
+            )
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item, depth + 1) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            table = Table(self._entries(node, depth + 1))
+            table.where = place
+            return table
+        if node.tag.startswith("!vault"):
+            return Encrypted()
+        return None if node.tag == _STANDARD + "null" else self._text(node)
+
+    def _text(self, node: yaml.Node) -> Text:
+        text = Text(node.value)
+        text.tag, text.where = node.tag, f"{self._name}:{node.start_mark.line + 1}"
+        return text
+
+    def _entries(self, node: yaml.MappingNode, depth: int) -> Iterator[tuple[str, Any]]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            key, value = self._text(key_node), self.build(value_node, depth)
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise InputError(f"{key.where}: a key must be plain text.", "Quote a value that starts with '{'.")
+            if key.tag == _STANDARD + "merge":
+                for source in value if isinstance(value, list) else [value]:
+                    if not isinstance(source, dict):
+                        raise InputError(f"{key.where}: `<<` takes mappings.", "Point it at a mapping's anchor.")
+                    merged = source | merged
+            elif key in own:
+                first = where(*(other for other in own if other == key))
+                raise InputError(f"{key.where}: '{key}' is repeated; it is also at {first}.", "Keep one of them.")
+            else:
+                own[key] = value
+        yield from ((key, value) for key, value in merged.items() if key not in own)
+        yield from own.items()

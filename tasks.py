@@ -1,0 +1,36 @@
+"""The tasks of llamarig, and this repository's own."""
+
+import shlex
+import sys
+from pathlib import Path
+
+from invoke import Context, task
+
+from llamarig.tasks import collection
+
+
+def _run(context: Context, *commands: str) -> None:
+    with context.cd(Path(__file__).parent):
+        for command in commands:
+            context.run(f"{shlex.quote(str(Path(sys.executable).parent))}/{command}", in_stream=False)
+
+
+@task(help={"slow": "Run only the slow tests, which build real llama.cpp source.", "only": "A pytest -k expression."})
+def test(context: Context, slow: bool = False, only: str = "") -> None:
+    """Run the tests.
+
+    Example: ./run test --only inventory
+    """
+    _run(context, shlex.join(["pytest", *(["-m", "slow"] if slow else []), "-k", only]))
+
+
+@task
+def lint(context: Context) -> None:
+    """Check style, types and layers.
+
+    Example: ./run lint
+    """
+    _run(context, "ruff check .", "ruff format --check .", "mypy", "lint-imports --no-cache")
+
+
+namespace = collection(test, lint)
