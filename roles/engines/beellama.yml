@@ -22,6 +22,7 @@ features:
   kvarn5: []
   kvarn6: []
   kvarn8: []
+drafts_whole_block: true
 cache_bytes: {q6_0: 104}
 images:
   - {image: "ghcr.io/anbeeld/beellama.cpp:server-cuda", backend: cuda, cuda: "12.4", capabilities: [50, 61, 70, 75, 80, 86, 89, 90]}

@@ -51,6 +51,8 @@ class Engine(Model):
     git: Annotated[str, matching(r"[^\s-][^\0\n]*", "a git URL")] = ""
     ref: Ref = ""
     cmake: Cmake = {}
+    cuda: Annotated[str, matching(r"\d+\.\d+", "a version such as 13.0")] = ""
+    """The toolkit to build with, where llamarig's own choice will not do."""
     image: ImageName = ""
     archive: Annotated[str, matching(r"https?://\S+", "an http or https URL")] = ""
     sha256: Annotated[str, matching(r"[0-9a-fA-F]{64}", "64 hexadecimal digits")] = ""
@@ -63,11 +65,14 @@ class Engine(Model):
     """Cache types, speculation types, drafter schemas and flags that not every engine has, each with its
     backends; none means all. Without this key, only the binary is asked."""
     refuses: Words = []
-    """Spellings that its binary refuses, so that `plan` can show the right ones before it is built."""
+    """Spellings that its binary refuses, so that `plan` can show the right ones before it is built.
+    A trailing * matches any ending, and a trailing $ only a flag with no value."""
     cache_bytes: dict[str, float] = {}
     """Bytes per 128 elements, for cache types of its own."""
     raises_turbo_k: bool = False
     """It stores K as q8_0 when K and V have one turbo type and six or more heads share a KV head."""
+    drafts_whole_block: bool = False
+    """With DFlash, its draft depth is the drafter's block size less one unless the role sets it."""
     hip_option: str = "GGML_HIP"
 
     @property

@@ -39,7 +39,7 @@ class Service:
     @property
     def inputs(self) -> str:
         """Changes when the user changes what is to run."""
-        sources = {"git", "ref", "cmake", "image", "archive", "conda", "path"}
+        sources = {"git", "ref", "cmake", "cuda", "image", "archive", "conda", "path"}
         engines = [engine.model_dump(include=sources) for engine in self.engines.values()]
         return wire.digest(engines, dataclasses.replace(self, engines={}, where="", health=Health(), gate=Gate()))
 

@@ -64,8 +64,7 @@ def _require_inputs(rig: Rig, specs: list[Spec]) -> None:
         known = signatures.table()[problem]
         raise RigError(f"{known.cause} Nothing was stopped, as it could not start again.", known.remedy)
     for spec in specs:
-        served = [artefact for artefact in spec.artefacts if not artefact.startswith("toolkits/")]
-        for path in (*(rig.root / artefact for artefact in served), *map(Path, spec.launch.stamps)):
+        for path in (*(rig.root / artefact for artefact in spec.artefacts), *map(Path, spec.launch.stamps)):
             if not path.exists():
                 raise RigError(f"{spec.name} needs {path}, which is gone.", "Put it back, or run `deploy`.")
 
@@ -119,11 +118,11 @@ def _undo(context: Context, work: Activation, error: Exception) -> RigError:
 
 
 def _promote(state: State, work: Activation, gates: dict[str, Comparison]) -> None:
-    for spec in work.start:
+    for spec in (*work.start, *work.park):
         record = state.services.setdefault(spec.name, Record([]))
         if not record.generations or record.current.spec != spec:
-            _add_generation(record, spec, work, gates[spec.name].new or Figures())
-        record.stopped, record.activated = False, time.time()
+            _add_generation(record, spec, work, gates.get(spec.name, Comparison()).new or Figures())
+        record.stopped, record.activated = spec in work.park, time.time()
     for name in work.stop:
         state.services[name].stopped = True
     for name in work.remove:

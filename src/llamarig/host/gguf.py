@@ -1,5 +1,6 @@
 """Reads a GGUF header from untrusted bytes, in bounded time and memory, without the tensor data."""
 
+import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from llamarig.errors import InputError
-from llamarig.host.records.pins import Traits
 
 MAX_HEADER = 128 << 20
 MAX_ENTRIES = 100_000
+MAX_TEXTS = 3_000_000
 MAX_KEPT_ITEMS = 1024  # per-layer arrays are kept; vocabularies are skipped
-MAX_KEPT_TEXT = 1024
+MAX_KEPT_TEXT = 200
 CHUNK = 4 << 20
 
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
@@ -29,23 +30,31 @@ ReadRange = Callable[[int, int], bytes]  # offset, length -> up to that many byt
 
 @dataclass(frozen=True)
 class Header:
-    values: dict[str, Any]
-    tensor_types: set[int]
+    values: dict[str, Any]  # a list of strings is kept as its length
+    sizes: dict[str, int]  # bytes by tensor, but with a block's summed as blk.N and its experts' as blk.N.experts
+    tensor_types: list[str]
+
+    @property
+    def architecture(self) -> str:
+        return str(self.values.get("general.architecture", ""))
+
+    def get(self, key: str, default: Any = 0) -> Any:
+        """One of the architecture's own values."""
+        value = self.values.get(f"{self.architecture}.{key}")
+        return default if value is None else value
 
 
-def traits(headers: list[Header]) -> Traits:
-    """Of a model in one or more parts; only the first part has the hyper-parameters."""
-    values = headers[0].values
-    architecture = str(values.get("general.architecture", ""))
-    layers = values.get(f"{architecture}.nextn_predict_layers")
-    return Traits(
-        architecture,
-        mtp_layers=layers if isinstance(layers, int) else 0,
-        recurrent=f"{architecture}.ssm.state_size" in values,
-        tensor_types=sorted(
-            {_TENSOR_TYPES.get(t, str(t)) for header in headers for t in header.tensor_types}
-        ),
-    )
+def join(parts: list[Header]) -> Header:
+    """Of a split model. Only the first part has the hyper-parameters."""
+    sizes = {group: sum(part.sizes.get(group, 0) for part in parts) for each in parts for group in each.sizes}
+    return Header(parts[0].values, sizes, sorted({kind for part in parts for kind in part.tensor_types}))
+
+
+def parts_of(name: str) -> list[str]:
+    """All the parts of the split model that this file belongs to, or just itself."""
+    if not (split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", name, re.IGNORECASE | re.DOTALL)):
+        return [name]
+    return [f"{split[1]}-{part:05d}-of-{split[2]}{split[3]}" for part in range(1, int(split[2]) + 1)] or [name]
 
 
 def read_file(path: Path) -> Header:
@@ -55,16 +64,19 @@ def read_file(path: Path) -> Header:
             file.seek(offset)
             return file.read(length)
 
-        return read(read_range, str(path))
+        return read(read_range, path.stat().st_size, str(path))
 
 
-def read(read_range: ReadRange, name: str) -> Header:
+def read(read_range: ReadRange, size: int, name: str) -> Header:
     try:
-        return _Reader(read_range).header()
+        return _Reader(read_range).header(size)
     except ValueError as error:
-        raise InputError(
-            f"{name} is not a usable GGUF file: {error}.", "Check the name, or fetch it again."
-        ) from None
+        raise InputError(f"{name} is not a usable GGUF file: {error}.", "Check the name, or fetch it again.") from None
+
+
+def _group(tensor: str) -> str:
+    block = re.match(r"blk\.\d+", tensor)
+    return block[0] + ".experts" * ("_exps" in tensor) if block else tensor.removesuffix(".weight")[:64]
 
 
 class _Reader:
@@ -72,23 +84,34 @@ class _Reader:
         self._read_range = read_range
         self._buffer = b""
         self._start = 0  # the buffer's offset in the file
+        self._kept = self._texts = 0
         self._at = 0  # within the buffer, or past its end after a skip
 
-    def header(self) -> Header:
+    def header(self, file_size: int) -> Header:
         if self._take(4) != b"GGUF":
             raise ValueError("it does not begin with 'GGUF'")
         if (version := self._scalar("I")) not in (2, 3):
             raise ValueError(f"its version is {version}")
         tensors, entries = self._count(MAX_ENTRIES), self._count(MAX_ENTRIES)
         values = {self._text(): self._value(self._scalar("I")) for _ in range(entries)}
-        return Header(values, {self._tensor_type() for _ in range(tensors)})
+        listed = sorted(self._tensor() for _ in range(tensors))
+        alignment = values.get("general.alignment", 32)
+        if not isinstance(alignment, int) or alignment < 1:
+            raise ValueError(f"its alignment is {alignment}")
+        data_size = file_size + (self._start + self._at) // -alignment * alignment
+        if listed and listed[-1][0] >= data_size:
+            raise ValueError("it ends before its last tensor")
+        # From offsets, which works for a fork's own tensor types too.
+        sizes: dict[str, int] = {}
+        for (offset, group, _), end in zip(listed, [*(each[0] for each in listed[1:]), data_size], strict=False):
+            sizes[group] = sizes.get(group, 0) + end - offset
+        return Header(values, sizes, sorted({_TENSOR_TYPES.get(kind, str(kind)) for *_, kind in listed}))
 
-    def _tensor_type(self) -> int:
-        self._text()
+    def _tensor(self) -> tuple[int, str, int]:
+        group = _group(self._text())
         self._skip(8 * self._count(8, "I"))
-        kind: int = self._scalar("I")
-        self._take(8)
-        return kind
+        kind = self._scalar("I")
+        return self._scalar("Q"), group, kind
 
     def _value(self, kind: int) -> Any:
         if kind == _STRING:
@@ -98,16 +121,18 @@ class _Reader:
         kind, count = self._scalar("I"), self._count(MAX_HEADER)
         if kind == _STRING:
             self._skip_texts(count)
-            return None
+            return count
         size = struct.calcsize(self._code(kind)) * count
-        if count > MAX_KEPT_ITEMS or self._start + self._at > CHUNK * 8:  # bounds what is kept in all
+        if count > MAX_KEPT_ITEMS or self._kept > MAX_KEPT_ITEMS * 100:
             self._skip(size)
             return None
-        return struct.unpack(f"<{count}{self._code(kind)}", self._take(size))
+        self._kept += count
+        return list(struct.unpack(f"<{count}{self._code(kind)}", self._take(size)))
 
     def _skip_texts(self, count: int) -> None:
-        if count > MAX_ENTRIES * 20:
-            raise ValueError(f"it claims a list of {count} strings")
+        self._texts += count
+        if self._texts > MAX_TEXTS:
+            raise ValueError(f"it claims lists of {self._texts} strings")
         unpack, buffer, at = _LENGTH.unpack_from, self._buffer, self._at
         for _ in range(count):
             if at + 8 > len(buffer):

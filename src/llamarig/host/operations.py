@@ -34,9 +34,7 @@ class Operations:
         return runner.follow(self._rig, job_ids, seconds)
 
     def try_arguments(self, spec: Spec, argv: list[str]) -> Result:
-        runtime = runtimes.of(self._rig, spec)
-        runtime.write_inputs()
-        return runtime.try_arguments(argv)
+        return runtimes.of(self._rig, spec).try_arguments(argv)
 
     def adjust(self, specs: list[Spec], release: list[str]) -> None:
         """Takes changes that need no restart, and ends the hold that a rollback put on services."""
@@ -71,7 +69,7 @@ class Operations:
         return notes.incidents(self._rig, name)
 
     def header(self, path: str) -> gguf.Header:
-        return gguf.read_file(Path(path))
+        return gguf.join([gguf.read_file(Path(part)) for part in gguf.parts_of(path)])
 
     def api_key(self) -> str:
         return self._rig.api_key()

@@ -9,6 +9,7 @@ from llamarig.host import files, nvidia, processes, sockets
 from llamarig.host.jobs import runner
 from llamarig.host.probe import containers, services, system, toolchain
 from llamarig.host.records.facts import Docker, Facts, Questions
+from llamarig.host.records.names import memlock_file
 from llamarig.host.rig import PYTHON, Rig
 from llamarig.host.watchdog import supervision
 
@@ -38,6 +39,8 @@ def gather(rig: Rig, questions: Questions) -> Facts:
             disk_free_mib=files.free_bytes(rig.root) >> 20,
             systemd=os.path.isdir("/run/systemd/system"),
             linger=os.path.exists(f"/var/lib/systemd/linger/{user.pw_name}"),
+            user_manager=system.user_manager(),
+            memlock_raised=os.path.exists(memlock_file(user.pw_uid)),
             memlock_mib=system.inherited_memlock_mib(),
             commands=toolchain.commands(),
             compilers=toolchain.compilers(),

@@ -52,16 +52,19 @@ def stamps(paths: list[str]) -> dict[str, str]:
     return {path: f"{status.st_size} {int(status.st_mtime)}" for path, status in found.items()}
 
 
+def user_manager() -> int:
+    """The PID of this user's systemd, or 0."""
+    uid = os.getuid()
+    group = f"user.slice/user-{uid}.slice/user@{uid}.service/init.scope/cgroup.procs"
+    pids = files.read(f"/sys/fs/cgroup/{group}").split() if uid else []
+    return min(map(int, pids), default=0)
+
+
 def inherited_memlock_mib() -> int | None:
     """A user's units cannot exceed the limit of the user's manager."""
-    uid = os.getuid()
-    managers = glob.glob(
-        f"/sys/fs/cgroup/user.slice/user-{uid}.slice/user@{uid}.service/init.scope/cgroup.procs"
-    )
-    pids = files.read(managers[0]).split() if uid and managers else []
-    if not uid and os.path.isdir("/run/systemd/system") and may_raise_limits():
+    if not os.getuid() and os.path.isdir("/run/systemd/system") and may_raise_limits():
         return None
-    return processes.memlock_mib(pids[0] if pids else "self")
+    return processes.memlock_mib(user_manager() or "self")
 
 
 def may_raise_limits() -> bool:

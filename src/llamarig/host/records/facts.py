@@ -137,6 +137,8 @@ class Facts:
     disk_free_mib: int = 0
     systemd: bool = False
     linger: bool = False
+    memlock_raised: bool = False  # whether we have asked for it, with or without effect
+    user_manager: int = 0  # its PID
     memlock_mib: int | None = None  # the hard limit that its services inherit; None for unlimited
     commands: list[str] = field(default_factory=list)
     compilers: dict[str, int] = field(default_factory=dict)  # g++ commands -> major version

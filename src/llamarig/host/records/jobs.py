@@ -52,6 +52,7 @@ class Activation:
     by: str
     reason: str
     start: list[Spec] = field(default_factory=list)
+    park: list[Spec] = field(default_factory=list)  # recorded as stopped, to be gated when they start
     stop: list[str] = field(default_factory=list)
     remove: list[str] = field(default_factory=list)
     after: dict[str, int] = field(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from llamarig.host.records import wire
 
+PRIVATE_COMPOSE = "toolkits/compose"  # for a host whose system has no Compose v2
 SECRETS = "secrets.env"
 FOLDERS = (
     "agent",
@@ -25,6 +26,10 @@ def slug(name: str) -> str:
     """A service's name, made safe for files, units and containers, and still unique."""
     plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:48]
     return plain if plain == name else f"{plain}_{wire.digest(name, length=4)}".lstrip("_")
+
+
+def memlock_file(uid: int) -> str:
+    return f"/etc/systemd/system/user@{uid}.service.d/llamarig-memlock.conf"
 
 
 @dataclass(frozen=True)

@@ -28,23 +28,12 @@ class PinnedFile:
 
 
 @dataclass(frozen=True)
-class Traits:
-    """What a GGUF header says about the things that a model can run with."""
-
-    architecture: str
-    mtp_layers: int = 0
-    recurrent: bool = False
-    tensor_types: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
 class ModelPin:
     wanted: str
     repo: str
     revision: str
     files: list[PinnedFile]
     convert_to: str = ""  # the GGUF type to make, where the files are safetensors
-    traits: Traits | None = None
 
     @property
     def folder(self) -> str:

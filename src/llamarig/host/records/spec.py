@@ -71,6 +71,8 @@ class Spec:
     toolkit: str = ""
     artefacts: list[str] = field(default_factory=list)  # below rig_root; the engine's comes first
     spellings: dict[str, str] = field(default_factory=dict)  # flag -> the spelling that the binary took
+    chosen: dict[str, str] = field(default_factory=dict)  # flags that the role left to llamarig
+    share: str = ""  # it runs in turn with the others of this share
     inputs: str = ""  # digest of what the inventory said
 
     @property

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from llamarig.host import docker, files, processes
 from llamarig.host.processes import Process
+from llamarig.host.records.names import PRIVATE_COMPOSE
 from llamarig.host.rig import NOBODY
 from llamarig.host.runtimes.base import CHECK_SECONDS, Presence, Runtime
 
@@ -21,15 +22,21 @@ class Compose(Runtime):
     def _file(self) -> Path:
         return self.own_file("compose.yml")
 
+    def _compose(self, project: str, file: Path) -> list[str]:
+        private = self.rig.root / PRIVATE_COMPOSE / "bin/docker-compose"
+        program = [str(private)] if private.exists() else ["docker", "compose"]
+        return [*program, "--project-name", project, "--file", str(file)]
+
     def write_inputs(self) -> None:
         super().write_inputs()
         if self.spec.keyed and os.getuid() == 0:
             os.chown(self.rig.names.key_file, NOBODY, NOBODY)  # the container's user; rig_root stays root's
 
     def try_arguments(self, argv: list[str]) -> processes.Result:
+        self.write_inputs()  # they are mounted
         file = self.own_file("check.yml")
         files.write_atomic(file, self.spec.launch.definition)
-        compose = ["docker", "compose", "--project-name", f"{self._container}--check", "--file", str(file)]
+        compose = self._compose(f"{self._container}--check", file)
         env = docker.environment() | self.secrets()
         try:
             return processes.run([*compose, "run", "--rm", "-T", "server", *argv[1:]], CHECK_SECONDS, env)
@@ -49,7 +56,7 @@ class Compose(Runtime):
         self._file.unlink(missing_ok=True)
 
     def start(self) -> None:
-        compose = ["docker", "compose", "--project-name", self._container, "--file", str(self._file)]
+        compose = self._compose(self._container, self._file)
         processes.must(
             [*compose, "up", "--detach", "--pull", "never"], env=docker.environment() | self.secrets()
         )

@@ -1,0 +1,27 @@
+# The oldest toolkit that compiles for each capability. Source: ggml/src/ggml-cuda/CMakeLists.txt of llama.cpp.
+oldest_toolkit: {50: "11.0", 86: "11.1", 87: "11.4", 89: "11.8", 100: "12.8", 103: "12.9", 110: "13.0", 120: "12.8", 121: "12.9"}
+
+# CUDA 13 dropped everything before Turing. Source: its release notes.
+oldest_capability: {"11.0": 35, "12.0": 50, "13.0": 75}
+
+# The driver series that came with each toolkit. Source: the release notes' table.
+driver:
+  {"11.0": 450, "11.1": 455, "11.4": 470, "11.8": 520, "12.0": 525, "12.1": 530, "12.2": 535, "12.3": 545,
+   "12.4": 550, "12.5": 555, "12.6": 560, "12.8": 570, "12.9": 575, "13.0": 580, "13.1": 590, "13.2": 595}
+
+# The newest gcc of each toolkit, where its headers cannot be read. Source: crt/host_config.h.
+newest_gcc: {"11.0": 9, "11.1": 10, "11.4": 11, "12.0": 12, "12.4": 13, "12.8": 14, "13.0": 15}
+
+# Their kernels use instructions of that one architecture, and ik_llama.cpp does not add the suffix itself.
+specific: [120, 121]
+
+# Taken only when no other installed toolkit fits. See cuda-13.2-iq in known_bad.yml.
+distrusted: ["13.2"]
+
+# What is installed from conda-forge when nothing on the host fits, in order of preference.
+private: ["13.0", "12.9", "12.8", "12.4"]
+packages: [cuda-nvcc, cuda-cudart-dev, cuda-driver-dev, libcublas-dev, cuda-cuobjdump]
+
+# K and V types whose flash-attention kernels are always built. Any other pair runs on the CPU unless
+# GGML_CUDA_FA_ALL_QUANTS is on. Source: llama.cpp issues 27109 and 24485.
+default_cache_pairs: [f16/f16, bf16/bf16, q8_0/q8_0, q4_0/q4_0]

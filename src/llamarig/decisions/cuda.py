@@ -1,0 +1,114 @@
+"""A CUDA toolkit that suits the cards, the driver and the host's gcc."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from llamarig.config.engines import Engine
+from llamarig.config.tables import table
+from llamarig.errors import RigError
+from llamarig.host.records.facts import Facts, Toolkit
+from llamarig.host.records.jobs import CondaEnvironment
+
+
+@dataclass(frozen=True)
+class Chosen:
+    root: str
+    version: str
+    host_compiler: str = ""  # where the default g++ is too new
+    private: CondaEnvironment | None = None
+    why: str = ""
+
+    def __str__(self) -> str:
+        return f"CUDA {self.version} at {self.root}"
+
+
+def architectures(facts: Facts) -> list[str]:
+    capabilities = sorted({gpu.capability for gpu in facts.nvidia.gpus})
+    return [f"{each}{'a' * (each in table('cuda')['specific'])}-real" for each in capabilities]
+
+
+def series(driver: str) -> int:
+    major = driver.partition(".")[0]
+    return int(major) if major.isdigit() else 0
+
+
+def driver_for(version: str) -> int:
+    return int(_at_most(table("cuda")["driver"], version))
+
+
+def newest_for(driver: str) -> str:
+    """The newest CUDA that came with this driver or an older one."""
+    return max((version for version, needed in table("cuda")["driver"].items() if needed <= series(driver)), key=_numbers, default="")
+
+
+def too_old(version: str, facts: Facts) -> bool:
+    oldest = [_at_most(table("cuda")["oldest_toolkit"], gpu.capability) for gpu in facts.nvidia.gpus]
+    return any(_numbers(version) < _numbers(each) for each in oldest)
+
+
+def objection(toolkit: Toolkit, facts: Facts) -> str:
+    """Why it cannot be used, or nothing."""
+    oldest_card = _at_most(table("cuda")["oldest_capability"], toolkit.version)
+    if too_old(toolkit.version, facts):
+        return "is too old for the GPU"
+    if any(gpu.capability < oldest_card for gpu in facts.nvidia.gpus):
+        return "is too new for the GPU"
+    if driver_for(toolkit.version) > series(facts.nvidia.driver):
+        return f"needs driver {driver_for(toolkit.version)}"
+    if not toolkit.cublas:
+        return "has no cuBLAS"
+    return "needs an older g++" if _host_compiler(toolkit, facts) is None else ""
+
+
+def choose(engine: Engine, facts: Facts, in_use: str) -> Chosen:
+    """The toolkit that a service was built with stays while it fits, so that a new one causes no rebuild."""
+    data = table("cuda")
+    if named := engine.cmake.get("CMAKE_CUDA_COMPILER"):
+        root = named.removesuffix("/bin/nvcc")
+        version = next((each.version for each in facts.toolkits if each.root == root), "")
+        return Chosen(root, version, why="the engine names it")
+    installed = sorted(facts.toolkits, key=lambda each: (each.version not in data["distrusted"], _numbers(each.version)))
+    objections = {toolkit: objection(toolkit, facts) for toolkit in reversed(installed)}
+    options = [
+        Chosen(toolkit.root, toolkit.version, _host_compiler(toolkit, facts) or "", why="it fits the GPU, driver and g++")
+        for toolkit, reason in objections.items()
+        if not reason and engine.cuda in ("", toolkit.version)
+    ]
+    why = "; ".join(f"CUDA {each.version} {reason}" for each, reason in objections.items() if reason)
+    for version in [engine.cuda] if engine.cuda else data["private"]:
+        if engine.cuda or objection(Toolkit("", version), facts) in ("", "needs an older g++"):
+            options.append(_private(version, facts, why or "the host has no such toolkit"))
+    if not options:
+        cards = ", ".join(gpu.name for gpu in facts.nvidia.gpus)
+        raise RigError(
+            f"No CUDA toolkit suits both {cards} and driver {facts.nvidia.driver}.",
+            "Upgrade the driver yourself; llamarig never changes it.",
+        )
+    return next((option for option in options if str(option) == in_use), options[0])
+
+
+def _private(version: str, facts: Facts, why: str) -> Chosen:
+    environment = CondaEnvironment(f"toolkits/cuda-{version}", [f"cuda-version={version}", *table("cuda")["packages"]])
+    root, compiler = f"{facts.root}/{environment.artefact}", _host_compiler(Toolkit("", version), facts)
+    own_compiler = f"{root}/bin/{facts.cpu}-conda-linux-gnu-g++"
+    return Chosen(root, version, own_compiler if compiler is None else compiler, environment, why)
+
+
+def _host_compiler(toolkit: Toolkit, facts: Facts) -> str | None:
+    """Empty for the default one, and None where all are too new."""
+    newest = toolkit.max_gcc or _at_most(table("cuda")["newest_gcc"], toolkit.version)
+    if facts.compilers.get("g++", 0) <= newest:
+        return ""
+    older = [command for command, major in facts.compilers.items() if major <= newest]
+    return max(older, key=lambda command: facts.compilers[command], default=None)
+
+
+def _numbers(version: object) -> list[int]:
+    return [int(part) for part in str(version).split(".") if part.isdigit()]
+
+
+def _at_most(rows: Mapping[Any, Any], key: object) -> Any:
+    """The row with the highest key that is not above this one, or else the first."""
+    keys = sorted(rows, key=_numbers)
+    return rows[next((each for each in reversed(keys) if _numbers(each) <= _numbers(key)), keys[0])]

@@ -1,0 +1,210 @@
+"""One service, worked out down to its command line."""
+
+import dataclasses
+import re
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from llamarig.config.flags import Args
+from llamarig.config.services import Service
+from llamarig.decisions import compose, dialect, supply, units
+from llamarig.decisions.engines import Choice
+from llamarig.decisions.situation import Situation
+from llamarig.errors import InputError
+from llamarig.host import gguf
+from llamarig.host.records import wire
+from llamarig.host.records.jobs import Download, Job
+from llamarig.host.records.pins import Pins
+from llamarig.host.records.spec import Gate, Launch, Spec
+
+MODEL_FLAGS = {"model": "--model", "drafter": "--model-draft", "mmproj": "--mmproj"}
+SECRET_NAME = re.compile(r"(^|_)(TOKEN|KEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)($|_)", re.IGNORECASE)
+FILE_FLAG = re.compile(r"(?!log-file).*-file|lora|control-vector|lookup-cache-static")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A service, and all that has been settled about it."""
+
+    service: Service
+    choice: Choice
+    pins: Pins = field(default_factory=Pins)
+    chosen: dict[str, str] = field(default_factory=dict)
+    spellings: dict[str, str] | None = None  # once the binary has been asked
+
+
+@dataclass(frozen=True)
+class Draft:
+    spec: Spec
+    request: Request | None = None  # None for the gateway
+    jobs: list[Job] = field(default_factory=list)
+    supplied: supply.Supply = field(default_factory=lambda: supply.Supply(""))
+    settings: list[dialect.Setting] = field(default_factory=list)
+    paths: dict[str, str] = field(default_factory=dict)  # of the model files, by part
+    packages: list[str] = field(default_factory=list)
+
+    @property
+    def args(self) -> Args:
+        return {setting.flag: setting.value for setting in self.settings}
+
+    @property
+    def unresolved(self) -> list[str]:
+        if not (request := self.request):
+            return []
+        models = [str(ref) for part, ref in request.service.models.items() if ref.repo and part not in request.pins.models]
+        return [request.choice.wanted] * bool(request.choice.wanted and not request.pins.engine) + models
+
+
+def host_paths(service: Service) -> list[str]:
+    """The user's own files that it may need on the host."""
+    paths = [part for ref in service.models.values() if ref.path for part in gguf.parts_of(ref.path)]
+    named = [str(value).split(",") for flag, value in service.args.items() if FILE_FLAG.fullmatch(flag)]
+    return paths + [path for several in named for path in several if path.startswith(("/", "~/"))]
+
+
+def draft(request: Request, situation: Situation) -> Draft:
+    service, choice, host = request.service, request.choice, situation.host
+    supplied = supply.of(choice, service, request.pins.engine, situation)
+    paths, stamps = _model_paths(request, situation), _stamps(request, situation)
+    shipped = {flag: f"files/{wire.digest(text)}/{PurePosixPath(str(service.args[flag])).name}" for flag, text in service.files.items()}
+    args = {flag: situation.on_host(value) if isinstance(value, str) else value for flag, value in service.args.items()}
+    args |= {flag: situation.under_root(path) for flag, path in shipped.items()}
+    settings = dialect.settings(args, dict(request.chosen))
+    spellings = _spellings(request, settings, stamps, situation)
+    env = _gpu_environment(request) | supplied.env | service.env
+    launch = Launch(
+        choice.runtime,
+        [supplied.binary, *_arguments(request, paths, situation), *dialect.render(settings, spellings)],
+        env={name: value for name, value in env.items() if not SECRET_NAME.search(name)},
+        secret_env={name: value for name, value in env.items() if SECRET_NAME.search(name)},
+        key_env=_key_variable(service, supplied.image) if host.keyed and service.command is not None else "",
+        image=supplied.image,
+        stamps=stamps,
+        files={path: service.files[flag] for flag, path in shipped.items()},
+    )
+    downloads = [artefact for pin in request.pins.models.values() for artefact in pin.artefacts]
+    spec = Spec(
+        service.name,
+        host.bind,
+        service.port,
+        launch,
+        keyed=host.keyed,
+        backend=choice.backend,
+        llama=service.command is None,
+        sleep_after=max(0, number(args, "sleep-idle-seconds", 0)),
+        prefix=str(args.get("api-prefix", "")),
+        tls="ssl-cert-file" in args,
+        health=service.health,
+        gate=_gate(service),
+        pins=request.pins,
+        engine=choice.name,
+        toolkit=str(supplied.toolkit or ""),
+        artefacts=[*supplied.artefacts, *downloads],
+        spellings=spellings,
+        chosen=request.chosen,
+        share=service.share,
+        inputs=service.inputs,
+    )
+    if choice.runtime == "compose":
+        mounts = [*map(situation.under_root, (*downloads, *launch.files)), *stamps]
+        mounts += [situation.names.key_file] * (spec.keyed and spec.llama)
+        definition = compose.render(spec, choice, list(dict.fromkeys(mounts)), situation)
+        spec = dataclasses.replace(spec, launch=dataclasses.replace(launch, definition=definition))
+    jobs = [*supplied.jobs, *_downloads(request, situation)]
+    return Draft(with_unit(spec, situation), request, jobs, supplied, settings, paths, ["libssl-dev"] * spec.tls * (choice.source == "git"))
+
+
+def with_unit(spec: Spec, situation: Situation) -> Spec:
+    if spec.launch.runtime != "systemd":
+        return spec
+    launch = dataclasses.replace(spec.launch, definition=units.render(spec.name, spec.launch, situation))
+    return dataclasses.replace(spec, launch=launch)
+
+
+def number(args: Args, flag: str, default: int) -> int:
+    text = str(args.get(flag, ""))
+    return int(text) if re.fullmatch(r"-?\d{1,12}", text) else default
+
+
+def _arguments(request: Request, paths: dict[str, str], situation: Situation) -> list[str]:
+    service, host = request.service, situation.host
+    if service.command is not None:
+        values = {"port": str(service.port), "name": service.name, "model": paths.get("model", "")}
+        return [re.sub(r"\{(port|name|model)\}", lambda found: values[found[1]], word) for word in service.command]
+    bind = "0.0.0.0" if request.choice.runtime == "compose" else host.bind  # Docker publishes it on rig_bind
+    arguments = [word for part, path in paths.items() for word in (MODEL_FLAGS[part], path)]
+    arguments += ["--alias", service.name, "--host", bind, "--port", str(service.port)]
+    return arguments + ["--api-key-file", situation.names.key_file] * host.keyed
+
+
+def _model_paths(request: Request, situation: Situation) -> dict[str, str]:
+    paths = {}
+    for part, ref in request.service.models.items():
+        pin = request.pins.models.get(part)
+        downloaded = pin.artefacts[0] if pin else f"models/{ref.repo}/{supply.UNRESOLVED}/{ref.file or ref.quant}"
+        paths[part] = situation.on_host(gguf.parts_of(ref.path)[0]) if ref.path else situation.under_root(downloaded)
+    return paths
+
+
+def _stamps(request: Request, situation: Situation) -> dict[str, str]:
+    """A missing file has an empty stamp, and is refused where the service is to start."""
+    paths = [*filter(None, [request.choice.engine.path]), *host_paths(request.service)]
+    return {situation.on_host(path): situation.facts.paths.get(path, "") for path in paths}
+
+
+def _downloads(request: Request, situation: Situation) -> list[Job]:
+    jobs, search = [], situation.host.variables.rig_model_dirs
+    for part, pin in request.pins.models.items():
+        if not set(pin.artefacts) <= set(situation.facts.artefacts):
+            size = sum(file.size for file in pin.files) / 2**30
+            title = f"download {pin.wanted} ({size:.1f} GiB)"
+            jobs.append(Job.of(Download(pin, search), title, pin.artefacts, Pins(models={part: pin})))
+    return jobs
+
+
+def _spellings(
+    request: Request, settings: list[dialect.Setting], stamps: dict[str, str], situation: Situation
+) -> dict[str, str]:
+    """What this very binary took before, or else what its engine's file predicts."""
+    known, serving, binary = request.spellings, situation.facts.state.serving(request.service.name), situation.on_host(request.choice.engine.path)
+    if known is None and serving and serving.pins.engine == request.pins.engine:
+        known = serving.spellings if serving.launch.stamps.get(binary) == stamps.get(binary) else None
+    spellings = {}
+    for setting in settings:
+        taken = (known or {}).get(setting.flag)
+        predicted = dialect.predict(setting, request.choice.engine.refuses)
+        spellings[setting.flag] = next(each for each in (taken, predicted, *setting.candidates) if each is not None and each in setting.candidates)
+    return spellings
+
+
+def _gpu_environment(request: Request) -> dict[str, str]:
+    choice, picked = request.choice, request.service.gpus
+    if choice.backend == "cpu":
+        return {"CUDA_VISIBLE_DEVICES": ""} if picked == [] else {}
+    if choice.backend != "cuda":
+        name = "HIP_VISIBLE_DEVICES" if choice.backend == "rocm" else "GGML_VK_VISIBLE_DEVICES"
+        return {name: ",".join(map(str, picked))} if picked else {}
+    env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # nvidia-smi's order; CUDA's own puts the fastest first
+    if picked:
+        # A container numbers the cards that it was given from 0.
+        visible = [sorted(picked).index(index) for index in picked] if choice.image else picked
+        env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, visible))
+    if choice.image and choice.image.cuda:
+        env["NVIDIA_DISABLE_REQUIRE"] = "1"  # the image asks for its own minor version, and needs only the major
+    return env
+
+
+def _key_variable(service: Service, image: str) -> str:
+    if variable := service.key_env or ("VLLM_API_KEY" if "vllm" in image else ""):
+        return variable
+    raise InputError(
+        f"{service.where}: {service.name} would listen beyond loopback with no API key.",
+        "Set `key_env` to the variable that the image reads its key from, or set rig_bind to 127.0.0.1.",
+    )
+
+
+def _gate(service: Service) -> Gate:
+    types = set(dialect.spec_types(service.args)) - {"none"}
+    if not types or service.gate.kind not in ("chat", "completion"):
+        return service.gate
+    return dataclasses.replace(service.gate, drafts="must" if any(each.startswith("draft-") for each in types) else "maybe")

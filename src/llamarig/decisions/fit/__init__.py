@@ -1,0 +1,1 @@
+"""How much memory services need, from GGUF headers alone."""

@@ -1,0 +1,134 @@
+"""The cache and the recurrent state of each layer of a model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from llamarig.config.engines import Engine
+from llamarig.config.flags import Args
+from llamarig.config.tables import table
+from llamarig.decisions.drafts import number
+from llamarig.host.gguf import Header
+
+CELL_PADDING = 256
+MAX_LAYERS = 2048
+DEFAULT_SLOTS = 4
+
+
+class Unknown(Exception):
+    """Something that the formulas do not cover, and that is not guessed at."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    kv: float = 0  # bytes
+    recurrent: float = 0  # bytes of one copy
+    checkpoint: float = 0  # bytes that it adds to one checkpoint
+    scratch: float = 0  # bytes to unpack a quantised cache into
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The server's reading of the flags."""
+
+    context: int
+    slots: int
+    unified: bool
+    ubatch: int
+    full_windows: bool
+
+    @staticmethod
+    def of(args: Args, header: Header) -> "Geometry":
+        context = max(0, number(args, "ctx-size", 0)) or whole(header.get("context_length")) or 4096
+        automatic = number(args, "parallel", -1) < 1
+        slots = DEFAULT_SLOTS if automatic else number(args, "parallel", 1)
+        ubatch = max(1, min(number(args, "ubatch-size", 512), number(args, "batch-size", 2048), context))
+        return Geometry(context, slots, automatic or bool(args.get("kv-unified")), ubatch, bool(args.get("swa-full")))
+
+    def cells(self, window: int = 0) -> int:
+        streams = 1 if self.unified else self.slots
+        each = _padded(_padded(self.context) // streams)
+        if window and not self.full_windows:
+            each = _padded(min(each, window * (self.slots if self.unified else 1) + self.ubatch))
+        return each * streams
+
+
+def main_layers(header: Header) -> int:
+    count = whole(header.get("block_count")) - whole(header.get("nextn_predict_layers"))
+    if not 0 <= count <= MAX_LAYERS:
+        raise Unknown(f"a model of {count} layers")
+    return count
+
+
+def of(header: Header, geometry: Geometry, types: tuple[str, str], engine: Engine) -> list[Layer]:
+    """The main layers, and after them those for MTP."""
+    data, architecture, count = table("memory"), header.architecture, main_layers(header)
+    if architecture in data["cacheless"]:
+        return [Layer()] * count
+    if architecture not in (*data["attention"], *data["sliding"], *data["hybrid"]):
+        raise Unknown(f"the architecture '{architecture}'")
+    layers = []
+    for index in range(min(MAX_LAYERS, whole(header.get("block_count")))):
+        if index < count and _is_recurrent(header, index):
+            layers.append(Layer(recurrent=_state_bytes(header), checkpoint=_state_bytes(header)))
+        elif count > index >= count - whole(header.get("attention.shared_kv_layers")):
+            layers.append(Layer())
+        else:
+            layers.append(_attention(header, index, geometry, types, engine))
+    return layers
+
+
+def whole(value: Any, index: int = 0) -> int:
+    """A hyper-parameter, which may be given for each layer."""
+    if isinstance(value, list):
+        value = value[min(index, len(value) - 1)] if value else 0
+    if not isinstance(value, int) or value < 0:
+        raise Unknown(f"the hyper-parameter {value!r}")
+    return value
+
+
+def _attention(header: Header, index: int, geometry: Geometry, types: tuple[str, str], engine: Engine) -> Layer:
+    heads = whole(header.get("attention.head_count"), index)
+    kv_heads = whole(header.get("attention.head_count_kv", heads), index)
+    window = whole(header.get("attention.sliding_window")) if _slides(header, index) else 0
+    widths = []
+    for key in ("attention.key_length", "attention.value_length"):
+        length = header.get(key, whole(header.get("embedding_length")) // max(1, heads))
+        widths.append(kv_heads * whole(header.get(f"{key}_swa", length) if window else length))
+    k_type, v_type = types
+    if engine.raises_turbo_k and k_type == v_type and k_type.startswith("turbo") and heads >= 6 * kv_heads:
+        k_type = "q8_0"
+    cell = widths[0] * _element_bytes(k_type, engine) + widths[1] * _element_bytes(v_type, engine)
+    cells, unpacked = geometry.cells(window), 2 * sum(widths)
+    return Layer(cell * cells, checkpoint=cell * min(window, cells), scratch=unpacked * cells if cell < unpacked else 0)
+
+
+def _element_bytes(kind: str, engine: Engine) -> float:
+    sizes = table("memory")["cache_bytes"] | engine.cache_bytes
+    if kind not in sizes:
+        raise Unknown(f"the size of the cache type '{kind}' on this engine")
+    return float(sizes[kind] / 128)
+
+
+def _slides(header: Header, index: int) -> bool:
+    pattern = header.get("attention.sliding_window_pattern", table("memory")["sliding"].get(header.architecture, 0))
+    if isinstance(pattern, list):
+        return bool(whole(pattern, index))
+    return bool(whole(pattern) and (index + 1) % pattern)
+
+
+def _is_recurrent(header: Header, index: int) -> bool:
+    if header.architecture not in table("memory")["hybrid"]:
+        return False
+    if listed := header.get("attention.recurrent_layers"):
+        return bool(whole(listed, index))
+    return bool((index + 1) % max(1, whole(header.get("full_attention_interval", 4))))
+
+
+def _state_bytes(header: Header) -> int:
+    keys = ("conv_kernel", "inner_size", "group_count", "state_size")
+    kernel, inner, groups, state = (whole(header.get(f"ssm.{key}")) for key in keys)
+    return 4 * (max(0, kernel - 1) * (inner + 2 * groups * state) + state * inner)
+
+
+def _padded(cells: int) -> int:
+    return -(-cells // CELL_PADDING) * CELL_PADDING

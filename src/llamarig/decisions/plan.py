@@ -1,0 +1,162 @@
+"""What separates a host from its inventory. An empty plan means that there is nothing to do."""
+
+import dataclasses
+import difflib
+from dataclasses import dataclass, field
+
+from llamarig.config import flags
+from llamarig.decisions import provision
+from llamarig.decisions.drafts import Draft
+from llamarig.decisions.situation import Situation
+from llamarig.host.records.facts import Facts
+from llamarig.host.records.jobs import Job
+from llamarig.host.records.spec import Spec, WatchdogSettings
+
+
+@dataclass(frozen=True)
+class Scope:
+    only: str = ""  # one service's name
+    force: bool = False
+
+    def covers(self, name: str) -> bool:
+        return self.only in ("", name)
+
+
+@dataclass
+class Plan:
+    drafts: dict[str, Draft]
+    provision: list[provision.Step] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+    start: dict[str, str] = field(default_factory=dict)  # with the reason
+    park: list[str] = field(default_factory=list)  # changed, and to stay stopped
+    stop: list[str] = field(default_factory=list)
+    remove: list[str] = field(default_factory=list)
+    adjust: list[str] = field(default_factory=list)  # changed in ways that need no restart
+    held: list[str] = field(default_factory=list)
+    release: list[str] = field(default_factory=list)
+    supervisor: str = ""  # set where the watchdog is to be started or told something
+
+    @property
+    def changing(self) -> list[Draft]:
+        return [self.drafts[name] for name in (*self.start, *self.park)]
+
+    @property
+    def activates(self) -> bool:
+        return bool(self.start or self.park or self.stop or self.remove)
+
+    @property
+    def is_empty(self) -> bool:
+        required = [step for step in self.provision if not step.optional]
+        return not (required or self.jobs or self.activates or self.adjust or self.release or self.supervisor)
+
+
+def make(drafts: dict[str, Draft], situation: Situation, scope: Scope) -> Plan:
+    facts, plan = situation.facts, Plan(dict(drafts))
+    records, idle = facts.state.services, idle_alternatives(situation)
+    for name, draft in drafts.items():
+        record = records.get(name)
+        if record and record.held_inputs == draft.spec.inputs != "" and not scope.force:
+            plan.held.append(name)
+            draft = plan.drafts[name] = Draft(record.current.spec)
+        elif record and record.held_inputs:
+            plan.release.append(name)
+        stays_stopped = name in idle or bool(record and record.stopped and not _is_alone_in_share(name, situation))
+        if record and name in idle and not record.stopped:
+            plan.stop.append(name)
+        if reason := _why_restart(draft, facts, stays_stopped):
+            plan.park += [name] * stays_stopped
+            plan.start |= {} if stays_stopped else {name: reason}
+        elif record and draft.spec != record.current.spec:
+            plan.adjust.append(name)
+    plan.remove = [name for name in records if name not in drafts and scope.covers(name)]
+    plan.jobs = list({job.id: job for draft in plan.drafts.values() for job in draft.jobs}.values())
+    plan.provision = provision.steps(plan.drafts.values(), situation)
+    supervisor = _supervisor(plan, facts)
+    current = facts.watchdog == f"{facts.host_layer} {supervisor}" and facts.state.watchdog == watchdog(situation)
+    plan.supervisor = supervisor if (drafts or records) and not current else ""
+    return plan
+
+
+def idle_alternatives(situation: Situation) -> set[str]:
+    """In each share, all but the one that runs; or, where none does yet, all but the first."""
+    services, records, idle = situation.host.services.values(), situation.facts.state.services, set()
+    for share in {service.share for service in services if service.share}:
+        members = [service.name for service in services if service.share == share]
+        running = [name for name in members if name in records and not records[name].stopped]
+        idle |= set(members) - {(running or members)[0]}
+    return idle
+
+
+def watchdog(situation: Situation) -> WatchdogSettings:
+    variables = situation.host.variables
+    alerts, metrics = variables.rig_alerts, variables.rig_metrics
+    return WatchdogSettings(
+        situation.host.name,
+        alerts.webhook,
+        alerts.style,
+        alerts.heartbeat,
+        alerts.heartbeat_every,
+        metrics.port if metrics else 0,
+        metrics.bind if metrics else "",
+        variables.rig_min_available_mib,
+    )
+
+
+def differences(old: Spec, new: Spec) -> list[str]:
+    """In a few words each."""
+    found = [f"engine {old.build} -> {new.build}"] if old.build != new.build else []
+    found += [f"{part} changed" for part in sorted({*old.pins.models, *new.pins.models}) if _content(old, part) != _content(new, part)]
+    found += [f"runtime {old.launch.runtime} -> {new.launch.runtime}"] * (old.launch.runtime != new.launch.runtime)
+    before, after = _by_flag(old), _by_flag(new)
+    found += [f"{flag} {before.get(flag, 'unset')} -> {after.get(flag, 'unset')}" for flag in {**before, **after} if before.get(flag) != after.get(flag)]
+    environments = [spec.launch.env | spec.launch.secret_env for spec in (old, new)]
+    found += [f"${name} changed" for name in sorted({name for name, _ in environments[0].items() ^ environments[1].items()})]
+    found += [f"{path} changed" for path, stamp in new.launch.stamps.items() if old.launch.stamps.get(path, stamp) != stamp]
+    return found or ["its build, files or definition changed"] * (old.launch != new.launch)
+
+
+def definition_diff(draft: Draft, facts: Facts) -> str:
+    name = draft.spec.name
+    old = facts.services[name].definition if name in facts.services else ""
+    lines = difflib.unified_diff(old.splitlines(), draft.spec.launch.definition.splitlines(), "on the host", "planned", n=1, lineterm="")
+    return "\n".join(lines)
+
+
+def _why_restart(draft: Draft, facts: Facts, stays_stopped: bool) -> str:
+    spec = draft.spec
+    old, seen = facts.state.serving(spec.name), facts.services.get(spec.name)
+    if not old or not seen:
+        return "it is new"
+    if (old.launch, old.bind, old.port) != (spec.launch, spec.bind, spec.port):
+        return ", ".join(differences(old, spec)) or "its address changed"
+    if stays_stopped:
+        return ""
+    if facts.state.services[spec.name].stopped or seen.condition in ("failing", "blocked"):
+        return f"it is {seen.condition}"
+    if facts.state.trial and spec.name in facts.state.trial.names:
+        return "an activation of it has not finished"
+    if draft.jobs:
+        return "its files are gone"
+    return "its definition was edited on the host" if seen.definition != spec.launch.definition else ""
+
+
+def _is_alone_in_share(name: str, situation: Situation) -> bool:
+    """Whether the alternative that ran in its place has left the inventory."""
+    service, state = situation.host.services.get(name), situation.facts.state
+    gone = [each for other, each in state.services.items() if other not in situation.host.services and not each.stopped]
+    return bool(service and service.share and any(each.current.spec.share == service.share for each in gone))
+
+
+def _supervisor(plan: Plan, facts: Facts) -> str:
+    specs = [record.current.spec for name, record in facts.state.services.items() if name not in plan.drafts]
+    specs += [draft.spec for draft in plan.drafts.values()]
+    return "systemd" if facts.systemd and any(spec.launch.runtime != "process" for spec in specs) else "process"
+
+
+def _content(spec: Spec, part: str) -> str:
+    return spec.pins.models[part].content if part in spec.pins.models else ""
+
+
+def _by_flag(spec: Spec) -> dict[str, str]:
+    pairs = flags.pairs(spec.launch.argv[1:])
+    return {flag: "set" if value is None else str(value)[:60] for flag, value in pairs if flag and "/models/" not in str(value)}

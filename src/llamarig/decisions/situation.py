@@ -1,0 +1,26 @@
+"""What every decision about one host starts from."""
+
+from dataclasses import dataclass
+
+from llamarig.config.engines import Engine
+from llamarig.config.services import Host
+from llamarig.host.records.facts import Facts
+from llamarig.host.records.names import Names
+
+
+@dataclass(frozen=True)
+class Situation:
+    host: Host
+    facts: Facts
+    engines: dict[str, Engine]  # the whole catalogue
+    compose_template: str
+
+    @property
+    def names(self) -> Names:
+        return Names(self.facts.root)
+
+    def on_host(self, path: str) -> str:
+        return self.facts.home + path[1:] if path.startswith("~/") else path
+
+    def under_root(self, path: str) -> str:
+        return f"{self.facts.root}/{path}"
