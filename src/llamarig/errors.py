@@ -23,6 +23,14 @@ class InputError(RigError):
     exit_status = 2
 
 
+class BrokenEngine(RigError):
+    """This version of an engine is at fault, so trying it again would not help."""
+
+
+class Unreachable(RigError):
+    """The host does not answer."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The remedy for a name that is not among the known ones."""
     names = sorted(known)

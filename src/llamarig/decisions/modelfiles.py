@@ -2,8 +2,10 @@
 
 import re
 from pathlib import PurePosixPath
+from typing import Any
 
 from llamarig.config.models import ModelRef
+from llamarig.config.tables import table
 from llamarig.errors import InputError, suggest
 from llamarig.host import gguf
 from llamarig.host.records import convertible
@@ -62,3 +64,24 @@ def _to_convert(ref: ModelRef, listing: list[PinnedFile]) -> tuple[list[PinnedFi
         raise convertible.refusal(ref.repo, f"the converter makes only {', '.join(convertible.TYPES)}")
     weights = re.compile(r"model[^/]*\.safetensors")
     return [file for file in listing if file.path in convertible.FILES or weights.fullmatch(file.path)], kind
+
+
+def converted_header(config: dict[str, Any], kind: str) -> gguf.Header:
+    """The header that the converter will write, as far as memory is concerned."""
+    width, heads, vocabulary = config["hidden_size"], config["num_attention_heads"], config["vocab_size"]
+    kv_heads, head = config.get("num_key_value_heads") or heads, config.get("head_dim") or width // heads
+    values = {
+        "block_count": config["num_hidden_layers"],
+        "context_length": config["max_position_embeddings"],
+        "embedding_length": width,
+        "vocab_size": vocabulary,
+        "attention.head_count": heads,
+        "attention.head_count_kv": kv_heads,
+        "attention.key_length": head,
+        "attention.value_length": head,
+    }
+    row = int(width * table("memory")["cache_bytes"][kind.lower()] / 128)
+    block = row * (2 * head * (heads + kv_heads) + 3 * config["intermediate_size"])
+    sizes = {f"blk.{index}": block for index in range(min(config["num_hidden_layers"], 2048))}
+    sizes |= dict.fromkeys(["token_embd", *["output"] * (not config.get("tie_word_embeddings"))], row * vocabulary)
+    return gguf.Header({"general.architecture": "llama"} | {f"llama.{key}": value for key, value in values.items()}, sizes, [kind])

@@ -40,8 +40,13 @@ def steps(drafts: Collection[Draft], situation: Situation) -> list[Step]:
         packages += ["docker.io"] * (not facts.docker.installed)
         packages += ["docker-compose-v2"] * ("ubuntu" in facts.os and not facts.docker.compose)
     speeds_builds = ["ccache"] * (_builds(drafts) and "ccache" not in facts.commands)
+    if situation.host.variables.rig_gateway and "haproxy" not in facts.commands:
+        step = _install(["haproxy"], facts)
+        # The package starts a service of its own, which nobody asked for.
+        disable = [Command(["systemctl", "disable", "--now", "haproxy"], may_fail=True)] * bool(step.commands)
+        found.append(Step(step.title, step.commands + disable))
     if packages or speeds_builds:
-        found.append(_install(packages + speeds_builds * (not packages or "apt-get" in facts.commands), facts, not packages))
+        found.insert(0, _install(packages + speeds_builds, facts, optional=not packages))
     if "compose" in runtimes:
         found += _docker_steps(any(each.spec.backend == "cuda" and each.spec.launch.image for each in drafts), facts)
     if facts.systemd and facts.uid and not facts.linger and runtimes - {"process"}:

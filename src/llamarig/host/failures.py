@@ -3,7 +3,7 @@
 import errno
 import traceback
 
-from llamarig.errors import InputError, RigError
+from llamarig.errors import BrokenEngine, InputError, RigError
 from llamarig.host.records.jobs import Failure
 
 FREE_SPACE = "Free some space (`prune` removes what llamarig no longer needs) and run again."
@@ -11,7 +11,7 @@ FREE_SPACE = "Free some space (`prune` removes what llamarig no longer needs) an
 
 def describe(error: Exception) -> Failure:
     if isinstance(error, RigError):
-        return Failure(error.cause, error.remedy, error.detail, isinstance(error, InputError))
+        return Failure(error.cause, error.remedy, error.detail, type(error).__name__)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Failure("The disk that holds rig_root is full.", FREE_SPACE)
     if isinstance(error, OSError) and error.filename:
@@ -23,4 +23,5 @@ def describe(error: Exception) -> Failure:
 
 
 def revive(failure: Failure) -> RigError:
-    return (InputError if failure.bad_input else RigError)(failure.cause, failure.remedy, failure.detail)
+    kind = {"InputError": InputError, "BrokenEngine": BrokenEngine}.get(failure.kind, RigError)
+    return kind(failure.cause, failure.remedy, failure.detail)

@@ -3,8 +3,11 @@
 from pathlib import Path
 
 from llamarig.errors import RigError
-from llamarig.host import docker, files, gguf, installation, probe, pruning, rejection, runtimes, sockets
+from llamarig.host import files, gguf, gitremote, installation, probe, pruning, rejection, runtimes, sockets
 from llamarig.host.claim import Claim
+from llamarig.host.gateway import control
+from llamarig.host.gateway.drain import Drain
+from llamarig.host.records.gateway import GatewayChange, GatewayView
 from llamarig.host.jobs import runner
 from llamarig.host.processes import Result
 from llamarig.host.records.facts import Facts, Incident, Questions
@@ -17,6 +20,7 @@ from llamarig.host.watchdog import notes, supervision
 class Operations:
     def __init__(self, rig: Rig, claim: Claim, source: str, libraries: list[str]) -> None:
         self._rig, self._claim, self._source, self._libraries = rig, claim, source, libraries
+        self._drain = Drain(rig)
 
     def probe(self, questions: Questions, claim: str = "") -> Facts:
         """With a claim, the session may go on to change the host."""
@@ -77,8 +81,18 @@ class Operations:
     def port_owner(self, port: int) -> str:
         return sockets.owner(port)
 
-    def docker_socket(self) -> str:
-        return docker.socket_path()
+    def git_resolve(self, url: str, ref: str) -> gitremote.Commit:
+        return gitremote.resolve(url, ref)
+
+    def git_news(self, url: str, old: str, new: gitremote.Commit) -> gitremote.News:
+        return gitremote.news(url, old, new)
+
+    def gateway(self, change: GatewayChange) -> GatewayView:
+        return control.apply(self._rig, change)
+
+    def drain(self, host: str, names: list[str]) -> None:
+        """Keeps new requests from these replicas until the next call, or until this session ends."""
+        self._drain.hold(host, names)
 
     def prune(self, keep: list[str], delete: bool) -> list[Leftover]:
         return pruning.prune(self._rig, keep, delete)

@@ -28,7 +28,7 @@ class Result:
         return self.status == 0
 
 
-def run(argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None = None) -> Result:
+def run(argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> Result:
     """Never raises, and never waits for a child that cannot be killed, as nvidia-smi can become."""
     try:
         child = subprocess.Popen(
@@ -37,6 +37,7 @@ def run(argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None 
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env={**os.environ, "LC_ALL": "C", **(env or {})},
+            cwd=cwd,
         )
     except OSError as error:
         return Result(NOT_FOUND, f"{argv[0]}: {error.strerror}")

@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from llamarig.errors import RigError
+from llamarig.errors import BrokenEngine, RigError
 from llamarig.host import files, processes, signatures
 from llamarig.host.jobs import checkout, conda
 from llamarig.host.jobs.context import Context
@@ -80,7 +80,10 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
         try:
             return context.run(command, f"Commit {work.pin.short} does not compile.", env, on_line, [lock])
         except RigError as error:
-            if jobs == 1 or signatures.table()["compiler-killed"].cause not in error.cause:
+            known = signatures.match(error.detail)
+            if not known:
+                raise BrokenEngine(error.cause, error.remedy, error.detail) from error
+            if jobs == 1 or known.name != "compiler-killed":
                 raise
             jobs //= 2
 

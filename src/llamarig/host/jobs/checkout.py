@@ -5,12 +5,11 @@ from pathlib import Path
 
 from llamarig.errors import RigError
 from llamarig.host import files, processes
+from llamarig.host.gitremote import GIT_ENV
 from llamarig.host.jobs.context import Context
 from llamarig.host.records import wire
 from llamarig.host.records.pins import EnginePin
 
-# Nobody is there to answer a prompt, and a dead link must not hold the build lock for ever.
-GIT_ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "120"}
 WHOLE_HISTORY = "--depth=2147483647"
 
 

@@ -103,7 +103,7 @@ class Failure:
     cause: str
     remedy: str = ""
     detail: str = ""
-    bad_input: bool = False
+    kind: str = "RigError"
 
 
 @dataclass

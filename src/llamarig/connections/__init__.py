@@ -1,0 +1,1 @@
+"""Everything that the controller reaches: hosts, the Hub, registries and release pages."""

@@ -1,0 +1,34 @@
+"""Enough facts about a host without Python to plan its installation."""
+
+import re
+
+from llamarig.connections.link import Link, run
+from llamarig.host import nvidia
+from llamarig.host.processes import NOT_FOUND
+from llamarig.host.records.facts import Facts, Nvidia
+
+
+def facts(link: Link, root: str) -> Facts:
+    def last_line(*argv: str) -> str:  # the login shell may have spoken first
+        return (run(link, argv).output.splitlines() or [""])[-1]
+
+    def has(*argv: str) -> bool:
+        return run(link, argv).status != NOT_FOUND
+
+    home = last_line("printenv", "HOME")
+    uid, user, gid = re.findall(r"uid=(\d+)\((.*?)\) gid=(\d+)", last_line("env", "LC_ALL=C", "id"))[0]
+    system = re.findall(r"^ID(?:_LIKE)?=(.*)$", run(link, ["cat", "/etc/os-release"]).output, re.MULTILINE)
+    gpus = run(link, ["env", f"PATH={nvidia.SEARCH}", "nvidia-smi", f"--query-gpu={nvidia.FIELDS}", nvidia.CSV])
+    return Facts(
+        root=re.sub(r"^~", lambda _: home, root),
+        home=home,
+        user=user,
+        uid=int(uid),
+        gid=int(gid),
+        os=" ".join(system).replace('"', "").split(),
+        cpu=last_line("uname", "-m"),
+        total_mib=int(last_line("grep", "MemTotal", "/proc/meminfo").split()[1]) // 1024,
+        systemd=run(link, ["test", "-d", "/run/systemd/system"]).ok,
+        commands={command: command for command in ("apt-get", "sudo") if has(command, "--version")},
+        nvidia=Nvidia() if gpus.status == NOT_FOUND else nvidia.parse(gpus),
+    )

@@ -1,0 +1,31 @@
+"""The controller's cache. Everything in it can be fetched again."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from llamarig.host import files
+from llamarig.host.gguf import Header
+from llamarig.host.records import wire
+from llamarig.host.records.pins import ModelPin
+
+
+def folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "llamarig"
+
+
+def header(pin: ModelPin) -> Header | None:
+    try:
+        return wire.loads(Header, files.read(_header_file(pin)))
+    except (ValueError, TypeError):
+        return None
+
+
+def keep_header(pin: ModelPin, found: Header) -> Header:
+    with contextlib.suppress(OSError):
+        files.write_atomic(_header_file(pin), wire.dumps(found))
+    return found
+
+
+def _header_file(pin: ModelPin) -> Path:
+    return folder() / "headers" / f"{pin.content}.json"

@@ -1,0 +1,33 @@
+"""Solves a conda-forge environment for a host, which may have another CPU than the controller."""
+
+import asyncio
+
+import rattler
+
+from llamarig.connections import cache
+from llamarig.errors import InputError, RigError
+from llamarig.host.records.pins import EnginePin
+
+PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+PACKAGE = "llama.cpp"
+
+
+def resolve(spec: str, cpu: str, glibc: str, cuda: str) -> EnginePin:
+    virtual = {"__unix": "0", "__linux": "5.10", "__glibc": glibc or "2.28", **({"__cuda": cuda} if cuda else {})}
+    offered = [rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0") for name, version in virtual.items()]
+    solving = rattler.solve(
+        ["conda-forge"],
+        [spec if spec.startswith(PACKAGE) else f"{PACKAGE} {spec}"],
+        gateway=rattler.Gateway(cache_dir=cache.folder() / "conda"),
+        platforms=[PLATFORMS.get(cpu, f"linux-{cpu}"), "noarch"],  # type: ignore[list-item]
+        virtual_packages=offered,
+    )
+    try:
+        records = asyncio.run(solving)
+    except Exception as error:  # rattler's errors share no base class
+        if type(error).__name__.startswith(("Solver", "InvalidMatchSpec")):
+            raise InputError(f"conda-forge has no `{spec}` for this host.", "Check the spec.", str(error)) from None
+        raise RigError("Cannot reach conda-forge.", "Check the connection.", str(error)) from None
+    packages = sorted(f"{each.name.normalized}=={each.version}={each.build}" for each in records)
+    engine = next(each for each in records if each.name.normalized == PACKAGE)
+    return EnginePin(spec, f"{engine.version} {engine.build}", packages=packages)

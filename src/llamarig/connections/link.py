@@ -1,0 +1,90 @@
+"""A way to run programs on a host, over SSH or right here."""
+
+import contextlib
+import os
+import select
+import subprocess
+from collections.abc import Sequence
+from typing import Protocol
+
+from llamarig.host.processes import NOT_FOUND, Result
+
+CHUNK = 1 << 16
+
+
+class Prompter(Protocol):
+    """Each gives None or False where nobody is there to ask."""
+
+    def confirm(self, question: str) -> bool: ...
+
+    def secret(self, question: str) -> str | None: ...
+
+
+class Stream(Protocol):
+    """A running program. Its two outputs come as one."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def close_input(self) -> None: ...
+
+    def read(self, timeout: float) -> bytes:
+        """Empty at the end. Raises TimeoutError."""
+
+    def finish(self) -> int:
+        """Its exit status, once its output has ended."""
+
+
+class Link(Protocol):
+    address: str
+
+    def start(self, argv: Sequence[str]) -> Stream: ...
+
+    def close(self) -> None: ...
+
+
+def run(link: Link, argv: Sequence[str], stdin: str = "", patience: float = 1800) -> Result:
+    try:
+        stream = link.start(argv)
+    except FileNotFoundError:
+        return Result(NOT_FOUND, f"{argv[0]}: command not found")
+    with contextlib.suppress(OSError):  # it may not want its input
+        stream.write(stdin.encode())
+        stream.close_input()
+    output = b"".join(iter(lambda: stream.read(patience), b""))
+    return Result(stream.finish(), output.decode(errors="replace"))
+
+
+class LocalLink:
+    address = "127.0.0.1"
+
+    def start(self, argv: Sequence[str]) -> Stream:
+        return _Child(argv)
+
+    def close(self) -> None:
+        pass
+
+
+class _Child:
+    def __init__(self, argv: Sequence[str]) -> None:
+        pipe = subprocess.PIPE
+        self._child = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
+        assert self._child.stdin and self._child.stdout
+        self._input, self._output = self._child.stdin, self._child.stdout
+
+    def write(self, data: bytes) -> None:
+        if self._input.closed:
+            raise BrokenPipeError
+        self._input.write(data)
+        self._input.flush()
+
+    def close_input(self) -> None:
+        self._input.close()
+
+    def read(self, timeout: float) -> bytes:
+        if not select.select([self._output], [], [], timeout)[0]:
+            raise TimeoutError
+        return os.read(self._output.fileno(), CHUNK)
+
+    def finish(self) -> int:
+        self._output.close()
+        return self._child.wait()

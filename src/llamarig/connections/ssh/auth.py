@@ -1,0 +1,105 @@
+"""Logs in as ssh would: with no credentials, the agent's keys, key files, and last a password."""
+
+import contextlib
+import os
+import socket
+import threading
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import paramiko
+from paramiko.agent import AgentSSH
+
+from llamarig.connections.link import Prompter
+from llamarig.connections.ssh.settings import Settings
+from llamarig.errors import RigError
+from llamarig.host import files
+
+ATTEMPTS = 3
+
+_unlocking = threading.Lock()
+_unlocked: dict[str, paramiko.PKey | None] = {}  # a passphrase is asked for once, whatever the number of hosts
+
+
+class Strategy:
+    def __init__(self, settings: Settings, prompter: Prompter) -> None:
+        self._settings, self._prompter = settings, prompter
+        self._files = [settings.expand(path) for path in settings.values.get("identityfile", [])]
+        self._locked: list[str] = []
+
+    def authenticate(self, transport: paramiko.Transport) -> None:
+        user, methods = self._settings.user, []
+        try:
+            transport.auth_none(user)  # Tailscale SSH lets us in here, and any other server lists its methods
+        except paramiko.BadAuthenticationType as refusal:
+            methods = refusal.allowed_types
+        except paramiko.AuthenticationException:
+            pass
+        with contextlib.closing(self._keys()) as keys:
+            for key in keys if "publickey" in methods else ():
+                with contextlib.suppress(paramiko.SSHException):
+                    if transport.auth_publickey(user, key) or transport.is_authenticated():
+                        break
+        if not transport.is_authenticated() and transport.is_active():
+            self._type_in(transport, methods)
+        if not transport.is_authenticated():
+            locked = f" {self._locked[0]} needs its passphrase: use a terminal, or ssh-add it." if self._locked else ""
+            raise RigError(
+                f"{self._settings.hostname} does not let {user} in.",
+                f"Check that `ssh {self._settings.name}` works, and ansible_user.{locked}",
+                (transport.get_banner() or b"").decode(errors="replace").strip(),
+            )
+
+    def _keys(self) -> Generator[paramiko.PKey, None, None]:
+        public = {word for path in self._files for name in (path, f"{path}.pub") for word in files.read(name).split()[1:2]}
+        offered = set()
+        with self._agent() as held:
+            for key in sorted(held, key=lambda key: key.get_base64() not in public):
+                if key.get_base64() in public or not self._settings.is_on("identitiesonly"):
+                    offered.add(key.get_base64())
+                    yield key
+        for path in filter(os.path.isfile, self._files):
+            if not offered & set(files.read(f"{path}.pub").split()) and (loaded := self._load(path)):
+                yield loaded
+
+    @contextlib.contextmanager
+    def _agent(self) -> Iterator[tuple[paramiko.AgentKey, ...]]:
+        named = self._settings.values.get("identityagent", ["SSH_AUTH_SOCK"])[0]
+        path = os.environ.get(named.lstrip("$"), "") if named == "SSH_AUTH_SOCK" or named[0] == "$" and "/" not in named else self._settings.path("identityagent")
+        agent = AgentSSH()
+        with socket.socket(socket.AF_UNIX) as connection:
+            with contextlib.suppress(OSError, paramiko.SSHException):
+                connection.connect(path)
+                agent._connect(connection)  # type: ignore[attr-defined]  # Paramiko's own reads only SSH_AUTH_SOCK
+            yield agent.get_keys()
+
+    def _load(self, path: str) -> paramiko.PKey | None:
+        with _unlocking:
+            if path not in _unlocked:
+                _unlocked[path] = self._unlock(path)
+        if not _unlocked[path]:
+            self._locked.append(path)
+        return _unlocked[path]
+
+    def _unlock(self, path: str) -> paramiko.PKey | None:
+        passphrase = None
+        for attempt in range(ATTEMPTS + 1):
+            try:
+                return paramiko.PKey.from_path(Path(path), passphrase.encode() if passphrase else None)
+            except Exception as error:  # cryptography and Paramiko raise many kinds between them
+                encrypted = passphrase or "password" in str(error).lower()
+                if not encrypted or attempt == ATTEMPTS or not (passphrase := self._ask(f"Passphrase for {path}")):
+                    break
+        return None
+
+    def _type_in(self, transport: paramiko.Transport, methods: list[str]) -> None:
+        user, label = self._settings.user, f"{self._settings.user}@{self._settings.hostname}"
+        with contextlib.suppress(paramiko.SSHException):
+            if "password" in methods and self._settings.is_on("passwordauthentication"):
+                if password := self._ask(f"Password for {label}"):
+                    transport.auth_password(user, password)
+            elif "keyboard-interactive" in methods:
+                transport.auth_interactive(user, lambda _title, _help, prompts: [self._ask(f"{label}: {text}") or "" for text, _ in prompts])
+
+    def _ask(self, question: str) -> str | None:
+        return None if self._settings.is_on("batchmode") else self._prompter.secret(question)

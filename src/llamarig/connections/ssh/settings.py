@@ -1,0 +1,71 @@
+"""What `ssh` would do for a host, in its own words."""
+
+import getpass
+import os
+import re
+import socket
+from dataclasses import dataclass
+
+from llamarig.errors import InputError, RigError
+from llamarig.host import processes
+
+CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str
+    options: list[str]
+    values: dict[str, list[str]]
+
+    def get(self, key: str) -> str:
+        value = self.values.get(key, [""])[0]
+        return "" if value == "none" else value
+
+    def is_on(self, key: str) -> bool:
+        return self.get(key) in ("yes", "true")
+
+    @property
+    def hostname(self) -> str:
+        return self.get("hostname")
+
+    @property
+    def port(self) -> int:
+        return int(self.get("port"))
+
+    @property
+    def user(self) -> str:
+        return self.get("user")
+
+    @property
+    def timeout(self) -> int:
+        return int(self.get("connecttimeout") or 0) or CONNECT_SECONDS
+
+    def path(self, key: str) -> str:
+        return self.expand(self.get(key))
+
+    def expand(self, text: str) -> str:
+        tokens = {"h": self.hostname, "p": str(self.port), "r": self.user, "n": self.name, "%": "%"}
+        tokens |= {"d": os.path.expanduser("~"), "u": getpass.getuser(), "i": str(os.getuid()), "l": socket.gethostname()}
+        text = re.sub(r"\$\{(\w+)\}", lambda found: os.environ.get(found[1], found[0]), text)
+        return os.path.expanduser(re.sub(r"%(.)", lambda found: tokens.get(found[1], found[0]), text))
+
+    def jump(self) -> "Settings | None":
+        """The last hop before this host. As with ssh, only the choice of a configuration file carries over."""
+        if not self.get("proxyjump"):
+            return None
+        *earlier, last = self.get("proxyjump").split(",")
+        files = [word for before, word in zip(["", *self.options], self.options, strict=False) if word.startswith("-F") or before == "-F"]
+        return resolve(last if "://" in last else f"ssh://{last}", [*files, *(["-J", ",".join(earlier)] * bool(earlier))])
+
+
+def resolve(destination: str, options: list[str]) -> Settings:
+    result = processes.run(["ssh", "-G", "-T", *options, "--", destination])
+    if result.status == processes.NOT_FOUND:
+        raise RigError("There is no `ssh` on this machine.", "Install the OpenSSH client.")
+    if not result.ok:
+        raise InputError(f"ssh refuses its settings for {destination}.", "Correct what it names.", result.output.strip())
+    values: dict[str, list[str]] = {}
+    for key, _, value in (line.partition(" ") for line in result.output.splitlines()):
+        values.setdefault(key, []).append(value)
+    return Settings(destination, options, values)

@@ -1,0 +1,90 @@
+"""Asks a git remote. The controller does, or the host where only it can reach the remote."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from llamarig.errors import InputError, RigError, suggest
+from llamarig.host import files, processes
+from llamarig.host.records import wire
+
+# Nobody is there to answer a prompt, and a dead link must not be waited on for ever.
+GIT_ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "120"}
+SHOWN_SUBJECTS = 20
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    ref: str = ""
+
+
+@dataclass(frozen=True)
+class News:
+    commits: int = 0
+    subjects: list[str] = field(default_factory=list)  # of the newest
+    tags: list[str] = field(default_factory=list)  # on commits after the old one, on any branch
+    rewritten: bool = False  # the old commit is no longer an ancestor
+
+
+def resolve(url: str, ref: str, cache: Path | None = None) -> Commit:
+    """A name that is both a tag and a branch means the tag."""
+    if re.fullmatch(r"[0-9a-fA-F]{40}", ref):
+        return Commit(ref.lower())
+    ref = ref or "HEAD"
+    names = [ref] if ref == "HEAD" or ref.startswith("refs/") else [f"refs/{kind}{ref}" for kind in ("tags/", "heads/", "")]
+    listed = _list(url, *(name + peeled for name in names for peeled in ("", "^{}")))
+    for name in (name for name in names if name in listed):
+        return Commit(listed.get(name + "^{}", listed[name]), name)
+    if re.fullmatch(r"[0-9a-fA-F]{6,39}", ref):
+        with _history(url, "", cache) as git:
+            if (found := processes.run([*git, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}"])).ok:
+                return Commit(found.output.strip())
+    known = [name.split("/", 2)[2] for name in _list(url, "refs/heads/*", "refs/tags/*") if "^" not in name]
+    remedy = suggest(ref, known)
+    raise InputError(f"{url} has no branch, tag or commit '{ref}'.", remedy if len(remedy) < 300 else "Check the ref.")
+
+
+def news(url: str, old: str, new: Commit, cache: Path | None = None) -> News:
+    with _history(url, new.ref, cache) as git:
+
+        def lines(*args: str) -> list[str]:
+            result = processes.run([*git, *args], env={"GIT_NO_LAZY_FETCH": "1"})
+            return result.output.splitlines() if result.ok else []
+
+        rewritten = not processes.run([*git, "merge-base", "--is-ancestor", old, new.id]).ok
+        span = f"{old}..{new.id}" if lines("rev-parse", "--verify", f"{old}^{{commit}}") else new.id
+        subjects = lines("log", "--format=%s", span)
+        own_tags = lines("tag", "--points-at", old)
+        newer = [tag for tag in lines("tag", "--contains", old, "--sort=-creatordate") if tag not in own_tags]
+        return News(len(subjects), subjects[:SHOWN_SUBJECTS], newer[:SHOWN_SUBJECTS], rewritten)
+
+
+def _list(url: str, *patterns: str) -> dict[str, str]:
+    output = _git(url, ["git", "ls-remote", "--", url, *patterns], 60)
+    return {name: commit for commit, name in re.findall(r"^([0-9a-f]{40})\t(\S+)$", output, re.MULTILINE)}
+
+
+@contextlib.contextmanager
+def _history(url: str, ref: str, cache: Path | None) -> Iterator[list[str]]:
+    """Commits without their files: a few MB, even for llama.cpp."""
+    with tempfile.TemporaryDirectory() as temporary:
+        mirror = (cache or Path(temporary)) / f"git-{wire.digest(url)}"
+        git = ["git", "--git-dir", str(mirror)]
+        mirror.mkdir(parents=True, exist_ok=True)
+        with files.locked(mirror / "llamarig-lock"):
+            _git(url, ["git", "init", "--quiet", "--bare", str(mirror)], 60)
+            _git(url, [*git, "config", "remote.origin.url", url], 60)
+            refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", *([f"+{ref}:{ref}"] * ref.startswith("refs/pull/"))]
+            _git(url, [*git, "fetch", "--quiet", "--prune", "--filter=tree:0", "origin", *refs], 900)
+            yield git
+
+
+def _git(url: str, argv: list[str], timeout: float) -> str:
+    result = processes.run(argv, timeout, GIT_ENV)
+    if not result.ok:
+        raise RigError(f"git cannot read {url}.", "Check the URL and the connection.", files.last_lines(result.output, 5))
+    return result.output
