@@ -43,7 +43,7 @@ class Gateway(Model):
     bind: Address | None = None
     tls: Tls | None = None
     max_body_mib: Annotated[int, pydantic.Field(ge=1, le=256)] = 32
-    wait: Seconds = 60
+    wait: Seconds = 120
     """How long a request waits for a model that is restarting."""
 
 

@@ -9,9 +9,10 @@ from llamarig.config.engines import Engine
 from llamarig.config.flags import Args
 from llamarig.config.models import PARTS
 from llamarig.config.roles import Role
-from llamarig.config.services import GATEWAY, Service
+from llamarig.config.services import Service
 from llamarig.errors import InputError
 from llamarig.host.records import spec
+from llamarig.host.records.gateway import GATEWAY
 
 DEFAULT_ENGINE = "llama.cpp"
 
@@ -55,13 +56,13 @@ def merge(
         files={flag: _shipped(folders[flag], str(args[flag]), where) for flag in args if _is_shipped(flag, args)},
         health=spec.Health(**merged["health"]),
         gate=spec.Gate(**({"kind": _gate_kind(args)} | merged["gate"])),
-        **{key: keys[key] for key in ("gpus", "backend", "runtime", "command", "key_env", "allow", "share", "rpc") if key in keys},
+        **{key: keys[key] for key in ("gpus", "backend", "runtime", "command", "key_env", "allow", "share") if key in keys},
     )
 
 
 def _check(name: str, where: str, keys: dict[str, Any], args: Args) -> None:
-    if name == GATEWAY:
-        raise InputError(f"{where}: the name {GATEWAY} is llamarig's own.", "Choose another.")
+    if name == GATEWAY or name.startswith("rpc:"):
+        raise InputError(f"{where}: the name {name} is llamarig's own.", "Choose another.")
     for key in ("port", "command" if "command" in keys else "model"):
         if key not in keys:
             raise InputError(f"{where}: {name} has no {key}.", f"Add `{key}`{' or `role`' * (key == 'model')}.")

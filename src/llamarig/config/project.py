@@ -1,19 +1,22 @@
 """A project folder: its inventory, and its roles and engines over the bundled ones."""
 
+import dataclasses
 import functools
 from pathlib import Path
+from typing import Any
 
 from llamarig.config import hosts, merging, yamlfile
 from llamarig.config.engines import SOURCES, Engine
 from llamarig.config.inventory import Inventory
 from llamarig.config.lock import Lock
 from llamarig.config.roles import Role
-from llamarig.config.services import Host
+from llamarig.config.services import Host, Service, worker_name
 from llamarig.config.validation import validate
 from llamarig.errors import InputError, suggest
+from llamarig.host.records.spec import Gate
 
 _PACKAGE = Path(__file__).resolve().parent.parent
-# A checkout's own folders win over the copy that an editable install made of them once.
+# In a checkout, the bundled folders are the repository's own.
 BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent.parent
 SUFFIXES = (".yml", ".yaml")
 
@@ -81,6 +84,7 @@ class Project:
         self.catalogue = Catalogue(root)
         self.lock = Lock(root / "llamarig.lock")
         self._hosts: dict[str, Host] = {}
+        self._variables: dict[str, hosts.Variables] = {}
 
     @staticmethod
     def find(start: Path) -> "Project":
@@ -96,24 +100,64 @@ class Project:
 
     def host(self, name: str) -> Host:
         if name not in self._hosts:
-            self._hosts[name] = self._read_host(name)
-            self._hosts[name].check_ports()
+            host = Host(name, self.variables(name), self._own_services(name) | self._workers_on(name))
+            host.check_ports()
+            self._hosts[name] = host
         return self._hosts[name]
 
-    def _read_host(self, name: str) -> Host:
+    def variables(self, name: str) -> hosts.Variables:
+        if name not in self._variables:
+            self._variables[name] = validate(hosts.Variables, self._written(name), f"the host {name}")
+        return self._variables[name]
+
+    @functools.cached_property
+    def gateways(self) -> list[str]:
+        return [name for name in self.inventory.hosts if self.inventory.variables(name).get("rig_gateway")]
+
+    def _written(self, name: str) -> dict[str, Any]:
         written = hosts.ours(self.inventory.variables(name))
         if name == "localhost" and not written.keys() & {"ansible_connection", "ansible_host"}:
             written["ansible_connection"] = "local"
-        variables = validate(hosts.Variables, written, f"the host {name}")
-        services = {}
-        for key in written.get("rig_services") or {}:
+        return written
+
+    def _own_services(self, name: str) -> dict[str, Service]:
+        variables, services = self.variables(name), {}
+        for key in self._written(name).get("rig_services") or {}:
             entry, where = variables.rig_services[key], yamlfile.where(key)
             layers: list[tuple[Role, Path]] = [(entry, self.root)]
             if entry.role:
                 role = self.catalogue.role(entry.role, where)
                 layers.insert(0, (role, self.catalogue.role_files[entry.role].parent))
-            services[str(key)] = merging.merge(str(key), where, layers, self.catalogue.resolve)
-        return Host(name, variables, services)
+            service = merging.merge(str(key), where, layers, self.catalogue.resolve)
+            workers = {worker: self._endpoint(worker, name, service) for worker in entry.rpc or ()}
+            services[str(key)] = dataclasses.replace(service, rpc=workers)
+        return services
+
+    def _borrowers(self, worker: str) -> list[tuple[str, str]]:
+        """A worker serves one client, so each of these gets its own, on the next port."""
+        entries = ((host, *each) for host in self.inventory.hosts for each in self.variables(host).rig_services.items())
+        return [(host, str(name)) for host, name, entry in entries if worker in (entry.rpc or ())]
+
+    def _endpoint(self, worker: str, host: str, service: Service) -> str:
+        others = set(self.inventory.hosts) - {host}
+        if worker not in others:
+            raise InputError(f"{service.where}: the RPC worker '{worker}' is not another host.", suggest(worker, others))
+        rpc = self.variables(worker).rig_rpc
+        if not rpc or rpc.bind == "0.0.0.0" or ":" in rpc.bind:
+            raise InputError(
+                f"{service.where}: {worker} has no address for RPC, which has no authentication.",
+                "Give it `rig_rpc: {bind: ADDRESS}`, with one IPv4 address on a network that you trust.",
+            )
+        return f"{rpc.bind}:{rpc.port + self._borrowers(worker).index((host, service.name))}"
+
+    def _workers_on(self, name: str) -> dict[str, Service]:
+        workers = {}
+        for host, borrower in self._borrowers(name) if self.variables(name).rig_rpc else ():
+            main = self._own_services(host)[borrower]
+            caches = {flag: value for flag, value in main.args.items() if flag.startswith("cache-type")}
+            port, called = int(main.rpc[name].rpartition(":")[2]), worker_name(host, borrower)
+            workers[called] = Service(called, port, main.engines, main.where, args=caches, gate=Gate("port"), lent_to=(host, borrower))
+        return workers
 
 
 def find_root(start: Path) -> Path | None:

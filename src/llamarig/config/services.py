@@ -2,6 +2,7 @@
 
 import dataclasses
 import ipaddress
+import shlex
 from dataclasses import dataclass, field
 
 from llamarig.config.engines import Engine
@@ -10,9 +11,11 @@ from llamarig.config.hosts import Variables
 from llamarig.config.models import ModelRef
 from llamarig.errors import InputError, suggest
 from llamarig.host.records import wire
+from llamarig.host.records.gateway import GATEWAY
 from llamarig.host.records.spec import Backend, Gate, Health, RuntimeName
 
-GATEWAY = "rig-gateway"
+def worker_name(host: str, service: str) -> str:
+    return f"rpc:{host}:{service}"
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class Service:
     key_env: str = ""
     allow: list[str] = field(default_factory=list)
     share: str = ""
-    rpc: list[str] = field(default_factory=list)
+    rpc: dict[str, str] = field(default_factory=dict)  # its workers: host -> address:port
+    lent_to: tuple[str, str] | None = None  # of a worker: the host and the service that it works for
 
     @property
     def inputs(self) -> str:
@@ -62,6 +66,21 @@ class Host:
     def keyed(self) -> bool:
         wanted = self.variables.rig_api_key
         return not ipaddress.ip_address(self.bind).is_loopback if wanted is None else wanted
+
+    @property
+    def names(self) -> list[str]:
+        """Of all that is to run here."""
+        return [*self.services, *[GATEWAY] * bool(self.variables.rig_gateway)]
+
+    @property
+    def ssh_options(self) -> list[str]:
+        variables = self.variables
+        named = {"-l": variables.ansible_user, "-p": variables.ansible_port, "-i": variables.ansible_ssh_private_key_file}
+        try:
+            further = shlex.split(f"{variables.ansible_ssh_common_args} {variables.ansible_ssh_extra_args}")
+        except ValueError as error:
+            raise InputError(f"ansible_ssh_common_args of {self.name}: {error}.", "Correct its quotes.") from None
+        return [*(word for option, value in named.items() if value for word in (option, str(value))), *further]
 
     def service(self, name: str) -> Service:
         if name not in self.services:

@@ -71,7 +71,7 @@ def draft(request: Request, situation: Situation) -> Draft:
     args |= {flag: situation.under_root(path) for flag, path in shipped.items()}
     settings = dialect.settings(args, dict(request.chosen))
     spellings = _spellings(request, settings, stamps, situation)
-    env = _gpu_environment(request) | supplied.env | service.env
+    env = gpu_environment(request) | supplied.env | service.env
     launch = Launch(
         choice.runtime,
         [supplied.binary, *_arguments(request, paths, situation), *dialect.render(settings, spellings)],
@@ -103,6 +103,7 @@ def draft(request: Request, situation: Situation) -> Draft:
         spellings=spellings,
         chosen=request.chosen,
         share=service.share,
+        peers=list(service.rpc.values()),
         inputs=service.inputs,
     )
     if choice.runtime == "compose":
@@ -134,6 +135,7 @@ def _arguments(request: Request, paths: dict[str, str], situation: Situation) ->
     bind = "0.0.0.0" if request.choice.runtime == "compose" else host.bind  # Docker publishes it on rig_bind
     arguments = [word for part, path in paths.items() for word in (MODEL_FLAGS[part], path)]
     arguments += ["--alias", service.name, "--host", bind, "--port", str(service.port)]
+    arguments += ["--rpc", ",".join(service.rpc.values())] * bool(service.rpc)
     return arguments + ["--api-key-file", situation.names.key_file] * host.keyed
 
 
@@ -177,7 +179,7 @@ def _spellings(
     return spellings
 
 
-def _gpu_environment(request: Request) -> dict[str, str]:
+def gpu_environment(request: Request) -> dict[str, str]:
     choice, picked = request.choice, request.service.gpus
     if choice.backend == "cpu":
         return {"CUDA_VISIBLE_DEVICES": ""} if picked == [] else {}

@@ -104,6 +104,8 @@ def _consider(name: str, engine: Engine, service: Service, situation: Situation,
     image = _image(engine, backend, gpus, situation) if runtime == "compose" else None
     if service.command is not None and not image:
         raise _Unsuited("is not an image, which `command` needs")
+    if image and (service.rpc or service.lent_to):
+        raise _Unsuited("is an image, and images are built without RPC")
     return Choice(name, engine, runtime, backend, gpus, image)
 
 

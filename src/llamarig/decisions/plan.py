@@ -11,15 +11,21 @@ from llamarig.decisions.situation import Situation
 from llamarig.host.records.facts import Facts
 from llamarig.host.records.jobs import Job
 from llamarig.host.records.spec import Spec, WatchdogSettings
+from llamarig.host.records.state import Record
 
 
 @dataclass(frozen=True)
 class Scope:
     only: str = ""  # one service's name
     force: bool = False
+    updating: bool = False
 
     def covers(self, name: str) -> bool:
         return self.only in ("", name)
+
+    def holds(self, record: Record, inputs: str) -> bool:
+        """Whether a rollback keeps the service from these inputs."""
+        return record.held_inputs == inputs != "" and not (self.force or self.updating)
 
 
 @dataclass
@@ -46,8 +52,22 @@ class Plan:
 
     @property
     def is_empty(self) -> bool:
-        required = [step for step in self.provision if not step.optional]
-        return not (required or self.jobs or self.activates or self.adjust or self.release or self.supervisor)
+        return not self.steps(optional=False)
+
+    def steps(self, optional: bool = True) -> list[str]:
+        found = [step.title for step in self.provision if optional or not step.optional]
+        found += [job.title for job in self.jobs]
+        found += [f"run the watchdog, under {self.supervisor}"] * bool(self.supervisor)
+        return [*found, *self.activation_steps(), *self.record_steps()]
+
+    def activation_steps(self) -> list[str]:
+        found = [f"remove {name}" for name in self.remove]
+        found += [f"stop {name}, as an alternative runs in its place" for name in self.stop]
+        found += [f"start {name}: {reason}" for name, reason in self.start.items()]
+        return found + [f"make {name} ready, and leave it stopped" for name in self.park]
+
+    def record_steps(self) -> list[str]:
+        return [f"update the record of {name}, with no restart" for name in dict.fromkeys((*self.adjust, *self.release))]
 
 
 def make(drafts: dict[str, Draft], situation: Situation, scope: Scope) -> Plan:
@@ -55,7 +75,7 @@ def make(drafts: dict[str, Draft], situation: Situation, scope: Scope) -> Plan:
     records, idle = facts.state.services, idle_alternatives(situation)
     for name, draft in drafts.items():
         record = records.get(name)
-        if record and record.held_inputs == draft.spec.inputs != "" and not scope.force:
+        if record and scope.holds(record, draft.spec.inputs):
             plan.held.append(name)
             draft = plan.drafts[name] = Draft(record.current.spec)
         elif record and record.held_inputs:

@@ -10,7 +10,6 @@ from llamarig.host.records.names import memlock_file
 
 BUILD_TOOLS = {"git": "git", "cmake": "cmake", "ninja": "ninja-build", "c++": "build-essential", "cc": "build-essential"}
 VULKAN = ["libvulkan-dev", "glslc", "spirv-headers"]
-ASKED_ALWAYS = ["libssl-dev", *VULKAN]
 APT = ["env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_MODE=l", "apt-get", "--quiet", "--yes", "-o", "DPkg::Lock::Timeout=300"]
 NVIDIA_SITE = "https://nvidia.github.io/libnvidia-container"
 NVIDIA_KEY = "/usr/share/keyrings/llamarig-nvidia-container.asc"

@@ -87,7 +87,7 @@ def _build(choice: Choice, service: Service, pin: EnginePin | None, situation: S
     toolkit = cuda.choose(choice.engine, facts, serving.toolkit if serving else "") if choice.backend == "cuda" else None
     options = ALWAYS | {"LLAMA_OPENSSL": "ON" if "ssl-cert-file" in service.args else "OFF"}
     options |= _backend_options(choice, service.args, toolkit, situation)
-    options |= {"GGML_RPC": "ON"} if service.rpc or service.gate.kind == "port" else {}
+    options |= {"GGML_RPC": "ON"} if service.rpc or service.lent_to else {}
     settled = {name: value for name, value in {**options, **choice.engine.cmake}.items() if value is not None}
     cmake = ["-G", "Ninja", *(f"-D{name}={value}" for name, value in settled.items())]
     artefact, private = _artefact(choice, pin, cmake, str(toolkit)), toolkit.private if toolkit else None

@@ -120,9 +120,13 @@ def _undo(context: Context, work: Activation, error: Exception) -> RigError:
 def _promote(state: State, work: Activation, gates: dict[str, Comparison]) -> None:
     for spec in (*work.start, *work.park):
         record = state.services.setdefault(spec.name, Record([]))
-        if not record.generations or record.current.spec != spec:
-            _add_generation(record, spec, work, gates.get(spec.name, Comparison()).new or Figures())
-        record.stopped, record.activated = spec in work.park, time.time()
+        figures = gates.get(spec.name, Comparison()).new or Figures()
+        if not record.generations or record.current.spec != spec or spec.name in work.back_to:
+            _add_generation(record, spec, work, figures)
+        elif not record.current.figures.checks:  # it was parked, and has now met the gate
+            record.current.figures = figures
+        record.stopped = spec in work.park
+        record.activated = record.activated if record.stopped else time.time()
     for name in work.stop:
         state.services[name].stopped = True
     for name in work.remove:

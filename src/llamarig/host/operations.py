@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from llamarig.errors import RigError
-from llamarig.host import files, gguf, gitremote, installation, probe, pruning, rejection, runtimes, sockets
+from llamarig.host import files, gguf, gitremote, installation, probe, pruning, recovery, rejection, runtimes, sockets
 from llamarig.host.claim import Claim
 from llamarig.host.gateway import control
 from llamarig.host.gateway.drain import Drain
@@ -36,6 +36,10 @@ class Operations:
 
     def follow(self, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
         return runner.follow(self._rig, job_ids, seconds)
+
+    def undo_abandoned(self) -> None:
+        with files.locked(self._rig.activation_lock):
+            recovery.undo_abandoned(self._rig)
 
     def try_arguments(self, spec: Spec, argv: list[str]) -> Result:
         return runtimes.of(self._rig, spec).try_arguments(argv)

@@ -4,11 +4,12 @@ import contextlib
 import glob
 import ipaddress
 import os
+import socket
 
 from llamarig.host import files
 from llamarig.host.records.facts import Listener
 
-LISTENING = "0A"
+LISTENING, ESTABLISHED = "0A", "01"
 
 
 def listeners() -> list[Listener]:
@@ -26,11 +27,28 @@ def owner(port: int) -> str:
     return "another program"
 
 
+def is_connected(peer: str) -> bool:
+    """Whether something on this host has a connection to that address:port."""
+    ends = (_listener(*row[2].split(":")) for row in _rows(ESTABLISHED))
+    return any(f"{end.address}:{end.port}" == peer for end in ends)
+
+
+def accepts(peer: str) -> bool:
+    address, _, port = peer.rpartition(":")
+    try:
+        socket.create_connection((address.strip("[]"), int(port)), timeout=3).close()
+    except OSError:
+        return False
+    return True
+
+
+def _rows(state: str) -> list[list[str]]:
+    lines = [line for table in ("tcp", "tcp6") for line in files.read(f"/proc/net/{table}").splitlines()]
+    return [row for row in map(str.split, lines) if row[3] == state]
+
+
 def _listening() -> list[tuple[Listener, str]]:
-    rows = [
-        line.split() for table in ("tcp", "tcp6") for line in files.read(f"/proc/net/{table}").splitlines()
-    ]
-    return [(_listener(*row[1].split(":")), row[9]) for row in rows if row[3] == LISTENING]
+    return [(_listener(*row[1].split(":")), row[9]) for row in _rows(LISTENING)]
 
 
 def _listener(address: str, port: str) -> Listener:

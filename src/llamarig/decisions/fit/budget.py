@@ -64,14 +64,13 @@ class Budget:
 
     def choose_caches(self, name: str, undecided: Iterable[str]) -> dict[str, str]:
         """The server's defaults, or less. Those who have not chosen yet share half of the memory that is left."""
-        names, args = set(undecided), self.subjects[name].args
+        names = set(undecided)
         taken = self.used(RAM, WITHOUT_CACHES) + sum(self.estimates[other].mib(("caches",)) for other in self.subjects.keys() - names)
         allowance = max(0, self.capacity[RAM] - taken) / 2 / len({self.shares.get(each) or each for each in names})
         checkpoint = self.estimates[name].checkpoint_mib
         checkpoints = min(DEFAULT_CHECKPOINTS, int(allowance / 2 / checkpoint)) if checkpoint else DEFAULT_CHECKPOINTS
         cache_ram = min(DEFAULT_CACHE_RAM, int(allowance - checkpoints * checkpoint) // 256 * 256)
-        chosen = {"cache-ram": str(cache_ram), "ctx-checkpoints": str(checkpoints)}
-        return {flag: value for flag, value in chosen.items() if flag not in args}
+        return {"cache-ram": str(cache_ram), "ctx-checkpoints": str(checkpoints)}
 
     def cannot_load(self, name: str) -> list[str]:
         return self.overfull(name, CERTAIN)

@@ -27,7 +27,7 @@ def admit(context: Context, runtime: Runtime, gate: Comparison) -> None:
         figures.checks["known answer"] = False
         answers.check(api)
         figures.checks["known answer"] = True
-        figures.slot_context = comparison.slot_context(api)
+        figures.slots, figures.slot_context = comparison.slots(api)
         context.status.warnings += acceleration.check_drafts(api, figures)
         if gate.old:
             context.phase(f"comparing {spec.name} with the generation before")

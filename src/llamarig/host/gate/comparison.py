@@ -1,11 +1,10 @@
 """The stricter gate for updates: the new generation beside the one that it replaces."""
 
 import contextlib
-import functools
 import statistics
 import time
 
-from llamarig.host.api import Api, busy_slots
+from llamarig.host.api import Api, Reply, busy_slots
 from llamarig.host.gate import abilities, acceleration, answers
 from llamarig.host.gate.verdict import Wrong
 from llamarig.host.records.state import Figures
@@ -19,11 +18,9 @@ REPORT = "Stay on the old generation, and send the report to the fork."
 
 
 def measure(api: Api) -> Figures:
-    figures = Figures(slot_context=slot_context(api))
-    checks = {
-        "known answer": functools.partial(answers.check, api),
-        **abilities.of(api, figures.slot_context),
-    }
+    figures = Figures()
+    figures.slots, figures.slot_context = slots(api)
+    checks = {"known answer": lambda: answers.check(api), **abilities.of(api, figures.slot_context)}
     for name, check in checks.items():
         figures.checks[name] = False
         with contextlib.suppress(Wrong):
@@ -54,9 +51,10 @@ def compare(api: Api, old: Figures, new: Figures) -> list[str]:
     return []
 
 
-def slot_context(api: Api) -> int | None:
-    size = api.request("/props").get("default_generation_settings", "n_ctx") if api.spec.llama else None
-    return size if isinstance(size, int) else None
+def slots(api: Api) -> tuple[int | None, int | None]:
+    """How many there are, and the context of each."""
+    properties = api.request("/props") if api.spec.llama else Reply(404)
+    return properties.get("total_slots"), properties.get("default_generation_settings", "n_ctx")
 
 
 def _compare_speed(api: Api, old: Figures, new: Figures) -> bool:
@@ -78,7 +76,7 @@ def _compare_speed(api: Api, old: Figures, new: Figures) -> bool:
 
 
 def _speeds(api: Api) -> list[float]:
-    """By the clock, as a build's own timings may be what is wrong. Samples that shared the server are dropped."""
+    """By the clock, as a build's own timings may be wrong. Samples that shared the server are dropped."""
     speeds = []
     for _ in range(SAMPLES if api.spec.gate.kind in answers.QUESTIONS else 0):
         shared, began = _is_busy(api), time.monotonic()

@@ -90,10 +90,10 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
 
 def _publish(binaries: Path, target: Path) -> None:
     if not (binaries / "llama-server").is_file():
-        raise RigError(
-            "The build made no bin/llama-server.", "Check the engine's URL, ref and CMake options."
-        )
+        raise BrokenEngine("The build made no bin/llama-server.", "Check the engine's URL, ref and CMake options.")
     staged = target.with_name(f".{target.name}")
     files.remove(staged)
     shutil.copytree(binaries, staged / "bin")
+    if (binaries / "ggml-rpc-server").exists() and not (binaries / "rpc-server").exists():
+        (staged / "bin/rpc-server").symlink_to("ggml-rpc-server")  # its newer name
     files.publish(staged, target)

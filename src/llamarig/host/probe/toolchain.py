@@ -26,8 +26,8 @@ def which(command: str) -> str | None:
     return shutil.which(command, path=f"{os.environ.get('PATH', '')}:{MORE_PATH}")
 
 
-def commands() -> list[str]:
-    return [command for command in COMMANDS if which(command)]
+def commands() -> dict[str, str]:
+    return {command: path for command in COMMANDS if (path := which(command))}
 
 
 def compilers() -> dict[str, int]:

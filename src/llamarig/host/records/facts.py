@@ -140,7 +140,7 @@ class Facts:
     memlock_raised: bool = False  # whether we have asked for it, with or without effect
     user_manager: int = 0  # its PID
     memlock_mib: int | None = None  # the hard limit that its services inherit; None for unlimited
-    commands: list[str] = field(default_factory=list)
+    commands: dict[str, str] = field(default_factory=dict)  # with their paths
     compilers: dict[str, int] = field(default_factory=dict)  # g++ commands -> major version
     packages: list[str] = field(default_factory=list)  # of those asked about
     paths: dict[str, str] = field(default_factory=dict)  # likewise; each with its size and time

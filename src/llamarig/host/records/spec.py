@@ -73,6 +73,7 @@ class Spec:
     spellings: dict[str, str] = field(default_factory=dict)  # flag -> the spelling that the binary took
     chosen: dict[str, str] = field(default_factory=dict)  # flags that the role left to llamarig
     share: str = ""  # it runs in turn with the others of this share
+    peers: list[str] = field(default_factory=list)  # RPC workers, as address:port
     inputs: str = ""  # digest of what the inventory said
 
     @property

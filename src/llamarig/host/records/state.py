@@ -16,6 +16,7 @@ class Figures:
     checks: dict[str, bool] = field(default_factory=dict)
     tokens_per_second: float | None = None
     draft_acceptance: float | None = None
+    slots: int | None = None
     slot_context: int | None = None
 
     def shown(self) -> dict[str, str]:

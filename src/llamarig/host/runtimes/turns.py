@@ -1,9 +1,9 @@
-"""Runs before a unit's server: waits for the GPU and, at boot, for the services ahead of it."""
+"""Runs before a unit's server: waits for the GPU, its RPC workers and, at boot, for the services ahead of it."""
 
 import functools
 import time
 
-from llamarig.host import files, nvidia, processes, runtimes
+from llamarig.host import files, nvidia, processes, runtimes, sockets
 from llamarig.host.records.names import slug
 from llamarig.host.records.spec import Spec
 from llamarig.host.rig import Rig
@@ -23,6 +23,8 @@ def wait(rig: Rig, name: str) -> None:
     spec = state.serving(name)
     # CUDA initialises once: a server that starts before the driver stays on the CPU for good.
     while spec and spec.backend == "cuda" and not nvidia.query().gpus:
+        time.sleep(POLL_SECONDS)
+    while spec and not all(map(sockets.accepts, spec.peers)):
         time.sleep(POLL_SECONDS)
     if first_of_boot:
         for other, record in state.services.items():

@@ -39,6 +39,8 @@ class Canary:
     def _options(self, slots: Reply | None, last_work: float) -> dict[str, int] | None:
         """For the request, or None if it would cost a user something."""
         spec, now = self._api.spec, time.monotonic()
+        if spec.gate.kind in ("health", "port"):
+            return None
         if not spec.llama:
             return {}  # vLLM and SGLang batch requests, and share their cache
         if not slots or not isinstance(slots.body, list):

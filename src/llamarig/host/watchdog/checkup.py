@@ -2,7 +2,7 @@
 
 import time
 
-from llamarig.host import signatures
+from llamarig.host import signatures, sockets
 from llamarig.host.gate import acceleration
 from llamarig.host.processes import Process
 from llamarig.host.runtimes.base import Runtime
@@ -27,7 +27,14 @@ class Checkup:
         fault = self.vitals.look()
         if fault or self.vitals.condition != "healthy":
             return fault
-        return self._lost_gpu() or self._canary.step(self.vitals.slots, self.log.last_work)
+        return self._lost_worker() or self._lost_gpu() or self._canary.step(self.vitals.slots, self.log.last_work)
+
+    def _lost_worker(self) -> Fault | None:
+        """An idle server would find out only with a user's next request."""
+        if all(map(sockets.is_connected, self._runtime.spec.peers)) or not self.process.alive:
+            return None
+        known = signatures.table()["rpc-worker"]
+        return Fault(known.name, known.cause, known.remedy)
 
     def _lost_gpu(self) -> Fault | None:
         spec = self._runtime.spec

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterator
 
 from llamarig.errors import RigError
-from llamarig.host import files, runtimes
+from llamarig.host import files, runtimes, signatures, sockets
 from llamarig.host.processes import Process
 from llamarig.host.records.facts import Condition, Watch
 from llamarig.host.records.state import Record
@@ -175,7 +175,7 @@ class Monitor:
         elif running:
             self._pause(0)
             self._start()
-        elif self._gpu_problem(0) or self._runtime.presence().state == "absent":
+        elif self._obstacle() or self._runtime.presence().state == "absent":
             self._start()
 
     def _pause(self, seconds: float) -> None:
@@ -186,15 +186,21 @@ class Monitor:
         self._restarts = None
 
     def _start(self) -> None:
-        if problem := self._gpu_problem(1):
+        if problem := self._obstacle():
             self._block(problem)
-            self._pause(min(2, self._spec.health.interval))  # or the runtime would start it on the CPU
+            self._pause(min(2, self._spec.health.interval))  # or the runtime would start it without
             return
         self._cursor = self._runtime.log_end()
         self._runtime.start()
         self._started, self._restarts, self.watch.resume_at = True, None, 0
         if not self.watch.streak:
             self._show("loading")
+
+    def _obstacle(self) -> Signature | None:
+        """What a server that started now would have to do without."""
+        if not all(map(sockets.accepts, self._spec.peers)):
+            return signatures.table()["rpc-worker"]
+        return self._gpu_problem(0)
 
     def _gpu_problem(self, max_age: float) -> Signature | None:
         return self._gpu.problem(max_age) if self._spec.backend == "cuda" else None

@@ -1,0 +1,18 @@
+"""What the probe should look at, beyond what it always does."""
+
+from llamarig.config.services import Host
+from llamarig.decisions import drafts, helpers, provision
+from llamarig.host.records.facts import Questions
+
+
+def about(host: Host) -> Questions:
+    variables, services = host.variables, host.services.values()
+    engines = [(service, engine) for service in services for engine in service.engines.values()]
+    paths = [path for service in services for path in drafts.host_paths(service)]
+    for service, engine in engines:
+        paths += [engine.path, *(helpers.rpc_servers(engine.path) if service.lent_to else ())] if engine.path else []
+    packages = [*variables.rig_packages, *["libssl-dev"] * any("ssl-cert-file" in each.args for each in services)]
+    packages += provision.VULKAN * ("vulkan" in (variables.rig_backend, *(each.backend for each in services)))
+    runtimes = (variables.rig_runtime, *(service.runtime for service in services))
+    docker = "compose" in runtimes or any(engine.source in ("image", "") for _, engine in engines)
+    return Questions(list(dict.fromkeys(paths)), packages, docker)

@@ -1,0 +1,1 @@
+"""Procedures. Each reads top to bottom, and tells a Reporter how it goes."""

@@ -1,0 +1,102 @@
+"""start, stop, restart, switch and rollback. They use the host's own records, and so need no network."""
+
+from llamarig.errors import InputError, RigError
+from llamarig.host.records.gateway import GATEWAY
+from llamarig.host.records.jobs import Activation
+from llamarig.host.records.state import Generation, Record
+from llamarig.workflows import activating, workers
+from llamarig.workflows.session import Session
+
+
+def start(session: Session, only: str) -> None:
+    _take_over(session)
+    everything, starting = session.records(), []
+    taken = {record.current.spec.share: name for name, record in everything.items() if not record.stopped}
+    # Of alternatives that are all stopped, the one that ran last.
+    for name, record in sorted(session.records(only).items(), key=lambda item: -item[1].activated):
+        share, condition = record.current.spec.share, session.facts.services[name].condition
+        if share and taken.setdefault(share, name) != name:
+            if only:
+                raise InputError(f"{taken[share]} runs in place of {name}.", f"Use `switch --to {name}`.")
+        elif condition in ("stopped", "failing", "blocked"):
+            starting.append(name)
+        else:
+            session.say.ok(f"{name} is {condition}")
+    _start(session, "start", [name for name in everything if name in starting])
+
+
+def restart(session: Session, only: str) -> None:
+    _take_over(session)
+    running = [name for name, record in session.records(only).items() if not record.stopped]
+    return _start(session, "restart", running) if running else start(session, only)
+
+
+def stop(session: Session, only: str) -> None:
+    activating.catch_up(session)
+    records = session.records(only)
+    if running := [name for name, record in records.items() if not record.stopped]:
+        activating.activate(session, Activation(session.lab.user, "stop", stop=running))
+    for name in records:
+        session.say.changed(f"stop {name}") if name in running else session.say.ok(f"{name} is stopped")
+
+
+def switch(session: Session, name: str) -> None:
+    _take_over(session)
+    record = session.records(name)[name]
+    if not (share := record.current.spec.share):
+        raise InputError(f"{name} has no alternatives.", "Give it and the others the same `share`, and deploy.")
+    if not record.stopped:
+        return start(session, name)
+    others = [other for other, each in session.records().items() if each.current.spec.share == share and not each.stopped]
+    activating.activate(session, Activation(session.lab.user, "switch", [record.current.spec], stop=others))
+    return session.say.changed(f"switch from {', '.join(others) or 'nothing'} to {name}")
+
+
+def rollback(session: Session, only: str, number: int) -> None:
+    _take_over(session)
+    services = session.host.services
+    records = {name: each for name, each in session.records(only).items() if only or (name != GATEWAY and each.current.spec.gate.kind != "port")}
+    if number and len(records) > 1:
+        raise InputError("Each service counts its own generations.", "Name one with --service.")
+    targets = {name: target for name, record in records.items() if (target := _target(name, record, number))}
+    if not targets:
+        raise RigError(f"{only or session.host.name} has no earlier generation.", "See `history`.")
+    start = [target.spec for name, target in targets.items() if not records[name].stopped]
+    work = Activation(
+        session.lab.user,
+        "rollback",
+        start,
+        park=[target.spec for name, target in targets.items() if records[name].stopped],
+        back_to={name: target.number for name, target in targets.items()},
+        held_inputs={name: services[name].inputs for name in targets if name in services},
+    )
+    with workers.aligned(session, start):
+        activating.activate(session, work)
+    for name, target in targets.items():
+        session.say.changed(f"roll {name} back to generation {target.number}, {target.spec.build}")
+
+
+def _target(name: str, record: Record, number: int) -> Generation | None:
+    if number and (not record.generation(number) or number == record.current.number):
+        raise InputError(f"{name} has no earlier generation {number}.", "See `history`.")
+    return record.generation(number or record.current.replaces)
+
+
+def _start(session: Session, reason: str, names: list[str]) -> None:
+    if names:
+        specs = [session.records()[name].current.spec for name in names]
+        activating.activate(session, Activation(session.lab.user, reason, specs))
+    for name in names:
+        session.say.changed(f"{reason} {name}")
+
+
+def _take_over(session: Session) -> None:
+    """A reboot ends the watchdog of the `process` runtime along with its servers."""
+    activating.catch_up(session)
+    facts = session.facts
+    if not facts.state.services:
+        raise RigError(f"Nothing is deployed on {session.host.name}.", "Run `deploy`.")
+    if not facts.watchdog:
+        runtimes = {record.current.spec.launch.runtime for record in facts.state.services.values()}
+        session.ask.supervise(facts.state.watchdog, "systemd" if facts.systemd and runtimes != {"process"} else "process")
+        session.say.changed("run the watchdog")

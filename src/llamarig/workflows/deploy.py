@@ -1,0 +1,101 @@
+"""deploy, provision and destroy."""
+
+import ipaddress
+import json
+import shlex
+
+from llamarig.config.services import Host
+from llamarig.decisions.plan import Plan, Scope
+from llamarig.host import sockets
+from llamarig.host.records.gateway import GATEWAY
+from llamarig.host.records.jobs import Activation
+from llamarig.host.records.spec import Spec
+from llamarig.workflows import activating, converging, gateway, workers
+from llamarig.workflows.lab import Lab, Outcomes
+from llamarig.workflows.planning import Planner
+from llamarig.workflows.session import Session
+
+EXAMPLES = {
+    "chat": ("chat/completions", {"messages": [{"role": "user", "content": "Hello"}]}),
+    "completion": ("completions", {"prompt": "Once upon a time", "max_tokens": 32}),
+    "embedding": ("embeddings", {"input": "Hello"}),
+    "rerank": ("rerank", {"query": "Hello", "documents": ["Hi", "Bye"]}),
+}
+
+
+def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
+    # One that borrows RPC workers claims their hosts too, so it waits until those are free.
+    borrowing = [host for host in hosts if any(service.rpc for service in host.services.values())]
+    outcomes = lab.visit([host for host in hosts if host not in borrowing], lambda each: _deploy(each, scope), claim=True)
+    outcomes |= lab.visit(borrowing, lambda each: _deploy(each, scope), claim=True, in_turn=True)
+    gateways = [host for host in hosts if host.variables.rig_gateway and scope.covers(GATEWAY) and not outcomes[host.name]]
+    return outcomes | lab.visit(gateways, gateway.route_the_lab)
+
+
+def provision(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
+    def one(session: Session) -> None:
+        planner = Planner(session, scope)
+        converging.provision(planner, planner.plan())
+        session.say.ok("the host has what its services need")
+
+    return lab.visit(hosts, one, claim=True)
+
+
+def destroy(lab: Lab, hosts: list[Host], only: str, models: bool) -> Outcomes[None]:
+    """The lock file stays, so that the next deploy brings the same versions back."""
+
+    def one(session: Session) -> None:
+        names = list(session.records(only))
+        if only:
+            activating.activate(session, Activation(lab.user, "destroy", remove=names))
+            return session.say.changed(f"remove {only}")
+        gateway.forget(session)
+        session.ask.destroy(models)
+        kept = "" if models else "; downloaded models are kept"
+        return session.say.changed(f"remove {', '.join([*names, 'the watchdog'])} and the engines{kept}")
+
+    return lab.visit(hosts, one, claim=True)
+
+
+def _deploy(session: Session, scope: Scope) -> None:
+    activating.catch_up(session)
+    planner = Planner(session, scope)
+    plan = planner.plan()
+    if not plan.is_empty:
+        plan = converging.prepare(planner, plan)
+    running = [draft.spec for name, draft in plan.drafts.items() if name not in plan.park]
+    with workers.aligned(session, running):
+        if not plan.is_empty:
+            converging.apply(planner, plan, "deploy")
+    _tell_how_it_stands(session, plan)
+    if session.lab.project.gateways:
+        gateway.replicas(session)
+
+
+def _tell_how_it_stands(session: Session, plan: Plan) -> None:
+    say, touched = session.say, (*plan.start, *plan.park, *plan.stop, *plan.adjust)
+    for name, draft in plan.drafts.items():
+        if name in plan.held:
+            say.warn(f"{name} is held at {draft.spec.build} after a rollback. Change its inventory entry, or pass --force.")
+        if name in plan.start:
+            _introduce(session, draft.spec)
+        elif name not in touched:
+            say.ok(f"{name} is {session.facts.services[name].condition} at {session.url(draft.spec)}")
+    if any(plan.drafts[name].spec.launch.runtime == "process" for name in plan.start):
+        say.note("Under the `process` runtime a reboot ends the servers; `deploy` or `start` brings them back.")
+
+
+def _introduce(session: Session, spec: Spec) -> None:
+    host, url = session.host, session.url(spec)
+    if not host.is_local and ipaddress.ip_address(spec.bind).is_loopback:
+        session.say.note(f"{spec.name} listens on the host's loopback only; `ssh -L {spec.port}:{spec.bind}:{spec.port}` reaches it.")
+    elif spec.gate.kind != "port" and not sockets.accepts(url.split("/")[2]):
+        session.say.warn(
+            f"{spec.name} answers on its host, but {url} does not answer from here, so a firewall is in the way. "
+            f"With ufw: sudo ufw allow {spec.port}/tcp. If the host has another address, set rig_address."
+        )
+    if spec.gate.kind in EXAMPLES:
+        route, body = EXAMPLES[spec.gate.kind]
+        key = f' -H "Authorization: Bearer {session.key_command}"' * spec.keyed
+        data = shlex.quote(json.dumps({"model": spec.name, **body}))
+        session.say.note(f"Try it: curl {shlex.quote(f'{url}/v1/{route}')}{key} -H 'Content-Type: application/json' -d {data}")

@@ -1,0 +1,72 @@
+"""Starts jobs on a host, and follows them."""
+
+from llamarig.errors import RigError
+from llamarig.host import failures
+from llamarig.host.records.jobs import ACTIVATION, HubAccess, Job, JobStatus
+from llamarig.workflows.session import Session
+
+POLL_SECONDS = 0.25
+
+
+def prepare(session: Session, jobs: list[Job]) -> None:
+    """Side by side. All run to their end, so that one's failure wastes none of the others."""
+    access = HubAccess()
+    if any(job.kind == "Download" for job in jobs):
+        from llamarig.connections import hub
+
+        access = hub.access()
+    for job in jobs:
+        if not session.ask.submit(job, access):
+            session.say.note(f"attached to a job that was running: {job.title}")
+    statuses = _follow(session, {job.id: job.title for job in jobs})
+    errors: list[RigError] = []
+    for job in jobs:
+        if failure := statuses[job.id].failure:
+            errors.append(failures.revive(failure))
+        else:
+            session.say.changed(job.title)
+    for error in errors[1:]:
+        session.say.failed(error)
+    if errors:
+        raise errors[0]
+    session.probe()
+
+
+def run(session: Session, job: Job) -> JobStatus:
+    """One that is named for the activation waits for any other, such as the watchdog's revert."""
+    while not session.ask.submit(job, HubAccess()):
+        _follow(session, {job.id: "waiting for earlier work"})
+    return _follow(session, {job.id: job.title})[job.id]
+
+
+def require(status: JobStatus) -> JobStatus:
+    if status.failure:
+        raise failures.revive(status.failure)
+    return status
+
+
+def attach(session: Session) -> None:
+    """Waits for an activation that an earlier controller left running, since it decides what serves."""
+    if any(job.id == ACTIVATION and job.running for job in session.facts.jobs):
+        session.say.note("attached to an activation that was running")
+        if failure := _follow(session, {ACTIVATION: "activate"})[ACTIVATION].failure:
+            session.say.warn(f"It failed: {failure.cause} {failure.remedy}")
+        session.probe()
+    if session.facts.state.trial:
+        session.ask.undo_abandoned()
+        session.say.changed("undo an activation that was cut off")
+        session.probe()
+
+
+def _follow(session: Session, titles: dict[str, str]) -> dict[str, JobStatus]:
+    finished: dict[str, JobStatus] = {}
+    while running := [job_id for job_id in titles if job_id not in finished]:
+        for job_id, status in session.ask.follow(running, POLL_SECONDS).items():
+            session.say.progress(titles[job_id], status)
+            if status.finished:
+                finished[job_id] = status
+                for note in status.notes:
+                    session.say.note(note)
+                for warning in status.warnings:
+                    session.say.warn(warning)
+    return finished

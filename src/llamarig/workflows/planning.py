@@ -1,0 +1,96 @@
+"""Gathers what the decisions need, and makes a host's plan."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from llamarig.config.services import Service
+from llamarig.decisions import cautions, drafts, engines, helpers, known_bad, pins, plan
+from llamarig.decisions.drafts import Draft, Request
+from llamarig.decisions.fit import advice
+from llamarig.decisions.fit.budget import Budget
+from llamarig.decisions.fit.estimate import RAM
+from llamarig.decisions.plan import Plan, Scope
+from llamarig.errors import RigError
+from llamarig.host.records.gateway import GATEWAY
+from llamarig.host.records.pins import Pins
+from llamarig.workflows import budgeting, resolving
+from llamarig.workflows.session import Session
+
+
+@dataclass
+class Planner:
+    session: Session
+    scope: Scope = field(default_factory=Scope)
+    moved: dict[str, Pins] = field(default_factory=dict)  # pins that stand in for the lock's, by service
+    spellings: dict[str, dict[str, str]] = field(default_factory=dict)  # as the binaries took them
+    warnings: list[str] = field(default_factory=list)  # about the latest plan
+
+    def plan(self) -> Plan:
+        """Only for services that change does it read headers and look for trouble."""
+        session, self.warnings = self.session, []
+        wanted = self.drafts()
+        found = plan.make(wanted, session.situation, self.scope)
+        if changing := [draft.spec.name for draft in found.changing]:
+            self._require_files_and_ports(found)
+            wanted, budget = self.fitted(wanted, changing)
+            for name in changing:
+                headers = budget.subjects[name].headers if name in budget.subjects else {}
+                self.warnings += known_bad.check(wanted[name], headers, session.situation)
+                self.warnings += cautions.of(wanted[name], session.situation)
+                self.warnings += advice.check(budget, name, self.scope.force) if name in budget.subjects else []
+            found = plan.make(wanted, session.situation, self.scope)
+        return found
+
+    def drafts(self) -> dict[str, Draft]:
+        host, situation = self.session.host, self.session.situation
+        found = {name: self.draft(each) for name, each in host.services.items() if self.scope.covers(name)}
+        if host.variables.rig_gateway and self.scope.covers(GATEWAY):
+            found[GATEWAY] = helpers.gateway(helpers.gateway_settings(host.variables.rig_gateway, situation), situation)
+        return found
+
+    def draft(self, service: Service, resolve: bool = True) -> Draft:
+        session, situation = self.session, self.session.situation
+        choice = engines.choose(service, situation)
+        locked = pins.reconciled(session.lab.project.lock.of(session.host.name), session.facts)
+        known = self.moved.get(service.name) or pins.known(service, choice, locked, session.facts)
+        record = session.facts.state.services.get(service.name)
+        if resolve and not session.lab.offline and not (record and self.scope.holds(record, service.inputs)):
+            engine = known.engine or (resolving.engine(session, choice) if choice.wanted else None)
+            named = {part: ref for part, ref in service.models.items() if ref.repo}
+            known = Pins(engine, {part: known.models.get(part) or resolving.model(session, ref, part) for part, ref in named.items()})
+        chosen = {flag: value for flag, value in record.current.spec.chosen.items() if flag not in service.args} if record else {}
+        request = Request(service, choice, known, chosen, self.spellings.get(service.name))
+        return helpers.worker(request, situation) if service.lent_to else drafts.draft(request, situation)
+
+    def fitted(self, wanted: dict[str, Draft], changing: Iterable[str]) -> tuple[dict[str, Draft], Budget]:
+        """With cache sizes that the host can hold. Those that were chosen before stay while they fit."""
+        session, wanted, neighbours = self.session, dict(wanted), {}
+        for name, service in session.host.services.items():
+            if name not in wanted:
+                with contextlib.suppress(RigError):  # its trouble is not this task's
+                    neighbours[name] = self.draft(service, resolve=False)
+        budget = budgeting.of(session, neighbours | wanted)
+        undecided = {
+            name: request
+            for name in changing
+            if name in budget.subjects and (request := wanted[name].request)
+            if not {*request.service.args, *request.chosen} >= {"cache-ram", "ctx-checkpoints"} or RAM in budget.overfull(name)
+        }
+        for name, request in undecided.items():
+            chosen = {flag: value for flag, value in budget.choose_caches(name, undecided).items() if flag not in request.service.args}
+            wanted[name] = drafts.draft(dataclasses.replace(request, chosen=chosen), session.situation)
+        return wanted, budgeting.of(session, neighbours | wanted) if undecided else budget
+
+    def _require_files_and_ports(self, found: Plan) -> None:
+        facts = self.session.facts
+        leaving = [facts.state.services.get(name) for name in (*found.start, *found.stop, *found.remove)]
+        freed = {record.current.spec.port for record in leaving if record and not record.stopped}
+        for spec in (draft.spec for draft in found.changing if facts.python):
+            for path in (path for path, stamp in spec.launch.stamps.items() if not stamp):
+                raise RigError(f"{spec.name} needs {path}, which is not on the host.", "Put it there, or correct the path.")
+            taken = any(listener.blocks(spec.bind, spec.port) for listener in facts.listeners)
+            if taken and spec.name in found.start and spec.port not in freed:
+                owner = self.session.ask.port_owner(spec.port)
+                raise RigError(f"Port {spec.port} of {spec.name} is held by {owner}.", "Choose another port, or end that program.")

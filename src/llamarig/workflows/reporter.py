@@ -1,0 +1,24 @@
+"""What a workflow may tell the user about one host."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from llamarig.connections.link import Prompter
+from llamarig.errors import RigError
+from llamarig.host.records.jobs import JobStatus
+
+
+class Reporter(Prompter, Protocol):
+    def ok(self, step: str) -> None: ...
+
+    def changed(self, step: str) -> None: ...
+
+    def failed(self, error: RigError) -> None: ...
+
+    def note(self, text: str) -> None: ...
+
+    def warn(self, text: str) -> None: ...
+
+    def progress(self, title: str, status: JobStatus) -> None: ...
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None: ...
