@@ -30,7 +30,8 @@ class Flag:
 
 @functools.cache
 def known() -> dict[str, Flag]:
-    data, found = table("flags"), {}
+    data = table("flags")
+    found: dict[str, Flag] = {}
     entries = {"valued": data["valued"] + data["plain"].split(), "toggle": data["toggles"]}
     kinds: Any = entries | {"switch": data["switches"], "negatable": data["negatable"]}
     for kind, lines in kinds.items():

@@ -35,16 +35,17 @@ def merge(
     """Each layer comes with the folder that its relative paths start from."""
     keys: dict[str, Any] = {}
     merged: dict[str, dict[str, Any]] = {"args": {}, "env": {}, "health": {}, "gate": {}}
-    folders = {}
+    folders: dict[str, Path] = {}
     for layer, folder in layers:
         keys |= layer.given()
         folders |= dict.fromkeys(layer.args, folder)
-        parts = {"args": layer.args, "env": layer.env, "health": layer.health.given(), "gate": layer.gate.given()}
+        parts: dict[str, dict[str, Any]] = {"args": layer.args, "env": layer.env, "health": layer.health.given(), "gate": layer.gate.given()}
         for part, values in parts.items():
             merged[part] = {key: value for key, value in (merged[part] | values).items() if value is not None}
     keys = {key: value for key, value in keys.items() if value is not None}
     args = merged["args"]
     _check(name, where, keys, args)
+    merged["gate"].setdefault("kind", _gate_kind(args))
     return Service(
         name,
         keys["port"],
@@ -55,7 +56,7 @@ def merge(
         env=merged["env"],
         files={flag: _shipped(folders[flag], str(args[flag]), where) for flag in args if _is_shipped(flag, args)},
         health=spec.Health(**merged["health"]),
-        gate=spec.Gate(**({"kind": _gate_kind(args)} | merged["gate"])),
+        gate=spec.Gate(**merged["gate"]),
         **{key: keys[key] for key in ("gpus", "backend", "runtime", "command", "key_env", "allow", "share") if key in keys},
     )
 

@@ -5,7 +5,8 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from llamarig.config import hosts, merging, yamlfile
+from llamarig.config import merging, yamlfile
+from llamarig.config.hosts import Variables, ours
 from llamarig.config.engines import SOURCES, Engine
 from llamarig.config.inventory import Inventory
 from llamarig.config.lock import Lock
@@ -84,7 +85,7 @@ class Project:
         self.catalogue = Catalogue(root)
         self.lock = Lock(root / "llamarig.lock")
         self._hosts: dict[str, Host] = {}
-        self._variables: dict[str, hosts.Variables] = {}
+        self._variables: dict[str, Variables] = {}
 
     @staticmethod
     def find(start: Path) -> "Project":
@@ -105,9 +106,9 @@ class Project:
             self._hosts[name] = host
         return self._hosts[name]
 
-    def variables(self, name: str) -> hosts.Variables:
+    def variables(self, name: str) -> Variables:
         if name not in self._variables:
-            self._variables[name] = validate(hosts.Variables, self._written(name), f"the host {name}")
+            self._variables[name] = validate(Variables, self._written(name), f"the host {name}")
         return self._variables[name]
 
     @functools.cached_property
@@ -115,7 +116,7 @@ class Project:
         return [name for name in self.inventory.hosts if self.inventory.variables(name).get("rig_gateway")]
 
     def _written(self, name: str) -> dict[str, Any]:
-        written = hosts.ours(self.inventory.variables(name))
+        written = ours(self.inventory.variables(name))
         if name == "localhost" and not written.keys() & {"ansible_connection", "ansible_host"}:
             written["ansible_connection"] = "local"
         return written

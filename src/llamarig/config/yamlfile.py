@@ -101,7 +101,8 @@ def _refuse_deep_nesting(text: str, name: str) -> None:
     for event in yaml.parse(text, _LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
-            raise InputError(f"{name}:{event.start_mark.line + 1}: nested over {MAX_DEPTH} deep.", "Flatten it.")
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            raise InputError(f"{name}:{line}: nested over {MAX_DEPTH} deep.", "Flatten it.")
 
 
 def _explained(error: yaml.YAMLError, text: str, name: str) -> InputError:

@@ -59,4 +59,4 @@ class _OverFabric(SSHHTTPAdapter):
         return super().get_connection("one pool")  # sshd allows ten sessions
 
     def close(self) -> None:
-        self.pools.clear()  # and leaves the link open
+        self.pools.clear()  # type: ignore[attr-defined]  # and leaves the link open

@@ -40,7 +40,8 @@ def modern(args: Args) -> Args:
 
 def settings(args: Args, optional: Args | None = None) -> list[Setting]:
     """`optional` flags are llamarig's own, and are left out for a build that lacks them."""
-    types, found = spec_types(args), {}
+    types = spec_types(args)
+    found: dict[str, Setting] = {}
     for name, value in sorted(args.items(), key=lambda item: item[0] != "spec-type"):
         written = tuple(flags.words(name, value))
         if name == "spec-type":

@@ -5,8 +5,10 @@ import difflib
 from dataclasses import dataclass, field
 
 from llamarig.config import flags
+from llamarig.config.services import Host
 from llamarig.decisions import provision
 from llamarig.decisions.drafts import Draft
+from llamarig.decisions.provision import Step
 from llamarig.decisions.situation import Situation
 from llamarig.host.records.facts import Facts
 from llamarig.host.records.jobs import Job
@@ -31,7 +33,7 @@ class Scope:
 @dataclass
 class Plan:
     drafts: dict[str, Draft]
-    provision: list[provision.Step] = field(default_factory=list)
+    provision: list[Step] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     start: dict[str, str] = field(default_factory=dict)  # with the reason
     park: list[str] = field(default_factory=list)  # changed, and to stay stopped
@@ -133,6 +135,21 @@ def differences(old: Spec, new: Spec) -> list[str]:
     found += [f"${name} changed" for name in sorted({name for name, _ in environments[0].items() ^ environments[1].items()})]
     found += [f"{path} changed" for path, stamp in new.launch.stamps.items() if old.launch.stamps.get(path, stamp) != stamp]
     return found or ["its build, files or definition changed"] * (old.launch != new.launch)
+
+
+def drift(name: str, host: Host, facts: Facts) -> str:
+    """How a deployed service differs from the inventory, as far as that shows without planning."""
+    record, service, seen = facts.state.services[name], host.services.get(name), facts.services[name]
+    spec = record.current.spec
+    if name not in host.names:
+        return "It is no longer in the inventory."
+    if service and record.held_inputs == service.inputs:
+        return "It is held after a rollback."
+    runtime = service and (service.runtime or host.variables.rig_runtime)
+    moved = service and not service.lent_to and (spec.bind, spec.keyed) != (host.bind, host.keyed)
+    if service and (service.inputs != spec.inputs or moved or runtime not in (None, spec.launch.runtime)):
+        return "The inventory has changed since it was deployed."
+    return "Its definition was edited on the host." * (seen.definition not in ("", spec.launch.definition))
 
 
 def definition_diff(draft: Draft, facts: Facts) -> str:

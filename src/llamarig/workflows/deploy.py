@@ -15,7 +15,7 @@ from llamarig.workflows.lab import Lab, Outcomes
 from llamarig.workflows.planning import Planner
 from llamarig.workflows.session import Session
 
-EXAMPLES = {
+EXAMPLES: dict[str, tuple[str, dict[str, object]]] = {
     "chat": ("chat/completions", {"messages": [{"role": "user", "content": "Hello"}]}),
     "completion": ("completions", {"prompt": "Once upon a time", "max_tokens": 32}),
     "embedding": ("embeddings", {"input": "Hello"}),

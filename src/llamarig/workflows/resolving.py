@@ -20,7 +20,7 @@ def engine(session: Session, choice: Choice, ref: str = "", must_be_current: boo
     lab, facts, wanted = session.lab, session.facts, choice.wanted
     if choice.source == "git":
         found = commit(session, choice.engine.git, ref or choice.engine.ref)
-        return found and EnginePin(wanted, found.id, found.ref)
+        return EnginePin(wanted, found.id, found.ref) if found else None
     if choice.source == "archive":
         return EnginePin(wanted, choice.engine.sha256.lower() or lab.once(wanted, lambda: _archive_sum(session, wanted)))
     if choice.source == "conda":

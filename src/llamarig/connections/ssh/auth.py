@@ -85,7 +85,7 @@ class Strategy:
         passphrase = None
         for attempt in range(ATTEMPTS + 1):
             try:
-                return paramiko.PKey.from_path(Path(path), passphrase.encode() if passphrase else None)
+                return paramiko.PKey.from_path(Path(path), passphrase.encode() if passphrase else None)  # type: ignore[arg-type]
             except Exception as error:  # cryptography and Paramiko raise many kinds between them
                 encrypted = passphrase or "password" in str(error).lower()
                 if not encrypted or attempt == ATTEMPTS or not (passphrase := self._ask(f"Passphrase for {path}")):

@@ -1,0 +1,103 @@
+"""plan, deploy, provision and destroy."""
+
+import shlex
+import textwrap
+
+from invoke.context import Context
+
+from llamarig.errors import InputError
+from llamarig.tasks import terminal
+from llamarig.tasks.definition import is_dry, task
+from llamarig.tasks.visit import Report, Visit
+
+FORCE = "Go on although a model does not fit, and end the hold after a rollback."
+
+
+@task(force=FORCE)
+def plan(_: Context, host: str = "all", service: str = "", force: bool = False, offline: bool = False, json: bool = False) -> None:
+    """Show what `deploy` would do, and why. It changes nothing.
+
+    Example: invoke plan --host spark
+    """
+    from llamarig.decisions.plan import Scope
+    from llamarig.workflows import reports
+
+    Visit("plan", host, service, json, offline).report(lambda each: reports.preview(each, Scope(service, force)), _show_plans)
+
+
+@task(force=FORCE)
+def deploy(context: Context, host: str = "", service: str = "", force: bool = False) -> None:
+    """Provision, build, download, and start what the inventory says.
+
+    It never moves a pin, and a server that fails its gate is replaced by the one before it.
+
+    Example: invoke deploy --host spark
+    """
+    from llamarig.decisions.plan import Scope
+    from llamarig.workflows import deploy as workflow
+
+    if is_dry(context):
+        return plan.body(context, host, service, force)  # type: ignore[no-any-return]
+    visit = Visit("deploy", host, service)
+    return visit.recap(workflow.deploy(visit.lab, visit.hosts, Scope(service, force)))
+
+
+@task()
+def provision(context: Context, host: str = "", service: str = "") -> None:
+    """Install what a host's services need, and start none of them.
+
+    Example: invoke provision --host spark
+    """
+    from llamarig.decisions.plan import Scope
+    from llamarig.workflows import deploy as workflow
+
+    if is_dry(context):
+        return plan.body(context, host, service)  # type: ignore[no-any-return]
+    visit = Visit("provision", host, service)
+    return visit.recap(workflow.provision(visit.lab, visit.hosts, Scope(service)))
+
+
+@task(dry=False, yes="Do it without asking.", models="Delete the downloaded models too.")
+def destroy(_: Context, host: str = "", service: str = "", yes: bool = False, models: bool = False) -> None:
+    """Remove a host's services, and all else that llamarig put there but the models.
+
+    Example: invoke destroy --host spark --yes
+    """
+    from llamarig.workflows import deploy as workflow
+
+    visit = Visit("destroy", host, service)
+    what = f"{service or 'all services'} from {', '.join(each.name for each in visit.hosts)}"
+    if service and models:
+        raise InputError("--models is for a whole host.", "Remove the service from the inventory, and run `prune`.")
+    if not (yes or terminal.HostVoice("", stderr=True).confirm(f"Remove {what}?")):
+        raise InputError(f"This would remove {what}.", "Add --yes to do it.")
+    visit.recap(workflow.destroy(visit.lab, visit.hosts, service, models))
+
+
+def _show_plans(reports: dict[str, Report]) -> None:
+    for host, report in reports.items():
+        terminal.line(host, colour="bold")
+        for name, each in report["services"].items():
+            _show_service(name, each)
+        for warning in report["warnings"]:
+            terminal.line(warning, "  warning: ", "cyan")
+        for number, step in enumerate(report["steps"], 1):
+            terminal.line(step, f"  {number}. ", "yellow")
+        if not report["steps"]:
+            terminal.line("  Nothing to do.", colour="green")
+
+
+def _show_service(name: str, planned: Report) -> None:
+    terminal.line(f"{planned['engine']} on {planned['backend']}, under {planned['runtime']}", f"  {name}: ", "bold")
+    if planned["action"] == "hold":
+        terminal.line("    It is held after a rollback, until its inventory entry changes or --force is given.")
+    if planned["action"] not in ("start", "prepare"):
+        return
+    rows = [(label, planned.get(label)) for label in ("why", "version", "toolkit", "image")]
+    rows += [("cmake", shlex.join(planned.get("cmake", []))), ("command", shlex.join(planned["argv"]))]
+    rows += [("unresolved", each) for each in planned["unresolved"]] + [("translated", each) for each in planned["translations"]]
+    for label, value in rows:
+        if value:
+            terminal.line(value, f"    {label:<11}", "dim")
+    for text in textwrap.indent(planned["diff"], "    ").splitlines():
+        terminal.line(text, colour={"+": "green", "-": "red"}.get(text[4:5], "dim"))

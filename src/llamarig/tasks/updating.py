@@ -1,0 +1,123 @@
+"""outdated, rebuild, refresh, rollback, history and prune."""
+
+from invoke.context import Context
+
+from llamarig.tasks import terminal
+from llamarig.tasks.definition import is_dry, task
+from llamarig.tasks.visit import Report, Visit, services_of
+
+FORCE = "Try again what was rejected before, and go on although it does not fit."
+
+
+@task()
+def outdated(_: Context, host: str = "all", service: str = "", json: bool = False) -> None:
+    """List new commits, tags, image digests and model revisions. It changes nothing.
+
+    Example: invoke outdated --host spark
+    """
+    from llamarig.workflows import outdated as workflow
+
+    Visit("outdated", host, service, json).report(lambda each: workflow.report(each, service), _show_news)
+
+
+@task(
+    engine="Only the services that run this engine.",
+    ref="Move to this branch, tag, commit, image tag or conda spec, instead of the inventory's.",
+    clean="Build again from nothing, even at the same commit.",
+    force=FORCE,
+)
+def rebuild(context: Context, host: str = "", service: str = "", engine: str = "", ref: str = "", clean: bool = False, force: bool = False) -> None:
+    """Move engines to their newest version, one host after another. It is safe to run from cron.
+
+    The old server answers during the build, and comes back unless the new one is as good.
+
+    Example: invoke rebuild --host spark --engine beellama
+    """
+    from llamarig.decisions.plan import Scope
+    from llamarig.workflows import update
+
+    if is_dry(context):
+        return outdated.body(context, host, service)  # type: ignore[no-any-return]
+    visit = Visit("rebuild", host, service)
+    return visit.recap(update.rebuild(visit.lab, visit.hosts, Scope(service, force), engine, ref, clean))
+
+
+@task(force=FORCE)
+def refresh(context: Context, host: str = "", service: str = "", force: bool = False) -> None:
+    """Move models to their newest revision, with the same care as `rebuild`.
+
+    Example: invoke refresh --host spark
+    """
+    from llamarig.decisions.plan import Scope
+    from llamarig.workflows import update
+
+    if is_dry(context):
+        return outdated.body(context, host, service)  # type: ignore[no-any-return]
+    visit = Visit("refresh", host, service)
+    return visit.recap(update.refresh(visit.lab, visit.hosts, Scope(service, force)))
+
+
+@task(dry=False, to="A generation from `history`, instead of the one before.")
+def rollback(_: Context, host: str = "", service: str = "", to: int = 0) -> None:
+    """Bring back the binary, flags, model and drafter of the generation before. It needs no network.
+
+    Example: invoke rollback --host spark --service qwen3.6-35b
+    """
+    from llamarig.workflows import control
+
+    Visit("rollback", host, service).change(lambda each: control.rollback(each, service, to))
+
+
+@task()
+def history(_: Context, host: str = "all", service: str = "", json: bool = False) -> None:
+    """Show each generation: when, who, what changed, and the gate's figures.
+
+    Example: invoke history --host spark
+    """
+    from llamarig.workflows import reports
+
+    Visit("history", host, service, json).report(lambda each: reports.history(each, service), _show_history)
+
+
+@task(yes="Delete without asking.")
+def prune(context: Context, host: str = "", yes: bool = False) -> None:
+    """List what neither a service nor its rollback needs, and then free it.
+
+    Example: invoke prune --host spark --yes
+    """
+    from llamarig.workflows import prune as workflow
+
+    visit, deleting = Visit("prune", host), not is_dry(context)
+    visit.recap(visit.lab.visit(visit.hosts, lambda each: workflow.prune(each, yes and deleting, deleting), claim=deleting))
+
+
+def _show_news(reports: dict[str, Report]) -> None:
+    for host, name, each in services_of(reports):
+        terminal.line("outdated" if each["outdated"] else "up to date", f"{host} {name}: ", "yellow" if each["outdated"] else "green")
+        engine = each["engine"] or {}
+        for part in (part for part in (engine, *each["models"].values()) if part.get("outdated")):
+            commits = f", {part['commits']} new commit{'s' * (part['commits'] != 1)}" if "commits" in part else ""
+            old, new = (part[key].removeprefix("sha256:")[: None if " " in part[key] else 10] for key in ("current", "latest"))
+            terminal.line(f"  {part['name']}: {old} -> {new}{commits}{', after a force-push' * part.get('rewritten', False)}")
+            for subject in part.get("subjects", []):
+                terminal.line(f"    {subject}", colour="dim")
+        if engine.get("tags"):
+            terminal.line(f"  newer tags: {', '.join(engine['tags'])}")
+        if engine.get("rejected"):
+            terminal.line(f"  The newest was rejected: {engine['rejected']}", colour="red")
+
+
+def _show_history(reports: dict[str, Report]) -> None:
+    from llamarig.host.records.state import Figures
+
+    for host, name, each in services_of(reports):
+        terminal.line(f"{host} {name}", colour="bold")
+        for at, generation in enumerate(each["generations"]):
+            mark = " (current)" if not at else " (rollback goes here)" * (generation["number"] == each["rollback_to"])
+            what = f"{generation['at']}, {generation['reason']} by {generation['by']}, {generation['build']}{mark}"
+            terminal.line(what, f"  {generation['number']:>3}  ", "cyan")
+            figures = ", ".join(f"{label} {value}" for label, value in Figures(**generation["figures"]).shown().items())
+            for text in filter(None, (*generation["changes"], figures and f"gate: {figures}")):
+                terminal.line(f"       {text}")
+        for version, reason in each["rejected"].items():
+            terminal.line(reason, f"  rejected {version.removeprefix('sha256:')[:10]}: ", "red")

@@ -1,0 +1,80 @@
+"""What the tasks that go to hosts share: finding the project, the recap, and the exit status."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from invoke.exceptions import Exit
+
+from llamarig.errors import InputError, RigError
+from llamarig.tasks import terminal
+
+if TYPE_CHECKING:
+    from llamarig.config.services import Host
+    from llamarig.workflows.session import Session
+
+Report = dict[str, Any]
+
+
+class Visit:
+    def __init__(self, task: str, host: str, service: str = "", json: bool = False, offline: bool = False) -> None:
+        from llamarig.config.project import Project
+        from llamarig.workflows.lab import Lab
+
+        self._json, self._voices = json, dict[str, terminal.HostVoice]()
+        self._pattern, self._service = host, service
+        self.lab = Lab(Project.find(Path.cwd()), self._voice, task, offline)
+
+    @property
+    def hosts(self) -> list["Host"]:
+        if not self._pattern.strip():
+            known = ", ".join(self.lab.project.inventory.hosts[:20])
+            raise InputError(f"`{self.lab.task}` needs --host.", f"Give a host ({known}), a group, or all.")
+        return self.lab.select(self._pattern, self._service)
+
+    def change(self, work: Callable[["Session"], None]) -> None:
+        self.recap(self.lab.visit(self.hosts, work, claim=True))
+
+    def recap(self, outcomes: Mapping[str, object]) -> None:
+        terminal.close()
+        terminal.line()
+        for host in dict.fromkeys((*outcomes, *(name for name, voice in self._voices.items() if voice.counts))):
+            counts = self._voice(host).counts
+            text = "  ".join(f"{outcome}={counts[outcome]}" for outcome in ("ok", "changed", "failed"))
+            terminal.line(text, f"{host}  ", "red" if counts["failed"] else "yellow" if counts["changed"] else "green")
+        finish(outcomes)
+
+    def report(
+        self,
+        gather: Callable[["Session"], Report],
+        show: Callable[[dict[str, Report]], None],
+        is_bad: Callable[[Report], bool] = lambda _: False,
+        claim: bool = False,
+    ) -> None:
+        outcomes = self.lab.visit(self.hosts, gather, claim)
+        terminal.close()
+        reports = {host: each for host, each in outcomes.items() if not isinstance(each, RigError)}
+        if self._json:
+            failed = {host: {"services": {}, "error": str(each)} for host, each in outcomes.items() if host not in reports}
+            print_json({"hosts": {host: (reports | failed)[host] for host in outcomes}})
+        elif reports:
+            show(reports)
+        finish(outcomes, any(map(is_bad, reports.values())))
+
+    def _voice(self, host: str) -> terminal.HostVoice:
+        return self._voices.setdefault(host, terminal.HostVoice(host, stderr=self._json))
+
+
+def finish(outcomes: Mapping[str, object], bad: bool = False) -> None:
+    if status := max([int(bad), *(each.exit_status for each in outcomes.values() if isinstance(each, RigError))]):
+        raise Exit(code=status)
+
+
+def print_json(value: object) -> None:
+    from llamarig.host.records import wire
+
+    print(wire.dumps(value, indent=2), flush=True)
+
+
+def services_of(reports: Mapping[str, Report]) -> list[tuple[str, str, Report]]:
+    return [(host, name, each) for host, report in reports.items() for name, each in report["services"].items()]

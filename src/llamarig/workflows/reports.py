@@ -1,0 +1,122 @@
+"""What the tasks that only look have to say about a host. Each returns that host's part of the JSON."""
+
+import dataclasses
+import time
+from typing import Any
+
+from llamarig.decisions import dialect, plan
+from llamarig.decisions.drafts import Draft
+from llamarig.decisions.plan import Plan, Scope
+from llamarig.host.records.state import Generation, Record
+from llamarig.workflows import flagcheck
+from llamarig.workflows.planning import Planner
+from llamarig.workflows.session import Session
+
+Report = dict[str, Any]
+
+SHOWN_INCIDENTS = 5
+
+
+def status(session: Session, only: str) -> Report:
+    records, services = session.facts.state.services, {}
+    for name in (name for name in dict.fromkeys((*session.host.names, *records)) if only in ("", name)):
+        if name in records:
+            services[name] = _status(session, name, records[name])
+        else:
+            services[name] = {"state": "stopped", "url": None, "restarts": 0, "drift": "It is not deployed."}
+    return {"services": services, "watchdog": bool(session.facts.watchdog) if records else None}
+
+
+def is_unwell(report: Report) -> bool:
+    """A service that was stopped on purpose is as it should be."""
+    services = report["services"].values()
+    return report["watchdog"] is False or any(each["state"] in ("failing", "blocked") or not each["url"] for each in services)
+
+
+def why(session: Session, only: str) -> Report:
+    services = {}
+    for name in session.records(only):
+        seen, incidents = session.facts.services[name], session.ask.incidents(name)[::-1][:SHOWN_INCIDENTS]
+        listed = [dataclasses.asdict(incident) | {"at": moment(incident.at)} for incident in incidents]
+        services[name] = {"state": seen.condition, "reason": seen.reason, "incidents": listed}
+    return {"services": services}
+
+
+def history(session: Session, only: str) -> Report:
+    services = {}
+    for name, record in session.records(only).items():
+        pairs = zip([None, *record.generations], record.generations, strict=False)
+        generations = [_generation(before, generation) for before, generation in pairs]
+        services[name] = {"generations": generations[::-1], "rollback_to": record.current.replaces or None, "rejected": record.rejected}
+    return {"services": services}
+
+
+def preview(session: Session, scope: Scope) -> Report:
+    planner = Planner(session, scope)
+    found = planner.plan()
+    at_hand = [each for each in found.changing if not each.supplied.jobs and not each.supplied.image and session.facts.python]
+    for draft in at_hand:
+        planner.spellings[draft.spec.name] = flagcheck.spellings(session, draft)
+    found = planner.plan() if at_hand else found
+    services = {name: _planned(session, found, draft) for name, draft in found.drafts.items()}
+    return {"services": services, "steps": found.steps(optional=not found.is_empty), "warnings": planner.warnings}
+
+
+def moment(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+def _status(session: Session, name: str, record: Record) -> Report:
+    seen, spec = session.facts.services[name], record.current.spec
+    return {
+        "state": seen.condition,
+        "url": session.url(spec),
+        "restarts": seen.watch.restarts,
+        "reason": seen.reason,
+        "runtime": spec.launch.runtime,
+        "build": spec.build,
+        "generation": record.current.number,
+        "pid": seen.pid,
+        "uptime_seconds": seen.uptime and round(seen.uptime),
+        "memory_mib": seen.memory_mib,
+        "gpu_mib": seen.gpu_mib,
+        "tokens_per_second": seen.watch.tokens_per_second,
+        "draft_acceptance": seen.watch.draft_acceptance,
+        "drift": plan.drift(name, session.host, session.facts),
+    }
+
+
+def _generation(before: Generation | None, generation: Generation) -> Report:
+    spec = generation.spec
+    return {
+        "number": generation.number,
+        "at": moment(generation.at),
+        "by": generation.by,
+        "reason": generation.reason,
+        "build": spec.build,
+        "version": spec.pins.engine and spec.pins.engine.version,
+        "models": {part: f"{pin.wanted} at {pin.revision}" for part, pin in spec.pins.models.items()},
+        "changes": plan.differences(before.spec, spec) if before else [],
+        "figures": dataclasses.asdict(generation.figures),
+    }
+
+
+def _planned(session: Session, found: Plan, draft: Draft) -> Report:
+    spec, supplied, name = draft.spec, draft.supplied, draft.spec.name
+    actions = {"start": found.start, "prepare": found.park, "stop": found.stop, "hold": found.held, "adjust": found.adjust}
+    return {
+        "action": next((action for action, names in actions.items() if name in names), "none"),
+        "engine": spec.engine,
+        "why": draft.request.choice.why if draft.request else "",
+        "version": spec.pins.engine and spec.pins.engine.version,
+        "runtime": spec.launch.runtime,
+        "backend": spec.backend,
+        "argv": spec.launch.argv,
+        "env": spec.launch.env,
+        **({"cmake": supplied.cmake} if supplied.cmake else {}),
+        **({"image": spec.launch.image} if spec.launch.image else {}),
+        **({"toolkit": f"{supplied.toolkit}: {supplied.toolkit.why}"} if supplied.toolkit else {}),
+        "unresolved": draft.unresolved,
+        "translations": dialect.translations(draft.settings, spec.spellings),
+        "diff": plan.definition_diff(draft, session.facts) if name in found.start else "",
+    }
