@@ -31,6 +31,10 @@ class Unreachable(RigError):
     """The host does not answer."""
 
 
+class Cancelled(RigError):
+    """A job was told to end."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The remedy for a name that is not among the known ones."""
     names = sorted(known)

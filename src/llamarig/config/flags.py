@@ -1,5 +1,6 @@
 """llama-server's flags: any of their names in, one name out."""
 
+import contextlib
 import difflib
 import functools
 import json
@@ -116,6 +117,17 @@ def words(name: str, value: Value) -> list[str]:
     if name in table("flags")["two_words"]:
         return [f"--{name}", *value]
     return [word for item in value for word in (f"--{name}", item)]
+
+
+def as_written(value: Value | None) -> Any:
+    """For a YAML file: a number without quotes, and JSON as a mapping, where that reads back the same."""
+    if not isinstance(value, str):
+        return list(value) if isinstance(value, tuple) else value
+    with contextlib.suppress(ValueError, RecursionError):
+        parsed = json.loads(value)
+        if isinstance(parsed, dict) or (type(parsed) in (int, float) and str(parsed) == value and "e" not in value):
+            return parsed
+    return value
 
 
 def closest(name: str, cutoff: float, among: Iterable[str] | None = None) -> str:

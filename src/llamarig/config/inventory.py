@@ -19,6 +19,7 @@ _RANGE = re.compile(r"\[(\d+|[a-zA-Z]):(\d+|[a-zA-Z])(?::([1-9]\d*))?\]")
 class _Group:
     variables: dict[str, Any] = field(default_factory=dict)
     parents: set[str] = field(default_factory=set)
+    where: str = ""
 
 
 class Inventory:
@@ -34,6 +35,9 @@ class Inventory:
     @property
     def hosts(self) -> list[str]:
         return [str(name) for name in self._hosts]
+
+    def where(self, host: str) -> str:
+        return self._hosts[host].where
 
     def select(self, pattern: str) -> list[str]:
         """A host, a group, or several with commas."""
@@ -86,6 +90,7 @@ class Inventory:
             host = self._hosts.setdefault(name, _Group({"ansible_port": int(with_port[2])} if with_port else {}))
             host.variables |= variables
             host.parents.add(group)
+            host.where = host.where or yamlfile.where(pattern)
 
     def _groups_of(self, host: str) -> set[str]:
         found = list(self._hosts[host].parents - {"all", "ungrouped"} or {"ungrouped"})

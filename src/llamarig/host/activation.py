@@ -46,7 +46,7 @@ def _activate(context: Context, work: Activation) -> None:
             context.status.gates[name].old = gate.baseline(runtime) or state.services[name].current.figures
     for name, runtime in old.items():
         context.phase(f"letting {name} finish its requests")
-        _drain(runtime)
+        drain(runtime)
     with rig.changing_state() as state:
         state.trial = Trial(work.names, work.start)
     try:
@@ -69,7 +69,7 @@ def _require_inputs(rig: Rig, specs: list[Spec]) -> None:
                 raise RigError(f"{spec.name} needs {path}, which is gone.", "Put it back, or run `deploy`.")
 
 
-def _drain(runtime: Runtime) -> None:
+def drain(runtime: Runtime) -> None:
     api = runtime.api()
 
     def idle() -> bool:

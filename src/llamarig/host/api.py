@@ -1,7 +1,9 @@
 """The HTTP API of one service, as seen from its own host."""
 
+import contextlib
 import http.client
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,22 +42,24 @@ class Api:
             self._headers["Authorization"] = f"Bearer {key}"
 
     def request(self, path: str, body: object = None, timeout: float = 3) -> Reply:
-        connection = self._connection(timeout)
         try:
-            method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
-            connection.request(method, self.spec.prefix + path, data, self._headers)
-            response = connection.getresponse()
-            text = response.read().decode(errors="replace")
+            with self.open(path, body, timeout) as response:
+                text = response.read().decode(errors="replace")
         except TimeoutError:
             return Reply(SILENT)
         except (OSError, http.client.HTTPException):
             return Reply(REFUSED)
-        finally:
-            connection.close()
         try:
             return Reply(response.status, json.loads(text))
         except ValueError:
             return Reply(response.status, text)
+
+    @contextlib.contextmanager
+    def open(self, path: str, body: object, timeout: float) -> Iterator[http.client.HTTPResponse]:
+        with contextlib.closing(self._connection(timeout)) as connection:
+            method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
+            connection.request(method, self.spec.prefix + path, data, self._headers)
+            yield connection.getresponse()
 
     def health(self, timeout: float = 3) -> Reply:
         if self.spec.gate.kind == "port":  # it speaks no HTTP, and serves one connection at a time

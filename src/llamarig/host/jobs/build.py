@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from llamarig.errors import BrokenEngine, RigError
+from llamarig.errors import BrokenEngine, Cancelled, RigError
 from llamarig.host import files, processes, signatures
 from llamarig.host.jobs import checkout, conda
 from llamarig.host.jobs.context import Context
@@ -81,9 +81,9 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
             return context.run(command, f"Commit {work.pin.short} does not compile.", env, on_line, [lock])
         except RigError as error:
             known = signatures.match(error.detail)
-            if not known:
+            if not known and not isinstance(error, Cancelled):
                 raise BrokenEngine(error.cause, error.remedy, error.detail) from error
-            if jobs == 1 or known.name != "compiler-killed":
+            if jobs == 1 or not known or known.name != "compiler-killed":
                 raise
             jobs //= 2
 

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 
-from llamarig.errors import RigError
+from llamarig.errors import Cancelled
 from llamarig.host import failures, files
 from llamarig.host.jobs import runner
 from llamarig.host.jobs.context import Context
@@ -18,6 +18,8 @@ from llamarig.host.rig import Rig
 MODULES = {
     "Activation": "llamarig.host.activation",
     "Archive": "llamarig.host.jobs.archive",
+    "Benchmark": "llamarig.host.bench",
+    "Contest": "llamarig.host.bench.contest",
     "Build": "llamarig.host.jobs.build",
     "CondaEnvironment": "llamarig.host.jobs.conda",
     "Download": "llamarig.host.jobs.download",
@@ -46,4 +48,4 @@ def work(rig: Rig, job_id: str) -> None:
 
 def _interrupt(*_: object) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    raise RigError("The job was told to end.", "Run again.")
+    raise Cancelled("The job was told to end.", "Run again.")

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from llamarig.host.records import wire
+from llamarig.host.records.measurements import Benchmark
+from llamarig.host.records.measurements import Contest
+from llamarig.host.records.measurements import Measured
 from llamarig.host.records.pins import EnginePin, ModelPin, Pins
 from llamarig.host.records.spec import Spec
 from llamarig.host.records.state import Figures
@@ -70,7 +73,7 @@ class Activation:
         return self.reason in UPDATES
 
 
-Work = CondaEnvironment | Build | Archive | Pull | Download | Activation
+Work = CondaEnvironment | Build | Archive | Pull | Download | Activation | Benchmark | Contest
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ class Job:
     def of(work: Work, title: str, produces: object, pins: Pins | None = None) -> "Job":
         """Named by what it produces, so that two requests for one thing share a job."""
         kind = type(work).__name__
-        name = ACTIVATION if isinstance(work, Activation) else f"{kind.lower()}-{wire.digest(produces)}"
+        name = ACTIVATION if isinstance(work, Activation | Contest) else f"{kind.lower()}-{wire.digest(produces)}"
         return Job(name, title, kind, work, pins or Pins())
 
 
@@ -127,6 +130,7 @@ class JobStatus:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     gates: dict[str, Comparison] = field(default_factory=dict)
+    measured: Measured | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,71 @@
+"""Results of `bench` as one HTML page, with no script and nothing to fetch."""
+
+import shlex
+from html import escape
+from typing import Any
+
+Run = dict[str, Any]
+
+METRICS = {
+    "generated_per_second": "Generation, tokens/s",
+    "prefill_per_second": "Prefill, tokens/s",
+    "ttft_ms": "Time to first token, ms",
+    "draft_acceptance": "Draft acceptance",
+    "cache_gain": "Prefix-cache gain, times",
+    "watts": "GPU power, W",
+}
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # told apart with colour blindness too
+LABEL, BAR, THICK = 210, 330, 16
+
+PAGE = """\
+<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title>
+<style>
+:root {{ color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }}
+body {{ max-width: 1400px; margin: 2em auto; padding: 0 1em }}
+main {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 560px), 1fr)); gap: 0 2em }}
+svg {{ max-width: 660px; font-size: 12px; fill: currentColor }} code {{ overflow-wrap: anywhere; font-size: 12px }}
+</style>
+<h1>{title}</h1>
+{runs}
+<p>Bars are means over the repeats, and whiskers one standard deviation. Rates are of all requests together.</p>
+<main>{plots}</main></html>
+"""
+
+
+def render(runs: list[Run]) -> str:
+    plots = [_plot(title, metric, runs) for metric, title in METRICS.items()]
+    legend = [_legend(run, COLOURS[at % len(COLOURS)]) for at, run in enumerate(runs)]
+    return PAGE.format(title=escape(f"{runs[-1]['service']} on {runs[-1]['host']}"), runs="\n".join(legend), plots="\n".join(plots))
+
+
+def _legend(run: Run, colour: str) -> str:
+    hardware = run["hardware"]
+    machine = ", ".join([*hardware["gpus"], f"{hardware['cores']} {hardware['cpu']} cores", f"{hardware['memory_mib']} MiB"])
+    summary = escape(f"{run['at']}: {run['service']} on {run['host']}, {run['build']} ({machine})")
+    command = escape(shlex.join(run["argv"]))
+    return f'<details><summary><span style="color:{colour}">&#9632;</span> {summary}</summary><code>{command}</code></details>'
+
+
+def _plot(title: str, metric: str, runs: list[Run]) -> str:
+    groups: dict[str, list[tuple[int, float, float]]] = {}
+    for at, run in enumerate(runs):
+        for row in (row for row in run["rows"] if metric in row):
+            label = f"{row['kind']}, {row['depth']}+{row['prompt']} tokens, {row['concurrency']} at once"
+            groups.setdefault(label, []).append((at, float(row[metric]["mean"]), float(row[metric]["std"])))
+    if not groups:
+        return ""
+    scale, y, parts = BAR / (max(mean + std for bars in groups.values() for _, mean, std in bars) or 1), 0, []
+    for label, bars in groups.items():
+        parts.append(f'<text x="{LABEL - 8}" y="{y + 12}" text-anchor="end">{escape(label)}</text>')
+        for at, mean, std in bars:
+            low, high = (LABEL + max(0, mean + sign * std) * scale for sign in (-1, 1))
+            digits = 0 if mean >= 100 else 1 if mean >= 2 else 2
+            parts += [
+                f'<rect x="{LABEL}" y="{y}" width="{mean * scale:.1f}" height="{THICK - 2}" fill="{COLOURS[at % len(COLOURS)]}"/>',
+                f'<path d="M{low:.1f} {y + 7}H{high:.1f}" stroke="currentColor"/>',
+                f'<text x="{high + 6:.1f}" y="{y + 12}">{mean:,.{digits}f} &#177; {std:,.{digits}f}</text>',
+            ]
+            y += THICK
+        y += THICK // 2
+    return f'<section><h2>{title}</h2><svg role="img" aria-label="{title}" viewBox="0 0 660 {y}">{"".join(parts)}</svg></section>'

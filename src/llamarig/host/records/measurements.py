@@ -1,0 +1,63 @@
+"""What `bench` and `tune` ask a host to measure, and what comes back."""
+
+import statistics
+from dataclasses import dataclass, field
+
+from llamarig.host.records.spec import Spec
+
+KINDS = ("prose", "code")
+
+
+@dataclass(frozen=True)
+class Shape:
+    kind: str = "prose"
+    depth: int = 0  # tokens of context before the prompt
+    concurrency: int = 1
+    prompt: int = 512
+    output: int = 128
+
+
+@dataclass
+class Row:
+    """One shape's samples, a value for each repeat."""
+
+    shape: Shape
+    samples: dict[str, list[float]] = field(default_factory=dict)
+    skipped: str = ""
+
+
+@dataclass(frozen=True)
+class Fill:
+    slots: int
+    tokens: int  # in each
+    context: int
+    seconds: float
+
+
+@dataclass
+class Measured:
+    rows: list[Row] = field(default_factory=list)
+    fill: Fill | None = None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    service: str
+    shapes: list[Shape]
+    repeats: int
+    fill: bool = False
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Variants of one service, each started, gated and measured in turn. None of them is kept."""
+
+    variants: list[Spec]
+    shape: Shape
+    repeats: int
+    seconds: float  # no variant is begun that could not end within these
+
+
+def spread(values: list[float]) -> tuple[float, float]:
+    """The mean and the standard deviation."""
+    return statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else 0
