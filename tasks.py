@@ -15,7 +15,12 @@ def _run(context: Context, *commands: str) -> None:
             context.run(f"{shlex.quote(str(Path(sys.executable).parent))}/{command}", in_stream=False)
 
 
-@task(help={"slow": "Run only the slow tests, which build real llama.cpp source.", "only": "A pytest -k expression."})
+@task(
+    help={
+        "slow": "Run only the slow tests, which build real llama.cpp source.",
+        "only": "A pytest -k expression.",
+    }
+)
 def test(context: Context, slow: bool = False, only: str = "") -> None:
     """Run the tests.
 

@@ -22,7 +22,11 @@ def write(file: Path, changes: Mapping[KeyPath, Any]) -> None:
     for path, value in changes.items():
         text = changed(text, path, value, file.name)
     bom = "\ufeff" * raw.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    files.write_atomic(file.resolve(), bom + (text.replace("\n", "\r\n") if b"\r" in raw else text), file.stat().st_mode & 0o777)
+    files.write_atomic(
+        file.resolve(),
+        bom + (text.replace("\n", "\r\n") if b"\r" in raw else text),
+        file.stat().st_mode & 0o777,
+    )
 
 
 def changed(text: str, path: KeyPath, value: Any, name: str) -> str:
@@ -34,11 +38,16 @@ def changed(text: str, path: KeyPath, value: Any, name: str) -> str:
             return edited
     except InputError:
         pass
-    raise InputError(f"{name}: {'.'.join(path)} is written in a way that llamarig cannot change safely.", "Change it by hand.")
+    raise InputError(
+        f"{name}: {'.'.join(path)} is written in a way that llamarig cannot change safely.",
+        "Change it by hand.",
+    )
 
 
 def flow(value: Any) -> str:
-    return yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=10**6, allow_unicode=True).strip()[1:-1]
+    return yaml.safe_dump(
+        [value], default_flow_style=True, sort_keys=False, width=10**6, allow_unicode=True
+    ).strip()[1:-1]
 
 
 def path_at(tree: Any, where: str, name: str) -> KeyPath:
@@ -55,7 +64,13 @@ def _comparable(text: str, name: str) -> Any:
     def opened(tree: Any) -> Any:
         if isinstance(tree, dict):
             return {key: opened(value) for key, value in tree.items()}
-        return [opened(item) for item in tree] if isinstance(tree, list) else None if isinstance(tree, yamlfile.Encrypted) else tree
+        return (
+            [opened(item) for item in tree]
+            if isinstance(tree, list)
+            else None
+            if isinstance(tree, yamlfile.Encrypted)
+            else tree
+        )
 
     return opened(yamlfile.plain(yamlfile.parse(text, name)))
 
@@ -76,12 +91,18 @@ def _edit(text: str, node: yaml.Node | None, path: Sequence[str], value: Any) ->
             if len(path) > 1 and inner.tag != "tag:yaml.org,2002:null":
                 return _edit(text, inner, path[1:], value)
             start, end = inner.start_mark.index, inner.end_mark.index
-            new = _nested(path[1:], value, key.start_mark.column + 2) if start == end and path[1:] and not node.flow_style else ""
+            new = (
+                _nested(path[1:], value, key.start_mark.column + 2)
+                if start == end and path[1:] and not node.flow_style
+                else ""
+            )
             if new:
                 return _insert_after_line(text, end, new)
             return text[:start] + " " * (start == end) + flow(_with(None, path[1:], value)) + text[end:]
     if not node.flow_style:
-        return _insert_after_line(text, _end_of(node), _nested(path, value, node.value[0][0].start_mark.column))
+        return _insert_after_line(
+            text, _end_of(node), _nested(path, value, node.value[0][0].start_mark.column)
+        )
     at = node.value[-1][1].end_mark.index if node.value else node.end_mark.index - 1
     return text[:at] + ", " * bool(node.value) + flow(_with(None, path, value))[1:-1] + text[at:]
 

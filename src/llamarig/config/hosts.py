@@ -96,4 +96,8 @@ class Variables(Model):
 def ours(variables: dict[str, Any]) -> dict[str, Any]:
     """Without other tools' variables."""
     renamed = {ALIASES.get(key, key): value for key, value in variables.items()}
-    return {key: value for key, value in renamed.items() if key in Variables.model_fields or key.lower().startswith(("rig_", "rig-"))}
+    return {
+        key: value
+        for key, value in renamed.items()
+        if key in Variables.model_fields or key.lower().startswith(("rig_", "rig-"))
+    }

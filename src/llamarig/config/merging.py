@@ -22,7 +22,9 @@ MANAGED_FLAGS = {
     **dict.fromkeys(("model-draft", "hf-repo-draft"), "Use the key `drafter`."),
     **dict.fromkeys(("mmproj", "mmproj-url"), "Use the key `mmproj`."),
     **dict.fromkeys(("api-key", "api-key-file", "hf-token"), _NO_SECRETS),
-    **dict.fromkeys(("models-dir", "models-preset"), "Make each model a service; rig_gateway routes to them."),
+    **dict.fromkeys(
+        ("models-dir", "models-preset"), "Make each model a service; rig_gateway routes to them."
+    ),
     "port": "Use the service's key `port`.",
     "host": "Use rig_bind.",
     "alias": "The service's name is the model's name.",
@@ -30,7 +32,10 @@ MANAGED_FLAGS = {
 
 
 def merge(
-    name: str, where: str, layers: list[tuple[Role, Path]], resolve: Callable[[Engine, str], tuple[str, Engine]]
+    name: str,
+    where: str,
+    layers: list[tuple[Role, Path]],
+    resolve: Callable[[Engine, str], tuple[str, Engine]],
 ) -> Service:
     """Each layer comes with the folder that its relative paths start from."""
     keys: dict[str, Any] = {}
@@ -39,7 +44,12 @@ def merge(
     for layer, folder in layers:
         keys |= layer.given()
         folders |= dict.fromkeys(layer.args, folder)
-        parts: dict[str, dict[str, Any]] = {"args": layer.args, "env": layer.env, "health": layer.health.given(), "gate": layer.gate.given()}
+        parts: dict[str, dict[str, Any]] = {
+            "args": layer.args,
+            "env": layer.env,
+            "health": layer.health.given(),
+            "gate": layer.gate.given(),
+        }
         for part, values in parts.items():
             merged[part] = {key: value for key, value in (merged[part] | values).items() if value is not None}
     keys = {key: value for key, value in keys.items() if value is not None}
@@ -54,10 +64,16 @@ def merge(
         models={part: keys[part] for part in PARTS if part in keys},
         args=args,
         env=merged["env"],
-        files={flag: _shipped(folders[flag], str(args[flag]), where) for flag in args if _is_shipped(flag, args)},
+        files={
+            flag: _shipped(folders[flag], str(args[flag]), where) for flag in args if _is_shipped(flag, args)
+        },
         health=spec.Health(**merged["health"]),
         gate=spec.Gate(**merged["gate"]),
-        **{key: keys[key] for key in ("gpus", "backend", "runtime", "command", "key_env", "allow", "share") if key in keys},
+        **{
+            key: keys[key]
+            for key in ("gpus", "backend", "runtime", "command", "key_env", "allow", "share")
+            if key in keys
+        },
     )
 
 
@@ -66,11 +82,15 @@ def _check(name: str, where: str, keys: dict[str, Any], args: Args) -> None:
         raise InputError(f"{where}: the name {name} is llamarig's own.", "Choose another.")
     for key in ("port", "command" if "command" in keys else "model"):
         if key not in keys:
-            raise InputError(f"{where}: {name} has no {key}.", f"Add `{key}`{' or `role`' * (key == 'model')}.")
+            raise InputError(
+                f"{where}: {name} has no {key}.", f"Add `{key}`{' or `role`' * (key == 'model')}."
+            )
     for flag in args.keys() & MANAGED_FLAGS.keys():
         raise InputError(f"{where}: {name} cannot set '{flag}' under args.", MANAGED_FLAGS[flag])
     if "command" in keys and (args or "drafter" in keys or "mmproj" in keys):
-        raise InputError(f"{where}: {name} has both a command and llama-server's keys.", "Put it all in `command`.")
+        raise InputError(
+            f"{where}: {name} has both a command and llama-server's keys.", "Put it all in `command`."
+        )
 
 
 def _engines(

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from llamarig.config import merging, yamlfile
-from llamarig.config.hosts import Variables, ours
 from llamarig.config.engines import SOURCES, Engine
+from llamarig.config.hosts import Variables, ours
 from llamarig.config.inventory import Inventory
 from llamarig.config.lock import Lock
 from llamarig.config.roles import Role
@@ -54,7 +54,9 @@ class Catalogue:
         own = {key: value for key, value in engine.given().items() if key != "base"}
         sources = [source for source in SOURCES if source in own]
         if len(sources) > 1 or not (sources or engine.base or engine.images):
-            raise InputError(f"{where}: an engine needs exactly one source.", f"Give one of: {', '.join(SOURCES)}.")
+            raise InputError(
+                f"{where}: an engine needs exactly one source.", f"Give one of: {', '.join(SOURCES)}."
+            )
         if not engine.base:
             return engine.source or "image", engine
         if engine.base not in self.engines or engine.base in seen:
@@ -68,7 +70,9 @@ class Catalogue:
         found: dict[str, Path] = {}
         for root in self._roots:
             files = [file for file in sorted((root / folder).glob("[!.]*")) if file.suffix in SUFFIXES]
-            found |= {file.stem: only_one([each for each in files if each.stem == file.stem]) for file in files}
+            found |= {
+                file.stem: only_one([each for each in files if each.stem == file.stem]) for file in files
+            }
         return found
 
     def _load(self, file: Path) -> object:
@@ -136,13 +140,19 @@ class Project:
 
     def _borrowers(self, worker: str) -> list[tuple[str, str]]:
         """A worker serves one client, so each of these gets its own, on the next port."""
-        entries = ((host, *each) for host in self.inventory.hosts for each in self.variables(host).rig_services.items())
+        entries = (
+            (host, *each)
+            for host in self.inventory.hosts
+            for each in self.variables(host).rig_services.items()
+        )
         return [(host, str(name)) for host, name, entry in entries if worker in (entry.rpc or ())]
 
     def _endpoint(self, worker: str, host: str, service: Service) -> str:
         others = set(self.inventory.hosts) - {host}
         if worker not in others:
-            raise InputError(f"{service.where}: the RPC worker '{worker}' is not another host.", suggest(worker, others))
+            raise InputError(
+                f"{service.where}: the RPC worker '{worker}' is not another host.", suggest(worker, others)
+            )
         rpc = self.variables(worker).rig_rpc
         if not rpc or rpc.bind == "0.0.0.0" or ":" in rpc.bind:
             raise InputError(
@@ -157,7 +167,15 @@ class Project:
             main = self._own_services(host)[borrower]
             caches = {flag: value for flag, value in main.args.items() if flag.startswith("cache-type")}
             port, called = int(main.rpc[name].rpartition(":")[2]), worker_name(host, borrower)
-            workers[called] = Service(called, port, main.engines, main.where, args=caches, gate=Gate("port"), lent_to=(host, borrower))
+            workers[called] = Service(
+                called,
+                port,
+                main.engines,
+                main.where,
+                args=caches,
+                gate=Gate("port"),
+                lent_to=(host, borrower),
+            )
         return workers
 
 

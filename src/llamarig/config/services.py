@@ -14,6 +14,7 @@ from llamarig.host.records import wire
 from llamarig.host.records.gateway import GATEWAY
 from llamarig.host.records.spec import Backend, Gate, Health, RuntimeName
 
+
 def worker_name(host: str, service: str) -> str:
     return f"rpc:{host}:{service}"
 
@@ -45,7 +46,9 @@ class Service:
         """Changes when the user changes what is to run."""
         sources = {"git", "ref", "cmake", "cuda", "image", "archive", "conda", "path"}
         engines = [engine.model_dump(include=sources) for engine in self.engines.values()]
-        return wire.digest(engines, dataclasses.replace(self, engines={}, where="", health=Health(), gate=Gate()))
+        return wire.digest(
+            engines, dataclasses.replace(self, engines={}, where="", health=Health(), gate=Gate())
+        )
 
 
 @dataclass(frozen=True)
@@ -75,12 +78,21 @@ class Host:
     @property
     def ssh_options(self) -> list[str]:
         variables = self.variables
-        named = {"-l": variables.ansible_user, "-p": variables.ansible_port, "-i": variables.ansible_ssh_private_key_file}
+        named = {
+            "-l": variables.ansible_user,
+            "-p": variables.ansible_port,
+            "-i": variables.ansible_ssh_private_key_file,
+        }
         try:
             further = shlex.split(f"{variables.ansible_ssh_common_args} {variables.ansible_ssh_extra_args}")
         except ValueError as error:
-            raise InputError(f"ansible_ssh_common_args of {self.name}: {error}.", "Correct its quotes.") from None
-        return [*(word for option, value in named.items() if value for word in (option, str(value))), *further]
+            raise InputError(
+                f"ansible_ssh_common_args of {self.name}: {error}.", "Correct its quotes."
+            ) from None
+        return [
+            *(word for option, value in named.items() if value for word in (option, str(value))),
+            *further,
+        ]
 
     def service(self, name: str) -> Service:
         if name not in self.services:

@@ -41,7 +41,9 @@ class Agent:
         self._writing, self._closed = threading.Lock(), threading.Event()
         digest, archive = host_layer()
         hello = {"root": root, "host_layer": digest, "size": len(archive), "libraries": libraries}
-        self._send(f"{json.dumps(_sources()['llamarig/host/bootstrap.py'].decode())}\n{json.dumps(hello)}\n".encode())
+        self._send(
+            f"{json.dumps(_sources()['llamarig/host/bootstrap.py'].decode())}\n{json.dumps(hello)}\n".encode()
+        )
         if self._receive()["result"]:
             self._send(archive)
         threading.Thread(target=self._pulse, daemon=True).start()
@@ -78,7 +80,10 @@ class Agent:
                     break
 
     def _send(self, data: bytes) -> None:
-        with self._writing, contextlib.suppress(OSError):  # the reply, or the lack of one, tells what happened
+        with (
+            self._writing,
+            contextlib.suppress(OSError),
+        ):  # the reply, or the lack of one, tells what happened
             self._stream.write(data)
 
     def _pulse(self) -> None:
@@ -108,7 +113,9 @@ class Agent:
         if status == NOT_FOUND:
             raise NoPython("The host has no python3.", "Run `provision`.", said)
         if status < 0:
-            raise Unreachable("The link to the host was lost.", "Work that had begun goes on there; run again to attach.")
+            raise Unreachable(
+                "The link to the host was lost.", "Work that had begun goes on there; run again to attach."
+            )
         raise RigError("llamarig could not run on the host.", "What it said follows.", said)
 
 
@@ -116,7 +123,11 @@ class Agent:
 def _sources() -> dict[str, bytes]:
     package = Path(llamarig.__file__).parent
     paths = [package / "__init__.py", package / "errors.py", *sorted((package / "host").rglob("*.*"))]
-    found = {str(path.relative_to(package.parent)): path.read_bytes() for path in paths if "__pycache__" not in path.parts}
+    found = {
+        str(path.relative_to(package.parent)): path.read_bytes()
+        for path in paths
+        if "__pycache__" not in path.parts
+    }
     return found | {"__main__.py": found["llamarig/host/main.py"]}
 
 

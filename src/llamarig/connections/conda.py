@@ -13,8 +13,18 @@ PACKAGE = "llama.cpp"
 
 
 def resolve(spec: str, cpu: str, glibc: str, cuda: str) -> EnginePin:
-    virtual = {"__unix": "0", "__linux": "5.10", "__glibc": glibc or "2.28", **({"__cuda": cuda} if cuda else {})}
-    offered = [rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")) for name, version in virtual.items()]
+    virtual = {
+        "__unix": "0",
+        "__linux": "5.10",
+        "__glibc": glibc or "2.28",
+        **({"__cuda": cuda} if cuda else {}),
+    }
+    offered = [
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+        )
+        for name, version in virtual.items()
+    ]
     solving = rattler.solve(
         ["conda-forge"],
         [spec if spec.startswith(PACKAGE) else f"{PACKAGE} {spec}"],
@@ -26,7 +36,9 @@ def resolve(spec: str, cpu: str, glibc: str, cuda: str) -> EnginePin:
         records = asyncio.run(solving)
     except Exception as error:  # rattler's errors share no base class
         if type(error).__name__.startswith(("Solver", "InvalidMatchSpec")):
-            raise InputError(f"conda-forge has no `{spec}` for this host.", "Check the spec.", str(error)) from None
+            raise InputError(
+                f"conda-forge has no `{spec}` for this host.", "Check the spec.", str(error)
+            ) from None
         raise RigError("Cannot reach conda-forge.", "Check the connection.", str(error)) from None
     packages = sorted(f"{each.name.normalized} =={each.version} {each.build}" for each in records)
     engine = next(each for each in records if each.name.normalized == PACKAGE)

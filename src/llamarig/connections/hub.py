@@ -47,7 +47,10 @@ def resolve(ref: ModelRef, part: str) -> ModelPin:
 def header(pin: ModelPin) -> gguf.Header:
     if pin.convert_to:
         return modelfiles.converted_header(_config(pin), pin.convert_to)
-    parts = [gguf.read(functools.partial(_read, pin, file.path), file.size, f"{pin.repo}/{file.path}") for file in pin.files]
+    parts = [
+        gguf.read(functools.partial(_read, pin, file.path), file.size, f"{pin.repo}/{file.path}")
+        for file in pin.files
+    ]
     return gguf.join(parts)
 
 
@@ -56,10 +59,19 @@ def _listing(repo: str, revision: str) -> tuple[str, list[PinnedFile]]:
     api = HfApi()
     with _explained(repo):
         commit = api.model_info(repo, revision=revision or None, timeout=TIMEOUT).sha or ""
-        entries = [each for each in api.list_repo_tree(repo, recursive=True, revision=commit) if isinstance(each, RepoFile)]
-    for unsafe in (name for name in (commit, *(each.path for each in entries)) if {"", ".."} & set(name.split("/"))):
+        entries = [
+            each
+            for each in api.list_repo_tree(repo, recursive=True, revision=commit)
+            if isinstance(each, RepoFile)
+        ]
+    for unsafe in (
+        name for name in (commit, *(each.path for each in entries)) if {"", ".."} & set(name.split("/"))
+    ):
         raise RigError(f"The Hub names a file or revision {unsafe!r} in {repo}.", "Check HF_ENDPOINT.")
-    return commit, [PinnedFile(each.path, each.size, *((each.lfs.sha256, "") if each.lfs else ("", each.blob_id))) for each in entries]
+    return commit, [
+        PinnedFile(each.path, each.size, *((each.lfs.sha256, "") if each.lfs else ("", each.blob_id)))
+        for each in entries
+    ]
 
 
 def _config(pin: ModelPin) -> dict[str, Any]:
@@ -104,13 +116,19 @@ def _explained(repo: str) -> Iterator[None]:
         if huggingface_hub.get_token():
             remedy = f"Accept its licence at {page}, and check that the token may read gated repositories."
             raise RigError(f"{repo} is gated, and your token has no access.", remedy) from None
-        raise RigError(f"{repo} is gated, and you have no token.", f"Accept its licence at {page}, and {TOKEN}.") from None
+        raise RigError(
+            f"{repo} is gated, and you have no token.", f"Accept its licence at {page}, and {TOKEN}."
+        ) from None
     except errors.RevisionNotFoundError:
         raise InputError(f"{repo} has no such revision.", "Check what follows the @.") from None
     except errors.HfHubHTTPError as error:
         status = error.response.status_code
         if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 404):
-            raise InputError(f"The Hub has no repository {repo}.", f"Check its name. If it is private, {TOKEN}.") from None
+            raise InputError(
+                f"The Hub has no repository {repo}.", f"Check its name. If it is private, {TOKEN}."
+            ) from None
         raise RigError(f"The Hub answers {status} for {repo}.", "Run again later.") from None
     except (httpx2.HTTPError, errors.OfflineModeIsEnabled) as error:
-        raise RigError(f"Cannot reach {constants.ENDPOINT}: {error}.", "Check the connection and HF_ENDPOINT.") from None
+        raise RigError(
+            f"Cannot reach {constants.ENDPOINT}: {error}.", "Check the connection and HF_ENDPOINT."
+        ) from None

@@ -16,7 +16,11 @@ def sha256(url: str) -> tuple[str, bool]:
     """And whether its makers published that. If not, it is the sum of what the URL holds now."""
     folder, _, name = url.partition("?")[0].rpartition("/")
     line = rf"^([0-9a-f]{{64}})\s+\*?(?:\S*/)?{re.escape(urllib.parse.unquote(name))}\s*$"
-    places = {f"{folder}/SHA256SUMS.txt": line, f"{folder}/SHA256SUMS": line, f"{folder}/{name}.sha256": r"\A([0-9a-f]{64})\b"}
+    places = {
+        f"{folder}/SHA256SUMS.txt": line,
+        f"{folder}/SHA256SUMS": line,
+        f"{folder}/{name}.sha256": r"\A([0-9a-f]{64})\b",
+    }
     try:
         for place, pattern in places.items():
             with requests.get(place, timeout=TIMEOUT, stream=True) as response:
@@ -26,7 +30,9 @@ def sha256(url: str) -> tuple[str, bool]:
                 if response.ok and (found := re.search(pattern, text, re.MULTILINE | re.IGNORECASE)):
                     return found[1].lower(), True
         digest = hashlib.sha256()
-        with requests.get(url, timeout=TIMEOUT, stream=True, headers={"Accept-Encoding": "identity"}) as response:
+        with requests.get(
+            url, timeout=TIMEOUT, stream=True, headers={"Accept-Encoding": "identity"}
+        ) as response:
             response.raise_for_status()
             for chunk in response.raw.stream(1 << 20, decode_content=False):
                 digest.update(chunk)

@@ -36,9 +36,13 @@ def render(spec: Spec, choice: Choice, mounts: list[str], situation: Situation) 
         "start_period": "30m",
     }
     try:
-        return string.Template(situation.compose_template).substitute({key: _yaml(value) for key, value in values.items()})
+        return string.Template(situation.compose_template).substitute(
+            {key: _yaml(value) for key, value in values.items()}
+        )
     except (KeyError, ValueError) as error:
-        raise InputError(f"compose/compose.yml has an unknown placeholder: {error}.", "Write a $ of your own as $$.") from None
+        raise InputError(
+            f"compose/compose.yml has an unknown placeholder: {error}.", "Write a $ of your own as $$."
+        ) from None
 
 
 def _yaml(value: Any) -> str:

@@ -39,7 +39,11 @@ def driver_for(version: str) -> int:
 
 def newest_for(driver: str) -> str:
     """The newest CUDA that came with this driver or an older one."""
-    return max((version for version, needed in table("cuda")["driver"].items() if needed <= series(driver)), key=_numbers, default="")
+    return max(
+        (version for version, needed in table("cuda")["driver"].items() if needed <= series(driver)),
+        key=_numbers,
+        default="",
+    )
 
 
 def too_old(version: str, facts: Facts) -> bool:
@@ -68,10 +72,17 @@ def choose(engine: Engine, facts: Facts, in_use: str) -> Chosen:
         root = named.removesuffix("/bin/nvcc")
         version = next((each.version for each in facts.toolkits if each.root == root), "")
         return Chosen(root, version, why="the engine names it")
-    installed = sorted(facts.toolkits, key=lambda each: (each.version not in data["distrusted"], _numbers(each.version)))
+    installed = sorted(
+        facts.toolkits, key=lambda each: (each.version not in data["distrusted"], _numbers(each.version))
+    )
     objections = {toolkit: objection(toolkit, facts) for toolkit in reversed(installed)}
     options = [
-        Chosen(toolkit.root, toolkit.version, _host_compiler(toolkit, facts) or "", why="it fits the GPU, driver and g++")
+        Chosen(
+            toolkit.root,
+            toolkit.version,
+            _host_compiler(toolkit, facts) or "",
+            why="it fits the GPU, driver and g++",
+        )
         for toolkit, reason in objections.items()
         if not reason and engine.cuda in ("", toolkit.version)
     ]
@@ -89,7 +100,9 @@ def choose(engine: Engine, facts: Facts, in_use: str) -> Chosen:
 
 
 def _private(version: str, facts: Facts, why: str) -> Chosen:
-    environment = CondaEnvironment(f"toolkits/cuda-{version}", [f"cuda-version={version}", *table("cuda")["packages"]])
+    environment = CondaEnvironment(
+        f"toolkits/cuda-{version}", [f"cuda-version={version}", *table("cuda")["packages"]]
+    )
     root, compiler = f"{facts.root}/{environment.artefact}", _host_compiler(Toolkit("", version), facts)
     own_compiler = f"{root}/bin/{facts.cpu}-conda-linux-gnu-g++"
     return Chosen(root, version, own_compiler if compiler is None else compiler, environment, why)

@@ -51,7 +51,11 @@ class Draft:
     def unresolved(self) -> list[str]:
         if not (request := self.request):
             return []
-        models = [str(ref) for part, ref in request.service.models.items() if ref.repo and part not in request.pins.models]
+        models = [
+            str(ref)
+            for part, ref in request.service.models.items()
+            if ref.repo and part not in request.pins.models
+        ]
         return [request.choice.wanted] * bool(request.choice.wanted and not request.pins.engine) + models
 
 
@@ -66,8 +70,14 @@ def draft(request: Request, situation: Situation) -> Draft:
     service, choice, host = request.service, request.choice, situation.host
     supplied = supply.of(choice, service, request.pins.engine, situation)
     paths, stamps = _model_paths(request, situation), _stamps(request, situation)
-    shipped = {flag: f"files/{wire.digest(text)}/{PurePosixPath(str(service.args[flag])).name}" for flag, text in service.files.items()}
-    args = {flag: situation.on_host(value) if isinstance(value, str) else value for flag, value in service.args.items()}
+    shipped = {
+        flag: f"files/{wire.digest(text)}/{PurePosixPath(str(service.args[flag])).name}"
+        for flag, text in service.files.items()
+    }
+    args = {
+        flag: situation.on_host(value) if isinstance(value, str) else value
+        for flag, value in service.args.items()
+    }
     args |= {flag: situation.under_root(path) for flag, path in shipped.items()}
     settings = dialect.settings(args, dict(request.chosen))
     spellings = _spellings(request, settings, stamps, situation)
@@ -112,7 +122,15 @@ def draft(request: Request, situation: Situation) -> Draft:
         definition = compose.render(spec, choice, list(dict.fromkeys(mounts)), situation)
         spec = dataclasses.replace(spec, launch=dataclasses.replace(launch, definition=definition))
     jobs = [*supplied.jobs, *_downloads(request, situation)]
-    return Draft(with_unit(spec, situation), request, jobs, supplied, settings, paths, ["libssl-dev"] * spec.tls * (choice.source == "git"))
+    return Draft(
+        with_unit(spec, situation),
+        request,
+        jobs,
+        supplied,
+        settings,
+        paths,
+        ["libssl-dev"] * spec.tls * (choice.source == "git"),
+    )
 
 
 def with_unit(spec: Spec, situation: Situation) -> Spec:
@@ -131,7 +149,9 @@ def _arguments(request: Request, paths: dict[str, str], situation: Situation) ->
     service, host = request.service, situation.host
     if service.command is not None:
         values = {"port": str(service.port), "name": service.name, "model": paths.get("model", "")}
-        return [re.sub(r"\{(port|name|model)\}", lambda found: values[found[1]], word) for word in service.command]
+        return [
+            re.sub(r"\{(port|name|model)\}", lambda found: values[found[1]], word) for word in service.command
+        ]
     bind = "0.0.0.0" if request.choice.runtime == "compose" else host.bind  # Docker publishes it on rig_bind
     arguments = [word for part, path in paths.items() for word in (MODEL_FLAGS[part], path)]
     arguments += ["--alias", service.name, "--host", bind, "--port", str(service.port)]
@@ -143,8 +163,12 @@ def _model_paths(request: Request, situation: Situation) -> dict[str, str]:
     paths = {}
     for part, ref in request.service.models.items():
         pin = request.pins.models.get(part)
-        downloaded = pin.artefacts[0] if pin else f"models/{ref.repo}/{supply.UNRESOLVED}/{ref.file or ref.quant}"
-        paths[part] = situation.on_host(gguf.parts_of(ref.path)[0]) if ref.path else situation.under_root(downloaded)
+        downloaded = (
+            pin.artefacts[0] if pin else f"models/{ref.repo}/{supply.UNRESOLVED}/{ref.file or ref.quant}"
+        )
+        paths[part] = (
+            situation.on_host(gguf.parts_of(ref.path)[0]) if ref.path else situation.under_root(downloaded)
+        )
     return paths
 
 
@@ -168,14 +192,22 @@ def _spellings(
     request: Request, settings: list[dialect.Setting], stamps: dict[str, str], situation: Situation
 ) -> dict[str, str]:
     """What this very binary took before, or else what its engine's file predicts."""
-    known, serving, binary = request.spellings, situation.facts.state.serving(request.service.name), situation.on_host(request.choice.engine.path)
+    known, serving, binary = (
+        request.spellings,
+        situation.facts.state.serving(request.service.name),
+        situation.on_host(request.choice.engine.path),
+    )
     if known is None and serving and serving.pins.engine == request.pins.engine:
         known = serving.spellings if serving.launch.stamps.get(binary) == stamps.get(binary) else None
     spellings = {}
     for setting in settings:
         taken = (known or {}).get(setting.flag)
         predicted = dialect.predict(setting, request.choice.engine.refuses)
-        spellings[setting.flag] = next(each for each in (taken, predicted, *setting.candidates) if each is not None and each in setting.candidates)
+        spellings[setting.flag] = next(
+            each
+            for each in (taken, predicted, *setting.candidates)
+            if each is not None and each in setting.candidates
+        )
     return spellings
 
 
@@ -192,7 +224,9 @@ def gpu_environment(request: Request) -> dict[str, str]:
         visible = [sorted(picked).index(index) for index in picked] if choice.image else picked
         env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, visible))
     if choice.image and choice.image.cuda:
-        env["NVIDIA_DISABLE_REQUIRE"] = "1"  # the image asks for its own minor version, and needs only the major
+        env["NVIDIA_DISABLE_REQUIRE"] = (
+            "1"  # the image asks for its own minor version, and needs only the major
+        )
     return env
 
 
@@ -209,4 +243,6 @@ def _gate(service: Service) -> Gate:
     types = set(dialect.spec_types(service.args)) - {"none"}
     if not types or service.gate.kind not in ("chat", "completion"):
         return service.gate
-    return dataclasses.replace(service.gate, drafts="must" if any(each.startswith("draft-") for each in types) else "maybe")
+    return dataclasses.replace(
+        service.gate, drafts="must" if any(each.startswith("draft-") for each in types) else "maybe"
+    )

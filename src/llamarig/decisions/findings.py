@@ -23,12 +23,22 @@ def of_host(situation: Situation) -> list[Finding]:
     if known := signatures.table().get(facts.nvidia.problem):
         found.append(Finding("problem", known.cause, known.remedy))
     if facts.python and facts.disk_free_mib < LITTLE_DISK_MIB:
-        found.append(Finding("warning", f"Only {facts.disk_free_mib / 1024:.1f} GiB of disk is free under {facts.root}.", failures.FREE_SPACE))
+        found.append(
+            Finding(
+                "warning",
+                f"Only {facts.disk_free_mib / 1024:.1f} GiB of disk is free under {facts.root}.",
+                failures.FREE_SPACE,
+            )
+        )
     if facts.state.services and not facts.watchdog:
         found.append(Finding("problem", "The watchdog is not running.", "Run `deploy` or `start`."))
     for name, seen in facts.services.items():
         if seen.condition in ("failing", "blocked"):
-            found.append(Finding("problem", f"{name} is {seen.condition}. {seen.reason}", f"See `why --service {name}`."))
+            found.append(
+                Finding(
+                    "problem", f"{name} is {seen.condition}. {seen.reason}", f"See `why --service {name}`."
+                )
+            )
         if drift := plan.drift(name, situation.host, facts):
             found.append(Finding("warning", f"{name}: {drift}", "See `plan`."))
     return found
@@ -39,13 +49,29 @@ def of_plan(planned: Plan, situation: Situation) -> list[Finding]:
     for step in planned.provision:
         automatic = step.commands and (step.as_user_first or not facts.uid or "sudo" in facts.commands)
         level: Literal["problem", "warning"] = "warning" if automatic or step.optional else "problem"
-        found.append(Finding(level, f"Still to do: {step.title}.", "Run `provision`." if automatic else "Do it as root."))
+        found.append(
+            Finding(
+                level, f"Still to do: {step.title}.", "Run `provision`." if automatic else "Do it as root."
+            )
+        )
     for draft in planned.drafts.values():
         found += [Finding("warning", text) for text in cautions.memlock(draft, situation)]
-        if (toolkit := draft.supplied.toolkit) and toolkit.private and toolkit.private.artefact not in facts.artefacts:
+        if (
+            (toolkit := draft.supplied.toolkit)
+            and toolkit.private
+            and toolkit.private.artefact not in facts.artefacts
+        ):
             remedy = f"`deploy` installs CUDA {toolkit.version} under rig_root, without root."
             found.append(Finding("warning", f"No installed CUDA toolkit will do: {toolkit.why}.", remedy))
-    needed = sum(file.size for job in planned.jobs if job.kind == "Download" for file in job.work.pin.files) >> 20
+    needed = (
+        sum(file.size for job in planned.jobs if job.kind == "Download" for file in job.work.pin.files) >> 20
+    )
     if facts.python and needed > facts.disk_free_mib:
-        found.append(Finding("problem", f"The downloads need {needed / 1024:.1f} GiB, which is more than is free.", failures.FREE_SPACE))
+        found.append(
+            Finding(
+                "problem",
+                f"The downloads need {needed / 1024:.1f} GiB, which is more than is free.",
+                failures.FREE_SPACE,
+            )
+        )
     return found

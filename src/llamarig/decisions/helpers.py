@@ -21,7 +21,9 @@ def gateway_settings(gateway: Gateway, situation: Situation) -> Settings:
 
 def gateway(settings: Settings, situation: Situation) -> Draft:
     facts = situation.facts
-    runtime: RuntimeName = "systemd" if facts.systemd and situation.host.variables.rig_runtime != "process" else "process"
+    runtime: RuntimeName = (
+        "systemd" if facts.systemd and situation.host.variables.rig_runtime != "process" else "process"
+    )
     argv = [facts.commands.get("haproxy", "/usr/sbin/haproxy"), "-W", "-db", "-f", CONFIGURATION]
     spec = Spec(
         GATEWAY,
@@ -44,7 +46,19 @@ def replicas(facts: Facts, address: str, key: str, beside_gateway: bool) -> list
         at = spec.bind if spec.bind not in ANY_ADDRESS else "127.0.0.1" if beside_gateway else address
         if spec.name != GATEWAY and spec.gate.kind != "port":
             sizes = (figures.slots, figures.slot_context)
-            found.append(Replica(spec.name, at, spec.port, key * spec.keyed, *sizes, record.stopped, spec.prefix, spec.health.path, spec.tls))
+            found.append(
+                Replica(
+                    spec.name,
+                    at,
+                    spec.port,
+                    key * spec.keyed,
+                    *sizes,
+                    record.stopped,
+                    spec.prefix,
+                    spec.health.path,
+                    spec.tls,
+                )
+            )
     return found
 
 

@@ -32,7 +32,9 @@ def check(draft: Draft, headers: Mapping[str, Header], situation: Situation) -> 
             continue
         shown = {name: ", ".join(values) for name, values in traits.items()}
         cause = f"{service.name}: {rule['cause'].format(**shown)}"
-        remedy = f"{rule['remedy'].format()} To accept it, add `allow: [{rule['name']}]`. See {rule['source']}"
+        remedy = (
+            f"{rule['remedy'].format()} To accept it, add `allow: [{rule['name']}]`. See {rule['source']}"
+        )
         if not rule.get("warn"):
             raise InputError(cause, remedy)
         warnings.append(f"{cause} {remedy}")
@@ -53,8 +55,17 @@ def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
     archive_cuda = re.search(r"cuda-?(\d\d\.\d)", choice.engine.archive)
     version = toolkit.version if toolkit else image.cuda if image else archive_cuda[1] if archive_cuda else ""
     tagged = re.search(r"cu(?:da)?-?(1\d)\.?(\d)", image.image if image else "")
-    build = re.search(r"(?:^|[/ =]b?|^b)(\d{4,5})\b", pin.version if pin and pin.packages else choice.engine.ref or choice.engine.conda)
-    all_pairs = image.all_cache_pairs if image else "-DGGML_CUDA_FA_ALL_QUANTS=ON" in draft.supplied.cmake if toolkit else not choice.engine.conda
+    build = re.search(
+        r"(?:^|[/ =]b?|^b)(\d{4,5})\b",
+        pin.version if pin and pin.packages else choice.engine.ref or choice.engine.conda,
+    )
+    all_pairs = (
+        image.all_cache_pairs
+        if image
+        else "-DGGML_CUDA_FA_ALL_QUANTS=ON" in draft.supplied.cmake
+        if toolkit
+        else not choice.engine.conda
+    )
     return {
         "engine": [choice.name],
         "backend": [choice.backend],
@@ -63,15 +74,22 @@ def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
         "toolkit": [version],
         "toolkit_too_old": _yes(version and choice.gpus and not image and cuda.too_old(version, facts)),
         "cmake": draft.supplied.cmake,
-        "old_build": _yes((build and int(build[1]) <= LAST_OLD_BUILD) or "--draft-max" in draft.spec.launch.argv),
+        "old_build": _yes(
+            (build and int(build[1]) <= LAST_OLD_BUILD) or "--draft-max" in draft.spec.launch.argv
+        ),
         "image": [image.image] if image else [],
-        "image_cuda": [*([f"{tagged[1]}.{tagged[2]}"] if tagged else []), cuda.newest_for(facts.nvidia.driver)],
+        "image_cuda": [
+            *([f"{tagged[1]}.{tagged[2]}"] if tagged else []),
+            cuda.newest_for(facts.nvidia.driver),
+        ],
         "word": draft.spec.launch.argv,
-        "not_on_backend": engines.not_on_backend(choice, engines.needs(args, situation)),
+        "not_on_backend": engines.not_on_backend(choice, engines.needs(args, situation.engines)),
         "spec_type": dialect.spec_types(args),
         "slots": [str(args.get("parallel", ""))],
         "cache_pair": [supply.cache_pair(args)],
-        "cache_pair_built": _yes(all_pairs or supply.cache_pair(args) in table("cuda")["default_cache_pairs"]),
+        "cache_pair_built": _yes(
+            all_pairs or supply.cache_pair(args) in table("cuda")["default_cache_pairs"]
+        ),
         "flash_attn": [str(args.get("flash-attn", "auto"))],
         "mmproj_offload": _yes(args.get("mmproj-offload", True)),
     }
@@ -79,12 +97,17 @@ def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
 
 def _model_traits(draft: Draft, request: Request, headers: Mapping[str, Header]) -> Traits:
     model, drafter, features = headers.get("model"), headers.get("drafter"), request.choice.engine.features
-    schema, wants_dflash = drafter.architecture if drafter else "", "draft-dflash" in dialect.spec_types(draft.args)
+    schema, wants_dflash = (
+        drafter.architecture if drafter else "",
+        "draft-dflash" in dialect.spec_types(draft.args),
+    )
     unreadable = schema in DFLASH_SCHEMAS and features is not None and f"{schema}-schema" not in features
     # Without a header, a quant's name still says something.
     named = re.findall(r"IQ\d_[A-Z]+", str(request.service.models.get("model", "")).upper())
     return {
-        "tensor_type": [kind for header in headers.values() for kind in header.tensor_types] if model else named,
+        "tensor_type": [kind for header in headers.values() for kind in header.tensor_types]
+        if model
+        else named,
         "mtp_layers": [str(model.get("nextn_predict_layers"))] if model else [],
         "recurrent": _yes(model and model.get("ssm.state_size")),
         "drafter": [schema or "unknown"] if "drafter" in draft.paths else [],

@@ -14,7 +14,14 @@ METRICS = {
     "cache_gain": "Prefix-cache gain, times",
     "watts": "GPU power, W",
 }
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # told apart with colour blindness too
+COLOURS = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#cc79a7",
+    "#56b4e9",
+    "#d55e00",
+)  # told apart with colour blindness too
 LABEL, BAR, THICK = 210, 330, 16
 
 PAGE = """\
@@ -36,12 +43,18 @@ svg {{ max-width: 660px; font-size: 12px; fill: currentColor }} code {{ overflow
 def render(runs: list[Run]) -> str:
     plots = [_plot(title, metric, runs) for metric, title in METRICS.items()]
     legend = [_legend(run, COLOURS[at % len(COLOURS)]) for at, run in enumerate(runs)]
-    return PAGE.format(title=escape(f"{runs[-1]['service']} on {runs[-1]['host']}"), runs="\n".join(legend), plots="\n".join(plots))
+    return PAGE.format(
+        title=escape(f"{runs[-1]['service']} on {runs[-1]['host']}"),
+        runs="\n".join(legend),
+        plots="\n".join(plots),
+    )
 
 
 def _legend(run: Run, colour: str) -> str:
     hardware = run["hardware"]
-    machine = ", ".join([*hardware["gpus"], f"{hardware['cores']} {hardware['cpu']} cores", f"{hardware['memory_mib']} MiB"])
+    machine = ", ".join(
+        [*hardware["gpus"], f"{hardware['cores']} {hardware['cpu']} cores", f"{hardware['memory_mib']} MiB"]
+    )
     summary = escape(f"{run['at']}: {run['service']} on {run['host']}, {run['build']} ({machine})")
     command = escape(shlex.join(run["argv"]))
     return f'<details><summary><span style="color:{colour}">&#9632;</span> {summary}</summary><code>{command}</code></details>'

@@ -1,6 +1,5 @@
 """What separates a host from its inventory. An empty plan means that there is nothing to do."""
 
-import dataclasses
 import difflib
 from dataclasses import dataclass, field
 
@@ -69,7 +68,10 @@ class Plan:
         return found + [f"make {name} ready, and leave it stopped" for name in self.park]
 
     def record_steps(self) -> list[str]:
-        return [f"update the record of {name}, with no restart" for name in dict.fromkeys((*self.adjust, *self.release))]
+        return [
+            f"update the record of {name}, with no restart"
+            for name in dict.fromkeys((*self.adjust, *self.release))
+        ]
 
 
 def make(drafts: dict[str, Draft], situation: Situation, scope: Scope) -> Plan:
@@ -82,7 +84,9 @@ def make(drafts: dict[str, Draft], situation: Situation, scope: Scope) -> Plan:
             draft = plan.drafts[name] = Draft(record.current.spec)
         elif record and record.held_inputs:
             plan.release.append(name)
-        stays_stopped = name in idle or bool(record and record.stopped and not _is_alone_in_share(name, situation))
+        stays_stopped = name in idle or bool(
+            record and record.stopped and not _is_alone_in_share(name, situation)
+        )
         if record and name in idle and not record.stopped:
             plan.stop.append(name)
         if reason := _why_restart(draft, facts, stays_stopped):
@@ -94,7 +98,9 @@ def make(drafts: dict[str, Draft], situation: Situation, scope: Scope) -> Plan:
     plan.jobs = list({job.id: job for draft in plan.drafts.values() for job in draft.jobs}.values())
     plan.provision = provision.steps(plan.drafts.values(), situation)
     supervisor = _supervisor(plan, facts)
-    current = facts.watchdog == f"{facts.host_layer} {supervisor}" and facts.state.watchdog == watchdog(situation)
+    current = facts.watchdog == f"{facts.host_layer} {supervisor}" and facts.state.watchdog == watchdog(
+        situation
+    )
     plan.supervisor = supervisor if (drafts or records) and not current else ""
     return plan
 
@@ -127,13 +133,30 @@ def watchdog(situation: Situation) -> WatchdogSettings:
 def differences(old: Spec, new: Spec) -> list[str]:
     """In a few words each."""
     found = [f"engine {old.build} -> {new.build}"] if old.build != new.build else []
-    found += [f"{part} changed" for part in sorted({*old.pins.models, *new.pins.models}) if _content(old, part) != _content(new, part)]
-    found += [f"runtime {old.launch.runtime} -> {new.launch.runtime}"] * (old.launch.runtime != new.launch.runtime)
+    found += [
+        f"{part} changed"
+        for part in sorted({*old.pins.models, *new.pins.models})
+        if _content(old, part) != _content(new, part)
+    ]
+    found += [f"runtime {old.launch.runtime} -> {new.launch.runtime}"] * (
+        old.launch.runtime != new.launch.runtime
+    )
     before, after = _by_flag(old), _by_flag(new)
-    found += [f"{flag} {before.get(flag, 'unset')} -> {after.get(flag, 'unset')}" for flag in {**before, **after} if before.get(flag) != after.get(flag)]
+    found += [
+        f"{flag} {before.get(flag, 'unset')} -> {after.get(flag, 'unset')}"
+        for flag in {**before, **after}
+        if before.get(flag) != after.get(flag)
+    ]
     environments = [spec.launch.env | spec.launch.secret_env for spec in (old, new)]
-    found += [f"${name} changed" for name in sorted({name for name, _ in environments[0].items() ^ environments[1].items()})]
-    found += [f"{path} changed" for path, stamp in new.launch.stamps.items() if old.launch.stamps.get(path, stamp) != stamp]
+    found += [
+        f"${name} changed"
+        for name in sorted({name for name, _ in environments[0].items() ^ environments[1].items()})
+    ]
+    found += [
+        f"{path} changed"
+        for path, stamp in new.launch.stamps.items()
+        if old.launch.stamps.get(path, stamp) != stamp
+    ]
     return found or ["its build, files or definition changed"] * (old.launch != new.launch)
 
 
@@ -155,7 +178,14 @@ def drift(name: str, host: Host, facts: Facts) -> str:
 def definition_diff(draft: Draft, facts: Facts) -> str:
     name = draft.spec.name
     old = facts.services[name].definition if name in facts.services else ""
-    lines = difflib.unified_diff(old.splitlines(), draft.spec.launch.definition.splitlines(), "on the host", "planned", n=1, lineterm="")
+    lines = difflib.unified_diff(
+        old.splitlines(),
+        draft.spec.launch.definition.splitlines(),
+        "on the host",
+        "planned",
+        n=1,
+        lineterm="",
+    )
     return "\n".join(lines)
 
 
@@ -180,14 +210,20 @@ def _why_restart(draft: Draft, facts: Facts, stays_stopped: bool) -> str:
 def _is_alone_in_share(name: str, situation: Situation) -> bool:
     """Whether the alternative that ran in its place has left the inventory."""
     service, state = situation.host.services.get(name), situation.facts.state
-    gone = [each for other, each in state.services.items() if other not in situation.host.services and not each.stopped]
+    gone = [
+        each
+        for other, each in state.services.items()
+        if other not in situation.host.services and not each.stopped
+    ]
     return bool(service and service.share and any(each.current.spec.share == service.share for each in gone))
 
 
 def _supervisor(plan: Plan, facts: Facts) -> str:
     specs = [record.current.spec for name, record in facts.state.services.items() if name not in plan.drafts]
     specs += [draft.spec for draft in plan.drafts.values()]
-    return "systemd" if facts.systemd and any(spec.launch.runtime != "process" for spec in specs) else "process"
+    return (
+        "systemd" if facts.systemd and any(spec.launch.runtime != "process" for spec in specs) else "process"
+    )
 
 
 def _content(spec: Spec, part: str) -> str:
@@ -196,4 +232,8 @@ def _content(spec: Spec, part: str) -> str:
 
 def _by_flag(spec: Spec) -> dict[str, str]:
     pairs = flags.pairs(spec.launch.argv[1:])
-    return {flag: "set" if value is None else str(value)[:60] for flag, value in pairs if flag and "/models/" not in str(value)}
+    return {
+        flag: "set" if value is None else str(value)[:60]
+        for flag, value in pairs
+        if flag and "/models/" not in str(value)
+    }

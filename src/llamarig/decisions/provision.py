@@ -8,9 +8,24 @@ from llamarig.decisions.situation import Situation
 from llamarig.host.records.facts import Facts
 from llamarig.host.records.names import memlock_file
 
-BUILD_TOOLS = {"git": "git", "cmake": "cmake", "ninja": "ninja-build", "c++": "build-essential", "cc": "build-essential"}
+BUILD_TOOLS = {
+    "git": "git",
+    "cmake": "cmake",
+    "ninja": "ninja-build",
+    "c++": "build-essential",
+    "cc": "build-essential",
+}
 VULKAN = ["libvulkan-dev", "glslc", "spirv-headers"]
-APT = ["env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_MODE=l", "apt-get", "--quiet", "--yes", "-o", "DPkg::Lock::Timeout=300"]
+APT = [
+    "env",
+    "DEBIAN_FRONTEND=noninteractive",
+    "NEEDRESTART_MODE=l",
+    "apt-get",
+    "--quiet",
+    "--yes",
+    "-o",
+    "DPkg::Lock::Timeout=300",
+]
 NVIDIA_SITE = "https://nvidia.github.io/libnvidia-container"
 NVIDIA_KEY = "/usr/share/keyrings/llamarig-nvidia-container.asc"
 
@@ -47,10 +62,14 @@ def steps(drafts: Collection[Draft], situation: Situation) -> list[Step]:
     if packages or speeds_builds:
         found.insert(0, _install(packages + speeds_builds, facts, optional=not packages))
     if "compose" in runtimes:
-        found += _docker_steps(any(each.spec.backend == "cuda" and each.spec.launch.image for each in drafts), facts)
+        found += _docker_steps(
+            any(each.spec.backend == "cuda" and each.spec.launch.image for each in drafts), facts
+        )
     if facts.systemd and facts.uid and not facts.linger and runtimes - {"process"}:
         linger = Command(["loginctl", "--no-ask-password", "enable-linger", facts.user])
-        found.append(Step("enable lingering, so that services outlive the login", [linger], as_user_first=True))
+        found.append(
+            Step("enable lingering, so that services outlive the login", [linger], as_user_first=True)
+        )
     if facts.uid and facts.memlock_mib is not None and any(_locks_under_systemd(draft) for draft in drafts):
         found += [] if facts.memlock_raised else [_memlock_step(facts)]
     return found
@@ -70,16 +89,26 @@ def _builds(drafts: Collection[Draft]) -> bool:
 
 def _packages(drafts: Collection[Draft], situation: Situation) -> list[str]:
     facts, jobs = situation.facts, [job for draft in drafts for job in draft.jobs]
-    fetches = any(job.kind in ("Download", "CondaEnvironment") or getattr(job.work, "toolkit", None) for job in jobs)
+    fetches = any(
+        job.kind in ("Download", "CondaEnvironment") or getattr(job.work, "toolkit", None) for job in jobs
+    )
     fetches |= any(draft.unresolved for draft in drafts)
     missing = ["python3"] * (not facts.python)
-    missing += ["python3-venv", "ca-certificates"] * (fetches and not facts.python_venv and not situation.host.is_local)
+    missing += ["python3-venv", "ca-certificates"] * (
+        fetches and not facts.python_venv and not situation.host.is_local
+    )
     if _builds(drafts):
         missing += [package for command, package in BUILD_TOOLS.items() if command not in facts.commands]
         missing += ["ca-certificates"] * ("git" in missing)
     wanted = [package for draft in drafts for package in draft.packages]
-    wanted += [package for each in drafts if each.spec.backend == "vulkan" and _builds([each]) for package in VULKAN]
-    missing += [package for package in (*wanted, *situation.host.variables.rig_packages) if package not in facts.packages]
+    wanted += [
+        package for each in drafts if each.spec.backend == "vulkan" and _builds([each]) for package in VULKAN
+    ]
+    missing += [
+        package
+        for package in (*wanted, *situation.host.variables.rig_packages)
+        if package not in facts.packages
+    ]
     return list(dict.fromkeys(missing))
 
 
@@ -108,7 +137,17 @@ def _docker_steps(needs_gpu: bool, facts: Facts) -> list[Step]:
         source = f"deb [signed-by={NVIDIA_KEY}] {NVIDIA_SITE}/stable/deb/$(ARCH) /\n"
         commands = [
             *_apt(["curl", "ca-certificates"]),
-            Command(["curl", "--fail", "--silent", "--show-error", "--output", NVIDIA_KEY, f"{NVIDIA_SITE}/gpgkey"]),
+            Command(
+                [
+                    "curl",
+                    "--fail",
+                    "--silent",
+                    "--show-error",
+                    "--output",
+                    NVIDIA_KEY,
+                    f"{NVIDIA_SITE}/gpgkey",
+                ]
+            ),
             _write("/etc/apt/sources.list.d/llamarig-nvidia-container.list", source),
             *_apt(["nvidia-container-toolkit"]),
             Command(["systemctl", "restart", "docker"]),
@@ -116,12 +155,20 @@ def _docker_steps(needs_gpu: bool, facts: Facts) -> list[Step]:
         question = "This restarts Docker, and with it every running container. Go on?"
         # Where Docker did not answer us, there is no telling what it runs.
         asked = question if docker.running or docker.problem else ""
-        found.append(Step("install the NVIDIA Container Toolkit", commands * ("apt-get" in facts.commands), question=asked))
+        found.append(
+            Step(
+                "install the NVIDIA Container Toolkit",
+                commands * ("apt-get" in facts.commands),
+                question=asked,
+            )
+        )
     return found
 
 
 def _memlock_step(facts: Facts) -> Step:
     """The running manager's limit is raised in place, since restarting it would end its services."""
     commands = [_write(memlock_file(facts.uid), "[Service]\nLimitMEMLOCK=infinity\n")]
-    commands += [Command(["prlimit", "--memlock=unlimited", "--pid", str(facts.user_manager)], may_fail=True)] * bool(facts.user_manager)
+    commands += [
+        Command(["prlimit", "--memlock=unlimited", "--pid", str(facts.user_manager)], may_fail=True)
+    ] * bool(facts.user_manager)
     return Step(f"let {facts.user}'s services lock memory", commands, optional=True)

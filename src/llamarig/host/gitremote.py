@@ -35,7 +35,11 @@ def resolve(url: str, ref: str, cache: Path | None = None) -> Commit:
     if re.fullmatch(r"[0-9a-fA-F]{40}", ref):
         return Commit(ref.lower())
     ref = ref or "HEAD"
-    names = [ref] if ref == "HEAD" or ref.startswith("refs/") else [f"refs/{kind}{ref}" for kind in ("tags/", "heads/", "")]
+    names = (
+        [ref]
+        if ref == "HEAD" or ref.startswith("refs/")
+        else [f"refs/{kind}{ref}" for kind in ("tags/", "heads/", "")]
+    )
     listed = _list(url, *(name + peeled for name in names for peeled in ("", "^{}")))
     for name in (name for name in names if name in listed):
         return Commit(listed.get(name + "^{}", listed[name]), name)
@@ -45,7 +49,9 @@ def resolve(url: str, ref: str, cache: Path | None = None) -> Commit:
                 return Commit(found.output.strip())
     known = [name.split("/", 2)[2] for name in _list(url, "refs/heads/*", "refs/tags/*") if "^" not in name]
     remedy = suggest(ref, known)
-    raise InputError(f"{url} has no branch, tag or commit '{ref}'.", remedy if len(remedy) < 300 else "Check the ref.")
+    raise InputError(
+        f"{url} has no branch, tag or commit '{ref}'.", remedy if len(remedy) < 300 else "Check the ref."
+    )
 
 
 def news(url: str, old: str, new: Commit, cache: Path | None = None) -> News:
@@ -78,7 +84,11 @@ def _history(url: str, ref: str, cache: Path | None) -> Iterator[list[str]]:
         with files.locked(mirror / "llamarig-lock"):
             _git(url, ["git", "init", "--quiet", "--bare", str(mirror)], 60)
             _git(url, [*git, "config", "remote.origin.url", url], 60)
-            refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", *([f"+{ref}:{ref}"] * ref.startswith("refs/pull/"))]
+            refs = [
+                "+refs/heads/*:refs/heads/*",
+                "+refs/tags/*:refs/tags/*",
+                *([f"+{ref}:{ref}"] * ref.startswith("refs/pull/")),
+            ]
             _git(url, [*git, "fetch", "--quiet", "--prune", "--filter=tree:0", "origin", *refs], 900)
             yield git
 
@@ -86,5 +96,7 @@ def _history(url: str, ref: str, cache: Path | None) -> Iterator[list[str]]:
 def _git(url: str, argv: list[str], timeout: float) -> str:
     result = processes.run(argv, timeout, GIT_ENV)
     if not result.ok:
-        raise RigError(f"git cannot read {url}.", "Check the URL and the connection.", files.last_lines(result.output, 5))
+        raise RigError(
+            f"git cannot read {url}.", "Check the URL and the connection.", files.last_lines(result.output, 5)
+        )
     return result.output

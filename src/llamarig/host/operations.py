@@ -3,14 +3,25 @@
 from pathlib import Path
 
 from llamarig.errors import RigError
-from llamarig.host import files, gguf, gitremote, installation, probe, pruning, recovery, rejection, runtimes, sockets
+from llamarig.host import (
+    files,
+    gguf,
+    gitremote,
+    installation,
+    probe,
+    pruning,
+    recovery,
+    rejection,
+    runtimes,
+    sockets,
+)
 from llamarig.host.claim import Claim
 from llamarig.host.gateway import control
 from llamarig.host.gateway.drain import Drain
-from llamarig.host.records.gateway import GatewayChange, GatewayView
 from llamarig.host.jobs import runner
 from llamarig.host.processes import Result
 from llamarig.host.records.facts import Facts, Incident, Questions
+from llamarig.host.records.gateway import GatewayChange, GatewayView
 from llamarig.host.records.jobs import Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
 from llamarig.host.records.spec import Spec, WatchdogSettings
 from llamarig.host.rig import Rig

@@ -28,7 +28,9 @@ class Result:
         return self.status == 0
 
 
-def run(argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> Result:
+def run(
+    argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None = None, cwd: Path | None = None
+) -> Result:
     """Never raises, and never waits for a child that cannot be killed, as nvidia-smi can become."""
     try:
         child = subprocess.Popen(

@@ -7,7 +7,9 @@ from llamarig.host.records.jobs import JobStatus
 
 class Bars:
     def __init__(self) -> None:
-        title, phase = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[phase]}"))
+        title, phase = (
+            TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[phase]}")
+        )
         self._progress = Progress(title, BarColumn(20), TimeElapsedColumn(), phase, transient=True)
         self._bars: dict[str, TaskID] = {}
 
@@ -17,7 +19,9 @@ class Bars:
             self._progress.start()
         scale, unit = (2**20, " MiB") if status.unit == "bytes" else (1, "")
         amount = f" {status.done // scale:,}/{status.total // scale:,}{unit}" * bool(status.total)
-        self._progress.update(self._bars[title], total=status.total or None, completed=status.done, phase=status.phase + amount)
+        self._progress.update(
+            self._bars[title], total=status.total or None, completed=status.done, phase=status.phase + amount
+        )
         if status.finished:
             self._progress.remove_task(self._bars.pop(title))
         if not self._bars:

@@ -22,7 +22,9 @@ SHARED_HELP = {
 }
 
 
-def task(called: str = "", words: Sequence[str] = (), dry: bool = True, **helps: str) -> Callable[[Callable[..., None]], "Task[Any]"]:
+def task(
+    called: str = "", words: Sequence[str] = (), dry: bool = True, **helps: str
+) -> Callable[[Callable[..., None]], "Task[Any]"]:
     """`words` may be given without their flags. `dry` says that it changes nothing under Invoke's --dry."""
 
     def define(body: Callable[..., None]) -> "Task[Any]":
@@ -41,7 +43,9 @@ def task(called: str = "", words: Sequence[str] = (), dry: bool = True, **helps:
             finally:
                 terminal.close()
 
-        valued = {f"--{each.name.replace('_', '-')}" for each in parameters if not isinstance(each.default, bool)}
+        valued = {
+            f"--{each.name.replace('_', '-')}" for each in parameters if not isinstance(each.default, bool)
+        }
         return Task(
             explained,
             name=name,
@@ -60,7 +64,10 @@ def is_dry(context: Context) -> bool:
 def _bare_words(called: str, valued: set[str]) -> int:
     """Invoke's positional arguments cannot be optional, so a task declares as many as were typed."""
     typed = sys.argv[sys.argv.index(called) + 1 :] if called in sys.argv else []
-    return sum((word == "-" or word[:1] != "-") and before not in valued for before, word in zip(["", *typed], typed, strict=False))
+    return sum(
+        (word == "-" or word[:1] != "-") and before not in valued
+        for before, word in zip(["", *typed], typed, strict=False)
+    )
 
 
 def _explain(error: BaseException) -> int:
@@ -72,6 +79,8 @@ def _explain(error: BaseException) -> int:
     elif isinstance(error, OSError) and error.filename:
         error = RigError(f"{error.filename}: {error.strerror}.", "Check that path and its permissions.")
     elif not isinstance(error, RigError):
-        error = RigError(f"Unexpected error: {error!r}.", "Please report it; LLAMARIG_TRACEBACK=1 shows where.")
+        error = RigError(
+            f"Unexpected error: {error!r}.", "Please report it; LLAMARIG_TRACEBACK=1 shows where."
+        )
     terminal.error("", error)
     return error.exit_status

@@ -14,7 +14,14 @@ FORCE = "Go on although a model does not fit, and end the hold after a rollback.
 
 
 @task(force=FORCE)
-def plan(_: Context, host: str = "all", service: str = "", force: bool = False, offline: bool = False, json: bool = False) -> None:
+def plan(
+    _: Context,
+    host: str = "all",
+    service: str = "",
+    force: bool = False,
+    offline: bool = False,
+    json: bool = False,
+) -> None:
     """Show what `deploy` would do, and why. It changes nothing.
 
     Example: invoke plan --host spark
@@ -22,7 +29,9 @@ def plan(_: Context, host: str = "all", service: str = "", force: bool = False, 
     from llamarig.decisions.plan import Scope
     from llamarig.workflows import reports
 
-    Visit("plan", host, service, json, offline).report(lambda each: reports.preview(each, Scope(service, force)), _show_plans)
+    Visit("plan", host, service, json, offline).report(
+        lambda each: reports.preview(each, Scope(service, force)), _show_plans
+    )
 
 
 @task(force=FORCE)
@@ -68,7 +77,9 @@ def destroy(_: Context, host: str = "", service: str = "", yes: bool = False, mo
     visit = Visit("destroy", host, service)
     what = f"{service or 'all services'} from {', '.join(each.name for each in visit.hosts)}"
     if service and models:
-        raise InputError("--models is for a whole host.", "Remove the service from the inventory, and run `prune`.")
+        raise InputError(
+            "--models is for a whole host.", "Remove the service from the inventory, and run `prune`."
+        )
     if not (yes or terminal.HostVoice("", stderr=True).confirm(f"Remove {what}?")):
         raise InputError(f"This would remove {what}.", "Add --yes to do it.")
     visit.recap(workflow.destroy(visit.lab, visit.hosts, service, models))
@@ -88,14 +99,20 @@ def _show_plans(reports: dict[str, Report]) -> None:
 
 
 def _show_service(name: str, planned: Report) -> None:
-    terminal.line(f"{planned['engine']} on {planned['backend']}, under {planned['runtime']}", f"  {name}: ", "bold")
+    terminal.line(
+        f"{planned['engine']} on {planned['backend']}, under {planned['runtime']}", f"  {name}: ", "bold"
+    )
     if planned["action"] == "hold":
-        terminal.line("    It is held after a rollback, until its inventory entry changes or --force is given.")
+        terminal.line(
+            "    It is held after a rollback, until its inventory entry changes or --force is given."
+        )
     if planned["action"] not in ("start", "prepare"):
         return
     rows = [(label, planned.get(label)) for label in ("why", "version", "toolkit", "image")]
     rows += [("cmake", shlex.join(planned.get("cmake", []))), ("command", shlex.join(planned["argv"]))]
-    rows += [("unresolved", each) for each in planned["unresolved"]] + [("translated", each) for each in planned["translations"]]
+    rows += [("unresolved", each) for each in planned["unresolved"]] + [
+        ("translated", each) for each in planned["translations"]
+    ]
     for label, value in rows:
         if value:
             terminal.line(value, f"    {label:<11}", "dim")

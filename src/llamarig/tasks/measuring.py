@@ -11,7 +11,11 @@ from llamarig.tasks.visit import Report, Visit, services_of
 
 BAR_WIDTH = 40
 FILLS = "#=+*o%"
-SHAPE_HELP = {"prompt": "Tokens in each prompt.", "tokens": "Tokens in each answer.", "repeats": "How often each is measured."}
+SHAPE_HELP = {
+    "prompt": "Tokens in each prompt.",
+    "tokens": "Tokens in each answer.",
+    "repeats": "How often each is measured.",
+}
 FIT_COLUMNS = ("weights", "kv", "recurrent", "drafter", "projector", "compute", "caches", "host_ram")
 BENCH_COLUMNS = {
     "ttft_ms": ("first token ms", ".0f"),
@@ -34,7 +38,9 @@ def fit(_: Context, host: str = "all", service: str = "", offline: bool = False,
     def overfull(report: Report) -> bool:
         return any(each["fits"] is False for each in report["services"].values())
 
-    Visit("fit", host, service, json, offline).report(lambda each: workflow.report(each, service), _show_fit, overfull)
+    Visit("fit", host, service, json, offline).report(
+        lambda each: workflow.report(each, service), _show_fit, overfull
+    )
 
 
 @task(
@@ -72,9 +78,16 @@ def bench(
     sizes = _number("prompt", prompt), _number("tokens", tokens, least=2)
     depths = [_number("depth", each, least=0) for each in depth.split(",")]
     crowds = [_number("concurrency", each, most=256) for each in concurrency.split(",")]
-    shapes = [Shape(kind, each, crowd, *sizes) for kind in kinds.split(",") for each in depths for crowd in crowds]
-    work, others = Benchmark("", shapes, _number("repeats", repeats), fill), list(filter(None, compare.split(",")))
-    Visit("bench", host, service, json).report(lambda each: workflow.run(each, service, work, others), _show_bench, claim=True)
+    shapes = [
+        Shape(kind, each, crowd, *sizes) for kind in kinds.split(",") for each in depths for crowd in crowds
+    ]
+    work, others = (
+        Benchmark("", shapes, _number("repeats", repeats), fill),
+        list(filter(None, compare.split(","))),
+    )
+    Visit("bench", host, service, json).report(
+        lambda each: workflow.run(each, service, work, others), _show_bench, claim=True
+    )
 
 
 @task(
@@ -106,7 +119,13 @@ def tune(
     from llamarig.workflows.session import Session
     from llamarig.workflows.tune import Tuner
 
-    shape = Shape("prose", 0, _number("users", users, most=256), _number("prompt", prompt), _number("tokens", tokens, least=2))
+    shape = Shape(
+        "prose",
+        0,
+        _number("users", users, most=256),
+        _number("prompt", prompt),
+        _number("tokens", tokens, least=2),
+    )
     seconds, count = _number("budget", budget), _number("repeats", repeats, least=2)
 
     def search(session: Session) -> Report:
@@ -129,40 +148,73 @@ def _show_fit(reports: dict[str, Report]) -> None:
     for host, report in reports.items():
         services = report["services"]
         rows = [
-            (name, *("unknown" if each[f"{part}_mib"] is None else f"{each[f'{part}_mib']:,.0f}" for part in FIT_COLUMNS), each["max_ctx"], {True: "yes", False: "NO", None: "unknown"}[each["fits"]])
+            (
+                name,
+                *(
+                    "unknown" if each[f"{part}_mib"] is None else f"{each[f'{part}_mib']:,.0f}"
+                    for part in FIT_COLUMNS
+                ),
+                each["max_ctx"],
+                {True: "yes", False: "NO", None: "unknown"}[each["fits"]],
+            )
             for name, each in services.items()
         ]
-        terminal.table((f"{host}, MiB", *(part.replace("_ram", " RAM") for part in FIT_COLUMNS), "max ctx", "fits"), rows)
+        terminal.table(
+            (f"{host}, MiB", *(part.replace("_ram", " RAM") for part in FIT_COLUMNS), "max ctx", "fits"), rows
+        )
         for device, use in report["devices"].items():
             _show_bar(device, use)
         for name, each in services.items():
-            for text in filter(None, (each["unknown"] and f"Not known: {'; '.join(each['unknown'])}.", each["advice"])):
+            for text in filter(
+                None, (each["unknown"] and f"Not known: {'; '.join(each['unknown'])}.", each["advice"])
+            ):
                 terminal.line(text, f"{name}: ", "cyan")
         terminal.line()
 
 
 def _show_bar(device: str, use: Report) -> None:
     """Alternatives are drawn to the scale of their largest."""
-    scale = BAR_WIDTH * use["used_mib"] / max(use["capacity_mib"], use["used_mib"], 1) / max(1, sum(use["services"].values()))
+    scale = (
+        BAR_WIDTH
+        * use["used_mib"]
+        / max(use["capacity_mib"], use["used_mib"], 1)
+        / max(1, sum(use["services"].values()))
+    )
     marks = {name: FILLS[at % len(FILLS)] for at, name in enumerate(use["services"])}
     bar = "".join(marks[name] * round(size * scale) for name, size in use["services"].items())[:BAR_WIDTH]
     legend = "  ".join(f"{mark} {name}" for name, mark in marks.items())
     colour = "red" if use["used_mib"] > use["capacity_mib"] else "green"
-    terminal.line(f" {use['used_mib']:,} of {use['capacity_mib']:,} MiB  {legend}".rstrip(), f"{device:<6} [{bar:.<{BAR_WIDTH}}]", colour)
+    terminal.line(
+        f" {use['used_mib']:,} of {use['capacity_mib']:,} MiB  {legend}".rstrip(),
+        f"{device:<6} [{bar:.<{BAR_WIDTH}}]",
+        colour,
+    )
 
 
 def _show_bench(reports: dict[str, Report]) -> None:
     for host, name, each in services_of(reports):
         terminal.line(f"{host} {name}, {each['build']}", colour="bold")
         rows = [
-            (row["kind"], row["depth"], row["concurrency"], *(f"{row[key]['mean']:{style}} ± {row[key]['std']:{style}}" if key in row else None for key, (_, style) in BENCH_COLUMNS.items()))
+            (
+                row["kind"],
+                row["depth"],
+                row["concurrency"],
+                *(
+                    f"{row[key]['mean']:{style}} ± {row[key]['std']:{style}}" if key in row else None
+                    for key, (_, style) in BENCH_COLUMNS.items()
+                ),
+            )
             for row in each["rows"]
         ]
         terminal.table(("prompt", "depth", "at once", *(label for label, _ in BENCH_COLUMNS.values())), rows)
         for row in (row for row in each["rows"] if row["skipped"]):
-            terminal.line(f"Skipped {row['kind']} at depth {row['depth']}, {row['concurrency']} at once: {row['skipped']}.")
+            terminal.line(
+                f"Skipped {row['kind']} at depth {row['depth']}, {row['concurrency']} at once: {row['skipped']}."
+            )
         if fill := each["fill"]:
-            terminal.line(f"Filled {fill['tokens']} of {fill['context']} tokens in each of {fill['slots']} slots, in {fill['seconds']:.0f} s.")
+            terminal.line(
+                f"Filled {fill['tokens']} of {fill['context']} tokens in each of {fill['slots']} slots, in {fill['seconds']:.0f} s."
+            )
         terminal.line(f"Saved {each['file']}\nPlots {each['page']}")
 
 
@@ -172,14 +224,27 @@ def _show_trials(reports: dict[str, Report]) -> None:
 
     for host, name, each in services_of(reports):
         rows = [
-            (trial["stage"], trial["skipped"] and "skipped" or "{:.1f} ± {:.1f}".format(*spread(trial["tokens_per_second"])), f"{flow(trial['change']) if trial['change'] else 'as it is'}  {trial['skipped']}")
+            (
+                trial["stage"],
+                trial["skipped"]
+                and "skipped"
+                or "{:.1f} ± {:.1f}".format(*spread(trial["tokens_per_second"])),
+                f"{flow(trial['change']) if trial['change'] else 'as it is'}  {trial['skipped']}",
+            )
             for trial in each["trials"]
         ]
         terminal.table(("stage", "tokens/s", "settings"), rows)
         if not (winner := each["winner"]):
             terminal.line(f"\nNothing that was tried beats the settings of {name} by more than the noise.")
             continue
-        terminal.line(f"\n{winner['gain']:.0%} faster for {each['users']} at once. In the entry of {name} on {host}:", colour="green")
+        terminal.line(
+            f"\n{winner['gain']:.0%} faster for {each['users']} at once. In the entry of {name} on {host}:",
+            colour="green",
+        )
         for key, value in winner["change"].items():
             terminal.line(f"  {key}: {flow(value)}")
-        terminal.line(f"Written to {each['applied']}. `deploy` starts it." if each["applied"] else "--apply writes it there.")
+        terminal.line(
+            f"Written to {each['applied']}. `deploy` starts it."
+            if each["applied"]
+            else "--apply writes it there."
+        )

@@ -31,7 +31,9 @@ def status(_: Context, host: str = "all", service: str = "", watch: bool = False
         _show_status(found)
 
     def once() -> None:
-        Visit("status", host, service, json).report(lambda each: reports.status(each, service), show, reports.is_unwell)
+        Visit("status", host, service, json).report(
+            lambda each: reports.status(each, service), show, reports.is_unwell
+        )
 
     if not watch:
         return once()
@@ -127,7 +129,9 @@ def switch(_: Context, host: str = "", to: str = "") -> None:
     client="Only this one: curl, openai, claude-code, codex, opencode or open-webui.",
     direct="Go straight to the servers, even on the gateway's host.",
 )
-def connect(_: Context, host: str = "", service: str = "", client: str = "", direct: bool = False, json: bool = False) -> None:
+def connect(
+    _: Context, host: str = "", service: str = "", client: str = "", direct: bool = False, json: bool = False
+) -> None:
     """Print settings for curl, the OpenAI SDK, Claude Code, Codex, opencode and Open WebUI.
 
     Example: invoke connect --service qwen3.6-35b --client opencode
@@ -140,13 +144,25 @@ def connect(_: Context, host: str = "", service: str = "", client: str = "", dir
         raise InputError(f"There is no client '{client}'.", suggest(client, clients.CLIENTS))
 
     def gather(session: Session) -> Report:
-        return {"services": {each.model: clients.report(each, client) for each in access.endpoints(session, service, direct)}}
+        return {
+            "services": {
+                each.model: clients.report(each, client)
+                for each in access.endpoints(session, service, direct)
+            }
+        }
 
     Visit("connect", host or _gateways(required=False), json=json).report(gather, _show_settings)
 
 
-@task(words=("action", "name"), action="add, list or revoke.", host="The gateway's host, where there are several.", name="Whose key.")
-def key(context: Context, action: str | None = None, name: str | None = None, host: str = "", json: bool = False) -> None:
+@task(
+    words=("action", "name"),
+    action="add, list or revoke.",
+    host="The gateway's host, where there are several.",
+    name="Whose key.",
+)
+def key(
+    context: Context, action: str | None = None, name: str | None = None, host: str = "", json: bool = False
+) -> None:
     """Give a person a key to the gateway, list the keys, or revoke one. It takes effect at once.
 
     Example: invoke key add laptop
@@ -157,9 +173,13 @@ def key(context: Context, action: str | None = None, name: str | None = None, ho
     if action not in ("list", None, *changes):
         raise InputError(f"`key` cannot {action}.", suggest(action or "", ("list", *changes)))
     if action in changes and (not person or is_dry(context)):
-        raise InputError(f"`key {action}` needs a name, and has no dry run.", f"For example: key {action} laptop")
+        raise InputError(
+            f"`key {action}` needs a name, and has no dry run.", f"For example: key {action} laptop"
+        )
     visit = Visit("key", host or _gateways(required=True), json=json)
-    visit.report((lambda each: changes[action](each, person)) if action in changes else access.list_keys, _show_keys)
+    visit.report(
+        (lambda each: changes[action](each, person)) if action in changes else access.list_keys, _show_keys
+    )
 
 
 def _gateways(required: bool) -> str:
@@ -173,18 +193,30 @@ def _gateways(required: bool) -> str:
 def _show_status(reports: dict[str, Report]) -> None:
     rows = [
         (
-            *(host, name, each["state"], _duration(each.get("uptime_seconds")), each["restarts"], each.get("build")),
-            each.get("memory_mib") and f"{each['memory_mib']:,}" + (f" + {each['gpu_mib']:,} GPU" if each["gpu_mib"] else ""),
+            *(
+                host,
+                name,
+                each["state"],
+                _duration(each.get("uptime_seconds")),
+                each["restarts"],
+                each.get("build"),
+            ),
+            each.get("memory_mib")
+            and f"{each['memory_mib']:,}" + (f" + {each['gpu_mib']:,} GPU" if each["gpu_mib"] else ""),
             each.get("tokens_per_second") and f"{each['tokens_per_second']:.1f}",
             each.get("draft_acceptance") and f"{each['draft_acceptance']:.0%}",
             each["url"],
         )
         for host, name, each in services_of(reports)
     ]
-    terminal.table(("host", "service", "state", "up", "restarts", "build", "MiB", "tokens/s", "drafts", "url"), rows)
+    terminal.table(
+        ("host", "service", "state", "up", "restarts", "build", "MiB", "tokens/s", "drafts", "url"), rows
+    )
     for host, name, each in services_of(reports):
         if remarks := " ".join(filter(None, (each.get("reason"), each["drift"]))):
-            terminal.line(remarks, f"{host} {name}: ", "red" if each["state"] in ("failing", "blocked") else "cyan")
+            terminal.line(
+                remarks, f"{host} {name}: ", "red" if each["state"] in ("failing", "blocked") else "cyan"
+            )
     for host in (host for host, report in reports.items() if report["watchdog"] is False):
         terminal.line("The watchdog is not running; `start` or `deploy` brings it back.", f"{host}: ", "red")
 
@@ -192,17 +224,28 @@ def _show_status(reports: dict[str, Report]) -> None:
 def _duration(seconds: int | None) -> str | None:
     if seconds is None:
         return None
-    size, unit = next((size, unit) for size, unit in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")) if seconds >= 2 * size or size == 1)
+    size, unit = next(
+        (size, unit)
+        for size, unit in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+        if seconds >= 2 * size or size == 1
+    )
     return f"{seconds // size} {unit}"
 
 
 def _show_incidents(reports: dict[str, Report]) -> None:
     for host, name, each in services_of(reports):
         quiet = "" if each["incidents"] else "It has had no incidents."
-        terminal.line(" ".join(filter(None, (f"It is {each['state']}.", each["reason"], quiet))), f"{host} {name}: ", "bold")
+        terminal.line(
+            " ".join(filter(None, (f"It is {each['state']}.", each["reason"], quiet))),
+            f"{host} {name}: ",
+            "bold",
+        )
         for at, incident in enumerate(each["incidents"]):
             repeats = f", {incident['count']} times in a row" * (incident["count"] > 1)
-            terminal.line(f"\n  {incident['at']}, {incident['build']}, generation {incident['generation']}{repeats}", colour="cyan")
+            terminal.line(
+                f"\n  {incident['at']}, {incident['build']}, generation {incident['generation']}{repeats}",
+                colour="cyan",
+            )
             terminal.line(f"  {incident['what']} {incident['cause']}".rstrip())
             if incident["remedy"]:
                 terminal.line(f"  What to change: {incident['remedy']}")
@@ -212,7 +255,10 @@ def _show_incidents(reports: dict[str, Report]) -> None:
 
 def _show_settings(reports: dict[str, Report]) -> None:
     for _, name, each in services_of(reports):
-        terminal.line(f"# {name} at {each['url']}, with {each['context'] or 'an unknown number of'} tokens of context per slot", colour="bold")
+        terminal.line(
+            f"# {name} at {each['url']}, with {each['context'] or 'an unknown number of'} tokens of context per slot",
+            colour="bold",
+        )
         terminal.line(f"{each['export']}\n")
         for settings in each["clients"].values():
             terminal.line(f"{settings}\n")
@@ -223,9 +269,15 @@ def _show_settings(reports: dict[str, Report]) -> None:
 def _show_keys(reports: dict[str, Report]) -> None:
     for host, report in reports.items():
         if "key" in report:
-            terminal.line(f"The key of {report['name']} for {host}. It is not kept, so this is the only time it is shown:", stderr=True)
+            terminal.line(
+                f"The key of {report['name']} for {host}. It is not kept, so this is the only time it is shown:",
+                stderr=True,
+            )
             terminal.line(report["key"])
         elif "revoked" in report:
             terminal.line(f"The key of {report['revoked']} no longer opens {host}.")
         else:
-            terminal.table(("name", "added", "requests"), [(name, *each.values()) for name, each in report["keys"].items()])
+            terminal.table(
+                ("name", "added", "requests"),
+                [(name, *each.values()) for name, each in report["keys"].items()],
+            )

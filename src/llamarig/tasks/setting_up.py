@@ -1,1 +1,180 @@
-"""x"""
+"""init, doctor, roles and import."""
+
+import sys
+from pathlib import Path
+
+from invoke.context import Context
+
+from llamarig.errors import InputError
+from llamarig.tasks import terminal
+from llamarig.tasks.definition import is_dry, task
+from llamarig.tasks.visit import Report, Visit, print_json
+
+
+@task(
+    dry=False,
+    host="A machine that `ssh` reaches, as NAME or USER@NAME. It is probed, and added to the inventory.",
+)
+def init(_: Context, host: str = "", json: bool = False) -> None:
+    """Make this folder a project. With --host, add a machine and propose the roles that fit it.
+
+    Example: llamarig init --host spark
+    """
+    from llamarig.config import hosts
+    from llamarig.config.services import Host
+    from llamarig.config.validation import validate
+    from llamarig.workflows import starting
+    from llamarig.workflows.session import Session
+
+    for done in starting.create(Path.cwd()):
+        terminal.line(done, stderr=json)
+    if not host:
+        return print_json({"hosts": {}}) if json else terminal.line("Next: llamarig deploy --host local")
+    user, _at, name = host.rpartition("@")
+    visit, written = Visit("init", name, json=json), {"ansible_user": user} if user else {}
+    if name in visit.lab.project.inventory.hosts:
+        return visit.report(starting.proposals, _show_proposals)
+
+    def add(session: Session) -> Report:
+        starting.add_host(visit.lab.project, name, written)
+        session.say.changed(f"add {name} to the inventory")
+        return starting.proposals(session)
+
+    visit.hosts = [Host(name, validate(hosts.Variables, written | {"ansible_host": name}, "--host"), {})]
+    return visit.report(add, _show_proposals)
+
+
+@task()
+def doctor(_: Context, host: str = "all", json: bool = False) -> None:
+    """Check hosts and their inventory, and give a remedy for each finding. It changes nothing.
+
+    Example: invoke doctor --host spark
+    """
+    from llamarig.workflows import doctor as workflow
+
+    def has_problems(report: Report) -> bool:
+        return any(finding["level"] == "problem" for finding in report["findings"])
+
+    Visit("doctor", host, json=json).report(workflow.examine, _show_findings, has_problems)
+
+
+@task()
+def roles(_: Context, json: bool = False) -> None:
+    """List the roles and engines, your own and the bundled ones.
+
+    Example: invoke roles
+    """
+    from llamarig.config.project import Catalogue, find_root
+
+    catalogue, listed = Catalogue(find_root(Path.cwd())), {}
+    for name, file in sorted(catalogue.role_files.items()):
+        role = catalogue.role(name, str(file))
+        engines = [catalogue.resolve(engine, str(file))[0] for engine in role.engine or ()]
+        listed[name] = {
+            "description": role.description or "",
+            "engine": engines,
+            "model": role.model and str(role.model),
+            "file": str(file),
+        }
+    forks = {
+        name: {"description": each.description, "git": each.git, "ref": each.ref}
+        for name, each in catalogue.engines.items()
+    }
+    if json:
+        return print_json({"roles": listed, "engines": forks})
+    terminal.table(("role", "description"), [(name, each["description"]) for name, each in listed.items()])
+    terminal.line()
+    return terminal.table(
+        ("engine", "ref", "description"),
+        [(name, each["ref"], each["description"]) for name, each in forks.items()],
+    )
+
+
+@task(
+    "import",
+    words=("file",),
+    file="A script, a Compose file, a unit, or llama-swap's or the router's configuration. Standard input by default.",
+    host="Also make each role a service of this host.",
+    name="The role's name, where there is one role.",
+    force="Replace a role of the same name.",
+    json="Print the roles as JSON, and write nothing.",
+)
+def import_(
+    context: Context,
+    file: str | None = None,
+    host: str = "",
+    name: str = "",
+    force: bool = False,
+    json: bool = False,
+) -> None:
+    """Turn launch commands into roles. The input is only read, never run.
+
+    Example: invoke import start-qwen.sh --host spark
+    """
+    from llamarig.config.project import Project, find_root
+    from llamarig.config.yamlfile import MAX_BYTES
+    from llamarig.workflows import importing
+
+    piped = file in (None, "-")
+    if piped and sys.stdin.isatty():
+        terminal.line("Paste the command, and end with Ctrl-D.", stderr=True)
+    try:
+        with sys.stdin.buffer if piped else Path(file or "").expanduser().open("rb") as source:
+            data = source.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}.", "Check the path.") from None
+    imported = importing.read(data, "the input" if piped else str(file), find_root(Path.cwd()), name)
+    if json or is_dry(context):
+        print_json({"roles": imported.roles, "warnings": imported.warnings})
+    if not imported.roles:
+        raise InputError(
+            "Found no llama-server command with a model.",
+            " ".join(imported.warnings) or "Paste the whole command.",
+        )
+    if not (json or is_dry(context)):
+        for done in importing.write(Project.find(Path.cwd()), imported, host, force):
+            terminal.line(done)
+        for warning in imported.warnings:
+            terminal.line(warning, "warning: ", "cyan", stderr=True)
+
+
+def _machine(report: Report) -> str:
+    gpus = [
+        f"{gpu.name} (sm_{gpu.capability}, {f'{gpu.total_mib:,} MiB' if gpu.total_mib else 'shared memory'})"
+        for gpu in report["gpus"]
+    ]
+    return ", ".join([report["cpu"], f"{report['memory_mib']:,} MiB", *(gpus or ["no NVIDIA GPU"])])
+
+
+def _show_proposals(reports: dict[str, Report]) -> None:
+    for host, report in reports.items():
+        terminal.line(_machine(report), f"{host}: ", "bold")
+        verdicts = {True: "yes", None: "unknown", False: "no"}
+        ranked = sorted(report["roles"].items(), key=lambda item: list(verdicts).index(item[1]["fits"]))
+        terminal.table(
+            ("role", "fits", ""),
+            [(name, verdicts[each["fits"]], each["why"] or each["description"]) for name, each in ranked],
+        )
+        if ranked and ranked[0][1]["fits"]:
+            terminal.line(
+                f"\nTo serve one, write this under {host} in inventory/hosts.yml, and run `llamarig deploy --host {host}`:"
+            )
+            terminal.line(f"  rig_services:\n    chat: {{role: {ranked[0][0]}, port: 8080}}")
+
+
+def _show_findings(reports: dict[str, Report]) -> None:
+    for host, report in reports.items():
+        toolkits = "".join(f", CUDA {toolkit.version} at {toolkit.root}" for toolkit in report["toolkits"])
+        terminal.line(
+            _machine(report) + (report["driver"] and f", driver {report['driver']}") + toolkits,
+            f"{host}: ",
+            "bold",
+        )
+        for finding in report["findings"]:
+            terminal.line(
+                f"{finding['what']} {finding['remedy']}",
+                f"  {finding['level']}: ",
+                "red" if finding["level"] == "problem" else "cyan",
+            )
+        if not report["findings"]:
+            terminal.line("  All is well.", colour="green")

@@ -25,7 +25,11 @@ _bars: "Bars | None" = None
 
 
 def paint(text: str, colour: str, stream: TextIO | None = None) -> str:
-    coloured = (stream or sys.stdout).isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    coloured = (
+        (stream or sys.stdout).isatty()
+        and not os.environ.get("NO_COLOR")
+        and os.environ.get("TERM") != "dumb"
+    )
     return f"\x1b[{COLOURS[colour]}m{text}\x1b[0m" if coloured and colour else text
 
 
@@ -42,7 +46,11 @@ def line(text: str = "", label: str = "", colour: str = "", stderr: bool = False
 
 
 def error(prefix: str, failure: RigError) -> None:
-    detail = "\n" + textwrap.indent(failure.detail.rstrip(), "    | ", lambda _: True) if failure.detail.strip() else ""
+    detail = (
+        "\n" + textwrap.indent(failure.detail.rstrip(), "    | ", lambda _: True)
+        if failure.detail.strip()
+        else ""
+    )
     line(f"{failure}{detail}", prefix or "error: ", "red", stderr=True)
 
 
@@ -94,16 +102,26 @@ class HostVoice:
 
     def progress(self, title: str, status: "JobStatus") -> None:
         global _bars
-        if sys.__stdout__ and sys.__stdout__.isatty() and not self._stderr and os.environ.get("TERM") != "dumb":
+        if (
+            sys.__stdout__
+            and sys.__stdout__.isatty()
+            and not self._stderr
+            and os.environ.get("TERM") != "dumb"
+        ):
             from llamarig.tasks.bars import Bars
 
             with _lock:
                 _bars = _bars or Bars()
                 return _bars.show(f"{self._host}  {harmless(title)}", status)
         phase, at = self._shown.get(title, ("starting", 0))
-        if not status.finished and (status.phase != phase or (status.total and time.monotonic() - at > PLAIN_PROGRESS_SECONDS)):
+        if not status.finished and (
+            status.phase != phase or (status.total and time.monotonic() - at > PLAIN_PROGRESS_SECONDS)
+        ):
             self._shown[title] = (status.phase, time.monotonic())
-            self.note(f"{title}: {status.phase}" + (f", {status.done / status.total:.0%}" if status.done and status.total else ""))
+            self.note(
+                f"{title}: {status.phase}"
+                + (f", {status.done / status.total:.0%}" if status.done and status.total else "")
+            )
         return None
 
     def confirm(self, question: str) -> bool:

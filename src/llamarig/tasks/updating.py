@@ -26,7 +26,15 @@ def outdated(_: Context, host: str = "all", service: str = "", json: bool = Fals
     clean="Build again from nothing, even at the same commit.",
     force=FORCE,
 )
-def rebuild(context: Context, host: str = "", service: str = "", engine: str = "", ref: str = "", clean: bool = False, force: bool = False) -> None:
+def rebuild(
+    context: Context,
+    host: str = "",
+    service: str = "",
+    engine: str = "",
+    ref: str = "",
+    clean: bool = False,
+    force: bool = False,
+) -> None:
     """Move engines to their newest version, one host after another. It is safe to run from cron.
 
     The old server answers during the build, and comes back unless the new one is as good.
@@ -88,17 +96,32 @@ def prune(context: Context, host: str = "", yes: bool = False) -> None:
     from llamarig.workflows import prune as workflow
 
     visit, deleting = Visit("prune", host), not is_dry(context)
-    visit.recap(visit.lab.visit(visit.hosts, lambda each: workflow.prune(each, yes and deleting, deleting), claim=deleting))
+    visit.recap(
+        visit.lab.visit(
+            visit.hosts, lambda each: workflow.prune(each, yes and deleting, deleting), claim=deleting
+        )
+    )
 
 
 def _show_news(reports: dict[str, Report]) -> None:
     for host, name, each in services_of(reports):
-        terminal.line("outdated" if each["outdated"] else "up to date", f"{host} {name}: ", "yellow" if each["outdated"] else "green")
+        terminal.line(
+            "outdated" if each["outdated"] else "up to date",
+            f"{host} {name}: ",
+            "yellow" if each["outdated"] else "green",
+        )
         engine = each["engine"] or {}
         for part in (part for part in (engine, *each["models"].values()) if part.get("outdated")):
-            commits = f", {part['commits']} new commit{'s' * (part['commits'] != 1)}" if "commits" in part else ""
-            old, new = (part[key].removeprefix("sha256:")[: None if " " in part[key] else 10] for key in ("current", "latest"))
-            terminal.line(f"  {part['name']}: {old} -> {new}{commits}{', after a force-push' * part.get('rewritten', False)}")
+            commits = (
+                f", {part['commits']} new commit{'s' * (part['commits'] != 1)}" if "commits" in part else ""
+            )
+            old, new = (
+                part[key].removeprefix("sha256:")[: None if " " in part[key] else 10]
+                for key in ("current", "latest")
+            )
+            terminal.line(
+                f"  {part['name']}: {old} -> {new}{commits}{', after a force-push' * part.get('rewritten', False)}"
+            )
             for subject in part.get("subjects", []):
                 terminal.line(f"    {subject}", colour="dim")
         if engine.get("tags"):
@@ -113,10 +136,16 @@ def _show_history(reports: dict[str, Report]) -> None:
     for host, name, each in services_of(reports):
         terminal.line(f"{host} {name}", colour="bold")
         for at, generation in enumerate(each["generations"]):
-            mark = " (current)" if not at else " (rollback goes here)" * (generation["number"] == each["rollback_to"])
+            mark = (
+                " (current)"
+                if not at
+                else " (rollback goes here)" * (generation["number"] == each["rollback_to"])
+            )
             what = f"{generation['at']}, {generation['reason']} by {generation['by']}, {generation['build']}{mark}"
             terminal.line(what, f"  {generation['number']:>3}  ", "cyan")
-            figures = ", ".join(f"{label} {value}" for label, value in Figures(**generation["figures"]).shown().items())
+            figures = ", ".join(
+                f"{label} {value}" for label, value in Figures(**generation["figures"]).shown().items()
+            )
             for text in filter(None, (*generation["changes"], figures and f"gate: {figures}")):
                 terminal.line(f"       {text}")
         for version, reason in each["rejected"].items():

@@ -17,7 +17,9 @@ def add_key(session: Session, person: str) -> Report:
     if not re.fullmatch(r"[A-Za-z0-9][\w.@+-]{0,63}", person, re.ASCII):
         raise InputError(f"'{person}' cannot name a key.", "Use up to 64 letters, digits and . _ - @ +")
     key = session.lab.once(("key", person), lambda: f"rig-{secrets.token_hex(24)}")
-    session.ask.gateway(GatewayChange(add={person: Key(hashlib.sha256(key.encode()).hexdigest(), time.time())}))
+    session.ask.gateway(
+        GatewayChange(add={person: Key(hashlib.sha256(key.encode()).hexdigest(), time.time())})
+    )
     return {"name": person, "key": key}
 
 
@@ -30,7 +32,12 @@ def revoke_key(session: Session, person: str) -> Report:
 
 def list_keys(session: Session) -> Report:
     view = session.ask.gateway(GatewayChange())
-    return {"keys": {person: {"added": moment(key.added), "requests": view.requests.get(person, 0)} for person, key in view.keys.items()}}
+    return {
+        "keys": {
+            person: {"added": moment(key.added), "requests": view.requests.get(person, 0)}
+            for person, key in view.keys.items()
+        }
+    }
 
 
 def endpoints(session: Session, only: str, direct: bool) -> list[Endpoint]:
@@ -41,10 +48,17 @@ def endpoints(session: Session, only: str, direct: bool) -> list[Endpoint]:
         if only and only not in contexts:
             raise InputError(f"The gateway has no running model '{only}'.", suggest(only, contexts))
         url = session.url(records[GATEWAY].current.spec)
-        return [Endpoint(url, name, contexts[name], "YOUR_KEY") for name in sorted(contexts) if only in ("", name)]
+        return [
+            Endpoint(url, name, contexts[name], "YOUR_KEY") for name in sorted(contexts) if only in ("", name)
+        ]
     current = [record.current for record in session.records(only).values() if only or not record.stopped]
     return [
-        Endpoint(session.url(each.spec), each.spec.name, each.figures.slot_context, session.key_command if each.spec.keyed else "none")
+        Endpoint(
+            session.url(each.spec),
+            each.spec.name,
+            each.figures.slot_context,
+            session.key_command if each.spec.keyed else "none",
+        )
         for each in current
         if each.spec.name != GATEWAY and each.spec.gate.kind != "port"
     ]

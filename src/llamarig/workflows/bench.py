@@ -21,7 +21,15 @@ FORMAT = 1
 
 def run(session: Session, only: str, work: Benchmark, compare: list[str]) -> Report:
     services, folder = {}, session.lab.project.root / "reports/bench"
-    names = [only] if only else [name for name, each in session.records().items() if not each.stopped and each.current.spec.gate.kind == "chat"]
+    names = (
+        [only]
+        if only
+        else [
+            name
+            for name, each in session.records().items()
+            if not each.stopped and each.current.spec.gate.kind == "chat"
+        ]
+    )
     if not names:
         raise RigError(f"No chat model runs on {session.host.name}.", "Run `deploy`.")
     for name in names:
@@ -69,7 +77,10 @@ def _result(session: Session, name: str, measured: Measured) -> Report:
 
 
 def _row(row: Row) -> Report:
-    figures = {name: dict(zip(("mean", "std"), spread(values), strict=True)) | {"values": values} for name, values in row.samples.items()}
+    figures = {
+        name: dict(zip(("mean", "std"), spread(values), strict=True)) | {"values": values}
+        for name, values in row.samples.items()
+    }
     return dataclasses.asdict(row.shape) | figures | {"skipped": row.skipped}
 
 
@@ -80,5 +91,7 @@ def _load(name: str, saved: list[Path]) -> Report:
         found: Report = json.loads((saved[-1] if name == "last" else Path(name).expanduser()).read_bytes())
         page.render([found])
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        raise InputError(f"{name} is not a result of `bench`.", "Name a JSON file under reports/bench, or `last`.") from None
+        raise InputError(
+            f"{name} is not a result of `bench`.", "Name a JSON file under reports/bench, or `last`."
+        ) from None
     return found

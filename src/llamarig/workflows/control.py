@@ -44,10 +44,16 @@ def switch(session: Session, name: str) -> None:
     _take_over(session)
     record = session.records(name)[name]
     if not (share := record.current.spec.share):
-        raise InputError(f"{name} has no alternatives.", "Give it and the others the same `share`, and deploy.")
+        raise InputError(
+            f"{name} has no alternatives.", "Give it and the others the same `share`, and deploy."
+        )
     if not record.stopped:
         return start(session, name)
-    others = [other for other, each in session.records().items() if each.current.spec.share == share and not each.stopped]
+    others = [
+        other
+        for other, each in session.records().items()
+        if each.current.spec.share == share and not each.stopped
+    ]
     activating.activate(session, Activation(session.lab.user, "switch", [record.current.spec], stop=others))
     return session.say.changed(f"switch from {', '.join(others) or 'nothing'} to {name}")
 
@@ -55,7 +61,11 @@ def switch(session: Session, name: str) -> None:
 def rollback(session: Session, only: str, number: int) -> None:
     _take_over(session)
     services = session.host.services
-    records = {name: each for name, each in session.records(only).items() if only or (name != GATEWAY and each.current.spec.gate.kind != "port")}
+    records = {
+        name: each
+        for name, each in session.records(only).items()
+        if only or (name != GATEWAY and each.current.spec.gate.kind != "port")
+    }
     if number and len(records) > 1:
         raise InputError("Each service counts its own generations.", "Name one with --service.")
     targets = {name: target for name, record in records.items() if (target := _target(name, record, number))}
@@ -98,5 +108,7 @@ def _take_over(session: Session) -> None:
         raise RigError(f"Nothing is deployed on {session.host.name}.", "Run `deploy`.")
     if not facts.watchdog:
         runtimes = {record.current.spec.launch.runtime for record in facts.state.services.values()}
-        session.ask.supervise(facts.state.watchdog, "systemd" if facts.systemd and runtimes != {"process"} else "process")
+        session.ask.supervise(
+            facts.state.watchdog, "systemd" if facts.systemd and runtimes != {"process"} else "process"
+        )
         session.say.changed("run the watchdog")

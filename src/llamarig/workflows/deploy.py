@@ -26,9 +26,15 @@ EXAMPLES: dict[str, tuple[str, dict[str, object]]] = {
 def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
     # One that borrows RPC workers claims their hosts too, so it waits until those are free.
     borrowing = [host for host in hosts if any(service.rpc for service in host.services.values())]
-    outcomes = lab.visit([host for host in hosts if host not in borrowing], lambda each: _deploy(each, scope), claim=True)
+    outcomes = lab.visit(
+        [host for host in hosts if host not in borrowing], lambda each: _deploy(each, scope), claim=True
+    )
     outcomes |= lab.visit(borrowing, lambda each: _deploy(each, scope), claim=True, in_turn=True)
-    gateways = [host for host in hosts if host.variables.rig_gateway and scope.covers(GATEWAY) and not outcomes[host.name]]
+    gateways = [
+        host
+        for host in hosts
+        if host.variables.rig_gateway and scope.covers(GATEWAY) and not outcomes[host.name]
+    ]
     return outcomes | lab.visit(gateways, gateway.route_the_lab)
 
 
@@ -76,19 +82,25 @@ def _tell_how_it_stands(session: Session, plan: Plan) -> None:
     say, touched = session.say, (*plan.start, *plan.park, *plan.stop, *plan.adjust)
     for name, draft in plan.drafts.items():
         if name in plan.held:
-            say.warn(f"{name} is held at {draft.spec.build} after a rollback. Change its inventory entry, or pass --force.")
+            say.warn(
+                f"{name} is held at {draft.spec.build} after a rollback. Change its inventory entry, or pass --force."
+            )
         if name in plan.start:
             _introduce(session, draft.spec)
         elif name not in touched:
             say.ok(f"{name} is {session.facts.services[name].condition} at {session.url(draft.spec)}")
     if any(plan.drafts[name].spec.launch.runtime == "process" for name in plan.start):
-        say.note("Under the `process` runtime a reboot ends the servers; `deploy` or `start` brings them back.")
+        say.note(
+            "Under the `process` runtime a reboot ends the servers; `deploy` or `start` brings them back."
+        )
 
 
 def _introduce(session: Session, spec: Spec) -> None:
     host, url = session.host, session.url(spec)
     if not host.is_local and ipaddress.ip_address(spec.bind).is_loopback:
-        session.say.note(f"{spec.name} listens on the host's loopback only; `ssh -L {spec.port}:{spec.bind}:{spec.port}` reaches it.")
+        session.say.note(
+            f"{spec.name} listens on the host's loopback only; `ssh -L {spec.port}:{spec.bind}:{spec.port}` reaches it."
+        )
     elif spec.gate.kind != "port" and not sockets.accepts(url.split("/")[2]):
         session.say.warn(
             f"{spec.name} answers on its host, but {url} does not answer from here, so a firewall is in the way. "
@@ -98,4 +110,6 @@ def _introduce(session: Session, spec: Spec) -> None:
         route, body = EXAMPLES[spec.gate.kind]
         key = f' -H "Authorization: Bearer {session.key_command}"' * spec.keyed
         data = shlex.quote(json.dumps({"model": spec.name, **body}))
-        session.say.note(f"Try it: curl {shlex.quote(f'{url}/v1/{route}')}{key} -H 'Content-Type: application/json' -d {data}")
+        session.say.note(
+            f"Try it: curl {shlex.quote(f'{url}/v1/{route}')}{key} -H 'Content-Type: application/json' -d {data}"
+        )

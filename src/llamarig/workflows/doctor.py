@@ -21,6 +21,12 @@ def examine(session: Session) -> Report:
         except RigError as error:
             found.append(Finding("problem", error.cause, error.remedy))
     facts = session.facts
-    about = {"os": facts.os, "cpu": facts.cpu, "cores": facts.cores, "memory_mib": facts.total_mib, "disk_free_mib": facts.disk_free_mib}
+    about = {
+        "os": facts.os,
+        "cpu": facts.cpu,
+        "cores": facts.cores,
+        "memory_mib": facts.total_mib,
+        "disk_free_mib": facts.disk_free_mib,
+    }
     about |= {"driver": facts.nvidia.driver, "gpus": facts.nvidia.gpus, "toolkits": facts.toolkits}
     return about | {"findings": [dataclasses.asdict(each) for each in dict.fromkeys(found)]}

@@ -15,9 +15,15 @@ def change_service(project: Project, host: str, name: str, change: dict[str, Any
     _require_its_own(project, host, where, name)
     file, path = _locate(project, where, name)
     args = written[name].get("args") or {}
-    spelt = {flags.lookup(key).name: str(key) for key in args if not flags.lookup(key).negated} if isinstance(args, dict) else {}
+    spelt = (
+        {flags.lookup(key).name: str(key) for key in args if not flags.lookup(key).negated}
+        if isinstance(args, dict)
+        else {}
+    )
     changes = {(*path, key): value for key, value in change.items() if key != "args"}
-    changes |= {(*path, "args", spelt.get(flag, flag)): value for flag, value in change.get("args", {}).items()}
+    changes |= {
+        (*path, "args", spelt.get(flag, flag)): value for flag, value in change.get("args", {}).items()
+    }
     editing.write(file, changes)
     return file
 
@@ -44,5 +50,11 @@ def _locate(project: Project, where: str, key: str) -> tuple[Path, KeyPath]:
 def _require_its_own(project: Project, host: str, where: str, key: str) -> None:
     for other in set(project.inventory.hosts) - {host}:
         variables = project.inventory.variables(other)
-        if any(each == key and yamlfile.where(each) == where for each in (*variables, *(variables.get("rig_services") or ()))):
-            raise InputError(f"{where}: {host} shares {key} with {other}, which would change too.", "Make the change by hand.")
+        if any(
+            each == key and yamlfile.where(each) == where
+            for each in (*variables, *(variables.get("rig_services") or ()))
+        ):
+            raise InputError(
+                f"{where}: {host} shares {key} with {other}, which would change too.",
+                "Make the change by hand.",
+            )

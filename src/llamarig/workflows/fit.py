@@ -14,7 +14,17 @@ from llamarig.workflows.planning import Planner
 from llamarig.workflows.reports import Report
 from llamarig.workflows.session import Session
 
-SIZING_FLAGS = ("ctx-size", "parallel", "batch-size", "ubatch-size", "flash-attn", "cache-type-k", "cache-type-v", "n-gpu-layers", "n-cpu-moe")
+SIZING_FLAGS = (
+    "ctx-size",
+    "parallel",
+    "batch-size",
+    "ubatch-size",
+    "flash-attn",
+    "cache-type-k",
+    "cache-type-v",
+    "n-gpu-layers",
+    "n-cpu-moe",
+)
 
 
 def report(session: Session, only: str) -> Report:
@@ -22,7 +32,10 @@ def report(session: Session, only: str) -> Report:
     wanted = planner.drafts()
     changing = [draft.spec.name for draft in plan.make(wanted, session.situation, Scope()).changing]
     wanted, budget = planner.fitted(wanted, changing)
-    subjects = {name: dataclasses.replace(each, compute_mib=_engines_own_figure(session, wanted[name])) for name, each in budget.subjects.items()}
+    subjects = {
+        name: dataclasses.replace(each, compute_mib=_engines_own_figure(session, wanted[name]))
+        for name, each in budget.subjects.items()
+    }
     budget = dataclasses.replace(budget, subjects=subjects, estimates={})
     devices = {
         device: {
@@ -32,13 +45,19 @@ def report(session: Session, only: str) -> Report:
         }
         for device, size in budget.capacity.items()
     }
-    return {"services": {name: figures(budget, name) for name in subjects if only in ("", name)}, "devices": devices}
+    return {
+        "services": {name: figures(budget, name) for name in subjects if only in ("", name)},
+        "devices": devices,
+    }
 
 
 def figures(budget: Budget, name: str) -> Report:
     estimate = budget.estimates[name]
     return {
-        **{f"{part}_mib": None if part in estimate.unknown else round(estimate.mib((part,)), 2) for part in PARTS},
+        **{
+            f"{part}_mib": None if part in estimate.unknown else round(estimate.mib((part,)), 2)
+            for part in PARTS
+        },
         "host_ram_mib": round(estimate.mib(device=RAM), 2),
         "fits": budget.fits(name),
         "max_ctx": budget.max_context(name),
@@ -52,8 +71,19 @@ def _engines_own_figure(session: Session, draft: Draft) -> float | None:
     """For the compute buffers, which no formula predicts well."""
     if draft.jobs or draft.unresolved or draft.supplied.image or not session.facts.python:
         return None
-    sizing = dialect.render([each for each in draft.settings if each.flag in SIZING_FLAGS], draft.spec.spellings)
+    sizing = dialect.render(
+        [each for each in draft.settings if each.flag in SIZING_FLAGS], draft.spec.spellings
+    )
     tool = str(PurePosixPath(draft.supplied.binary).with_name("llama-fit-params"))
-    result = session.ask.try_arguments(draft.spec, [tool, "--model", draft.paths["model"], *sizing, "--fit-print", "on"])
-    by_device = {device: int(mib) for device, mib in re.findall(r"^(\w+) \d+ \d+ (\d+) *$", result.output, re.MULTILINE)}
-    return (sum(mib for device, mib in by_device.items() if device != "Host") or by_device.get("Host")) if result.ok else None
+    result = session.ask.try_arguments(
+        draft.spec, [tool, "--model", draft.paths["model"], *sizing, "--fit-print", "on"]
+    )
+    by_device = {
+        device: int(mib)
+        for device, mib in re.findall(r"^(\w+) \d+ \d+ (\d+) *$", result.output, re.MULTILINE)
+    }
+    return (
+        (sum(mib for device, mib in by_device.items() if device != "Host") or by_device.get("Host"))
+        if result.ok
+        else None
+    )

@@ -17,8 +17,13 @@ def spellings(session: Session, draft: Draft) -> dict[str, str]:
         return spec.spellings
     unasked = (*draft.request.service.files, *(NEED_WORKERS if spec.peers else ()))
     settings = [setting for setting in draft.settings if setting.flag not in unasked]
-    binary, *own = spec.launch.argv[: len(spec.launch.argv) - len(dialect.render(draft.settings, spec.spellings))]
-    start = [binary, *(word for pair in zip(own[::2], own[1::2], strict=True) if pair[0] not in NOT_YET for word in pair)]
+    binary, *own = spec.launch.argv[
+        : len(spec.launch.argv) - len(dialect.render(draft.settings, spec.spellings))
+    ]
+    start = [
+        binary,
+        *(word for pair in zip(own[::2], own[1::2], strict=True) if pair[0] not in NOT_YET for word in pair),
+    ]
     refusals: dict[tuple[str, ...], str | None] = {}
 
     def refusal(words: list[str]) -> str | None:
@@ -36,7 +41,10 @@ def spellings(session: Session, draft: Draft) -> dict[str, str]:
     if not culprit:
         return taken
     said = refusal(dialect.render(settings[: settings.index(culprit) + 1], taken)) or ""
-    others = " ".join(engines.who_has(need, session.situation) for need in engines.needs({culprit.flag: culprit.value}, session.situation))
+    others = " ".join(
+        engines.who_has(need, session.situation)
+        for need in engines.needs({culprit.flag: culprit.value}, session.situation.engines)
+    )
     raise BrokenEngine(
         f"{spec.build} does not take `{' '.join(culprit.written)}` of {spec.name}, in any spelling.",
         f"{others or 'Correct or remove it, or choose another engine.'} Nothing was stopped.",

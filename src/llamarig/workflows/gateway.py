@@ -41,7 +41,11 @@ def route_the_lab(gateway: Session) -> None:
     lab, setting = gateway.lab, gateway.host.variables.rig_gateway
     assert setting
     found = {gateway.host.name: _reachable(gateway, gateway)}
-    others = [name for name in lab.project.inventory.hosts if name not in found and lab.project.variables(name).rig_services]
+    others = [
+        name
+        for name in lab.project.inventory.hosts
+        if name not in found and lab.project.variables(name).rig_services
+    ]
     unasked = [lab.project.host(name) for name in others if not lab.knows(("replicas of", name))]
     for name, outcome in lab.visit(unasked, replicas, quiet=True).items():
         if isinstance(outcome, RigError):
@@ -50,23 +54,31 @@ def route_the_lab(gateway: Session) -> None:
         found[name] = _without_loopback(lab.once(("replicas of", name), list), name, gateway)
     settings = helpers.gateway_settings(setting, gateway.situation)
     view = gateway.ask.gateway(GatewayChange(settings, found, lab.project.inventory.hosts))
-    (gateway.say.changed if view.changed else gateway.say.ok)(f"route {', '.join(sorted(view.contexts)) or 'no model'} through the gateway")
+    (gateway.say.changed if view.changed else gateway.say.ok)(
+        f"route {', '.join(sorted(view.contexts)) or 'no model'} through the gateway"
+    )
     if not view.keys:
         gateway.say.note("The gateway lets nobody in yet. Give each person a key: `key add NAME`.")
 
 
 def replicas(session: Session) -> list[Replica]:
     """As another host would reach them. They are remembered, so call it when the host is done."""
-    return session.lab.once(("replicas of", session.host.name), lambda: _replicas(session, beside_gateway=False))
+    return session.lab.once(
+        ("replicas of", session.host.name), lambda: _replicas(session, beside_gateway=False)
+    )
 
 
 def _replicas(session: Session, beside_gateway: bool) -> list[Replica]:
     keyed = any(record.current.spec.keyed for record in session.records().values())
-    return helpers.replicas(session.facts, session.address, session.ask.api_key() if keyed else "", beside_gateway)
+    return helpers.replicas(
+        session.facts, session.address, session.ask.api_key() if keyed else "", beside_gateway
+    )
 
 
 def _reachable(session: Session, gateway: Session) -> list[Replica]:
-    return _without_loopback(_replicas(session, session.host.name == gateway.host.name), session.host.name, gateway)
+    return _without_loopback(
+        _replicas(session, session.host.name == gateway.host.name), session.host.name, gateway
+    )
 
 
 def _without_loopback(found: list[Replica], host: str, gateway: Session) -> list[Replica]:
@@ -74,7 +86,9 @@ def _without_loopback(found: list[Replica], host: str, gateway: Session) -> list
         return found
     hidden = [each for each in found if _is_loopback(each.address)]
     for each in hidden:
-        gateway.say.warn(f"The gateway cannot reach {each.name} on {host}'s loopback. Set rig_bind or rig_address there.")
+        gateway.say.warn(
+            f"The gateway cannot reach {each.name} on {host}'s loopback. Set rig_bind or rig_address there."
+        )
     return [each for each in found if each not in hidden]
 
 
@@ -90,7 +104,11 @@ def _gateways(session: Session, stack: contextlib.ExitStack) -> list[Session]:
     lab, found = session.lab, []
     for name in lab.project.gateways:
         with _warned(session, name):
-            each = session if name == session.host.name else stack.enter_context(Session(lab, lab.project.host(name)))
+            each = (
+                session
+                if name == session.host.name
+                else stack.enter_context(Session(lab, lab.project.host(name)))
+            )
             found += [each] * (GATEWAY in each.records())
     return found
 
@@ -100,4 +118,6 @@ def _warned(session: Session, gateway: str) -> Iterator[None]:
     try:
         yield
     except RigError as error:
-        session.say.warn(f"The gateway on {gateway} was not told. {error.cause} Run `deploy --host {gateway}` later.")
+        session.say.warn(
+            f"The gateway on {gateway} was not told. {error.cause} Run `deploy --host {gateway}` later."
+        )

@@ -20,7 +20,9 @@ MAX_PARALLEL = 32
 
 
 class Lab:
-    def __init__(self, project: Project, reporter: Callable[[str], Reporter], task: str, offline: bool = False) -> None:
+    def __init__(
+        self, project: Project, reporter: Callable[[str], Reporter], task: str, offline: bool = False
+    ) -> None:
         self.project, self.reporter, self.task, self.offline = project, reporter, task, offline
         self.user = f"{getpass.getuser()}@{socket.gethostname()}"
         self._known: dict[Hashable, Any] = {}
@@ -50,7 +52,14 @@ class Lab:
     def knows(self, key: Hashable) -> bool:
         return key in self._known
 
-    def visit(self, hosts: Sequence[Host], work: Callable[[Session], T], claim: bool = False, in_turn: bool = False, quiet: bool = False) -> Outcomes[T]:
+    def visit(
+        self,
+        hosts: Sequence[Host],
+        work: Callable[[Session], T],
+        claim: bool = False,
+        in_turn: bool = False,
+        quiet: bool = False,
+    ) -> Outcomes[T]:
         """Side by side unless `in_turn`. A host that fails is reported, and does not stop the rest."""
         outcomes: Outcomes[T] = {}
         waiting, crashes = collections.deque(hosts), []
@@ -76,7 +85,9 @@ class Lab:
                     crashes.append(error)
 
         # Daemons, so that Ctrl-C ends the controller at once. The hosts' jobs go on without it.
-        threads = [threading.Thread(target=take_turns, daemon=True) for _ in hosts[: 1 if in_turn else MAX_PARALLEL]]
+        threads = [
+            threading.Thread(target=take_turns, daemon=True) for _ in hosts[: 1 if in_turn else MAX_PARALLEL]
+        ]
         for thread in threads:
             thread.start()
         for thread in threads:

@@ -24,13 +24,26 @@ def report(session: Session, only: str) -> Report:
 def _engine(session: Session, service: Service, record: Record) -> Report | None:
     serving, choice = record.current.spec, engines.choose(service, session.situation)
     old = serving.pins.engine
-    if not old or old.wanted != choice.wanted or not (new := resolving.engine(session, choice, must_be_current=True)):
+    if (
+        not old
+        or old.wanted != choice.wanted
+        or not (new := resolving.engine(session, choice, must_be_current=True))
+    ):
         return None
     moved = dataclasses.replace(serving, pins=dataclasses.replace(serving.pins, engine=new))
-    found = {"name": choice.name, "current": old.version, "latest": new.version, "outdated": new.version != old.version}
+    found = {
+        "name": choice.name,
+        "current": old.version,
+        "latest": new.version,
+        "outdated": new.version != old.version,
+    }
     found["rejected"] = record.rejected.get(moved.version, "")
-    if choice.source == "git":  # even at the same commit, since an engine that is pinned to a tag has newer tags
-        found |= dataclasses.asdict(resolving.news(session, choice.engine.git, old.version, Commit(new.version, new.ref)))
+    if (
+        choice.source == "git"
+    ):  # even at the same commit, since an engine that is pinned to a tag has newer tags
+        found |= dataclasses.asdict(
+            resolving.news(session, choice.engine.git, old.version, Commit(new.version, new.ref))
+        )
     return found
 
 
@@ -39,5 +52,10 @@ def _models(session: Session, service: Service, record: Record) -> dict[str, Rep
     for part, old in record.current.spec.pins.models.items():
         if old.wanted == str(service.models.get(part)):
             new = resolving.model(session, service.models[part], part)
-            found[part] = {"name": old.wanted, "current": old.revision, "latest": new.revision, "outdated": new.content != old.content}
+            found[part] = {
+                "name": old.wanted,
+                "current": old.revision,
+                "latest": new.revision,
+                "outdated": new.content != old.content,
+            }
     return found

@@ -39,7 +39,9 @@ class Planner:
                 headers = budget.subjects[name].headers if name in budget.subjects else {}
                 self.warnings += known_bad.check(wanted[name], headers, session.situation)
                 self.warnings += cautions.of(wanted[name], session.situation)
-                self.warnings += advice.check(budget, name, self.scope.force) if name in budget.subjects else []
+                self.warnings += (
+                    advice.check(budget, name, self.scope.force) if name in budget.subjects else []
+                )
             found = plan.make(wanted, session.situation, self.scope)
         return found
 
@@ -47,7 +49,9 @@ class Planner:
         host, situation = self.session.host, self.session.situation
         found = {name: self.draft(each) for name, each in host.services.items() if self.scope.covers(name)}
         if host.variables.rig_gateway and self.scope.covers(GATEWAY):
-            found[GATEWAY] = helpers.gateway(helpers.gateway_settings(host.variables.rig_gateway, situation), situation)
+            found[GATEWAY] = helpers.gateway(
+                helpers.gateway_settings(host.variables.rig_gateway, situation), situation
+            )
         return found
 
     def draft(self, service: Service, resolve: bool = True) -> Draft:
@@ -58,11 +62,24 @@ class Planner:
         record = session.facts.state.services.get(service.name)
         if resolve and not session.lab.offline and not (record and self.scope.holds(record, service.inputs)):
             engine = known.engine or (resolving.engine(session, choice) if choice.wanted else None)
-            named = {part: ref for part, ref in service.models.items() if ref.repo}
-            known = Pins(engine, {part: known.models.get(part) or resolving.model(session, ref, part) for part, ref in named.items()})
-        chosen = {flag: value for flag, value in record.current.spec.chosen.items() if flag not in service.args} if record else {}
+            known = self.with_models(service, Pins(engine, known.models))
+        chosen = (
+            {flag: value for flag, value in record.current.spec.chosen.items() if flag not in service.args}
+            if record
+            else {}
+        )
         request = Request(service, choice, known, chosen, self.spellings.get(service.name))
         return helpers.worker(request, situation) if service.lent_to else drafts.draft(request, situation)
+
+    def with_models(self, service: Service, known: Pins) -> Pins:
+        named = {part: ref for part, ref in service.models.items() if ref.repo}
+        return Pins(
+            known.engine,
+            {
+                part: known.models.get(part) or resolving.model(self.session, ref, part)
+                for part, ref in named.items()
+            },
+        )
 
     def fitted(self, wanted: dict[str, Draft], changing: Iterable[str]) -> tuple[dict[str, Draft], Budget]:
         """With cache sizes that the host can hold. Those that were chosen before stay while they fit."""
@@ -76,10 +93,15 @@ class Planner:
             name: request
             for name in changing
             if name in budget.subjects and (request := wanted[name].request)
-            if not {*request.service.args, *request.chosen} >= {"cache-ram", "ctx-checkpoints"} or RAM in budget.overfull(name)
+            if not {*request.service.args, *request.chosen} >= {"cache-ram", "ctx-checkpoints"}
+            or RAM in budget.overfull(name)
         }
         for name, request in undecided.items():
-            chosen = {flag: value for flag, value in budget.choose_caches(name, undecided).items() if flag not in request.service.args}
+            chosen = {
+                flag: value
+                for flag, value in budget.choose_caches(name, undecided).items()
+                if flag not in request.service.args
+            }
             wanted[name] = drafts.draft(dataclasses.replace(request, chosen=chosen), session.situation)
         return wanted, budgeting.of(session, neighbours | wanted) if undecided else budget
 
@@ -89,8 +111,14 @@ class Planner:
         freed = {record.current.spec.port for record in leaving if record and not record.stopped}
         for spec in (draft.spec for draft in found.changing if facts.python):
             for path in (path for path, stamp in spec.launch.stamps.items() if not stamp):
-                raise RigError(f"{spec.name} needs {path}, which is not on the host.", "Put it there, or correct the path.")
+                raise RigError(
+                    f"{spec.name} needs {path}, which is not on the host.",
+                    "Put it there, or correct the path.",
+                )
             taken = any(listener.blocks(spec.bind, spec.port) for listener in facts.listeners)
             if taken and spec.name in found.start and spec.port not in freed:
                 owner = self.session.ask.port_owner(spec.port)
-                raise RigError(f"Port {spec.port} of {spec.name} is held by {owner}.", "Choose another port, or end that program.")
+                raise RigError(
+                    f"Port {spec.port} of {spec.name} is held by {owner}.",
+                    "Choose another port, or end that program.",
+                )

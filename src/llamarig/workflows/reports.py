@@ -30,7 +30,9 @@ def status(session: Session, only: str) -> Report:
 def is_unwell(report: Report) -> bool:
     """A service that was stopped on purpose is as it should be."""
     services = report["services"].values()
-    return report["watchdog"] is False or any(each["state"] in ("failing", "blocked") or not each["url"] for each in services)
+    return report["watchdog"] is False or any(
+        each["state"] in ("failing", "blocked") or not each["url"] for each in services
+    )
 
 
 def why(session: Session, only: str) -> Report:
@@ -47,19 +49,31 @@ def history(session: Session, only: str) -> Report:
     for name, record in session.records(only).items():
         pairs = zip([None, *record.generations], record.generations, strict=False)
         generations = [_generation(before, generation) for before, generation in pairs]
-        services[name] = {"generations": generations[::-1], "rollback_to": record.current.replaces or None, "rejected": record.rejected}
+        services[name] = {
+            "generations": generations[::-1],
+            "rollback_to": record.current.replaces or None,
+            "rejected": record.rejected,
+        }
     return {"services": services}
 
 
 def preview(session: Session, scope: Scope) -> Report:
     planner = Planner(session, scope)
     found = planner.plan()
-    at_hand = [each for each in found.changing if not each.supplied.jobs and not each.supplied.image and session.facts.python]
+    at_hand = [
+        each
+        for each in found.changing
+        if not each.supplied.jobs and not each.supplied.image and session.facts.python
+    ]
     for draft in at_hand:
         planner.spellings[draft.spec.name] = flagcheck.spellings(session, draft)
     found = planner.plan() if at_hand else found
     services = {name: _planned(session, found, draft) for name, draft in found.drafts.items()}
-    return {"services": services, "steps": found.steps(optional=not found.is_empty), "warnings": planner.warnings}
+    return {
+        "services": services,
+        "steps": found.steps(optional=not found.is_empty),
+        "warnings": planner.warnings,
+    }
 
 
 def moment(at: float) -> str:
@@ -103,7 +117,13 @@ def _generation(before: Generation | None, generation: Generation) -> Report:
 
 def _planned(session: Session, found: Plan, draft: Draft) -> Report:
     spec, supplied, name = draft.spec, draft.supplied, draft.spec.name
-    actions = {"start": found.start, "prepare": found.park, "stop": found.stop, "hold": found.held, "adjust": found.adjust}
+    actions = {
+        "start": found.start,
+        "prepare": found.park,
+        "stop": found.stop,
+        "hold": found.held,
+        "adjust": found.adjust,
+    }
     return {
         "action": next((action for action, names in actions.items() if name in names), "none"),
         "engine": spec.engine,

@@ -15,18 +15,27 @@ from llamarig.host.records.pins import EnginePin, ModelPin
 from llamarig.workflows.session import Session
 
 
-def engine(session: Session, choice: Choice, ref: str = "", must_be_current: bool = False) -> EnginePin | None:
+def engine(
+    session: Session, choice: Choice, ref: str = "", must_be_current: bool = False
+) -> EnginePin | None:
     """None where the host must be provisioned first. `ref` stands in for the inventory's."""
     lab, facts, wanted = session.lab, session.facts, choice.wanted
     if choice.source == "git":
         found = commit(session, choice.engine.git, ref or choice.engine.ref)
         return EnginePin(wanted, found.id, found.ref) if found else None
     if choice.source == "archive":
-        return EnginePin(wanted, choice.engine.sha256.lower() or lab.once(wanted, lambda: _archive_sum(session, wanted)))
+        return EnginePin(
+            wanted, choice.engine.sha256.lower() or lab.once(wanted, lambda: _archive_sum(session, wanted))
+        )
     if choice.source == "conda":
         from llamarig.connections import conda
 
-        host = (ref or wanted, facts.cpu, facts.glibc, cuda.newest_for(facts.nvidia.driver) * (choice.backend == "cuda"))
+        host = (
+            ref or wanted,
+            facts.cpu,
+            facts.glibc,
+            cuda.newest_for(facts.nvidia.driver) * (choice.backend == "cuda"),
+        )
         pin = lab.once(host, lambda: conda.resolve(*host))
     elif not facts.docker.installed or facts.docker.problem:
         return None
@@ -34,7 +43,10 @@ def engine(session: Session, choice: Choice, ref: str = "", must_be_current: boo
         from llamarig.connections import images
 
         image = re.sub(r"(:[^/@]*)?(@.*)?$", "", wanted, count=1) + f":{ref}" if ref else wanted
-        pin = lab.once((image, session.host.name), lambda: images.resolve(session.link, image, facts.cpu, must_be_current))
+        pin = lab.once(
+            (image, session.host.name),
+            lambda: images.resolve(session.link, image, facts.cpu, must_be_current),
+        )
     return EnginePin(wanted, pin.version, pin.ref, pin.packages)
 
 
@@ -94,5 +106,7 @@ def _archive_sum(session: Session, url: str) -> str:
 
     digest, published = releases.sha256(url)
     if not published:
-        session.say.warn(f"{url} has no published sum, so it is pinned as it is now. To be sure, give the engine's `sha256`.")
+        session.say.warn(
+            f"{url} has no published sum, so it is pinned as it is now. To be sure, give the engine's `sha256`."
+        )
     return digest

@@ -32,26 +32,45 @@ class Tuner:
         session, deadline = self.session, time.monotonic() + seconds
         activating.catch_up(session)
         setup, original = self._setup(cache_types), session.host.service(self.name).args
-        session.say.warn(f"{self.name} will be interrupted for about {seconds:.0f} s. The original serves again afterwards.")
+        session.say.warn(
+            f"{self.name} will be interrupted for about {seconds:.0f} s. The original serves again afterwards."
+        )
         best = original
         with gateway.attending(session, [self.name]):
             for stage, changes in tuning.STAGES.items():
                 left = deadline - seconds * SHARE_FOR_THE_FINAL - time.monotonic()
-                variants = [args for change in changes(best, setup) if (args := tuning.applied(best, change)) != best]
+                variants = [
+                    args for change in changes(best, setup) if (args := tuning.applied(best, change)) != best
+                ]
                 if variants and left <= 0:
                     session.say.note(f"no time is left for {stage}")
                 elif variants:
                     holder, *samples = self._contest(stage, [best, *variants], left)
-                    winners = [(spread(each)[0], at) for at, each in enumerate(samples) if tuning.wins(each, holder)]
+                    winners = [
+                        (spread(each)[0], at) for at, each in enumerate(samples) if tuning.wins(each, holder)
+                    ]
                     best = variants[max(winners)[1]] if winners else best
             # Afresh, since the best of many noisy samples is too good to be true.
             old, new = self._contest("final", [original, best], seconds) if best != original else ([], [])
             session.probe()
-        report: Report = {"users": self.shape.concurrency, "trials": self.trials, "winner": None, "applied": None}
+        report: Report = {
+            "users": self.shape.concurrency,
+            "trials": self.trials,
+            "winner": None,
+            "applied": None,
+        }
         if tuning.wins(new, old):
             report["winner"] = {"change": self._as_entry(best), "gain": spread(new)[0] / spread(old)[0] - 1}
             try:
-                report["applied"] = str(entries.change_service(session.lab.project, session.host.name, self.name, self._as_entry(best))) if apply else None
+                report["applied"] = (
+                    str(
+                        entries.change_service(
+                            session.lab.project, session.host.name, self.name, self._as_entry(best)
+                        )
+                    )
+                    if apply
+                    else None
+                )
             except InputError as error:
                 session.say.warn(str(error))
         return report
@@ -62,10 +81,18 @@ class Tuner:
         planner = Planner(session, Scope(self.name))
         plan = planner.plan()
         if plan.changing or plan.held or not plan.drafts[self.name].spec.llama:
-            raise InputError(f"{self.name} is not a llama-server that runs as the inventory says.", "Run `deploy` first.")
+            raise InputError(
+                f"{self.name} is not a llama-server that runs as the inventory says.", "Run `deploy` first."
+            )
         model = planner.fitted(plan.drafts, [])[1].subjects[self.name].headers.get("model")
         on_gpu = plan.drafts[self.name].spec.backend != "cpu"
-        return tuning.Setup(self.shape.concurrency, session.facts.cores, on_gpu, bool(model and model.get("nextn_predict_layers")), cache_types)
+        return tuning.Setup(
+            self.shape.concurrency,
+            session.facts.cores,
+            on_gpu,
+            bool(model and model.get("nextn_predict_layers")),
+            cache_types,
+        )
 
     def _contest(self, stage: str, variants: list[Args], seconds: float) -> list[list[float]]:
         """Each one's samples; none for one that was skipped."""
@@ -77,19 +104,35 @@ class Tuner:
                 skipped[at] = error.cause
         rows = {}
         if len(specs) > 1:
-            work = Contest(list(specs.values()), self.shape, self.repeats * (2 if stage == "final" else 1), seconds)
+            work = Contest(
+                list(specs.values()), self.shape, self.repeats * (2 if stage == "final" else 1), seconds
+            )
             measured = jobs.require(jobs.run(self.session, Job.of(work, f"tune {stage}", None))).measured
             rows = dict(zip(specs, measured.rows if measured else [], strict=True))
-        samples = [rows[at].samples.get("overall_per_second", []) if at in rows else [] for at in range(len(variants))]
+        samples = [
+            rows[at].samples.get("overall_per_second", []) if at in rows else []
+            for at in range(len(variants))
+        ]
         for at, args in enumerate(variants):
             why_not = rows[at].skipped if at in rows else skipped.get(at, "it had no rival")
-            self.trials.append({"stage": stage, "change": self._as_entry(args), "tokens_per_second": samples[at], "skipped": why_not})
+            self.trials.append(
+                {
+                    "stage": stage,
+                    "change": self._as_entry(args),
+                    "tokens_per_second": samples[at],
+                    "skipped": why_not,
+                }
+            )
         return samples
 
     def _spec(self, args: Args) -> Spec:
         """Raises for what cannot run."""
         session, service = self.session, self.session.host.service(self.name)
-        models = {part: ref for part, ref in service.models.items() if part != "drafter" or self._keeps_drafter(args)}
+        models = {
+            part: ref
+            for part, ref in service.models.items()
+            if part != "drafter" or self._keeps_drafter(args)
+        }
         planner = Planner(session, Scope(self.name))
         draft = planner.draft(dataclasses.replace(service, args=args, models=models), resolve=False)
         if draft.jobs or draft.unresolved or not draft.request:
@@ -107,6 +150,10 @@ class Tuner:
     def _as_entry(self, args: Args) -> Report:
         """What to add to the service's entry in the inventory."""
         service = self.session.host.service(self.name)
-        change = {flag: flags.as_written(args.get(flag)) for flag in service.args | args if args.get(flag) != service.args.get(flag)}
+        change = {
+            flag: flags.as_written(args.get(flag))
+            for flag in service.args | args
+            if args.get(flag) != service.args.get(flag)
+        }
         dropped = {"drafter": None} if "drafter" in service.models and not self._keeps_drafter(args) else {}
         return {**({"args": change} if change else {}), **dropped}

@@ -34,12 +34,17 @@ def rebuild(lab: Lab, hosts: list[Host], scope: Scope, engine: str, ref: str, cl
             return None
         referred.add(choice.engine.git or choice.source)
         if ref and (len(referred) > 1 or choice.source == "archive"):
-            raise InputError(f"--ref cannot also mean {choice.name} of {service.name}.", "Narrow it with --engine or --service.")
+            raise InputError(
+                f"--ref cannot also mean {choice.name} of {service.name}.",
+                "Narrow it with --engine or --service.",
+            )
         if not (new := resolving.engine(session, choice, ref, must_be_current=True)):
             raise RigError(f"The host cannot look up {choice.wanted}.", "Run `provision`.")
         same = new.version == old.version
         if clean and not choice.image:
-            return dataclasses.replace(serving.pins, engine=dataclasses.replace(new, clean_builds=old.clean_builds + 1))
+            return dataclasses.replace(
+                serving.pins, engine=dataclasses.replace(new, clean_builds=old.clean_builds + 1)
+            )
         return serving.pins if same else dataclasses.replace(serving.pins, engine=new)
 
     return _Rollout(scope, "rebuild", move, asked=scope.force or bool(ref) or clean).over(lab, hosts)
@@ -62,7 +67,9 @@ class _Rollout:
     reason: str
     move: Mover
     asked: bool  # to try again what was rejected
-    stopped_at: dict[str, str] = dataclasses.field(default_factory=dict)  # version -> the host where it failed
+    stopped_at: dict[str, str] = dataclasses.field(
+        default_factory=dict
+    )  # version -> the host where it failed
 
     def over(self, lab: Lab, hosts: list[Host]) -> Outcomes[None]:
         return lab.visit(hosts, self._host, claim=True, in_turn=True)
@@ -86,20 +93,28 @@ class _Rollout:
     def _service(self, session: Session, service: Service) -> None:
         name, say, record = service.name, session.say, session.records().get(service.name)
         if not record or record.current.spec.inputs != service.inputs:
-            return say.warn(f"{name} is left out, as the host does not run what the inventory says. Run `deploy` first.")
+            return say.warn(
+                f"{name} is left out, as the host does not run what the inventory says. Run `deploy` first."
+            )
         serving = record.current.spec
         if record.stopped:
             return say.note(f"{name} is left out, as it is stopped and an update could not be checked.")
         pins = self.move(session, service, serving)
         if pins is None or pins == serving.pins:
-            return say.ok(f"{name} is up to date, at {serving.build}" if pins else f"{name} has nothing to {self.reason}")
+            return say.ok(
+                f"{name} is up to date, at {serving.build}"
+                if pins
+                else f"{name} has nothing to {self.reason}"
+            )
         wanted = dataclasses.replace(serving, pins=pins)
         moving = wanted.version if self.reason == "refresh" or not pins.engine else pins.engine.version
         if (first := self.stopped_at.get(moving, session.host.name)) != session.host.name:
             return say.warn(f"{name} stays as it is, since this update did not pass on {first}.")
         if wanted.version in record.rejected and not self.asked:
             self.stopped_at[moving] = session.host.name
-            return say.ok(f"{name} stays as it is; this update was rejected before, and --force tries it again. {record.rejected[wanted.version]}")
+            return say.ok(
+                f"{name} stays as it is; this update was rejected before, and --force tries it again. {record.rejected[wanted.version]}"
+            )
         try:
             return self._promote(session, wanted)
         except RigError:
@@ -109,7 +124,9 @@ class _Rollout:
             raise
 
     def _promote(self, session: Session, wanted: Spec) -> None:
-        planner = Planner(session, Scope(wanted.name, self.scope.force, updating=True), {wanted.name: wanted.pins})
+        planner = Planner(
+            session, Scope(wanted.name, self.scope.force, updating=True), {wanted.name: wanted.pins}
+        )
         plan = planner.plan()
         try:
             plan = converging.prepare(planner, plan)
@@ -123,6 +140,10 @@ class _Rollout:
 def _keep_report(session: Session, wanted: Spec) -> None:
     session.probe()
     if wanted.version in session.records()[wanted.name].rejected:
-        file = session.lab.project.root / "reports" / f"{slug(session.host.name)}-{slug(wanted.name)}-{time.strftime('%Y%m%d-%H%M%S')}.md"
+        file = (
+            session.lab.project.root
+            / "reports"
+            / f"{slug(session.host.name)}-{slug(wanted.name)}-{time.strftime('%Y%m%d-%H%M%S')}.md"
+        )
         files.write_atomic(file, session.ask.report(wanted.name), 0o644)
         session.say.note(f"A report for the fork's tracker is in {file}")

@@ -34,7 +34,10 @@ def _align(session: Session, specs: Sequence[Spec]) -> None:
             for host in service.rpc if service and spec.peers else ():
                 name = worker_name(session.host.name, spec.name)
                 prepared.append((host, name, Pins(spec.pins.engine)))
-        sessions = {host: stack.enter_context(Session(session.lab, session.lab.project.host(host), claim=True)) for host in dict.fromkeys(each[0] for each in prepared)}
+        sessions = {
+            host: stack.enter_context(Session(session.lab, session.lab.project.host(host), claim=True))
+            for host in dict.fromkeys(each[0] for each in prepared)
+        }
         planners = [Planner(sessions[host], Scope(name), {name: pins}) for host, name, pins in prepared]
         for planner in planners:
             activating.catch_up(planner.session)

@@ -5,6 +5,9 @@
 # Old speculation types, and what they are called now.
 spec_types: {mtp: draft-mtp, nextn: draft-mtp, dflash: draft-dflash, draft: draft-simple, eagle3: draft-eagle3, dspark: draft-dspark}
 
+# Spellings that only one family of engines ever had, by which `import` knows the fork.
+origins: {dflash: beellama}
+
 # Old flags that were split by speculation type. The first key that the role's spec-type has decides; `*` is any.
 successors:
   draft-max: {ngram-mod: spec-ngram-mod-n-max, "*": spec-draft-n-max}

@@ -62,7 +62,14 @@ class SshLink:
             }
             # Fabric's own reading of ssh_config misses Include, and fails on some Match blocks.
             config = fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
-            connection = fabric.Connection(resolved.hostname, resolved.user, resolved.port, config, connect_timeout=seconds, connect_kwargs=arguments)
+            connection = fabric.Connection(
+                resolved.hostname,
+                resolved.user,
+                resolved.port,
+                config,
+                connect_timeout=seconds,
+                connect_kwargs=arguments,
+            )
             self._connections.append(connection)
             connection.client.set_missing_host_key_policy(keys)
             connection.open()

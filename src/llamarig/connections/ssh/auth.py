@@ -18,7 +18,9 @@ from llamarig.host import files
 ATTEMPTS = 3
 
 _unlocking = threading.Lock()
-_unlocked: dict[str, paramiko.PKey | None] = {}  # a passphrase is asked for once, whatever the number of hosts
+_unlocked: dict[
+    str, paramiko.PKey | None
+] = {}  # a passphrase is asked for once, whatever the number of hosts
 
 
 class Strategy:
@@ -43,7 +45,11 @@ class Strategy:
         if not transport.is_authenticated() and transport.is_active():
             self._type_in(transport, methods)
         if not transport.is_authenticated():
-            locked = f" {self._locked[0]} needs its passphrase: use a terminal, or ssh-add it." if self._locked else ""
+            locked = (
+                f" {self._locked[0]} needs its passphrase: use a terminal, or ssh-add it."
+                if self._locked
+                else ""
+            )
             raise RigError(
                 f"{self._settings.hostname} does not let {user} in.",
                 f"Check that `ssh {self._settings.name}` works, and ansible_user.{locked}",
@@ -51,7 +57,12 @@ class Strategy:
             )
 
     def _keys(self) -> Generator[paramiko.PKey, None, None]:
-        public = {word for path in self._files for name in (path, f"{path}.pub") for word in files.read(name).split()[1:2]}
+        public = {
+            word
+            for path in self._files
+            for name in (path, f"{path}.pub")
+            for word in files.read(name).split()[1:2]
+        }
         offered = set()
         with self._agent() as held:
             for key in sorted(held, key=lambda key: key.get_base64() not in public):
@@ -65,7 +76,11 @@ class Strategy:
     @contextlib.contextmanager
     def _agent(self) -> Iterator[tuple[paramiko.AgentKey, ...]]:
         named = self._settings.values.get("identityagent", ["SSH_AUTH_SOCK"])[0]
-        path = os.environ.get(named.lstrip("$"), "") if named == "SSH_AUTH_SOCK" or named[0] == "$" and "/" not in named else self._settings.path("identityagent")
+        path = (
+            os.environ.get(named.lstrip("$"), "")
+            if named == "SSH_AUTH_SOCK" or named[0] == "$" and "/" not in named
+            else self._settings.path("identityagent")
+        )
         agent = AgentSSH()
         with socket.socket(socket.AF_UNIX) as connection:
             with contextlib.suppress(OSError, paramiko.SSHException):
@@ -88,7 +103,11 @@ class Strategy:
                 return paramiko.PKey.from_path(Path(path), passphrase.encode() if passphrase else None)  # type: ignore[arg-type]
             except Exception as error:  # cryptography and Paramiko raise many kinds between them
                 encrypted = passphrase or "password" in str(error).lower()
-                if not encrypted or attempt == ATTEMPTS or not (passphrase := self._ask(f"Passphrase for {path}")):
+                if (
+                    not encrypted
+                    or attempt == ATTEMPTS
+                    or not (passphrase := self._ask(f"Passphrase for {path}"))
+                ):
                     break
         return None
 
@@ -99,7 +118,12 @@ class Strategy:
                 if password := self._ask(f"Password for {label}"):
                     transport.auth_password(user, password)
             elif "keyboard-interactive" in methods:
-                transport.auth_interactive(user, lambda _title, _help, prompts: [self._ask(f"{label}: {text}") or "" for text, _ in prompts])
+                transport.auth_interactive(
+                    user,
+                    lambda _title, _help, prompts: [
+                        self._ask(f"{label}: {text}") or "" for text, _ in prompts
+                    ],
+                )
 
     def _ask(self, question: str) -> str | None:
         return None if self._settings.is_on("batchmode") else self._prompter.secret(question)

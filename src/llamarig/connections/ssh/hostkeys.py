@@ -21,7 +21,9 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
     def __init__(self, settings: Settings, prompter: Prompter) -> None:
         self._settings, self._prompter = settings, prompter
         host = settings.hostname.lower()
-        self._name = settings.get("hostkeyalias") or (host if settings.port == 22 else f"[{host}]:{settings.port}")
+        self._name = settings.get("hostkeyalias") or (
+            host if settings.port == 22 else f"[{host}]:{settings.port}"
+        )
         self._own_files = _paths(settings, "userknownhostsfile")
 
     def transport(self, sock: Any, **options: Any) -> paramiko.Transport:
@@ -29,7 +31,9 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
         transport = paramiko.Transport(sock, **options)
         known = {kind for marker, kind, _ in self._entries() if not marker}
         security = transport.get_security_options()
-        security.key_types = sorted(security.key_types, key=lambda kind: re.sub(r"^rsa-sha2-\d+$", "ssh-rsa", kind) not in known)
+        security.key_types = sorted(
+            security.key_types, key=lambda kind: re.sub(r"^rsa-sha2-\d+$", "ssh-rsa", kind) not in known
+        )
         return transport
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
@@ -38,7 +42,9 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
             entries = list(self._entries())
             markers = {marker for marker, _, text in entries if text == key.get_base64()}
             if "@revoked" in markers:
-                raise RigError(f"The host key of {self._name} is marked as revoked.", "Give the host a new key.")
+                raise RigError(
+                    f"The host key of {self._name} is marked as revoked.", "Give the host a new key."
+                )
             if "" in markers:
                 return
             if any(not marker for marker, _, _ in entries):
@@ -52,12 +58,16 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
         strictness = self._settings.get("stricthostkeychecking")
         question = f"{self._name} is new. Trust its {key.get_name()} key {key.fingerprint}?"
         may_ask = strictness == "ask" and not self._settings.is_on("batchmode")
-        if strictness not in ("false", "no", "off", "accept-new") and not (may_ask and self._prompter.confirm(question)):
+        if strictness not in ("false", "no", "off", "accept-new") and not (
+            may_ask and self._prompter.confirm(question)
+        ):
             raise RigError(
                 f"The host key of {self._name} is not known ({key.fingerprint}).",
                 f"Run this on a terminal, or `ssh {self._settings.name}` once, and accept it.",
             )
-        name = paramiko.HostKeys.hash_host(self._name) if self._settings.is_on("hashknownhosts") else self._name
+        name = (
+            paramiko.HostKeys.hash_host(self._name) if self._settings.is_on("hashknownhosts") else self._name
+        )
         for path in self._own_files[:1]:
             with contextlib.suppress(OSError):  # ssh goes on too
                 path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -78,7 +88,11 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
         if patterns.startswith("|1|"):
             with contextlib.suppress(ValueError, AssertionError, IndexError):
                 return paramiko.HostKeys.hash_host(self._name, patterns) == patterns
-        matching = [each for each in patterns.split(",") if re.fullmatch(_wildcard(each.lstrip("!")), self._name, re.IGNORECASE)]
+        matching = [
+            each
+            for each in patterns.split(",")
+            if re.fullmatch(_wildcard(each.lstrip("!")), self._name, re.IGNORECASE)
+        ]
         return bool(matching) and not any(each.startswith("!") for each in matching)
 
 

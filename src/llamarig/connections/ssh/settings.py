@@ -46,7 +46,12 @@ class Settings:
 
     def expand(self, text: str) -> str:
         tokens = {"h": self.hostname, "p": str(self.port), "r": self.user, "n": self.name, "%": "%"}
-        tokens |= {"d": os.path.expanduser("~"), "u": getpass.getuser(), "i": str(os.getuid()), "l": socket.gethostname()}
+        tokens |= {
+            "d": os.path.expanduser("~"),
+            "u": getpass.getuser(),
+            "i": str(os.getuid()),
+            "l": socket.gethostname(),
+        }
         text = re.sub(r"\$\{(\w+)\}", lambda found: os.environ.get(found[1], found[0]), text)
         return os.path.expanduser(re.sub(r"%(.)", lambda found: tokens.get(found[1], found[0]), text))
 
@@ -55,8 +60,14 @@ class Settings:
         if not self.get("proxyjump"):
             return None
         *earlier, last = self.get("proxyjump").split(",")
-        files = [word for before, word in zip(["", *self.options], self.options, strict=False) if word.startswith("-F") or before == "-F"]
-        return resolve(last if "://" in last else f"ssh://{last}", [*files, *(["-J", ",".join(earlier)] * bool(earlier))])
+        files = [
+            word
+            for before, word in zip(["", *self.options], self.options, strict=False)
+            if word.startswith("-F") or before == "-F"
+        ]
+        return resolve(
+            last if "://" in last else f"ssh://{last}", [*files, *(["-J", ",".join(earlier)] * bool(earlier))]
+        )
 
 
 def resolve(destination: str, options: list[str]) -> Settings:
@@ -64,7 +75,9 @@ def resolve(destination: str, options: list[str]) -> Settings:
     if result.status == processes.NOT_FOUND:
         raise RigError("There is no `ssh` on this machine.", "Install the OpenSSH client.")
     if not result.ok:
-        raise InputError(f"ssh refuses its settings for {destination}.", "Correct what it names.", result.output.strip())
+        raise InputError(
+            f"ssh refuses its settings for {destination}.", "Correct what it names.", result.output.strip()
+        )
     values: dict[str, list[str]] = {}
     for key, _, value in (line.partition(" ") for line in result.output.splitlines()):
         values.setdefault(key, []).append(value)

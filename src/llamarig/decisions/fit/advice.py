@@ -10,13 +10,17 @@ SMALLER_CACHES = ("q8_0", "q4_0")
 def check(budget: Budget, name: str, force: bool) -> list[str]:
     """Refuses what cannot even load. Returns warnings for the rest, as compute buffers are only estimated."""
     unknown = sorted(set(budget.estimates[name].unknown.values()))
-    warnings = [f"{name}: its memory is not fully known, for want of {' and '.join(unknown)}."] if unknown else []
+    warnings = (
+        [f"{name}: its memory is not fully known, for want of {' and '.join(unknown)}."] if unknown else []
+    )
     if not (overfull := budget.cannot_load(name) or budget.overfull(name)):
         return warnings
     device = overfull[0]
     sizes = f"{device} would need {budget.used(device, running=name):,.0f} MiB of its {budget.capacity[device]:,} MiB"
     if budget.cannot_load(name) and not force and not _adapts(budget, name, device):
-        raise RigError(f"{name} does not fit: {sizes}.", f"{remedies(budget, name)} --force deploys it all the same.")
+        raise RigError(
+            f"{name} does not fit: {sizes}.", f"{remedies(budget, name)} --force deploys it all the same."
+        )
     return [*warnings, f"{name} may not fit: {sizes}. {remedies(budget, name)}"]
 
 
@@ -29,7 +33,9 @@ def remedies(budget: Budget, name: str) -> str:
     found += [f"lower ctx-size to {largest}"] if largest else []
     for kind in SMALLER_CACHES:
         smaller = budget.changed(name, {"cache-type-k": kind, "cache-type-v": kind})
-        if smaller.estimates[name].mib(("kv",)) < budget.estimates[name].mib(("kv",)) and (then := smaller.max_context(name)):
+        if smaller.estimates[name].mib(("kv",)) < budget.estimates[name].mib(("kv",)) and (
+            then := smaller.max_context(name)
+        ):
             found.append(f"use {kind} caches, for a context of up to {then}")
     excess = max(budget.used(device, WITHOUT_CACHES, name) - budget.capacity[device] for device in overfull)
     if excess < budget.estimates[name].mib(("weights",)):

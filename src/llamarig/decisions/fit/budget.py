@@ -4,7 +4,16 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from llamarig.decisions.fit.estimate import CERTAIN, DEFAULT_CACHE_RAM, DEFAULT_CHECKPOINTS, PARTS, RAM, Estimate, Subject, estimate
+from llamarig.decisions.fit.estimate import (
+    CERTAIN,
+    DEFAULT_CACHE_RAM,
+    DEFAULT_CHECKPOINTS,
+    PARTS,
+    RAM,
+    Estimate,
+    Subject,
+    estimate,
+)
 from llamarig.decisions.fit.layers import CELL_PADDING, whole
 from llamarig.host.records.facts import Facts, Gpu
 
@@ -34,7 +43,9 @@ class Budget:
         for name in self.subjects:
             share = self.shares.get(name)
             if not (share and running != name and share == self.shares.get(running)):
-                groups.setdefault(f"share {share}" if share else name, []).append(self.of_service(name, device, parts))
+                groups.setdefault(f"share {share}" if share else name, []).append(
+                    self.of_service(name, device, parts)
+                )
         return sum(map(max, groups.values()))
 
     def overfull(self, name: str, parts: tuple[str, ...] = PARTS) -> list[str]:
@@ -58,17 +69,25 @@ class Budget:
         low, high = 0, (whole(model.get("context_length")) or 1 << 20) // CELL_PADDING
         while low < high:
             middle = (low + high + 1) // 2
-            too_much = self.changed(name, {"ctx-size": str(middle * CELL_PADDING)}).overfull(name, WITHOUT_CACHES)
+            too_much = self.changed(name, {"ctx-size": str(middle * CELL_PADDING)}).overfull(
+                name, WITHOUT_CACHES
+            )
             low, high = (low, middle - 1) if too_much else (middle, high)
         return low * CELL_PADDING
 
     def choose_caches(self, name: str, undecided: Iterable[str]) -> dict[str, str]:
         """The server's defaults, or less. Those who have not chosen yet share half of the memory that is left."""
         names = set(undecided)
-        taken = self.used(RAM, WITHOUT_CACHES) + sum(self.estimates[other].mib(("caches",)) for other in self.subjects.keys() - names)
-        allowance = max(0, self.capacity[RAM] - taken) / 2 / len({self.shares.get(each) or each for each in names})
+        taken = self.used(RAM, WITHOUT_CACHES) + sum(
+            self.estimates[other].mib(("caches",)) for other in self.subjects.keys() - names
+        )
+        allowance = (
+            max(0, self.capacity[RAM] - taken) / 2 / len({self.shares.get(each) or each for each in names})
+        )
         checkpoint = self.estimates[name].checkpoint_mib
-        checkpoints = min(DEFAULT_CHECKPOINTS, int(allowance / 2 / checkpoint)) if checkpoint else DEFAULT_CHECKPOINTS
+        checkpoints = (
+            min(DEFAULT_CHECKPOINTS, int(allowance / 2 / checkpoint)) if checkpoint else DEFAULT_CHECKPOINTS
+        )
         cache_ram = min(DEFAULT_CACHE_RAM, int(allowance - checkpoints * checkpoint) // 256 * 256)
         return {"cache-ram": str(cache_ram), "ctx-checkpoints": str(checkpoints)}
 

@@ -22,7 +22,11 @@ PARTS = (*CERTAIN, "compute", "caches")  # caches: the most that the prompt cach
 GPU_CONTEXT = 350 * MIB
 PROJECTOR_COMPUTE = 250 * MIB
 DEFAULT_CACHE_RAM, DEFAULT_CHECKPOINTS, DEFAULT_DEPTH = 8192, 32, 3
-ROLLED_BACK = ("draft-mtp", "draft-dflash", "draft-eagle3")  # they keep a recurrent state for each drafted token
+ROLLED_BACK = (
+    "draft-mtp",
+    "draft-dflash",
+    "draft-eagle3",
+)  # they keep a recurrent state for each drafted token
 
 
 @dataclass(frozen=True)
@@ -109,11 +113,15 @@ def _add_drafter(found: Estimate, subject: Subject, drafter: Header, model: Head
     context = number(args, "ctx-size-draft", 0) or Geometry.of(args, model).context
     geometry = Geometry.of(args | {"ctx-size": str(context)}, drafter)
     found.add("compute", places[-1], _vocabulary(model) * geometry.ubatch * 4)
-    for layer, place in zip(layers.of(drafter, geometry, _cache_types(args, "-draft"), subject.engine), places, strict=False):
+    for layer, place in zip(
+        layers.of(drafter, geometry, _cache_types(args, "-draft"), subject.engine), places, strict=False
+    ):
         found.add("drafter", place, layer.kv + layer.recurrent * geometry.slots)
 
 
-def _add_weights(found: Estimate, part: str, header: Header, places: list[str], loaded: int, cpu_experts: int) -> None:
+def _add_weights(
+    found: Estimate, part: str, header: Header, places: list[str], loaded: int, cpu_experts: int
+) -> None:
     for group, size in header.sizes.items():
         if block := re.fullmatch(r"blk\.(\d+)(\.experts)?", group):
             index = int(block[1])
@@ -131,17 +139,24 @@ def _places(args: Args, flag: str, blocks: int, devices: dict[str, int]) -> list
     """The device of each block, and last that of the output."""
     total, names = min(blocks, layers.MAX_LAYERS) + 1, list(devices)
     offloaded = min(total, number(args, flag, -1) % 2**32) if devices else 0
-    given = [float(share) for share in re.findall(r"\d+(?:\.\d+)?", str(args.get("tensor-split", "")))][: len(names)]
+    given = [float(share) for share in re.findall(r"\d+(?:\.\d+)?", str(args.get("tensor-split", "")))][
+        : len(names)
+    ]
     shares = given if any(given) else [float(size or 1) for size in devices.values()]
     if args.get("split-mode") == "none":
         shares = [float(at == min(number(args, "main-gpu", 0), len(names) - 1)) for at in range(len(names))]
     ends = [end / (sum(shares) or 1) for end in itertools.accumulate(shares)]
-    spread = [next((names[at] for at, end in enumerate(ends) if index / offloaded < end), names[0]) for index in range(offloaded)]
+    spread = [
+        next((names[at] for at, end in enumerate(ends) if index / offloaded < end), names[0])
+        for index in range(offloaded)
+    ]
     return [RAM] * (total - offloaded) + spread
 
 
 def _cpu_experts(args: Args) -> int:
-    all_of_them = args.get("cpu-moe") or re.fullmatch(r"[^\d,]*exps[^\d,]*=CPU", str(args.get("override-tensor")))
+    all_of_them = args.get("cpu-moe") or re.fullmatch(
+        r"[^\d,]*exps[^\d,]*=CPU", str(args.get("override-tensor"))
+    )
     return layers.MAX_LAYERS if all_of_them else number(args, "n-cpu-moe", 0)
 
 

@@ -23,7 +23,9 @@ def run(context: Context, work: Benchmark) -> None:
     measured = context.status.measured = Measured([Row(shape) for shape in work.shapes])
     for row in measured.rows:
         shape = row.shape
-        needed = (shape.depth + shape.prompt + shape.output + TEMPLATE_TOKENS) * (min(shape.concurrency, slots or 1) if _shares_context(api) else 1)
+        needed = (shape.depth + shape.prompt + shape.output + TEMPLATE_TOKENS) * (
+            min(shape.concurrency, slots or 1) if _shares_context(api) else 1
+        )
         if slot_context and needed > slot_context:
             row.skipped = f"it needs {needed} tokens of context, and there are {slot_context}"
             continue
@@ -52,5 +54,12 @@ def _fill(api: Api, slots: int, slot_context: int) -> Fill:
         with ThreadPoolExecutor(slots) as pool:
             replies = list(pool.map(lambda text: stream.chat(api, text, FILL_OUTPUT), texts))
     except RigError as error:
-        raise RigError(f"The whole context is not usable. {error.cause}", "See `why`, and lower ctx-size.") from None
-    return Fill(slots, min(each.prompt_tokens + each.tokens for each in replies), slot_context, time.monotonic() - began)
+        raise RigError(
+            f"The whole context is not usable. {error.cause}", "See `why`, and lower ctx-size."
+        ) from None
+    return Fill(
+        slots,
+        min(each.prompt_tokens + each.tokens for each in replies),
+        slot_context,
+        time.monotonic() - began,
+    )

@@ -31,7 +31,9 @@ def measure(api: Api, shape: Shape, follow_up: bool = True) -> dict[str, float]:
         "overall_per_second": tokens / (ended - began),
     }
     if ended > min(firsts):
-        figures["generated_per_second"] = (tokens - len(replies)) / (ended - min(firsts))  # the first came with the prefill
+        figures["generated_per_second"] = (tokens - len(replies)) / (
+            ended - min(firsts)
+        )  # the first came with the prefill
     if drafted := sum(each.drafted for each in replies):
         figures["draft_acceptance"] = sum(each.accepted for each in replies) / drafted
     if watts:

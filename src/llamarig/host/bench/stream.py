@@ -30,7 +30,9 @@ def chat(api: Api, prompt: str, tokens: int, cached: bool = False) -> Streamed:
     try:
         with api.open("/v1/chat/completions", body, PATIENCE_SECONDS) as response:
             if response.status != 200:
-                raise RigError(f"{api.spec.name} answered {response.status}: {response.read(300).decode(errors='replace')}")
+                raise RigError(
+                    f"{api.spec.name} answered {response.status}: {response.read(300).decode(errors='replace')}"
+                )
             for line in response:
                 if line.startswith(b"data: {"):
                     _take(streamed, Reply(200, json.loads(line[6:])))

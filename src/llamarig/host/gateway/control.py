@@ -45,8 +45,12 @@ def _merge(registry: Registry, change: GatewayChange) -> None:
         raise RigError(f"{person} has a key already.", "Revoke it first, or choose another name.")
     registry.settings = change.settings or registry.settings
     hosts = registry.hosts | change.hosts
-    registry.hosts = {host: hosts[host] for host in sorted(hosts) if change.inventory is None or host in change.inventory}
-    registry.keys = {person: key for person, key in (registry.keys | change.add).items() if person not in change.revoke}
+    registry.hosts = {
+        host: hosts[host] for host in sorted(hosts) if change.inventory is None or host in change.inventory
+    }
+    registry.keys = {
+        person: key for person, key in (registry.keys | change.add).items() if person not in change.revoke
+    }
 
 
 def _files(registry: Registry) -> dict[str, str]:
@@ -59,7 +63,9 @@ def _validate(wanted: dict[str, str], registry: Registry) -> None:
     with tempfile.TemporaryDirectory() as trial:
         for name, text in wanted.items():
             files.write_atomic(Path(trial, FOLDER, name), text)
-        result = processes.run([toolchain.which("haproxy") or "haproxy", "-c", "-f", CONFIGURATION], cwd=Path(trial))
+        result = processes.run(
+            [toolchain.which("haproxy") or "haproxy", "-c", "-f", CONFIGURATION], cwd=Path(trial)
+        )
     if not result.ok:
         said = result.output
         for key in {replica.key for replicas in registry.hosts.values() for replica in replicas} - {""}:

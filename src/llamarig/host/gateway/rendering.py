@@ -50,10 +50,18 @@ def files(registry: Registry, settings: Settings) -> dict[str, str]:
     running: dict[str, dict[str, Replica]] = {}
     for host, replicas in registry.hosts.items():
         for replica in replicas:
-            running.setdefault(replica.name, {}).update({} if replica.stopped else {replica_id(host, replica.name): replica})
-    routes = {name: f"model-{wire.digest(name)}" if replicas else "stopped" for name, replicas in running.items()}
+            running.setdefault(replica.name, {}).update(
+                {} if replica.stopped else {replica_id(host, replica.name): replica}
+            )
+    routes = {
+        name: f"model-{wire.digest(name)}" if replicas else "stopped" for name, replicas in running.items()
+    }
     sections = [_model(routes[name], replicas) for name, replicas in running.items() if replicas]
-    listed = [{"id": name, "object": "model", "created": 0, "owned_by": "llamarig"} for name in sorted(running) if running[name]]
+    listed = [
+        {"id": name, "object": "model", "created": 0, "owned_by": "llamarig"}
+        for name in sorted(running)
+        if running[name]
+    ]
     return {
         "haproxy.cfg": _front(settings) + "".join(sections),
         "gateway.lua": _resource("gateway.lua"),
@@ -64,7 +72,10 @@ def files(registry: Registry, settings: Settings) -> dict[str, str]:
 
 
 def _front(settings: Settings) -> str:
-    failures = {400: ("The request is malformed.", "bad_request"), 408: ("The request came too slowly.", "timeout")}
+    failures = {
+        400: ("The request is malformed.", "bad_request"),
+        408: ("The request came too slowly.", "timeout"),
+    }
     failures |= dict.fromkeys((500, 502, 503, 504), (DOWN, "model_unavailable"))
     tls = f" ssl crt {FOLDER}/tls.pem alpn http/1.1" if settings.tls_files else ""
     return string.Template(_resource("haproxy.cfg")).substitute(
@@ -79,7 +90,9 @@ def _front(settings: Settings) -> str:
             for status, said in failures.items()
         ),
         no_route=_error("The gateway passes only the API routes under /v1.", "not_found"),
-        bad_key=_error("The API key is missing, wrong or revoked.", "invalid_api_key", "authentication_error"),
+        bad_key=_error(
+            "The API key is missing, wrong or revoked.", "invalid_api_key", "authentication_error"
+        ),
         bad_method=_error("This route takes POST.", "method_not_allowed"),
         too_large=_error(f"The request is larger than {settings.max_body_mib} MiB.", "request_too_large"),
         no_model=_error("The request must be a JSON object with a model.", "missing_model"),

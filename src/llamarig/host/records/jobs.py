@@ -4,9 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from llamarig.host.records import wire
-from llamarig.host.records.measurements import Benchmark
-from llamarig.host.records.measurements import Contest
-from llamarig.host.records.measurements import Measured
+from llamarig.host.records.measurements import Benchmark, Contest, Measured
 from llamarig.host.records.pins import EnginePin, ModelPin, Pins
 from llamarig.host.records.spec import Spec
 from llamarig.host.records.state import Figures
@@ -88,7 +86,11 @@ class Job:
     def of(work: Work, title: str, produces: object, pins: Pins | None = None) -> "Job":
         """Named by what it produces, so that two requests for one thing share a job."""
         kind = type(work).__name__
-        name = ACTIVATION if isinstance(work, Activation | Contest) else f"{kind.lower()}-{wire.digest(produces)}"
+        name = (
+            ACTIVATION
+            if isinstance(work, Activation | Contest)
+            else f"{kind.lower()}-{wire.digest(produces)}"
+        )
         return Job(name, title, kind, work, pins or Pins())
 
 

@@ -1,0 +1,55 @@
+"""What the readers find, and what becomes of it."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+NEAR_LINES = 50
+UNKNOWN = re.compile("\0([^\0]*)\0")
+
+
+def unknown(name: str) -> str:
+    """Stands in a word for a variable or a command whose value the input does not give."""
+    return f"\0{name}\0"
+
+
+@dataclass
+class Launch:
+    words: list[str]  # after the program
+    env: dict[str, str] = field(default_factory=dict)
+    program: str = ""
+    image: str = ""
+    mounts: dict[str, str] = field(default_factory=dict)  # in the container -> on the host
+    folder: str = ""
+    name: str = ""
+    position: int = 0
+
+
+@dataclass
+class Build:
+    url: str = ""
+    ref: str = ""
+    cmake: dict[str, str] = field(default_factory=dict)
+    position: int = 0
+
+
+@dataclass
+class Found:
+    launches: list[Launch] = field(default_factory=list)
+    builds: list[Build] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def build_near(self, launch: Launch) -> Build:
+        nearest = min(self.builds, key=lambda build: abs(build.position - launch.position), default=Build())
+        return (
+            nearest
+            if len(self.builds) == 1 or abs(nearest.position - launch.position) <= NEAR_LINES
+            else Build()
+        )
+
+
+@dataclass
+class Imported:
+    roles: dict[str, dict[str, Any]] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)  # role -> the model's name in the API
+    warnings: list[str] = field(default_factory=list)
