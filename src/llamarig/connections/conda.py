@@ -1,6 +1,7 @@
 """Solves a conda-forge environment for a host, which may have another CPU than the controller."""
 
 import asyncio
+from typing import Any
 
 import rattler
 
@@ -25,15 +26,11 @@ def resolve(spec: str, cpu: str, glibc: str, cuda: str) -> EnginePin:
         )
         for name, version in virtual.items()
     ]
-    solving = rattler.solve(
-        ["conda-forge"],
-        [spec if spec.startswith(PACKAGE) else f"{PACKAGE} {spec}"],
-        gateway=rattler.Gateway(cache_dir=cache.folder() / "conda"),
-        platforms=[PLATFORMS.get(cpu, f"linux-{cpu}"), "noarch"],  # type: ignore[list-item]
-        virtual_packages=offered,
-    )
+    platforms: list[Any] = [PLATFORMS.get(cpu, f"linux-{cpu}"), "noarch"]
     try:
-        records = asyncio.run(solving)
+        wanted = rattler.MatchSpec(spec if spec.startswith(PACKAGE) else f"{PACKAGE} {spec}", strict=False)
+        gateway = rattler.Gateway(cache_dir=cache.folder() / "conda")
+        records = asyncio.run(rattler.solve(["conda-forge"], [wanted], gateway, platforms, virtual_packages=offered))
     except Exception as error:  # rattler's errors share no base class
         if type(error).__name__.startswith(("Solver", "InvalidMatchSpec")):
             raise InputError(

@@ -1,0 +1,89 @@
+import contextlib
+import os
+import shutil
+
+import hypothesis
+import pytest
+
+from harness import forks, gpus, machines, parts, web
+from harness import project as projects
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return projects.Project(tmp_path / "project")
+
+
+@pytest.fixture
+def local(project, tmp_path):
+    """A project whose host `local` is this machine, with a rig_root of its own."""
+    project.rig_root = tmp_path / "rig"
+    project.hosts["local"] = {"ansible_connection": "local", "rig_runtime": "process", "rig_root": str(project.rig_root)}
+    project.env["HF_HOME"] = str(tmp_path / "hf")
+    yield project
+    if project.rig_root.exists():
+        project.hosts = {"local": {"ansible_connection": "local", "rig_root": str(project.rig_root)}}
+        (project.root / "llamarig.lock").unlink(missing_ok=True)
+        project.run("destroy --host local --yes --models")
+    shutil.rmtree(tmp_path)
+
+
+@pytest.fixture
+def tiny():
+    """Makes an entry for the real model on the real server."""
+    return lambda **more: projects.service(parts.server(), parts.model(), **more)
+
+
+@pytest.fixture
+def remote_tiny():
+    return lambda port, **more: projects.service(machines.inside(parts.server()), machines.inside(parts.model()), port, **more)
+
+
+@pytest.fixture
+def fork(tmp_path):
+    return forks.Fork(tmp_path / "fork", parts.server())
+
+
+@pytest.fixture
+def hub(project):
+    with web.serving(server := web.Hub()) as url:
+        project.env |= {"HF_ENDPOINT": url, "HF_HUB_DOWNLOAD_TIMEOUT": "2"}
+        yield server
+        server.resume.set()
+
+
+@pytest.fixture
+def gpu(project, tmp_path):
+    project.env["PATH"] = f"{tmp_path / 'gpu'}:{os.environ['PATH']}"
+    return gpus.Gpus(tmp_path / "gpu", 86)
+
+
+@pytest.fixture(scope="session")
+def network():
+    with machines.network() as net:
+        yield net
+
+
+@pytest.fixture
+def boot(network, tmp_path):
+    """Boots a test host, and ends it with the test."""
+    parts.server(), parts.model()
+    with contextlib.ExitStack() as stack:
+        yield lambda image=machines.ready: stack.enter_context(machines.Machine(network, tmp_path / f"host{network.hosts}", image()))
+
+
+@pytest.fixture
+def machine(boot, project):
+    """A test host, as the project's host `box`."""
+    booted = boot()
+    project.hosts["box"] = booted.variables()
+    return booted
+
+
+@pytest.fixture
+def served_fork(network, tmp_path):
+    with forks.Fork(tmp_path / "fork", machines.inside(parts.server())).served(network.address) as served:
+        yield served

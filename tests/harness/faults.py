@@ -1,0 +1,25 @@
+"""Faults to inject into a real server. It runs on a test host too, as a script: `faults.py NAME PID`."""
+
+import ctypes
+import os
+import sys
+import time
+
+PTRACE_SEIZE, PTRACE_INTERRUPT, ALL_THREADS = 0x4206, 0x4207, 0x40000000
+
+
+def hang(pid):
+    """Stops only the main thread, so that /health still answers. It lasts until the process is killed."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    for request in (PTRACE_SEIZE, PTRACE_INTERRUPT):
+        assert libc.ptrace(request, pid, None, None) == 0, os.strerror(ctypes.get_errno())
+    deadline = time.monotonic() + 300
+    while time.monotonic() < deadline:
+        found, status = os.waitpid(pid, ALL_THREADS | os.WNOHANG)
+        if found and not os.WIFSTOPPED(status):
+            return
+        time.sleep(0.05)
+
+
+if __name__ == "__main__":
+    {"hang": hang}[sys.argv[1]](int(sys.argv[2]))

@@ -1,0 +1,13 @@
+cmake_minimum_required(VERSION 3.18)
+project(fork C)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+add_executable(llama-server server.c)
+if(GGML_CUDA)
+    enable_language(CUDA)
+    find_package(CUDAToolkit REQUIRED)
+    target_sources(llama-server PRIVATE kernel.cu)
+endif()
+if(WAIT_FOR)  # lets a test hold a build
+    add_custom_command(TARGET llama-server PRE_LINK VERBATIM
+        COMMAND timeout 120 sh -c "until test -e '${WAIT_FOR}'; do sleep 0.1; done")
+endif()

@@ -1,0 +1,40 @@
+"""A real git remote, whose commits are as good or as bad as a test wants."""
+
+import contextlib
+import shutil
+from pathlib import Path
+
+from harness.parts import run, running
+from harness.project import eventually, free_port
+from llamarig.host import sockets
+
+
+class Fork:
+    def __init__(self, folder, real_server):
+        self.folder, self.url, self._real = folder, str(folder), real_server
+        shutil.copytree(Path(__file__).with_name("fork"), folder)
+        self.git("init", "--initial-branch=main")
+        self.first = self.commit("First")
+
+    def git(self, *args):
+        return run("git", "-C", self.folder, "-c", "user.name=Test", "-c", "user.email=test@example.com", *args).strip()
+
+    def commit(self, subject, *faults, amend=False):
+        """Faults: GARBAGE, SLOW, `CRASHES_AT 3`, `LACKS "--flag"`, or a line that begins with # of its own."""
+        lines = [f"/* {subject} */", f'#define REAL "{self._real}"', *(each if each[0] == "#" else f"#define {each}" for each in faults)]
+        (self.folder / "commit.h").write_text("\n".join(lines) + "\n")
+        self.git("add", "--all")
+        self.git("commit", "--message", subject, *["--amend"] * amend)
+        return self.git("rev-parse", "HEAD")
+
+    def engine(self, **more):
+        return {"git": self.url, "ref": "main", **more}
+
+    @contextlib.contextmanager
+    def served(self, address):
+        port = free_port()
+        daemon = Path(run("git", "--exec-path").strip()) / "git-daemon"
+        with running(daemon, "--export-all", f"--listen={address}", f"--port={port}", f"--base-path={self.folder.parent}"):
+            eventually(lambda: sockets.accepts(f"{address}:{port}"))
+            self.url = f"git://{address}:{port}/{self.folder.name}"
+            yield self

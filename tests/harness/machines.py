@@ -1,0 +1,212 @@
+"""Test hosts: Debian with real systemd and sshd, each in a network namespace of its own."""
+
+import contextlib
+import hashlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import parts
+from harness.parts import cached, run
+from harness.project import eventually
+from llamarig.host import files, sockets
+from llamarig.host.jobs import libraries
+from llamarig.host.processes import Process
+
+BASE = "systemd systemd-sysv dbus libpam-systemd openssh-server sudo procps"
+NEEDED = "python3 python3-venv ca-certificates git cmake ninja-build build-essential ccache haproxy docker.io"
+FOR_TESTS = "iptables docker-registry fish zsh curl"
+OFFERED = "tree"  # for rig_packages
+PASSWORD = "sesame"
+IMAGES = parts.CACHE / f"hosts-{hashlib.sha256(f'{BASE}{NEEDED}{FOR_TESTS}{OFFERED}'.encode()).hexdigest()[:8]}"
+APT = ["apt-get", "--quiet", "--yes", "--no-install-recommends"]
+
+
+def require():
+    if os.getuid() or not all(map(shutil.which, ("debootstrap", "systemd-nspawn", "ip", "ssh"))):
+        parts.unavailable("A test host needs root, debootstrap, systemd-container, iproute2 and openssh-client.")
+
+
+def key():
+    return cached(IMAGES / "key", lambda staged: (staged.mkdir(), run("ssh-keygen", "-t", "ed25519", "-N", "", "-f", staged / "id"))) / "id"
+
+
+def bare():
+    """With no Python. Its apt and pip use folders, since it reaches no registry."""
+
+    def make(root):
+        run("debootstrap", "--variant=minbase", "bookworm", root)
+        _write(root / "usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n", 0o755)
+        _write(root / "etc/dpkg/dpkg.cfg.d/quick", "force-unsafe-io\npath-exclude=/usr/share/doc/*\npath-exclude=/usr/share/man/*\n")
+        _chroot(root, "apt-get", "update")
+        _chroot(root, *APT, "install", *BASE.split())
+        _chroot(root, "apt-get", "clean")
+        _chroot(root, *APT, "install", "--download-only", *f"{NEEDED} {FOR_TESTS} {OFFERED}".split())
+        _make_repository(root)
+        wheels = [libraries.HUB.requirement, "--python-version", "3.11", "--only-binary", ":all:", "--dest", root / "srv/wheels"]
+        run(sys.executable, "-m", "pip", "download", "--quiet", *wheels)
+        _write(root / "etc/pip.conf", "[global]\nno-index = true\nfind-links = /srv/wheels\n")
+        _add_users(root)
+        (root / "usr/sbin/policy-rc.d").unlink()
+
+    return cached(IMAGES / "bare", make)
+
+
+def ready():
+    """With all that services need, so that a test need not wait for apt."""
+
+    def make(root):
+        run("cp", "-a", bare(), root)
+        _write(root / "usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n", 0o755)
+        _chroot(root, "apt-get", "update")
+        _chroot(root, *APT, "install", *f"{NEEDED} {FOR_TESTS}".split())
+        _chroot(root, "systemctl", "disable", "haproxy", "docker.service", "docker.socket", "containerd", "docker-registry")
+        (root / "usr/sbin/policy-rc.d").unlink()
+
+    return cached(IMAGES / "ready", make)
+
+
+def _chroot(root, *argv, **options):
+    env = {"PATH": "/usr/sbin:/usr/bin", "DEBIAN_FRONTEND": "noninteractive"}
+    return run("chroot", root, *argv, env=env | {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}, **options)
+
+
+def _write(path, text, mode=0o644):
+    files.write_atomic(path, text, mode)
+
+
+def _make_repository(root):
+    folder, entries = root / "srv/debs", []
+    folder.mkdir()
+    for at, package in enumerate(sorted(root.glob("var/cache/apt/archives/*.deb"))):
+        package = package.rename(folder / f"{at}.deb")
+        sizes = f"Filename: ./{package.name}\nSize: {package.stat().st_size}\nSHA256: {hashlib.sha256(package.read_bytes()).hexdigest()}\n"
+        entries.append(run("dpkg-deb", "--field", package) + sizes)
+    _write(folder / "Packages", "\n".join(entries))
+    _write(root / "etc/apt/sources.list", "deb [trusted=yes] file:/srv/debs ./\n")
+    shutil.rmtree(root / "var/lib/apt/lists")
+
+
+def _add_users(root):
+    """`rig` has sudo without a password, `careful` with one, and `plain` has none."""
+    for user in ("rig", "careful", "plain"):
+        _chroot(root, "useradd", "--create-home", "--shell", "/bin/bash", user)
+    _chroot(root, "chpasswd", input=f"careful:{PASSWORD}\n")
+    _write(root / "etc/sudoers.d/tests", "rig ALL=(ALL) NOPASSWD: ALL\ncareful ALL=(ALL) ALL\nDefaults !fqdn\n", 0o440)
+    _write(root / "etc/ssh/keys", Path(f"{key()}.pub").read_text())
+    _write(root / "etc/ssh/sshd_config.d/tests.conf", "AuthorizedKeysFile /etc/ssh/keys .ssh/authorized_keys\nLogLevel VERBOSE\nMaxStartups 100\n")
+    _write(root / "etc/hosts", "127.0.0.1 localhost box\n")
+
+
+@contextlib.contextmanager
+def network():
+    """A bridge that joins this process's test hosts, and leads nowhere else. Yields its name and its addresses' prefix."""
+    require()
+    for number in range(1, 250):
+        name = f"rigtest{number}"
+        if subprocess.run(["ip", "link", "add", name, "type", "bridge"], capture_output=True).returncode == 0:
+            break
+    else:
+        parts.unavailable("This machine cannot make a bridge.")
+    try:
+        run("ip", "link", "set", name, "address", f"02:00:00:00:00:{number:02x}", "up")
+        run("ip", "address", "add", f"10.213.{number}.1/24", "dev", name)
+        yield Network(name, f"10.213.{number}")
+    finally:
+        run("ip", "link", "delete", name)
+
+
+class Network:
+    def __init__(self, bridge, prefix):
+        self.bridge, self.prefix, self.address, self.hosts = bridge, prefix, f"{prefix}.1", 1
+
+
+class Machine:
+    def __init__(self, net, folder, image):
+        net.hosts += 1
+        self._net, self._folder, self._image = net, folder, image
+        self._name, self.address = f"{net.bridge}-{net.hosts}", f"{net.prefix}.{net.hosts}"
+        self.root, self.known_hosts = folder / "root", folder / "known_hosts"
+        self._undo, self._nspawn = contextlib.ExitStack(), None
+
+    def __enter__(self):
+        with contextlib.ExitStack() as undo:
+            self._make(undo)
+            undo.callback(self.cut_power)
+            self.boot()
+            self._undo = undo.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._undo.close()
+
+    def _make(self, undo):
+        folder, name = self._folder, self._name
+        for each in ("root", "upper", "work", "docker"):
+            (folder / each).mkdir(parents=True)
+        undo.callback(shutil.rmtree, folder)
+        run("mount", "-t", "overlay", "overlay", "-o", f"lowerdir={self._image},upperdir={folder}/upper,workdir={folder}/work", self.root)
+        undo.callback(run, "umount", "--lazy", self.root)
+        run("ip", "netns", "add", name)
+        undo.callback(run, "ip", "netns", "delete", name)
+        run("ip", "link", "add", name, "type", "veth", "peer", "name", "eth0", "netns", name)
+        undo.callback(run, "ip", "link", "delete", name)
+        run("ip", "link", "set", name, "master", self._net.bridge, "up")
+        for words in ("link set lo up", f"address add {self.address}/24 dev eth0", "link set eth0 up"):
+            run("ip", "-n", name, *words.split())
+        self.known_hosts.write_text(f"{self.address} {(self.root / 'etc/ssh/ssh_host_ed25519_key.pub').read_text()}")
+
+    def boot(self):
+        env = {"PATH": os.environ["PATH"], "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1", "SYSTEMD_NSPAWN_API_VFS_WRITABLE": "network"}
+        argv = [
+            *("systemd-nspawn", "--boot", "--quiet", "--register=no", "--keep-unit", "--console=passive", "--link-journal=no"),
+            *(f"--directory={self.root}", f"--machine={self._name}", "--hostname=box", f"--network-namespace-path=/run/netns/{self._name}"),
+            *("--capability=all", "--system-call-filter=add_key keyctl bpf", "--resolv-conf=off"),
+            *(f"--bind-ro={parts.PARTS}:/srv/parts", f"--bind={self._folder}/docker:/var/lib/docker"),
+        ]
+        with (self._folder / "boot.log").open("w") as log:
+            self._nspawn = subprocess.Popen(["sh", Path(__file__).with_name("own_cgroup.sh"), self._name, *argv], stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
+        eventually(lambda: self._nspawn.poll() is not None or sockets.accepts(f"{self.address}:22"), 90)
+        if self._nspawn.poll() is not None:
+            parts.unavailable(f"This machine cannot boot a test host: {(self._folder / 'boot.log').read_text()}")
+        eventually(lambda: not self.sh("test -e /run/nologin && echo booting; true", check=False))
+
+    def cut_power(self):
+        if self._nspawn and (nspawn := Process.find(self._nspawn.pid)):
+            for init in nspawn.family()[1:2]:
+                os.kill(init, signal.SIGKILL)  # which ends its whole PID namespace
+            self._nspawn.wait(60)
+        run("sh", Path(__file__).with_name("own_cgroup.sh"), self._name)
+
+    def reboot(self):
+        self.cut_power()
+        self.boot()
+
+    def set_link(self, up):
+        run("ip", "link", "set", self._name, "up" if up else "down")
+
+    def sh(self, command, user="root", check=True, stdin=None):
+        """Not by SSH, so that it opens no login session and works with the link down."""
+        init = Process.find(self._nspawn.pid).family()[1]
+        become = [] if user == "root" else ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
+        script = f"export XDG_RUNTIME_DIR=/run/user/$(id -u) HOME=~{user}; cd; {command}"
+        argv = ["nsenter", "--target", str(init), "--all", *become, "sh", "-c", script]
+        done = subprocess.run(argv, capture_output=True, text=True, errors="replace", input=stdin or "", timeout=300, env={"PATH": "/usr/local/bin:/usr/sbin:/usr/bin"})
+        assert not check or done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+        return done.stdout.strip()
+
+    def variables(self, user="rig", **more):
+        options = ["-F", "/dev/null", "-o", f"UserKnownHostsFile={self.known_hosts}", "-o", "IdentityAgent=none", "-o", "ConnectTimeout=5"]
+        connection = {"ansible_host": self.address, "ansible_user": user, "ansible_ssh_private_key_file": str(key())}
+        return connection | {"ansible_ssh_common_args": shlex.join(options)} | more
+
+    def api_key(self, user="rig"):
+        return self.sh("cat .local/share/llamarig/api-key", user)
+
+
+def inside(path):
+    return f"/srv/parts/{Path(path).relative_to(parts.PARTS)}"

@@ -1,0 +1,77 @@
+"""Real llama-server builds and a real model, fetched once into a cache."""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from llamarig.host import files
+
+CACHE = Path(os.environ.get("LLAMARIG_TEST_CACHE") or Path.home() / ".cache/llamarig-tests")
+PARTS = CACHE / "parts"  # test hosts see it as /srv/parts
+REPO = Path(__file__).resolve().parents[2]
+MODEL_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CURRENT = 9222
+
+
+def run(*argv, **options):
+    done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, errors="replace", **options)
+    assert done.returncode == 0, f"{argv}\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
+    return done.stdout
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def cached(path, make):
+    """`make` fills the path that it is given. Several test processes may ask at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with files.locked(path.with_name(f".{path.name}.lock")):
+        if not path.exists():
+            staged = path.with_name(f".{path.name}.staged")
+            files.remove(staged)
+            make(staged)
+            staged.rename(path)
+    return path
+
+
+def conda(name, *specs):
+    async def install(staged):
+        import rattler
+
+        gateway = rattler.Gateway(cache_dir=CACHE / "conda/index")
+        records = await rattler.solve(["conda-forge"], list(specs), gateway=gateway, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, staged, cache_dir=CACHE / "conda/packages", show_progress=False, alternative_target_prefix=PARTS / name)
+
+    return cached(PARTS / name, lambda staged: asyncio.run(install(staged)))
+
+
+def server(build=CURRENT):
+    return conda(f"llama-{build}", f"llama.cpp =={build} cpu*") / "bin/llama-server"
+
+
+def snapshot(repo):
+    from huggingface_hub import snapshot_download
+
+    wanted = ["config.json", "tokenizer*.json", "model.safetensors"]
+    return cached(CACHE / "hub" / repo, lambda staged: snapshot_download(repo, local_dir=staged, allow_patterns=wanted))
+
+
+def model():
+    from llamarig.host.jobs import convert
+
+    return cached(PARTS / "smollm2.gguf", lambda staged: convert.convert(snapshot(MODEL_REPO), staged, "Q8_0", MODEL_REPO))
+
+
+@contextlib.contextmanager
+def running(*argv, **options):
+    child = subprocess.Popen(list(map(str, argv)), **{"stdout": subprocess.DEVNULL, "stderr": subprocess.STDOUT} | options)
+    try:
+        yield child
+    finally:
+        child.kill()
+        child.wait()

@@ -1,0 +1,107 @@
+"""A project folder, driven through the real command line."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import requests
+import yaml
+
+BIN = Path(sys.executable).parent
+SMALL = {"ctx-size": 512, "threads": 1, "parallel": 1, "ubatch-size": 16}  # below 32, no BLAS library is loaded
+QUICK = {"interval": 0.5, "hang_after": 4, "drain": 5}
+
+
+@dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+
+class Project:
+    def __init__(self, root):
+        self.root, self.hosts, self.program = root, {}, [str(BIN / "llamarig")]
+        self.env = {**os.environ, "XDG_CACHE_HOME": str(root / "cache"), "NO_PROXY": "*"}
+        self.env.pop("LLAMARIG_TRACEBACK", None)
+        (root / "inventory").mkdir(parents=True, exist_ok=True)
+
+    def save(self):
+        (self.root / "inventory/hosts.yml").write_text(yaml.safe_dump({"all": {"hosts": json.loads(json.dumps(self.hosts, default=str))}}, sort_keys=False))
+
+    def services(self, host=None):
+        return self.hosts[host or next(iter(self.hosts))].setdefault("rig_services", {})
+
+    def start(self, line, **options):
+        if self.hosts:
+            self.save()
+        argv = [*self.program, *(line.split() if isinstance(line, str) else map(str, line))]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(argv, cwd=self.root, env=self.env, **pipes | options)
+
+    def run(self, line, status=0, stdin=None, timeout=400):
+        child = self.start(line, stdin=subprocess.PIPE)
+        try:
+            out, err = child.communicate(stdin or "", timeout=timeout)
+        finally:
+            child.kill()
+        assert "Traceback" not in out + err and "Unexpected error" not in out + err, out + err
+        assert status is None or child.returncode == status, f"`{line}` exited {child.returncode}\n{out}{err}"
+        return Run(child.returncode, out, err)
+
+    def report(self, line, status=0, host=None):
+        hosts = json.loads(self.run(f"{line} --json", status).out)["hosts"]
+        return hosts[host or next(iter(hosts))]
+
+    def status(self, name, host=None):
+        return self.report(f"status --host {host or next(iter(self.hosts))}", None)["services"][name]
+
+    def incidents(self, name):
+        return self.report(f"why --service {name}")["services"][name]["incidents"]
+
+    def lock(self, host=None):
+        return json.loads((self.root / "llamarig.lock").read_text())["hosts"][host or next(iter(self.hosts))]
+
+
+def service(server, model, port=None, args=(), **more):
+    entry = {"engine": {"path": str(server)}, "model": str(model), "port": port or free_port(), "health": dict(QUICK)}
+    return entry | {"args": SMALL | dict(args)} | more
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        return holder.getsockname()[1]
+
+
+def eventually(condition, seconds=40, every=0.1):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"not within {seconds} s"
+        time.sleep(every)
+    return found
+
+
+def http(method, url, key="", **options):
+    with requests.Session() as session:
+        session.trust_env = False
+        headers = options.pop("headers", {}) | ({"Authorization": f"Bearer {key}"} if key else {})
+        return session.request(method, url, headers=headers, **{"timeout": 60} | options)
+
+
+def answers(url, key="", model="any"):
+    """Whether the real model says what it should."""
+    body = {"model": model, "messages": [{"role": "user", "content": "What is the capital of France?"}], "max_tokens": 8, "temperature": 0}
+    try:
+        reply = http("POST", f"{url}/v1/chat/completions", key, json=body, timeout=15)
+    except requests.RequestException:
+        return False
+    return reply.ok and "Paris" in reply.json()["choices"][0]["message"]["content"]

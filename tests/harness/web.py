@@ -1,0 +1,130 @@
+"""Servers for the far end: a Hub that can misbehave, a folder of releases, and a webhook."""
+
+import contextlib
+import functools
+import hashlib
+import http.server
+import json
+import re
+import threading
+import urllib.parse
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def serving(handle, address="127.0.0.1"):
+    """Yields its URL. `handle` takes the request handler."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            with contextlib.suppress(ConnectionError):
+                handle(self)
+
+        do_HEAD = do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer((address, 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://{address}:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def reply(request, status, body=b"", **headers):
+    body = body if isinstance(body, bytes) else json.dumps(body).encode()
+    request.send_response(status)
+    for name, value in ({"Content_Length": len(body)} | headers).items():
+        request.send_header(name.replace("_", "-"), str(value))
+    request.end_headers()
+    if request.command != "HEAD":
+        request.wfile.write(body)
+
+
+def folder(root):
+    def handle(request):
+        file = root / request.path.lstrip("/")
+        reply(request, 200, file.read_bytes()) if file.is_file() else reply(request, 404)
+
+    return serving(handle)
+
+
+@contextlib.contextmanager
+def inbox(address="127.0.0.1"):
+    """Yields its URL, and a list that gains the path and body of each request."""
+    received = []
+
+    def handle(request):
+        received.append((request.path, request.rfile.read(int(request.headers["Content-Length"] or 0)).decode()))
+        reply(request, 200)
+
+    with serving(handle, address) as url:
+        yield url, received
+
+
+class Hub:
+    def __init__(self):
+        self.repos, self.tokens, self.requests = {}, {}, []
+        self.faults = []  # one for each coming transfer: corrupt, cut, stall or 503
+        self.stalled, self.resume = threading.Event(), threading.Event()
+
+    def publish(self, repo, contents):
+        """Takes paths by name. Returns the new revision."""
+        revision = hashlib.sha1(repr((repo, contents)).encode()).hexdigest()
+        self.repos.setdefault(repo, {}).update({"main": (revision, contents), revision: (revision, contents)})
+        return revision
+
+    def transfers(self):
+        return [span for method, path, span in self.requests if method == "GET" and "/resolve/" in path and not re.search(r"-\d", span)]
+
+    def __call__(self, request):
+        path, span = urllib.parse.unquote(request.path.partition("?")[0]), request.headers["Range"] or ""
+        self.requests.append((request.command, path, span))
+        found = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?", path)
+        if not found or found[1] not in self.repos:
+            return reply(request, 404, X_Error_Code="RepoNotFound")
+        repo, kind, named, name = found.groups()
+        if (named or "main") not in self.repos[repo]:
+            return reply(request, 404, X_Error_Code="RevisionNotFound")
+        revision, contents = self.repos[repo][named or "main"]
+        if kind == "tree":
+            return reply(request, 200, [_entry(name, file) for name, file in contents.items()])
+        if kind != "resolve":
+            return reply(request, 200, {"id": repo, "sha": revision})
+        if repo in self.tokens and request.headers["Authorization"] != f"Bearer {self.tokens[repo]}":
+            return reply(request, 401, X_Error_Code="GatedRepo")
+        return self._send(request, contents[name], revision, span)
+
+    def _send(self, request, file, revision, span):
+        size = file.stat().st_size
+        first, last = re.fullmatch(r"bytes=(\d+)-(\d*)", span or "bytes=0-").groups()
+        start, end = int(first), min(size, int(last or size) + 1)
+        fault = self.faults.pop(0) if self.faults and request.command == "GET" and not last else ""
+        if fault == "503":
+            return reply(request, 503)
+        reply(request, 206 if span else 200, Content_Length=end - start, ETag=f'"{_sha256(file)}"', X_Repo_Commit=revision)
+        with file.open("rb") as source:
+            source.seek(start)
+            for at in range(start, end if request.command == "GET" else 0, 1 << 20):
+                if fault in ("cut", "stall") and at - start > (end - start) / 3:
+                    self.stalled.set()
+                    return self.resume.wait(20 * (fault == "stall"))
+                chunk = source.read(min(1 << 20, end - at))
+                request.wfile.write(chunk[::-1] if fault == "corrupt" else chunk)
+        return None
+
+
+def _entry(name, file):
+    size = file.stat().st_size
+    return {"type": "file", "path": name, "size": size, "oid": "0" * 40, "lfs": {"oid": _sha256(file), "size": size, "pointerSize": 1}}
+
+
+@functools.cache
+def _sha256(file):
+    digest = hashlib.sha256()
+    with Path(file).open("rb") as source:
+        while chunk := source.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()

@@ -1,0 +1,77 @@
+"""Real Docker, Compose and a registry, inside a test host."""
+
+import json
+import re
+import tarfile
+
+from harness import faults, machines, parts
+from harness.project import answers, eventually
+
+IMAGE = "127.0.0.1:5000/lab/server:latest"
+
+
+def image_files():
+    def make(staged):
+        server = parts.server().resolve()
+        libraries = {path for program in (server, "/usr/bin/curl") for path in re.findall(r"(/\S+) \(0x", parts.run("ldd", program))}
+        with tarfile.open(staged, "w", dereference=True) as archive:
+            for path in (str(server), "/usr/bin/curl", *libraries):
+                archive.add(path, path.replace(str(server.parents[1]), "/app").replace("/bin/../", "/"))
+
+    return machines.inside(parts.cached(parts.PARTS / "image.tar", make))
+
+
+def push(box, release):
+    changes = f"--change 'ENTRYPOINT [\"/app/bin/llama-server\"]' --change 'LABEL release={release}'"
+    pushed = box.sh(f"docker import {changes} {image_files()} {IMAGE} && docker push {IMAGE} && docker rmi {IMAGE}")
+    return re.search(r"digest: (sha256:\w+)", pushed)[1]
+
+
+def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machine, remote_tiny):
+    compose = next(parts.conda("compose", "docker-compose>=2").rglob("cli-plugins/docker-compose"))
+    machine.sh(f"install -D {machines.inside(compose.resolve())} /usr/local/lib/docker/cli-plugins/docker-compose")
+    machine.sh("update-alternatives --set iptables /usr/sbin/iptables-legacy; systemctl start docker docker-registry")
+    first, url, text = push(machine, 1), f"http://{machine.address}:8080", "100% $HOME ${X} 'a' \"b\" \\ \U0001f600"
+    services = project.services()
+    services["beside"] = remote_tiny(8081)
+    project.run("deploy --host box")  # so that the user's manager runs before the docker group is given
+    beside = project.status("beside")["pid"]
+
+    services["chat"] = entry = remote_tiny(8080, engine={"image": IMAGE}, args={"reasoning-budget-message": text}, env={"MY_TOKEN": "hunter2"})
+    entry["gate"] = {"kind": "completion", "max_slowdown": 0.9}
+    assert "let rig use it" in project.run("deploy --host box").out
+    key = machine.api_key()
+    assert answers(url, key) and not answers(url) and project.lock()["chat"]["pins"]["engine"]["version"] == first
+    container = json.loads(machine.sh("docker inspect $(docker ps -q)"))[0]
+    assert text in container["Args"] and container["Config"]["User"] != "0:0" and not any(each["RW"] for each in container["Mounts"])
+    assert machine.sh(f"docker exec {container['Id']} {' '.join(container['Config']['Healthcheck']['Test'][1:])}")
+    assert not machine.sh(f"grep -rl -e {key} -e hunter2 /home/rig/.local/share/llamarig/services", check=False)
+    assert "changed=0" in project.run("deploy --host box").out and "model loaded" in project.run("logs --service chat").out
+
+    for fault in ("kill -KILL {}", "timeout 60 python3 - hang {}"):
+        pid = project.status("chat")["pid"]
+        machine.sh(fault.format(pid), stdin=open(faults.__file__).read())  # noqa: SIM115
+        eventually(lambda: (now := project.status("chat"))["state"] == "healthy" and now["pid"] != pid)  # noqa: B023
+    assert [each["kind"] for each in project.incidents("chat")] == ["hang", "crash"]
+
+    entry["args"]["rope-freq-base"] = 1
+    assert "is serving again" in project.run("deploy --host box", 1).err and answers(url, key)
+    del entry["args"]["rope-freq-base"]
+
+    second = push(machine, 2)
+    assert project.report("outdated --service chat")["services"]["chat"]["engine"]["latest"] == second
+    project.run("rebuild --host box")
+    assert project.lock()["chat"]["pins"]["engine"]["version"] == second and project.status("beside")["pid"] == beside
+
+    # As vLLM would run: its own command, health path and variable for the key.
+    command = f"-m {{model}} -a {{name}} --host 0.0.0.0 --port {{port}} -c 512 -t 1 -ub 16"
+    services["other"] = {"engine": {"image": IMAGE}, "model": entry["model"], "port": 8082, "command": command, "key_env": "LLAMA_API_KEY", "health": {"path": "/v1/health"}}
+    entry["engine"] = services.pop("beside")["engine"]
+    project.run("deploy --host box")
+    other = f"http://{machine.address}:8082"
+    assert project.status("chat")["runtime"] == "systemd" and answers(url, key) and not answers(other)
+
+    machine.reboot()
+    eventually(lambda: answers(url, key) and answers(other, key), 90)
+    project.run("destroy --host box --yes")
+    assert not machine.sh("docker ps --all --quiet; docker images --quiet")

@@ -1,0 +1,165 @@
+"""Two hosts behind real HAProxy, used through the official clients."""
+
+import itertools
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import anthropic
+import openai
+import pytest
+
+from harness import ggufs, machines, parts
+from harness.project import Project, answers, eventually, http, service
+
+ASK = [{"role": "user", "content": "What is the capital of France?"}]
+
+
+@pytest.fixture(scope="module")
+def lab(network, tmp_path_factory):
+    folder, embedder = tmp_path_factory.mktemp("lab"), ggufs.encoder("sentence-transformers/all-MiniLM-L6-v2")
+    server, model, image = machines.inside(parts.server()), machines.inside(parts.model()), machines.ready()
+    with machines.Machine(network, folder / "a", image) as a, machines.Machine(network, folder / "b", image) as b:
+        project = Project(folder / "project")
+        project.hosts["a"] = a.variables(rig_gateway={"port": 8000, "max_body_mib": 24, "wait": 30}, rig_services={"chat": service(server, model, 8080)})
+        project.hosts["b"] = b.variables(rig_services={"chat": service(server, model, 8080), "lab/only:1": service(server, model, 8081)})
+        project.services("b")["embed"] = service(server, machines.inside(embedder), 8082, {"embeddings": True, "ubatch-size": 512})
+        project.run("deploy --host all")
+        project.machines, project.url = {"a": a, "b": b}, f"http://{a.address}:8000"
+        project.key = project.run("key add laptop").out.strip()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("NO_PROXY", "*")
+            yield project
+
+
+def client(lab, key=None):
+    return openai.OpenAI(base_url=f"{lab.url}/v1", api_key=key or lab.key, max_retries=0, timeout=90)
+
+
+def stream(lab, model="chat", tokens=8, key=None, **more):
+    return client(lab, key).chat.completions.create(model=model, messages=ASK, max_tokens=tokens, temperature=0, stream=True, **more)
+
+
+def text_of(chunks):
+    return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+
+
+def requests_seen(lab, host):
+    return int(lab.machines[host].sh("grep -c 'processing task' .local/share/llamarig/logs/chat.log", "rig"))
+
+
+def test_every_route_through_the_official_clients(lab):
+    api = client(lab)
+    assert [model.id for model in api.models.list()] == ["chat", "embed", "lab/only:1"]
+    assert "Paris" in text_of(stream(lab)) and "Paris" in text_of(stream(lab, "lab/only:1"))
+    assert "Paris" in api.completions.create(model="chat", prompt="The capital of France is", max_tokens=4, temperature=0).choices[0].text
+    assert len(api.embeddings.create(model="embed", input="Hello").data[0].embedding) == 384
+    events = api.responses.create(model="chat", input=ASK[0]["content"], max_output_tokens=8, temperature=0, stream=True)
+    assert "Paris" in "".join(event.delta for event in events if event.type == "response.output_text.delta")
+    claude = anthropic.Anthropic(base_url=lab.url, api_key=lab.key, max_retries=0)
+    with claude.messages.stream(model="chat", messages=ASK, max_tokens=8, extra_body={"temperature": 0}) as events:
+        assert "Paris" in "".join(events.text_stream)
+
+
+@pytest.mark.parametrize("before", ["x" * 20_000_000, json.loads('{"model":' * 60 + '"embed \\" }"' + "}" * 60)], ids=["large", "deep"])
+def test_model_may_come_last(lab, before):
+    reply = http("POST", f"{lab.url}/v1/chat/completions", lab.key, json={"metadata": before, "messages": ASK, "max_tokens": 1, "model": "lab/only:1"})
+    assert reply.json()["model"] == "lab/only:1"
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "code"),
+    [
+        ("/v1/chat/completions", {"model": "nope"}, 404, "model_not_found"),
+        ("/v1/chat/completions", {"messages": []}, 400, "missing_model"),
+        ("/v1/chat/completions", {"pad": "x" * (25 << 20) + "x", "model": "chat"}, 413, "request_too_large"),
+        ("/slots", {"model": "chat"}, 404, "not_found"),
+        ("/v1/models/%2e%2e/../props", {"model": "chat"}, 404, "not_found"),
+    ],
+    ids=range(5),
+)
+def test_errors_are_openai_style(lab, path, body, status, code):
+    reply = http("POST", lab.url + path, lab.key, json=body)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (status, code)
+
+
+def test_keys_take_effect_at_once_are_counted_and_cut_no_stream(lab):
+    pid, running = lab.status("chat", "a")["pid"], stream(lab, tokens=120, extra_body={"ignore_eos": True})
+    next(running)
+    key = lab.report("key add tablet")["key"]
+    assert [chunk.choices[0].finish_reason for chunk in running][-1] == "length"
+    assert answers(lab.url, key, "chat") and http("GET", f"{lab.url}/v1/models", headers={"x-api-key": key}).ok
+    assert lab.report("key list")["keys"]["tablet"]["requests"] == 2
+    lab.run("key revoke tablet")
+    with pytest.raises(openai.AuthenticationError):
+        stream(lab, key=key)
+    assert lab.status("chat", "a")["pid"] == pid and lab.report("key list")["keys"]["laptop"]["requests"] > 0
+    assert not lab.machines["a"].sh(f"grep -rl -e {key} -e {lab.key} /home/rig", check=False)
+
+
+def test_follow_ups_stay_with_their_replica_and_a_busy_one_is_passed_over(lab):
+    before = {host: requests_seen(lab, host) for host in "ab"}
+    for _ in range(4):
+        text_of(stream(lab))
+    assert sorted(requests_seen(lab, host) - before[host] for host in "ab") == [0, 4]
+
+    before = {host: requests_seen(lab, host) for host in "ab"}
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(lambda _: text_of(stream(lab, tokens=30)), range(4)))
+    assert all(requests_seen(lab, host) > before[host] for host in "ab")
+
+
+def test_a_client_that_leaves_frees_its_slot(lab):
+    running, b = stream(lab, "lab/only:1", 450, extra_body={"ignore_eos": True}), lab.machines["b"]
+    next(running)
+    running.close()
+    eventually(lambda: b.sh("grep 'cancel task' .local/share/llamarig/logs/lab-only*.log", "rig", check=False))
+    assert answers(lab.url, lab.key, "lab/only:1")
+
+
+def test_no_request_fails_while_replicas_and_a_lone_model_restart(lab):
+    done = threading.Event()
+
+    def ask(model):
+        return [text_of(stream(lab, model)) for _ in itertools.takewhile(lambda _: not done.wait(0.3), range(500))]
+
+    for name, entry in (each for host in "ab" for each in lab.services(host).items()):
+        entry["args"] |= {} if name == "embed" else {"top-k": 9}
+    with ThreadPoolExecutor(3) as pool:
+        asking = [pool.submit(ask, model) for model in ("chat", "chat", "lab/only:1")]
+        try:
+            lab.run("deploy --host all")
+        finally:
+            done.set()
+    assert all("Paris" in text for each in asking for text in each.result())
+
+
+def test_failover_and_a_stopped_model(lab):
+    for host in "ab":
+        lab.machines[host].sh(f"kill -KILL {lab.status('chat', host)['pid']}")
+        assert answers(lab.url, lab.key, "chat")
+        eventually(lambda: lab.status("chat", host)["state"] == "healthy")  # noqa: B023
+    lab.run("stop --host b --service embed")
+    reply = http("POST", f"{lab.url}/v1/embeddings", lab.key, json={"model": "embed", "input": "x"})
+    assert (reply.status_code, reply.json()["error"]["code"]) == (503, "model_unavailable")
+
+
+def test_the_settings_of_connect_work(lab):
+    found = lab.report("connect --service chat")["services"]["chat"]
+    env, settings = lab.env | {"LLAMARIG_API_KEY": lab.key}, found["clients"]
+    assert found["context"] == 512 and "assistant" in parts.run("sh", "-c", settings["curl"].replace('"messages"', '"max_tokens": 4, "messages"'), env=env)
+    assert parts.run(lab.program[0].replace("bin/llamarig", "bin/python"), "-c", settings["openai"], env=env).strip()
+    assert json.loads(settings["opencode"].partition("\n")[2])["provider"]["llamarig"]["models"]["chat"]["limit"]["context"] == 512
+    assert parts.run("sh", "-c", f"{settings['claude-code']}\necho $ANTHROPIC_BASE_URL $ANTHROPIC_AUTH_TOKEN", env=env).split() == [lab.url, lab.key]
+
+
+def test_tls_a_refused_configuration_and_a_reboot(lab):
+    a = lab.machines["a"]
+    a.sh(f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=lab -addext subjectAltName=IP:{a.address} -keyout key.pem -out cert.pem", "rig")
+    lab.hosts["a"]["rig_gateway"]["tls"] = {"certificate": "~/cert.pem"}
+    assert "HAProxy refuses" in lab.run("deploy --host a", 1).err and answers(lab.url, lab.key, "chat")
+    lab.hosts["a"]["rig_gateway"]["tls"]["key"] = "~/key.pem"
+    lab.run("deploy --host a")
+    a.reboot()
+    eventually(lambda: lab.status("rig-gateway", "a")["state"] == "healthy")
+    assert http("GET", f"https://{a.address}:8000/v1/models", lab.key, verify=a.root / "home/rig/cert.pem").ok

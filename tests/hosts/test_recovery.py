@@ -1,0 +1,84 @@
+"""Under systemd: faults, and activations that are cut off at each of their steps."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from harness import faults, gpus
+from harness.project import answers, eventually
+
+RIG = "/home/rig/.local/share/llamarig"
+# Acts on the host itself, since a step can be over before the controller has heard of it.
+STRIKE = """
+import json, os, pathlib, signal, sys, time
+job, deadline = pathlib.Path(sys.argv[1]), time.time() + 60
+while time.time() < deadline:
+    try:
+        if json.loads((job / "status.json").read_text())["phase"].startswith(sys.argv[2]):
+            sys.exit(os.kill(int((job / "pid").read_text().split()[1]), getattr(signal, sys.argv[3])))
+    except (OSError, ValueError):
+        pass
+    time.sleep(0.002)
+sys.exit("that step never came")
+"""
+
+
+def replaced(project, pid):
+    return eventually(lambda: (now := project.status("chat"))["state"] == "healthy" and now["pid"] != pid and now["pid"], 60)
+
+
+def test_faults_under_systemd_with_a_full_disk_and_a_late_driver(project, machine, remote_tiny):
+    gpu = gpus.Gpus(machine.root / "usr/local/bin", 86)
+    machine.sh("mkdir /small && mount -t tmpfs -o size=8m,uid=rig,mode=700 small /small")
+    project.hosts["box"]["rig_root"] = "/small/rig"
+    project.services()["chat"] = remote_tiny(8080)
+    project.run("deploy --host box")
+    pid = replaced(project, None)
+    machine.sh("kill -KILL $(cut -d' ' -f2 /small/rig/run/watchdog.pid)")
+    eventually(lambda: project.report("status", None)["watchdog"])
+    machine.sh(f"kill -SEGV {pid}")
+    pid = replaced(project, pid)
+    eventually(lambda: [each["kind"] for each in project.incidents("chat")] == ["crash"])
+
+    machine.sh("cat /dev/zero > /small/filler", check=False)
+    machine.sh(f"timeout 60 python3 - hang {pid}", stdin=Path(faults.__file__).read_text())
+    pid = replaced(project, pid)
+    project.services()["chat"]["args"]["top-k"] = 3
+    assert "is full" in project.run("deploy --host box", 1).err and project.status("chat")["pid"] == pid
+    machine.sh("rm /small/filler")
+    project.run("destroy --host box --yes")
+
+    del project.hosts["box"]["rig_root"]
+    project.run("deploy --host box")
+    gpu.fail(gpus.NOT_LOADED)
+    machine.reboot()
+    eventually(lambda: project.status("chat")["state"] == "blocked")
+    assert not machine.sh("pgrep llama-server", check=False)
+    gpu.fail("")
+    replaced(project, None)
+
+
+@pytest.mark.parametrize("victim", ["controller", "job", "host"])
+def test_a_whole_generation_serves_whatever_is_killed_when(project, machine, remote_tiny, victim):
+    project.services().update(one=remote_tiny(8080), two=remote_tiny(8081))
+    project.run("deploy --host box")
+    key, serving = machine.api_key(), 40  # the default top-k
+    for top_k, step in enumerate(("stopping one", "loading one", "checking one", "loading two", "checking two"), 1):
+        if victim != "job" and top_k % 2 == 0:
+            continue
+        for entry in project.services().values():
+            entry["args"]["top-k"] = top_k
+        machine.sh(f"rm -r {RIG}/jobs/activation")
+        deploy = project.start("deploy --host box")
+        machine.sh(f"python3 - {RIG}/jobs/activation '{step}' {dict(controller='SIGCONT', job='SIGKILL', host='SIGSTOP')[victim]}", stdin=STRIKE)
+        deploy.kill()
+        deploy.communicate()
+        if victim == "host":
+            machine.reboot()
+        serving = top_k if victim == "controller" else serving
+
+        eventually(lambda: json.loads(machine.sh(f"cat {RIG}/state.json"))["trial"] is None, 90)
+        eventually(lambda: all(answers(f"http://{machine.address}:{port}", key) for port in (8080, 8081)), 60)
+        running = machine.sh("pgrep --list-full llama-server").splitlines()
+        assert [f"--top-k {serving}" in line if serving != 40 else "--top-k" not in line for line in running] == [True, True], step

@@ -1,0 +1,102 @@
+"""Models from a Hub that misbehaves."""
+
+import os
+import shutil
+import signal
+
+import pytest
+
+from harness import ggufs, parts
+from harness.project import eventually
+
+REPO = "lab/tiny-GGUF"
+
+
+@pytest.fixture
+def chat(local, hub, tiny):
+    hub.publish(REPO, {"tiny-Q8_0.gguf": parts.model()})
+    local.services()["chat"] = tiny() | {"model": f"{REPO}:Q8_0"}
+    return local.services()["chat"]
+
+
+def models(project):
+    return sorted(path.name for path in (project.rig_root / "models").rglob("*") if path.is_file())
+
+
+def test_stalls_cuts_and_refusals_are_retried_from_where_they_stopped(local, hub, chat):
+    hub.faults = ["stall", "503", "cut"]
+    local.run("deploy --host local")
+    starts = [int(span[6:-1] or 0) for span in hub.transfers()]
+    assert 0 == starts[0] < starts[1] == starts[2] < starts[3]
+
+
+def test_a_killed_transfer_continues_from_its_part(local, hub, chat):
+    hub.faults, local.env["HF_HUB_DOWNLOAD_TIMEOUT"] = ["stall"], "60"
+    deploy = local.start("deploy --host local")
+    assert hub.stalled.wait(60)
+    eventually(lambda: next(local.rig_root.glob("models/**/.*.part")).stat().st_size > 40 << 20)
+    os.kill(int(next(local.rig_root.glob("jobs/download-*/pid")).read_text().split()[1]), signal.SIGKILL)
+    assert "The job was killed" in deploy.communicate(timeout=60)[1]
+    assert "continued tiny-Q8_0.gguf from 4" in local.run("deploy --host local").out
+
+
+def test_a_corrupt_download_is_never_served(local, hub, chat):
+    hub.faults = ["corrupt", "corrupt"]
+    assert "arrived corrupt twice" in local.run("deploy --host local", 1).err
+    assert models(local) == []
+
+
+def test_a_gated_repository_takes_the_users_token(local, hub, chat):
+    hub.tokens[REPO] = "hf_right"
+    assert "you have no token" in local.run("deploy --host local", 1).err
+    local.env["HF_TOKEN"] = "hf_wrong"
+    assert "your token has no access" in local.run("deploy --host local", 1).err
+
+
+def test_names_that_do_not_resolve(local, chat):
+    for model, said in {f"{REPO}:Q2_K": "It has: Q8_0", "lab/other:Q8_0": "no repository", f"{REPO}@v9:Q8_0": "no such revision"}.items():
+        chat["model"] = model
+        assert said in local.run("plan", 2).err
+
+
+def test_offline_planning_asks_nobody(local, hub, chat):
+    assert local.report("plan --offline")["services"]["chat"]["unresolved"] == [f"{REPO}:Q8_0"]
+    assert hub.requests == [] and not local.rig_root.exists() and not (local.root / "llamarig.lock").exists()
+
+
+def test_fit_reads_only_the_header_and_deploy_refuses_before_downloading(local, hub, chat):
+    assert local.report("fit")["services"]["chat"]["kv_mib"] == 11.25
+    hub.requests.clear()
+    chat["args"]["ctx-size"] = 100_000_000
+    assert "does not fit" in local.run("deploy --host local", 1).err
+    assert not [path for method, path, _ in hub.requests if method == "GET" and "/resolve/" in path]
+
+
+def test_a_split_model_in_a_subfolder_with_a_drafter(local, hub, chat, tmp_path):
+    pieces = ggufs.split(parts.model(), tmp_path, "tiny-Q8_0")
+    hub.publish(REPO, {f"Q8_0/{piece.name}": piece for piece in pieces} | {"mmproj-Q8_0.gguf": pieces[0]})
+    hub.publish("lab/draft", {"draft.gguf": parts.model()})
+    chat |= {"drafter": "lab/draft/draft.gguf", "args": chat["args"] | {"spec-type": "draft", "draft-max": 4}}
+    local.run("deploy --host local")
+    assert models(local) == ["draft.gguf", *(piece.name for piece in pieces)]
+    assert local.report("history")["services"]["chat"]["generations"][0]["figures"]["draft_acceptance"] > 0.5
+
+    chat["args"] |= {"spec-draft-p-min": 1.1}
+    assert "drafted nothing" in local.run("deploy --host local", 1).err
+
+
+@pytest.mark.parametrize("place", ["hf/hub/models--x--y/blobs", "mine"])
+def test_a_file_that_the_user_has_is_adopted_and_never_deleted(local, hub, chat, tmp_path, place):
+    (tmp_path / place).mkdir(parents=True)
+    own = shutil.copy(parts.model(), tmp_path / place / "any-name")
+    local.hosts["local"]["rig_model_dirs"] = [tmp_path / "mine"]
+    assert "adopted" in local.run("deploy --host local").out and hub.transfers() == []
+    local.services().clear()
+    local.run("deploy --host local")
+    local.run("prune --host local --yes")
+    assert models(local) == [] and own.stat().st_size == parts.model().stat().st_size
+
+
+def test_another_architecture_is_refused_before_its_download(local, tiny):
+    local.services()["chat"] = tiny() | {"model": "distilbert/distilgpt2"}
+    assert "its architecture is GPT2LMHeadModel" in local.run("plan", 2).err

@@ -1,0 +1,86 @@
+"""fit against a real server's log, bench and tune."""
+
+import json
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import parts
+from harness.project import answers, eventually, free_port
+from llamarig.config import flags
+from llamarig.config.engines import Engine
+from llamarig.decisions.fit.estimate import Subject, estimate
+from llamarig.host import gguf
+
+SHORT = "--prompt 24 --tokens 12 --repeats 2"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "-c 4096",
+        "-c 1000 -np 3",
+        "-c 5000 -np 2 -kvu",
+        "-c 0 -ctk q8_0 -ctv q8_0 -fa on",
+        "-c 3000 -np 1 -ctk q4_0 -ctv q5_1 -fa on",
+        "-c 2048 -ctk q5_0 -ctv q4_1 -fa on",
+        "-c 2048 -ctk f32 -ctv bf16",
+        "-c 2048 -ctk iq4_nl -fa off",
+    ],
+)
+def test_the_kv_cache_is_what_a_real_server_logs(line, tmp_path):
+    log = tmp_path / "log"
+    argv = [parts.server(), "-m", parts.model(), "--port", free_port(), "--no-warmup", "-lv", 4, *line.split()]
+    with log.open("w") as output, parts.running(*argv, stdout=output):
+        logged = eventually(lambda: re.findall(r"CPU KV buffer size = +([1-9][\d.]*) MiB", log.read_text()))
+    predicted = estimate(Subject(flags.parse(line), {"model": gguf.read_file(parts.model())}, Engine(), {}))
+    assert predicted.mib(("kv",)) == pytest.approx(float(logged[-1]), abs=0.01)
+
+
+def test_bench_counts_tokens_saves_its_runs_and_fills_the_context(local, tiny, gpu):
+    local.services()["chat"] = tiny(drafter=parts.model(), args={"spec-type": "draft-simple", "spec-draft-p-min": 0, "reasoning-budget-message": "<script>"})
+    local.run("deploy --host local")
+    assert local.report("fit")["services"]["chat"]["compute_from"] == "llama-fit-params"
+    first = local.report(f"bench --host local {SHORT} --kinds code --depth 0,4k --fill")["services"]["chat"]
+    measured, skipped = first["rows"]
+    assert len(measured["generated_per_second"]["values"]) == 2 and measured["watts"]["mean"] == 212.5
+    assert 0 < measured["draft_acceptance"]["mean"] <= 1 and measured["cache_gain"]["mean"] > 0
+    assert "tokens of context" in skipped["skipped"] and 480 < first["fill"]["tokens"] <= 512
+    assert json.loads(Path(first["file"]).read_text())["argv"] == first["argv"]
+
+    shown = local.run(f"bench --host local {SHORT} --kinds code --concurrency 1,2 --compare last").out
+    page = Path(shown.partition("Plots ")[2].strip()).read_text()
+    assert page.count("<details>") == 2 and "<rect" in page and not re.search(r"<script|https?://", page)
+    assert "cannot be 'many'" in local.run("bench --host local --repeats many", 2).err
+
+
+def test_tune_finds_that_a_drafter_as_large_as_the_model_is_a_loss(local, tiny):
+    entry = tiny(drafter=parts.model(), args={"spec-type": "draft-simple", "spec-draft-p-min": 0, "spec-draft-n-max": 16, "temp": 2, "threads-draft": 1})
+    local.services()["chat"] = entry
+    local.run("deploy --host local")
+    inventory, local.hosts = local.root / "inventory/hosts.yml", {}
+    inventory.write_text(inventory.read_text().replace("port:", "# my port\n          port:"))
+    argv = local.report("plan")["services"]["chat"]["argv"]
+
+    result = local.run("tune --host local --prompt 8 --tokens 24 --repeats 3 --budget 75 --apply --json")
+    found = json.loads(result.out)["hosts"]["local"]["services"]["chat"]
+    assert "will be interrupted" in result.err.splitlines()[0]
+    assert found["winner"]["change"]["drafter"] is None and found["winner"]["gain"] > 0.03
+    assert "# my port" in inventory.read_text() and "--model-draft" not in local.report("plan")["services"]["chat"]["argv"]
+    assert Path(f"/proc/{local.status('chat', 'local')['pid']}/cmdline").read_text().split("\0")[:-1] == argv
+
+
+def test_the_original_serves_again_when_tune_is_killed(local, tiny):
+    local.services()["chat"] = entry = tiny()
+    local.run("deploy --host local")
+    argv, tune = local.report("plan")["services"]["chat"]["argv"], local.start(f"tune --host local {SHORT}")
+    assert any("variant 2" in line and "measuring" in line for line in tune.stdout)
+    tune.kill()
+    tune.communicate()
+    os.kill(int((local.rig_root / "jobs/activation/pid").read_text().split()[1]), signal.SIGKILL)
+    now = eventually(lambda: (now := local.status("chat"))["state"] == "healthy" and now)
+    assert Path(f"/proc/{now['pid']}/cmdline").read_text().split("\0")[:-1] == argv
+    assert answers(f"http://127.0.0.1:{entry['port']}")

@@ -1,0 +1,174 @@
+"""Faults injected into a real server, and healthy states that must be left alone."""
+
+import json
+import os
+import signal
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from harness import faults, gpus, parts, web
+from harness.project import answers, eventually, free_port, http
+from llamarig.host import processes
+
+
+@pytest.fixture
+def chat(local, tiny):
+    local.services()["chat"] = entry = tiny()
+    local.url = f"http://127.0.0.1:{entry['port']}"
+    return entry
+
+
+@pytest.fixture
+def alerts(local):
+    with web.inbox() as (url, received):
+        local.hosts["local"]["rig_alerts"] = {"webhook": f"{url}/hook", "heartbeat": f"{url}/beat", "heartbeat_every": 1}
+        local.beats = lambda: sum(path == "/beat" for path, _ in received)
+        yield lambda: [json.loads(body)["text"] for path, body in received if path == "/hook"]
+
+
+def replaced(project, pid):
+    return eventually(lambda: (now := project.status("chat"))["state"] == "healthy" and now["pid"] != pid and now)
+
+
+def watchdog_pid(project):
+    return int((project.rig_root / "run/watchdog.pid").read_text().split()[1])
+
+
+def test_a_crash_and_a_hang_are_mended_explained_and_announced(local, chat, alerts):
+    local.hosts["local"]["rig_metrics"] = {"port": (port := free_port())}
+    local.run("deploy --host local")
+    os.kill(pid := replaced(local, None)["pid"], signal.SIGSEGV)
+    pid = replaced(local, pid)["pid"]
+    with parts.running(sys.executable, faults.__file__, "hang", pid):
+        time.sleep(0.5)
+        assert http("GET", f"{local.url}/health").ok
+        assert replaced(local, pid)["restarts"] == 2
+    assert [each["kind"] for each in local.incidents("chat")] == ["hang", "crash"]
+    assert "It hung" in local.run("why").out and answers(local.url)
+    eventually(lambda: "local: chat has recovered." in alerts())
+    assert "chat failed" in alerts()[0] and local.beats() > 1
+    assert 'llamarig_service_restarts_total{service="chat"} 2' in http("GET", f"http://127.0.0.1:{port}/metrics").text
+    assert local.status("chat")["tokens_per_second"] > 0
+
+
+def test_a_crash_loop_backs_off_alerts_once_and_never_gives_up(local, chat, alerts, tmp_path):
+    chat["model"] = link = tmp_path / "model.gguf"
+    link.symlink_to(parts.model())
+    local.run("deploy --host local")
+    pid = replaced(local, None)["pid"]
+    link.unlink()
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: local.status("chat")["restarts"] >= 4)
+    assert local.report("status", 1)["services"]["chat"]["state"] == "failing" and len(alerts()) == 1
+    assert local.incidents("chat")[0]["count"] > 1 and local.incidents("chat")[0]["cause"]
+    link.symlink_to(parts.model())
+    assert replaced(local, pid)["restarts"] < 8
+
+
+def test_a_long_prefill_a_full_queue_and_a_sleeper_are_left_alone(local, chat, tiny):
+    chat["args"] |= {"ctx-size": 2048}
+    chat["health"] |= {"hang_after": 2, "check_every": 1}
+    local.services()["sleeper"] = sleeper = tiny(args={"sleep-idle-seconds": 2})
+    local.hosts["local"]["rig_alerts"] = {"webhook": "http://127.0.0.1:1/dead"}
+    local.run("deploy --host local")
+    body = {"prompt": "The river runs past the mill. " * 130, "max_tokens": 4}
+    with ThreadPoolExecutor(3) as pool:
+        replies = list(pool.map(lambda _: http("POST", f"{local.url}/v1/completions", json=body, timeout=200).json(), range(3)))
+    assert max(reply["timings"]["prompt_ms"] for reply in replies) > 2000
+    time.sleep(3)
+    assert http("POST", f"{local.url}/v1/completions", json=body).json()["timings"]["prompt_n"] == 1  # still cached
+    found = local.report("status")["services"]
+    assert [(each["state"], each["restarts"]) for each in found.values()] == [("healthy", 0), ("sleeping", 0)]
+    assert local.run("logs --service sleeper --lines 999").out.count("entering sleeping state") <= 2
+    assert answers(f"http://127.0.0.1:{sleeper['port']}")
+
+
+def test_a_server_that_turns_to_garbage_is_noticed(local, chat, tmp_path):
+    chat["model"] = copy = tmp_path / "model.gguf"
+    copy.write_bytes(original := parts.model().read_bytes())
+    chat["args"] |= {"parallel": 2}
+    chat["health"] |= {"check_every": 1, "check_idle_after": 1}
+    local.run("deploy --host local")
+    with copy.open("r+b") as weights:  # the server maps this file
+        weights.seek(len(original) // 2)
+        weights.write(bytes(len(original) // 2))
+    assert eventually(lambda: local.incidents("chat"))[-1]["kind"] == "degenerate"
+
+
+def test_a_server_that_spins_is_caught_after_stuck_after(local, chat, tmp_path):
+    """The real server is a child here, so that it can be frozen while its parent burns the processor."""
+    wrapper = tmp_path / "llama-server"
+    wrapper.write_text(f"""#!/bin/sh
+case "$*" in *--version) exec {parts.server()} "$@" ;; esac
+{parts.server()} "$@" &
+until rm {tmp_path}/spin 2>/dev/null; do sleep 0.2; done
+kill -STOP $!
+exec timeout 60 sh -c 'while :; do :; done'
+""")
+    wrapper.chmod(0o755)
+    chat["engine"], chat["health"] = {"path": wrapper}, {"interval": 0.5, "hang_after": 2, "stuck_after": 5}
+    local.run("deploy --host local")
+    pid = replaced(local, None)["pid"]
+    (tmp_path / "spin").touch()
+    replaced(local, pid)
+    assert [each["kind"] for each in local.incidents("chat")] == ["stuck"]
+
+
+def test_the_growing_service_is_restarted_before_memory_runs_out(local, chat, tiny):
+    """Its prompt cache grows for real; the floor is set above what this machine has."""
+    chat["args"] |= {"ctx-size": 4096}
+    local.services()["steady"] = tiny()
+    local.run("deploy --host local")
+    time.sleep(2)
+    for number in range(4):
+        http("POST", f"{local.url}/v1/completions", json={"prompt": f"{number} sheep. " * 80, "max_tokens": 1})
+    local.hosts["local"]["rig_min_available_mib"] = processes.memory_mib("MemTotal")
+    local.run("deploy --host local")
+    assert "It grew by" in eventually(lambda: local.incidents("chat"))[0]["what"]
+    assert local.incidents("steady") == []
+
+
+def test_gpu_faults(local, chat, gpu):
+    local.run("deploy --host local")
+    pid = replaced(local, None)["pid"]
+    gpu.fail(gpus.MISMATCH)
+    eventually(lambda: "left alone" in local.status("chat")["reason"])
+    assert local.status("chat")["pid"] == pid
+
+    gpu.fail(gpus.LOST)
+    eventually(lambda: local.status("chat")["state"] == "blocked")
+    assert "ower" in local.run("status", 1).out
+
+    gpu.fail(gpus.NOT_LOADED)
+    os.kill(pid, signal.SIGKILL)
+    time.sleep(3)
+    assert (local.status("chat")["state"], local.status("chat")["pid"]) == ("blocked", None)
+    gpu.fail("")
+    pid = replaced(local, pid)["pid"]
+
+    gpu.hold_no_process()
+    eventually(lambda: local.incidents("chat")[0]["kind"] == "cpu-fallback")
+
+
+def test_a_new_watchdog_adopts_the_servers(local, chat, tmp_path):
+    local.run("deploy --host local")
+    pid, first = replaced(local, None)["pid"], watchdog_pid(local)
+    os.kill(first, signal.SIGKILL)
+    assert local.report("status", 1)["watchdog"] is False
+    local.run("start --host local")
+    second = watchdog_pid(local)
+
+    newer = tmp_path / "newer/llamarig"
+    parts.run("cp", "-rL", Path(processes.__file__).parents[1], newer.parent.mkdir() or newer)
+    for folder in ("roles", "compose"):
+        parts.run("cp", "-r", parts.REPO / folder, tmp_path)
+    (newer / "host/__init__.py").write_text('"""A later release."""\n')
+    local.env["PYTHONPATH"] = str(newer.parent)
+    assert "run the watchdog" in local.run("deploy --host local").out
+    assert watchdog_pid(local) not in (first, second) and local.status("chat")["pid"] == pid
+    os.kill(pid, signal.SIGKILL)
+    replaced(local, pid)
