@@ -28,4 +28,5 @@ all:
       hosts:
         rtx3090:
           rig_services:
-            qwen3.6-27b: {role: qwen36-27b-dflash-precision, port: 8082}
+            # BeeLlama 0.4 keeps a recurrent state for each of 15 drafted tokens, which leaves no room for 102400.
+            qwen3.6-27b: {role: qwen36-27b-dflash-precision, port: 8082, args: {ctx-size: 65536}}

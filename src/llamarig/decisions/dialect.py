@@ -136,7 +136,7 @@ def _candidates(flag: str, value: flags.Value) -> tuple[str, ...]:
     else:
         found = [f"--{name} {VALUE}" for name in names]
     found += [found[0][1:]] * (flags.lookup(flag).kind == "unknown" and bool(usual))  # a fork's short flag
-    return (*found, *data["others"].get(" ".join(usual), []), *([INLINE] if _inline_key(flag) else []))
+    return (found[0], *data["others"].get(" ".join(usual), []), *found[1:], *([INLINE] if _inline_key(flag) else []))
 
 
 def _speculation(text: str, types: list[str], written: tuple[str, ...]) -> list[Setting]:

@@ -11,6 +11,11 @@ from llamarig.host.gate.verdict import Wrong
 
 QUESTIONS = {"chat": "What is the capital of France?", "completion": "The capital of France is"}
 ANSWER = "Paris"
+RANKED = {
+    "What colour are bananas?": "Ripe bananas are yellow.",
+    "What is the capital of France?": "Paris is the capital of France.",
+    "When does the train leave?": "The train leaves at noon.",
+}
 TOKEN_BUDGETS = (32, 2048)  # the second is for a model that thinks whatever it is told
 ADVICE = "Check the model, the flags and the build. If the answer is fine, set the role's gate.prompt and gate.expect."
 
@@ -111,12 +116,10 @@ def _cosine(left: list[Any], right: list[Any]) -> float:
 
 
 def _check_ranking(api: Api) -> None:
-    documents = ["Bananas are yellow.", "Paris is the capital of France.", "The train leaves at noon."]
-    reply = _post(api, "/v1/rerank", {"query": QUESTIONS["chat"], "documents": documents})
-    scores = {
-        result.get("index"): result.get("relevance_score") or 0 for result in reply.get("results") or []
-    }
-    if len(scores) != 3 or scores[1] <= max(scores[0], scores[2]):
-        raise Wrong(
-            "it does not rank the document with the answer first", "Check that the model is a reranker."
-        )
+    """Each document must win once, which a model that scores at random hardly manages."""
+    documents = list(RANKED.values())
+    for at, query in enumerate(RANKED):
+        results = _post(api, "/v1/rerank", {"query": query, "documents": documents}).get("results") or []
+        scores = {result.get("index"): result.get("relevance_score") or 0 for result in results}
+        if len(scores) != len(documents) or any(score >= scores.get(at, 0) for index, score in scores.items() if index != at):
+            raise Wrong("it does not rank the document with the answer first", "Check that the model is a reranker.")

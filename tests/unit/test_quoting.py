@@ -1,0 +1,58 @@
+"""Users' text stays text, and untrusted archives stay where they are put."""
+
+import codecs
+import io
+import re
+import tarfile
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from llamarig.decisions import compose
+from llamarig.errors import RigError
+from llamarig.host.jobs import archive
+from llamarig.host.records import unitfile
+from llamarig.host.records.names import slug
+
+TEXT = st.text(st.sampled_from("%$\"'\\ \n\t;#{}`hx") | st.characters(blacklist_characters="\0", blacklist_categories=["Cs"]))
+
+
+def as_systemd_reads(line):
+    """By systemd.syntax(7) and systemd.service(5). tests/hosts checks the same against the real one."""
+    assert "\n" not in line and not re.search("%", line.replace("%%", ""))
+    words = re.findall(r'"((?:\\.|[^"\\])*)"|(\S+)', line.replace("%%", "%"), re.ASCII)
+    assert all(not set(bare) & set("\"'\\;") for _, bare in words)
+    unescaped = [bare or codecs.escape_decode(quoted.encode())[0].decode() for quoted, bare in words]
+    assert not any("$" in word.replace("$$", "") for word in unescaped)
+    return [word.replace("$$", "$") for word in unescaped]
+
+
+@given(st.lists(TEXT))
+def test_a_units_command(arguments):
+    assert as_systemd_reads(unitfile.command(["/bin/x", *arguments])) == ["/bin/x", *arguments]
+
+
+@given(TEXT)
+def test_a_compose_value(text):
+    loaded = yaml.safe_load(f"key: {compose._yaml([text])}")["key"][0]
+    assert "$" not in loaded.replace("$$", "") and loaded.replace("$$", "$") == text
+
+
+@given(st.sets(st.text("aA./:-_", min_size=1, max_size=4), min_size=2, max_size=2))
+def test_names_stay_apart_as_files(names):
+    slugs = set(map(slug, names))
+    assert len(slugs) == 2 and all(re.fullmatch(r"[a-z0-9][a-z0-9_-]*", each) for each in slugs)
+
+
+@pytest.mark.parametrize("members", [{"../x": ""}, {"/tmp/x": ""}, {"up": "..", "up/x": ""}, {"key": "/etc/passwd"}, {"a": "b/..", "b": "."}])
+def test_an_archive_cannot_reach_outside(tmp_path, members):
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        for name, link in members.items():
+            entry = tarfile.TarInfo(name)
+            entry.type, entry.linkname = tarfile.SYMTYPE if link else tarfile.REGTYPE, link
+            tar.addfile(entry, io.BytesIO())
+    with pytest.raises(RigError, match="points outside"):
+        archive.unpack(tmp_path / "a.tar", tmp_path / "out")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.tar", "out"]
