@@ -17,7 +17,7 @@ def _run(context: Context, *commands: str) -> None:
 
 @task(
     help={
-        "slow": "Run only the slow tests, which build real llama.cpp source.",
+        "slow": "Run only the slow tests, such as those that build real llama.cpp source.",
         "only": "A pytest -k expression.",
     }
 )
@@ -26,7 +26,10 @@ def test(context: Context, slow: bool = False, only: str = "") -> None:
 
     Example: ./run test --only inventory
     """
-    _run(context, shlex.join(["pytest", *(["-m", "slow"] if slow else []), "-k", only]))
+    _run(
+        context,
+        shlex.join(["pytest", "--numprocesses=2", "--dist=loadfile", *(["-m", "slow"] if slow else []), "-k", only]),
+    )
 
 
 @task

@@ -21,7 +21,11 @@ def project(tmp_path):
 def local(project, tmp_path):
     """A project whose host `local` is this machine, with a rig_root of its own."""
     project.rig_root = tmp_path / "rig"
-    project.hosts["local"] = {"ansible_connection": "local", "rig_runtime": "process", "rig_root": str(project.rig_root)}
+    project.hosts["local"] = {
+        "ansible_connection": "local",
+        "rig_runtime": "process",
+        "rig_root": str(project.rig_root),
+    }
     project.env["HF_HOME"] = str(tmp_path / "hf")
     yield project
     if project.rig_root.exists():
@@ -39,7 +43,9 @@ def tiny():
 
 @pytest.fixture
 def remote_tiny():
-    return lambda port, **more: projects.service(machines.inside(parts.server()), machines.inside(parts.model()), port, **more)
+    return lambda port, **more: projects.service(
+        machines.inside(parts.server()), machines.inside(parts.model()), port, **more
+    )
 
 
 @pytest.fixture
@@ -72,7 +78,9 @@ def boot(network, tmp_path):
     """Boots a test host, and ends it with the test."""
     parts.server(), parts.model()
     with contextlib.ExitStack() as stack:
-        yield lambda image=machines.ready: stack.enter_context(machines.Machine(network, tmp_path / f"host{network.hosts}", image()))
+        yield lambda image=machines.ready: stack.enter_context(
+            machines.Machine(network, tmp_path / f"host{network.hosts}", image())
+        )
 
 
 @pytest.fixture
@@ -85,5 +93,6 @@ def machine(boot, project):
 
 @pytest.fixture
 def served_fork(network, tmp_path):
-    with forks.Fork(tmp_path / "fork", machines.inside(parts.server())).served(network.address) as served:
-        yield served
+    made = forks.Fork(tmp_path / "fork", machines.inside(parts.server()))
+    with forks.served(made.folder, network.address) as made.url:
+        yield made

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 from pathlib import Path
 
-from harness.parts import run, running
+from harness.parts import git, run, running
 from harness.project import eventually, free_port
 from llamarig.host import sockets
 
@@ -17,11 +17,15 @@ class Fork:
         self.first = self.commit("First")
 
     def git(self, *args):
-        return run("git", "-C", self.folder, "-c", "user.name=Test", "-c", "user.email=test@example.com", *args).strip()
+        return git(self.folder, *args)
 
     def commit(self, subject, *faults, amend=False):
         """Faults: GARBAGE, SLOW, `CRASHES_AT 3`, `LACKS "--flag"`, or a line that begins with # of its own."""
-        lines = [f"/* {subject} */", f'#define REAL "{self._real}"', *(each if each[0] == "#" else f"#define {each}" for each in faults)]
+        lines = [
+            f"/* {subject} */",
+            f'#define REAL "{self._real}"',
+            *(each if each[0] == "#" else f"#define {each}" for each in faults),
+        ]
         (self.folder / "commit.h").write_text("\n".join(lines) + "\n")
         self.git("add", "--all")
         self.git("commit", "--message", subject, *["--amend"] * amend)
@@ -30,11 +34,11 @@ class Fork:
     def engine(self, **more):
         return {"git": self.url, "ref": "main", **more}
 
-    @contextlib.contextmanager
-    def served(self, address):
-        port = free_port()
-        daemon = Path(run("git", "--exec-path").strip()) / "git-daemon"
-        with running(daemon, "--export-all", f"--listen={address}", f"--port={port}", f"--base-path={self.folder.parent}"):
-            eventually(lambda: sockets.accepts(f"{address}:{port}"))
-            self.url = f"git://{address}:{port}/{self.folder.name}"
-            yield self
+
+@contextlib.contextmanager
+def served(folder, address):
+    """Yields the repository's URL."""
+    port, daemon = free_port(), Path(run("git", "--exec-path").strip()) / "git-daemon"
+    with running(daemon, "--export-all", f"--listen={address}", f"--port={port}", f"--base-path={folder.parent}"):
+        eventually(lambda: sockets.accepts(f"{address}:{port}"))
+        yield f"git://{address}:{port}/{folder.name}"

@@ -27,7 +27,9 @@ def split(source, folder, stem):
 
 def encoder(repo):
     """A BERT model, for the gates of embedding and reranking models."""
-    return parts.cached(parts.PARTS / f"{repo.rpartition('/')[2]}.gguf", lambda staged: _convert(parts.snapshot(repo), staged))
+    return parts.cached(
+        parts.PARTS / f"{repo.rpartition('/')[2]}.gguf", lambda staged: _convert(parts.snapshot(repo), staged)
+    )
 
 
 def _convert(folder, path):
@@ -43,7 +45,9 @@ def _convert(folder, path):
     vocabulary = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
     words = sorted(vocabulary, key=vocabulary.get)
     writer.add_tokenizer_model("bert")
-    writer.add_token_list([word if word[0] + word[-1] == "[]" else word[2:] if word[:2] == "##" else f"\u2581{word}" for word in words])
+    writer.add_token_list(
+        [word if word[0] + word[-1] == "[]" else word[2:] if word[:2] == "##" else f"\u2581{word}" for word in words]
+    )
     writer.add_token_type_count(config["type_vocab_size"])
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"])
     ranks = "Classification" in config["architectures"][0]

@@ -22,7 +22,9 @@ class Gpus:
         self.fit(*capabilities)
 
     def fit(self, *capabilities, driver="580.95.05"):
-        (self.folder / "cards").write_text("".join(f"{at}, {CARDS[each]}, {driver}\n" for at, each in enumerate(capabilities)))
+        (self.folder / "cards").write_text(
+            "".join(f"{at}, {CARDS[each]}, {driver}\n" for at, each in enumerate(capabilities))
+        )
 
     def fail(self, message):
         (self.folder / "fault").write_text(message)

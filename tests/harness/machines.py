@@ -32,7 +32,13 @@ def require():
 
 
 def key():
-    return cached(IMAGES / "key", lambda staged: (staged.mkdir(), run("ssh-keygen", "-t", "ed25519", "-N", "", "-f", staged / "id"))) / "id"
+    return (
+        cached(
+            IMAGES / "key",
+            lambda staged: (staged.mkdir(), run("ssh-keygen", "-t", "ed25519", "-N", "", "-f", staged / "id")),
+        )
+        / "id"
+    )
 
 
 def bare():
@@ -41,13 +47,24 @@ def bare():
     def make(root):
         run("debootstrap", "--variant=minbase", "bookworm", root)
         _write(root / "usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n", 0o755)
-        _write(root / "etc/dpkg/dpkg.cfg.d/quick", "force-unsafe-io\npath-exclude=/usr/share/doc/*\npath-exclude=/usr/share/man/*\n")
+        _write(
+            root / "etc/dpkg/dpkg.cfg.d/quick",
+            "force-unsafe-io\npath-exclude=/usr/share/doc/*\npath-exclude=/usr/share/man/*\n",
+        )
         _chroot(root, "apt-get", "update")
         _chroot(root, *APT, "install", *BASE.split())
         _chroot(root, "apt-get", "clean")
         _chroot(root, *APT, "install", "--download-only", *f"{NEEDED} {FOR_TESTS} {OFFERED}".split())
         _make_repository(root)
-        wheels = [libraries.HUB.requirement, "--python-version", "3.11", "--only-binary", ":all:", "--dest", root / "srv/wheels"]
+        wheels = [
+            libraries.HUB.requirement,
+            "--python-version",
+            "3.11",
+            "--only-binary",
+            ":all:",
+            "--dest",
+            root / "srv/wheels",
+        ]
         run(sys.executable, "-m", "pip", "download", "--quiet", *wheels)
         _write(root / "etc/pip.conf", "[global]\nno-index = true\nfind-links = /srv/wheels\n")
         _add_users(root)
@@ -64,7 +81,9 @@ def ready():
         _write(root / "usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n", 0o755)
         _chroot(root, "apt-get", "update")
         _chroot(root, *APT, "install", *f"{NEEDED} {FOR_TESTS}".split())
-        _chroot(root, "systemctl", "disable", "haproxy", "docker.service", "docker.socket", "containerd", "docker-registry")
+        _chroot(
+            root, "systemctl", "disable", "haproxy", "docker.service", "docker.socket", "containerd", "docker-registry"
+        )
         (root / "usr/sbin/policy-rc.d").unlink()
 
     return cached(IMAGES / "ready", make)
@@ -72,7 +91,13 @@ def ready():
 
 def _chroot(root, *argv, **options):
     env = {"PATH": "/usr/sbin:/usr/bin", "DEBIAN_FRONTEND": "noninteractive"}
-    return run("chroot", root, *argv, env=env | {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}, **options)
+    return run(
+        "chroot",
+        root,
+        *argv,
+        env=env | {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")},
+        **options,
+    )
 
 
 def _write(path, text, mode=0o644):
@@ -98,7 +123,10 @@ def _add_users(root):
     _chroot(root, "chpasswd", input=f"careful:{PASSWORD}\n")
     _write(root / "etc/sudoers.d/tests", "rig ALL=(ALL) NOPASSWD: ALL\ncareful ALL=(ALL) ALL\nDefaults !fqdn\n", 0o440)
     _write(root / "etc/ssh/keys", Path(f"{key()}.pub").read_text())
-    _write(root / "etc/ssh/sshd_config.d/tests.conf", "AuthorizedKeysFile /etc/ssh/keys .ssh/authorized_keys\nLogLevel VERBOSE\nMaxStartups 100\n")
+    _write(
+        root / "etc/ssh/sshd_config.d/tests.conf",
+        "AuthorizedKeysFile /etc/ssh/keys .ssh/authorized_keys\nLogLevel VERBOSE\nMaxStartups 100\n",
+    )
     _write(root / "etc/hosts", "127.0.0.1 localhost box\n")
 
 
@@ -149,7 +177,15 @@ class Machine:
         for each in ("root", "upper", "work", "docker"):
             (folder / each).mkdir(parents=True)
         undo.callback(shutil.rmtree, folder)
-        run("mount", "-t", "overlay", "overlay", "-o", f"lowerdir={self._image},upperdir={folder}/upper,workdir={folder}/work", self.root)
+        run(
+            "mount",
+            "-t",
+            "overlay",
+            "overlay",
+            "-o",
+            f"lowerdir={self._image},upperdir={folder}/upper,workdir={folder}/work",
+            self.root,
+        )
         undo.callback(run, "umount", "--lazy", self.root)
         run("ip", "netns", "add", name)
         undo.callback(run, "ip", "netns", "delete", name)
@@ -161,15 +197,38 @@ class Machine:
         self.known_hosts.write_text(f"{self.address} {(self.root / 'etc/ssh/ssh_host_ed25519_key.pub').read_text()}")
 
     def boot(self):
-        env = {"PATH": os.environ["PATH"], "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1", "SYSTEMD_NSPAWN_API_VFS_WRITABLE": "network"}
+        env = {
+            "PATH": os.environ["PATH"],
+            "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1",
+            "SYSTEMD_NSPAWN_API_VFS_WRITABLE": "network",
+        }
         argv = [
-            *("systemd-nspawn", "--boot", "--quiet", "--register=no", "--keep-unit", "--console=passive", "--link-journal=no"),
-            *(f"--directory={self.root}", f"--machine={self._name}", "--hostname=box", f"--network-namespace-path=/run/netns/{self._name}"),
+            *(
+                "systemd-nspawn",
+                "--boot",
+                "--quiet",
+                "--register=no",
+                "--keep-unit",
+                "--console=passive",
+                "--link-journal=no",
+            ),
+            *(
+                f"--directory={self.root}",
+                f"--machine={self._name}",
+                "--hostname=box",
+                f"--network-namespace-path=/run/netns/{self._name}",
+            ),
             *("--capability=all", "--system-call-filter=add_key keyctl bpf", "--resolv-conf=off"),
             *(f"--bind-ro={parts.PARTS}:/srv/parts", f"--bind={self._folder}/docker:/var/lib/docker"),
         ]
         with (self._folder / "boot.log").open("w") as log:
-            self._nspawn = subprocess.Popen(["sh", Path(__file__).with_name("own_cgroup.sh"), self._name, *argv], stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
+            self._nspawn = subprocess.Popen(
+                ["sh", Path(__file__).with_name("own_cgroup.sh"), self._name, *argv],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=env,
+            )
         eventually(lambda: self._nspawn.poll() is not None or sockets.accepts(f"{self.address}:22"), 90)
         if self._nspawn.poll() is not None:
             parts.unavailable(f"This machine cannot boot a test host: {(self._folder / 'boot.log').read_text()}")
@@ -195,12 +254,29 @@ class Machine:
         become = [] if user == "root" else ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
         script = f"export XDG_RUNTIME_DIR=/run/user/$(id -u) HOME=~{user}; cd; {command}"
         argv = ["nsenter", "--target", str(init), "--all", *become, "sh", "-c", script]
-        done = subprocess.run(argv, capture_output=True, text=True, errors="replace", input=stdin or "", timeout=300, env={"PATH": "/usr/local/bin:/usr/sbin:/usr/bin"})
+        done = subprocess.run(
+            argv,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            input=stdin or "",
+            timeout=300,
+            env={"PATH": "/usr/local/bin:/usr/sbin:/usr/bin"},
+        )
         assert not check or done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
         return done.stdout.strip()
 
     def variables(self, user="rig", **more):
-        options = ["-F", "/dev/null", "-o", f"UserKnownHostsFile={self.known_hosts}", "-o", "IdentityAgent=none", "-o", "ConnectTimeout=5"]
+        options = [
+            "-F",
+            "/dev/null",
+            "-o",
+            f"UserKnownHostsFile={self.known_hosts}",
+            "-o",
+            "IdentityAgent=none",
+            "-o",
+            "ConnectTimeout=5",
+        ]
         connection = {"ansible_host": self.address, "ansible_user": user, "ansible_ssh_private_key_file": str(key())}
         return connection | {"ansible_ssh_common_args": shlex.join(options)} | more
 

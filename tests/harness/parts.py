@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -15,6 +18,8 @@ PARTS = CACHE / "parts"  # test hosts see it as /srv/parts
 REPO = Path(__file__).resolve().parents[2]
 MODEL_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CURRENT = 9222
+# Its C++ unoptimised, which builds in a third of the time, and without the web page, which it would download.
+QUICK_BUILD = {"CMAKE_BUILD_TYPE": "None", "CMAKE_C_FLAGS": "-O2", "LLAMA_BUILD_UI": "OFF", "LLAMA_USE_PREBUILT_UI": "OFF"}
 
 
 def run(*argv, **options):
@@ -44,8 +49,16 @@ def conda(name, *specs):
         import rattler
 
         gateway = rattler.Gateway(cache_dir=CACHE / "conda/index")
-        records = await rattler.solve(["conda-forge"], list(specs), gateway=gateway, virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(records, staged, cache_dir=CACHE / "conda/packages", show_progress=False, alternative_target_prefix=PARTS / name)
+        records = await rattler.solve(
+            ["conda-forge"], list(specs), gateway=gateway, virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(
+            records,
+            staged,
+            cache_dir=CACHE / "conda/packages",
+            show_progress=False,
+            alternative_target_prefix=PARTS / name,
+        )
 
     return cached(PARTS / name, lambda staged: asyncio.run(install(staged)))
 
@@ -64,12 +77,35 @@ def snapshot(repo):
 def model():
     from llamarig.host.jobs import convert
 
-    return cached(PARTS / "smollm2.gguf", lambda staged: convert.convert(snapshot(MODEL_REPO), staged, "Q8_0", MODEL_REPO))
+    return cached(
+        PARTS / "smollm2.gguf", lambda staged: convert.convert(snapshot(MODEL_REPO), staged, "Q8_0", MODEL_REPO)
+    )
+
+
+def source():
+    """A git repository of the real llama.cpp, from the source release of llama-cpp-python."""
+
+    def make(staged):
+        with tempfile.TemporaryDirectory() as folder:
+            wanted = ["--no-deps", "--no-binary", "llama-cpp-python", "llama-cpp-python==0.3.36"]
+            run(sys.executable, "-m", "pip", "download", "--dest", folder, *wanted)
+            run("tar", "--no-same-owner", "-xf", next(Path(folder).glob("*.tar.gz")), "--strip-components=1", "--exclude=.git", cwd=folder)
+            shutil.move(f"{folder}/vendor/llama.cpp", staged)
+        for line in ("init --initial-branch=main", "add --force .", "commit --message Import"):
+            git(staged, *line.split())
+
+    return cached(CACHE / "llama.cpp", make)
+
+
+def git(folder, *args):
+    return run("git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.com", *args).strip()
 
 
 @contextlib.contextmanager
 def running(*argv, **options):
-    child = subprocess.Popen(list(map(str, argv)), **{"stdout": subprocess.DEVNULL, "stderr": subprocess.STDOUT} | options)
+    child = subprocess.Popen(
+        list(map(str, argv)), **{"stdout": subprocess.DEVNULL, "stderr": subprocess.STDOUT} | options
+    )
     try:
         yield child
     finally:

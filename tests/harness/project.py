@@ -13,7 +13,8 @@ import requests
 import yaml
 
 BIN = Path(sys.executable).parent
-SMALL = {"ctx-size": 512, "threads": 1, "parallel": 1, "ubatch-size": 16}  # below 32, no BLAS library is loaded
+SMALL = {"ctx-size": 512, "threads": 1, "parallel": 1, "reverse-prompt": "."}  # one sentence is answer enough
+WORDY = {"reverse-prompt": None}
 QUICK = {"interval": 0.5, "hang_after": 4, "drain": 5}
 
 
@@ -32,11 +33,14 @@ class Project:
     def __init__(self, root):
         self.root, self.hosts, self.program = root, {}, [str(BIN / "llamarig")]
         self.env = {**os.environ, "XDG_CACHE_HOME": str(root / "cache"), "NO_PROXY": "*"}
-        self.env.pop("LLAMARIG_TRACEBACK", None)
+        for name in ("LLAMARIG_TRACEBACK", "PYTHONDONTWRITEBYTECODE"):
+            self.env.pop(name, None)
         (root / "inventory").mkdir(parents=True, exist_ok=True)
 
     def save(self):
-        (self.root / "inventory/hosts.yml").write_text(yaml.safe_dump({"all": {"hosts": json.loads(json.dumps(self.hosts, default=str))}}, sort_keys=False))
+        (self.root / "inventory/hosts.yml").write_text(
+            yaml.safe_dump({"all": {"hosts": json.loads(json.dumps(self.hosts, default=str))}}, sort_keys=False)
+        )
 
     def services(self, host=None):
         return self.hosts[host or next(iter(self.hosts))].setdefault("rig_services", {})
@@ -72,7 +76,7 @@ class Project:
         return json.loads((self.root / "llamarig.lock").read_text())["hosts"][host or next(iter(self.hosts))]
 
 
-def service(server, model, port=None, args=(), **more):
+def service(server, model, /, port=None, args=(), **more):
     entry = {"engine": {"path": str(server)}, "model": str(model), "port": port or free_port(), "health": dict(QUICK)}
     return entry | {"args": SMALL | dict(args)} | more
 
@@ -99,7 +103,12 @@ def http(method, url, key="", **options):
 
 def answers(url, key="", model="any"):
     """Whether the real model says what it should."""
-    body = {"model": model, "messages": [{"role": "user", "content": "What is the capital of France?"}], "max_tokens": 8, "temperature": 0}
+    body = {
+        "model": model,
+        "messages": [{"role": "user", "content": "What is the capital of France?"}],
+        "max_tokens": 8,
+        "temperature": 0,
+    }
     try:
         reply = http("POST", f"{url}/v1/chat/completions", key, json=body, timeout=15)
     except requests.RequestException:

@@ -19,17 +19,52 @@ CARDS = {
     "h100": (90, 81559),
 }
 SSM = {"ssm.conv_kernel": 4, "ssm.state_size": 128, "ssm.group_count": 16, "full_attention_interval": 4}
-QWEN = SSM | {"context_length": 262144, "vocab_size": 248320, "attention.key_length": 256, "attention.value_length": 256}
+QWEN = SSM | {
+    "context_length": 262144,
+    "vocab_size": 248320,
+    "attention.key_length": 256,
+    "attention.value_length": 256,
+}
 # As the public load logs of these models print them.
 SHAPES = {
-    "27b": ("qwen35", QWEN | {"block_count": 64, "embedding_length": 5120, "attention.head_count": 24, "attention.head_count_kv": 4, "ssm.inner_size": 6144}),
-    "35b": ("qwen35moe", QWEN | {"block_count": 40, "embedding_length": 2048, "attention.head_count": 16, "attention.head_count_kv": 2, "ssm.inner_size": 4096}),
+    "27b": (
+        "qwen35",
+        QWEN
+        | {
+            "block_count": 64,
+            "embedding_length": 5120,
+            "attention.head_count": 24,
+            "attention.head_count_kv": 4,
+            "ssm.inner_size": 6144,
+        },
+    ),
+    "35b": (
+        "qwen35moe",
+        QWEN
+        | {
+            "block_count": 40,
+            "embedding_length": 2048,
+            "attention.head_count": 16,
+            "attention.head_count_kv": 2,
+            "ssm.inner_size": 4096,
+        },
+    ),
     "gemma": (
         "gemma4",
-        {"block_count": 30, "context_length": 262144, "embedding_length": 2816, "vocab_size": 262144, "attention.head_count": 16}
+        {
+            "block_count": 30,
+            "context_length": 262144,
+            "embedding_length": 2816,
+            "vocab_size": 262144,
+            "attention.head_count": 16,
+        }
         | {"attention.head_count_kv": [8, 8, 8, 8, 8, 2] * 5, "attention.sliding_window": 1024}
         | {"attention.sliding_window_pattern": ([True] * 5 + [False]) * 5}
-        | {f"attention.{side}_length{kind}": size for side in ("key", "value") for kind, size in (("", 512), ("_swa", 256))},
+        | {
+            f"attention.{side}_length{kind}": size
+            for side in ("key", "value")
+            for kind, size in (("", 512), ("_swa", 256))
+        },
     ),
 }
 
@@ -38,17 +73,37 @@ def header(shape, gib=0, mtp=False, types=("Q4_K",), embedding_mib=0):
     architecture, values = SHAPES[shape] if isinstance(shape, str) else shape
     values = values | ({"block_count": values["block_count"] + 1, "nextn_predict_layers": 1} if mtp else {})
     count, embedding = values["block_count"], embedding_mib << 20
-    sizes = {f"blk.{at}": int(gib * 2**30 - embedding) // count for at in range(count)} | {"token_embd": embedding, "output": 0}
-    return Header({"general.architecture": architecture} | {f"{architecture}.{key}": value for key, value in values.items()}, sizes, list(types))
+    sizes = {f"blk.{at}": int(gib * 2**30 - embedding) // count for at in range(count)} | {
+        "token_embd": embedding,
+        "output": 0,
+    }
+    return Header(
+        {"general.architecture": architecture} | {f"{architecture}.{key}": value for key, value in values.items()},
+        sizes,
+        list(types),
+    )
 
 
 def facts(cards="", toolkits="", driver="580.95.05", gcc=13, **more):
     gpus = [Gpu(at, name, *CARDS[name]) for at, name in enumerate(cards.split())]
     tools = ("git", "cmake", "ninja", "c++", "cc", "ccache", "apt-get", "sudo")
     usual = {
-        **{"root": "/home/me/rig", "home": "/home/me", "user": "me", "uid": 1000, "gid": 1000, "os": ["ubuntu", "debian"]},
+        **{
+            "root": "/home/me/rig",
+            "home": "/home/me",
+            "user": "me",
+            "uid": 1000,
+            "gid": 1000,
+            "os": ["ubuntu", "debian"],
+        },
         **{"cpu": "aarch64" if "spark" in cards else "x86_64", "total_mib": 124546 if "spark" in cards else 64000},
-        **{"python": "/usr/bin/python3", "python_venv": True, "systemd": True, "linger": True, "compilers": {"g++": gcc}},
+        **{
+            "python": "/usr/bin/python3",
+            "python_venv": True,
+            "systemd": True,
+            "linger": True,
+            "compilers": {"g++": gcc},
+        },
         "commands": {name: name for name in tools},
         "nvidia": Nvidia(gpus, driver if gpus else ""),
         "toolkits": [Toolkit(f"/usr/local/cuda-{version}", version) for version in toolkits.split()],
@@ -67,7 +122,15 @@ def project(root, inventory):
 def situation(root, entry, host_facts, **variables):
     """Of a host with one service, `chat`."""
     entry = yamlfile.plain(yamlfile.parse(entry, "entry")) if isinstance(entry, str) else entry
-    found = project(root, {"box": {"rig_services": {"chat": {"port": 8080} | ({} if "role" in entry else {"model": "/m.gguf"}) | entry}, **variables}})
+    found = project(
+        root,
+        {
+            "box": {
+                "rig_services": {"chat": {"port": 8080} | ({} if "role" in entry else {"model": "/m.gguf"}) | entry},
+                **variables,
+            }
+        },
+    )
     return Situation(found.host("box"), host_facts, found.catalogue.engines, found.catalogue.compose_template)
 
 

@@ -77,7 +77,11 @@ class Hub:
         return revision
 
     def transfers(self):
-        return [span for method, path, span in self.requests if method == "GET" and "/resolve/" in path and not re.search(r"-\d", span)]
+        return [
+            span
+            for method, path, span in self.requests
+            if method == "GET" and "/resolve/" in path and not re.search(r"-\d", span)
+        ]
 
     def __call__(self, request):
         path, span = urllib.parse.unquote(request.path.partition("?")[0]), request.headers["Range"] or ""
@@ -104,7 +108,9 @@ class Hub:
         fault = self.faults.pop(0) if self.faults and request.command == "GET" and not last else ""
         if fault == "503":
             return reply(request, 503)
-        reply(request, 206 if span else 200, Content_Length=end - start, ETag=f'"{_sha256(file)}"', X_Repo_Commit=revision)
+        reply(
+            request, 206 if span else 200, Content_Length=end - start, ETag=f'"{_sha256(file)}"', X_Repo_Commit=revision
+        )
         with file.open("rb") as source:
             source.seek(start)
             for at in range(start, end if request.command == "GET" else 0, 1 << 20):
@@ -118,7 +124,13 @@ class Hub:
 
 def _entry(name, file):
     size = file.stat().st_size
-    return {"type": "file", "path": name, "size": size, "oid": "0" * 40, "lfs": {"oid": _sha256(file), "size": size, "pointerSize": 1}}
+    return {
+        "type": "file",
+        "path": name,
+        "size": size,
+        "oid": "0" * 40,
+        "lfs": {"oid": _sha256(file), "size": size, "pointerSize": 1},
+    }
 
 
 @functools.cache

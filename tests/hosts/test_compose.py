@@ -7,13 +7,20 @@ import tarfile
 from harness import faults, machines, parts
 from harness.project import answers, eventually
 
+REGISTRY = "{version: 0.1, storage: {filesystem: {rootdirectory: /var/lib/docker-registry}}, http: {addr: '127.0.0.1:5000'}}"
 IMAGE = "127.0.0.1:5000/lab/server:latest"
 
 
 def image_files():
+    """Without the BLAS library, which is large, and is not loaded for batches below 32."""
+
     def make(staged):
         server = parts.server().resolve()
-        libraries = {path for program in (server, "/usr/bin/curl") for path in re.findall(r"(/\S+) \(0x", parts.run("ldd", program))}
+        libraries = {
+            path
+            for program in (server, "/usr/bin/curl")
+            for path in re.findall(r"(/\S+) \(0x", parts.run("ldd", program))
+        }
         with tarfile.open(staged, "w", dereference=True) as archive:
             for path in (str(server), "/usr/bin/curl", *libraries):
                 archive.add(path, path.replace(str(server.parents[1]), "/app").replace("/bin/../", "/"))
@@ -28,8 +35,9 @@ def push(box, release):
 
 
 def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machine, remote_tiny):
-    compose = next(parts.conda("compose", "docker-compose>=2").rglob("cli-plugins/docker-compose"))
+    compose = parts.conda("compose", "docker-compose>=2") / "bin/docker-compose"
     machine.sh(f"install -D {machines.inside(compose.resolve())} /usr/local/lib/docker/cli-plugins/docker-compose")
+    machine.sh("cat > /etc/docker/registry/config.yml", stdin=REGISTRY)
     machine.sh("update-alternatives --set iptables /usr/sbin/iptables-legacy; systemctl start docker docker-registry")
     first, url, text = push(machine, 1), f"http://{machine.address}:8080", "100% $HOME ${X} 'a' \"b\" \\ \U0001f600"
     services = project.services()
@@ -37,16 +45,27 @@ def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machin
     project.run("deploy --host box")  # so that the user's manager runs before the docker group is given
     beside = project.status("beside")["pid"]
 
-    services["chat"] = entry = remote_tiny(8080, engine={"image": IMAGE}, args={"reasoning-budget-message": text}, env={"MY_TOKEN": "hunter2"})
+    services["chat"] = entry = remote_tiny(
+        8080,
+        engine={"image": IMAGE},
+        args={"reasoning-budget-message": text, "ubatch-size": 16},
+        env={"MY_TOKEN": "hunter2"},
+    )
     entry["gate"] = {"kind": "completion", "max_slowdown": 0.9}
     assert "let rig use it" in project.run("deploy --host box").out
     key = machine.api_key()
     assert answers(url, key) and not answers(url) and project.lock()["chat"]["pins"]["engine"]["version"] == first
     container = json.loads(machine.sh("docker inspect $(docker ps -q)"))[0]
-    assert text in container["Args"] and container["Config"]["User"] != "0:0" and not any(each["RW"] for each in container["Mounts"])
+    assert (
+        text in container["Args"]
+        and container["Config"]["User"] != "0:0"
+        and not any(each["RW"] for each in container["Mounts"])
+    )
     assert machine.sh(f"docker exec {container['Id']} {' '.join(container['Config']['Healthcheck']['Test'][1:])}")
     assert not machine.sh(f"grep -rl -e {key} -e hunter2 /home/rig/.local/share/llamarig/services", check=False)
-    assert "changed=0" in project.run("deploy --host box").out and "model loaded" in project.run("logs --service chat").out
+    assert (
+        "changed=0" in project.run("deploy --host box").out and "model loaded" in project.run("logs --service chat").out
+    )
 
     for fault in ("kill -KILL {}", "timeout 60 python3 - hang {}"):
         pid = project.status("chat")["pid"]
@@ -64,8 +83,15 @@ def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machin
     assert project.lock()["chat"]["pins"]["engine"]["version"] == second and project.status("beside")["pid"] == beside
 
     # As vLLM would run: its own command, health path and variable for the key.
-    command = f"-m {{model}} -a {{name}} --host 0.0.0.0 --port {{port}} -c 512 -t 1 -ub 16"
-    services["other"] = {"engine": {"image": IMAGE}, "model": entry["model"], "port": 8082, "command": command, "key_env": "LLAMA_API_KEY", "health": {"path": "/v1/health"}}
+    command = "-m {model} -a {name} --host 0.0.0.0 --port {port} -c 512 -t 1 -ub 16 -r ."
+    services["other"] = {
+        "engine": {"image": IMAGE},
+        "model": entry["model"],
+        "port": 8082,
+        "command": command,
+        "key_env": "LLAMA_API_KEY",
+        "health": {"path": "/v1/health"},
+    }
     entry["engine"] = services.pop("beside")["engine"]
     project.run("deploy --host box")
     other = f"http://{machine.address}:8082"

@@ -36,7 +36,9 @@ def test_from_a_bare_host_to_two_models_and_back(project, boot, network, served_
         secrets = f"-e {key} -e hf_sesame -e hunter2"
         assert not box.sh(f"grep -rlsI {secrets} /home/rig/.config /home/rig/.local/share/llamarig/logs", check=False)
         assert not box.sh(f"find /home/rig -type f -size -1000k -perm -o+r -exec grep -l {secrets} {{}} +", check=False)
-        assert not re.search(f"{key}|hf_sesame|hunter2", box.sh("ps -eww -o args") + deployed.text + json.dumps(project.lock()))
+        assert not re.search(
+            f"{key}|hf_sesame|hunter2", box.sh("ps -eww -o args") + deployed.text + json.dumps(project.lock())
+        )
 
         # Nothing to do: one remote command, and no request to the Hub or to git, whose branch has moved.
         served_fork.commit("Later")
@@ -80,7 +82,10 @@ def test_every_argument_reaches_the_server_byte_for_byte(project, machine, remot
     project.run("deploy --host box")
 
     pid, planned = project.status("odd")["pid"], project.report("plan")["services"]["odd"]["argv"]
-    argv, env = (os.fsdecode(bytes.fromhex(machine.sh(f"od -An -v -tx1 /proc/{pid}/{name}"))).split("\0")[:-1] for name in ("cmdline", "environ"))
+    argv, env = (
+        os.fsdecode(bytes.fromhex(machine.sh(f"od -An -v -tx1 /proc/{pid}/{name}"))).split("\0")[:-1]
+        for name in ("cmdline", "environ")
+    )
     assert argv == planned and text in argv
     assert {f"NOTE={text}", f"MY_SECRET={text}"} <= set(env)
     assert machine.sh("ls /etc/systemd/system/llamarig-*odd.service")  # root has system units

@@ -13,6 +13,7 @@ from harness import ggufs, machines, parts
 from harness.project import Project, answers, eventually, http, service
 
 ASK = [{"role": "user", "content": "What is the capital of France?"}]
+ENDLESS = {"ignore_eos": True, "stop": ["never said"]}
 
 
 @pytest.fixture(scope="module")
@@ -21,9 +22,14 @@ def lab(network, tmp_path_factory):
     server, model, image = machines.inside(parts.server()), machines.inside(parts.model()), machines.ready()
     with machines.Machine(network, folder / "a", image) as a, machines.Machine(network, folder / "b", image) as b:
         project = Project(folder / "project")
-        project.hosts["a"] = a.variables(rig_gateway={"port": 8000, "max_body_mib": 24, "wait": 30}, rig_services={"chat": service(server, model, 8080)})
-        project.hosts["b"] = b.variables(rig_services={"chat": service(server, model, 8080), "lab/only:1": service(server, model, 8081)})
-        project.services("b")["embed"] = service(server, machines.inside(embedder), 8082, {"embeddings": True, "ubatch-size": 512})
+        project.hosts["a"] = a.variables(
+            rig_gateway={"port": 8000, "max_body_mib": 24, "wait": 30},
+            rig_services={"chat": service(server, model, 8080)},
+        )
+        project.hosts["b"] = b.variables(
+            rig_services={"chat": service(server, model, 8080), "lab/only:1": service(server, model, 8081)}
+        )
+        project.services("b")["embed"] = service(server, machines.inside(embedder), 8082, {"embeddings": True})
         project.run("deploy --host all")
         project.machines, project.url = {"a": a, "b": b}, f"http://{a.address}:8000"
         project.key = project.run("key add laptop").out.strip()
@@ -37,7 +43,9 @@ def client(lab, key=None):
 
 
 def stream(lab, model="chat", tokens=8, key=None, **more):
-    return client(lab, key).chat.completions.create(model=model, messages=ASK, max_tokens=tokens, temperature=0, stream=True, **more)
+    return client(lab, key).chat.completions.create(
+        model=model, messages=ASK, max_tokens=tokens, temperature=0, stream=True, **more
+    )
 
 
 def text_of(chunks):
@@ -52,18 +60,32 @@ def test_every_route_through_the_official_clients(lab):
     api = client(lab)
     assert [model.id for model in api.models.list()] == ["chat", "embed", "lab/only:1"]
     assert "Paris" in text_of(stream(lab)) and "Paris" in text_of(stream(lab, "lab/only:1"))
-    assert "Paris" in api.completions.create(model="chat", prompt="The capital of France is", max_tokens=4, temperature=0).choices[0].text
+    assert (
+        "Paris"
+        in api.completions.create(model="chat", prompt="The capital of France is", max_tokens=4, temperature=0)
+        .choices[0]
+        .text
+    )
     assert len(api.embeddings.create(model="embed", input="Hello").data[0].embedding) == 384
-    events = api.responses.create(model="chat", input=ASK[0]["content"], max_output_tokens=8, temperature=0, stream=True)
+    events = api.responses.create(
+        model="chat", input=ASK[0]["content"], max_output_tokens=8, temperature=0, stream=True
+    )
     assert "Paris" in "".join(event.delta for event in events if event.type == "response.output_text.delta")
     claude = anthropic.Anthropic(base_url=lab.url, api_key=lab.key, max_retries=0)
     with claude.messages.stream(model="chat", messages=ASK, max_tokens=8, extra_body={"temperature": 0}) as events:
         assert "Paris" in "".join(events.text_stream)
 
 
-@pytest.mark.parametrize("before", ["x" * 20_000_000, json.loads('{"model":' * 60 + '"embed \\" }"' + "}" * 60)], ids=["large", "deep"])
+@pytest.mark.parametrize(
+    "before", ["x" * 20_000_000, json.loads('{"model":' * 60 + '"embed \\" }"' + "}" * 60)], ids=["large", "deep"]
+)
 def test_model_may_come_last(lab, before):
-    reply = http("POST", f"{lab.url}/v1/chat/completions", lab.key, json={"metadata": before, "messages": ASK, "max_tokens": 1, "model": "lab/only:1"})
+    reply = http(
+        "POST",
+        f"{lab.url}/v1/chat/completions",
+        lab.key,
+        json={"metadata": before, "messages": ASK, "max_tokens": 1, "model": "lab/only:1"},
+    )
     assert reply.json()["model"] == "lab/only:1"
 
 
@@ -84,7 +106,7 @@ def test_errors_are_openai_style(lab, path, body, status, code):
 
 
 def test_keys_take_effect_at_once_are_counted_and_cut_no_stream(lab):
-    pid, running = lab.status("chat", "a")["pid"], stream(lab, tokens=120, extra_body={"ignore_eos": True})
+    pid, running = lab.status("chat", "a")["pid"], stream(lab, tokens=120, extra_body=ENDLESS)
     next(running)
     key = lab.report("key add tablet")["key"]
     assert [chunk.choices[0].finish_reason for chunk in running][-1] == "length"
@@ -99,18 +121,19 @@ def test_keys_take_effect_at_once_are_counted_and_cut_no_stream(lab):
 
 def test_follow_ups_stay_with_their_replica_and_a_busy_one_is_passed_over(lab):
     before = {host: requests_seen(lab, host) for host in "ab"}
-    for _ in range(4):
+    for turn in range(4):
         text_of(stream(lab))
+        lab.run(f"key add guest{turn}")  # a reload
     assert sorted(requests_seen(lab, host) - before[host] for host in "ab") == [0, 4]
 
     before = {host: requests_seen(lab, host) for host in "ab"}
     with ThreadPoolExecutor(4) as pool:
-        assert all(pool.map(lambda _: text_of(stream(lab, tokens=30)), range(4)))
+        assert all(pool.map(lambda _: text_of(stream(lab, tokens=30, extra_body=ENDLESS)), range(4)))
     assert all(requests_seen(lab, host) > before[host] for host in "ab")
 
 
 def test_a_client_that_leaves_frees_its_slot(lab):
-    running, b = stream(lab, "lab/only:1", 450, extra_body={"ignore_eos": True}), lab.machines["b"]
+    running, b = stream(lab, "lab/only:1", 450, extra_body=ENDLESS), lab.machines["b"]
     next(running)
     running.close()
     eventually(lambda: b.sh("grep 'cancel task' .local/share/llamarig/logs/lab-only*.log", "rig", check=False))
@@ -147,15 +170,27 @@ def test_failover_and_a_stopped_model(lab):
 def test_the_settings_of_connect_work(lab):
     found = lab.report("connect --service chat")["services"]["chat"]
     env, settings = lab.env | {"LLAMARIG_API_KEY": lab.key}, found["clients"]
-    assert found["context"] == 512 and "assistant" in parts.run("sh", "-c", settings["curl"].replace('"messages"', '"max_tokens": 4, "messages"'), env=env)
+    assert found["context"] == 512 and "assistant" in parts.run(
+        "sh", "-c", settings["curl"].replace('"messages"', '"max_tokens": 4, "messages"'), env=env
+    )
     assert parts.run(lab.program[0].replace("bin/llamarig", "bin/python"), "-c", settings["openai"], env=env).strip()
-    assert json.loads(settings["opencode"].partition("\n")[2])["provider"]["llamarig"]["models"]["chat"]["limit"]["context"] == 512
-    assert parts.run("sh", "-c", f"{settings['claude-code']}\necho $ANTHROPIC_BASE_URL $ANTHROPIC_AUTH_TOKEN", env=env).split() == [lab.url, lab.key]
+    assert (
+        json.loads(settings["opencode"].partition("\n")[2])["provider"]["llamarig"]["models"]["chat"]["limit"][
+            "context"
+        ]
+        == 512
+    )
+    assert parts.run(
+        "sh", "-c", f"{settings['claude-code']}\necho $ANTHROPIC_BASE_URL $ANTHROPIC_AUTH_TOKEN", env=env
+    ).split() == [lab.url, lab.key]
 
 
 def test_tls_a_refused_configuration_and_a_reboot(lab):
     a = lab.machines["a"]
-    a.sh(f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=lab -addext subjectAltName=IP:{a.address} -keyout key.pem -out cert.pem", "rig")
+    a.sh(
+        f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=lab -addext subjectAltName=IP:{a.address} -keyout key.pem -out cert.pem",
+        "rig",
+    )
     lab.hosts["a"]["rig_gateway"]["tls"] = {"certificate": "~/cert.pem"}
     assert "HAProxy refuses" in lab.run("deploy --host a", 1).err and answers(lab.url, lab.key, "chat")
     lab.hosts["a"]["rig_gateway"]["tls"]["key"] = "~/key.pem"

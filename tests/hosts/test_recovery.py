@@ -25,7 +25,9 @@ sys.exit("that step never came")
 
 
 def replaced(project, pid):
-    return eventually(lambda: (now := project.status("chat"))["state"] == "healthy" and now["pid"] != pid and now["pid"], 60)
+    return eventually(
+        lambda: (now := project.status("chat"))["state"] == "healthy" and now["pid"] != pid and now["pid"], 60
+    )
 
 
 def test_faults_under_systemd_with_a_full_disk_and_a_late_driver(project, machine, remote_tiny):
@@ -71,7 +73,10 @@ def test_a_whole_generation_serves_whatever_is_killed_when(project, machine, rem
             entry["args"]["top-k"] = top_k
         machine.sh(f"rm -r {RIG}/jobs/activation")
         deploy = project.start("deploy --host box")
-        machine.sh(f"python3 - {RIG}/jobs/activation '{step}' {dict(controller='SIGCONT', job='SIGKILL', host='SIGSTOP')[victim]}", stdin=STRIKE)
+        machine.sh(
+            f"python3 - {RIG}/jobs/activation '{step}' {dict(controller='SIGCONT', job='SIGKILL', host='SIGSTOP')[victim]}",
+            stdin=STRIKE,
+        )
         deploy.kill()
         deploy.communicate()
         if victim == "host":
@@ -81,4 +86,7 @@ def test_a_whole_generation_serves_whatever_is_killed_when(project, machine, rem
         eventually(lambda: json.loads(machine.sh(f"cat {RIG}/state.json"))["trial"] is None, 90)
         eventually(lambda: all(answers(f"http://{machine.address}:{port}", key) for port in (8080, 8081)), 60)
         running = machine.sh("pgrep --list-full llama-server").splitlines()
-        assert [f"--top-k {serving}" in line if serving != 40 else "--top-k" not in line for line in running] == [True, True], step
+        assert [f"--top-k {serving}" in line if serving != 40 else "--top-k" not in line for line in running] == [
+            True,
+            True,
+        ], step

@@ -66,7 +66,9 @@ def test_include_match_and_a_jump_host_whose_key_is_checked_too(project, box, co
 
 
 def test_a_proxy_command(project, box, configure):
-    configure(f"Host spark\nProxyCommand ssh {box.variables()['ansible_ssh_common_args']} -i {machines.key()} -W 127.0.0.1:%p rig@%h")
+    configure(
+        f"Host spark\nProxyCommand ssh {box.variables()['ansible_ssh_common_args']} -i {machines.key()} -W 127.0.0.1:%p rig@%h"
+    )
     assert project.report("status")["services"] == {}
 
 
@@ -98,8 +100,12 @@ def test_a_key_with_a_passphrase_from_a_file_or_the_agent(project, configure, tm
 
 @pytest.mark.parametrize(("shell", "rc"), [("fish", ".config/fish/config.fish"), ("zsh", ".zshenv")])
 def test_other_shells_and_chatty_rc_files(project, box, remote_tiny, shell, rc):
-    box.sh(f"useradd --create-home --shell /usr/bin/{shell} {shell}er")
-    box.sh(f"mkdir -p $(dirname {rc}); cat > {rc}", f"{shell}er", stdin="echo '{\"welcome\": 1}'; echo oops >&2; printf 'no newline'\n")
+    box.sh(f"useradd --create-home --shell /usr/bin/{shell} {shell}er && loginctl enable-linger {shell}er")
+    box.sh(
+        f"mkdir -p $(dirname {rc}); cat > {rc}",
+        f"{shell}er",
+        stdin="echo '{\"welcome\": 1}'; echo oops >&2; printf 'no newline'\n",
+    )
     project.hosts["box"] = box.variables(f"{shell}er", rig_api_key=False)
     project.services()["chat"] = remote_tiny(port := free_port())
     project.run("deploy --host box")

@@ -54,7 +54,11 @@ def test_a_gated_repository_takes_the_users_token(local, hub, chat):
 
 
 def test_names_that_do_not_resolve(local, chat):
-    for model, said in {f"{REPO}:Q2_K": "It has: Q8_0", "lab/other:Q8_0": "no repository", f"{REPO}@v9:Q8_0": "no such revision"}.items():
+    for model, said in {
+        f"{REPO}:Q2_K": "It has: Q8_0",
+        "lab/other:Q8_0": "no repository",
+        f"{REPO}@v9:Q8_0": "no such revision",
+    }.items():
         chat["model"] = model
         assert said in local.run("plan", 2).err
 
@@ -76,7 +80,10 @@ def test_a_split_model_in_a_subfolder_with_a_drafter(local, hub, chat, tmp_path)
     pieces = ggufs.split(parts.model(), tmp_path, "tiny-Q8_0")
     hub.publish(REPO, {f"Q8_0/{piece.name}": piece for piece in pieces} | {"mmproj-Q8_0.gguf": pieces[0]})
     hub.publish("lab/draft", {"draft.gguf": parts.model()})
-    chat |= {"drafter": "lab/draft/draft.gguf", "args": chat["args"] | {"spec-type": "draft", "draft-max": 4}}
+    chat |= {
+        "drafter": "lab/draft/draft.gguf",
+        "args": chat["args"] | {"spec-type": "draft", "draft-max": 4, "threads-draft": 1},
+    }
     local.run("deploy --host local")
     assert models(local) == ["draft.gguf", *(piece.name for piece in pieces)]
     assert local.report("history")["services"]["chat"]["generations"][0]["figures"]["draft_acceptance"] > 0.5

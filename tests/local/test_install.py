@@ -18,8 +18,8 @@ def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     for name in ("src", "roles", "inventory", "compose", "pyproject.toml", "README.md"):
         parts.run("cp", "-r", parts.REPO / name, folder)
-    for line in ("init", "add .", "-c user.name=Test -c user.email=test@example.com commit -m All"):
-        parts.run("git", "-C", folder, *line.split())
+    for line in ("init", "add .", "commit -m All"):
+        parts.git(folder, *line.split())
     return folder
 
 
@@ -40,7 +40,10 @@ def test_init_and_deploy(local, source, tmp_path, way, program):
     assert str(site) in json.loads(local.run("roles --json").out)["roles"]["smollm2-135m"]["file"]
     inventory = yaml.safe_load((local.root / "inventory/hosts.yml").read_text())
     jsonschema.validate(inventory, json.loads((local.root / "schema/inventory.json").read_text()))
-    entry = inventory["all"]["hosts"]["local"]["rig_services"]["smollm2"] | {"port": free_port(), "args": {"threads": 1}}
+    entry = inventory["all"]["hosts"]["local"]["rig_services"]["smollm2"] | {
+        "port": free_port(),
+        "args": {"threads": 1},
+    }
     entry |= {} if way == "wheel" else {"engine": {"path": parts.server()}, "model": parts.model()}
     local.hosts = {"local": hosts["local"] | {"rig_services": {"smollm2": entry}}}
     local.program = [site / "bin/llamarig"] if program == "llamarig" else [sys.executable, "-m", "invoke"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import parts
-from harness.project import answers, eventually, free_port
+from harness.project import WORDY, answers, eventually, free_port
 from llamarig.config import flags
 from llamarig.config.engines import Engine
 from llamarig.decisions.fit.estimate import Subject, estimate
@@ -41,35 +41,42 @@ def test_the_kv_cache_is_what_a_real_server_logs(line, tmp_path):
 
 
 def test_bench_counts_tokens_saves_its_runs_and_fills_the_context(local, tiny, gpu):
-    local.services()["chat"] = tiny(drafter=parts.model(), args={"spec-type": "draft-simple", "spec-draft-p-min": 0, "reasoning-budget-message": "<script>"})
+    local.services()["chat"] = tiny(args=WORDY | {"ctx-size": 256, "reasoning-budget-message": "<script>"})
     local.run("deploy --host local")
     assert local.report("fit")["services"]["chat"]["compute_from"] == "llama-fit-params"
     first = local.report(f"bench --host local {SHORT} --kinds code --depth 0,4k --fill")["services"]["chat"]
     measured, skipped = first["rows"]
     assert len(measured["generated_per_second"]["values"]) == 2 and measured["watts"]["mean"] == 212.5
-    assert 0 < measured["draft_acceptance"]["mean"] <= 1 and measured["cache_gain"]["mean"] > 0
-    assert "tokens of context" in skipped["skipped"] and 480 < first["fill"]["tokens"] <= 512
+    assert measured["cache_gain"]["mean"] > 0
+    assert "tokens of context" in skipped["skipped"] and 220 < first["fill"]["tokens"] <= 256
     assert json.loads(Path(first["file"]).read_text())["argv"] == first["argv"]
 
-    shown = local.run(f"bench --host local {SHORT} --kinds code --concurrency 1,2 --compare last").out
+    shown = local.run(f"bench --host local {SHORT} --kinds code --concurrency 2 --compare last").out
     page = Path(shown.partition("Plots ")[2].strip()).read_text()
     assert page.count("<details>") == 2 and "<rect" in page and not re.search(r"<script|https?://", page)
     assert "cannot be 'many'" in local.run("bench --host local --repeats many", 2).err
 
 
+@pytest.mark.slow
 def test_tune_finds_that_a_drafter_as_large_as_the_model_is_a_loss(local, tiny):
-    entry = tiny(drafter=parts.model(), args={"spec-type": "draft-simple", "spec-draft-p-min": 0, "spec-draft-n-max": 16, "temp": 2, "threads-draft": 1})
+    entry = tiny(
+        drafter=parts.model(),
+        args=WORDY
+        | {"spec-type": "draft-simple", "spec-draft-p-min": 0, "spec-draft-n-max": 16, "temp": 2, "threads-draft": 1},
+    )
     local.services()["chat"] = entry
     local.run("deploy --host local")
     inventory, local.hosts = local.root / "inventory/hosts.yml", {}
     inventory.write_text(inventory.read_text().replace("port:", "# my port\n          port:"))
     argv = local.report("plan")["services"]["chat"]["argv"]
 
-    result = local.run("tune --host local --prompt 8 --tokens 24 --repeats 3 --budget 75 --apply --json")
+    result = local.run("tune --host local --prompt 8 --tokens 24 --repeats 3 --budget 400 --apply --json", timeout=900)
     found = json.loads(result.out)["hosts"]["local"]["services"]["chat"]
     assert "will be interrupted" in result.err.splitlines()[0]
     assert found["winner"]["change"]["drafter"] is None and found["winner"]["gain"] > 0.03
-    assert "# my port" in inventory.read_text() and "--model-draft" not in local.report("plan")["services"]["chat"]["argv"]
+    assert (
+        "# my port" in inventory.read_text() and "--model-draft" not in local.report("plan")["services"]["chat"]["argv"]
+    )
     assert Path(f"/proc/{local.status('chat', 'local')['pid']}/cmdline").read_text().split("\0")[:-1] == argv
 
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from harness import ggufs, parts
-from harness.project import Project, answers, eventually, http
+from harness.project import WORDY, Project, answers, eventually, http
 
 
 def url(entry):
@@ -81,7 +81,9 @@ def test_ports_are_swapped_and_alternatives_switched_in_one_activation(local, ti
     assert "changed=0" in local.run("deploy --host local").out and running() == ["kept", "two"]
     assert "switch --to one" in local.run("start --host local --service one", 2).err
     ram = local.report("fit")["devices"]["RAM"]
-    assert ram["used_mib"] == pytest.approx(ram["services"]["kept"] + max(ram["services"][name] for name in ("one", "two", "bad")), abs=1)
+    assert ram["used_mib"] == pytest.approx(
+        ram["services"]["kept"] + max(ram["services"][name] for name in ("one", "two", "bad")), abs=1
+    )
 
     services["kept"]["port"], services["two"]["port"] = services["two"]["port"], services["kept"]["port"]
     local.run("deploy --host local")
@@ -89,11 +91,16 @@ def test_ports_are_swapped_and_alternatives_switched_in_one_activation(local, ti
 
 
 def test_embedding_and_reranking_models_and_a_roles_own_check(local, tiny):
-    services, encoder = local.services(), {"ubatch-size": 512}
-    services["embed"] = tiny(args=encoder | {"embeddings": True}) | {"model": ggufs.encoder("sentence-transformers/all-MiniLM-L6-v2")}
-    services["rank"] = tiny(args=encoder | {"reranking": True}) | {"model": ggufs.encoder("cross-encoder/ms-marco-MiniLM-L6-v2")}
+    services = local.services()
+    services["embed"] = tiny(args={"embeddings": True}) | {
+        "model": ggufs.encoder("sentence-transformers/all-MiniLM-L6-v2")
+    }
+    services["rank"] = tiny(args={"reranking": True}) | {"model": ggufs.encoder("cross-encoder/ms-marco-MiniLM-L6-v2")}
     local.run("deploy --host local")
-    assert len(http("POST", f"{url(services['embed'])}/v1/embeddings", json={"input": "x"}).json()["data"][0]["embedding"]) == 384
+    assert (
+        len(http("POST", f"{url(services['embed'])}/v1/embeddings", json={"input": "x"}).json()["data"][0]["embedding"])
+        == 384
+    )
 
     services["rank"]["model"] = services["embed"]["model"]
     assert "rank failed its gate" in local.run("deploy --host local", 1).err
@@ -105,11 +112,15 @@ def test_a_role_ships_a_template_and_a_thinking_model_passes(local, tiny):
     (local.root / "roles").mkdir()
     (local.root / "roles/thinker.yml").write_text("args: {chat-template-file: thinks.jinja}")
     turns = "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}<|im_end|>\n{% endfor %}"
-    (local.root / "roles/thinks.jinja").write_text(turns + "{% if add_generation_prompt %}<|im_start|>assistant\n<think>{% endif %}")
-    local.services()["chat"] = entry = tiny(role="thinker")
+    (local.root / "roles/thinks.jinja").write_text(
+        turns + "{% if add_generation_prompt %}<|im_start|>assistant\n<think>{% endif %}"
+    )
+    local.services()["chat"] = entry = tiny(role="thinker", args=WORDY)
     local.run("deploy --host local")
     body = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 8}
-    assert http("POST", f"{url(entry)}/v1/chat/completions", json=body).json()["choices"][0]["message"]["reasoning_content"]
+    assert http("POST", f"{url(entry)}/v1/chat/completions", json=body).json()["choices"][0]["message"][
+        "reasoning_content"
+    ]
 
 
 def test_two_projects_on_one_machine_keep_apart(local, tiny, tmp_path):

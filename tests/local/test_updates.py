@@ -14,7 +14,9 @@ PLAIN = {"kind": "completion", "max_slowdown": 0.9}  # fewer questions, and no v
 
 @pytest.fixture
 def chat(local, tiny, fork):
-    local.services()["chat"] = entry = tiny(engine=fork.engine(), args={"top-k": 20}, gate=dict(PLAIN), env={"MY_TOKEN": "hunter2"})
+    local.services()["chat"] = entry = tiny(
+        engine=fork.engine(), args={"top-k": 20}, gate=dict(PLAIN), env={"MY_TOKEN": "hunter2"}
+    )
     local.url = f"http://127.0.0.1:{entry['port']}"
     return entry
 
@@ -34,7 +36,10 @@ def test_a_good_commit_is_promoted_and_rolled_back_after_its_fork_is_gone(local,
     assert "changed=0" in local.run("deploy --host local").out and commit_of(local) == fork.first
 
     shown = local.run("rebuild --host local").out
-    assert all(row in shown for row in ("old", "known answer", "several in a row", "long recall", "tokens/s", "context per slot"))
+    assert all(
+        row in shown
+        for row in ("old", "known answer", "several in a row", "long recall", "tokens/s", "context per slot")
+    )
     assert commit_of(local) == newest and "up to date" in local.run("rebuild --host local").out
 
     chat["args"]["top-k"] = 7
@@ -49,7 +54,10 @@ def test_a_good_commit_is_promoted_and_rolled_back_after_its_fork_is_gone(local,
     assert [each["reason"] for each in history] == ["rollback", "rollback", "deploy", "rebuild", "deploy"]
     assert history[2]["changes"] == ["--top-k 20 -> 7"] and history[3]["figures"]["tokens_per_second"] > 0
 
-    assert "Nothing was deleted" in local.run("prune --host local").out and len(list(local.rig_root.glob("engines/*"))) == 2
+    assert (
+        "Nothing was deleted" in local.run("prune --host local").out
+        and len(list(local.rig_root.glob("engines/*"))) == 2
+    )
     local.run("prune --host local --yes")
     assert len(list(local.rig_root.glob("engines/*"))) == 1
     assert "--top-k 20 -> 7" in local.run("deploy --host local --force").out and commit_of(local) == fork.first
@@ -80,6 +88,7 @@ def test_bad_commits_are_rejected_remembered_and_reported(local, fork, chat):
 
 def test_a_slower_commit_is_rejected(local, fork, chat):
     chat["gate"]["max_slowdown"] = 0.3
+    chat["args"]["reverse-prompt"] = [".", " the"]
     local.run("deploy --host local")
     fork.commit("Four times slower", "SLOW")
     assert "slower, in two measurements" in local.run("rebuild --host local", 1).err
@@ -104,7 +113,10 @@ def test_a_missed_promotion_is_picked_up_and_a_crash_loop_on_probation_reverted(
 
 
 def test_one_host_goes_first_and_a_wiped_one_gets_the_same_versions(local, fork, chat, tiny, tmp_path):
-    local.hosts["next"] = local.hosts["local"] | {"rig_root": tmp_path / "next", "rig_services": {"chat": tiny(engine=fork.engine(), gate=PLAIN)}}
+    local.hosts["next"] = local.hosts["local"] | {
+        "rig_root": tmp_path / "next",
+        "rig_services": {"chat": tiny(engine=fork.engine(), gate=PLAIN)},
+    }
     try:
         local.run("deploy --host all")
         fork.commit("Trouble", "#error no")

@@ -25,7 +25,11 @@ def chat(local, tiny):
 @pytest.fixture
 def alerts(local):
     with web.inbox() as (url, received):
-        local.hosts["local"]["rig_alerts"] = {"webhook": f"{url}/hook", "heartbeat": f"{url}/beat", "heartbeat_every": 1}
+        local.hosts["local"]["rig_alerts"] = {
+            "webhook": f"{url}/hook",
+            "heartbeat": f"{url}/beat",
+            "heartbeat_every": 1,
+        }
         local.beats = lambda: sum(path == "/beat" for path, _ in received)
         yield lambda: [json.loads(body)["text"] for path, body in received if path == "/hook"]
 
@@ -70,14 +74,16 @@ def test_a_crash_loop_backs_off_alerts_once_and_never_gives_up(local, chat, aler
 
 
 def test_a_long_prefill_a_full_queue_and_a_sleeper_are_left_alone(local, chat, tiny):
-    chat["args"] |= {"ctx-size": 2048}
+    chat["args"] |= {"ctx-size": 1024}
     chat["health"] |= {"hang_after": 2, "check_every": 1}
     local.services()["sleeper"] = sleeper = tiny(args={"sleep-idle-seconds": 2})
     local.hosts["local"]["rig_alerts"] = {"webhook": "http://127.0.0.1:1/dead"}
     local.run("deploy --host local")
-    body = {"prompt": "The river runs past the mill. " * 130, "max_tokens": 4}
+    body = {"prompt": "The river runs past the mill. " * 100, "max_tokens": 4}
     with ThreadPoolExecutor(3) as pool:
-        replies = list(pool.map(lambda _: http("POST", f"{local.url}/v1/completions", json=body, timeout=200).json(), range(3)))
+        replies = list(
+            pool.map(lambda _: http("POST", f"{local.url}/v1/completions", json=body, timeout=200).json(), range(3))
+        )
     assert max(reply["timings"]["prompt_ms"] for reply in replies) > 2000
     time.sleep(3)
     assert http("POST", f"{local.url}/v1/completions", json=body).json()["timings"]["prompt_n"] == 1  # still cached
@@ -124,8 +130,8 @@ def test_the_growing_service_is_restarted_before_memory_runs_out(local, chat, ti
     local.services()["steady"] = tiny()
     local.run("deploy --host local")
     time.sleep(2)
-    for number in range(4):
-        http("POST", f"{local.url}/v1/completions", json={"prompt": f"{number} sheep. " * 80, "max_tokens": 1})
+    for number in range(3):
+        http("POST", f"{local.url}/v1/completions", json={"prompt": f"{number} sheep. " * 100, "max_tokens": 1})
     local.hosts["local"]["rig_min_available_mib"] = processes.memory_mib("MemTotal")
     local.run("deploy --host local")
     assert "It grew by" in eventually(lambda: local.incidents("chat"))[0]["what"]

@@ -28,7 +28,9 @@ def subject(line, model, devices=GPU):
 
 
 def classic(architecture, layers, width):
-    return header((architecture, {"block_count": layers, "attention.head_count": width // 128, "embedding_length": width}))
+    return header(
+        (architecture, {"block_count": layers, "attention.head_count": width // 128, "embedding_length": width})
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,7 +81,19 @@ def test_advice_is_cheapest_first_and_a_near_miss_only_warns():
     assert "may not fit" in advice.check(on_a_3090(f"-c {largest + 256} -np 1"), "chat", force=False)[0]
 
 
-DFLASH = ("dflash", {"block_count": 5, "block_size": 16, "attention.head_count": 32, "attention.head_count_kv": 8, "attention.key_length": 128, "attention.value_length": 128, "attention.sliding_window": 2048, "attention.sliding_window_pattern": [True] * 4 + [False]})
+DFLASH = (
+    "dflash",
+    {
+        "block_count": 5,
+        "block_size": 16,
+        "attention.head_count": 32,
+        "attention.head_count_kv": 8,
+        "attention.key_length": 128,
+        "attention.value_length": 128,
+        "attention.sliding_window": 2048,
+        "attention.sliding_window_pattern": [True] * 4 + [False],
+    },
+)
 SHIPPED = {
     "spark": {"qwen3.6-35b": header("35b", 36.5, mtp=True, embedding_mib=515), "gemma4-26b": header("gemma", 26)},
     "rtx5090": {"qwen3.6-27b": header("27b", 18.7, embedding_mib=830)},
@@ -93,25 +107,44 @@ SHIPPED = {
 def test_every_shipped_host_fits_its_card(name):
     """With the shapes of public logs and approximate file sizes, since the files themselves are not at hand."""
     project, host = Project(parts.REPO), facts(name.removeprefix("rtx"), "13.0")
-    found, subjects = Situation(project.host(name), host, project.catalogue.engines, project.catalogue.compose_template), {}
+    found, subjects = (
+        Situation(project.host(name), host, project.catalogue.engines, project.catalogue.compose_template),
+        {},
+    )
     for service, model in SHIPPED[name].items():
         drafted = draft(found, service)
-        headers = {"model": model, "drafter": header(DFLASH, 0.97), "mmproj": header(("clip", {"block_count": 1}), 0.87)}
+        headers = {
+            "model": model,
+            "drafter": header(DFLASH, 0.97),
+            "mmproj": header(("clip", {"block_count": 1}), 0.87),
+        }
         args = drafted.args | {"cache-ram": "8192", "ctx-checkpoints": "8"}
-        subjects[service] = Subject(args, {part: headers[part] for part in drafted.paths}, drafted.request.choice.engine, GPU)
+        subjects[service] = Subject(
+            args, {part: headers[part] for part in drafted.paths}, drafted.request.choice.engine, GPU
+        )
     whole = budget.Budget(budget.capacity(host), subjects, pools=budget.pools(host))
-    assert {service: whole.fits(service) for service in found.host.services} == dict.fromkeys(SHIPPED[name], True), whole.max_context(service)
+    assert {service: whole.fits(service) for service in found.host.services} == dict.fromkeys(SHIPPED[name], True), (
+        whole.max_context(service)
+    )
 
 
 def test_caches_are_chosen_to_what_the_host_can_hold():
     small = budget.Budget({RAM: 22000}, {"chat": subject("-c 8192", header("27b", 16), {})})
     chosen = small.choose_caches("chat", ["chat"])
-    assert small.overfull("chat") and not small.changed("chat", chosen).overfull("chat") and int(chosen["cache-ram"]) > 0
+    assert (
+        small.overfull("chat") and not small.changed("chat", chosen).overfull("chat") and int(chosen["cache-ram"]) > 0
+    )
 
 
 NUMBERS = st.integers(0, 2**31 - 1)
-VALUES = st.dictionaries(st.text("abc._", min_size=1, max_size=9), NUMBERS | st.lists(NUMBERS, min_size=1, max_size=5), max_size=6)
-TENSORS = st.dictionaries(st.sampled_from(["output.weight", "blk.0.a.weight", "blk.0.b_exps.weight", "blk.1.a.weight"]), st.integers(1, 9).map(lambda n: 8 * n), min_size=1)
+VALUES = st.dictionaries(
+    st.text("abc._", min_size=1, max_size=9), NUMBERS | st.lists(NUMBERS, min_size=1, max_size=5), max_size=6
+)
+TENSORS = st.dictionaries(
+    st.sampled_from(["output.weight", "blk.0.a.weight", "blk.0.b_exps.weight", "blk.1.a.weight"]),
+    st.integers(1, 9).map(lambda n: 8 * n),
+    min_size=1,
+)
 
 
 @settings(max_examples=40)
@@ -126,7 +159,9 @@ def test_the_reader_agrees_with_the_gguf_package(tmp_path_factory, values, tenso
 @pytest.fixture(scope="module")
 def whole_file(tmp_path_factory):
     values = {"block_count": 2, "embedding_length": 64, "attention.head_count": [1, 2], "context_length": 512}
-    return ggufs.write(tmp_path_factory.mktemp("gguf") / "x.gguf", "llama", values, {"blk.0.a.weight": 8, "output.weight": 8}, 5).read_bytes()
+    return ggufs.write(
+        tmp_path_factory.mktemp("gguf") / "x.gguf", "llama", values, {"blk.0.a.weight": 8, "output.weight": 8}, 5
+    ).read_bytes()
 
 
 def read(data):
@@ -134,7 +169,10 @@ def read(data):
 
 
 @settings(max_examples=600)
-@given(st.integers(0, 520), st.binary(min_size=1, max_size=8) | st.sampled_from([b"\xff" * 8, struct.pack("<Q", 1 << 26), b"\0" * 8]))
+@given(
+    st.integers(0, 520),
+    st.binary(min_size=1, max_size=8) | st.sampled_from([b"\xff" * 8, struct.pack("<Q", 1 << 26), b"\0" * 8]),
+)
 def test_damage_is_refused_or_harmless_in_bounded_memory(whole_file, at, junk):
     tracemalloc.start()
     try:

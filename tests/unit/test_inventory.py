@@ -49,9 +49,18 @@ def test_variables_are_those_that_ansible_finds(tmp_path):
     for name, text in TANGLED.items():
         (file := tmp_path / "inventory" / name).parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)
-    listed = parts.run(BIN / "ansible-inventory", "-i", tmp_path / "inventory/hosts.yml", "--list", input="", env=os.environ | {"LC_ALL": "C.UTF-8"})
+    listed = parts.run(
+        BIN / "ansible-inventory",
+        "-i",
+        tmp_path / "inventory/hosts.yml",
+        "--list",
+        input="",
+        env=os.environ | {"LC_ALL": "C.UTF-8"},
+    )
     inventory = Project(tmp_path).inventory
-    assert {host: yamlfile.plain(inventory.variables(host)) for host in inventory.hosts} == json.loads(listed)["_meta"]["hostvars"]
+    assert {host: yamlfile.plain(inventory.variables(host)) for host in inventory.hosts} == json.loads(listed)["_meta"][
+        "hostvars"
+    ]
     assert inventory.select("inner, early,alone") == ["gpu09", "gpu08", "alone"]
 
 
@@ -67,7 +76,10 @@ def test_variables_are_those_that_ansible_finds(tmp_path):
         CLEAN.replace(ARGS, "args: -c 4096 -fa --no-mmap"),
         CLEAN.replace(ARGS, "args: [--ctx-size=4096, -fa on, --no-mmap]"),
         CLEAN.replace("lab/tiny:Q8_0", "https://huggingface.co/lab/tiny:q8_0"),
-        CLEAN.replace("  hosts:", f"  vars:\n    shared: &s {{{ARGS}}}\n    password: !vault |\n      $ANSIBLE_VAULT;1.1\n  hosts:").replace(f"   {ARGS}", "   <<: *s"),
+        CLEAN.replace(
+            "  hosts:",
+            f"  vars:\n    shared: &s {{{ARGS}}}\n    password: !vault |\n      $ANSIBLE_VAULT;1.1\n  hosts:",
+        ).replace(f"   {ARGS}", "   <<: *s"),
     ],
 )
 def test_every_way_to_type_it_gives_the_same_service(tmp_path, saved):
@@ -100,7 +112,11 @@ def test_yaml_does_not_mangle_a_ref(tmp_path, ref):
         (ARGS, "rpc: box", "is not another host"),
         (ARGS, f"{ARGS}\n        other: {{port: 8080, model: /m.gguf}}", "other and chat both use port 8080"),
         (ARGS, "x: " + "[" * 100 + "]" * 100, "nested over 40 deep"),
-        (ARGS, "x: [&a0 [1]" + "".join(f", &a{n + 1} [{f'*a{n}, ' * 9}]" for n in range(12)) + "]", "with its aliases expanded"),
+        (
+            ARGS,
+            "x: [&a0 [1]" + "".join(f", &a{n + 1} [{f'*a{n}, ' * 9}]" for n in range(12)) + "]",
+            "with its aliases expanded",
+        ),
         (ARGS, "#" * (1 << 20), "larger than 1 MiB"),
     ],
     ids=lambda value: value[:24],
@@ -114,9 +130,15 @@ def test_what_is_wrong_is_named_with_its_line(tmp_path, old, new, said):
 def test_a_service_overrides_its_role_and_a_project_the_bundled_roles(tmp_path):
     (tmp_path / "roles").mkdir()
     (tmp_path / "roles/smollm2-135m.yml").write_text("{model: ~/m.gguf, args: {top-k: 1, temp: 1}, env: {A: 1, B: 2}}")
-    found = situations.situation(tmp_path, "{role: smollm2-135m, args: {temp: null, seed: 3}, env: {A: null}}", situations.facts())
+    found = situations.situation(
+        tmp_path, "{role: smollm2-135m, args: {temp: null, seed: 3}, env: {A: null}}", situations.facts()
+    )
     launch = situations.draft(found).spec.launch
-    assert (launch.argv[2], launch.argv[-4:], launch.env) == ("/home/me/m.gguf", ["--top-k", "1", "--seed", "3"], {"B": "2"})
+    assert (launch.argv[2], launch.argv[-4:], launch.env) == (
+        "/home/me/m.gguf",
+        ["--top-k", "1", "--seed", "3"],
+        {"B": "2"},
+    )
 
 
 def test_rpc_workers_need_an_address_that_the_inventory_states(tmp_path):
@@ -131,7 +153,11 @@ def test_rpc_workers_need_an_address_that_the_inventory_states(tmp_path):
 
 def test_the_schemas_take_what_is_shipped_and_refuse_a_misspelling():
     schemas = schema.schemas()
-    for kind, pattern in {"inventory": "inventory/*.yml", "role": "roles/*.yml", "engine": "roles/engines/*.yml"}.items():
+    for kind, pattern in {
+        "inventory": "inventory/*.yml",
+        "role": "roles/*.yml",
+        "engine": "roles/engines/*.yml",
+    }.items():
         for file in parts.REPO.glob(pattern):
             jsonschema.validate(yaml.safe_load(file.read_text()), schemas[kind])
     for wrong in (CLEAN.replace("rig_services", "rig_service"), CLEAN.replace("port", "prot")):
@@ -144,7 +170,10 @@ def test_the_schemas_take_what_is_shipped_and_refuse_a_misspelling():
     [
         ("a: {port: 1}  # mine\n", "a: {port: 1, args: {temp: 2}}  # mine\n"),
         ("a:\n  args:\n    temp: 1  # mine\n", "a:\n  args:\n    temp: 2  # mine\n"),
-        ("a:\n    port: 1  # mine\n\n# next\nb: 1\n", "a:\n    port: 1  # mine\n    args:\n      temp: 2\n\n# next\nb: 1\n"),
+        (
+            "a:\n    port: 1  # mine\n\n# next\nb: 1\n",
+            "a:\n    port: 1  # mine\n    args:\n      temp: 2\n\n# next\nb: 1\n",
+        ),
         ("a:  # mine\nb: 1", "a:  # mine\n  args:\n    temp: 2\nb: 1"),
         ("a: {args: {}}", "a: {args: {temp: 2}}"),
         ("b: &x {args: {temp: 1}}\na: *x\n", None),

@@ -16,7 +16,9 @@ from llamarig.host.jobs import archive
 from llamarig.host.records import unitfile
 from llamarig.host.records.names import slug
 
-TEXT = st.text(st.sampled_from("%$\"'\\ \n\t;#{}`hx") | st.characters(blacklist_characters="\0", blacklist_categories=["Cs"]))
+TEXT = st.text(
+    st.sampled_from("%$\"'\\ \n\t;#{}`hx") | st.characters(blacklist_characters="\0", blacklist_categories=["Cs"])
+)
 
 
 def as_systemd_reads(line):
@@ -46,7 +48,9 @@ def test_names_stay_apart_as_files(names):
     assert len(slugs) == 2 and all(re.fullmatch(r"[a-z0-9][a-z0-9_-]*", each) for each in slugs)
 
 
-@pytest.mark.parametrize("members", [{"../x": ""}, {"/tmp/x": ""}, {"up": "..", "up/x": ""}, {"key": "/etc/passwd"}, {"a": "b/..", "b": "."}])
+@pytest.mark.parametrize(
+    "members", [{"../x": ""}, {"/tmp/x": ""}, {"up": "..", "up/x": ""}, {"key": "/etc/passwd"}, {"a": "b/..", "b": "."}]
+)
 def test_an_archive_cannot_reach_outside(tmp_path, members):
     with tarfile.open(tmp_path / "a.tar", "w") as tar:
         for name, link in members.items():

@@ -33,7 +33,10 @@ LISTING = [PinnedFile(f"{name}.gguf", 1) for name in NAMES.split()]
 )
 def test_which_files_a_name_means(ending, part, expected):
     try:
-        assert " ".join(file.path[:-5] for file in modelfiles.select(models.parse(f"o/r{ending}"), part, LISTING)[0]) == expected
+        assert (
+            " ".join(file.path[:-5] for file in modelfiles.select(models.parse(f"o/r{ending}"), part, LISTING)[0])
+            == expected
+        )
     except InputError as error:
         assert expected in str(error)
 
@@ -42,18 +45,30 @@ def test_noise_is_seldom_a_win_and_a_real_gain_nearly_always():
     chance = random.Random(1)
 
     def rate(gain):
-        return sum(tuning.wins([chance.gauss(100 + gain, 5) for _ in range(6)], [chance.gauss(100, 5) for _ in range(6)]) for _ in range(500)) / 500
+        return (
+            sum(
+                tuning.wins([chance.gauss(100 + gain, 5) for _ in range(6)], [chance.gauss(100, 5) for _ in range(6)])
+                for _ in range(500)
+            )
+            / 500
+        )
 
     assert rate(0) < 0.04 and rate(20) > 0.98 and not tuning.wins([101, 101], [100, 100])
 
 
 def test_speculation_is_always_tried_off_and_cache_types_only_if_allowed():
-    args, setup = {"spec-type": "draft-mtp", "spec-draft-n-max": "5", "temp": "1"}, tuning.Setup(4, 8, True, True, cache_types=False)
+    args, setup = (
+        {"spec-type": "draft-mtp", "spec-draft-n-max": "5", "temp": "1"},
+        tuning.Setup(4, 8, True, True, cache_types=False),
+    )
     assert tuning.applied(args, next(tuning.STAGES["speculation"](args, setup))) == {"temp": "1"}
     assert not list(tuning.STAGES["cache types"](args, setup))
 
 
-@pytest.mark.parametrize(("text", "expected"), [("Paris.", False), ("", True), ("/" * 40, True), ("Paris " * 30, True), ("\u5df4\u9ece", False)])
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("Paris.", False), ("", True), ("/" * 40, True), ("Paris " * 30, True), ("\u5df4\u9ece", False)],
+)
 def test_degenerate_answers(text, expected):
     assert is_degenerate(text) == expected
 

@@ -45,9 +45,9 @@ def changed(text: str, path: KeyPath, value: Any, name: str) -> str:
 
 
 def flow(value: Any) -> str:
-    return yaml.safe_dump(
-        [value], default_flow_style=True, sort_keys=False, width=10**6, allow_unicode=True
-    ).strip()[1:-1]
+    return yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=10**6, allow_unicode=True).strip()[
+        1:-1
+    ]
 
 
 def path_at(tree: Any, where: str, name: str) -> KeyPath:
@@ -100,9 +100,7 @@ def _edit(text: str, node: yaml.Node | None, path: Sequence[str], value: Any) ->
                 return _insert_after_line(text, end, new)
             return text[:start] + " " * (start == end) + flow(_with(None, path[1:], value)) + text[end:]
     if not node.flow_style:
-        return _insert_after_line(
-            text, _end_of(node), _nested(path, value, node.value[0][0].start_mark.column)
-        )
+        return _insert_after_line(text, _end_of(node), _nested(path, value, node.value[0][0].start_mark.column))
     at = node.value[-1][1].end_mark.index if node.value else node.end_mark.index - 1
     return text[:at] + ", " * bool(node.value) + flow(_with(None, path, value))[1:-1] + text[at:]
 

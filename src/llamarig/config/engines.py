@@ -27,9 +27,7 @@ def _cmake_options(written: Any) -> Any:
 
 
 CmakeName = Annotated[str, matching(r"[A-Za-z_][\w.-]*", "the name of a CMake option")]
-Cmake = Annotated[
-    dict[CmakeName, str | None], pydantic.BeforeValidator(_cmake_options, json_schema_input_type=Any)
-]
+Cmake = Annotated[dict[CmakeName, str | None], pydantic.BeforeValidator(_cmake_options, json_schema_input_type=Any)]
 ImageName = Annotated[str, matching(r"[A-Za-z0-9][\w./:@-]*", "an image's name")]
 Ref = Annotated[str, matching(r"[^\s:~^?*\[\\-][^\s:~^?*\[\\]*", "a branch, a tag, a commit or pull/N/head")]
 

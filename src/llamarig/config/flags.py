@@ -94,9 +94,7 @@ def parse(written: Any) -> dict[str, Value | None]:
     """From a mapping, a list of words or one string. None removes a role's flag."""
     place = yamlfile.where(written)
     if isinstance(written, list) and all(isinstance(item, str) for item in written):
-        written = from_words(
-            [word for item in written for word in (_split(item) if item[:1] == "-" else [item])]
-        )
+        written = from_words([word for item in written for word in (_split(item) if item[:1] == "-" else [item])])
     elif isinstance(written, str):
         written = from_words(_split(written))
     if not isinstance(written, dict):
@@ -127,9 +125,7 @@ def as_written(value: Value | None) -> Any:
         return list(value) if isinstance(value, tuple) else value
     with contextlib.suppress(ValueError, RecursionError):
         parsed = json.loads(value)
-        if isinstance(parsed, dict) or (
-            type(parsed) in (int, float) and str(parsed) == value and "e" not in value
-        ):
+        if isinstance(parsed, dict) or (type(parsed) in (int, float) and str(parsed) == value and "e" not in value):
             return parsed
     return value
 
@@ -152,9 +148,7 @@ def _check_name(key: str, flag: Flag, at: str) -> None:
 
 def _value(flag: Flag, value: Any, subject: str) -> Value:
     if isinstance(value, yamlfile.Encrypted):
-        raise InputError(
-            f"{subject} is encrypted, and llamarig does not open Ansible's vault.", "Write it plainly."
-        )
+        raise InputError(f"{subject} is encrypted, and llamarig does not open Ansible's vault.", "Write it plainly.")
     if isinstance(value, dict):
         return json.dumps(yamlfile.plain(value), ensure_ascii=False, separators=(",", ":"), default=str)
     if isinstance(value, list):

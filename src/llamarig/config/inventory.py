@@ -45,12 +45,8 @@ class Inventory:
         for name in filter(None, map(str.strip, pattern.split(","))):
             if name not in self._hosts and name not in self._groups:
                 known = {*self._hosts, *self._groups} - {"ungrouped"}
-                raise InputError(
-                    f"There is no host or group '{name}' in the inventory.", suggest(name, known)
-                )
-            members = (
-                [host for host in self.hosts if name in self._groups_of(host)] if name in self._groups else []
-            )
+                raise InputError(f"There is no host or group '{name}' in the inventory.", suggest(name, known))
+            members = [host for host in self.hosts if name in self._groups_of(host)] if name in self._groups else []
             chosen += [name] if name in self._hosts else members
         if not chosen:
             raise InputError(f"'{pattern}' has no hosts.", suggest("", self._hosts))
@@ -74,9 +70,7 @@ class Inventory:
         for key, value in _mapping(body, place, name).items():
             if key not in ("hosts", "vars", "children"):
                 remedy = suggest(key, ("hosts", "vars", "children"))
-                raise InputError(
-                    f"{yamlfile.where(key)}: the group '{name}' cannot have the key '{key}'.", remedy
-                )
+                raise InputError(f"{yamlfile.where(key)}: the group '{name}' cannot have the key '{key}'.", remedy)
             entries = {value: None} if isinstance(value, str) else _mapping(value, yamlfile.where(key), key)
             if key == "vars":
                 group.variables |= entries
@@ -93,9 +87,7 @@ class Inventory:
         for name in _expanded(with_port[1] if with_port else pattern):
             if len(self._hosts) >= MAX_HOSTS:
                 raise InputError(f"{yamlfile.where(pattern)}: over {MAX_HOSTS} hosts.", "Narrow the range.")
-            host = self._hosts.setdefault(
-                name, _Group({"ansible_port": int(with_port[2])} if with_port else {})
-            )
+            host = self._hosts.setdefault(name, _Group({"ansible_port": int(with_port[2])} if with_port else {}))
             host.variables |= variables
             host.parents.add(group)
             host.where = host.where or yamlfile.where(pattern)
@@ -120,9 +112,7 @@ class Inventory:
             found = [path for path in paths if path.exists()]
             if len(found) > 1:
                 first, second = map(self._shown, found[:2])
-                raise InputError(
-                    f"Both {first} and {second} exist, and Ansible reads only one.", "Merge them."
-                )
+                raise InputError(f"Both {first} and {second} exist, and Ansible reads only one.", "Merge them.")
             self._files[kind, name] = {
                 key: value
                 for file in (_files_in(found[0]) if found else ())

@@ -22,9 +22,7 @@ MANAGED_FLAGS = {
     **dict.fromkeys(("model-draft", "hf-repo-draft"), "Use the key `drafter`."),
     **dict.fromkeys(("mmproj", "mmproj-url"), "Use the key `mmproj`."),
     **dict.fromkeys(("api-key", "api-key-file", "hf-token"), _NO_SECRETS),
-    **dict.fromkeys(
-        ("models-dir", "models-preset"), "Make each model a service; rig_gateway routes to them."
-    ),
+    **dict.fromkeys(("models-dir", "models-preset"), "Make each model a service; rig_gateway routes to them."),
     "port": "Use the service's key `port`.",
     "host": "Use rig_bind.",
     "alias": "The service's name is the model's name.",
@@ -64,9 +62,7 @@ def merge(
         models={part: keys[part] for part in PARTS if part in keys},
         args=args,
         env=merged["env"],
-        files={
-            flag: _shipped(folders[flag], str(args[flag]), where) for flag in args if _is_shipped(flag, args)
-        },
+        files={flag: _shipped(folders[flag], str(args[flag]), where) for flag in args if _is_shipped(flag, args)},
         health=spec.Health(**merged["health"]),
         gate=spec.Gate(**merged["gate"]),
         **{
@@ -82,15 +78,11 @@ def _check(name: str, where: str, keys: dict[str, Any], args: Args) -> None:
         raise InputError(f"{where}: the name {name} is llamarig's own.", "Choose another.")
     for key in ("port", "command" if "command" in keys else "model"):
         if key not in keys:
-            raise InputError(
-                f"{where}: {name} has no {key}.", f"Add `{key}`{' or `role`' * (key == 'model')}."
-            )
+            raise InputError(f"{where}: {name} has no {key}.", f"Add `{key}`{' or `role`' * (key == 'model')}.")
     for flag in args.keys() & MANAGED_FLAGS.keys():
         raise InputError(f"{where}: {name} cannot set '{flag}' under args.", MANAGED_FLAGS[flag])
     if "command" in keys and (args or "drafter" in keys or "mmproj" in keys):
-        raise InputError(
-            f"{where}: {name} has both a command and llama-server's keys.", "Put it all in `command`."
-        )
+        raise InputError(f"{where}: {name} has both a command and llama-server's keys.", "Put it all in `command`.")
 
 
 def _engines(

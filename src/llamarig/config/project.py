@@ -54,9 +54,7 @@ class Catalogue:
         own = {key: value for key, value in engine.given().items() if key != "base"}
         sources = [source for source in SOURCES if source in own]
         if len(sources) > 1 or not (sources or engine.base or engine.images):
-            raise InputError(
-                f"{where}: an engine needs exactly one source.", f"Give one of: {', '.join(SOURCES)}."
-            )
+            raise InputError(f"{where}: an engine needs exactly one source.", f"Give one of: {', '.join(SOURCES)}.")
         if not engine.base:
             return engine.source or "image", engine
         if engine.base not in self.engines or engine.base in seen:
@@ -70,9 +68,7 @@ class Catalogue:
         found: dict[str, Path] = {}
         for root in self._roots:
             files = [file for file in sorted((root / folder).glob("[!.]*")) if file.suffix in SUFFIXES]
-            found |= {
-                file.stem: only_one([each for each in files if each.stem == file.stem]) for file in files
-            }
+            found |= {file.stem: only_one([each for each in files if each.stem == file.stem]) for file in files}
         return found
 
     def _load(self, file: Path) -> object:
@@ -140,11 +136,7 @@ class Project:
 
     def _borrowers(self, worker: str) -> list[tuple[str, str]]:
         """A worker serves one client, so each of these gets its own, on the next port."""
-        entries = (
-            (host, *each)
-            for host in self.inventory.hosts
-            for each in self.variables(host).rig_services.items()
-        )
+        entries = ((host, *each) for host in self.inventory.hosts for each in self.variables(host).rig_services.items())
         return [(host, str(name)) for host, name, entry in entries if worker in (entry.rpc or ())]
 
     def _endpoint(self, worker: str, host: str, service: Service) -> str:

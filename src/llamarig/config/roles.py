@@ -39,9 +39,7 @@ Engines = Annotated[
     pydantic.Field(min_length=1),
     pydantic.BeforeValidator(_engines, json_schema_input_type=str | Engine | list[str | Engine]),
 ]
-ModelName = Annotated[
-    models.ModelRef | None, pydantic.PlainValidator(_model, json_schema_input_type=str | None)
-]
+ModelName = Annotated[models.ModelRef | None, pydantic.PlainValidator(_model, json_schema_input_type=str | None)]
 Arguments = Annotated[
     dict[str, flags.Value | None],
     pydantic.PlainValidator(flags.parse, json_schema_input_type=dict[str, Any] | list[Any] | str),

@@ -13,9 +13,7 @@ def schemas() -> dict[str, dict[str, Any]]:
     variables = _lenient(Variables.model_json_schema())
     # Other tools' variables are welcome, and only a misspelt one of ours is not.
     del variables["additionalProperties"]
-    variables["propertyNames"] = {
-        "anyOf": [{"not": {"pattern": "^rig_"}}, {"enum": list(variables["properties"])}]
-    }
+    variables["propertyNames"] = {"anyOf": [{"not": {"pattern": "^rig_"}}, {"enum": list(variables["properties"])}]}
     definitions = variables.pop("$defs") | {"Variables": variables | {"type": ["object", "null"]}}
 
     def named(kind: str) -> dict[str, Any]:

@@ -46,9 +46,7 @@ class Service:
         """Changes when the user changes what is to run."""
         sources = {"git", "ref", "cmake", "cuda", "image", "archive", "conda", "path"}
         engines = [engine.model_dump(include=sources) for engine in self.engines.values()]
-        return wire.digest(
-            engines, dataclasses.replace(self, engines={}, where="", health=Health(), gate=Gate())
-        )
+        return wire.digest(engines, dataclasses.replace(self, engines={}, where="", health=Health(), gate=Gate()))
 
 
 @dataclass(frozen=True)
@@ -86,9 +84,7 @@ class Host:
         try:
             further = shlex.split(f"{variables.ansible_ssh_common_args} {variables.ansible_ssh_extra_args}")
         except ValueError as error:
-            raise InputError(
-                f"ansible_ssh_common_args of {self.name}: {error}.", "Correct its quotes."
-            ) from None
+            raise InputError(f"ansible_ssh_common_args of {self.name}: {error}.", "Correct its quotes.") from None
         return [
             *(word for option, value in named.items() if value for word in (option, str(value))),
             *further,

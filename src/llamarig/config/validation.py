@@ -31,9 +31,7 @@ class Model(pydantic.BaseModel):
     def _refuse_unknown_keys(cls, data: Any) -> Any:
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
-                raise InputError(
-                    f"{yamlfile.where(key, data)}: unknown key '{key}'.", suggest(key, cls.model_fields)
-                )
+                raise InputError(f"{yamlfile.where(key, data)}: unknown key '{key}'.", suggest(key, cls.model_fields))
         if not isinstance(data, dict):
             return data
         # An empty value is as good as none, where None means nothing of its own.
@@ -42,9 +40,7 @@ class Model(pydantic.BaseModel):
 
     def given(self) -> dict[str, Any]:
         """The keys that were written."""
-        return {
-            name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set
-        }
+        return {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
 
 
 def listed(value: Any) -> Any:
@@ -88,14 +84,10 @@ def _worded(error: dict[str, Any], tree: Any, place: str) -> InputError:
     if error["type"] == "missing":
         return InputError(f"{subject} has no '{error['loc'][-1]}'.", "Add it.")
     if isinstance(error["input"], yamlfile.Encrypted):
-        return InputError(
-            f"{subject} is encrypted, and llamarig does not open Ansible's vault.", "Write it plainly."
-        )
+        return InputError(f"{subject} is encrypted, and llamarig does not open Ansible's vault.", "Write it plainly.")
     if error["type"] == "literal_error":
         choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         return InputError(f"{subject} cannot be '{error['input']}'.", suggest(str(error["input"]), choices))
     expected = _EXPECTED.get(error["type"].partition("_")[0])
     problem = f"it must be {expected}" if expected else error["msg"].removeprefix("Value error, ")
-    return InputError(
-        f"{subject} is wrong: {problem.replace('Input should', 'it must')}.", "Correct it there."
-    )
+    return InputError(f"{subject} is wrong: {problem.replace('Input should', 'it must')}.", "Correct it there.")

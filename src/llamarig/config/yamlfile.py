@@ -77,9 +77,7 @@ def parse(text: str, name: str) -> Any:
     except yaml.YAMLError as error:
         raise _explained(error, text, name) from None
     if len(documents) > 1:
-        raise InputError(
-            f"{name}:{documents[1].start_mark.line + 1}: a second document.", "Remove the `---`."
-        )
+        raise InputError(f"{name}:{documents[1].start_mark.line + 1}: a second document.", "Remove the `---`.")
     return _Builder(name).build(documents[0], 0) if documents else None
 
 
@@ -116,9 +114,7 @@ def _explained(error: yaml.YAMLError, text: str, name: str) -> InputError:
     lines = text.split("\n")
     number = min(mark.line if mark else 0, len(lines) - 1)
     if re.match(r" *[\t\xa0]", lines[number]):
-        return InputError(
-            f"{name}:{number + 1}: indented with a tab or a no-break space.", "Indent with spaces."
-        )
+        return InputError(f"{name}:{number + 1}: indented with a tab or a no-break space.", "Indent with spaces.")
     remedy = "Check the indentation, and quote a value that holds ': ', ' #' or brackets."
     return InputError(f"{name}:{number + 1}: not valid YAML: {problem}.", remedy)
 
@@ -156,21 +152,15 @@ class _Builder:
         for key_node, value_node in node.value:
             key, value = self._text(key_node), self.build(value_node, depth)
             if not isinstance(key_node, yaml.ScalarNode):
-                raise InputError(
-                    f"{key.where}: a key must be plain text.", "Quote a value that starts with '{'."
-                )
+                raise InputError(f"{key.where}: a key must be plain text.", "Quote a value that starts with '{'.")
             if key.tag == _STANDARD + "merge":
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):
-                        raise InputError(
-                            f"{key.where}: `<<` takes mappings.", "Point it at a mapping's anchor."
-                        )
+                        raise InputError(f"{key.where}: `<<` takes mappings.", "Point it at a mapping's anchor.")
                     merged = source | merged
             elif key in own:
                 first = where(*(other for other in own if other == key))
-                raise InputError(
-                    f"{key.where}: '{key}' is repeated; it is also at {first}.", "Keep one of them."
-                )
+                raise InputError(f"{key.where}: '{key}' is repeated; it is also at {first}.", "Keep one of them.")
             else:
                 own[key] = value
         yield from ((key, value) for key, value in merged.items() if key not in own)

@@ -41,9 +41,7 @@ class Agent:
         self._writing, self._closed = threading.Lock(), threading.Event()
         digest, archive = host_layer()
         hello = {"root": root, "host_layer": digest, "size": len(archive), "libraries": libraries}
-        self._send(
-            f"{json.dumps(_sources()['llamarig/host/bootstrap.py'].decode())}\n{json.dumps(hello)}\n".encode()
-        )
+        self._send(f"{json.dumps(_sources()['llamarig/host/bootstrap.py'].decode())}\n{json.dumps(hello)}\n".encode())
         if self._receive()["result"]:
             self._send(archive)
         threading.Thread(target=self._pulse, daemon=True).start()
@@ -124,9 +122,7 @@ def _sources() -> dict[str, bytes]:
     package = Path(llamarig.__file__).parent
     paths = [package / "__init__.py", package / "errors.py", *sorted((package / "host").rglob("*.*"))]
     found = {
-        str(path.relative_to(package.parent)): path.read_bytes()
-        for path in paths
-        if "__pycache__" not in path.parts
+        str(path.relative_to(package.parent)): path.read_bytes() for path in paths if "__pycache__" not in path.parts
     }
     return found | {"__main__.py": found["llamarig/host/main.py"]}
 

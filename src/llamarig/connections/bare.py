@@ -18,9 +18,7 @@ def facts(link: Link, root: str) -> Facts:
     home = last_line("printenv", "HOME")
     uid, user, gid = re.findall(r"uid=(\d+)\((.*?)\) gid=(\d+)", last_line("env", "LC_ALL=C", "id"))[0]
     system = re.findall(r"^ID(?:_LIKE)?=(.*)$", run(link, ["cat", "/etc/os-release"]).output, re.MULTILINE)
-    gpus = run(
-        link, ["env", f"PATH={nvidia.SEARCH}", "nvidia-smi", f"--query-gpu={nvidia.FIELDS}", nvidia.CSV]
-    )
+    gpus = run(link, ["env", f"PATH={nvidia.SEARCH}", "nvidia-smi", f"--query-gpu={nvidia.FIELDS}", nvidia.CSV])
     return Facts(
         root=re.sub(r"^~", lambda _: home, root),
         home=home,

@@ -21,9 +21,7 @@ def resolve(spec: str, cpu: str, glibc: str, cuda: str) -> EnginePin:
         **({"__cuda": cuda} if cuda else {}),
     }
     offered = [
-        rattler.GenericVirtualPackage(
-            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
-        )
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in virtual.items()
     ]
     platforms: list[Any] = [PLATFORMS.get(cpu, f"linux-{cpu}"), "noarch"]
@@ -33,9 +31,7 @@ def resolve(spec: str, cpu: str, glibc: str, cuda: str) -> EnginePin:
         records = asyncio.run(rattler.solve(["conda-forge"], [wanted], gateway, platforms, virtual_packages=offered))
     except Exception as error:  # rattler's errors share no base class
         if type(error).__name__.startswith(("Solver", "InvalidMatchSpec")):
-            raise InputError(
-                f"conda-forge has no `{spec}` for this host.", "Check the spec.", str(error)
-            ) from None
+            raise InputError(f"conda-forge has no `{spec}` for this host.", "Check the spec.", str(error)) from None
         raise RigError("Cannot reach conda-forge.", "Check the connection.", str(error)) from None
     packages = sorted(f"{each.name.normalized} =={each.version} {each.build}" for each in records)
     engine = next(each for each in records if each.name.normalized == PACKAGE)

@@ -48,8 +48,7 @@ def header(pin: ModelPin) -> gguf.Header:
     if pin.convert_to:
         return modelfiles.converted_header(_config(pin), pin.convert_to)
     parts = [
-        gguf.read(functools.partial(_read, pin, file.path), file.size, f"{pin.repo}/{file.path}")
-        for file in pin.files
+        gguf.read(functools.partial(_read, pin, file.path), file.size, f"{pin.repo}/{file.path}") for file in pin.files
     ]
     return gguf.join(parts)
 
@@ -60,13 +59,9 @@ def _listing(repo: str, revision: str) -> tuple[str, list[PinnedFile]]:
     with _explained(repo):
         commit = api.model_info(repo, revision=revision or None, timeout=TIMEOUT).sha or ""
         entries = [
-            each
-            for each in api.list_repo_tree(repo, recursive=True, revision=commit)
-            if isinstance(each, RepoFile)
+            each for each in api.list_repo_tree(repo, recursive=True, revision=commit) if isinstance(each, RepoFile)
         ]
-    for unsafe in (
-        name for name in (commit, *(each.path for each in entries)) if {"", ".."} & set(name.split("/"))
-    ):
+    for unsafe in (name for name in (commit, *(each.path for each in entries)) if {"", ".."} & set(name.split("/"))):
         raise RigError(f"The Hub names a file or revision {unsafe!r} in {repo}.", "Check HF_ENDPOINT.")
     return commit, [
         PinnedFile(each.path, each.size, *((each.lfs.sha256, "") if each.lfs else ("", each.blob_id)))

@@ -30,9 +30,7 @@ def sha256(url: str) -> tuple[str, bool]:
                 if response.ok and (found := re.search(pattern, text, re.MULTILINE | re.IGNORECASE)):
                     return found[1].lower(), True
         digest = hashlib.sha256()
-        with requests.get(
-            url, timeout=TIMEOUT, stream=True, headers={"Accept-Encoding": "identity"}
-        ) as response:
+        with requests.get(url, timeout=TIMEOUT, stream=True, headers={"Accept-Encoding": "identity"}) as response:
             response.raise_for_status()
             for chunk in response.raw.stream(1 << 20, decode_content=False):
                 digest.update(chunk)

@@ -9,9 +9,7 @@ from llamarig.host.records.facts import ANY_ADDRESS
 def of(draft: Draft, situation: Situation) -> list[str]:
     spec, found = draft.spec, []
     if spec.backend == "cpu" and not spec.peers and draft.args.get("n-gpu-layers", "0") != "0":
-        found.append(
-            f"{spec.name} sets n-gpu-layers, and will run on the CPU: its engine or this host has no GPU."
-        )
+        found.append(f"{spec.name} sets n-gpu-layers, and will run on the CPU: its engine or this host has no GPU.")
     if spec.gate.kind == "port" or spec.peers:
         addresses = ", ".join(spec.peers or [f"{spec.bind}:{spec.port}"])
         found.append(
@@ -30,8 +28,6 @@ def memlock(draft: Draft, situation: Situation) -> list[str]:
         limited = facts.docker.installed and not facts.docker.memlock
     else:
         to_be_raised = runtime == "systemd" and facts.uid and not facts.memlock_raised
-        limited = (
-            facts.memlock_mib is not None and facts.memlock_mib < facts.total_mib // 2 and not to_be_raised
-        )
+        limited = facts.memlock_mib is not None and facts.memlock_mib < facts.total_mib // 2 and not to_be_raised
     text = f"{draft.spec.name} asks for mlock, and this host limits locked memory, so its model can be swapped out."
     return [f"{text} Raise the memlock limit and reboot, or remove mlock."] * limited

@@ -48,14 +48,10 @@ def _claude_code(endpoint: Endpoint) -> str:
     """https://code.claude.com/docs/en/env-vars. It adds /v1 itself, and asks for a model of each tier."""
     models = ("ANTHROPIC_MODEL", *(f"ANTHROPIC_DEFAULT_{tier}_MODEL" for tier in ("OPUS", "SONNET", "HAIKU")))
     variables = {"ANTHROPIC_BASE_URL": endpoint.url, **dict.fromkeys(models, endpoint.model)}
-    variables["CLAUDE_CODE_ATTRIBUTION_HEADER"] = (
-        "0"  # it changes with each request, and spoils the prompt cache
-    )
+    variables["CLAUDE_CODE_ATTRIBUTION_HEADER"] = "0"  # it changes with each request, and spoils the prompt cache
     variables |= {"CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(endpoint.context)} if endpoint.context else {}
     exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
-    return "\n".join(
-        ["# Claude Code", *exports, f'export ANTHROPIC_AUTH_TOKEN="${KEY}"', "unset ANTHROPIC_API_KEY"]
-    )
+    return "\n".join(["# Claude Code", *exports, f'export ANTHROPIC_AUTH_TOKEN="${KEY}"', "unset ANTHROPIC_API_KEY"])
 
 
 def _codex(endpoint: Endpoint) -> str:

@@ -100,9 +100,7 @@ def choose(engine: Engine, facts: Facts, in_use: str) -> Chosen:
 
 
 def _private(version: str, facts: Facts, why: str) -> Chosen:
-    environment = CondaEnvironment(
-        f"toolkits/cuda-{version}", [f"cuda-version={version}", *table("cuda")["packages"]]
-    )
+    environment = CondaEnvironment(f"toolkits/cuda-{version}", [f"cuda-version={version}", *table("cuda")["packages"]])
     root, compiler = f"{facts.root}/{environment.artefact}", _host_compiler(Toolkit("", version), facts)
     own_compiler = f"{root}/bin/{facts.cpu}-conda-linux-gnu-g++"
     return Chosen(root, version, own_compiler if compiler is None else compiler, environment, why)

@@ -64,12 +64,8 @@ def translations(chosen: Sequence[Setting], spellings: Spellings) -> list[str]:
     shown = []
     for setting, words in zip(chosen, _rendered(chosen, spellings), strict=True):
         if setting.written and tuple(words) != setting.written:
-            fate = (
-                "goes inside --spec-type" if spellings[setting.flag] == INLINE else "is this engine's default"
-            )
-            shown.append(
-                f"`{' '.join(setting.written)}` " + (f"becomes `{' '.join(words)}`" if words else fate)
-            )
+            fate = "goes inside --spec-type" if spellings[setting.flag] == INLINE else "is this engine's default"
+            shown.append(f"`{' '.join(setting.written)}` " + (f"becomes `{' '.join(words)}`" if words else fate))
     return shown
 
 
@@ -122,9 +118,7 @@ def _inline_key(flag: str) -> str:
 def _successor(name: str, types: list[str]) -> str:
     by_type = table("dialects")["successors"].get(name, {"*": name})
     drafting = any(kind.startswith("draft-") for kind in types) and name.startswith("draft-")
-    return str(
-        next(flag for kind, flag in by_type.items() if kind == "*" or (kind in types and not drafting))
-    )
+    return str(next(flag for kind, flag in by_type.items() if kind == "*" or (kind in types and not drafting)))
 
 
 def _candidates(flag: str, value: flags.Value) -> tuple[str, ...]:
@@ -143,22 +137,16 @@ def _speculation(text: str, types: list[str], written: tuple[str, ...]) -> list[
     """The type, and any options that it carries in ik's way."""
     data, value = table("dialects"), ",".join(types)
     old = {new: name for name, new in reversed(data["spec_types"].items())}
-    older = (
-        [f"--spec-type {','.join(old.get(kind, kind) for kind in types)}"] if old.keys() & set(types) else []
-    )
+    older = [f"--spec-type {','.join(old.get(kind, kind) for kind in types)}"] if old.keys() & set(types) else []
     usual, *others = _candidates("spec-type", value)
     found, stage = [Setting("spec-type", value, (usual, *older, *others), written)], ""
     for part in text.replace(":", ",").split(","):
         key, equals, option = part.strip().partition("=")
         stage = stage if equals else key
-        prefix = (
-            f"spec-{stage}" if "ngram" in stage else "spec-dflash" if key == "cross_ctx" else "spec-draft"
-        )
+        prefix = f"spec-{stage}" if "ngram" in stage else "spec-dflash" if key == "cross_ctx" else "spec-draft"
         names = [prefix + ending for ending, each in data["inline"].items() if each == key]
         if equals:
-            flag = next(
-                (name for name in names if name in flags.known()), f"{prefix}-{key.replace('_', '-')}"
-            )
+            flag = next((name for name in names if name in flags.known()), f"{prefix}-{key.replace('_', '-')}")
             found.append(Setting(flag, option, _candidates(flag, option), (part,)))
     return found
 
@@ -166,23 +154,16 @@ def _speculation(text: str, types: list[str], written: tuple[str, ...]) -> list[
 def _load_mode(args: Args) -> Setting:
     data = table("dialects")
     written = tuple(
-        word
-        for name in ("load-mode", *LOAD_SWITCHES)
-        if name in args
-        for word in flags.words(name, args[name])
+        word for name in ("load-mode", *LOAD_SWITCHES) if name in args for word in flags.words(name, args[name])
     )
     if "load-mode" in args:
         if set(LOAD_SWITCHES) & set(args):
-            return Setting(
-                "load-mode", args["load-mode"], (" ".join(written),), written
-            )  # the binary's to judge
+            return Setting("load-mode", args["load-mode"], (" ".join(written),), written)  # the binary's to judge
         mode = str(args["load-mode"])
         old = [data["load_modes"][mode]] if mode in data["load_modes"] else []
     else:
         mapped = args.get("mmap", True) and not args.get("direct-io")
-        mode = (
-            "mmap" if args.get("mmap") else "dio" if args.get("direct-io") else "auto" if mapped else "none"
-        )
+        mode = "mmap" if args.get("mmap") else "dio" if args.get("direct-io") else "auto" if mapped else "none"
         mode = ("mmap+mlock" if mapped else "mlock") if args.get("mlock") else mode
         old = [" ".join(written)]
     return Setting(
@@ -200,8 +181,4 @@ def _refused(words: list[str], refuses: Sequence[str]) -> bool:
         *words,
         *(part for word in words for part in word.split(",")),
     ]
-    return any(
-        text == rule or (rule.endswith("*") and text.startswith(rule[:-1]))
-        for rule in refuses
-        for text in said
-    )
+    return any(text == rule or (rule.endswith("*") and text.startswith(rule[:-1])) for rule in refuses for text in said)

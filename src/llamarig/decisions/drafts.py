@@ -52,9 +52,7 @@ class Draft:
         if not (request := self.request):
             return []
         models = [
-            str(ref)
-            for part, ref in request.service.models.items()
-            if ref.repo and part not in request.pins.models
+            str(ref) for part, ref in request.service.models.items() if ref.repo and part not in request.pins.models
         ]
         return [request.choice.wanted] * bool(request.choice.wanted and not request.pins.engine) + models
 
@@ -74,10 +72,7 @@ def draft(request: Request, situation: Situation) -> Draft:
         flag: f"files/{wire.digest(text)}/{PurePosixPath(str(service.args[flag])).name}"
         for flag, text in service.files.items()
     }
-    args = {
-        flag: situation.on_host(value) if isinstance(value, str) else value
-        for flag, value in service.args.items()
-    }
+    args = {flag: situation.on_host(value) if isinstance(value, str) else value for flag, value in service.args.items()}
     args |= {flag: situation.under_root(path) for flag, path in shipped.items()}
     settings = dialect.settings(args, dict(request.chosen))
     spellings = _spellings(request, settings, stamps, situation)
@@ -149,9 +144,7 @@ def _arguments(request: Request, paths: dict[str, str], situation: Situation) ->
     service, host = request.service, situation.host
     if service.command is not None:
         values = {"port": str(service.port), "name": service.name, "model": paths.get("model", "")}
-        return [
-            re.sub(r"\{(port|name|model)\}", lambda found: values[found[1]], word) for word in service.command
-        ]
+        return [re.sub(r"\{(port|name|model)\}", lambda found: values[found[1]], word) for word in service.command]
     bind = "0.0.0.0" if request.choice.runtime == "compose" else host.bind  # Docker publishes it on rig_bind
     arguments = [word for part, path in paths.items() for word in (MODEL_FLAGS[part], path)]
     arguments += ["--alias", service.name, "--host", bind, "--port", str(service.port)]
@@ -163,12 +156,8 @@ def _model_paths(request: Request, situation: Situation) -> dict[str, str]:
     paths = {}
     for part, ref in request.service.models.items():
         pin = request.pins.models.get(part)
-        downloaded = (
-            pin.artefacts[0] if pin else f"models/{ref.repo}/{supply.UNRESOLVED}/{ref.file or ref.quant}"
-        )
-        paths[part] = (
-            situation.on_host(gguf.parts_of(ref.path)[0]) if ref.path else situation.under_root(downloaded)
-        )
+        downloaded = pin.artefacts[0] if pin else f"models/{ref.repo}/{supply.UNRESOLVED}/{ref.file or ref.quant}"
+        paths[part] = situation.on_host(gguf.parts_of(ref.path)[0]) if ref.path else situation.under_root(downloaded)
     return paths
 
 
@@ -204,9 +193,7 @@ def _spellings(
         taken = (known or {}).get(setting.flag)
         predicted = dialect.predict(setting, request.choice.engine.refuses)
         spellings[setting.flag] = next(
-            each
-            for each in (taken, predicted, *setting.candidates)
-            if each is not None and each in setting.candidates
+            each for each in (taken, predicted, *setting.candidates) if each is not None and each in setting.candidates
         )
     return spellings
 
@@ -224,9 +211,7 @@ def gpu_environment(request: Request) -> dict[str, str]:
         visible = [sorted(picked).index(index) for index in picked] if choice.image else picked
         env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, visible))
     if choice.image and choice.image.cuda:
-        env["NVIDIA_DISABLE_REQUIRE"] = (
-            "1"  # the image asks for its own minor version, and needs only the major
-        )
+        env["NVIDIA_DISABLE_REQUIRE"] = "1"  # the image asks for its own minor version, and needs only the major
     return env
 
 

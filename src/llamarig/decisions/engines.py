@@ -87,19 +87,13 @@ def choose(service: Service, situation: Situation) -> Choice:
             passed_over.append(f"{name} lacks {', '.join(lacking)} on {choice.backend}")
             partial = partial or choice
             continue
-        fits = (
-            f"it has {', '.join(needed)}"
-            if needed and engine.features
-            else "it is the first that can run this here"
-        )
+        fits = f"it has {', '.join(needed)}" if needed and engine.features else "it is the first that can run this here"
         return dataclasses.replace(choice, why="; ".join([*passed_over, fits]))
     if partial:  # a known-bad rule refuses it, unless the user insists
         return dataclasses.replace(partial, why="; ".join(passed_over))
     lacked = [need for need in needed if any(need in reason for reason in passed_over)]
     remedy = " ".join(who_has(need, situation) for need in lacked) or "Change its engine or its runtime."
-    raise InputError(
-        f"No engine of {service.name} can run on {situation.host.name}: {'; '.join(passed_over)}.", remedy
-    )
+    raise InputError(f"No engine of {service.name} can run on {situation.host.name}: {'; '.join(passed_over)}.", remedy)
 
 
 def _consider(name: str, engine: Engine, service: Service, situation: Situation, needed: list[str]) -> Choice:
@@ -136,31 +130,23 @@ def _runtime(engine: Engine, service: Service, situation: Situation) -> RuntimeN
             raise _Unsuited(f"is an image, which needs the compose runtime, not {asked}")
         return "compose"
     if asked == "systemd" and not facts.systemd:
-        raise RigError(
-            "systemd is not running on this host.", "Set `rig_runtime: process`, or enable systemd."
-        )
+        raise RigError("systemd is not running on this host.", "Set `rig_runtime: process`, or enable systemd.")
     return asked or ("systemd" if facts.systemd else "process")
 
 
 def _backend(engine: Engine, service: Service, situation: Situation) -> Backend:
     prebuilt = engine.image or engine.conda or engine.archive.rpartition("/")[2]
     named = next((backend for backend, pattern in BUILT_FOR.items() if re.search(pattern, prebuilt)), None)
-    on_cpu = (
-        service.gpus == [] or service.args.get("n-gpu-layers") == "0" or service.args.get("device") == "none"
-    )
+    on_cpu = service.gpus == [] or service.args.get("n-gpu-layers") == "0" or service.args.get("device") == "none"
     backend = service.backend or ("cpu" if on_cpu else named or situation.host.variables.rig_backend)
     nvidia, serving = situation.facts.nvidia, situation.facts.state.serving(service.name)
     if backend not in (None, "cuda"):
         return backend
     if nvidia.problem:
         known = signatures.table()[nvidia.problem]
-        raise RigError(
-            known.cause, f"{known.remedy} To serve from the CPU, set `rig_backend: cpu`.", nvidia.message
-        )
+        raise RigError(known.cause, f"{known.remedy} To serve from the CPU, set `rig_backend: cpu`.", nvidia.message)
     if not nvidia.gpus and (backend or service.gpus or (serving and serving.backend == "cuda")):
-        remedy = (
-            "Install the driver, which llamarig never does. To serve from the CPU, set `rig_backend: cpu`."
-        )
+        remedy = "Install the driver, which llamarig never does. To serve from the CPU, set `rig_backend: cpu`."
         raise RigError(f"{service.name} is meant for an NVIDIA GPU, and the host has no nvidia-smi.", remedy)
     return "cuda" if nvidia.gpus else "cpu"
 
@@ -169,9 +155,7 @@ def _gpus(service: Service, situation: Situation) -> list[Gpu]:
     present = {gpu.index: gpu for gpu in situation.facts.nvidia.gpus}
     for index in set(service.gpus or ()) - set(present):
         listed = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in present.values())
-        raise InputError(
-            f"{service.where}: {situation.host.name} has no GPU {index}.", f"Choose from: {listed}."
-        )
+        raise InputError(f"{service.where}: {situation.host.name} has no GPU {index}.", f"Choose from: {listed}.")
     return [present[index] for index in service.gpus or present]
 
 
@@ -180,33 +164,21 @@ def _image(engine: Engine, backend: Backend, gpus: list[Gpu], situation: Situati
     if engine.image and engine.image not in [image.image for image in engine.images]:
         return Image(image=engine.image, backend=backend)
     images = [
-        image
-        for image in engine.images
-        if facts.cpu in image.cpus and (image.backend == backend or engine.image)
+        image for image in engine.images if facts.cpu in image.cpus and (image.backend == backend or engine.image)
     ]
     instead = ", but it can be built from source with `runtime: systemd`" if engine.git else ""
     if not images:
         cpu = {"aarch64": "arm64", "x86_64": "amd64"}.get(facts.cpu, facts.cpu)
         raise _Unsuited(f"has no {cpu} {backend.upper()} image{instead}")
     capabilities = {gpu.capability for gpu in gpus}
-    if not (
-        images := [
-            image for image in images if not image.capabilities or capabilities <= set(image.capabilities)
-        ]
-    ):
+    if not (images := [image for image in images if not image.capabilities or capabilities <= set(image.capabilities)]):
         raise _Unsuited(
             f"has no image with code for {', '.join(f'sm_{each}' for each in sorted(capabilities))}{instead}"
         )
     # An image brings its own CUDA, which runs on any driver of the same major version.
-    drivers = [
-        cuda.driver_for(f"{image.cuda.partition('.')[0]}.0") if gpus and image.cuda else 0 for image in images
-    ]
+    drivers = [cuda.driver_for(f"{image.cuda.partition('.')[0]}.0") if gpus and image.cuda else 0 for image in images]
     if min(drivers) > cuda.series(facts.nvidia.driver):
-        raise _Unsuited(
-            f"needs driver {min(drivers)} for its image, and the host has {facts.nvidia.driver}{instead}"
-        )
+        raise _Unsuited(f"needs driver {min(drivers)} for its image, and the host has {facts.nvidia.driver}{instead}")
     return next(
-        image
-        for image, driver in zip(images, drivers, strict=True)
-        if driver <= cuda.series(facts.nvidia.driver)
+        image for image, driver in zip(images, drivers, strict=True) if driver <= cuda.series(facts.nvidia.driver)
     )

@@ -35,9 +35,7 @@ def of_host(situation: Situation) -> list[Finding]:
     for name, seen in facts.services.items():
         if seen.condition in ("failing", "blocked"):
             found.append(
-                Finding(
-                    "problem", f"{name} is {seen.condition}. {seen.reason}", f"See `why --service {name}`."
-                )
+                Finding("problem", f"{name} is {seen.condition}. {seen.reason}", f"See `why --service {name}`.")
             )
         if drift := plan.drift(name, situation.host, facts):
             found.append(Finding("warning", f"{name}: {drift}", "See `plan`."))
@@ -50,22 +48,14 @@ def of_plan(planned: Plan, situation: Situation) -> list[Finding]:
         automatic = step.commands and (step.as_user_first or not facts.uid or "sudo" in facts.commands)
         level: Literal["problem", "warning"] = "warning" if automatic or step.optional else "problem"
         found.append(
-            Finding(
-                level, f"Still to do: {step.title}.", "Run `provision`." if automatic else "Do it as root."
-            )
+            Finding(level, f"Still to do: {step.title}.", "Run `provision`." if automatic else "Do it as root.")
         )
     for draft in planned.drafts.values():
         found += [Finding("warning", text) for text in cautions.memlock(draft, situation)]
-        if (
-            (toolkit := draft.supplied.toolkit)
-            and toolkit.private
-            and toolkit.private.artefact not in facts.artefacts
-        ):
+        if (toolkit := draft.supplied.toolkit) and toolkit.private and toolkit.private.artefact not in facts.artefacts:
             remedy = f"`deploy` installs CUDA {toolkit.version} under rig_root, without root."
             found.append(Finding("warning", f"No installed CUDA toolkit will do: {toolkit.why}.", remedy))
-    needed = (
-        sum(file.size for job in planned.jobs if job.kind == "Download" for file in job.work.pin.files) >> 20
-    )
+    needed = sum(file.size for job in planned.jobs if job.kind == "Download" for file in job.work.pin.files) >> 20
     if facts.python and needed > facts.disk_free_mib:
         found.append(
             Finding(

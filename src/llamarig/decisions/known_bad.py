@@ -32,9 +32,7 @@ def check(draft: Draft, headers: Mapping[str, Header], situation: Situation) -> 
             continue
         shown = {name: ", ".join(values) for name, values in traits.items()}
         cause = f"{service.name}: {rule['cause'].format(**shown)}"
-        remedy = (
-            f"{rule['remedy'].format()} To accept it, add `allow: [{rule['name']}]`. See {rule['source']}"
-        )
+        remedy = f"{rule['remedy'].format()} To accept it, add `allow: [{rule['name']}]`. See {rule['source']}"
         if not rule.get("warn"):
             raise InputError(cause, remedy)
         warnings.append(f"{cause} {remedy}")
@@ -74,9 +72,7 @@ def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
         "toolkit": [version],
         "toolkit_too_old": _yes(version and choice.gpus and not image and cuda.too_old(version, facts)),
         "cmake": draft.supplied.cmake,
-        "old_build": _yes(
-            (build and int(build[1]) <= LAST_OLD_BUILD) or "--draft-max" in draft.spec.launch.argv
-        ),
+        "old_build": _yes((build and int(build[1]) <= LAST_OLD_BUILD) or "--draft-max" in draft.spec.launch.argv),
         "image": [image.image] if image else [],
         "image_cuda": [
             *([f"{tagged[1]}.{tagged[2]}"] if tagged else []),
@@ -87,9 +83,7 @@ def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
         "spec_type": dialect.spec_types(args),
         "slots": [str(args.get("parallel", ""))],
         "cache_pair": [supply.cache_pair(args)],
-        "cache_pair_built": _yes(
-            all_pairs or supply.cache_pair(args) in table("cuda")["default_cache_pairs"]
-        ),
+        "cache_pair_built": _yes(all_pairs or supply.cache_pair(args) in table("cuda")["default_cache_pairs"]),
         "flash_attn": [str(args.get("flash-attn", "auto"))],
         "mmproj_offload": _yes(args.get("mmproj-offload", True)),
     }
@@ -105,9 +99,7 @@ def _model_traits(draft: Draft, request: Request, headers: Mapping[str, Header])
     # Without a header, a quant's name still says something.
     named = re.findall(r"IQ\d_[A-Z]+", str(request.service.models.get("model", "")).upper())
     return {
-        "tensor_type": [kind for header in headers.values() for kind in header.tensor_types]
-        if model
-        else named,
+        "tensor_type": [kind for header in headers.values() for kind in header.tensor_types] if model else named,
         "mtp_layers": [str(model.get("nextn_predict_layers"))] if model else [],
         "recurrent": _yes(model and model.get("ssm.state_size")),
         "drafter": [schema or "unknown"] if "drafter" in draft.paths else [],

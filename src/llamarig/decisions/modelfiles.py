@@ -39,20 +39,14 @@ def _by_quant(ref: ModelRef, part: str, ggufs: list[str]) -> str:
         return files[0]
     quant = ref.quant or ("F16" if part == "mmproj" else DEFAULT_QUANT)
     mentions = re.compile(rf"(^|[-._/]){re.escape(quant)}([-./]|$)", re.IGNORECASE)
-    found = [path for path in files if _quant(path) == quant] or [
-        path for path in files if mentions.search(path)
-    ]
+    found = [path for path in files if _quant(path) == quant] or [path for path in files if mentions.search(path)]
     if len(found) == 1:
         return found[0]
     if found:
-        raise InputError(
-            f"{ref} is ambiguous.", f"Name one file: {', '.join(f'{ref.repo}/{path}' for path in found)}."
-        )
+        raise InputError(f"{ref} is ambiguous.", f"Name one file: {', '.join(f'{ref.repo}/{path}' for path in found)}.")
     have = ", ".join(sorted({_quant(path) or path for path in files}))
     kind = "projector" if part == "mmproj" else "GGUF"
-    raise InputError(
-        f"{ref.repo} has no {quant} {kind}.", f"It has: {have}." if have else "It has none at all."
-    )
+    raise InputError(f"{ref.repo} has no {quant} {kind}.", f"It has: {have}." if have else "It has none at all.")
 
 
 def _name(path: str) -> str:
@@ -89,9 +83,7 @@ def converted_header(config: dict[str, Any], kind: str) -> gguf.Header:
     row = int(width * table("memory")["cache_bytes"][kind.lower()] / 128)
     block = row * (2 * head * (heads + kv_heads) + 3 * config["intermediate_size"])
     sizes = {f"blk.{index}": block for index in range(min(config["num_hidden_layers"], 2048))}
-    sizes |= dict.fromkeys(
-        ["token_embd", *["output"] * (not config.get("tie_word_embeddings"))], row * vocabulary
-    )
+    sizes |= dict.fromkeys(["token_embd", *["output"] * (not config.get("tie_word_embeddings"))], row * vocabulary)
     return gguf.Header(
         {"general.architecture": "llama"} | {f"llama.{key}": value for key, value in values.items()},
         sizes,

@@ -69,8 +69,7 @@ class Plan:
 
     def record_steps(self) -> list[str]:
         return [
-            f"update the record of {name}, with no restart"
-            for name in dict.fromkeys((*self.adjust, *self.release))
+            f"update the record of {name}, with no restart" for name in dict.fromkeys((*self.adjust, *self.release))
         ]
 
 
@@ -84,9 +83,7 @@ def make(drafts: dict[str, Draft], situation: Situation, scope: Scope) -> Plan:
             draft = plan.drafts[name] = Draft(record.current.spec)
         elif record and record.held_inputs:
             plan.release.append(name)
-        stays_stopped = name in idle or bool(
-            record and record.stopped and not _is_alone_in_share(name, situation)
-        )
+        stays_stopped = name in idle or bool(record and record.stopped and not _is_alone_in_share(name, situation))
         if record and name in idle and not record.stopped:
             plan.stop.append(name)
         if reason := _why_restart(draft, facts, stays_stopped):
@@ -98,9 +95,7 @@ def make(drafts: dict[str, Draft], situation: Situation, scope: Scope) -> Plan:
     plan.jobs = list({job.id: job for draft in plan.drafts.values() for job in draft.jobs}.values())
     plan.provision = provision.steps(plan.drafts.values(), situation)
     supervisor = _supervisor(plan, facts)
-    current = facts.watchdog == f"{facts.host_layer} {supervisor}" and facts.state.watchdog == watchdog(
-        situation
-    )
+    current = facts.watchdog == f"{facts.host_layer} {supervisor}" and facts.state.watchdog == watchdog(situation)
     plan.supervisor = supervisor if (drafts or records) and not current else ""
     return plan
 
@@ -138,9 +133,7 @@ def differences(old: Spec, new: Spec) -> list[str]:
         for part in sorted({*old.pins.models, *new.pins.models})
         if _content(old, part) != _content(new, part)
     ]
-    found += [f"runtime {old.launch.runtime} -> {new.launch.runtime}"] * (
-        old.launch.runtime != new.launch.runtime
-    )
+    found += [f"runtime {old.launch.runtime} -> {new.launch.runtime}"] * (old.launch.runtime != new.launch.runtime)
     before, after = _by_flag(old), _by_flag(new)
     found += [
         f"{flag} {before.get(flag, 'unset')} -> {after.get(flag, 'unset')}"
@@ -149,13 +142,10 @@ def differences(old: Spec, new: Spec) -> list[str]:
     ]
     environments = [spec.launch.env | spec.launch.secret_env for spec in (old, new)]
     found += [
-        f"${name} changed"
-        for name in sorted({name for name, _ in environments[0].items() ^ environments[1].items()})
+        f"${name} changed" for name in sorted({name for name, _ in environments[0].items() ^ environments[1].items()})
     ]
     found += [
-        f"{path} changed"
-        for path, stamp in new.launch.stamps.items()
-        if old.launch.stamps.get(path, stamp) != stamp
+        f"{path} changed" for path, stamp in new.launch.stamps.items() if old.launch.stamps.get(path, stamp) != stamp
     ]
     return found or ["its build, files or definition changed"] * (old.launch != new.launch)
 
@@ -210,20 +200,14 @@ def _why_restart(draft: Draft, facts: Facts, stays_stopped: bool) -> str:
 def _is_alone_in_share(name: str, situation: Situation) -> bool:
     """Whether the alternative that ran in its place has left the inventory."""
     service, state = situation.host.services.get(name), situation.facts.state
-    gone = [
-        each
-        for other, each in state.services.items()
-        if other not in situation.host.services and not each.stopped
-    ]
+    gone = [each for other, each in state.services.items() if other not in situation.host.services and not each.stopped]
     return bool(service and service.share and any(each.current.spec.share == service.share for each in gone))
 
 
 def _supervisor(plan: Plan, facts: Facts) -> str:
     specs = [record.current.spec for name, record in facts.state.services.items() if name not in plan.drafts]
     specs += [draft.spec for draft in plan.drafts.values()]
-    return (
-        "systemd" if facts.systemd and any(spec.launch.runtime != "process" for spec in specs) else "process"
-    )
+    return "systemd" if facts.systemd and any(spec.launch.runtime != "process" for spec in specs) else "process"
 
 
 def _content(spec: Spec, part: str) -> str:

@@ -62,14 +62,10 @@ def steps(drafts: Collection[Draft], situation: Situation) -> list[Step]:
     if packages or speeds_builds:
         found.insert(0, _install(packages + speeds_builds, facts, optional=not packages))
     if "compose" in runtimes:
-        found += _docker_steps(
-            any(each.spec.backend == "cuda" and each.spec.launch.image for each in drafts), facts
-        )
+        found += _docker_steps(any(each.spec.backend == "cuda" and each.spec.launch.image for each in drafts), facts)
     if facts.systemd and facts.uid and not facts.linger and runtimes - {"process"}:
         linger = Command(["loginctl", "--no-ask-password", "enable-linger", facts.user])
-        found.append(
-            Step("enable lingering, so that services outlive the login", [linger], as_user_first=True)
-        )
+        found.append(Step("enable lingering, so that services outlive the login", [linger], as_user_first=True))
     if facts.uid and facts.memlock_mib is not None and any(_locks_under_systemd(draft) for draft in drafts):
         found += [] if facts.memlock_raised else [_memlock_step(facts)]
     return found
@@ -89,25 +85,17 @@ def _builds(drafts: Collection[Draft]) -> bool:
 
 def _packages(drafts: Collection[Draft], situation: Situation) -> list[str]:
     facts, jobs = situation.facts, [job for draft in drafts for job in draft.jobs]
-    fetches = any(
-        job.kind in ("Download", "CondaEnvironment") or getattr(job.work, "toolkit", None) for job in jobs
-    )
+    fetches = any(job.kind in ("Download", "CondaEnvironment") or getattr(job.work, "toolkit", None) for job in jobs)
     fetches |= any(draft.unresolved for draft in drafts)
     missing = ["python3"] * (not facts.python)
-    missing += ["python3-venv", "ca-certificates"] * (
-        fetches and not facts.python_venv and not situation.host.is_local
-    )
+    missing += ["python3-venv", "ca-certificates"] * (fetches and not facts.python_venv and not situation.host.is_local)
     if _builds(drafts):
         missing += [package for command, package in BUILD_TOOLS.items() if command not in facts.commands]
         missing += ["ca-certificates"] * ("git" in missing)
     wanted = [package for draft in drafts for package in draft.packages]
-    wanted += [
-        package for each in drafts if each.spec.backend == "vulkan" and _builds([each]) for package in VULKAN
-    ]
+    wanted += [package for each in drafts if each.spec.backend == "vulkan" and _builds([each]) for package in VULKAN]
     missing += [
-        package
-        for package in (*wanted, *situation.host.variables.rig_packages)
-        if package not in facts.packages
+        package for package in (*wanted, *situation.host.variables.rig_packages) if package not in facts.packages
     ]
     return list(dict.fromkeys(missing))
 
@@ -168,7 +156,7 @@ def _docker_steps(needs_gpu: bool, facts: Facts) -> list[Step]:
 def _memlock_step(facts: Facts) -> Step:
     """The running manager's limit is raised in place, since restarting it would end its services."""
     commands = [_write(memlock_file(facts.uid), "[Service]\nLimitMEMLOCK=infinity\n")]
-    commands += [
-        Command(["prlimit", "--memlock=unlimited", "--pid", str(facts.user_manager)], may_fail=True)
-    ] * bool(facts.user_manager)
+    commands += [Command(["prlimit", "--memlock=unlimited", "--pid", str(facts.user_manager)], may_fail=True)] * bool(
+        facts.user_manager
+    )
     return Step(f"let {facts.user}'s services lock memory", commands, optional=True)

@@ -10,11 +10,7 @@ def about(host: Host) -> Questions:
     engines = [(service, engine) for service in services for engine in service.engines.values()]
     paths = [path for service in services for path in drafts.host_paths(service)]
     for service, engine in engines:
-        paths += (
-            [engine.path, *(helpers.rpc_servers(engine.path) if service.lent_to else ())]
-            if engine.path
-            else []
-        )
+        paths += [engine.path, *(helpers.rpc_servers(engine.path) if service.lent_to else ())] if engine.path else []
     packages = [
         *variables.rig_packages,
         *["libssl-dev"] * any("ssl-cert-file" in each.args for each in services),

@@ -71,9 +71,7 @@ def _artefact(choice: Choice, pin: EnginePin | None, *inputs: object) -> str:
 
 def _image(name: str, pin: EnginePin | None, situation: Situation) -> Supply:
     facts, jobs, artefacts = situation.facts, [], []
-    image = (
-        name if not pin else pin.version if pin.ref == "local" else f"{name.partition('@')[0]}@{pin.version}"
-    )
+    image = name if not pin else pin.version if pin.ref == "local" else f"{name.partition('@')[0]}@{pin.version}"
     if not pin or pin.version not in facts.docker.images:
         jobs.append(Job.of(Pull(image), f"pull {name} ({_short(pin)})", image, Pins(pin)))
     if PRIVATE_COMPOSE in facts.artefacts or not (facts.docker.compose or "ubuntu" in facts.os):
@@ -87,9 +85,7 @@ def _image(name: str, pin: EnginePin | None, situation: Situation) -> Supply:
 def _build(choice: Choice, service: Service, pin: EnginePin | None, situation: Situation) -> Supply:
     facts, serving = situation.facts, situation.facts.state.serving(service.name)
     toolkit = (
-        cuda.choose(choice.engine, facts, serving.toolkit if serving else "")
-        if choice.backend == "cuda"
-        else None
+        cuda.choose(choice.engine, facts, serving.toolkit if serving else "") if choice.backend == "cuda" else None
     )
     options = ALWAYS | {"LLAMA_OPENSSL": "ON" if "ssl-cert-file" in service.args else "OFF"}
     options |= _backend_options(choice, service.args, toolkit, situation)
@@ -97,24 +93,16 @@ def _build(choice: Choice, service: Service, pin: EnginePin | None, situation: S
     settled = {name: value for name, value in {**options, **choice.engine.cmake}.items() if value is not None}
     cmake = ["-G", "Ninja", *(f"-D{name}={value}" for name, value in settled.items())]
     artefact, private = _artefact(choice, pin, cmake, str(toolkit)), toolkit.private if toolkit else None
-    env = (
-        {"HIPCXX": "/opt/rocm/llvm/bin/clang++", "HIP_PATH": "/opt/rocm"} if choice.backend == "rocm" else {}
-    )
+    env = {"HIPCXX": "/opt/rocm/llvm/bin/clang++", "HIP_PATH": "/opt/rocm"} if choice.backend == "rocm" else {}
     targets = ["llama-fit-params", *(RPC_TARGETS if "GGML_RPC" in settled else [])]
-    work = Build(
-        artefact, choice.engine.git, pin or EnginePin(choice.wanted, UNRESOLVED), cmake, private, env, targets
-    )
+    work = Build(artefact, choice.engine.git, pin or EnginePin(choice.wanted, UNRESOLVED), cmake, private, env, targets)
     job = Job.of(work, f"build {choice.name} ({_short(pin)}) for {choice.backend}", artefact, Pins(pin))
     artefacts = [artefact, *([private.artefact] if private else [])]
     jobs = [] if set(artefacts) <= set(facts.artefacts) else [job]
-    return Supply(
-        situation.under_root(f"{artefact}/bin/llama-server"), artefacts, jobs, cmake=cmake, toolkit=toolkit
-    )
+    return Supply(situation.under_root(f"{artefact}/bin/llama-server"), artefacts, jobs, cmake=cmake, toolkit=toolkit)
 
 
-def _backend_options(
-    choice: Choice, args: Args, toolkit: cuda.Chosen | None, situation: Situation
-) -> dict[str, str]:
+def _backend_options(choice: Choice, args: Args, toolkit: cuda.Chosen | None, situation: Situation) -> dict[str, str]:
     if choice.backend in ("cpu", "vulkan"):
         return {"GGML_VULKAN": "ON"} if choice.backend == "vulkan" else {}
     draft_pair = f"{args.get('cache-type-k-draft', 'f16')}/{args.get('cache-type-v-draft', 'f16')}"

@@ -30,9 +30,7 @@ def wins(challenger: list[float], holder: list[float]) -> bool:
         return False
     (new, new_deviation), (old, old_deviation) = spread(challenger), spread(holder)
     shares = [new_deviation**2 / len(challenger), old_deviation**2 / len(holder)]
-    freedom = sum(shares) ** 2 / (
-        shares[0] ** 2 / (len(challenger) - 1) + shares[1] ** 2 / (len(holder) - 1) or 1
-    )
+    freedom = sum(shares) ** 2 / (shares[0] ** 2 / (len(challenger) - 1) + shares[1] ** 2 / (len(holder) - 1) or 1)
     t_value = T_VALUES[max((each for each in T_VALUES if each <= freedom + 1e-9), default=1)]
     return new - old > max(MIN_GAIN * old, t_value * math.sqrt(sum(shares)))
 
@@ -43,9 +41,7 @@ def applied(args: Args, change: Change) -> Args:
 
 def speculation_flags(args: Args) -> Change:
     return {
-        flag: value
-        for flag, value in args.items()
-        if flag.startswith(("spec-", "draft-")) or flag.endswith("-draft")
+        flag: value for flag, value in args.items() if flag.startswith(("spec-", "draft-")) or flag.endswith("-draft")
     }
 
 
@@ -87,9 +83,7 @@ def _batches(args: Args, setup: Setup) -> Iterator[Change]:
 
 
 def _threads(args: Args, setup: Setup) -> Iterator[Change]:
-    for threads in dict.fromkeys(
-        (setup.cores, max(1, setup.cores // 2), *[min(4, setup.cores)] * setup.on_gpu)
-    ):
+    for threads in dict.fromkeys((setup.cores, max(1, setup.cores // 2), *[min(4, setup.cores)] * setup.on_gpu)):
         yield {"threads": str(threads)}
 
 

@@ -36,13 +36,9 @@ def request(path: str, method: str = "GET", timeout: float = 30) -> bytes | None
         response = connection.getresponse()
         body = response.read()
     except PermissionError:
-        raise RigError(
-            "This user may not use Docker.", "Run `provision`, which adds it to the group."
-        ) from None
+        raise RigError("This user may not use Docker.", "Run `provision`, which adds it to the group.") from None
     except (OSError, http.client.HTTPException) as error:
-        raise RigError(
-            f"Docker does not answer ({error}).", "Start it: sudo systemctl start docker"
-        ) from None
+        raise RigError(f"Docker does not answer ({error}).", "Start it: sudo systemctl start docker") from None
     finally:
         connection.close()
     if response.status >= 400 and response.status != 404:

@@ -15,9 +15,7 @@ def describe(error: Exception) -> Failure:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Failure("The disk that holds rig_root is full.", FREE_SPACE)
     if isinstance(error, OSError) and error.filename:
-        return Failure(
-            f"{error.filename}: {error.strerror}.", "Check that path and its permissions on the host."
-        )
+        return Failure(f"{error.filename}: {error.strerror}.", "Check that path and its permissions on the host.")
     trace = "".join(traceback.format_exception(error))
     return Failure(f"Unexpected error on the host: {error!r}.", "Please report it, with this trace.", trace)
 

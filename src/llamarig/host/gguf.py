@@ -31,9 +31,7 @@ ReadRange = Callable[[int, int], bytes]  # offset, length -> up to that many byt
 @dataclass(frozen=True)
 class Header:
     values: dict[str, Any]  # a list of strings is kept as its length
-    sizes: dict[
-        str, int
-    ]  # bytes by tensor, but with a block's summed as blk.N and its experts' as blk.N.experts
+    sizes: dict[str, int]  # bytes by tensor, but with a block's summed as blk.N and its experts' as blk.N.experts
     tensor_types: list[str]
 
     @property
@@ -56,9 +54,7 @@ def parts_of(name: str) -> list[str]:
     """All the parts of the split model that this file belongs to, or just itself."""
     if not (split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", name, re.IGNORECASE | re.DOTALL)):
         return [name]
-    return [f"{split[1]}-{part:05d}-of-{split[2]}{split[3]}" for part in range(1, int(split[2]) + 1)] or [
-        name
-    ]
+    return [f"{split[1]}-{part:05d}-of-{split[2]}{split[3]}" for part in range(1, int(split[2]) + 1)] or [name]
 
 
 def read_file(path: Path) -> Header:
@@ -75,9 +71,7 @@ def read(read_range: ReadRange, size: int, name: str) -> Header:
     try:
         return _Reader(read_range).header(size)
     except ValueError as error:
-        raise InputError(
-            f"{name} is not a usable GGUF file: {error}.", "Check the name, or fetch it again."
-        ) from None
+        raise InputError(f"{name} is not a usable GGUF file: {error}.", "Check the name, or fetch it again.") from None
 
 
 def _group(tensor: str) -> str:
@@ -109,9 +103,7 @@ class _Reader:
             raise ValueError("it ends before its last tensor")
         # From offsets, which works for a fork's own tensor types too.
         sizes: dict[str, int] = {}
-        for (offset, group, _), end in zip(
-            listed, [*(each[0] for each in listed[1:]), data_size], strict=False
-        ):
+        for (offset, group, _), end in zip(listed, [*(each[0] for each in listed[1:]), data_size], strict=False):
             sizes[group] = sizes.get(group, 0) + end - offset
         return Header(values, sizes, sorted({_TENSOR_TYPES.get(kind, str(kind)) for *_, kind in listed}))
 

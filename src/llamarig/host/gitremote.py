@@ -36,9 +36,7 @@ def resolve(url: str, ref: str, cache: Path | None = None) -> Commit:
         return Commit(ref.lower())
     ref = ref or "HEAD"
     names = (
-        [ref]
-        if ref == "HEAD" or ref.startswith("refs/")
-        else [f"refs/{kind}{ref}" for kind in ("tags/", "heads/", "")]
+        [ref] if ref == "HEAD" or ref.startswith("refs/") else [f"refs/{kind}{ref}" for kind in ("tags/", "heads/", "")]
     )
     listed = _list(url, *(name + peeled for name in names for peeled in ("", "^{}")))
     for name in (name for name in names if name in listed):
@@ -49,9 +47,7 @@ def resolve(url: str, ref: str, cache: Path | None = None) -> Commit:
                 return Commit(found.output.strip())
     known = [name.split("/", 2)[2] for name in _list(url, "refs/heads/*", "refs/tags/*") if "^" not in name]
     remedy = suggest(ref, known)
-    raise InputError(
-        f"{url} has no branch, tag or commit '{ref}'.", remedy if len(remedy) < 300 else "Check the ref."
-    )
+    raise InputError(f"{url} has no branch, tag or commit '{ref}'.", remedy if len(remedy) < 300 else "Check the ref.")
 
 
 def news(url: str, old: str, new: Commit, cache: Path | None = None) -> News:

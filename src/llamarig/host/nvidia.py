@@ -27,12 +27,8 @@ def parse(result: processes.Result) -> Nvidia:
     signature = signatures.match(result.output)
     if signature or not result.ok or not rows:
         unexplained = "driver-not-loaded" if result.ok or result.status == 9 else "gpu-lost"
-        return Nvidia(
-            problem=signature.name if signature else unexplained, message=result.output.strip()[:400]
-        )
-    gpus = [
-        Gpu(int(row[0]), row[1], int(row[2].replace(".", "")), _mib(row[3]), _mib(row[4])) for row in rows
-    ]
+        return Nvidia(problem=signature.name if signature else unexplained, message=result.output.strip()[:400])
+    gpus = [Gpu(int(row[0]), row[1], int(row[2].replace(".", "")), _mib(row[3]), _mib(row[4])) for row in rows]
     return Nvidia(gpus, driver=rows[0][5])
 
 

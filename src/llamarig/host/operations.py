@@ -46,7 +46,10 @@ class Operations:
         return runner.submit(self._rig, job, hub, self._libraries)
 
     def follow(self, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
-        return runner.follow(self._rig, job_ids, seconds)
+        statuses = runner.follow(self._rig, job_ids, seconds)
+        for job_id in (job_id for job_id, status in statuses.items() if status.finished):
+            runner.collect(self._rig, job_id)
+        return statuses
 
     def undo_abandoned(self) -> None:
         with files.locked(self._rig.activation_lock):

@@ -54,9 +54,7 @@ def run(
 def must(argv: Sequence[str], timeout: float = 120, env: Mapping[str, str] | None = None) -> str:
     result = run(argv, timeout, env)
     if not result.ok:
-        raise RigError(
-            f"`{' '.join(argv)}` failed.", "Its output follows.", files.last_lines(result.output, 20)
-        )
+        raise RigError(f"`{' '.join(argv)}` failed.", "Its output follows.", files.last_lines(result.output, 20))
     return result.output
 
 

@@ -17,9 +17,7 @@ def prune(rig: Rig, keep: list[str], delete: bool) -> list[Leftover]:
     """`keep` has what the inventory wants and no generation uses yet."""
     state = rig.state()
     if state.trial or any(job.running for job in runner.unfinished(rig)):
-        raise RigError(
-            "A build, a download or an activation is under way.", "Run again when it has finished."
-        )
+        raise RigError("A build, a download or an activation is under way.", "Run again when it has finished.")
     needed = set(keep)
     for record in state.services.values():
         for generation in filter(None, (record.current, record.rollback_target)):
@@ -52,18 +50,11 @@ def remove_images(rig: Rig) -> None:
 
 def _unneeded(rig: Rig, needed: set[str]) -> list[Path]:
     found = [path for folder in ("engines", "toolkits", "builds") for path in rig.root.glob(f"{folder}/*")]
-    found += [
-        path
-        for folder in ("models", "files")
-        for path in rig.root.glob(f"{folder}/**/*")
-        if not path.is_dir()
-    ]
+    found += [path for folder in ("models", "files") for path in rig.root.glob(f"{folder}/**/*") if not path.is_dir()]
     found += rig.root.glob("cache/conda")
     # A model that was adopted from another of ours may be a link to it.
     targets = {(rig.root / name).resolve() for name in needed if name.startswith("models/")}
-    return sorted(
-        path for path in found if str(path.relative_to(rig.root)) not in needed and path not in targets
-    )
+    return sorted(path for path in found if str(path.relative_to(rig.root)) not in needed and path not in targets)
 
 
 def _frees(path: Path) -> int:

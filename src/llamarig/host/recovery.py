@@ -29,9 +29,7 @@ def restore(rig: Rig) -> str:
     if not state.trial:
         return ""
     troubles = _withdraw_candidates(rig, state)
-    names = [
-        name for name, record in state.services.items() if name in state.trial.names and not record.stopped
-    ]
+    names = [name for name, record in state.services.items() if name in state.trial.names and not record.stopped]
     for name in names:
         runtime = runtimes.of(rig, state.services[name].current.spec)
         try:
@@ -43,9 +41,7 @@ def restore(rig: Rig) -> str:
         state.trial = None
         for name in names:
             state.services[name].activated = time.time()
-    return " ".join(troubles) or (
-        f"The previous generation of {', '.join(names)} is serving again." if names else ""
-    )
+    return " ".join(troubles) or (f"The previous generation of {', '.join(names)} is serving again." if names else "")
 
 
 def _withdraw_candidates(rig: Rig, state: State) -> list[str]:
@@ -53,11 +49,7 @@ def _withdraw_candidates(rig: Rig, state: State) -> list[str]:
     for candidate in state.trial.candidates if state.trial else []:
         record, runtime = state.services.get(candidate.name), runtimes.of(rig, candidate)
         try:
-            if (
-                record
-                and not record.stopped
-                and record.current.spec.launch.runtime == candidate.launch.runtime
-            ):
+            if record and not record.stopped and record.current.spec.launch.runtime == candidate.launch.runtime:
                 runtime.stop()
             else:
                 runtime.uninstall()

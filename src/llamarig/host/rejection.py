@@ -55,9 +55,7 @@ def _report(old: Spec, new: Spec, failure: Failure, comparison: Comparison) -> s
 
 def _versions(spec: Spec) -> str:
     engine = f"{spec.pins.engine.wanted} at {spec.pins.engine.version}" if spec.pins.engine else spec.engine
-    return "; ".join(
-        [engine, *(f"{part} {pin.wanted} at {pin.revision}" for part, pin in spec.pins.models.items())]
-    )
+    return "; ".join([engine, *(f"{part} {pin.wanted} at {pin.revision}" for part, pin in spec.pins.models.items())])
 
 
 def _indented(text: str) -> str:

@@ -15,9 +15,7 @@ from llamarig.tasks import deploying, measuring, operating, setting_up, updating
 
 def collection(*more: "Task[Any]") -> Collection:
     modules = (setting_up, deploying, operating, updating, measuring)
-    return Collection(
-        *(each for module in modules for each in vars(module).values() if isinstance(each, Task)), *more
-    )
+    return Collection(*(each for module in modules for each in vars(module).values() if isinstance(each, Task)), *more)
 
 
 def main() -> None:

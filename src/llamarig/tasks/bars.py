@@ -7,9 +7,7 @@ from llamarig.host.records.jobs import JobStatus
 
 class Bars:
     def __init__(self) -> None:
-        title, phase = (
-            TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[phase]}")
-        )
+        title, phase = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[phase]}"))
         self._progress = Progress(title, BarColumn(20), TimeElapsedColumn(), phase, transient=True)
         self._bars: dict[str, TaskID] = {}
 

@@ -43,9 +43,7 @@ def task(
             finally:
                 terminal.close()
 
-        valued = {
-            f"--{each.name.replace('_', '-')}" for each in parameters if not isinstance(each.default, bool)
-        }
+        valued = {f"--{each.name.replace('_', '-')}" for each in parameters if not isinstance(each.default, bool)}
         return Task(
             explained,
             name=name,
@@ -79,8 +77,6 @@ def _explain(error: BaseException) -> int:
     elif isinstance(error, OSError) and error.filename:
         error = RigError(f"{error.filename}: {error.strerror}.", "Check that path and its permissions.")
     elif not isinstance(error, RigError):
-        error = RigError(
-            f"Unexpected error: {error!r}.", "Please report it; LLAMARIG_TRACEBACK=1 shows where."
-        )
+        error = RigError(f"Unexpected error: {error!r}.", "Please report it; LLAMARIG_TRACEBACK=1 shows where.")
     terminal.error("", error)
     return error.exit_status

@@ -77,9 +77,7 @@ def destroy(_: Context, host: str = "", service: str = "", yes: bool = False, mo
     visit = Visit("destroy", host, service)
     what = f"{service or 'all services'} from {', '.join(each.name for each in visit.hosts)}"
     if service and models:
-        raise InputError(
-            "--models is for a whole host.", "Remove the service from the inventory, and run `prune`."
-        )
+        raise InputError("--models is for a whole host.", "Remove the service from the inventory, and run `prune`.")
     if not (yes or terminal.HostVoice("", stderr=True).confirm(f"Remove {what}?")):
         raise InputError(f"This would remove {what}.", "Add --yes to do it.")
     visit.recap(workflow.destroy(visit.lab, visit.hosts, service, models))
@@ -99,13 +97,9 @@ def _show_plans(reports: dict[str, Report]) -> None:
 
 
 def _show_service(name: str, planned: Report) -> None:
-    terminal.line(
-        f"{planned['engine']} on {planned['backend']}, under {planned['runtime']}", f"  {name}: ", "bold"
-    )
+    terminal.line(f"{planned['engine']} on {planned['backend']}, under {planned['runtime']}", f"  {name}: ", "bold")
     if planned["action"] == "hold":
-        terminal.line(
-            "    It is held after a rollback, until its inventory entry changes or --force is given."
-        )
+        terminal.line("    It is held after a rollback, until its inventory entry changes or --force is given.")
     if planned["action"] not in ("start", "prepare"):
         return
     rows = [(label, planned.get(label)) for label in ("why", "version", "toolkit", "image")]

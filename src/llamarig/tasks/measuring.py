@@ -38,9 +38,7 @@ def fit(_: Context, host: str = "all", service: str = "", offline: bool = False,
     def overfull(report: Report) -> bool:
         return any(each["fits"] is False for each in report["services"].values())
 
-    Visit("fit", host, service, json, offline).report(
-        lambda each: workflow.report(each, service), _show_fit, overfull
-    )
+    Visit("fit", host, service, json, offline).report(lambda each: workflow.report(each, service), _show_fit, overfull)
 
 
 @task(
@@ -78,9 +76,7 @@ def bench(
     sizes = _number("prompt", prompt), _number("tokens", tokens, least=2)
     depths = [_number("depth", each, least=0) for each in depth.split(",")]
     crowds = [_number("concurrency", each, most=256) for each in concurrency.split(",")]
-    shapes = [
-        Shape(kind, each, crowd, *sizes) for kind in kinds.split(",") for each in depths for crowd in crowds
-    ]
+    shapes = [Shape(kind, each, crowd, *sizes) for kind in kinds.split(",") for each in depths for crowd in crowds]
     work, others = (
         Benchmark("", shapes, _number("repeats", repeats), fill),
         list(filter(None, compare.split(","))),
@@ -150,10 +146,7 @@ def _show_fit(reports: dict[str, Report]) -> None:
         rows = [
             (
                 name,
-                *(
-                    "unknown" if each[f"{part}_mib"] is None else f"{each[f'{part}_mib']:,.0f}"
-                    for part in FIT_COLUMNS
-                ),
+                *("unknown" if each[f"{part}_mib"] is None else f"{each[f'{part}_mib']:,.0f}" for part in FIT_COLUMNS),
                 each["max_ctx"],
                 {True: "yes", False: "NO", None: "unknown"}[each["fits"]],
             )
@@ -165,9 +158,7 @@ def _show_fit(reports: dict[str, Report]) -> None:
         for device, use in report["devices"].items():
             _show_bar(device, use)
         for name, each in services.items():
-            for text in filter(
-                None, (each["unknown"] and f"Not known: {'; '.join(each['unknown'])}.", each["advice"])
-            ):
+            for text in filter(None, (each["unknown"] and f"Not known: {'; '.join(each['unknown'])}.", each["advice"])):
                 terminal.line(text, f"{name}: ", "cyan")
         terminal.line()
 
@@ -226,9 +217,7 @@ def _show_trials(reports: dict[str, Report]) -> None:
         rows = [
             (
                 trial["stage"],
-                trial["skipped"]
-                and "skipped"
-                or "{:.1f} ± {:.1f}".format(*spread(trial["tokens_per_second"])),
+                trial["skipped"] and "skipped" or "{:.1f} ± {:.1f}".format(*spread(trial["tokens_per_second"])),
                 f"{flow(trial['change']) if trial['change'] else 'as it is'}  {trial['skipped']}",
             )
             for trial in each["trials"]
@@ -244,7 +233,5 @@ def _show_trials(reports: dict[str, Report]) -> None:
         for key, value in winner["change"].items():
             terminal.line(f"  {key}: {flow(value)}")
         terminal.line(
-            f"Written to {each['applied']}. `deploy` starts it."
-            if each["applied"]
-            else "--apply writes it there."
+            f"Written to {each['applied']}. `deploy` starts it." if each["applied"] else "--apply writes it there."
         )

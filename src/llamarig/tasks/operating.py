@@ -31,9 +31,7 @@ def status(_: Context, host: str = "all", service: str = "", watch: bool = False
         _show_status(found)
 
     def once() -> None:
-        Visit("status", host, service, json).report(
-            lambda each: reports.status(each, service), show, reports.is_unwell
-        )
+        Visit("status", host, service, json).report(lambda each: reports.status(each, service), show, reports.is_unwell)
 
     if not watch:
         return once()
@@ -146,8 +144,7 @@ def connect(
     def gather(session: Session) -> Report:
         return {
             "services": {
-                each.model: clients.report(each, client)
-                for each in access.endpoints(session, service, direct)
+                each.model: clients.report(each, client) for each in access.endpoints(session, service, direct)
             }
         }
 
@@ -173,13 +170,9 @@ def key(
     if action not in ("list", None, *changes):
         raise InputError(f"`key` cannot {action}.", suggest(action or "", ("list", *changes)))
     if action in changes and (not person or is_dry(context)):
-        raise InputError(
-            f"`key {action}` needs a name, and has no dry run.", f"For example: key {action} laptop"
-        )
+        raise InputError(f"`key {action}` needs a name, and has no dry run.", f"For example: key {action} laptop")
     visit = Visit("key", host or _gateways(required=True), json=json)
-    visit.report(
-        (lambda each: changes[action](each, person)) if action in changes else access.list_keys, _show_keys
-    )
+    visit.report((lambda each: changes[action](each, person)) if action in changes else access.list_keys, _show_keys)
 
 
 def _gateways(required: bool) -> str:
@@ -209,14 +202,10 @@ def _show_status(reports: dict[str, Report]) -> None:
         )
         for host, name, each in services_of(reports)
     ]
-    terminal.table(
-        ("host", "service", "state", "up", "restarts", "build", "MiB", "tokens/s", "drafts", "url"), rows
-    )
+    terminal.table(("host", "service", "state", "up", "restarts", "build", "MiB", "tokens/s", "drafts", "url"), rows)
     for host, name, each in services_of(reports):
         if remarks := " ".join(filter(None, (each.get("reason"), each["drift"]))):
-            terminal.line(
-                remarks, f"{host} {name}: ", "red" if each["state"] in ("failing", "blocked") else "cyan"
-            )
+            terminal.line(remarks, f"{host} {name}: ", "red" if each["state"] in ("failing", "blocked") else "cyan")
     for host in (host for host, report in reports.items() if report["watchdog"] is False):
         terminal.line("The watchdog is not running; `start` or `deploy` brings it back.", f"{host}: ", "red")
 

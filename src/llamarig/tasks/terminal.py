@@ -25,11 +25,7 @@ _bars: "Bars | None" = None
 
 
 def paint(text: str, colour: str, stream: TextIO | None = None) -> str:
-    coloured = (
-        (stream or sys.stdout).isatty()
-        and not os.environ.get("NO_COLOR")
-        and os.environ.get("TERM") != "dumb"
-    )
+    coloured = (stream or sys.stdout).isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     return f"\x1b[{COLOURS[colour]}m{text}\x1b[0m" if coloured and colour else text
 
 
@@ -46,11 +42,7 @@ def line(text: str = "", label: str = "", colour: str = "", stderr: bool = False
 
 
 def error(prefix: str, failure: RigError) -> None:
-    detail = (
-        "\n" + textwrap.indent(failure.detail.rstrip(), "    | ", lambda _: True)
-        if failure.detail.strip()
-        else ""
-    )
+    detail = "\n" + textwrap.indent(failure.detail.rstrip(), "    | ", lambda _: True) if failure.detail.strip() else ""
     line(f"{failure}{detail}", prefix or "error: ", "red", stderr=True)
 
 
@@ -102,12 +94,7 @@ class HostVoice:
 
     def progress(self, title: str, status: "JobStatus") -> None:
         global _bars
-        if (
-            sys.__stdout__
-            and sys.__stdout__.isatty()
-            and not self._stderr
-            and os.environ.get("TERM") != "dumb"
-        ):
+        if sys.__stdout__ and sys.__stdout__.isatty() and not self._stderr and os.environ.get("TERM") != "dumb":
             from llamarig.tasks.bars import Bars
 
             with _lock:

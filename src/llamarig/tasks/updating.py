@@ -97,9 +97,7 @@ def prune(context: Context, host: str = "", yes: bool = False) -> None:
 
     visit, deleting = Visit("prune", host), not is_dry(context)
     visit.recap(
-        visit.lab.visit(
-            visit.hosts, lambda each: workflow.prune(each, yes and deleting, deleting), claim=deleting
-        )
+        visit.lab.visit(visit.hosts, lambda each: workflow.prune(each, yes and deleting, deleting), claim=deleting)
     )
 
 
@@ -112,12 +110,9 @@ def _show_news(reports: dict[str, Report]) -> None:
         )
         engine = each["engine"] or {}
         for part in (part for part in (engine, *each["models"].values()) if part.get("outdated")):
-            commits = (
-                f", {part['commits']} new commit{'s' * (part['commits'] != 1)}" if "commits" in part else ""
-            )
+            commits = f", {part['commits']} new commit{'s' * (part['commits'] != 1)}" if "commits" in part else ""
             old, new = (
-                part[key].removeprefix("sha256:")[: None if " " in part[key] else 10]
-                for key in ("current", "latest")
+                part[key].removeprefix("sha256:")[: None if " " in part[key] else 10] for key in ("current", "latest")
             )
             terminal.line(
                 f"  {part['name']}: {old} -> {new}{commits}{', after a force-push' * part.get('rewritten', False)}"
@@ -136,16 +131,10 @@ def _show_history(reports: dict[str, Report]) -> None:
     for host, name, each in services_of(reports):
         terminal.line(f"{host} {name}", colour="bold")
         for at, generation in enumerate(each["generations"]):
-            mark = (
-                " (current)"
-                if not at
-                else " (rollback goes here)" * (generation["number"] == each["rollback_to"])
-            )
+            mark = " (current)" if not at else " (rollback goes here)" * (generation["number"] == each["rollback_to"])
             what = f"{generation['at']}, {generation['reason']} by {generation['by']}, {generation['build']}{mark}"
             terminal.line(what, f"  {generation['number']:>3}  ", "cyan")
-            figures = ", ".join(
-                f"{label} {value}" for label, value in Figures(**generation["figures"]).shown().items()
-            )
+            figures = ", ".join(f"{label} {value}" for label, value in Figures(**generation["figures"]).shown().items())
             for text in filter(None, (*generation["changes"], figures and f"gate: {figures}")):
                 terminal.line(f"       {text}")
         for version, reason in each["rejected"].items():

@@ -18,9 +18,7 @@ Report = dict[str, Any]
 
 
 class Visit:
-    def __init__(
-        self, task: str, host: str, service: str = "", json: bool = False, offline: bool = False
-    ) -> None:
+    def __init__(self, task: str, host: str, service: str = "", json: bool = False, offline: bool = False) -> None:
         from llamarig.config.project import Project
         from llamarig.workflows.lab import Lab
 
@@ -41,14 +39,10 @@ class Visit:
     def recap(self, outcomes: Mapping[str, object]) -> None:
         terminal.close()
         terminal.line()
-        for host in dict.fromkeys(
-            (*outcomes, *(name for name, voice in self._voices.items() if voice.counts))
-        ):
+        for host in dict.fromkeys((*outcomes, *(name for name, voice in self._voices.items() if voice.counts))):
             counts = self._voice(host).counts
             text = "  ".join(f"{outcome}={counts[outcome]}" for outcome in ("ok", "changed", "failed"))
-            terminal.line(
-                text, f"{host}  ", "red" if counts["failed"] else "yellow" if counts["changed"] else "green"
-            )
+            terminal.line(text, f"{host}  ", "red" if counts["failed"] else "yellow" if counts["changed"] else "green")
         finish(outcomes)
 
     def report(
@@ -63,9 +57,7 @@ class Visit:
         reports = {host: each for host, each in outcomes.items() if not isinstance(each, RigError)}
         if self._json:
             failed = {
-                host: {"services": {}, "error": str(each)}
-                for host, each in outcomes.items()
-                if host not in reports
+                host: {"services": {}, "error": str(each)} for host, each in outcomes.items() if host not in reports
             }
             print_json({"hosts": {host: (reports | failed)[host] for host in outcomes}})
         elif reports:
@@ -77,9 +69,7 @@ class Visit:
 
 
 def finish(outcomes: Mapping[str, object], bad: bool = False) -> None:
-    if status := max(
-        [int(bad), *(each.exit_status for each in outcomes.values() if isinstance(each, RigError))]
-    ):
+    if status := max([int(bad), *(each.exit_status for each in outcomes.values() if isinstance(each, RigError))]):
         raise Exit(code=status)
 
 
@@ -90,6 +80,4 @@ def print_json(value: object) -> None:
 
 
 def services_of(reports: Mapping[str, Report]) -> list[tuple[str, str, Report]]:
-    return [
-        (host, name, each) for host, report in reports.items() for name, each in report["services"].items()
-    ]
+    return [(host, name, each) for host, report in reports.items() for name, each in report["services"].items()]

@@ -17,9 +17,7 @@ def add_key(session: Session, person: str) -> Report:
     if not re.fullmatch(r"[A-Za-z0-9][\w.@+-]{0,63}", person, re.ASCII):
         raise InputError(f"'{person}' cannot name a key.", "Use up to 64 letters, digits and . _ - @ +")
     key = session.lab.once(("key", person), lambda: f"rig-{secrets.token_hex(24)}")
-    session.ask.gateway(
-        GatewayChange(add={person: Key(hashlib.sha256(key.encode()).hexdigest(), time.time())})
-    )
+    session.ask.gateway(GatewayChange(add={person: Key(hashlib.sha256(key.encode()).hexdigest(), time.time())}))
     return {"name": person, "key": key}
 
 
@@ -48,9 +46,7 @@ def endpoints(session: Session, only: str, direct: bool) -> list[Endpoint]:
         if only and only not in contexts:
             raise InputError(f"The gateway has no running model '{only}'.", suggest(only, contexts))
         url = session.url(records[GATEWAY].current.spec)
-        return [
-            Endpoint(url, name, contexts[name], "YOUR_KEY") for name in sorted(contexts) if only in ("", name)
-        ]
+        return [Endpoint(url, name, contexts[name], "YOUR_KEY") for name in sorted(contexts) if only in ("", name)]
     current = [record.current for record in session.records(only).values() if only or not record.stopped]
     return [
         Endpoint(

@@ -29,18 +29,14 @@ def catch_up(session: Session) -> None:
     for name, record in session.records().items():
         now = record.current
         if name in locked and now.number > locked[name].generation and now.spec.pins != locked[name].pins:
-            session.say.changed(
-                f"llamarig.lock follows {name} to {now.spec.build}, after a {now.reason} by {now.by}"
-            )
+            session.say.changed(f"llamarig.lock follows {name} to {now.spec.build}, after a {now.reason} by {now.by}")
     write_lock(session)
 
 
 def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
     lock, records = session.lab.project.lock, session.records()
     entries = pins.reconciled(lock.of(session.host.name), session.facts)
-    entries |= {
-        name: Locked(records[name].current.number, records[name].current.spec.pins) for name in adjusted
-    }
+    entries |= {name: Locked(records[name].current.number, records[name].current.spec.pins) for name in adjusted}
     lock.write(
         session.host.name,
         {name: each for name, each in entries.items() if name in records or name in session.host.names},

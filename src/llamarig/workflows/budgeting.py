@@ -22,17 +22,12 @@ def of(session: Session, wanted: Mapping[str, Draft]) -> Budget:
 
 
 def _subject(session: Session, draft: Draft, request: Request, lent: dict[str, int]) -> Subject:
-    read = {
-        part: resolving.header(session, path, request.pins.models.get(part))
-        for part, path in draft.paths.items()
-    }
+    read = {part: resolving.header(session, path, request.pins.models.get(part)) for part, path in draft.paths.items()}
     gpus = {budget.device_name(gpu): gpu.total_mib or session.facts.total_mib for gpu in request.choice.gpus}
     if request.choice.backend in ("rocm", "vulkan"):
         gpus = {"GPU": 0}  # of unknown size, so it is in no budget
     headers = {part: header for part, header in read.items() if header}
-    return Subject(
-        draft.args, headers, request.choice.engine, lent | gpus, tuple(read.keys() - headers.keys())
-    )
+    return Subject(draft.args, headers, request.choice.engine, lent | gpus, tuple(read.keys() - headers.keys()))
 
 
 def _lent_mib(session: Session, worker: str, service: str) -> int:

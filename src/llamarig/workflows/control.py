@@ -44,15 +44,11 @@ def switch(session: Session, name: str) -> None:
     _take_over(session)
     record = session.records(name)[name]
     if not (share := record.current.spec.share):
-        raise InputError(
-            f"{name} has no alternatives.", "Give it and the others the same `share`, and deploy."
-        )
+        raise InputError(f"{name} has no alternatives.", "Give it and the others the same `share`, and deploy.")
     if not record.stopped:
         return start(session, name)
     others = [
-        other
-        for other, each in session.records().items()
-        if each.current.spec.share == share and not each.stopped
+        other for other, each in session.records().items() if each.current.spec.share == share and not each.stopped
     ]
     activating.activate(session, Activation(session.lab.user, "switch", [record.current.spec], stop=others))
     return session.say.changed(f"switch from {', '.join(others) or 'nothing'} to {name}")

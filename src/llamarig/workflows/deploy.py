@@ -31,9 +31,7 @@ def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
     )
     outcomes |= lab.visit(borrowing, lambda each: _deploy(each, scope), claim=True, in_turn=True)
     gateways = [
-        host
-        for host in hosts
-        if host.variables.rig_gateway and scope.covers(GATEWAY) and not outcomes[host.name]
+        host for host in hosts if host.variables.rig_gateway and scope.covers(GATEWAY) and not outcomes[host.name]
     ]
     return outcomes | lab.visit(gateways, gateway.route_the_lab)
 
@@ -90,9 +88,7 @@ def _tell_how_it_stands(session: Session, plan: Plan) -> None:
         elif name not in touched:
             say.ok(f"{name} is {session.facts.services[name].condition} at {session.url(draft.spec)}")
     if any(plan.drafts[name].spec.launch.runtime == "process" for name in plan.start):
-        say.note(
-            "Under the `process` runtime a reboot ends the servers; `deploy` or `start` brings them back."
-        )
+        say.note("Under the `process` runtime a reboot ends the servers; `deploy` or `start` brings them back.")
 
 
 def _introduce(session: Session, spec: Spec) -> None:

@@ -21,9 +21,7 @@ def change_service(project: Project, host: str, name: str, change: dict[str, Any
         else {}
     )
     changes = {(*path, key): value for key, value in change.items() if key != "args"}
-    changes |= {
-        (*path, "args", spelt.get(flag, flag)): value for flag, value in change.get("args", {}).items()
-    }
+    changes |= {(*path, "args", spelt.get(flag, flag)): value for flag, value in change.get("args", {}).items()}
     editing.write(file, changes)
     return file
 

@@ -54,10 +54,7 @@ def report(session: Session, only: str) -> Report:
 def figures(budget: Budget, name: str) -> Report:
     estimate = budget.estimates[name]
     return {
-        **{
-            f"{part}_mib": None if part in estimate.unknown else round(estimate.mib((part,)), 2)
-            for part in PARTS
-        },
+        **{f"{part}_mib": None if part in estimate.unknown else round(estimate.mib((part,)), 2) for part in PARTS},
         "host_ram_mib": round(estimate.mib(device=RAM), 2),
         "fits": budget.fits(name),
         "max_ctx": budget.max_context(name),
@@ -71,16 +68,13 @@ def _engines_own_figure(session: Session, draft: Draft) -> float | None:
     """For the compute buffers, which no formula predicts well."""
     if draft.jobs or draft.unresolved or draft.supplied.image or not session.facts.python:
         return None
-    sizing = dialect.render(
-        [each for each in draft.settings if each.flag in SIZING_FLAGS], draft.spec.spellings
-    )
+    sizing = dialect.render([each for each in draft.settings if each.flag in SIZING_FLAGS], draft.spec.spellings)
     tool = str(PurePosixPath(draft.supplied.binary).with_name("llama-fit-params"))
     result = session.ask.try_arguments(
         draft.spec, [tool, "--model", draft.paths["model"], *sizing, "--fit-print", "on"]
     )
     by_device = {
-        device: int(mib)
-        for device, mib in re.findall(r"^(\w+) \d+ \d+ (\d+) *$", result.output, re.MULTILINE)
+        device: int(mib) for device, mib in re.findall(r"^(\w+) \d+ \d+ (\d+) *$", result.output, re.MULTILINE)
     }
     return (
         (sum(mib for device, mib in by_device.items() if device != "Host") or by_device.get("Host"))

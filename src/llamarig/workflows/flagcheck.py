@@ -17,9 +17,7 @@ def spellings(session: Session, draft: Draft) -> dict[str, str]:
         return spec.spellings
     unasked = (*draft.request.service.files, *(NEED_WORKERS if spec.peers else ()))
     settings = [setting for setting in draft.settings if setting.flag not in unasked]
-    binary, *own = spec.launch.argv[
-        : len(spec.launch.argv) - len(dialect.render(draft.settings, spec.spellings))
-    ]
+    binary, *own = spec.launch.argv[: len(spec.launch.argv) - len(dialect.render(draft.settings, spec.spellings))]
     start = [
         binary,
         *(word for pair in zip(own[::2], own[1::2], strict=True) if pair[0] not in NOT_YET for word in pair),

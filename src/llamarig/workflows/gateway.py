@@ -42,9 +42,7 @@ def route_the_lab(gateway: Session) -> None:
     assert setting
     found = {gateway.host.name: _reachable(gateway, gateway)}
     others = [
-        name
-        for name in lab.project.inventory.hosts
-        if name not in found and lab.project.variables(name).rig_services
+        name for name in lab.project.inventory.hosts if name not in found and lab.project.variables(name).rig_services
     ]
     unasked = [lab.project.host(name) for name in others if not lab.knows(("replicas of", name))]
     for name, outcome in lab.visit(unasked, replicas, quiet=True).items():
@@ -63,22 +61,16 @@ def route_the_lab(gateway: Session) -> None:
 
 def replicas(session: Session) -> list[Replica]:
     """As another host would reach them. They are remembered, so call it when the host is done."""
-    return session.lab.once(
-        ("replicas of", session.host.name), lambda: _replicas(session, beside_gateway=False)
-    )
+    return session.lab.once(("replicas of", session.host.name), lambda: _replicas(session, beside_gateway=False))
 
 
 def _replicas(session: Session, beside_gateway: bool) -> list[Replica]:
     keyed = any(record.current.spec.keyed for record in session.records().values())
-    return helpers.replicas(
-        session.facts, session.address, session.ask.api_key() if keyed else "", beside_gateway
-    )
+    return helpers.replicas(session.facts, session.address, session.ask.api_key() if keyed else "", beside_gateway)
 
 
 def _reachable(session: Session, gateway: Session) -> list[Replica]:
-    return _without_loopback(
-        _replicas(session, session.host.name == gateway.host.name), session.host.name, gateway
-    )
+    return _without_loopback(_replicas(session, session.host.name == gateway.host.name), session.host.name, gateway)
 
 
 def _without_loopback(found: list[Replica], host: str, gateway: Session) -> list[Replica]:
@@ -104,11 +96,7 @@ def _gateways(session: Session, stack: contextlib.ExitStack) -> list[Session]:
     lab, found = session.lab, []
     for name in lab.project.gateways:
         with _warned(session, name):
-            each = (
-                session
-                if name == session.host.name
-                else stack.enter_context(Session(lab, lab.project.host(name)))
-            )
+            each = session if name == session.host.name else stack.enter_context(Session(lab, lab.project.host(name)))
             found += [each] * (GATEWAY in each.records())
     return found
 
@@ -118,6 +106,4 @@ def _warned(session: Session, gateway: str) -> Iterator[None]:
     try:
         yield
     except RigError as error:
-        session.say.warn(
-            f"The gateway on {gateway} was not told. {error.cause} Run `deploy --host {gateway}` later."
-        )
+        session.say.warn(f"The gateway on {gateway} was not told. {error.cause} Run `deploy --host {gateway}` later.")

@@ -37,9 +37,7 @@ def read(data: bytes, source: str, root: Path | None, name: str) -> Imported:
 def write(project: Project, imported: Imported, host: str, force: bool) -> list[str]:
     """Returns what it did. All is checked before anything is written."""
     known, texts = project.catalogue.role_files, {name: _text(role) for name, role in imported.roles.items()}
-    for name in (
-        name for name in texts if name in known and files.read(known[name]) != texts[name] and not force
-    ):
+    for name in (name for name in texts if name in known and files.read(known[name]) != texts[name] and not force):
         raise InputError(
             f"There is a role {name} already, in {known[name]}.",
             "Choose another --name, or replace it with --force.",
@@ -63,8 +61,7 @@ def write(project: Project, imported: Imported, host: str, force: bool) -> list[
         if services:
             file = entries.add_services(project, each.name, services)
             done += [
-                f"added {name} to {each.name}, on port {entry['port']}, in {file}"
-                for name, entry in services.items()
+                f"added {name} to {each.name}, on port {entry['port']}, in {file}" for name, entry in services.items()
             ]
     for name, text in texts.items():
         own = name in known and known[name].is_relative_to(project.root / "roles")

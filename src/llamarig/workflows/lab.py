@@ -20,9 +20,7 @@ MAX_PARALLEL = 32
 
 
 class Lab:
-    def __init__(
-        self, project: Project, reporter: Callable[[str], Reporter], task: str, offline: bool = False
-    ) -> None:
+    def __init__(self, project: Project, reporter: Callable[[str], Reporter], task: str, offline: bool = False) -> None:
         self.project, self.reporter, self.task, self.offline = project, reporter, task, offline
         self.user = f"{getpass.getuser()}@{socket.gethostname()}"
         self._known: dict[Hashable, Any] = {}
@@ -85,9 +83,7 @@ class Lab:
                     crashes.append(error)
 
         # Daemons, so that Ctrl-C ends the controller at once. The hosts' jobs go on without it.
-        threads = [
-            threading.Thread(target=take_turns, daemon=True) for _ in hosts[: 1 if in_turn else MAX_PARALLEL]
-        ]
+        threads = [threading.Thread(target=take_turns, daemon=True) for _ in hosts[: 1 if in_turn else MAX_PARALLEL]]
         for thread in threads:
             thread.start()
         for thread in threads:

@@ -24,11 +24,7 @@ def report(session: Session, only: str) -> Report:
 def _engine(session: Session, service: Service, record: Record) -> Report | None:
     serving, choice = record.current.spec, engines.choose(service, session.situation)
     old = serving.pins.engine
-    if (
-        not old
-        or old.wanted != choice.wanted
-        or not (new := resolving.engine(session, choice, must_be_current=True))
-    ):
+    if not old or old.wanted != choice.wanted or not (new := resolving.engine(session, choice, must_be_current=True)):
         return None
     moved = dataclasses.replace(serving, pins=dataclasses.replace(serving.pins, engine=new))
     found = {
@@ -38,9 +34,7 @@ def _engine(session: Session, service: Service, record: Record) -> Report | None
         "outdated": new.version != old.version,
     }
     found["rejected"] = record.rejected.get(moved.version, "")
-    if (
-        choice.source == "git"
-    ):  # even at the same commit, since an engine that is pinned to a tag has newer tags
+    if choice.source == "git":  # even at the same commit, since an engine that is pinned to a tag has newer tags
         found |= dataclasses.asdict(
             resolving.news(session, choice.engine.git, old.version, Commit(new.version, new.ref))
         )

@@ -27,6 +27,9 @@ class Planner:
     spellings: dict[str, dict[str, str]] = field(default_factory=dict)  # as the binaries took them
     warnings: list[str] = field(default_factory=list)  # about the latest plan
 
+    def __post_init__(self) -> None:
+        self._earlier_work = [job.pins for job in self.session.facts.jobs]  # a later probe no longer lists them
+
     def plan(self) -> Plan:
         """Only for services that change does it read headers and look for trouble."""
         session, self.warnings = self.session, []
@@ -39,9 +42,7 @@ class Planner:
                 headers = budget.subjects[name].headers if name in budget.subjects else {}
                 self.warnings += known_bad.check(wanted[name], headers, session.situation)
                 self.warnings += cautions.of(wanted[name], session.situation)
-                self.warnings += (
-                    advice.check(budget, name, self.scope.force) if name in budget.subjects else []
-                )
+                self.warnings += advice.check(budget, name, self.scope.force) if name in budget.subjects else []
             found = plan.make(wanted, session.situation, self.scope)
         return found
 
@@ -49,16 +50,14 @@ class Planner:
         host, situation = self.session.host, self.session.situation
         found = {name: self.draft(each) for name, each in host.services.items() if self.scope.covers(name)}
         if host.variables.rig_gateway and self.scope.covers(GATEWAY):
-            found[GATEWAY] = helpers.gateway(
-                helpers.gateway_settings(host.variables.rig_gateway, situation), situation
-            )
+            found[GATEWAY] = helpers.gateway(helpers.gateway_settings(host.variables.rig_gateway, situation), situation)
         return found
 
     def draft(self, service: Service, resolve: bool = True) -> Draft:
         session, situation = self.session, self.session.situation
         choice = engines.choose(service, situation)
         locked = pins.reconciled(session.lab.project.lock.of(session.host.name), session.facts)
-        known = self.moved.get(service.name) or pins.known(service, choice, locked, session.facts)
+        known = self.moved.get(service.name) or pins.known(service, choice, locked, self._earlier_work)
         record = session.facts.state.services.get(service.name)
         if resolve and not session.lab.offline and not (record and self.scope.holds(record, service.inputs)):
             engine = known.engine or (resolving.engine(session, choice) if choice.wanted else None)
@@ -75,10 +74,7 @@ class Planner:
         named = {part: ref for part, ref in service.models.items() if ref.repo}
         return Pins(
             known.engine,
-            {
-                part: known.models.get(part) or resolving.model(self.session, ref, part)
-                for part, ref in named.items()
-            },
+            {part: known.models.get(part) or resolving.model(self.session, ref, part) for part, ref in named.items()},
         )
 
     def fitted(self, wanted: dict[str, Draft], changing: Iterable[str]) -> tuple[dict[str, Draft], Budget]:

@@ -31,9 +31,7 @@ def _take(session: Session, root: "_Root", step: Step) -> None:
     if not root.is_available():
         raise RigError(f"{session.facts.user} cannot use sudo here{root.why_not}.", by_hand)
     if step.question and not session.say.confirm(step.question):
-        raise RigError(
-            f"Did not {step.title}. {step.question.rpartition('. ')[0]}.", "Run on a terminal, and agree."
-        )
+        raise RigError(f"Did not {step.title}. {step.question.rpartition('. ')[0]}.", "Run on a terminal, and agree.")
     session.say.note(f"{step.title} ...")
     for command in step.commands:
         if not (result := root.run(command)).ok and not command.may_fail:

@@ -61,9 +61,7 @@ def preview(session: Session, scope: Scope) -> Report:
     planner = Planner(session, scope)
     found = planner.plan()
     at_hand = [
-        each
-        for each in found.changing
-        if not each.supplied.jobs and not each.supplied.image and session.facts.python
+        each for each in found.changing if not each.supplied.jobs and not each.supplied.image and session.facts.python
     ]
     for draft in at_hand:
         planner.spellings[draft.spec.name] = flagcheck.spellings(session, draft)

@@ -15,9 +15,7 @@ from llamarig.host.records.pins import EnginePin, ModelPin
 from llamarig.workflows.session import Session
 
 
-def engine(
-    session: Session, choice: Choice, ref: str = "", must_be_current: bool = False
-) -> EnginePin | None:
+def engine(session: Session, choice: Choice, ref: str = "", must_be_current: bool = False) -> EnginePin | None:
     """None where the host must be provisioned first. `ref` stands in for the inventory's."""
     lab, facts, wanted = session.lab, session.facts, choice.wanted
     if choice.source == "git":

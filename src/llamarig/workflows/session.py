@@ -99,16 +99,12 @@ class Session:
     def _start_agent(self) -> None:
         variables, local = self.host.variables, self.host.is_local
         named = variables.ansible_python_interpreter
-        python = (
-            sys.executable if local else "python3" if named[:4] in ("", "auto") else shlex.split(named)[-1]
-        )
+        python = sys.executable if local else "python3" if named[:4] in ("", "auto") else shlex.split(named)[-1]
         try:
             self._agent = Agent(self.link, python, variables.rig_root, sys.path[1:] if local else [])
         except NoPython:
             if python != "python3":
-                raise InputError(
-                    f"{self.host.name} has no {python}.", "Correct ansible_python_interpreter."
-                ) from None
+                raise InputError(f"{self.host.name} has no {python}.", "Correct ansible_python_interpreter.") from None
             self.facts = bare.facts(self.link, variables.rig_root)
         else:
             self.probe()

@@ -35,9 +35,7 @@ namespace = collection()
 
 def create(root: Path) -> list[str]:
     """Returns what it did. The schemas are llamarig's own, and follow its version; nothing else is overwritten."""
-    wanted = {
-        f"schema/{name}.json": json.dumps(each, indent=1) + "\n" for name, each in schema.schemas().items()
-    }
+    wanted = {f"schema/{name}.json": json.dumps(each, indent=1) + "\n" for name, each in schema.schemas().items()}
     wanted |= {} if inventory_files(root) else {"inventory/hosts.yml": INVENTORY}
     wanted |= {} if (root / "tasks.py").exists() else {"tasks.py": TASKS}
     done = []

@@ -39,16 +39,12 @@ class Tuner:
         with gateway.attending(session, [self.name]):
             for stage, changes in tuning.STAGES.items():
                 left = deadline - seconds * SHARE_FOR_THE_FINAL - time.monotonic()
-                variants = [
-                    args for change in changes(best, setup) if (args := tuning.applied(best, change)) != best
-                ]
+                variants = [args for change in changes(best, setup) if (args := tuning.applied(best, change)) != best]
                 if variants and left <= 0:
                     session.say.note(f"no time is left for {stage}")
                 elif variants:
                     holder, *samples = self._contest(stage, [best, *variants], left)
-                    winners = [
-                        (spread(each)[0], at) for at, each in enumerate(samples) if tuning.wins(each, holder)
-                    ]
+                    winners = [(spread(each)[0], at) for at, each in enumerate(samples) if tuning.wins(each, holder)]
                     best = variants[max(winners)[1]] if winners else best
             # Afresh, since the best of many noisy samples is too good to be true.
             old, new = self._contest("final", [original, best], seconds) if best != original else ([], [])
@@ -63,11 +59,7 @@ class Tuner:
             report["winner"] = {"change": self._as_entry(best), "gain": spread(new)[0] / spread(old)[0] - 1}
             try:
                 report["applied"] = (
-                    str(
-                        entries.change_service(
-                            session.lab.project, session.host.name, self.name, self._as_entry(best)
-                        )
-                    )
+                    str(entries.change_service(session.lab.project, session.host.name, self.name, self._as_entry(best)))
                     if apply
                     else None
                 )
@@ -104,15 +96,10 @@ class Tuner:
                 skipped[at] = error.cause
         rows = {}
         if len(specs) > 1:
-            work = Contest(
-                list(specs.values()), self.shape, self.repeats * (2 if stage == "final" else 1), seconds
-            )
+            work = Contest(list(specs.values()), self.shape, self.repeats * (2 if stage == "final" else 1), seconds)
             measured = jobs.require(jobs.run(self.session, Job.of(work, f"tune {stage}", None))).measured
             rows = dict(zip(specs, measured.rows if measured else [], strict=True))
-        samples = [
-            rows[at].samples.get("overall_per_second", []) if at in rows else []
-            for at in range(len(variants))
-        ]
+        samples = [rows[at].samples.get("overall_per_second", []) if at in rows else [] for at in range(len(variants))]
         for at, args in enumerate(variants):
             why_not = rows[at].skipped if at in rows else skipped.get(at, "it had no rival")
             self.trials.append(
@@ -128,11 +115,7 @@ class Tuner:
     def _spec(self, args: Args) -> Spec:
         """Raises for what cannot run."""
         session, service = self.session, self.session.host.service(self.name)
-        models = {
-            part: ref
-            for part, ref in service.models.items()
-            if part != "drafter" or self._keeps_drafter(args)
-        }
+        models = {part: ref for part, ref in service.models.items() if part != "drafter" or self._keeps_drafter(args)}
         planner = Planner(session, Scope(self.name))
         draft = planner.draft(dataclasses.replace(service, args=args, models=models), resolve=False)
         if draft.jobs or draft.unresolved or not draft.request:

@@ -42,9 +42,7 @@ def rebuild(lab: Lab, hosts: list[Host], scope: Scope, engine: str, ref: str, cl
             raise RigError(f"The host cannot look up {choice.wanted}.", "Run `provision`.")
         same = new.version == old.version
         if clean and not choice.image:
-            return dataclasses.replace(
-                serving.pins, engine=dataclasses.replace(new, clean_builds=old.clean_builds + 1)
-            )
+            return dataclasses.replace(serving.pins, engine=dataclasses.replace(new, clean_builds=old.clean_builds + 1))
         return serving.pins if same else dataclasses.replace(serving.pins, engine=new)
 
     return _Rollout(scope, "rebuild", move, asked=scope.force or bool(ref) or clean).over(lab, hosts)
@@ -67,9 +65,7 @@ class _Rollout:
     reason: str
     move: Mover
     asked: bool  # to try again what was rejected
-    stopped_at: dict[str, str] = dataclasses.field(
-        default_factory=dict
-    )  # version -> the host where it failed
+    stopped_at: dict[str, str] = dataclasses.field(default_factory=dict)  # version -> the host where it failed
 
     def over(self, lab: Lab, hosts: list[Host]) -> Outcomes[None]:
         return lab.visit(hosts, self._host, claim=True, in_turn=True)
@@ -102,9 +98,7 @@ class _Rollout:
         pins = self.move(session, service, serving)
         if pins is None or pins == serving.pins:
             return say.ok(
-                f"{name} is up to date, at {serving.build}"
-                if pins
-                else f"{name} has nothing to {self.reason}"
+                f"{name} is up to date, at {serving.build}" if pins else f"{name} has nothing to {self.reason}"
             )
         wanted = dataclasses.replace(serving, pins=pins)
         moving = wanted.version if self.reason == "refresh" or not pins.engine else pins.engine.version
@@ -124,9 +118,7 @@ class _Rollout:
             raise
 
     def _promote(self, session: Session, wanted: Spec) -> None:
-        planner = Planner(
-            session, Scope(wanted.name, self.scope.force, updating=True), {wanted.name: wanted.pins}
-        )
+        planner = Planner(session, Scope(wanted.name, self.scope.force, updating=True), {wanted.name: wanted.pins})
         plan = planner.plan()
         try:
             plan = converging.prepare(planner, plan)

@@ -18,9 +18,7 @@ from llamarig.host import files
 ATTEMPTS = 3
 
 _unlocking = threading.Lock()
-_unlocked: dict[
-    str, paramiko.PKey | None
-] = {}  # a passphrase is asked for once, whatever the number of hosts
+_unlocked: dict[str, paramiko.PKey | None] = {}  # a passphrase is asked for once, whatever the number of hosts
 
 
 class Strategy:
@@ -45,11 +43,7 @@ class Strategy:
         if not transport.is_authenticated() and transport.is_active():
             self._type_in(transport, methods)
         if not transport.is_authenticated():
-            locked = (
-                f" {self._locked[0]} needs its passphrase: use a terminal, or ssh-add it."
-                if self._locked
-                else ""
-            )
+            locked = f" {self._locked[0]} needs its passphrase: use a terminal, or ssh-add it." if self._locked else ""
             raise RigError(
                 f"{self._settings.hostname} does not let {user} in.",
                 f"Check that `ssh {self._settings.name}` works, and ansible_user.{locked}",
@@ -58,10 +52,7 @@ class Strategy:
 
     def _keys(self) -> Generator[paramiko.PKey, None, None]:
         public = {
-            word
-            for path in self._files
-            for name in (path, f"{path}.pub")
-            for word in files.read(name).split()[1:2]
+            word for path in self._files for name in (path, f"{path}.pub") for word in files.read(name).split()[1:2]
         }
         offered = set()
         with self._agent() as held:
@@ -103,11 +94,7 @@ class Strategy:
                 return paramiko.PKey.from_path(Path(path), passphrase.encode() if passphrase else None)  # type: ignore[arg-type]
             except Exception as error:  # cryptography and Paramiko raise many kinds between them
                 encrypted = passphrase or "password" in str(error).lower()
-                if (
-                    not encrypted
-                    or attempt == ATTEMPTS
-                    or not (passphrase := self._ask(f"Passphrase for {path}"))
-                ):
+                if not encrypted or attempt == ATTEMPTS or not (passphrase := self._ask(f"Passphrase for {path}")):
                     break
         return None
 
@@ -120,9 +107,7 @@ class Strategy:
             elif "keyboard-interactive" in methods:
                 transport.auth_interactive(
                     user,
-                    lambda _title, _help, prompts: [
-                        self._ask(f"{label}: {text}") or "" for text, _ in prompts
-                    ],
+                    lambda _title, _help, prompts: [self._ask(f"{label}: {text}") or "" for text, _ in prompts],
                 )
 
     def _ask(self, question: str) -> str | None:

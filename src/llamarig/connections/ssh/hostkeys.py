@@ -21,9 +21,7 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
     def __init__(self, settings: Settings, prompter: Prompter) -> None:
         self._settings, self._prompter = settings, prompter
         host = settings.hostname.lower()
-        self._name = settings.get("hostkeyalias") or (
-            host if settings.port == 22 else f"[{host}]:{settings.port}"
-        )
+        self._name = settings.get("hostkeyalias") or (host if settings.port == 22 else f"[{host}]:{settings.port}")
         self._own_files = _paths(settings, "userknownhostsfile")
 
     def transport(self, sock: Any, **options: Any) -> paramiko.Transport:
@@ -42,9 +40,7 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
             entries = list(self._entries())
             markers = {marker for marker, _, text in entries if text == key.get_base64()}
             if "@revoked" in markers:
-                raise RigError(
-                    f"The host key of {self._name} is marked as revoked.", "Give the host a new key."
-                )
+                raise RigError(f"The host key of {self._name} is marked as revoked.", "Give the host a new key.")
             if "" in markers:
                 return
             if any(not marker for marker, _, _ in entries):
@@ -65,9 +61,7 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
                 f"The host key of {self._name} is not known ({key.fingerprint}).",
                 f"Run this on a terminal, or `ssh {self._settings.name}` once, and accept it.",
             )
-        name = (
-            paramiko.HostKeys.hash_host(self._name) if self._settings.is_on("hashknownhosts") else self._name
-        )
+        name = paramiko.HostKeys.hash_host(self._name) if self._settings.is_on("hashknownhosts") else self._name
         for path in self._own_files[:1]:
             with contextlib.suppress(OSError):  # ssh goes on too
                 path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -89,9 +83,7 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
             with contextlib.suppress(ValueError, AssertionError, IndexError):
                 return paramiko.HostKeys.hash_host(self._name, patterns) == patterns
         matching = [
-            each
-            for each in patterns.split(",")
-            if re.fullmatch(_wildcard(each.lstrip("!")), self._name, re.IGNORECASE)
+            each for each in patterns.split(",") if re.fullmatch(_wildcard(each.lstrip("!")), self._name, re.IGNORECASE)
         ]
         return bool(matching) and not any(each.startswith("!") for each in matching)
 

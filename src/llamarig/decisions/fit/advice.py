@@ -10,17 +10,13 @@ SMALLER_CACHES = ("q8_0", "q4_0")
 def check(budget: Budget, name: str, force: bool) -> list[str]:
     """Refuses what cannot even load. Returns warnings for the rest, as compute buffers are only estimated."""
     unknown = sorted(set(budget.estimates[name].unknown.values()))
-    warnings = (
-        [f"{name}: its memory is not fully known, for want of {' and '.join(unknown)}."] if unknown else []
-    )
+    warnings = [f"{name}: its memory is not fully known, for want of {' and '.join(unknown)}."] if unknown else []
     if not (overfull := budget.cannot_load(name) or budget.overfull(name)):
         return warnings
     device = overfull[0]
     sizes = f"{device} would need {budget.used(device, running=name):,.0f} MiB of its {budget.capacity[device]:,} MiB"
     if budget.cannot_load(name) and not force and not _adapts(budget, name, device):
-        raise RigError(
-            f"{name} does not fit: {sizes}.", f"{remedies(budget, name)} --force deploys it all the same."
-        )
+        raise RigError(f"{name} does not fit: {sizes}.", f"{remedies(budget, name)} --force deploys it all the same.")
     return [*warnings, f"{name} may not fit: {sizes}. {remedies(budget, name)}"]
 
 

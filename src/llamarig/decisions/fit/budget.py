@@ -43,9 +43,7 @@ class Budget:
         for name in self.subjects:
             share = self.shares.get(name)
             if not (share and running != name and share == self.shares.get(running)):
-                groups.setdefault(f"share {share}" if share else name, []).append(
-                    self.of_service(name, device, parts)
-                )
+                groups.setdefault(f"share {share}" if share else name, []).append(self.of_service(name, device, parts))
         return sum(map(max, groups.values()))
 
     def overfull(self, name: str, parts: tuple[str, ...] = PARTS) -> list[str]:
@@ -69,9 +67,7 @@ class Budget:
         low, high = 0, (whole(model.get("context_length")) or 1 << 20) // CELL_PADDING
         while low < high:
             middle = (low + high + 1) // 2
-            too_much = self.changed(name, {"ctx-size": str(middle * CELL_PADDING)}).overfull(
-                name, WITHOUT_CACHES
-            )
+            too_much = self.changed(name, {"ctx-size": str(middle * CELL_PADDING)}).overfull(name, WITHOUT_CACHES)
             low, high = (low, middle - 1) if too_much else (middle, high)
         return low * CELL_PADDING
 
@@ -81,13 +77,9 @@ class Budget:
         taken = self.used(RAM, WITHOUT_CACHES) + sum(
             self.estimates[other].mib(("caches",)) for other in self.subjects.keys() - names
         )
-        allowance = (
-            max(0, self.capacity[RAM] - taken) / 2 / len({self.shares.get(each) or each for each in names})
-        )
+        allowance = max(0, self.capacity[RAM] - taken) / 2 / len({self.shares.get(each) or each for each in names})
         checkpoint = self.estimates[name].checkpoint_mib
-        checkpoints = (
-            min(DEFAULT_CHECKPOINTS, int(allowance / 2 / checkpoint)) if checkpoint else DEFAULT_CHECKPOINTS
-        )
+        checkpoints = min(DEFAULT_CHECKPOINTS, int(allowance / 2 / checkpoint)) if checkpoint else DEFAULT_CHECKPOINTS
         cache_ram = min(DEFAULT_CACHE_RAM, int(allowance - checkpoints * checkpoint) // 256 * 256)
         return {"cache-ram": str(cache_ram), "ctx-checkpoints": str(checkpoints)}
 

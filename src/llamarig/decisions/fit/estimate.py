@@ -119,9 +119,7 @@ def _add_drafter(found: Estimate, subject: Subject, drafter: Header, model: Head
         found.add("drafter", place, layer.kv + layer.recurrent * geometry.slots)
 
 
-def _add_weights(
-    found: Estimate, part: str, header: Header, places: list[str], loaded: int, cpu_experts: int
-) -> None:
+def _add_weights(found: Estimate, part: str, header: Header, places: list[str], loaded: int, cpu_experts: int) -> None:
     for group, size in header.sizes.items():
         if block := re.fullmatch(r"blk\.(\d+)(\.experts)?", group):
             index = int(block[1])
@@ -139,9 +137,7 @@ def _places(args: Args, flag: str, blocks: int, devices: dict[str, int]) -> list
     """The device of each block, and last that of the output."""
     total, names = min(blocks, layers.MAX_LAYERS) + 1, list(devices)
     offloaded = min(total, number(args, flag, -1) % 2**32) if devices else 0
-    given = [float(share) for share in re.findall(r"\d+(?:\.\d+)?", str(args.get("tensor-split", "")))][
-        : len(names)
-    ]
+    given = [float(share) for share in re.findall(r"\d+(?:\.\d+)?", str(args.get("tensor-split", "")))][: len(names)]
     shares = given if any(given) else [float(size or 1) for size in devices.values()]
     if args.get("split-mode") == "none":
         shares = [float(at == min(number(args, "main-gpu", 0), len(names) - 1)) for at in range(len(names))]
@@ -154,9 +150,7 @@ def _places(args: Args, flag: str, blocks: int, devices: dict[str, int]) -> list
 
 
 def _cpu_experts(args: Args) -> int:
-    all_of_them = args.get("cpu-moe") or re.fullmatch(
-        r"[^\d,]*exps[^\d,]*=CPU", str(args.get("override-tensor"))
-    )
+    all_of_them = args.get("cpu-moe") or re.fullmatch(r"[^\d,]*exps[^\d,]*=CPU", str(args.get("override-tensor")))
     return layers.MAX_LAYERS if all_of_them else number(args, "n-cpu-moe", 0)
 
 

@@ -42,9 +42,7 @@ class Geometry:
         automatic = number(args, "parallel", -1) < 1
         slots = DEFAULT_SLOTS if automatic else number(args, "parallel", 1)
         ubatch = max(1, min(number(args, "ubatch-size", 512), number(args, "batch-size", 2048), context))
-        return Geometry(
-            context, slots, automatic or bool(args.get("kv-unified")), ubatch, bool(args.get("swa-full"))
-        )
+        return Geometry(context, slots, automatic or bool(args.get("kv-unified")), ubatch, bool(args.get("swa-full")))
 
     def cells(self, window: int = 0) -> int:
         streams = 1 if self.unified else self.slots
@@ -88,9 +86,7 @@ def whole(value: Any, index: int = 0) -> int:
     return value
 
 
-def _attention(
-    header: Header, index: int, geometry: Geometry, types: tuple[str, str], engine: Engine
-) -> Layer:
+def _attention(header: Header, index: int, geometry: Geometry, types: tuple[str, str], engine: Engine) -> Layer:
     heads = whole(header.get("attention.head_count"), index)
     kv_heads = whole(header.get("attention.head_count_kv", heads), index)
     window = whole(header.get("attention.sliding_window")) if _slides(header, index) else 0
@@ -103,9 +99,7 @@ def _attention(
         k_type = "q8_0"
     cell = widths[0] * _element_bytes(k_type, engine) + widths[1] * _element_bytes(v_type, engine)
     cells, unpacked = geometry.cells(window), 2 * sum(widths)
-    return Layer(
-        cell * cells, checkpoint=cell * min(window, cells), scratch=unpacked * cells if cell < unpacked else 0
-    )
+    return Layer(cell * cells, checkpoint=cell * min(window, cells), scratch=unpacked * cells if cell < unpacked else 0)
 
 
 def _element_bytes(kind: str, engine: Engine) -> float:
@@ -116,9 +110,7 @@ def _element_bytes(kind: str, engine: Engine) -> float:
 
 
 def _slides(header: Header, index: int) -> bool:
-    pattern = header.get(
-        "attention.sliding_window_pattern", table("memory")["sliding"].get(header.architecture, 0)
-    )
+    pattern = header.get("attention.sliding_window_pattern", table("memory")["sliding"].get(header.architecture, 0))
     if isinstance(pattern, list):
         return bool(whole(pattern, index))
     return bool(whole(pattern) and (index + 1) % pattern)

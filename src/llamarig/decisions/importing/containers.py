@@ -49,9 +49,7 @@ def from_service(name: str, service: dict[str, Any], variables: words.Variables)
         if isinstance(value, list):
             return [words.interpolate(str(item), variables) for item in value]
         text = re.sub(r"\\\s*\n|\\\s+(?=-)|(?m:^\s*#.*$)", " ", words.interpolate(value or "", variables))
-        return [
-            word for command in words.commands(text.replace("$", "$$"), {}, "systemd") for word in command
-        ]
+        return [word for command in words.commands(text.replace("$", "$$"), {}, "systemd") for word in command]
 
     environment = service.get("environment") or {}
     pairs = (
@@ -59,9 +57,7 @@ def from_service(name: str, service: dict[str, Any], variables: words.Variables)
         if isinstance(environment, dict)
         else (str(item).partition("=")[::2] for item in environment)
     )
-    launch = Launch(
-        [], {str(key): words.interpolate(value or "", variables) for key, value in pairs}, name=str(name)
-    )
+    launch = Launch([], {str(key): words.interpolate(value or "", variables) for key, value in pairs}, name=str(name))
     for volume in service.get("volumes") or ():
         launch.mounts |= _mount(volume if isinstance(volume, dict) else words.interpolate(volume, variables))
     command = listed(service.get("entrypoint")) + listed(service.get("command"))
@@ -78,16 +74,12 @@ def from_service(name: str, service: dict[str, Any], variables: words.Variables)
 
 def _finished(launch: Launch, image: str, command: list[str]) -> Launch | None:
     evidence = [image, *command[:2], *launch.env]
-    if not any(
-        SERVERS.search(word.replace("ollama", "").replace("OLLAMA", "")) for word in evidence
-    ) and not any(".gguf" in word for word in command):
+    if not any(SERVERS.search(word.replace("ollama", "").replace("OLLAMA", "")) for word in evidence) and not any(
+        ".gguf" in word for word in command
+    ):
         return None
     first_flag = next((at for at, word in enumerate(command) if word.startswith("-")), len(command))
-    own = (
-        command
-        if re.search("vllm|sglang", image)
-        else [word for word in command[first_flag:] if word != "--server"]
-    )
+    own = command if re.search("vllm|sglang", image) else [word for word in command[first_flag:] if word != "--server"]
     launch.image, launch.words = image, own
     return launch
 

@@ -54,20 +54,14 @@ def _swap(tree: dict[str, Any], found: Found) -> None:
         macros = {**(tree.get("macros") or {}), **(model.get("macros") or {}), "MODEL_ID": name}
         command = _expanded(model["cmd"], macros)
         command = " ".join(
-            re.sub(r"\s#\s.*|\\\s*$", "", line)
-            for line in command.splitlines()
-            if not line.lstrip().startswith("#")
+            re.sub(r"\s#\s.*|\\\s*$", "", line) for line in command.splitlines() if not line.lstrip().startswith("#")
         )
         env = dict(_expanded(entry, macros).partition("=")[::2] for entry in model.get("env") or ())
         before, script = len(found.launches), Script(found, env, str(name))
-        script.statement(
-            re.sub(r"--port[\s=]+\$\{PORT\}", "", command), "windows" if ".exe" in command else "sh"
-        )
+        script.statement(re.sub(r"--port[\s=]+\$\{PORT\}", "", command), "windows" if ".exe" in command else "sh")
         if len(found.launches) == before:
             found.warnings.append(f"{name} does not start llama-server, and was left out.")
-        elif left := [
-            key for key in model if key not in ("cmd", "env", "macros", "proxy", "cmdStop", "checkEndpoint")
-        ]:
+        elif left := [key for key in model if key not in ("cmd", "env", "macros", "proxy", "cmdStop", "checkEndpoint")]:
             found.warnings.append(f"{name}: llama-swap's {', '.join(left)} could not be carried over.")
     if len(found.launches) > 1:
         found.warnings.append(
@@ -91,12 +85,8 @@ def _expanded(text: str, macros: dict[str, Any]) -> str:
 
 def _unit(text: str, found: Found) -> None:
     """An environment file that is pasted with the unit counts too."""
-    text = re.sub(
-        r"\\[ \t]*\n(?!\s*(?:[A-Z]\w+=|\[))|\n(?=\s*--?[a-z])", " ", re.sub(r"(?m)^\s*[#;].*\n", "", text)
-    )
-    settings = [
-        (key, value.rstrip(" \\")) for key, value in re.findall(r"(?m)^\s*(\w+)\s*=[ \t]*(.*)$", text)
-    ]
+    text = re.sub(r"\\[ \t]*\n(?!\s*(?:[A-Z]\w+=|\[))|\n(?=\s*--?[a-z])", " ", re.sub(r"(?m)^\s*[#;].*\n", "", text))
+    settings = [(key, value.rstrip(" \\")) for key, value in re.findall(r"(?m)^\s*(\w+)\s*=[ \t]*(.*)$", text)]
     script = Script(found)
     for key, value in (
         (key, re.sub(r"%(.)", _specifier, value) if not key.isupper() else value) for key, value in settings

@@ -41,11 +41,7 @@ class Found:
 
     def build_near(self, launch: Launch) -> Build:
         nearest = min(self.builds, key=lambda build: abs(build.position - launch.position), default=Build())
-        return (
-            nearest
-            if len(self.builds) == 1 or abs(nearest.position - launch.position) <= NEAR_LINES
-            else Build()
-        )
+        return nearest if len(self.builds) == 1 or abs(nearest.position - launch.position) <= NEAR_LINES else Build()
 
 
 @dataclass

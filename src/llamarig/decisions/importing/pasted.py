@@ -35,9 +35,7 @@ def blocks(text: str) -> Iterator[str]:
     if all(line.lstrip().startswith(">") for line in text.splitlines() if line.strip()):
         text = re.sub(r"(?m)^[ \t]*> ?", "", text)
     for block in re.split(r"(?m)^[ \t]*(?:```|~~~)[\w+-]*[ \t]*$", text):
-        inline = re.sub(
-            r"(?s)(?<![^\s(])(`{1,3})((?=[^\s`#])[^`]*?llama[-_]server\s[^`]*?[^\s`])\1", "\n\\2\n", block
-        )
+        inline = re.sub(r"(?s)(?<![^\s(])(`{1,3})((?=[^\s`#])[^`]*?llama[-_]server\s[^`]*?[^\s`])\1", "\n\\2\n", block)
         yield textwrap.dedent(inline)
 
 
@@ -58,9 +56,7 @@ def statements(text: str) -> Iterator[tuple[int, str, bool]]:
             joined = _without_comment(joined) + " "
         windows = bool(
             set(marks) & set("`^")
-            or re.search(
-                r"\.exe\b|(?:^|[\s\"'=])(?:[A-Za-z]:|\.)\\\w|%\w\w+%|^\$[\w:]+\s*=|^(?i:set) ", joined
-            )
+            or re.search(r"\.exe\b|(?:^|[\s\"'=])(?:[A-Za-z]:|\.)\\\w|%\w\w+%|^\$[\w:]+\s*=|^(?i:set) ", joined)
         )
         yield start, re.sub(r"\s[\\`^]\s+(?=-)", " ", joined), windows
 
@@ -70,11 +66,7 @@ def _next_part(lines: list[str], at: int, so_far: str, continued: bool) -> int:
     if not so_far.strip() or _is_comment(so_far):
         return 0
     following = next(
-        (
-            each
-            for each in range(at, min(at + 20, len(lines)))
-            if lines[each] and not _is_comment(lines[each])
-        ),
+        (each for each in range(at, min(at + 20, len(lines))) if lines[each] and not _is_comment(lines[each])),
         0,
     )
     if not following:
@@ -87,9 +79,7 @@ def _next_part(lines: list[str], at: int, so_far: str, continued: bool) -> int:
 
 
 def is_prose(line: str) -> bool:
-    return not _is_comment(line) and bool(
-        re.search(r"(?:\s[a-z]+[,.]?){6}", _unquoted(_without_comment(line)))
-    )
+    return not _is_comment(line) and bool(re.search(r"(?:\s[a-z]+[,.]?){6}", _unquoted(_without_comment(line))))
 
 
 def _is_comment(line: str) -> bool:

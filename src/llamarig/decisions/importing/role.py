@@ -28,9 +28,7 @@ NO_KEYS = "was left out, as it is a secret. llamarig makes the API key itself, a
 
 def add(imported: Imported, launch: Launch, build: Build, engines: Mapping[str, Engine]) -> None:
     maker = _Maker(launch)
-    role = (
-        maker.other_server() if re.search("vllm|sglang", launch.image) else maker.llama_server(build, engines)
-    )
+    role = maker.other_server() if re.search("vllm|sglang", launch.image) else maker.llama_server(build, engines)
     stem = re.sub(
         r"(-\d{5}-of-\d{5})?\.gguf$|-gguf(?=:|$)",
         "",
@@ -81,17 +79,13 @@ class _Maker:
         if re.fullmatch(r"(\d+(,\d+)*)?", env.get("CUDA_VISIBLE_DEVICES", "?")):
             role["gpus"] = [int(index) for index in env.pop("CUDA_VISIBLE_DEVICES").split(",") if index]
         if "drafter" in role and "spec-type" not in args:
-            self.warnings.append(
-                "Current builds use a drafter only with a spec-type. Add `spec-type: draft-simple`."
-            )
+            self.warnings.append("Current builds use a drafter only with a spec-type. Add `spec-type: draft-simple`.")
         if self._missing:
             self.warnings.append(
                 f"The input gives no value for {', '.join(dict.fromkeys(self._missing))}, so what uses them was left out."
             )
         role |= {"port": int(port)} if port.isdecimal() and 0 < int(port) < 65536 else {}
-        return (
-            chosen | role | {key: value for key, value in (("args", _written(args)), ("env", env)) if value}
-        )
+        return chosen | role | {key: value for key, value in (("args", _written(args)), ("env", env)) if value}
 
     def other_server(self) -> dict[str, Any]:
         line = re.sub(
@@ -100,14 +94,10 @@ class _Maker:
             whole := "\x01".join(self._launch.words),
         )
         self.warnings += [f"The API key {NO_KEYS}"] * (line != whole)
-        self.warnings += [
-            f"The input gives no value for {name}; fill it in." for name in UNKNOWN.findall(line)
-        ]
+        self.warnings += [f"The input gives no value for {name}; fill it in." for name in UNKNOWN.findall(line)]
         port = re.search(r"--port[=\x01](\d+)", line)
         line = re.sub(r"\x01?--port[=\x01]\d+", "", UNKNOWN.sub(r"$\1", line)).strip("\x01")
-        named = re.search(r"--served-model-name[=\x01]([^\x01]+)", line) or re.search(
-            r"[\w.-]+/([\w.-]+)", line
-        )
+        named = re.search(r"--served-model-name[=\x01]([^\x01]+)", line) or re.search(r"[\w.-]+/([\w.-]+)", line)
         self.alias, env = named[1] if named else "", self._environment()
         role = {"engine": {"image": self._launch.image}, "command": [*line.split("\x01"), "--port", "{port}"]}
         return role | ({"port": int(port[1])} if port else {}) | ({"env": env} if env else {})
@@ -120,11 +110,7 @@ class _Maker:
             for key, value in self._launch.env.items()
             if key.startswith("LLAMA_ARG_")
         }
-        given = [
-            (named.get(key, key.lower().replace("_", "-")), value)
-            for key, value in variables.items()
-            if value
-        ]
+        given = [(named.get(key, key.lower().replace("_", "-")), value) for key, value in variables.items() if value]
         for key, value in (*given, *flags.pairs(self._launch.words)):
             name = flags.lookup(key).name
             if missing := UNKNOWN.findall(f"{key} {' '.join(value) if isinstance(value, list) else value}"):
@@ -165,9 +151,7 @@ class _Maker:
             if SECRET_NAME.search(name):
                 self.warnings.append(f"{name} {NO_KEYS}")
             elif OF_THAT_MACHINE.fullmatch(name):
-                self.warnings.append(
-                    f"{name} was left out, as it belongs to the machine that this came from."
-                )
+                self.warnings.append(f"{name} was left out, as it belongs to the machine that this came from.")
             elif missing := UNKNOWN.findall(value):
                 self._missing += missing
             else:
@@ -177,9 +161,7 @@ class _Maker:
     def _source(self, part: str, args: flags.Args) -> str:
         local, *remote = (str(args.pop(flag, "")) for flag in SOURCES[part])
         file = str(args.pop("hf-file", "")) if part == "model" else ""
-        named = (
-            f"{remote[0].partition(':')[0]}/{file}" if file and remote[0] else "".join(filter(None, remote))
-        )
+        named = f"{remote[0].partition(':')[0]}/{file}" if file and remote[0] else "".join(filter(None, remote))
         try:
             return named if named and models.parse(named) else local and self._local(local)
         except ValueError:
@@ -202,18 +184,12 @@ class _Maker:
         ):
             path = f"~/models/{posixpath.basename(path)}"
         elif not path.startswith(("/", "~/")):
-            folder = (
-                launch.folder if launch.folder.startswith(("/", "~/")) and "\0" not in launch.folder else "~"
-            )
+            folder = launch.folder if launch.folder.startswith(("/", "~/")) and "\0" not in launch.folder else "~"
             path = posixpath.join(
                 folder,
-                re.sub(r"^(\.\./)+", "", posixpath.normpath(path))
-                if folder == "~"
-                else posixpath.normpath(path),
+                re.sub(r"^(\.\./)+", "", posixpath.normpath(path)) if folder == "~" else posixpath.normpath(path),
             )
-        self.warnings.append(
-            f"{path} must exist on the host" + (f"; it was {written}." if path != written else ".")
-        )
+        self.warnings.append(f"{path} must exist on the host" + (f"; it was {written}." if path != written else "."))
         return path
 
 

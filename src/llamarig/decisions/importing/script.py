@@ -8,9 +8,7 @@ from llamarig.decisions.importing import containers, pasted, words
 from llamarig.decisions.importing.found import Build, Found, Launch
 from llamarig.decisions.importing.words import Style
 
-PROGRAM = re.compile(
-    r"(?:.*[/\\])?(?:[\w.-]*llama[-_]server[\w.-]*|(?<=[/\\])server(?:\.exe)?)", re.IGNORECASE
-)
+PROGRAM = re.compile(r"(?:.*[/\\])?(?:[\w.-]*llama[-_]server[\w.-]*|(?<=[/\\])server(?:\.exe)?)", re.IGNORECASE)
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 ARRAY = re.compile(r"(?:declare -a |local )?\$?(\w+)\s*(\+?)=\s*@?\((.*)\)\s*$", re.DOTALL)
 POWERSHELL = re.compile(r"\$(env:)?(\w+)\s*=\s*(.*)", re.DOTALL | re.IGNORECASE)
@@ -57,12 +55,8 @@ class Script:
 
     def statement(self, text: str, style: Style, depth: int = 0) -> None:
         if array := ARRAY.match(text):
-            items = (
-                re.sub(r"""(?<=["'\d])\s*,\s*(?=["'$\d]|$)""", " ", array[3]) if text[0] == "$" else array[3]
-            )
-            self.variables[array[1]] = self.variables.get(array[1], []) * bool(array[2]) + self._words(
-                items, style
-            )
+            items = re.sub(r"""(?<=["'\d])\s*,\s*(?=["'$\d]|$)""", " ", array[3]) if text[0] == "$" else array[3]
+            self.variables[array[1]] = self.variables.get(array[1], []) * bool(array[2]) + self._words(items, style)
         elif assigned := POWERSHELL.match(text) or CMD.match(text):
             value = " ".join(self._words(assigned[3], style)) if text[0] == "$" else self._as_cmd(assigned[3])
             self.variables[assigned[2]] = [value]
@@ -104,9 +98,7 @@ class Script:
                 -1 if flags.is_flag(command[0]) else 0 if "\0" in command[0] else None
             )  # flags alone, or an unknown $PROGRAM
         env = {name: " ".join(self.variables[name]) for name in self.variables if self._is_passed(name)}
-        env |= {
-            found[1]: found[3] for word in command[: max(at or 0, 0)] if (found := ASSIGNMENT.fullmatch(word))
-        }
+        env |= {found[1]: found[3] for word in command[: max(at or 0, 0)] if (found := ASSIGNMENT.fullmatch(word))}
         launch = containers.from_run(command, self.variables)
         if not launch and at is not None:
             launch = Launch(command[at + 1 :], env, command[max(at, 0)])
@@ -129,9 +121,7 @@ class Script:
     def _assign(self, command: list[str], exports: bool) -> None:
         for word in command:
             if found := ASSIGNMENT.fullmatch(word):
-                self.variables[found[1]] = [
-                    " ".join(self.variables.get(found[1], [])) * bool(found[2]) + found[3]
-                ]
+                self.variables[found[1]] = [" ".join(self.variables.get(found[1], [])) * bool(found[2]) + found[3]]
                 self._used.discard(found[1])
             self.exported |= {word.partition("=")[0]} if exports else set()
 
@@ -140,9 +130,7 @@ class Script:
         options = re.findall(r"(?:^|\x01)-D\x01?(\w+)(?::\w+)?=([^\x01]*)", "\x01".join(command))
         url = next((word for word in command if re.match(r"https?://|git@", word)), "")
         if "clone" in plain and url:
-            branch = [
-                after for word, after in zip(command, command[1:], strict=False) if word in ("-b", "--branch")
-            ]
+            branch = [after for word, after in zip(command, command[1:], strict=False) if word in ("-b", "--branch")]
             branch += [word.partition("=")[2] for word in command if word.startswith("--branch=")]
             builds.append(Build(url, "".join(branch[:1]), position=self._line))
         elif "fetch" in plain or "pull" in plain:
@@ -163,9 +151,7 @@ class Script:
                 )
 
     def _words(self, text: str, style: Style) -> list[str]:
-        return [
-            word for command in words.commands(text, self.variables, style, self._used) for word in command
-        ]
+        return [word for command in words.commands(text, self.variables, style, self._used) for word in command]
 
     def _as_cmd(self, value: str) -> str:
         return re.sub(r"%\w+%", lambda found: " ".join(self._words(found[0], "windows")), value).strip('"')

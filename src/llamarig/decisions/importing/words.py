@@ -35,14 +35,8 @@ def commands(line: str, variables: Variables, style: Style, used: set[str] | Non
         )
         if special and token == "#" and word is None:
             break
-        if (
-            token.isspace()
-            or ends_command
-            or (special and word is None and re.match(r"[\d&*]?>.|<\s", token))
-        ):
-            found[-1] += (
-                [] if word is None else [word] if BREAK not in word else list(filter(None, word.split(BREAK)))
-            )
+        if token.isspace() or ends_command or (special and word is None and re.match(r"[\d&*]?>.|<\s", token)):
+            found[-1] += [] if word is None else [word] if BREAK not in word else list(filter(None, word.split(BREAK)))
             found += [[]] if ends_command else []
             word = None
         else:
@@ -75,9 +69,7 @@ class _Expander:
         if len(token) > 1 and token[0] in "$%`":
             value = self._value(token)
             whole = (
-                (style == "windows" and token[0] == "$")
-                or (style == "systemd" and token[1] == "{")
-                or "\0" in value
+                (style == "windows" and token[0] == "$") or (style == "systemd" and token[1] == "{") or "\0" in value
             )
             return value if whole else BREAK.join(value.split()) or BREAK
         return token
@@ -87,9 +79,7 @@ class _Expander:
         return re.sub(pattern, lambda found: found[1][1] if found[1] else self._value(found[0]), text)
 
     def _value(self, token: str) -> str:
-        parts = re.fullmatch(
-            r"(?:\$\{?(?:env[:.])?|%)([\w@*]+)(?:\[[@*]\])?(?::?([-=?])(.*?))?[}%]?", token, re.DOTALL
-        )
+        parts = re.fullmatch(r"(?:\$\{?(?:env[:.])?|%)([\w@*]+)(?:\[[@*]\])?(?::?([-=?])(.*?))?[}%]?", token, re.DOTALL)
         if not parts:
             return unknown(token)
         name = parts[1]

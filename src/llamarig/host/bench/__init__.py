@@ -54,9 +54,7 @@ def _fill(api: Api, slots: int, slot_context: int) -> Fill:
         with ThreadPoolExecutor(slots) as pool:
             replies = list(pool.map(lambda text: stream.chat(api, text, FILL_OUTPUT), texts))
     except RigError as error:
-        raise RigError(
-            f"The whole context is not usable. {error.cause}", "See `why`, and lower ctx-size."
-        ) from None
+        raise RigError(f"The whole context is not usable. {error.cause}", "See `why`, and lower ctx-size.") from None
     return Fill(
         slots,
         min(each.prompt_tokens + each.tokens for each in replies),

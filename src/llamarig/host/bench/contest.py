@@ -16,9 +16,7 @@ from llamarig.host.records.state import Trial
 
 def run(context: Context, work: Contest) -> None:
     rig, name, deadline = context.rig, work.variants[0].name, time.monotonic() + work.seconds
-    measured = context.status.measured = Measured(
-        [Row(work.shape, skipped="the time was up") for _ in work.variants]
-    )
+    measured = context.status.measured = Measured([Row(work.shape, skipped="the time was up") for _ in work.variants])
     with files.locked(rig.activation_lock):
         recovery.undo_abandoned(rig)
         with files.locked(rig.service_lock(name)):
@@ -48,10 +46,7 @@ def _try(context: Context, spec: Spec, work: Contest, row: Row, label: str) -> N
         rounds.warm_up(api)
         context.phase(f"{label}: measuring", work.repeats)
         for repeat in range(work.repeats):
-            both = [
-                rounds.measure(api, dataclasses.replace(work.shape, kind=kind), follow_up=False)
-                for kind in KINDS
-            ]
+            both = [rounds.measure(api, dataclasses.replace(work.shape, kind=kind), follow_up=False) for kind in KINDS]
             row.samples.setdefault("overall_per_second", []).append(
                 statistics.harmonic_mean([each["overall_per_second"] for each in both])
             )

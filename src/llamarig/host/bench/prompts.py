@@ -67,20 +67,12 @@ QUESTIONS = {
 def sized(api: Api, kind: str, tokens: int) -> str:
     """With a question at its end."""
     chance = random.Random()
-    question = QUESTIONS[kind].format(
-        who=chance.choice(PEOPLE), what=chance.choice(THINGS), noun=chance.choice(NOUNS)
-    )
+    question = QUESTIONS[kind].format(who=chance.choice(PEOPLE), what=chance.choice(THINGS), noun=chance.choice(NOUNS))
     text = [f"# {chance.randrange(10**6)}\n", *(PIECES[kind](chance) for _ in range(tokens // 12 + 1))]
-    whole, asked = (
-        api.request("/tokenize", {"content": each}, 60).get("tokens") for each in ("".join(text), question)
-    )
+    whole, asked = (api.request("/tokenize", {"content": each}, 60).get("tokens") for each in ("".join(text), question))
     if whole and asked:
         return (
-            str(
-                api.request("/detokenize", {"tokens": whole[: max(1, tokens - len(asked))]}, 60).get(
-                    "content"
-                )
-            )
+            str(api.request("/detokenize", {"tokens": whole[: max(1, tokens - len(asked))]}, 60).get("content"))
             + question
         )
     return "".join(text)[: max(1, tokens * CHARACTERS_PER_TOKEN - len(question))] + question
@@ -93,9 +85,7 @@ def _sentence(chance: random.Random) -> str:
 
 def _function(chance: random.Random) -> str:
     noun, (first, second) = chance.choice(NOUNS), chance.sample(FIELDS, 2)
-    return chance.choice(FUNCTIONS).format(
-        n=noun, N=noun.title(), a=first, b=second, k=chance.randrange(2, 500)
-    )
+    return chance.choice(FUNCTIONS).format(n=noun, N=noun.title(), a=first, b=second, k=chance.randrange(2, 500))
 
 
 PIECES: dict[str, Callable[[random.Random], str]] = {"prose": _sentence, "code": _function}

@@ -51,9 +51,7 @@ def _call_tool(api: Api) -> None:
 
 def _write_json(api: Api) -> None:
     style = {"type": "json_schema", "json_schema": {"name": "place", "schema": WEATHER["parameters"]}}
-    reply = answers.ask(
-        api, "Name the capital of France as JSON.", {"max_tokens": 128, "response_format": style}
-    )
+    reply = answers.ask(api, "Name the capital of France as JSON.", {"max_tokens": 128, "response_format": style})
     if not _has_city(reply.get("choices", 0, "message", "content")):
         raise Wrong(f"it no longer writes the JSON asked for, and said {answers.text_of(reply)[:120]!r}")
 

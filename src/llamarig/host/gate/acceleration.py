@@ -19,9 +19,7 @@ DEVICES = {
     "vulkan": ("/dev/dri/", "/dev/nvidia", "/dev/dxg"),
 }
 GPU_BUFFER = re.compile(r"(?:CUDA|ROCm|Vulkan)\d+ (?:model )?buffer size = +[1-9]")
-REPETITIVE = (
-    "Repeat this line ten times: " + "The quick brown fox jumps over the lazy dog by the river bank. " * 12
-)
+REPETITIVE = "Repeat this line ten times: " + "The quick brown fox jumps over the lazy dog by the river bank. " * 12
 
 
 def on_gpu(spec: Spec, process: Process, log: str) -> bool | None:
@@ -41,9 +39,7 @@ def check_gpu(spec: Spec, process: Process, log: str) -> list[str]:
     """Returns warnings."""
     proof = spec.backend == "cpu" or on_gpu(spec, process, log)
     if proof is False:
-        raise Wrong(
-            "it was planned for the GPU and runs on the CPU", signatures.table()["cpu-fallback"].remedy
-        )
+        raise Wrong("it was planned for the GPU and runs on the CPU", signatures.table()["cpu-fallback"].remedy)
     return [] if proof else [f"{spec.name}: nothing on this host shows whether it runs on the GPU."]
 
 

@@ -65,11 +65,7 @@ def text_of(reply: Reply) -> str:
 
 def is_degenerate(text: str) -> bool:
     """Empty, one short run over and over, or undecodable."""
-    if (
-        not re.search(r"\w", text)
-        or text.count("\ufffd") > 3
-        or re.search(r"(\S.{0,11}?)\1{15}", text, re.DOTALL)
-    ):
+    if not re.search(r"\w", text) or text.count("\ufffd") > 3 or re.search(r"(\S.{0,11}?)\1{15}", text, re.DOTALL):
         return True
     return len(text) > 200 and len(zlib.compress(text.encode(errors="replace"))) < len(text) / 10
 
@@ -86,9 +82,7 @@ def _post(api: Api, path: str, body: Options) -> Reply:
     if reply.status == REFUSED:
         raise Wrong("it dropped the connection")
     if not reply.ok:
-        raise Wrong(
-            f"{path} answered {reply.status}: {str(reply.get('error', 'message') or reply.body)[:200]}"
-        )
+        raise Wrong(f"{path} answered {reply.status}: {str(reply.get('error', 'message') or reply.body)[:200]}")
     return reply
 
 
@@ -121,5 +115,7 @@ def _check_ranking(api: Api) -> None:
     for at, query in enumerate(RANKED):
         results = _post(api, "/v1/rerank", {"query": query, "documents": documents}).get("results") or []
         scores = {result.get("index"): result.get("relevance_score") or 0 for result in results}
-        if len(scores) != len(documents) or any(score >= scores.get(at, 0) for index, score in scores.items() if index != at):
+        if len(scores) != len(documents) or any(
+            score >= scores.get(at, 0) for index, score in scores.items() if index != at
+        ):
             raise Wrong("it does not rank the document with the answer first", "Check that the model is a reranker.")

@@ -41,9 +41,7 @@ def compare(api: Api, old: Figures, new: Figures) -> list[str]:
             check()
             new.checks[name] = True
     if old.slot_context and new.slot_context and new.slot_context < old.slot_context * MIN_CONTEXT_SHARE:
-        raise Wrong(
-            f"each slot has {new.slot_context} tokens of context, down from {old.slot_context}", REPORT
-        )
+        raise Wrong(f"each slot has {new.slot_context} tokens of context, down from {old.slot_context}", REPORT)
     if (lost := (old.draft_acceptance or 0) - (new.draft_acceptance or 0)) > MAX_ACCEPTANCE_DROP:
         raise Wrong(f"its draft acceptance fell by {lost * 100:.0f} points", REPORT)
     if api.spec.gate.kind in answers.QUESTIONS and not _compare_speed(api, old, new):
@@ -69,9 +67,7 @@ def _compare_speed(api: Api, old: Figures, new: Figures) -> bool:
         return False
     if max(speeds) < floor:
         slower = 1 - max(speeds) / old.tokens_per_second
-        raise Wrong(
-            f"it is {slower:.0%} slower, in two measurements", "To accept that, raise gate.max_slowdown."
-        )
+        raise Wrong(f"it is {slower:.0%} slower, in two measurements", "To accept that, raise gate.max_slowdown.")
     return True
 
 
@@ -80,9 +76,7 @@ def _speeds(api: Api) -> list[float]:
     speeds = []
     for _ in range(SAMPLES if api.spec.gate.kind in answers.QUESTIONS else 0):
         shared, began = _is_busy(api), time.monotonic()
-        reply = answers.ask(
-            api, "Write a story about a lighthouse.", {"max_tokens": SAMPLE_TOKENS, "ignore_eos": True}
-        )
+        reply = answers.ask(api, "Write a story about a lighthouse.", {"max_tokens": SAMPLE_TOKENS, "ignore_eos": True})
         speed = (reply.get("usage", "completion_tokens") or 0) / (time.monotonic() - began)
         if speed and not shared and not _is_busy(api):
             speeds.append(speed)

@@ -35,9 +35,7 @@ def start(runtime: Runtime) -> Start:
         if api.health(timeout=1).ok:
             return Start(runtime, process, cursor, time.monotonic() - began)
         if time.monotonic() - began > spec.health.load_timeout:
-            wrong = Wrong(
-                f"it had not loaded after {spec.health.load_timeout:g} s", "Raise health.load_timeout."
-            )
+            wrong = Wrong(f"it had not loaded after {spec.health.load_timeout:g} s", "Raise health.load_timeout.")
             raise Rejected(spec, wrong, runtime.log_since(cursor)[0])
         time.sleep(0.05)
     raise Rejected(spec, Wrong("it exited while loading"), runtime.log_since(cursor)[0])

@@ -1,14 +1,13 @@
 """Changes the registry, and has HAProxy take the result without cutting a stream."""
 
 import os
-import re
 import signal
 import tempfile
 from pathlib import Path
 
 from llamarig.errors import RigError
 from llamarig.host import files, processes, runtimes
-from llamarig.host.gateway import admin, rendering
+from llamarig.host.gateway import admin, counts, rendering
 from llamarig.host.probe import toolchain
 from llamarig.host.records import wire
 from llamarig.host.records.gateway import CONFIGURATION, FOLDER, GATEWAY, GatewayChange, GatewayView, Registry
@@ -36,8 +35,7 @@ def apply(rig: Rig, change: GatewayChange) -> GatewayView:
             _reload(rig)
     running = [replica for replicas in registry.hosts.values() for replica in replicas if not replica.stopped]
     contexts = {each.name: each.context for each in sorted(running, key=lambda each: -(each.context or 0))}
-    counts = re.findall(r"key=(\S+) .*http_req_cnt=(\d+)", admin.ask(rig, "show table people"))
-    return GatewayView(changed, contexts, registry.keys, {person: int(count) for person, count in counts})
+    return GatewayView(changed, contexts, registry.keys, counts.tally(rig))
 
 
 def _merge(registry: Registry, change: GatewayChange) -> None:
@@ -48,9 +46,7 @@ def _merge(registry: Registry, change: GatewayChange) -> None:
     registry.hosts = {
         host: hosts[host] for host in sorted(hosts) if change.inventory is None or host in change.inventory
     }
-    registry.keys = {
-        person: key for person, key in (registry.keys | change.add).items() if person not in change.revoke
-    }
+    registry.keys = {person: key for person, key in (registry.keys | change.add).items() if person not in change.revoke}
 
 
 def _files(registry: Registry) -> dict[str, str]:
@@ -63,9 +59,7 @@ def _validate(wanted: dict[str, str], registry: Registry) -> None:
     with tempfile.TemporaryDirectory() as trial:
         for name, text in wanted.items():
             files.write_atomic(Path(trial, FOLDER, name), text)
-        result = processes.run(
-            [toolchain.which("haproxy") or "haproxy", "-c", "-f", CONFIGURATION], cwd=Path(trial)
-        )
+        result = processes.run([toolchain.which("haproxy") or "haproxy", "-c", "-f", CONFIGURATION], cwd=Path(trial))
     if not result.ok:
         said = result.output
         for key in {replica.key for replicas in registry.hosts.values() for replica in replicas} - {""}:
@@ -82,6 +76,7 @@ def _reload(rig: Rig) -> None:
     # HAProxy ignores the signal while it starts.
     processes.wait_until(lambda: admin.worker(rig), RELOAD_SECONDS)
     old = admin.worker(rig)
+    counts.tally(rig)
     os.kill(master.pid, signal.SIGUSR2)
     if not processes.wait_until(lambda: admin.worker(rig) not in ("", old), RELOAD_SECONDS):
         raise RigError("HAProxy did not reload.", f"See `logs --service {GATEWAY}`.")

@@ -53,9 +53,7 @@ def files(registry: Registry, settings: Settings) -> dict[str, str]:
             running.setdefault(replica.name, {}).update(
                 {} if replica.stopped else {replica_id(host, replica.name): replica}
             )
-    routes = {
-        name: f"model-{wire.digest(name)}" if replicas else "stopped" for name, replicas in running.items()
-    }
+    routes = {name: f"model-{wire.digest(name)}" if replicas else "stopped" for name, replicas in running.items()}
     sections = [_model(routes[name], replicas) for name, replicas in running.items() if replicas]
     listed = [
         {"id": name, "object": "model", "created": 0, "owned_by": "llamarig"}
@@ -90,9 +88,7 @@ def _front(settings: Settings) -> str:
             for status, said in failures.items()
         ),
         no_route=_error("The gateway passes only the API routes under /v1.", "not_found"),
-        bad_key=_error(
-            "The API key is missing, wrong or revoked.", "invalid_api_key", "authentication_error"
-        ),
+        bad_key=_error("The API key is missing, wrong or revoked.", "invalid_api_key", "authentication_error"),
         bad_method=_error("This route takes POST.", "method_not_allowed"),
         too_large=_error(f"The request is larger than {settings.max_body_mib} MiB.", "request_too_large"),
         no_model=_error("The request must be a JSON object with a model.", "missing_model"),

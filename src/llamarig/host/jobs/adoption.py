@@ -38,11 +38,6 @@ def _same_size(size: int, folders: list[str]) -> Iterator[Path]:
         for parent, _, names in os.walk(os.path.expanduser(folder)):
             for name in names:
                 path = Path(os.path.realpath(os.path.join(parent, name)))
-                if (
-                    not name.startswith(".")
-                    and path not in seen
-                    and path.is_file()
-                    and path.stat().st_size == size
-                ):
+                if not name.startswith(".") and path not in seen and path.is_file() and path.stat().st_size == size:
                     seen.add(path)
                     yield path

@@ -53,9 +53,7 @@ def _fetch(context: Context, work: Archive, path: Path) -> None:
     try:
         response = urllib.request.urlopen(work.url, timeout=60)
     except OSError as error:
-        raise RigError(
-            f"The host could not fetch {work.url}: {error}.", "Check the URL and the connection."
-        ) from None
+        raise RigError(f"The host could not fetch {work.url}: {error}.", "Check the URL and the connection.") from None
     with response, path.open("wb") as file:
         size = int(response.headers.get("Content-Length") or 0)
         space.require(context, 4 * size, "the archive")
@@ -96,9 +94,7 @@ def unpack(archive: Path, folder: Path) -> None:
         for path, name in links:  # at the end, since a later link can redirect an earlier one
             inside(path, name)
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, FileExistsError) as error:
-        raise RigError(
-            f"The archive cannot be unpacked: {error}.", "Name a .tar.gz, .tar.xz or .zip file."
-        ) from None
+        raise RigError(f"The archive cannot be unpacked: {error}.", "Name a .tar.gz, .tar.xz or .zip file.") from None
 
 
 def _members(archive: Path) -> Iterator[_Member]:

@@ -90,9 +90,7 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
 
 def _publish(binaries: Path, target: Path) -> None:
     if not (binaries / "llama-server").is_file():
-        raise BrokenEngine(
-            "The build made no bin/llama-server.", "Check the engine's URL, ref and CMake options."
-        )
+        raise BrokenEngine("The build made no bin/llama-server.", "Check the engine's URL, ref and CMake options.")
     staged = target.with_name(f".{target.name}")
     files.remove(staged)
     shutil.copytree(binaries, staged / "bin")

@@ -56,7 +56,6 @@ def _fetch(context: Context, mirror: Path, url: str, pin: EnginePin) -> str:
             )
         with contextlib.suppress(OSError):
             said = (
-                processes.run([*git, "fetch", "--quiet", "--no-tags", *attempts.pop(0)], 3600, GIT_ENV).output
-                or said
+                processes.run([*git, "fetch", "--quiet", "--no-tags", *attempts.pop(0)], 3600, GIT_ENV).output or said
             )
     return kept

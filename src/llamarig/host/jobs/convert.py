@@ -83,9 +83,7 @@ def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any
     family = {("Digits", "ByteLevel"): "smollm", ("ByteLevel",): "gpt-2"}.get(steps)
     if tokenizer["model"]["type"] != "BPE" or not family:
         raise convertible.refusal(repo, "its tokenizer is not a plain byte-level BPE")
-    entries = {
-        number: (token, gguf.TokenType.NORMAL) for token, number in tokenizer["model"]["vocab"].items()
-    }
+    entries = {number: (token, gguf.TokenType.NORMAL) for token, number in tokenizer["model"]["vocab"].items()}
     for added in tokenizer["added_tokens"]:
         entries[added["id"]] = (
             added["content"],

@@ -23,9 +23,7 @@ PASSING = (408, 425, 429, 500, 502, 503, 504)
 def run(context: Context, work: Download) -> None:
     pin, root = work.pin, context.rig.root
     folder = root / pin.folder
-    with files.locked(
-        *(context.rig.run_file(f"{wire.digest(pin.folder, file.path)}.lock") for file in pin.files)
-    ):
+    with files.locked(*(context.rig.run_file(f"{wire.digest(pin.folder, file.path)}.lock") for file in pin.files)):
         if all((root / artefact).is_file() for artefact in pin.artefacts):
             return
         missing = []
@@ -101,9 +99,7 @@ class _Transfer:
             try:
                 trouble = self._continue()
             except httpx2.RequestError as error:
-                trouble = (
-                    "it stalled" if isinstance(error, httpx2.TimeoutException) else str(error) or repr(error)
-                )
+                trouble = "it stalled" if isinstance(error, httpx2.TimeoutException) else str(error) or repr(error)
             if self.checksum.size >= self.file.size:
                 break
             fruitless = 0 if self.checksum.size > furthest else fruitless + 1
@@ -128,9 +124,7 @@ class _Transfer:
         headers = build_hf_headers(token=hub.token or None) | {"Accept-Encoding": "identity"}
         if self.checksum.size:
             headers["Range"] = f"bytes={self.checksum.size}-"
-        stream = get_session().stream(
-            "GET", url, headers=headers, timeout=hub.stall_seconds, follow_redirects=True
-        )
+        stream = get_session().stream("GET", url, headers=headers, timeout=hub.stall_seconds, follow_redirects=True)
         with stream as response, self.part.open("ab", buffering=0) as output:
             if response.status_code in PASSING:
                 return f"the Hub answers {response.status_code}"

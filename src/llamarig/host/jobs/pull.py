@@ -16,6 +16,4 @@ def run(context: Context, work: Pull) -> None:
 
     pruning.note_pull(context.rig, work.image)
     context.phase("pulling layers")
-    context.run(
-        ["docker", "pull", work.image], f"Docker could not pull {work.image}.", docker.environment(), on_line
-    )
+    context.run(["docker", "pull", work.image], f"Docker could not pull {work.image}.", docker.environment(), on_line)

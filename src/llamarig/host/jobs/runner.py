@@ -30,6 +30,7 @@ def submit(rig: Rig, job: Job, hub: HubAccess, libraries: list[str]) -> bool:
     lock = files.take_lock(home / "lock", wait=True)
     assert lock is not None
     try:
+        (home / "collected").unlink(missing_ok=True)
         files.write_atomic(home / "job.json", wire.dumps(job))
         files.write_atomic(home / "status.json", wire.dumps(JobStatus()).ljust(2048))  # room for a full disk
         with (home / "log").open("wb") as log:
@@ -54,14 +55,20 @@ def follow(rig: Rig, job_ids: list[str], seconds: float) -> dict[str, JobStatus]
     return {job_id: _status(rig, job_id) for job_id in job_ids}
 
 
+def collect(rig: Rig, job_id: str) -> None:
+    with contextlib.suppress(OSError):
+        (folder(rig, job_id) / "collected").touch()
+
+
 def unfinished(rig: Rig) -> list[JobFacts]:
-    """Those that are running, and those that were killed and may have left a part to continue from."""
+    """Those that are running, that were killed, or that succeeded while no controller was looking."""
     found = []
     for path in sorted(rig.root.glob("jobs/*/job.json")):
         with contextlib.suppress(ValueError, TypeError):
             job = wire.loads(Job, files.read(path))
             running = _is_running(rig, job.id)
-            if running or not _written_status(rig, job.id).finished:
+            status = _written_status(rig, job.id)
+            if running or not status.finished or not (status.failure or (path.parent / "collected").exists()):
                 found.append(JobFacts(job.id, running, job.pins))
     return found
 

@@ -11,9 +11,7 @@ RESERVE = 64 << 20  # for logs and state
 def require(context: Context, size: int, purpose: str) -> None:
     """Counts what the other running jobs have yet to write."""
     rig = context.rig
-    others = [
-        job.id for job in runner.unfinished(rig) if job.running and runner.folder(rig, job.id) != context.home
-    ]
+    others = [job.id for job in runner.unfinished(rig) if job.running and runner.folder(rig, job.id) != context.home]
     with files.locked(rig.run_file("space.lock")):
         statuses = runner.follow(rig, others, 0).values()
         promised = sum(status.total - status.done for status in statuses if status.phase == "downloading")

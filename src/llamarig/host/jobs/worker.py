@@ -36,9 +36,7 @@ def work(rig: Rig, job_id: str) -> None:
     context = Context(rig, home, wire.decode(jobs.HubAccess, hub), libraries)
     try:
         job = wire.loads(jobs.Job, files.read(home / "job.json"))
-        importlib.import_module(MODULES[job.kind]).run(
-            context, wire.decode(getattr(jobs, job.kind), job.work)
-        )
+        importlib.import_module(MODULES[job.kind]).run(context, wire.decode(getattr(jobs, job.kind), job.work))
     except Exception as error:
         context.status.failure = failures.describe(error)
     context.status.finished = True

@@ -29,9 +29,7 @@ def installed(packages: list[str]) -> list[str]:
     if not packages:
         return []
     if shutil.which("dpkg-query"):
-        listing = processes.run(
-            ["dpkg-query", "--show", "--showformat=${Status} ${Package},${Provides}\n"]
-        ).output
+        listing = processes.run(["dpkg-query", "--show", "--showformat=${Status} ${Package},${Provides}\n"]).output
         have = {
             name.split()[0]
             for line in listing.splitlines()
@@ -46,9 +44,7 @@ def installed(packages: list[str]) -> list[str]:
 
 def stamps(paths: list[str]) -> dict[str, str]:
     """Of the files that exist: enough to tell that one was replaced."""
-    found = {
-        path: os.stat(os.path.expanduser(path)) for path in paths if os.path.isfile(os.path.expanduser(path))
-    }
+    found = {path: os.stat(os.path.expanduser(path)) for path in paths if os.path.isfile(os.path.expanduser(path))}
     return {path: f"{status.st_size} {int(status.st_mtime)}" for path, status in found.items()}
 
 
@@ -74,6 +70,4 @@ def may_raise_limits() -> bool:
 
 
 def gpu_groups() -> list[int]:
-    return sorted(
-        {os.stat(device).st_gid for device in glob.glob("/dev/kfd") + glob.glob("/dev/dri/renderD*")}
-    )
+    return sorted({os.stat(device).st_gid for device in glob.glob("/dev/kfd") + glob.glob("/dev/dri/renderD*")})

@@ -42,9 +42,7 @@ def compilers() -> dict[str, int]:
 
 def toolkits() -> list[Toolkit]:
     folders = [*os.get_exec_path(), *(f"{os.environ.get(name)}/bin" for name in ("CUDA_HOME", "CUDA_PATH"))]
-    places = [f"{glob.escape(folder)}/nvcc" for folder in folders] + [
-        os.path.expanduser(p) for p in NVCC_PLACES
-    ]
+    places = [f"{glob.escape(folder)}/nvcc" for folder in folders] + [os.path.expanduser(p) for p in NVCC_PLACES]
     roots = {Path(nvcc).resolve().parent.parent for place in places for nvcc in glob.glob(place)}
     return [toolkit for root in sorted(roots) if (toolkit := _toolkit(root))]
 

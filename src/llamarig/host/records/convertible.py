@@ -12,10 +12,7 @@ def check(config: dict[str, Any], repo: str) -> None:
     architecture = (config.get("architectures") or [config.get("model_type")])[0]
     if architecture != "LlamaForCausalLM":
         raise refusal(repo, f"its architecture is {architecture}, and only LlamaForCausalLM is converted")
-    if (
-        config.get("rope_scaling")
-        or (config.get("rope_parameters") or {}).get("rope_type", "default") != "default"
-    ):
+    if config.get("rope_scaling") or (config.get("rope_parameters") or {}).get("rope_type", "default") != "default":
         raise refusal(repo, "it scales its rotary embedding")
     if config.get("quantization_config"):
         raise refusal(repo, "its weights are quantised already")

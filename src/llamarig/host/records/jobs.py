@@ -56,9 +56,7 @@ class Activation:
     park: list[Spec] = field(default_factory=list)  # recorded as stopped, to be gated when they start
     stop: list[str] = field(default_factory=list)
     remove: list[str] = field(default_factory=list)
-    after: dict[str, int] = field(
-        default_factory=dict
-    )  # the lock file's generations, which a wiped host must pass
+    after: dict[str, int] = field(default_factory=dict)  # the lock file's generations, which a wiped host must pass
     back_to: dict[str, int] = field(default_factory=dict)  # rollback: the generation that each spec is from
     held_inputs: dict[str, str] = field(default_factory=dict)  # rollback: what the inventory says now
 
@@ -86,11 +84,7 @@ class Job:
     def of(work: Work, title: str, produces: object, pins: Pins | None = None) -> "Job":
         """Named by what it produces, so that two requests for one thing share a job."""
         kind = type(work).__name__
-        name = (
-            ACTIVATION
-            if isinstance(work, Activation | Contest)
-            else f"{kind.lower()}-{wire.digest(produces)}"
-        )
+        name = ACTIVATION if isinstance(work, Activation | Contest) else f"{kind.lower()}-{wire.digest(produces)}"
         return Job(name, title, kind, work, pins or Pins())
 
 

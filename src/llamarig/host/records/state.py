@@ -27,9 +27,7 @@ class Figures:
             "seconds to load": (self.load_seconds, ".1f"),
         }
         shown = {name: "passed" if passed else "failed" for name, passed in self.checks.items()}
-        return shown | {
-            name: format(value, style) for name, (value, style) in numbers.items() if value is not None
-        }
+        return shown | {name: format(value, style) for name, (value, style) in numbers.items() if value is not None}
 
 
 @dataclass

@@ -57,9 +57,7 @@ class Compose(Runtime):
 
     def start(self) -> None:
         compose = self._compose(self._container, self._file)
-        processes.must(
-            [*compose, "up", "--detach", "--pull", "never"], env=docker.environment() | self.secrets()
-        )
+        processes.must([*compose, "up", "--detach", "--pull", "never"], env=docker.environment() | self.secrets())
 
     def stop(self) -> None:
         docker.request(f"/containers/{self._container}/stop?t={self.grace}", "POST", timeout=120)
@@ -71,9 +69,7 @@ class Compose(Runtime):
         container = docker.get(f"/containers/{self._container}/json") or {}
         state = container.get("State")
         if not state or state["Status"] in ("created", "dead") or (state["Error"] and not state["Running"]):
-            return Presence(
-                "absent"
-            )  # Docker does not retry a start that failed, as one before the driver does
+            return Presence("absent")  # Docker does not retry a start that failed, as one before the driver does
         if state["Status"] in ("exited", "paused", "removing"):
             return Presence("halted")
         process = Process.find(state["Pid"])

@@ -32,9 +32,7 @@ class Alerts:
     def beat(self) -> None:
         if self.settings.heartbeat and time.monotonic() >= self._next_beat:
             self._next_beat = time.monotonic() + self.settings.heartbeat_every
-            threading.Thread(
-                target=_request, args=("heartbeat", self.settings.heartbeat), daemon=True
-            ).start()
+            threading.Thread(target=_request, args=("heartbeat", self.settings.heartbeat), daemon=True).start()
 
     def _deliver(self) -> None:
         while message := self._waiting.get():
@@ -52,9 +50,7 @@ def payload(settings: WatchdogSettings, message: str) -> tuple[bytes, str]:
     if style == "ntfy":
         return message.encode(), "text/plain; charset=utf-8"
     if style == "discord":
-        return json.dumps(
-            {"content": message, "allowed_mentions": {"parse": []}}
-        ).encode(), "application/json"
+        return json.dumps({"content": message, "allowed_mentions": {"parse": []}}).encode(), "application/json"
     escaped = message.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return json.dumps({"text": escaped}).encode(), "application/json"
 
@@ -66,8 +62,6 @@ def _request(purpose: str, url: str, body: bytes | None = None, content_type: st
         request = urllib.request.Request(url, body, {"Content-Type": content_type, "User-Agent": "llamarig"})
         urllib.request.urlopen(request, timeout=TIMEOUT).close()
     except Exception as error:
-        notes.log(
-            f"the {purpose} failed: {getattr(error, 'code', type(error).__name__)}"
-        )  # its URL is a secret
+        notes.log(f"the {purpose} failed: {getattr(error, 'code', type(error).__name__)}")  # its URL is a secret
         return False
     return True

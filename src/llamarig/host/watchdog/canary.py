@@ -27,9 +27,7 @@ class Canary:
             return None
         if len(self._failures) >= FAILURES_TO_CONDEMN:
             what, self._failures = f"It was alive but wrong: {self._failures[-1]}.", []
-            return Fault(
-                "degenerate", what, "If it repeats, try another build, or turn speculation off.", True
-            )
+            return Fault("degenerate", what, "If it repeats, try another build, or turn speculation off.", True)
         options = self._options(slots, last_work)
         if options is not None and time.monotonic() >= self._due:
             self._thread = threading.Thread(target=self._ask, args=(options,), daemon=True)
@@ -74,9 +72,7 @@ class Canary:
                 self._ours[slot["id"]] = _task(slot)
         if not wrong:
             self._failures = []
-        elif wrong.remedy or (
-            slots.ok and not busy and self._api.spec.llama
-        ):  # silence under load proves nothing
+        elif wrong.remedy or (slots.ok and not busy and self._api.spec.llama):  # silence under load proves nothing
             self._failures.append(wrong)
         self._due = time.monotonic() + (0 if wrong and self._failures else self._health.check_every)
 

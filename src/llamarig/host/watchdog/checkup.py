@@ -27,11 +27,7 @@ class Checkup:
         fault = self.vitals.look()
         if fault or self.vitals.condition != "healthy":
             return fault
-        return (
-            self._lost_worker()
-            or self._lost_gpu()
-            or self._canary.step(self.vitals.slots, self.log.last_work)
-        )
+        return self._lost_worker() or self._lost_gpu() or self._canary.step(self.vitals.slots, self.log.last_work)
 
     def _lost_worker(self) -> Fault | None:
         """An idle server would find out only with a user's next request."""

@@ -6,9 +6,7 @@ import time
 from llamarig.host import signatures
 from llamarig.host.runtimes.base import Runtime
 
-WORK = re.compile(
-    r"\bslot +\w+:|eval time|kv cache rm|prompt processing|n_decoded|tokens/s|tokens per second"
-)
+WORK = re.compile(r"\bslot +\w+:|eval time|kv cache rm|prompt processing|n_decoded|tokens/s|tokens per second")
 TASK = re.compile(r"(processing task|slot is processing)|stop processing|slot released|all slots are idle")
 SPEED = re.compile(r"(?<!prompt )eval time = .*?/ +(\d+) (?:tokens|runs) .*?([\d.]+) tokens per second")
 ACCEPTANCE = re.compile(r"draft acceptance(?: rate)? = +([\d.]+)")
@@ -38,8 +36,6 @@ class LogWatch:
         for event in TASK.finditer(text):
             self.tasks = self.tasks + 1 if event[1] else 0 if "idle" in event[0] else max(0, self.tasks - 1)
         for tokens, speed in SPEED.findall(text):
-            self.tokens_per_second = (
-                float(speed) if int(tokens) >= MIN_TOKENS_FOR_SPEED else self.tokens_per_second
-            )
+            self.tokens_per_second = float(speed) if int(tokens) >= MIN_TOKENS_FOR_SPEED else self.tokens_per_second
         for share in ACCEPTANCE.findall(text):
             self.draft_acceptance = float(share)

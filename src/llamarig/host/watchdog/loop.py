@@ -8,6 +8,8 @@ import time
 import traceback
 
 from llamarig.host import docker, files, recovery
+from llamarig.host.gateway import counts
+from llamarig.host.records.gateway import GATEWAY
 from llamarig.host.records.state import State, Trial
 from llamarig.host.rig import MARKER, Rig
 from llamarig.host.watchdog import notes, supervision
@@ -57,6 +59,8 @@ class Watchdog:
         if chores:
             self._endpoint.configure(self._state.watchdog)
             self._rotate_logs()
+            if GATEWAY in self._state.services:
+                counts.tally(self._rig)
 
     def _follow_state(self) -> None:
         status = self._rig.state_file.stat()
@@ -65,10 +69,7 @@ class Watchdog:
         self._state, self._version = self._rig.state(), (status.st_ino, status.st_mtime_ns)
         self._alerts.settings, services = self._state.watchdog, self._state.services
         self._endpoint.configure(self._state.watchdog)
-        if (
-            any(record.current.spec.launch.image for record in services.values())
-            and docker.group_is_pending()
-        ):
+        if any(record.current.spec.launch.image for record in services.values()) and docker.group_is_pending():
             docker.join_group()
         for name, monitor in list(self._monitors.items()):
             if name not in services or not monitor.watches(services[name]):

@@ -38,9 +38,7 @@ class MemoryGuard:
             floor or self._default_floor,
             time.monotonic(),
         )
-        loaded = {
-            each.process: each for each in monitors if each.process and each.watch.condition == "healthy"
-        }
+        loaded = {each.process: each for each in monitors if each.process and each.watch.condition == "healthy"}
         if now >= self._next_sample or (self._samples and loaded.keys() - self._samples[-1].used.keys()):
             self._next_sample = now + SAMPLE_SECONDS
             self._samples.append(Sample(available, self._used(list(loaded))))

@@ -50,9 +50,7 @@ class Endpoint:
 
 
 def render(monitors: Mapping[str, Monitor]) -> str:
-    samples: dict[str, list[str]] = {
-        "available_memory_bytes": [f" {processes.memory_mib('MemAvailable') << 20}"]
-    }
+    samples: dict[str, list[str]] = {"available_memory_bytes": [f" {processes.memory_mib('MemAvailable') << 20}"]}
     for name, monitor in monitors.items():
         label, watch, process = f"service={json.dumps(name)}", monitor.watch, monitor.process
         for state in typing.get_args(Condition):

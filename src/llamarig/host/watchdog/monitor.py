@@ -69,9 +69,7 @@ class Monitor:
             try:
                 self._step()
             except Exception as error:
-                notes.log(
-                    f"{self._spec.name}: {error if isinstance(error, RigError) else traceback.format_exc()}"
-                )
+                notes.log(f"{self._spec.name}: {error if isinstance(error, RigError) else traceback.format_exc()}")
                 self._show("failing", str(error))
                 pause = self._spec.health.interval
             if self.watch != self._written and not self._retired.is_set():
@@ -112,9 +110,7 @@ class Monitor:
             self._next_look = 0
             self._show(*(("failing", self.watch.reason) if self.watch.streak else ("loading", "")))
         else:
-            self._show(
-                checkup.vitals.condition, f"{problem.cause} It works, so it is left alone." if problem else ""
-            )
+            self._show(checkup.vitals.condition, f"{problem.cause} It works, so it is left alone." if problem else "")
             self.watch.tokens_per_second = checkup.log.tokens_per_second or self.watch.tokens_per_second
             self.watch.draft_acceptance = checkup.log.draft_acceptance or self.watch.draft_acceptance
             if time.monotonic() - self._unwell_at >= STABLE_INTERVALS * interval:
@@ -133,8 +129,7 @@ class Monitor:
             self._fail(self._exit_fault(), running=False)
         elif presence.process:
             loaded = (
-                self.watch.condition in ("healthy", "sleeping")
-                and presence.process.uptime > self._spec.health.interval
+                self.watch.condition in ("healthy", "sleeping") and presence.process.uptime > self._spec.health.interval
             )
             self._checkup = Checkup(self._runtime, presence.process, self._cursor, loaded)
             self._restarts, self.watch.resume_at = presence.restarts, 0

@@ -36,9 +36,7 @@ def incidents(rig: Rig, name: str) -> list[Incident]:
         return []
 
 
-def add_incident(
-    rig: Rig, spec: Spec, generation: int, kind: str, what: str, log: str, remedy: str = ""
-) -> Incident:
+def add_incident(rig: Rig, spec: Spec, generation: int, kind: str, what: str, log: str, remedy: str = "") -> Incident:
     log = files.last_lines(log, KEPT_LOG_LINES)[-KEPT_LOG_BYTES:]
     known = signatures.match(log)
     cause, remedy = (known.cause, known.remedy) if known else ("", remedy)

@@ -30,9 +30,7 @@ StandardError=inherit
 
 def running(rig: Rig) -> str:
     """Its host layer and its supervisor, or nothing."""
-    return (
-        files.read(rig.run_file("watchdog.about")) if Process.recorded(rig.run_file("watchdog.pid")) else ""
-    )
+    return files.read(rig.run_file("watchdog.about")) if Process.recorded(rig.run_file("watchdog.pid")) else ""
 
 
 def announce(rig: Rig, supervisor: str) -> None:

@@ -1,0 +1,60 @@
+"""The real llama.cpp tree, built by llamarig."""
+
+import re
+
+import pytest
+
+from harness import forks, parts, situations
+from harness.project import answers, eventually
+from llamarig.config.tables import table
+from llamarig.host.records.facts import Toolkit
+
+pytestmark = pytest.mark.slow
+
+CACHE = ".local/share/llamarig/cache/ccache"
+
+
+def test_it_is_built_served_and_then_split_over_two_hosts(project, boot, network, remote_tiny):
+    main, lender = boot(), boot()
+    url, args = f"http://{main.address}:8080", {"no-mmap": True, "n-gpu-layers": 15, "draft-max": 4}
+    with forks.served(parts.source(), network.address) as remote:
+        engine = {"git": remote, "ref": "main", "cmake": parts.QUICK_BUILD | {"GGML_RPC": "ON"}}
+        project.hosts["main"] = main.variables(rig_services={"big": remote_tiny(8080, engine=engine, args=args)})
+        project.services()["big"]["health"] = {"interval": 1}
+        assert "`--no-mmap` becomes `--load-mode none`" in project.run("deploy --host main", timeout=3600).out
+        assert answers(url, key := main.api_key())
+
+        # The second build is real too, but need not compile it all again.
+        project.hosts["lender"] = lender.variables(rig_rpc={"bind": lender.address})
+        project.services()["big"]["rpc"] = ["lender"]
+        project.run("provision --host lender")
+        parts.run("cp", "-a", main.root / "home/rig" / CACHE, lender.root / "home/rig" / CACHE)
+        assert "no authentication" in project.run("plan --host main").out
+        assert project.report("fit --host main")["devices"]["RPC lender"]["used_mib"] > 50
+        project.run("deploy --host main", timeout=3600)
+
+    assert answers(url, key) and project.lock("lender")["rpc:main:big"]["pins"]["engine"] == project.lock("main")["big"]["pins"]["engine"]
+    assert project.status("rpc:main:big", "lender")["memory_mib"] > 60  # it holds its half of the layers
+    assert "changed=1" not in project.run("deploy --host all").out
+
+    lender.cut_power()
+    lender.boot()
+    eventually(lambda: answers(url, key), 120)
+    project.run("stop --host lender")
+    eventually(lambda: project.status("big", "main")["state"] == "blocked", 60)
+    project.run("start --host lender")
+    eventually(lambda: answers(url, key), 120)
+
+
+@pytest.mark.parametrize(("card", "code"), [("3090", "sm_86"), ("4090", "sm_89"), ("5090", "sm_120a"), ("spark", "sm_121a")])
+def test_it_configures_with_our_options_and_compiles_a_kernel(tmp_path, card, code):
+    toolkit = parts.conda("cuda-13.0", "cuda-version=13.0", *table("cuda")["packages"])
+    host = situations.facts(card)
+    host.toolkits.append(Toolkit(str(toolkit), "13.0"))
+    entry = {"role": "qwen36-27b-q5", "engine": {"base": "llama.cpp", "cmake": parts.QUICK_BUILD}, "args": "-ctk q5_0 -ctv q4_1"}
+    parts.run("cmake", "-S", parts.source(), "-B", tmp_path, *situations.draft(situations.situation(tmp_path, entry, host)).supplied.cmake)
+    targets = parts.run("ninja", "-C", tmp_path, "-t", "targets", "all")
+    assert "fattn-vec-instance-q5_0-q4_1" in targets
+    kernel = re.search(r"^\S*/scale\.cu\.o(?=:)", targets, re.MULTILINE)[0]
+    parts.run("ninja", "-C", tmp_path, kernel)
+    assert re.findall(r"sm_\w+", parts.run(toolkit / "bin/cuobjdump", "--list-elf", tmp_path / kernel)) == [code]
