@@ -41,4 +41,14 @@ def lint(context: Context) -> None:
     _run(context, "ruff check .", "ruff format --check .", "mypy", "lint-imports --no-cache")
 
 
-namespace = collection(test, lint)
+@task(help={"name": "A file in benchmarks/, without .py."})
+def benchmark(context: Context, name: str) -> None:
+    """Run a benchmark. It needs what the tests need, and an otherwise idle machine.
+
+    Example: ./run benchmark noop
+    """
+    with context.prefix("export PYTHONPATH=tests"):
+        _run(context, shlex.join(["python", f"benchmarks/{name}.py"]))
+
+
+namespace = collection(test, lint, benchmark)

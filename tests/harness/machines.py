@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -109,7 +110,8 @@ def _make_repository(root):
     folder.mkdir()
     for at, package in enumerate(sorted(root.glob("var/cache/apt/archives/*.deb"))):
         package = package.rename(folder / f"{at}.deb")
-        sizes = f"Filename: ./{package.name}\nSize: {package.stat().st_size}\nSHA256: {hashlib.sha256(package.read_bytes()).hexdigest()}\n"
+        digest = hashlib.sha256(package.read_bytes()).hexdigest()
+        sizes = f"Filename: ./{package.name}\nSize: {package.stat().st_size}\nSHA256: {digest}\n"
         entries.append(run("dpkg-deb", "--field", package) + sizes)
     _write(folder / "Packages", "\n".join(entries))
     _write(root / "etc/apt/sources.list", "deb [trusted=yes] file:/srv/debs ./\n")
@@ -132,7 +134,7 @@ def _add_users(root):
 
 @contextlib.contextmanager
 def network():
-    """A bridge that joins this process's test hosts, and leads nowhere else. Yields its name and its addresses' prefix."""
+    """A bridge that joins this process's test hosts, and leads nowhere else."""
     require()
     for number in range(1, 250):
         name = f"rigtest{number}"
@@ -244,6 +246,11 @@ class Machine:
     def reboot(self):
         self.cut_power()
         self.boot()
+
+    def processes(self, pattern):
+        """Those whose command line matches, by the PIDs that they have outside."""
+        pids = Process.find(self._nspawn.pid).family()
+        return [pid for pid in pids if re.search(pattern, files.read(f"/proc/{pid}/cmdline").replace("\0", " "))]
 
     def set_link(self, up):
         run("ip", "link", "set", self._name, "up" if up else "down")

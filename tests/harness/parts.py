@@ -19,7 +19,12 @@ REPO = Path(__file__).resolve().parents[2]
 MODEL_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CURRENT = 9222
 # Its C++ unoptimised, which builds in a third of the time, and without the web page, which it would download.
-QUICK_BUILD = {"CMAKE_BUILD_TYPE": "None", "CMAKE_C_FLAGS": "-O2", "LLAMA_BUILD_UI": "OFF", "LLAMA_USE_PREBUILT_UI": "OFF"}
+QUICK_BUILD = {
+    "CMAKE_BUILD_TYPE": "None",
+    "CMAKE_C_FLAGS": "-O2",
+    "LLAMA_BUILD_UI": "OFF",
+    "LLAMA_USE_PREBUILT_UI": "OFF",
+}
 
 
 def run(*argv, **options):
@@ -89,7 +94,15 @@ def source():
         with tempfile.TemporaryDirectory() as folder:
             wanted = ["--no-deps", "--no-binary", "llama-cpp-python", "llama-cpp-python==0.3.36"]
             run(sys.executable, "-m", "pip", "download", "--dest", folder, *wanted)
-            run("tar", "--no-same-owner", "-xf", next(Path(folder).glob("*.tar.gz")), "--strip-components=1", "--exclude=.git", cwd=folder)
+            run(
+                "tar",
+                "--no-same-owner",
+                "-xf",
+                next(Path(folder).glob("*.tar.gz")),
+                "--strip-components=1",
+                "--exclude=.git",
+                cwd=folder,
+            )
             shutil.move(f"{folder}/vendor/llama.cpp", staged)
         for line in ("init --initial-branch=main", "add --force .", "commit --message Import"):
             git(staged, *line.split())

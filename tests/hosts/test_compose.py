@@ -7,7 +7,9 @@ import tarfile
 from harness import faults, machines, parts
 from harness.project import answers, eventually
 
-REGISTRY = "{version: 0.1, storage: {filesystem: {rootdirectory: /var/lib/docker-registry}}, http: {addr: '127.0.0.1:5000'}}"
+REGISTRY = (
+    "{version: 0.1, storage: {filesystem: {rootdirectory: /var/lib/docker-registry}}, http: {addr: '127.0.0.1:5000'}}"
+)
 IMAGE = "127.0.0.1:5000/lab/server:latest"
 
 

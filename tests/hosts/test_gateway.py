@@ -188,7 +188,8 @@ def test_the_settings_of_connect_work(lab):
 def test_tls_a_refused_configuration_and_a_reboot(lab):
     a = lab.machines["a"]
     a.sh(
-        f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=lab -addext subjectAltName=IP:{a.address} -keyout key.pem -out cert.pem",
+        f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=lab -addext subjectAltName=IP:{a.address}"
+        " -keyout key.pem -out cert.pem",
         "rig",
     )
     lab.hosts["a"]["rig_gateway"]["tls"] = {"certificate": "~/cert.pem"}

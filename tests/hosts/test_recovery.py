@@ -9,6 +9,7 @@ from harness import faults, gpus
 from harness.project import answers, eventually
 
 RIG = "/home/rig/.local/share/llamarig"
+SIGNALS = {"controller": "SIGCONT", "job": "SIGKILL", "host": "SIGSTOP"}  # for the job, at the chosen step
 # Acts on the host itself, since a step can be over before the controller has heard of it.
 STRIKE = """
 import json, os, pathlib, signal, sys, time
@@ -74,7 +75,7 @@ def test_a_whole_generation_serves_whatever_is_killed_when(project, machine, rem
         machine.sh(f"rm -r {RIG}/jobs/activation")
         deploy = project.start("deploy --host box")
         machine.sh(
-            f"python3 - {RIG}/jobs/activation '{step}' {dict(controller='SIGCONT', job='SIGKILL', host='SIGSTOP')[victim]}",
+            f"python3 - {RIG}/jobs/activation '{step}' {SIGNALS[victim]}",
             stdin=STRIKE,
         )
         deploy.kill()

@@ -24,7 +24,8 @@ def configure(project, box, tmp_path):
     """Writes an ssh configuration, and leaves the inventory with nothing but a name."""
 
     def write(own="", identity=None):
-        shared = f"User plain\nIdentityFile {identity or machines.key()}\nUserKnownHostsFile {tmp_path}/known\nIdentityAgent none"
+        shared = f"User plain\nIdentityFile {identity or machines.key()}\nIdentityAgent none"
+        shared += f"\nUserKnownHostsFile {tmp_path}/known"
         (tmp_path / "included").write_text(f"{own}\nMatch originalhost spark,hop\nHostName {box.address}\n")
         (tmp_path / "config").write_text(f"Include {tmp_path}/included\nHost *\n{shared}\n")
         project.hosts["spark"] = {"ansible_ssh_common_args": f"-F {tmp_path}/config"}
@@ -67,7 +68,8 @@ def test_include_match_and_a_jump_host_whose_key_is_checked_too(project, box, co
 
 def test_a_proxy_command(project, box, configure):
     configure(
-        f"Host spark\nProxyCommand ssh {box.variables()['ansible_ssh_common_args']} -i {machines.key()} -W 127.0.0.1:%p rig@%h"
+        f"Host spark\nProxyCommand ssh {box.variables()['ansible_ssh_common_args']}"
+        f" -i {machines.key()} -W 127.0.0.1:%p rig@%h"
     )
     assert project.report("status")["services"] == {}
 

@@ -62,7 +62,7 @@ def test_init_proposes_roles_for_a_machine(local, hub, gpu):
 
 def test_an_imported_command_deploys(local):
     port = free_port()
-    command = f"$ ./llama-server -m {parts.model()} \\\n  \u2013alias chat -c 512 -t 1 --port {port} --api-key sesame --no-mmap"
+    command = f"$ ./llama-server -m {parts.model()} \\\n  \u2013alias chat -c 512 -t 1 --port {port} --api-key sesame"
     result = local.run("import --host local", stdin=command)
     local.hosts = {}
     role = local.root / "roles/chat.yml"

@@ -111,7 +111,9 @@ def test_embedding_and_reranking_models_and_a_roles_own_check(local, tiny):
 def test_a_role_ships_a_template_and_a_thinking_model_passes(local, tiny):
     (local.root / "roles").mkdir()
     (local.root / "roles/thinker.yml").write_text("args: {chat-template-file: thinks.jinja}")
-    turns = "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}<|im_end|>\n{% endfor %}"
+    turns = "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    turns += "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}"
+    turns += "{{ m.content }}<|im_end|>\n{% endfor %}"
     (local.root / "roles/thinks.jinja").write_text(
         turns + "{% if add_generation_prompt %}<|im_start|>assistant\n<think>{% endif %}"
     )

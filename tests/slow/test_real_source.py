@@ -22,7 +22,8 @@ def test_it_is_built_served_and_then_split_over_two_hosts(project, boot, network
         project.hosts["main"] = main.variables(rig_services={"big": remote_tiny(8080, engine=engine, args=args)})
         project.services()["big"]["health"] = {"interval": 1}
         assert "`--no-mmap` becomes `--load-mode none`" in project.run("deploy --host main", timeout=3600).out
-        assert answers(url, key := main.api_key())
+        key = main.api_key()
+        assert answers(url, key)
 
         # The second build is real too, but need not compile it all again.
         project.hosts["lender"] = lender.variables(rig_rpc={"bind": lender.address})
@@ -33,7 +34,10 @@ def test_it_is_built_served_and_then_split_over_two_hosts(project, boot, network
         assert project.report("fit --host main")["devices"]["RPC lender"]["used_mib"] > 50
         project.run("deploy --host main", timeout=3600)
 
-    assert answers(url, key) and project.lock("lender")["rpc:main:big"]["pins"]["engine"] == project.lock("main")["big"]["pins"]["engine"]
+    assert (
+        answers(url, key)
+        and project.lock("lender")["rpc:main:big"]["pins"]["engine"] == project.lock("main")["big"]["pins"]["engine"]
+    )
     assert project.status("rpc:main:big", "lender")["memory_mib"] > 60  # it holds its half of the layers
     assert "changed=1" not in project.run("deploy --host all").out
 
@@ -46,13 +50,26 @@ def test_it_is_built_served_and_then_split_over_two_hosts(project, boot, network
     eventually(lambda: answers(url, key), 120)
 
 
-@pytest.mark.parametrize(("card", "code"), [("3090", "sm_86"), ("4090", "sm_89"), ("5090", "sm_120a"), ("spark", "sm_121a")])
+@pytest.mark.parametrize(
+    ("card", "code"), [("3090", "sm_86"), ("4090", "sm_89"), ("5090", "sm_120a"), ("spark", "sm_121a")]
+)
 def test_it_configures_with_our_options_and_compiles_a_kernel(tmp_path, card, code):
     toolkit = parts.conda("cuda-13.0", "cuda-version=13.0", *table("cuda")["packages"])
     host = situations.facts(card)
     host.toolkits.append(Toolkit(str(toolkit), "13.0"))
-    entry = {"role": "qwen36-27b-q5", "engine": {"base": "llama.cpp", "cmake": parts.QUICK_BUILD}, "args": "-ctk q5_0 -ctv q4_1"}
-    parts.run("cmake", "-S", parts.source(), "-B", tmp_path, *situations.draft(situations.situation(tmp_path, entry, host)).supplied.cmake)
+    entry = {
+        "role": "qwen36-27b-q5",
+        "engine": {"base": "llama.cpp", "cmake": parts.QUICK_BUILD},
+        "args": "-ctk q5_0 -ctv q4_1",
+    }
+    parts.run(
+        "cmake",
+        "-S",
+        parts.source(),
+        "-B",
+        tmp_path,
+        *situations.draft(situations.situation(tmp_path, entry, host)).supplied.cmake,
+    )
     targets = parts.run("ninja", "-C", tmp_path, "-t", "targets", "all")
     assert "fattn-vec-instance-q5_0-q4_1" in targets
     kernel = re.search(r"^\S*/scale\.cu\.o(?=:)", targets, re.MULTILINE)[0]

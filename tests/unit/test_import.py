@@ -1,6 +1,8 @@
 """One launch, in each of the forms that people share it in."""
 
 import contextlib
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -10,30 +12,8 @@ from llamarig.errors import InputError
 from llamarig.workflows import importing
 
 EXPECTED = {"ctx-size": 4096, "flash-attn": "on", "chat-template-kwargs": {"think": True}}
-JSON = "--chat-template-kwargs '{\"think\": true}'"
-FORMS = {
-    "prompt": f"me@box:~/llama.cpp$ ./llama-server -m /m/x.gguf -c 4096 -fa {JSON} > log 2>&1 &",
-    "fence": f"I run this, and it's quick:\n\n```bash\n$ llama-server -m /m/x.gguf \\\n> -c 4096 -fa on {JSON}\n```\nThanks",
-    "inline": f"Try `llama-server -m /m/x.gguf -c 4096 -fa {JSON}` first.",
-    "quoted reply": f"> llama-server -m /m/x.gguf \\\n> -c 4096 -fa {JSON}",
-    "typographic": "llama-server \u2013model /m/x.gguf\n\u2014ctx-size\u00a04096\n\n\u2013flash-attn on\n--chat-template-kwargs \u2018{\u201cthink\u201d: true}\u2019",
-    "joined": f"llama-server \\ -m /m/x.gguf \\ -c 4096 \\ -fa 1 \\ {JSON} \\",
-    "comments": f"llama-server -m /m/x.gguf \\ # the model\n  # -c 1 \\\n  -c 4096 `# context` \\  \n  -fa {JSON} \\\n\necho done",
-    "variables": f'#!/bin/bash\nDIR=/m; NAME="x"\nexport CTX=${{CTX:-4096}}\nMORE="-fa on"\nBIN=$HOME/bin/llama-server\nexec "$BIN" -m "$DIR/${{NAME}}.gguf" -c $CTX $MORE {JSON} "$@"',
-    "array": f'ARGS=(\n  -m /m/x.gguf  # it\'s small\n  -c 4096\n)\nARGS+=(-fa on {JSON})\nnohup sudo -u me llama-server "${{ARGS[@]}}" | tee log',
-    "long JSON": "llama-server -m /m/x.gguf -c 4096 -fa --chat-template-kwargs '{\n  \"think\": true\n}'",
-    "tmux": 'tmux new -d -s llm "llama-server -m /m/x.gguf -c 4096 -fa --chat-template-kwargs \'{\\"think\\":true}\'"',
-    "environment": f"LLAMA_ARG_CTX_SIZE=4096 LLAMA_ARG_MODEL=/other.gguf llama-server -m /m/x.gguf --flash_attn=on {JSON}",
-    "flags alone": f"-m /m/x.gguf -c 4096 -fa {JSON}",
-    "powershell": 'PS C:\\> $Ctx = 4096\nPS C:\\> & ".\\llama-server.exe" -m "D:\\My Models\\x.gguf" `\n -c $ctx -fa `\n --chat-template-kwargs \'{\\"think\\":true}\'',
-    "splatting": '$a = @(\n "-m", "D:\\m\\x.gguf",\n "-c", "4096", "-fa",\n "--chat-template-kwargs", \'{"think":true}\'\n)\n& llama-server.exe @a',
-    "cmd": '@echo off\r\nREM mine\r\nset "DIR=D:\\m"\r\nllama-server.exe ^\r\n\t-m "%DIR%\\x.gguf" -c 4096 -fa ^\r\n\t--chat-template-kwargs "{\\"think\\":true}"\r\npause',
-    "docker": f"sudo docker run -it --rm --gpus all --name llama-server -v /m:/models:ro -e LLAMA_ARG_CTX_SIZE=4096 \\\n ghcr.io/ggml-org/llama.cpp:server-cuda -m /models/x.gguf -fa on {JSON}",
-    "compose": f"services:\n  ui: {{image: nginx}}\n  llm:\n    image: ghcr.io/ggml-org/llama.cpp:server\n    environment: [LLAMA_ARG_FLASH_ATTN=1]\n    command: >\n      -m /m/x.gguf -c ${{CTX:-4096}}\n      {JSON}",
-    "unit": f"[Service]\nEnvironment=\"CTX=4096\" 'MORE=-fa on'\nExecStart=-%h/bin/llama-server \\\n  -m %h/x.gguf \\\n# -c 1\n  -c ${{CTX}} $MORE {JSON}\nRestart=always",
-    "llama-swap": f"macros:\n  ctx: 4096\n  base: llama-server --port ${{PORT}} -c ${{ctx}}\nmodels:\n  x:\n    cmd: |\n      ${{base}}\n      # old\n      -m /m/${{MODEL_ID}}.gguf -fa\n      {JSON}",
-    "preset": 'version = 1\n[*]\nc = 1\nfa = true\n\n[x]\n; mine\nmodel = /m/x.gguf\nc = 4096\nchat-template-kwargs = {"think": true}',
-}
+_PARTS = re.split(r"(?m)^==== (.*)\n", Path(__file__).with_name("pastes.txt").read_text(encoding="utf-8"))
+FORMS = dict(zip(_PARTS[1::2], _PARTS[2::2], strict=True))
 
 
 def read(text):
@@ -41,8 +21,9 @@ def read(text):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_forms(form):
-    (role,) = read(FORMS[form]).roles.values()
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_forms(form, newline):
+    (role,) = read(FORMS[form].replace("\n", newline)).roles.values()
     assert role["model"].endswith("/x.gguf") and role["args"] == EXPECTED and "env" not in role
 
 
@@ -63,7 +44,8 @@ def test_forms(form):
             {"base": "llama.cpp", "ref": "pull/22673/head"},
         ),
         (
-            "git clone -b dev https://example.com/f.git\ncmake -B build -DGGML_CUDA=ON \\\n -D GGML_X:BOOL=ON\nllama-server -hf a/b",
+            "git clone -b dev https://example.com/f.git\n"
+            "cmake -B build -DGGML_CUDA=ON \\\n -D GGML_X:BOOL=ON\nllama-server -hf a/b",
             {"git": "https://example.com/f.git", "ref": "dev", "cmake": {"GGML_X": "ON"}},
         ),
         ("docker run vllm/vllm-openai:latest --model a/b --port 8000", {"image": "vllm/vllm-openai:latest"}),
@@ -75,7 +57,8 @@ def test_the_engine_is_inferred(text, engine):
 
 def test_what_is_left_out_is_reported_and_nothing_is_run(tmp_path):
     imported = read(
-        f"export HF_TOKEN=hf_x GGML_A=1\nCUDA_VISIBLE_DEVICES=1 taskset -c 0 llama-server -hf a/b -t $(touch {tmp_path}/ran) -c $CTX --api-key sesame --port 1"
+        "export HF_TOKEN=hf_x GGML_A=1\nCUDA_VISIBLE_DEVICES=1 taskset -c 0 llama-server -hf a/b "
+        f"-t $(touch {tmp_path}/ran) -c $CTX --api-key sesame --port 1"
     )
     assert imported.roles == {
         "b": {"engine": "llama.cpp", "model": "a/b", "gpus": [1], "port": 1, "env": {"GGML_A": "1"}}

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from harness.project import BIN
 from harness.parts import run
+from harness.project import BIN
 from llamarig.config import models
 from llamarig.decisions import modelfiles, tuning
 from llamarig.errors import InputError
@@ -15,7 +15,8 @@ from llamarig.host.records.spec import WatchdogSettings
 from llamarig.host.watchdog import alerts
 from llamarig.tasks import collection
 
-NAMES = "m-Q4_K_M m-UD-Q4_K_M m-IQ4_XS mmproj-F16 mmproj-BF16 BF16/m-BF16-00001-of-00002 BF16/m-BF16-00002-of-00002 a-Q8_0 b-Q8_0"
+NAMES = "m-Q4_K_M m-UD-Q4_K_M m-IQ4_XS mmproj-F16 mmproj-BF16 a-Q8_0 b-Q8_0"
+NAMES += " BF16/m-BF16-00001-of-00002 BF16/m-BF16-00002-of-00002"
 LISTING = [PinnedFile(f"{name}.gguf", 1) for name in NAMES.split()]
 
 

@@ -34,7 +34,7 @@ def parse(text: str) -> ModelRef:
     if url := _HUB_URL.fullmatch(text):
         text = _from_url(url[1])
     found = _REFERENCE.fullmatch(text)
-    if not found or ".." in text.split("/") or found["repo"].lower().endswith(".gguf") and text == found["repo"]:
+    if not found or ".." in text.split("/") or (found["repo"].lower().endswith(".gguf") and text == found["repo"]):
         raise ValueError(f"it must be {FORMS}")
     revision = urllib.parse.unquote(found["revision"] or "")
     quant = (found["quant"] or "").upper()

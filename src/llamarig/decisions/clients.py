@@ -32,7 +32,8 @@ def report(endpoint: Endpoint, only: str) -> dict[str, Any]:
 def _curl(endpoint: Endpoint) -> str:
     body = json.dumps({"model": endpoint.model, "messages": [{"role": "user", "content": "Hello"}]})
     url = shlex.quote(f"{endpoint.url}/v1/chat/completions")
-    return f"# curl\ncurl {url} -H \"Authorization: Bearer ${KEY}\" -H 'Content-Type: application/json' -d {shlex.quote(body)}"
+    headers = f"-H \"Authorization: Bearer ${KEY}\" -H 'Content-Type: application/json'"
+    return f"# curl\ncurl {url} {headers} -d {shlex.quote(body)}"
 
 
 def _openai(endpoint: Endpoint) -> str:

@@ -42,12 +42,16 @@ svg {{ max-width: 660px; font-size: 12px; fill: currentColor }} code {{ overflow
 
 def render(runs: list[Run]) -> str:
     plots = [_plot(title, metric, runs) for metric, title in METRICS.items()]
-    legend = [_legend(run, COLOURS[at % len(COLOURS)]) for at, run in enumerate(runs)]
+    legend = [_legend(run, _colour(at)) for at, run in enumerate(runs)]
     return PAGE.format(
         title=escape(f"{runs[-1]['service']} on {runs[-1]['host']}"),
         runs="\n".join(legend),
         plots="\n".join(plots),
     )
+
+
+def _colour(run: int) -> str:
+    return COLOURS[run % len(COLOURS)]
 
 
 def _legend(run: Run, colour: str) -> str:
@@ -57,7 +61,8 @@ def _legend(run: Run, colour: str) -> str:
     )
     summary = escape(f"{run['at']}: {run['service']} on {run['host']}, {run['build']} ({machine})")
     command = escape(shlex.join(run["argv"]))
-    return f'<details><summary><span style="color:{colour}">&#9632;</span> {summary}</summary><code>{command}</code></details>'
+    swatch = f'<span style="color:{colour}">&#9632;</span>'
+    return f"<details><summary>{swatch} {summary}</summary><code>{command}</code></details>"
 
 
 def _plot(title: str, metric: str, runs: list[Run]) -> str:
@@ -75,10 +80,11 @@ def _plot(title: str, metric: str, runs: list[Run]) -> str:
             low, high = (LABEL + max(0, mean + sign * std) * scale for sign in (-1, 1))
             digits = 0 if mean >= 100 else 1 if mean >= 2 else 2
             parts += [
-                f'<rect x="{LABEL}" y="{y}" width="{mean * scale:.1f}" height="{THICK - 2}" fill="{COLOURS[at % len(COLOURS)]}"/>',
+                f'<rect x="{LABEL}" y="{y}" width="{mean * scale:.1f}" height="{THICK - 2}" fill="{_colour(at)}"/>',
                 f'<path d="M{low:.1f} {y + 7}H{high:.1f}" stroke="currentColor"/>',
                 f'<text x="{high + 6:.1f}" y="{y + 12}">{mean:,.{digits}f} &#177; {std:,.{digits}f}</text>',
             ]
             y += THICK
         y += THICK // 2
-    return f'<section><h2>{title}</h2><svg role="img" aria-label="{title}" viewBox="0 0 660 {y}">{"".join(parts)}</svg></section>'
+    picture = f'<svg role="img" aria-label="{title}" viewBox="0 0 660 {y}">{"".join(parts)}</svg>'
+    return f"<section><h2>{title}</h2>{picture}</section>"

@@ -204,7 +204,7 @@ def _show_bench(reports: dict[str, Report]) -> None:
             )
         if fill := each["fill"]:
             terminal.line(
-                f"Filled {fill['tokens']} of {fill['context']} tokens in each of {fill['slots']} slots, in {fill['seconds']:.0f} s."
+                "Filled {tokens} of {context} tokens in each of {slots} slots, in {seconds:.0f} s.".format(**fill)
             )
         terminal.line(f"Saved {each['file']}\nPlots {each['page']}")
 
@@ -217,7 +217,7 @@ def _show_trials(reports: dict[str, Report]) -> None:
         rows = [
             (
                 trial["stage"],
-                trial["skipped"] and "skipped" or "{:.1f} ± {:.1f}".format(*spread(trial["tokens_per_second"])),
+                (trial["skipped"] and "skipped") or "{:.1f} ± {:.1f}".format(*spread(trial["tokens_per_second"])),
                 f"{flow(trial['change']) if trial['change'] else 'as it is'}  {trial['skipped']}",
             )
             for trial in each["trials"]

@@ -156,9 +156,7 @@ def _show_proposals(reports: dict[str, Report]) -> None:
             [(name, verdicts[each["fits"]], each["why"] or each["description"]) for name, each in ranked],
         )
         if ranked and ranked[0][1]["fits"]:
-            terminal.line(
-                f"\nTo serve one, write this under {host} in inventory/hosts.yml, and run `llamarig deploy --host {host}`:"
-            )
+            terminal.line(f"\nTo serve one, write this under {host} in inventory/hosts.yml, and deploy:")
             terminal.line(f"  rig_services:\n    chat: {{role: {ranked[0][0]}, port: 8080}}")
 
 

@@ -37,7 +37,7 @@ def _lent_mib(session: Session, worker: str, service: str) -> int:
         with Session(session.lab, session.lab.project.host(worker)) as other:
             facts, own = other.facts, other.facts.services.get(worker_name(session.host.name, service))
         if facts.nvidia.gpus and not facts.nvidia.unified:
-            return sum(gpu.free_mib or 0 for gpu in facts.nvidia.gpus) + (own and own.gpu_mib or 0)
-        return (facts.available_mib or facts.total_mib) + (own and (own.gpu_mib or own.memory_mib) or 0)
+            return sum(gpu.free_mib or 0 for gpu in facts.nvidia.gpus) + ((own and own.gpu_mib) or 0)
+        return (facts.available_mib or facts.total_mib) + ((own and (own.gpu_mib or own.memory_mib)) or 0)
 
     return session.lab.once((worker, session.host.name, service), ask)

@@ -27,8 +27,8 @@ def read(data: bytes, source: str, root: Path | None, name: str) -> Imported:
                 f"'{name}' cannot name {len(imported.roles)} roles.",
                 "--name takes letters, digits and . _ - for one role.",
             )
-        imported.roles = {name: role for role in imported.roles.values()}
-        imported.aliases = {name: alias for alias in imported.aliases.values()}
+        imported.roles = dict(zip([name], imported.roles.values(), strict=False))
+        imported.aliases = dict(zip([name], imported.aliases.values(), strict=False))
     for called, role in imported.roles.items():
         validate(Role, yamlfile.parse(_text(role), f"{source}, as the role {called}"), called)
     return imported

@@ -70,7 +70,8 @@ class Session:
         """Shell text that stands for the API key, so that the key itself is never printed."""
         read = ["cat", self.situation.names.key_file]
         destination = self.host.variables.ansible_host or self.host.name
-        return f"$({shlex.join(read if self.host.is_local else ['ssh', *self.host.ssh_options, destination, shlex.join(read)])})"
+        over_ssh = ["ssh", *self.host.ssh_options, destination, shlex.join(read)]
+        return f"$({shlex.join(read if self.host.is_local else over_ssh)})"
 
     def probe(self) -> None:
         self.facts = self.ask.probe(questions.about(self.host), self._claim)

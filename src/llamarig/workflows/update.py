@@ -107,7 +107,8 @@ class _Rollout:
         if wanted.version in record.rejected and not self.asked:
             self.stopped_at[moving] = session.host.name
             return say.ok(
-                f"{name} stays as it is; this update was rejected before, and --force tries it again. {record.rejected[wanted.version]}"
+                f"{name} stays as it is; this update was rejected before, and --force tries it again. "
+                f"{record.rejected[wanted.version]}"
             )
         try:
             return self._promote(session, wanted)

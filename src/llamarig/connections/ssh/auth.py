@@ -69,7 +69,7 @@ class Strategy:
         named = self._settings.values.get("identityagent", ["SSH_AUTH_SOCK"])[0]
         path = (
             os.environ.get(named.lstrip("$"), "")
-            if named == "SSH_AUTH_SOCK" or named[0] == "$" and "/" not in named
+            if named == "SSH_AUTH_SOCK" or (named[0] == "$" and "/" not in named)
             else self._settings.path("identityagent")
         )
         agent = AgentSSH()

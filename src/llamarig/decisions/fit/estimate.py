@@ -55,7 +55,7 @@ class Estimate:
 def estimate(subject: Subject) -> Estimate:
     found, args, model = Estimate(), subject.args, subject.headers.get("model")
     for part in subject.missing:
-        names = {"model": PARTS[:3] + ("compute",), "drafter": ("drafter",), "mmproj": ("projector",)}[part]
+        names = {"model": (*PARTS[:3], "compute"), "drafter": ("drafter",), "mmproj": ("projector",)}[part]
         found.unknown |= dict.fromkeys(names, f"the {part}'s header")
     try:
         if model:

@@ -82,7 +82,8 @@ class _Maker:
             self.warnings.append("Current builds use a drafter only with a spec-type. Add `spec-type: draft-simple`.")
         if self._missing:
             self.warnings.append(
-                f"The input gives no value for {', '.join(dict.fromkeys(self._missing))}, so what uses them was left out."
+                f"The input gives no value for {', '.join(dict.fromkeys(self._missing))}, "
+                "so what uses them was left out."
             )
         role |= {"port": int(port)} if port.isdecimal() and 0 < int(port) < 65536 else {}
         return chosen | role | {key: value for key, value in (("args", _written(args)), ("env", env)) if value}

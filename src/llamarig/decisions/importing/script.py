@@ -1,5 +1,6 @@
 """Follows a script far enough to see what it starts, with which variables, and what it builds."""
 
+import itertools
 import posixpath
 import re
 
@@ -130,7 +131,7 @@ class Script:
         options = re.findall(r"(?:^|\x01)-D\x01?(\w+)(?::\w+)?=([^\x01]*)", "\x01".join(command))
         url = next((word for word in command if re.match(r"https?://|git@", word)), "")
         if "clone" in plain and url:
-            branch = [after for word, after in zip(command, command[1:], strict=False) if word in ("-b", "--branch")]
+            branch = [after for word, after in itertools.pairwise(command) if word in ("-b", "--branch")]
             branch += [word.partition("=")[2] for word in command if word.startswith("--branch=")]
             builds.append(Build(url, "".join(branch[:1]), position=self._line))
         elif "fetch" in plain or "pull" in plain:

@@ -1,4 +1,4 @@
-"""Tries variants of a service. It is an activation that is never promoted, so whatever ends it, the original returns."""
+"""Tries variants of a service, as an activation that is never promoted: whatever ends it, the original returns."""
 
 import dataclasses
 import statistics

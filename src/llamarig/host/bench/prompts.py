@@ -54,7 +54,8 @@ NOUNS = ["order", "sensor", "invoice", "route", "ticket", "batch", "account", "f
 FIELDS = ["size", "price", "weight", "age", "score", "count", "depth", "rank"]
 FUNCTIONS = [
     "def total_{a}({n}s):\n    return sum({n}.{a} for {n} in {n}s if {n}.{b} > {k})\n\n",
-    "def group_by_{a}({n}s):\n    groups = {{}}\n    for {n} in {n}s:\n        groups.setdefault({n}.{a} // {k}, []).append({n})\n    return groups\n\n",
+    "def group_by_{a}({n}s):\n    groups = {{}}\n    for {n} in {n}s:\n"
+    "        groups.setdefault({n}.{a} // {k}, []).append({n})\n    return groups\n\n",
     "def check_{n}({n}):\n    if {n}.{a} < {k}:\n        raise ValueError('{a} is too small')\n    return {n}.{b}\n\n",
     "class {N}Queue:\n    def __init__(self, limit={k}):\n        self.{n}s = []\n        self.max_{a} = limit\n\n",
 ]

@@ -70,11 +70,11 @@ def files(registry: Registry, settings: Settings) -> dict[str, str]:
 
 
 def _front(settings: Settings) -> str:
-    failures = {
+    failures: dict[int, tuple[str, ...]] = {
         400: ("The request is malformed.", "bad_request"),
         408: ("The request came too slowly.", "timeout"),
     }
-    failures |= dict.fromkeys((500, 502, 503, 504), (DOWN, "model_unavailable"))
+    failures |= dict.fromkeys((500, 502, 503, 504), (DOWN, "model_unavailable", "server_error"))
     tls = f" ssl crt {FOLDER}/tls.pem alpn http/1.1" if settings.tls_files else ""
     return string.Template(_resource("haproxy.cfg")).substitute(
         folder=FOLDER,
@@ -83,10 +83,7 @@ def _front(settings: Settings) -> str:
         buffer=(settings.max_body_mib + 1) << 20,
         wait=f"{settings.wait:.0f}",
         routes=" ".join(f"/v1/{route}" for route in ROUTES.split()),
-        errors="\n".join(
-            f"    http-error status {status} {_error(*said, 'server_error' if status >= 500 else 'invalid_request_error')}"
-            for status, said in failures.items()
-        ),
+        errors="\n".join(f"    http-error status {status} {_error(*said)}" for status, said in failures.items()),
         no_route=_error("The gateway passes only the API routes under /v1.", "not_found"),
         bad_key=_error("The API key is missing, wrong or revoked.", "invalid_api_key", "authentication_error"),
         bad_method=_error("This route takes POST.", "method_not_allowed"),

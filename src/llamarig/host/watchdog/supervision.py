@@ -42,9 +42,9 @@ def announce(rig: Rig, supervisor: str) -> None:
 def ensure(rig: Rig, supervisor: str) -> None:
     wanted, log = f"{rig.host_layer} {supervisor}", rig.root / "logs/watchdog.own.log"
     if not supervisor:
-        return remove(rig)
-    if running(rig) == wanted:
-        return None
+        remove(rig)
+    if not supervisor or running(rig) == wanted:
+        return
     command = [PYTHON, "-I", rig.names.host_layer, "watchdog", supervisor]
     if supervisor == "systemd":
         _stop(rig)

@@ -1,0 +1,59 @@
+"""`bench` beside llama-benchy, and a deployed server beside the same command started by hand."""
+
+import json
+import random
+import shlex
+import statistics
+
+from common import entry, lab, say, side_by_side, tool
+from harness import parts, web
+from harness.project import eventually, http
+from llamarig.host.bench import prompts
+
+BODY = {"prompt": "Once upon a time", "max_tokens": 48, "ignore_eos": True, "temperature": 0}
+TURNS = 3
+
+with lab(1) as (project, (box,), _):
+    project.hosts["h0"]["rig_api_key"] = False
+    project.services()["chat"] = entry(8080)
+    project.run("deploy --host h0")
+
+    chance, saved = random.Random(1), project.root / "benchy.json"
+    (project.root / "book.txt").write_text("".join(prompts.PIECES["prose"](chance) for _ in range(5000)))
+    theirs, ours = {"pp": [], "tg": []}, {"pp": [], "tg": []}
+    with web.folder(project.root) as site:
+        options = f"--base-url http://{box.address}:8080/v1 --model {parts.MODEL_REPO} --book-url {site}/book.txt"
+        options += f" --pp 256 --tg 48 --exact-tg --no-cache --runs 3 --format json --save-result {saved}"
+        for _ in range(TURNS):
+            parts.run(
+                tool("llama-benchy==0.4.0"),
+                "-m",
+                "llama_benchy",
+                *options.split(),
+                env=project.env | {"NO_PROXY": f"{box.address},127.0.0.1"},
+            )
+            row = project.report("bench --host h0 --kinds prose --prompt 226 --tokens 48")["services"]["chat"]["rows"][
+                0
+            ]
+            for short, name in (("pp", "prefill"), ("tg", "generated")):
+                theirs[short] += json.loads(saved.read_text())["benchmarks"][0][f"{short}_throughput"]["values"]
+                ours[short] += row[f"{name}_per_second"]["values"]
+    for short in ours:
+        shown = [
+            f"{statistics.fmean(each):.1f} +- {statistics.stdev(each):.1f}" for each in (ours[short], theirs[short])
+        ]
+        say(f"{short} tokens/s by bench and by llama-benchy", shown)
+
+    command = shlex.join(project.report("plan")["services"]["chat"]["argv"]).replace("8080", "8081")
+    box.sh(f"setsid {command} >/dev/null 2>&1 & sleep 5", "rig")
+    eventually(lambda: http("GET", f"http://{box.address}:8081/health").ok)
+    seconds = side_by_side(
+        {
+            port: lambda port=port: http(
+                "POST", f"http://{box.address}:{port}/v1/completions", json=BODY
+            ).raise_for_status()
+            for port in (8080, 8081)
+        },
+        40,
+    )
+    say("deployed over by hand, in tokens/s", seconds[8081] / seconds[8080])
