@@ -90,18 +90,13 @@ def _edit(text: str, node: yaml.Node | None, path: Sequence[str], value: Any) ->
         if key.value == path[0]:
             if len(path) > 1 and inner.tag != "tag:yaml.org,2002:null":
                 return _edit(text, inner, path[1:], value)
-            start, end = inner.start_mark.index, inner.end_mark.index
-            new = (
-                _nested(path[1:], value, key.start_mark.column + 2)
-                if start == end and path[1:] and not node.flow_style
-                else ""
-            )
-            if new:
-                return _insert_after_line(text, end, new)
+            start, end = int(inner.start_mark.index), int(inner.end_mark.index)
+            if start == end and path[1:] and not node.flow_style:
+                return _insert_after_line(text, end, _nested(path[1:], value, key.start_mark.column + 2))
             return text[:start] + " " * (start == end) + flow(_with(None, path[1:], value)) + text[end:]
     if not node.flow_style:
         return _insert_after_line(text, _end_of(node), _nested(path, value, node.value[0][0].start_mark.column))
-    at = node.value[-1][1].end_mark.index if node.value else node.end_mark.index - 1
+    at = int(node.value[-1][1].end_mark.index if node.value else node.end_mark.index - 1)
     return text[:at] + ", " * bool(node.value) + flow(_with(None, path, value))[1:-1] + text[at:]
 
 
