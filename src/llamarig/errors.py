@@ -38,6 +38,6 @@ class Cancelled(RigError):
 def suggest(name: str, known: Iterable[str]) -> str:
     """The remedy for a name that is not among the known ones."""
     names = sorted(known)
-    if close := difflib.get_close_matches(name, names, n=1, cutoff=0.7):
+    if close := difflib.get_close_matches(name.lower() if name.isupper() else name, names, n=1, cutoff=0.7):
         return f"Did you mean '{close[0]}'?"
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."

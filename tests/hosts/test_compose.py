@@ -4,7 +4,9 @@ import json
 import re
 import tarfile
 
-from harness import faults, machines, parts
+import pytest
+
+from harness import faults, gpus, machines, parts
 from harness.project import answers, eventually
 
 REGISTRY = (
@@ -103,3 +105,36 @@ def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machin
     eventually(lambda: answers(url, key) and answers(other, key), 90)
     project.run("destroy --host box --yes")
     assert not machine.sh("docker ps --all --quiet; docker images --quiet")
+
+
+@pytest.mark.slow
+def test_provisioning_docker_and_haproxy_and_a_container_that_lost_its_gpu(project, boot, remote_tiny, tmp_path):
+    box = boot(machines.bare)
+    project.hosts["box"] = box.variables(rig_gateway={"port": 8000})
+    project.services()["chat"] = remote_tiny(8080, engine={"image": "local/server"}, args={"ubatch-size": 16})
+    box.sh("apt-get update && apt-get install -y iptables ")
+    box.sh("update-alternatives --set iptables /usr/sbin/iptables-legacy")
+    failed = project.run("provision --host box", 1)
+    assert "changed  install haproxy" in failed.out and "cannot find local/server" in failed.err
+    assert box.sh("systemctl is-active haproxy", check=False) == "inactive"
+
+    # An image that was built on the host, and the private Compose that a deploy would fetch from conda-forge.
+    box.sh(f"docker import --change 'ENTRYPOINT [\"/app/bin/llama-server\"]' {image_files()} local/server")
+    private = machines.inside(parts.conda("compose", "docker-compose>=2"))
+    box.sh(
+        f"ln -s {private} .local/share/llamarig/toolkits/compose",
+        "rig",
+    )
+    # With no GPU to hand over, the project's own template asks Docker for none.
+    gpus.Gpus(box.root / "usr/local/bin", 86)
+    box.sh("ln -s /bin/true /usr/local/bin/nvidia-container-runtime-hook")
+    (project.root / "compose").mkdir()
+    template = (parts.REPO / "compose/compose.yml").read_text()
+    (project.root / "compose/compose.yml").write_text(template.replace("$gpus", "[]"))
+    project.run("deploy --host box")
+    assert answers(f"http://{box.address}:8000", project.run("key add laptop").out.strip(), "chat")
+
+    broken = 'int puts(const char *); int main() { puts("Failed to initialize NVML: Unknown Error"); return 255; }'
+    parts.run("cc", "-x", "c", "-o", box.root / "srv/nvidia-smi", "-", input=broken)
+    box.sh("docker cp /srv/nvidia-smi $(docker ps -q):/usr/bin/")
+    assert eventually(lambda: project.incidents("chat"))[0]["kind"] == "container-lost-gpu"

@@ -1,5 +1,6 @@
 """Faults injected into a real server, and healthy states that must be left alone."""
 
+import contextlib
 import json
 import os
 import signal
@@ -136,6 +137,29 @@ def test_the_growing_service_is_restarted_before_memory_runs_out(local, chat, ti
     local.run("deploy --host local")
     assert "It grew by" in eventually(lambda: local.incidents("chat"))[0]["what"]
     assert local.incidents("steady") == []
+
+
+def test_a_kernel_oom_kill_is_reported_as_such(local, chat):
+    """The server alone is put into a cgroup that is too small for its next request."""
+    limits = {"/sys/fs/cgroup/memory": "memory.limit_in_bytes", "/sys/fs/cgroup": "memory.max"}
+    parent = next(folder for folder in limits if os.path.isdir(folder))
+    group = Path(parent, f"llamarig-test-{os.getpid()}")
+    if not os.access(parent, os.W_OK):
+        pytest.skip("This user cannot make a cgroup.")
+    local.run("deploy --host local")
+    pid = replaced(local, None)["pid"]
+    group.mkdir()
+    try:
+        if not (group / limits[parent]).exists():
+            pytest.skip("This machine has no memory controller.")
+        (group / limits[parent]).write_text(str(1 << 20))
+        (group / "cgroup.procs").write_text(str(pid))
+        with contextlib.suppress(OSError):
+            http("POST", f"{local.url}/v1/completions", json={"prompt": "word " * 400}, timeout=20)
+        assert eventually(lambda: local.incidents("chat"))[0]["kind"] == "oom"
+    finally:
+        local.run("stop --host local")
+        group.rmdir()
 
 
 def test_gpu_faults(local, chat, gpu):

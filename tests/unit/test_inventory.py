@@ -70,6 +70,8 @@ def test_variables_are_those_that_ansible_finds(tmp_path):
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.encode("utf-16-be"),
+        f"```yaml\n{CLEAN}```\n",
+        CLEAN.replace("port: ", "port:\xa0"),
         CLEAN.replace("8080", '"8080"').replace("4096", "'4096'"),
         CLEAN.replace(ARGS, "args: {ctx_size: 4096, --flash-attn: yes, mmap: off}"),
         CLEAN.replace(ARGS, "args: {-c: 4096, -fa: true, --no-mmap: yes}"),

@@ -49,7 +49,7 @@ class Inventory:
             members = [host for host in self.hosts if name in self._groups_of(host)] if name in self._groups else []
             chosen += [name] if name in self._hosts else members
         if not chosen:
-            raise InputError(f"'{pattern}' has no hosts.", suggest("", self._hosts))
+            raise InputError(f"'{pattern}' has no hosts.", "List them under `hosts` in the inventory.")
         return list(dict.fromkeys(chosen))
 
     def variables(self, host: str) -> dict[str, Any]:

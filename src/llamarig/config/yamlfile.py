@@ -71,6 +71,9 @@ def decode(data: bytes, name: str) -> str:
 
 def parse(text: str, name: str) -> Any:
     """Tables, lists, Texts and None."""
+    # What a copy from a web page brings along: Markdown's fence, and a no-break space after a key.
+    text = re.sub(r"(?s)\A(\s*)```\w*(\n.*\n)```\s*\Z", r"\1\2", text)
+    text = re.sub(r"(?m)^( *(?:- )?[\w./-]+:)\xa0", r"\1 ", text)
     try:
         _refuse_deep_nesting(text, name)
         documents = [node for node in yaml.compose_all(text, _LOADER) if node.value != ""]
