@@ -21,7 +21,7 @@ from llamarig.host.processes import Process
 BASE = "systemd systemd-sysv dbus libpam-systemd openssh-server sudo procps"
 NEEDED = "python3 python3-venv ca-certificates git cmake ninja-build build-essential ccache haproxy docker.io"
 FOR_TESTS = "iptables docker-registry fish zsh curl"
-OFFERED = "tree"  # for rig_packages
+OFFERED = "tree python3-apt"  # for rig_packages, and for Ansible in a benchmark
 PASSWORD = "sesame"
 IMAGES = parts.CACHE / f"hosts-{hashlib.sha256(f'{BASE}{NEEDED}{FOR_TESTS}{OFFERED}'.encode()).hexdigest()[:8]}"
 APT = ["apt-get", "--quiet", "--yes", "--no-install-recommends"]

@@ -1,6 +1,8 @@
 """Makes a function a task: its help, its words without dashes, `--dry`, and its errors."""
 
+import atexit
 import functools
+import gc
 import inspect
 import os
 import sys
@@ -32,6 +34,7 @@ def task(
 
         @functools.wraps(body)
         def explained(context: Context, *args: Any, **options: Any) -> None:
+            _collect_garbage_seldom()
             try:
                 if is_dry(context) and not dry:
                     raise InputError(f"`{name}` has no dry run.", "Run it without --dry.")
@@ -57,6 +60,12 @@ def task(
 
 def is_dry(context: Context) -> bool:
     return bool(context.config.run.dry)
+
+
+def _collect_garbage_seldom() -> None:
+    """Imports make many objects and little garbage. Looking for it was a quarter of a deploy with nothing to do."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def _bare_words(called: str, valued: set[str]) -> int:
