@@ -67,6 +67,7 @@ def inbox(address="127.0.0.1"):
 class Hub:
     def __init__(self):
         self.repos, self.tokens, self.requests = {}, {}, []
+        self.claimed_size = 0  # of every file, in place of the true one
         self.faults = []  # one for each coming transfer: corrupt, cut, stall or 503
         self.stalled, self.resume = threading.Event(), threading.Event()
 
@@ -94,7 +95,7 @@ class Hub:
             return reply(request, 404, X_Error_Code="RevisionNotFound")
         revision, contents = self.repos[repo][named or "main"]
         if kind == "tree":
-            return reply(request, 200, [_entry(name, file) for name, file in contents.items()])
+            return reply(request, 200, [_entry(name, file, self.claimed_size) for name, file in contents.items()])
         if kind != "resolve":
             return reply(request, 200, {"id": repo, "sha": revision})
         if repo in self.tokens and request.headers["Authorization"] != f"Bearer {self.tokens[repo]}":
@@ -122,8 +123,8 @@ class Hub:
         return None
 
 
-def _entry(name, file):
-    size = file.stat().st_size
+def _entry(name, file, claimed_size):
+    size = claimed_size or file.stat().st_size
     return {
         "type": "file",
         "path": name,

@@ -46,6 +46,11 @@ def test_a_corrupt_download_is_never_served(local, hub, chat):
     assert models(local) == []
 
 
+def test_free_disk_is_checked_first(local, hub, chat):
+    hub.claimed_size = 1 << 50
+    assert "not enough disk space" in local.run("deploy --host local --force", 1).err and hub.transfers() == []
+
+
 def test_a_gated_repository_takes_the_users_token(local, hub, chat):
     hub.tokens[REPO] = "hf_right"
     assert "you have no token" in local.run("deploy --host local", 1).err

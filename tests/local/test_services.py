@@ -22,7 +22,10 @@ def test_start_stop_restart_logs_and_status(local, tiny):
 
     follower = local.start("logs --follow --lines 0")
     try:
+        body = {"prompt": "Once", "max_tokens": 60, "ignore_eos": True, "stop": ["never said"], "stream": True}
+        running = http("POST", f"{url(entry)}/v1/completions", json=body, stream=True)
         local.run("restart --host local")
+        assert "[DONE]" in running.text
         assert any("model loaded" in line for line in follower.stdout)
     finally:
         follower.kill()
@@ -59,6 +62,8 @@ def test_bad_input_leaves_the_old_server_alone(local, tiny, tmp_path):
         ]:
             local.services()["chat"] = entry | change
             assert said in local.run("deploy --host local", status).err
+    local.services()["chat"] = entry | {"model": "/nowhere/model.gguf"}
+    assert "is not on the host" in local.report("plan")["warnings"][0]
     local.services()["chat"] = entry
     assert "needs --host" in local.run("deploy", 2).err
     assert "Did you mean 'local'?" in local.run("deploy --host locl", 2).err

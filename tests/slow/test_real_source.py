@@ -17,7 +17,8 @@ CACHE = ".local/share/llamarig/cache/ccache"
 def test_it_is_built_served_and_then_split_over_two_hosts(project, boot, network, remote_tiny):
     main, lender = boot(), boot()
     url, args = f"http://{main.address}:8080", {"no-mmap": True, "n-gpu-layers": 15, "draft-max": 4}
-    with forks.served(parts.source(), network.address) as remote:
+    parts.run("git", "clone", parts.source(), fork := project.root / "fork")
+    with forks.served(fork, network.address) as remote:
         engine = {"git": remote, "ref": "main", "cmake": parts.QUICK_BUILD | {"GGML_RPC": "ON"}}
         project.hosts["main"] = main.variables(rig_services={"big": remote_tiny(8080, engine=engine, args=args)})
         project.services()["big"]["health"] = {"interval": 1}
@@ -33,6 +34,13 @@ def test_it_is_built_served_and_then_split_over_two_hosts(project, boot, network
         assert "no authentication" in project.run("plan --host main").out
         assert project.report("fit --host main")["devices"]["RPC lender"]["used_mib"] > 50
         project.run("deploy --host main", timeout=3600)
+
+        parts.git(fork, "commit", "--allow-empty", "--message", "Next")
+        project.run("rebuild --host all", timeout=3600)
+        assert project.lock("lender")["rpc:main:big"]["pins"]["engine"]["version"] == parts.git(
+            fork, "rev-parse", "HEAD"
+        )
+    project.run("rollback --host main")
 
     assert (
         answers(url, key)

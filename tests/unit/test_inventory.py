@@ -110,6 +110,7 @@ def test_yaml_does_not_mangle_a_ref(tmp_path, ref):
         ("8080", "80800", "hosts.yml:6: rig_services.chat.port is wrong"),
         ("lab/tiny:Q8_0", "tiny.gguf", "hosts.yml:7: rig_services.chat.model is wrong: it must be repo:quant"),
         (ARGS, "engine: beelama", "Did you mean 'beellama'?"),
+        (ARGS, "engine: {git: 'https://me:token@example.com/f.git'}", "free of credentials"),
         (ARGS, "runtime: systemD", "Did you mean 'systemd'?"),
         (ARGS, "rpc: box", "is not another host"),
         (ARGS, f"{ARGS}\n        other: {{port: 8080, model: /m.gguf}}", "other and chat both use port 8080"),

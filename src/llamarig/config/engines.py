@@ -26,6 +26,7 @@ def _cmake_options(written: Any) -> Any:
     }
 
 
+WITHOUT_PASSWORD = matching(r"(?!https?://[^/]*@).*", "free of credentials, since the lock file records it")
 CmakeName = Annotated[str, matching(r"[A-Za-z_][\w.-]*", "the name of a CMake option")]
 Cmake = Annotated[dict[CmakeName, str | None], pydantic.BeforeValidator(_cmake_options, json_schema_input_type=Any)]
 ImageName = Annotated[str, matching(r"[A-Za-z0-9][\w./:@-]*", "an image's name")]
@@ -48,13 +49,13 @@ class Engine(Model):
     base: str = ""
     """An engine from roles/engines/ that the other keys change."""
     description: str = ""
-    git: Annotated[str, matching(r"[^\s-][^\0\n]*", "a git URL")] = ""
+    git: Annotated[str, matching(r"[^\s-][^\0\n]*", "a git URL"), WITHOUT_PASSWORD] = ""
     ref: Ref = ""
     cmake: Cmake = {}
     cuda: Annotated[str, matching(r"\d+\.\d+", "a version such as 13.0")] = ""
     """The toolkit to build with, where llamarig's own choice will not do."""
     image: ImageName = ""
-    archive: Annotated[str, matching(r"https?://\S+", "an http or https URL")] = ""
+    archive: Annotated[str, matching(r"https?://\S+", "an http or https URL"), WITHOUT_PASSWORD] = ""
     sha256: Annotated[str, matching(r"[0-9a-fA-F]{64}", "64 hexadecimal digits")] = ""
     """Of an archive that has no published sum."""
     conda: str = ""

@@ -38,7 +38,7 @@ def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
 
 def provision(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
     def one(session: Session) -> None:
-        planner = Planner(session, scope)
+        planner = Planner(session, scope, strict=False)
         converging.provision(planner, planner.plan())
         session.say.ok("the host has what its services need")
 

@@ -28,7 +28,7 @@ SIZING_FLAGS = (
 
 
 def report(session: Session, only: str) -> Report:
-    planner = Planner(session)
+    planner = Planner(session, needs_engines=False)
     wanted = planner.drafts()
     changing = [draft.spec.name for draft in plan.make(wanted, session.situation, Scope()).changing]
     wanted, budget = planner.fitted(wanted, changing)

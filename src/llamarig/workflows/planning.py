@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from llamarig.config.services import Service
 from llamarig.decisions import cautions, drafts, engines, helpers, known_bad, pins, plan
 from llamarig.decisions.drafts import Draft, Request
+from llamarig.decisions.engines import Choice
 from llamarig.decisions.fit import advice
 from llamarig.decisions.fit.budget import Budget
 from llamarig.decisions.fit.estimate import RAM
@@ -25,6 +26,8 @@ class Planner:
     scope: Scope = field(default_factory=Scope)
     moved: dict[str, Pins] = field(default_factory=dict)  # pins that stand in for the lock's, by service
     spellings: dict[str, dict[str, str]] = field(default_factory=dict)  # as the binaries took them
+    strict: bool = True  # whether a missing file or a taken port is an error already
+    needs_engines: bool = True
     warnings: list[str] = field(default_factory=list)  # about the latest plan
 
     def __post_init__(self) -> None:
@@ -36,7 +39,10 @@ class Planner:
         wanted = self.drafts()
         found = plan.make(wanted, session.situation, self.scope)
         if changing := [draft.spec.name for draft in found.changing]:
-            self._require_files_and_ports(found)
+            for obstacle in self._obstacles(found):
+                if self.strict:
+                    raise obstacle
+                self.warnings.append(str(obstacle))
             wanted, budget = self.fitted(wanted, changing)
             for name in changing:
                 headers = budget.subjects[name].headers if name in budget.subjects else {}
@@ -56,26 +62,14 @@ class Planner:
     def draft(self, service: Service, resolve: bool = True) -> Draft:
         session, situation = self.session, self.session.situation
         choice = engines.choose(service, situation)
-        locked = pins.reconciled(session.lab.project.lock.of(session.host.name), session.facts)
-        known = self.moved.get(service.name) or pins.known(service, choice, locked, self._earlier_work)
         record = session.facts.state.services.get(service.name)
+        known = self.moved.get(service.name) or self._known(service, choice)
         if resolve and not session.lab.offline and not (record and self.scope.holds(record, service.inputs)):
-            engine = known.engine or (resolving.engine(session, choice) if choice.wanted else None)
-            known = self.with_models(service, Pins(engine, known.models))
-        chosen = (
-            {flag: value for flag, value in record.current.spec.chosen.items() if flag not in service.args}
-            if record
-            else {}
-        )
+            known = self._resolved(service, choice, known)
+        earlier = record.current.spec.chosen if record else {}
+        chosen = {flag: value for flag, value in earlier.items() if flag not in service.args}
         request = Request(service, choice, known, chosen, self.spellings.get(service.name))
         return helpers.worker(request, situation) if service.lent_to else drafts.draft(request, situation)
-
-    def with_models(self, service: Service, known: Pins) -> Pins:
-        named = {part: ref for part, ref in service.models.items() if ref.repo}
-        return Pins(
-            known.engine,
-            {part: known.models.get(part) or resolving.model(self.session, ref, part) for part, ref in named.items()},
-        )
 
     def fitted(self, wanted: dict[str, Draft], changing: Iterable[str]) -> tuple[dict[str, Draft], Budget]:
         """With cache sizes that the host can hold. Those that were chosen before stay while they fit."""
@@ -101,20 +95,33 @@ class Planner:
             wanted[name] = drafts.draft(dataclasses.replace(request, chosen=chosen), session.situation)
         return wanted, budgeting.of(session, neighbours | wanted) if undecided else budget
 
-    def _require_files_and_ports(self, found: Plan) -> None:
+    def _known(self, service: Service, choice: Choice) -> Pins:
+        lock = self.session.lab.project.lock
+        locked = pins.reconciled(lock.of(self.session.host.name), self.session.facts)
+        if service.lent_to and (borrower := lock.of(service.lent_to[0]).get(service.lent_to[1])):
+            locked.setdefault(service.name, borrower)
+        return pins.known(service, choice, locked, self._earlier_work)
+
+    def _resolved(self, service: Service, choice: Choice, known: Pins) -> Pins:
+        engine, models = known.engine, {}
+        if not engine and choice.wanted and self.needs_engines:
+            engine = resolving.engine(self.session, choice)
+        for part, ref in service.models.items():
+            if ref.repo:
+                models[part] = known.models.get(part) or resolving.model(self.session, ref, part)
+        return Pins(engine, models)
+
+    def _obstacles(self, found: Plan) -> Iterator[RigError]:
         facts = self.session.facts
         leaving = [facts.state.services.get(name) for name in (*found.start, *found.stop, *found.remove)]
         freed = {record.current.spec.port for record in leaving if record and not record.stopped}
         for spec in (draft.spec for draft in found.changing if facts.python):
             for path in (path for path, stamp in spec.launch.stamps.items() if not stamp):
-                raise RigError(
-                    f"{spec.name} needs {path}, which is not on the host.",
-                    "Put it there, or correct the path.",
-                )
+                yield RigError(f"{spec.name} needs {path}, which is not on the host.", "Put it there, or correct that.")
             taken = any(listener.blocks(spec.bind, spec.port) for listener in facts.listeners)
             if taken and spec.name in found.start and spec.port not in freed:
                 owner = self.session.ask.port_owner(spec.port)
-                raise RigError(
+                yield RigError(
                     f"Port {spec.port} of {spec.name} is held by {owner}.",
                     "Choose another port, or end that program.",
                 )

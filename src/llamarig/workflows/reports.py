@@ -58,11 +58,9 @@ def history(session: Session, only: str) -> Report:
 
 
 def preview(session: Session, scope: Scope) -> Report:
-    planner = Planner(session, scope)
+    planner = Planner(session, scope, strict=False)
     found = planner.plan()
-    at_hand = [
-        each for each in found.changing if not each.supplied.jobs and not each.supplied.image and session.facts.python
-    ]
+    at_hand = [draft for draft in found.changing if _is_at_hand(draft) and session.facts.python]
     for draft in at_hand:
         planner.spellings[draft.spec.name] = flagcheck.spellings(session, draft)
     found = planner.plan() if at_hand else found
@@ -76,6 +74,11 @@ def preview(session: Session, scope: Scope) -> Report:
 
 def moment(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+def _is_at_hand(draft: Draft) -> bool:
+    """Whether its binary can be asked without changing the host, as starting a container would."""
+    return not (draft.supplied.jobs or draft.supplied.image) and all(draft.spec.launch.stamps.values())
 
 
 def _status(session: Session, name: str, record: Record) -> Report:

@@ -84,13 +84,12 @@ def proposals(session: Session) -> Report:
 
 
 def _verdict(session: Session, name: str) -> Report:
-    planner, service = Planner(session), session.host.services[name]
+    planner, service = Planner(session, needs_engines=False), session.host.services[name]
     draft = planner.draft(service, resolve=False)
     if draft.spec.backend == "cpu" and draft.args.get("n-gpu-layers", "0") != "0":
         return {"fits": False, "why": "It is meant for a GPU."}
     known_bad.check(draft, {}, session.situation)
-    planner.moved[name] = planner.with_models(service, draft.spec.pins)
-    wanted, budget = planner.fitted({name: planner.draft(service, resolve=False)}, [name])
+    wanted, budget = planner.fitted({name: planner.draft(service)}, [name])
     if name not in budget.subjects:
         return {"fits": None, "why": "It is not a llama-server."}
     known_bad.check(wanted[name], budget.subjects[name].headers, session.situation)

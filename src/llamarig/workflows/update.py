@@ -26,18 +26,15 @@ def rebuild(lab: Lab, hosts: list[Host], scope: Scope, engine: str, ref: str, cl
     services = [each for host in hosts for each in host.services.values() if scope.covers(each.name)]
     if engine and engine not in (known := {name for service in services for name in service.engines}):
         raise InputError(f"None of these services has the engine '{engine}'.", suggest(engine, known))
-    referred: set[str] = set()
+    meant = [each.engines.get(engine) if engine else next(iter(each.engines.values())) for each in services]
+    sources = {each.git or each.source for each in meant if each and not each.path}
+    if ref and (len(sources) > 1 or "archive" in sources):
+        raise InputError(f"--ref cannot mean {' and '.join(sorted(sources))}.", "Narrow it with --engine or --service.")
 
     def move(session: Session, service: Service, serving: Spec) -> Pins | None:
         choice, old = engines.choose(service, session.situation), serving.pins.engine
         if engine not in ("", choice.name) or not old or old.wanted != choice.wanted:
             return None
-        referred.add(choice.engine.git or choice.source)
-        if ref and (len(referred) > 1 or choice.source == "archive"):
-            raise InputError(
-                f"--ref cannot also mean {choice.name} of {service.name}.",
-                "Narrow it with --engine or --service.",
-            )
         if not (new := resolving.engine(session, choice, ref, must_be_current=True)):
             raise RigError(f"The host cannot look up {choice.wanted}.", "Run `provision`.")
         same = new.version == old.version
