@@ -1,4 +1,4 @@
-"""A project folder: its inventory, and its roles and engines over the bundled ones."""
+"""A project folder, and its hosts with their services worked out."""
 
 import dataclasses
 import functools
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from llamarig.config import merging, yamlfile
-from llamarig.config.engines import SOURCES, Engine
+from llamarig.config.catalogue import SUFFIXES, Catalogue, only_one
 from llamarig.config.hosts import Variables, ours
 from llamarig.config.inventory import Inventory
 from llamarig.config.lock import Lock
@@ -15,67 +15,6 @@ from llamarig.config.services import Host, Service, worker_name
 from llamarig.config.validation import validate
 from llamarig.errors import InputError, suggest
 from llamarig.host.records.spec import Gate
-
-_PACKAGE = Path(__file__).resolve().parent.parent
-# In a checkout, the bundled folders are the repository's own.
-BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent.parent
-SUFFIXES = (".yml", ".yaml")
-
-
-class Catalogue:
-    def __init__(self, root: Path | None) -> None:
-        self._roots = [BUNDLED, *([root] if root else [])]
-        self._roles: dict[str, Role] = {}
-
-    @functools.cached_property
-    def role_files(self) -> dict[str, Path]:
-        return self._files("roles")
-
-    @functools.cached_property
-    def engines(self) -> dict[str, Engine]:
-        files = self._files("roles/engines")
-        return {name: validate(Engine, self._load(file), self._shown(file)) for name, file in files.items()}
-
-    @functools.cached_property
-    def compose_template(self) -> str:
-        files = [root / "compose/compose.yml" for root in self._roots]
-        return [file for file in files if file.is_file()][-1].read_text(encoding="utf-8")
-
-    def role(self, name: str, where: str) -> Role:
-        if name not in self.role_files:
-            raise InputError(f"{where}: there is no role '{name}'.", suggest(name, self.role_files))
-        if name not in self._roles:
-            file = self.role_files[name]
-            self._roles[name] = validate(Role, self._load(file), self._shown(file))
-        return self._roles[name]
-
-    def resolve(self, engine: Engine, where: str, seen: tuple[str, ...] = ()) -> tuple[str, Engine]:
-        """With its base merged in, and the name to show."""
-        own = {key: value for key, value in engine.given().items() if key != "base"}
-        sources = [source for source in SOURCES if source in own]
-        if len(sources) > 1 or not (sources or engine.base or engine.images):
-            raise InputError(f"{where}: an engine needs exactly one source.", f"Give one of: {', '.join(SOURCES)}.")
-        if not engine.base:
-            return engine.source or "image", engine
-        if engine.base not in self.engines or engine.base in seen:
-            remedy = suggest(engine.base, self.engines.keys() - set(seen))
-            raise InputError(f"{where}: there is no engine '{engine.base}'.", remedy)
-        base = self.resolve(self.engines[engine.base], where, (*seen, engine.base))[1]
-        cleared = {**dict.fromkeys((*SOURCES, "ref"), ""), "images": []} if sources else {}
-        return engine.base, base.model_copy(update=cleared | own | {"cmake": base.cmake | engine.cmake})
-
-    def _files(self, folder: str) -> dict[str, Path]:
-        found: dict[str, Path] = {}
-        for root in self._roots:
-            files = [file for file in sorted((root / folder).glob("[!.]*")) if file.suffix in SUFFIXES]
-            found |= {file.stem: only_one([each for each in files if each.stem == file.stem]) for file in files}
-        return found
-
-    def _load(self, file: Path) -> object:
-        return yamlfile.load(file, self._shown(file))
-
-    def _shown(self, file: Path) -> str:
-        return str(file.relative_to(self._roots[-1]) if file.is_relative_to(self._roots[-1]) else file)
 
 
 class Project:
@@ -177,9 +116,3 @@ def find_root(start: Path) -> Path | None:
 
 def inventory_files(root: Path) -> list[Path]:
     return [file for suffix in SUFFIXES if (file := root / f"inventory/hosts{suffix}").is_file()]
-
-
-def only_one(files: list[Path]) -> Path:
-    if len(files) > 1:
-        raise InputError(f"Both {files[0]} and {files[1].name} exist.", "Keep one of them.")
-    return files[0]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from llamarig.decisions import cautions, plan
+from llamarig.decisions import cautions, differences
 from llamarig.decisions.plan import Plan
 from llamarig.decisions.situation import Situation
 from llamarig.host import failures, signatures
@@ -37,7 +37,7 @@ def of_host(situation: Situation) -> list[Finding]:
             found.append(
                 Finding("problem", f"{name} is {seen.condition}. {seen.reason}", f"See `why --service {name}`.")
             )
-        if drift := plan.drift(name, situation.host, facts):
+        if drift := differences.drift(name, situation.host, facts):
             found.append(Finding("warning", f"{name}: {drift}", "See `plan`."))
     return found
 

@@ -1,17 +1,14 @@
 """What separates a host from its inventory. An empty plan means that there is nothing to do."""
 
-import difflib
 from dataclasses import dataclass, field
 
-from llamarig.config import flags
-from llamarig.config.services import Host
-from llamarig.decisions import provision
+from llamarig.decisions import differences, provision
 from llamarig.decisions.drafts import Draft
 from llamarig.decisions.provision import Step
 from llamarig.decisions.situation import Situation
 from llamarig.host.records.facts import Facts
 from llamarig.host.records.jobs import Job
-from llamarig.host.records.spec import Spec, WatchdogSettings
+from llamarig.host.records.spec import WatchdogSettings
 from llamarig.host.records.state import Record
 
 
@@ -125,67 +122,13 @@ def watchdog(situation: Situation) -> WatchdogSettings:
     )
 
 
-def differences(old: Spec, new: Spec) -> list[str]:
-    """In a few words each."""
-    found = [f"engine {old.build} -> {new.build}"] if old.build != new.build else []
-    found += [
-        f"{part} changed"
-        for part in sorted({*old.pins.models, *new.pins.models})
-        if _content(old, part) != _content(new, part)
-    ]
-    found += [f"runtime {old.launch.runtime} -> {new.launch.runtime}"] * (old.launch.runtime != new.launch.runtime)
-    before, after = _by_flag(old), _by_flag(new)
-    found += [
-        f"{flag} {before.get(flag, 'unset')} -> {after.get(flag, 'unset')}"
-        for flag in {**before, **after}
-        if before.get(flag) != after.get(flag)
-    ]
-    environments = [spec.launch.env | spec.launch.secret_env for spec in (old, new)]
-    found += [
-        f"${name} changed" for name in sorted({name for name, _ in environments[0].items() ^ environments[1].items()})
-    ]
-    found += [
-        f"{path} changed" for path, stamp in new.launch.stamps.items() if old.launch.stamps.get(path, stamp) != stamp
-    ]
-    return found or ["its build, files or definition changed"] * (old.launch != new.launch)
-
-
-def drift(name: str, host: Host, facts: Facts) -> str:
-    """How a deployed service differs from the inventory, as far as that shows without planning."""
-    record, service, seen = facts.state.services[name], host.services.get(name), facts.services[name]
-    spec = record.current.spec
-    if name not in host.names:
-        return "It is no longer in the inventory."
-    if service and record.held_inputs == service.inputs:
-        return "It is held after a rollback."
-    runtime = service and (service.runtime or host.variables.rig_runtime)
-    moved = service and not service.lent_to and (spec.bind, spec.keyed) != (host.bind, host.keyed)
-    if service and (service.inputs != spec.inputs or moved or runtime not in (None, spec.launch.runtime)):
-        return "The inventory has changed since it was deployed."
-    return "Its definition was edited on the host." * (seen.definition not in ("", spec.launch.definition))
-
-
-def definition_diff(draft: Draft, facts: Facts) -> str:
-    name = draft.spec.name
-    old = facts.services[name].definition if name in facts.services else ""
-    lines = difflib.unified_diff(
-        old.splitlines(),
-        draft.spec.launch.definition.splitlines(),
-        "on the host",
-        "planned",
-        n=1,
-        lineterm="",
-    )
-    return "\n".join(lines)
-
-
 def _why_restart(draft: Draft, facts: Facts, stays_stopped: bool) -> str:
     spec = draft.spec
     old, seen = facts.state.serving(spec.name), facts.services.get(spec.name)
     if not old or not seen:
         return "it is new"
     if (old.launch, old.bind, old.port) != (spec.launch, spec.bind, spec.port):
-        return ", ".join(differences(old, spec)) or "its address changed"
+        return ", ".join(differences.between(old, spec)) or "its address changed"
     if stays_stopped:
         return ""
     if facts.state.services[spec.name].stopped or seen.condition in ("failing", "blocked"):
@@ -208,16 +151,3 @@ def _supervisor(plan: Plan, facts: Facts) -> str:
     specs = [record.current.spec for name, record in facts.state.services.items() if name not in plan.drafts]
     specs += [draft.spec for draft in plan.drafts.values()]
     return "systemd" if facts.systemd and any(spec.launch.runtime != "process" for spec in specs) else "process"
-
-
-def _content(spec: Spec, part: str) -> str:
-    return spec.pins.models[part].content if part in spec.pins.models else ""
-
-
-def _by_flag(spec: Spec) -> dict[str, str]:
-    pairs = flags.pairs(spec.launch.argv[1:])
-    return {
-        flag: "set" if value is None else str(value)[:60]
-        for flag, value in pairs
-        if flag and "/models/" not in str(value)
-    }

@@ -1,14 +1,12 @@
 """plan, deploy, provision and destroy."""
 
-import shlex
-import textwrap
-
 from invoke.context import Context
 
 from llamarig.errors import InputError
 from llamarig.tasks import terminal
 from llamarig.tasks.definition import is_dry, task
-from llamarig.tasks.visit import Report, Visit
+from llamarig.tasks.views import deploying as views
+from llamarig.tasks.visit import Visit
 
 FORCE = "Go on although a model does not fit, and end the hold after a rollback."
 
@@ -30,7 +28,7 @@ def plan(
     from llamarig.workflows import reports
 
     Visit("plan", host, service, json, offline).report(
-        lambda each: reports.preview(each, Scope(service, force)), _show_plans
+        lambda each: reports.preview(each, Scope(service, force)), views.plans
     )
 
 
@@ -81,34 +79,3 @@ def destroy(_: Context, host: str = "", service: str = "", yes: bool = False, mo
     if not (yes or terminal.HostVoice("", stderr=True).confirm(f"Remove {what}?")):
         raise InputError(f"This would remove {what}.", "Add --yes to do it.")
     visit.recap(workflow.destroy(visit.lab, visit.hosts, service, models))
-
-
-def _show_plans(reports: dict[str, Report]) -> None:
-    for host, report in reports.items():
-        terminal.line(host, colour="bold")
-        for name, each in report["services"].items():
-            _show_service(name, each)
-        for warning in report["warnings"]:
-            terminal.line(warning, "  warning: ", "cyan")
-        for number, step in enumerate(report["steps"], 1):
-            terminal.line(step, f"  {number}. ", "yellow")
-        if not report["steps"]:
-            terminal.line("  Nothing to do.", colour="green")
-
-
-def _show_service(name: str, planned: Report) -> None:
-    terminal.line(f"{planned['engine']} on {planned['backend']}, under {planned['runtime']}", f"  {name}: ", "bold")
-    if planned["action"] == "hold":
-        terminal.line("    It is held after a rollback, until its inventory entry changes or --force is given.")
-    if planned["action"] not in ("start", "prepare"):
-        return
-    rows = [(label, planned.get(label)) for label in ("why", "version", "toolkit", "image")]
-    rows += [("cmake", shlex.join(planned.get("cmake", []))), ("command", shlex.join(planned["argv"]))]
-    rows += [("unresolved", each) for each in planned["unresolved"]] + [
-        ("translated", each) for each in planned["translations"]
-    ]
-    for label, value in rows:
-        if value:
-            terminal.line(value, f"    {label:<11}", "dim")
-    for text in textwrap.indent(planned["diff"], "    ").splitlines():
-        terminal.line(text, colour={"+": "green", "-": "red"}.get(text[4:5], "dim"))

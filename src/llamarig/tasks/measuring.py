@@ -5,25 +5,14 @@ import re
 from invoke.context import Context
 
 from llamarig.errors import InputError, suggest
-from llamarig.tasks import terminal
 from llamarig.tasks.definition import task
-from llamarig.tasks.visit import Report, Visit, services_of
+from llamarig.tasks.views import measuring as views
+from llamarig.tasks.visit import Report, Visit
 
-BAR_WIDTH = 40
-FILLS = "#=+*o%"
 SHAPE_HELP = {
     "prompt": "Tokens in each prompt.",
     "tokens": "Tokens in each answer.",
     "repeats": "How often each is measured.",
-}
-FIT_COLUMNS = ("weights", "kv", "recurrent", "drafter", "projector", "compute", "caches", "host_ram")
-BENCH_COLUMNS = {
-    "ttft_ms": ("first token ms", ".0f"),
-    "prefill_per_second": ("prefill/s", ".0f"),
-    "generated_per_second": ("generated/s", ".1f"),
-    "draft_acceptance": ("drafts", ".0%"),
-    "cache_gain": ("cache gain", ".1f"),
-    "watts": ("watts", ".0f"),
 }
 
 
@@ -38,7 +27,7 @@ def fit(_: Context, host: str = "all", service: str = "", offline: bool = False,
     def overfull(report: Report) -> bool:
         return any(each["fits"] is False for each in report["services"].values())
 
-    Visit("fit", host, service, json, offline).report(lambda each: workflow.report(each, service), _show_fit, overfull)
+    Visit("fit", host, service, json, offline).report(lambda each: workflow.report(each, service), views.fit, overfull)
 
 
 @task(
@@ -82,7 +71,7 @@ def bench(
         list(filter(None, compare.split(","))),
     )
     Visit("bench", host, service, json).report(
-        lambda each: workflow.run(each, service, work, others), _show_bench, claim=True
+        lambda each: workflow.run(each, service, work, others), views.bench, claim=True
     )
 
 
@@ -130,7 +119,7 @@ def tune(
         tuner = Tuner(session, service or next(iter(session.host.services)), shape, count)
         return {"services": {tuner.name: tuner.search(seconds, cache_types, apply)}}
 
-    Visit("tune", host, service, json).report(search, _show_trials, claim=True)
+    Visit("tune", host, service, json).report(search, views.trials, claim=True)
 
 
 def _number(option: str, text: str, least: int = 1, most: int = 1 << 24) -> int:
@@ -138,100 +127,3 @@ def _number(option: str, text: str, least: int = 1, most: int = 1 << 24) -> int:
     if not found or not least <= (number := int(found[1]) << (10 if found[2] else 0)) <= most:
         raise InputError(f"--{option} cannot be '{text}'.", f"Give a whole number from {least} to {most}.")
     return number
-
-
-def _show_fit(reports: dict[str, Report]) -> None:
-    for host, report in reports.items():
-        services = report["services"]
-        rows = [
-            (
-                name,
-                *("unknown" if each[f"{part}_mib"] is None else f"{each[f'{part}_mib']:,.0f}" for part in FIT_COLUMNS),
-                each["max_ctx"],
-                {True: "yes", False: "NO", None: "unknown"}[each["fits"]],
-            )
-            for name, each in services.items()
-        ]
-        terminal.table(
-            (f"{host}, MiB", *(part.replace("_ram", " RAM") for part in FIT_COLUMNS), "max ctx", "fits"), rows
-        )
-        for device, use in report["devices"].items():
-            _show_bar(device, use)
-        for name, each in services.items():
-            for text in filter(None, (each["unknown"] and f"Not known: {'; '.join(each['unknown'])}.", each["advice"])):
-                terminal.line(text, f"{name}: ", "cyan")
-        terminal.line()
-
-
-def _show_bar(device: str, use: Report) -> None:
-    """Alternatives are drawn to the scale of their largest."""
-    scale = (
-        BAR_WIDTH
-        * use["used_mib"]
-        / max(use["capacity_mib"], use["used_mib"], 1)
-        / max(1, sum(use["services"].values()))
-    )
-    marks = {name: FILLS[at % len(FILLS)] for at, name in enumerate(use["services"])}
-    bar = "".join(marks[name] * round(size * scale) for name, size in use["services"].items())[:BAR_WIDTH]
-    legend = "  ".join(f"{mark} {name}" for name, mark in marks.items())
-    colour = "red" if use["used_mib"] > use["capacity_mib"] else "green"
-    terminal.line(
-        f" {use['used_mib']:,} of {use['capacity_mib']:,} MiB  {legend}".rstrip(),
-        f"{device:<6} [{bar:.<{BAR_WIDTH}}]",
-        colour,
-    )
-
-
-def _show_bench(reports: dict[str, Report]) -> None:
-    for host, name, each in services_of(reports):
-        terminal.line(f"{host} {name}, {each['build']}", colour="bold")
-        rows = [
-            (
-                row["kind"],
-                row["depth"],
-                row["concurrency"],
-                *(
-                    f"{row[key]['mean']:{style}} ± {row[key]['std']:{style}}" if key in row else None
-                    for key, (_, style) in BENCH_COLUMNS.items()
-                ),
-            )
-            for row in each["rows"]
-        ]
-        terminal.table(("prompt", "depth", "at once", *(label for label, _ in BENCH_COLUMNS.values())), rows)
-        for row in (row for row in each["rows"] if row["skipped"]):
-            terminal.line(
-                f"Skipped {row['kind']} at depth {row['depth']}, {row['concurrency']} at once: {row['skipped']}."
-            )
-        if fill := each["fill"]:
-            terminal.line(
-                "Filled {tokens} of {context} tokens in each of {slots} slots, in {seconds:.0f} s.".format(**fill)
-            )
-        terminal.line(f"Saved {each['file']}\nPlots {each['page']}")
-
-
-def _show_trials(reports: dict[str, Report]) -> None:
-    from llamarig.config.editing import flow
-    from llamarig.host.records.measurements import spread
-
-    for host, name, each in services_of(reports):
-        rows = [
-            (
-                trial["stage"],
-                (trial["skipped"] and "skipped") or "{:.1f} ± {:.1f}".format(*spread(trial["tokens_per_second"])),
-                f"{flow(trial['change']) if trial['change'] else 'as it is'}  {trial['skipped']}",
-            )
-            for trial in each["trials"]
-        ]
-        terminal.table(("stage", "tokens/s", "settings"), rows)
-        if not (winner := each["winner"]):
-            terminal.line(f"\nNothing that was tried beats the settings of {name} by more than the noise.")
-            continue
-        terminal.line(
-            f"\n{winner['gain']:.0%} faster for {each['users']} at once. In the entry of {name} on {host}:",
-            colour="green",
-        )
-        for key, value in winner["change"].items():
-            terminal.line(f"  {key}: {flow(value)}")
-        terminal.line(
-            f"Written to {each['applied']}. `deploy` starts it." if each["applied"] else "--apply writes it there."
-        )

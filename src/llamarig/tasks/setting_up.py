@@ -8,6 +8,7 @@ from invoke.context import Context
 from llamarig.errors import InputError
 from llamarig.tasks import terminal
 from llamarig.tasks.definition import is_dry, task
+from llamarig.tasks.views import setting_up as views
 from llamarig.tasks.visit import Report, Visit, print_json
 
 
@@ -33,7 +34,7 @@ def init(_: Context, host: str = "", json: bool = False) -> None:
     user, _at, name = host.rpartition("@")
     visit, written = Visit("init", name, json=json), {"ansible_user": user} if user else {}
     if name in visit.lab.project.inventory.hosts:
-        return visit.report(starting.proposals, _show_proposals)
+        return visit.report(starting.proposals, views.proposals)
 
     def add(session: Session) -> Report:
         starting.add_host(visit.lab.project, name, written)
@@ -41,7 +42,7 @@ def init(_: Context, host: str = "", json: bool = False) -> None:
         return starting.proposals(session)
 
     visit.hosts = [Host(name, validate(hosts.Variables, written | {"ansible_host": name}, "--host"), {})]
-    return visit.report(add, _show_proposals)
+    return visit.report(add, views.proposals)
 
 
 @task()
@@ -55,7 +56,7 @@ def doctor(_: Context, host: str = "all", json: bool = False) -> None:
     def has_problems(report: Report) -> bool:
         return any(finding["level"] == "problem" for finding in report["findings"])
 
-    Visit("doctor", host, json=json).report(workflow.examine, _show_findings, has_problems)
+    Visit("doctor", host, json=json).report(workflow.examine, views.findings, has_problems)
 
 
 @task()
@@ -64,7 +65,8 @@ def roles(_: Context, json: bool = False) -> None:
 
     Example: invoke roles
     """
-    from llamarig.config.project import Catalogue, find_root
+    from llamarig.config.catalogue import Catalogue
+    from llamarig.config.project import find_root
 
     catalogue, listed = Catalogue(find_root(Path.cwd())), {}
     for name, file in sorted(catalogue.role_files.items()):
@@ -136,43 +138,3 @@ def import_(
             terminal.line(done)
         for warning in imported.warnings:
             terminal.line(warning, "warning: ", "cyan", stderr=True)
-
-
-def _machine(report: Report) -> str:
-    gpus = [
-        f"{gpu.name} (sm_{gpu.capability}, {f'{gpu.total_mib:,} MiB' if gpu.total_mib else 'shared memory'})"
-        for gpu in report["gpus"]
-    ]
-    return ", ".join([report["cpu"], f"{report['memory_mib']:,} MiB", *(gpus or ["no NVIDIA GPU"])])
-
-
-def _show_proposals(reports: dict[str, Report]) -> None:
-    for host, report in reports.items():
-        terminal.line(_machine(report), f"{host}: ", "bold")
-        verdicts = {True: "yes", None: "unknown", False: "no"}
-        ranked = sorted(report["roles"].items(), key=lambda item: list(verdicts).index(item[1]["fits"]))
-        terminal.table(
-            ("role", "fits", ""),
-            [(name, verdicts[each["fits"]], each["why"] or each["description"]) for name, each in ranked],
-        )
-        if ranked and ranked[0][1]["fits"]:
-            terminal.line(f"\nTo serve one, write this under {host} in inventory/hosts.yml, and deploy:")
-            terminal.line(f"  rig_services:\n    chat: {{role: {ranked[0][0]}, port: 8080}}")
-
-
-def _show_findings(reports: dict[str, Report]) -> None:
-    for host, report in reports.items():
-        toolkits = "".join(f", CUDA {toolkit.version} at {toolkit.root}" for toolkit in report["toolkits"])
-        terminal.line(
-            _machine(report) + (report["driver"] and f", driver {report['driver']}") + toolkits,
-            f"{host}: ",
-            "bold",
-        )
-        for finding in report["findings"]:
-            terminal.line(
-                f"{finding['what']} {finding['remedy']}",
-                f"  {finding['level']}: ",
-                "red" if finding["level"] == "problem" else "cyan",
-            )
-        if not report["findings"]:
-            terminal.line("  All is well.", colour="green")

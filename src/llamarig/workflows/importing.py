@@ -7,7 +7,8 @@ from pathlib import Path
 import yaml
 
 from llamarig.config import yamlfile
-from llamarig.config.project import Catalogue, Project
+from llamarig.config.catalogue import Catalogue
+from llamarig.config.project import Project
 from llamarig.config.roles import Role
 from llamarig.config.validation import validate
 from llamarig.decisions import importing

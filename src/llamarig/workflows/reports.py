@@ -4,7 +4,7 @@ import dataclasses
 import time
 from typing import Any
 
-from llamarig.decisions import dialect, plan
+from llamarig.decisions import dialect, differences
 from llamarig.decisions.drafts import Draft
 from llamarig.decisions.plan import Plan, Scope
 from llamarig.host.records.state import Generation, Record
@@ -97,7 +97,7 @@ def _status(session: Session, name: str, record: Record) -> Report:
         "gpu_mib": seen.gpu_mib,
         "tokens_per_second": seen.watch.tokens_per_second,
         "draft_acceptance": seen.watch.draft_acceptance,
-        "drift": plan.drift(name, session.host, session.facts),
+        "drift": differences.drift(name, session.host, session.facts),
     }
 
 
@@ -111,7 +111,7 @@ def _generation(before: Generation | None, generation: Generation) -> Report:
         "build": spec.build,
         "version": spec.pins.engine and spec.pins.engine.version,
         "models": {part: f"{pin.wanted} at {pin.revision}" for part, pin in spec.pins.models.items()},
-        "changes": plan.differences(before.spec, spec) if before else [],
+        "changes": differences.between(before.spec, spec) if before else [],
         "figures": dataclasses.asdict(generation.figures),
     }
 
@@ -139,5 +139,5 @@ def _planned(session: Session, found: Plan, draft: Draft) -> Report:
         **({"toolkit": f"{supplied.toolkit}: {supplied.toolkit.why}"} if supplied.toolkit else {}),
         "unresolved": draft.unresolved,
         "translations": dialect.translations(draft.settings, spec.spellings),
-        "diff": plan.definition_diff(draft, session.facts) if name in found.start else "",
+        "diff": differences.definition_diff(draft, session.facts) if name in found.start else "",
     }

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 
 from llamarig.config import editing, merging, schema
-from llamarig.config.project import Project, inventory_files, only_one
+from llamarig.config.catalogue import only_one
+from llamarig.config.project import Project, inventory_files
 from llamarig.config.roles import Entry
 from llamarig.config.services import Host
 from llamarig.decisions import known_bad

@@ -1,0 +1,1 @@
+"""The reports as text. Each takes what `--json` would print."""
