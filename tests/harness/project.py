@@ -15,6 +15,7 @@ import yaml
 BIN = Path(sys.executable).parent
 SMALL = {"ctx-size": 512, "threads": 1, "parallel": 1, "reverse-prompt": "."}  # one sentence is answer enough
 WORDY = {"reverse-prompt": None}
+ENDLESS = {"ignore_eos": True, "stop": ["never said"]}  # for a request
 QUICK = {"interval": 0.5, "hang_after": 4, "drain": 5}
 
 

@@ -10,10 +10,9 @@ import openai
 import pytest
 
 from harness import ggufs, machines, parts
-from harness.project import Project, answers, eventually, http, service
+from harness.project import ENDLESS, Project, answers, eventually, http, service
 
 ASK = [{"role": "user", "content": "What is the capital of France?"}]
-ENDLESS = {"ignore_eos": True, "stop": ["never said"]}
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from harness import ggufs, parts
-from harness.project import WORDY, Project, answers, eventually, http
+from harness.project import ENDLESS, WORDY, Project, answers, eventually, http
 
 
 def url(entry):
@@ -22,7 +22,7 @@ def test_start_stop_restart_logs_and_status(local, tiny):
 
     follower = local.start("logs --follow --lines 0")
     try:
-        body = {"prompt": "Once", "max_tokens": 60, "ignore_eos": True, "stop": ["never said"], "stream": True}
+        body = {"prompt": "Once", "max_tokens": 60, "stream": True, **ENDLESS}
         running = http("POST", f"{url(entry)}/v1/completions", json=body, stream=True)
         local.run("restart --host local")
         assert "[DONE]" in running.text

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import faults, gpus, parts, web
-from harness.project import answers, eventually, free_port, http
+from harness.project import ENDLESS, answers, eventually, free_port, http
 from llamarig.host import processes
 
 
@@ -57,7 +57,8 @@ def test_a_crash_and_a_hang_are_mended_explained_and_announced(local, chat, aler
     eventually(lambda: "local: chat has recovered." in alerts())
     assert "chat failed" in alerts()[0] and local.beats() > 1
     assert 'llamarig_service_restarts_total{service="chat"} 2' in http("GET", f"http://127.0.0.1:{port}/metrics").text
-    assert local.status("chat")["tokens_per_second"] > 0
+    http("POST", f"{local.url}/v1/completions", json={"prompt": "Once", "max_tokens": 12, **ENDLESS})
+    assert eventually(lambda: local.status("chat")["tokens_per_second"]) > 1
 
 
 def test_a_crash_loop_backs_off_alerts_once_and_never_gives_up(local, chat, alerts, tmp_path):
