@@ -19,25 +19,25 @@ backend {route}
     balance leastconn
     stick-table type string len 128 size 10k expire 1h peers reloads
     stick on req.hdr(x-rig-person)
-    retries 3
-    retry-on conn-failure empty-response 502 503
-    option redispatch 1
+    option redispatch
     option http-server-close
 {servers}
     server waiting-room unix@run/gateway-wait.sock backup non-stick
 """
 SERVER = "    server {id} unix@run/{id}.sock track {id}/replica maxconn {slots} maxqueue 1"
+# A request that cannot connect goes round again, by the waiting room. HAProxy's `retry-on` would cover more,
+# but copies the whole of tune.bufsize for each request, which took 58 ms.
 REPLICA = """
 listen {id}
     bind unix@run/{id}.sock
-    retries 0
+    retries 1
+    option redispatch 1
     option http-server-close
     option httpchk GET {health}
-    http-request del-header x-rig-route
-    http-request del-header x-rig-person
     http-request set-path {path}
     http-request set-header authorization {authorization}
-    server replica {address} check inter 1s fastinter 250ms downinter 250ms rise 3 fall 2 {options}
+    server replica {address} check inter 400ms fastinter 100ms downinter 250ms rise 4 fall 2 {options}
+    server waiting-room unix@run/gateway-wait.sock backup
 """
 OPTIONS = "observe layer4 error-limit 1 on-error mark-down init-addr libc,none"
 
@@ -104,7 +104,7 @@ def _replica(name: str, replica: Replica) -> str:
     return REPLICA.format(
         id=name,
         health=_word(replica.prefix + replica.health),
-        path=_word(replica.prefix.replace("%", "%%") + "%[path]"),
+        path=_word(replica.prefix.replace("%", "%%") + "%[req.hdr(x-rig-path)]"),
         authorization=_word(f"Bearer {replica.key or 'none'}".replace("%", "%%")),
         address=_word(f"{replica.address.strip('[]')}:{replica.port}"),
         options=OPTIONS + " ssl verify none" * replica.tls,
