@@ -63,7 +63,7 @@ with lab(1) as (project, (box,), network), web.serving(hub := web.Hub(), network
         name: lambda argv=argv: parts.run(*argv, cwd=RIVALS, env=project.env, input="")
         for name, argv in commands.items()
     }
-    seconds = side_by_side(actions | {"llamarig": lambda: project.run("deploy --host h0")}, rounds=7)
+    seconds = side_by_side(actions | {"llamarig": lambda: project.run("deploy --host h0")}, rounds=11)
     for name, value in seconds.items():
         say(f"{name}, s", value)
     for name in ("ansible", "pyinfra"):

@@ -3,6 +3,7 @@
 It must parse on old Pythons too, so that it can say that they are too old.
 """
 
+import gc
 import json
 import os
 import sys
@@ -25,6 +26,7 @@ def main() -> None:
             file.write(sys.stdin.buffer.read(hello["size"]))
         source = "/proc/self/fd/" + str(archive)
     sys.path.insert(0, source)
+    gc.set_threshold(200_000)  # imports make many objects and little garbage
 
     from llamarig.host import session
 

@@ -34,7 +34,7 @@ def task(
 
         @functools.wraps(body)
         def explained(context: Context, *args: Any, **options: Any) -> None:
-            _collect_garbage_seldom()
+            _spare_needless_work()
             try:
                 if is_dry(context) and not dry:
                     raise InputError(f"`{name}` has no dry run.", "Run it without --dry.")
@@ -62,10 +62,11 @@ def is_dry(context: Context) -> bool:
     return bool(context.config.run.dry)
 
 
-def _collect_garbage_seldom() -> None:
-    """Imports make many objects and little garbage. Looking for it was a quarter of a deploy with nothing to do."""
+def _spare_needless_work() -> None:
+    """Looking for garbage among imports, and for pydantic's plugins, was a fifth of a deploy with nothing to do."""
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
 
 
 def _bare_words(called: str, valued: set[str]) -> int:

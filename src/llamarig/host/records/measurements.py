@@ -1,6 +1,5 @@
 """What `bench` and `tune` ask a host to measure, and what comes back."""
 
-import statistics
 from dataclasses import dataclass, field
 
 from llamarig.host.records.spec import Spec
@@ -60,4 +59,5 @@ class Contest:
 
 def spread(values: list[float]) -> tuple[float, float]:
     """The mean and the standard deviation."""
-    return statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else 0
+    mean = sum(values) / len(values)
+    return mean, (sum((value - mean) ** 2 for value in values) / max(1, len(values) - 1)) ** 0.5
