@@ -121,10 +121,7 @@ def test_provisioning_docker_and_haproxy_and_a_container_that_lost_its_gpu(proje
     # An image that was built on the host, and the private Compose that a deploy would fetch from conda-forge.
     box.sh(f"docker import --change 'ENTRYPOINT [\"/app/bin/llama-server\"]' {image_files()} local/server")
     private = machines.inside(parts.conda("compose", "docker-compose>=2"))
-    box.sh(
-        f"ln -s {private} .local/share/llamarig/toolkits/compose",
-        "rig",
-    )
+    box.sh(f"ln -s {private} .local/share/llamarig/toolkits/compose", "rig")
     # With no GPU to hand over, the project's own template asks Docker for none.
     gpus.Gpus(box.root / "usr/local/bin", 86)
     box.sh("ln -s /bin/true /usr/local/bin/nvidia-container-runtime-hook")

@@ -74,10 +74,7 @@ def test_a_whole_generation_serves_whatever_is_killed_when(project, machine, rem
             entry["args"]["top-k"] = top_k
         machine.sh(f"rm -r {RIG}/jobs/activation")
         deploy = project.start("deploy --host box")
-        machine.sh(
-            f"python3 - {RIG}/jobs/activation '{step}' {SIGNALS[victim]}",
-            stdin=STRIKE,
-        )
+        machine.sh(f"python3 - {RIG}/jobs/activation '{step}' {SIGNALS[victim]}", stdin=STRIKE)
         deploy.kill()
         deploy.communicate()
         if victim == "host":

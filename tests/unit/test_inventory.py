@@ -12,6 +12,7 @@ from harness.project import BIN
 from llamarig.config import editing, schema, yamlfile
 from llamarig.config.project import Project
 from llamarig.errors import InputError
+from llamarig.workflows import entries
 
 TANGLED = {
     "hosts.yml": """
@@ -189,3 +190,12 @@ def test_an_edit_changes_one_value_and_nothing_else(before, after):
     else:
         with pytest.raises(InputError, match="by hand"):
             editing.changed(before, ("a", "args", "temp"), 2, "file")
+
+
+def test_a_change_goes_to_the_key_as_the_user_spelt_it_and_never_to_a_shared_entry(tmp_path):
+    found = situations.project(tmp_path, CLEAN.replace(ARGS, "args: {-np: 1, no-kv-unified: true}  # mine"))
+    file = entries.change_service(found, "box", "chat", {"args": {"parallel": 4, "kv-unified": True}})
+    assert "args: {-np: 4, no-kv-unified: false}  # mine" in file.read_text()
+    shared = situations.project(tmp_path, CLEAN.replace("hosts:\n    box:", "hosts: {box: , other: }\n  vars:"))
+    with pytest.raises(InputError, match="shares chat with other"):
+        entries.change_service(shared, "box", "chat", {"drafter": None})

@@ -23,9 +23,7 @@ def write(file: Path, changes: Mapping[KeyPath, Any]) -> None:
         text = changed(text, path, value, file.name)
     bom = "\ufeff" * raw.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     files.write_atomic(
-        file.resolve(),
-        bom + (text.replace("\n", "\r\n") if b"\r" in raw else text),
-        file.stat().st_mode & 0o777,
+        file.resolve(), bom + (text.replace("\n", "\r\n") if b"\r" in raw else text), file.stat().st_mode & 0o777
     )
 
 
@@ -39,8 +37,7 @@ def changed(text: str, path: KeyPath, value: Any, name: str) -> str:
     except InputError:
         pass
     raise InputError(
-        f"{name}: {'.'.join(path)} is written in a way that llamarig cannot change safely.",
-        "Change it by hand.",
+        f"{name}: {'.'.join(path)} is written in a way that llamarig cannot change safely.", "Change it by hand."
     )
 
 

@@ -30,10 +30,7 @@ MANAGED_FLAGS = {
 
 
 def merge(
-    name: str,
-    where: str,
-    layers: list[tuple[Role, Path]],
-    resolve: Callable[[Engine, str], tuple[str, Engine]],
+    name: str, where: str, layers: list[tuple[Role, Path]], resolve: Callable[[Engine, str], tuple[str, Engine]]
 ) -> Service:
     """Each layer comes with the folder that its relative paths start from."""
     keys: dict[str, Any] = {}

@@ -30,8 +30,7 @@ class Project:
     def find(start: Path) -> "Project":
         if not (root := find_root(start)):
             raise InputError(
-                f"There is no inventory/hosts.yml in {start} or above it.",
-                "Run `llamarig init` to make one here.",
+                f"There is no inventory/hosts.yml in {start} or above it.", "Run `llamarig init` to make one here."
             )
         return Project(root)
 
@@ -99,13 +98,7 @@ class Project:
             caches = {flag: value for flag, value in main.args.items() if flag.startswith("cache-type")}
             port, called = int(main.rpc[name].rpartition(":")[2]), worker_name(host, borrower)
             workers[called] = Service(
-                called,
-                port,
-                main.engines,
-                main.where,
-                args=caches,
-                gate=Gate("port"),
-                lent_to=(host, borrower),
+                called, port, main.engines, main.where, args=caches, gate=Gate("port"), lent_to=(host, borrower)
             )
         return workers
 

@@ -85,10 +85,7 @@ class Host:
             further = shlex.split(f"{variables.ansible_ssh_common_args} {variables.ansible_ssh_extra_args}")
         except ValueError as error:
             raise InputError(f"ansible_ssh_common_args of {self.name}: {error}.", "Correct its quotes.") from None
-        return [
-            *(word for option, value in named.items() if value for word in (option, str(value))),
-            *further,
-        ]
+        return [*(word for option, value in named.items() if value for word in (option, str(value))), *further]
 
     def service(self, name: str) -> Service:
         if name not in self.services:

@@ -78,10 +78,7 @@ class Agent:
                     break
 
     def _send(self, data: bytes) -> None:
-        with (
-            self._writing,
-            contextlib.suppress(OSError),
-        ):  # the reply, or the lack of one, tells what happened
+        with self._writing, contextlib.suppress(OSError):  # the reply, or the lack of one, tells what happened
             self._stream.write(data)
 
     def _pulse(self) -> None:

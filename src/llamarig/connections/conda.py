@@ -14,12 +14,7 @@ PACKAGE = "llama.cpp"
 
 
 def resolve(spec: str, cpu: str, glibc: str, cuda: str) -> EnginePin:
-    virtual = {
-        "__unix": "0",
-        "__linux": "5.10",
-        "__glibc": glibc or "2.28",
-        **({"__cuda": cuda} if cuda else {}),
-    }
+    virtual = {"__unix": "0", "__linux": "5.10", "__glibc": glibc or "2.28", **({"__cuda": cuda} if cuda else {})}
     offered = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in virtual.items()

@@ -25,15 +25,12 @@ def resolve(link: Link, image: str, cpu: str, must_be_current: bool) -> EnginePi
                 return pin
             detail = getattr(error, "explanation", None) or str(error)
             raise RigError(
-                f"Docker on the host cannot find {image}.",
-                "Check its name, and the host's connection.",
-                detail,
+                f"Docker on the host cannot find {image}.", "Check its name, and the host's connection.", detail
             ) from None
     have = {platform.get("architecture") for platform in found.get("Platforms") or []} - {"unknown", "", None}
     if have and ARCHITECTURES.get(cpu, cpu) not in have:
         raise InputError(
-            f"{image} is for {', '.join(sorted(have))}, and the host is {cpu}.",
-            "Build the engine from source.",
+            f"{image} is for {', '.join(sorted(have))}, and the host is {cpu}.", "Build the engine from source."
         )
     return EnginePin(image, found["Descriptor"]["digest"])
 

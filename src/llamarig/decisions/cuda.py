@@ -78,10 +78,7 @@ def choose(engine: Engine, facts: Facts, in_use: str) -> Chosen:
     objections = {toolkit: objection(toolkit, facts) for toolkit in reversed(installed)}
     options = [
         Chosen(
-            toolkit.root,
-            toolkit.version,
-            _host_compiler(toolkit, facts) or "",
-            why="it fits the GPU, driver and g++",
+            toolkit.root, toolkit.version, _host_compiler(toolkit, facts) or "", why="it fits the GPU, driver and g++"
         )
         for toolkit, reason in objections.items()
         if not reason and engine.cuda in ("", toolkit.version)

@@ -87,8 +87,7 @@ def negotiate(
         culprit = chosen[bad - 1]
         others = (each for each in culprit.candidates if each != spellings[culprit.flag] and good < bad)
         taken = next(
-            (each for each in others if accepts(render(chosen[:bad], {**spellings, culprit.flag: each}))),
-            None,
+            (each for each in others if accepts(render(chosen[:bad], {**spellings, culprit.flag: each}))), None
         )
         if taken is None:
             return spellings, culprit
@@ -167,18 +166,10 @@ def _load_mode(args: Args) -> Setting:
         mode = ("mmap+mlock" if mapped else "mlock") if args.get("mlock") else mode
         old = [" ".join(written)]
     return Setting(
-        "load-mode",
-        mode,
-        (f"--load-mode {VALUE}", *old, *data["others"].get(f"--load-mode {mode}", [])),
-        written,
+        "load-mode", mode, (f"--load-mode {VALUE}", *old, *data["others"].get(f"--load-mode {mode}", [])), written
     )
 
 
 def _refused(words: list[str], refuses: Sequence[str]) -> bool:
-    said = [
-        " ".join(words),
-        " ".join(words) + "$",
-        *words,
-        *(part for word in words for part in word.split(",")),
-    ]
+    said = [" ".join(words), " ".join(words) + "$", *words, *(part for word in words for part in word.split(","))]
     return any(text == rule or (rule.endswith("*") and text.startswith(rule[:-1])) for rule in refuses for text in said)

@@ -53,12 +53,7 @@ def definition_diff(draft: Draft, facts: Facts) -> str:
     name = draft.spec.name
     old = facts.services[name].definition if name in facts.services else ""
     lines = difflib.unified_diff(
-        old.splitlines(),
-        draft.spec.launch.definition.splitlines(),
-        "on the host",
-        "planned",
-        n=1,
-        lineterm="",
+        old.splitlines(), draft.spec.launch.definition.splitlines(), "on the host", "planned", n=1, lineterm=""
     )
     return "\n".join(lines)
 

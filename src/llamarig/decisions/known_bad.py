@@ -74,10 +74,7 @@ def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
         "cmake": draft.supplied.cmake,
         "old_build": _yes((build and int(build[1]) <= LAST_OLD_BUILD) or "--draft-max" in draft.spec.launch.argv),
         "image": [image.image] if image else [],
-        "image_cuda": [
-            *([f"{tagged[1]}.{tagged[2]}"] if tagged else []),
-            cuda.newest_for(facts.nvidia.driver),
-        ],
+        "image_cuda": [*([f"{tagged[1]}.{tagged[2]}"] if tagged else []), cuda.newest_for(facts.nvidia.driver)],
         "word": draft.spec.launch.argv,
         "not_on_backend": engines.not_on_backend(choice, engines.needs(args, situation.engines)),
         "spec_type": dialect.spec_types(args),
@@ -91,10 +88,7 @@ def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
 
 def _model_traits(draft: Draft, request: Request, headers: Mapping[str, Header]) -> Traits:
     model, drafter, features = headers.get("model"), headers.get("drafter"), request.choice.engine.features
-    schema, wants_dflash = (
-        drafter.architecture if drafter else "",
-        "draft-dflash" in dialect.spec_types(draft.args),
-    )
+    schema, wants_dflash = (drafter.architecture if drafter else "", "draft-dflash" in dialect.spec_types(draft.args))
     unreadable = schema in DFLASH_SCHEMAS and features is not None and f"{schema}-schema" not in features
     # Without a header, a quant's name still says something.
     named = re.findall(r"IQ\d_[A-Z]+", str(request.service.models.get("model", "")).upper())

@@ -85,7 +85,5 @@ def converted_header(config: dict[str, Any], kind: str) -> gguf.Header:
     sizes = {f"blk.{index}": block for index in range(min(config["num_hidden_layers"], 2048))}
     sizes |= dict.fromkeys(["token_embd", *["output"] * (not config.get("tie_word_embeddings"))], row * vocabulary)
     return gguf.Header(
-        {"general.architecture": "llama"} | {f"llama.{key}": value for key, value in values.items()},
-        sizes,
-        [kind],
+        {"general.architecture": "llama"} | {f"llama.{key}": value for key, value in values.items()}, sizes, [kind]
     )

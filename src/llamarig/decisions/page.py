@@ -14,14 +14,7 @@ METRICS = {
     "cache_gain": "Prefix-cache gain, times",
     "watts": "GPU power, W",
 }
-COLOURS = (
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#cc79a7",
-    "#56b4e9",
-    "#d55e00",
-)  # told apart with colour blindness too
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # told apart with colour blindness too
 LABEL, BAR, THICK = 210, 330, 16
 
 PAGE = """\
@@ -44,9 +37,7 @@ def render(runs: list[Run]) -> str:
     plots = [_plot(title, metric, runs) for metric, title in METRICS.items()]
     legend = [_legend(run, _colour(at)) for at, run in enumerate(runs)]
     return PAGE.format(
-        title=escape(f"{runs[-1]['service']} on {runs[-1]['host']}"),
-        runs="\n".join(legend),
-        plots="\n".join(plots),
+        title=escape(f"{runs[-1]['service']} on {runs[-1]['host']}"), runs="\n".join(legend), plots="\n".join(plots)
     )
 
 

@@ -125,17 +125,7 @@ def _docker_steps(needs_gpu: bool, facts: Facts) -> list[Step]:
         source = f"deb [signed-by={NVIDIA_KEY}] {NVIDIA_SITE}/stable/deb/$(ARCH) /\n"
         commands = [
             *_apt(["curl", "ca-certificates"]),
-            Command(
-                [
-                    "curl",
-                    "--fail",
-                    "--silent",
-                    "--show-error",
-                    "--output",
-                    NVIDIA_KEY,
-                    f"{NVIDIA_SITE}/gpgkey",
-                ]
-            ),
+            Command(["curl", "--fail", "--silent", "--show-error", "--output", NVIDIA_KEY, f"{NVIDIA_SITE}/gpgkey"]),
             _write("/etc/apt/sources.list.d/llamarig-nvidia-container.list", source),
             *_apt(["nvidia-container-toolkit"]),
             Command(["systemctl", "restart", "docker"]),
@@ -144,11 +134,7 @@ def _docker_steps(needs_gpu: bool, facts: Facts) -> list[Step]:
         # Where Docker did not answer us, there is no telling what it runs.
         asked = question if docker.running or docker.problem else ""
         found.append(
-            Step(
-                "install the NVIDIA Container Toolkit",
-                commands * ("apt-get" in facts.commands),
-                question=asked,
-            )
+            Step("install the NVIDIA Container Toolkit", commands * ("apt-get" in facts.commands), question=asked)
         )
     return found
 

@@ -11,10 +11,7 @@ def about(host: Host) -> Questions:
     paths = [path for service in services for path in drafts.host_paths(service)]
     for service, engine in engines:
         paths += [engine.path, *(helpers.rpc_servers(engine.path) if service.lent_to else ())] if engine.path else []
-    packages = [
-        *variables.rig_packages,
-        *["libssl-dev"] * any("ssl-cert-file" in each.args for each in services),
-    ]
+    packages = [*variables.rig_packages, *["libssl-dev"] * any("ssl-cert-file" in each.args for each in services)]
     packages += provision.VULKAN * ("vulkan" in (variables.rig_backend, *(each.backend for each in services)))
     runtimes = (variables.rig_runtime, *(service.runtime for service in services))
     docker = "compose" in runtimes or any(engine.source in ("image", "") for _, engine in engines)

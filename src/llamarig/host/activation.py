@@ -4,18 +4,7 @@ import time
 from pathlib import Path
 
 from llamarig.errors import RigError
-from llamarig.host import (
-    failures,
-    files,
-    gate,
-    nvidia,
-    processes,
-    recovery,
-    rejection,
-    runtimes,
-    signatures,
-    sockets,
-)
+from llamarig.host import failures, files, gate, nvidia, processes, recovery, rejection, runtimes, signatures, sockets
 from llamarig.host.api import SILENT, busy_slots
 from llamarig.host.gate.verdict import Rejected
 from llamarig.host.jobs.context import Context
@@ -145,10 +134,7 @@ def _add_generation(record: Record, spec: Spec, work: Activation, figures: Figur
         if previous.spec.version != spec.version:
             record.rejected.setdefault(previous.spec.version, f"It was left by a {work.reason}.")
     kept = record.generations[1 - KEPT_GENERATIONS :]
-    record.generations = [
-        *kept,
-        Generation(number, time.time(), work.by, work.reason, spec, figures, replaces),
-    ]
+    record.generations = [*kept, Generation(number, time.time(), work.by, work.reason, spec, figures, replaces)]
 
 
 def _remove_files(rig: Rig, name: str) -> None:

@@ -3,18 +3,7 @@
 from pathlib import Path
 
 from llamarig.errors import RigError
-from llamarig.host import (
-    files,
-    gguf,
-    gitremote,
-    installation,
-    probe,
-    pruning,
-    recovery,
-    rejection,
-    runtimes,
-    sockets,
-)
+from llamarig.host import files, gguf, gitremote, installation, probe, pruning, recovery, rejection, runtimes, sockets
 from llamarig.host.claim import Claim
 from llamarig.host.gateway import control
 from llamarig.host.gateway.drain import Drain

@@ -156,13 +156,7 @@ def detach(argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path, pi
     """Starts a process that outlives this one and its SSH session, and writes it down."""
     with log.open("ab") as output:
         child = subprocess.Popen(
-            argv,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            env=env,
-            cwd=cwd,
-            start_new_session=True,
+            argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env, cwd=cwd, start_new_session=True
         )
     if process := Process.find(child.pid):
         process.record(pid_file)

@@ -21,11 +21,7 @@ def prune(rig: Rig, keep: list[str], delete: bool) -> list[Leftover]:
     needed = set(keep)
     for record in state.services.values():
         for generation in filter(None, (record.current, record.rollback_target)):
-            needed |= {
-                *generation.spec.artefacts,
-                *generation.spec.launch.files,
-                generation.spec.launch.image,
-            }
+            needed |= {*generation.spec.artefacts, *generation.spec.launch.files, generation.spec.launch.image}
     paths = _unneeded(rig, needed)
     images = {image: size for image, size in _pulled(rig).items() if image not in needed}
     found = [Leftover(str(path.relative_to(rig.root)), _frees(path)) for path in paths]

@@ -34,10 +34,7 @@ def _report(old: Spec, new: Spec, failure: Failure, comparison: Comparison) -> s
     found, system = nvidia.query(), os.uname()
     gpus = ", ".join(f"{gpu.name} (sm_{gpu.capability})" for gpu in found.gpus)
     rows = [("works", _versions(old)), ("fails", _versions(new))]
-    rows += [
-        ("GPUs", f"{gpus}; driver {found.driver}" if gpus else "none"),
-        ("toolkit", new.toolkit or "none"),
-    ]
+    rows += [("GPUs", f"{gpus}; driver {found.driver}" if gpus else "none"), ("toolkit", new.toolkit or "none")]
     rows += [
         (
             "host",

@@ -68,8 +68,7 @@ class Rig:
             return State()
         except (ValueError, KeyError, TypeError) as error:
             raise RigError(
-                f"{self.state_file} is damaged ({error}).",
-                "Restore it from a backup, or move it away and deploy.",
+                f"{self.state_file} is damaged ({error}).", "Restore it from a backup, or move it away and deploy."
             ) from error
 
     @contextlib.contextmanager

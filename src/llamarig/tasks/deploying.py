@@ -13,12 +13,7 @@ FORCE = "Go on although a model does not fit, and end the hold after a rollback.
 
 @task(force=FORCE)
 def plan(
-    _: Context,
-    host: str = "all",
-    service: str = "",
-    force: bool = False,
-    offline: bool = False,
-    json: bool = False,
+    _: Context, host: str = "all", service: str = "", force: bool = False, offline: bool = False, json: bool = False
 ) -> None:
     """Show what `deploy` would do, and why. It changes nothing.
 

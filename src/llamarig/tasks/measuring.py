@@ -66,10 +66,7 @@ def bench(
     depths = [_number("depth", each, least=0) for each in depth.split(",")]
     crowds = [_number("concurrency", each, most=256) for each in concurrency.split(",")]
     shapes = [Shape(kind, each, crowd, *sizes) for kind in kinds.split(",") for each in depths for crowd in crowds]
-    work, others = (
-        Benchmark("", shapes, _number("repeats", repeats), fill),
-        list(filter(None, compare.split(","))),
-    )
+    work, others = (Benchmark("", shapes, _number("repeats", repeats), fill), list(filter(None, compare.split(","))))
     Visit("bench", host, service, json).report(
         lambda each: workflow.run(each, service, work, others), views.bench, claim=True
     )
@@ -105,11 +102,7 @@ def tune(
     from llamarig.workflows.tune import Tuner
 
     shape = Shape(
-        "prose",
-        0,
-        _number("users", users, most=256),
-        _number("prompt", prompt),
-        _number("tokens", tokens, least=2),
+        "prose", 0, _number("users", users, most=256), _number("prompt", prompt), _number("tokens", tokens, least=2)
     )
     seconds, count = _number("budget", budget), _number("repeats", repeats, least=2)
 

@@ -12,10 +12,7 @@ from llamarig.tasks.views import setting_up as views
 from llamarig.tasks.visit import Report, Visit, print_json
 
 
-@task(
-    dry=False,
-    host="A machine that `ssh` reaches, as NAME or USER@NAME. It is probed, and added to the inventory.",
-)
+@task(dry=False, host="A machine that `ssh` reaches, as NAME or USER@NAME. It is probed, and added to the inventory.")
 def init(_: Context, host: str = "", json: bool = False) -> None:
     """Make this folder a project. With --host, add a machine and propose the roles that fit it.
 
@@ -87,8 +84,7 @@ def roles(_: Context, json: bool = False) -> None:
     terminal.table(("role", "description"), [(name, each["description"]) for name, each in listed.items()])
     terminal.line()
     return terminal.table(
-        ("engine", "ref", "description"),
-        [(name, each["ref"], each["description"]) for name, each in forks.items()],
+        ("engine", "ref", "description"), [(name, each["ref"], each["description"]) for name, each in forks.items()]
     )
 
 
@@ -102,12 +98,7 @@ def roles(_: Context, json: bool = False) -> None:
     json="Print the roles as JSON, and write nothing.",
 )
 def import_(
-    context: Context,
-    file: str | None = None,
-    host: str = "",
-    name: str = "",
-    force: bool = False,
-    json: bool = False,
+    context: Context, file: str | None = None, host: str = "", name: str = "", force: bool = False, json: bool = False
 ) -> None:
     """Turn launch commands into roles. The input is only read, never run.
 
@@ -130,8 +121,7 @@ def import_(
         print_json({"roles": imported.roles, "warnings": imported.warnings})
     if not imported.roles:
         raise InputError(
-            "Found no llama-server command with a model.",
-            " ".join(imported.warnings) or "Paste the whole command.",
+            "Found no llama-server command with a model.", " ".join(imported.warnings) or "Paste the whole command."
         )
     if not (json or is_dry(context)):
         for done in importing.write(Project.find(Path.cwd()), imported, host, force):

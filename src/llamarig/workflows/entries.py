@@ -15,13 +15,11 @@ def change_service(project: Project, host: str, name: str, change: dict[str, Any
     _require_its_own(project, host, where, name)
     file, path = _locate(project, where, name)
     args = written[name].get("args") or {}
-    spelt = (
-        {flags.lookup(key).name: str(key) for key in args if not flags.lookup(key).negated}
-        if isinstance(args, dict)
-        else {}
-    )
+    spelt = {flags.lookup(key).name: str(key) for key in args} if isinstance(args, dict) else {}
     changes = {(*path, key): value for key, value in change.items() if key != "args"}
-    changes |= {(*path, "args", spelt.get(flag, flag)): value for flag, value in change.get("args", {}).items()}
+    for flag, value in change.get("args", {}).items():
+        key = spelt.get(flag, flag)
+        changes[(*path, "args", key)] = not value if flags.lookup(key).negated and value is not None else value
     editing.write(file, changes)
     return file
 
@@ -53,6 +51,5 @@ def _require_its_own(project: Project, host: str, where: str, key: str) -> None:
             for each in (*variables, *(variables.get("rig_services") or ()))
         ):
             raise InputError(
-                f"{where}: {host} shares {key} with {other}, which would change too.",
-                "Make the change by hand.",
+                f"{where}: {host} shares {key} with {other}, which would change too.", "Make the change by hand."
             )

@@ -45,10 +45,7 @@ def report(session: Session, only: str) -> Report:
         }
         for device, size in budget.capacity.items()
     }
-    return {
-        "services": {name: figures(budget, name) for name in subjects if only in ("", name)},
-        "devices": devices,
-    }
+    return {"services": {name: figures(budget, name) for name in subjects if only in ("", name)}, "devices": devices}
 
 
 def figures(budget: Budget, name: str) -> Report:

@@ -40,8 +40,7 @@ def write(project: Project, imported: Imported, host: str, force: bool) -> list[
     known, texts = project.catalogue.role_files, {name: _text(role) for name, role in imported.roles.items()}
     for name in (name for name in texts if name in known and files.read(known[name]) != texts[name] and not force):
         raise InputError(
-            f"There is a role {name} already, in {known[name]}.",
-            "Choose another --name, or replace it with --force.",
+            f"There is a role {name} already, in {known[name]}.", "Choose another --name, or replace it with --force."
         )
     done = []
     for each in project.hosts(host) if host else ():

@@ -27,12 +27,7 @@ def _engine(session: Session, service: Service, record: Record) -> Report | None
     if not old or old.wanted != choice.wanted or not (new := resolving.engine(session, choice, must_be_current=True)):
         return None
     moved = dataclasses.replace(serving, pins=dataclasses.replace(serving.pins, engine=new))
-    found = {
-        "name": choice.name,
-        "current": old.version,
-        "latest": new.version,
-        "outdated": new.version != old.version,
-    }
+    found = {"name": choice.name, "current": old.version, "latest": new.version, "outdated": new.version != old.version}
     found["rejected"] = record.rejected.get(moved.version, "")
     if choice.source == "git":  # even at the same commit, since an engine that is pinned to a tag has newer tags
         found |= dataclasses.asdict(

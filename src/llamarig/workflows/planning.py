@@ -122,6 +122,5 @@ class Planner:
             if taken and spec.name in found.start and spec.port not in freed:
                 owner = self.session.ask.port_owner(spec.port)
                 yield RigError(
-                    f"Port {spec.port} of {spec.name} is held by {owner}.",
-                    "Choose another port, or end that program.",
+                    f"Port {spec.port} of {spec.name} is held by {owner}.", "Choose another port, or end that program."
                 )

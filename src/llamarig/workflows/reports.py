@@ -65,11 +65,7 @@ def preview(session: Session, scope: Scope) -> Report:
         planner.spellings[draft.spec.name] = flagcheck.spellings(session, draft)
     found = planner.plan() if at_hand else found
     services = {name: _planned(session, found, draft) for name, draft in found.drafts.items()}
-    return {
-        "services": services,
-        "steps": found.steps(optional=not found.is_empty),
-        "warnings": planner.warnings,
-    }
+    return {"services": services, "steps": found.steps(optional=not found.is_empty), "warnings": planner.warnings}
 
 
 def moment(at: float) -> str:

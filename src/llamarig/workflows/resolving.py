@@ -42,8 +42,7 @@ def engine(session: Session, choice: Choice, ref: str = "", must_be_current: boo
 
         image = re.sub(r"(:[^/@]*)?(@.*)?$", "", wanted, count=1) + f":{ref}" if ref else wanted
         pin = lab.once(
-            (image, session.host.name),
-            lambda: images.resolve(session.link, image, facts.cpu, must_be_current),
+            (image, session.host.name), lambda: images.resolve(session.link, image, facts.cpu, must_be_current)
         )
     return EnginePin(wanted, pin.version, pin.ref, pin.packages)
 

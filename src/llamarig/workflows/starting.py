@@ -61,10 +61,7 @@ def proposals(session: Session) -> Report:
         role = catalogue.role(name, str(file))
         try:
             service = merging.merge(
-                name,
-                name,
-                [(role, file.parent), (Entry(port=role.port or 8080), file.parent)],
-                catalogue.resolve,
+                name, name, [(role, file.parent), (Entry(port=role.port or 8080), file.parent)], catalogue.resolve
             )
             session.host = Host(host.name, host.variables, {name: service})
             roles[name] = _verdict(session, name)

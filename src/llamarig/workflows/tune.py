@@ -49,23 +49,20 @@ class Tuner:
             # Afresh, since the best of many noisy samples is too good to be true.
             old, new = self._contest("final", [original, best], seconds) if best != original else ([], [])
             session.probe()
-        report: Report = {
-            "users": self.shape.concurrency,
-            "trials": self.trials,
-            "winner": None,
-            "applied": None,
-        }
+        winner = applied = None
         if tuning.wins(new, old):
-            report["winner"] = {"change": self._as_entry(best), "gain": spread(new)[0] / spread(old)[0] - 1}
-            try:
-                report["applied"] = (
-                    str(entries.change_service(session.lab.project, session.host.name, self.name, self._as_entry(best)))
-                    if apply
-                    else None
-                )
-            except InputError as error:
-                session.say.warn(str(error))
-        return report
+            winner = {"change": self._as_entry(best), "gain": spread(new)[0] / spread(old)[0] - 1}
+            applied = self._apply(best) if apply else None
+        return {"users": self.shape.concurrency, "trials": self.trials, "winner": winner, "applied": applied}
+
+    def _apply(self, args: Args) -> str | None:
+        """The file that it changed. A refusal must not cost the user the results."""
+        project, host = self.session.lab.project, self.session.host.name
+        try:
+            return str(entries.change_service(project, host, self.name, self._as_entry(args)))
+        except InputError as error:
+            self.session.say.warn(str(error))
+            return None
 
     def _setup(self, cache_types: bool) -> tuning.Setup:
         session = self.session
@@ -103,12 +100,7 @@ class Tuner:
         for at, args in enumerate(variants):
             why_not = rows[at].skipped if at in rows else skipped.get(at, "it had no rival")
             self.trials.append(
-                {
-                    "stage": stage,
-                    "change": self._as_entry(args),
-                    "tokens_per_second": samples[at],
-                    "skipped": why_not,
-                }
+                {"stage": stage, "change": self._as_entry(args), "tokens_per_second": samples[at], "skipped": why_not}
             )
         return samples
 

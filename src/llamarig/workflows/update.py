@@ -130,10 +130,7 @@ class _Rollout:
 def _keep_report(session: Session, wanted: Spec) -> None:
     session.probe()
     if wanted.version in session.records()[wanted.name].rejected:
-        file = (
-            session.lab.project.root
-            / "reports"
-            / f"{slug(session.host.name)}-{slug(wanted.name)}-{time.strftime('%Y%m%d-%H%M%S')}.md"
-        )
+        name = f"{slug(session.host.name)}-{slug(wanted.name)}-{time.strftime('%Y%m%d-%H%M%S')}.md"
+        file = session.lab.project.root / "reports" / name
         files.write_atomic(file, session.ask.report(wanted.name), 0o644)
         session.say.note(f"A report for the fork's tracker is in {file}")

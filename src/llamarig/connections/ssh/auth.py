@@ -106,8 +106,7 @@ class Strategy:
                     transport.auth_password(user, password)
             elif "keyboard-interactive" in methods:
                 transport.auth_interactive(
-                    user,
-                    lambda _title, _help, prompts: [self._ask(f"{label}: {text}") or "" for text, _ in prompts],
+                    user, lambda _title, _help, prompts: [self._ask(f"{label}: {text}") or "" for text, _ in prompts]
                 )
 
     def _ask(self, question: str) -> str | None:

@@ -22,11 +22,7 @@ PARTS = (*CERTAIN, "compute", "caches")  # caches: the most that the prompt cach
 GPU_CONTEXT = 350 * MIB
 PROJECTOR_COMPUTE = 250 * MIB
 DEFAULT_CACHE_RAM, DEFAULT_CHECKPOINTS, DEFAULT_DEPTH = 8192, 32, 3
-ROLLED_BACK = (
-    "draft-mtp",
-    "draft-dflash",
-    "draft-eagle3",
-)  # they keep a recurrent state for each drafted token
+ROLLED_BACK = ("draft-mtp", "draft-dflash", "draft-eagle3")  # they keep a recurrent state for each drafted token
 
 
 @dataclass(frozen=True)

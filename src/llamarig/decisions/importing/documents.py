@@ -76,8 +76,7 @@ def _expanded(text: str, macros: dict[str, Any]) -> str:
             pieces[at] = str(macros[pieces[at]] or "") if pieces[at] in macros else f"${{{pieces[at]}}}"
             if (size := size + len(pieces[at])) > words.MAX_EXPANDED:
                 raise InputError(
-                    f"A macro expands to over {words.MAX_EXPANDED} characters.",
-                    "Look for one that names itself.",
+                    f"A macro expands to over {words.MAX_EXPANDED} characters.", "Look for one that names itself."
                 )
         text = "".join(pieces)
     return text

@@ -29,9 +29,7 @@ def blocks(text: str) -> Iterator[str]:
         text = html.unescape(text)
     text = re.sub(r"\x1b\[[0-9;]*m", "", text).translate(_LOOKALIKES)
     text = re.sub(
-        r"""(?<![^\s"'`])-?[\u2013\u2014]-?(\w)""",
-        lambda found: ("-" if found[1].isdigit() else "--") + found[1],
-        text,
+        r"""(?<![^\s"'`])-?[\u2013\u2014]-?(\w)""", lambda found: ("-" if found[1].isdigit() else "--") + found[1], text
     )
     if all(line.lstrip().startswith(">") for line in text.splitlines() if line.strip()):
         text = re.sub(r"(?m)^[ \t]*> ?", "", text)
@@ -67,8 +65,7 @@ def _next_part(lines: list[str], at: int, so_far: str, continued: bool) -> int:
     if not so_far.strip() or _is_comment(so_far):
         return 0
     following = next(
-        (each for each in range(at, min(at + 20, len(lines))) if lines[each] and not _is_comment(lines[each])),
-        0,
+        (each for each in range(at, min(at + 20, len(lines))) if lines[each] and not _is_comment(lines[each])), 0
     )
     if not following:
         return 0

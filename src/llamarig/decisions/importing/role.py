@@ -46,10 +46,7 @@ def add(imported: Imported, launch: Launch, build: Build, engines: Mapping[str, 
         imported.roles[name] = role
         imported.aliases[name] = maker.alias or launch.name
     elif len(launch.words) > 1 or launch.env or launch.name:  # else it is only mentioned
-        name, maker.warnings = (
-            launch.name or "A command",
-            [*maker.warnings, "It names no model, and was left out."],
-        )
+        name, maker.warnings = (launch.name or "A command", [*maker.warnings, "It names no model, and was left out."])
     else:
         return
     imported.warnings += [f"{name}: {warning}" for warning in maker.warnings]
@@ -90,9 +87,7 @@ class _Maker:
 
     def other_server(self) -> dict[str, Any]:
         line = re.sub(
-            r"(?<![^\x01])(--api-key|--hf-token)[=\x01][^\x01]*\x01?",
-            "",
-            whole := "\x01".join(self._launch.words),
+            r"(?<![^\x01])(--api-key|--hf-token)[=\x01][^\x01]*\x01?", "", whole := "\x01".join(self._launch.words)
         )
         self.warnings += [f"The API key {NO_KEYS}"] * (line != whole)
         self.warnings += [f"The input gives no value for {name}; fill it in." for name in UNKNOWN.findall(line)]

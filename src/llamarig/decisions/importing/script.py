@@ -65,8 +65,7 @@ class Script:
         else:
             # Piece by piece, since one piece may set a variable for the next.
             head, *rest = re.split(
-                r"""((?<=^)(?:export )?\w+=[^\s;&"']*)\s*(?:;|&&)""",
-                re.sub(r"\s@(?=\w+(?:\s|$))", " $", text),
+                r"""((?<=^)(?:export )?\w+=[^\s;&"']*)\s*(?:;|&&)""", re.sub(r"\s@(?=\w+(?:\s|$))", " $", text)
             )
             if rest:
                 self.statement(rest[0], style, depth)

@@ -56,8 +56,5 @@ def _fill(api: Api, slots: int, slot_context: int) -> Fill:
     except RigError as error:
         raise RigError(f"The whole context is not usable. {error.cause}", "See `why`, and lower ctx-size.") from None
     return Fill(
-        slots,
-        min(each.prompt_tokens + each.tokens for each in replies),
-        slot_context,
-        time.monotonic() - began,
+        slots, min(each.prompt_tokens + each.tokens for each in replies), slot_context, time.monotonic() - began
     )

@@ -15,18 +15,7 @@ PEOPLE = [
     "the harbour pilot",
     "a tired nurse",
 ]
-DEEDS = [
-    "mended",
-    "carried",
-    "doubted",
-    "measured",
-    "sold",
-    "remembered",
-    "buried",
-    "sketched",
-    "borrowed",
-    "found",
-]
+DEEDS = ["mended", "carried", "doubted", "measured", "sold", "remembered", "buried", "sketched", "borrowed", "found"]
 THINGS = [
     "a brass compass",
     "the last letter",

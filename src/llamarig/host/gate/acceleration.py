@@ -52,8 +52,7 @@ def check_drafts(api: Api, figures: Figures) -> list[str]:
         return []
     if api.spec.gate.drafts == "must":
         raise Wrong(
-            "it was asked to draft and drafted nothing",
-            "Check spec-type, and that the drafter suits the model.",
+            "it was asked to draft and drafted nothing", "Check spec-type, and that the drafter suits the model."
         )
     return [f"{api.spec.name}: n-gram speculation drafted nothing on a repetitive prompt."]
 

@@ -51,10 +51,7 @@ def ask(api: Api, prompt: str, options: Options) -> Reply:
     body = {"temperature": 0, "seed": 1, **options}
     if api.spec.gate.kind == "completion":
         return _post(api, "/v1/completions", {"prompt": prompt, **body})
-    body |= {
-        "messages": [{"role": "user", "content": prompt}],
-        "chat_template_kwargs": {"enable_thinking": False},
-    }
+    body |= {"messages": [{"role": "user", "content": prompt}], "chat_template_kwargs": {"enable_thinking": False}}
     return _post(api, "/v1/chat/completions", body)
 
 
@@ -87,17 +84,12 @@ def _post(api: Api, path: str, body: Options) -> Reply:
 
 
 def _check_embedding(api: Api) -> None:
-    texts = [
-        "A cat sits on the mat.",
-        "A kitten sits on the rug.",
-        "Interest rates rose by two percent in March.",
-    ]
+    texts = ["A cat sits on the mat.", "A kitten sits on the rug.", "Interest rates rose by two percent in March."]
     reply = _post(api, "/v1/embeddings", {"input": texts})
     cat, kitten, rates = (reply.get("data", at, "embedding") or [] for at in range(3))
     if not _cosine(cat, kitten) > _cosine(cat, rates):
         raise Wrong(
-            "its embeddings do not tell related sentences from unrelated ones",
-            "Check the model and `pooling`.",
+            "its embeddings do not tell related sentences from unrelated ones", "Check the model and `pooling`."
         )
 
 

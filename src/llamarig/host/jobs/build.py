@@ -51,11 +51,7 @@ def _environment(context: Context, work: Build, home: Path) -> dict[str, str]:
     if shutil.which("ccache"):
         env |= {f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "CUDA", "HIP")}
         # Relative paths let the cache hit across build directories.
-        env |= {
-            "CCACHE_DIR": f"{context.rig.root}/cache/ccache",
-            "CCACHE_BASEDIR": str(home),
-            "CCACHE_NOHASHDIR": "1",
-        }
+        env |= {"CCACHE_DIR": f"{context.rig.root}/cache/ccache", "CCACHE_BASEDIR": str(home), "CCACHE_NOHASHDIR": "1"}
         env |= {"CCACHE_RECACHE": "1"} if work.pin.clean_builds else {}
     return env
 

@@ -85,10 +85,7 @@ def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any
         raise convertible.refusal(repo, "its tokenizer is not a plain byte-level BPE")
     entries = {number: (token, gguf.TokenType.NORMAL) for token, number in tokenizer["model"]["vocab"].items()}
     for added in tokenizer["added_tokens"]:
-        entries[added["id"]] = (
-            added["content"],
-            gguf.TokenType["CONTROL" if added["special"] else "USER_DEFINED"],
-        )
+        entries[added["id"]] = (added["content"], gguf.TokenType["CONTROL" if added["special"] else "USER_DEFINED"])
     listed = [entries.get(at, (f"[PAD{at}]", gguf.TokenType.UNUSED)) for at in range(config["vocab_size"])]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(family)

@@ -38,9 +38,7 @@ def run(context: Context, work: Download) -> None:
         converted = sum(file.size for file in pin.files) if pin.convert_to else 0
         size = sum(file.size for file in missing)
         space.require(
-            context,
-            size + converted - sum(part.stat().st_size for part in parts if part.exists()),
-            pin.wanted,
+            context, size + converted - sum(part.stat().st_size for part in parts if part.exists()), pin.wanted
         )
         context.phase("downloading", size, "bytes")
         for at, file in enumerate(missing):
@@ -80,13 +78,7 @@ def _download(context: Context, pin: ModelPin, file: PinnedFile, before: int) ->
 
 class _Transfer:
     def __init__(
-        self,
-        context: Context,
-        pin: ModelPin,
-        file: PinnedFile,
-        part: Path,
-        checksum: hashing.Checksum,
-        before: int,
+        self, context: Context, pin: ModelPin, file: PinnedFile, part: Path, checksum: hashing.Checksum, before: int
     ) -> None:
         self.context, self.pin, self.file, self.part = context, pin, file, part
         self.checksum, self.before = checksum, before

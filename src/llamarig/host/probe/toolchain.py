@@ -14,12 +14,7 @@ COMMANDS = (
     *("sudo", "apt-get", "nvidia-ctk", "haproxy", "ufw"),
 )
 MORE_PATH = "/usr/local/sbin:/usr/sbin:/sbin:/opt/rocm/bin"
-NVCC_PLACES = (
-    "/usr/local/cuda*/bin/nvcc",
-    "/opt/cuda*/bin/nvcc",
-    "~/cuda*/bin/nvcc",
-    "/usr/lib/cuda/bin/nvcc",
-)
+NVCC_PLACES = ("/usr/local/cuda*/bin/nvcc", "/opt/cuda*/bin/nvcc", "~/cuda*/bin/nvcc", "/usr/lib/cuda/bin/nvcc")
 
 
 def which(command: str) -> str | None:

@@ -7,19 +7,7 @@ from llamarig.host.records import wire
 
 PRIVATE_COMPOSE = "toolkits/compose"  # for a host whose system has no Compose v2
 SECRETS = "secrets.env"
-FOLDERS = (
-    "agent",
-    "builds",
-    "cache",
-    "engines",
-    "files",
-    "jobs",
-    "logs",
-    "models",
-    "run",
-    "services",
-    "toolkits",
-)
+FOLDERS = ("agent", "builds", "cache", "engines", "files", "jobs", "logs", "models", "run", "services", "toolkits")
 
 
 def slug(name: str) -> str:

@@ -33,11 +33,7 @@ class MemoryGuard:
         self._unified = nvidia.query().unified
 
     def check(self, monitors: list[Monitor], floor: int) -> None:
-        available, floor, now = (
-            processes.memory_mib("MemAvailable"),
-            floor or self._default_floor,
-            time.monotonic(),
-        )
+        available, floor, now = (processes.memory_mib("MemAvailable"), floor or self._default_floor, time.monotonic())
         loaded = {each.process: each for each in monitors if each.process and each.watch.condition == "healthy"}
         if now >= self._next_sample or (self._samples and loaded.keys() - self._samples[-1].used.keys()):
             self._next_sample = now + SAMPLE_SECONDS

@@ -51,11 +51,7 @@ class Monitor:
 
     def watches(self, record: Record) -> bool:
         mine = self._record
-        return (record.activated, record.stopped, record.current.spec) == (
-            mine.activated,
-            mine.stopped,
-            self._spec,
-        )
+        return (record.activated, record.stopped, record.current.spec) == (mine.activated, mine.stopped, self._spec)
 
     def retire(self) -> None:
         self._retired.set()
@@ -153,11 +149,7 @@ class Monitor:
         incident = notes.add_incident(
             self._rig, self._spec, watch.generation, fault.kind, fault.what, log, fault.remedy
         )
-        watch.restarts, watch.streak, watch.failures = (
-            watch.restarts + 1,
-            watch.streak + 1,
-            watch.failures + 1,
-        )
+        watch.restarts, watch.streak, watch.failures = (watch.restarts + 1, watch.streak + 1, watch.failures + 1)
         self._checkup, self._started, self._next_look = None, False, 0
         self._cursor = self._runtime.log_end()
         self._show("failing", f"{incident.what} {incident.cause}".strip())
@@ -230,11 +222,7 @@ def _resumed(watch: Watch, record: Record) -> Watch:
         return watch
     failures = watch.failures if watch.generation == record.current.number else 0
     return Watch(
-        record.current.number,
-        record.activated,
-        restarts=watch.restarts,
-        failures=failures,
-        alerted=watch.alerted,
+        record.current.number, record.activated, restarts=watch.restarts, failures=failures, alerted=watch.alerted
     )
 
 

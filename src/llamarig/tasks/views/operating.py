@@ -9,14 +9,7 @@ from llamarig.tasks.visit import Report, services_of
 def status(reports: dict[str, Report]) -> None:
     rows = [
         (
-            *(
-                host,
-                name,
-                each["state"],
-                _duration(each.get("uptime_seconds")),
-                each["restarts"],
-                each.get("build"),
-            ),
+            *(host, name, each["state"], _duration(each.get("uptime_seconds")), each["restarts"], each.get("build")),
             each.get("memory_mib")
             and f"{each['memory_mib']:,}" + (f" + {each['gpu_mib']:,} GPU" if each["gpu_mib"] else ""),
             each.get("tokens_per_second") and f"{each['tokens_per_second']:.1f}",
@@ -48,9 +41,7 @@ def incidents(reports: dict[str, Report]) -> None:
     for host, name, each in services_of(reports):
         quiet = "" if each["incidents"] else "It has had no incidents."
         terminal.line(
-            " ".join(filter(None, (f"It is {each['state']}.", each["reason"], quiet))),
-            f"{host} {name}: ",
-            "bold",
+            " ".join(filter(None, (f"It is {each['state']}.", each["reason"], quiet))), f"{host} {name}: ", "bold"
         )
         for at, incident in enumerate(each["incidents"]):
             repeats = f", {incident['count']} times in a row" * (incident["count"] > 1)
@@ -90,6 +81,5 @@ def keys(reports: dict[str, Report]) -> None:
             terminal.line(f"The key of {report['revoked']} no longer opens {host}.")
         else:
             terminal.table(
-                ("name", "added", "requests"),
-                [(name, *each.values()) for name, each in report["keys"].items()],
+                ("name", "added", "requests"), [(name, *each.values()) for name, each in report["keys"].items()]
             )

@@ -30,9 +30,7 @@ def findings(reports: dict[str, Report]) -> None:
     for host, report in reports.items():
         toolkits = "".join(f", CUDA {toolkit.version} at {toolkit.root}" for toolkit in report["toolkits"])
         terminal.line(
-            _machine(report) + (report["driver"] and f", driver {report['driver']}") + toolkits,
-            f"{host}: ",
-            "bold",
+            _machine(report) + (report["driver"] and f", driver {report['driver']}") + toolkits, f"{host}: ", "bold"
         )
         for finding in report["findings"]:
             terminal.line(

@@ -1,0 +1,38 @@
+"""What a release stored opens whole in every later one. The files of a released format are never edited."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from harness import situations
+from llamarig.config.lock import Lock
+from llamarig.host.records import wire
+from llamarig.host.rig import Rig
+
+FORMATS = sorted(Path(__file__).parent.glob("format-*"))
+
+
+def holds(opened, stored):
+    if isinstance(stored, dict):
+        return all(key in opened and holds(opened[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(opened) == len(stored) and all(map(holds, opened, stored))
+    return opened == stored
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_the_state_and_the_lock_open_whole(folder):
+    state, lock = Rig(str(folder), "").state(), Lock(folder / "llamarig.lock")
+    assert holds(json.loads(wire.dumps(state)), json.loads((folder / "state.json").read_text()))
+    assert holds(
+        json.loads(wire.dumps(lock.of("box"))), json.loads((folder / "llamarig.lock").read_text())["hosts"]["box"]
+    )
+
+
+def test_an_unchanged_inventory_still_means_the_stored_service(tmp_path):
+    """Or an upgrade of llamarig would restart every model, and end every hold."""
+    stored = Rig(str(FORMATS[0]), "").state().serving("chat")
+    entry = "{model: 'lab/tiny:Q8_0', engine: {git: 'https://example.com/fork.git', ref: main}, args: -c 512}"
+    spec = situations.draft(situations.situation(tmp_path, entry, situations.facts()), pins=stored.pins).spec
+    assert (spec.launch, spec.inputs) == (stored.launch, stored.inputs)
