@@ -1,16 +1,13 @@
-"""`bench` beside llama-benchy, and a deployed server beside the same command started by hand."""
+"""`bench` beside llama-benchy on the same server."""
 
 import json
 import random
-import shlex
 import statistics
 
-from common import entry, lab, say, side_by_side, tool
+from common import entry, lab, say, tool
 from harness import parts, web
-from harness.project import eventually, http
 from llamarig.host.bench import prompts
 
-BODY = {"prompt": "Once upon a time", "max_tokens": 48, "ignore_eos": True, "temperature": 0}
 TURNS = 3
 
 with lab(1) as (project, (box,), _):
@@ -43,17 +40,3 @@ with lab(1) as (project, (box,), _):
             f"{statistics.fmean(each):.1f} +- {statistics.stdev(each):.1f}" for each in (ours[short], theirs[short])
         ]
         say(f"{short} tokens/s by bench and by llama-benchy", shown)
-
-    command = shlex.join(project.report("plan")["services"]["chat"]["argv"]).replace("8080", "8081")
-    box.sh(f"setsid {command} >/dev/null 2>&1 & sleep 5", "rig")
-    eventually(lambda: http("GET", f"http://{box.address}:8081/health").ok)
-    seconds = side_by_side(
-        {
-            port: lambda port=port: http(
-                "POST", f"http://{box.address}:{port}/v1/completions", json=BODY
-            ).raise_for_status()
-            for port in (8080, 8081)
-        },
-        40,
-    )
-    say("deployed over by hand, in tokens/s", seconds[8081] / seconds[8080])
