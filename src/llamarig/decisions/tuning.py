@@ -10,7 +10,7 @@ from llamarig.host.records.measurements import spread
 
 MIN_GAIN = 0.03
 # Student's t, one-sided at 97.5%, by degrees of freedom.
-T_VALUES = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 6: 2.45, 10: 2.23, 20: 2.09}
+T_VALUES = {2: 4.30, 4: 2.78, 6: 2.45, 10: 2.23, 20: 2.09}
 
 Change = dict[str, Value | None]  # flag -> its value; None removes it
 
@@ -25,14 +25,13 @@ class Setup:
 
 
 def wins(challenger: list[float], holder: list[float]) -> bool:
-    """By Welch's test, and by enough to matter."""
+    """By Student's test, and by enough to matter. It takes logarithms, as noise grows with speed."""
     if min(len(challenger), len(holder)) < 2:
         return False
-    (new, new_deviation), (old, old_deviation) = spread(challenger), spread(holder)
-    shares = [new_deviation**2 / len(challenger), old_deviation**2 / len(holder)]
-    freedom = sum(shares) ** 2 / (shares[0] ** 2 / (len(challenger) - 1) + shares[1] ** 2 / (len(holder) - 1) or 1)
-    t_value = T_VALUES[max((each for each in T_VALUES if each <= freedom + 1e-9), default=1)]
-    return new - old > max(MIN_GAIN * old, t_value * math.sqrt(sum(shares)))
+    (new, new_deviation), (old, old_deviation) = (spread(list(map(math.log, each))) for each in (challenger, holder))
+    error = math.sqrt(new_deviation**2 / len(challenger) + old_deviation**2 / len(holder))
+    t_value = T_VALUES[max(freedom for freedom in T_VALUES if freedom <= len(challenger) + len(holder) - 2)]
+    return new - old > max(math.log(1 + MIN_GAIN), t_value * error)
 
 
 def applied(args: Args, change: Change) -> Args:
