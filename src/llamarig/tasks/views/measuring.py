@@ -78,14 +78,14 @@ def trials(reports: dict[str, Report]) -> None:
     from llamarig.host.records.measurements import spread
 
     for host, name, each in services_of(reports):
-        rows = [
-            (
-                trial["stage"],
-                (trial["skipped"] and "skipped") or "{:.1f} ± {:.1f}".format(*spread(trial["tokens_per_second"])),
-                f"{flow(trial['change']) if trial['change'] else 'as it is'}  {trial['skipped']}",
-            )
-            for trial in each["trials"]
-        ]
+        rows, stage, holder = [], "", Report()
+        for trial in each["trials"]:  # the first of a stage is the one to beat
+            settings = trial["change"].get("args", {})
+            stage, holder = trial["stage"], holder if trial["stage"] == stage else settings
+            own = {flag: value for flag, value in settings.items() if flag not in holder or holder[flag] != value}
+            speed = "skipped" if trial["skipped"] else "{:.1f} ± {:.1f}".format(*spread(trial["tokens_per_second"]))
+            label = flow(own) if own else "the best so far" if settings else "as it is"
+            rows.append((stage, speed, f"{label}  {trial['skipped']}"))
         terminal.table(("stage", "tokens/s", "settings"), rows)
         if not (winner := each["winner"]):
             terminal.line(f"\nNothing that was tried beats the settings of {name} by more than the noise.")
