@@ -66,6 +66,16 @@ def test_include_match_and_a_jump_host_whose_key_is_checked_too(project, box, co
     assert project.report("status")["services"] == {}
 
 
+def test_init_probes_a_new_machine_and_adds_it(project, configure, hub, tmp_path):
+    configure()
+    (tmp_path / "ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {tmp_path}/config "$@"\n')
+    (tmp_path / "ssh").chmod(0o755)
+    project.hosts, project.env["PATH"] = {}, f"{tmp_path}:{os.environ['PATH']}"
+    assert project.report("init --host rig@spark")["roles"]["qwen36-27b-q5"]["why"] == "It is meant for a GPU."
+    inventory = (project.root / "inventory/hosts.yml").read_text()
+    assert inventory.endswith("    spark:\n      ansible_host: spark\n      ansible_user: rig\n")
+
+
 def test_a_proxy_command(project, box, configure):
     configure(
         f"Host spark\nProxyCommand ssh {box.variables()['ansible_ssh_common_args']}"

@@ -29,7 +29,8 @@ def init(_: Context, host: str = "", json: bool = False) -> None:
     if not host:
         return print_json({"hosts": {}}) if json else terminal.line("Next: llamarig deploy --host local")
     user, _at, name = host.rpartition("@")
-    visit, written = Visit("init", name, json=json), {"ansible_user": user} if user else {}
+    visit = Visit("init", name, json=json)
+    written = {"ansible_host": name} | ({"ansible_user": user} if user else {})
     if name in visit.lab.project.inventory.hosts:
         return visit.report(starting.proposals, views.proposals)
 
@@ -38,7 +39,7 @@ def init(_: Context, host: str = "", json: bool = False) -> None:
         session.say.changed(f"add {name} to the inventory")
         return starting.proposals(session)
 
-    visit.hosts = [Host(name, validate(hosts.Variables, written | {"ansible_host": name}, "--host"), {})]
+    visit.hosts = [Host(name, validate(hosts.Variables, written, "--host"), {})]
     return visit.report(add, views.proposals)
 
 

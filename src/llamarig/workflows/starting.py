@@ -51,7 +51,8 @@ def create(root: Path) -> list[str]:
 
 
 def add_host(project: Project, name: str, variables: dict[str, str]) -> None:
-    editing.write(only_one(inventory_files(project.root)), {("all", "hosts", name): variables or None})
+    changes: dict[editing.KeyPath, str] = {("all", "hosts", name, key): value for key, value in variables.items()}
+    editing.write(only_one(inventory_files(project.root)), changes)
 
 
 def proposals(session: Session) -> Report:
