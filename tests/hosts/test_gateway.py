@@ -158,7 +158,8 @@ def test_no_request_fails_while_replicas_and_a_lone_model_restart(lab):
 
 def test_failover_and_a_stopped_model(lab):
     for host in "ab":
-        lab.machines[host].sh(f"kill -KILL {lab.status('chat', host)['pid']}")
+        pid = lab.status("chat", host)["pid"]  # until it is gone, its port still takes requests, which fail with it
+        lab.machines[host].sh(f"kill -KILL {pid}; timeout 10 tail --pid={pid} --sleep-interval=0.005 -f /dev/null")
         assert answers(lab.url, lab.key, "chat")
         eventually(lambda: lab.status("chat", host)["state"] == "healthy")  # noqa: B023
     lab.run("stop --host b --service embed")
