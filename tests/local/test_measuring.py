@@ -77,10 +77,10 @@ def test_tune_finds_that_a_drafter_as_large_as_the_model_is_a_loss(local, tiny):
     inventory.write_text(inventory.read_text().replace("port:", "# my port\n          port:"))
     argv = local.report("plan")["services"]["chat"]["argv"]
 
-    result = local.run("tune --host local --prompt 8 --tokens 8 --repeats 3 --budget 100 --apply --json", timeout=900)
+    result = local.run("tune --host local --prompt 8 --tokens 8 --repeats 4 --budget 90 --apply --json", timeout=900)
     found = json.loads(result.out)["hosts"]["local"]["services"]["chat"]
     assert "will be interrupted" in result.err.splitlines()[0]
-    assert found["winner"], found["trials"]
+    assert found["winner"], json.dumps(found["trials"])
     assert found["winner"]["change"]["drafter"] is None and found["winner"]["gain"] > 0.03
     assert (
         "# my port" in inventory.read_text() and "--model-draft" not in local.report("plan")["services"]["chat"]["argv"]
