@@ -26,7 +26,8 @@ def run(context: Context, work: Contest) -> None:
             try:
                 longest = 0.0
                 for at, (spec, row) in enumerate(zip(work.variants, measured.rows, strict=True)):
-                    if (began := time.monotonic()) + longest > deadline:
+                    began = time.monotonic()
+                    if at > 1 and began + longest > deadline:  # the first is measured in vain without a rival
                         break
                     _try(context, spec, work, row, f"variant {at + 1} of {len(work.variants)}")
                     longest = max(longest, time.monotonic() - began)

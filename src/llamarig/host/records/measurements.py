@@ -54,7 +54,7 @@ class Contest:
     variants: list[Spec]
     shape: Shape
     repeats: int
-    seconds: float  # no variant is begun that could not end within these
+    seconds: float  # after the first two, no variant is begun that could not end within these
 
 
 def spread(values: list[float]) -> tuple[float, float]:
