@@ -1,5 +1,6 @@
 """What a release stored opens whole in every later one. The files of a released format are never edited."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from llamarig.host.records import wire
 from llamarig.host.rig import Rig
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
+ENTRY = "{model: 'lab/tiny:Q8_0', engine: {git: 'https://example.com/fork.git', ref: main}, args: -c 512}"
 
 
 def holds(opened, stored):
@@ -33,6 +35,18 @@ def test_the_state_and_the_lock_open_whole(folder):
 def test_an_unchanged_inventory_still_means_the_stored_service(tmp_path):
     """Or an upgrade of llamarig would restart every model, and end every hold."""
     stored = Rig(str(FORMATS[0]), "").state().serving("chat")
-    entry = "{model: 'lab/tiny:Q8_0', engine: {git: 'https://example.com/fork.git', ref: main}, args: -c 512}"
-    spec = situations.draft(situations.situation(tmp_path, entry, situations.facts()), pins=stored.pins).spec
+    spec = situations.draft(situations.situation(tmp_path, ENTRY, situations.facts()), pins=stored.pins).spec
     assert (spec.launch, spec.inputs) == (stored.launch, stored.inputs)
+
+
+def test_a_new_field_changes_no_stored_digest(tmp_path):
+    def grown(value):
+        later = dataclasses.make_dataclass("Later", [("added", int, 0)], bases=(type(value),), frozen=True)
+        return later(**vars(value))
+
+    stored = Rig(str(FORMATS[0]), "").state().serving("chat")
+    service = situations.situation(tmp_path, ENTRY, situations.facts()).host.service("chat")
+    service = dataclasses.replace(service, models={"model": grown(service.models["model"])})
+    assert grown(service).inputs == stored.inputs
+    pin = stored.pins.models["model"]
+    assert dataclasses.replace(pin, files=list(map(grown, pin.files))).content == pin.content == "0bd9b053dfb3"

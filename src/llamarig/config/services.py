@@ -1,16 +1,15 @@
 """A host and its services, with roles merged in and checked as a whole."""
 
-import dataclasses
 import ipaddress
 import shlex
 from dataclasses import dataclass, field
 
+from llamarig.config import inputs
 from llamarig.config.engines import Engine
 from llamarig.config.flags import Args
 from llamarig.config.hosts import Variables
 from llamarig.config.models import ModelRef
 from llamarig.errors import InputError, suggest
-from llamarig.host.records import wire
 from llamarig.host.records.gateway import GATEWAY
 from llamarig.host.records.spec import Backend, Gate, Health, RuntimeName
 
@@ -44,9 +43,7 @@ class Service:
     @property
     def inputs(self) -> str:
         """Changes when the user changes what is to run."""
-        sources = {"git", "ref", "cmake", "cuda", "image", "archive", "conda", "path"}
-        engines = [engine.model_dump(include=sources) for engine in self.engines.values()]
-        return wire.digest(engines, dataclasses.replace(self, engines={}, where="", health=Health(), gate=Gate()))
+        return inputs.digest(self)
 
 
 @dataclass(frozen=True)

@@ -48,8 +48,9 @@ class ModelPin:
 
     @property
     def content(self) -> str:
-        """Equal for two revisions that hold the same bytes."""
-        return wire.digest(self.files, self.convert_to)
+        """Equal for two revisions that hold the same bytes. Hosts store it, so no further field may count."""
+        files = [{key: getattr(file, key) for key in ("path", "size", "sha256", "git_oid")} for file in self.files]
+        return wire.digest(files, self.convert_to)
 
 
 @dataclass(frozen=True)
