@@ -7,6 +7,7 @@ import pytest
 
 from harness import ggufs, parts
 from harness.project import ENDLESS, WORDY, Project, answers, eventually, http
+from llamarig.host import files
 
 
 def url(entry):
@@ -165,3 +166,30 @@ def test_real_builds_of_three_dialects_take_what_is_rendered(local, tiny, build)
     assert ("--draft-max 4 --draft-min 1" if build < 9000 else "--spec-draft-n-max 4 --spec-draft-n-min 1") in argv
     assert ("--flash-attn on" in argv) == (build > 7000)
     assert "changed=0" in local.run("deploy --host local").out
+
+
+def test_what_a_newer_release_stored_outlives_this_one(local, tiny):
+    local.services()["chat"] = entry = tiny()
+    local.run("deploy --host local")
+    state_file, lock_file = local.rig_root / "state.json", local.root / "llamarig.lock"
+
+    def places(state, lock):
+        record = state["services"]["chat"]
+        spec = record["generations"][0]["spec"]
+        return [state, state["watchdog"], record, spec, spec["health"], lock, lock["hosts"]["local"]["chat"]]
+
+    def stored():
+        return json.loads(state_file.read_text()), json.loads(lock_file.read_text())
+
+    state, lock = stored()
+    for place in places(state, lock):
+        place["from_a_later_release"] = [1]
+    files.write_atomic(state_file, json.dumps(state))
+    lock_file.write_text(json.dumps(lock))
+    assert "changed=0" in local.run("deploy --host local").out
+
+    entry["health"]["drain"], local.hosts["local"]["rig_min_available_mib"] = 7, 100
+    assert "with no restart" in local.run("deploy --host local").out
+    entry["args"]["top-k"] = 7
+    local.run("deploy --host local")
+    assert [place.get("from_a_later_release") for place in places(*stored())] == [[1]] * 7

@@ -42,7 +42,9 @@ class Lock:
             return False
         with self._exclusive():
             content = self._read()
-            hosts = content.hosts | {host: dict(sorted(services.items()))}
+            before = content.hosts.get(host, {})
+            entries = {name: _successor(before.get(name), services[name]) for name in sorted(services)}
+            hosts = content.hosts | {host: entries}
             content.hosts = {name: hosts[name] for name in sorted(hosts) if hosts[name]}
             files.write_atomic(self._file, wire.dumps(content, indent=2) + "\n", 0o644)
             self._content = content
@@ -74,3 +76,8 @@ class Lock:
             yield
         finally:
             os.close(folder)
+
+
+def _successor(old: Locked | None, new: Locked) -> Locked:
+    """What a newer release wrote about a pin holds only for as long as that pin does."""
+    return wire.replacing(old, new) if old and old.pins == new.pins else new

@@ -9,6 +9,7 @@ from llamarig.host.gateway import control
 from llamarig.host.gateway.drain import Drain
 from llamarig.host.jobs import runner
 from llamarig.host.processes import Result
+from llamarig.host.records import wire
 from llamarig.host.records.facts import Facts, Incident, Questions
 from llamarig.host.records.gateway import GatewayChange, GatewayView
 from llamarig.host.records.jobs import Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
@@ -51,13 +52,14 @@ class Operations:
         """Takes changes that need no restart, and ends the hold that a rollback put on services."""
         with self._rig.changing_state() as state:
             for spec in specs:
-                state.services[spec.name].current.spec = spec
+                current = state.services[spec.name].current
+                current.spec = wire.replacing(current.spec, spec)
             for name in release:
                 state.services[name].held_inputs = ""
 
     def supervise(self, settings: WatchdogSettings, supervisor: str) -> None:
         with self._rig.changing_state() as state:
-            state.watchdog = settings
+            state.watchdog = wire.replacing(state.watchdog, settings)
         supervision.ensure(self._rig, supervisor)
 
     def reject(self, spec: Spec, failure: Failure) -> None:

@@ -41,7 +41,7 @@ def apply(rig: Rig, change: GatewayChange) -> GatewayView:
 def _merge(registry: Registry, change: GatewayChange) -> None:
     for person in change.add.keys() & registry.keys.keys():
         raise RigError(f"{person} has a key already.", "Revoke it first, or choose another name.")
-    registry.settings = change.settings or registry.settings
+    registry.settings = wire.replacing(registry.settings, change.settings or registry.settings)
     hosts = registry.hosts | change.hosts
     registry.hosts = {
         host: hosts[host] for host in sorted(hosts) if change.inventory is None or host in change.inventory

@@ -1,4 +1,8 @@
-"""Dataclasses to JSON and back. A missing field takes its default, so older records keep opening."""
+"""Dataclasses to JSON and back.
+
+A missing field takes its default, so older records keep opening. A field that this release does not know stays with
+its record and is written back, so that an older checkout erases nothing of a newer one's.
+"""
 
 import dataclasses
 import functools
@@ -9,10 +13,11 @@ import typing
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+UNKNOWN = "_unknown_fields"  # an attribute, and no field, so it takes no part in comparisons
 
 
 def dumps(value: object, indent: int | None = None) -> str:
-    return json.dumps(value, default=_fields, indent=indent)
+    return json.dumps(value, default=lambda record: _fields(record) | _unknown(record), indent=indent)
 
 
 def loads(kind: type[T], text: str | bytes) -> T:
@@ -24,6 +29,14 @@ def decode(kind: type[T], data: object) -> T:
     return typing.cast(T, _decode(kind, data))
 
 
+def replacing(old: object, new: T) -> T:
+    """The new record, with the unknown fields of the one whose place it takes, and of that one's parts."""
+    if type(old) is not type(new) or not dataclasses.is_dataclass(old):
+        return new
+    parts = {name: replacing(getattr(old, name), part) for name, part in _fields(new).items()}
+    return _with_unknown(type(new)(**parts), _unknown(old) | _unknown(new))
+
+
 def digest(*values: object, length: int = 12) -> str:
     """A short name for a set of inputs."""
     return hashlib.sha256(json.dumps(values, default=_fields, sort_keys=True).encode()).hexdigest()[:length]
@@ -31,6 +44,16 @@ def digest(*values: object, length: int = 12) -> str:
 
 def _fields(value: Any) -> dict[str, object]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def _unknown(record: object) -> dict[str, object]:
+    return getattr(record, UNKNOWN, {})
+
+
+def _with_unknown(record: T, fields: dict[str, object]) -> T:
+    if fields:
+        object.__setattr__(record, UNKNOWN, fields)  # it may be frozen
+    return record
 
 
 _hints = functools.cache(typing.get_type_hints)
@@ -46,7 +69,8 @@ def _decode(kind: Any, data: Any) -> Any:
         return {key: _decode(inner[1], item) for key, item in data.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(data, dict):
         hints = _hints(kind)
-        return kind(**{name: _decode(hints[name], item) for name, item in data.items() if name in hints})
+        record = kind(**{name: _decode(hints[name], item) for name, item in data.items() if name in hints})
+        return _with_unknown(record, {name: item for name, item in data.items() if name not in hints})
     if origin is typing.Literal and data in inner:
         return data
     if kind is Any or (origin is None and isinstance(data, int | float if kind is float else kind)):
