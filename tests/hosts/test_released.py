@@ -1,0 +1,136 @@
+"""A lab that the first release made, in the hands of today's code."""
+
+import inspect
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import forks, machines, parts, web
+from harness.project import WORDY, Project, answers, eventually, service
+from llamarig.tasks import collection
+
+RELEASE = "27b3c38"
+GOLDEN = Path(__file__).with_name("golden")
+SHORT = "--host box --service chat --prompt 8 --tokens 4 --repeats 2"
+PASTED = "llama-server -hf lab/tiny:Q8_0 --alias tiny -c 512 --port 8090 --api-key sesame"
+REPORTS = {
+    "status": "status",
+    "why": "why",
+    "history": "history",
+    "outdated": "outdated",
+    "doctor": "doctor",
+    "connect": "connect",
+    "fit": "fit",
+    "plan": "plan --force",
+    "key-add": "key add phone",
+    "key-list": "key list",
+    "key-revoke": "key revoke phone",
+    "roles": "roles",
+    "init": "init --host box",
+    "import": "import -",
+    "bench": f"bench {SHORT} --kinds code",
+    "tune": f"tune {SHORT} --budget 4",
+    "failed-host": "why --service spare",
+}
+ANY = {"<text>": str, "<number>": int | float, "<anything>": object}
+
+
+def released_source():
+    if subprocess.run(["git", "-C", parts.REPO, "cat-file", "-e", RELEASE], capture_output=True).returncode:
+        pytest.skip(f"This clone's history does not reach {RELEASE}.")
+
+    def unpack(staged):
+        staged.mkdir()
+        parts.git(parts.REPO, "archive", "--output", staged / "all.tar", RELEASE)
+        parts.run("tar", "-xf", "all.tar", cwd=staged)
+
+    return parts.cached(parts.CACHE / f"llamarig-{RELEASE}", unpack) / "src"
+
+
+@pytest.fixture(scope="module")
+def lab(network, tmp_path_factory):
+    """A source build, a Hub model with a projector beside it, a hold, an incident, and a gateway with a key."""
+    folder, hub = tmp_path_factory.mktemp("released"), web.Hub()
+    hub.publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model()})
+    hub.publish("lab/eyes", {"eyes-Q8_0.gguf": parts.model(), "mmproj-F16.gguf": parts.model()})
+    fork, project = forks.Fork(folder / "fork", machines.inside(parts.server())), Project(folder / "project")
+    with (
+        machines.Machine(network, folder / "box", machines.ready()) as box,
+        forks.served(fork.folder, network.address) as fork.url,
+        web.serving(hub, network.address) as project.env["HF_ENDPOINT"],
+    ):
+        gate = {"max_slowdown": 0.9}
+        services = {
+            "chat": service("", "lab/eyes:Q8_0", 8080, WORDY, engine=fork.engine(), gate=gate),
+            "held": service("", "lab/tiny:Q8_0", 8081, engine=fork.engine(), gate=gate),
+        }
+        project.hosts["box"] = box.variables(rig_gateway={"port": 8000}, rig_services=services)
+        project.env["PYTHONPATH"] = str(released_source())
+        assert RELEASE in json.loads(project.run("roles --json").out)["roles"]["smollm2-135m"]["file"]
+        project.run("deploy --host box")
+        project.key = project.run("key add laptop").out.strip()
+        services["held"]["args"]["top-k"] = 7
+        project.run("deploy --host box")
+        project.run("rollback --host box --service held")
+        box.sh(f"kill -9 {project.status('held')['pid']}")
+        eventually(lambda: project.incidents("held") and project.status("held")["state"] == "healthy")
+        project.before = project.report("status")["services"]
+        del project.env["PYTHONPATH"]
+        project.box, project.fork, project.hub, project.url = box, fork, hub, f"http://{box.address}:8000"
+        yield project
+
+
+def test_it_is_taken_over_with_no_rebuild_and_no_restart(lab):
+    lock, engines = lab.lock(), lab.box.sh("ls .local/share/llamarig/engines", "rig")
+    assert lab.report("plan")["steps"] == ["run the watchdog, under systemd"]
+    lab.hub.requests.clear()
+    assert "held is held" in lab.run("deploy --host box").err
+    assert "changed=0" in lab.run("deploy --host box").out and lab.hub.requests == []
+    for name, now in lab.report("status")["services"].items():
+        kept = ("state", "pid", "generation", "drift")
+        assert [now[key] for key in kept] == [lab.before[name][key] for key in kept]
+    assert (lab.lock(), lab.box.sh("ls .local/share/llamarig/engines", "rig")) == (lock, engines)
+    assert answers(lab.url, lab.key, "chat") and answers(lab.url, lab.key, "held")
+
+
+def differences(golden, now, at=""):
+    """A report may gain keys, and a list further items."""
+    if isinstance(golden, dict) and isinstance(now, dict):
+        missing = [f"{at}/{key} is gone" for key in golden if key not in now]
+        return missing + [
+            each for key in golden if key in now for each in differences(golden[key], now[key], f"{at}/{key}")
+        ]
+    if isinstance(golden, list) and isinstance(now, list) and len(now) >= len(golden):
+        return [each for index, item in enumerate(golden) for each in differences(item, now[index], f"{at}/{index}")]
+    same = isinstance(now, ANY[golden]) if isinstance(golden, str) and golden in ANY else now == golden
+    return [] if same else [f"{at} is {now!r}, and was {golden!r}"]
+
+
+def report(lab, name):
+    if name == "failed-host":
+        lab.services()["spare"] = service("/opt/llama-server", "/srv/spare.gguf", 8082)
+    try:
+        return json.loads(lab.run(f"{REPORTS[name]} --json", None, stdin=PASTED).out.replace(lab.box.address, "BOX"))
+    finally:
+        lab.services().pop("spare", None)
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_a_report_still_says_what_the_release_said(lab, name):
+    """The files are the release's own output, with what varies between runs or machines named by its type."""
+    assert differences(json.loads((GOLDEN / f"{name}.json").read_text()), report(lab, name)) == []
+
+
+def test_every_task_with_a_report_has_a_golden_file():
+    with_json = {name for name, task in collection().tasks.items() if "json" in inspect.signature(task.body).parameters}
+    assert with_json == {line.split()[0] for line in REPORTS.values()}
+
+
+def test_its_services_are_updated_like_any_other(lab):
+    newest = lab.fork.commit("Quicker kernels")
+    lab.run("rebuild --host box --service chat")
+    assert lab.lock()["chat"]["pins"]["engine"]["version"] == newest and answers(lab.url, lab.key, "chat")
+    lab.run("rollback --host box --service chat")
+    assert lab.lock()["chat"]["pins"]["engine"]["version"] == lab.fork.first
