@@ -49,14 +49,18 @@ def cached(path, make):
     return path
 
 
-def conda(name, *specs):
+def conda(name, *specs, cuda=""):
+    """`cuda` is the version that the solver is to believe that a driver supports."""
+
     async def install(staged):
         import rattler
 
         gateway = rattler.Gateway(cache_dir=CACHE / "conda/index")
-        records = await rattler.solve(
-            ["conda-forge"], list(specs), gateway=gateway, virtual_packages=rattler.VirtualPackage.detect()
-        )
+        system = [each.into_generic() for each in rattler.VirtualPackage.detect()]
+        if cuda:
+            driver = rattler.PackageName("__cuda"), rattler.Version(cuda), rattler.BuildString("0")
+            system.append(rattler.GenericVirtualPackage(*driver))
+        records = await rattler.solve(["conda-forge"], list(specs), gateway=gateway, virtual_packages=system)
         await rattler.install(
             records,
             staged,
