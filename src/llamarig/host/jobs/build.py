@@ -7,7 +7,7 @@ from pathlib import Path
 
 from llamarig.errors import BrokenEngine, Cancelled, RigError
 from llamarig.host import files, processes, signatures
-from llamarig.host.jobs import checkout, conda
+from llamarig.host.jobs import checkout, conda, webpage
 from llamarig.host.jobs.context import Context
 from llamarig.host.records.jobs import Build
 
@@ -58,9 +58,15 @@ def _environment(context: Context, work: Build, home: Path) -> dict[str, str]:
 
 def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
     env, build = _environment(context, work, home), str(home / "build")
+    page_options = webpage.provide(context, work, home / "source")
     context.phase("configuring")
-    configure = ["cmake", "-S", str(home / "source"), "-B", build, *work.cmake]
+    configure = ["cmake", "-S", str(home / "source"), "-B", build, *work.cmake, *page_options]
     context.run(configure, f"CMake could not configure {work.pin.short}.", env, keep_open=[lock])
+    if "OPENSSL_INCLUDE_DIR-NOTFOUND" in files.read(home / "build/CMakeCache.txt"):
+        context.status.warnings.append(
+            f"{work.pin.short} is built without TLS, so it cannot fetch images from https URLs. "
+            "Install OpenSSL's headers (libssl-dev), and run `rebuild --clean`."
+        )
     offered = processes.run(["cmake", "--build", build, "--target", "help"]).output
     targets = ["llama-server", *(name for name in work.extra_targets if f"\n{name}: " in offered)]
 
