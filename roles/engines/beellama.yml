@@ -1,4 +1,4 @@
-# Sources: CHANGELOG.md, docs/beellama-args.md and .github/workflows/release.yml of the repository.
+# Sources: CHANGELOG.md, docs/beellama-args.md, ggml/CMakeLists.txt and .github/workflows/release.yml of the repository.
 # It takes turbo cache types too, but only by turning them into KVarN ones, so they are not listed.
 description: BeeLlama, current (0.4 and later)
 git: https://github.com/Anbeeld/beellama.cpp.git
@@ -24,6 +24,12 @@ features:
   kvarn8: []
 drafts_whole_block: true
 cache_bytes: {q6_0: 104}
+cache_pairs:
+  [q8_0/q8_0, q8_0/q6_1, q8_0/q6_0, q8_0/q5_1, q8_0/q5_0, q6_1/q6_1, q6_1/q6_0, q6_0/q6_0, q6_1/q5_1, q6_1/q5_0,
+   q6_0/q5_1, q6_0/q5_0, q6_1/q4_1, q6_1/q4_0, q6_0/q4_1, q6_0/q4_0, q5_1/q5_1, q5_1/q5_0, q5_0/q5_0, q5_1/q4_1,
+   q5_1/q4_0, q5_0/q4_1, q5_0/q4_0, q5_1/q3_1, q5_1/q3_0, q5_0/q3_1, q5_0/q3_0, q4_1/q4_1, q4_1/q4_0, q4_0/q4_0,
+   q4_1/q3_1, q4_1/q3_0, q4_0/q3_1, q4_0/q3_0, q4_1/q2_1, q4_1/q2_0, q4_0/q2_1, q4_0/q2_0, q3_1/q3_1, q3_1/q3_0,
+   q3_0/q3_0, q3_1/q2_1, q3_1/q2_0, q3_0/q2_1, q3_0/q2_0, q2_1/q2_1, q2_1/q2_0, q2_0/q2_0]
 images:
   - {image: "ghcr.io/anbeeld/beellama.cpp:server-cuda", backend: cuda, cuda: "12.4", capabilities: [50, 61, 70, 75, 80, 86, 89, 90]}
   - {image: "ghcr.io/anbeeld/beellama.cpp:server-cuda13", backend: cuda, cuda: "13.3", capabilities: [75, 80, 86, 89, 90, 120, 121]}

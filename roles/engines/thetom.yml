@@ -10,3 +10,7 @@ features:
   turbo4: [cuda, rocm, cpu]
 refuses: [--load-mode, --checkpoint-min-step]
 cache_bytes: {turbo2: 34, turbo3: 50, turbo4: 68}
+cache_pairs:
+  [turbo2/turbo2, turbo2/turbo3, turbo2/turbo4, turbo3/turbo2, turbo3/turbo3, turbo3/turbo4, turbo4/turbo2,
+   turbo4/turbo3, turbo4/turbo4, turbo2/q8_0, q8_0/turbo2, f16/turbo2, turbo3/q8_0, q8_0/turbo3, f16/turbo3,
+   turbo4/q8_0, q8_0/turbo4, f16/turbo4]

@@ -19,7 +19,9 @@ from llamarig.host.jobs import libraries
 from llamarig.host.processes import Process
 
 BASE = "systemd systemd-sysv dbus libpam-systemd openssh-server sudo procps"
-NEEDED = "python3 python3-venv ca-certificates git cmake ninja-build build-essential ccache haproxy docker.io"
+NEEDED = (
+    "python3 python3-venv ca-certificates git cmake ninja-build build-essential ccache libssl-dev haproxy docker.io"
+)
 FOR_TESTS = "iptables docker-registry fish zsh curl"
 OFFERED = "tree python3-apt"  # for rig_packages, and for Ansible in a benchmark
 PASSWORD = "sesame"

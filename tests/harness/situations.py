@@ -1,13 +1,16 @@
 """Hosts and models as data, for the decisions."""
 
+import dataclasses
+
 import yaml
 
 from llamarig.config import yamlfile
 from llamarig.config.project import Project
-from llamarig.decisions import drafts, engines
+from llamarig.decisions import drafts, engines, provision
 from llamarig.decisions.situation import Situation
 from llamarig.host.gguf import Header
 from llamarig.host.records.facts import Docker, Facts, Gpu, Nvidia, Toolkit
+from llamarig.host.records.state import Generation, Record, State
 
 CARDS = {
     "3090": (86, 24576),
@@ -104,9 +107,16 @@ def facts(cards="", toolkits="", driver="580.95.05", gcc=13, **more):
         "commands": {name: name for name in tools},
         "nvidia": Nvidia(gpus, driver if gpus else ""),
         "toolkits": [Toolkit(f"/usr/local/cuda-{version}", version) for version in toolkits.split()],
+        "paths": {provision.OPENSSL_HEADER: "1 1"},
         "docker": Docker(installed=True, compose=True, nvidia=True),
     }
     return Facts(**usual | more)
+
+
+def serving(host, spec):
+    """The host's facts once it runs that."""
+    state = State(services={spec.name: Record([Generation(1, 0, "me", "deploy", spec)])})
+    return dataclasses.replace(host, state=state, artefacts=spec.artefacts)
 
 
 def project(root, inventory):

@@ -1,7 +1,10 @@
 """Engines from conda-forge, from archives, and built for CUDA with a real nvcc."""
 
 import hashlib
+import json
+import re
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -33,15 +36,46 @@ def test_an_archive_is_checked_against_its_published_sum(local, tiny, tmp_path):
 
 
 def test_a_private_toolkit_builds_for_each_architecture(local, tiny, fork, gpu):
-    """CUDA 12.9 is asked for by name, so that it is installed whatever this machine has."""
+    """The system's g++ comes to declare cospi as glibc 2.41 does, which a real nvcc 12.9 cannot take."""
+    local.env["CUDA_HOME"] = str(parts.conda("nvcc-12.9", "cuda-version=12.9", "cuda-nvcc", "libcublas-dev"))
     local.services()["chat"] = entry = tiny(engine=fork.engine(cuda="12.9"))
+    assert local.env["CUDA_HOME"] in local.report("plan")["services"]["chat"]["toolkit"]
+    (header := gpu.folder / "newer.h").write_text(
+        '#ifdef __cplusplus\nextern "C" double cospi(double) noexcept;\n#endif\n'
+    )
+    for name in ("gcc", "g++", "c++"):
+        (gpu.folder / name).write_text(f'#!/bin/sh\nexec /usr/bin/{name} -include {header} "$@"\n')
+        (gpu.folder / name).chmod(0o755)
+    assert re.search("12.9 cannot compile an empty file .*cospi", local.report("plan")["services"]["chat"]["toolkit"])
     for cards, built in [((86,), ["sm_86"]), ((89, 120), ["sm_89", "sm_120a"]), ((121,), ["sm_121a"])]:
         gpu.fit(*cards)
         local.run("deploy --host local")
         binary = local.report("plan")["services"]["chat"]["argv"][0]
-        listed = parts.run(local.rig_root / "toolkits/cuda-12.9/bin/cuobjdump", "--list-elf", binary)
+        listed = parts.run(next(local.rig_root.glob("toolkits/cuda-12.9-*/bin/cuobjdump")), "--list-elf", binary)
         assert sorted({line.split(".")[-2] for line in listed.splitlines()}) == sorted(built)
     assert answers(f"http://127.0.0.1:{entry['port']}")
+
+
+def test_the_web_page_is_made_from_the_commit_or_left_out(local, tiny, fork):
+    def commit_page(script):
+        (folder := fork.folder / "tools/ui").mkdir(parents=True, exist_ok=True)
+        (folder / "package.json").write_text(json.dumps({"name": "ui", "scripts": {"build": script}}))
+        (folder / "package-lock.json").write_text('{"name": "ui", "lockfileVersion": 3, "packages": {"": {}}}')
+        fork.commit("Change the page")
+
+    def page():
+        file = Path(local.report("plan")["services"]["chat"]["argv"][0]).with_name("index.html")
+        return file.read_text() if file.exists() else None
+
+    local.services()["chat"] = tiny(engine=fork.engine(), gate={"kind": "health"})
+    commit_page("mkdir dist && node -p 'Date.now()' > dist/index.html")
+    local.run("deploy --host local")
+    first = page()
+    fork.commit("The page is as it was")
+    local.run("rebuild --host local")
+    assert first and page() == first
+    commit_page("exit 1")
+    assert "built without its web page" in local.run("rebuild --host local").err and page() is None
 
 
 def test_a_server_that_fell_back_to_the_cpu_fails_its_gate(local, tiny, gpu):

@@ -25,7 +25,7 @@ PRIVATE = "/home/me/rig/toolkits/cuda-"
             "beellama",
             "86-real",
             "/usr/local/cuda-12.4",
-            True,
+            False,
         ),
         (
             facts("4090", "12.4 13.0", "570.1"),
@@ -45,8 +45,9 @@ PRIVATE = "/home/me/rig/toolkits/cuda-"
             "/usr/local/cuda-13.1",
             False,
         ),
-        (facts("spark", "13.0"), "qwen36-35b-mtp-turbo", "atomic", "121a-real", "/usr/local/cuda-13.0", True),
-        (facts("spark", "12.8"), "gemma4-26b-turbo", "atomic", "121a-real", f"{PRIVATE}13.0", True),
+        (facts("spark", "13.0"), "qwen36-35b-mtp-turbo", "atomic", "121a-real", "/usr/local/cuda-13.0", False),
+        (facts("spark", "12.8"), "gemma4-26b-turbo", "atomic", "121a-real", f"{PRIVATE}13.0", False),
+        (facts("spark", "13.0"), "qwen36-27b-mtp-spark", "llama.cpp", "121a-real", "/usr/local/cuda-13.0", True),
         (
             facts("5090 3090", "12.8", gcc=15),
             "qwen36-27b-q5",
@@ -61,7 +62,8 @@ PRIVATE = "/home/me/rig/toolkits/cuda-"
 )
 def test_cuda_builds(tmp_path, host, role, engine, architectures, toolkit, all_quants):
     found = draft(situation(tmp_path, {"role": role}, host))
-    assert found.spec.engine == engine
+    assert found.spec.engine == engine and found.supplied.toolkit.root.startswith(toolkit)
+    toolkit = found.supplied.toolkit.root
     assert {
         "-DGGML_CUDA=ON",
         f"-DCMAKE_CUDA_ARCHITECTURES={architectures}",

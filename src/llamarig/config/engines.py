@@ -70,6 +70,10 @@ class Engine(Model):
     A trailing * matches any ending, and a trailing $ only a flag with no value."""
     cache_bytes: dict[str, float] = {}
     """Bytes per 128 elements, for cache types of its own."""
+    cache_pairs: Words = []
+    """K/V pairs, beyond mainline's, whose flash-attention kernels it builds without GGML_CUDA_FA_ALL_QUANTS."""
+    cmake_for_cards: dict[int, dict[CmakeName, str]] = {}
+    """Options that it needs on a host with a card of that compute capability."""
     raises_turbo_k: bool = False
     """It stores K as q8_0 when K and V have one turbo type and six or more heads share a KV head."""
     drafts_whole_block: bool = False

@@ -7,6 +7,7 @@ from typing import Any
 from llamarig.config.engines import Engine
 from llamarig.config.tables import table
 from llamarig.errors import RigError
+from llamarig.host.records import wire
 from llamarig.host.records.facts import Facts, Toolkit
 from llamarig.host.records.jobs import CondaEnvironment
 
@@ -15,7 +16,7 @@ from llamarig.host.records.jobs import CondaEnvironment
 class Chosen:
     root: str
     version: str
-    host_compiler: str = ""  # where the default g++ is too new
+    host_compiler: str = ""  # a private toolkit's own g++, or an older one where the default is too new
     private: CondaEnvironment | None = None
     why: str = ""
 
@@ -51,22 +52,29 @@ def too_old(version: str, facts: Facts) -> bool:
     return any(_numbers(version) < _numbers(each) for each in oldest)
 
 
-def objection(toolkit: Toolkit, facts: Facts) -> str:
-    """Why it cannot be used, or nothing."""
-    oldest_card = _at_most(table("cuda")["oldest_capability"], toolkit.version)
-    if too_old(toolkit.version, facts):
-        return "is too old for the GPU"
-    if any(gpu.capability < oldest_card for gpu in facts.nvidia.gpus):
-        return "is too new for the GPU"
-    if driver_for(toolkit.version) > series(facts.nvidia.driver):
-        return f"needs driver {driver_for(toolkit.version)}"
+def objection(toolkit: Toolkit, facts: Facts, trials: Mapping[str, str]) -> str:
+    """Why an installed toolkit cannot be used, or nothing."""
+    if unsuited := _unsuited(toolkit.version, facts):
+        return unsuited
     if not toolkit.cublas:
         return "has no cuBLAS"
-    return "needs an older g++" if _host_compiler(toolkit, facts) is None else ""
+    if host_compiler(toolkit, facts) is None:
+        return "needs an older g++"
+    if toolkit.root in trials:  # the trial outranks the table, since people and distributions patch the headers
+        return trials[toolkit.root] and f"cannot compile an empty file here ({trials[toolkit.root]})"
+    first_bad = _at_most(table("cuda")["first_bad_glibc"], toolkit.version)
+    if first_bad and _numbers(facts.glibc) >= _numbers(first_bad):
+        return f"does not compile with glibc {facts.glibc}"
+    return ""
 
 
-def choose(engine: Engine, facts: Facts, in_use: str) -> Chosen:
-    """The toolkit that a service was built with stays while it fits, so that a new one causes no rebuild."""
+def worth_trying(facts: Facts) -> list[Toolkit]:
+    """Those of which only a trial can say whether they work."""
+    return [each for each in facts.toolkits if facts.compilers and not objection(each, facts, {each.root: ""})]
+
+
+def choose(engine: Engine, facts: Facts, in_use: str, trials: Mapping[str, str]) -> Chosen:
+    """For a new build. The toolkit that the service was built with stays while it fits, for the compiler cache."""
     data = table("cuda")
     if named := engine.cmake.get("CMAKE_CUDA_COMPILER"):
         root = named.removesuffix("/bin/nvcc")
@@ -75,17 +83,17 @@ def choose(engine: Engine, facts: Facts, in_use: str) -> Chosen:
     installed = sorted(
         facts.toolkits, key=lambda each: (each.version not in data["distrusted"], _numbers(each.version))
     )
-    objections = {toolkit: objection(toolkit, facts) for toolkit in reversed(installed)}
+    objections = {toolkit: objection(toolkit, facts, trials) for toolkit in reversed(installed)}
     options = [
         Chosen(
-            toolkit.root, toolkit.version, _host_compiler(toolkit, facts) or "", why="it fits the GPU, driver and g++"
+            toolkit.root, toolkit.version, host_compiler(toolkit, facts) or "", why="it fits the GPU, driver and g++"
         )
         for toolkit, reason in objections.items()
         if not reason and engine.cuda in ("", toolkit.version)
     ]
     why = "; ".join(f"CUDA {each.version} {reason}" for each, reason in objections.items() if reason)
     for version in [engine.cuda] if engine.cuda else data["private"]:
-        if engine.cuda or objection(Toolkit("", version), facts) in ("", "needs an older g++"):
+        if engine.cuda or not _unsuited(version, facts):
             options.append(_private(version, facts, why or "the host has no such toolkit"))
     if not options:
         cards = ", ".join(gpu.name for gpu in facts.nvidia.gpus)
@@ -96,20 +104,48 @@ def choose(engine: Engine, facts: Facts, in_use: str) -> Chosen:
     return next((option for option in options if str(option) == in_use), options[0])
 
 
-def _private(version: str, facts: Facts, why: str) -> Chosen:
-    environment = CondaEnvironment(f"toolkits/cuda-{version}", [f"cuda-version={version}", *table("cuda")["packages"]])
-    root, compiler = f"{facts.root}/{environment.artefact}", _host_compiler(Toolkit("", version), facts)
-    own_compiler = f"{root}/bin/{facts.cpu}-conda-linux-gnu-g++"
-    return Chosen(root, version, own_compiler if compiler is None else compiler, environment, why)
+def still_usable(in_use: str, engine: Engine, facts: Facts) -> Chosen | None:
+    """The toolkit of a finished build, if that build can go on running. Whether it still compiles does not matter."""
+    version, _, root = in_use.removeprefix("CUDA ").partition(" at ")
+    toolkit = Chosen(root, version, why="the service was built with it")
+    if engine.cmake.get("CMAKE_CUDA_COMPILER"):
+        return toolkit
+    installed = any((each.root, each.version) == (root, version) for each in facts.toolkits)
+    present = installed or root.removeprefix(f"{facts.root}/") in facts.artefacts
+    wanted = engine.cuda == version if engine.cuda else not _unsuited(version, facts)
+    return toolkit if present and wanted else None
 
 
-def _host_compiler(toolkit: Toolkit, facts: Facts) -> str | None:
+def host_compiler(toolkit: Toolkit, facts: Facts) -> str | None:
     """Empty for the default one, and None where all are too new."""
     newest = toolkit.max_gcc or _at_most(table("cuda")["newest_gcc"], toolkit.version)
     if facts.compilers.get("g++", 0) <= newest:
         return ""
     older = [command for command, major in facts.compilers.items() if major <= newest]
     return max(older, key=lambda command: facts.compilers[command], default=None)
+
+
+def own_compiler(private_root: str, facts: Facts) -> str:
+    return f"{private_root}/bin/{facts.cpu}-conda-linux-gnu-g++"
+
+
+def _unsuited(version: str, facts: Facts) -> str:
+    oldest_card = _at_most(table("cuda")["oldest_capability"], version)
+    if too_old(version, facts):
+        return "is too old for the GPU"
+    if any(gpu.capability < oldest_card for gpu in facts.nvidia.gpus):
+        return "is too new for the GPU"
+    if driver_for(version) > series(facts.nvidia.driver):
+        return f"needs driver {driver_for(version)}"
+    return ""
+
+
+def _private(version: str, facts: Facts, why: str) -> Chosen:
+    data = table("cuda")
+    specs = [f"cuda-version={version}", *data["packages"], *data["sysroot"].get(facts.cpu, [])]
+    environment = CondaEnvironment(f"toolkits/cuda-{version}-{wire.digest(specs, length=6)}", specs)
+    root = f"{facts.root}/{environment.artefact}"
+    return Chosen(root, version, own_compiler(root, facts), environment, why)
 
 
 def _numbers(version: object) -> list[int]:

@@ -14,7 +14,7 @@ from llamarig.errors import InputError
 from llamarig.host import gguf
 from llamarig.host.records import wire
 from llamarig.host.records.jobs import Download, Job
-from llamarig.host.records.pins import Pins
+from llamarig.host.records.pins import UNRESOLVED, Pins
 from llamarig.host.records.spec import Gate, Launch, Spec
 
 MODEL_FLAGS = {"model": "--model", "drafter": "--model-draft", "mmproj": "--mmproj"}
@@ -156,7 +156,7 @@ def _model_paths(request: Request, situation: Situation) -> dict[str, str]:
     paths = {}
     for part, ref in request.service.models.items():
         pin = request.pins.models.get(part)
-        downloaded = pin.artefacts[0] if pin else f"models/{ref.repo}/{supply.UNRESOLVED}/{ref.file or ref.quant}"
+        downloaded = pin.artefacts[0] if pin else f"models/{ref.repo}/{UNRESOLVED}/{ref.file or ref.quant}"
         paths[part] = situation.on_host(gguf.parts_of(ref.path)[0]) if ref.path else situation.under_root(downloaded)
     return paths
 

@@ -12,7 +12,10 @@ from llamarig.decisions import cuda, dialect
 from llamarig.decisions.situation import Situation
 from llamarig.errors import InputError, RigError
 from llamarig.host import signatures
+from llamarig.host.records import wire
 from llamarig.host.records.facts import Gpu
+from llamarig.host.records.names import slug
+from llamarig.host.records.pins import UNRESOLVED, EnginePin
 from llamarig.host.records.spec import Backend, RuntimeName
 
 CACHE_FLAGS = ("cache-type-k", "cache-type-v", "cache-type-k-draft", "cache-type-v-draft")
@@ -52,6 +55,11 @@ class Choice:
             "conda": (engine.conda,),
         }
         return "#".join(filter(None, located.get(self.source, ())))
+
+    def artefact(self, pin: EnginePin | None, *inputs: object) -> str:
+        """Where the engine is kept below rig_root, once it has been made from these."""
+        name = slug(self.name).partition("_")[0]
+        return f"engines/{name}-{wire.digest(pin.version, pin.clean_builds, *inputs) if pin else UNRESOLVED}"
 
 
 class _Unsuited(Exception):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from llamarig.config.tables import table
-from llamarig.decisions import cuda, dialect, engines, supply
+from llamarig.decisions import builds, cuda, dialect, engines
 from llamarig.decisions.drafts import Draft, Request
 from llamarig.decisions.situation import Situation
 from llamarig.errors import InputError, suggest
@@ -60,7 +60,7 @@ def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
     all_pairs = (
         image.all_cache_pairs
         if image
-        else "-DGGML_CUDA_FA_ALL_QUANTS=ON" in draft.supplied.cmake
+        else f"-D{builds.ALL_KERNELS}=ON" in draft.supplied.cmake
         if toolkit
         else not choice.engine.conda
     )
@@ -79,8 +79,8 @@ def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
         "not_on_backend": engines.not_on_backend(choice, engines.needs(args, situation.engines)),
         "spec_type": dialect.spec_types(args),
         "slots": [str(args.get("parallel", ""))],
-        "cache_pair": [supply.cache_pair(args)],
-        "cache_pair_built": _yes(all_pairs or supply.cache_pair(args) in table("cuda")["default_cache_pairs"]),
+        "cache_pair": [builds.cache_pair(args)],
+        "cache_pair_built": _yes(all_pairs or builds.always_has_kernel(choice.engine, builds.cache_pair(args))),
         "flash_attn": [str(args.get("flash-attn", "auto"))],
         "mmproj_offload": _yes(args.get("mmproj-offload", True)),
     }

@@ -16,6 +16,7 @@ BUILD_TOOLS = {
     "cc": "build-essential",
 }
 VULKAN = ["libvulkan-dev", "glslc", "spirv-headers"]
+OPENSSL_HEADER = "/usr/include/openssl/ssl.h"
 APT = [
     "env",
     "DEBIAN_FRONTEND=noninteractive",
@@ -53,14 +54,14 @@ def steps(drafts: Collection[Draft], situation: Situation) -> list[Step]:
     if "compose" in runtimes:
         packages += ["docker.io"] * (not facts.docker.installed)
         packages += ["docker-compose-v2"] * ("ubuntu" in facts.os and not facts.docker.compose)
-    speeds_builds = ["ccache"] * (_builds(drafts) and "ccache" not in facts.commands)
+    helpful = _helpful_packages(drafts, facts)
     if situation.host.variables.rig_gateway and "haproxy" not in facts.commands:
         step = _install(["haproxy"], facts)
         # The package starts a service of its own, which nobody asked for.
         disable = [Command(["systemctl", "disable", "--now", "haproxy"], may_fail=True)] * bool(step.commands)
         found.append(Step(step.title, step.commands + disable))
-    if packages or speeds_builds:
-        found.insert(0, _install(packages + speeds_builds, facts, optional=not packages))
+    if packages or helpful:
+        found.insert(0, _install(list(dict.fromkeys(packages + helpful)), facts, optional=not packages))
     if "compose" in runtimes:
         found += _docker_steps(any(each.spec.backend == "cuda" and each.spec.launch.image for each in drafts), facts)
     if facts.systemd and facts.uid and not facts.linger and runtimes - {"process"}:
@@ -81,6 +82,17 @@ def _locks_under_systemd(draft: Draft) -> bool:
 
 def _builds(drafts: Collection[Draft]) -> bool:
     return any(job.kind == "Build" for draft in drafts for job in draft.jobs)
+
+
+def _helpful_packages(drafts: Collection[Draft], facts: Facts) -> list[str]:
+    """A build goes on without these."""
+    found = []
+    if _builds(drafts) and "ccache" not in facts.commands:
+        found.append("ccache")
+    on_the_system = [job for draft in drafts for job in draft.jobs if job.kind == "Build" and not job.work.toolkit]
+    if on_the_system and OPENSSL_HEADER not in facts.paths:
+        found.append("libssl-dev")
+    return found
 
 
 def _packages(drafts: Collection[Draft], situation: Situation) -> list[str]:

@@ -11,6 +11,8 @@ def about(host: Host) -> Questions:
     paths = [path for service in services for path in drafts.host_paths(service)]
     for service, engine in engines:
         paths += [engine.path, *(helpers.rpc_servers(engine.path) if service.lent_to else ())] if engine.path else []
+    if any(engine.git for _, engine in engines):
+        paths.append(provision.OPENSSL_HEADER)
     packages = [*variables.rig_packages, *["libssl-dev"] * any("ssl-cert-file" in each.args for each in services)]
     packages += provision.VULKAN * ("vulkan" in (variables.rig_backend, *(each.backend for each in services)))
     runtimes = (variables.rig_runtime, *(service.runtime for service in services))

@@ -1,6 +1,6 @@
 """What every decision about one host starts from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from llamarig.config.engines import Engine
 from llamarig.config.services import Host
@@ -14,6 +14,7 @@ class Situation:
     facts: Facts
     engines: dict[str, Engine]  # the whole catalogue
     compose_template: str
+    toolkit_trials: dict[str, str] = field(default_factory=dict)  # by root: what nvcc said if it failed, or nothing
 
     @property
     def names(self) -> Names:

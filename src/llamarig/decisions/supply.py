@@ -2,28 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from llamarig.config.flags import Args
 from llamarig.config.services import Service
-from llamarig.config.tables import table
-from llamarig.decisions import cuda
+from llamarig.decisions import builds, cuda
 from llamarig.decisions.engines import Choice
 from llamarig.decisions.situation import Situation
-from llamarig.host.records import wire
 from llamarig.host.records.jobs import Archive, Build, CondaEnvironment, Job, Pull
-from llamarig.host.records.names import PRIVATE_COMPOSE, slug
-from llamarig.host.records.pins import EnginePin, Pins
+from llamarig.host.records.names import PRIVATE_COMPOSE
+from llamarig.host.records.pins import UNRESOLVED, EnginePin, Pins
 
-UNRESOLVED = "unresolved"
-
-ALWAYS = {
-    "CMAKE_BUILD_TYPE": "Release",
-    "BUILD_SHARED_LIBS": "OFF",
-    "CMAKE_BUILD_RPATH_USE_ORIGIN": "ON",  # for a fork that makes shared libraries all the same
-    "GGML_NATIVE": "ON",
-    "GGML_CCACHE": "OFF",  # the build job sets ccache up itself
-    "LLAMA_BUILD_TESTS": "OFF",
-    "LLAMA_CURL": "OFF",  # servers start from local paths
-}
 RPC_TARGETS = ["ggml-rpc-server", "rpc-server"]
 
 
@@ -38,10 +24,6 @@ class Supply:
     image: str = ""
 
 
-def cache_pair(args: Args) -> str:
-    return f"{args.get('cache-type-k', 'f16')}/{args.get('cache-type-v', 'f16')}"
-
-
 def of(choice: Choice, service: Service, pin: EnginePin | None, situation: Situation) -> Supply:
     if choice.source == "path":
         return Supply(situation.on_host(choice.engine.path))
@@ -49,7 +31,7 @@ def of(choice: Choice, service: Service, pin: EnginePin | None, situation: Situa
         return _image(choice.image.image, pin, situation)
     if choice.source == "git":
         return _build(choice, service, pin, situation)
-    artefact = _artefact(choice, pin, pin.packages if pin else [])
+    artefact = choice.artefact(pin, pin.packages if pin else [])
     binary, env = situation.under_root(f"{artefact}/bin/llama-server"), {}
     if choice.source == "conda":
         work: Archive | CondaEnvironment = CondaEnvironment(artefact, pin.packages if pin else [])
@@ -62,11 +44,6 @@ def of(choice: Choice, service: Service, pin: EnginePin | None, situation: Situa
 
 def _short(pin: EnginePin | None) -> str:
     return pin.short if pin else UNRESOLVED
-
-
-def _artefact(choice: Choice, pin: EnginePin | None, *inputs: object) -> str:
-    name = slug(choice.name).partition("_")[0]
-    return f"engines/{name}-{wire.digest(pin.version, pin.clean_builds, *inputs) if pin else UNRESOLVED}"
 
 
 def _image(name: str, pin: EnginePin | None, situation: Situation) -> Supply:
@@ -83,40 +60,13 @@ def _image(name: str, pin: EnginePin | None, situation: Situation) -> Supply:
 
 
 def _build(choice: Choice, service: Service, pin: EnginePin | None, situation: Situation) -> Supply:
-    facts, serving = situation.facts, situation.facts.state.serving(service.name)
-    toolkit = (
-        cuda.choose(choice.engine, facts, serving.toolkit if serving else "") if choice.backend == "cuda" else None
-    )
-    options = ALWAYS | {"LLAMA_OPENSSL": "ON" if "ssl-cert-file" in service.args else "OFF"}
-    options |= _backend_options(choice, service.args, toolkit, situation)
-    options |= {"GGML_RPC": "ON"} if service.rpc or service.lent_to else {}
-    settled = {name: value for name, value in {**options, **choice.engine.cmake}.items() if value is not None}
-    cmake = ["-G", "Ninja", *(f"-D{name}={value}" for name, value in settled.items())]
-    artefact, private = _artefact(choice, pin, cmake, str(toolkit)), toolkit.private if toolkit else None
-    env = {"HIPCXX": "/opt/rocm/llvm/bin/clang++", "HIP_PATH": "/opt/rocm"} if choice.backend == "rocm" else {}
-    targets = ["llama-fit-params", *(RPC_TARGETS if "GGML_RPC" in settled else [])]
-    work = Build(artefact, choice.engine.git, pin or EnginePin(choice.wanted, UNRESOLVED), cmake, private, env, targets)
-    job = Job.of(work, f"build {choice.name} ({_short(pin)}) for {choice.backend}", artefact, Pins(pin))
-    artefacts = [artefact, *([private.artefact] if private else [])]
-    jobs = [] if set(artefacts) <= set(facts.artefacts) else [job]
-    return Supply(situation.under_root(f"{artefact}/bin/llama-server"), artefacts, jobs, cmake=cmake, toolkit=toolkit)
-
-
-def _backend_options(choice: Choice, args: Args, toolkit: cuda.Chosen | None, situation: Situation) -> dict[str, str]:
-    if choice.backend in ("cpu", "vulkan"):
-        return {"GGML_VULKAN": "ON"} if choice.backend == "vulkan" else {}
-    draft_pair = f"{args.get('cache-type-k-draft', 'f16')}/{args.get('cache-type-v-draft', 'f16')}"
-    usual = {cache_pair(args), draft_pair} <= set(table("cuda")["default_cache_pairs"])
-    kernels = {} if usual else {"GGML_CUDA_FA_ALL_QUANTS": "ON"}
-    if not toolkit:
-        return {choice.engine.hip_option: "ON", **kernels}
-    return {
-        "GGML_CUDA": "ON",
-        "CMAKE_CUDA_ARCHITECTURES": ";".join(cuda.architectures(situation.facts)),
-        # With the compiler alone, CMake may take the libraries of another toolkit.
-        "CMAKE_CUDA_COMPILER": f"{toolkit.root}/bin/nvcc",
-        "CUDAToolkit_ROOT": toolkit.root,
-        "CMAKE_PREFIX_PATH": toolkit.root,
-        **({"CMAKE_CUDA_HOST_COMPILER": toolkit.host_compiler} if toolkit.host_compiler else {}),
-        **kernels,
-    }
+    recipe = builds.recipe(choice, service, pin, situation)
+    artefact, toolkit, jobs = recipe.artefacts[0], recipe.toolkit, []
+    if not set(recipe.artefacts) <= set(situation.facts.artefacts):
+        env = {"HIPCXX": "/opt/rocm/llvm/bin/clang++", "HIP_PATH": "/opt/rocm"} if choice.backend == "rocm" else {}
+        targets = ["llama-fit-params", *(RPC_TARGETS if any("GGML_RPC=" in each for each in recipe.cmake) else [])]
+        commit, private = pin or EnginePin(choice.wanted, UNRESOLVED), toolkit.private if toolkit else None
+        work = Build(artefact, choice.engine.git, commit, recipe.cmake, private, env, targets)
+        jobs.append(Job.of(work, f"build {choice.name} ({_short(pin)}) for {choice.backend}", artefact, Pins(pin)))
+    binary = situation.under_root(f"{artefact}/bin/llama-server")
+    return Supply(binary, recipe.artefacts, jobs, cmake=recipe.cmake, toolkit=toolkit)

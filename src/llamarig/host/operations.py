@@ -8,6 +8,7 @@ from llamarig.host.claim import Claim
 from llamarig.host.gateway import control
 from llamarig.host.gateway.drain import Drain
 from llamarig.host.jobs import runner
+from llamarig.host.probe import toolchain
 from llamarig.host.processes import Result
 from llamarig.host.records import wire
 from llamarig.host.records.facts import Facts, Incident, Questions
@@ -47,6 +48,9 @@ class Operations:
 
     def try_arguments(self, spec: Spec, argv: list[str]) -> Result:
         return runtimes.of(self._rig, spec).try_arguments(argv)
+
+    def try_toolkit(self, root: str, host_compiler: str) -> str:
+        return toolchain.try_toolkit(root, host_compiler)
 
     def adjust(self, specs: list[Spec], release: list[str]) -> None:
         """Takes changes that need no restart, and ends the hold that a rollback put on services."""

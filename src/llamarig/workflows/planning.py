@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from llamarig.config.services import Service
-from llamarig.decisions import cautions, drafts, engines, helpers, known_bad, pins, plan
+from llamarig.decisions import cautions, cuda, drafts, engines, helpers, known_bad, pins, plan
 from llamarig.decisions.drafts import Draft, Request
 from llamarig.decisions.engines import Choice
 from llamarig.decisions.fit import advice
@@ -69,7 +69,12 @@ class Planner:
         earlier = record.current.spec.chosen if record else {}
         chosen = {flag: value for flag, value in earlier.items() if flag not in service.args}
         request = Request(service, choice, known, chosen, self.spellings.get(service.name))
-        return helpers.worker(request, situation) if service.lent_to else drafts.draft(request, situation)
+        make = helpers.worker if service.lent_to else drafts.draft
+        found = make(request, situation)
+        if found.supplied.toolkit and found.supplied.jobs and self.needs_engines:
+            self._try_toolkits()
+            found = make(request, session.situation)
+        return found
 
     def fitted(self, wanted: dict[str, Draft], changing: Iterable[str]) -> tuple[dict[str, Draft], Budget]:
         """With cache sizes that the host can hold. Those that were chosen before stay while they fit."""
@@ -94,6 +99,14 @@ class Planner:
             }
             wanted[name] = drafts.draft(dataclasses.replace(request, chosen=chosen), session.situation)
         return wanted, budgeting.of(session, neighbours | wanted) if undecided else budget
+
+    def _try_toolkits(self) -> None:
+        """Only before a build, as each trial takes a second or two."""
+        session = self.session
+        for toolkit in cuda.worth_trying(session.facts):
+            if toolkit.root not in session.toolkit_trials:
+                compiler = cuda.host_compiler(toolkit, session.facts) or ""
+                session.toolkit_trials[toolkit.root] = session.ask.try_toolkit(toolkit.root, compiler)
 
     def _known(self, service: Service, choice: Choice) -> Pins:
         lock = self.session.lab.project.lock

@@ -29,6 +29,7 @@ class Session:
         self.lab, self.host, self.say = lab, host, lab.reporter(host.name)
         self._claim = f"{lab.user} is running `{lab.task}`" if claim else ""
         self._agent: Agent | None = None
+        self.toolkit_trials: dict[str, str] = {}
 
     def __enter__(self) -> "Session":
         self.link = self._connect()
@@ -59,7 +60,7 @@ class Session:
     @property
     def situation(self) -> Situation:
         catalogue = self.lab.project.catalogue
-        return Situation(self.host, self.facts, catalogue.engines, catalogue.compose_template)
+        return Situation(self.host, self.facts, catalogue.engines, catalogue.compose_template, self.toolkit_trials)
 
     @property
     def address(self) -> str:

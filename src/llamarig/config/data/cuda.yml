@@ -12,6 +12,10 @@ driver:
 # The newest gcc of each toolkit, where its headers cannot be read. Source: crt/host_config.h.
 newest_gcc: {"11.0": 9, "11.1": 10, "11.4": 11, "12.0": 12, "12.4": 13, "12.8": 14, "13.0": 15}
 
+# From this glibc on, its math.h clashes with the toolkit's: cospi in 2.41, rsqrt by 2.43. This counts only until the
+# toolkit can be tried. Source: llama.cpp issue 23205.
+first_bad_glibc: {"11.0": "2.41", "13.0": "2.43", "13.2": null}
+
 # Their kernels use instructions of that one architecture, and ik_llama.cpp does not add the suffix itself.
 specific: [120, 121]
 
@@ -20,7 +24,9 @@ distrusted: ["13.2"]
 
 # What is installed from conda-forge when nothing on the host fits, in order of preference.
 private: ["13.0", "12.9", "12.8", "12.4"]
-packages: [cuda-nvcc, cuda-cudart-dev, cuda-driver-dev, libcublas-dev, cuda-cuobjdump]
+packages: [cuda-nvcc, cuda-cudart-dev, cuda-driver-dev, libcublas-dev, cuda-cuobjdump, openssl=3]
+# It compiles against the headers of its own C library, which must be older than any first_bad_glibc.
+sysroot: {x86_64: [sysroot_linux-64<2.41], aarch64: [sysroot_linux-aarch64<2.41]}
 
 # K and V types whose flash-attention kernels are always built. Any other pair runs on the CPU unless
 # GGML_CUDA_FA_ALL_QUANTS is on. Source: llama.cpp issues 27109 and 24485.

@@ -8,12 +8,12 @@ from llamarig.config.engines import Engine
 from llamarig.config.flags import Args
 from llamarig.config.merging import DEFAULT_ENGINE
 from llamarig.config.tables import table
-from llamarig.decisions import dialect, engines, supply
+from llamarig.decisions import builds, dialect, engines
 from llamarig.decisions.importing.found import Build, Launch
 
 # They follow from the host, or llamarig sets them itself.
 MANAGED_CMAKE = re.compile(
-    rf"{'|'.join(supply.ALWAYS)}|GGML_(CUDA|HIP|VULKAN|METAL|CURL|RPC)|CMAKE_(CUDA_.*|.*_COMPILER)|CUDAToolkit_ROOT|.*GPU_TARGETS"
+    rf"{'|'.join(builds.DEFAULTS)}|GGML_(CUDA|HIP|VULKAN|METAL|CURL|RPC)|CMAKE_(CUDA_.*|.*_COMPILER)|CUDAToolkit_ROOT|.*GPU_TARGETS"
 )
 
 

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import shutil
+import tempfile
 from pathlib import Path
 
 from llamarig.host import files, processes
@@ -40,6 +41,18 @@ def toolkits() -> list[Toolkit]:
     places = [f"{glob.escape(folder)}/nvcc" for folder in folders] + [os.path.expanduser(p) for p in NVCC_PLACES]
     roots = {Path(nvcc).resolve().parent.parent for place in places for nvcc in glob.glob(place)}
     return [toolkit for root in sorted(roots) if (toolkit := _toolkit(root))]
+
+
+def try_toolkit(root: str, host_compiler: str) -> str:
+    """Compiles an empty file, which takes in the C library's headers. Returns the first error, or nothing."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "empty.cu").touch()
+        compiler = ["--compiler-bindir", host_compiler] if host_compiler else []
+        result = processes.run([f"{root}/bin/nvcc", *compiler, "--compile", "empty.cu"], cwd=Path(folder))
+    if result.ok:
+        return ""
+    error = re.search(r"(?:error|fatal)\b.*", result.output)
+    return (error[0] if error else files.last_lines(result.output, 1) or f"exit status {result.status}")[:200]
 
 
 def _toolkit(root: Path) -> Toolkit | None:

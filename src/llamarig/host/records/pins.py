@@ -5,6 +5,8 @@ from pathlib import PurePosixPath
 
 from llamarig.host.records import wire
 
+UNRESOLVED = "unresolved"  # stands for a version that has not been looked up
+
 
 @dataclass(frozen=True)
 class EnginePin:

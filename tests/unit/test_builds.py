@@ -1,0 +1,136 @@
+"""What a build is given, and when a service keeps the one that it has."""
+
+import dataclasses
+
+import pytest
+
+from harness.situations import draft, facts, serving, situation
+from llamarig.decisions import builds, known_bad, provision
+from llamarig.host import signatures
+from llamarig.host.records.pins import EnginePin, Pins
+
+
+def drafted(found, commit="a"):
+    return draft(found, pins=Pins(EnginePin(draft(found).request.choice.wanted, commit * 40)))
+
+
+@pytest.mark.parametrize(
+    ("host", "entry", "artefacts", "toolkit"),
+    [  # as the first release named them
+        (
+            facts("spark", "13.0"),
+            "{role: gemma4-26b-turbo}",
+            ["engines/atomic-a7be4ded756d"],
+            "CUDA 13.0 at /usr/local/cuda-13.0",
+        ),
+        (
+            facts("3090", "12.4", "550.54", compilers={"g++": 14, "/usr/bin/g++-13": 13}),
+            "{role: qwen36-27b-dflash-precision}",
+            ["engines/beellama-105e412c14ac"],
+            "CUDA 12.4 at /usr/local/cuda-12.4",
+        ),
+        (
+            facts("5090"),
+            "{role: qwen36-27b-q5}",
+            ["engines/llama-cpp-cfbe7ab6c39e", "toolkits/cuda-13.0"],
+            "CUDA 13.0 at /home/me/rig/toolkits/cuda-13.0",
+        ),
+        (
+            facts("5090", driver="570.1", gcc=15),
+            "{role: qwen36-27b-mtp-spark}",
+            ["engines/llama-cpp-82b7619cf6b8", "toolkits/cuda-12.8"],
+            "CUDA 12.8 at /home/me/rig/toolkits/cuda-12.8",
+        ),
+        (
+            facts("3090", "12.9", glibc="2.41"),
+            "{args: -c 512}",
+            ["engines/llama-cpp-7f33bedff2e9"],
+            "CUDA 12.9 at /usr/local/cuda-12.9",
+        ),
+        (facts(), "{backend: rocm, args: -ctk q5_0}", ["engines/llama-cpp-ccb4ddea7743"], ""),
+        (facts(), "{backend: vulkan}", ["engines/llama-cpp-061e71380cd0"], ""),
+    ],
+)
+def test_a_build_of_the_first_release_serves_until_the_next_commit(tmp_path, host, entry, artefacts, toolkit):
+    spec = drafted(situation(tmp_path, entry, host)).spec
+    found = situation(tmp_path, entry, serving(host, dataclasses.replace(spec, artefacts=artefacts, toolkit=toolkit)))
+    kept, newer = drafted(found), drafted(found, "b")
+    assert (kept.jobs, kept.spec.artefacts, kept.spec.toolkit) == ([], artefacts, toolkit)
+    assert {"-DLLAMA_OPENSSL=ON", "-DLLAMA_USE_PREBUILT_UI=OFF"} <= set(newer.jobs[0].work.cmake)
+
+
+@pytest.mark.parametrize(
+    ("host", "entry", "builds_again"),
+    [
+        (facts("3090", "12.9"), "{args: -c 512}", False),
+        (facts("3090", "12.9 13.0"), "{}", False),
+        (facts("3090", "12.9", glibc="2.41", gcc=15), "{}", False),
+        (facts("4090", "12.9"), "{}", True),
+        (facts("3090", "12.9", driver="570.1"), "{}", True),
+        (facts("3090", "13.0"), "{}", True),
+        (facts("3090", "12.9"), "{args: -ctk q5_0}", True),
+        (facts("3090", "12.9"), "{engine: {base: llama.cpp, cuda: '13.0'}}", True),
+        (facts("3090", "12.9"), "{engine: {base: llama.cpp, cmake: -DGGML_CUDA_FORCE_MMQ=ON}}", True),
+    ],
+)
+def test_only_what_is_required_causes_a_build(tmp_path, monkeypatch, host, entry, builds_again):
+    built = drafted(situation(tmp_path, "{}", facts("3090", "12.9"))).spec
+    monkeypatch.setitem(builds.DEFAULTS, "A_LATER_DEFAULT", "ON")
+    assert bool(drafted(situation(tmp_path, entry, serving(host, built))).jobs) == builds_again
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "glibc", "trial", "private"),
+    [
+        ("12.4", "2.41", None, True),
+        ("12.9", "2.41", None, True),
+        ("13.0", "2.41", None, False),
+        ("13.0", "2.43", None, True),
+        ("12.4", "2.41", "", False),
+        ("13.0", "2.39", "error: no such header", True),
+    ],
+)
+def test_a_toolkit_must_suit_the_c_library(tmp_path, toolkit, glibc, trial, private):
+    found = situation(tmp_path, "{}", facts("3090", toolkit, glibc=glibc))
+    found.toolkit_trials.update({} if trial is None else {f"/usr/local/cuda-{toolkit}": trial})
+    supplied = draft(found).supplied
+    own = {
+        f"-DCMAKE_{name}_COMPILER={supplied.toolkit.root}/bin/x86_64-conda-linux-gnu-g++"
+        for name in ("CXX", "CUDA_HOST")
+    }
+    assert (bool(supplied.toolkit.private), own <= set(supplied.cmake)) == (private, private)
+
+
+@pytest.mark.parametrize(
+    ("entry", "all_kernels"),
+    [
+        ("{engine: atomic, args: -ctk turbo4 -ctv turbo4}", False),
+        ("{engine: atomic, args: -ctk q5_0 -ctv q4_1}", True),
+        ("{engine: beellama, args: -ctk q5_0 -ctv q4_1}", False),
+        ("{engine: beellama, args: -ctk q4_0 -ctv q8_0}", True),
+        ("{engine: beellama-0.3, args: -ctk turbo4 -ctv turbo4}", True),
+        ("{args: -ctk q5_0 -ctv q4_1}", True),
+    ],
+)
+def test_all_kernels_are_built_only_where_the_fork_lacks_the_pair(tmp_path, entry, all_kernels):
+    found = situation(tmp_path, entry, facts("3090", "13.0"))
+    assert ("-DGGML_CUDA_FA_ALL_QUANTS=ON" in draft(found).supplied.cmake) == all_kernels
+    assert known_bad.check(draft(found), {}, found) == []
+
+
+@pytest.mark.parametrize(("card", "told"), [("spark", True), ("5090", False)])
+def test_ik_is_told_the_cpu_of_a_spark(tmp_path, card, told):
+    cmake = draft(situation(tmp_path, "{engine: ik_llama.cpp}", facts(card, "13.0"))).supplied.cmake
+    assert ({f"-DCMAKE_{each}_FLAGS=-march=armv8.2-a+dotprod+fp16" for each in ("C", "CXX")} <= set(cmake)) == told
+
+
+@pytest.mark.parametrize(("toolkits", "titles"), [("13.0", ["install libssl-dev"]), ("", [])])
+def test_openssl_comes_from_the_system_or_with_a_private_toolkit(tmp_path, toolkits, titles):
+    found = situation(tmp_path, "{}", facts("3090", toolkits, paths={}))
+    assert [step.title for step in provision.steps([draft(found)], found) if step.optional] == titles
+
+
+def test_a_missing_libcuda_is_blamed_on_the_driver():
+    said = "llama-server: error while loading shared libraries: libcuda.so.1: cannot open shared object file"
+    assert "Install the driver" in signatures.match(said).remedy
+    assert signatures.match(said.replace("libcuda", "libgomp")).name == "libraries"
