@@ -77,7 +77,11 @@ def test_cuda_builds(tmp_path, host, role, engine, architectures, toolkit, all_q
     ("host", "entry", "backend", "tag"),
     [
         (facts("3090", driver="550.54"), "{engine: beellama}", None, "beellama.cpp:server-cuda"),
+        (facts("3090"), "{engine: beellama}", None, "beellama.cpp:server-cuda"),
+        (facts("3090", driver="610.43"), "{engine: beellama}", None, "beellama.cpp:server-cuda13"),
         (facts("5090"), "{engine: beellama}", None, "beellama.cpp:server-cuda13"),
+        (facts("5090"), "{engine: llama.cpp}", None, "llama.cpp:server-cuda"),
+        (facts("5090", driver="610.43"), "{engine: llama.cpp}", None, "llama.cpp:server-cuda13"),
         (facts("5090", driver="570.1"), "{engine: [beellama, llama.cpp]}", None, "llama.cpp:server-cuda"),
         (facts("spark"), "{engine: [beellama, llama.cpp]}", None, "llama.cpp:server-cuda13"),
         (facts(), "{engine: beellama}", "rocm", "beellama.cpp:server-rocm"),

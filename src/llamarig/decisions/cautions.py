@@ -1,6 +1,6 @@
 """What will run, but perhaps not as the user expects."""
 
-from llamarig.decisions import provision
+from llamarig.decisions import cuda, engines, provision
 from llamarig.decisions.drafts import Draft
 from llamarig.decisions.situation import Situation
 from llamarig.host.records.facts import ANY_ADDRESS
@@ -17,7 +17,19 @@ def of(draft: Draft, situation: Situation) -> list[str]:
         )
     if draft.request and spec.gate.kind != "port" and not spec.keyed and spec.bind in ANY_ADDRESS:
         found.append(f"{spec.name} takes requests from the whole network without a key.")
-    return found + memlock(draft, situation)
+    return found + _newer_image(draft, situation) + memlock(draft, situation)
+
+
+def _newer_image(draft: Draft, situation: Situation) -> list[str]:
+    choice = draft.request.choice if draft.request else None
+    if not (choice and choice.image and choice.gpus and engines.is_newer_than_driver(choice.image, situation.facts)):
+        return []
+    image, driver = choice.image, situation.facts.nvidia.driver
+    return [
+        f"{draft.spec.name}: {image.image} has CUDA {image.cuda}, which is newer than driver {driver}. It is made to "
+        f"use the host's driver, and some kernels may not run. To be sure, build {choice.name} from source with "
+        f"`runtime: systemd`, or upgrade to driver {cuda.driver_for(image.cuda)}."
+    ]
 
 
 def memlock(draft: Draft, situation: Situation) -> list[str]:

@@ -4,17 +4,26 @@ import json
 import string
 from typing import Any
 
-from llamarig.decisions.engines import Choice
+from llamarig.decisions.engines import Choice, is_newer_than_driver
 from llamarig.decisions.situation import Situation
 from llamarig.errors import InputError
 from llamarig.host.records.spec import STOP_GRACE_SECONDS, Spec
 from llamarig.host.rig import NOBODY
 
+# NVIDIA's Container Toolkit prefers the driver libraries that it finds here to the host's older ones. Only data-centre
+# cards can use them; others fail with error 804. Its own switch for that is host-wide, so an empty folder hides them.
+FORWARD_COMPATIBILITY = "/usr/local/cuda/compat"
 DEVICES = {"rocm": ["/dev/kfd", "/dev/dri"], "vulkan": ["/dev/dri"]}
 
 
-def render(spec: Spec, choice: Choice, mounts: list[str], situation: Situation) -> str:
+def render(spec: Spec, choice: Choice, mounts: dict[str, bool], situation: Situation) -> str:
+    """`mounts` says of each path whether the server writes to it."""
     facts, launch = situation.facts, spec.launch
+    volumes: list[dict[str, object]] = [
+        {"type": "bind", "source": path, "target": path, "read_only": not writes} for path, writes in mounts.items()
+    ]
+    if spec.edition >= 1 and choice.gpus and is_newer_than_driver(choice.image, facts):
+        volumes.append({"type": "tmpfs", "target": FORWARD_COMPATIBILITY})
     passed_through = dict.fromkeys(filter(None, (*launch.secret_env, launch.key_env)))
     health = f"http{'s' * spec.tls}://localhost:{spec.port}{spec.prefix}{spec.health.path}"
     indexes = [str(gpu.index) for gpu in choice.gpus]
@@ -28,7 +37,7 @@ def render(spec: Spec, choice: Choice, mounts: list[str], situation: Situation) 
         "shm_size": "64m" if spec.llama else "8g",
         "stop_grace": f"{STOP_GRACE_SECONDS}s",
         "ports": [{"host_ip": spec.bind, "published": str(spec.port), "target": spec.port}],
-        "volumes": [{"type": "bind", "source": path, "target": path, "read_only": True} for path in mounts],
+        "volumes": volumes,
         "devices": DEVICES.get(choice.backend, []),
         "ulimits": {"memlock": -1} if facts.docker.memlock else {},
         "gpus": [{"driver": "nvidia", "device_ids": indexes, "capabilities": ["gpu"]}] if indexes else [],

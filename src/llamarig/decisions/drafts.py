@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from llamarig.config.flags import Args
 from llamarig.config.services import Service
 from llamarig.decisions import compose, dialect, supply, units
+from llamarig.decisions import paths as own_paths
 from llamarig.decisions.engines import Choice
 from llamarig.decisions.situation import Situation
 from llamarig.errors import InputError
@@ -19,7 +20,6 @@ from llamarig.host.records.spec import Gate, Launch, Spec
 
 MODEL_FLAGS = {"model": "--model", "drafter": "--model-draft", "mmproj": "--mmproj"}
 SECRET_NAME = re.compile(r"(^|_)(TOKEN|KEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)($|_)", re.IGNORECASE)
-FILE_FLAG = re.compile(r"(?!log-file).*-file|lora|control-vector|lookup-cache-static")
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,6 @@ class Draft:
             str(ref) for part, ref in request.service.models.items() if ref.repo and part not in request.pins.models
         ]
         return [request.choice.wanted] * bool(request.choice.wanted and not request.pins.engine) + models
-
-
-def host_paths(service: Service) -> list[str]:
-    """The user's own files that it may need on the host."""
-    paths = [part for ref in service.models.values() if ref.path for part in gguf.parts_of(ref.path)]
-    named = [str(value).split(",") for flag, value in service.args.items() if FILE_FLAG.fullmatch(flag)]
-    return paths + [path for several in named for path in several if path.startswith(("/", "~/"))]
 
 
 def draft(request: Request, situation: Situation) -> Draft:
@@ -110,11 +103,13 @@ def draft(request: Request, situation: Situation) -> Draft:
         share=service.share,
         peers=list(service.rpc.values()),
         inputs=service.inputs,
+        edition=situation.edition(service),
     )
     if choice.runtime == "compose":
-        mounts = [*map(situation.under_root, (*downloads, *launch.files)), *stamps]
-        mounts += [situation.names.key_file] * (spec.keyed and spec.llama)
-        definition = compose.render(spec, choice, list(dict.fromkeys(mounts)), situation)
+        read = [*map(situation.under_root, (*downloads, *launch.files)), *stamps]
+        read += [situation.names.key_file] * (spec.keyed and spec.llama)
+        mounts = dict.fromkeys(read, False) | own_paths.further_mounts(service, situation)
+        definition = compose.render(spec, choice, mounts, situation)
         spec = dataclasses.replace(spec, launch=dataclasses.replace(launch, definition=definition))
     jobs = [*supplied.jobs, *_downloads(request, situation)]
     return Draft(
@@ -126,6 +121,14 @@ def draft(request: Request, situation: Situation) -> Draft:
         paths,
         ["libssl-dev"] * spec.tls * (choice.source == "git"),
     )
+
+
+def missing_paths(draft: Draft, situation: Situation) -> list[str]:
+    missing = [path for path, stamp in draft.spec.launch.stamps.items() if not stamp]
+    if draft.request and draft.spec.launch.image:  # Docker mounts only what exists
+        existing = set(map(situation.on_host, situation.facts.paths))
+        missing += [path for path in own_paths.further_mounts(draft.request.service, situation) if path not in existing]
+    return missing
 
 
 def with_unit(spec: Spec, situation: Situation) -> Spec:
@@ -163,7 +166,8 @@ def _model_paths(request: Request, situation: Situation) -> dict[str, str]:
 
 def _stamps(request: Request, situation: Situation) -> dict[str, str]:
     """A missing file has an empty stamp, and is refused where the service is to start."""
-    paths = [*filter(None, [request.choice.engine.path]), *host_paths(request.service)]
+    service = request.service
+    paths = [*filter(None, [request.choice.engine.path]), *own_paths.watched(service, situation.edition(service))]
     return {situation.on_host(path): situation.facts.paths.get(path, "") for path in paths}
 
 

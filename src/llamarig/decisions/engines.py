@@ -13,7 +13,7 @@ from llamarig.decisions.situation import Situation
 from llamarig.errors import InputError, RigError
 from llamarig.host import signatures
 from llamarig.host.records import wire
-from llamarig.host.records.facts import Gpu
+from llamarig.host.records.facts import Facts, Gpu
 from llamarig.host.records.names import slug
 from llamarig.host.records.pins import UNRESOLVED, EnginePin
 from llamarig.host.records.spec import Backend, RuntimeName
@@ -114,7 +114,7 @@ def _consider(name: str, engine: Engine, service: Service, situation: Situation,
     runtime = _runtime(engine, service, situation)
     backend = _backend(engine, service, situation)
     gpus = _gpus(service, situation) if backend == "cuda" else []
-    image = _image(engine, backend, gpus, situation) if runtime == "compose" else None
+    image = _image(engine, service, backend, gpus, situation) if runtime == "compose" else None
     if service.command is not None and not image:
         raise _Unsuited("is not an image, which `command` needs")
     if image and (service.rpc or service.lent_to):
@@ -167,7 +167,7 @@ def _gpus(service: Service, situation: Situation) -> list[Gpu]:
     return [present[index] for index in service.gpus or present]
 
 
-def _image(engine: Engine, backend: Backend, gpus: list[Gpu], situation: Situation) -> Image:
+def _image(engine: Engine, service: Service, backend: Backend, gpus: list[Gpu], situation: Situation) -> Image:
     facts = situation.facts
     if engine.image and engine.image not in [image.image for image in engine.images]:
         return Image(image=engine.image, backend=backend)
@@ -183,10 +183,26 @@ def _image(engine: Engine, backend: Backend, gpus: list[Gpu], situation: Situati
         raise _Unsuited(
             f"has no image with code for {', '.join(f'sm_{each}' for each in sorted(capabilities))}{instead}"
         )
-    # An image brings its own CUDA, which runs on any driver of the same major version.
+    # An image brings its own CUDA, which can be made to run on any driver of the same major version.
     drivers = [cuda.driver_for(f"{image.cuda.partition('.')[0]}.0") if gpus and image.cuda else 0 for image in images]
     if min(drivers) > cuda.series(facts.nvidia.driver):
         raise _Unsuited(f"needs driver {min(drivers)} for its image, and the host has {facts.nvidia.driver}{instead}")
-    return next(
+    usable = [
         image for image, driver in zip(images, drivers, strict=True) if driver <= cuda.series(facts.nvidia.driver)
-    )
+    ]
+    serving = situation.unchanged(service)
+    in_use = [
+        image for image in usable if serving and serving.pins.engine and serving.pins.engine.wanted == image.image
+    ]
+    native = [image for image in usable if not is_newer_than_driver(image, facts)]
+    if in_use:
+        return in_use[0]
+    if native:
+        return max(native, key=lambda image: cuda.driver_for(image.cuda))
+    return min(usable, key=lambda image: cuda.driver_for(image.cuda))
+
+
+def is_newer_than_driver(image: Image | None, facts: Facts) -> bool:
+    if not (image and image.cuda and facts.nvidia.gpus):
+        return False
+    return cuda.driver_for(image.cuda) > cuda.series(facts.nvidia.driver)

@@ -1,14 +1,18 @@
 """What the probe should look at, beyond what it always does."""
 
 from llamarig.config.services import Host
-from llamarig.decisions import drafts, helpers, provision
+from llamarig.decisions import helpers, provision
+from llamarig.decisions import paths as own_paths
 from llamarig.host.records.facts import Questions
+from llamarig.host.records.spec import EDITION
 
 
 def about(host: Host) -> Questions:
     variables, services = host.variables, host.services.values()
     engines = [(service, engine) for service in services for engine in service.engines.values()]
-    paths = [path for service in services for path in drafts.host_paths(service)]
+    paths = []
+    for service in services:
+        paths += [*own_paths.watched(service, EDITION), *own_paths.others(service), *own_paths.possible(service)]
     for service, engine in engines:
         paths += [engine.path, *(helpers.rpc_servers(engine.path) if service.lent_to else ())] if engine.path else []
     if any(engine.git for _, engine in engines):

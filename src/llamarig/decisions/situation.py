@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 from llamarig.config.engines import Engine
-from llamarig.config.services import Host
+from llamarig.config.services import Host, Service
 from llamarig.host.records.facts import Facts
 from llamarig.host.records.names import Names
+from llamarig.host.records.spec import EDITION, Spec
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,15 @@ class Situation:
     @property
     def names(self) -> Names:
         return Names(self.facts.root)
+
+    def unchanged(self, service: Service) -> Spec | None:
+        """What serves, if the inventory still says what it said then."""
+        serving = self.facts.state.serving(service.name)
+        return serving if serving and serving.inputs == service.inputs else None
+
+    def edition(self, service: Service) -> int:
+        serving = self.unchanged(service)
+        return serving.edition if serving else EDITION
 
     def on_host(self, path: str) -> str:
         return self.facts.home + path[1:] if path.startswith("~/") else path

@@ -128,8 +128,9 @@ class Planner:
         facts = self.session.facts
         leaving = [facts.state.services.get(name) for name in (*found.start, *found.stop, *found.remove)]
         freed = {record.current.spec.port for record in leaving if record and not record.stopped}
-        for spec in (draft.spec for draft in found.changing if facts.python):
-            for path in (path for path, stamp in spec.launch.stamps.items() if not stamp):
+        for draft in found.changing if facts.python else []:
+            spec = draft.spec
+            for path in drafts.missing_paths(draft, self.session.situation):
                 yield RigError(f"{spec.name} needs {path}, which is not on the host.", "Put it there, or correct that.")
             taken = any(listener.blocks(spec.bind, spec.port) for listener in facts.listeners)
             if taken and spec.name in found.start and spec.port not in freed:

@@ -151,6 +151,10 @@ repeated: [logit-bias, dry-sequence-breaker, reverse-prompt]
 two_words: [control-vector-layer-range, spec-replace]
 semicolons: [samplers]
 
+# Paths that a container needs, besides the files that it reads at its start.
+read_folders: [path, media-path, video-ffmpeg-dir]
+written_paths: [slot-save-path, log-prompts-dir, log-file, lookup-cache-dynamic]
+
 # Given twice, they add up.
 cumulative: [override-tensor, override-tensor-draft, override-kv, lora, control-vector, spec-type]
 

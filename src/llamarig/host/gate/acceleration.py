@@ -39,7 +39,8 @@ def check_gpu(spec: Spec, process: Process, log: str) -> list[str]:
     """Returns warnings."""
     proof = spec.backend == "cpu" or on_gpu(spec, process, log)
     if proof is False:
-        raise Wrong("it was planned for the GPU and runs on the CPU", signatures.table()["cpu-fallback"].remedy)
+        known = signatures.match(log) or signatures.table()["cpu-fallback"]
+        raise Wrong("it was planned for the GPU and runs on the CPU", f"{known.cause} {known.remedy}")
     return [] if proof else [f"{spec.name}: nothing on this host shows whether it runs on the GPU."]
 
 

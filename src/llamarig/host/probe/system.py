@@ -5,6 +5,7 @@ import importlib.util
 import os
 import re
 import shutil
+import stat
 
 from llamarig.host import files, processes
 
@@ -43,9 +44,12 @@ def installed(packages: list[str]) -> list[str]:
 
 
 def stamps(paths: list[str]) -> dict[str, str]:
-    """Of the files that exist: enough to tell that one was replaced."""
-    found = {path: os.stat(os.path.expanduser(path)) for path in paths if os.path.isfile(os.path.expanduser(path))}
-    return {path: f"{status.st_size} {int(status.st_mtime)}" for path, status in found.items()}
+    """Of the paths that exist: enough to tell that a file was replaced, and nothing for a folder."""
+    found = {path: os.stat(os.path.expanduser(path)) for path in paths if os.path.exists(os.path.expanduser(path))}
+    return {
+        path: f"{status.st_size} {int(status.st_mtime)}" if stat.S_ISREG(status.st_mode) else ""
+        for path, status in found.items()
+    }
 
 
 def user_manager() -> int:

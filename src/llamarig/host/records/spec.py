@@ -7,6 +7,11 @@ from llamarig.host.records.pins import Pins
 
 STOP_GRACE_SECONDS = 5  # between TERM and KILL; a hung server ignores TERM
 
+# Raised when a release would write the command of an unchanged service otherwise. A service keeps its edition until
+# the user changes it, so that upgrading llamarig restarts nothing. Edition 1 mounts every path and hides an image's
+# forward-compatibility libraries.
+EDITION = 1
+
 RuntimeName = Literal["systemd", "compose", "process"]
 Backend = Literal["cpu", "cuda", "rocm", "vulkan"]
 GateKind = Literal["chat", "completion", "embedding", "rerank", "health", "port"]
@@ -75,6 +80,7 @@ class Spec:
     share: str = ""  # it runs in turn with the others of this share
     peers: list[str] = field(default_factory=list)  # RPC workers, as address:port
     inputs: str = ""  # digest of what the inventory said
+    edition: int = 0
 
     @property
     def version(self) -> str:

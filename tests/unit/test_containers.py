@@ -1,0 +1,65 @@
+"""What a container is given: an image that suits the driver, and the paths that its flags name."""
+
+import dataclasses
+
+import pytest
+import yaml
+
+from harness.situations import draft, facts, serving, situation
+from llamarig.decisions import cautions, drafts
+from llamarig.host import signatures
+from llamarig.host.records.pins import EnginePin, Pins
+
+HIDDEN = {"type": "tmpfs", "target": "/usr/local/cuda/compat"}
+
+
+def volumes(drafted):
+    return yaml.safe_load(drafted.spec.launch.definition)["services"]["server"]["volumes"]
+
+
+@pytest.mark.parametrize(
+    ("host", "engine", "newer"),
+    [
+        (facts("5090"), "beellama", True),
+        (facts("spark"), "llama.cpp", True),
+        (facts("5090"), "llama.cpp", False),
+        (facts("5090", driver="610.43"), "beellama", False),
+    ],
+)
+def test_an_image_that_is_newer_than_the_driver_uses_the_hosts_libraries(tmp_path, host, engine, newer):
+    found = situation(tmp_path, {"engine": engine, "runtime": "compose"}, host)
+    offered = "from source with `runtime: systemd`" in " ".join(cautions.of(draft(found), found))
+    assert (HIDDEN in volumes(draft(found)), offered) == (newer, newer)
+
+
+def test_error_804_is_not_blamed_on_a_missing_reboot_alone():
+    log = "ggml_cuda_init: failed to initialize CUDA: forward compatibility was attempted on non supported HW"
+    assert "older CUDA" in signatures.match(log).remedy
+
+
+@pytest.mark.parametrize(
+    ("args", "mounted"),
+    [
+        ("--lora-scaled /srv/a.gguf:0.5,/srv/b:c.gguf:-1", {"/srv/a.gguf": True, "/srv/b:c.gguf": True}),
+        ("--control-vector-scaled ~/v.gguf:2", {"/home/me/v.gguf": True}),
+        ("--slot-save-path /srv/slots --media-path /srv/media/", {"/srv/slots": False, "/srv/media/": True}),
+        ("--path /srv/page --log-file /srv/log", {"/srv/page": True, "/srv/log": False}),
+        ("--a-forks-table /srv/table --a-forks-route /v2", {"/srv/table": True}),
+        ("--api-prefix /srv/table --log-file /dev/stdout", {}),
+    ],
+)
+def test_every_path_is_mounted(tmp_path, args, mounted):
+    host = facts(paths={"/srv/table": "1 1", "/m.gguf": "1 1"})
+    found = situation(tmp_path, {"runtime": "compose", "args": args}, host, rig_api_key=False)
+    assert {each["source"]: each["read_only"] for each in volumes(draft(found))} == {"/m.gguf": True, **mounted}
+    assert set(drafts.missing_paths(draft(found), found)) == set(mounted) - {"/srv/table"}
+
+
+def test_a_container_of_the_first_release_stays_as_it_is_until_its_entry_changes(tmp_path):
+    entry, image = {"runtime": "compose", "args": "--log-file /tmp/log"}, "ghcr.io/ggml-org/llama.cpp:server-cuda13"
+    spec = draft(situation(tmp_path, entry, facts("5090")), pins=Pins(EnginePin(image, "sha256:1"))).spec
+    host = serving(facts("5090"), dataclasses.replace(spec, edition=0))
+    kept = draft(situation(tmp_path, entry, host, rig_api_key=False))
+    assert (kept.spec.launch.image, [each["target"] for each in volumes(kept)]) == (image, ["/m.gguf"])
+    changed = draft(situation(tmp_path, entry | {"env": {"A": "1"}}, host, rig_api_key=False))
+    assert (changed.spec.launch.image, len(volumes(changed))) == (image.removesuffix("13"), 2)
