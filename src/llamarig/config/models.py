@@ -9,7 +9,7 @@ FORMS = "repo:quant, repo/path/file.gguf, a Hub URL, or an absolute path on the 
 
 _HUB_URL = re.compile(r"(?:hf://|(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/)(.*)", re.IGNORECASE)
 _REFERENCE = re.compile(
-    r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:@(?P<revision>[\w.%-]+))?(?::(?P<quant>[\w.+-]+)|/(?P<file>[^\0\n]+\.gguf))?",
+    r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:@(?P<revision>[\w.%-]+))?(?::(?P<quant>[\w.+-]+)|/(?P<file>[^\0\n]+(?:\.gguf|/)))?",
     re.ASCII | re.IGNORECASE,
 )
 
@@ -20,7 +20,7 @@ class ModelRef:
     repo: str = ""
     revision: str = ""
     quant: str = ""
-    file: str = ""
+    file: str = ""  # or a folder, with a / at its end
 
     def __str__(self) -> str:
         revision = self.revision and "@" + urllib.parse.quote(self.revision, safe="")
@@ -45,6 +45,8 @@ def _from_url(rest: str) -> str:
     path, _, query = rest.partition("#")[0].partition("?")
     shown = urllib.parse.parse_qs(query).get("show_file_info", [""])[0]
     match path.strip("/").split("/"):
+        case [owner, name, "tree", revision, *folder] if folder and not shown and not path.lower().endswith(".gguf"):
+            return f"{owner}/{name}@{revision}/{urllib.parse.unquote('/'.join(folder))}/"
         case [owner, name, "blob" | "resolve" | "tree", revision, *file]:
             return f"{owner}/{name}@{revision}/{shown or urllib.parse.unquote('/'.join(file))}".rstrip("/")
     return f"{path.strip('/')}/{shown}".rstrip("/")

@@ -1,4 +1,4 @@
-"""Which files of a Hub repository a model's name means."""
+"""Which files of a Hub repository a model's name means. The rules are those of `llama-server -hf`."""
 
 import re
 from pathlib import PurePosixPath
@@ -11,42 +11,104 @@ from llamarig.host import gguf
 from llamarig.host.records import convertible
 from llamarig.host.records.pins import PinnedFile
 
-DEFAULT_QUANT = "Q4_K_M"  # as in llama-server's -hf
+DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
 QUANT = re.compile(r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d\w*?|B?F(?:16|32)|MXFP4\w*?))(?=[-./]|$)", re.IGNORECASE)
-SIDE_FILE = re.compile(r"mmproj|imatrix|^mtp-", re.IGNORECASE)
+# What marks a file as a model's companion: the projector, or the drafter for a spec-type.
+COMPANIONS = {
+    "mmproj": re.compile(r"(?i)mmproj[^/]*$"),
+    "draft-mtp": re.compile(r"mtp-[^/]*$|(?i:(^|/)mtp/)"),
+    "draft-dflash": re.compile(r"dflash-[^/]*$"),
+    "draft-eagle3": re.compile(r"eagle3-[^/]*$"),
+    "draft-dspark": re.compile(r"dspark-[^/]*$"),
+}
+NEVER_A_MODEL = re.compile(r"(?i)mmproj[^/]*$|(^|/)mtp/|(^|/)mtp-[^/]*$")
 
 
 def select(ref: ModelRef, part: str, listing: list[PinnedFile]) -> tuple[list[PinnedFile], str]:
     """The files, and the type to convert them to if they are safetensors."""
-    by_path = {file.path: file for file in listing}
-    ggufs = sorted({gguf.parts_of(path)[0] for path in by_path if path.lower().endswith(".gguf")})
-    if not ggufs and not ref.file and any(path.endswith(".safetensors") for path in by_path):
+    ggufs = _first_parts(listing)
+    if not ggufs and not ref.file and any(file.path.endswith(".safetensors") for file in listing):
         return _to_convert(ref, listing)
-    if ref.file and ref.file not in by_path:
+    if ref.file.endswith("/"):
+        inside = [path for path in ggufs if path.startswith(ref.file)]
+        if not inside:
+            folders = {f"{PurePosixPath(path).parent}/" for path in ggufs if "/" in path}
+            raise InputError(f"{ref.repo} has no GGUF in {ref.file}.", suggest(ref.file, folders))
+        return _all_parts(ref, _by_quant(ref, part, inside), listing), ""
+    if ref.file and ref.file not in {file.path for file in listing}:
         raise InputError(f"{ref.repo} has no file {ref.file}.", suggest(ref.file, ggufs))
-    parts = gguf.parts_of(ref.file or _by_quant(ref, part, ggufs))
-    for missing in (path for path in parts if path not in by_path):
-        raise InputError(f"{ref.repo} lacks {missing}, a part of this model.", "Choose another quant.")
-    return [by_path[path] for path in parts], ""
+    return _all_parts(ref, ref.file or _by_quant(ref, part, ggufs), listing), ""
+
+
+def companions(model: str, listing: list[PinnedFile]) -> dict[str, list[PinnedFile]]:
+    """Of each kind, the one in the folder nearest to the model's, and then with the nearest number of bits."""
+    folders, by_path, found = PurePosixPath(model).parents, {file.path: file for file in listing}, {}
+
+    def folder(path: str) -> PurePosixPath:
+        parent = PurePosixPath(path).parent
+        return parent.parent if parent.name.lower() == "mtp" else parent
+
+    def distance(path: str) -> tuple[int, bool, int]:
+        return folders.index(folder(path)), _quant(path) != _quant(model), abs(_bits(path) - _bits(model))
+
+    whole = [path for path in _first_parts(listing) if set(gguf.parts_of(path)) <= set(by_path)]
+    for kind, mark in COMPANIONS.items():
+        near = [path for path in whole if mark.search(path) and folder(path) in folders]
+        if near and not mark.search(model):  # or they are other quants of the model itself
+            found[kind] = [by_path[path] for path in gguf.parts_of(min(near, key=distance))]
+    return found
+
+
+def _first_parts(listing: list[PinnedFile]) -> list[str]:
+    return sorted({gguf.parts_of(file.path)[0] for file in listing if file.path.lower().endswith(".gguf")})
+
+
+def _all_parts(ref: ModelRef, path: str, listing: list[PinnedFile]) -> list[PinnedFile]:
+    by_path = {file.path: file for file in listing}
+    if missing := [part for part in gguf.parts_of(path) if part not in by_path]:
+        raise InputError(f"{ref.repo} lacks {missing[0]}, a part of this model.", "Choose another quant.")
+    return [by_path[part] for part in gguf.parts_of(path)]
+
+
+def _candidates(part: str, ggufs: list[str]) -> list[list[str]]:
+    """The files that may be meant, the likeliest group first."""
+    projectors = [path for path in ggufs if COMPANIONS["mmproj"].search(path)]
+    if part == "mmproj":
+        return [projectors]
+    weights = [path for path in ggufs if path not in projectors and not _is_calibration_data(path)]
+    drafters = [path for path in weights if any(mark.search(path) for mark in COMPANIONS.values())]
+    models = [path for path in weights if path not in drafters]
+    if part == "drafter":
+        return [drafters, models]
+    return [models, [path for path in drafters if not NEVER_A_MODEL.search(path)]]
+
+
+def _is_calibration_data(path: str) -> bool:
+    return "imatrix" in _name(path).lower() and not _quant(_name(path))
 
 
 def _by_quant(ref: ModelRef, part: str, ggufs: list[str]) -> str:
-    if part == "mmproj":
-        files = [path for path in ggufs if "mmproj" in _name(path).lower()]
-    else:
-        files = [path for path in ggufs if not SIDE_FILE.search(_name(path))]
-    if not ref.quant and len(files) == 1:
-        return files[0]
-    quant = ref.quant or ("F16" if part == "mmproj" else DEFAULT_QUANT)
-    mentions = re.compile(rf"(^|[-._/]){re.escape(quant)}([-./]|$)", re.IGNORECASE)
-    found = [path for path in files if _quant(path) == quant] or [path for path in files if mentions.search(path)]
-    if len(found) == 1:
-        return found[0]
-    if found:
-        raise InputError(f"{ref} is ambiguous.", f"Name one file: {', '.join(f'{ref.repo}/{path}' for path in found)}.")
-    have = ", ".join(sorted({_quant(path) or path for path in files}))
-    kind = "projector" if part == "mmproj" else "GGUF"
-    raise InputError(f"{ref.repo} has no {quant} {kind}.", f"It has: {have}." if have else "It has none at all.")
+    groups = [files for files in _candidates(part, ggufs) if files]
+    quants = [ref.quant] if ref.quant else ["F16"] if part == "mmproj" else DEFAULT_QUANTS
+    for files in groups:
+        for quant in quants:
+            mentions = re.compile(rf"(^|[-._/]){re.escape(quant)}([-./]|$)", re.IGNORECASE)
+            found = [path for path in files if _quant(path) == quant] or list(filter(mentions.search, files))
+            if len(found) > 1:
+                named = ", ".join(f"{ref.repo}/{path}" for path in found)
+                raise InputError(f"{ref} is ambiguous.", f"Name one file: {named}.")
+            if found:
+                return found[0]
+        if not ref.quant:
+            return files[0]
+    have = ", ".join(sorted({_quant(path) or path for files in groups for path in files}))
+    kind = " ".join(filter(None, [ref.quant, "projector" if part == "mmproj" else "GGUF"]))
+    raise InputError(f"{ref.repo} has no {kind}.", f"It has: {have}." if have else "It has none at all.")
+
+
+def _bits(path: str) -> int:
+    found = re.search(r"\d+", _quant(path))
+    return int(found[0]) if found else 0
 
 
 def _name(path: str) -> str:
