@@ -19,3 +19,4 @@ cache_pairs:
   [turbo2/turbo2, turbo2/turbo3, turbo2/turbo4, turbo3/turbo2, turbo3/turbo3, turbo3/turbo4, turbo4/turbo2,
    turbo4/turbo3, turbo4/turbo4, turbo2/q8_0, q8_0/turbo2, f16/turbo2, turbo3/q8_0, q8_0/turbo3, f16/turbo3,
    turbo4/q8_0, q8_0/turbo4, f16/turbo4, turbo2/f16, turbo3/f16, turbo4/f16]
+tensor_types: {45: TQ3_1S, 46: TQ4_1S}

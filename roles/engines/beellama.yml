@@ -7,6 +7,7 @@ features:
   draft-mtp: []
   draft-dflash: []
   draft-eagle3: []
+  draft-dspark: []
   dflash-schema: []
   ngram-mod: []
   spec-dm-adaptive: []

@@ -1,5 +1,6 @@
 """Updates from a real git remote whose commits are good and bad in turn."""
 
+import json
 import os
 import shutil
 import signal
@@ -160,3 +161,14 @@ def test_refresh_moves_a_model_only_when_its_bytes_change(local, hub, tiny, tmp_
     hub.repos.clear()
     local.run("rollback --host local")
     assert local.lock()["chat"]["pins"]["models"]["model"]["revision"] == first
+
+
+def test_the_binary_outranks_the_catalogue(local, tiny, fork):
+    """The catalogue knows no n-gram speculation in this engine, and its second commit has it."""
+    (local.root / "roles/engines").mkdir(parents=True)
+    (local.root / "roles/engines/plain.yml").write_text(json.dumps(fork.engine(features={})))
+    local.services()["chat"] = tiny(engine="plain", args={"spec-type": "ngram-mod"}, gate={"kind": "health"})
+    fork.commit("Without", 'LACKS "ngram-mod"')
+    assert "does not take `--spec-type ngram-mod`" in local.run("deploy --host local", 1).err
+    fork.commit("With")
+    assert "its binary will be asked" in local.run("deploy --host local").err

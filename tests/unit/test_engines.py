@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from harness import parts
-from harness.situations import draft, facts, header, situation
-from llamarig.decisions import known_bad, provision
+from harness.situations import draft, facts, header, serving, situation
+from llamarig.decisions import engines, known_bad, provision
 from llamarig.errors import RigError
 from llamarig.host import nvidia
 from llamarig.host.processes import Result
@@ -105,13 +105,35 @@ def test_images(tmp_path, host, entry, backend, tag):
         ),
         (facts("5090", driver="550.54"), "{}", "Upgrade the driver yourself"),
         (facts("3090"), "{args: {ctk: turbo4}}", "Engines that have turbo4: atomic, beellama-0.3, njannasch, thetom"),
-        (facts("3090"), "{engine: ik_llama.cpp, args: {kv-unified: true}}", "has nothing like `--kv-unified`"),
+        (facts("3090"), "{engine: ik_llama.cpp, args: {kv-unified: true}}", "is not known to have --kv-unified"),
         (facts("3090"), "{gpus: 1}", "has no GPU 1"),
     ],
 )
 def test_refusals(tmp_path, host, entry, said):
     with pytest.raises(RigError, match=said):
-        draft(situation(tmp_path, entry, host))
+        found = situation(tmp_path, entry, host)
+        known_bad.check(draft(found), {}, found)
+
+
+@pytest.mark.parametrize(
+    ("entry", "types", "engine"),
+    [
+        ("{engine: [beellama, llama.cpp], drafter: /d.gguf, args: {spec-type: draft-dspark}}", [], "beellama"),
+        ("{engine: [thetom, llama.cpp], args: {spec-type: draft-mtp}}", [], "thetom"),
+        ("{engine: [njannasch, llama.cpp], drafter: /d.gguf, args: {spec-type: draft-dflash}}", [], "llama.cpp"),
+        ("{engine: [llama.cpp, ik_llama.cpp]}", ["F32", "139"], "ik_llama.cpp"),
+        ("{engine: [llama.cpp, ik_llama.cpp]}", ["F32", "40"], "llama.cpp"),
+    ],
+)
+def test_features_and_tensor_types_choose_the_engine(tmp_path, entry, types, engine):
+    found = situation(tmp_path, entry, facts("3090"))
+    assert engines.choose(found.host.service("chat"), found, types).name == engine
+
+
+def test_a_catalogue_that_has_learnt_more_moves_no_service(tmp_path):
+    entry = "{engine: [thetom, llama.cpp], args: {spec-type: draft-mtp}}"
+    spec = dataclasses.replace(draft(situation(tmp_path, entry, facts())).spec, engine="llama.cpp")
+    assert draft(situation(tmp_path, entry, serving(facts(), spec))).spec.engine == "llama.cpp"
 
 
 def test_rocm_and_vulkan_builds(tmp_path):
@@ -170,6 +192,10 @@ DRAFTER = ("dflash-draft", {"block_count": 5})
 BAD = {
     "toolkit-too-old": (facts("spark"), "{engine: {base: llama.cpp, cuda: '12.8'}}", {}),
     "cuda-13.2-iq": (facts("5060ti", "13.2", "595.1"), "{}", {"model": header("35b", types=["IQ3_S"])}),
+    "missing-feature": (facts(), "{args: {ctk: turbo4}}", {}),
+    "unconfirmed-feature": (facts(), "{engine: atomic, drafter: /d.gguf, args: {spec-type: draft-dspark}}", {}),
+    "fork-only-tensors": (facts(), "{}", {"model": header("27b", types=["139"])}),
+    "turbo-becomes-kvarn": (facts(), "{engine: {base: beellama, path: /bin/bee}, args: {ctk: turbo4}}", {}),
     "cache-type-backend": (facts(), "{engine: beellama-0.3, args: {ctk: turbo3_tcq}}", {}),
     "drafter-without-spec-type": (facts(), "{drafter: /d.gguf}", {}),
     "spec-type-without-drafter": (facts(), "{args: {spec-type: dflash}}", {}),

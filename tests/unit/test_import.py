@@ -31,7 +31,7 @@ def test_forms(form, newline):
     ("text", "engine"),
     [
         ("llama-server -hf a/b:Q8_0 --spec-type mtp", "llama.cpp"),
-        ("llama-server -hf a/b -ctk turbo4 --spec-type draft-mtp", ["atomic", "beellama-0.3", "njannasch"]),
+        ("llama-server -hf a/b -ctk turbo4 --spec-type draft-mtp", ["atomic", "beellama-0.3", "njannasch", "thetom"]),
         ("llama-server -hf a/b -ctk turbo3_tcq", "beellama-0.3"),
         ("llama-server -hf a/b --spec-type dflash", ["beellama-0.3", "beellama"]),
         ("llama-server -hf a/b -rtr -amb 512", "ik_llama.cpp"),

@@ -64,12 +64,14 @@ class Engine(Model):
     """For `rig_runtime: compose`. The first that suits the host is taken."""
     features: dict[str, Words] | None = None
     """Cache types, speculation types, drafter schemas and flags that not every engine has, each with its
-    backends; none means all. Without this key, only the binary is asked."""
+    backends; none means all. They are a prediction, and the binary has the last word."""
     refuses: Words = []
     """Spellings that its binary refuses, so that `plan` can show the right ones before it is built.
     A trailing * matches any ending, and a trailing $ only a flag with no value."""
     cache_bytes: dict[str, float] = {}
     """Bytes per 128 elements, for cache types of its own."""
+    tensor_types: dict[int, str] = {}
+    """Those that mainline lacks, by their number in a GGUF."""
     cache_pairs: Words = []
     """K/V pairs, beyond mainline's, whose flash-attention kernels it builds without GGML_CUDA_FA_ALL_QUANTS."""
     cmake_for_cards: dict[int, dict[CmakeName, str]] = {}

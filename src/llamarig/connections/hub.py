@@ -1,6 +1,7 @@
 """The Hugging Face Hub: what a repository holds, and the first bytes of its files."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 import os
@@ -36,12 +37,19 @@ def access() -> HubAccess:
 def resolve(ref: ModelRef, part: str) -> ModelPin:
     revision, listing = _listing(ref.repo, ref.revision)
     files, convert_to = modelfiles.select(ref, part, listing)
-    pin = ModelPin(str(ref), ref.repo, revision, files, convert_to)
+    companions = modelfiles.companions(files[0].path, listing) if part == "model" else None
+    pin = ModelPin(str(ref), ref.repo, revision, files, convert_to, companions)
     with _explained(ref.repo):  # a gated repository lists its files to anyone
         huggingface_hub.get_hf_file_metadata(_url(pin, files[0].path), timeout=TIMEOUT)
     if convert_to:
         convertible.check(_config(pin), ref.repo)
     return pin
+
+
+def with_companions(pin: ModelPin) -> ModelPin:
+    """For a pin of the first release, which did not look for them."""
+    listing = _listing(pin.repo, pin.revision)[1]
+    return dataclasses.replace(pin, companions=modelfiles.companions(pin.files[0].path, listing))
 
 
 def header(pin: ModelPin) -> gguf.Header:

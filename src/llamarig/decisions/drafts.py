@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from llamarig.config.flags import Args
+from llamarig.config.models import PARTS
 from llamarig.config.services import Service
 from llamarig.decisions import compose, dialect, supply, units
 from llamarig.decisions import paths as own_paths
@@ -15,7 +16,7 @@ from llamarig.errors import InputError
 from llamarig.host import gguf
 from llamarig.host.records import wire
 from llamarig.host.records.jobs import Download, Job
-from llamarig.host.records.pins import UNRESOLVED, Pins
+from llamarig.host.records.pins import UNRESOLVED, ModelPin, Pins
 from llamarig.host.records.spec import Gate, Launch, Spec
 
 MODEL_FLAGS = {"model": "--model", "drafter": "--model-draft", "mmproj": "--mmproj"}
@@ -60,7 +61,7 @@ class Draft:
 def draft(request: Request, situation: Situation) -> Draft:
     service, choice, host = request.service, request.choice, situation.host
     supplied = supply.of(choice, service, request.pins.engine, situation)
-    paths, stamps = _model_paths(request, situation), _stamps(request, situation)
+    paths, stamps = model_paths(service, request.pins.models, situation), _stamps(request, situation)
     shipped = {
         flag: f"files/{wire.digest(text)}/{PurePosixPath(str(service.args[flag])).name}"
         for flag, text in service.files.items()
@@ -155,12 +156,16 @@ def _arguments(request: Request, paths: dict[str, str], situation: Situation) ->
     return arguments + ["--api-key-file", situation.names.key_file] * host.keyed
 
 
-def _model_paths(request: Request, situation: Situation) -> dict[str, str]:
+def model_paths(service: Service, pinned: dict[str, ModelPin], situation: Situation) -> dict[str, str]:
     paths = {}
-    for part, ref in request.service.models.items():
-        pin = request.pins.models.get(part)
-        downloaded = pin.artefacts[0] if pin else f"models/{ref.repo}/{UNRESOLVED}/{ref.file or ref.quant}"
-        paths[part] = situation.on_host(gguf.parts_of(ref.path)[0]) if ref.path else situation.under_root(downloaded)
+    for part in PARTS:
+        ref = service.models.get(part)
+        if part in pinned:
+            paths[part] = situation.under_root(pinned[part].artefacts[0])
+        elif ref and ref.path:
+            paths[part] = situation.on_host(gguf.parts_of(ref.path)[0])
+        elif ref:
+            paths[part] = situation.under_root(f"models/{ref.repo}/{UNRESOLVED}/{ref.file or ref.quant}")
     return paths
 
 

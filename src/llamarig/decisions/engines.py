@@ -2,8 +2,8 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
 from llamarig.config.engines import Engine, Image
 from llamarig.config.flags import Args
@@ -38,6 +38,7 @@ class Choice:
     gpus: list[Gpu]
     image: Image | None = None
     why: str = ""
+    lacks: list[str] = field(default_factory=list)  # by the catalogue; its binary may know better
 
     @property
     def source(self) -> str:
@@ -83,34 +84,50 @@ def who_has(need: str, situation: Situation) -> str:
     return f"Engines that have {need}: {', '.join(having)}." if having else ""
 
 
-def choose(service: Service, situation: Situation) -> Choice:
-    needed, passed_over, partial = needs(dialect.modern(service.args), situation.engines), [], None
-    for name, engine in service.engines.items():
+def unreadable(engine: Engine, tensor_types: Collection[str], situation: Situation) -> dict[str, list[str]]:
+    """The tensor types that only other engines are known to have, each by its name and with those engines."""
+    found: dict[str, list[str]] = {}
+    for other, known in situation.engines.items() if engine.features is not None else ():
+        for number, name in known.tensor_types.items():
+            if str(number) in tensor_types and number not in engine.tensor_types:
+                found.setdefault(name, []).append(other)
+    return found
+
+
+def choose(service: Service, situation: Situation, tensor_types: Collection[str] = ()) -> Choice:
+    """The first that is known to have all that the service needs. Failing that, the first that may have gained it."""
+    needed, passed_over, doubtful = needs(dialect.modern(service.args), situation.engines), [], []
+    serving = situation.unchanged(service)
+    # What serves comes first, so that a catalogue that has learnt more moves nothing.
+    for name in sorted(service.engines, key=lambda name: not (serving and serving.engine == name)):
         try:
-            choice = _consider(name, engine, service, situation, needed)
+            choice = _consider(name, service.engines[name], service, situation, needed)
         except _Unsuited as reason:
             passed_over.append(f"{name} {reason}")
             continue
-        if lacking := not_on_backend(choice, needed):
-            passed_over.append(f"{name} lacks {', '.join(lacking)} on {choice.backend}")
-            partial = partial or choice
+        lacks = [*choice.lacks, *(f"{kind} tensors" for kind in unreadable(choice.engine, tensor_types, situation))]
+        lacks += [f"{need} on {choice.backend}" for need in not_on_backend(choice, needed)]
+        if lacks and not (serving and serving.engine == name):
+            passed_over.append(f"{name} lacks {', '.join(lacks)}")
+            doubtful.append(choice)
             continue
-        fits = f"it has {', '.join(needed)}" if needed and engine.features else "it is the first that can run this here"
+        has_needs = needed and choice.engine.features and not lacks
+        fits = f"it has {', '.join(needed)}" if has_needs else "it is the first that can run this here"
         return dataclasses.replace(choice, why="; ".join([*passed_over, fits]))
-    if partial:  # a known-bad rule refuses it, unless the user insists
-        return dataclasses.replace(partial, why="; ".join(passed_over))
-    lacked = [need for need in needed if any(need in reason for reason in passed_over)]
-    remedy = " ".join(who_has(need, situation) for need in lacked) or "Change its engine or its runtime."
-    raise InputError(f"No engine of {service.name} can run on {situation.host.name}: {'; '.join(passed_over)}.", remedy)
+    if doubtful:  # known-bad rules say whether it is worth a try
+        return dataclasses.replace(min(doubtful, key=lambda each: len(each.lacks)), why="; ".join(passed_over))
+    raise InputError(
+        f"No engine of {service.name} can run on {situation.host.name}: {'; '.join(passed_over)}.",
+        "Change its engine or its runtime.",
+    )
 
 
 def _consider(name: str, engine: Engine, service: Service, situation: Situation, needed: list[str]) -> Choice:
     engine = _recognised(engine, situation)
-    if engine.features is not None and (lacking := [need for need in needed if need not in engine.features]):
-        raise _Unsuited(f"lacks {', '.join(lacking)}")
+    lacks = [need for need in needed if engine.features is not None and need not in engine.features]
     for setting in dialect.settings(service.args):
-        if dialect.predict(setting, engine.refuses) is None:
-            raise _Unsuited(f"has nothing like `{' '.join(setting.written)}`")
+        if dialect.predict(setting, engine.refuses) is None and not {setting.flag, setting.value} & set(lacks):
+            lacks.append(" ".join(setting.written))
     runtime = _runtime(engine, service, situation)
     backend = _backend(engine, service, situation)
     gpus = _gpus(service, situation) if backend == "cuda" else []
@@ -119,7 +136,7 @@ def _consider(name: str, engine: Engine, service: Service, situation: Situation,
         raise _Unsuited("is not an image, which `command` needs")
     if image and (service.rpc or service.lent_to):
         raise _Unsuited("is an image, and images are built without RPC")
-    return Choice(name, engine, runtime, backend, gpus, image)
+    return Choice(name, engine, runtime, backend, gpus, image, lacks=lacks)
 
 
 def _recognised(engine: Engine, situation: Situation) -> Engine:

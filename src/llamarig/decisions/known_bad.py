@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from llamarig.config.merging import DEFAULT_ENGINE
 from llamarig.config.tables import table
 from llamarig.decisions import builds, cuda, dialect, engines
 from llamarig.decisions.drafts import Draft, Request
@@ -24,7 +25,7 @@ def check(draft: Draft, headers: Mapping[str, Header], situation: Situation) -> 
     for name in set(service.allow) - {rule["name"] for rule in rules}:
         remedy = suggest(name, (rule["name"] for rule in rules))
         raise InputError(f"{service.where}: there is no known-bad combination '{name}'.", remedy)
-    traits = _traits(draft, draft.request, situation) | _model_traits(draft, draft.request, headers)
+    traits = _traits(draft, draft.request, situation) | _model_traits(draft, draft.request, headers, situation)
     for rule in rules:
         if rule["name"] in service.allow or not all(_matches(traits, rule["when"])):
             continue
@@ -32,7 +33,8 @@ def check(draft: Draft, headers: Mapping[str, Header], situation: Situation) -> 
             continue
         shown = {name: ", ".join(values) for name, values in traits.items()}
         cause = f"{service.name}: {rule['cause'].format(**shown)}"
-        remedy = f"{rule['remedy'].format()} To accept it, add `allow: [{rule['name']}]`. See {rule['source']}"
+        accepting = f"To accept it, add `allow: [{rule['name']}]`. See {rule['source']}"
+        remedy = f"{rule['remedy'].format(**shown).strip()} {accepting}".strip()
         if not rule.get("warn"):
             raise InputError(cause, remedy)
         warnings.append(f"{cause} {remedy}")
@@ -76,6 +78,10 @@ def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
         "image": [image.image] if image else [],
         "image_cuda": [*([f"{tagged[1]}.{tagged[2]}"] if tagged else []), cuda.newest_for(facts.nvidia.driver)],
         "word": draft.spec.launch.argv,
+        "lacks": choice.lacks,
+        "lacks_rare": [need for need in choice.lacks if need not in (situation.engines[DEFAULT_ENGINE].features or {})],
+        "who_has": [" ".join(filter(None, (engines.who_has(need, situation) for need in choice.lacks)))],
+        "at_hand": _yes(not draft.supplied.jobs),
         "not_on_backend": engines.not_on_backend(choice, engines.needs(args, situation.engines)),
         "spec_type": dialect.spec_types(args),
         "slots": [str(args.get("parallel", ""))],
@@ -86,14 +92,18 @@ def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
     }
 
 
-def _model_traits(draft: Draft, request: Request, headers: Mapping[str, Header]) -> Traits:
+def _model_traits(draft: Draft, request: Request, headers: Mapping[str, Header], situation: Situation) -> Traits:
     model, drafter, features = headers.get("model"), headers.get("drafter"), request.choice.engine.features
     schema, wants_dflash = (drafter.architecture if drafter else "", "draft-dflash" in dialect.spec_types(draft.args))
     unreadable = schema in DFLASH_SCHEMAS and features is not None and f"{schema}-schema" not in features
     # Without a header, a quant's name still says something.
     named = re.findall(r"IQ\d_[A-Z]+", str(request.service.models.get("model", "")).upper())
+    tensor_types = [kind for header in headers.values() for kind in header.tensor_types]
+    foreign = engines.unreadable(request.choice.engine, tensor_types, situation)
     return {
-        "tensor_type": [kind for header in headers.values() for kind in header.tensor_types] if model else named,
+        "tensor_type": tensor_types if model else named,
+        "foreign_tensors": list(foreign),
+        "who_reads": sorted({name for names in foreign.values() for name in names}),
         "mtp_layers": [str(model.get("nextn_predict_layers"))] if model else [],
         "recurrent": _yes(model and model.get("ssm.state_size")),
         "drafter": [schema or "unknown"] if "drafter" in draft.paths else [],

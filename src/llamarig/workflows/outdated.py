@@ -3,7 +3,7 @@
 import dataclasses
 
 from llamarig.config.services import Service
-from llamarig.decisions import engines
+from llamarig.decisions import engines, pins
 from llamarig.host.gitremote import Commit
 from llamarig.host.records.state import Record
 from llamarig.workflows import resolving
@@ -37,14 +37,15 @@ def _engine(session: Session, service: Service, record: Record) -> Report | None
 
 
 def _models(session: Session, service: Service, record: Record) -> dict[str, Report]:
-    found = {}
-    for part, old in record.current.spec.pins.models.items():
-        if old.wanted == str(service.models.get(part)):
-            new = resolving.model(session, service.models[part], part)
-            found[part] = {
-                "name": old.wanted,
-                "current": old.revision,
-                "latest": new.revision,
-                "outdated": new.content != old.content,
-            }
-    return found
+    serving = record.current.spec.pins.models
+    newest = pins.with_companions(service, resolving.newest_models(session, service, serving))
+    return {
+        part: {
+            "name": old.wanted,
+            "current": old.revision,
+            "latest": newest[part].revision,
+            "outdated": newest[part].content != old.content,
+        }
+        for part, old in serving.items()
+        if part in newest
+    }

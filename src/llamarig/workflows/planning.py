@@ -8,14 +8,13 @@ from dataclasses import dataclass, field
 from llamarig.config.services import Service
 from llamarig.decisions import cautions, cuda, drafts, engines, helpers, known_bad, pins, plan
 from llamarig.decisions.drafts import Draft, Request
-from llamarig.decisions.engines import Choice
 from llamarig.decisions.fit import advice
 from llamarig.decisions.fit.budget import Budget
 from llamarig.decisions.fit.estimate import RAM
 from llamarig.decisions.plan import Plan, Scope
 from llamarig.errors import RigError
 from llamarig.host.records.gateway import GATEWAY
-from llamarig.host.records.pins import Pins
+from llamarig.host.records.pins import ModelPin, Pins
 from llamarig.workflows import budgeting, resolving
 from llamarig.workflows.session import Session
 
@@ -61,14 +60,17 @@ class Planner:
 
     def draft(self, service: Service, resolve: bool = True) -> Draft:
         session, situation = self.session, self.session.situation
-        choice = engines.choose(service, situation)
         record = session.facts.state.services.get(service.name)
-        known = self.moved.get(service.name) or self._known(service, choice)
-        if resolve and not session.lab.offline and not (record and self.scope.holds(record, service.inputs)):
-            known = self._resolved(service, choice, known)
+        resolve = resolve and not session.lab.offline and not (record and self.scope.holds(record, service.inputs))
+        sources = [self.moved[service.name]] if service.name in self.moved else self._known(service)
+        models = self._models(service, sources, resolve)
+        choice = engines.choose(service, situation, self._tensor_types(service, models))
+        engine = pins.engine(choice, sources)
+        if resolve and not engine and choice.wanted and self.needs_engines:
+            engine = resolving.engine(session, choice)
         earlier = record.current.spec.chosen if record else {}
         chosen = {flag: value for flag, value in earlier.items() if flag not in service.args}
-        request = Request(service, choice, known, chosen, self.spellings.get(service.name))
+        request = Request(service, choice, Pins(engine, models), chosen, self.spellings.get(service.name))
         make = helpers.worker if service.lent_to else drafts.draft
         found = make(request, situation)
         if found.supplied.toolkit and found.supplied.jobs and self.needs_engines:
@@ -108,21 +110,30 @@ class Planner:
                 compiler = cuda.host_compiler(toolkit, session.facts) or ""
                 session.toolkit_trials[toolkit.root] = session.ask.try_toolkit(toolkit.root, compiler)
 
-    def _known(self, service: Service, choice: Choice) -> Pins:
+    def _known(self, service: Service) -> list[Pins]:
         lock = self.session.lab.project.lock
         locked = pins.reconciled(lock.of(self.session.host.name), self.session.facts)
         if service.lent_to and (borrower := lock.of(service.lent_to[0]).get(service.lent_to[1])):
             locked.setdefault(service.name, borrower)
-        return pins.known(service, choice, locked, self._earlier_work)
+        return pins.known(service, locked, self._earlier_work)
 
-    def _resolved(self, service: Service, choice: Choice, known: Pins) -> Pins:
-        engine, models = known.engine, {}
-        if not engine and choice.wanted and self.needs_engines:
-            engine = resolving.engine(self.session, choice)
-        for part, ref in service.models.items():
-            if ref.repo:
-                models[part] = known.models.get(part) or resolving.model(self.session, ref, part)
-        return Pins(engine, models)
+    def _models(self, service: Service, sources: list[Pins], resolve: bool) -> dict[str, ModelPin]:
+        session, named = self.session, pins.models(service, sources)
+        if resolve:
+            hub_parts = {part: ref for part, ref in service.models.items() if ref.repo}
+            named = {part: named.get(part) or resolving.model(session, ref, part) for part, ref in hub_parts.items()}
+            if "model" in named and named["model"].companions is None and not session.situation.unchanged(service):
+                named["model"] = resolving.with_companions(session, named["model"])
+        return pins.with_companions(service, named)
+
+    def _tensor_types(self, service: Service, models: dict[str, ModelPin]) -> list[str]:
+        """Only where they can decide between engines."""
+        session = self.session
+        if len(service.engines) == 1 or session.situation.unchanged(service):
+            return []
+        paths = drafts.model_paths(service, models, session.situation)
+        headers = [resolving.header(session, path, models.get(part)) for part, path in paths.items()]
+        return [kind for header in headers if header for kind in header.tensor_types]
 
     def _obstacles(self, found: Plan) -> Iterator[RigError]:
         facts = self.session.facts

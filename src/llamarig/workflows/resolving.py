@@ -5,13 +5,14 @@ import re
 import shutil
 
 from llamarig.config.models import ModelRef
+from llamarig.config.services import Service
 from llamarig.connections import cache
-from llamarig.decisions import cuda
+from llamarig.decisions import cuda, pins
 from llamarig.decisions.engines import Choice
 from llamarig.errors import InputError, RigError
 from llamarig.host import gitremote
 from llamarig.host.gguf import Header
-from llamarig.host.records.pins import EnginePin, ModelPin
+from llamarig.host.records.pins import EnginePin, ModelPin, Pins
 from llamarig.workflows.session import Session
 
 
@@ -75,6 +76,26 @@ def model(session: Session, ref: ModelRef, part: str) -> ModelPin:
     from llamarig.connections import hub
 
     return session.lab.once((ref, part), lambda: hub.resolve(ref, part))
+
+
+def newest_models(session: Session, service: Service, serving: dict[str, ModelPin]) -> dict[str, ModelPin]:
+    """Of those that the service names. One that the inventory now names otherwise is left to `deploy`."""
+    named = pins.models(service, [Pins(models=serving)])
+    return {part: model(session, service.models[part], part) for part in named}
+
+
+def with_companions(session: Session, pin: ModelPin) -> ModelPin:
+    """A Hub that is out of reach must not keep a service from a change that needs no download."""
+    from llamarig.connections import hub
+
+    def look() -> ModelPin:
+        try:
+            return hub.with_companions(pin)
+        except RigError as error:
+            session.say.warn(f"{error.cause} So {pin.wanted} goes without any projector or drafter that it has there.")
+            return pin
+
+    return session.lab.once(("companions", pin.revision, pin.content), look)
 
 
 def header(session: Session, path: str, pin: ModelPin | None) -> Header | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from llamarig.config.services import Host, Service
 from llamarig.decisions import engines
+from llamarig.decisions.pins import refreshed
 from llamarig.decisions.plan import Scope
 from llamarig.errors import BrokenEngine, InputError, RigError, Unreachable, suggest
 from llamarig.host import failures, files
@@ -48,10 +49,8 @@ def rebuild(lab: Lab, hosts: list[Host], scope: Scope, engine: str, ref: str, cl
 def refresh(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
     def move(session: Session, service: Service, serving: Spec) -> Pins | None:
         old = serving.pins.models
-        new = {part: resolving.model(session, service.models[part], part) for part in old}
-        # A new README makes a new revision too.
-        models = {part: old[part] if pin.content == old[part].content else pin for part, pin in new.items()}
-        return dataclasses.replace(serving.pins, models=models) if old else None
+        models = refreshed(service, old, resolving.newest_models(session, service, old))
+        return dataclasses.replace(serving.pins, models=models) if models else None
 
     return _Rollout(scope, "refresh", move, asked=scope.force).over(lab, hosts)
 

@@ -14,6 +14,32 @@
   remedy: 'Set `engine: {{base: NAME, cuda: 13.0}}`; llamarig installs that toolkit by itself.'
   source: https://github.com/unslothai/unsloth/issues/4849
 
+- name: missing-feature
+  when: {lacks_rare: ".+", at_hand: "no"}
+  cause: "{engine} is not known to have {lacks_rare}, and only its binary could tell, after a build or a download."
+  remedy: "Remove that, or choose another engine. {who_has}"
+  source: https://github.com/ggml-org/llama.cpp/blob/master/tools/server/README.md
+
+- name: unconfirmed-feature
+  warn: true
+  when: {lacks: ".+", at_hand: "no"}
+  unless: {lacks_rare: ".+"}
+  cause: "{engine} is not known to have {lacks}. Forks take that over from mainline, so its binary will be asked."
+  remedy: "{who_has}"
+  source: https://github.com/ggml-org/llama.cpp/blob/master/docs/speculative.md
+
+- name: fork-only-tensors
+  when: {foreign_tensors: ".+"}
+  cause: Its model has tensors of the type {foreign_tensors}, which {engine} is not known to load.
+  remedy: Choose another quant, or add {who_reads} to its `engine`.
+  source: https://github.com/ggml-org/llama.cpp/issues/11975
+
+- name: turbo-becomes-kvarn
+  when: {engine: beellama, lacks: 'turbo\d.*', at_hand: "yes"}
+  cause: BeeLlama 0.4 and later take {lacks}, and use a KVarN cache in its place.
+  remedy: "Name the KVarN type, or choose another engine. {who_has}"
+  source: https://github.com/Anbeeld/beellama.cpp/blob/main/CHANGELOG.md
+
 - name: cache-type-backend
   when: {not_on_backend: ".+"}
   cause: "{engine} has {not_on_backend} only on other backends than {backend}."

@@ -36,6 +36,8 @@ class ModelPin:
     revision: str
     files: list[PinnedFile]
     convert_to: str = ""  # the GGUF type to make, where the files are safetensors
+    # The projector and the drafters that lie beside a model, by "mmproj" or spec-type. None: nobody has looked.
+    companions: dict[str, list[PinnedFile]] | None = None
 
     @property
     def folder(self) -> str:

@@ -1,0 +1,85 @@
+"""A model's name means the files that `llama-server -hf` would take."""
+
+import dataclasses
+
+import pytest
+
+from harness.situations import facts, situation
+from llamarig.config import models
+from llamarig.decisions import modelfiles, pins
+from llamarig.errors import InputError
+from llamarig.host.records.pins import ModelPin, PinnedFile
+
+URL = "https://huggingface.co/o/r/tree/main"
+SPLIT = "m-Q6_K/m-Q6_K-00001-of-00002 m-Q6_K/m-Q6_K-00002-of-00002"
+
+
+def listing(names, size=1):
+    return [PinnedFile(f"{name}.gguf", size) for name in names.split()]
+
+
+def stems(files):
+    return " ".join(file.path.removesuffix(".gguf") for file in files)
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "files", "expected"),
+    [
+        ("o/r:Q4_K_M", "model", "m-NEO-Imatrix-Q4_K_M m-NEO-Imatrix-Q6_K", "m-NEO-Imatrix-Q4_K_M"),
+        ("o/r", "model", "imatrix m-imatrix-Q6_K", "m-imatrix-Q6_K"),
+        ("o/r", "model", "m-f16 m-Q8_0", "m-Q8_0"),
+        ("o/r", "model", "dflash-m-Q4_K_M m-Q5_K_M m-Q6_K mmproj-Q8_0", "m-Q5_K_M"),
+        ("o/r:Q8_0", "model", "m-UD-Q4_K_XL MTP/m-Q8_0-MTP", "o/r has no Q8_0 GGUF. It has: UD-Q4_K_XL."),
+        ("o/r:Q8_0", "model", "m-Q8_0 MTP/m-Q8_0-MTP mtp-m-Q8_0 dflash-m-Q8_0", "m-Q8_0"),
+        ("o/r:Q8_0", "drafter", "m-Q8_0 MTP/m-Q8_0-MTP", "MTP/m-Q8_0-MTP"),
+        ("o/r:Q8_0", "model", "m-mtp-Q8_0 m-Q4_0", "m-mtp-Q8_0"),
+        ("o/r", "mmproj", "m-Q8_0 mmproj-BF16 mmproj-F32", "mmproj-BF16"),
+        (f"{URL}/m-Q6_K", "model", f"m-Q4_K_M {SPLIT}", SPLIT),
+        (f"{URL}/m-Q6_K/?not-for-all-audiences=true", "model", f"m-Q4_K_M {SPLIT}", SPLIT),
+        (f"{URL}/m-Q6", "model", f"m-Q4_K_M {SPLIT}", "o/r has no GGUF in m-Q6/. Did you mean 'm-Q6_K/'?"),
+        (URL, "model", f"m-Q4_K_M {SPLIT}", "m-Q4_K_M"),
+    ],
+)
+def test_the_model(name, part, files, expected):
+    try:
+        found = stems(modelfiles.select(models.parse(name), part, listing(files))[0])
+    except InputError as error:
+        found = str(error)
+    assert found.startswith(expected)
+
+
+def pinned(files, revision="1", size=1):
+    found = listing(files, size)
+    return ModelPin("o/r", "o/r", revision, found[:1], companions=modelfiles.companions(found[0].path, found))
+
+
+def service(folder, entry="{model: o/r}"):
+    return situation(folder, entry, facts()).host.service("chat")
+
+
+@pytest.mark.parametrize(
+    ("entry", "files", "expected"),
+    [
+        ("", "m-Q4_K_M mmproj-F32 mmproj-F16 mmproj-Q8_0", {"mmproj": "mmproj-Q8_0"}),
+        ("", "a/m-Q8_0 mmproj-Q8_0 a/mmproj-F16 b/mmproj-Q8_0", {"mmproj": "a/mmproj-F16"}),
+        ("args: --no-mmproj", "m-Q8_0 mmproj-F16", {}),
+        ("mmproj: /own.gguf", "m-Q8_0 mmproj-F16", {}),
+        ("", "m-Q8_0 mtp-m", {}),
+        ("args: {spec-type: draft-mtp}", "m-Q8_0 mtp-m", {"drafter": "mtp-m"}),
+        ("args: {spec-type: mtp}", "m-Q4_0 MTP/m-F16-MTP MTP/m-Q8_0-MTP", {"drafter": "MTP/m-Q8_0-MTP"}),
+        ("args: {spec-type: draft-mtp}", "m-mtp-Q8_0 m-mtp-Q4_0", {}),
+        ("args: {spec-type: draft-dflash}", "m-Q8_0 mtp-m dflash-m-Q8_0", {"drafter": "dflash-m-Q8_0"}),
+    ],
+)
+def test_its_companions(tmp_path, entry, files, expected):
+    found = pins.with_companions(service(tmp_path, f"{{model: o/r, {entry}}}"), {"model": pinned(files)})
+    assert {part: stems(pin.files) for part, pin in found.items() if part != "model"} == expected
+
+
+def test_refresh_follows_a_projectors_bytes_and_adds_none_by_itself(tmp_path):
+    chat, newer = service(tmp_path), pinned("m-Q8_0 mmproj-F16", "2")
+    old = pins.with_companions(chat, {"model": pinned("m-Q8_0 mmproj-F16")})
+    assert pins.refreshed(chat, old, {"model": newer}) == old
+    changed = dataclasses.replace(newer, companions={"mmproj": listing("mmproj-F16", size=2)})
+    assert pins.refreshed(chat, old, {"model": changed})["mmproj"].revision == "2"
+    assert list(pins.refreshed(chat, {"model": pinned("m-Q8_0")}, {"model": newer})) == ["model"]
