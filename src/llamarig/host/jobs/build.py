@@ -1,5 +1,6 @@
 """Builds llama-server with CMake, without starving the servers that are running."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -42,6 +43,10 @@ def parallel_jobs(cores: int, available_mib: int, for_gpu: bool) -> int:
 
 def _yield_to_servers() -> None:
     os.nice(19)
+    with contextlib.suppress(
+        OSError
+    ):  # where the kernel groups by session, a process's own niceness counts for nothing
+        Path("/proc/self/autogroup").write_text("19")
     processes.run(["ionice", "--class", "2", "--classdata", "7", "--pid", str(os.getpid())])
     Path("/proc/self/oom_score_adj").write_text("1000")
 
