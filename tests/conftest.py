@@ -5,7 +5,7 @@ import shutil
 import hypothesis
 import pytest
 
-from harness import forks, gpus, machines, parts, web
+from harness import card, forks, gpus, machines, parts, web
 from harness import project as projects
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -65,6 +65,13 @@ def hub(project):
 def gpu(project, tmp_path):
     project.env["PATH"] = f"{tmp_path / 'gpu'}:{os.environ['PATH']}"
     return gpus.Gpus(tmp_path / "gpu", 86)
+
+
+@pytest.fixture
+def cards(project, tmp_path):
+    """One simulated RTX 3090, until the test fits others."""
+    project.env["PATH"] = f"{tmp_path / 'cards'}:{os.environ['PATH']}"
+    return card.Cards(tmp_path / "cards", "3090")
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 description: ik_llama.cpp, with its own quants and its own command line
 git: https://github.com/ikawrakow/ik_llama.cpp.git
 ref: main
+fits_by_default: false
 hip_option: GGML_HIPBLAS
 cmake_for_cards:  # a Spark's CPU; see its pull request 922
   121: {CMAKE_C_FLAGS: -march=armv8.2-a+dotprod+fp16, CMAKE_CXX_FLAGS: -march=armv8.2-a+dotprod+fp16}

@@ -20,7 +20,7 @@ class Fork:
         return git(self.folder, *args)
 
     def commit(self, subject, *faults, amend=False):
-        """Faults: GARBAGE, SLOW, `CRASHES_AT 3`, `LACKS "--flag"`, or a line that begins with # of its own."""
+        """Faults: GARBAGE, SLOW, `CRASHES_AT 3`, `LACKS "--flag"`, `DROPS "--flag"`, or a line that begins with #."""
         lines = [
             f"/* {subject} */",
             f'#define REAL "{self._real}"',

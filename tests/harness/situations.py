@@ -76,9 +76,9 @@ def header(shape, gib=0, mtp=False, types=("Q4_K",), embedding_mib=0):
     architecture, values = SHAPES[shape] if isinstance(shape, str) else shape
     values = values | ({"block_count": values["block_count"] + 1, "nextn_predict_layers": 1} if mtp else {})
     count, embedding = values["block_count"], embedding_mib << 20
-    sizes = {f"blk.{at}": int(gib * 2**30 - embedding) // count for at in range(count)} | {
-        "token_embd": embedding,
-        "output": 0,
+    sizes = {f"blk.{at}.all.weight": int(gib * 2**30 - embedding) // count for at in range(count)} | {
+        "token_embd.weight": embedding,
+        "output.weight": 0,
     }
     return Header(
         {"general.architecture": architecture} | {f"{architecture}.{key}": value for key, value in values.items()},

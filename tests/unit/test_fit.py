@@ -14,7 +14,7 @@ from harness.situations import draft, facts, header
 from llamarig.config import flags
 from llamarig.config.engines import Engine
 from llamarig.config.project import Project
-from llamarig.decisions.fit import advice, budget
+from llamarig.decisions.fit import advice, budget, memory
 from llamarig.decisions.fit.estimate import RAM, Subject, estimate
 from llamarig.decisions.situation import Situation
 from llamarig.errors import InputError, RigError
@@ -62,7 +62,7 @@ def test_what_is_not_known_is_not_guessed():
 
 def test_offload_and_several_gpus():
     model = header("35b", 20)
-    model.sizes.update({f"blk.{at}.experts": 100 << 20 for at in range(40)})
+    model.sizes.update({f"blk.{at}.ffn_up_exps.weight": 100 << 20 for at in range(40)})
     assert estimate(subject("-c 512 -ncmoe 10", model)).mib(("weights",), RAM) == 1000
     assert estimate(subject("-c 512 -ngl 21", model)).mib(("weights",), RAM) == 20 * 612
     split = estimate(subject("-c 512 -ts 3,1", model, {"GPU 0": 1, "GPU 1": 1}))
@@ -71,7 +71,7 @@ def test_offload_and_several_gpus():
 
 def test_advice_is_cheapest_first_and_a_near_miss_only_warns():
     def on_a_3090(line):
-        return budget.Budget(budget.capacity(facts("3090")), {"chat": subject(line, header("27b", 17))})
+        return budget.Budget(memory.capacity(facts("3090")), {"chat": subject(line, header("27b", 17))})
 
     with pytest.raises(RigError, match=r"lower ctx-size to \d+; or use q8_0 .*; or use q4_0 .*; or choose a quant"):
         advice.check(on_a_3090("-c 262144 -np 1"), "chat", force=False)
@@ -122,7 +122,7 @@ def test_every_shipped_host_fits_its_card(name):
         subjects[service] = Subject(
             args, {part: headers[part] for part in drafted.paths}, drafted.request.choice.engine, GPU
         )
-    whole = budget.Budget(budget.capacity(host), subjects, pools=budget.pools(host))
+    whole = budget.Budget(memory.capacity(host), subjects, pools=memory.pools(host))
     assert {service: whole.fits(service) for service in found.host.services} == dict.fromkeys(SHIPPED[name], True), (
         whole.max_context(service)
     )

@@ -80,6 +80,8 @@ class Engine(Model):
     """It stores K as q8_0 when K and V have one turbo type and six or more heads share a KV head."""
     drafts_whole_block: bool = False
     """With DFlash, its draft depth is the drafter's block size less one unless the role sets it."""
+    fits_by_default: bool = True
+    """Unless told otherwise, it shrinks what the flags leave open to the memory that is free."""
     hip_option: str = "GGML_HIP"
 
     @property

@@ -28,4 +28,4 @@ def keep_header(pin: ModelPin, found: Header) -> Header:
 
 
 def _header_file(pin: ModelPin) -> Path:
-    return folder() / "headers" / f"{pin.content}.json"
+    return folder() / "headers-2" / f"{pin.content}.json"

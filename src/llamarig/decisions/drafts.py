@@ -17,7 +17,7 @@ from llamarig.host import gguf
 from llamarig.host.records import wire
 from llamarig.host.records.jobs import Download, Job
 from llamarig.host.records.pins import UNRESOLVED, ModelPin, Pins
-from llamarig.host.records.spec import Gate, Launch, Spec
+from llamarig.host.records.spec import Footprint, Gate, Launch, Spec
 
 MODEL_FLAGS = {"model": "--model", "drafter": "--model-draft", "mmproj": "--mmproj"}
 SECRET_NAME = re.compile(r"(^|_)(TOKEN|KEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)($|_)", re.IGNORECASE)
@@ -32,6 +32,7 @@ class Request:
     pins: Pins = field(default_factory=Pins)
     chosen: dict[str, str] = field(default_factory=dict)
     spellings: dict[str, str] | None = None  # once the binary has been asked
+    footprint: Footprint | None = None
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,9 @@ def draft(request: Request, situation: Situation) -> Draft:
     }
     args = {flag: situation.on_host(value) if isinstance(value, str) else value for flag, value in service.args.items()}
     args |= {flag: situation.under_root(path) for flag, path in shipped.items()}
-    settings = dialect.settings(args, dict(request.chosen))
+    settings = dialect.settings(
+        args, {flag: False if value == "false" else value for flag, value in request.chosen.items()}
+    )
     spellings = _spellings(request, settings, stamps, situation)
     env = gpu_environment(request) | supplied.env | service.env
     launch = Launch(
@@ -104,6 +107,7 @@ def draft(request: Request, situation: Situation) -> Draft:
         share=service.share,
         peers=list(service.rpc.values()),
         inputs=service.inputs,
+        footprint=request.footprint,
         edition=situation.edition(service),
     )
     if choice.runtime == "compose":

@@ -7,6 +7,7 @@ from llamarig.decisions import cautions, differences
 from llamarig.decisions.plan import Plan
 from llamarig.decisions.situation import Situation
 from llamarig.host import failures, signatures
+from llamarig.host.records import shortcomings
 
 LITTLE_DISK_MIB = 10 << 10
 
@@ -37,6 +38,17 @@ def of_host(situation: Situation) -> list[Finding]:
             found.append(
                 Finding("problem", f"{name} is {seen.condition}. {seen.reason}", f"See `why --service {name}`.")
             )
+        if seen.gpu_share:
+            found.append(
+                Finding(
+                    "warning",
+                    f"{name}: {shortcomings.partly_on_gpu(seen.gpu_share)}",
+                    shortcomings.PARTLY_ON_GPU_REMEDY,
+                )
+            )
+        for check, passed in facts.state.services[name].current.figures.checks.items():
+            if not passed and check in shortcomings.CAUSES:
+                found.append(Finding("warning", f"{name}: {shortcomings.CAUSES[check]}", shortcomings.REMEDIES[check]))
         if drift := differences.drift(name, situation.host, facts):
             found.append(Finding("warning", f"{name}: {drift}", "See `plan`."))
     return found

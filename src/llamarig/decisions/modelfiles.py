@@ -144,8 +144,10 @@ def converted_header(config: dict[str, Any], kind: str) -> gguf.Header:
     }
     row = int(width * table("memory")["cache_bytes"][kind.lower()] / 128)
     block = row * (2 * head * (heads + kv_heads) + 3 * config["intermediate_size"])
-    sizes = {f"blk.{index}": block for index in range(min(config["num_hidden_layers"], 2048))}
-    sizes |= dict.fromkeys(["token_embd", *["output"] * (not config.get("tie_word_embeddings"))], row * vocabulary)
+    sizes = {f"blk.{index}.all.weight": block for index in range(min(config["num_hidden_layers"], 2048))}
+    sizes["token_embd.weight"] = row * vocabulary
+    if not config.get("tie_word_embeddings"):
+        sizes["output.weight"] = row * vocabulary
     return gguf.Header(
         {"general.architecture": "llama"} | {f"llama.{key}": value for key, value in values.items()}, sizes, [kind]
     )

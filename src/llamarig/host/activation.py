@@ -114,6 +114,9 @@ def _promote(state: State, work: Activation, gates: dict[str, Comparison]) -> No
             _add_generation(record, spec, work, figures)
         elif not record.current.figures.checks:  # it was parked, and has now met the gate
             record.current.figures = figures
+        elif spec in work.start:  # the newest is what `fit` and `doctor` go by
+            record.current.figures.gpu_mib = figures.gpu_mib
+            record.current.figures.checks |= figures.checks
         record.stopped = spec in work.park
         record.activated = record.activated if record.stopped else time.time()
     for name in work.stop:

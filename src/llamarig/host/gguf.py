@@ -31,7 +31,7 @@ ReadRange = Callable[[int, int], bytes]  # offset, length -> up to that many byt
 @dataclass(frozen=True)
 class Header:
     values: dict[str, Any]  # a list of strings is kept as its length
-    sizes: dict[str, int]  # bytes by tensor, but with a block's summed as blk.N and its experts' as blk.N.experts
+    sizes: dict[str, int]  # bytes by tensor
     tensor_types: list[str]
 
     @property
@@ -46,7 +46,7 @@ class Header:
 
 def join(parts: list[Header]) -> Header:
     """Of a split model. Only the first part has the hyper-parameters."""
-    sizes = {group: sum(part.sizes.get(group, 0) for part in parts) for each in parts for group in each.sizes}
+    sizes = {name: size for part in parts for name, size in part.sizes.items()}
     return Header(parts[0].values, sizes, sorted({kind for part in parts for kind in part.tensor_types}))
 
 
@@ -74,11 +74,6 @@ def read(read_range: ReadRange, size: int, name: str) -> Header:
         raise InputError(f"{name} is not a usable GGUF file: {error}.", "Check the name, or fetch it again.") from None
 
 
-def _group(tensor: str) -> str:
-    block = re.match(r"blk\.\d+", tensor)
-    return block[0] + ".experts" * ("_exps" in tensor) if block else tensor.removesuffix(".weight")[:64]
-
-
 class _Reader:
     def __init__(self, read_range: ReadRange) -> None:
         self._read_range = read_range
@@ -102,16 +97,15 @@ class _Reader:
         if listed and listed[-1][0] >= data_size:
             raise ValueError("it ends before its last tensor")
         # From offsets, which works for a fork's own tensor types too.
-        sizes: dict[str, int] = {}
-        for (offset, group, _), end in zip(listed, [*(each[0] for each in listed[1:]), data_size], strict=False):
-            sizes[group] = sizes.get(group, 0) + end - offset
+        ends = [*(offset for offset, _, _ in listed[1:]), data_size]
+        sizes = {name: end - offset for (offset, name, _), end in zip(listed, ends, strict=False)}
         return Header(values, sizes, sorted({_TENSOR_TYPES.get(kind, str(kind)) for *_, kind in listed}))
 
     def _tensor(self) -> tuple[int, str, int]:
-        group = _group(self._text())
+        name = self._text()
         self._skip(8 * self._count(8, "I"))
         kind = self._scalar("I")
-        return self._scalar("Q"), group, kind
+        return self._scalar("Q"), name, kind
 
     def _value(self, kind: int) -> Any:
         if kind == _STRING:

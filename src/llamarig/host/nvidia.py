@@ -3,11 +3,11 @@
 import os
 import shutil
 
-from llamarig.host import processes, signatures
-from llamarig.host.records.facts import Gpu, Nvidia
+from llamarig.host import files, processes, signatures
+from llamarig.host.records.facts import Gpu, Holder, Nvidia
 
 SEARCH = "/usr/bin:/usr/local/bin:/usr/lib/wsl/lib:/usr/local/nvidia/bin:/usr/local/cuda/bin"
-FIELDS = "index,name,compute_cap,memory.total,memory.free,driver_version"
+FIELDS = "index,name,compute_cap,memory.total,memory.free,driver_version,uuid"
 CSV = "--format=csv,noheader,nounits"
 TIMEOUT = 15
 
@@ -23,24 +23,29 @@ def query() -> Nvidia:
 
 
 def parse(result: processes.Result) -> Nvidia:
-    rows = [row for row in _rows(result.output) if len(row) == 6 and row[2].replace(".", "").isdigit()]
+    rows = [row for row in _rows(result.output) if len(row) >= 6 and row[2].replace(".", "").isdigit()]
     signature = signatures.match(result.output)
     if signature or not result.ok or not rows:
         unexplained = "driver-not-loaded" if result.ok or result.status == 9 else "gpu-lost"
         return Nvidia(problem=signature.name if signature else unexplained, message=result.output.strip()[:400])
     gpus = [Gpu(int(row[0]), row[1], int(row[2].replace(".", "")), _mib(row[3]), _mib(row[4])) for row in rows]
-    return Nvidia(gpus, driver=rows[0][5])
+    return Nvidia(gpus, driver=rows[0][5], uuids={row[6]: int(row[0]) for row in rows if len(row) > 6})
 
 
-def memory_by_pid() -> dict[int, int] | None:
-    """MiB on all GPUs. None where nvidia-smi cannot say."""
-    result = processes.run([command() or "nvidia-smi", "--query-compute-apps=pid,used_memory", CSV], TIMEOUT)
-    if not result.ok:
-        return None
-    used: dict[int, int] = {}
-    for row in _rows(result.output):
-        used[int(row[0])] = used.get(int(row[0]), 0) + (_mib(row[-1]) or 0)
-    return used
+def holders() -> list[Holder]:
+    """None are listed where nvidia-smi cannot say."""
+    if not (smi := command()):
+        return []
+    result = processes.run([smi, "--query-compute-apps=pid,gpu_uuid,used_memory", CSV], TIMEOUT)
+    found = []
+    for pid, *uuid, used in (row for row in _rows(result.output) if result.ok and len(row) > 1):
+        program = files.read(f"/proc/{pid}/comm").strip() or "a process"
+        found.append(Holder(int(pid), "".join(uuid), _mib(used) or 0, program))
+    return found
+
+
+def held_by(pids: list[int], listed: list[Holder]) -> list[Holder]:
+    return [each for each in listed if each.pid in pids]
 
 
 def is_working(pids: list[int]) -> bool:

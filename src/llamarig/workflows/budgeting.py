@@ -3,31 +3,29 @@
 from collections.abc import Mapping
 
 from llamarig.config.services import worker_name
-from llamarig.decisions.drafts import Draft, Request
-from llamarig.decisions.fit import budget
+from llamarig.decisions.drafts import Draft
+from llamarig.decisions.fit import memory, subjects
 from llamarig.decisions.fit.budget import Budget
-from llamarig.decisions.fit.estimate import Subject
 from llamarig.workflows import resolving
 from llamarig.workflows.session import Session
 
 
 def of(session: Session, wanted: Mapping[str, Draft]) -> Budget:
-    capacity, subjects, shares = budget.capacity(session.facts), {}, {}
-    for name, draft in wanted.items():
-        if (request := draft.request) and draft.spec.llama:
-            lent = {f"RPC {worker}": _lent_mib(session, worker, name) for worker in request.service.rpc}
-            capacity |= lent
-            subjects[name], shares[name] = _subject(session, draft, request, lent), draft.spec.share
-    return Budget(capacity, subjects, shares, budget.pools(session.facts))
-
-
-def _subject(session: Session, draft: Draft, request: Request, lent: dict[str, int]) -> Subject:
-    read = {part: resolving.header(session, path, request.pins.models.get(part)) for part, path in draft.paths.items()}
-    gpus = {budget.device_name(gpu): gpu.total_mib or session.facts.total_mib for gpu in request.choice.gpus}
-    if request.choice.backend in ("rocm", "vulkan"):
-        gpus = {"GPU": 0}  # of unknown size, so it is in no budget
-    headers = {part: header for part, header in read.items() if header}
-    return Subject(draft.args, headers, request.choice.engine, lent | gpus, tuple(read.keys() - headers.keys()))
+    facts, host = session.facts, session.host
+    requests = {
+        name: each.request for name in host.services if (each := wanted.get(name)) and each.request and each.spec.llama
+    }
+    # What these hold is counted in the budget, or is about to be free. Other images and RPC workers keep theirs.
+    ours = [name for name in facts.services if name in requests or name not in host.names]
+    capacity, found = memory.capacity(facts, ours), {}
+    for name, request in requests.items():
+        lent = {f"RPC {worker}": _lent_mib(session, worker, name) for worker in request.service.rpc}
+        capacity |= lent
+        paths, pins = wanted[name].paths, request.pins.models
+        headers = {part: resolving.header(session, path, pins.get(part)) for part, path in paths.items()}
+        found[name] = subjects.of(wanted[name], request, headers, lent, facts)
+    shares = {name: wanted[name].spec.share for name in found}
+    return Budget(capacity, found, shares, memory.pools(facts), memory.others(facts, ours))
 
 
 def _lent_mib(session: Session, worker: str, service: str) -> int:

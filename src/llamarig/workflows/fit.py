@@ -8,23 +8,31 @@ from llamarig.decisions import dialect, plan
 from llamarig.decisions.drafts import Draft
 from llamarig.decisions.fit import advice
 from llamarig.decisions.fit.budget import Budget
-from llamarig.decisions.fit.estimate import PARTS, RAM
+from llamarig.decisions.fit.compute import Told
+from llamarig.decisions.fit.estimate import CERTAIN, PARTS, WORKING, Subject
+from llamarig.decisions.fit.layers import Geometry
+from llamarig.decisions.fit.placement import RAM
 from llamarig.decisions.plan import Scope
 from llamarig.workflows.planning import Planner
 from llamarig.workflows.reports import Report
 from llamarig.workflows.session import Session
 
 SIZING_FLAGS = (
-    "ctx-size",
-    "parallel",
-    "batch-size",
-    "ubatch-size",
-    "flash-attn",
-    "cache-type-k",
-    "cache-type-v",
-    "n-gpu-layers",
-    "n-cpu-moe",
+    *(
+        "batch-size",
+        "ubatch-size",
+        "flash-attn",
+        "cache-type-k",
+        "cache-type-v",
+        "kv-offload",
+        "swa-full",
+        "op-offload",
+    ),
+    *("n-gpu-layers", "n-cpu-moe", "n-cpu-ffn", "cpu-moe", "override-tensor", "device", "split-mode", "main-gpu"),
 )
+# A row of the first table that it logs: the device, and last of all "= model + context + compute".
+BREAKDOWN = re.compile(r"\| +- (\w+)\b.*= +\d+ \+ +\d+ \+ +(\d+)")
+NO_PIPELINE = ["--override-tensor", "^$=CPU"]  # it moves no tensor; the server drops those buffers if it must
 
 
 def report(session: Session, only: str) -> Report:
@@ -32,16 +40,17 @@ def report(session: Session, only: str) -> Report:
     wanted = planner.drafts()
     changing = [draft.spec.name for draft in plan.make(wanted, session.situation, Scope()).changing]
     wanted, budget = planner.fitted(wanted, changing)
-    subjects = {
-        name: dataclasses.replace(each, compute_mib=_engines_own_figure(session, wanted[name]))
-        for name, each in budget.subjects.items()
-    }
+    subjects = dict(budget.subjects)
+    for name, subject in budget.subjects.items():
+        if not (subject.measured or subject.missing or budget.estimates[name].adapted):
+            subjects[name] = dataclasses.replace(subject, told=_ask_the_engine(session, wanted[name], subject))
     budget = dataclasses.replace(budget, subjects=subjects, estimates={})
     devices = {
         device: {
             "capacity_mib": size,
             "used_mib": round(budget.used(device)),
             "services": {name: round(used) for name in subjects if (used := budget.of_service(name, device))},
+            "others": budget.others.get(device, {}),
         }
         for device, size in budget.capacity.items()
     }
@@ -49,32 +58,36 @@ def report(session: Session, only: str) -> Report:
 
 
 def figures(budget: Budget, name: str) -> Report:
-    estimate = budget.estimates[name]
+    estimate, subject = budget.estimates[name], budget.subjects[name]
+    columns = {**{part: (part,) for part in CERTAIN}, "compute": WORKING, "caches": ("caches",)}
+    sizes = {column: round(estimate.mib(parts), 2) for column, parts in columns.items()}
     return {
-        **{f"{part}_mib": None if part in estimate.unknown else round(estimate.mib((part,)), 2) for part in PARTS},
-        "host_ram_mib": round(estimate.mib(device=RAM), 2),
+        **{f"{column}_mib": None if column in estimate.unknown else size for column, size in sizes.items()},
+        "host_ram_mib": round(estimate.mib(PARTS, RAM), 2),
         "fits": budget.fits(name),
         "max_ctx": budget.max_context(name),
-        "compute_from": "llama-fit-params" if budget.subjects[name].compute_mib else "formula",
+        "ctx": estimate.context,
+        "gpu_share": round(estimate.gpu_share, 2) if subject.devices else None,
+        "compute_from": "measured" if subject.measured else "llama-fit-params" if subject.told else "formula",
         "unknown": sorted(set(estimate.unknown.values())),
-        "advice": advice.remedies(budget, name) if budget.overfull(name) else "",
+        "advice": advice.of(budget, name),
     }
 
 
-def _engines_own_figure(session: Session, draft: Draft) -> float | None:
-    """For the compute buffers, which no formula predicts well."""
-    if draft.jobs or draft.unresolved or draft.supplied.image or not session.facts.python:
+def _ask_the_engine(session: Session, draft: Draft, subject: Subject) -> Told | None:
+    """For the compute buffers, which differ from build to build. The tool allocates none of them."""
+    if draft.jobs or draft.unresolved or draft.supplied.image or draft.spec.peers or not session.facts.python:
         return None
-    sizing = dialect.render([each for each in draft.settings if each.flag in SIZING_FLAGS], draft.spec.spellings)
+    geometry = Geometry.of(subject.args, subject.headers["model"])
+    # The tool lacks the server's flags for slots, and of those only one slot's context counts here.
+    words = ["--model", draft.paths["model"], "--verbose", "--ctx-size", str(geometry.slot_context)]
+    words += dialect.render([each for each in draft.settings if each.flag in SIZING_FLAGS], draft.spec.spellings)
+    split = subject.args.get("tensor-split") or ",".join(str(round(size)) for size in subject.devices.values())
+    words += ["--tensor-split", str(split), *NO_PIPELINE] if len(subject.devices) > 1 else []
+    words += [] if "n-gpu-layers" in subject.args else ["--n-gpu-layers", "999"]
     tool = str(PurePosixPath(draft.supplied.binary).with_name("llama-fit-params"))
-    result = session.ask.try_arguments(
-        draft.spec, [tool, "--model", draft.paths["model"], *sizing, "--fit-print", "on"]
-    )
-    by_device = {
-        device: int(mib) for device, mib in re.findall(r"^(\w+) \d+ \d+ (\d+) *$", result.output, re.MULTILINE)
-    }
-    return (
-        (sum(mib for device, mib in by_device.items() if device != "Host") or by_device.get("Host"))
-        if result.ok
-        else None
-    )
+    said = session.ask.try_arguments(draft.spec, [tool, *words]).output
+    mib: dict[str, float] = {}
+    for device, size in BREAKDOWN.findall(said):
+        mib.setdefault(RAM if device == "Host" else subject.device_names.get(device, device), int(size))
+    return Told(mib, is_newer="n_outputs_max" in said) if mib.keys() & set(subject.devices or [RAM]) else None

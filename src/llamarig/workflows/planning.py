@@ -4,15 +4,16 @@ import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from llamarig.config.services import Service
 from llamarig.decisions import cautions, cuda, drafts, engines, helpers, known_bad, pins, plan
 from llamarig.decisions.drafts import Draft, Request
-from llamarig.decisions.fit import advice
+from llamarig.decisions.fit import advice, choices, footprint
 from llamarig.decisions.fit.budget import Budget
-from llamarig.decisions.fit.estimate import RAM
 from llamarig.decisions.plan import Plan, Scope
 from llamarig.errors import RigError
+from llamarig.host.records.facts import Facts
 from llamarig.host.records.gateway import GATEWAY
 from llamarig.host.records.pins import ModelPin, Pins
 from llamarig.workflows import budgeting, resolving
@@ -36,6 +37,9 @@ class Planner:
         """Only for services that change does it read headers and look for trouble."""
         session, self.warnings = self.session, []
         wanted = self.drafts()
+        # The first release stored none, and without one nothing shows that a model is only partly on the GPU.
+        if unmeasured := [name for name, each in wanted.items() if _lacks_footprint(each, session.facts)]:
+            wanted = self._with_footprints(wanted, unmeasured, budgeting.of(session, wanted))
         found = plan.make(wanted, session.situation, self.scope)
         if changing := [draft.spec.name for draft in found.changing]:
             for obstacle in self._obstacles(found):
@@ -47,7 +51,9 @@ class Planner:
                 headers = budget.subjects[name].headers if name in budget.subjects else {}
                 self.warnings += known_bad.check(wanted[name], headers, session.situation)
                 self.warnings += cautions.of(wanted[name], session.situation)
-                self.warnings += advice.check(budget, name, self.scope.force) if name in budget.subjects else []
+                if name in budget.subjects:
+                    self.warnings += advice.check(budget, name, self.scope.force)
+                    self.warnings += choices.warnings(wanted[name], budget.subjects[name])
             found = plan.make(wanted, session.situation, self.scope)
         return found
 
@@ -68,9 +74,15 @@ class Planner:
         engine = pins.engine(choice, sources)
         if resolve and not engine and choice.wanted and self.needs_engines:
             engine = resolving.engine(session, choice)
-        earlier = record.current.spec.chosen if record else {}
-        chosen = {flag: value for flag, value in earlier.items() if flag not in service.args}
-        request = Request(service, choice, Pins(engine, models), chosen, self.spellings.get(service.name))
+        serving = record.current.spec if record else None
+        same_model = bool(serving and situation.unchanged(service) and serving.pins.models == models)
+        chosen = {
+            flag: value
+            for flag, value in (serving.chosen if serving else {}).items()
+            if flag not in service.args and (same_model or flag in choices.CACHE_FLAGS)
+        }
+        spellings, expected = self.spellings.get(service.name), serving.footprint if serving else None
+        request = Request(service, choice, Pins(engine, models), chosen, spellings, expected)
         make = helpers.worker if service.lent_to else drafts.draft
         found = make(request, situation)
         if found.supplied.toolkit and found.supplied.jobs and self.needs_engines:
@@ -79,28 +91,31 @@ class Planner:
         return found
 
     def fitted(self, wanted: dict[str, Draft], changing: Iterable[str]) -> tuple[dict[str, Draft], Budget]:
-        """With cache sizes that the host can hold. Those that were chosen before stay while they fit."""
+        """With the flags that llamarig chooses for those that change, and with their footprints."""
         session, wanted, neighbours = self.session, dict(wanted), {}
         for name, service in session.host.services.items():
             if name not in wanted:
                 with contextlib.suppress(RigError):  # its trouble is not this task's
                     neighbours[name] = self.draft(service, resolve=False)
         budget = budgeting.of(session, neighbours | wanted)
-        undecided = {
-            name: request
-            for name in changing
-            if name in budget.subjects and (request := wanted[name].request)
-            if not {*request.service.args, *request.chosen} >= {"cache-ram", "ctx-checkpoints"}
-            or RAM in budget.overfull(name)
+        names = [name for name in changing if name in budget.subjects]
+        for choose in (choices.for_the_models, choices.caches):
+            requests = {name: request for name in names if (request := wanted[name].request)}
+            picked = {name: flags for name, flags in choose(requests, budget, session.situation).items() if flags}
+            for name, flags in picked.items():
+                wanted[name] = self._redraft(requests[name], chosen=requests[name].chosen | flags)
+            budget = budgeting.of(session, neighbours | wanted) if picked else budget
+        return self._with_footprints(wanted, names, budget), budget
+
+    def _with_footprints(self, wanted: dict[str, Draft], names: list[str], budget: Budget) -> dict[str, Draft]:
+        requests = {name: request for name in names if name in budget.subjects and (request := wanted[name].request)}
+        return wanted | {
+            name: self._redraft(request, footprint=footprint.of(budget.subjects[name]))
+            for name, request in requests.items()
         }
-        for name, request in undecided.items():
-            chosen = {
-                flag: value
-                for flag, value in budget.choose_caches(name, undecided).items()
-                if flag not in request.service.args
-            }
-            wanted[name] = drafts.draft(dataclasses.replace(request, chosen=chosen), session.situation)
-        return wanted, budgeting.of(session, neighbours | wanted) if undecided else budget
+
+    def _redraft(self, request: Request, **changes: Any) -> Draft:
+        return drafts.draft(dataclasses.replace(request, **changes), self.session.situation)
 
     def _try_toolkits(self) -> None:
         """Only before a build, as each trial takes a second or two."""
@@ -149,3 +164,8 @@ class Planner:
                 yield RigError(
                     f"Port {spec.port} of {spec.name} is held by {owner}.", "Choose another port, or end that program."
                 )
+
+
+def _lacks_footprint(draft: Draft, facts: Facts) -> bool:
+    spec = draft.spec
+    return spec.llama and spec.backend != "cpu" and not spec.footprint and spec.name in facts.state.services

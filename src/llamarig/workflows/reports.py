@@ -91,6 +91,7 @@ def _status(session: Session, name: str, record: Record) -> Report:
         "uptime_seconds": seen.uptime and round(seen.uptime),
         "memory_mib": seen.memory_mib,
         "gpu_mib": seen.gpu_mib,
+        "gpu_share": seen.gpu_share and round(seen.gpu_share, 2),
         "tokens_per_second": seen.watch.tokens_per_second,
         "draft_acceptance": seen.watch.draft_acceptance,
         "drift": differences.drift(name, session.host, session.facts),

@@ -16,6 +16,9 @@ int main(int argc, char **argv) {
     args[count++] = "--rope-freq-base", args[count++] = "1";
 #endif
     for (int at = 1; at < argc; at++) {
+#ifdef DROPS
+        if (!strcmp(argv[at], DROPS) || !strcmp(argv[at - 1], DROPS)) continue;
+#endif
         args[count++] = argv[at];
 #ifdef LACKS
         if (!strcmp(argv[at], LACKS)) return fprintf(stderr, "error: invalid argument: %s\n", LACKS), 1;

@@ -1,7 +1,7 @@
 """What to say about a service that does not fit."""
 
-from llamarig.decisions.fit.budget import WITHOUT_CACHES, Budget
-from llamarig.decisions.fit.estimate import RAM
+from llamarig.decisions.fit.budget import Budget
+from llamarig.decisions.fit.estimate import LOADED
 from llamarig.errors import RigError
 
 SMALLER_CACHES = ("q8_0", "q4_0")
@@ -12,17 +12,34 @@ def check(budget: Budget, name: str, force: bool) -> list[str]:
     unknown = sorted(set(budget.estimates[name].unknown.values()))
     warnings = [f"{name}: its memory is not fully known, for want of {' and '.join(unknown)}."] if unknown else []
     if not (overfull := budget.cannot_load(name) or budget.overfull(name)):
-        return warnings
+        return [*warnings, f"{name}: {said}"] if (said := of(budget, name)) else warnings
     device = overfull[0]
     sizes = f"{device} would need {budget.used(device, running=name):,.0f} MiB of its {budget.capacity[device]:,} MiB"
-    if budget.cannot_load(name) and not force and not _adapts(budget, name, device):
-        raise RigError(f"{name} does not fit: {sizes}.", f"{remedies(budget, name)} --force deploys it all the same.")
-    return [*warnings, f"{name} may not fit: {sizes}. {remedies(budget, name)}"]
+    if budget.cannot_load(name) and not force:
+        raise RigError(f"{name} does not fit: {sizes}.", f"{of(budget, name)} --force deploys it all the same.")
+    return [*warnings, f"{name} may not fit: {sizes}. {of(budget, name)}"]
 
 
-def remedies(budget: Budget, name: str) -> str:
+def of(budget: Budget, name: str) -> str:
+    """Nothing where it fits whole."""
+    share, devices = budget.estimates[name].gpu_share, budget.overfull(name)
+    if devices:
+        said = [_remedies(budget, name)]
+    elif share < 1:
+        devices = [budget.pools.get(device, device) for device in budget.subjects[name].devices]
+        said = [f"Only about {share:.0%} of it fits on the GPU, and the server keeps the rest in RAM, which is slower."]
+        if largest := budget.max_context(name):
+            said.append(f"All of it fits with a ctx-size of up to {largest}.")
+    else:
+        return ""
+    for device in devices:
+        said += [f"Of {device}, {mib:,} MiB are held by {who}." for who, mib in budget.others.get(device, {}).items()]
+    return " ".join(said)
+
+
+def _remedies(budget: Budget, name: str) -> str:
     """Cheapest first: context, cache types, quant."""
-    overfull = budget.overfull(name, WITHOUT_CACHES)
+    overfull = budget.overfull(name, LOADED)
     if not overfull:
         return "Lower cache-ram or ctx-checkpoints."
     largest, found = budget.max_context(name), []
@@ -33,16 +50,8 @@ def remedies(budget: Budget, name: str) -> str:
             then := smaller.max_context(name)
         ):
             found.append(f"use {kind} caches, for a context of up to {then}")
-    excess = max(budget.used(device, WITHOUT_CACHES, name) - budget.capacity[device] for device in overfull)
+    excess = max(budget.used(device, LOADED, name) - budget.capacity[device] for device in overfull)
     if excess < budget.estimates[name].mib(("weights",)):
         found.append(f"choose a quant that is {excess / 1024:.1f} GiB smaller")
     none = "" if largest else "No context is small enough. "
     return f"{none}You can {'; or '.join(found or ['run fewer or smaller models'])}."
-
-
-def _adapts(budget: Budget, name: str, device: str) -> bool:
-    """The server's own --fit shrinks a context that the role left open."""
-    args = budget.subjects[name].args
-    if args.get("fit") == "off" or "ctx-size" in args:
-        return False
-    return bool(budget.max_context(name)) or (device != RAM and "n-gpu-layers" not in args)

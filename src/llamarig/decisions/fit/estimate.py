@@ -1,28 +1,33 @@
-"""One service's memory, by part and by device."""
+"""One service's memory, by part and by device, under flags that leave nothing to the server."""
 
 import collections
-import itertools
-import re
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from llamarig.config.engines import Engine
 from llamarig.config.flags import Args
+from llamarig.config.tables import table
 from llamarig.decisions import dialect
 from llamarig.decisions.drafts import number
-from llamarig.decisions.fit import layers
+from llamarig.decisions.fit import compute, layers, placement
 from llamarig.decisions.fit.layers import Geometry, Layer, Unknown, whole
+from llamarig.decisions.fit.placement import RAM
 from llamarig.host.gguf import Header
 
 MIB = 1 << 20
-RAM = "RAM"
+
 CERTAIN = ("weights", "kv", "recurrent", "drafter", "projector")
-PARTS = (*CERTAIN, "compute", "caches")  # caches: the most that the prompt cache and checkpoints may take
+# compute: the least that the buffers take. margin: what they are likely to take beyond that. context: CUDA's own.
+# pipeline: further buffers for several GPUs, which the server does without when they do not fit.
+WORKING = ("compute", "margin", "context", "pipeline")
+LOADED = (*CERTAIN, *WORKING)
+PARTS = (*LOADED, "caches")  # caches: the most that the prompt cache and checkpoints may take
 
 GPU_CONTEXT = 350 * MIB
 PROJECTOR_COMPUTE = 250 * MIB
 DEFAULT_CACHE_RAM, DEFAULT_CHECKPOINTS, DEFAULT_DEPTH = 8192, 32, 3
-ROLLED_BACK = ("draft-mtp", "draft-dflash", "draft-eagle3")  # they keep a recurrent state for each drafted token
+ROLLED_BACK = {"draft-mtp", "draft-dflash", "draft-eagle3", "draft-dspark"}
 
 
 @dataclass(frozen=True)
@@ -30,43 +35,56 @@ class Subject:
     args: Args
     headers: Mapping[str, Header]  # by part
     engine: Engine
-    devices: dict[str, int]  # the GPUs that it uses, in its order, with their MiB
+    devices: Mapping[str, float]  # the GPUs that it uses, in its order, with the MiB that it finds free
     missing: tuple[str, ...] = ()  # parts whose headers could not be read
-    compute_mib: float | None = None  # where the engine has said
+    device_names: Mapping[str, str] = field(default_factory=dict)  # of all that it sees: the server's name -> ours
+    fits_itself: bool = False  # the server's --fit is on
+    overflows: bool = False  # CUDA may move what does not fit to RAM
+    told: compute.Told | None = None
+    measured: Mapping[str, float] = field(default_factory=dict)  # MiB by GPU, of this very command
+    running: bool = False  # and to stay so
+
+    def with_args(self, changes: Mapping[str, str]) -> "Subject":
+        return dataclasses.replace(self, args={**self.args, **changes}, told=None, measured={})
 
 
 @dataclass
 class Estimate:
     usage: dict[tuple[str, str], float] = field(default_factory=lambda: collections.defaultdict(float))
     unknown: dict[str, str] = field(default_factory=dict)  # part -> what is not known
+    context: int | None = None  # tokens
     checkpoint_mib: float = 0  # one in each slot
+    token_mib: float = 0  # of cache
+    adapted: bool = False  # the server's --fit changes something
+    gpu_share: float = 1  # of what could be on the GPUs, the share that the server's --fit leaves there
 
     def add(self, part: str, device: str, size: float) -> None:
         self.usage[part, device] += size / MIB
 
-    def mib(self, parts: tuple[str, ...] = PARTS, device: str = "") -> float:
-        return sum(size for (part, on), size in self.usage.items() if part in parts and device in ("", on))
+    def mib(self, parts: Collection[str] = PARTS, *devices: str) -> float:
+        """On those devices, or on all."""
+        return sum(size for (part, on), size in self.usage.items() if part in parts and (on in devices or not devices))
 
 
 def estimate(subject: Subject) -> Estimate:
     found, args, model = Estimate(), subject.args, subject.headers.get("model")
     for part in subject.missing:
-        names = {"model": (*PARTS[:3], "compute"), "drafter": ("drafter",), "mmproj": ("projector",)}[part]
+        names = {"model": (*CERTAIN[:3], "compute"), "drafter": ("drafter",), "mmproj": ("projector",)}[part]
         found.unknown |= dict.fromkeys(names, f"the {part}'s header")
-    try:
-        if model:
-            _add_model(found, subject, model)
-    except Unknown as unknown:
-        found.unknown |= dict.fromkeys(("kv", "recurrent"), str(unknown))
-    try:
-        if model and "drafter" in subject.headers:
-            _add_drafter(found, subject, subject.headers["drafter"], model)
-    except Unknown as unknown:
-        found.unknown["drafter"] = str(unknown)
+    steps = [(_add_weights, ("weights",)), (_add_context, ("kv", "recurrent"))] if model else []
+    if model and "drafter" in subject.headers:
+        steps.append((_add_drafter, ("drafter",)))
+    for add, parts in steps:
+        try:
+            add(found, subject, subject.headers["model"])
+        except Unknown as unknown:
+            found.unknown |= dict.fromkeys(parts, str(unknown))
     if projector := subject.headers.get("mmproj"):
-        device = next(iter(subject.devices), RAM) if args.get("mmproj-offload", True) else RAM
+        device = _projector_device(subject)
         found.add("projector", device, sum(projector.sizes.values()))
-        found.add("compute", device, PROJECTOR_COMPUTE)
+        found.add("margin", device, PROJECTOR_COMPUTE)
+    for device in {device for (_, device), size in found.usage.items() if size} - {RAM}:
+        found.add("context", device, GPU_CONTEXT)
     if (cache_ram := number(args, "cache-ram", DEFAULT_CACHE_RAM)) < 0:
         found.unknown["caches"] = "how far an unlimited cache-ram grows"
     checkpoints = found.checkpoint_mib * number(args, "ctx-checkpoints", DEFAULT_CHECKPOINTS)
@@ -74,88 +92,112 @@ def estimate(subject: Subject) -> Estimate:
     return found
 
 
-def _add_model(found: Estimate, subject: Subject, model: Header) -> None:
-    args, types = subject.args, dialect.spec_types(subject.args)
+def _places(subject: Subject, model: Header) -> list[str]:
+    return placement.of_layers(subject.args, "n-gpu-layers", whole(model.get("block_count")), subject.devices)
+
+
+def _uses_own_mtp(subject: Subject) -> bool:
+    return "draft-mtp" in dialect.spec_types(subject.args) and "drafter" not in subject.headers
+
+
+def _add_weights(found: Estimate, subject: Subject, model: Header) -> None:
+    places, moved = _places(subject, model), placement.overrides(subject.args, "", subject.device_names)
+    loaded = len(places) - 1 if _uses_own_mtp(subject) else layers.main_layers(model)
+    lazy_mode = str(subject.args.get("lazy-mode", "auto"))
+    for device, size in placement.weights(model, places, loaded, moved, lazy_mode).items():
+        found.add("weights", device, size)
+
+
+def _add_context(found: Estimate, subject: Subject, model: Header) -> None:
+    args, places = subject.args, _places(subject, model)
     count, geometry = layers.main_layers(model), Geometry.of(args, model)
-    places = _places(args, "n-gpu-layers", whole(model.get("block_count")), subject.devices)
-    uses_mtp = "draft-mtp" in types and "drafter" not in subject.headers
-    _add_weights(found, "weights", model, places, len(places) - 1 if uses_mtp else count, _cpu_experts(args))
-    working = (_vocabulary(model) + whole(model.get("embedding_length"))) * geometry.ubatch * 4
-    if args.get("flash-attn") == "off":
-        working += geometry.cells() * geometry.ubatch * whole(model.get("attention.head_count")) * 4
-    on_gpu = set(places) - {RAM}
-    for device in on_gpu:
-        found.add("compute", device, GPU_CONTEXT)
-    found.add("compute", places[-1], subject.compute_mib * MIB if subject.compute_mib else working)
-    each = layers.of(model, geometry, _cache_types(args, ""), subject.engine)
-    copies = geometry.slots * (1 + _depth(subject) * bool(set(types) & set(ROLLED_BACK)))
-    for layer, place in zip(each[:count], places, strict=False):
+    found.context = geometry.context
+    each = layers.of(model, geometry, _cache_types(args, ""), subject.engine)[:count]
+    rolls_back = model.architecture in table("memory")["rolled_back"] and ROLLED_BACK & set(dialect.spec_types(args))
+    copies = geometry.slots * (1 + _depth(subject) if rolls_back else 1)
+    for layer, place in zip(each, places, strict=False):
         device = place if args.get("kv-offload", True) else RAM
         found.add("kv", device, layer.kv)
         found.add("recurrent", device, layer.recurrent * copies)
         found.checkpoint_mib += layer.checkpoint * geometry.slots / MIB
-    if on_gpu and not subject.compute_mib:
-        found.add("compute", places[-1], max((layer.scratch for layer in each), default=0))
-    if uses_mtp and each[count:]:
-        own: list[Layer] = layers.of(model, geometry, _cache_types(args, "-draft"), subject.engine)[count:]
+        found.token_mib += layer.token / MIB
+    _add_compute(found, subject, model, list(zip(each, places, strict=False)))
+    if _uses_own_mtp(subject) and (
+        own := layers.of(model, geometry, _cache_types(args, "-draft"), subject.engine)[count:]
+    ):
         found.add("drafter", places[-1], sum(layer.kv for layer in own))
-        found.add("compute", places[-1], working)
+        _add_drafts_compute(found, subject, model, geometry, places[-1], own)
 
 
-def _add_drafter(found: Estimate, subject: Subject, drafter: Header, model: Header) -> None:
-    args = subject.args
-    places = _places(args, "gpu-layers-draft", whole(drafter.get("block_count")), subject.devices)
-    _add_weights(found, "drafter", drafter, places, len(places), 0)
+def _add_compute(found: Estimate, subject: Subject, model: Header, placed: list[tuple[Layer, str]]) -> None:
+    args, places = subject.args, _places(subject, model)
+    gpus = [device for device in subject.devices if device in places]
+    pipelines = len(gpus) > 1 and RAM not in places and args.get("kv-offload", True) and not moves_tensors(args)
+    for at, device in enumerate(gpus or [RAM]):
+        work = compute.Work(
+            model,
+            Geometry.of(args, model),
+            flash_attention=args.get("flash-attn") != "off",
+            is_first=at == 0,
+            has_output=device == places[-1],
+            scratch=max((layer.scratch for layer, place in placed if place == device != RAM), default=0),
+            borrowed=max((layer.kv for layer, place in placed if place == RAM != device and at == 0), default=0),
+        )
+        least, likely = compute.least_and_likely(work, subject.told, device)
+        found.add("compute", device, least)
+        found.add("margin", device, likely - least)
+        if pipelines:
+            found.add("pipeline", device, max(0, work.pipelined - likely))
+
+
+def _add_drafter(found: Estimate, subject: Subject, model: Header) -> None:
+    args, drafter = subject.args, subject.headers["drafter"]
+    devices = subject.devices
+    if "device-draft" in args:
+        devices = {
+            device: subject.devices.get(device, 1)
+            for device in named_devices(args["device-draft"], subject.device_names)
+        }
+    places = placement.of_layers(args, "gpu-layers-draft", whole(drafter.get("block_count")), devices)
+    moved = placement.overrides(args, "-draft", subject.device_names)
+    for device, size in placement.weights(drafter, places, len(places), moved, "off").items():
+        found.add("drafter", device, size)
     context = number(args, "ctx-size-draft", 0) or Geometry.of(args, model).context
     geometry = Geometry.of(args | {"ctx-size": str(context)}, drafter)
-    found.add("compute", places[-1], _vocabulary(model) * geometry.ubatch * 4)
-    for layer, place in zip(
-        layers.of(drafter, geometry, _cache_types(args, "-draft"), subject.engine), places, strict=False
-    ):
+    each = layers.of(drafter, geometry, _cache_types(args, "-draft"), subject.engine)
+    for layer, place in zip(each, places, strict=False):
         found.add("drafter", place, layer.kv + layer.recurrent * geometry.slots)
+    _add_drafts_compute(found, subject, model, geometry, places[-1], each)
 
 
-def _add_weights(found: Estimate, part: str, header: Header, places: list[str], loaded: int, cpu_experts: int) -> None:
-    for group, size in header.sizes.items():
-        if block := re.fullmatch(r"blk\.(\d+)(\.experts)?", group):
-            index = int(block[1])
-            if index < min(loaded, len(places)):
-                found.add(part, RAM if block[2] and index < cpu_experts else places[index], size)
-        elif "token_embd" in group:
-            found.add(part, RAM, size)
-            tied = group == "token_embd" and "output" not in header.sizes and places[-1] != RAM
-            found.add(part, places[-1], size * tied)
-        else:
-            found.add(part, places[-1], size)
+def _add_drafts_compute(
+    found: Estimate, subject: Subject, model: Header, geometry: Geometry, device: str, each: list[Layer]
+) -> None:
+    scratch = max((layer.scratch for layer in each), default=0)
+    work = compute.Work(model, geometry, True, is_first=True, has_output=True, scratch=scratch)
+    is_newer = subject.told and subject.told.is_newer
+    found.add("margin", device, work.newer if is_newer else max(work.older, work.newer))
 
 
-def _places(args: Args, flag: str, blocks: int, devices: dict[str, int]) -> list[str]:
-    """The device of each block, and last that of the output."""
-    total, names = min(blocks, layers.MAX_LAYERS) + 1, list(devices)
-    offloaded = min(total, number(args, flag, -1) % 2**32) if devices else 0
-    given = [float(share) for share in re.findall(r"\d+(?:\.\d+)?", str(args.get("tensor-split", "")))][: len(names)]
-    shares = given if any(given) else [float(size or 1) for size in devices.values()]
-    if args.get("split-mode") == "none":
-        shares = [float(at == min(number(args, "main-gpu", 0), len(names) - 1)) for at in range(len(names))]
-    ends = [end / (sum(shares) or 1) for end in itertools.accumulate(shares)]
-    spread = [
-        next((names[at] for at, end in enumerate(ends) if index / offloaded < end), names[0])
-        for index in range(offloaded)
-    ]
-    return [RAM] * (total - offloaded) + spread
+def moves_tensors(args: Args) -> bool:
+    counts = (number(args, flag, 0) for flag in ("n-cpu-moe", "n-cpu-ffn"))
+    return bool(args.get("override-tensor") or args.get("cpu-moe") or any(counts))
 
 
-def _cpu_experts(args: Args) -> int:
-    all_of_them = args.get("cpu-moe") or re.fullmatch(r"[^\d,]*exps[^\d,]*=CPU", str(args.get("override-tensor")))
-    return layers.MAX_LAYERS if all_of_them else number(args, "n-cpu-moe", 0)
+def named_devices(value: object, device_names: Mapping[str, str]) -> list[str]:
+    """Of a flag such as `--device CUDA1,CUDA0`. A name that the server does not know is its own to refuse."""
+    return [device_names[name] for name in str(value).split(",") if name in device_names]
+
+
+def _projector_device(subject: Subject) -> str:
+    if not subject.args.get("mmproj-offload", True):
+        return RAM
+    named = named_devices(subject.args.get("mmproj-device"), subject.device_names)
+    return RAM if subject.args.get("mmproj-device") == "none" else next(iter([*named, *subject.devices]), RAM)
 
 
 def _cache_types(args: Args, ending: str) -> tuple[str, str]:
     return str(args.get(f"cache-type-k{ending}", "f16")), str(args.get(f"cache-type-v{ending}", "f16"))
-
-
-def _vocabulary(header: Header) -> int:
-    return whole(header.get("vocab_size", header.values.get("tokenizer.ggml.tokens") or 0))
 
 
 def _depth(subject: Subject) -> int:

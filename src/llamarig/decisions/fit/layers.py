@@ -24,6 +24,7 @@ class Layer:
     recurrent: float = 0  # bytes of one copy
     checkpoint: float = 0  # bytes that it adds to one checkpoint
     scratch: float = 0  # bytes to unpack a quantised cache into
+    token: float = 0  # bytes of cache for each token
 
 
 @dataclass(frozen=True)
@@ -38,18 +39,27 @@ class Geometry:
 
     @staticmethod
     def of(args: Args, header: Header) -> "Geometry":
-        context = max(0, number(args, "ctx-size", 0)) or whole(header.get("context_length")) or 4096
+        context = max(0, number(args, "ctx-size", 0)) or trained_context(header) or 4096
         automatic = number(args, "parallel", -1) < 1
         slots = DEFAULT_SLOTS if automatic else number(args, "parallel", 1)
         ubatch = max(1, min(number(args, "ubatch-size", 512), number(args, "batch-size", 2048), context))
         return Geometry(context, slots, automatic or bool(args.get("kv-unified")), ubatch, bool(args.get("swa-full")))
 
+    @property
+    def slot_context(self) -> int:
+        return _padded(_padded(self.context) // (1 if self.unified else self.slots))
+
     def cells(self, window: int = 0) -> int:
-        streams = 1 if self.unified else self.slots
-        each = _padded(_padded(self.context) // streams)
+        streams, each = 1 if self.unified else self.slots, self.slot_context
         if window and not self.full_windows:
             each = _padded(min(each, window * (self.slots if self.unified else 1) + self.ubatch))
         return each * streams
+
+
+def trained_context(header: Header) -> int:
+    """0 where the header does not say."""
+    length = header.get("context_length")
+    return length if isinstance(length, int) and length > 0 else 0
 
 
 def main_layers(header: Header) -> int:
@@ -64,7 +74,7 @@ def of(header: Header, geometry: Geometry, types: tuple[str, str], engine: Engin
     data, architecture, count = table("memory"), header.architecture, main_layers(header)
     if architecture in data["cacheless"]:
         return [Layer()] * count
-    if architecture not in (*data["attention"], *data["sliding"], *data["hybrid"]):
+    if not any(architecture in data[kind] for kind in ("attention", "sliding", "latent", "hybrid", "headless")):
         raise Unknown(f"the architecture '{architecture}'")
     layers = []
     for index in range(min(MAX_LAYERS, whole(header.get("block_count")))):
@@ -94,12 +104,29 @@ def _attention(header: Header, index: int, geometry: Geometry, types: tuple[str,
     for key in ("attention.key_length", "attention.value_length"):
         length = header.get(key, whole(header.get("embedding_length")) // max(1, heads))
         widths.append(kv_heads * whole(header.get(f"{key}_swa", length) if window else length))
+    if header.get("attention.key_length_mla"):
+        widths = [widths[0] + _indexer_width(header, index), 0]
     k_type, v_type = types
     if engine.raises_turbo_k and k_type == v_type and k_type.startswith("turbo") and heads >= 6 * kv_heads:
         k_type = "q8_0"
     cell = widths[0] * _element_bytes(k_type, engine) + widths[1] * _element_bytes(v_type, engine)
     cells, unpacked = geometry.cells(window), 2 * sum(widths)
-    return Layer(cell * cells, checkpoint=cell * min(window, cells), scratch=unpacked * cells if cell < unpacked else 0)
+    scratch = unpacked * cells if cell < unpacked else 0
+    return Layer(cell * cells, checkpoint=cell * min(window, cells), scratch=scratch, token=cell)
+
+
+def _indexer_width(header: Header, index: int) -> int:
+    indexed = table("memory")["indexed"]
+    if header.architecture not in indexed or index >= main_layers(header):
+        return 0
+    sparse_from = indexed[header.architecture]
+    in_every_layer = not sparse_from or trained_context(header) < sparse_from
+    usual = in_every_layer or index < 2 or index % 4 == 2
+    return (
+        whole(header.get("attention.indexer.key_length"))
+        if whole(header.get("attention.indexer.types", usual), index)
+        else 0
+    )
 
 
 def _element_bytes(kind: str, engine: Engine) -> float:
@@ -117,7 +144,13 @@ def _slides(header: Header, index: int) -> bool:
 
 
 def _is_recurrent(header: Header, index: int) -> bool:
-    if header.architecture not in table("memory")["hybrid"]:
+    data = table("memory")
+    if header.architecture in data["headless"]:
+        only_feeds = header.architecture in data["feed_forward_alone"] and whole(
+            header.get("feed_forward_length"), index
+        )
+        return not whole(header.get("attention.head_count_kv"), index) and not only_feeds
+    if header.architecture not in data["hybrid"]:
         return False
     if listed := header.get("attention.recurrent_layers"):
         return bool(whole(listed, index))
@@ -125,6 +158,8 @@ def _is_recurrent(header: Header, index: int) -> bool:
 
 
 def _state_bytes(header: Header) -> int:
+    if length := whole(header.get("shortconv.l_cache")):
+        return 4 * whole(header.get("embedding_length")) * (length - 1)
     keys = ("conv_kernel", "inner_size", "group_count", "state_size")
     kernel, inner, groups, state = (whole(header.get(f"ssm.{key}")) for key in keys)
     return 4 * (max(0, kernel - 1) * (inner + 2 * groups * state) + state * inner)

@@ -1,9 +1,10 @@
 """Decides whether a newly started server may stay."""
 
-from llamarig.host.gate import acceleration, answers, comparison, loading
+from llamarig.host.gate import acceleration, answers, comparison, everyday, loading, placement
 from llamarig.host.gate.verdict import Rejected, Wrong
 from llamarig.host.jobs.context import Context
 from llamarig.host.records.jobs import Comparison
+from llamarig.host.records.spec import Spec
 from llamarig.host.records.state import Figures
 from llamarig.host.runtimes.base import Runtime
 
@@ -23,11 +24,13 @@ def admit(context: Context, runtime: Runtime, gate: Comparison) -> None:
     context.phase(f"checking {spec.name}")
     api = runtime.api()
     try:
-        context.status.warnings += acceleration.check_gpu(spec, start.process, start.log())
+        if spec.backend != "cpu":
+            context.status.warnings += _check_placement(spec, start, figures)
         figures.checks["known answer"] = False
         answers.check(api)
         figures.checks["known answer"] = True
         figures.slots, figures.slot_context = comparison.slots(api)
+        context.status.warnings += everyday.check(api, figures, gate.old)
         context.status.warnings += acceleration.check_drafts(api, figures)
         if gate.old:
             context.phase(f"comparing {spec.name} with the generation before")
@@ -36,3 +39,12 @@ def admit(context: Context, runtime: Runtime, gate: Comparison) -> None:
             raise Wrong("it exited")
     except Wrong as wrong:
         raise Rejected(spec, start.blame(wrong), start.log()) from None
+
+
+def _check_placement(spec: Spec, start: loading.Start, figures: Figures) -> list[str]:
+    log = start.log()
+    found = placement.look(spec, start.process, log)
+    figures.gpu_mib = {card: mib for card, mib in found.mib.items() if card and mib}
+    if wrong := placement.fault(spec, found, log):
+        raise wrong
+    return placement.warnings(spec, found, log)

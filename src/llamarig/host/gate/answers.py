@@ -50,9 +50,9 @@ def expect(api: Api, prompt: str, answer: str, options: Options | None = None) -
 def ask(api: Api, prompt: str, options: Options) -> Reply:
     body = {"temperature": 0, "seed": 1, **options}
     if api.spec.gate.kind == "completion":
-        return _post(api, "/v1/completions", {"prompt": prompt, **body})
+        return post(api, "/v1/completions", {"prompt": prompt, **body})
     body |= {"messages": [{"role": "user", "content": prompt}], "chat_template_kwargs": {"enable_thinking": False}}
-    return _post(api, "/v1/chat/completions", body)
+    return post(api, "/v1/chat/completions", body)
 
 
 def text_of(reply: Reply) -> str:
@@ -72,7 +72,7 @@ def _is_thinking(reply: Reply) -> bool:
     return bool(message.get("reasoning_content") or message.get("reasoning") or "<think" in text_of(reply))
 
 
-def _post(api: Api, path: str, body: Options) -> Reply:
+def post(api: Api, path: str, body: Options) -> Reply:
     reply = api.request(path, {"model": api.spec.name, **body}, api.spec.gate.timeout)
     if reply.status == SILENT:
         raise Wrong(f"it gave no answer in {api.spec.gate.timeout:g} s")
@@ -85,7 +85,7 @@ def _post(api: Api, path: str, body: Options) -> Reply:
 
 def _check_embedding(api: Api) -> None:
     texts = ["A cat sits on the mat.", "A kitten sits on the rug.", "Interest rates rose by two percent in March."]
-    reply = _post(api, "/v1/embeddings", {"input": texts})
+    reply = post(api, "/v1/embeddings", {"input": texts})
     cat, kitten, rates = (reply.get("data", at, "embedding") or [] for at in range(3))
     if not _cosine(cat, kitten) > _cosine(cat, rates):
         raise Wrong(
@@ -105,7 +105,7 @@ def _check_ranking(api: Api) -> None:
     """Each document must win once, which a model that scores at random hardly manages."""
     documents = list(RANKED.values())
     for at, query in enumerate(RANKED):
-        results = _post(api, "/v1/rerank", {"query": query, "documents": documents}).get("results") or []
+        results = post(api, "/v1/rerank", {"query": query, "documents": documents}).get("results") or []
         scores = {result.get("index"): result.get("relevance_score") or 0 for result in results}
         if len(scores) != len(documents) or any(
             score >= scores.get(at, 0) for index, score in scores.items() if index != at

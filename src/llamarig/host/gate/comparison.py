@@ -5,7 +5,7 @@ import statistics
 import time
 
 from llamarig.host.api import Api, Reply, busy_slots
-from llamarig.host.gate import abilities, acceleration, answers
+from llamarig.host.gate import abilities, acceleration, answers, everyday
 from llamarig.host.gate.verdict import Wrong
 from llamarig.host.records.state import Figures
 
@@ -21,6 +21,7 @@ def measure(api: Api) -> Figures:
     figures = Figures()
     figures.slots, figures.slot_context = slots(api)
     checks = {"known answer": lambda: answers.check(api), **abilities.of(api, figures.slot_context)}
+    checks |= everyday.of(api, figures.slot_context)
     for name, check in checks.items():
         figures.checks[name] = False
         with contextlib.suppress(Wrong):

@@ -19,9 +19,10 @@ def gather(rig: Rig, questions: Questions) -> Facts:
     user = pwd.getpwuid(os.getuid())
     with ThreadPoolExecutor(4) as pool:
         gpus = pool.submit(nvidia.query)
-        running = pool.submit(services.observe, rig, state)
         engine = pool.submit(containers.observe) if questions.docker else None
         toolkits = pool.submit(toolchain.toolkits)
+        holders = nvidia.holders()
+        running = services.observe(rig, state, holders)
         return Facts(
             root=str(rig.root),
             home=str(Path.home()),
@@ -54,7 +55,8 @@ def gather(rig: Rig, questions: Questions) -> Facts:
             artefacts=rig.artefacts(),
             jobs=runner.unfinished(rig),
             state=state,
-            services=running.result(),
+            services=running,
             watchdog=supervision.running(rig),
             host_layer=rig.host_layer,
+            holders=services.attributed(holders, running),
         )

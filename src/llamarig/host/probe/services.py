@@ -1,29 +1,31 @@
 """How each service is doing, from a look at it now and from what the watchdog knows."""
 
+import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
 from llamarig.errors import RigError
 from llamarig.host import nvidia, processes, runtimes
 from llamarig.host.api import SILENT
-from llamarig.host.records.facts import Condition, ServiceFacts, Watch
+from llamarig.host.gate import placement
+from llamarig.host.processes import Process
+from llamarig.host.records import shortcomings
+from llamarig.host.records.facts import Condition, Holder, ServiceFacts, Watch
 from llamarig.host.records.state import Record, State
 from llamarig.host.rig import Rig
 from llamarig.host.runtimes.base import Presence, Runtime
 from llamarig.host.watchdog import notes, supervision
 
 
-def observe(rig: Rig, state: State) -> dict[str, ServiceFacts]:
+def observe(rig: Rig, state: State, holders: list[Holder]) -> dict[str, ServiceFacts]:
     if not state.services:
         return {}
-    on_gpu = any(record.current.spec.backend == "cuda" for record in state.services.values())
-    gpu_memory = (nvidia.memory_by_pid() if on_gpu else None) or {}
     watched = bool(supervision.running(rig))
 
     def one(name: str) -> ServiceFacts:
         if state.trial and name in state.trial.names:
             return ServiceFacts("loading", "An activation is under way.")
         try:
-            return _observe(rig, state.services[name], gpu_memory, watched)
+            return _observe(rig, state.services[name], holders, watched)
         except RigError as error:
             return ServiceFacts("failing", str(error))
 
@@ -31,7 +33,16 @@ def observe(rig: Rig, state: State) -> dict[str, ServiceFacts]:
         return dict(zip(state.services, pool.map(one, state.services), strict=True))
 
 
-def _observe(rig: Rig, record: Record, gpu_memory: dict[int, int], watched: bool) -> ServiceFacts:
+def attributed(holders: list[Holder], running: dict[str, ServiceFacts]) -> list[Holder]:
+    """With the names of the services that they belong to."""
+    servers = {
+        name: process for name, seen in running.items() if holders and seen.pid and (process := Process.find(seen.pid))
+    }
+    owners = {pid: name for name, process in servers.items() for pid in process.family()}
+    return [dataclasses.replace(each, service=owners.get(each.pid, "")) for each in holders]
+
+
+def _observe(rig: Rig, record: Record, holders: list[Holder], watched: bool) -> ServiceFacts:
     runtime = runtimes.of(rig, record.current.spec)
     watch = notes.read_watch(rig, runtime.spec.name)
     if watch.activated != record.activated or not watched:
@@ -42,16 +53,21 @@ def _observe(rig: Rig, record: Record, gpu_memory: dict[int, int], watched: bool
     condition, reason = _condition(runtime, presence, watch)
     if not (process := presence.process):
         return ServiceFacts(condition, reason, runtime.definition(), watch=watch)
+    gpu_mib = sum(each.mib for each in nvidia.held_by(process.family(), holders))
+    share = None
+    if condition == "healthy":  # the watchdog has the log as well
+        share = placement.short_share(runtime.spec, gpu_mib, "") or watch.gpu_share
     return ServiceFacts(
         condition,
-        reason,
+        f"{reason} {shortcomings.partly_on_gpu(share)}".strip() if share else reason,
         runtime.definition(),
         pid=process.pid,
         uptime=process.uptime,
         memory_mib=process.memory_mib(),
-        gpu_mib=sum(gpu_memory.get(pid, 0) for pid in process.family()) or None,
+        gpu_mib=gpu_mib or None,
         memlock_mib=processes.memlock_mib(process.pid),
         watch=watch,
+        gpu_share=share,
     )
 
 

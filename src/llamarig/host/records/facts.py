@@ -7,6 +7,7 @@ from llamarig.host.records.pins import Pins
 from llamarig.host.records.state import State
 
 ANY_ADDRESS = {"0.0.0.0", "::"}
+INTEGRATED = (53, 62, 72, 87, 101, 110, 121)  # the compute capabilities of Jetsons and the GB10
 
 Condition = Literal["healthy", "loading", "sleeping", "stopped", "failing", "blocked"]
 
@@ -16,8 +17,24 @@ class Gpu:
     index: int
     name: str
     capability: int  # 86, 120, ...
-    total_mib: int | None = None  # None where the GPU shares the host's memory
+    total_mib: int | None = None  # None where nvidia-smi gives no figure
     free_mib: int | None = None
+
+    @property
+    def shares_memory(self) -> bool:
+        """With the host. A separate card may give no figure either, as under MIG."""
+        return self.total_mib is None and self.capability in INTEGRATED
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A process with memory on one card."""
+
+    pid: int
+    gpu: str  # its UUID
+    mib: int
+    program: str = ""
+    service: str = ""  # where it is one of ours
 
 
 @dataclass(frozen=True)
@@ -26,10 +43,11 @@ class Nvidia:
     driver: str = ""
     problem: str = ""  # a signature's name, where nvidia-smi exists and fails
     message: str = ""
+    uuids: dict[str, int] = field(default_factory=dict)  # each with its card's index
 
     @property
     def unified(self) -> bool:
-        return any(gpu.total_mib is None for gpu in self.gpus)
+        return any(gpu.shares_memory for gpu in self.gpus)
 
 
 @dataclass(frozen=True)
@@ -75,6 +93,7 @@ class Watch:
     resume_at: float = 0  # when a pause that the watchdog made ends
     tokens_per_second: float | None = None
     draft_acceptance: float | None = None
+    gpu_share: float | None = None  # where it is short of what was planned
 
 
 @dataclass(frozen=True)
@@ -101,6 +120,7 @@ class ServiceFacts:
     gpu_mib: int | None = None
     memlock_mib: int | None = None  # its limit; None for unlimited
     watch: Watch = field(default_factory=Watch)
+    gpu_share: float | None = None  # where it is short of what was planned
 
 
 @dataclass(frozen=True)
@@ -155,3 +175,12 @@ class Facts:
     services: dict[str, ServiceFacts] = field(default_factory=dict)
     watchdog: str = ""  # the host layer that it runs, and under what; empty when it is not running
     host_layer: str = ""
+    holders: list[Holder] = field(default_factory=list)
+
+    def gpu_mib_of(self, service: str) -> dict[str, int]:
+        return by_card([each for each in self.holders if each.service == service])
+
+
+def by_card(holders: list[Holder]) -> dict[str, int]:
+    """MiB by UUID."""
+    return {card: sum(each.mib for each in holders if each.gpu == card) for card in {each.gpu for each in holders}}

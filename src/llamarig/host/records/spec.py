@@ -58,6 +58,16 @@ class Gate:
 
 
 @dataclass(frozen=True)
+class Footprint:
+    """What the controller worked out from the model's header, for the host to check against."""
+
+    gpu_weights_mib: int = 0
+    gpu_mib: int = 0  # weights and caches, with every layer where the flags allow it to be
+    placed_by_server: bool = False  # the flags let it keep layers in RAM
+    savable_tokens: int = 0  # the longest prompt whose state fits in cache-ram
+
+
+@dataclass(frozen=True)
 class Spec:
     name: str
     bind: str
@@ -81,6 +91,7 @@ class Spec:
     peers: list[str] = field(default_factory=list)  # RPC workers, as address:port
     inputs: str = ""  # digest of what the inventory said
     edition: int = 0
+    footprint: Footprint | None = None
 
     @property
     def version(self) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from llamarig.host.records import shortcomings
 from llamarig.host.records.spec import Spec, WatchdogSettings
 
 FORMAT = 1
@@ -18,12 +19,18 @@ class Figures:
     draft_acceptance: float | None = None
     slots: int | None = None
     slot_context: int | None = None
+    gpu_mib: dict[str, int] = field(default_factory=dict)  # by the card's UUID
+
+    @property
+    def refuses_late_system(self) -> bool:
+        return not self.checks.get(shortcomings.LATE_SYSTEM, True)
 
     def shown(self) -> dict[str, str]:
         numbers = {
             "tokens/s": (self.tokens_per_second, ".1f"),
             "draft acceptance": (self.draft_acceptance, ".0%"),
             "context per slot": (self.slot_context, "d"),
+            "MiB on the GPU": (sum(self.gpu_mib.values()) or None, ",d"),
             "seconds to load": (self.load_seconds, ".1f"),
         }
         shown = {name: "passed" if passed else "failed" for name, passed in self.checks.items()}

@@ -3,7 +3,7 @@
 import time
 
 from llamarig.host import signatures, sockets
-from llamarig.host.gate import acceleration
+from llamarig.host.gate import placement
 from llamarig.host.processes import Process
 from llamarig.host.runtimes.base import Runtime
 from llamarig.host.runtimes.compose import Compose
@@ -20,14 +20,15 @@ class Checkup:
         self._runtime, self.process = runtime, process
         self.log = LogWatch(runtime, cursor)
         self.vitals = Vitals(runtime, process, self.log, loaded)
-        self._canary = Canary(runtime.api())
+        self._canary = Canary(runtime.api(), self.log)
         self._gpu_due = 0.0
+        self.gpu_share: float | None = None  # where it is short of what was planned
 
     def look(self) -> Fault | None:
         fault = self.vitals.look()
         if fault or self.vitals.condition != "healthy":
             return fault
-        return self._lost_worker() or self._lost_gpu() or self._canary.step(self.vitals.slots, self.log.last_work)
+        return self._lost_worker() or self._lost_gpu() or self._canary.step(self.vitals.slots)
 
     def _lost_worker(self) -> Fault | None:
         """An idle server would find out only with a user's next request."""
@@ -41,9 +42,13 @@ class Checkup:
         if spec.backend == "cpu" or time.monotonic() < self._gpu_due:
             return None
         self._gpu_due = time.monotonic() + GPU_CHECK_INTERVALS * spec.health.interval
-        if acceleration.on_gpu(spec, self.process, self.log.recent) is False and self.process.alive:
-            known = signatures.table()["cpu-fallback"]
-            return Fault(known.name, known.cause, known.remedy)
+        found = placement.look(spec, self.process, self.log.recent)
+        if not self.process.alive or self._runtime.api().sleeping():  # it may have fallen asleep meanwhile
+            return None
+        if wrong := placement.fault(spec, found, self.log.recent):
+            return Fault("cpu-fallback", f"{str(wrong)[0].upper()}{str(wrong)[1:]}.", wrong.remedy)
+        # A server that places its layers itself keeps them there, though the log that said so has moved on.
+        self.gpu_share = found.short_share or (None if any(found.mib.values()) else self.gpu_share)
         if spec.backend == "cuda" and isinstance(self._runtime, Compose):
             known = signatures.table()["container-lost-gpu"]
             if signatures.shows(known.name, self._runtime.inside("nvidia-smi", "-L")):

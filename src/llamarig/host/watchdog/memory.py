@@ -51,9 +51,9 @@ class MemoryGuard:
             self._alerts.send(f"Only {available} MiB of memory is left, and no service is what grew.")
 
     def _used(self, servers: list[Process]) -> dict[Process, int]:
-        on_gpu = (nvidia.memory_by_pid() if self._unified and servers else None) or {}
+        on_gpu = nvidia.holders() if self._unified and servers else []
         return {
-            server: server.memory_mib("RssAnon") + sum(on_gpu.get(pid, 0) for pid in server.family())
+            server: server.memory_mib("RssAnon") + sum(each.mib for each in nvidia.held_by(server.family(), on_gpu))
             for server in servers
         }
 

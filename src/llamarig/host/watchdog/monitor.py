@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from llamarig.errors import RigError
 from llamarig.host import files, runtimes, signatures, sockets
 from llamarig.host.processes import Process
+from llamarig.host.records import shortcomings
 from llamarig.host.records.facts import Condition, Watch
 from llamarig.host.records.state import Record
 from llamarig.host.rig import Rig
@@ -109,8 +110,25 @@ class Monitor:
             self._show(checkup.vitals.condition, f"{problem.cause} It works, so it is left alone." if problem else "")
             self.watch.tokens_per_second = checkup.log.tokens_per_second or self.watch.tokens_per_second
             self.watch.draft_acceptance = checkup.log.draft_acceptance or self.watch.draft_acceptance
+            self._note_gpu_share(checkup.gpu_share)
             if time.monotonic() - self._unwell_at >= STABLE_INTERVALS * interval:
                 self._recovered()
+
+    def _note_gpu_share(self, share: float | None) -> None:
+        """A restart would find the GPU as full as before, so it is only reported."""
+        if share and not self.watch.gpu_share:
+            what = shortcomings.partly_on_gpu(share)
+            notes.add_incident(
+                self._rig,
+                self._spec,
+                self.watch.generation,
+                "partly-on-gpu",
+                what,
+                "",
+                shortcomings.PARTLY_ON_GPU_REMEDY,
+            )
+            self._alerts.send(f"{self._spec.name}: {what} {shortcomings.PARTLY_ON_GPU_REMEDY}")
+        self.watch.gpu_share = share
 
     def _find(self) -> None:
         presence, known = self._runtime.presence(), self._restarts

@@ -19,7 +19,7 @@ BENCH_COLUMNS = {
 def fit(reports: dict[str, Report]) -> None:
     for host, report in reports.items():
         services = report["services"]
-        header = (f"{host}, MiB", *(part.replace("_ram", " RAM") for part in FIT_COLUMNS), "max ctx", "fits")
+        header = (f"{host}, MiB", *(part.replace("_ram", " RAM") for part in FIT_COLUMNS), "ctx", "max ctx", "fits")
         terminal.table(header, [_fit_row(name, each) for name, each in services.items()])
         for device, use in report["devices"].items():
             _bar(device, use)
@@ -31,8 +31,16 @@ def fit(reports: dict[str, Report]) -> None:
 
 def _fit_row(name: str, figures: Report) -> list[object]:
     sizes = [figures[f"{part}_mib"] for part in FIT_COLUMNS]
-    verdict = {True: "yes", False: "NO", None: "unknown"}[figures["fits"]]
-    return [name, *("unknown" if size is None else f"{size:,.0f}" for size in sizes), figures["max_ctx"], verdict]
+    verdict = {True: "yes", False: "NO", None: "unknown" if figures["unknown"] else "maybe"}[figures["fits"]]
+    if figures["fits"] and (figures["gpu_share"] or 1) < 1:
+        verdict = "partly"
+    return [
+        name,
+        *("unknown" if size is None else f"{size:,.0f}" for size in sizes),
+        figures["ctx"],
+        figures["max_ctx"],
+        verdict,
+    ]
 
 
 def _bar(device: str, use: Report) -> None:
@@ -48,6 +56,8 @@ def _bar(device: str, use: Report) -> None:
         f"{device:<6} [{bar:.<{BAR_WIDTH}}]",
         colour,
     )
+    for program, mib in use["others"].items():
+        terminal.line(f"{'':<6} {mib:,} MiB more are held by {program}")
 
 
 def bench(reports: dict[str, Report]) -> None:

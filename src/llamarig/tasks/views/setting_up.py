@@ -1,14 +1,20 @@
 """A machine, the roles that fit it, and the doctor's findings."""
 
+from typing import TYPE_CHECKING
+
 from llamarig.tasks import terminal
 from llamarig.tasks.visit import Report
 
+if TYPE_CHECKING:
+    from llamarig.host.records.facts import Gpu
+
+
+def _memory(gpu: "Gpu") -> str:
+    return f"{gpu.total_mib:,} MiB" if gpu.total_mib else "shared memory" if gpu.shares_memory else "memory unknown"
+
 
 def _machine(report: Report) -> str:
-    gpus = [
-        f"{gpu.name} (sm_{gpu.capability}, {f'{gpu.total_mib:,} MiB' if gpu.total_mib else 'shared memory'})"
-        for gpu in report["gpus"]
-    ]
+    gpus = [f"{gpu.name} (sm_{gpu.capability}, {_memory(gpu)})" for gpu in report["gpus"]]
     return ", ".join([report["cpu"], f"{report['memory_mib']:,} MiB", *(gpus or ["no NVIDIA GPU"])])
 
 

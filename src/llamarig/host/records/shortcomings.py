@@ -1,0 +1,23 @@
+"""What a service may fall short in and still serve, and what to tell its users."""
+
+IMAGE, LATE_SYSTEM, LONG_INPUT = "image", "late system message", "long input"
+
+CAUSES = {
+    IMAGE: "It has a projector, and fails on images.",
+    LATE_SYSTEM: "Its chat template refuses a system message that is not the first, which Claude Code and Codex send.",
+    LONG_INPUT: "It fails on an input that is nearly as long as its context.",
+}
+REMEDIES = {
+    IMAGE: "Try it without its drafter, or with another build. To serve text alone, remove `mmproj` and set "
+    "`no-mmproj: true` under args.",
+    LATE_SYSTEM: "Save `chat_template` from the server's /props beside the role, make it print such a message where "
+    "it now calls raise_exception, and name that file under args as `chat-template-file`.",
+    LONG_INPUT: "Set batch-size and ubatch-size to the context of a slot, or lower ctx-size.",
+}
+PARTLY_ON_GPU_REMEDY = (
+    "`fit` says what fits, and which program holds the rest of the GPU. Once there is room, `restart` it."
+)
+
+
+def partly_on_gpu(share: float) -> str:
+    return f"Only about {min(share, 0.99):.0%} of it is on the GPU, so it is slower than it could be."

@@ -1,0 +1,144 @@
+"""A real CUDA build with full-size models, on simulated cards."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from harness import card, hollow, web
+from harness.card import smi
+from harness.project import QUICK, eventually, free_port
+from llamarig.host import files
+
+DENSE, MOE = hollow.qwen3(), hollow.qwen3(moe=True)
+ALL_ON_THE_CARD = "-c 16384 -ngl 99 -fa on"
+
+
+@pytest.fixture
+def add(local, cards):
+    def add(shape, args, name="big", cuda=12, env=(), **more):
+        build = card.conda_build(cuda)
+        entry = {"engine": {"path": build.server}, "model": hollow.model(shape), "port": free_port()}
+        entry |= {"args": f"{args} --no-warmup --no-direct-io --mmap", "env": cards.env(build) | dict(env)}
+        local.services()[name] = entry | {"health": dict(QUICK, hang_after=60), "gate": {"kind": "health"}} | more
+        return local.services()[name]
+
+    return add
+
+
+def on_cards(report):
+    return [each["used_mib"] for device, each in report["devices"].items() if device != "RAM"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "args", "cuda"),
+    [
+        (DENSE, "-c 36864 -ngl 99 -fa on -ctk q8_0 -ctv q8_0 -ub 1024", 13),
+        (MOE, r"-c 131072 -ngl 99 -ot 'blk\.(1[0-9]|2[0-9]|3[0-9])\.ffn_.*_exps=CPU'", 12),
+        (MOE, "-c 131072", 12),
+        (DENSE, "", 12),
+        (hollow.deepseek2(), "-c 65536 -ngl 99", 12),
+        (hollow.nemotron_h(), "-c 65536 -ngl 99", 12),
+    ],
+    ids=["dense", "override-tensor", "server moves experts", "server picks context", "deepseek2", "nemotron_h"],
+)
+def test_fit_predicts_what_the_server_takes(local, add, shape, args, cuda):
+    add(shape, args, cuda=cuda)
+    predicted = local.report("fit")
+    local.run("deploy --host local")
+    held, measured = local.status("big")["gpu_mib"], local.report("fit")
+    assert predicted["services"]["big"]["fits"] and on_cards(predicted)[0] - 350 == pytest.approx(held, rel=0.03)
+    assert (on_cards(measured), measured["services"]["big"]["compute_from"]) == ([held], "measured")
+
+
+def test_what_cannot_load_is_refused_and_the_program_with_the_rest_is_named(local, add, cards):
+    add(DENSE, ALL_ON_THE_CARD)
+    with cards.occupied("ollama", 6000) as pid:
+        assert local.report("fit", 1)["devices"]["GPU 0"]["others"] == {f"ollama (PID {pid})": 6000}
+        assert f"6,000 MiB are held by ollama (PID {pid})" in local.run("deploy --host local", 1).err
+        assert "does not fit in GPU memory" in local.run("deploy --host local --force", 1).err
+    local.run("deploy --host local")
+    add(DENSE, f"{ALL_ON_THE_CARD} --top-k 7")  # what it holds itself is there for its next generation
+    assert "fit" not in local.run("deploy --host local").err
+    held = local.status("big")["gpu_mib"]
+    local.run("stop --host local")
+    assert on_cards(local.report("fit")) == [held]
+
+
+def test_a_model_that_is_partly_on_the_card_is_reported_after_restarts_too(local, add, cards):
+    add(DENSE, "-c 4096")
+    with web.inbox() as (url, received):
+        local.hosts["local"]["rig_alerts"] = {"webhook": url}
+        with cards.occupied("a-game", 20126):
+            said = local.run("deploy --host local").err
+            assert "fits on the GPU" in said and "a-game" in said and "of it is on the GPU" in said
+            assert 0.1 < local.status("big")["gpu_share"] < 0.2 and "of it is on the GPU" in local.run("doctor").out
+        assert "GPU" not in local.run("restart --host local").err and "All is well" in local.run("doctor").out
+
+        pid, received[:] = local.status("big")["pid"], []
+        with cards.occupied("a-game", 12000):
+            os.kill(pid, signal.SIGKILL)
+            now = eventually(lambda: (now := local.status("big"))["gpu_share"] and now)
+            assert now["state"] == "healthy" and 0.5 < now["gpu_share"] < 0.65
+            eventually(lambda: any("of it is on the GPU" in body for _, body in received))
+            assert local.incidents("big")[0]["kind"] == "partly-on-gpu"
+
+
+def test_a_server_that_places_less_than_its_flags_say_fails_its_gate(local, add, tmp_path):
+    (wrapper := tmp_path / "llama-server").write_text(f'#!/bin/sh\nexec {card.conda_build().server} "$@" -ngl 8\n')
+    wrapper.chmod(0o755)
+    add(DENSE, "-c 4096 -ngl 99", engine={"path": wrapper})
+    assert "failed its gate: only about 1" in local.run("deploy --host local", 1).err
+
+
+def test_a_service_of_the_first_release_is_checked_too_with_no_restart(local, add, cards):
+    add(DENSE, "-c 4096")
+    with cards.occupied("a-game", 20126):
+        local.run("deploy --host local")
+        state = json.loads((local.rig_root / "state.json").read_text())
+        for later in ("footprint", "edition"):
+            del state["services"]["big"]["generations"][0]["spec"][later]
+        files.write_atomic(local.rig_root / "state.json", json.dumps(state))
+        before = eventually(lambda: not (now := local.status("big"))["gpu_share"] and now)
+        assert "with no restart" in local.run("deploy --host local").out
+        assert (now := local.status("big"))["gpu_share"] and now["pid"] == before["pid"]
+
+
+@pytest.mark.parametrize(
+    ("args", "env"),
+    [("--device CUDA1", {}), ("", {"CUDA_VISIBLE_DEVICES": "1"}), ("", {"CUDA_VISIBLE_DEVICES": smi.uuid(1)})],
+)
+def test_one_of_two_cards(local, add, cards, args, env):
+    cards.fit("3090", "3090")
+    add(DENSE, f"-c 65536 -ngl 99 {args}", env=env)
+    assert on_cards(local.report("fit", 1))[0] == 0
+    add(DENSE, f"{ALL_ON_THE_CARD} {args}", env=env)
+    local.run("deploy --host local")
+    assert on_cards(local.report("fit")) == [0, cards.held_mib(local.status("big")["pid"])[1]]
+
+
+def test_two_cards_are_shared_by_the_memory_that_each_has_free(local, add, cards):
+    cards.fit("5090", "3090")
+    add(DENSE, "-c 65536 -ngl 99")
+    with cards.occupied("trainer", 12000, 0):
+        predicted = [used - 350 for used in on_cards(local.report("fit"))]
+        local.run("deploy --host local")
+        assert cards.held_mib(local.status("big")["pid"])[:2] == pytest.approx(predicted, rel=0.03)
+
+
+def test_a_spark_has_one_pool_for_all(local, add, cards):
+    cards.fit("spark")
+    add(DENSE, "-c 131072 -ngl 99", "one", cuda=13)
+    add(MOE, "-c 262144 -ngl 99", "two", cuda=13)
+    program = local.program
+    with cards.as_the_hosts_memory() as inside:
+        local.program = [*inside, *program]
+        with cards.occupied("trainer", 60000):
+            eventually(lambda: "trainer" in local.run("fit", None).out and local.run("fit", None).status == 1)
+        eventually(lambda: local.run("fit", None).status == 0)
+        local.run("deploy --host local")
+        report, held = local.report("fit"), sum(local.status(name)["gpu_mib"] for name in ("one", "two"))
+        assert list(report["devices"]) == ["RAM"] and 90000 < held < report["devices"]["RAM"]["used_mib"]
+        assert [each["fits"] for each in report["services"].values()] == [True, True]
+    local.program = program
