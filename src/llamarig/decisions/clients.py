@@ -6,6 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from llamarig.host.records import shortcomings
+
+AGENTS = {"claude-code", "codex"}  # they send system messages in the middle of a conversation
 KEY = "LLAMARIG_API_KEY"
 ASSUMED_CONTEXT = 32768
 MAX_OUTPUT = 32768
@@ -17,6 +20,7 @@ class Endpoint:
     model: str
     context: int | None  # of one slot
     key: str  # shell text
+    refuses_late_system: bool = False
 
 
 def report(endpoint: Endpoint, only: str) -> dict[str, Any]:
@@ -26,7 +30,12 @@ def report(endpoint: Endpoint, only: str) -> dict[str, Any]:
         "context": endpoint.context,
         "export": f"export {KEY}={endpoint.key}",
         "clients": settings,
+        "warnings": [_late_system_warning()] if endpoint.refuses_late_system and settings.keys() & AGENTS else [],
     }
+
+
+def _late_system_warning() -> str:
+    return f"{shortcomings.CAUSES[shortcomings.LATE_SYSTEM]} {shortcomings.REMEDIES[shortcomings.LATE_SYSTEM]}"
 
 
 def _curl(endpoint: Endpoint) -> str:

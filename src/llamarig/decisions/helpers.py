@@ -57,6 +57,7 @@ def replicas(facts: Facts, address: str, key: str, beside_gateway: bool) -> list
                     spec.prefix,
                     spec.health.path,
                     spec.tls,
+                    figures.refuses_late_system,
                 )
             )
     return found

@@ -42,11 +42,16 @@ def endpoints(session: Session, only: str, direct: bool) -> list[Endpoint]:
     """Through the gateway where the host has one."""
     records = session.records()
     if GATEWAY in records and not direct:
-        contexts = session.ask.gateway(GatewayChange()).contexts
+        view = session.ask.gateway(GatewayChange())
+        contexts = view.contexts
         if only and only not in contexts:
             raise InputError(f"The gateway has no running model '{only}'.", suggest(only, contexts))
         url = session.url(records[GATEWAY].current.spec)
-        return [Endpoint(url, name, contexts[name], "YOUR_KEY") for name in sorted(contexts) if only in ("", name)]
+        return [
+            Endpoint(url, name, contexts[name], "YOUR_KEY", name in view.refusing_late_system)
+            for name in sorted(contexts)
+            if only in ("", name)
+        ]
     current = [record.current for record in session.records(only).values() if only or not record.stopped]
     return [
         Endpoint(
@@ -54,6 +59,7 @@ def endpoints(session: Session, only: str, direct: bool) -> list[Endpoint]:
             each.spec.name,
             each.figures.slot_context,
             session.key_command if each.spec.keyed else "none",
+            each.figures.refuses_late_system,
         )
         for each in current
         if each.spec.name != GATEWAY and each.spec.gate.kind != "port"

@@ -35,7 +35,8 @@ def apply(rig: Rig, change: GatewayChange) -> GatewayView:
             _reload(rig)
     running = [replica for replicas in registry.hosts.values() for replica in replicas if not replica.stopped]
     contexts = {each.name: each.context for each in sorted(running, key=lambda each: -(each.context or 0))}
-    return GatewayView(changed, contexts, registry.keys, counts.tally(rig))
+    refusing = [each.name for each in running if each.refuses_late_system]
+    return GatewayView(changed, contexts, registry.keys, counts.tally(rig), refusing)
 
 
 def _merge(registry: Registry, change: GatewayChange) -> None:

@@ -28,6 +28,7 @@ class Replica:
     prefix: str = ""
     health: str = "/health"
     tls: bool = False
+    refuses_late_system: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,3 +59,4 @@ class GatewayView:
     contexts: dict[str, int | None]  # the smallest slot of each model that runs
     keys: dict[str, Key]
     requests: dict[str, int]
+    refusing_late_system: list[str] = field(default_factory=list)  # models

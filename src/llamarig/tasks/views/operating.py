@@ -62,6 +62,8 @@ def settings(reports: dict[str, Report]) -> None:
             f"# {name} at {each['url']}, with {each['context'] or 'an unknown number of'} tokens of context per slot",
             colour="bold",
         )
+        for warning in each["warnings"]:
+            terminal.line(warning, "# warning: ", "cyan")
         terminal.line(f"{each['export']}\n")
         for settings in each["clients"].values():
             terminal.line(f"{settings}\n")
