@@ -90,3 +90,19 @@ def test_the_log_tells_the_share_where_nvidia_smi_does_not(tmp_path, args, share
     found, drafted, _ = budget(tmp_path, {"args": args}, facts("3090"))
     spec = dataclasses.replace(drafted.spec, footprint=footprint.of(found.subjects["chat"]))
     assert placement.short_share(spec, 0, "load_tensors: offloaded 8/65 layers to GPU") == share
+
+
+@pytest.mark.parametrize(
+    ("args", "ubatch", "warns"),
+    [
+        ("-c 8192 -np 2 --pooling mean", "4096", False),
+        ("-c 131072 -np 1 --pooling mean", "4096", True),
+        ("-c 8192 --pooling last", None, False),
+        ("-c 8192 --pooling mean -ub 1024", None, True),
+    ],
+)
+def test_an_embedding_model_gets_a_batch_as_long_as_its_inputs_if_that_fits(tmp_path, args, ubatch, warns):
+    found, drafted, host = budget(tmp_path, {"args": f"--embeddings -ngl 99 {args}"}, facts("3090"))
+    chosen = choices.for_the_models({"chat": drafted.request}, found, host)["chat"]
+    assert chosen.get("ubatch-size") == ubatch
+    assert bool(choices.warnings(drafted, found.subjects["chat"].with_args(chosen))) == warns

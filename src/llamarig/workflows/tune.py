@@ -110,9 +110,11 @@ class Tuner:
         models = {part: ref for part, ref in service.models.items() if part != "drafter" or self._keeps_drafter(args)}
         planner = Planner(session, Scope(self.name))
         draft = planner.draft(dataclasses.replace(service, args=args, models=models), resolve=False)
-        if draft.jobs or draft.unresolved or not draft.request:
+        if draft.jobs or draft.unresolved:
             raise RigError("it needs another build")
-        budget = planner.fitted({self.name: draft}, [])[1]
+        wanted, budget = planner.fitted({self.name: draft}, [self.name])
+        draft = wanted[self.name]
+        assert draft.request
         known_bad.check(draft, budget.subjects[self.name].headers, session.situation)
         if args != service.args and budget.cannot_load(self.name):
             raise RigError("it does not fit")

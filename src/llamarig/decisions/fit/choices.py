@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from llamarig.decisions.drafts import Draft, Request, number
 from llamarig.decisions.fit.budget import Budget
 from llamarig.decisions.fit.estimate import LOADED, Subject
-from llamarig.decisions.fit.layers import Geometry, trained_context
+from llamarig.decisions.fit.layers import DEFAULT_UBATCH, Geometry, trained_context
 from llamarig.decisions.fit.placement import RAM
 from llamarig.decisions.situation import Situation
 from llamarig.host.records import shortcomings
@@ -25,7 +25,7 @@ def for_the_models(requests: Mapping[str, Request], budget: Budget, situation: S
         service, serving = request.service, situation.unchanged(request.service)
         if serving and serving.pins.models == request.pins.models:
             continue
-        flags = _whole_batch(budget.subjects[name]) if _embeds(budget.subjects[name]) else {}
+        flags = _whole_batch(budget, name) if _embeds(budget.subjects[name]) else {}
         if "mmproj" in request.pins.models and "mmproj" not in service.models and _is_tight(budget, name):
             flags["mmproj-offload"] = "false"
         found[name] = {flag: value for flag, value in flags.items() if flag not in service.args}
@@ -79,11 +79,16 @@ def longest_input(subject: Subject) -> int | None:
     return min(context, trained_context(model) or context)
 
 
-def _whole_batch(subject: Subject) -> dict[str, str]:
-    needed, args = longest_input(subject), subject.args
-    if not needed or "ubatch-size" in args or needed <= min(512, number(args, "batch-size", 2048)):
-        return {}
-    return {"batch-size": str(needed), "ubatch-size": str(needed)}
+def _whole_batch(budget: Budget, name: str) -> dict[str, str]:
+    """Or the largest that memory allows, and then a warning says so."""
+    args, size = budget.subjects[name].args, longest_input(budget.subjects[name]) or 0
+    while size > DEFAULT_UBATCH and "ubatch-size" not in args:
+        flags = {"batch-size": str(size), "ubatch-size": str(size)}
+        trial = budget.changed(name, flags)
+        if not trial.overfull(name, LOADED) and trial.estimates[name].gpu_share >= budget.estimates[name].gpu_share:
+            return flags
+        size //= 2
+    return {}
 
 
 def _is_tight(budget: Budget, name: str) -> bool:

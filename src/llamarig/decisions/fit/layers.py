@@ -11,7 +11,7 @@ from llamarig.host.gguf import Header
 
 CELL_PADDING = 256
 MAX_LAYERS = 2048
-DEFAULT_SLOTS = 4
+DEFAULT_SLOTS, DEFAULT_UBATCH = 4, 512
 
 
 class Unknown(Exception):
@@ -42,7 +42,7 @@ class Geometry:
         context = max(0, number(args, "ctx-size", 0)) or trained_context(header) or 4096
         automatic = number(args, "parallel", -1) < 1
         slots = DEFAULT_SLOTS if automatic else number(args, "parallel", 1)
-        ubatch = max(1, min(number(args, "ubatch-size", 512), number(args, "batch-size", 2048), context))
+        ubatch = max(1, min(number(args, "ubatch-size", DEFAULT_UBATCH), number(args, "batch-size", 2048), context))
         return Geometry(context, slots, automatic or bool(args.get("kv-unified")), ubatch, bool(args.get("swa-full")))
 
     @property
