@@ -88,8 +88,10 @@ def test_a_model_that_is_partly_on_the_card_is_reported_after_restarts_too(local
 def test_a_server_that_places_less_than_its_flags_say_fails_its_gate(local, add, tmp_path):
     (wrapper := tmp_path / "llama-server").write_text(f'#!/bin/sh\nexec {card.conda_build().server} "$@" -ngl 8\n')
     wrapper.chmod(0o755)
-    add(DENSE, "-c 4096 -ngl 99", engine={"path": wrapper})
+    entry = add(DENSE, "-c 4096 -ngl 99", engine={"path": wrapper})
     assert "failed its gate: only about 1" in local.run("deploy --host local", 1).err
+    entry["allow"] = ["partly-on-gpu"]
+    assert "on the GPU" not in local.run("deploy --host local").err + local.run("doctor").out
 
 
 def test_a_service_of_the_first_release_is_checked_too_with_no_restart(local, add, cards):

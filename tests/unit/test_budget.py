@@ -88,7 +88,7 @@ def test_a_projector_that_nobody_asked_for_goes_to_the_cpu_where_room_is_short(t
 @pytest.mark.parametrize(("args", "share"), [("-c 512", 8 / 65), ("-c 512 -ngl 8", None)])
 def test_the_log_tells_the_share_where_nvidia_smi_does_not(tmp_path, args, share):
     found, drafted, _ = budget(tmp_path, {"args": args}, facts("3090"))
-    spec = dataclasses.replace(drafted.spec, footprint=footprint.of(found.subjects["chat"]))
+    spec = dataclasses.replace(drafted.spec, footprint=footprint.of(drafted.request.service, found.subjects["chat"]))
     assert placement.short_share(spec, 0, "load_tensors: offloaded 8/65 layers to GPU") == share
 
 

@@ -10,6 +10,7 @@ from llamarig.decisions.drafts import Draft, Request
 from llamarig.decisions.situation import Situation
 from llamarig.errors import InputError, suggest
 from llamarig.host.gguf import Header
+from llamarig.host.records import shortcomings
 
 LAST_OLD_BUILD = 8954  # the rework of speculation came with the next
 DFLASH_SCHEMAS = ("dflash", "dflash-draft")
@@ -22,8 +23,9 @@ def check(draft: Draft, headers: Mapping[str, Header], situation: Situation) -> 
     if not draft.request:
         return []
     service, rules, warnings = draft.request.service, table("known_bad"), []
-    for name in set(service.allow) - {rule["name"] for rule in rules}:
-        remedy = suggest(name, (rule["name"] for rule in rules))
+    allowable = [shortcomings.PARTLY_ON_GPU, *(rule["name"] for rule in rules)]
+    for name in set(service.allow) - set(allowable):
+        remedy = suggest(name, allowable)
         raise InputError(f"{service.where}: there is no known-bad combination '{name}'.", remedy)
     traits = _traits(draft, draft.request, situation) | _model_traits(draft, draft.request, headers, situation)
     for rule in rules:

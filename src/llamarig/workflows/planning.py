@@ -110,7 +110,7 @@ class Planner:
     def _with_footprints(self, wanted: dict[str, Draft], names: list[str], budget: Budget) -> dict[str, Draft]:
         requests = {name: request for name in names if name in budget.subjects and (request := wanted[name].request)}
         return wanted | {
-            name: self._redraft(request, footprint=footprint.of(budget.subjects[name]))
+            name: self._redraft(request, footprint=footprint.of(request.service, budget.subjects[name]))
             for name, request in requests.items()
         }
 

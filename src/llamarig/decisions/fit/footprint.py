@@ -1,24 +1,35 @@
 """What a host is told to expect of a service's memory."""
 
+from llamarig.config import flags
+from llamarig.config.services import Service
 from llamarig.decisions.drafts import number
 from llamarig.decisions.fit import loading
 from llamarig.decisions.fit.estimate import CERTAIN, DEFAULT_CACHE_RAM, DEFAULT_CHECKPOINTS, Estimate, Subject, estimate
 from llamarig.decisions.fit.layers import Geometry
+from llamarig.host.records import shortcomings
 from llamarig.host.records.spec import Footprint
 
 
-def of(subject: Subject) -> Footprint | None:
+def of(service: Service, subject: Subject) -> Footprint | None:
     if "model" not in subject.headers:
         return None
     whole = estimate(loading.at_least_context(subject))
-    local = [device for device in subject.devices if not device.startswith("RPC")]
-    shared_out = len(local) < len(subject.devices)  # by the memory that each machine has free at the time
+    savable = _savable_tokens(subject, whole)
+    # With RPC workers, this host's share goes by the memory that each machine has free at the time.
+    if not subject.devices or service.rpc or shortcomings.PARTLY_ON_GPU in service.allow:
+        return Footprint(savable_tokens=savable)
     return Footprint(
-        gpu_weights_mib=int(whole.mib(("weights",), *local)) if local and not shared_out else 0,
-        gpu_mib=int(whole.mib(CERTAIN, *local)) if local and not shared_out else 0,
-        placed_by_server=loading.leaves_layers_open(subject) or subject.overflows,
-        savable_tokens=_savable_tokens(subject, whole),
+        gpu_weights_mib=int(whole.mib(("weights",), *subject.devices)),
+        gpu_mib=int(whole.mib(CERTAIN, *subject.devices)),
+        placed_by_server=loading.leaves_layers_open(subject) or subject.overflows or _has_unknown_settings(service),
+        savable_tokens=savable,
     )
+
+
+def _has_unknown_settings(service: Service) -> bool:
+    """Any of them might keep a part of the model in RAM."""
+    by_flag = any(flags.lookup(flag).kind == "unknown" for flag in service.args)
+    return by_flag or any(name.startswith("LLAMA_ARG_") for name in service.env)
 
 
 def _savable_tokens(subject: Subject, whole: Estimate) -> int:

@@ -45,6 +45,4 @@ def _check_placement(spec: Spec, start: loading.Start, figures: Figures) -> list
     log = start.log()
     found = placement.look(spec, start.process, log)
     figures.gpu_mib = {card: mib for card, mib in found.mib.items() if card and mib}
-    if wrong := placement.fault(spec, found, log):
-        raise wrong
-    return placement.warnings(spec, found, log)
+    return placement.check(spec, found, log)

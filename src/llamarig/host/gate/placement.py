@@ -52,22 +52,24 @@ def short_share(spec: Spec, held_mib: int, log: str) -> float | None:
     return max(0.01, min(shares)) if shares and min(shares) < 1 else None
 
 
-def fault(spec: Spec, found: Placement, log: str) -> Wrong | None:
-    """Where the flags leave the layers to the server, any share is its right."""
+def check(spec: Spec, found: Placement, log: str) -> list[str]:
+    """Returns warnings. Where the flags leave the layers to the server, any share is its right."""
     if found.on_gpu is False:
         known = signatures.match(log) or signatures.table()["cpu-fallback"]
-        return Wrong("it was planned for the GPU and runs on the CPU", f"{known.cause} {known.remedy}")
+        raise Wrong("it was planned for the GPU and runs on the CPU", f"{known.cause} {known.remedy}")
     planned, held = spec.footprint, sum(found.mib.values())
-    if planned and found.short_share and not planned.placed_by_server and held < planned.gpu_weights_mib:
-        return Wrong(
-            f"only about {found.short_share:.0%} of it is on the GPU: it holds {held:,} MiB there, and its flags place "
-            f"{planned.gpu_mib:,} MiB",
-            "Check that this engine reads n-gpu-layers, device and override-tensor as llama.cpp does.",
+    # A service of the first release was admitted without this, and must still be able to start.
+    if planned and spec.edition >= 1 and not planned.placed_by_server and 0 < held < planned.gpu_weights_mib:
+        raise Wrong(
+            f"only about {held / planned.gpu_mib:.0%} of it is on the GPU: it holds {held:,} MiB there, and its flags "
+            f"place {planned.gpu_mib:,} MiB",
+            "Check that this engine reads n-gpu-layers, device and override-tensor as llama.cpp does. "
+            f"To accept it, add `allow: [{shortcomings.PARTLY_ON_GPU}]`.",
         )
-    return None
+    return _warnings(spec, found, log)
 
 
-def warnings(spec: Spec, found: Placement, log: str) -> list[str]:
+def _warnings(spec: Spec, found: Placement, log: str) -> list[str]:
     if found.short_share:
         return [f"{spec.name}: {shortcomings.partly_on_gpu(found.short_share)} {shortcomings.PARTLY_ON_GPU_REMEDY}"]
     if not found.on_gpu:

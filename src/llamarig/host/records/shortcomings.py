@@ -1,6 +1,7 @@
 """What a service may fall short in and still serve, and what to tell its users."""
 
 IMAGE, LATE_SYSTEM, LONG_INPUT = "image", "late system message", "long input"
+PARTLY_ON_GPU = "partly-on-gpu"  # an incident's kind, and a name for `allow`
 
 CAUSES = {
     IMAGE: "It has a projector, and fails on images.",

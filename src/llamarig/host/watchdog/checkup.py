@@ -45,8 +45,9 @@ class Checkup:
         found = placement.look(spec, self.process, self.log.recent)
         if not self.process.alive or self._runtime.api().sleeping():  # it may have fallen asleep meanwhile
             return None
-        if wrong := placement.fault(spec, found, self.log.recent):
-            return Fault("cpu-fallback", f"{str(wrong)[0].upper()}{str(wrong)[1:]}.", wrong.remedy)
+        if found.on_gpu is False:
+            known = signatures.table()["cpu-fallback"]
+            return Fault(known.name, known.cause, known.remedy)
         # A server that places its layers itself keeps them there, though the log that said so has moved on.
         self.gpu_share = found.short_share or (None if any(found.mib.values()) else self.gpu_share)
         if spec.backend == "cuda" and isinstance(self._runtime, Compose):

@@ -122,7 +122,7 @@ class Monitor:
                 self._rig,
                 self._spec,
                 self.watch.generation,
-                "partly-on-gpu",
+                shortcomings.PARTLY_ON_GPU,
                 what,
                 "",
                 shortcomings.PARTLY_ON_GPU_REMEDY,
