@@ -193,10 +193,10 @@ def _vision(kind, layers, width, hidden, image, patch, output, more):
     return shape
 
 
-def qwen36_projector():
-    shape = _vision("qwen3vl_merger", 27, 1152, 4304, 768, 16, 5120, {"spatial_merge_size": 2})
+def qwen36_projector(width=5120):
+    shape = _vision("qwen3vl_merger", 27, 1152, 4304, 768, 16, width, {"spatial_merge_size": 2})
     shape.add("v.", {"patch_embd.weight.1": (16, 16, 3, 1152)})
-    shape.add("mm.", {"0": (4608, 4608), "0.bias": (4608,), "2": (4608, 5120), "2.bias": (5120,)})
+    shape.add("mm.", {"0": (4608, 4608), "0.bias": (4608,), "2": (4608, width), "2.bias": (width,)})
     return shape
 
 

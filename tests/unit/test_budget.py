@@ -106,3 +106,12 @@ def test_an_embedding_model_gets_a_batch_as_long_as_its_inputs_if_that_fits(tmp_
     chosen = choices.for_the_models({"chat": drafted.request}, found, host)["chat"]
     assert chosen.get("ubatch-size") == ubatch
     assert bool(choices.warnings(drafted, found.subjects["chat"].with_args(chosen))) == warns
+
+
+@pytest.mark.parametrize(("shape", "kv"), [("35b", 2040), ("gemma", 1599)])
+def test_atomic_raises_a_turbo_k_by_the_first_layers_heads(tmp_path, shape, kv):
+    """As its CUDA build logs them."""
+    found = budget(
+        tmp_path, "{engine: atomic, args: -c 262144 -ctk turbo4 -ctv turbo4}", facts("spark"), header(shape)
+    )[0]
+    assert found.estimates["chat"].mib(("kv",)) == pytest.approx(kv, abs=1)

@@ -82,7 +82,8 @@ int cudaMemGetInfo(size_t *free, size_t *total) {
 }
 
 const char *cudaGetErrorString(int error) {
-    return error == cudaErrorMemoryAllocation ? "out of memory" : error ? "no CUDA-capable device is detected" : "no error";
+    if (error == cudaErrorNoDevice) return "no CUDA-capable device is detected";
+    return error == cudaErrorMemoryAllocation ? "out of memory" : "an error of the simulated card";
 }
 
 int cudaGetDeviceProperties(struct cudaDeviceProp *found, int device) {
@@ -134,13 +135,27 @@ int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind) {
 
 int cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *count) { *count = 2; return cudaSuccess; }
 int cuDeviceGetAttribute(int *value) { *value = 0; return cudaSuccess; } /* so: no virtual memory management */
-int cudaDeviceGetAttribute(int *value) { *value = 0; return cudaSuccess; }
+
+/* What CUB asks before it sorts. */
+int cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device) {
+    switch (attribute) {
+    case cudaDevAttrComputeCapabilityMajor: *value = cards[visible[device]].capability / 10; break;
+    case cudaDevAttrComputeCapabilityMinor: *value = cards[visible[device]].capability % 10; break;
+    case cudaDevAttrMultiProcessorCount: *value = 82; break;
+    case cudaDevAttrMaxGridDimX: *value = 1 << 30; break;
+    case cudaDevAttrMaxSharedMemoryPerBlock: *value = 49152; break;
+    default: *value = 0;
+    }
+    return cudaSuccess;
+}
+
 int cudaDeviceCanAccessPeer(int *can) { *can = 0; return cudaSuccess; }
 int cudaStreamCreateWithFlags(void **stream) { *stream = blocks; return cudaSuccess; }
 int cudaEventCreateWithFlags(void **event) { *event = blocks; return cudaSuccess; }
 int cudaStreamIsCapturing(void *stream, int *status) { *status = 0; return cudaSuccess; }
 int cudaFuncGetAttributes(struct cudaFuncAttributes *found) {
-    *found = (struct cudaFuncAttributes){.maxThreadsPerBlock = 1024};
+    int capability = cards[visible[current]].capability;
+    *found = (struct cudaFuncAttributes){.maxThreadsPerBlock = 1024, .ptxVersion = capability, .binaryVersion = capability};
     return cudaSuccess;
 }
 void **__cudaRegisterFatBinary(void) { static void *handle; return &handle; }

@@ -10,7 +10,7 @@ SMALLER_CACHES = ("q8_0", "q4_0")
 def check(budget: Budget, name: str, force: bool) -> list[str]:
     """Refuses what cannot even load. Returns warnings for the rest, as compute buffers are only estimated."""
     unknown = sorted(set(budget.estimates[name].unknown.values()))
-    warnings = [f"{name}: its memory is not fully known, for want of {' and '.join(unknown)}."] if unknown else []
+    warnings = [f"{name}: whether it fits cannot be told. Not known: {'; '.join(unknown)}."] if unknown else []
     if not (overfull := budget.cannot_load(name) or budget.overfull(name)):
         return [*warnings, f"{name}: {said}"] if (said := of(budget, name)) else warnings
     device = overfull[0]

@@ -175,8 +175,8 @@ def _add_drafts_compute(
 ) -> None:
     scratch = max((layer.scratch for layer in each), default=0)
     work = compute.Work(model, geometry, True, is_first=True, has_output=True, scratch=scratch)
-    is_newer = subject.told and subject.told.is_newer
-    found.add("margin", device, work.newer if is_newer else max(work.older, work.newer))
+    without_logits = subject.told and subject.told.is_newer and _uses_own_mtp(subject)
+    found.add("margin", device, work.newer if without_logits else max(work.older, work.newer))
 
 
 def moves_tensors(args: Args) -> bool:

@@ -107,12 +107,18 @@ def _attention(header: Header, index: int, geometry: Geometry, types: tuple[str,
     if header.get("attention.key_length_mla"):
         widths = [widths[0] + _indexer_width(header, index), 0]
     k_type, v_type = types
-    if engine.raises_turbo_k and k_type == v_type and k_type.startswith("turbo") and heads >= 6 * kv_heads:
+    if engine.raises_turbo_k and k_type == v_type and k_type.startswith("turbo") and _heads_per_kv_head(header) >= 6:
         k_type = "q8_0"
     cell = widths[0] * _element_bytes(k_type, engine) + widths[1] * _element_bytes(v_type, engine)
     cells, unpacked = geometry.cells(window), 2 * sum(widths)
     scratch = unpacked * cells if cell < unpacked else 0
     return Layer(cell * cells, checkpoint=cell * min(window, cells), scratch=scratch, token=cell)
+
+
+def _heads_per_kv_head(header: Header) -> float:
+    """Of the first layer, which decides for all."""
+    heads = whole(header.get("attention.head_count"))
+    return heads / max(1, whole(header.get("attention.head_count_kv", heads)))
 
 
 def _indexer_width(header: Header, index: int) -> int:
