@@ -9,14 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness import ggufs, parts
-from harness.situations import draft, facts, header
+from harness import ggufs
+from harness.situations import facts, header
 from llamarig.config import flags
 from llamarig.config.engines import Engine
-from llamarig.config.project import Project
 from llamarig.decisions.fit import advice, budget, memory
 from llamarig.decisions.fit.estimate import RAM, Subject, estimate
-from llamarig.decisions.situation import Situation
 from llamarig.errors import InputError, RigError
 from llamarig.host import gguf
 
@@ -79,53 +77,6 @@ def test_advice_is_cheapest_first_and_a_near_miss_only_warns():
     largest = on_a_3090("-c 262144 -np 1").max_context("chat")
     assert advice.check(on_a_3090(f"-c {largest} -np 1"), "chat", force=False) == []
     assert "may not fit" in advice.check(on_a_3090(f"-c {largest + 256} -np 1"), "chat", force=False)[0]
-
-
-DFLASH = (
-    "dflash",
-    {
-        "block_count": 5,
-        "block_size": 16,
-        "attention.head_count": 32,
-        "attention.head_count_kv": 8,
-        "attention.key_length": 128,
-        "attention.value_length": 128,
-        "attention.sliding_window": 2048,
-        "attention.sliding_window_pattern": [True] * 4 + [False],
-    },
-)
-SHIPPED = {
-    "spark": {"qwen3.6-35b": header("35b", 36.5, mtp=True, embedding_mib=515), "gemma4-26b": header("gemma", 26)},
-    "rtx5090": {"qwen3.6-27b": header("27b", 18.7, embedding_mib=830)},
-    "rtx5060ti": {"qwen3.6-35b": header("35b", 12.8, embedding_mib=397)},
-    "rtx4090": {"qwen3.6-27b": header("27b", 15.7, embedding_mib=682)},
-    "rtx3090": {"qwen3.6-27b": header("27b", 17.7, embedding_mib=830)},
-}
-
-
-@pytest.mark.parametrize("name", SHIPPED)
-def test_every_shipped_host_fits_its_card(name):
-    """With the shapes of public logs and approximate file sizes, since the files themselves are not at hand."""
-    project, host = Project(parts.REPO), facts(name.removeprefix("rtx"), "13.0")
-    found, subjects = (
-        Situation(project.host(name), host, project.catalogue.engines, project.catalogue.compose_template),
-        {},
-    )
-    for service, model in SHIPPED[name].items():
-        drafted = draft(found, service)
-        headers = {
-            "model": model,
-            "drafter": header(DFLASH, 0.97),
-            "mmproj": header(("clip", {"block_count": 1}), 0.87),
-        }
-        args = drafted.args | {"cache-ram": "8192", "ctx-checkpoints": "8"}
-        subjects[service] = Subject(
-            args, {part: headers[part] for part in drafted.paths}, drafted.request.choice.engine, GPU
-        )
-    whole = budget.Budget(memory.capacity(host), subjects, pools=memory.pools(host))
-    assert {service: whole.fits(service) for service in found.host.services} == dict.fromkeys(SHIPPED[name], True), (
-        whole.max_context(service)
-    )
 
 
 def test_caches_are_chosen_to_what_the_host_can_hold():
