@@ -37,7 +37,7 @@ def test_it_keeps_a_gib_free(name):
         drafted = draft(situation, service)
         found[service] = subjects.of(drafted, drafted.request, headers, {}, host)
     budget = Budget(memory.capacity(host), found, pools=memory.pools(host))
-    assert [(budget.fits(service), budget.estimates[service].adapted) for service in found] == [(True, False)] * len(
+    assert [(budget.fits(service), budget.estimates[service].gpu_share) for service in found] == [(True, 1)] * len(
         found
     )
     assert min(size - budget.used(device) for device, size in budget.capacity.items()) >= 1024

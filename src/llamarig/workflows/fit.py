@@ -42,7 +42,7 @@ def report(session: Session, only: str) -> Report:
     wanted, budget = planner.fitted(wanted, changing)
     subjects = dict(budget.subjects)
     for name, subject in budget.subjects.items():
-        if not (subject.measured or subject.missing or budget.estimates[name].adapted):
+        if not (subject.measured or subject.missing or budget.estimates[name].unknown.keys() & set(CERTAIN)):
             subjects[name] = dataclasses.replace(subject, told=_ask_the_engine(session, wanted[name], subject))
     budget = dataclasses.replace(budget, subjects=subjects, estimates={})
     devices = {

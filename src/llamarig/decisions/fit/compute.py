@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from llamarig.decisions.fit.layers import Geometry, whole
 from llamarig.host.gguf import Header
 
-TRUSTED_SHARE = 0.8  # of a formula's figure, which no build was seen to stay below
+TRUSTED_SHARE = 0.8  # of a formula's figure: what a build is taken to need at least
 PIPELINE_COPIES = 4
 
 
@@ -38,15 +38,13 @@ class Work:
     def newer(self) -> float:
         return self._mask + max(self._attention + self.scratch + self.borrowed, self._feed_forward)
 
-    @property
-    def pipelined(self) -> float:
+    def pipelined(self, is_newer: bool) -> float:
         """Where several devices work on successive batches at once, with a copy of the inputs for each."""
-        inputs = self._mask * (2 if self.is_first else 1) + self._rows(2 * self._width)
-        return (
-            PIPELINE_COPIES * inputs
-            + max(self.logits, self._feed_forward, self._attention)
-            + self._mask * self.is_first
-        )
+        inputs = PIPELINE_COPIES * (self._mask + self._rows(2 * self._width))
+        if is_newer:
+            return inputs + self.newer - self._mask
+        second_mask = (PIPELINE_COPIES + 1) * self._mask if self.is_first else 0
+        return inputs + second_mask + max(self.logits, self._feed_forward, self._attention)
 
     @property
     def _width(self) -> int:
@@ -86,8 +84,11 @@ class Told:
 
 
 def least_and_likely(work: Work, told: Told | None, device: str) -> tuple[float, float]:
-    if not told or device not in told.mib:
+    if not told:
         return TRUSTED_SHARE * min(work.older, work.newer), max(work.older, work.newer)
+    if device not in told.mib:
+        likely = work.newer if told.is_newer else work.older
+        return TRUSTED_SHARE * likely, likely
     figure = told.mib[device] * 2**20
     if told.is_newer and work.newer < figure < work.logits / TRUSTED_SHARE:
         return TRUSTED_SHARE * work.newer, work.newer

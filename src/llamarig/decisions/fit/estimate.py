@@ -45,7 +45,8 @@ class Subject:
     running: bool = False  # and to stay so
 
     def with_args(self, changes: Mapping[str, str]) -> "Subject":
-        return dataclasses.replace(self, args={**self.args, **changes}, told=None, measured={})
+        told = dataclasses.replace(self.told, mib={}) if self.told else None
+        return dataclasses.replace(self, args={**self.args, **changes}, told=told, measured={})
 
 
 @dataclass
@@ -55,7 +56,6 @@ class Estimate:
     context: int | None = None  # tokens
     checkpoint_mib: float = 0  # one in each slot
     token_mib: float = 0  # of cache
-    adapted: bool = False  # the server's --fit changes something
     gpu_share: float = 1  # of what could be on the GPUs, the share that the server's --fit leaves there
 
     def add(self, part: str, device: str, size: float) -> None:
@@ -147,7 +147,7 @@ def _add_compute(found: Estimate, subject: Subject, model: Header, placed: list[
         found.add("compute", device, least)
         found.add("margin", device, likely - least)
         if pipelines:
-            found.add("pipeline", device, max(0, work.pipelined - likely))
+            found.add("pipeline", device, max(0, work.pipelined(bool(subject.told and subject.told.is_newer)) - likely))
 
 
 def _add_drafter(found: Estimate, subject: Subject, model: Header) -> None:

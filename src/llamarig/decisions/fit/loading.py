@@ -88,10 +88,7 @@ def _fitted(subject: Subject, whole_model: Estimate, target: dict[str, float]) -
             placed = first_that_fits(placed, "n-cpu-moe", range(blocks + 1))
         if not fits(placed):
             placed = first_that_fits(placed, "n-gpu-layers", range(blocks + 1, -1, -1))
-    if placed is subject and not leaves_layers_open(subject):
-        return whole_model
     found = estimate(placed)
-    found.adapted = True
     if leaves_layers_open(subject):
         found.gpu_share = found.mib(CERTAIN, *target) / max(1, estimate(shrunk).mib(CERTAIN, *target))
         _spread(found, target)
