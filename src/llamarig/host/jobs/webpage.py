@@ -21,9 +21,11 @@ def provide(context: Context, work: Build, source: Path) -> list[str]:
     folder = source / FOLDER
     if any(option.startswith(USERS_CHOICE) for option in work.cmake) or not (folder / "package.json").exists():
         return []
+    if processes.must(["git", "-C", str(folder), "ls-files", "dist/index.html"]):
+        return []
+    files.remove(folder / "dist")  # of a job that was killed
     try:
-        if not (folder / "dist/index.html").exists():
-            shutil.copytree(_page(context, source), folder / "dist", dirs_exist_ok=True)
+        shutil.copytree(_page(context, source), folder / "dist")
     except Cancelled:
         raise
     except RigError as error:
