@@ -83,6 +83,9 @@ def test_a_model_that_is_partly_on_the_card_is_reported_after_restarts_too(local
             assert now["state"] == "healthy" and 0.5 < now["gpu_share"] < 0.65
             eventually(lambda: any("of it is on the GPU" in body for _, body in received))
             assert local.incidents("big")[0]["kind"] == "partly-on-gpu"
+            local.services()["big"]["allow"] = ["partly-on-gpu"]
+            assert "with no restart" in local.run("deploy --host local").out
+            eventually(lambda: not local.status("big")["gpu_share"])
 
 
 def test_a_server_that_places_less_than_its_flags_say_fails_its_gate(local, add, tmp_path):

@@ -37,7 +37,6 @@ class Planner:
         """Only for services that change does it read headers and look for trouble."""
         session, self.warnings = self.session, []
         wanted = self.drafts()
-        # The first release stored none, and without one nothing shows that a model is only partly on the GPU.
         if unmeasured := [name for name, each in wanted.items() if _lacks_footprint(each, session.facts)]:
             wanted = self._with_footprints(wanted, unmeasured, budgeting.of(session, wanted))
         found = plan.make(wanted, session.situation, self.scope)
@@ -75,13 +74,14 @@ class Planner:
         if resolve and not engine and choice.wanted and self.needs_engines:
             engine = resolving.engine(session, choice)
         serving = record.current.spec if record else None
-        same_model = bool(serving and situation.unchanged(service) and serving.pins.models == models)
+        unchanged = situation.unchanged(service)
+        same_model = bool(unchanged and unchanged.pins.models == models)
         chosen = {
             flag: value
             for flag, value in (serving.chosen if serving else {}).items()
             if flag not in service.args and (same_model or flag in choices.CACHE_FLAGS)
         }
-        spellings, expected = self.spellings.get(service.name), serving.footprint if serving else None
+        spellings, expected = self.spellings.get(service.name), unchanged.footprint if unchanged else None
         request = Request(service, choice, Pins(engine, models), chosen, spellings, expected)
         make = helpers.worker if service.lent_to else drafts.draft
         found = make(request, situation)
@@ -167,5 +167,7 @@ class Planner:
 
 
 def _lacks_footprint(draft: Draft, facts: Facts) -> bool:
+    """A deployed service whose entry has changed, or one on a GPU from the first release, which stored none."""
     spec = draft.spec
-    return spec.llama and spec.backend != "cpu" and not spec.footprint and spec.name in facts.state.services
+    matters = spec.llama and (spec.backend != "cpu" or spec.edition >= 1)
+    return matters and not spec.footprint and spec.name in facts.state.services
