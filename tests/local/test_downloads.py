@@ -89,8 +89,10 @@ def test_a_split_model_in_a_subfolder_with_a_drafter(local, hub, chat, tmp_path)
         "drafter": "lab/draft/draft.gguf",
         "args": chat["args"] | {"spec-type": "draft", "draft-max": 4, "threads-draft": 1},
     }
+    assert "`no-mmproj: true`" in local.run("deploy --host local", 1).err  # that projector is none
+    chat["args"]["no-mmproj"] = True
     local.run("deploy --host local")
-    assert models(local) == ["draft.gguf", *(piece.name for piece in pieces)]
+    assert [name for name in models(local) if "mmproj" not in name] == ["draft.gguf", *(piece.name for piece in pieces)]
     assert local.report("history")["services"]["chat"]["generations"][0]["figures"]["draft_acceptance"] > 0.5
 
     chat["args"] |= {"spec-draft-p-min": 1.1}

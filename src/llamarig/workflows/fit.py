@@ -90,4 +90,4 @@ def _ask_the_engine(session: Session, draft: Draft, subject: Subject) -> Told | 
     mib: dict[str, float] = {}
     for device, size in BREAKDOWN.findall(said):
         mib.setdefault(RAM if device == "Host" else subject.device_names.get(device, device), int(size))
-    return Told(mib, is_newer="n_outputs_max" in said) if mib.keys() & set(subject.devices or [RAM]) else None
+    return Told(mib, is_newer="n_outputs_max" in said) if mib else None
