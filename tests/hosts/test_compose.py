@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from harness import faults, gpus, machines, parts
-from harness.project import answers, eventually
+from harness.project import answers, eventually, http
 
 REGISTRY = (
     "{version: 0.1, storage: {filesystem: {rootdirectory: /var/lib/docker-registry}}, http: {addr: '127.0.0.1:5000'}}"
@@ -128,8 +128,16 @@ def test_provisioning_docker_and_haproxy_and_a_container_that_lost_its_gpu(proje
     (project.root / "compose").mkdir()
     template = (parts.REPO / "compose/compose.yml").read_text()
     (project.root / "compose/compose.yml").write_text(template.replace("$gpus", "[]"))
-    project.run("deploy --host box")
+    # Its CUDA is said to be newer than the driver, and it saves its slots on the host.
+    project.services()["chat"]["engine"] = {"images": [{"image": "local/server", "backend": "cuda", "cuda": "13.3"}]}
+    project.services()["chat"]["args"]["slot-save-path"] = "~/slots/"
+    assert "needs /home/rig/slots/, which is not on the host" in project.run("deploy --host box", 1).err
+    box.sh("mkdir slots", "rig")
+    assert "newer than driver 580" in project.run("deploy --host box").err
     assert answers(f"http://{box.address}:8000", project.run("key add laptop").out.strip(), "chat")
+    assert "/usr/local/cuda/compat tmpfs" in box.sh("cat /proc/$(pgrep llama-server)/mounts")
+    saving = f"http://{box.address}:8080/slots/0?action=save"
+    assert http("POST", saving, box.api_key(), json={"filename": "kept"}).ok and box.sh("ls slots", "rig") == "kept"
 
     broken = 'int puts(const char *); int main() { puts("Failed to initialize NVML: Unknown Error"); return 255; }'
     parts.run("cc", "-x", "c", "-o", box.root / "srv/nvidia-smi", "-", input=broken)

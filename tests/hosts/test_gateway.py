@@ -9,7 +9,7 @@ import anthropic
 import openai
 import pytest
 
-from harness import ggufs, machines, parts
+from harness import ggufs, machines, parts, templates
 from harness.project import ENDLESS, Project, answers, eventually, http, service
 
 ASK = [{"role": "user", "content": "What is the capital of France?"}]
@@ -29,6 +29,8 @@ def lab(network, tmp_path_factory):
             rig_services={"chat": service(server, model, 8080), "lab/only:1": service(server, model, 8081)}
         )
         project.services("b")["embed"] = service(server, machines.inside(embedder), 8082, {"embeddings": True})
+        (project.root / "strict.jinja").write_text(templates.STRICT)
+        project.services("b")["lab/only:1"]["args"] |= {"jinja": True, "chat-template-file": "strict.jinja"}
         project.run("deploy --host all")
         project.machines, project.url = {"a": a, "b": b}, f"http://{a.address}:8000"
         project.key = project.run("key add laptop").out.strip()
@@ -165,6 +167,11 @@ def test_failover_and_a_stopped_model(lab):
     lab.run("stop --host b --service embed")
     reply = http("POST", f"{lab.url}/v1/embeddings", lab.key, json={"model": "embed", "input": "x"})
     assert (reply.status_code, reply.json()["error"]["code"]) == (503, "model_unavailable")
+
+
+def test_connect_warns_of_a_strict_template_on_another_host(lab):
+    warned = [name for name, each in lab.report("connect")["services"].items() if each["warnings"]]
+    assert warned == ["lab/only:1"]
 
 
 def test_the_settings_of_connect_work(lab):

@@ -4,12 +4,8 @@ import time
 
 import pytest
 
-from harness import hollow, parts
+from harness import hollow, parts, templates
 from harness.project import eventually, http
-
-LOOP = "{%- for m in messages -%}RULE{{ '<|im_start|>' + m.role + '\\n' + m.content + '<|im_end|>\\n' }}{%- endfor -%}"
-TEMPLATE = LOOP + "{%- if add_generation_prompt -%}{{ '<|im_start|>assistant\\n' }}{%- endif -%}"
-STRICT = "{%- if m.role == 'system' and not loop.first -%}{{ raise_exception('Only first.') }}{%- endif -%}"
 
 
 def checks(project, name="chat"):
@@ -35,11 +31,11 @@ def test_a_repositorys_projector_is_fetched_and_shown_an_image(local, hub, tiny,
 
 def test_a_template_that_refuses_a_late_system_message_is_reported(local, tiny):
     local.services()["chat"] = tiny(args={"jinja": True, "chat-template-file": "own.jinja"})
-    (local.root / "own.jinja").write_text(TEMPLATE.replace("RULE", STRICT))
+    (local.root / "own.jinja").write_text(templates.STRICT)
     for line in ("deploy --host local", "doctor", "connect --client codex"):
         assert "Claude Code and Codex send" in (said := local.run(line).text) and "chat-template-file" in said
     assert local.report("connect --client curl")["services"]["chat"]["warnings"] == []
-    (local.root / "own.jinja").write_text(TEMPLATE.replace("RULE", ""))
+    (local.root / "own.jinja").write_text(templates.LENIENT)
     assert "Codex send" not in local.run("deploy --host local").text + local.run("doctor").text
 
 
