@@ -12,6 +12,8 @@ import pytest
 from harness import ggufs, machines, parts, templates
 from harness.project import ENDLESS, Project, answers, eventually, http, service
 
+pytestmark = pytest.mark.xdist_group("gateway")  # they share one lab
+
 ASK = [{"role": "user", "content": "What is the capital of France?"}]
 
 

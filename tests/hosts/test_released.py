@@ -11,6 +11,8 @@ from harness import forks, machines, parts, web
 from harness.project import WORDY, Project, answers, eventually, service
 from llamarig.tasks import collection
 
+pytestmark = pytest.mark.xdist_group("released")  # they share one lab, in this order
+
 RELEASE = "27b3c38"
 GOLDEN = Path(__file__).with_name("golden")
 SHORT = "--host box --service chat --prompt 8 --tokens 4 --repeats 2"

@@ -11,6 +11,8 @@ import pytest
 from harness import machines, parts
 from harness.project import answers, eventually, free_port
 
+pytestmark = pytest.mark.xdist_group("ssh")  # they share one host
+
 
 @pytest.fixture(scope="module")
 def box(network, tmp_path_factory):

@@ -34,14 +34,14 @@ def on_cards(report):
 @pytest.mark.parametrize(
     ("shape", "args", "cuda"),
     [
-        (DENSE, "-c 36864 -ngl 99 -fa on -ctk q8_0 -ctv q8_0 -ub 1024", 13),
+        pytest.param(DENSE, "-c 36864 -ngl 99 -fa on -ctk q8_0 -ctv q8_0 -ub 1024", 13, marks=pytest.mark.slow),
         (MOE, r"-c 131072 -ngl 99 -ot 'blk\.(1[0-9]|2[0-9]|3[0-9])\.ffn_.*_exps=CPU'", 12),
         (MOE, "-c 131072", 12),
         (DENSE, "", 12),
-        (hollow.deepseek2(), "-c 65536 -ngl 99", 12),
-        (hollow.nemotron_h(), "-c 65536 -ngl 99", 12),
+        pytest.param(hollow.deepseek2(), "-c 65536 -ngl 99", 12, marks=pytest.mark.slow),
+        pytest.param(hollow.nemotron_h(), "-c 65536 -ngl 99", 12, marks=pytest.mark.slow),
     ],
-    ids=["dense", "override-tensor", "server moves experts", "server picks context", "deepseek2", "nemotron_h"],
+    ids=["CUDA 13", "override-tensor", "server moves experts", "server picks context", "deepseek2", "nemotron_h"],
 )
 def test_fit_predicts_what_the_server_takes(local, add, shape, args, cuda):
     add(shape, args, cuda=cuda)
@@ -112,7 +112,11 @@ def test_a_service_of_the_first_release_is_checked_too_with_no_restart(local, ad
 
 @pytest.mark.parametrize(
     ("args", "env"),
-    [("--device CUDA1", {}), ("", {"CUDA_VISIBLE_DEVICES": "1"}), ("", {"CUDA_VISIBLE_DEVICES": smi.uuid(1)})],
+    [
+        ("--device CUDA1", {}),
+        pytest.param("", {"CUDA_VISIBLE_DEVICES": "1"}, marks=pytest.mark.slow),
+        ("", {"CUDA_VISIBLE_DEVICES": smi.uuid(1)}),
+    ],
 )
 def test_one_of_two_cards(local, add, cards, args, env):
     cards.fit("3090", "3090")
@@ -134,8 +138,8 @@ def test_two_cards_are_shared_by_the_memory_that_each_has_free(local, add, cards
 
 def test_a_spark_has_one_pool_for_all(local, add, cards):
     cards.fit("spark")
-    add(DENSE, "-c 131072 -ngl 99", "one", cuda=13)
-    add(MOE, "-c 262144 -ngl 99", "two", cuda=13)
+    add(DENSE, "-c 131072 -ngl 99", "one")
+    add(MOE, "-c 262144 -ngl 99", "two")
     program = local.program
     with cards.as_the_hosts_memory() as inside:
         local.program = [*inside, *program]

@@ -56,6 +56,7 @@ def test_a_private_toolkit_builds_for_each_architecture(local, tiny, fork, gpu):
     assert answers(f"http://127.0.0.1:{entry['port']}")
 
 
+@pytest.mark.slow
 def test_the_web_page_is_made_from_the_commit_or_left_out(local, tiny, fork):
     def commit_page(script):
         (folder := fork.folder / "tools/ui").mkdir(parents=True, exist_ok=True)
