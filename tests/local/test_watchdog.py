@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from harness import faults, gpus, parts, web
-from harness.project import ENDLESS, answers, eventually, free_port, http
+from harness.project import ENDLESS, QUICK, answers, eventually, free_port, http
 from llamarig.host import processes
+from llamarig.host.watchdog import checkup
 
 
 @pytest.fixture
@@ -168,6 +169,7 @@ def test_gpu_faults(local, chat, gpu):
     pid = replaced(local, None)["pid"]
     gpu.fail(gpus.MISMATCH)
     eventually(lambda: "left alone" in local.status("chat")["reason"])
+    time.sleep(checkup.GPU_CHECK_INTERVALS * QUICK["interval"] + 1)
     assert local.status("chat")["pid"] == pid
 
     gpu.fail(gpus.LOST)
