@@ -2,14 +2,16 @@
 
 import hashlib
 import json
+import os
 import re
+import signal
 import tarfile
 from pathlib import Path
 
 import pytest
 
 from harness import gpus, parts, web
-from harness.project import answers
+from harness.project import answers, eventually
 
 
 def test_an_archive_is_checked_against_its_published_sum(local, tiny, tmp_path):
@@ -57,7 +59,7 @@ def test_a_private_toolkit_builds_for_each_architecture(local, tiny, fork, gpu):
 
 
 @pytest.mark.slow
-def test_the_web_page_is_made_from_the_commit_or_left_out(local, tiny, fork):
+def test_the_web_page_is_made_from_the_commit_or_left_out(local, tiny, fork, tmp_path):
     def commit_page(script):
         (folder := fork.folder / "tools/ui").mkdir(parents=True, exist_ok=True)
         (folder / "package.json").write_text(json.dumps({"name": "ui", "scripts": {"build": script}}))
@@ -75,6 +77,17 @@ def test_the_web_page_is_made_from_the_commit_or_left_out(local, tiny, fork):
     fork.commit("The page is as it was")
     local.run("rebuild --host local")
     assert first and page() == first
+
+    steps = tmp_path / "steps"
+    commit_page(f"echo began >> {steps}; sleep 10; mkdir dist && echo new > dist/index.html; echo ended >> {steps}")
+    rebuild = local.start("rebuild --host local")
+    eventually(steps.exists)
+    job = max(local.rig_root.glob("jobs/build-*/pid"), key=os.path.getmtime)
+    os.kill(int(job.read_text().split()[1]), signal.SIGKILL)
+    assert "The job was killed" in rebuild.communicate(timeout=60)[1]
+    local.run("rebuild --host local")
+    assert steps.read_text().split() == ["began", "ended", "began", "ended"] and page() == "new\n"
+
     commit_page("exit 1")
     assert "built without its web page" in local.run("rebuild --host local").err and page() is None
 

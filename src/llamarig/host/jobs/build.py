@@ -21,7 +21,7 @@ def run(context: Context, work: Build) -> None:
     if work.toolkit:
         conda.run(context, work.toolkit)
     context.phase("waiting for another build")
-    # The compilers inherit the lock, so that a rerun waits for those of a job that was killed.
+    # The compilers and npm inherit the lock, so that a rerun waits for those of a job that was killed.
     lock = files.take_lock(context.rig.run_file("build.lock"), wait=True)
     assert lock is not None
     target = context.rig.root / work.artefact
@@ -43,9 +43,8 @@ def parallel_jobs(cores: int, available_mib: int, for_gpu: bool) -> int:
 
 def _yield_to_servers() -> None:
     os.nice(19)
-    with contextlib.suppress(
-        OSError
-    ):  # where the kernel groups by session, a process's own niceness counts for nothing
+    # Where the kernel groups by session, a process's own niceness counts for nothing.
+    with contextlib.suppress(OSError):
         Path("/proc/self/autogroup").write_text("19")
     processes.run(["ionice", "--class", "2", "--classdata", "7", "--pid", str(os.getpid())])
     Path("/proc/self/oom_score_adj").write_text("1000")
@@ -63,7 +62,7 @@ def _environment(context: Context, work: Build, home: Path) -> dict[str, str]:
 
 def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
     env, build = _environment(context, work, home), str(home / "build")
-    page_options = webpage.provide(context, work, home / "source")
+    page_options = webpage.provide(context, work, home / "source", lock)
     context.phase("configuring")
     configure = ["cmake", "-S", str(home / "source"), "-B", build, *work.cmake, *page_options]
     context.run(configure, f"CMake could not configure {work.pin.short}.", env, keep_open=[lock])

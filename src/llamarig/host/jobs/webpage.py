@@ -16,7 +16,7 @@ USERS_CHOICE = ("-DLLAMA_BUILD_UI=", "-DLLAMA_BUILD_WEBUI=", "-DLLAMA_USE_PREBUI
 KEPT_PAGES = 4
 
 
-def provide(context: Context, work: Build, source: Path) -> list[str]:
+def provide(context: Context, work: Build, source: Path, lock: int) -> list[str]:
     """Puts the page where CMake takes it from, and returns the options for CMake. Older trees have it committed."""
     folder = source / FOLDER
     if any(option.startswith(USERS_CHOICE) for option in work.cmake) or not (folder / "package.json").exists():
@@ -25,7 +25,7 @@ def provide(context: Context, work: Build, source: Path) -> list[str]:
         return []
     files.remove(folder / "dist")  # of a job that was killed
     try:
-        shutil.copytree(_page(context, source), folder / "dist")
+        shutil.copytree(_page(context, source, lock), folder / "dist")
     except Cancelled:
         raise
     except RigError as error:
@@ -38,12 +38,12 @@ def provide(context: Context, work: Build, source: Path) -> list[str]:
     return ["-DLLAMA_BUILD_UI=ON"]
 
 
-def _page(context: Context, source: Path) -> Path:
+def _page(context: Context, source: Path, lock: int) -> Path:
     """Kept by the hash of its source, which most commits do not change."""
     tree = processes.must(["git", "-C", str(source), "rev-parse", f"HEAD:{FOLDER}"]).strip()
     kept = context.rig.root / "cache/pages" / tree
     if not kept.exists():
-        _make(context, source / FOLDER)
+        _make(context, source / FOLDER, lock)
         kept.parent.mkdir(exist_ok=True)
         files.publish(source / FOLDER / "dist", kept)
     kept.touch()
@@ -52,7 +52,7 @@ def _page(context: Context, source: Path) -> Path:
     return kept
 
 
-def _make(context: Context, folder: Path) -> None:
+def _make(context: Context, folder: Path, lock: int) -> None:
     if not (folder / "package-lock.json").exists():
         raise RigError("The page's packages are not pinned by a package-lock.json.")
     conda.run(context, NODE)
@@ -60,7 +60,8 @@ def _make(context: Context, folder: Path) -> None:
     programs = context.rig.root / NODE.artefact / "bin"
     env = {"PATH": f"{programs}:{os.environ.get('PATH', '')}", "npm_config_cache": str(folder / ".npm")}
     npm = [str(programs / "npm"), "--prefix", str(folder)]
-    context.run([*npm, "ci", "--no-audit", "--no-fund"], "npm could not install the page's packages.", env)
-    context.run([*npm, "run", "build"], "npm could not build the page.", env)
+    install = [*npm, "ci", "--no-audit", "--no-fund"]
+    context.run(install, "npm could not install the page's packages.", env, keep_open=[lock])
+    context.run([*npm, "run", "build"], "npm could not build the page.", env, keep_open=[lock])
     if not (folder / "dist/index.html").exists():
         raise RigError("npm made no dist/index.html.")
