@@ -39,7 +39,7 @@ def on_cards(report):
         (MOE, "-c 131072", 12),
         (DENSE, "", 12),
         pytest.param(hollow.deepseek2(), "-c 65536 -ngl 99", 12, marks=pytest.mark.slow),
-        pytest.param(hollow.nemotron_h(), "-c 65536 -ngl 99", 12, marks=pytest.mark.slow),
+        (hollow.nemotron_h(), "-c 65536 -ngl 99 -np 2", 12),
     ],
     ids=["CUDA 13", "override-tensor", "server moves experts", "server picks context", "deepseek2", "nemotron_h"],
 )

@@ -30,8 +30,8 @@ SIZING_FLAGS = (
     ),
     *("n-gpu-layers", "n-cpu-moe", "n-cpu-ffn", "cpu-moe", "override-tensor", "device", "split-mode", "main-gpu"),
 )
-# A row of the first table that it logs: the device, and last of all "= model + context + compute".
-BREAKDOWN = re.compile(r"\| +- (\w+)\b.*= +\d+ \+ +\d+ \+ +(\d+)")
+# A row of the first table that it logs: the device, and last of all "= model + cache + compute".
+BREAKDOWN = re.compile(r"\| +- (\w+)\b.*= +\d+ \+ +(\d+) \+ +(\d+)")
 NO_PIPELINE = ["--override-tensor", "^$=CPU"]  # it moves no tensor; the server drops those buffers if it must
 
 
@@ -75,19 +75,24 @@ def figures(budget: Budget, name: str) -> Report:
 
 
 def _ask_the_engine(session: Session, draft: Draft, subject: Subject) -> Told | None:
-    """For the compute buffers, which differ from build to build. The tool allocates none of them."""
+    """For the cache and the compute buffers, which differ from build to build. The tool allocates none of them."""
     if draft.jobs or draft.unresolved or draft.supplied.image or draft.spec.peers or not session.facts.python:
         return None
     geometry = Geometry.of(subject.args, subject.headers["model"])
-    # The tool lacks the server's flags for slots, and of those only one slot's context counts here.
-    words = ["--model", draft.paths["model"], "--verbose", "--ctx-size", str(geometry.slot_context)]
+    words = ["--model", draft.paths["model"], "--verbose", "--ctx-size", str(geometry.context)]
+    words += ["--parallel", str(geometry.streams)]  # the tool has no --kv-unified
     words += dialect.render([each for each in draft.settings if each.flag in SIZING_FLAGS], draft.spec.spellings)
     split = subject.args.get("tensor-split") or ",".join(str(round(size)) for size in subject.devices.values())
     words += ["--tensor-split", str(split), *NO_PIPELINE] if len(subject.devices) > 1 else []
     words += [] if "n-gpu-layers" in subject.args else ["--n-gpu-layers", "999"]
     tool = str(PurePosixPath(draft.supplied.binary).with_name("llama-fit-params"))
     said = session.ask.try_arguments(draft.spec, [tool, *words]).output
-    mib: dict[str, float] = {}
-    for device, size in BREAKDOWN.findall(said):
-        mib.setdefault(RAM if device == "Host" else subject.device_names.get(device, device), int(size))
-    return Told(mib, is_newer="n_outputs_max" in said) if mib else None
+    caches: dict[str, float] = {}
+    buffers: dict[str, float] = {}
+    for name, cache, buffer in BREAKDOWN.findall(said):
+        device = RAM if name == "Host" else subject.device_names.get(name, name)
+        caches.setdefault(device, int(cache))
+        buffers.setdefault(device, int(buffer))
+    if not buffers:
+        return None
+    return Told(is_newer="n_outputs_max" in said, compute_mib=buffers, cache_mib=sum(caches.values()))

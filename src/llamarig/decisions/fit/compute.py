@@ -4,7 +4,7 @@ The formulas are fitted to real builds on a simulated card; see docs/benchmarks.
 whole batch and keep the attention mask in two types. Newer ones do neither, and unpack a quantised cache instead.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from llamarig.decisions.fit.layers import Geometry, whole
 from llamarig.host.gguf import Header
@@ -79,17 +79,18 @@ class Work:
 class Told:
     """What the engine's own llama-fit-params says."""
 
-    mib: dict[str, float]  # by device
     is_newer: bool  # then it reserves logits for a whole batch, and its server does not
+    compute_mib: dict[str, float] = field(default_factory=dict)  # by device
+    cache_mib: float = 0  # KV and recurrent state, on all devices
 
 
 def least_and_likely(work: Work, told: Told | None, device: str) -> tuple[float, float]:
     if not told:
         return TRUSTED_SHARE * min(work.older, work.newer), max(work.older, work.newer)
-    if device not in told.mib:
+    if device not in told.compute_mib:
         likely = work.newer if told.is_newer else work.older
         return TRUSTED_SHARE * likely, likely
-    figure = told.mib[device] * 2**20
+    figure = told.compute_mib[device] * 2**20
     if told.is_newer and work.newer < figure < work.logits / TRUSTED_SHARE:
         return TRUSTED_SHARE * work.newer, work.newer
     return figure, figure

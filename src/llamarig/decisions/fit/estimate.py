@@ -45,7 +45,7 @@ class Subject:
     running: bool = False  # and to stay so
 
     def with_args(self, changes: Mapping[str, str]) -> "Subject":
-        told = dataclasses.replace(self.told, mib={}) if self.told else None
+        told = compute.Told(self.told.is_newer) if self.told else None
         return dataclasses.replace(self, args={**self.args, **changes}, told=told, measured={})
 
 
@@ -121,12 +121,23 @@ def _add_context(found: Estimate, subject: Subject, model: Header) -> None:
         found.add("recurrent", device, layer.recurrent * copies)
         found.checkpoint_mib += layer.checkpoint * geometry.slots / MIB
         found.token_mib += layer.token / MIB
+    if subject.told:
+        _raise_cache_to(found, subject.told.cache_mib)
     _add_compute(found, subject, model, list(zip(each, places, strict=False)))
     if _uses_own_mtp(subject) and (
         own := layers.of(model, geometry, _cache_types(args, "-draft"), subject.engine)[count:]
     ):
         found.add("drafter", places[-1], sum(layer.kv for layer in own))
         _add_drafts_compute(found, subject, model, geometry, places[-1], own)
+
+
+def _raise_cache_to(found: Estimate, told_mib: float) -> None:
+    """A build may take more than it needs. Before b8025, each slot of a hybrid model had the whole context."""
+    kv, lacking = found.mib(("kv",)), told_mib - found.mib(("kv", "recurrent"))
+    if kv and lacking > 0:
+        for part, device in found.usage:
+            if part == "kv":
+                found.usage[part, device] *= (kv + lacking) / kv
 
 
 def _add_compute(found: Estimate, subject: Subject, model: Header, placed: list[tuple[Layer, str]]) -> None:

@@ -46,14 +46,19 @@ class Geometry:
         return Geometry(context, slots, automatic or bool(args.get("kv-unified")), ubatch, bool(args.get("swa-full")))
 
     @property
+    def streams(self) -> int:
+        """How many separate caches there are."""
+        return 1 if self.unified else self.slots
+
+    @property
     def slot_context(self) -> int:
-        return _padded(_padded(self.context) // (1 if self.unified else self.slots))
+        return _padded(_padded(self.context) // self.streams)
 
     def cells(self, window: int = 0) -> int:
-        streams, each = 1 if self.unified else self.slots, self.slot_context
+        each = self.slot_context
         if window and not self.full_windows:
             each = _padded(min(each, window * (self.slots if self.unified else 1) + self.ubatch))
-        return each * streams
+        return each * self.streams
 
 
 def trained_context(header: Header) -> int:
