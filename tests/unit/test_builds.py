@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from harness.situations import draft, facts, serving, situation
-from llamarig.decisions import builds, known_bad, provision
+from llamarig.decisions import builds, cuda, known_bad, provision
 from llamarig.host import signatures
 from llamarig.host.records.pins import EnginePin, Pins
 
@@ -134,3 +134,10 @@ def test_a_missing_libcuda_is_blamed_on_the_driver():
     said = "llama-server: error while loading shared libraries: libcuda.so.1: cannot open shared object file"
     assert "Install the driver" in signatures.match(said).remedy
     assert signatures.match(said.replace("libcuda", "libgomp")).name == "libraries"
+
+
+def test_a_toolkit_that_is_found_twice_is_passed_over_once(tmp_path):
+    found = situation(tmp_path, "{args: -c 512}", facts("5090", "12.4"))
+    twice = [*found.facts.toolkits, dataclasses.replace(found.facts.toolkits[0], root="/usr/local")]
+    chosen = cuda.choose(draft(found).request.choice.engine, dataclasses.replace(found.facts, toolkits=twice), "", {})
+    assert chosen.why == "CUDA 12.4 is too old for the GPU"

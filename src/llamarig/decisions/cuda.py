@@ -91,7 +91,8 @@ def choose(engine: Engine, facts: Facts, in_use: str, trials: Mapping[str, str])
         for toolkit, reason in objections.items()
         if not reason and engine.cuda in ("", toolkit.version)
     ]
-    why = "; ".join(f"CUDA {each.version} {reason}" for each, reason in objections.items() if reason)
+    passed_over = [f"CUDA {each.version} {reason}" for each, reason in objections.items() if reason]
+    why = "; ".join(dict.fromkeys(passed_over))  # a script on PATH may be a second way to one toolkit
     for version in [engine.cuda] if engine.cuda else data["private"]:
         if engine.cuda or not _unsuited(version, facts):
             options.append(_private(version, facts, why or "the host has no such toolkit"))
