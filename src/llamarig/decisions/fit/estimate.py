@@ -1,8 +1,9 @@
 """One service's memory, by part and by device, under flags that leave nothing to the server."""
 
 import collections
+import contextlib
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from llamarig.config.engines import Engine
@@ -23,6 +24,7 @@ CERTAIN = ("weights", "kv", "recurrent", "drafter", "projector")
 WORKING = ("compute", "margin", "context", "pipeline")
 LOADED = (*CERTAIN, *WORKING)
 PARTS = (*LOADED, "caches")  # caches: the most that the prompt cache and checkpoints may take
+READ_FROM = {"model": ("weights", "kv", "recurrent", "compute"), "drafter": ("drafter",), "mmproj": ("projector",)}
 
 GPU_CONTEXT = 350 * MIB
 PROJECTOR_COMPUTE = 250 * MIB
@@ -61,6 +63,14 @@ class Estimate:
     def add(self, part: str, device: str, size: float) -> None:
         self.usage[part, device] += size / MIB
 
+    @contextlib.contextmanager
+    def unless_unknown(self, *parts: str) -> Iterator[None]:
+        """Notes those parts as unknown if the formulas do not cover them."""
+        try:
+            yield
+        except Unknown as unknown:
+            self.unknown |= dict.fromkeys(parts, str(unknown))
+
     def mib(self, parts: Collection[str] = PARTS, *devices: str) -> float:
         """On those devices, or on all."""
         return sum(size for (part, on), size in self.usage.items() if part in parts and (on in devices or not devices))
@@ -69,16 +79,15 @@ class Estimate:
 def estimate(subject: Subject) -> Estimate:
     found, args, model = Estimate(), subject.args, subject.headers.get("model")
     for part in subject.missing:
-        names = {"model": (*CERTAIN[:3], "compute"), "drafter": ("drafter",), "mmproj": ("projector",)}[part]
-        found.unknown |= dict.fromkeys(names, f"the {part}'s header")
-    steps = [(_add_weights, ("weights",)), (_add_context, ("kv", "recurrent"))] if model else []
+        found.unknown |= dict.fromkeys(READ_FROM[part], f"the {part}'s header")
+    if model:
+        with found.unless_unknown("weights"):
+            _add_weights(found, subject, model)
+        with found.unless_unknown("kv", "recurrent"):
+            _add_context(found, subject, model)
     if model and "drafter" in subject.headers:
-        steps.append((_add_drafter, ("drafter",)))
-    for add, parts in steps:
-        try:
-            add(found, subject, subject.headers["model"])
-        except Unknown as unknown:
-            found.unknown |= dict.fromkeys(parts, str(unknown))
+        with found.unless_unknown("drafter"):
+            _add_drafter(found, subject, model)
     if projector := subject.headers.get("mmproj"):
         device = _projector_device(subject)
         found.add("projector", device, sum(projector.sizes.values()))
@@ -124,11 +133,15 @@ def _add_context(found: Estimate, subject: Subject, model: Header) -> None:
     if subject.told:
         _raise_cache_to(found, subject.told.cache_mib)
     _add_compute(found, subject, model, list(zip(each, places, strict=False)))
-    if _uses_own_mtp(subject) and (
-        own := layers.of(model, geometry, _cache_types(args, "-draft"), subject.engine)[count:]
-    ):
-        found.add("drafter", places[-1], sum(layer.kv for layer in own))
-        _add_drafts_compute(found, subject, model, geometry, places[-1], own)
+    if _uses_own_mtp(subject):
+        _add_own_mtp(found, subject, model, geometry, places[-1])
+
+
+def _add_own_mtp(found: Estimate, subject: Subject, model: Header, geometry: Geometry, device: str) -> None:
+    every = layers.of(model, geometry, _cache_types(subject.args, "-draft"), subject.engine)
+    if own := every[layers.main_layers(model) :]:
+        found.add("drafter", device, sum(layer.kv for layer in own))
+        _add_drafts_compute(found, subject, model, geometry, device, own)
 
 
 def _raise_cache_to(found: Estimate, told_mib: float) -> None:
@@ -144,21 +157,24 @@ def _add_compute(found: Estimate, subject: Subject, model: Header, placed: list[
     args, places = subject.args, _places(subject, model)
     gpus = [device for device in subject.devices if device in places]
     pipelines = len(gpus) > 1 and RAM not in places and args.get("kv-offload", True) and not moves_tensors(args)
+    is_newer = bool(subject.told and subject.told.is_newer)
     for at, device in enumerate(gpus or [RAM]):
+        own = [layer for layer, place in placed if place == device] if gpus else []
+        in_ram = [layer for layer, place in placed if place == RAM] if gpus and at == 0 else []
         work = compute.Work(
             model,
             Geometry.of(args, model),
             flash_attention=args.get("flash-attn") != "off",
             is_first=at == 0,
             has_output=device == places[-1],
-            scratch=max((layer.scratch for layer, place in placed if place == device != RAM), default=0),
-            borrowed=max((layer.kv for layer, place in placed if place == RAM != device and at == 0), default=0),
+            scratch=max((layer.scratch for layer in own), default=0),
+            borrowed=max((layer.kv for layer in in_ram), default=0),
         )
         least, likely = compute.least_and_likely(work, subject.told, device)
         found.add("compute", device, least)
         found.add("margin", device, likely - least)
         if pipelines:
-            found.add("pipeline", device, max(0, work.pipelined(bool(subject.told and subject.told.is_newer)) - likely))
+            found.add("pipeline", device, max(0, work.pipelined(is_newer) - likely))
 
 
 def _add_drafter(found: Estimate, subject: Subject, model: Header) -> None:

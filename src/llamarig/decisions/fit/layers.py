@@ -133,11 +133,8 @@ def _indexer_width(header: Header, index: int) -> int:
     sparse_from = indexed[header.architecture]
     in_every_layer = not sparse_from or trained_context(header) < sparse_from
     usual = in_every_layer or index < 2 or index % 4 == 2
-    return (
-        whole(header.get("attention.indexer.key_length"))
-        if whole(header.get("attention.indexer.types", usual), index)
-        else 0
-    )
+    has_indexer = whole(header.get("attention.indexer.types", usual), index)
+    return whole(header.get("attention.indexer.key_length")) if has_indexer else 0
 
 
 def _element_bytes(kind: str, engine: Engine) -> float:
@@ -157,10 +154,9 @@ def _slides(header: Header, index: int) -> bool:
 def _is_recurrent(header: Header, index: int) -> bool:
     data = table("memory")
     if header.architecture in data["headless"]:
-        only_feeds = header.architecture in data["feed_forward_alone"] and whole(
-            header.get("feed_forward_length"), index
-        )
-        return not whole(header.get("attention.head_count_kv"), index) and not only_feeds
+        if header.architecture in data["feed_forward_alone"] and whole(header.get("feed_forward_length"), index):
+            return False
+        return not whole(header.get("attention.head_count_kv"), index)
     if header.architecture not in data["hybrid"]:
         return False
     if listed := header.get("attention.recurrent_layers"):

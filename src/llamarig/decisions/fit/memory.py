@@ -82,13 +82,8 @@ def _held(facts: Facts, ours: Collection[str]) -> dict[str, float] | None:
     for name in ours:
         spec, seen = facts.state.serving(name), facts.services.get(name)
         sizes = by_device(facts.gpu_mib_of(name), facts)
-        if (
-            spec
-            and seen
-            and spec.backend != "cpu"
-            and seen.condition in ("healthy", "loading")
-            and not any(sizes.values())
-        ):
+        on_a_gpu = spec and spec.backend != "cpu" and seen and seen.condition in ("healthy", "loading")
+        if on_a_gpu and not any(sizes.values()):
             return None
         for device, mib in sizes.items():
             found[device] = found.get(device, 0) + mib

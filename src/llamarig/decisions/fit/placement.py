@@ -43,11 +43,8 @@ def overrides(args: Args, ending: str, device_names: Mapping[str, str]) -> Overr
     for flag, value in args.items():
         if flag == f"cpu-moe{ending}" and value:
             found.append((EXPERTS, RAM))
-        elif (
-            flag in (f"n-cpu-moe{ending}", f"n-cpu-ffn{ending}")
-            and (count := min(number(args, flag, 0), MAX_LAYERS)) > 0
-        ):
-            blocks = "|".join(map(str, range(count)))
+        elif flag in (f"n-cpu-moe{ending}", f"n-cpu-ffn{ending}") and number(args, flag, 0) > 0:
+            blocks = "|".join(map(str, range(min(number(args, flag, 0), MAX_LAYERS))))
             found.append((rf"blk\.({blocks}){EXPERTS if 'moe' in flag else DENSE}", RAM))
         elif flag == f"override-tensor{ending}":
             for pattern, _, target in (each.partition("=") for each in str(value).split(",")):
