@@ -102,8 +102,7 @@ def whole(value: Any, index: int = 0) -> int:
 
 
 def _attention(header: Header, index: int, geometry: Geometry, types: tuple[str, str], engine: Engine) -> Layer:
-    heads = whole(header.get("attention.head_count"), index)
-    kv_heads = whole(header.get("attention.head_count_kv", heads), index)
+    heads, kv_heads = _heads(header, index)
     window = whole(header.get("attention.sliding_window")) if _slides(header, index) else 0
     widths = []
     for key in ("attention.key_length", "attention.value_length"):
@@ -120,10 +119,16 @@ def _attention(header: Header, index: int, geometry: Geometry, types: tuple[str,
     return Layer(cell * cells, checkpoint=cell * min(window, cells), scratch=scratch, token=cell)
 
 
+def _heads(header: Header, index: int) -> tuple[int, int]:
+    """A layer's query heads, and its KV heads."""
+    heads = whole(header.get("attention.head_count"), index)
+    return heads, whole(header.get("attention.head_count_kv", heads), index)
+
+
 def _heads_per_kv_head(header: Header) -> float:
     """Of the first layer, which decides for all."""
-    heads = whole(header.get("attention.head_count"))
-    return heads / max(1, whole(header.get("attention.head_count_kv", heads)))
+    heads, kv_heads = _heads(header, 0)
+    return heads / max(1, kv_heads)
 
 
 def _indexer_width(header: Header, index: int) -> int:
