@@ -46,6 +46,11 @@ class Subject:
     measured: Mapping[str, float] = field(default_factory=dict)  # MiB by GPU, of this very command
     running: bool = False  # and to stay so
 
+    @property
+    def known_newer(self) -> bool:
+        """Whether the engine was asked, and is one of the newer builds."""
+        return bool(self.told and self.told.is_newer)
+
     def with_args(self, changes: Mapping[str, str]) -> "Subject":
         told = compute.Told(self.told.is_newer) if self.told else None
         return dataclasses.replace(self, args={**self.args, **changes}, told=told, measured={})
@@ -157,7 +162,6 @@ def _add_compute(found: Estimate, subject: Subject, model: Header, placed: list[
     args, places = subject.args, _places(subject, model)
     gpus = [device for device in subject.devices if device in places]
     pipelines = len(gpus) > 1 and RAM not in places and args.get("kv-offload", True) and not moves_tensors(args)
-    is_newer = bool(subject.told and subject.told.is_newer)
     for at, device in enumerate(gpus or [RAM]):
         own = [layer for layer, place in placed if place == device] if gpus else []
         in_ram = [layer for layer, place in placed if place == RAM] if gpus and at == 0 else []
@@ -174,7 +178,7 @@ def _add_compute(found: Estimate, subject: Subject, model: Header, placed: list[
         found.add("compute", device, least)
         found.add("margin", device, likely - least)
         if pipelines:
-            found.add("pipeline", device, max(0, work.pipelined(is_newer) - likely))
+            found.add("pipeline", device, max(0, work.pipelined(subject.known_newer) - likely))
 
 
 def _add_drafter(found: Estimate, subject: Subject, model: Header) -> None:
@@ -202,7 +206,7 @@ def _add_drafts_compute(
 ) -> None:
     scratch = max((layer.scratch for layer in each), default=0)
     work = compute.Work(model, geometry, True, is_first=True, has_output=True, scratch=scratch)
-    without_logits = subject.told and subject.told.is_newer and _uses_own_mtp(subject)
+    without_logits = subject.known_newer and _uses_own_mtp(subject)
     found.add("margin", device, work.newer if without_logits else max(work.older, work.newer))
 
 
