@@ -72,14 +72,12 @@ SHAPES = {
 }
 
 
-def header(shape, gib=0, mtp=False, types=("Q4_K",), embedding_mib=0):
+def header(shape, gib=0, mtp=False, types=("Q4_K",)):
     architecture, values = SHAPES[shape] if isinstance(shape, str) else shape
     values = values | ({"block_count": values["block_count"] + 1, "nextn_predict_layers": 1} if mtp else {})
-    count, embedding = values["block_count"], embedding_mib << 20
-    sizes = {f"blk.{at}.all.weight": int(gib * 2**30 - embedding) // count for at in range(count)} | {
-        "token_embd.weight": embedding,
-        "output.weight": 0,
-    }
+    count = values["block_count"]
+    sizes = {f"blk.{at}.all.weight": int(gib * 2**30) // count for at in range(count)}
+    sizes |= {"token_embd.weight": 0, "output.weight": 0}
     return Header(
         {"general.architecture": architecture} | {f"{architecture}.{key}": value for key, value in values.items()},
         sizes,
