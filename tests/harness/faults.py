@@ -1,7 +1,8 @@
-"""Faults to inject into a real server. It runs on a test host too, as a script: `faults.py NAME PID`."""
+"""Faults to inject into a real server or job. It runs on a test host too, as a script: `faults.py NAME PID`."""
 
 import ctypes
 import os
+import signal
 import sys
 import time
 
@@ -19,6 +20,12 @@ def hang(pid):
         if found and not os.WIFSTOPPED(status):
             return
         time.sleep(0.05)
+
+
+def kill_job(rig_root, pattern):
+    """Kills the newest job whose name matches."""
+    pid_file = max(rig_root.glob(f"jobs/{pattern}/pid"), key=os.path.getmtime)
+    os.kill(int(pid_file.read_text().split()[1]), signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,10 @@
 """Models from a Hub that misbehaves."""
 
-import os
 import shutil
-import signal
 
 import pytest
 
-from harness import ggufs, parts
+from harness import faults, ggufs, parts
 from harness.project import eventually
 
 REPO = "lab/tiny-GGUF"
@@ -35,7 +33,7 @@ def test_a_killed_transfer_continues_from_its_part(local, hub, chat):
     deploy = local.start("deploy --host local")
     assert hub.stalled.wait(60)
     eventually(lambda: next(local.rig_root.glob("models/**/.*.part")).stat().st_size > 40 << 20)
-    os.kill(int(next(local.rig_root.glob("jobs/download-*/pid")).read_text().split()[1]), signal.SIGKILL)
+    faults.kill_job(local.rig_root, "download-*")
     assert "The job was killed" in deploy.communicate(timeout=60)[1]
     assert "continued tiny-Q8_0.gguf from 4" in local.run("deploy --host local").out
 

@@ -2,15 +2,13 @@
 
 import hashlib
 import json
-import os
 import re
-import signal
 import tarfile
 from pathlib import Path
 
 import pytest
 
-from harness import gpus, parts, web
+from harness import faults, gpus, parts, web
 from harness.project import answers, eventually
 
 
@@ -82,8 +80,7 @@ def test_the_web_page_is_made_from_the_commit_or_left_out(local, tiny, fork, tmp
     commit_page(f"echo began >> {steps}; sleep 10; mkdir dist && echo new > dist/index.html; echo ended >> {steps}")
     rebuild = local.start("rebuild --host local")
     eventually(steps.exists)
-    job = max(local.rig_root.glob("jobs/build-*/pid"), key=os.path.getmtime)
-    os.kill(int(job.read_text().split()[1]), signal.SIGKILL)
+    faults.kill_job(local.rig_root, "build-*")
     assert "The job was killed" in rebuild.communicate(timeout=60)[1]
     local.run("rebuild --host local")
     assert steps.read_text().split() == ["began", "ended", "began", "ended"] and page() == "new\n"

@@ -1,14 +1,12 @@
 """fit against a real server's log, bench and tune."""
 
 import json
-import os
 import re
-import signal
 from pathlib import Path
 
 import pytest
 
-from harness import parts
+from harness import faults, parts
 from harness.project import WORDY, answers, eventually, free_port
 from llamarig.config import flags
 from llamarig.config.engines import Engine
@@ -95,7 +93,7 @@ def test_the_original_serves_again_when_tune_is_killed(local, tiny):
     assert any("variant 2" in line and "measuring" in line for line in tune.stdout)
     tune.kill()
     tune.communicate()
-    os.kill(int((local.rig_root / "jobs/activation/pid").read_text().split()[1]), signal.SIGKILL)
+    faults.kill_job(local.rig_root, "activation")
     now = eventually(lambda: (now := local.status("chat"))["state"] == "healthy" and now)
     assert Path(f"/proc/{now['pid']}/cmdline").read_text().split("\0")[:-1] == argv
     assert answers(f"http://127.0.0.1:{entry['port']}")
