@@ -199,3 +199,14 @@ def test_a_change_goes_to_the_key_as_the_user_spelt_it_and_never_to_a_shared_ent
     shared = situations.project(tmp_path, CLEAN.replace("hosts:\n    box:", "hosts: {box: , other: }\n  vars:"))
     with pytest.raises(InputError, match="shares chat with other"):
         entries.change_service(shared, "box", "chat", {"drafter": None})
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_an_edit_keeps_the_encoding_and_the_line_ends(tmp_path, encoding, mark):
+    file, text = tmp_path / "hosts.yml", mark + "a: 1  # caf\u00e9\r\nb: 2\r\n"
+    if (encoding, mark) == ("utf-32-le", ""):
+        text = "\ufeff" + text  # UTF-32 is read only with its mark
+    file.write_bytes(text.encode(encoding))
+    editing.write(file, {("b",): 3})
+    assert file.read_bytes() == text.replace("b: 2", "b: 3").encode(encoding)

@@ -1,6 +1,5 @@
 """Changes values in a YAML file, and leaves every other byte as the user typed it."""
 
-import codecs
 import copy
 import re
 from collections.abc import Mapping, Sequence
@@ -21,10 +20,13 @@ def write(file: Path, changes: Mapping[KeyPath, Any]) -> None:
     text = yamlfile.decode(raw, file.name)
     for path, value in changes.items():
         text = changed(text, path, value, file.name)
-    bom = "\ufeff" * raw.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    files.write_atomic(
-        file.resolve(), bom + (text.replace("\n", "\r\n") if b"\r" in raw else text), file.stat().st_mode & 0o777
-    )
+    encoding = yamlfile.encoding(raw)
+    before = raw.decode(encoding)
+    if "\r" in before:
+        text = text.replace("\n", "\r\n")
+    if before.startswith(yamlfile.BOM):
+        text = yamlfile.BOM + text
+    files.write_atomic(file.resolve(), text, file.stat().st_mode & 0o777, encoding)
 
 
 def changed(text: str, path: KeyPath, value: Any, name: str) -> str:

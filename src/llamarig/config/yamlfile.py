@@ -12,6 +12,7 @@ import yaml
 from llamarig.errors import InputError
 
 MAX_BYTES = 1 << 20
+BOM = "\ufeff"
 MAX_DEPTH = 40
 MAX_NODES = 200_000  # with aliases expanded
 
@@ -58,15 +59,20 @@ def load(path: Path, shown: str = "") -> Any:
 def decode(data: bytes, name: str) -> str:
     if len(data) > MAX_BYTES:
         raise InputError(f"{name} is larger than {MAX_BYTES >> 20} MiB.", "Check that it is the right file.")
-    marks = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32"}
-    marks |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8-sig"
     try:
-        text = data.decode(next((codec for mark, codec in marks.items() if data.startswith(mark)), unmarked))
+        text = data.decode(encoding(data)).removeprefix(BOM)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{name}:{line}: this is neither UTF-8 nor UTF-16.", "Save it as UTF-8.") from None
     return re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
+
+
+def encoding(data: bytes) -> str:
+    """By YAML's rules. A byte order mark stays in the text."""
+    marks = {codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM_UTF32_BE: "utf-32-be"}
+    marks |= {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
+    return next((codec for mark, codec in marks.items() if data.startswith(mark)), unmarked)
 
 
 def parse(text: str, name: str) -> Any:
