@@ -5,6 +5,7 @@ import re
 import urllib.parse
 
 import requests
+import urllib3
 
 from llamarig.errors import RigError
 
@@ -26,7 +27,7 @@ def sha256(url: str) -> tuple[str, bool]:
             with requests.get(place, timeout=TIMEOUT, stream=True) as response:
                 if response.status_code >= 500 or response.status_code == 429:
                     response.raise_for_status()
-                text = next(response.iter_content(MAX_SUMS_BYTES), b"").decode(errors="replace")
+                text = response.raw.read(MAX_SUMS_BYTES, decode_content=True).decode(errors="replace")
                 if response.ok and (found := re.search(pattern, text, re.MULTILINE | re.IGNORECASE)):
                     return found[1].lower(), True
         digest = hashlib.sha256()
@@ -35,5 +36,5 @@ def sha256(url: str) -> tuple[str, bool]:
             for chunk in response.raw.stream(1 << 20, decode_content=False):
                 digest.update(chunk)
         return digest.hexdigest(), False
-    except requests.RequestException as error:
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         raise RigError(f"Cannot fetch {url}.", "Check the URL and the connection.", str(error)) from None
