@@ -25,7 +25,8 @@ NEEDED = (
 FOR_TESTS = "iptables docker-registry fish zsh curl"
 OFFERED = "tree python3-apt"  # for rig_packages, and for Ansible in a benchmark
 PASSWORD = "sesame"
-IMAGES = parts.CACHE / f"hosts-{hashlib.sha256(f'{BASE}{NEEDED}{FOR_TESTS}{OFFERED}'.encode()).hexdigest()[:8]}"
+CONTENTS = f"{BASE}{NEEDED}{FOR_TESTS}{OFFERED}{libraries.HUB.requirement}"
+IMAGES = parts.CACHE / f"hosts-{hashlib.sha256(CONTENTS.encode()).hexdigest()[:8]}"
 APT = ["apt-get", "--quiet", "--yes", "--no-install-recommends"]
 
 

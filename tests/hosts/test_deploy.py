@@ -30,6 +30,9 @@ def test_from_a_bare_host_to_two_models_and_back(project, boot, network, served_
         assert answers(first, key) and answers(second, key)
         assert http("POST", f"{first}/v1/completions", json={"prompt": "x"}).status_code == 401
         assert box.sh("command -v tree ccache cmake && ls /var/lib/systemd/linger/rig")
+        assert "huggingface_hub==2.8.0" in box.sh(
+            ".local/share/llamarig/cache/python-*/bin/python -m pip freeze", "rig"
+        )
         pins = project.lock()["lab/chat:1.0"]["pins"]
         assert (pins["engine"]["version"], pins["models"]["model"]["revision"]) == (served_fork.first, revision)
 

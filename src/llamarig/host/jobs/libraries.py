@@ -15,11 +15,12 @@ from llamarig.host.rig import PYTHON
 @dataclass(frozen=True)
 class Library:
     name: str
-    series: str
+    series: str  # what will do, where it is there already
+    version: str  # what is installed otherwise
 
     @property
     def requirement(self) -> str:
-        return f"{self.name}=={self.series}.*"
+        return f"{self.name}=={self.version}"
 
     @property
     def installed(self) -> bool:
@@ -28,9 +29,9 @@ class Library:
         return False
 
 
-HUB = Library("huggingface_hub", "2")
-CONDA = Library("py-rattler", "0.30")
-GGUF = Library("gguf", "0")
+HUB = Library("huggingface_hub", "2", "2.8.0")
+CONDA = Library("py-rattler", "0.30", "0.30.0")
+GGUF = Library("gguf", "0", "0.19.0")
 
 
 def provide(context: Context, library: Library) -> None:
