@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from llamarig.host import nvidia, processes
 from llamarig.host.processes import Process
+from llamarig.host.records.facts import Nvidia
 from llamarig.host.watchdog.alerts import Alerts
 from llamarig.host.watchdog.fault import Fault
 from llamarig.host.watchdog.monitor import Monitor
@@ -30,7 +31,7 @@ class MemoryGuard:
         self._next_sample = self._next_action = 0.0
         self._alerted = False
         self._default_floor = max(512, min(processes.memory_mib("MemTotal") * 3 // 100, 4096))
-        self._unified = nvidia.query().unified
+        self._cards = Nvidia()
 
     def check(self, monitors: list[Monitor], floor: int) -> None:
         available, floor, now = (processes.memory_mib("MemAvailable"), floor or self._default_floor, time.monotonic())
@@ -51,7 +52,9 @@ class MemoryGuard:
             self._alerts.send(f"Only {available} MiB of memory is left, and no service is what grew.")
 
     def _used(self, servers: list[Process]) -> dict[Process, int]:
-        on_gpu = nvidia.holders() if self._unified and servers else []
+        if servers and not self._cards.gpus:  # at boot, the driver may come later than we do
+            self._cards = nvidia.query()
+        on_gpu = nvidia.holders() if self._cards.unified and servers else []
         return {
             server: server.memory_mib("RssAnon") + sum(each.mib for each in nvidia.held_by(server.family(), on_gpu))
             for server in servers
