@@ -1,10 +1,12 @@
 """How one state of a service differs from another, in words."""
 
 import difflib
+import re
 
 from llamarig.config import flags
 from llamarig.config.services import Host
 from llamarig.decisions.drafts import Draft
+from llamarig.host.records import secrets
 from llamarig.host.records.facts import Facts
 from llamarig.host.records.spec import Spec
 
@@ -52,10 +54,16 @@ def drift(name: str, host: Host, facts: Facts) -> str:
 def definition_diff(draft: Draft, facts: Facts) -> str:
     name = draft.spec.name
     old = facts.services[name].definition if name in facts.services else ""
-    lines = difflib.unified_diff(
-        old.splitlines(), draft.spec.launch.definition.splitlines(), "on the host", "planned", n=1, lineterm=""
-    )
-    return "\n".join(lines)
+    shown = ["[a line with a secret]" if _holds_a_secret(line) else line for line in old.splitlines()]
+    planned = draft.spec.launch.definition.splitlines()
+    return "\n".join(difflib.unified_diff(shown, planned, "on the host", "planned", n=1, lineterm=""))
+
+
+def _holds_a_secret(line: str) -> bool:
+    """As a definition may that was edited on the host, or written by a release that knew fewer names."""
+    in_unit = re.findall(r'[= "](\w+)=([^\s"]+)', line) if line.startswith("Environment=") else []
+    in_compose = re.findall(r'"(\w+)": "([^"]+)', line) if "environment:" in line else []
+    return any(secrets.is_secret(name, value) for name, value in (*in_unit, *in_compose))
 
 
 def _content(spec: Spec, part: str) -> str:

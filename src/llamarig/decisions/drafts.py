@@ -14,13 +14,12 @@ from llamarig.decisions.engines import Choice
 from llamarig.decisions.situation import Situation
 from llamarig.errors import InputError
 from llamarig.host import gguf
-from llamarig.host.records import wire
+from llamarig.host.records import secrets, wire
 from llamarig.host.records.jobs import Download, Job
 from llamarig.host.records.pins import UNRESOLVED, ModelPin, Pins
 from llamarig.host.records.spec import Footprint, Gate, Launch, Spec
 
 MODEL_FLAGS = {"model": "--model", "drafter": "--model-draft", "mmproj": "--mmproj"}
-SECRET_NAME = re.compile(r"(^|_)(TOKEN|KEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)($|_)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -77,8 +76,8 @@ def draft(request: Request, situation: Situation) -> Draft:
     launch = Launch(
         choice.runtime,
         [supplied.binary, *_arguments(request, paths, situation), *dialect.render(settings, spellings)],
-        env={name: value for name, value in env.items() if not SECRET_NAME.search(name)},
-        secret_env={name: value for name, value in env.items() if SECRET_NAME.search(name)},
+        env=secrets.without(env),
+        secret_env=secrets.only(env),
         key_env=_key_variable(service, supplied.image) if host.keyed and service.command is not None else "",
         image=supplied.image,
         stamps=stamps,

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from llamarig.host import files, nvidia, processes
+from llamarig.host.records import secrets
 from llamarig.host.records.jobs import Comparison, Failure
 from llamarig.host.records.spec import Spec
 from llamarig.host.rig import Rig
@@ -41,7 +42,7 @@ def _report(old: Spec, new: Spec, failure: Failure, comparison: Comparison) -> s
             f"{system.machine}, {os.cpu_count()} cores, {processes.memory_mib('MemTotal')} MiB, Linux {system.release}",
         )
     ]
-    variables = [f"{name}={shlex.quote(value)}" for name, value in new.launch.env.items()]
+    variables = [f"{name}={shlex.quote(value)}" for name, value in secrets.without(new.launch.env).items()]
     lines = [f"# {new.build}: {failure.cause}", "", *(f"- {label}: {value}" for label, value in rows)]
     lines += ["", "## Command line", "", _indented(" ".join([*variables, shlex.join(new.launch.argv)]))]
     if comparison.rows():

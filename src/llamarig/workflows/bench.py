@@ -8,7 +8,7 @@ from pathlib import Path
 from llamarig.decisions import page
 from llamarig.errors import InputError, RigError
 from llamarig.host import files
-from llamarig.host.records import wire
+from llamarig.host.records import secrets, wire
 from llamarig.host.records.jobs import Job
 from llamarig.host.records.measurements import Benchmark, Measured, Row, spread
 from llamarig.host.records.names import slug
@@ -63,7 +63,7 @@ def _result(session: Session, name: str, measured: Measured) -> Report:
         "version": spec.pins.engine and spec.pins.engine.version,
         "models": {part: f"{pin.wanted} at {pin.revision}" for part, pin in spec.pins.models.items()},
         "argv": spec.launch.argv,
-        "env": spec.launch.env,
+        "env": secrets.without(spec.launch.env),
         "hardware": {
             "cpu": facts.cpu,
             "cores": facts.cores,

@@ -7,6 +7,7 @@ from typing import Any
 from llamarig.decisions import dialect, differences
 from llamarig.decisions.drafts import Draft
 from llamarig.decisions.plan import Plan, Scope
+from llamarig.host.records import secrets
 from llamarig.host.records.state import Generation, Record
 from llamarig.workflows import flagcheck
 from llamarig.workflows.planning import Planner
@@ -130,7 +131,7 @@ def _planned(session: Session, found: Plan, draft: Draft) -> Report:
         "runtime": spec.launch.runtime,
         "backend": spec.backend,
         "argv": spec.launch.argv,
-        "env": spec.launch.env,
+        "env": secrets.without(spec.launch.env),
         **({"cmake": supplied.cmake} if supplied.cmake else {}),
         **({"image": spec.launch.image} if spec.launch.image else {}),
         **({"toolkit": f"{supplied.toolkit}: {supplied.toolkit.why}"} if supplied.toolkit else {}),

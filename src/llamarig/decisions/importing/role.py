@@ -9,10 +9,10 @@ from typing import Any
 from llamarig.config import flags, merging, models
 from llamarig.config.engines import Engine
 from llamarig.config.tables import table
-from llamarig.decisions.drafts import SECRET_NAME
 from llamarig.decisions.importing import engine
 from llamarig.decisions.importing.found import UNKNOWN, Build, Imported, Launch
 from llamarig.errors import InputError
+from llamarig.host.records.secrets import is_secret
 
 SOURCES = {
     "model": ("model", "hf-repo", "model-url"),
@@ -144,7 +144,7 @@ class _Maker:
         for name, value in self._launch.env.items():
             if name.startswith("LLAMA_ARG_") or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
                 continue
-            if SECRET_NAME.search(name):
+            if is_secret(name, str(value)):
                 self.warnings.append(f"{name} {NO_KEYS}")
             elif OF_THAT_MACHINE.fullmatch(name):
                 self.warnings.append(f"{name} was left out, as it belongs to the machine that this came from.")

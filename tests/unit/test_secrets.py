@@ -1,0 +1,39 @@
+"""Secrets stay out of units and plans."""
+
+import dataclasses
+
+import pytest
+
+from harness import situations
+from llamarig.decisions import differences
+from llamarig.host.records import secrets
+from llamarig.host.records.facts import ServiceFacts
+
+SECRET = (
+    "PGPASSWORD OPENAI_APIKEY API_KEYS HF_TOKEN GITHUBTOKEN AUTH_TOKENS MYSQL_PWD DB_PASS GH_PAT SENTRY_DSN apiKey"
+    " SSHKEY CLIENTSECRET GPG_PASSPHRASE"
+)
+PLAIN = "GGML_CUDA_GRAPH_OPT MAX_TOKENS TOKENIZERS_PARALLELISM CUDA_FORWARD_COMPAT CACHE_BYPASS KEYBOARD PATH PWD"
+
+
+@pytest.mark.parametrize("name", f"{SECRET} {PLAIN}".split())
+def test_names(name):
+    assert secrets.is_secret(name, "1") == (name in SECRET.split())
+
+
+def test_values():
+    assert secrets.is_secret("HTTPS_PROXY", "http://me:sesame@proxy:3128") and secrets.is_secret("X", "hf_" + "a" * 30)
+    assert not secrets.is_secret("HTTPS_PROXY", "http://proxy:3128/a@b")
+
+
+@pytest.mark.parametrize("engine", [{"path": "/bin/server"}, {"image": "lab/server"}])
+def test_a_definition_holds_none_and_a_diff_hides_those_of_an_older_one(tmp_path, monkeypatch, engine):
+    found = situations.situation(tmp_path, {"engine": engine, "env": {"PGPASSWORD": "sesame"}}, situations.facts())
+    draft = situations.draft(found)
+    assert "sesame" not in draft.spec.launch.definition and draft.spec.launch.secret_env == {"PGPASSWORD": "sesame"}
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(secrets, "is_secret", lambda *_: False)
+        old = situations.draft(found).spec.launch.definition
+    facts = dataclasses.replace(found.facts, services={"chat": ServiceFacts("healthy", definition=old)})
+    diff = differences.definition_diff(draft, facts)
+    assert "sesame" in old and "sesame" not in diff and "-[a line with a secret]" in diff
