@@ -1,0 +1,83 @@
+"""A record in a JSON file, with a format number and a last good copy."""
+
+import contextlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from llamarig.errors import RigError
+from llamarig.host import files
+from llamarig.host.records import wire
+
+T = TypeVar("T")
+MISSING, EMPTY = "is missing", "is empty"
+
+
+@dataclass(frozen=True)
+class Reading(Generic[T]):
+    value: T | None  # the file's; where that has a fault, the copy's
+    fault: str = ""  # worded to follow the file's name
+
+
+@dataclass(frozen=True)
+class Store(Generic[T]):
+    """Writers take turns by a lock of their own."""
+
+    file: Path
+    copy: Path
+    kind: type[T]
+    format: int
+    essential: str  # a key without which the file is not this record, though it may be JSON
+    mode: int = 0o600
+    indent: int | None = None
+    refusal: type[RigError] = RigError
+
+    @property
+    def damaged(self) -> Path:
+        """Where a file that could not be read is put before it is replaced."""
+        return self.file.with_name(f"{self.file.name}.damaged")
+
+    def read(self) -> Reading[T]:
+        """Raises only for a newer format."""
+        found = self._read(self.file)
+        return Reading(self._read(self.copy).value, found.fault) if found.fault else found
+
+    def write(self, value: T) -> None:
+        """The copy goes first, so that it never brings back what the file has dropped."""
+        text, fault = wire.dumps(value, self.indent) + "\n", self._read(self.file).fault
+        copied = files.read(self.copy) == text
+        if not copied:
+            with contextlib.suppress(OSError):
+                files.write_atomic(self.copy, text)
+                copied = True
+        if files.read(self.file) != text:
+            if fault not in ("", MISSING, EMPTY):
+                self.file.replace(self.damaged)
+            files.write_atomic(self.file, text, self.mode)
+        if not copied:
+            with contextlib.suppress(OSError):
+                self.copy.unlink()
+
+    def delete(self) -> None:
+        for path in (self.copy, self.damaged, self.file):
+            path.unlink(missing_ok=True)
+
+    def _read(self, path: Path) -> Reading[T]:
+        try:
+            raw = path.read_bytes()
+            if not raw.strip():
+                return Reading(None, EMPTY)
+            data = json.loads(raw)
+            if not isinstance(data, dict) or self.essential not in data:
+                return Reading(None, f"is damaged (it has no '{self.essential}')")
+            if (found := data.get("format", 1)) > self.format:
+                cause = f"{path} has format {found}, and this llamarig reads up to {self.format}."
+                raise self.refusal(cause, "Upgrade llamarig.")
+            return Reading(wire.decode(self.kind, data))
+        except FileNotFoundError:
+            return Reading(None, MISSING)
+        except OSError as error:
+            return Reading(None, f"cannot be read ({error.strerror})")
+        except (ValueError, TypeError, RecursionError):  # their words may quote a secret
+            return Reading(None, "has conflict markers" if b"\n<<<<<<<" in b"\n" + raw else "is damaged")
