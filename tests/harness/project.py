@@ -1,7 +1,9 @@
 """A project folder, driven through the real command line."""
 
+import copy
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -73,6 +75,16 @@ class Project:
     def incidents(self, name):
         return self.report(f"why --service {name}")["services"][name]["incidents"]
 
+    def deploy(self, more="", status=0):
+        return self.run(f"deploy --host {next(iter(self.hosts))} {more}", status)
+
+    def clone(self, folder):
+        """Another checkout of the project as it is now."""
+        self.save()
+        other = Project(shutil.copytree(self.root, folder, ignore=shutil.ignore_patterns("cache")))
+        other.hosts, other.env = copy.deepcopy(self.hosts), self.env | {"XDG_CACHE_HOME": str(folder / "cache")}
+        return other
+
     def lock(self, host=None):
         return json.loads((self.root / "llamarig.lock").read_text())["hosts"][host or next(iter(self.hosts))]
 
@@ -80,6 +92,11 @@ class Project:
 def service(server, model, /, port=None, args=(), **more):
     entry = {"engine": {"path": str(server)}, "model": str(model), "port": port or free_port(), "health": dict(QUICK)}
     return entry | {"args": SMALL | dict(args)} | more
+
+
+def url(entry):
+    """Of a service on this machine."""
+    return f"http://127.0.0.1:{entry['port']}"
 
 
 def free_port():

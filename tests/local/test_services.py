@@ -6,12 +6,8 @@ import socket
 import pytest
 
 from harness import ggufs, parts
-from harness.project import ENDLESS, WORDY, Project, answers, eventually, http
+from harness.project import ENDLESS, WORDY, Project, answers, eventually, http, url
 from llamarig.host import files
-
-
-def url(entry):
-    return f"http://127.0.0.1:{entry['port']}"
 
 
 def test_start_stop_restart_logs_and_status(local, tiny):

@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from llamarig.errors import InputError
 from llamarig.host import files
 from llamarig.host.records import wire
 from llamarig.host.records.pins import Pins
+from llamarig.host.store import MISSING, Store
 
 FORMAT = 1
 
@@ -30,50 +30,45 @@ class _Content:
 
 class Lock:
     def __init__(self, file: Path) -> None:
-        self._file = file
-        self._content = self._read()
+        copy = files.cache_folder() / "locks" / f"{wire.digest(str(file))}.json"
+        self._store = Store(file, copy, _Content, FORMAT, "hosts", mode=0o644, indent=2, refusal=InputError)
+        self._read()
 
     def of(self, host: str) -> dict[str, Locked]:
         return dict(self._content.hosts.get(host, {}))
 
-    def write(self, host: str, services: dict[str, Locked]) -> bool:
-        """Says whether that changed anything. Other hosts' entries are taken from the file as it is now."""
+    def write(self, host: str, services: dict[str, Locked]) -> None:
         if services == self.of(host):
-            return False
-        with self._exclusive():
-            content = self._read()
+            return
+        with self._changing() as content:
             before = content.hosts.get(host, {})
             entries = {name: _successor(before.get(name), services[name]) for name in sorted(services)}
             hosts = content.hosts | {host: entries}
             content.hosts = {name: hosts[name] for name in sorted(hosts) if hosts[name]}
-            files.write_atomic(self._file, wire.dumps(content, indent=2) + "\n", 0o644)
-            self._content = content
-        return True
 
-    def _read(self) -> _Content:
-        try:
-            raw = self._file.read_bytes()
-            data = json.loads(raw)
-            if data["format"] > FORMAT:
-                raise InputError(
-                    f"{self._file.name} has format {data['format']}, and this llamarig reads up to {FORMAT}.",
-                    "Upgrade llamarig.",
-                )
-            return wire.decode(_Content, data)
-        except FileNotFoundError:
-            return _Content()
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise InputError(
-                f"{self._file.name} is damaged ({error}).",
-                "Restore it from version control, or delete it: `deploy` takes the pins of running hosts from them.",
-            ) from None
+    def _read(self) -> None:
+        """A damaged file leaves `damage` set, and the last good copy in its place. Deleting it is an order."""
+        reading, self.damage = self._store.read(), None
+        self._content = reading.value if reading.value and reading.fault != MISSING else _Content()
+        if reading.fault not in ("", MISSING):
+            copy = f" Its last good copy is {self._store.copy}." if reading.value else ""
+            self.damage = InputError(
+                f"{self._store.file.name} {reading.fault}.",
+                "Restore it from version control, or delete it: `deploy` takes the pins of running hosts from them."
+                + copy,
+            )
 
     @contextlib.contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        folder = os.open(self._file.parent, os.O_RDONLY)
+    def _changing(self) -> Iterator[_Content]:
+        """From the file as it is now, since another task may have written other hosts' entries."""
+        folder = os.open(self._store.file.parent, os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
-            yield
+            self._read()
+            if self.damage:
+                raise self.damage
+            yield self._content
+            self._store.write(self._content)
         finally:
             os.close(folder)
 

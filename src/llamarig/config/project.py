@@ -14,6 +14,7 @@ from llamarig.config.roles import Role
 from llamarig.config.services import Host, Service, worker_name
 from llamarig.config.validation import validate
 from llamarig.errors import InputError, suggest
+from llamarig.host import files
 from llamarig.host.records.spec import Gate
 
 
@@ -33,6 +34,15 @@ class Project:
                 f"There is no inventory/hosts.yml in {start} or above it.", "Run `llamarig init` to make one here."
             )
         return Project(root)
+
+    def require_writable(self) -> None:
+        try:
+            files.require_writable(self.root)
+        except OSError as error:
+            raise InputError(
+                f"llamarig cannot write to the project {self.root}: {error.strerror}. No host was changed.",
+                "Make it writable, or work in a copy of it.",
+            ) from None
 
     def hosts(self, pattern: str) -> list[Host]:
         return [self.host(name) for name in self.inventory.select(pattern)]

@@ -1,17 +1,12 @@
 """The controller's cache. Everything in it can be fetched again."""
 
 import contextlib
-import os
 from pathlib import Path
 
 from llamarig.host import files
 from llamarig.host.gguf import Header
 from llamarig.host.records import wire
 from llamarig.host.records.pins import ModelPin
-
-
-def folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "llamarig"
 
 
 def header(pin: ModelPin) -> Header | None:
@@ -28,4 +23,4 @@ def keep_header(pin: ModelPin, found: Header) -> Header:
 
 
 def _header_file(pin: ModelPin) -> Path:
-    return folder() / "headers-2" / f"{pin.content}.json"
+    return files.cache_folder() / "headers-2" / f"{pin.content}.json"

@@ -5,8 +5,8 @@ from typing import Any
 
 import rattler
 
-from llamarig.connections import cache
 from llamarig.errors import InputError, RigError
+from llamarig.host import files
 from llamarig.host.records.pins import EnginePin
 
 PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
@@ -22,7 +22,7 @@ def resolve(spec: str, cpu: str, glibc: str, cuda: str) -> EnginePin:
     platforms: list[Any] = [PLATFORMS.get(cpu, f"linux-{cpu}"), "noarch"]
     try:
         wanted = rattler.MatchSpec(spec if spec.startswith(PACKAGE) else f"{PACKAGE} {spec}", strict=False)
-        gateway = rattler.Gateway(cache_dir=cache.folder() / "conda")
+        gateway = rattler.Gateway(cache_dir=files.cache_folder() / "conda")
         records = asyncio.run(rattler.solve(["conda-forge"], [wanted], gateway, platforms, virtual_packages=offered))
     except Exception as error:  # rattler's errors share no base class
         if type(error).__name__.startswith(("Solver", "InvalidMatchSpec")):

@@ -61,6 +61,17 @@ def last_lines(text: str, count: int) -> str:
     return "\n".join(text.splitlines()[-count:]) if count else ""
 
 
+def cache_folder() -> Path:
+    """The controller's. Nothing depends on what is in it."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "llamarig"
+
+
+def require_writable(folder: Path) -> None:
+    """By trying, since permissions say nothing of a read-only or full disk. Raises OSError."""
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        file.write(b"\n")
+
+
 def free_bytes(path: Path) -> int:
     return shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free
 

@@ -25,6 +25,8 @@ class Visit:
         self._json, self._voices = json, dict[str, terminal.HostVoice]()
         self._pattern, self._service = host, service
         self.lab = Lab(Project.find(Path.cwd()), self._voice, task, offline)
+        if damage := self.lab.project.lock.damage:
+            terminal.line(str(damage), "warning: ", "cyan", stderr=True)
 
     @functools.cached_property
     def hosts(self) -> list["Host"]:

@@ -37,7 +37,12 @@ def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
     lock, records = session.lab.project.lock, session.records()
     entries = pins.reconciled(lock.of(session.host.name), session.facts)
     entries |= {name: Locked(records[name].current.number, records[name].current.spec.pins) for name in adjusted}
-    lock.write(
-        session.host.name,
-        {name: each for name, each in entries.items() if name in records or name in session.host.names},
-    )
+    if lock.damage:
+        return
+    try:
+        lock.write(
+            session.host.name,
+            {name: each for name, each in entries.items() if name in records or name in session.host.names},
+        )
+    except OSError as error:
+        session.say.warn(f"llamarig.lock was not updated: {error.strerror}. The next `deploy` brings it up to date.")

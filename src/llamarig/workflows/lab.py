@@ -17,6 +17,9 @@ T = TypeVar("T")
 Outcomes = dict[str, T | RigError]  # by host
 
 MAX_PARALLEL = 32
+# The other tasks go by the host's own records, and must work whatever has become of the project's files.
+READS_PINS = ("plan", "doctor", "fit", "init", "provision", "deploy", "rebuild", "refresh", "tune")
+WRITES_TO_PROJECT = ("deploy", "rebuild", "refresh", "bench", "tune")
 
 
 class Lab:
@@ -25,6 +28,10 @@ class Lab:
         self.user = f"{getpass.getuser()}@{socket.gethostname()}"
         self._known: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = collections.defaultdict(threading.Lock)
+        if project.lock.damage and task in READS_PINS:
+            raise project.lock.damage
+        if task in WRITES_TO_PROJECT:
+            project.require_writable()
 
     def select(self, pattern: str, service: str = "") -> list[Host]:
         """With a service, the hosts that have it, or that had it when they were last deployed."""

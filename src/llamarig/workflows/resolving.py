@@ -10,7 +10,7 @@ from llamarig.connections import cache
 from llamarig.decisions import cuda, pins
 from llamarig.decisions.engines import Choice
 from llamarig.errors import InputError, RigError
-from llamarig.host import gitremote
+from llamarig.host import files, gitremote
 from llamarig.host.gguf import Header
 from llamarig.host.records.pins import EnginePin, ModelPin, Pins
 from llamarig.workflows.session import Session
@@ -52,7 +52,7 @@ def commit(session: Session, url: str, ref: str) -> gitremote.Commit | None:
     """The controller asks, or else the host, which may be alone in reaching the remote."""
     if not _is_the_hosts_own(session, url):
         try:
-            return session.lab.once((url, ref), lambda: gitremote.resolve(url, ref, cache.folder()))
+            return session.lab.once((url, ref), lambda: gitremote.resolve(url, ref, files.cache_folder()))
         except InputError:
             raise
         except RigError:
@@ -66,7 +66,7 @@ def commit(session: Session, url: str, ref: str) -> gitremote.Commit | None:
 def news(session: Session, url: str, old: str, new: gitremote.Commit) -> gitremote.News:
     if not _is_the_hosts_own(session, url):
         try:
-            return session.lab.once((url, old, new), lambda: gitremote.news(url, old, new, cache.folder()))
+            return session.lab.once((url, old, new), lambda: gitremote.news(url, old, new, files.cache_folder()))
         except RigError:
             pass
     return session.ask.git_news(url, old, new)

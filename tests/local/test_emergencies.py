@@ -1,0 +1,55 @@
+"""The tasks that people need when something else has gone wrong already."""
+
+import contextlib
+import os
+
+import pytest
+
+from harness import parts
+from harness.project import answers, url
+
+
+@pytest.fixture
+def chat(local, tiny):
+    """In its second generation."""
+    local.services()["chat"] = entry = tiny()
+    local.deploy()
+    entry["args"]["top-k"] = 3
+    local.deploy()
+    return entry
+
+
+@contextlib.contextmanager
+def read_only(folder):
+    """Permissions do not bind root."""
+    if os.getuid():
+        lock, unlock = ("chmod", "a-w", folder), ("chmod", "u+w", folder)
+    else:
+        lock, unlock = ("mount", "--bind", "--read-only", folder, folder), ("umount", "--lazy", folder)
+    parts.run(*lock)
+    try:
+        yield
+    finally:
+        parts.run(*unlock)
+
+
+def test_conflict_markers_in_the_lock_stop_only_what_needs_pins(local, chat):
+    lock = local.root / "llamarig.lock"
+    lock.write_text(text := lock.read_text().replace('"hosts"', '\n<<<<<<< HEAD\n=======\n>>>>>>> theirs\n"hosts"'))
+    for task in ("status", "rollback", "prune --yes", "stop", "start", "history"):
+        assert "has conflict markers" in local.run(f"{task} --host local").err
+    copy = local.deploy(status=2).err.partition("last good copy is ")[2].strip(".\n")
+    assert lock.read_text() == text
+    os.replace(copy, lock)
+    assert "is held" in local.deploy().err and local.lock()["chat"]["generation"] == 3
+
+
+def test_a_read_only_project_is_refused_before_the_host_changes(local, chat):
+    pid, chat["args"]["top-k"] = local.status("chat")["pid"], 4
+    local.save()
+    local.hosts, hosts = {}, local.hosts
+    with read_only(local.root):
+        assert "No host was changed" in local.run("deploy --host local", 2).err
+        assert local.status("chat", "local")["pid"] == pid
+        assert "was not updated" in local.run("rollback --host local").err and answers(url(chat))
+    local.hosts = hosts
