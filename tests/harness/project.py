@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -84,6 +85,19 @@ class Project:
         other = Project(shutil.copytree(self.root, folder, ignore=shutil.ignore_patterns("cache")))
         other.hosts, other.env = copy.deepcopy(self.hosts), self.env | {"XDG_CACHE_HOME": str(folder / "cache")}
         return other
+
+    def replaced(self, pid, name="chat"):
+        """Waits for a healthy server other than that one, and returns its status."""
+        return eventually(lambda: (now := self.status(name))["state"] == "healthy" and now["pid"] != pid and now, 60)
+
+    def crash(self, name="chat"):
+        """Kills a server on this machine, and waits for the next."""
+        os.kill(pid := self.status(name)["pid"], signal.SIGKILL)
+        return self.replaced(pid, name)
+
+    def watchdog(self):
+        """Its PID, on this machine."""
+        return int((self.rig_root / "run/watchdog.pid").read_text().split()[1])
 
     def lock(self, host=None):
         return json.loads((self.root / "llamarig.lock").read_text())["hosts"][host or next(iter(self.hosts))]

@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import shutil
+import signal
 
 import pytest
 
 from harness import parts
-from harness.project import answers, url
+from harness.project import answers, eventually, url
 
 
 @pytest.fixture
@@ -53,3 +55,27 @@ def test_a_read_only_project_is_refused_before_the_host_changes(local, chat):
         assert local.status("chat", "local")["pid"] == pid
         assert "was not updated" in local.run("rollback --host local").err and answers(url(chat))
     local.hosts = hosts
+
+
+def test_a_wrapper_script_without_exec_leaves_no_orphan(local, tiny, tmp_path):
+    wrapper = tmp_path / "llama-server"
+    wrapper.write_text(f'#!/bin/sh\n{parts.server()} "$@" 2>&1 | cat\n')
+    wrapper.chmod(0o755)
+    local.services()["chat"] = entry = tiny(engine={"path": wrapper})
+    local.deploy()
+    local.crash()
+    assert local.status("chat")["restarts"] == 1 and answers(url(entry))
+    os.kill(local.watchdog(), signal.SIGKILL)
+    os.kill(local.status("chat")["pid"], signal.SIGKILL)
+    local.run("stop --host local")
+    assert not answers(url(entry))
+
+
+def test_deleted_folders_leave_no_service_down_or_doubled(local, chat):
+    pid = local.status("chat")["pid"]
+    for folder in ("logs", "run"):
+        shutil.rmtree(local.rig_root / folder)
+    eventually(lambda: local.run("status", None).status == 0)
+    assert local.status("chat")["pid"] == pid
+    local.crash()
+    assert answers(url(chat)) and "model loaded" in local.run("logs").out

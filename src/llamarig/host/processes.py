@@ -102,10 +102,15 @@ class Process:
     @staticmethod
     def recorded(path: Path) -> "Process | None":
         """The process that `record` wrote down, if it still runs."""
+        process = Process.once_recorded(path)
+        return process if process and process.alive else None
+
+    @staticmethod
+    def once_recorded(path: Path) -> "Process | None":
+        """Since this boot. It may have ended."""
         match files.read(path).split():
-            case [boot, pid, started] if boot == boot_id():
-                process = Process(int(pid), int(started))
-                return process if process.alive else None
+            case [boot, pid, started] if boot == boot_id() and (pid + started).isdigit():
+                return Process(int(pid), int(started))
         return None
 
     def record(self, path: Path) -> None:
@@ -129,6 +134,25 @@ class Process:
         return pids
 
     @property
+    def session(self) -> int:
+        return int(fields[3]) if (fields := _stat(self.pid)) else 0
+
+    @property
+    def output(self) -> str:
+        """The path that its standard output goes to, even if that was deleted."""
+        return self._link("fd/1")
+
+    @property
+    def folder(self) -> str:
+        return self._link("cwd")
+
+    def _link(self, name: str) -> str:
+        try:
+            return os.readlink(f"/proc/{self.pid}/{name}").removesuffix(" (deleted)")
+        except OSError:
+            return ""
+
+    @property
     def suspended(self) -> bool:
         """Its main thread is stopped, though others may spin as they wait for it."""
         return _stat(self.pid)[:1] in (["T"], ["t"])
@@ -141,19 +165,33 @@ class Process:
 
     def end(self, grace: float, family: bool = True) -> None:
         """TERM, then KILL."""
-        members = [p for p in map(Process.find, self.family()) if p] if family and self.alive else [self]
-        for number, patience in ((signal.SIGTERM, grace), (signal.SIGKILL, 30)):
-            for member in members:
-                with contextlib.suppress(ProcessLookupError):
-                    if member.alive:
-                        os.kill(member.pid, number)
-            if wait_until(lambda: not any(member.alive for member in members), patience):
-                return
-        raise RigError(f"Process {self.pid} survived SIGKILL.", "It is stuck in a driver: reboot the host.")
+        end([p for p in map(Process.find, self.family()) if p] if family and self.alive else [self], grace)
+
+
+def mine() -> list[Process]:
+    """All of this user's."""
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            if os.stat(f"/proc/{name}").st_uid == os.getuid() and (process := Process.find(int(name))):
+                found.append(process)
+    return found
+
+
+def end(members: list[Process], grace: float) -> None:
+    for number, patience in ((signal.SIGTERM, grace), (signal.SIGKILL, 30)):
+        for member in members:
+            with contextlib.suppress(ProcessLookupError):
+                if member.alive:
+                    os.kill(member.pid, number)
+        if wait_until(lambda: not any(member.alive for member in members), patience):
+            return
+    raise RigError(f"Process {members[0].pid} survived SIGKILL.", "It is stuck in a driver: reboot the host.")
 
 
 def detach(argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path, pid_file: Path) -> None:
     """Starts a process that outlives this one and its SSH session, and writes it down."""
+    log.parent.mkdir(exist_ok=True, mode=0o700)
     with log.open("ab") as output:
         child = subprocess.Popen(
             argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env, cwd=cwd, start_new_session=True

@@ -72,8 +72,8 @@ class Runtime(abc.ABC):
         return self.log_file.stat().st_size if self.log_file.exists() else 0
 
     def log_since(self, cursor: int) -> tuple[str, int]:
-        if (end := self.log_end()) == cursor:
-            return "", cursor
+        if (end := self.log_end()) in (cursor, 0):
+            return "", end
         with self.log_file.open("rb") as file:
             file.seek(max(cursor if cursor < end else 0, end - MAX_READ))  # a shorter log was rotated
             return file.read().decode(errors="replace"), file.tell()

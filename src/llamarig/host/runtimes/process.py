@@ -18,19 +18,40 @@ def inherited() -> dict[str, str]:
 
 class Detached(Runtime):
     @property
-    def _pid_file(self) -> Path:
+    def pid_file(self) -> Path:
         return self.rig.run_file(f"{slug(self.spec.name)}.service-pid")
 
     def start(self) -> None:
-        if Process.recorded(self._pid_file):
+        if self.presence().process:
             return
+        self.stop()  # a wrapper script that died may have left its server
         env = inherited() | self.spec.launch.env | self.secrets()
-        processes.detach(self.spec.launch.argv, self.log_file, env, self.rig.root, self._pid_file)
+        processes.detach(self.spec.launch.argv, self.log_file, env, self.rig.root, self.pid_file)
 
     def stop(self) -> None:
-        if process := Process.recorded(self._pid_file):
-            process.end(self.grace)
+        if leader := self._leader():
+            family = map(Process.find, leader.family()) if leader.alive else ()
+            processes.end([*filter(None, family), *self._orphans(leader)], self.grace)
 
     def presence(self) -> Presence:
-        process = Process.recorded(self._pid_file)
-        return Presence("running", process) if process else Presence("absent")
+        leader = self._leader()
+        return Presence("running", leader) if leader and leader.alive else Presence("absent")
+
+    def _leader(self) -> Process | None:
+        """The process that was started last. Where nothing says which that was, it is known by its log."""
+        if recorded := Process.once_recorded(self.pid_file):
+            return recorded
+        return leaders().get(str(self.log_file))
+
+    def _orphans(self, leader: Process) -> list[Process]:
+        """They stay in its session. Its number may since have gone to another, whose processes work elsewhere."""
+        return [
+            each
+            for each in processes.mine()
+            if each.session == leader.pid and (each.output == str(self.log_file) or each.folder == str(self.rig.root))
+        ]
+
+
+def leaders() -> dict[str, Process]:
+    """The processes that lead a session, by where their output goes."""
+    return {each.output: each for each in processes.mine() if each.session == each.pid}
