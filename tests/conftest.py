@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import shutil
 
@@ -39,6 +40,19 @@ def local(project, tmp_path):
 def tiny():
     """Makes an entry for the real model on the real server."""
     return lambda **more: projects.service(parts.server(), parts.model(), **more)
+
+
+@pytest.fixture
+def alerts(local):
+    """Returns those that the host has sent."""
+    with web.inbox() as (url, received):
+        local.hosts["local"]["rig_alerts"] = {
+            "webhook": f"{url}/hook",
+            "heartbeat": f"{url}/beat",
+            "heartbeat_every": 1,
+        }
+        local.beats = lambda: sum(path == "/beat" for path, _ in received)
+        yield lambda: [json.loads(body)["text"] for path, body in received if path == "/hook"]
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Faults injected into a real server, and healthy states that must be left alone."""
 
 import contextlib
-import json
 import os
 import signal
 import sys
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import faults, gpus, parts, web
+from harness import faults, gpus, parts
 from harness.project import ENDLESS, QUICK, answers, eventually, free_port, http
 from llamarig.host import processes
 from llamarig.host.watchdog import checkup
@@ -24,35 +23,15 @@ def chat(local, tiny):
     return entry
 
 
-@pytest.fixture
-def alerts(local):
-    with web.inbox() as (url, received):
-        local.hosts["local"]["rig_alerts"] = {
-            "webhook": f"{url}/hook",
-            "heartbeat": f"{url}/beat",
-            "heartbeat_every": 1,
-        }
-        local.beats = lambda: sum(path == "/beat" for path, _ in received)
-        yield lambda: [json.loads(body)["text"] for path, body in received if path == "/hook"]
-
-
-def replaced(project, pid):
-    return eventually(lambda: (now := project.status("chat"))["state"] == "healthy" and now["pid"] != pid and now)
-
-
-def watchdog_pid(project):
-    return int((project.rig_root / "run/watchdog.pid").read_text().split()[1])
-
-
 def test_a_crash_and_a_hang_are_mended_explained_and_announced(local, chat, alerts):
     local.hosts["local"]["rig_metrics"] = {"port": (port := free_port())}
     local.run("deploy --host local")
-    os.kill(pid := replaced(local, None)["pid"], signal.SIGSEGV)
-    pid = replaced(local, pid)["pid"]
+    os.kill(pid := local.replaced(None)["pid"], signal.SIGSEGV)
+    pid = local.replaced(pid)["pid"]
     with parts.running(sys.executable, faults.__file__, "hang", pid):
         time.sleep(0.5)
         assert http("GET", f"{local.url}/health").ok
-        assert replaced(local, pid)["restarts"] == 2
+        assert local.replaced(pid)["restarts"] == 2
     assert [each["kind"] for each in local.incidents("chat")] == ["hang", "crash"]
     assert "It hung" in local.run("why").out and answers(local.url)
     eventually(lambda: "local: chat has recovered." in alerts())
@@ -66,14 +45,14 @@ def test_a_crash_loop_backs_off_alerts_once_and_never_gives_up(local, chat, aler
     chat["model"] = link = tmp_path / "model.gguf"
     link.symlink_to(parts.model())
     local.run("deploy --host local")
-    pid = replaced(local, None)["pid"]
+    pid = local.replaced(None)["pid"]
     link.unlink()
     os.kill(pid, signal.SIGKILL)
     eventually(lambda: local.status("chat")["restarts"] >= 4)
     assert local.report("status", 1)["services"]["chat"]["state"] == "failing" and len(alerts()) == 1
     assert local.incidents("chat")[0]["count"] > 1 and local.incidents("chat")[0]["cause"]
     link.symlink_to(parts.model())
-    assert replaced(local, pid)["restarts"] < 8
+    assert local.replaced(pid)["restarts"] < 8
 
 
 def test_a_long_prefill_a_full_queue_and_a_sleeper_are_left_alone(local, chat, tiny):
@@ -121,9 +100,9 @@ exec timeout 60 sh -c 'while :; do :; done'
     wrapper.chmod(0o755)
     chat["engine"], chat["health"] = {"path": wrapper}, {"interval": 0.5, "hang_after": 2, "stuck_after": 5}
     local.run("deploy --host local")
-    pid = replaced(local, None)["pid"]
+    pid = local.replaced(None)["pid"]
     (tmp_path / "spin").touch()
-    replaced(local, pid)
+    local.replaced(pid)
     assert [each["kind"] for each in local.incidents("chat")] == ["stuck"]
 
 
@@ -149,7 +128,7 @@ def test_a_kernel_oom_kill_is_reported_as_such(local, chat):
     if not os.access(parent, os.W_OK):
         pytest.skip("This user cannot make a cgroup.")
     local.run("deploy --host local")
-    pid = replaced(local, None)["pid"]
+    pid = local.replaced(None)["pid"]
     group.mkdir()
     try:
         if not (group / limits[parent]).exists():
@@ -166,7 +145,7 @@ def test_a_kernel_oom_kill_is_reported_as_such(local, chat):
 
 def test_gpu_faults(local, chat, gpu):
     local.run("deploy --host local")
-    pid = replaced(local, None)["pid"]
+    pid = local.replaced(None)["pid"]
     gpu.fail(gpus.MISMATCH)
     eventually(lambda: "left alone" in local.status("chat")["reason"])
     time.sleep(checkup.GPU_CHECK_INTERVALS * QUICK["interval"] + 1)
@@ -181,7 +160,7 @@ def test_gpu_faults(local, chat, gpu):
     time.sleep(3)
     assert (local.status("chat")["state"], local.status("chat")["pid"]) == ("blocked", None)
     gpu.fail("")
-    pid = replaced(local, pid)["pid"]
+    pid = local.replaced(pid)["pid"]
 
     gpu.hold_no_process()
     eventually(lambda: local.incidents("chat")[0]["kind"] == "cpu-fallback")
@@ -189,11 +168,11 @@ def test_gpu_faults(local, chat, gpu):
 
 def test_a_new_watchdog_adopts_the_servers(local, chat, tmp_path):
     local.run("deploy --host local")
-    pid, first = replaced(local, None)["pid"], watchdog_pid(local)
+    pid, first = local.replaced(None)["pid"], local.watchdog()
     os.kill(first, signal.SIGKILL)
     assert local.report("status", 1)["watchdog"] is False
     local.run("start --host local")
-    second = watchdog_pid(local)
+    second = local.watchdog()
 
     newer = tmp_path / "newer/llamarig"
     parts.run("cp", "-rL", Path(processes.__file__).parents[1], newer.parent.mkdir() or newer)
@@ -202,6 +181,32 @@ def test_a_new_watchdog_adopts_the_servers(local, chat, tmp_path):
     (newer / "host/__init__.py").write_text('"""A later release."""\n')
     local.env["PYTHONPATH"] = str(newer.parent)
     assert "run the watchdog" in local.run("deploy --host local").out
-    assert watchdog_pid(local) not in (first, second) and local.status("chat")["pid"] == pid
+    assert local.watchdog() not in (first, second) and local.status("chat")["pid"] == pid
     os.kill(pid, signal.SIGKILL)
-    replaced(local, pid)
+    local.replaced(pid)
+
+
+def test_a_service_that_cannot_be_watched_is_reported_and_the_others_are_watched(local, chat, tiny, alerts):
+    local.services()["other"] = tiny()
+    local.deploy()
+    log = local.rig_root / "logs/other.log"
+    log.unlink()
+    log.symlink_to("x" * 300)  # asking for its size fails
+    local.services()["other"]["health"]["drain"] = chat["health"]["drain"] = 6  # both get a new monitor
+    local.deploy(status=None)
+    eventually(lambda: any("cannot watch other" in each for each in alerts()))
+    assert "not watched" in local.report("status", 1)["services"]["other"]["reason"]
+    beats = local.beats()
+    local.crash()
+    time.sleep(2)
+    assert local.beats() <= beats + 1
+    log.unlink()
+    eventually(lambda: local.run("status", None).status == 0 and local.beats() > beats + 1)
+
+
+def test_a_frozen_watchdog_is_reported_and_replaced(local, chat):
+    local.deploy()
+    os.kill(local.watchdog(), signal.SIGSTOP)
+    assert local.report("status", 1)["watchdog"] is False
+    local.run("start --host local")
+    local.crash()

@@ -60,3 +60,10 @@ def test_an_archive_cannot_reach_outside(tmp_path, members):
     with pytest.raises(RigError, match="points outside"):
         archive.unpack(tmp_path / "a.tar", tmp_path / "out")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.tar", "out"]
+
+
+@given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0")), min_size=1))
+def test_a_unit_is_read_back_as_it_was_written(words):
+    assert unitfile.words(" ".join(map(unitfile.word, words))) == words
+    variables = {f"V{at}": word for at, word in enumerate(words)}
+    assert unitfile.variables(unitfile.environment_file(variables)) == variables

@@ -7,7 +7,7 @@ from llamarig.decisions import drafts, supply
 from llamarig.decisions.drafts import Draft, Request
 from llamarig.decisions.situation import Situation
 from llamarig.host.records.facts import ANY_ADDRESS, Facts
-from llamarig.host.records.gateway import CONFIGURATION, GATEWAY, Replica, Settings
+from llamarig.host.records.gateway import ARGUMENTS, GATEWAY, Replica, Settings
 from llamarig.host.records.spec import Gate, Launch, RuntimeName, Spec
 
 RPC_SERVERS = ("rpc-server", "ggml-rpc-server")
@@ -24,7 +24,7 @@ def gateway(settings: Settings, situation: Situation) -> Draft:
     runtime: RuntimeName = (
         "systemd" if facts.systemd and situation.host.variables.rig_runtime != "process" else "process"
     )
-    argv = [facts.commands.get("haproxy", "/usr/sbin/haproxy"), "-W", "-db", "-f", CONFIGURATION]
+    argv = [facts.commands.get("haproxy", "/usr/sbin/haproxy"), *ARGUMENTS]
     spec = Spec(
         GATEWAY,
         settings.bind,

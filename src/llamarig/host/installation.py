@@ -38,7 +38,7 @@ def install(rig: Rig, archive: str) -> None:
 def erase(rig: Rig, models: bool) -> None:
     """Only the entries that llamarig makes; anything else in rig_root stays."""
     keep_models = not models and any((rig.root / "models").iterdir())
-    for name in (*FOLDERS, rig.state_file.name, Path(rig.names.key_file).name, MARKER):
+    for name in (*FOLDERS, rig.store.file.name, rig.store.damaged.name, Path(rig.names.key_file).name, MARKER):
         if not (keep_models and name in ("models", MARKER)):
             files.remove(rig.root / name)
     with contextlib.suppress(OSError):

@@ -27,11 +27,14 @@ class Operations:
     def probe(self, questions: Questions, claim: str = "") -> Facts:
         """With a claim, the session may go on to change the host."""
         if claim:
-            self._rig.state()  # refuses a newer format before anything is written
+            self._rig.store.read()  # refuses a newer format before anything is written
             self._rig.create()
             self._claim.take(claim)
             installation.install(self._rig, self._source)
         return probe.gather(self._rig, questions)
+
+    def mend_state(self) -> None:
+        self._rig.mend_state()
 
     def submit(self, job: Job, hub: HubAccess) -> bool:
         return runner.submit(self._rig, job, hub, self._libraries)

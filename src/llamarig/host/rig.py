@@ -1,7 +1,7 @@
 """One rig_root: its folders, its state file and its API key."""
 
 import contextlib
-import json
+import copy
 import os
 import sys
 from collections.abc import Iterator
@@ -9,9 +9,9 @@ from pathlib import Path
 
 from llamarig.errors import RigError
 from llamarig.host import files
-from llamarig.host.records import wire
 from llamarig.host.records.names import FOLDERS, Names, slug
 from llamarig.host.records.state import FORMAT, State
+from llamarig.host.store import MISSING, Store
 
 MARKER = ".llamarig"
 NOBODY = 65534
@@ -25,7 +25,8 @@ class Rig:
         self.root = Path(root)
         self.names = Names(root)
         self.host_layer = host_layer  # the digest of the code that is running
-        self.state_file = self.root / "state.json"
+        self.store = Store(self.root / "state.json", self.run_file("state.copy"), State, FORMAT, "services")
+        self.fallback: State | None = None  # for when the state file and its copy are both lost
 
     def create(self) -> None:
         if not (self.root / MARKER).exists():
@@ -37,6 +38,9 @@ class Rig:
                 )
             self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
             (self.root / MARKER).touch()
+        self.make_folders()
+
+    def make_folders(self) -> None:
         for folder in FOLDERS:
             (self.root / folder).mkdir(exist_ok=True, mode=0o700)
 
@@ -56,27 +60,24 @@ class Rig:
         return self.run_file("activation.lock")
 
     def state(self) -> State:
-        try:
-            data = json.loads(self.state_file.read_bytes())
-            if data["format"] > FORMAT:
-                raise RigError(
-                    f"{self.state_file} has format {data['format']}, and this llamarig reads up to {FORMAT}.",
-                    "Upgrade llamarig.",
-                )
-            return wire.decode(State, data)
-        except FileNotFoundError:
+        reading = self.store.read()
+        if found := reading.value or copy.deepcopy(self.fallback):
+            return found
+        if reading.fault == MISSING:
             return State()
-        except (ValueError, KeyError, TypeError) as error:
-            raise RigError(
-                f"{self.state_file} is damaged ({error}).", "Restore it from a backup, or move it away and deploy."
-            ) from error
+        raise RigError(f"{self.store.file} {reading.fault}.", "Run `deploy`, which mends it.")
 
     @contextlib.contextmanager
     def changing_state(self) -> Iterator[State]:
         with files.locked(self.run_file("state.lock")):
             state = self.state()
             yield state
-            files.write_atomic(self.state_file, wire.dumps(state))
+            self.store.write(state)
+
+    def mend_state(self) -> None:
+        """Writes the file or its copy again, from the other."""
+        with self.changing_state():
+            pass
 
     def artefacts(self) -> list[str]:
         """What is finished. Work in progress has a name that begins with a dot."""

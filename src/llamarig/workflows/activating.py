@@ -24,6 +24,11 @@ def activate(session: Session, work: Activation) -> None:
 
 def catch_up(session: Session) -> None:
     """With whatever happened on the host while this checkout was not looking."""
+    if fault := session.facts.state_fault:
+        session.say.warn(fault)
+        session.ask.mend_state()
+        session.say.changed("write the host's state again")
+        session.probe()
     jobs.attach(session)
     locked = session.lab.project.lock.of(session.host.name)
     for name, record in session.records().items():

@@ -25,6 +25,8 @@ def status(session: Session, only: str) -> Report:
             services[name] = _status(session, name, records[name])
         else:
             services[name] = {"state": "stopped", "url": None, "restarts": 0, "drift": "It is not deployed."}
+    if session.facts.state_fault:
+        session.say.warn(f"{session.facts.state_fault} `deploy` writes it again.")
     return {"services": services, "watchdog": bool(session.facts.watchdog) if records else None}
 
 

@@ -5,7 +5,7 @@ import pwd
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from llamarig.host import files, nvidia, processes, sockets
+from llamarig.host import files, nvidia, processes, salvage, sockets
 from llamarig.host.jobs import runner
 from llamarig.host.probe import containers, services, system, toolchain
 from llamarig.host.records.facts import Docker, Facts, Questions
@@ -15,7 +15,7 @@ from llamarig.host.watchdog import supervision
 
 
 def gather(rig: Rig, questions: Questions) -> Facts:
-    state = rig.state()
+    state, state_fault = salvage.state(rig)
     user = pwd.getpwuid(os.getuid())
     with ThreadPoolExecutor(4) as pool:
         gpus = pool.submit(nvidia.query)
@@ -55,6 +55,7 @@ def gather(rig: Rig, questions: Questions) -> Facts:
             artefacts=rig.artefacts(),
             jobs=runner.unfinished(rig),
             state=state,
+            state_fault=state_fault,
             services=running,
             watchdog=supervision.running(rig),
             host_layer=rig.host_layer,

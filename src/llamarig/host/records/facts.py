@@ -176,6 +176,7 @@ class Facts:
     watchdog: str = ""  # the host layer that it runs, and under what; empty when it is not running
     host_layer: str = ""
     holders: list[Holder] = field(default_factory=list)
+    state_fault: str = ""  # what is wrong with the state file, where `state` is not from it
 
     def gpu_mib_of(self, service: str) -> dict[str, int]:
         return by_card([each for each in self.holders if each.service == service])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 GATEWAY = "rig-gateway"
 FOLDER = f"services/{GATEWAY}"
 CONFIGURATION = f"{FOLDER}/haproxy.cfg"
+ARGUMENTS = ["-W", "-db", "-f", CONFIGURATION]
 
 
 @dataclass(frozen=True)

@@ -24,13 +24,21 @@ def memlock_file(uid: int) -> str:
 class Names:
     root: str
 
+    @property
+    def prefix(self) -> str:
+        """Of units and containers. It carries the root's digest so that two projects never collide."""
+        return f"llamarig-{wire.digest(self.root, length=6)}"
+
     def service(self, name: str) -> str:
-        """The unit or container. It carries the root's digest so that two projects never collide."""
-        return f"llamarig-{wire.digest(self.root, length=6)}-{slug(name)}"
+        return f"{self.prefix}-{slug(name)}"
 
     @property
     def watchdog_unit(self) -> str:
-        return f"llamarig-{wire.digest(self.root, length=6)}.watchdog.service"
+        return f"{self.prefix}.watchdog.service"
+
+    @property
+    def watchdog_log(self) -> str:
+        return f"{self.root}/logs/watchdog.own.log"
 
     @property
     def key_file(self) -> str:

@@ -27,6 +27,27 @@ def literal(text: str) -> str:
     return text.replace("%", "%%")
 
 
+def words(setting: str) -> list[str]:
+    """Undoes `word`, for a line of them."""
+    found = re.findall(r'"((?:\\.|[^"\\])*)"|(\S+)', setting.replace("%%", "%"))
+    return [bare or re.sub(r"\\(?:x(..)|(.))", _unescape, quoted) for quoted, bare in found]
+
+
+def settings(unit: str, name: str) -> list[str]:
+    return re.findall(rf"^{name}=(.*)$", unit, re.MULTILINE)
+
+
+def working_directory(unit: str) -> str:
+    """Of a unit of ours, the rig_root that it was written for."""
+    return "".join(settings(unit, "WorkingDirectory")[:1]).replace("%%", "%")
+
+
+def variables(environment: str) -> dict[str, str]:
+    """Undoes `environment_file`."""
+    found = re.findall(r'^(\w+)="((?:\\.|[^"\\])*)"', environment, re.MULTILINE | re.DOTALL)
+    return {name: re.sub(r"\\(.)", r"\1", value) for name, value in found}
+
+
 def environment_file(variables: dict[str, str]) -> str:
     escaped = {name: re.sub(r'(["\\`$])', r"\\\1", value) for name, value in variables.items()}
     return "".join(f'{name}="{value}"\n' for name, value in escaped.items())
@@ -34,6 +55,10 @@ def environment_file(variables: dict[str, str]) -> str:
 
 def install_section(uid: int) -> str:
     return f"[Install]\nWantedBy={'multi-user' if uid == 0 else 'default'}.target\n"
+
+
+def _unescape(match: re.Match[str]) -> str:
+    return match[2] or chr(int(match[1], 16))
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -1,13 +1,18 @@
 """The watchdog's main thread: a monitor for each service, and the chores of the host as a whole."""
 
 import contextlib
+import functools
 import itertools
+import os
 import shutil
+import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
+from pathlib import Path
 
-from llamarig.host import docker, files, recovery
+from llamarig.host import docker, failures, files, recovery
 from llamarig.host.gateway import counts
 from llamarig.host.records.gateway import GATEWAY
 from llamarig.host.records.state import State, Trial
@@ -25,20 +30,30 @@ MAX_LOG = 16 << 20
 
 
 def watch(rig: Rig, supervisor: str) -> None:
-    if files.take_lock(rig.run_file("watchdog.lock")) is None:
+    if not _settle_in(rig, supervisor):
         return
     watchdog = Watchdog(rig)
-    supervision.announce(rig, supervisor)
     notes.log(f"started, on host layer {rig.host_layer}")
     for tick in itertools.count():
         if not (rig.root / MARKER).exists():
             return
-        try:
-            watchdog.tick(chores=tick % CHORE_TICKS == 0)
-        except Exception:
-            notes.log(traceback.format_exc())
-            time.sleep(TICK_SECONDS * CHORE_TICKS)
+        if not rig.run_file("watchdog.lock").exists() and not _settle_in(rig, supervisor):
+            return
+        watchdog.tick(chores=tick % CHORE_TICKS == 0)
         time.sleep(TICK_SECONDS)
+
+
+def _settle_in(rig: Rig, supervisor: str) -> bool:
+    """False if another watchdog has. It opens its log itself, since systemd starts no unit whose log has no folder."""
+    with contextlib.suppress(OSError):
+        rig.make_folders()
+        with open(rig.names.watchdog_log, "ab") as log:
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(log.fileno(), stream.fileno())
+    if files.take_lock(rig.run_file("watchdog.lock")) is None:
+        return False
+    supervision.announce(rig, supervisor)
+    return True
 
 
 class Watchdog:
@@ -47,36 +62,85 @@ class Watchdog:
         self._version: tuple[int, int] | None = None
         self._undone: Trial | None = None
         self._monitors: dict[str, Monitor] = {}
+        self._troubles: set[str] = set()  # the duties that failed when last tried
         self._alerts, self._gpu = Alerts(), GpuWatch()
         self._memory = MemoryGuard(self._alerts)
         self._endpoint = Endpoint(self._monitors)
 
     def tick(self, chores: bool) -> None:
-        self._follow_state()
-        self._undo_abandoned_activation()
-        self._memory.check(list(self._monitors.values()), self._state.watchdog.min_available_mib)
-        self._alerts.beat()
+        """No duty keeps another from being done. The heartbeat says that every service is watched."""
+        watching = self._try("read the state", self._follow_state)
+        for name in self._state.services:
+            watching &= self._try(f"watch {name}", functools.partial(self._monitor, name))
+        self._try("keep its folders", self._rig.make_folders)
+        self._try("undo an activation that was cut off", self._undo_abandoned_activation)
+        self._try("guard the memory", self._guard_memory)
+        if watching:
+            self._alerts.beat()
         if chores:
-            self._endpoint.configure(self._state.watchdog)
-            self._rotate_logs()
+            if watching:
+                supervision.pulse(self._rig)
+            self._try("mend the state", self._mend_state)
+            self._try("serve metrics", lambda: self._endpoint.configure(self._state.watchdog))
+            self._try("rotate the logs", self._rotate_logs)
             if GATEWAY in self._state.services:
-                counts.tally(self._rig)
+                self._try("count the gateway's requests", lambda: counts.tally(self._rig))
+
+    def _try(self, duty: str, do: Callable[[], object]) -> bool:
+        try:
+            do()
+        except Exception as error:
+            if duty not in self._troubles:
+                self._troubles.add(duty)
+                notes.log(traceback.format_exc())
+                failure = failures.describe(error)
+                self._alerts.send(f"The watchdog cannot {duty}. {failure.cause} {failure.remedy}")
+            return False
+        self._troubles.discard(duty)
+        return True
 
     def _follow_state(self) -> None:
-        status = self._rig.state_file.stat()
-        if (status.st_ino, status.st_mtime_ns) == self._version:
+        version = None
+        with contextlib.suppress(FileNotFoundError):
+            status = self._rig.store.file.stat()
+            version = (status.st_ino, status.st_mtime_ns)
+        if version and version == self._version:
             return
-        self._state, self._version = self._rig.state(), (status.st_ino, status.st_mtime_ns)
+        self._state = self._rig.fallback = self._rig.state()
         self._alerts.settings, services = self._state.watchdog, self._state.services
-        self._endpoint.configure(self._state.watchdog)
-        if any(record.current.spec.launch.image for record in services.values()) and docker.group_is_pending():
-            docker.join_group()
+        self._try("serve metrics", lambda: self._endpoint.configure(self._state.watchdog))
         for name, monitor in list(self._monitors.items()):
             if name not in services or not monitor.watches(services[name]):
                 self._monitors.pop(name).retire()
-        for name in services.keys() - self._monitors.keys():
-            self._monitors[name] = Monitor(self._rig, services[name], self._alerts, self._gpu)
-            threading.Thread(target=self._monitors[name].run, daemon=True).start()
+        self._version = version
+
+    def _monitor(self, name: str) -> None:
+        record = self._state.services[name]
+        if name in self._monitors and self._monitors[name].is_alive():
+            return
+        try:
+            if record.current.spec.launch.image and docker.group_is_pending():
+                docker.join_group()
+            monitor = Monitor(self._rig, record, self._alerts, self._gpu)
+            monitor.start()
+        except Exception as error:
+            reason = f"It is not watched. {failures.describe(error).cause}"
+            watch = notes.read_watch(self._rig, name)
+            watch.activated, watch.condition, watch.reason = record.activated, "failing", reason
+            notes.write_watch(self._rig, name, watch)
+            raise
+        self._monitors[name] = monitor
+
+    def _guard_memory(self) -> None:
+        self._memory.check(list(self._monitors.values()), self._state.watchdog.min_available_mib)
+
+    def _mend_state(self) -> None:
+        store = self._rig.store
+        if self._state.services and files.read(store.file) != (files.read(store.copy) or None):
+            fault = store.read().fault
+            self._rig.mend_state()
+            if fault:
+                self._alerts.send(f"{store.file} {fault}. It was written again from its last good copy.")
 
     def _undo_abandoned_activation(self) -> None:
         """Once only: on a full disk the trial cannot be struck from the state."""
@@ -93,8 +157,9 @@ class Watchdog:
 
     def _rotate_logs(self) -> None:
         """By copying, since the servers keep their logs open."""
-        for log in self._rig.root.glob("logs/*.log"):
-            if log.stat().st_size > MAX_LOG:
+        names = self._rig.names
+        for log in map(Path, (names.watchdog_log, *map(names.log, self._state.services))):
+            if log.is_file() and log.stat().st_size > MAX_LOG:
                 with log.open("r+b") as file:
                     file.seek(-MAX_LOG, 2)
                     with contextlib.suppress(OSError), log.with_suffix(".log.1").open("wb") as older:

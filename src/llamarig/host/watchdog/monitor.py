@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterator
 
 from llamarig.errors import RigError
-from llamarig.host import files, runtimes, signatures, sockets
+from llamarig.host import failures, files, runtimes, signatures, sockets
 from llamarig.host.processes import Process
 from llamarig.host.records import shortcomings
 from llamarig.host.records.facts import Condition, Watch
@@ -29,8 +29,9 @@ FREE_RESTARTS = 2
 MAX_PAUSE_SECONDS = 300
 
 
-class Monitor:
+class Monitor(threading.Thread):
     def __init__(self, rig: Rig, record: Record, alerts: Alerts, gpu: GpuWatch) -> None:
+        super().__init__(daemon=True)
         self._rig, self._record, self._alerts, self._gpu = rig, record, alerts, gpu
         self._spec = record.current.spec
         self._runtime = runtimes.of(rig, self._spec)
@@ -41,7 +42,7 @@ class Monitor:
         self._condemned: Fault | None = None
         self._cursor = self._runtime.log_end()  # where the log of the next process begins
         self._restarts: int | None = None  # those of the runtime's own that are accounted for
-        self._started = False
+        self._was_started = False
         self._oom_kills = _oom_kills()
         self._next_look = 0.0
         self._unwell_at = time.monotonic()
@@ -68,6 +69,7 @@ class Monitor:
             except Exception as error:
                 notes.log(f"{self._spec.name}: {error if isinstance(error, RigError) else traceback.format_exc()}")
                 self._show("failing", str(error))
+                self._alert(f"{self._spec.name} cannot be looked after. {failures.describe(error).cause}")
                 pause = self._spec.health.interval
             if self.watch != self._written and not self._retired.is_set():
                 self._written = dataclasses.replace(self.watch)
@@ -135,10 +137,10 @@ class Monitor:
         unseen_crash = known is not None and presence.restarts > known
         self._next_look = 0
         if presence.state == "halted" and not self.watch.resume_at:
-            self._checkup, self._started, self._restarts = None, False, None
+            self._checkup, self._was_started, self._restarts = None, False, None
             self._next_look = time.monotonic() + self._spec.health.interval
             self._show("stopped")
-        elif self._checkup or unseen_crash or (self._started and presence.state == "absent"):
+        elif self._checkup or unseen_crash or (self._was_started and presence.state == "absent"):
             self._restarts = max(presence.restarts, (known or 0) + 1)
             self._fail(self._exit_fault(), running=False)
         elif presence.process:
@@ -168,7 +170,7 @@ class Monitor:
             self._rig, self._spec, watch.generation, fault.kind, fault.what, log, fault.remedy
         )
         watch.restarts, watch.streak, watch.failures = (watch.restarts + 1, watch.streak + 1, watch.failures + 1)
-        self._checkup, self._started, self._next_look = None, False, 0
+        self._checkup, self._was_started, self._next_look = None, False, 0
         self._cursor = self._runtime.log_end()
         self._show("failing", f"{incident.what} {incident.cause}".strip())
         self._alert(f"{name} failed. {watch.reason} {incident.remedy}")
@@ -197,7 +199,7 @@ class Monitor:
             return
         self._cursor = self._runtime.log_end()
         self._runtime.start()
-        self._started, self._restarts, self.watch.resume_at = True, None, 0
+        self._was_started, self._restarts, self.watch.resume_at = True, None, 0
         if not self.watch.streak:
             self._show("loading")
 

@@ -1,6 +1,8 @@
 """Keeps the watchdog itself running, on the current host layer."""
 
 import os
+import time
+from pathlib import Path
 
 from llamarig.errors import RigError
 from llamarig.host import files, processes
@@ -10,6 +12,7 @@ from llamarig.host.rig import PYTHON, Rig
 from llamarig.host.runtimes import process, systemctl
 
 START_SECONDS = 15
+STALLED_SECONDS = 60  # a round may have to wait for nvidia-smi
 
 UNIT = """\
 [Unit]
@@ -22,25 +25,31 @@ Restart=always
 RestartSec=1
 # The servers and jobs that it started outlive it.
 KillMode=process
-StandardOutput=append:{log}
-StandardError=inherit
 
 {install}"""
 
 
 def running(rig: Rig) -> str:
-    """Its host layer and its supervisor, or nothing."""
-    return files.read(rig.run_file("watchdog.about")) if Process.recorded(rig.run_file("watchdog.pid")) else ""
+    """Its host layer and its supervisor; or nothing, if it is not there or not doing its rounds."""
+    watchdog, pulse = Process.recorded(rig.run_file("watchdog.pid")), files.read(rig.run_file("watchdog.pulse"))
+    # Earlier releases have no pulse. The monotonic clock is the same for all processes.
+    stalled = pulse.isdigit() and time.monotonic() - int(pulse) > STALLED_SECONDS
+    return files.read(rig.run_file("watchdog.about")) if watchdog and not (stalled or watchdog.suspended) else ""
+
+
+def pulse(rig: Rig) -> None:
+    files.write_note(rig.run_file("watchdog.pulse"), f"{time.monotonic():.0f}")
 
 
 def announce(rig: Rig, supervisor: str) -> None:
+    pulse(rig)
     files.write_note(rig.run_file("watchdog.about"), f"{rig.host_layer} {supervisor}")
     if myself := Process.find(os.getpid()):
         myself.record(rig.run_file("watchdog.pid"))
 
 
 def ensure(rig: Rig, supervisor: str) -> None:
-    wanted, log = f"{rig.host_layer} {supervisor}", rig.root / "logs/watchdog.own.log"
+    wanted, log = f"{rig.host_layer} {supervisor}", Path(rig.names.watchdog_log)
     if not supervisor:
         remove(rig)
     if not supervisor or running(rig) == wanted:
@@ -49,7 +58,7 @@ def ensure(rig: Rig, supervisor: str) -> None:
     if supervisor == "systemd":
         _stop(rig)
         install = unitfile.install_section(os.getuid())
-        text = UNIT.format(command=unitfile.command(command), log=unitfile.literal(str(log)), install=install)
+        text = UNIT.format(command=unitfile.command(command), install=install)
         systemctl.install(rig.names.watchdog_unit, text)
         systemctl.run("start", rig.names.watchdog_unit)
     else:
@@ -68,6 +77,7 @@ def remove(rig: Rig) -> None:
 def _stop(rig: Rig) -> None:
     if systemctl.unit_file(rig.names.watchdog_unit).exists():
         systemctl.stop(rig.names.watchdog_unit)
-    if watchdog := Process.recorded(rig.run_file("watchdog.pid")):
+    if watchdog := Process.recorded(rig.run_file("watchdog.pid")) or process.leaders().get(rig.names.watchdog_log):
         watchdog.end(grace=2, family=False)
-    rig.run_file("watchdog.about").unlink(missing_ok=True)
+    for note in ("watchdog.about", "watchdog.pulse"):
+        rig.run_file(note).unlink(missing_ok=True)

@@ -1,0 +1,124 @@
+"""Recognises llamarig's units, containers and processes by themselves, for when no state file lists them."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import re
+import time
+import urllib.parse
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from llamarig.errors import RigError
+from llamarig.host import docker, files
+from llamarig.host.records import gateway, secrets, unitfile
+from llamarig.host.records.names import SECRETS, Names, slug
+from llamarig.host.records.spec import Gate, Launch, Spec
+from llamarig.host.records.state import Generation, Record, State
+from llamarig.host.rig import MARKER, Rig
+from llamarig.host.runtimes import process, systemctl
+from llamarig.host.store import MISSING
+
+
+@dataclass(frozen=True)
+class Found:
+    root: str
+    name: str
+    launch: Launch
+    published: tuple[str, int] | None = None  # where Docker listens for it
+
+
+def state(rig: Rig) -> tuple[State, str]:
+    """With what is wrong with the file. Without a copy, it is a generation for each service that runs."""
+    reading = rig.store.read()
+    fault = f"{rig.store.file} {reading.fault}."
+    if reading.value:
+        return reading.value, f"{fault} Its last good copy stands in." if reading.fault else ""
+    rig.fallback = State()
+    for found in everything():
+        if found.root == str(rig.root) and found.name not in rig.fallback.services and (spec := _spec(rig, found)):
+            rig.fallback.services[spec.name] = Record([Generation(1, time.time(), "llamarig", "salvage", spec)])
+    if reading.fault == MISSING and not rig.fallback.services:
+        return State(), ""
+    return rig.state(), f"{fault} It has no copy, so only the services that run are known, without their history."
+
+
+def everything() -> list[Found]:
+    """Of this user, under any rig_root."""
+    return [*_units(), *_containers(), *_processes()]
+
+
+def _units() -> Iterator[Found]:
+    for file in sorted(systemctl.unit_file("any").parent.glob("llamarig-*-*.service")):
+        text = files.read(file)
+        names = Names(unitfile.working_directory(text))
+        name = "".join(unitfile.settings(text, "Description")).removeprefix("llamarig: ")
+        argv = unitfile.words("".join(unitfile.settings(text, "ExecStart")))
+        if argv and file.name == names.unit(name):
+            argv[1:] = [word.replace("$$", "$") for word in argv[1:]]
+            env = _assigned(unitfile.words(" ".join(unitfile.settings(text, "Environment"))))
+            secret_env = unitfile.variables(files.read(names.service_file(name, SECRETS)))
+            yield Found(names.root, name, Launch("systemd", argv, env, secret_env, definition=text))
+
+
+def _containers() -> Iterator[Found]:
+    query = urllib.parse.urlencode({"all": 1, "filters": json.dumps({"name": ["llamarig-"]})})
+    with contextlib.suppress(RigError, LookupError, TypeError):  # no Docker, or a container that is going
+        for listed in docker.get(f"/containers/json?{query}"):
+            container = docker.get(f"/containers/{listed['Id']}/json")
+            config, ports = container["Config"], container["HostConfig"]["PortBindings"] or {}
+            file = (config["Labels"] or {}).get("com.docker.compose.project.config_files", "")
+            place = re.fullmatch(r"(.+)/services/([^/]+)/compose\.yml", file)
+            argv = ["llama-server", *(config["Cmd"] or [])]
+            if place and ports and (name := _name(place[2], argv)):
+                secret_env, bound = secrets.only(_assigned(config["Env"] or [])), next(iter(ports.values()))[0]
+                launch = Launch("compose", argv, {}, secret_env, definition=files.read(file), image=config["Image"])
+                yield Found(place[1], name, launch, (bound["HostIp"] or "0.0.0.0", int(bound["HostPort"])))
+
+
+def _processes() -> Iterator[Found]:
+    for output, leader in process.leaders().items():
+        place = re.fullmatch(r"(.+)/logs/([^/.]+)\.log", output)
+        argv = files.read(f"/proc/{leader.pid}/cmdline").split("\0")[:-1]
+        if place and argv and leader.folder == place[1] and (name := _name(place[2], argv)):
+            env = _assigned(files.read(f"/proc/{leader.pid}/environ").split("\0")[:-1])
+            # Anyone's program might log there. One that does so with our own flags is ours.
+            if "--alias" in argv or gateway.CONFIGURATION in argv or Path(place[1], MARKER).exists():
+                yield Found(place[1], name, Launch("process", argv, secrets.without(env), secrets.only(env)))
+
+
+def _name(folded: str, argv: list[str]) -> str:
+    """The service whose slug that is. A server has its name among its arguments."""
+    return next((word for word in (folded, *argv) if slug(word) == folded), "")
+
+
+def _assigned(assignments: list[str]) -> dict[str, str]:
+    return {name: value for name, _, value in (each.partition("=") for each in assignments)}
+
+
+def _spec(rig: Rig, found: Found) -> Spec | None:
+    """Enough to watch it, stop it and start it again. What it was asked at its gate is not known."""
+    launch, flags = found.launch, dict(itertools.pairwise(found.launch.argv))
+    if found.name == gateway.GATEWAY:
+        bound = re.search(r"^ +bind (\S+):(\d+)( ssl)?", files.read(rig.root / gateway.CONFIGURATION), re.MULTILINE)
+        launch = dataclasses.replace(launch, argv=[launch.argv[0], *gateway.ARGUMENTS])
+        bind, port, tls = (bound[1], int(bound[2]), bool(bound[3])) if bound else ("0.0.0.0", 0, False)
+        return Spec(found.name, bind, port, launch, llama=False, tls=tls, gate=Gate("health"), engine="HAProxy")
+    if not (found.published or flags.get("--port", "").isdigit()):
+        return None
+    bind, port = found.published or (flags.get("--host", "127.0.0.1"), int(flags["--port"]))
+    return Spec(
+        found.name,
+        bind,
+        port,
+        launch,
+        keyed="--api-key-file" in flags or (bool(rig.api_key()) and rig.api_key() in launch.secret_env.values()),
+        llama="--alias" in flags,
+        sleep_after=float("--sleep-idle-seconds" in flags),
+        prefix=flags.get("--api-prefix", ""),
+        tls="--ssl-cert-file" in flags,
+        gate=Gate("port" if found.name.startswith("rpc:") else "health"),
+        engine="unknown",
+    )

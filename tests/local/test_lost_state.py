@@ -1,0 +1,58 @@
+"""A host whose state file is damaged or gone."""
+
+import os
+import signal
+
+import pytest
+
+from harness.project import answers, eventually, url
+
+
+@pytest.fixture
+def chat(local, tiny):
+    local.services()["lab/chat:1"] = entry = tiny(env={"MY_TOKEN": "hunter2"})
+    return entry
+
+
+def lose_everything(project):
+    """The file, its copy, and the watchdog that has it in mind."""
+    os.kill(project.watchdog(), signal.SIGKILL)
+    (project.rig_root / "run/state.copy").unlink()
+    (project.rig_root / "state.json").write_text('{"format": 1, "serv')
+
+
+def test_a_crash_is_mended_and_announced_while_the_state_is_truncated(local, chat, alerts):
+    local.deploy()
+    state = local.rig_root / "state.json"
+    whole = state.read_text()
+    for lost in ([], [local.rig_root / "run/state.copy"]):
+        pid = local.status("lab/chat:1")["pid"]
+        state.write_text(whole[:100])
+        for file in lost:
+            file.unlink()
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: state.read_text() == whole)
+        local.replaced(pid, "lab/chat:1")
+    assert any("lab/chat:1 failed" in each for each in alerts()) and any("is damaged" in each for each in alerts())
+    assert (local.rig_root / "state.json.damaged").read_text() == whole[:100]
+
+
+def test_the_copy_stands_in_for_a_state_that_was_moved_away(local, chat):
+    local.deploy()
+    pid = local.status("lab/chat:1")["pid"]
+    os.kill(local.watchdog(), signal.SIGKILL)
+    (local.rig_root / "state.json").unlink()
+    assert "last good copy" in local.deploy().err and local.status("lab/chat:1")["pid"] == pid
+
+
+def test_without_a_copy_the_servers_are_recognised_by_themselves(local, chat):
+    local.deploy()
+    pid = local.status("lab/chat:1")["pid"]
+    lose_everything(local)
+    assert "has no copy" in local.run("status", 1).err and local.status("lab/chat:1")["pid"] == pid
+    assert "hunter2" not in local.deploy().text and answers(url(chat)) and "changed=0" in local.deploy().out
+    for task in ("stop --host local", "destroy --host local --yes"):
+        local.run("start --host local")
+        lose_everything(local)
+        local.run(task)
+        assert not answers(url(chat))
