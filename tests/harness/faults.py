@@ -22,6 +22,14 @@ def hang(pid):
         time.sleep(0.05)
 
 
+def damage(model):
+    """In place, so that it still loads, and talks nonsense."""
+    size = os.path.getsize(model)
+    with open(model, "r+b") as weights:
+        weights.seek(size // 2)
+        weights.write(bytes(size - size // 2))
+
+
 def kill_job(rig_root, pattern):
     """Kills the newest job whose name matches."""
     pid_file = max(rig_root.glob(f"jobs/{pattern}/pid"), key=os.path.getmtime)

@@ -77,13 +77,13 @@ def test_a_long_prefill_a_full_queue_and_a_sleeper_are_left_alone(local, chat, t
 
 def test_a_server_that_turns_to_garbage_is_noticed(local, chat, tmp_path):
     chat["model"] = copy = tmp_path / "model.gguf"
-    copy.write_bytes(original := parts.model().read_bytes())
+    copy.write_bytes(parts.model().read_bytes())
     chat["args"] |= {"parallel": 2}
     chat["health"] |= {"check_every": 1, "check_idle_after": 1}
     local.run("deploy --host local")
-    with copy.open("r+b") as weights:  # the server maps this file
-        weights.seek(len(original) // 2)
-        weights.write(bytes(len(original) // 2))
+    before = copy.stat()
+    faults.damage(copy)  # the server maps this file
+    os.utime(copy, ns=(before.st_atime_ns, before.st_mtime_ns))  # so that only the occasional question can tell
     assert eventually(lambda: local.incidents("chat"))[-1]["kind"] == "degenerate"
 
 

@@ -78,7 +78,7 @@ def draft(request: Request, situation: Situation) -> Draft:
         [supplied.binary, *_arguments(request, paths, situation), *dialect.render(settings, spellings)],
         env=secrets.without(env),
         secret_env=secrets.only(env),
-        key_env=_key_variable(service, supplied.image) if host.keyed and service.command is not None else "",
+        key_env=key_variable(service, supplied.image, situation.edition(service)) if host.keyed else "",
         image=supplied.image,
         stamps=stamps,
         files={path: service.files[flag] for flag, path in shipped.items()},
@@ -182,7 +182,7 @@ def _stamps(request: Request, situation: Situation) -> dict[str, str]:
 def _downloads(request: Request, situation: Situation) -> list[Job]:
     jobs, search = [], situation.host.variables.rig_model_dirs
     for part, pin in request.pins.models.items():
-        if not set(pin.artefacts) <= set(situation.facts.artefacts):
+        if not situation.facts.has(pin):
             size = sum(file.size for file in pin.files) / 2**30
             title = f"download {pin.wanted} ({size:.1f} GiB)"
             jobs.append(Job.of(Download(pin, search), title, pin.artefacts, Pins(models={part: pin})))
@@ -227,7 +227,10 @@ def gpu_environment(request: Request) -> dict[str, str]:
     return env
 
 
-def _key_variable(service: Service, image: str) -> str:
+def key_variable(service: Service, image: str, edition: int) -> str:
+    if service.command is None:
+        # Docker restarts a container without asking us, and its key file may be blank by then.
+        return "LLAMA_API_KEY" if image and edition >= 2 else ""
     if variable := service.key_env or ("VLLM_API_KEY" if "vllm" in image else ""):
         return variable
     raise InputError(

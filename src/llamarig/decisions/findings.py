@@ -34,7 +34,7 @@ def of_host(situation: Situation) -> list[Finding]:
     if facts.state.services and not facts.watchdog:
         found.append(Finding("problem", "The watchdog is not running.", "Run `deploy` or `start`."))
     for name, seen in facts.services.items():
-        if seen.condition in ("failing", "blocked"):
+        if seen.condition in ("stopped", "failing", "blocked") and not facts.state.services[name].stopped:
             found.append(
                 Finding("problem", f"{name} is {seen.condition}. {seen.reason}", f"See `why --service {name}`.")
             )

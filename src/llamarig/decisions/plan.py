@@ -131,12 +131,14 @@ def _why_restart(draft: Draft, facts: Facts, stays_stopped: bool) -> str:
         return ", ".join(differences.between(old, spec)) or "its address changed"
     if stays_stopped:
         return ""
-    if facts.state.services[spec.name].stopped or seen.condition in ("failing", "blocked"):
+    if seen.condition in ("stopped", "failing", "blocked"):
         return f"it is {seen.condition}"
     if facts.state.trial and spec.name in facts.state.trial.names:
         return "an activation of it has not finished"
     if draft.jobs:
-        return "its files are gone"
+        return "its files are gone or cut short"
+    if seen.downloads_changed:
+        return "its model's files have changed"
     return "its definition was edited on the host" if seen.definition != spec.launch.definition else ""
 
 

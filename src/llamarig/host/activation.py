@@ -6,6 +6,7 @@ from pathlib import Path
 from llamarig.errors import RigError
 from llamarig.host import failures, files, gate, nvidia, processes, recovery, rejection, runtimes, signatures, sockets
 from llamarig.host.api import SILENT, busy_slots
+from llamarig.host.gate import proofs
 from llamarig.host.gate.verdict import Rejected
 from llamarig.host.jobs.context import Context
 from llamarig.host.records.jobs import Activation, Comparison
@@ -42,6 +43,7 @@ def _activate(context: Context, work: Activation) -> None:
         _replace(context, work, old)
         with rig.changing_state() as state:
             _promote(state, work, context.status.gates)
+            _note_what_passed(rig, state, work)
     except Exception as error:
         raise _undo(context, work, error) from error
     for name in work.remove:
@@ -124,6 +126,13 @@ def _promote(state: State, work: Activation, gates: dict[str, Comparison]) -> No
     for name in work.remove:
         state.services.pop(name, None)
     state.trial = None
+
+
+def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:
+    for spec in work.start:
+        runtime, record = runtimes.of(rig, spec), state.services[spec.name]
+        record.proof = proofs.current(runtime, runtime.presence().process)
+        record.keys = rig.key_file.digest() if spec.keyed else ""
 
 
 def _add_generation(record: Record, spec: Spec, work: Activation, figures: Figures) -> None:

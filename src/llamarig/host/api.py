@@ -66,6 +66,17 @@ class Api:
             return Reply(200 if any(each.port == self.spec.port for each in sockets.listeners()) else REFUSED)
         return self.request(self.spec.health.path, timeout=timeout)
 
+    def is_open(self) -> bool:
+        """Whether a server that should want a key takes a request without one."""
+        return self.spec.keyed and Api(self.spec, "none")._knock() in (200, 400, 422, 500, 501)
+
+    def refuses_our_key(self) -> bool:
+        return self.spec.keyed and self.spec.llama and self.request("/props").status == 401
+
+    def _knock(self) -> int:
+        """With a request that is too empty to cost anything."""
+        return self.request("/v1/chat/completions", {}).status
+
     def sleeping(self) -> bool:
         return bool(self.spec.sleep_after and self.request("/props").get("is_sleeping"))
 

@@ -92,7 +92,7 @@ class Operations:
         return gguf.join([gguf.read_file(Path(part)) for part in gguf.parts_of(path)])
 
     def api_key(self) -> str:
-        return self._rig.api_key()
+        return self._rig.key_file.first()
 
     def port_owner(self, port: int) -> str:
         return sockets.owner(port)

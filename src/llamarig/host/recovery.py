@@ -4,8 +4,9 @@ import time
 
 from llamarig.errors import RigError
 from llamarig.host import files, runtimes
-from llamarig.host.gate import loading
-from llamarig.host.records.state import State
+from llamarig.host.gate import answers, loading, proofs
+from llamarig.host.gate.verdict import Wrong
+from llamarig.host.records.state import Proof, State
 from llamarig.host.rig import Rig
 from llamarig.host.watchdog import notes
 
@@ -30,17 +31,22 @@ def restore(rig: Rig) -> str:
         return ""
     troubles = _withdraw_candidates(rig, state)
     names = [name for name, record in state.services.items() if name in state.trial.names and not record.stopped]
+    passed = {}
     for name in names:
         runtime = runtimes.of(rig, state.services[name].current.spec)
         try:
             runtime.install()
-            loading.start(runtime)
+            start = loading.start(runtime)
+            answers.check(runtime.api())
+            passed[name] = proofs.current(runtime, start.process)
         except (RigError, OSError) as error:
             troubles.append(f"{name} did not come back either: {error}")
+        except Wrong as wrong:
+            troubles.append(f"The previous generation of {name} fails too: {wrong}. Its model may be damaged.")
     with rig.changing_state() as state:
         state.trial = None
         for name in names:
-            state.services[name].activated = time.time()
+            state.services[name].activated, state.services[name].proof = time.time(), passed.get(name, Proof())
     return " ".join(troubles) or (f"The previous generation of {', '.join(names)} is serving again." if names else "")
 
 

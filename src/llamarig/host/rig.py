@@ -9,6 +9,7 @@ from pathlib import Path
 
 from llamarig.errors import RigError
 from llamarig.host import files
+from llamarig.host.apikey import KeyFile
 from llamarig.host.records.names import FOLDERS, Names, slug
 from llamarig.host.records.state import FORMAT, State
 from llamarig.host.store import MISSING, Store
@@ -26,6 +27,7 @@ class Rig:
         self.names = Names(root)
         self.host_layer = host_layer  # the digest of the code that is running
         self.store = Store(self.root / "state.json", self.run_file("state.copy"), State, FORMAT, "services")
+        self.key_file = KeyFile(Path(self.names.key_file), self.run_file("api-key.copy"))
         self.fallback: State | None = None  # for when the state file and its copy are both lost
 
     def create(self) -> None:
@@ -84,10 +86,3 @@ class Rig:
         found = [*self.root.glob("engines/*"), *self.root.glob("toolkits/*")]
         found += [path for path in self.root.glob("models/**/*") if path.is_file()]
         return sorted(str(path.relative_to(self.root)) for path in found if not path.name.startswith("."))
-
-    def api_key(self) -> str:
-        return files.read(self.names.key_file).strip()
-
-    def ensure_api_key(self) -> None:
-        if not self.api_key():  # an empty file would turn authentication off
-            files.write_atomic(Path(self.names.key_file), f"rig-{os.urandom(24).hex()}\n")

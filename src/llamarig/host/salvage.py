@@ -114,7 +114,8 @@ def _spec(rig: Rig, found: Found) -> Spec | None:
         bind,
         port,
         launch,
-        keyed="--api-key-file" in flags or (bool(rig.api_key()) and rig.api_key() in launch.secret_env.values()),
+        keyed="--api-key-file" in flags
+        or (bool(rig.key_file.first()) and rig.key_file.first() in launch.secret_env.values()),
         llama="--alias" in flags,
         sleep_after=float("--sleep-idle-seconds" in flags),
         prefix=flags.get("--api-prefix", ""),

@@ -19,7 +19,7 @@ WATCH_SECONDS = 3
 
 @task(watch="Show it again every few seconds, until Ctrl-C.")
 def status(_: Context, host: str = "all", service: str = "", watch: bool = False, json: bool = False) -> None:
-    """Show how every service is doing. It exits 1 when one is unhealthy.
+    """Show how every service is doing. It exits 1 when one that should run does not answer, or is not watched.
 
     Example: invoke status --watch
     """

@@ -24,7 +24,13 @@ def status(session: Session, only: str) -> Report:
         if name in records:
             services[name] = _status(session, name, records[name])
         else:
-            services[name] = {"state": "stopped", "url": None, "restarts": 0, "drift": "It is not deployed."}
+            services[name] = {
+                "state": "stopped",
+                "wanted": True,
+                "url": None,
+                "restarts": 0,
+                "drift": "It is not deployed.",
+            }
     if session.facts.state_fault:
         session.say.warn(f"{session.facts.state_fault} `deploy` writes it again.")
     return {"services": services, "watchdog": bool(session.facts.watchdog) if records else None}
@@ -32,10 +38,8 @@ def status(session: Session, only: str) -> Report:
 
 def is_unwell(report: Report) -> bool:
     """A service that was stopped on purpose is as it should be."""
-    services = report["services"].values()
-    return report["watchdog"] is False or any(
-        each["state"] in ("failing", "blocked") or not each["url"] for each in services
-    )
+    wanted = [each for each in report["services"].values() if each["wanted"]]
+    return report["watchdog"] is False or any(each["state"] not in ("healthy", "sleeping") for each in wanted)
 
 
 def why(session: Session, only: str) -> Report:
@@ -84,6 +88,7 @@ def _status(session: Session, name: str, record: Record) -> Report:
     seen, spec = session.facts.services[name], record.current.spec
     return {
         "state": seen.condition,
+        "wanted": not record.stopped,
         "url": session.url(spec),
         "restarts": seen.watch.restarts,
         "reason": seen.reason,

@@ -69,7 +69,7 @@ class Session:
     @property
     def key_command(self) -> str:
         """Shell text that stands for the API key, so that the key itself is never printed."""
-        read = ["cat", self.situation.names.key_file]
+        read = ["head", "-n", "1", self.situation.names.key_file]
         destination = self.host.variables.ansible_host or self.host.name
         over_ssh = ["ssh", *self.host.ssh_options, destination, shlex.join(read)]
         return f"$({shlex.join(read if self.host.is_local else over_ssh)})"

@@ -3,6 +3,7 @@
 from llamarig.host.gate import acceleration, answers, comparison, everyday, loading, placement
 from llamarig.host.gate.verdict import Rejected, Wrong
 from llamarig.host.jobs.context import Context
+from llamarig.host.records import shortcomings
 from llamarig.host.records.jobs import Comparison
 from llamarig.host.records.spec import Spec
 from llamarig.host.records.state import Figures
@@ -24,6 +25,8 @@ def admit(context: Context, runtime: Runtime, gate: Comparison) -> None:
     context.phase(f"checking {spec.name}")
     api = runtime.api()
     try:
+        if api.is_open():
+            raise Wrong("it takes requests without its API key", shortcomings.OPEN_REMEDY)
         if spec.backend != "cpu":
             context.status.warnings += _check_placement(spec, start, figures)
         figures.checks["known answer"] = False

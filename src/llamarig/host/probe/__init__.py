@@ -21,7 +21,7 @@ def gather(rig: Rig, questions: Questions) -> Facts:
         gpus = pool.submit(nvidia.query)
         engine = pool.submit(containers.observe) if questions.docker else None
         toolkits = pool.submit(toolchain.toolkits)
-        holders = nvidia.holders()
+        holders, artefacts = nvidia.holders(), rig.artefacts()
         running = services.observe(rig, state, holders)
         return Facts(
             root=str(rig.root),
@@ -52,7 +52,8 @@ def gather(rig: Rig, questions: Questions) -> Facts:
             gpu_groups=system.gpu_groups(),
             docker=engine.result() if engine else Docker(),
             listeners=sockets.listeners(),
-            artefacts=rig.artefacts(),
+            artefacts=artefacts,
+            sizes=system.sizes(rig.root, [each for each in artefacts if each.startswith("models/")]),
             jobs=runner.unfinished(rig),
             state=state,
             state_fault=state_fault,

@@ -5,14 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from llamarig.errors import RigError
 from llamarig.host import nvidia, processes, runtimes
-from llamarig.host.api import SILENT
-from llamarig.host.gate import placement
+from llamarig.host.gate import placement, proofs
+from llamarig.host.probe import health
 from llamarig.host.processes import Process
 from llamarig.host.records import shortcomings
-from llamarig.host.records.facts import Condition, Holder, ServiceFacts, Watch
+from llamarig.host.records.facts import Holder, ServiceFacts, Watch
 from llamarig.host.records.state import Record, State
 from llamarig.host.rig import Rig
-from llamarig.host.runtimes.base import Presence, Runtime
 from llamarig.host.watchdog import notes, supervision
 
 
@@ -47,12 +46,13 @@ def _observe(rig: Rig, record: Record, holders: list[Holder], watched: bool) -> 
     watch = notes.read_watch(rig, runtime.spec.name)
     if watch.activated != record.activated or not watched:
         watch = Watch(restarts=watch.restarts)
+    changed = proofs.downloads_changed(runtime, record.proof)
     if record.stopped:
-        return ServiceFacts("stopped", watch=watch)
+        return ServiceFacts("stopped", watch=watch, downloads_changed=changed)
     presence = runtime.presence()
-    condition, reason = _condition(runtime, presence, watch)
+    condition, reason = health.condition(runtime, record, presence, watch)
     if not (process := presence.process):
-        return ServiceFacts(condition, reason, runtime.definition(), watch=watch)
+        return ServiceFacts(condition, reason, runtime.definition(), watch=watch, downloads_changed=changed)
     gpu_mib = sum(each.mib for each in nvidia.held_by(process.family(), holders))
     share = None
     if condition == "healthy":  # the watchdog has the log as well
@@ -68,22 +68,5 @@ def _observe(rig: Rig, record: Record, holders: list[Holder], watched: bool) -> 
         memlock_mib=processes.memlock_mib(process.pid),
         watch=watch,
         gpu_share=share,
+        downloads_changed=changed,
     )
-
-
-def _condition(runtime: Runtime, presence: Presence, watch: Watch) -> tuple[Condition, str]:
-    if watch.condition in ("failing", "blocked"):
-        return watch.condition, watch.reason
-    if presence.state == "halted":
-        return "stopped", "It was stopped outside llamarig; `start` brings it back."
-    if presence.state == "absent":
-        return "failing", "It is not running; `start` or `deploy` brings it back."
-    if presence.state == "restarting":
-        return "loading", "It is about to start."
-    api = runtime.api()
-    health = api.health(timeout=1)
-    if health.ok:
-        return ("sleeping" if api.sleeping() else "healthy"), watch.reason
-    if health.status == SILENT and watch.condition == "healthy":
-        return "healthy", "It is too busy to answer a health check."
-    return "loading", watch.reason

@@ -1,11 +1,13 @@
 """The operating system: its family, packages, files and limits."""
 
+import contextlib
 import glob
 import importlib.util
 import os
 import re
 import shutil
 import stat
+from pathlib import Path
 
 from llamarig.host import files, processes
 
@@ -50,6 +52,14 @@ def stamps(paths: list[str]) -> dict[str, str]:
         path: f"{status.st_size} {int(status.st_mtime)}" if stat.S_ISREG(status.st_mode) else ""
         for path, status in found.items()
     }
+
+
+def sizes(root: Path, paths: list[str]) -> dict[str, int]:
+    found = {}
+    for path in paths:
+        with contextlib.suppress(OSError):
+            found[path] = (root / path).stat().st_size
+    return found
 
 
 def user_manager() -> int:

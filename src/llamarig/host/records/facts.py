@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from llamarig.host.records.pins import Pins
-from llamarig.host.records.state import State
+from llamarig.host.records.pins import ModelPin, Pins
+from llamarig.host.records.state import Proof, State
 
 ANY_ADDRESS = {"0.0.0.0", "::"}
 INTEGRATED = (53, 62, 72, 87, 101, 110, 121)  # the compute capabilities of Jetsons and the GB10
@@ -94,6 +94,8 @@ class Watch:
     tokens_per_second: float | None = None
     draft_acceptance: float | None = None
     gpu_share: float | None = None  # where it is short of what was planned
+    proof: Proof | None = None  # where the watchdog has asked since the gate did
+    boot: str = ""  # in which it was last known to run
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,7 @@ class ServiceFacts:
     memlock_mib: int | None = None  # its limit; None for unlimited
     watch: Watch = field(default_factory=Watch)
     gpu_share: float | None = None  # where it is short of what was planned
+    downloads_changed: bool = False  # since its gate
 
 
 @dataclass(frozen=True)
@@ -170,6 +173,7 @@ class Facts:
     docker: Docker = field(default_factory=Docker)
     listeners: list[Listener] = field(default_factory=list)
     artefacts: list[str] = field(default_factory=list)  # paths below rig_root
+    sizes: dict[str, int] = field(default_factory=dict)  # of the artefacts that are model files
     jobs: list[JobFacts] = field(default_factory=list)
     state: State = field(default_factory=State)
     services: dict[str, ServiceFacts] = field(default_factory=dict)
@@ -177,6 +181,13 @@ class Facts:
     host_layer: str = ""
     holders: list[Holder] = field(default_factory=list)
     state_fault: str = ""  # what is wrong with the state file, where `state` is not from it
+
+    def has(self, pin: ModelPin) -> bool:
+        """Whether its files are there, and none is cut short. The size of a converted one is not known."""
+        if not set(pin.artefacts) <= set(self.artefacts):
+            return False
+        wanted = {} if pin.convert_to else {f"{pin.folder}/{file.path}": file.size for file in pin.files}
+        return all(self.sizes.get(artefact, size) == size for artefact, size in wanted.items())
 
     def gpu_mib_of(self, service: str) -> dict[str, int]:
         return by_card([each for each in self.holders if each.service == service])

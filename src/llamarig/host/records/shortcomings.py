@@ -15,6 +15,8 @@ REMEDIES = {
     "it now calls raise_exception, and name that file under args as `chat-template-file`.",
     LONG_INPUT: "Set batch-size and ubatch-size to the context of a slot, or lower ctx-size.",
 }
+OPEN = "It takes requests without its API key."
+OPEN_REMEDY = "Check that a wrapper script passes on all of its arguments, or that `key_env` is what the image reads."
 PARTLY_ON_GPU_REMEDY = (
     "`fit` says what fits, and which program holds the rest of the GPU. Once there is room, `restart` it."
 )

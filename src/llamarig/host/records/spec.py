@@ -9,8 +9,8 @@ STOP_GRACE_SECONDS = 5  # between TERM and KILL; a hung server ignores TERM
 
 # Raised when a release would write the command of an unchanged service otherwise. A service keeps its edition until
 # the user changes it, so that upgrading llamarig restarts nothing. Edition 1 mounts every path and hides an image's
-# forward-compatibility libraries.
-EDITION = 1
+# forward-compatibility libraries. Edition 2 gives a container its API key in its environment too.
+EDITION = 2
 
 RuntimeName = Literal["systemd", "compose", "process"]
 Backend = Literal["cpu", "cuda", "rocm", "vulkan"]

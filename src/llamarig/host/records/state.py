@@ -48,6 +48,14 @@ class Generation:
     replaces: int = 0  # the generation that a rollback from this one goes to; 0 for none
 
 
+@dataclass(frozen=True)
+class Proof:
+    """What gave the right answer. Another process, or a changed file, has yet to give it."""
+
+    process: str = ""
+    files: dict[str, str] = field(default_factory=dict)  # path -> size and time
+
+
 @dataclass
 class Record:
     generations: list[Generation]  # oldest first; the last one serves
@@ -55,6 +63,8 @@ class Record:
     activated: float = 0  # when an activation last touched it, so that the watchdog sees no crash in that
     held_inputs: str = ""  # after a rollback: the inputs that `deploy` must not bring back
     rejected: dict[str, str] = field(default_factory=dict)  # version -> why
+    proof: Proof | None = None  # from its gate; None where an earlier release started it
+    keys: str = ""  # the digest of the API keys that it had at its gate
 
     @property
     def current(self) -> Generation:

@@ -30,8 +30,12 @@ class Runtime(abc.ABC):
         self.rig, self.spec = rig, spec
         self.log_file = Path(rig.names.log(spec.name))
 
+    def start(self) -> None:
+        self.write_inputs()
+        self._start()
+
     @abc.abstractmethod
-    def start(self) -> None: ...
+    def _start(self) -> None: ...
 
     @abc.abstractmethod
     def stop(self) -> None:
@@ -50,8 +54,9 @@ class Runtime(abc.ABC):
 
     def write_inputs(self) -> None:
         """The files that the command line names. A shipped file's path follows from its text."""
+        self.rig.make_folders()
         if self.spec.keyed:
-            self.rig.ensure_api_key()
+            self.rig.key_file.ensure()
         for path, text in self.spec.launch.files.items():
             if files.read(self.rig.root / path) != text:
                 files.write_atomic(self.rig.root / path, text, 0o644)
@@ -79,11 +84,11 @@ class Runtime(abc.ABC):
             return file.read().decode(errors="replace"), file.tell()
 
     def api(self) -> Api:
-        return Api(self.spec, self.rig.api_key() if self.spec.keyed else "")
+        return Api(self.spec, self.rig.key_file.first() if self.spec.keyed else "")
 
     def secrets(self) -> dict[str, str]:
         launch = self.spec.launch
-        return {**launch.secret_env, **({launch.key_env: self.rig.api_key()} if launch.key_env else {})}
+        return {**launch.secret_env, **({launch.key_env: self.rig.key_file.first()} if launch.key_env else {})}
 
     def own_file(self, name: str) -> Path:
         return Path(self.rig.names.service_file(self.spec.name, name))

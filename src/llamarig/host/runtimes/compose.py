@@ -55,7 +55,7 @@ class Compose(Runtime):
         docker.request(f"/networks/{self._container}_default", "DELETE")
         self._file.unlink(missing_ok=True)
 
-    def start(self) -> None:
+    def _start(self) -> None:
         compose = self._compose(self._container, self._file)
         processes.must([*compose, "up", "--detach", "--pull", "never"], env=docker.environment() | self.secrets())
 

@@ -21,7 +21,7 @@ class Detached(Runtime):
     def pid_file(self) -> Path:
         return self.rig.run_file(f"{slug(self.spec.name)}.service-pid")
 
-    def start(self) -> None:
+    def _start(self) -> None:
         if self.presence().process:
             return
         self.stop()  # a wrapper script that died may have left its server

@@ -27,7 +27,7 @@ class Systemd(Runtime):
         systemctl.uninstall(self._unit)
         self.own_file(SECRETS).unlink(missing_ok=True)
 
-    def start(self) -> None:
+    def _start(self) -> None:
         systemctl.run("start", self._unit)
 
     def stop(self) -> None:
@@ -38,11 +38,12 @@ class Systemd(Runtime):
 
     def presence(self) -> Presence:
         for _ in range(20):  # whether an exit was a stop or a crash shows once systemd has cleaned up
-            unit = systemctl.show(self._unit, "ActiveState", "MainPID", "NRestarts")
+            unit = systemctl.show(self._unit, "ActiveState", "MainPID", "NRestarts", "Job")
             process = Process.find(int(unit["MainPID"]))
             if process or unit["ActiveState"] != "deactivating":
                 break
             time.sleep(0.05)
-        if unit["ActiveState"] in ("inactive", "failed"):  # with Restart=always, only a stop leads here
+        # With Restart=always, only a stop or a dependency that failed leads here. At boot, its job may be waiting.
+        if unit["ActiveState"] in ("inactive", "failed") and not unit.get("Job"):
             return Presence("halted" if self.definition() else "absent")
         return Presence("running" if process else "restarting", process, int(unit["NRestarts"]))

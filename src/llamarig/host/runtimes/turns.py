@@ -1,5 +1,6 @@
-"""Runs before a unit's server: waits for the GPU, its RPC workers and, at boot, for the services ahead of it."""
+"""Runs before a unit's server: waits for its key, the GPU, its RPC workers and, at boot, the services ahead."""
 
+import contextlib
 import functools
 import time
 
@@ -7,6 +8,7 @@ from llamarig.host import files, nvidia, processes, runtimes, sockets
 from llamarig.host.records.names import slug
 from llamarig.host.records.spec import Spec
 from llamarig.host.rig import Rig
+from llamarig.host.runtimes import systemctl
 from llamarig.host.watchdog import notes
 
 POLL_SECONDS = 1
@@ -14,6 +16,7 @@ LONGEST_WAIT_SECONDS = 600
 
 
 def wait(rig: Rig, name: str) -> None:
+    _wait_for_a_key(rig, name)
     marker = rig.run_file(f"{slug(name)}.boot")
     first_of_boot = files.read(marker) != processes.boot_id()
     files.write_note(marker, processes.boot_id())
@@ -33,6 +36,15 @@ def wait(rig: Rig, name: str) -> None:
             if not record.stopped:
                 settled = functools.partial(_has_settled, rig, record.current.spec)
                 processes.wait_until(settled, LONGEST_WAIT_SECONDS, POLL_SECONDS / 4)
+
+
+def _wait_for_a_key(rig: Rig, name: str) -> None:
+    """By the unit, which is what will run. systemd ignores how this program ends, so it must not end without one."""
+    while "--api-key-file" in files.read(systemctl.unit_file(rig.names.unit(name))):
+        with contextlib.suppress(OSError):
+            return rig.key_file.ensure()
+        time.sleep(POLL_SECONDS)
+    return None
 
 
 def _has_settled(rig: Rig, spec: Spec) -> bool:

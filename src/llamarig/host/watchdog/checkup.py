@@ -5,9 +5,12 @@ import time
 from llamarig.host import signatures, sockets
 from llamarig.host.gate import placement
 from llamarig.host.processes import Process
+from llamarig.host.records import shortcomings
+from llamarig.host.records.state import Proof
 from llamarig.host.runtimes.base import Runtime
 from llamarig.host.runtimes.compose import Compose
 from llamarig.host.watchdog.canary import Canary
+from llamarig.host.watchdog.exam import Exam
 from llamarig.host.watchdog.fault import Fault
 from llamarig.host.watchdog.logwatch import LogWatch
 from llamarig.host.watchdog.vitals import Vitals
@@ -16,11 +19,13 @@ GPU_CHECK_INTERVALS = 12
 
 
 class Checkup:
-    def __init__(self, runtime: Runtime, process: Process, cursor: int, loaded: bool) -> None:
+    def __init__(self, runtime: Runtime, process: Process, cursor: int, loaded: bool, proof: Proof | None) -> None:
         self._runtime, self.process = runtime, process
         self.log = LogWatch(runtime, cursor)
         self.vitals = Vitals(runtime, process, self.log, loaded)
         self._canary = Canary(runtime.api(), self.log)
+        self.exam = Exam(runtime, process, proof)
+        self._wants_its_key = False
         self._gpu_due = 0.0
         self.gpu_share: float | None = None  # where it is short of what was planned
 
@@ -28,7 +33,13 @@ class Checkup:
         fault = self.vitals.look()
         if fault or self.vitals.condition != "healthy":
             return fault
-        return self._lost_worker() or self._lost_gpu() or self._canary.step(self.vitals.slots)
+        fault = self._is_open() or self._lost_worker() or self._lost_gpu() or self.exam.step()
+        return fault or (None if self.exam.pending else self._canary.step(self.vitals.slots))
+
+    def _is_open(self) -> Fault | None:
+        """A server reads its keys once, so one look will do."""
+        self._wants_its_key = self._wants_its_key or not self._runtime.api().is_open()
+        return None if self._wants_its_key else Fault("open", shortcomings.OPEN, shortcomings.OPEN_REMEDY)
 
     def _lost_worker(self) -> Fault | None:
         """An idle server would find out only with a user's next request."""

@@ -81,6 +81,8 @@ class Watchdog:
             if watching:
                 supervision.pulse(self._rig)
             self._try("mend the state", self._mend_state)
+            if any(record.current.spec.keyed for record in self._state.services.values()):
+                self._try("keep the API key", self._rig.key_file.ensure)
             self._try("serve metrics", lambda: self._endpoint.configure(self._state.watchdog))
             self._try("rotate the logs", self._rotate_logs)
             if GATEWAY in self._state.services:

@@ -9,7 +9,8 @@ import traceback
 from collections.abc import Iterator
 
 from llamarig.errors import RigError
-from llamarig.host import failures, files, runtimes, signatures, sockets
+from llamarig.host import failures, files, processes, runtimes, signatures, sockets
+from llamarig.host.gate import proofs
 from llamarig.host.processes import Process
 from llamarig.host.records import shortcomings
 from llamarig.host.records.facts import Condition, Watch
@@ -45,6 +46,8 @@ class Monitor(threading.Thread):
         self._was_started = False
         self._oom_kills = _oom_kills()
         self._next_look = 0.0
+        # By the monotonic clock, since the other may be set back by years.
+        self._pause_ends = time.monotonic() + min(self.watch.resume_at - time.time(), _pause_after(self.watch.streak))
         self._unwell_at = time.monotonic()
 
     @property
@@ -82,7 +85,7 @@ class Monitor(threading.Thread):
         elif self._checkup and self._checkup.process.alive:
             if self._condemned or time.monotonic() >= self._next_look:
                 self._look(self._checkup)
-        elif self._checkup or (time.time() >= self.watch.resume_at and time.monotonic() >= self._next_look):
+        elif self._checkup or time.monotonic() >= max(self._pause_ends, self._next_look):
             with self._turn() as ours:
                 if ours:
                     self._find()
@@ -105,13 +108,16 @@ class Monitor(threading.Thread):
             with self._turn() as ours:
                 if ours and checkup.process.alive:
                     self._fail(fault, running=True)
-        elif checkup.vitals.condition == "loading":
+        elif fault and problem and checkup.exam.failed:
+            self._block(problem)
+        elif checkup.vitals.condition == "loading" or (checkup.exam.pending and self.watch.condition != "healthy"):
             self._next_look = 0
             self._show(*(("failing", self.watch.reason) if self.watch.streak else ("loading", "")))
         else:
             self._show(checkup.vitals.condition, f"{problem.cause} It works, so it is left alone." if problem else "")
             self.watch.tokens_per_second = checkup.log.tokens_per_second or self.watch.tokens_per_second
             self.watch.draft_acceptance = checkup.log.draft_acceptance or self.watch.draft_acceptance
+            self.watch.proof = checkup.exam.passed
             self._note_gpu_share(checkup.gpu_share)
             if time.monotonic() - self._unwell_at >= STABLE_INTERVALS * interval:
                 self._recovered()
@@ -136,18 +142,17 @@ class Monitor(threading.Thread):
         presence, known = self._runtime.presence(), self._restarts
         unseen_crash = known is not None and presence.restarts > known
         self._next_look = 0
-        if presence.state == "halted" and not self.watch.resume_at:
+        # One that has not run since the boot was not stopped by anyone: systemd gave up, as on a disk that came late.
+        if presence.state == "halted" and not self.watch.resume_at and self.watch.boot == processes.boot_id():
             self._checkup, self._was_started, self._restarts = None, False, None
             self._next_look = time.monotonic() + self._spec.health.interval
             self._show("stopped")
+            self._alert(f"{self._spec.name} was stopped outside llamarig. `start` brings it back.")
         elif self._checkup or unseen_crash or (self._was_started and presence.state == "absent"):
             self._restarts = max(presence.restarts, (known or 0) + 1)
             self._fail(self._exit_fault(), running=False)
         elif presence.process:
-            loaded = (
-                self.watch.condition in ("healthy", "sleeping") and presence.process.uptime > self._spec.health.interval
-            )
-            self._checkup = Checkup(self._runtime, presence.process, self._cursor, loaded)
+            self._checkup, self.watch.boot = self._new_checkup(presence.process), processes.boot_id()
             self._restarts, self.watch.resume_at = presence.restarts, 0
         elif presence.state == "restarting":
             self._restarts = presence.restarts if known is None else known
@@ -155,6 +160,15 @@ class Monitor(threading.Thread):
                 self._block(problem)
         else:
             self._start()
+
+    def _new_checkup(self, process: Process) -> Checkup:
+        loaded = self.watch.condition in ("healthy", "sleeping") and process.uptime > self._spec.health.interval
+        proof = self.watch.proof or self._record.proof
+        if loaded and not proof:  # an earlier release's, whose users may have prompts cached
+            proof = proofs.current(self._runtime, process)
+        if not loaded and self.watch.condition in ("healthy", "sleeping"):
+            self._show("loading")
+        return Checkup(self._runtime, process, self._cursor, loaded, proof)
 
     def _exit_fault(self) -> Fault:
         before, self._oom_kills = self._oom_kills, _oom_kills()
@@ -178,7 +192,7 @@ class Monitor(threading.Thread):
         if message := probation.revert_if_due(self._rig, self._record, watch, incident):
             self._alerts.send(message)
         if watch.streak > FREE_RESTARTS:
-            self._pause(min(2.0 ** min(watch.streak - FREE_RESTARTS, 20), MAX_PAUSE_SECONDS))
+            self._pause(_pause_after(watch.streak))
         elif running:
             self._pause(0)
             self._start()
@@ -187,7 +201,7 @@ class Monitor(threading.Thread):
 
     def _pause(self, seconds: float) -> None:
         """Written down first, so that a watchdog that is killed now does not take the stop for the user's."""
-        self.watch.resume_at = time.time() + seconds
+        self.watch.resume_at, self._pause_ends = time.time() + seconds, time.monotonic() + seconds
         notes.write_watch(self._rig, self._spec.name, self.watch)
         self._runtime.stop()
         self._restarts = None
@@ -236,14 +250,19 @@ class Monitor(threading.Thread):
         self.watch.streak, self.watch.alerted = 0, False
 
 
+def _pause_after(streak: int) -> float:
+    return min(2.0 ** min(streak - FREE_RESTARTS, 20), MAX_PAUSE_SECONDS)
+
+
 def _resumed(watch: Watch, record: Record) -> Watch:
     """A new watchdog goes on where the last one was; a new activation starts afresh."""
-    if watch.activated == record.activated:
-        return watch
-    failures = watch.failures if watch.generation == record.current.number else 0
-    return Watch(
-        record.current.number, record.activated, restarts=watch.restarts, failures=failures, alerted=watch.alerted
-    )
+    if watch.activated != record.activated:
+        failures = watch.failures if watch.generation == record.current.number else 0
+        watch = Watch(
+            record.current.number, record.activated, restarts=watch.restarts, failures=failures, alerted=watch.alerted
+        )
+    watch.boot = watch.boot or (record.proof.process.partition(" ")[0] if record.proof else processes.boot_id())
+    return watch
 
 
 def _oom_kills() -> int:

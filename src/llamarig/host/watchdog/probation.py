@@ -16,7 +16,7 @@ FAILURES_TO_REVERT = 3
 def revert_if_due(rig: Rig, record: Record, watch: Watch, incident: Incident) -> str:
     """Starts the revert as an ordinary activation, and returns the alert for it."""
     current, target, spec = record.current, record.rollback_target, record.current.spec
-    on_probation = current.reason in UPDATES and time.time() - current.at < spec.health.probation
+    on_probation = current.reason in UPDATES and abs(time.time() - current.at) < spec.health.probation
     if not (target and on_probation and watch.failures >= FAILURES_TO_REVERT):
         return ""
     cause = f"It failed {watch.failures} times on probation. {incident.what} {incident.cause}".strip()

@@ -1,0 +1,58 @@
+"""The host's API keys, one on each line of rig_root/api-key. A server that finds none there lets everyone in."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from llamarig.host import files
+from llamarig.host.records import wire
+
+KEY = re.compile(r"(?!#)[ -~]+")
+
+
+class KeyFile:
+    def __init__(self, file: Path, copy: Path) -> None:
+        self.file, self._copy = file, copy
+        self._damaged = file.with_name(f"{file.name}.damaged")
+
+    def keys(self) -> list[str]:
+        return _keys(files.read(self.file)) or _keys(files.read(self._copy))
+
+    def first(self) -> str:
+        """The one that llamarig and the gateway use."""
+        return next(iter(self.keys()), "")
+
+    def digest(self) -> str:
+        return wire.digest(sorted(set(self.keys())))
+
+    def ensure(self) -> None:
+        """Leaves nothing but keys in the file, and at least one: the last good ones, or a new one."""
+        self.write(self.keys() or [f"rig-{os.urandom(24).hex()}"])
+
+    def write(self, keys: list[str]) -> None:
+        text, before, owner = "".join(f"{key}\n" for key in keys), "", None
+        with contextlib.suppress(FileNotFoundError):  # one that cannot be read is not replaced
+            before, owner = self.file.read_bytes().decode(errors="replace"), self.file.stat()
+        if before != text:
+            if _lines(before) != _keys(before):  # to a server, a comment is one more key
+                files.write_atomic(self._damaged, before)
+            files.write_atomic(self.file, text)
+            if owner and not os.getuid():  # a container's user
+                os.chown(self.file, owner.st_uid, owner.st_gid)
+        if files.read(self._copy) != text:
+            with contextlib.suppress(OSError):
+                self._copy.unlink(missing_ok=True)
+                files.write_atomic(self._copy, text)
+
+    def delete(self) -> None:
+        for path in (self._copy, self._damaged, self.file):
+            path.unlink(missing_ok=True)
+
+
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.removeprefix("\ufeff").splitlines() if line.strip()]
+
+
+def _keys(text: str) -> list[str]:
+    return [line for line in _lines(text) if KEY.fullmatch(line)]

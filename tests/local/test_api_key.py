@@ -1,0 +1,45 @@
+"""A port that has a key never opens."""
+
+import pytest
+
+from harness import parts
+from harness.project import answers, url
+
+
+@pytest.fixture
+def chat(local, tiny):
+    local.hosts["local"]["rig_api_key"] = True
+    local.services()["chat"] = entry = tiny()
+    local.key_file = local.rig_root / "api-key"
+    return entry
+
+
+@pytest.mark.parametrize("blank", ["", "\n \r\n", None])
+def test_a_blank_key_file_gets_its_key_back_before_a_start(local, chat, blank):
+    local.deploy()
+    key = local.key_file.read_text().strip()
+    local.key_file.unlink() if blank is None else local.key_file.write_text(blank)
+    local.crash()
+    assert answers(url(chat), key) and not answers(url(chat))
+
+
+def test_keys_that_are_added_and_replaced_reach_the_server(local, chat):
+    local.deploy()
+    first = local.key_file.read_text().strip()
+    local.key_file.write_bytes(f"\ufeff{first}\r\n# for the tablet\r\nsecond-sesame\r\n".encode())
+    said = local.run("status", 1).text + local.deploy().text + local.run("connect").text
+    assert "key has changed" in said and first not in said and "sesame" not in said
+    assert [answers(url(chat), key) for key in (first, "second-sesame", "# for the tablet")] == [True, True, False]
+    export = local.report("connect")["services"]["chat"]["export"]
+    assert parts.run("sh", "-c", f'{export}\nprintf %s "$LLAMARIG_API_KEY"') == first
+
+    local.key_file.write_text("third-sesame\n")
+    local.deploy()
+    assert answers(url(chat), "third-sesame") and not answers(url(chat), first)
+    assert "changed=0" in local.deploy().out
+
+
+def test_an_engine_that_ignores_the_key_fails_its_gate(local, chat, fork):
+    fork.commit("Open", 'DROPS "--api-key-file"')
+    chat["engine"] = fork.engine()
+    assert "without its API key" in local.deploy(status=1).err and not answers(url(chat))
