@@ -7,6 +7,8 @@ import signal
 import sys
 import time
 
+import pytest
+
 from harness import faults, parts
 from harness.project import answers, eventually, url
 
@@ -26,6 +28,21 @@ def test_a_model_that_is_damaged_in_place_is_never_called_healthy(local, tiny, a
     local.deploy()
     local.run("status")
     assert answers(url(entry))
+
+
+@pytest.mark.parametrize("harm", ["truncated", "damaged", "rotten"])
+def test_a_download_that_went_bad_is_fetched_again(local, hub, tiny, harm):
+    hub.publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model()})
+    local.services()["chat"] = entry = tiny() | {"model": "lab/tiny:Q8_0"}
+    local.deploy()
+    assert "changed=0" in local.deploy("--force").out and len(hub.transfers()) == 1
+    file = next(local.rig_root.glob("models/**/*.gguf"))
+    before = file.stat()
+    os.truncate(file, 1000) if harm == "truncated" else faults.damage(file)
+    if harm == "rotten":  # as a disk does it, with no trace in the file's time
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "is fetched again" in local.deploy("--force" if harm == "rotten" else "").err
+    assert answers(url(entry)) and local.run("status").status == 0 and "changed=0" in local.deploy().out
 
 
 def test_a_hung_server_fails_status_before_the_watchdog_has_given_up_on_it(local, tiny):

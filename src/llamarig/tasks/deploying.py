@@ -8,7 +8,7 @@ from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.views import deploying as views
 from llamarig.tasks.visit import Visit
 
-FORCE = "Go on although a model does not fit, and end the hold after a rollback."
+FORCE = "Go on although a model does not fit, end the hold after a rollback, and hash the downloaded models again."
 
 
 @task(force=FORCE)

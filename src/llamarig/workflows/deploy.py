@@ -8,9 +8,9 @@ from llamarig.config.services import Host
 from llamarig.decisions.plan import Plan, Scope
 from llamarig.host import sockets
 from llamarig.host.records.gateway import GATEWAY
-from llamarig.host.records.jobs import Activation
+from llamarig.host.records.jobs import Activation, Download, Job
 from llamarig.host.records.spec import Spec
-from llamarig.workflows import activating, converging, gateway, workers
+from llamarig.workflows import activating, converging, gateway, jobs, workers
 from llamarig.workflows.lab import Lab, Outcomes
 from llamarig.workflows.planning import Planner
 from llamarig.workflows.session import Session
@@ -65,6 +65,9 @@ def _deploy(session: Session, scope: Scope) -> None:
     activating.catch_up(session)
     planner = Planner(session, scope)
     plan = planner.plan()
+    if checks := _checks_of_downloads(session, plan, scope.force):
+        jobs.prepare(session, checks)
+        plan = planner.plan()
     if not plan.is_empty:
         plan = converging.prepare(planner, plan)
     running = [draft.spec for name, draft in plan.drafts.items() if name not in plan.park]
@@ -74,6 +77,18 @@ def _deploy(session: Session, scope: Scope) -> None:
     _tell_how_it_stands(session, plan)
     if session.lab.project.gateways:
         gateway.replicas(session)
+
+
+def _checks_of_downloads(session: Session, plan: Plan, force: bool) -> list[Job]:
+    """Hashing takes minutes, so it is for the models that there is a reason to doubt."""
+    found = {}
+    for name, draft in plan.drafts.items():
+        seen = session.facts.services.get(name)
+        if force or (seen and (seen.condition == "failing" or seen.downloads_changed)):
+            for pin in filter(session.facts.has, draft.spec.pins.models.values()):
+                work = Download(pin, session.host.variables.rig_model_dirs, verify=True)
+                found[pin.content] = Job.of(work, f"check the files of {pin.wanted}", ["check", pin.artefacts])
+    return list(found.values())
 
 
 def _tell_how_it_stands(session: Session, plan: Plan) -> None:

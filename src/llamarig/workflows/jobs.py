@@ -23,8 +23,10 @@ def prepare(session: Session, jobs: list[Job]) -> None:
     for job in jobs:
         if failure := statuses[job.id].failure:
             errors.append(failures.revive(failure))
-        else:
+        elif statuses[job.id].changed:
             session.say.changed(job.title)
+        else:
+            session.say.ok(job.title)
     for error in errors[1:]:
         session.say.failed(error)
     if errors:

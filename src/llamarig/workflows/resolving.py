@@ -106,7 +106,7 @@ def header(session: Session, path: str, pin: ModelPin | None) -> Header | None:
         return on_host(lambda: session.ask.header(path)) if exists else None
     if cached := cache.header(pin):
         return cached
-    if set(pin.artefacts) <= set(facts.artefacts):
+    if facts.has(pin):
         return cache.keep_header(pin, session.ask.header(path))
     if session.lab.offline:
         return None

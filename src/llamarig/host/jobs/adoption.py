@@ -16,7 +16,8 @@ def adopt(context: Context, pinned: PinnedFile, target: Path, folders: list[str]
         context.phase(f"hashing {candidate.name}", pinned.size, "bytes")
         with contextlib.suppress(PermissionError):
             if Checksum(pinned).add_file(candidate, context.advance).matches:
-                target.unlink(missing_ok=True)  # a link whose file has gone
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.unlink(missing_ok=True)  # a damaged file, or a link whose file has gone
                 try:
                     target.hardlink_to(candidate)
                 except OSError:

@@ -24,44 +24,69 @@ def run(context: Context, work: Download) -> None:
     pin, root = work.pin, context.rig.root
     folder = root / pin.folder
     with files.locked(*(context.rig.run_file(f"{wire.digest(pin.folder, file.path)}.lock") for file in pin.files)):
-        if all((root / artefact).is_file() for artefact in pin.artefacts):
+        if pin.convert_to and _is_converted(context, root / pin.artefacts[0], work.verify):
+            context.status.changed = False
             return
-        missing = []
-        for file in pin.files:
-            target = folder / file.path
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if not target.is_file() and not adoption.adopt(context, file, target, work.search):
-                missing.append(file)
-        if missing:
-            libraries.provide(context, libraries.HUB)
-        parts = [_part(folder / file.path) for file in missing]
-        converted = sum(file.size for file in pin.files) if pin.convert_to else 0
-        size = sum(file.size for file in missing)
-        space.require(
-            context, size + converted - sum(part.stat().st_size for part in parts if part.exists()), pin.wanted
-        )
-        context.phase("downloading", size, "bytes")
-        for at, file in enumerate(missing):
-            _download(context, pin, file, before=sum(each.size for each in missing[:at]))
+        lacking = [file for file in pin.files if not _is_whole(context, file, folder / file.path, work.verify)]
+        context.status.changed = bool(lacking or pin.convert_to)
+        missing = [file for file in lacking if not adoption.adopt(context, file, folder / file.path, work.search)]
+        if missing or pin.convert_to:
+            _fetch(context, pin, missing)
         if pin.convert_to:
-            libraries.provide(context, libraries.GGUF)
-            from llamarig.host.jobs import convert
-
-            context.phase(f"converting to {pin.convert_to}")
-            target = root / pin.artefacts[0]
-            convert.convert(folder, _part(target), pin.convert_to, pin.repo)
-            files.publish(_part(target), target)
-            for file in pin.files:
-                (folder / file.path).unlink()
+            _convert(context, pin)
 
 
-def _part(target: Path) -> Path:
-    return target.with_name(f".{target.name}.part")
+def _is_whole(context: Context, file: PinnedFile, path: Path, verify: bool) -> bool:
+    if not path.is_file():
+        return False
+    whole = path.stat().st_size == file.size
+    if whole and verify:
+        context.phase(f"hashing {path.name}", file.size, "bytes")
+        whole = hashing.Checksum(file).add_file(path, context.advance).matches
+    if not whole:
+        context.status.warnings.append(f"{path} was damaged, and is fetched again.")
+    return whole
+
+
+def _is_converted(context: Context, path: Path, verify: bool) -> bool:
+    return path.is_file() and (not verify or _sha256(context, path) == files.read(hashing.sum_file(path)))
+
+
+def _sha256(context: Context, path: Path) -> str:
+    context.phase(f"hashing {path.name}", path.stat().st_size, "bytes")
+    return hashing.Checksum(PinnedFile(path.name, 0, "unknown")).add_file(path, context.advance).digest
+
+
+def _fetch(context: Context, pin: ModelPin, missing: list[PinnedFile]) -> None:
+    if missing:
+        libraries.provide(context, libraries.HUB)
+    parts = [hashing.part_file(context.rig.root / pin.folder / file.path) for file in missing]
+    converted = sum(file.size for file in pin.files) if pin.convert_to else 0
+    size = sum(file.size for file in missing)
+    space.require(context, size + converted - sum(part.stat().st_size for part in parts if part.exists()), pin.wanted)
+    context.phase("downloading", size, "bytes")
+    for at, file in enumerate(missing):
+        _download(context, pin, file, before=sum(each.size for each in missing[:at]))
+
+
+def _convert(context: Context, pin: ModelPin) -> None:
+    libraries.provide(context, libraries.GGUF)
+    from llamarig.host.jobs import convert
+
+    context.phase(f"converting to {pin.convert_to}")
+    folder, target = context.rig.root / pin.folder, context.rig.root / pin.artefacts[0]
+    part = hashing.part_file(target)
+    convert.convert(folder, part, pin.convert_to, pin.repo)
+    files.write_atomic(hashing.sum_file(target), _sha256(context, part))
+    files.publish(part, target)
+    for file in pin.files:
+        (folder / file.path).unlink()
 
 
 def _download(context: Context, pin: ModelPin, file: PinnedFile, before: int) -> None:
     target = context.rig.root / pin.folder / file.path
-    part = _part(target)
+    part = hashing.part_file(target)
+    part.parent.mkdir(parents=True, exist_ok=True)
     for _ in range(2):  # the second time from the start, in case the part that we continued was the bad one
         part.touch()
         checksum = hashing.Checksum(file).add_file(part, lambda size: context.advance(before + size))

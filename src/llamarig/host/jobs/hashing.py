@@ -18,8 +18,12 @@ class Checksum:
         self.size = 0
 
     @property
+    def digest(self) -> str:
+        return self._digest.hexdigest()
+
+    @property
     def matches(self) -> bool:
-        return self._digest.hexdigest() == self._expected
+        return self.digest == self._expected
 
     def add(self, chunk: bytes, descriptor: int) -> None:
         self._digest.update(chunk)
@@ -34,6 +38,16 @@ class Checksum:
                 progress(self.size)
             release_cache(file.fileno())
         return self
+
+
+def part_file(target: Path) -> Path:
+    """Where a file grows until it has been checked."""
+    return target.with_name(f".{target.name}.part")
+
+
+def sum_file(target: Path) -> Path:
+    """The SHA-256 of a converted model, for which the Hub has none."""
+    return target.with_name(f".{target.name}.sha256")
 
 
 def release_cache(descriptor: int) -> None:

@@ -46,6 +46,7 @@ class Pull:
 class Download:
     pin: ModelPin
     search: list[str] = field(default_factory=list)  # folders that may hold the files already
+    verify: bool = False  # hash the files that are there, and fetch again those that are wrong
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,7 @@ class JobStatus:
     total: int = 0
     unit: Literal["bytes", "steps"] = "steps"
     finished: bool = False
+    changed: bool = True  # false where it found nothing to do
     failure: Failure | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
