@@ -1,11 +1,12 @@
 """Services on this machine, under the `process` runtime."""
 
 import json
+import shutil
 import socket
 
 import pytest
 
-from harness import ggufs, parts
+from harness import faults, ggufs, parts
 from harness.project import ENDLESS, WORDY, Project, answers, eventually, http, url
 from llamarig.host import files
 
@@ -68,11 +69,15 @@ def test_bad_input_leaves_the_old_server_alone(local, tiny, tmp_path):
     assert local.status("chat")["pid"] == pid
 
 
-def test_ports_are_swapped_and_alternatives_switched_in_one_activation(local, tiny):
+def test_ports_are_swapped_and_alternatives_switched_in_one_activation(local, tiny, tmp_path):
     services = local.services()
     services |= {"kept": tiny(), "one": tiny(share="second"), "two": tiny(share="second")}
     services["bad"] = tiny(share="second", args={"rope-freq-base": 1}) | {"port": services["one"]["port"]}
-    local.run("deploy --host local")
+    assert "bad failed its gate" in local.deploy(status=1).err and answers(url(services["one"]))
+    assert local.status("bad")["drift"] == "It is not deployed."
+    services["bad"] |= {"model": shutil.copy(parts.model(), tmp_path / "bad.gguf"), "args": services["one"]["args"]}
+    assert "restart one, to check an alternative" in local.deploy().out
+    faults.damage(services["bad"]["model"])
 
     def running():
         return [name for name, each in local.report("status")["services"].items() if each["state"] == "healthy"]
@@ -80,6 +85,8 @@ def test_ports_are_swapped_and_alternatives_switched_in_one_activation(local, ti
     assert running() == ["kept", "one"]
     assert "is serving again" in local.run("switch --host local --to bad", 1).err and running() == ["kept", "one"]
     local.run("switch --host local --to two")
+    shutil.copy(parts.model(), services["bad"]["model"])
+    assert "check that bad answers" in local.deploy().out
     assert "changed=0" in local.run("deploy --host local").out and running() == ["kept", "two"]
     assert "switch --to one" in local.run("start --host local --service one", 2).err
     ram = local.report("fit")["devices"]["RAM"]

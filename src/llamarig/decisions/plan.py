@@ -33,6 +33,8 @@ class Plan:
     jobs: list[Job] = field(default_factory=list)
     start: dict[str, str] = field(default_factory=dict)  # with the reason
     park: list[str] = field(default_factory=list)  # changed, and to stay stopped
+    check: list[str] = field(default_factory=list)  # of those, the alternatives that meet the gate now
+    displaced: list[str] = field(default_factory=list)  # unchanged, and restarted to make room for that
     stop: list[str] = field(default_factory=list)
     remove: list[str] = field(default_factory=list)
     adjust: list[str] = field(default_factory=list)  # changed in ways that need no restart
@@ -62,7 +64,11 @@ class Plan:
         found = [f"remove {name}" for name in self.remove]
         found += [f"stop {name}, as an alternative runs in its place" for name in self.stop]
         found += [f"start {name}: {reason}" for name, reason in self.start.items()]
-        return found + [f"make {name} ready, and leave it stopped" for name in self.park]
+        found += [f"restart {name}, to check an alternative in its place" for name in self.displaced]
+        return found + [f"{self._preparation(name)}, and leave it stopped" for name in self.park]
+
+    def _preparation(self, name: str) -> str:
+        return f"check that {name} answers" if name in self.check else f"make {name} ready"
 
     def record_steps(self) -> list[str]:
         return [
@@ -89,6 +95,7 @@ def make(drafts: dict[str, Draft], situation: Situation, scope: Scope) -> Plan:
         elif record and draft.spec != record.current.spec:
             plan.adjust.append(name)
     plan.remove = [name for name in records if name not in drafts and scope.covers(name)]
+    _check_alternatives(plan, records)
     plan.jobs = list({job.id: job for draft in plan.drafts.values() for job in draft.jobs}.values())
     plan.provision = provision.steps(plan.drafts.values(), situation)
     supervisor = _supervisor(plan, facts)
@@ -140,6 +147,16 @@ def _why_restart(draft: Draft, facts: Facts, stays_stopped: bool) -> str:
     if seen.downloads_changed:
         return "its model's files have changed"
     return "its definition was edited on the host" if seen.definition != spec.launch.definition else ""
+
+
+def _check_alternatives(plan: Plan, records: dict[str, Record]) -> None:
+    """In the room of the one that runs. A share that the user has stopped whole has given its room up."""
+    leaving = (*plan.start, *plan.stop, *plan.remove)
+    staying = {name: each.current.spec for name, each in records.items() if not each.stopped and name not in leaving}
+    running = {spec.share for spec in staying.values()} | {plan.drafts[name].spec.share for name in plan.start}
+    plan.check = [name for name in plan.park if plan.drafts[name].spec.share in running - {""}]
+    shares = {plan.drafts[name].spec.share for name in plan.check}
+    plan.displaced = [name for name, spec in staying.items() if spec.share in shares]
 
 
 def _is_alone_in_share(name: str, situation: Situation) -> bool:

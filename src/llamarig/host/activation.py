@@ -1,9 +1,10 @@
 """Replaces a set of services as one: all of the new generations serve afterwards, or all of the old ones."""
 
+import dataclasses
 import time
 from pathlib import Path
 
-from llamarig.errors import RigError
+from llamarig.errors import Cancelled, RigError
 from llamarig.host import failures, files, gate, nvidia, processes, recovery, rejection, runtimes, signatures, sockets
 from llamarig.host.api import SILENT, busy_slots
 from llamarig.host.gate import proofs
@@ -28,8 +29,8 @@ def run(context: Context, work: Activation) -> None:
 def _activate(context: Context, work: Activation) -> None:
     rig, state = context.rig, context.rig.state()
     old = {name: runtimes.of(rig, spec) for name in work.names if (spec := state.serving(name))}
-    _require_inputs(rig, work.start)
-    context.status.gates = {spec.name: Comparison() for spec in work.start}
+    _require_inputs(rig, [*work.start, *work.checked])
+    context.status.gates = {spec.name: Comparison() for spec in (*work.start, *work.checked)}
     if work.is_update:
         for name, runtime in old.items():
             context.phase(f"measuring {name} as it is")
@@ -38,9 +39,10 @@ def _activate(context: Context, work: Activation) -> None:
         context.phase(f"letting {name} finish its requests")
         drain(runtime)
     with rig.changing_state() as state:
-        state.trial = Trial(work.names, work.start)
+        state.trial = Trial(work.names, [*work.start, *work.checked])
     try:
-        _replace(context, work, old)
+        refused = _replace(context, work, old)
+        work = dataclasses.replace(work, park=[spec for spec in work.park if spec.name not in refused])
         with rig.changing_state() as state:
             _promote(state, work, context.status.gates)
             _note_what_passed(rig, state, work)
@@ -48,6 +50,10 @@ def _activate(context: Context, work: Activation) -> None:
         raise _undo(context, work, error) from error
     for name in work.remove:
         _remove_files(rig, name)
+    if refused:
+        first = next(iter(refused.values()))
+        causes = " ".join(each.cause for each in refused.values())
+        raise RigError(f"{causes} All else was deployed.", first.remedy, first.detail)
 
 
 def _require_inputs(rig: Rig, specs: list[Spec]) -> None:
@@ -71,7 +77,8 @@ def drain(runtime: Runtime) -> None:
         processes.wait_until(idle, runtime.spec.health.drain, every=0.1)
 
 
-def _replace(context: Context, work: Activation, old: dict[str, Runtime]) -> None:
+def _replace(context: Context, work: Activation, old: dict[str, Runtime]) -> dict[str, RigError]:
+    """Returns the alternatives that failed their gate. They would not have served, so they undo nothing."""
     new = {spec.name: runtimes.of(context.rig, spec) for spec in work.start}
     for runtime in new.values():
         runtime.install()  # while the old ones still answer
@@ -81,9 +88,26 @@ def _replace(context: Context, work: Activation, old: dict[str, Runtime]) -> Non
             runtime.stop()
         else:
             runtime.uninstall()
+    refused = {spec.name: error for spec in work.checked if (error := _check_alternative(context, spec))}
     for name, runtime in new.items():
         _require_port(runtime.spec)
         gate.admit(context, runtime, context.status.gates[name])
+    return refused
+
+
+def _check_alternative(context: Context, spec: Spec) -> RigError | None:
+    runtime = runtimes.of(context.rig, spec)
+    try:
+        runtime.install()
+        _require_port(spec)
+        gate.admit(context, runtime, context.status.gates[spec.name])
+    except Cancelled:
+        raise
+    except RigError as error:
+        return error
+    finally:
+        runtime.uninstall()
+    return None
 
 
 def _require_port(spec: Spec) -> None:

@@ -50,7 +50,9 @@ def apply(planner: Planner, plan: Plan, reason: str) -> None:
         say.changed(f"run the watchdog, under {plan.supervisor}")
     if plan.activates:
         start, park = ([plan.drafts[name].spec for name in names] for names in (plan.start, plan.park))
-        activating.activate(session, Activation(session.lab.user, reason, start, park, plan.stop, plan.remove))
+        start += [session.records()[name].current.spec for name in plan.displaced]
+        work = Activation(session.lab.user, reason, start, park, plan.check, plan.stop, plan.remove)
+        activating.activate(session, work)
         for step in plan.activation_steps():
             say.changed(step)
     if plan.adjust or plan.release:

@@ -55,6 +55,7 @@ class Activation:
     reason: str
     start: list[Spec] = field(default_factory=list)
     park: list[Spec] = field(default_factory=list)  # recorded as stopped, to be gated when they start
+    check: list[str] = field(default_factory=list)  # of those, the alternatives that meet the gate now, in turn
     stop: list[str] = field(default_factory=list)
     remove: list[str] = field(default_factory=list)
     after: dict[str, int] = field(default_factory=dict)  # the lock file's generations, which a wiped host must pass
@@ -63,7 +64,11 @@ class Activation:
 
     @property
     def names(self) -> list[str]:
-        return [*self.remove, *self.stop, *(spec.name for spec in self.start)]
+        return [*self.remove, *self.stop, *self.check, *(spec.name for spec in self.start)]
+
+    @property
+    def checked(self) -> list[Spec]:
+        return [spec for spec in self.park if spec.name in self.check]
 
     @property
     def is_update(self) -> bool:
