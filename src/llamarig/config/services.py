@@ -11,7 +11,7 @@ from llamarig.config.hosts import Variables
 from llamarig.config.models import ModelRef
 from llamarig.errors import InputError, suggest
 from llamarig.host.records.gateway import GATEWAY
-from llamarig.host.records.spec import Backend, Gate, Health, RuntimeName
+from llamarig.host.records.spec import Backend, Gate, Health, RuntimeName, Spec
 
 
 def worker_name(host: str, service: str) -> str:
@@ -83,6 +83,9 @@ class Host:
         except ValueError as error:
             raise InputError(f"ansible_ssh_common_args of {self.name}: {error}.", "Correct its quotes.") from None
         return [*(word for option, value in named.items() if value for word in (option, str(value))), *further]
+
+    def gives_access_as(self, spec: Spec) -> bool:
+        return (spec.bind, spec.keyed) == (self.bind, self.keyed)
 
     def service(self, name: str) -> Service:
         if name not in self.services:

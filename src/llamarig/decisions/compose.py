@@ -4,10 +4,12 @@ import json
 import string
 from typing import Any
 
+import yaml
+
 from llamarig.decisions.engines import Choice, is_newer_than_driver
 from llamarig.decisions.situation import Situation
 from llamarig.errors import InputError
-from llamarig.host.records.spec import STOP_GRACE_SECONDS, Spec
+from llamarig.host.records.spec import STOP_GRACE_SECONDS, Launch, Spec
 from llamarig.host.rig import NOBODY
 
 # NVIDIA's Container Toolkit prefers the driver libraries that it finds here to the host's older ones. Only data-centre
@@ -19,24 +21,21 @@ DEVICES = {"rocm": ["/dev/kfd", "/dev/dri"], "vulkan": ["/dev/dri"]}
 def render(spec: Spec, choice: Choice, mounts: dict[str, bool], situation: Situation) -> str:
     """`mounts` says of each path whether the server writes to it."""
     facts, launch = situation.facts, spec.launch
-    volumes: list[dict[str, object]] = [
-        {"type": "bind", "source": path, "target": path, "read_only": not writes} for path, writes in mounts.items()
-    ]
+    volumes = [volume(path, writes) for path, writes in mounts.items()]
     if spec.edition >= 1 and choice.gpus and is_newer_than_driver(choice.image, facts):
         volumes.append({"type": "tmpfs", "target": FORWARD_COMPATIBILITY})
-    passed_through = dict.fromkeys(filter(None, (*launch.secret_env, launch.key_env)))
     health = f"http{'s' * spec.tls}://localhost:{spec.port}{spec.prefix}{spec.health.path}"
     indexes = [str(gpu.index) for gpu in choice.gpus]
     values = {
         "container": situation.names.service(spec.name),
         "image": launch.image,
         "command": launch.argv[1:],
-        "environment": {"HOME": "/tmp", **launch.env, **passed_through},
+        "environment": {"HOME": "/tmp", **launch.env, **passed_through(launch)},
         "user": f"{facts.uid or NOBODY}:{facts.gid or NOBODY}",
         "groups": [str(group) for group in facts.gpu_groups if choice.backend in DEVICES],
         "shm_size": "64m" if spec.llama else "8g",
         "stop_grace": f"{STOP_GRACE_SECONDS}s",
-        "ports": [{"host_ip": spec.bind, "published": str(spec.port), "target": spec.port}],
+        "ports": ports(spec),
         "volumes": volumes,
         "devices": DEVICES.get(choice.backend, []),
         "ulimits": {"memlock": -1} if facts.docker.memlock else {},
@@ -52,6 +51,24 @@ def render(spec: Spec, choice: Choice, mounts: dict[str, bool], situation: Situa
         raise InputError(
             f"compose/compose.yml has an unknown placeholder: {error}.", "Write a $ of your own as $$."
         ) from None
+
+
+def volume(path: str, writes: bool) -> dict[str, object]:
+    return {"type": "bind", "source": path, "target": path, "read_only": not writes}
+
+
+def ports(spec: Spec) -> list[dict[str, object]]:
+    return [{"host_ip": spec.bind, "published": str(spec.port), "target": spec.port}]
+
+
+def passed_through(launch: Launch) -> dict[str, None]:
+    """Compose takes a variable that has no value from its own environment."""
+    return dict.fromkeys(filter(None, (*launch.secret_env, launch.key_env)))
+
+
+def escaped(value: Any) -> Any:
+    """As it stands in a Compose file, where a $ begins a variable."""
+    return yaml.safe_load(_yaml(value))
 
 
 def _yaml(value: Any) -> str:

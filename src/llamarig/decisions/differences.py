@@ -42,10 +42,10 @@ def drift(name: str, host: Host, facts: Facts) -> str:
     spec = record.current.spec
     if name not in host.names:
         return "It is no longer in the inventory."
-    if service and record.held_inputs == service.inputs:
+    moved = service and not service.lent_to and not host.gives_access_as(spec)
+    if service and record.held_inputs == service.inputs and not moved:
         return "It is held after a rollback."
     runtime = service and (service.runtime or host.variables.rig_runtime)
-    moved = service and not service.lent_to and (spec.bind, spec.keyed) != (host.bind, host.keyed)
     if service and (service.inputs != spec.inputs or moved or runtime not in (None, spec.launch.runtime)):
         return "The inventory has changed since it was deployed."
     return "Its definition was edited on the host." * (seen.definition not in ("", spec.launch.definition))

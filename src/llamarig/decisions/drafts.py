@@ -20,6 +20,7 @@ from llamarig.host.records.pins import UNRESOLVED, ModelPin, Pins
 from llamarig.host.records.spec import Footprint, Gate, Launch, Spec
 
 MODEL_FLAGS = {"model": "--model", "drafter": "--model-draft", "mmproj": "--mmproj"}
+LLAMA_KEY_VARIABLE = "LLAMA_API_KEY"
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def draft(request: Request, situation: Situation) -> Draft:
         [supplied.binary, *_arguments(request, paths, situation), *dialect.render(settings, spellings)],
         env=secrets.without(env),
         secret_env=secrets.only(env),
-        key_env=key_variable(service, supplied.image, situation.edition(service)) if host.keyed else "",
+        key_env=_key_variable(service, supplied.image, situation.edition(service)) if host.keyed else "",
         image=supplied.image,
         stamps=stamps,
         files={path: service.files[flag] for flag, path in shipped.items()},
@@ -227,10 +228,10 @@ def gpu_environment(request: Request) -> dict[str, str]:
     return env
 
 
-def key_variable(service: Service, image: str, edition: int) -> str:
+def _key_variable(service: Service, image: str, edition: int) -> str:
     if service.command is None:
         # Docker restarts a container without asking us, and its key file may be blank by then.
-        return "LLAMA_API_KEY" if image and edition >= 2 else ""
+        return LLAMA_KEY_VARIABLE if image and edition >= 2 else ""
     if variable := service.key_env or ("VLLM_API_KEY" if "vllm" in image else ""):
         return variable
     raise InputError(

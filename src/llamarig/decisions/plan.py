@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from llamarig.decisions import differences, provision
+from llamarig.decisions import access, differences, provision
 from llamarig.decisions.drafts import Draft
 from llamarig.decisions.provision import Step
 from llamarig.decisions.situation import Situation
@@ -83,7 +83,7 @@ def make(drafts: dict[str, Draft], situation: Situation, scope: Scope) -> Plan:
         record = records.get(name)
         if record and scope.holds(record, draft.spec.inputs):
             plan.held.append(name)
-            draft = plan.drafts[name] = Draft(record.current.spec)
+            draft = plan.drafts[name] = Draft(access.carried_over(record.current.spec, draft.spec, situation))
         elif record and record.held_inputs:
             plan.release.append(name)
         stays_stopped = name in idle or bool(record and record.stopped and not _is_alone_in_share(name, situation))

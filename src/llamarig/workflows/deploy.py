@@ -102,6 +102,10 @@ def _tell_how_it_stands(session: Session, plan: Plan) -> None:
             _introduce(session, draft.spec)
         elif name not in touched:
             say.ok(f"{name} is {session.facts.services[name].condition} at {session.url(draft.spec)}")
+    for name, service in session.host.services.items():
+        spec = session.facts.state.serving(name)
+        if spec and name not in plan.drafts and not service.lent_to and not session.host.gives_access_as(spec):
+            say.warn(f"{name} still has the earlier rig_bind and rig_api_key. Deploy without --service.")
     if any(plan.drafts[name].spec.launch.runtime == "process" for name in plan.start):
         say.note("Under the `process` runtime a reboot ends the servers; `deploy` or `start` brings them back.")
 

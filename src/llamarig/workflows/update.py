@@ -84,7 +84,9 @@ class _Rollout:
 
     def _service(self, session: Session, service: Service) -> None:
         name, say, record = service.name, session.say, session.records().get(service.name)
-        if not record or record.current.spec.inputs != service.inputs:
+        # With the same address and key, or the watchdog's revert of this update would bring back the old ones.
+        deployed = record and record.current.spec.inputs == service.inputs
+        if not (record and deployed and session.host.gives_access_as(record.current.spec)):
             return say.warn(
                 f"{name} is left out, as the host does not run what the inventory says. Run `deploy` first."
             )

@@ -19,6 +19,8 @@ def revert_if_due(rig: Rig, record: Record, watch: Watch, incident: Incident) ->
     on_probation = current.reason in UPDATES and abs(time.time() - current.at) < spec.health.probation
     if not (target and on_probation and watch.failures >= FAILURES_TO_REVERT):
         return ""
+    if (target.spec.bind, target.spec.keyed) != (spec.bind, spec.keyed):  # an earlier release's update could do that
+        return ""
     cause = f"It failed {watch.failures} times on probation. {incident.what} {incident.cause}".strip()
     work = Activation("the watchdog", "revert", [target.spec], back_to={spec.name: target.number})
     with contextlib.suppress(OSError):  # with a full disk it stays as it is, and is still restarted
