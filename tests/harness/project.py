@@ -66,6 +66,17 @@ class Project:
         assert status is None or child.returncode == status, f"`{line}` exited {child.returncode}\n{out}{err}"
         return Run(child.returncode, out, err)
 
+    def on_a_terminal(self, line, typed):
+        keyboard, terminal = os.openpty()
+        try:
+            os.write(keyboard, typed.encode())
+            child = self.start(line, stdin=terminal)
+            out, err = child.communicate(timeout=200)
+        finally:
+            os.close(keyboard)
+            os.close(terminal)
+        return Run(child.returncode, out, err)
+
     def report(self, line, status=0, host=None):
         hosts = json.loads(self.run(f"{line} --json", status).out)["hosts"]
         return hosts[host or next(iter(hosts))]

@@ -1,11 +1,22 @@
 """Replaces a set of services as one: all of the new generations serve afterwards, or all of the old ones."""
 
 import dataclasses
-import time
 from pathlib import Path
 
 from llamarig.errors import Cancelled, RigError
-from llamarig.host import failures, files, gate, nvidia, processes, recovery, rejection, runtimes, signatures, sockets
+from llamarig.host import (
+    failures,
+    files,
+    gate,
+    nvidia,
+    processes,
+    promotion,
+    recovery,
+    rejection,
+    runtimes,
+    signatures,
+    sockets,
+)
 from llamarig.host.api import SILENT, busy_slots
 from llamarig.host.gate import proofs
 from llamarig.host.gate.verdict import Rejected
@@ -13,7 +24,7 @@ from llamarig.host.jobs.context import Context
 from llamarig.host.records.jobs import Activation, Comparison
 from llamarig.host.records.names import slug
 from llamarig.host.records.spec import Spec
-from llamarig.host.records.state import KEPT_GENERATIONS, Figures, Generation, Record, State, Trial
+from llamarig.host.records.state import State, Trial
 from llamarig.host.rig import Rig
 from llamarig.host.runtimes.base import Runtime
 
@@ -44,7 +55,7 @@ def _activate(context: Context, work: Activation) -> None:
         refused = _replace(context, work, old)
         work = dataclasses.replace(work, park=[spec for spec in work.park if spec.name not in refused])
         with rig.changing_state() as state:
-            _promote(state, work, context.status.gates)
+            promotion.promote(state, work, context.status.gates)
             _note_what_passed(rig, state, work)
     except Exception as error:
         raise _undo(context, work, error) from error
@@ -132,45 +143,11 @@ def _undo(context: Context, work: Activation, error: Exception) -> RigError:
     return RigError(failure.cause, f"{failure.remedy} {outcome}".strip(), failure.detail)
 
 
-def _promote(state: State, work: Activation, gates: dict[str, Comparison]) -> None:
-    for spec in (*work.start, *work.park):
-        record = state.services.setdefault(spec.name, Record([]))
-        figures = gates.get(spec.name, Comparison()).new or Figures()
-        if not record.generations or record.current.spec != spec or spec.name in work.back_to:
-            _add_generation(record, spec, work, figures)
-        elif not record.current.figures.checks:  # it was parked, and has now met the gate
-            record.current.figures = figures
-        elif spec in work.start:  # the newest is what `fit` and `doctor` go by
-            record.current.figures.gpu_mib = figures.gpu_mib
-            record.current.figures.checks |= figures.checks
-        record.stopped = spec in work.park
-        record.activated = record.activated if record.stopped else time.time()
-    for name in work.stop:
-        state.services[name].stopped = True
-    for name in work.remove:
-        state.services.pop(name, None)
-    state.trial = None
-
-
 def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:
     for spec in work.start:
         runtime, record = runtimes.of(rig, spec), state.services[spec.name]
         record.proof = proofs.current(runtime, runtime.presence().process)
         record.keys = rig.key_file.digest() if spec.keyed else ""
-
-
-def _add_generation(record: Record, spec: Spec, work: Activation, figures: Figures) -> None:
-    previous = record.generations[-1] if record.generations else None
-    replaces = previous.number if previous else 0
-    number = max(replaces, work.after.get(spec.name, 0)) + 1
-    record.held_inputs = ""
-    record.rejected.pop(spec.version, None)
-    if previous and (target := record.generation(work.back_to.get(spec.name, 0))):
-        replaces, record.held_inputs = target.replaces, work.held_inputs.get(spec.name, previous.spec.inputs)
-        if previous.spec.version != spec.version:
-            record.rejected.setdefault(previous.spec.version, f"It was left by a {work.reason}.")
-    kept = record.generations[1 - KEPT_GENERATIONS :]
-    record.generations = [*kept, Generation(number, time.time(), work.by, work.reason, spec, figures, replaces)]
 
 
 def _remove_files(rig: Rig, name: str) -> None:

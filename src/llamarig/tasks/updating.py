@@ -1,7 +1,10 @@
 """outdated, rebuild, refresh, rollback, history and prune."""
 
+import sys
+
 from invoke.context import Context
 
+from llamarig.errors import InputError
 from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.views import updating as views
 from llamarig.tasks.visit import Visit
@@ -65,15 +68,23 @@ def refresh(context: Context, host: str = "", service: str = "", force: bool = F
     return visit.recap(update.refresh(visit.lab, visit.hosts, Scope(service, force)))
 
 
-@task(dry=False, to="A generation from `history`, instead of the one before.")
-def rollback(_: Context, host: str = "", service: str = "", to: int = 0) -> None:
+@task(
+    dry=False,
+    to="A generation from `history`, instead of the one before.",
+    last="Undo only the host's latest change.",
+    yes="Roll back every service without asking.",
+)
+def rollback(_: Context, host: str = "", service: str = "", to: int = 0, last: bool = False, yes: bool = False) -> None:
     """Bring back the binary, flags, model and drafter of the generation before. It needs no network.
 
-    Example: invoke rollback --host spark --service qwen3.6-35b
+    Example: invoke rollback --host spark --last
     """
-    from llamarig.workflows import control
+    from llamarig.workflows import rollback as workflow
 
-    Visit("rollback", host, service).change(lambda each: control.rollback(each, service, to))
+    if last and (service or to):
+        raise InputError("--last goes with neither --service nor --to.", "Leave one of them out.")
+    visit, ask = Visit("rollback", host, service), sys.stdin.isatty() and not yes
+    visit.change(workflow.undo_latest if last else lambda each: workflow.rollback(each, service, to, ask))
 
 
 @task()

@@ -1,15 +1,13 @@
-"""start, stop, restart, switch and rollback. They use the host's own records, and so need no network."""
+"""start, stop, restart and switch. They use the host's own records, and so need no network."""
 
 from llamarig.errors import InputError, RigError
-from llamarig.host.records.gateway import GATEWAY
 from llamarig.host.records.jobs import Activation
-from llamarig.host.records.state import Generation, Record
-from llamarig.workflows import activating, workers
+from llamarig.workflows import activating
 from llamarig.workflows.session import Session
 
 
 def start(session: Session, only: str) -> None:
-    _take_over(session)
+    take_charge(session)
     everything, starting = session.records(), []
     taken = {record.current.spec.share: name for name, record in everything.items() if not record.stopped}
     # Of alternatives that are all stopped, the one that ran last.
@@ -26,7 +24,7 @@ def start(session: Session, only: str) -> None:
 
 
 def restart(session: Session, only: str) -> None:
-    _take_over(session)
+    take_charge(session)
     running = [name for name, record in session.records(only).items() if not record.stopped]
     return _start(session, "restart", running) if running else start(session, only)
 
@@ -41,7 +39,7 @@ def stop(session: Session, only: str) -> None:
 
 
 def switch(session: Session, name: str) -> None:
-    _take_over(session)
+    take_charge(session)
     record = session.records(name)[name]
     if not (share := record.current.spec.share):
         raise InputError(f"{name} has no alternatives.", "Give it and the others the same `share`, and deploy.")
@@ -54,40 +52,6 @@ def switch(session: Session, name: str) -> None:
     return session.say.changed(f"switch from {', '.join(others) or 'nothing'} to {name}")
 
 
-def rollback(session: Session, only: str, number: int) -> None:
-    _take_over(session)
-    services = session.host.services
-    records = {
-        name: each
-        for name, each in session.records(only).items()
-        if only or (name != GATEWAY and each.current.spec.gate.kind != "port")
-    }
-    if number and len(records) > 1:
-        raise InputError("Each service counts its own generations.", "Name one with --service.")
-    targets = {name: target for name, record in records.items() if (target := _target(name, record, number))}
-    if not targets:
-        raise RigError(f"{only or session.host.name} has no earlier generation.", "See `history`.")
-    start = [target.spec for name, target in targets.items() if not records[name].stopped]
-    work = Activation(
-        session.lab.user,
-        "rollback",
-        start,
-        park=[target.spec for name, target in targets.items() if records[name].stopped],
-        back_to={name: target.number for name, target in targets.items()},
-        held_inputs={name: services[name].inputs for name in targets if name in services},
-    )
-    with workers.aligned(session, start):
-        activating.activate(session, work)
-    for name, target in targets.items():
-        session.say.changed(f"roll {name} back to generation {target.number}, {target.spec.build}")
-
-
-def _target(name: str, record: Record, number: int) -> Generation | None:
-    if number and (not record.generation(number) or number == record.current.number):
-        raise InputError(f"{name} has no earlier generation {number}.", "See `history`.")
-    return record.generation(number or record.current.replaces)
-
-
 def _start(session: Session, reason: str, names: list[str]) -> None:
     if names:
         specs = [session.records()[name].current.spec for name in names]
@@ -96,7 +60,7 @@ def _start(session: Session, reason: str, names: list[str]) -> None:
         session.say.changed(f"{reason} {name}")
 
 
-def _take_over(session: Session) -> None:
+def take_charge(session: Session) -> None:
     """A reboot ends the watchdog of the `process` runtime along with its servers."""
     activating.catch_up(session)
     facts = session.facts

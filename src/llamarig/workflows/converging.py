@@ -51,7 +51,8 @@ def apply(planner: Planner, plan: Plan, reason: str) -> None:
     if plan.activates:
         start, park = ([plan.drafts[name].spec for name in names] for names in (plan.start, plan.park))
         start += [session.records()[name].current.spec for name in plan.displaced]
-        work = Activation(session.lab.user, reason, start, park, plan.check, plan.stop, plan.remove)
+        held = {name: record.held_inputs for name, record in session.records().items() if name in plan.held}
+        work = Activation(session.lab.user, reason, start, park, plan.check, plan.stop, plan.remove, held_inputs=held)
         activating.activate(session, work)
         for step in plan.activation_steps():
             say.changed(step)

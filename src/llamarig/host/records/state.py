@@ -86,12 +86,24 @@ class Trial:
     candidates: list[Spec]
 
 
+@dataclass(frozen=True)
+class Change:
+    """What one activation did."""
+
+    reason: str
+    replaced: list[str] = field(default_factory=list)  # each got a generation that follows another
+    started: list[str] = field(default_factory=list)  # these did not run before
+    stopped: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+
+
 @dataclass
 class State:
     format: int = FORMAT
     services: dict[str, Record] = field(default_factory=dict)
     trial: Trial | None = None
     watchdog: WatchdogSettings = field(default_factory=WatchdogSettings)
+    latest: Change | None = None  # of the activations that did more than restart something
 
     def serving(self, name: str) -> Spec | None:
         record = self.services.get(name)

@@ -1,0 +1,51 @@
+"""Writes an activation that has passed into the state."""
+
+import time
+
+from llamarig.host.records.jobs import Activation, Comparison
+from llamarig.host.records.spec import Spec
+from llamarig.host.records.state import KEPT_GENERATIONS, Change, Figures, Generation, Record, State
+
+
+def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> None:
+    running_before, replaced = _running(state), []
+    for spec in (*work.start, *work.park):
+        record = state.services.setdefault(spec.name, Record([]))
+        figures = gates.get(spec.name, Comparison()).new or Figures()
+        if not record.generations or record.current.spec != spec or spec.name in work.back_to:
+            if record.generations:
+                replaced.append(spec.name)
+            _add_generation(record, spec, work, figures)
+        elif not record.current.figures.checks:  # it was parked, and has now met the gate
+            record.current.figures = figures
+        elif spec in work.start:  # the newest is what `fit` and `doctor` go by
+            record.current.figures.gpu_mib = figures.gpu_mib
+            record.current.figures.checks |= figures.checks
+        record.stopped = spec in work.park
+        record.activated = record.activated if record.stopped else time.time()
+    for name in work.stop:
+        state.services[name].stopped = True
+    for name in work.remove:
+        state.services.pop(name, None)
+    started, stopped = _running(state) - running_before, running_before - _running(state) - set(work.remove)
+    if replaced or started or stopped or work.remove:
+        state.latest = Change(work.reason, replaced, sorted(started), sorted(stopped), work.remove)
+    state.trial = None
+
+
+def _running(state: State) -> set[str]:
+    return {name for name, record in state.services.items() if not record.stopped}
+
+
+def _add_generation(record: Record, spec: Spec, work: Activation, figures: Figures) -> None:
+    previous = record.generations[-1] if record.generations else None
+    replaces = previous.number if previous else 0
+    number = max(replaces, work.after.get(spec.name, 0)) + 1
+    record.held_inputs = work.held_inputs.get(spec.name, "")
+    record.rejected.pop(spec.version, None)
+    if previous and (target := record.generation(work.back_to.get(spec.name, 0))):
+        replaces, record.held_inputs = target.replaces, record.held_inputs or previous.spec.inputs
+        if previous.spec.version != spec.version:
+            record.rejected.setdefault(previous.spec.version, f"It was left by a {work.reason}.")
+    kept = record.generations[1 - KEPT_GENERATIONS :]
+    record.generations = [*kept, Generation(number, time.time(), work.by, work.reason, spec, figures, replaces)]
