@@ -28,6 +28,7 @@ class Inventory:
         self._groups: dict[str, _Group] = {"all": _Group(), "ungrouped": _Group()}
         self._hosts: dict[str, _Group] = {}  # a host is shaped like a group
         self._files: dict[tuple[str, str], dict[str, Any]] = {}
+        self._encrypted: dict[tuple[str, str], list[str]] = {}
         self._depths = {"all": 0}
         for name, body in _mapping(self._load(file), self._shown(file), "the inventory").items():
             self._add_group(name, body)
@@ -52,7 +53,15 @@ class Inventory:
             raise InputError(f"'{pattern}' has no hosts.", "List them under `hosts` in the inventory.")
         return list(dict.fromkeys(chosen))
 
+    def encrypted_files(self, host: str) -> list[str]:
+        """Of those that may hold variables for it."""
+        self.variables(host)
+        places = [("host_vars", host), *(("group_vars", name) for name in sorted(self._groups_of(host)))]
+        return [file for place in places for file in self._encrypted.get(place, [])]
+
     def variables(self, host: str) -> dict[str, Any]:
+        """A host that is not listed has those of `all`, and of its own file."""
+
         def rank(name: str) -> tuple[int, int, str]:
             priority = yamlfile.plain(self._groups[name].variables.get("ansible_group_priority"))
             return self._depth(name), priority if isinstance(priority, int) else 1, name
@@ -60,7 +69,7 @@ class Inventory:
         groups = sorted(self._groups_of(host), key=rank)
         layers = [self._groups[name].variables for name in groups]
         layers += [self._from_files("group_vars", name) for name in groups]
-        layers += [self._hosts[host].variables, self._from_files("host_vars", host)]
+        layers += [self._hosts.get(host, _Group()).variables, self._from_files("host_vars", host)]
         # The winner's own key, so that an error points at its line.
         winners = {key: (key, value) for layer in layers for key, value in layer.items()}
         return dict(entry for key, entry in winners.items() if key != "ansible_group_priority")
@@ -93,7 +102,7 @@ class Inventory:
             host.where = host.where or yamlfile.where(pattern)
 
     def _groups_of(self, host: str) -> set[str]:
-        found = list(self._hosts[host].parents - {"all", "ungrouped"} or {"ungrouped"})
+        found = list(self._hosts.get(host, _Group()).parents - {"all", "ungrouped"} or {"ungrouped"})
         for name in found:
             found += self._groups[name].parents - set(found)
         return {"all", *found}
@@ -113,11 +122,13 @@ class Inventory:
             if len(found) > 1:
                 first, second = map(self._shown, found[:2])
                 raise InputError(f"Both {first} and {second} exist, and Ansible reads only one.", "Merge them.")
-            self._files[kind, name] = {
-                key: value
-                for file in (_files_in(found[0]) if found else ())
-                for key, value in _mapping(self._load(file), self._shown(file), "a file of variables").items()
-            }
+            variables: dict[str, Any] = {}
+            for file in _files_in(found[0]) if found else ():
+                if isinstance(content := self._load(file), yamlfile.Encrypted):
+                    self._encrypted.setdefault((kind, name), []).append(self._shown(file))
+                else:
+                    variables |= _mapping(content, self._shown(file), "a file of variables")
+            self._files[kind, name] = variables
         return self._files[kind, name]
 
     def _load(self, file: Path) -> Any:
@@ -128,6 +139,8 @@ class Inventory:
 
 
 def _mapping(value: Any, place: str, name: str) -> dict[str, Any]:
+    if isinstance(value, yamlfile.Encrypted):
+        raise InputError(f"{place}: {name} is encrypted, and llamarig does not open Ansible's vault.", "Decrypt it.")
     if not isinstance(value, dict | None):
         remedy = "Write `name:` on a line of its own, with no dash before it."
         raise InputError(f"{yamlfile.where(value) or place}: {name} must be a mapping.", remedy)

@@ -22,10 +22,21 @@ class Locked:
     pins: Pins
 
 
+@dataclass(frozen=True)
+class Seen:
+    """What this project knew of a host when it last changed it."""
+
+    said: dict[str, str] = field(default_factory=dict)  # by service, as in its Source on the host
+    whereabouts: dict[str, str] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)  # of the inventory, that held its variables
+    destroyed: bool = False
+
+
 @dataclass
 class _Content:
     format: int = FORMAT
     hosts: dict[str, dict[str, Locked]] = field(default_factory=dict)
+    seen: dict[str, Seen] = field(default_factory=dict)
 
 
 class Lock:
@@ -34,17 +45,27 @@ class Lock:
         self._store = Store(file, copy, _Content, FORMAT, "hosts", mode=0o644, indent=2, refusal=InputError)
         self._read()
 
+    @property
+    def hosts(self) -> list[str]:
+        return list(self._content.hosts)
+
+    def seen(self, host: str) -> Seen:
+        return self._content.seen.get(host, Seen())
+
     def of(self, host: str) -> dict[str, Locked]:
         return dict(self._content.hosts.get(host, {}))
 
-    def write(self, host: str, services: dict[str, Locked]) -> None:
-        if services == self.of(host):
+    def write(self, host: str, services: dict[str, Locked], seen: Seen) -> None:
+        """A host with no services is forgotten."""
+        if services == self.of(host) and (seen == self.seen(host) or not services):
             return
         with self._changing() as content:
             before = content.hosts.get(host, {})
             entries = {name: _successor(before.get(name), services[name]) for name in sorted(services)}
             hosts = content.hosts | {host: entries}
             content.hosts = {name: hosts[name] for name in sorted(hosts) if hosts[name]}
+            known = content.seen | {host: wire.replacing(content.seen.get(host), seen)}
+            content.seen = {name: known[name] for name in content.hosts if name in known}
 
     def _read(self) -> None:
         """A damaged file leaves `damage` set, and the last good copy in its place. Deleting it is an order."""

@@ -11,7 +11,7 @@ from llamarig.config.hosts import Variables, ours
 from llamarig.config.inventory import Inventory
 from llamarig.config.lock import Lock
 from llamarig.config.roles import Role
-from llamarig.config.services import Host, Service, worker_name
+from llamarig.config.services import Coverage, Host, Service, worker_name
 from llamarig.config.validation import validate
 from llamarig.errors import InputError, suggest
 from llamarig.host import files
@@ -49,10 +49,24 @@ class Project:
 
     def host(self, name: str) -> Host:
         if name not in self._hosts:
-            host = Host(name, self.variables(name), self._own_services(name) | self._workers_on(name))
+            host = Host(
+                name, self.variables(name), self._own_services(name) | self._workers_on(name), self._coverage(name)
+            )
             host.check_ports()
             self._hosts[name] = host
         return self._hosts[name]
+
+    @property
+    def departed(self) -> list[str]:
+        """The hosts that were deployed, and have left the inventory without being destroyed."""
+        return [
+            name for name in self.lock.hosts if name not in self.inventory.hosts and not self.lock.seen(name).destroyed
+        ]
+
+    def departed_host(self, name: str) -> Host:
+        """Where an earlier release wrote the lock file, it is reached as `ssh NAME` reaches it."""
+        variables = self.lock.seen(name).whereabouts or self._written(name)
+        return Host(name, validate(Variables, variables | {"rig_services": {}}, f"the host {name}"), {})
 
     def variables(self, name: str) -> Variables:
         if name not in self._variables:
@@ -68,6 +82,17 @@ class Project:
         if name == "localhost" and not written.keys() & {"ansible_connection", "ansible_host"}:
             written["ansible_connection"] = "local"
         return written
+
+    def _coverage(self, name: str) -> Coverage:
+        variables, written = self.inventory.variables(name), self._written(name)
+        others = {key: value for key, value in variables.items() if key not in written}
+        keys = [*others, *(key for value in others.values() if isinstance(value, dict) for key in value)]
+        return Coverage(
+            lists_services="rig_services" in written,
+            files=sorted({yamlfile.where(key).rpartition(":")[0] for key in written} - {""}),
+            encrypted=self.inventory.encrypted_files(name),
+            unread={str(key): yamlfile.where(key) for key in keys},
+        )
 
     def _own_services(self, name: str) -> dict[str, Service]:
         variables, services = self.variables(name), {}

@@ -47,10 +47,21 @@ class Service:
 
 
 @dataclass(frozen=True)
+class Coverage:
+    """How much of a host's entry was read, which decides whether a service that is not there was dropped."""
+
+    lists_services: bool = True  # it has the key rig_services, though that may be empty
+    files: list[str] = field(default_factory=list)  # that gave it a variable of ours
+    encrypted: list[str] = field(default_factory=list)
+    unread: dict[str, str] = field(default_factory=dict)  # other tools' variables and their keys, each with its line
+
+
+@dataclass(frozen=True)
 class Host:
     name: str
     variables: Variables
     services: dict[str, Service]
+    coverage: Coverage = field(default_factory=Coverage)
 
     @property
     def is_local(self) -> bool:
@@ -83,6 +94,12 @@ class Host:
         except ValueError as error:
             raise InputError(f"ansible_ssh_common_args of {self.name}: {error}.", "Correct its quotes.") from None
         return [*(word for option, value in named.items() if value for word in (option, str(value))), *further]
+
+    @property
+    def whereabouts(self) -> dict[str, str]:
+        """The variables that lead to its rig_root."""
+        given = self.variables.given()
+        return {key: str(value) for key, value in given.items() if value and key.startswith(("ansible_", "rig_root"))}
 
     def gives_access_as(self, spec: Spec) -> bool:
         return (spec.bind, spec.keyed) == (self.bind, self.keyed)

@@ -36,7 +36,7 @@ class Text(str):
 
 
 class Encrypted:
-    """A value from Ansible's vault."""
+    """A value or a whole file from Ansible's vault."""
 
 
 class Table(dict[str, Any]):
@@ -53,7 +53,7 @@ def load(path: Path, shown: str = "") -> Any:
     except OSError as error:
         raise InputError(f"{shown}: {error.strerror}.", "Check the path and its permissions.") from None
     text = decode(data, shown)
-    return None if text.startswith("$ANSIBLE_VAULT;") else parse(text, shown)
+    return Encrypted() if text.startswith("$ANSIBLE_VAULT;") else parse(text, shown)
 
 
 def decode(data: bytes, name: str) -> str:

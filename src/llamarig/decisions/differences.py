@@ -4,8 +4,9 @@ import difflib
 import re
 
 from llamarig.config import flags
-from llamarig.config.services import Host
+from llamarig.decisions import ownership
 from llamarig.decisions.drafts import Draft
+from llamarig.decisions.situation import Situation
 from llamarig.host.records import secrets
 from llamarig.host.records.facts import Facts
 from llamarig.host.records.spec import Spec
@@ -36,10 +37,13 @@ def between(old: Spec, new: Spec) -> list[str]:
     return found or ["its build, files or definition changed"] * (old.launch != new.launch)
 
 
-def drift(name: str, host: Host, facts: Facts) -> str:
+def drift(name: str, situation: Situation) -> str:
     """How a deployed service differs from the inventory, as far as that shows without planning."""
+    host, facts = situation.host, situation.facts
     record, service, seen = facts.state.services[name], host.services.get(name), facts.services[name]
     spec = record.current.spec
+    if not ownership.knows(name, record, host, situation.checkout):
+        return f"{ownership.deployer(record)} deployed it, from an inventory that this checkout has not seen."
     if name not in host.names:
         return "It is no longer in the inventory."
     moved = service and not service.lent_to and not host.gives_access_as(spec)

@@ -49,7 +49,7 @@ def of_host(situation: Situation) -> list[Finding]:
         for check, passed in facts.state.services[name].current.figures.checks.items():
             if not passed and check in shortcomings.CAUSES:
                 found.append(Finding("warning", f"{name}: {shortcomings.CAUSES[check]}", shortcomings.REMEDIES[check]))
-        if drift := differences.drift(name, situation.host, facts):
+        if drift := differences.drift(name, situation):
             found.append(Finding("warning", f"{name}: {drift}", "See `plan`."))
     return found
 

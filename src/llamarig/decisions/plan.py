@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from llamarig.decisions import access, differences, provision
+from llamarig.decisions import access, differences, ownership, provision
 from llamarig.decisions.drafts import Draft
 from llamarig.decisions.provision import Step
 from llamarig.decisions.situation import Situation
@@ -40,6 +40,7 @@ class Plan:
     adjust: list[str] = field(default_factory=list)  # changed in ways that need no restart
     held: list[str] = field(default_factory=list)
     release: list[str] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)  # each with its former name
     supervisor: str = ""  # set where the watchdog is to be started or told something
 
     @property
@@ -61,7 +62,8 @@ class Plan:
         return [*found, *self.activation_steps(), *self.record_steps()]
 
     def activation_steps(self) -> list[str]:
-        found = [f"remove {name}" for name in self.remove]
+        found = [f"remove {name}" for name in self.remove if name not in self.renamed.values()]
+        found += [f"rename {former} to {name}" for name, former in self.renamed.items()]
         found += [f"stop {name}, as an alternative runs in its place" for name in self.stop]
         found += [f"start {name}: {reason}" for name, reason in self.start.items()]
         found += [f"restart {name}, to check an alternative in its place" for name in self.displaced]
@@ -79,22 +81,24 @@ class Plan:
 def make(drafts: dict[str, Draft], situation: Situation, scope: Scope) -> Plan:
     facts, plan = situation.facts, Plan(dict(drafts))
     records, idle = facts.state.services, idle_alternatives(situation)
+    known = ownership.records_by_new_name(situation)
     for name, draft in drafts.items():
-        record = records.get(name)
+        record = known.get(name)
         if record and scope.holds(record, draft.spec.inputs):
             plan.held.append(name)
             draft = plan.drafts[name] = Draft(access.carried_over(record.current.spec, draft.spec, situation))
-        elif record and record.held_inputs:
+        elif name in records and records[name].held_inputs:
             plan.release.append(name)
         stays_stopped = name in idle or bool(record and record.stopped and not _is_alone_in_share(name, situation))
-        if record and name in idle and not record.stopped:
+        if name in records and name in idle and not records[name].stopped:
             plan.stop.append(name)
         if reason := _why_restart(draft, facts, stays_stopped):
             plan.park += [name] * stays_stopped
             plan.start |= {} if stays_stopped else {name: reason}
         elif record and draft.spec != record.current.spec:
             plan.adjust.append(name)
-    plan.remove = [name for name in records if name not in drafts and scope.covers(name)]
+    plan.renamed = {name: former for name, former in ownership.predecessors(situation).items() if name in drafts}
+    plan.remove = [name for name in ownership.dropped(situation) if scope.covers(name) or name in plan.renamed.values()]
     _check_alternatives(plan, records)
     plan.jobs = list({job.id: job for draft in plan.drafts.values() for job in draft.jobs}.values())
     plan.provision = provision.steps(plan.drafts.values(), situation)
@@ -106,7 +110,7 @@ def make(drafts: dict[str, Draft], situation: Situation, scope: Scope) -> Plan:
 
 def idle_alternatives(situation: Situation) -> set[str]:
     """In each share, all but the one that runs; or, where none does yet, all but the first."""
-    services, records, idle = situation.host.services.values(), situation.facts.state.services, set()
+    services, records, idle = situation.host.services.values(), ownership.records_by_new_name(situation), set()
     for share in {service.share for service in services if service.share}:
         members = [service.name for service in services if service.share == share]
         running = [name for name in members if name in records and not records[name].stopped]
@@ -115,6 +119,9 @@ def idle_alternatives(situation: Situation) -> set[str]:
 
 
 def watchdog(situation: Situation) -> WatchdogSettings:
+    """The host has one watchdog, so its settings stay as they are while it has a service that we do not know."""
+    if ownership.strangers(situation):
+        return situation.facts.state.watchdog
     variables = situation.host.variables
     alerts, metrics = variables.rig_alerts, variables.rig_metrics
     return WatchdogSettings(
@@ -162,7 +169,8 @@ def _check_alternatives(plan: Plan, records: dict[str, Record]) -> None:
 def _is_alone_in_share(name: str, situation: Situation) -> bool:
     """Whether the alternative that ran in its place has left the inventory."""
     service, state = situation.host.services.get(name), situation.facts.state
-    gone = [each for other, each in state.services.items() if other not in situation.host.services and not each.stopped]
+    left = set(ownership.dropped(situation)) - set(ownership.predecessors(situation).values())
+    gone = [state.services[other] for other in left if not state.services[other].stopped]
     return bool(service and service.share and any(each.current.spec.share == service.share for each in gone))
 
 

@@ -3,10 +3,21 @@
 from dataclasses import dataclass, field
 
 from llamarig.config.engines import Engine
+from llamarig.config.lock import Locked, Seen
 from llamarig.config.services import Host, Service
 from llamarig.host.records.facts import Facts
 from llamarig.host.records.names import Names
 from llamarig.host.records.spec import EDITION, Spec
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """This copy of the project, and what its lock file knows of the host."""
+
+    name: str = ""  # user@machine:folder
+    locked: dict[str, Locked] = field(default_factory=dict)
+    seen: Seen = field(default_factory=Seen)
+    takes_over: bool = False  # the user has said that its inventory counts, whatever it knows
 
 
 @dataclass(frozen=True)
@@ -16,6 +27,7 @@ class Situation:
     engines: dict[str, Engine]  # the whole catalogue
     compose_template: str
     toolkit_trials: dict[str, str] = field(default_factory=dict)  # by root: what nvcc said if it failed, or nothing
+    checkout: Checkout = field(default_factory=Checkout)
 
     @property
     def names(self) -> Names:

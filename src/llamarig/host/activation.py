@@ -27,6 +27,7 @@ from llamarig.host.records.spec import Spec
 from llamarig.host.records.state import State, Trial
 from llamarig.host.rig import Rig
 from llamarig.host.runtimes.base import Runtime
+from llamarig.host.watchdog import notes
 
 
 def run(context: Context, work: Activation) -> None:
@@ -59,6 +60,8 @@ def _activate(context: Context, work: Activation) -> None:
             _note_what_passed(rig, state, work)
     except Exception as error:
         raise _undo(context, work, error) from error
+    for name, former in work.renamed.items():
+        notes.hand_over(rig, former, name)
     for name in work.remove:
         _remove_files(rig, name)
     if refused:

@@ -1,5 +1,7 @@
 """What a controller may ask of a host. Each public method is one request of a session."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from llamarig.errors import RigError
@@ -15,6 +17,7 @@ from llamarig.host.records.facts import Facts, Incident, Questions
 from llamarig.host.records.gateway import GatewayChange, GatewayView
 from llamarig.host.records.jobs import Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
 from llamarig.host.records.spec import Spec, WatchdogSettings
+from llamarig.host.records.state import Source, State
 from llamarig.host.rig import Rig
 from llamarig.host.watchdog import notes, supervision
 
@@ -55,22 +58,27 @@ class Operations:
     def try_toolkit(self, root: str, host_compiler: str) -> str:
         return toolchain.try_toolkit(root, host_compiler)
 
-    def adjust(self, specs: list[Spec], release: list[str]) -> None:
+    def adjust(self, specs: list[Spec], release: list[str], sources: dict[str, Source]) -> None:
         """Takes changes that need no restart, and ends the hold that a rollback put on services."""
-        with self._rig.changing_state() as state:
+        with self._changing_state() as state:
             for spec in specs:
                 current = state.services[spec.name].current
+                if current.spec.launch != spec.launch:
+                    raise RigError(f"{spec.name} was changed on the host meanwhile.", "See `history`, and run again.")
                 current.spec = wire.replacing(current.spec, spec)
             for name in release:
                 state.services[name].held_inputs = ""
+            for name, source in sources.items():
+                state.services[name].source = source
 
     def supervise(self, settings: WatchdogSettings, supervisor: str) -> None:
-        with self._rig.changing_state() as state:
+        with self._changing_state() as state:
             state.watchdog = wire.replacing(state.watchdog, settings)
         supervision.ensure(self._rig, supervisor)
 
     def reject(self, spec: Spec, failure: Failure) -> None:
-        rejection.remember(self._rig, spec, failure)
+        with files.locked(self._rig.activation_lock):
+            rejection.remember(self._rig, spec, failure)
 
     def report(self, name: str) -> str:
         return files.read(rejection.report_file(self._rig, name))
@@ -122,3 +130,9 @@ class Operations:
             runtimes.of(self._rig, spec).uninstall()
         pruning.remove_images(self._rig)
         installation.erase(self._rig, models)
+
+    @contextlib.contextmanager
+    def _changing_state(self) -> Iterator[State]:
+        """Not while an activation, such as the watchdog's revert, is deciding what serves."""
+        with files.locked(self._rig.activation_lock), self._rig.changing_state() as state:
+            yield state

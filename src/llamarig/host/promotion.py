@@ -1,5 +1,6 @@
 """Writes an activation that has passed into the state."""
 
+import copy
 import time
 
 from llamarig.host.records.jobs import Activation, Comparison
@@ -10,7 +11,8 @@ from llamarig.host.records.state import KEPT_GENERATIONS, Change, Figures, Gener
 def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> None:
     running_before, replaced = _running(state), []
     for spec in (*work.start, *work.park):
-        record = state.services.setdefault(spec.name, Record([]))
+        record = state.services.get(spec.name) or _new_record(state, spec.name, work)
+        record.source = work.sources.get(spec.name, record.source)
         figures = gates.get(spec.name, Comparison()).new or Figures()
         if not record.generations or record.current.spec != spec or spec.name in work.back_to:
             if record.generations:
@@ -29,8 +31,14 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
         state.services.pop(name, None)
     started, stopped = _running(state) - running_before, running_before - _running(state) - set(work.remove)
     if replaced or started or stopped or work.remove:
-        state.latest = Change(work.reason, replaced, sorted(started), sorted(stopped), work.remove)
+        removed = [name for name in work.remove if name not in work.renamed.values()]
+        state.latest = Change(work.reason, replaced, sorted(started - set(work.renamed)), sorted(stopped), removed)
     state.trial = None
+
+
+def _new_record(state: State, name: str, work: Activation) -> Record:
+    state.services[name] = copy.deepcopy(state.services[work.renamed[name]]) if name in work.renamed else Record([])
+    return state.services[name]
 
 
 def _running(state: State) -> set[str]:

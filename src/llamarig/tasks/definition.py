@@ -21,6 +21,7 @@ SHARED_HELP = {
     "service": "Only this service.",
     "json": "Print JSON, and nothing else, on standard output.",
     "offline": "Ask no Hub, git remote or registry.",
+    "take_over": "Also change and remove services that another project or a newer checkout deployed.",
 }
 
 
@@ -52,7 +53,7 @@ def task(
             name=name,
             positional=words[: _bare_words(name, valued)],
             auto_shortflags=False,
-            help={each.name: (SHARED_HELP | helps)[each.name] for each in parameters},
+            help={each.name.replace("_", "-"): (SHARED_HELP | helps)[each.name] for each in parameters},
         )
 
     return define

@@ -13,7 +13,13 @@ FORCE = "Go on although a model does not fit, end the hold after a rollback, and
 
 @task(force=FORCE)
 def plan(
-    _: Context, host: str = "all", service: str = "", force: bool = False, offline: bool = False, json: bool = False
+    _: Context,
+    host: str = "all",
+    service: str = "",
+    force: bool = False,
+    offline: bool = False,
+    json: bool = False,
+    take_over: bool = False,
 ) -> None:
     """Show what `deploy` would do, and why. It changes nothing.
 
@@ -22,13 +28,13 @@ def plan(
     from llamarig.decisions.plan import Scope
     from llamarig.workflows import reports
 
-    Visit("plan", host, service, json, offline).report(
-        lambda each: reports.preview(each, Scope(service, force)), views.plans
-    )
+    visit = Visit("plan", host, service, json, offline)
+    visit.lab.takes_over = take_over
+    visit.report(lambda each: reports.preview(each, Scope(service, force)), views.plans)
 
 
 @task(force=FORCE)
-def deploy(context: Context, host: str = "", service: str = "", force: bool = False) -> None:
+def deploy(context: Context, host: str = "", service: str = "", force: bool = False, take_over: bool = False) -> None:
     """Provision, build, download, and start what the inventory says.
 
     It never moves a pin, and a server that fails its gate is replaced by the one before it.
@@ -39,8 +45,9 @@ def deploy(context: Context, host: str = "", service: str = "", force: bool = Fa
     from llamarig.workflows import deploy as workflow
 
     if is_dry(context):
-        return plan.body(context, host, service, force)  # type: ignore[no-any-return]
+        return plan.body(context, host, service, force, take_over=take_over)  # type: ignore[no-any-return]
     visit = Visit("deploy", host, service)
+    visit.lab.takes_over = take_over
     return visit.recap(workflow.deploy(visit.lab, visit.hosts, Scope(service, force)))
 
 

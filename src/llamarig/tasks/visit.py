@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from llamarig.workflows.session import Session
 
 Report = dict[str, Any]
+DEPARTED = (
+    "{name} has left the inventory, and may still be serving. `destroy --host {name}` ends that. "
+    "If the machine is gone, delete its entry under `hosts` in llamarig.lock."
+)
 
 
 class Visit:
@@ -33,6 +37,9 @@ class Visit:
         if not self._pattern.strip():
             known = ", ".join(self.lab.project.inventory.hosts[:20])
             raise InputError(f"`{self.lab.task}` needs --host.", f"Give a host ({known}), a group, or all.")
+        if self._pattern == "all" or self.lab.task == "deploy":
+            for name in self.lab.project.departed:
+                terminal.line(DEPARTED.format(name=name), "warning: ", "cyan", stderr=True)
         return self.lab.select(self._pattern, self._service)
 
     def change(self, work: Callable[["Session"], None]) -> None:

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from llamarig.config.lock import Locked
-from llamarig.decisions import pins
+from llamarig.config.lock import Locked, Seen
+from llamarig.decisions import ownership, pins
 from llamarig.host.records.jobs import Activation, Job
 from llamarig.workflows import gateway, jobs
 from llamarig.workflows.session import Session
@@ -31,23 +31,49 @@ def catch_up(session: Session) -> None:
         session.probe()
     jobs.attach(session)
     locked = session.lab.project.lock.of(session.host.name)
+    strangers = ownership.strangers(session.situation)
     for name, record in session.records().items():
         now = record.current
-        if name in locked and now.number > locked[name].generation and now.spec.pins != locked[name].pins:
+        if (
+            name not in strangers
+            and name in locked
+            and now.number > locked[name].generation
+            and now.spec.pins != locked[name].pins
+        ):
             session.say.changed(f"llamarig.lock follows {name} to {now.spec.build}, after a {now.reason} by {now.by}")
     write_lock(session)
 
 
 def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
-    lock, records = session.lab.project.lock, session.records()
-    entries = pins.reconciled(lock.of(session.host.name), session.facts)
+    """It learns only of services that this checkout knows, or a second run would take the others for dropped."""
+    host, records = session.host, session.records()
+    checkout = dataclasses.replace(session.checkout, takes_over=False)
+    if ownership.newly_encrypted(host, session.checkout):
+        return
+    known = {name: record for name, record in records.items() if ownership.knows(name, record, host, checkout)}
+    followed = pins.reconciled(checkout.locked, session.facts)
+    entries = checkout.locked | {name: followed[name] for name in known}
     entries |= {name: Locked(records[name].current.number, records[name].current.spec.pins) for name in adjusted}
+    if host.coverage.lists_services:
+        entries = {name: each for name, each in entries.items() if name in records or name in host.names}
+    said = checkout.seen.said | {name: record.source.said for name, record in known.items() if record.source}
+    seen = Seen(
+        {name: said[name] for name in sorted(entries) if name in said},
+        host.whereabouts,
+        host.coverage.files
+        if session.lab.task == "deploy" and not ownership.dropped(session.situation)
+        else checkout.seen.files,
+        destroyed=checkout.seen.destroyed and not records,
+    )
+    save_lock(session, entries, seen)
+
+
+def save_lock(session: Session, entries: dict[str, Locked], seen: Seen) -> None:
+    """The host has changed by now, and the lock file can catch up later."""
+    lock = session.lab.project.lock
     if lock.damage:
         return
     try:
-        lock.write(
-            session.host.name,
-            {name: each for name, each in entries.items() if name in records or name in session.host.names},
-        )
+        lock.write(session.host.name, entries, seen)
     except OSError as error:
         session.say.warn(f"llamarig.lock was not updated: {error.strerror}. The next `deploy` brings it up to date.")

@@ -1,12 +1,14 @@
 """Brings one host to its plan. Deploys, updates and RPC workers all come through here."""
 
-from llamarig.decisions import dialect, helpers
+from llamarig.decisions import dialect, helpers, ownership
 from llamarig.decisions.plan import Plan, watchdog
 from llamarig.errors import RigError
 from llamarig.host.records.gateway import GATEWAY, GatewayChange
 from llamarig.host.records.jobs import Activation
+from llamarig.host.records.state import Source
 from llamarig.workflows import activating, flagcheck, jobs, provisioning
 from llamarig.workflows.planning import Planner
+from llamarig.workflows.session import Session
 
 
 def prepare(planner: Planner, plan: Plan) -> Plan:
@@ -51,18 +53,43 @@ def apply(planner: Planner, plan: Plan, reason: str) -> None:
     if plan.activates:
         start, park = ([plan.drafts[name].spec for name in names] for names in (plan.start, plan.park))
         start += [session.records()[name].current.spec for name in plan.displaced]
-        held = {name: record.held_inputs for name, record in session.records().items() if name in plan.held}
-        work = Activation(session.lab.user, reason, start, park, plan.check, plan.stop, plan.remove, held_inputs=held)
+        work = Activation(
+            session.lab.user,
+            reason,
+            start,
+            park,
+            plan.check,
+            plan.stop,
+            plan.remove,
+            held_inputs={name: session.host.services[name].inputs for name in plan.held},
+            sources=_sources(session, plan),
+            renamed=plan.renamed,
+        )
         activating.activate(session, work)
         for step in plan.activation_steps():
             say.changed(step)
-    if plan.adjust or plan.release:
-        session.ask.adjust([plan.drafts[name].spec for name in plan.adjust], plan.release)
-        for step in plan.record_steps():
-            say.changed(step)
+    update_records(session, plan)
     if plan.remove and not session.records():
         session.ask.supervise(watchdog(session.situation), "")
     session.probe()
     activating.write_lock(session, tuple(plan.adjust))
     if left := planner.plan().steps(optional=False):
         raise RigError(f"After all that, this is still to do: {'; '.join(left)}.", "Run `status` and `why`.")
+
+
+def update_records(session: Session, plan: Plan) -> None:
+    """Changes that need no restart, and which inventory they came from."""
+    records, sources = session.records(), {}
+    for name, source in _sources(session, plan).items():
+        stored = records[name].source
+        if not stored or (stored.said, stored.host) != (source.said, source.host):
+            sources[name] = source
+    if plan.adjust or plan.release or sources:
+        session.ask.adjust([plan.drafts[name].spec for name in plan.adjust], plan.release, sources)
+        session.probe()
+    for step in plan.record_steps():
+        session.say.changed(step)
+
+
+def _sources(session: Session, plan: Plan) -> dict[str, Source]:
+    return {name: ownership.source(name, session.host, session.checkout) for name in plan.drafts}

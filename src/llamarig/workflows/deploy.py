@@ -64,6 +64,8 @@ def destroy(lab: Lab, hosts: list[Host], only: str, models: bool) -> Outcomes[No
 def _deploy(session: Session, scope: Scope) -> None:
     activating.catch_up(session)
     planner = Planner(session, scope)
+    for warning in planner.left_alone():
+        session.say.warn(warning)
     plan = planner.plan()
     if checks := _checks_of_downloads(session, plan, scope.force):
         jobs.prepare(session, checks)
@@ -72,7 +74,10 @@ def _deploy(session: Session, scope: Scope) -> None:
         plan = converging.prepare(planner, plan)
     running = [draft.spec for name, draft in plan.drafts.items() if name not in plan.park]
     with workers.aligned(session, running):
-        if not plan.is_empty:
+        if plan.is_empty:
+            converging.update_records(session, plan)
+            activating.write_lock(session)
+        else:
             converging.apply(planner, plan, "deploy")
     _tell_how_it_stands(session, plan)
     if session.lab.project.gateways:

@@ -25,6 +25,7 @@ WRITES_TO_PROJECT = ("deploy", "rebuild", "refresh", "bench", "tune")
 class Lab:
     def __init__(self, project: Project, reporter: Callable[[str], Reporter], task: str, offline: bool = False) -> None:
         self.project, self.reporter, self.task, self.offline = project, reporter, task, offline
+        self.takes_over = False  # whether this inventory counts, whoever deployed what is on a host
         self.user = f"{getpass.getuser()}@{socket.gethostname()}"
         self._known: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = collections.defaultdict(threading.Lock)
@@ -35,11 +36,15 @@ class Lab:
 
     def select(self, pattern: str, service: str = "") -> list[Host]:
         """With a service, the hosts that have it, or that had it when they were last deployed."""
+        if pattern in self.project.departed and self.task not in READS_PINS:
+            return [self.project.departed_host(pattern)]
         hosts = self.project.hosts(pattern)
         if not service or (having := [host for host in hosts if service in host.names]):
             return having if service else hosts
         if locked := [host for host in hosts if service in self.project.lock.of(host.name)]:
             return locked
+        if self.takes_over:
+            return hosts
         known = {name for host in hosts for name in host.names}
         raise InputError(f"{pattern} has no service '{service}'.", suggest(service, known))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from llamarig.config.services import Service
-from llamarig.decisions import cautions, cuda, drafts, engines, helpers, known_bad, pins, plan
+from llamarig.decisions import cautions, cuda, drafts, engines, helpers, known_bad, ownership, pins, plan
 from llamarig.decisions.drafts import Draft, Request
 from llamarig.decisions.fit import advice, choices, footprint
 from llamarig.decisions.fit.budget import Budget
@@ -36,15 +36,13 @@ class Planner:
     def plan(self) -> Plan:
         """Only for services that change does it read headers and look for trouble."""
         session, self.warnings = self.session, []
+        self._object(ownership.refusals(session.situation, self.scope.only))
         wanted = self.drafts()
         if unmeasured := [name for name, each in wanted.items() if _lacks_footprint(each, session.facts)]:
             wanted = self._with_footprints(wanted, unmeasured, budgeting.of(session, wanted))
         found = plan.make(wanted, session.situation, self.scope)
         if changing := [draft.spec.name for draft in found.changing]:
-            for obstacle in self._obstacles(found):
-                if self.strict:
-                    raise obstacle
-                self.warnings.append(str(obstacle))
+            self._object(self._obstacles(found))
             wanted, budget = self.fitted(wanted, changing)
             for name in changing:
                 headers = budget.subjects[name].headers if name in budget.subjects else {}
@@ -55,6 +53,13 @@ class Planner:
                     self.warnings += choices.warnings(wanted[name], budget.subjects[name])
             found = plan.make(wanted, session.situation, self.scope)
         return found
+
+    def left_alone(self) -> list[str]:
+        """A warning for each service that is on the host, and that this checkout never had."""
+        strangers = ownership.strangers(self.session.situation)
+        return [
+            ownership.left_alone(name, who) for name, who in strangers.items() if name not in self.session.host.names
+        ]
 
     def drafts(self) -> dict[str, Draft]:
         host, situation = self.session.host, self.session.situation
@@ -107,6 +112,12 @@ class Planner:
             budget = budgeting.of(session, neighbours | wanted) if picked else budget
         return self._with_footprints(wanted, names, budget), budget
 
+    def _object(self, objections: Iterable[RigError]) -> None:
+        for objection in objections:
+            if self.strict:
+                raise objection
+            self.warnings.append(str(objection))
+
     def _with_footprints(self, wanted: dict[str, Draft], names: list[str], budget: Budget) -> dict[str, Draft]:
         requests = {name: request for name in names if name in budget.subjects and (request := wanted[name].request)}
         return wanted | {
@@ -130,6 +141,8 @@ class Planner:
         locked = pins.reconciled(lock.of(self.session.host.name), self.session.facts)
         if service.lent_to and (borrower := lock.of(service.lent_to[0]).get(service.lent_to[1])):
             locked.setdefault(service.name, borrower)
+        if former := ownership.predecessors(self.session.situation).get(service.name):
+            locked[service.name] = locked[former]
         return pins.known(service, locked, self._earlier_work)
 
     def _models(self, service: Service, sources: list[Pins], resolve: bool) -> dict[str, ModelPin]:

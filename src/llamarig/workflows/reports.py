@@ -72,7 +72,8 @@ def preview(session: Session, scope: Scope) -> Report:
         planner.spellings[draft.spec.name] = flagcheck.spellings(session, draft)
     found = planner.plan() if at_hand else found
     services = {name: _planned(session, found, draft) for name, draft in found.drafts.items()}
-    return {"services": services, "steps": found.steps(optional=not found.is_empty), "warnings": planner.warnings}
+    warnings = [*planner.warnings, *planner.left_alone()]
+    return {"services": services, "steps": found.steps(optional=not found.is_empty), "warnings": warnings}
 
 
 def moment(at: float) -> str:
@@ -102,7 +103,7 @@ def _status(session: Session, name: str, record: Record) -> Report:
         "gpu_share": seen.gpu_share and round(seen.gpu_share, 2),
         "tokens_per_second": seen.watch.tokens_per_second,
         "draft_acceptance": seen.watch.draft_acceptance,
-        "drift": differences.drift(name, session.host, session.facts),
+        "drift": differences.drift(name, session.situation),
     }
 
 

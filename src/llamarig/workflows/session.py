@@ -9,7 +9,7 @@ from llamarig.connections import bare
 from llamarig.connections.agent import Agent, NoPython
 from llamarig.connections.link import Link, LocalLink
 from llamarig.decisions import questions
-from llamarig.decisions.situation import Situation
+from llamarig.decisions.situation import Checkout, Situation
 from llamarig.errors import InputError, RigError, suggest
 from llamarig.host.records.facts import ANY_ADDRESS, Facts
 from llamarig.host.records.spec import Spec
@@ -60,7 +60,15 @@ class Session:
     @property
     def situation(self) -> Situation:
         catalogue = self.lab.project.catalogue
-        return Situation(self.host, self.facts, catalogue.engines, catalogue.compose_template, self.toolkit_trials)
+        return Situation(
+            self.host, self.facts, catalogue.engines, catalogue.compose_template, self.toolkit_trials, self.checkout
+        )
+
+    @property
+    def checkout(self) -> Checkout:
+        lab, lock = self.lab, self.lab.project.lock
+        name = f"{lab.user}:{lab.project.root}"
+        return Checkout(name, lock.of(self.host.name), lock.seen(self.host.name), lab.takes_over)
 
     @property
     def address(self) -> str:

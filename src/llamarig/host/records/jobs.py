@@ -7,7 +7,7 @@ from llamarig.host.records import wire
 from llamarig.host.records.measurements import Benchmark, Contest, Measured
 from llamarig.host.records.pins import EnginePin, ModelPin, Pins
 from llamarig.host.records.spec import Spec
-from llamarig.host.records.state import Figures
+from llamarig.host.records.state import Figures, Source
 
 ACTIVATION = "activation"
 UPDATES = ("rebuild", "refresh")
@@ -60,7 +60,9 @@ class Activation:
     remove: list[str] = field(default_factory=list)
     after: dict[str, int] = field(default_factory=dict)  # the lock file's generations, which a wiped host must pass
     back_to: dict[str, int] = field(default_factory=dict)  # rollback: the generation that each spec is from
-    held_inputs: dict[str, str] = field(default_factory=dict)  # rollback: what the inventory says now
+    held_inputs: dict[str, str] = field(default_factory=dict)  # of those on hold: what the inventory says now
+    sources: dict[str, Source] = field(default_factory=dict)
+    renamed: dict[str, str] = field(default_factory=dict)  # each with the name whose history it takes over
 
     @property
     def names(self) -> list[str]:

@@ -56,6 +56,15 @@ class Proof:
     files: dict[str, str] = field(default_factory=dict)  # path -> size and time
 
 
+@dataclass(frozen=True)
+class Source:
+    """The inventory that a service was last deployed from."""
+
+    said: str  # a digest of all that it said about the service and its host
+    checkout: str  # user@machine:folder
+    host: str  # what it calls this host
+
+
 @dataclass
 class Record:
     generations: list[Generation]  # oldest first; the last one serves
@@ -63,6 +72,7 @@ class Record:
     activated: float = 0  # when an activation last touched it, so that the watchdog sees no crash in that
     held_inputs: str = ""  # after a rollback: the inputs that `deploy` must not bring back
     rejected: dict[str, str] = field(default_factory=dict)  # version -> why
+    source: Source | None = None  # None where an earlier release deployed it
     proof: Proof | None = None  # from its gate; None where an earlier release started it
     keys: str = ""  # the digest of the API keys that it had at its gate
 

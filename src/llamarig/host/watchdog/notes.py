@@ -49,6 +49,13 @@ def add_incident(rig: Rig, spec: Spec, generation: int, kind: str, what: str, lo
     return incident
 
 
+def hand_over(rig: Rig, former: str, name: str) -> None:
+    """To a service's new name."""
+    if kept := incidents(rig, former):
+        with contextlib.suppress(OSError):
+            files.write_atomic(_incident_file(rig, name), wire.dumps(kept))
+
+
 def log(message: str) -> None:
     with contextlib.suppress(OSError):
         print(time.strftime("%Y-%m-%d %H:%M:%S"), message, flush=True)
