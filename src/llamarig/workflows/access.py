@@ -22,9 +22,9 @@ def add_key(session: Session, person: str) -> Report:
 
 
 def revoke_key(session: Session, person: str) -> Report:
-    if person not in (keys := session.ask.gateway(GatewayChange()).keys):
-        raise InputError(f"'{person}' has no key.", suggest(person, keys))
-    session.ask.gateway(GatewayChange(revoke=[person]))
+    view = session.ask.gateway(GatewayChange(revoke=[person]))
+    if not view.revoked:
+        raise InputError(f"'{person}' has no key.", suggest(person, view.keys))
     return {"revoked": person}
 
 

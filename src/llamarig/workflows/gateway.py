@@ -51,7 +51,9 @@ def route_the_lab(gateway: Session) -> None:
     for name in (name for name in others if lab.knows(("replicas of", name))):
         found[name] = _without_loopback(lab.once(("replicas of", name), list), name, gateway)
     settings = helpers.gateway_settings(setting, gateway.situation)
-    view = gateway.ask.gateway(GatewayChange(settings, found, lab.project.inventory.hosts))
+    # A host that is in neither file may be one that a newer checkout added.
+    left = [name for name in lab.project.lock.hosts if name not in lab.project.inventory.hosts]
+    view = gateway.ask.gateway(GatewayChange(settings, found, left))
     (gateway.say.changed if view.changed else gateway.say.ok)(
         f"route {', '.join(sorted(view.contexts)) or 'no model'} through the gateway"
     )

@@ -9,7 +9,10 @@ from llamarig.host.rig import Rig
 
 def ask(rig: Rig, command: str) -> str:
     """The answer, or nothing if HAProxy is not running."""
-    folder = os.open(rig.root / "run", os.O_PATH)
+    try:
+        folder = os.open(rig.root / "run", os.O_PATH)
+    except FileNotFoundError:
+        return ""
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(5)

@@ -9,7 +9,7 @@ import pkgutil
 import string
 
 from llamarig.host.records import wire
-from llamarig.host.records.gateway import FOLDER, Registry, Replica, Settings
+from llamarig.host.records.gateway import FOLDER, Key, Registry, Replica, Settings
 
 ROUTES = "chat/completions completions embeddings rerank responses messages messages/count_tokens"
 DOWN = "The model is not answering. Try again shortly."
@@ -64,9 +64,13 @@ def files(registry: Registry, settings: Settings) -> dict[str, str]:
         "haproxy.cfg": _front(settings) + "".join(sections),
         "gateway.lua": _resource("gateway.lua"),
         "models.map": "".join(f"{name} {route}\n" for name, route in routes.items()),
-        "keys.map": "".join(f"{key.sha256.upper()} {person}\n" for person, key in registry.keys.items()),
+        "keys.map": key_map(registry.keys),
         "models.json": json.dumps({"object": "list", "data": listed}),
     }
+
+
+def key_map(keys: dict[str, Key]) -> str:
+    return "".join(f"{key.sha256.upper()} {person}\n" for person, key in keys.items())
 
 
 def _front(settings: Settings) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+FORMAT = 1  # the first release wrote no number
 GATEWAY = "rig-gateway"
 FOLDER = f"services/{GATEWAY}"
 CONFIGURATION = f"{FOLDER}/haproxy.cfg"
@@ -43,13 +44,15 @@ class Registry:
     settings: Settings | None = None
     hosts: dict[str, list[Replica]] = field(default_factory=dict)
     keys: dict[str, Key] = field(default_factory=dict)  # by person
+    revoked: list[str] = field(default_factory=list)  # hashes, so that no backup brings them back
+    format: int = FORMAT
 
 
 @dataclass(frozen=True)
 class GatewayChange:
     settings: Settings | None = None
     hosts: dict[str, list[Replica]] = field(default_factory=dict)
-    inventory: list[str] | None = None  # hosts that are not among these are forgotten
+    forget: list[str] = field(default_factory=list)  # hosts
     add: dict[str, Key] = field(default_factory=dict)
     revoke: list[str] = field(default_factory=list)
 
@@ -61,3 +64,4 @@ class GatewayView:
     keys: dict[str, Key]
     requests: dict[str, int]
     refusing_late_system: list[str] = field(default_factory=list)  # models
+    revoked: list[str] = field(default_factory=list)  # the people who had a key until this change

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from llamarig.host import docker, failures, files, recovery
-from llamarig.host.gateway import counts
+from llamarig.host.gateway import control, counts
 from llamarig.host.records.gateway import GATEWAY
 from llamarig.host.records.state import State, Trial
 from llamarig.host.rig import MARKER, Rig
@@ -87,6 +87,7 @@ class Watchdog:
             self._try("rotate the logs", self._rotate_logs)
             if GATEWAY in self._state.services:
                 self._try("count the gateway's requests", lambda: counts.tally(self._rig))
+                self._try("keep the gateway's keys", lambda: control.mend(self._rig))
 
     def _try(self, duty: str, do: Callable[[], object]) -> bool:
         try:

@@ -1,0 +1,19 @@
+"""The gateway's registry on disk. It outlasts the gateway, since nobody can make its keys again."""
+
+import time
+
+from llamarig.host.gateway import keymap
+from llamarig.host.records.gateway import FOLDER, FORMAT, Key, Registry
+from llamarig.host.rig import Rig
+from llamarig.host.store import Store
+
+
+def store(rig: Rig) -> Store[Registry]:
+    return Store(rig.root / FOLDER / "registry.json", rig.run_file("registry.copy"), Registry, FORMAT, "keys")
+
+
+def read(rig: Rig) -> Registry:
+    """Where the file and its copy are both lost, HAProxy's map still has the keys. A deploy brings the rest."""
+    return store(rig).read().value or Registry(
+        keys={person: Key(sha256, time.time()) for sha256, person in keymap.in_use(rig).items()}
+    )
