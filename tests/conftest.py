@@ -32,7 +32,7 @@ def local(project, tmp_path):
     if project.rig_root.exists():
         project.hosts = {"local": {"ansible_connection": "local", "rig_root": str(project.rig_root)}}
         (project.root / "llamarig.lock").unlink(missing_ok=True)
-        project.run("destroy --host local --yes --models")
+        project.run("destroy --host local --yes --models --take-over")
     shutil.rmtree(tmp_path)
 
 

@@ -74,7 +74,7 @@ def test_from_a_bare_host_to_two_models_and_back(project, boot, network, served_
     project.run("destroy --host box", 2)
     project.run("destroy --host box --yes")
     assert not box.sh("pgrep -u rig 'llama-server|python'; ls /home/rig/.config/systemd/user/*.service", check=False)
-    assert box.sh("ls .local/share/llamarig", "rig") == "models"
+    assert box.sh("ls .local/share/llamarig", "rig") == "api-key\nmodels" and box.api_key() == key
 
 
 def test_every_argument_reaches_the_server_byte_for_byte(project, machine, remote_tiny):

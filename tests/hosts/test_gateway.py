@@ -124,9 +124,9 @@ def test_keys_take_effect_at_once_are_counted_and_cut_no_stream(lab):
 
 def test_follow_ups_stay_with_their_replica_and_a_busy_one_is_passed_over(lab):
     before = {host: requests_seen(lab, host) for host in "ab"}
-    for turn in range(4):
+    for _ in range(4):
         text_of(stream(lab))
-        lab.run(f"key add guest{turn}")  # a reload
+        lab.machines["a"].sh(f"kill -USR2 {lab.status('rig-gateway', 'a')['pid']}; sleep 1")  # a reload
     assert sorted(requests_seen(lab, host) - before[host] for host in "ab") == [0, 4]
 
     before = {host: requests_seen(lab, host) for host in "ab"}

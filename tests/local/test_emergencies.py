@@ -79,3 +79,26 @@ def test_deleted_folders_leave_no_service_down_or_doubled(local, chat):
     assert local.status("chat")["pid"] == pid
     local.crash()
     assert answers(url(chat)) and "model loaded" in local.run("logs").out
+
+
+def test_cancel_calls_off_an_activation_and_a_build(local, chat, fork, tmp_path):
+    slow = tmp_path / "llama-server"
+    slow.write_text(f'#!/bin/sh\ncase "$*" in *--version) ;; *) sleep 300 ;; esac\nexec {parts.server()} "$@"\n')
+    slow.chmod(0o755)
+    for engine, phase in (({"path": slow}, "loading"), (fork.engine(cmake={"WAIT_FOR": "/never"}), "compiling")):
+        chat["engine"] = engine
+        deploy = local.start("deploy --host local")
+        assert any(phase in line for line in deploy.stdout)
+        assert "changed  cancel" in local.run("cancel --host local").out and answers(url(chat))
+        assert "was cancelled" in deploy.communicate(timeout=60)[1] and deploy.returncode == 1
+    assert "no job is running" in local.run("cancel --host local").out
+    assert local.report("status")["services"]["chat"]["generation"] == 2
+
+
+def test_ctrl_c_ends_a_tune(local, chat):
+    tune = local.start("tune --host local --prompt 8 --tokens 8 --repeats 500 --budget 600", start_new_session=True)
+    assert any("measuring" in line for line in tune.stdout)
+    os.killpg(tune.pid, signal.SIGINT)
+    assert "Interrupted" in tune.communicate(timeout=20)[1]
+    eventually(lambda: local.run("status", None).status == 0, 30)
+    assert "no job is running" in local.run("cancel --host local").out

@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from harness.project import answers, eventually, url
+from harness.project import Project, answers, eventually, url
+from llamarig.host.processes import Process
 
 
 @pytest.fixture
@@ -56,3 +57,32 @@ def test_without_a_copy_the_servers_are_recognised_by_themselves(local, chat):
         lose_everything(local)
         local.run(task)
         assert not answers(url(chat))
+
+
+@pytest.mark.parametrize("moved_by_hand", [False, True])
+def test_the_services_follow_a_change_of_rig_root(local, chat, tmp_path, moved_by_hand):
+    local.hosts["local"]["rig_api_key"] = True
+    local.deploy()
+    key, watchdog = (local.rig_root / "api-key").read_text().strip(), Process.find(local.watchdog())
+    if moved_by_hand:
+        local.rig_root.rename(tmp_path / "new")
+    local.rig_root = local.hosts["local"]["rig_root"] = tmp_path / "new"
+    if not moved_by_hand:
+        assert "earlier rig_root" in local.run("status", 1).err and local.report("plan")["warnings"] == []
+    local.deploy()
+    assert answers(url(chat), key) and local.status("lab/chat:1")["generation"] == 2 and not watchdog.alive
+    assert "changed=0" in local.deploy().out
+    local.crash("lab/chat:1")
+
+    local.rig_root = local.hosts["local"]["rig_root"] = tmp_path / "third"
+    local.run("destroy --host local --yes")
+    assert not answers(url(chat), key)
+
+
+def test_another_projects_server_on_the_port_is_named(local, chat, tmp_path):
+    local.deploy()
+    other = Project(tmp_path / "other")
+    other.hosts["local"] = local.hosts["local"] | {"rig_root": tmp_path / "theirs"}
+    said = other.deploy(status=1).err
+    assert f"held by lab/chat:1, which llamarig runs under the rig_root {local.rig_root}" in said
+    assert answers(url(chat))

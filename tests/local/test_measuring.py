@@ -91,9 +91,9 @@ def test_the_original_serves_again_when_tune_is_killed(local, tiny):
     local.run("deploy --host local")
     argv, tune = local.report("plan")["services"]["chat"]["argv"], local.start(f"tune --host local {SHORT}")
     assert any("variant 2" in line and "measuring" in line for line in tune.stdout)
+    faults.kill_job(local.rig_root, "activation")
     tune.kill()
     tune.communicate()
-    faults.kill_job(local.rig_root, "activation")
     now = eventually(lambda: (now := local.status("chat"))["state"] == "healthy" and now)
     assert Path(f"/proc/{now['pid']}/cmdline").read_text().split("\0")[:-1] == argv
     assert answers(f"http://127.0.0.1:{entry['port']}")

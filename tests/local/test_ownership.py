@@ -94,3 +94,29 @@ def test_a_renamed_service_keeps_its_history(local, chat):
     assert "--alias\0lab/talk" in open(f"/proc/{local.status('lab/talk')['pid']}/cmdline").read()  # noqa: SIM115
     local.hosts["local"]["rig_services"] = {"again": chat}
     assert "again is held" in local.deploy().err and "changed=0" in local.deploy().out
+
+
+def test_a_host_that_left_the_inventory_is_reported_and_can_be_destroyed(local, chat, tmp_path):
+    local.deploy()
+    hosts, local.hosts = local.hosts, {"other": {"ansible_connection": "local", "rig_root": tmp_path / "other"}}
+    assert "local has left the inventory" in local.run("status").err and answers(url(chat))
+    local.run("destroy --host local --yes")
+    assert not answers(url(chat)) and local.run("status").err == ""
+    local.hosts = hosts
+
+
+def test_destroying_a_hosts_former_name_leaves_its_services(local, chat):
+    local.deploy()
+    local.hosts = {"desk": local.hosts["local"]}
+    assert "local has left the inventory" in local.deploy().err
+    assert "is called desk now" in local.run("destroy --host local --yes").out
+    assert answers(url(chat)) and local.run("status").err == ""
+
+
+def test_a_second_project_destroys_only_its_own(local, chat, tiny, tmp_path):
+    local.deploy()
+    other = Project(tmp_path / "other")
+    other.hosts["local"] = local.hosts["local"] | {"rig_services": {"theirs": tiny()}}
+    other.deploy()
+    assert "chat is left alone" in other.run("destroy --host local --yes").err
+    assert list(pids(local)) == ["chat"] and local.run("status").status == 0

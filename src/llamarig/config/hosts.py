@@ -9,6 +9,7 @@ from llamarig.config.roles import Entry, Name
 from llamarig.config.validation import Model, Port, Seconds, listed, matching
 from llamarig.host.records.spec import Backend, RuntimeName
 
+DEFAULT_ROOT = "~/.local/share/llamarig"
 ALIASES = {
     "ansible_ssh_host": "ansible_host",
     "ansible_ssh_user": "ansible_user",
@@ -75,7 +76,7 @@ class Variables(Model):
     ansible_ssh_extra_args: str = ""
     ansible_python_interpreter: str = ""
     rig_services: dict[Name, Entry] = {}
-    rig_root: HostPath = "~/.local/share/llamarig"
+    rig_root: HostPath = DEFAULT_ROOT
     rig_runtime: RuntimeName | None = None
     rig_bind: Address | None = None
     rig_address: HostName = ""

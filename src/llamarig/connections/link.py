@@ -67,7 +67,8 @@ class LocalLink:
 class _Child:
     def __init__(self, argv: Sequence[str]) -> None:
         pipe = subprocess.PIPE
-        self._child = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
+        # As over SSH, Ctrl-C does not reach it: it sees its input end.
+        self._child = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True)
         assert self._child.stdin and self._child.stdout
         self._input, self._output = self._child.stdin, self._child.stdout
 

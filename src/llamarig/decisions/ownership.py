@@ -84,6 +84,21 @@ def newly_encrypted(host: Host, checkout: Checkout) -> InputError | None:
     )
 
 
+def former_root(situation: Situation) -> str:
+    """The rig_root that this host had before the inventory changed it, if that still has its services."""
+    host, checkout = situation.host, situation.checkout
+    ports = {service.port for service in host.services.values()}
+    for root, state in situation.facts.other_rigs.items():
+        records = state.services
+        ours = all(has_deployed(name, record, host, checkout) for name, record in records.items())
+        # A copy of the project that is to be a second lab has the same lock file, but ports of its own.
+        itself = all(record.source and record.source.checkout == checkout.name for record in records.values())
+        in_the_way = any(record.current.spec.port in ports for record in records.values())
+        if ours and state.watchdog.host in ("", host.name) and (itself or in_the_way):
+            return root
+    return ""
+
+
 def predecessors(situation: Situation) -> dict[str, str]:
     """The new names of dropped services, each with the former one."""
     records, found = situation.facts.state.services, dict[str, str]()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from llamarig.errors import Cancelled, RigError
 from llamarig.host import (
+    erasure,
     failures,
     files,
     gate,
@@ -14,15 +15,15 @@ from llamarig.host import (
     recovery,
     rejection,
     runtimes,
+    salvage,
     signatures,
     sockets,
 )
 from llamarig.host.api import SILENT, busy_slots
 from llamarig.host.gate import proofs
 from llamarig.host.gate.verdict import Rejected
-from llamarig.host.jobs.context import Context
+from llamarig.host.jobs.context import Context, see_it_through
 from llamarig.host.records.jobs import Activation, Comparison
-from llamarig.host.records.names import slug
 from llamarig.host.records.spec import Spec
 from llamarig.host.records.state import State, Trial
 from llamarig.host.rig import Rig
@@ -41,6 +42,7 @@ def run(context: Context, work: Activation) -> None:
 def _activate(context: Context, work: Activation) -> None:
     rig, state = context.rig, context.rig.state()
     old = {name: runtimes.of(rig, spec) for name in work.names if (spec := state.serving(name))}
+    _require_as_planned(state, work)
     _require_inputs(rig, [*work.start, *work.checked])
     context.status.gates = {spec.name: Comparison() for spec in (*work.start, *work.checked)}
     if work.is_update:
@@ -55,6 +57,7 @@ def _activate(context: Context, work: Activation) -> None:
     try:
         refused = _replace(context, work, old)
         work = dataclasses.replace(work, park=[spec for spec in work.park if spec.name not in refused])
+        see_it_through()
         with rig.changing_state() as state:
             promotion.promote(state, work, context.status.gates)
             _note_what_passed(rig, state, work)
@@ -63,11 +66,19 @@ def _activate(context: Context, work: Activation) -> None:
     for name, former in work.renamed.items():
         notes.hand_over(rig, former, name)
     for name in work.remove:
-        _remove_files(rig, name)
+        erasure.remove_service(rig, name)
     if refused:
         first = next(iter(refused.values()))
         causes = " ".join(each.cause for each in refused.values())
         raise RigError(f"{causes} All else was deployed.", first.remedy, first.detail)
+
+
+def _require_as_planned(state: State, work: Activation) -> None:
+    """A controller's activation and the watchdog's revert may each have waited for the other."""
+    for name, number in work.expected.items():
+        record = state.services.get(name)
+        if not record or record.current.number != number or (record.stopped and work.reason == "revert"):
+            raise RigError(f"{name} was changed on the host meanwhile.", "See `history`, and run again.")
 
 
 def _require_inputs(rig: Rig, specs: list[Spec]) -> None:
@@ -98,13 +109,13 @@ def _replace(context: Context, work: Activation, old: dict[str, Runtime]) -> dic
         runtime.install()  # while the old ones still answer
     for name, runtime in old.items():
         context.phase(f"stopping {name}")
-        if type(new.get(name)) is type(runtime):
+        if name in new and new[name].handle == runtime.handle:
             runtime.stop()
         else:
             runtime.uninstall()
     refused = {spec.name: error for spec in work.checked if (error := _check_alternative(context, spec))}
     for name, runtime in new.items():
-        _require_port(runtime.spec)
+        _require_port(context.rig, runtime.spec)
         gate.admit(context, runtime, context.status.gates[name])
     return refused
 
@@ -113,7 +124,7 @@ def _check_alternative(context: Context, spec: Spec) -> RigError | None:
     runtime = runtimes.of(context.rig, spec)
     try:
         runtime.install()
-        _require_port(spec)
+        _require_port(context.rig, spec)
         gate.admit(context, runtime, context.status.gates[spec.name])
     except Cancelled:
         raise
@@ -124,20 +135,18 @@ def _check_alternative(context: Context, spec: Spec) -> RigError | None:
     return None
 
 
-def _require_port(spec: Spec) -> None:
+def _require_port(rig: Rig, spec: Spec) -> None:
     """Otherwise the gate could pass on the answers of whatever holds it."""
 
     def free() -> bool:
         return not any(listener.blocks(spec.bind, spec.port) for listener in sockets.listeners())
 
     if not processes.wait_until(free, 2):
-        raise RigError(
-            f"Port {spec.port} of {spec.name} is held by {sockets.owner(spec.port)}.",
-            "Choose another port, or end that program.",
-        )
+        raise salvage.port_is_held(rig, spec.name, spec.port)
 
 
 def _undo(context: Context, work: Activation, error: Exception) -> RigError:
+    see_it_through()
     context.phase("restoring what served before")
     outcome = recovery.restore(context.rig)
     failure = failures.describe(error)
@@ -151,9 +160,3 @@ def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:
         runtime, record = runtimes.of(rig, spec), state.services[spec.name]
         record.proof = proofs.current(runtime, runtime.presence().process)
         record.keys = rig.key_file.digest() if spec.keyed else ""
-
-
-def _remove_files(rig: Rig, name: str) -> None:
-    files.remove(rig.root / "services" / slug(name))
-    for path in (*rig.root.glob(f"logs/{slug(name)}.log*"), *rig.root.glob(f"run/{slug(name)}.watch")):
-        path.unlink()

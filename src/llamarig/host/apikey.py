@@ -14,7 +14,7 @@ KEY = re.compile(r"(?!#)[ -~]+")
 class KeyFile:
     def __init__(self, file: Path, copy: Path) -> None:
         self.file, self._copy = file, copy
-        self._damaged = file.with_name(f"{file.name}.damaged")
+        self.damaged = file.with_name(f"{file.name}.damaged")
 
     def keys(self) -> list[str]:
         return _keys(files.read(self.file)) or _keys(files.read(self._copy))
@@ -36,7 +36,7 @@ class KeyFile:
             before, owner = self.file.read_bytes().decode(errors="replace"), self.file.stat()
         if before != text:
             if _lines(before) != _keys(before):  # to a server, a comment is one more key
-                files.write_atomic(self._damaged, before)
+                files.write_atomic(self.damaged, before)
             files.write_atomic(self.file, text)
             if owner and not os.getuid():  # a container's user
                 os.chown(self.file, owner.st_uid, owner.st_gid)
@@ -44,10 +44,6 @@ class KeyFile:
             with contextlib.suppress(OSError):
                 self._copy.unlink(missing_ok=True)
                 files.write_atomic(self._copy, text)
-
-    def delete(self) -> None:
-        for path in (self._copy, self._damaged, self.file):
-            path.unlink(missing_ok=True)
 
 
 def _lines(text: str) -> list[str]:

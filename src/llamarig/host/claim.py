@@ -43,4 +43,4 @@ class Claim:
             if descriptor := files.take_lock(self._lock):
                 return descriptor
             time.sleep(0.1)
-        raise RigError(f"The host is busy: {files.read(self._holder)}.", "Run again when that has finished.")
+        raise RigError(f"The host is busy: {files.read(self._holder)}.", "Wait for that, or run `cancel`.")

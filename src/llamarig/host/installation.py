@@ -1,14 +1,13 @@
-"""Puts the host layer in place, and takes a whole rig away."""
+"""Puts the host layer in place."""
 
-import contextlib
 import os
+import re
 import time
 import zipfile
 from pathlib import Path
 
 from llamarig.host import files
-from llamarig.host.records.names import FOLDERS
-from llamarig.host.rig import MARKER, Rig
+from llamarig.host.rig import Rig
 
 KEEP_OLD_LAYERS_SECONDS = 7 * 86400  # a job that an older controller started may still import from one
 
@@ -30,16 +29,10 @@ def install(rig: Rig, archive: str) -> None:
     link.unlink(missing_ok=True)
     link.symlink_to(target.name)
     link.replace(current)
-    for old in target.parent.iterdir():
+    for old in layers(rig):
         if old not in (target, current) and time.time() - old.stat().st_mtime > KEEP_OLD_LAYERS_SECONDS:
             files.remove(old)
 
 
-def erase(rig: Rig, models: bool) -> None:
-    """Only the entries that llamarig makes; anything else in rig_root stays."""
-    keep_models = not models and any((rig.root / "models").iterdir())
-    for name in (*FOLDERS, rig.store.file.name, rig.store.damaged.name, Path(rig.names.key_file).name, MARKER):
-        if not (keep_models and name in ("models", MARKER)):
-            files.remove(rig.root / name)
-    with contextlib.suppress(OSError):
-        rig.root.rmdir()
+def layers(rig: Rig) -> list[Path]:
+    return [path for path in rig.root.glob("agent/*") if re.fullmatch(r"\.?([0-9a-f]{12}|current)", path.name)]

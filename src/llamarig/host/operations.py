@@ -1,11 +1,27 @@
 """What a controller may ask of a host. Each public method is one request of a session."""
 
 import contextlib
+import errno
 from collections.abc import Iterator
 from pathlib import Path
 
 from llamarig.errors import RigError
-from llamarig.host import files, gguf, gitremote, installation, probe, pruning, recovery, rejection, runtimes, sockets
+from llamarig.host import (
+    erasure,
+    failures,
+    files,
+    gguf,
+    gitremote,
+    installation,
+    moving,
+    probe,
+    pruning,
+    recovery,
+    rejection,
+    reserve,
+    runtimes,
+    salvage,
+)
 from llamarig.host.claim import Claim
 from llamarig.host.gateway import control
 from llamarig.host.gateway.drain import Drain
@@ -18,7 +34,7 @@ from llamarig.host.records.gateway import GatewayChange, GatewayView
 from llamarig.host.records.jobs import Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
 from llamarig.host.records.spec import Spec, WatchdogSettings
 from llamarig.host.records.state import Source, State
-from llamarig.host.rig import Rig
+from llamarig.host.rig import MARKER, Rig
 from llamarig.host.watchdog import notes, supervision
 
 
@@ -26,26 +42,40 @@ class Operations:
     def __init__(self, rig: Rig, claim: Claim, source: str, libraries: list[str]) -> None:
         self._rig, self._claim, self._source, self._libraries = rig, claim, source, libraries
         self._drain = Drain(rig)
+        self._has_written = False
+        self._measuring = ""  # a job that is of no use once its controller has gone
 
     def probe(self, questions: Questions, claim: str = "") -> Facts:
         """With a claim, the session may go on to change the host."""
+        if questions.emergency:
+            reserve.spend(self._rig)
+        self._has_written |= questions.emergency or bool(claim)
         if claim:
             self._rig.store.read()  # refuses a newer format before anything is written
             self._rig.create()
             self._claim.take(claim)
-            installation.install(self._rig, self._source)
+            self._install(questions.emergency)
         return probe.gather(self._rig, questions)
 
     def mend_state(self) -> None:
         self._rig.mend_state()
 
     def submit(self, job: Job, hub: HubAccess) -> bool:
-        return runner.submit(self._rig, job, hub, self._libraries)
+        started = runner.submit(self._rig, job, hub, self._libraries)
+        self._measuring = job.id if started and job.kind in ("Benchmark", "Contest") else ""
+        return started
+
+    def cancel(self, job_id: str) -> None:
+        runner.cancel(self._rig, job_id)
+
+    def move_in(self, former_root: str) -> None:
+        moving.move_in(self._rig, Rig(former_root, self._rig.host_layer))
 
     def follow(self, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
         statuses = runner.follow(self._rig, job_ids, seconds)
         for job_id in (job_id for job_id, status in statuses.items() if status.finished):
             runner.collect(self._rig, job_id)
+            self._measuring = ""
         return statuses
 
     def undo_abandoned(self) -> None:
@@ -102,8 +132,8 @@ class Operations:
     def api_key(self) -> str:
         return self._rig.key_file.first()
 
-    def port_owner(self, port: int) -> str:
-        return sockets.owner(port)
+    def port_is_held(self, name: str, port: int) -> Failure:
+        return failures.describe(salvage.port_is_held(self._rig, name, port))
 
     def git_resolve(self, url: str, ref: str) -> gitremote.Commit:
         return gitremote.resolve(url, ref)
@@ -118,18 +148,45 @@ class Operations:
         """Keeps new requests from these replicas until the next call, or until this session ends."""
         self._drain.hold(host, names)
 
-    def prune(self, keep: list[str], delete: bool) -> list[Leftover]:
-        return pruning.prune(self._rig, keep, delete)
+    def leftovers(self, named: list[str]) -> list[Leftover]:
+        return pruning.leftovers(self._rig, named)
 
-    def destroy(self, models: bool) -> None:
-        runner.cancel(self._rig)
-        supervision.remove(self._rig)
-        state = self._rig.state()
-        candidates = state.trial.candidates if state.trial else []
-        for spec in (*candidates, *(record.current.spec for record in state.services.values())):
-            runtimes.of(self._rig, spec).uninstall()
-        pruning.remove_images(self._rig)
-        installation.erase(self._rig, models)
+    def prune(self, named: list[str], agreed: list[str]) -> None:
+        pruning.delete(self._rig, named, agreed)
+
+    def to_destroy(self, models: bool, keys: bool) -> list[Leftover]:
+        rig = self._rig
+        paths = erasure.whole_rig(rig, models, keys) if (rig.root / MARKER).exists() else []
+        found = [Leftover(str(path.relative_to(rig.root)), pruning.frees(path)) for path in paths]
+        return found + [Leftover(image, size) for image, size in pruning.pulled(rig).items()]
+
+    def destroy(self, models: bool, keys: bool) -> None:
+        rig = self._rig
+        supervision.remove(rig)
+        runner.kill_all(rig)
+        state = rig.state()
+        specs = [record.current.spec for record in state.services.values()]
+        specs += state.trial.candidates if state.trial else []
+        for spec in (*specs, *salvage.running(rig)):
+            runtimes.of(rig, spec).uninstall()
+        pruning.remove_images(rig)
+        erasure.erase(rig, models, keys)
+        self._has_written = False  # no reserve is to be put back
+
+    def close(self) -> None:
+        """The session is over, whether or not its controller said so."""
+        if self._measuring:
+            runner.cancel(self._rig, self._measuring)
+        elif self._has_written and not any(job.running for job in runner.unfinished(self._rig)):
+            reserve.take_back(self._rig)
+
+    def _install(self, emergency: bool) -> None:
+        """On a full disk that has no reserve yet, `prune` can still work from memory."""
+        try:
+            installation.install(self._rig, self._source)
+        except OSError as error:
+            if not (emergency and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+                raise
 
     @contextlib.contextmanager
     def _changing_state(self) -> Iterator[State]:

@@ -3,7 +3,7 @@
 import time
 
 from llamarig.errors import RigError
-from llamarig.host import files, runtimes
+from llamarig.host import files, reserve, runtimes
 from llamarig.host.gate import answers, loading, proofs
 from llamarig.host.gate.verdict import Wrong
 from llamarig.host.records.state import Proof, State
@@ -29,6 +29,7 @@ def restore(rig: Rig) -> str:
     state = rig.state()
     if not state.trial:
         return ""
+    reserve.spend(rig)
     troubles = _withdraw_candidates(rig, state)
     names = [name for name, record in state.services.items() if name in state.trial.names and not record.stopped]
     passed = {}
@@ -55,7 +56,7 @@ def _withdraw_candidates(rig: Rig, state: State) -> list[str]:
     for candidate in state.trial.candidates if state.trial else []:
         record, runtime = state.services.get(candidate.name), runtimes.of(rig, candidate)
         try:
-            if record and not record.stopped and record.current.spec.launch.runtime == candidate.launch.runtime:
+            if record and not record.stopped and runtimes.of(rig, record.current.spec).handle == runtime.handle:
                 runtime.stop()
             else:
                 runtime.uninstall()

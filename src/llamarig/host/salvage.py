@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import os
 import re
 import time
 import urllib.parse
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llamarig.errors import RigError
-from llamarig.host import docker, files
+from llamarig.host import docker, files, sockets
 from llamarig.host.records import gateway, secrets, unitfile
 from llamarig.host.records.names import SECRETS, Names, slug
 from llamarig.host.records.spec import Gate, Launch, Spec
@@ -37,12 +38,43 @@ def state(rig: Rig) -> tuple[State, str]:
     if reading.value:
         return reading.value, f"{fault} Its last good copy stands in." if reading.fault else ""
     rig.fallback = State()
-    for found in everything():
-        if found.root == str(rig.root) and found.name not in rig.fallback.services and (spec := _spec(rig, found)):
-            rig.fallback.services[spec.name] = Record([Generation(1, time.time(), "llamarig", "salvage", spec)])
+    for spec in running(rig):
+        rig.fallback.services.setdefault(spec.name, Record([Generation(1, time.time(), "llamarig", "salvage", spec)]))
     if reading.fault == MISSING and not rig.fallback.services:
         return State(), ""
     return rig.state(), f"{fault} It has no copy, so only the services that run are known, without their history."
+
+
+def running(rig: Rig) -> list[Spec]:
+    return [spec for found in everything() if found.root == str(rig.root) and (spec := _spec(rig, found))]
+
+
+def other_rigs(rig: Rig, known: State, hint: str) -> dict[str, State]:
+    """This user's other rig_roots that have services, where there is a reason to think that ours has changed."""
+    written_for = {unitfile.working_directory(each.current.spec.launch.definition) for each in known.services.values()}
+    hinted = os.path.realpath(os.path.expanduser(hint)) if hint else ""
+    roots = (written_for | {hinted}) - {"", str(rig.root)}
+    if not known.services:
+        roots |= {found.root for found in everything()} - {str(rig.root)}
+    states = {}
+    for root in sorted(roots):
+        with contextlib.suppress(RigError):  # a newer release's
+            states[root] = state(Rig(root, rig.host_layer))[0]
+    return {root: each for root, each in states.items() if each.services}
+
+
+def port_is_held(rig: Rig, name: str, port: int) -> RigError:
+    for found in everything():
+        spec = _spec(Rig(found.root, ""), found)
+        if spec and spec.port == port and (found.name != name or found.root != str(rig.root)):
+            return RigError(
+                f"Port {port} of {name} is held by {found.name}, which llamarig runs under the rig_root {found.root}.",
+                "Choose another port. Or give the host that rig_root, and run "
+                f"`destroy --service {found.name} --take-over`.",
+            )
+    return RigError(
+        f"Port {port} of {name} is held by {sockets.owner(port)}.", "Choose another port, or end that program."
+    )
 
 
 def everything() -> list[Found]:

@@ -34,6 +34,8 @@ def serve(root: str, host_layer: str, source: str, libraries: list[str]) -> None
     threading.Thread(target=_pulse, args=(requests, claim), daemon=True).start()
     while line := requests.get():
         _say(_answer(operations, line))
+    with contextlib.suppress(Exception):
+        operations.close()
     os._exit(0)  # the listener may hold standard input, which an orderly exit would wait for
 
 

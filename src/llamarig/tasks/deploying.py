@@ -6,7 +6,7 @@ from llamarig.errors import InputError
 from llamarig.tasks import terminal
 from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.views import deploying as views
-from llamarig.tasks.visit import Visit
+from llamarig.tasks.visit import Visit, finish
 
 FORCE = "Go on although a model does not fit, end the hold after a rollback, and hash the downloaded models again."
 
@@ -66,18 +66,37 @@ def provision(context: Context, host: str = "", service: str = "") -> None:
     return visit.recap(workflow.provision(visit.lab, visit.hosts, Scope(service)))
 
 
-@task(dry=False, yes="Do it without asking.", models="Delete the downloaded models too.")
-def destroy(_: Context, host: str = "", service: str = "", yes: bool = False, models: bool = False) -> None:
-    """Remove a host's services, and all else that llamarig put there but the models.
+@task(
+    yes="Do it without asking.",
+    models="Delete the downloaded models too.",
+    keys="Delete the API key and everyone's key to the gateway too.",
+)
+def destroy(
+    context: Context,
+    host: str = "",
+    service: str = "",
+    yes: bool = False,
+    models: bool = False,
+    keys: bool = False,
+    take_over: bool = False,
+) -> None:
+    """Remove a host's services, and all else that llamarig made there but models and keys. --dry only lists them.
 
     Example: invoke destroy --host spark --yes
     """
-    from llamarig.workflows import deploy as workflow
+    from llamarig.workflows.destroy import Destruction
 
-    visit = Visit("destroy", host, service)
+    visit, work = Visit("destroy", host, service), Destruction(service, models, keys)
+    visit.lab.takes_over = take_over
     what = f"{service or 'all services'} from {', '.join(each.name for each in visit.hosts)}"
-    if service and models:
-        raise InputError("--models is for a whole host.", "Remove the service from the inventory, and run `prune`.")
-    if not (yes or terminal.HostVoice("", stderr=True).confirm(f"Remove {what}?")):
-        raise InputError(f"This would remove {what}.", "Add --yes to do it.")
-    visit.recap(workflow.destroy(visit.lab, visit.hosts, service, models))
+    if service and (models or keys):
+        raise InputError(
+            "--models and --keys are for a whole host.", "Remove the service from the inventory, and run `prune`."
+        )
+    if is_dry(context):
+        return finish(visit.lab.visit(visit.hosts, work.preview))
+    if not yes:
+        visit.lab.visit(visit.hosts, work.preview)
+        if not terminal.HostVoice("", stderr=True).confirm(f"Remove {what}?"):
+            raise InputError(f"This would remove {what}.", "Add --yes to do it.")
+    return visit.change(work.run)

@@ -1,4 +1,4 @@
-"""status, logs, why, start, stop, restart, switch, connect and key."""
+"""status, logs, why, start, stop, restart, cancel, switch, connect and key."""
 
 import contextlib
 import sys
@@ -107,6 +107,18 @@ def restart(_: Context, host: str = "", service: str = "") -> None:
     from llamarig.workflows import control
 
     Visit("restart", host, service).change(lambda each: control.restart(each, service))
+
+
+@task(dry=False)
+def cancel(_: Context, host: str = "") -> None:
+    """Call off a running build, download, activation or `tune`. What served before it comes back.
+
+    Example: invoke cancel --host spark
+    """
+    from llamarig.workflows import control
+
+    visit = Visit("cancel", host)
+    visit.recap(visit.lab.visit(visit.hosts, control.cancel))
 
 
 @task(dry=False, to="The service to run in place of the one that has the same `share`.")

@@ -11,7 +11,12 @@ from llamarig.workflows.session import Session
 
 def activate(session: Session, work: Activation) -> None:
     locked = session.lab.project.lock.of(session.host.name)
-    work = dataclasses.replace(work, after={name: each.generation for name, each in locked.items()})
+    records, changing = session.records(), [spec.name for spec in (*work.start, *work.park)]
+    work = dataclasses.replace(
+        work,
+        after={name: each.generation for name, each in locked.items()},
+        expected={name: records[name].current.number for name in changing if name in records},
+    )
     with gateway.attending(session, work.names):
         status = jobs.run(session, Job.of(work, work.reason, None))
         session.probe()
@@ -24,11 +29,7 @@ def activate(session: Session, work: Activation) -> None:
 
 def catch_up(session: Session) -> None:
     """With whatever happened on the host while this checkout was not looking."""
-    if fault := session.facts.state_fault:
-        session.say.warn(fault)
-        session.ask.mend_state()
-        session.say.changed("write the host's state again")
-        session.probe()
+    gather_services(session)
     jobs.attach(session)
     locked = session.lab.project.lock.of(session.host.name)
     strangers = ownership.strangers(session.situation)
@@ -42,6 +43,33 @@ def catch_up(session: Session) -> None:
         ):
             session.say.changed(f"llamarig.lock follows {name} to {now.spec.build}, after a {now.reason} by {now.by}")
     write_lock(session)
+
+
+def gather_services(session: Session) -> None:
+    """Makes the host's state list all that this project runs there."""
+    if fault := session.facts.state_fault:
+        session.say.warn(fault)
+        session.ask.mend_state()
+        session.say.changed("write the host's state again")
+        session.probe()
+    if former := ownership.former_root(session.situation):
+        if unread := ownership.newly_encrypted(session.host, session.checkout):
+            raise unread  # that file may be what set rig_root
+        session.ask.move_in(former)
+        session.say.changed(f"take over the services and keys of the earlier rig_root, {former}")
+        session.say.note(f"Its files stay. Delete {former} once `deploy` has passed and no rollback needs them.")
+        session.probe()
+        keep_watch(session)
+
+
+def keep_watch(session: Session) -> None:
+    facts = session.facts
+    if not facts.watchdog:
+        runtimes = {record.current.spec.launch.runtime for record in facts.state.services.values()}
+        supervisor = "systemd" if facts.systemd and runtimes != {"process"} else "process"
+        session.ask.supervise(facts.state.watchdog, supervisor)
+        session.say.changed("run the watchdog")
+        session.probe()
 
 
 def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:

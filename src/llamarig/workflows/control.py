@@ -1,8 +1,8 @@
-"""start, stop, restart and switch. They use the host's own records, and so need no network."""
+"""start, stop, restart, switch and cancel. They use the host's own records, and so need no network."""
 
 from llamarig.errors import InputError, RigError
-from llamarig.host.records.jobs import Activation
-from llamarig.workflows import activating
+from llamarig.host.records.jobs import ACTIVATION, REVERT, Activation
+from llamarig.workflows import activating, jobs
 from llamarig.workflows.session import Session
 
 
@@ -52,6 +52,24 @@ def switch(session: Session, name: str) -> None:
     return session.say.changed(f"switch from {', '.join(others) or 'nothing'} to {name}")
 
 
+def cancel(session: Session) -> None:
+    """It takes no claim, since the controller that holds one may be what is stuck."""
+    running = {job.id: job.title for job in session.facts.jobs if job.running}
+    for job_id in running:
+        session.ask.cancel(job_id)
+    for job_id, status in jobs.follow(session, running).items():
+        if not status.failure:
+            session.say.ok(f"too late to cancel: {running[job_id]}")
+            continue
+        session.say.changed(f"cancel: {running[job_id]}")
+        if job_id in (ACTIVATION, REVERT) and status.failure.remedy:
+            session.say.note(status.failure.remedy)
+    if not running:
+        session.say.ok("no job is running")
+    session.probe()
+    jobs.undo_abandoned(session)
+
+
 def _start(session: Session, reason: str, names: list[str]) -> None:
     if names:
         specs = [session.records()[name].current.spec for name in names]
@@ -63,12 +81,6 @@ def _start(session: Session, reason: str, names: list[str]) -> None:
 def take_charge(session: Session) -> None:
     """A reboot ends the watchdog of the `process` runtime along with its servers."""
     activating.catch_up(session)
-    facts = session.facts
-    if not facts.state.services:
+    if not session.records():
         raise RigError(f"Nothing is deployed on {session.host.name}.", "Run `deploy`.")
-    if not facts.watchdog:
-        runtimes = {record.current.spec.launch.runtime for record in facts.state.services.values()}
-        session.ask.supervise(
-            facts.state.watchdog, "systemd" if facts.systemd and runtimes != {"process"} else "process"
-        )
-        session.say.changed("run the watchdog")
+    activating.keep_watch(session)

@@ -1,4 +1,4 @@
-"""deploy, provision and destroy."""
+"""deploy and provision."""
 
 import ipaddress
 import json
@@ -8,7 +8,7 @@ from llamarig.config.services import Host
 from llamarig.decisions.plan import Plan, Scope
 from llamarig.host import sockets
 from llamarig.host.records.gateway import GATEWAY
-from llamarig.host.records.jobs import Activation, Download, Job
+from llamarig.host.records.jobs import Download, Job
 from llamarig.host.records.spec import Spec
 from llamarig.workflows import activating, converging, gateway, jobs, workers
 from llamarig.workflows.lab import Lab, Outcomes
@@ -41,22 +41,6 @@ def provision(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
         planner = Planner(session, scope, strict=False)
         converging.provision(planner, planner.plan())
         session.say.ok("the host has what its services need")
-
-    return lab.visit(hosts, one, claim=True)
-
-
-def destroy(lab: Lab, hosts: list[Host], only: str, models: bool) -> Outcomes[None]:
-    """The lock file stays, so that the next deploy brings the same versions back."""
-
-    def one(session: Session) -> None:
-        names = list(session.records(only))
-        if only:
-            activating.activate(session, Activation(lab.user, "destroy", remove=names))
-            return session.say.changed(f"remove {only}")
-        gateway.forget(session)
-        session.ask.destroy(models)
-        kept = "" if models else "; downloaded models are kept"
-        return session.say.changed(f"remove {', '.join([*names, 'the watchdog'])} and the engines{kept}")
 
     return lab.visit(hosts, one, claim=True)
 

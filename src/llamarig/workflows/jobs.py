@@ -2,7 +2,7 @@
 
 from llamarig.errors import RigError
 from llamarig.host import failures
-from llamarig.host.records.jobs import ACTIVATION, HubAccess, Job, JobStatus
+from llamarig.host.records.jobs import ACTIVATION, REVERT, HubAccess, Job, JobStatus
 from llamarig.workflows.session import Session
 
 POLL_SECONDS = 0.25
@@ -18,7 +18,7 @@ def prepare(session: Session, jobs: list[Job]) -> None:
     for job in jobs:
         if not session.ask.submit(job, access):
             session.say.note(f"attached to a job that was running: {job.title}")
-    statuses = _follow(session, {job.id: job.title for job in jobs})
+    statuses = follow(session, {job.id: job.title for job in jobs})
     errors: list[RigError] = []
     for job in jobs:
         if failure := statuses[job.id].failure:
@@ -35,10 +35,10 @@ def prepare(session: Session, jobs: list[Job]) -> None:
 
 
 def run(session: Session, job: Job) -> JobStatus:
-    """One that is named for the activation waits for any other, such as the watchdog's revert."""
+    """It waits for an earlier one of the same name."""
     while not session.ask.submit(job, HubAccess()):
-        _follow(session, {job.id: "waiting for earlier work"})
-    return _follow(session, {job.id: job.title})[job.id]
+        follow(session, {job.id: "waiting for earlier work"})
+    return follow(session, {job.id: job.title})[job.id]
 
 
 def require(status: JobStatus) -> JobStatus:
@@ -49,18 +49,23 @@ def require(status: JobStatus) -> JobStatus:
 
 def attach(session: Session) -> None:
     """Waits for an activation that an earlier controller left running, since it decides what serves."""
-    if any(job.id == ACTIVATION and job.running for job in session.facts.jobs):
-        session.say.note("attached to an activation that was running")
-        if failure := _follow(session, {ACTIVATION: "activate"})[ACTIVATION].failure:
-            session.say.warn(f"It failed: {failure.cause} {failure.remedy}")
+    if running := {job.id: job.title for job in session.facts.jobs if job.running and job.id in (ACTIVATION, REVERT)}:
+        session.say.note("attached to an activation that was running; `cancel` calls it off")
+        for status in follow(session, running).values():
+            if status.failure:
+                session.say.warn(f"It failed: {status.failure.cause} {status.failure.remedy}")
         session.probe()
+    undo_abandoned(session)
+
+
+def undo_abandoned(session: Session) -> None:
     if session.facts.state.trial:
         session.ask.undo_abandoned()
         session.say.changed("undo an activation that was cut off")
         session.probe()
 
 
-def _follow(session: Session, titles: dict[str, str]) -> dict[str, JobStatus]:
+def follow(session: Session, titles: dict[str, str]) -> dict[str, JobStatus]:
     finished: dict[str, JobStatus] = {}
     while running := [job_id for job_id in titles if job_id not in finished]:
         for job_id, status in session.ask.follow(running, POLL_SECONDS).items():

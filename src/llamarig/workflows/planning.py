@@ -13,6 +13,7 @@ from llamarig.decisions.fit import advice, choices, footprint
 from llamarig.decisions.fit.budget import Budget
 from llamarig.decisions.plan import Plan, Scope
 from llamarig.errors import RigError
+from llamarig.host import failures
 from llamarig.host.records.facts import Facts
 from llamarig.host.records.gateway import GATEWAY
 from llamarig.host.records.pins import ModelPin, Pins
@@ -167,16 +168,15 @@ class Planner:
         facts = self.session.facts
         leaving = [facts.state.services.get(name) for name in (*found.start, *found.stop, *found.remove)]
         freed = {record.current.spec.port for record in leaving if record and not record.stopped}
+        if former := ownership.former_root(self.session.situation):  # a deploy takes them over first
+            freed |= {record.current.spec.port for record in facts.other_rigs[former].services.values()}
         for draft in found.changing if facts.python else []:
             spec = draft.spec
             for path in drafts.missing_paths(draft, self.session.situation):
                 yield RigError(f"{spec.name} needs {path}, which is not on the host.", "Put it there, or correct that.")
             taken = any(listener.blocks(spec.bind, spec.port) for listener in facts.listeners)
             if taken and spec.name in found.start and spec.port not in freed:
-                owner = self.session.ask.port_owner(spec.port)
-                yield RigError(
-                    f"Port {spec.port} of {spec.name} is held by {owner}.", "Choose another port, or end that program."
-                )
+                yield failures.revive(self.session.ask.port_is_held(spec.name, spec.port))
 
 
 def _lacks_footprint(draft: Draft, facts: Facts) -> bool:

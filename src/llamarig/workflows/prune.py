@@ -2,22 +2,28 @@
 
 import contextlib
 
+from llamarig.decisions import questions
+from llamarig.decisions.leftovers import is_clear, is_wanted
 from llamarig.errors import RigError
 from llamarig.workflows.planning import Planner
 from llamarig.workflows.session import Session
 
 
 def prune(session: Session, agreed: bool, ask: bool) -> None:
-    keep = []
-    for service in session.host.services.values():  # a deploy that failed its gate has downloads worth keeping
+    named, planned = questions.about(session.host).paths, set[str]()
+    for service in session.host.services.values():
         with contextlib.suppress(RigError):
             spec = Planner(session).draft(service, resolve=False).spec
-            keep += [*spec.artefacts, spec.launch.image]
-    if not (leftovers := session.ask.prune(keep, delete=False)):
+            planned |= {*spec.artefacts, spec.launch.image}
+    if not is_clear(session.situation):
+        session.say.warn("The inventory does not say which services the host has, so its models are kept.")
+    unneeded = session.ask.leftovers(named)
+    leftovers = [each for each in unneeded if each.name not in planned and not is_wanted(each, session.situation)]
+    if not leftovers:
         return session.say.ok("there is nothing to prune")
     size = f"{sum(each.frees for each in leftovers) / 2**20:,.0f} MiB"
     session.say.table(("not needed", "MiB"), [(each.name, f"{each.frees / 2**20:,.0f}") for each in leftovers])
     if not (agreed or (ask and session.say.confirm(f"Delete these, and free {size}?"))):
         return session.say.note(f"Nothing was deleted. `prune --yes` frees {size}.")
-    session.ask.prune(keep, delete=True)
+    session.ask.prune(named, [each.name for each in leftovers])
     return session.say.changed(f"free {size}")

@@ -4,7 +4,7 @@ import dataclasses
 import time
 from typing import Any
 
-from llamarig.decisions import dialect, differences
+from llamarig.decisions import dialect, differences, ownership
 from llamarig.decisions.drafts import Draft
 from llamarig.decisions.plan import Plan, Scope
 from llamarig.host.records import secrets
@@ -31,6 +31,8 @@ def status(session: Session, only: str) -> Report:
                 "restarts": 0,
                 "drift": "It is not deployed.",
             }
+    if former := ownership.former_root(session.situation):
+        session.say.warn(f"Its services still run under the earlier rig_root, {former}. `deploy` moves them.")
     if session.facts.state_fault:
         session.say.warn(f"{session.facts.state_fault} `deploy` writes it again.")
     return {"services": services, "watchdog": bool(session.facts.watchdog) if records else None}

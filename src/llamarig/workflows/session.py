@@ -1,9 +1,11 @@
 """An open link to one host, and its latest facts."""
 
+import dataclasses
 import shlex
 import sys
 from typing import TYPE_CHECKING
 
+from llamarig.config.hosts import DEFAULT_ROOT
 from llamarig.config.services import Host
 from llamarig.connections import bare
 from llamarig.connections.agent import Agent, NoPython
@@ -18,6 +20,9 @@ from llamarig.host.records.state import Record
 if TYPE_CHECKING:
     from llamarig.host.operations import Operations
     from llamarig.workflows.lab import Lab
+
+
+EMERGENCIES = ("stop", "start", "restart", "rollback", "prune", "key", "cancel", "destroy")
 
 
 class Session:
@@ -83,7 +88,13 @@ class Session:
         return f"$({shlex.join(read if self.host.is_local else over_ssh)})"
 
     def probe(self) -> None:
-        self.facts = self.ask.probe(questions.about(self.host), self._claim)
+        seen = self.lab.project.lock.seen(self.host.name)
+        asked = dataclasses.replace(
+            questions.about(self.host),
+            locked_root=seen.whereabouts.get("rig_root", DEFAULT_ROOT) if seen.said else "",
+            emergency=self.lab.task in EMERGENCIES,
+        )
+        self.facts = self.ask.probe(asked, self._claim)
 
     def records(self, only: str = "") -> dict[str, Record]:
         """What is deployed."""

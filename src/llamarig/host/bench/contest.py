@@ -7,7 +7,7 @@ import time
 from llamarig.errors import Cancelled, RigError
 from llamarig.host import activation, files, gate, recovery, runtimes
 from llamarig.host.bench import rounds
-from llamarig.host.jobs.context import Context
+from llamarig.host.jobs.context import Context, see_it_through
 from llamarig.host.records.jobs import Comparison
 from llamarig.host.records.measurements import KINDS, Contest, Measured, Row
 from llamarig.host.records.spec import Spec
@@ -32,6 +32,7 @@ def run(context: Context, work: Contest) -> None:
                     _try(context, spec, work, row, f"variant {at + 1} of {len(work.variants)}")
                     longest = max(longest, time.monotonic() - began)
             finally:
+                see_it_through()
                 context.phase("restoring the original")
                 recovery.restore(rig)
 

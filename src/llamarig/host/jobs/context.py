@@ -1,6 +1,7 @@
 """What a job has to work with: its progress report, its log, and its commands."""
 
 import os
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -67,6 +68,11 @@ class Context:
                     on_line(line)
         if child.returncode:
             raise explained(failure, "".join(recent), f"The whole log is {self.home}/log on the host.")
+
+
+def see_it_through() -> None:
+    """From here on, the job cannot be cancelled. A handler, since the servers that it starts would inherit SIG_IGN."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
 
 
 def explained(failure: str, log: str, remedy: str) -> RigError:

@@ -2,18 +2,23 @@
 
 import contextlib
 import os
+import re
+import signal
 import subprocess
 import threading
 import time
 from pathlib import Path
 
-from llamarig.host import files, processes
+from llamarig.host import files, made, processes
+from llamarig.host.processes import Process
 from llamarig.host.records import wire
 from llamarig.host.records.facts import JobFacts
-from llamarig.host.records.jobs import Failure, HubAccess, Job, JobStatus
+from llamarig.host.records.jobs import ACTIVATION, REVERT, Failure, HubAccess, Job, JobStatus
 from llamarig.host.rig import Rig
 
 KEEP_SECONDS = 7 * 86400
+START_SECONDS = 10
+JOB_ID = re.compile(rf"{ACTIVATION}|{REVERT}|[a-z]+-[0-9a-f]{{12}}")
 
 
 def folder(rig: Rig, job_id: str) -> Path:
@@ -21,15 +26,17 @@ def folder(rig: Rig, job_id: str) -> Path:
 
 
 def submit(rig: Rig, job: Job, hub: HubAccess, libraries: list[str]) -> bool:
-    """False if it was running already."""
-    _forget_old(rig)
+    """False if it was running already. The job's work may be a record, or its JSON."""
+    job = wire.loads(Job, wire.dumps(job))
     home = folder(rig, job.id)
     home.mkdir(exist_ok=True)
-    if files.is_locked(home / "lock"):
-        return False
-    lock = files.take_lock(home / "lock", wait=True)
-    assert lock is not None
+    while (lock := files.take_lock(home / "lock")) is None:
+        if _is_running(rig, job.id):
+            return False
+        time.sleep(0.01)  # someone was only looking
     try:
+        made.add_products(rig, job)
+        _forget_old(rig)  # only now, since the first record of what was made is drawn from them
         (home / "collected").unlink(missing_ok=True)
         files.write_atomic(home / "job.json", wire.dumps(job))
         files.write_atomic(home / "status.json", wire.dumps(JobStatus()).ljust(2048))  # room for a full disk
@@ -69,14 +76,31 @@ def unfinished(rig: Rig) -> list[JobFacts]:
             running = _is_running(rig, job.id)
             status = _written_status(rig, job.id)
             if running or not status.finished or not (status.failure or (path.parent / "collected").exists()):
-                found.append(JobFacts(job.id, running, job.pins))
+                found.append(JobFacts(job.id, running, job.pins, job.title))
     return found
 
 
-def cancel(rig: Rig) -> None:
-    for path in rig.root.glob("jobs/*/pid"):
-        if process := processes.Process.recorded(path):
+def cancel(rig: Rig, job_id: str) -> None:
+    """One that replaces services is only told, since it has to bring the old ones back."""
+    pid_file = folder(rig, job_id) / "pid"
+    processes.wait_until(lambda: Process.recorded(pid_file) or not _is_running(rig, job_id), START_SECONDS)
+    if not (process := Process.recorded(pid_file)):
+        return
+    if job_id in (ACTIVATION, REVERT):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGTERM)
+    else:
+        process.end(grace=2)
+
+
+def kill_all(rig: Rig) -> None:
+    for home in folders(rig):
+        if process := Process.recorded(home / "pid"):
             process.end(grace=2)
+
+
+def folders(rig: Rig) -> list[Path]:
+    return [home for home in rig.root.glob("jobs/*") if JOB_ID.fullmatch(home.name)]
 
 
 def _is_running(rig: Rig, job_id: str) -> bool:
@@ -106,6 +130,6 @@ def _status(rig: Rig, job_id: str) -> JobStatus:
 
 
 def _forget_old(rig: Rig) -> None:
-    for home in rig.root.glob("jobs/*"):
+    for home in folders(rig):
         if time.time() - home.stat().st_mtime > KEEP_SECONDS and not _is_running(rig, home.name):
             files.remove(home)

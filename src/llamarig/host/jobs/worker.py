@@ -9,7 +9,7 @@ import sys
 from llamarig.errors import Cancelled
 from llamarig.host import failures, files
 from llamarig.host.jobs import runner
-from llamarig.host.jobs.context import Context
+from llamarig.host.jobs.context import Context, see_it_through
 from llamarig.host.processes import Process
 from llamarig.host.records import jobs, wire
 from llamarig.host.rig import Rig
@@ -29,15 +29,17 @@ MODULES = {
 
 def work(rig: Rig, job_id: str) -> None:
     home = runner.folder(rig, job_id)
-    if process := Process.find(os.getpid()):
-        process.record(home / "pid")
-    signal.signal(signal.SIGTERM, _interrupt)
     hub, libraries = json.load(sys.stdin)
     context = Context(rig, home, wire.decode(jobs.HubAccess, hub), libraries)
     try:
+        signal.signal(signal.SIGTERM, _interrupt)
+        if process := Process.find(os.getpid()):
+            process.record(home / "pid")
         job = wire.loads(jobs.Job, files.read(home / "job.json"))
-        importlib.import_module(MODULES[job.kind]).run(context, wire.decode(getattr(jobs, job.kind), job.work))
+        importlib.import_module(MODULES[job.kind]).run(context, job.typed_work())
+        see_it_through()
     except Exception as error:
+        see_it_through()
         context.status.failure = failures.describe(error)
     context.status.finished = True
     context.report()
@@ -45,5 +47,5 @@ def work(rig: Rig, job_id: str) -> None:
 
 
 def _interrupt(*_: object) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    raise Cancelled("The job was told to end.", "Run again.")
+    see_it_through()
+    raise Cancelled("The job was cancelled.")

@@ -131,6 +131,7 @@ class JobFacts:
     id: str
     running: bool
     pins: Pins = field(default_factory=Pins)
+    title: str = ""
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,8 @@ class Questions:
     paths: list[str] = field(default_factory=list)
     packages: list[str] = field(default_factory=list)
     docker: bool = False
+    locked_root: str = ""  # the rig_root that it had when it was last deployed
+    emergency: bool = False  # the task must go through on a full disk
 
 
 @dataclass(frozen=True)
@@ -180,6 +183,7 @@ class Facts:
     watchdog: str = ""  # the host layer that it runs, and under what; empty when it is not running
     host_layer: str = ""
     holders: list[Holder] = field(default_factory=list)
+    other_rigs: dict[str, State] = field(default_factory=dict)  # by root, where ours may have been one of them
     state_fault: str = ""  # what is wrong with the state file, where `state` is not from it
 
     def has(self, pin: ModelPin) -> bool:

@@ -1,5 +1,6 @@
 """What the controller asks a detached job to do, and what the job reports."""
 
+import typing
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,7 +10,8 @@ from llamarig.host.records.pins import EnginePin, ModelPin, Pins
 from llamarig.host.records.spec import Spec
 from llamarig.host.records.state import Figures, Source
 
-ACTIVATION = "activation"
+ACTIVATION = "activation"  # the job of a controller that changes what serves
+REVERT = "revert"  # the watchdog's
 UPDATES = ("rebuild", "refresh")
 
 
@@ -61,6 +63,7 @@ class Activation:
     after: dict[str, int] = field(default_factory=dict)  # the lock file's generations, which a wiped host must pass
     back_to: dict[str, int] = field(default_factory=dict)  # rollback: the generation that each spec is from
     held_inputs: dict[str, str] = field(default_factory=dict)  # of those on hold: what the inventory says now
+    expected: dict[str, int] = field(default_factory=dict)  # the generations that it was planned from
     sources: dict[str, Source] = field(default_factory=dict)
     renamed: dict[str, str] = field(default_factory=dict)  # each with the name whose history it takes over
 
@@ -87,6 +90,13 @@ class Job:
     kind: str
     work: Any
     pins: Pins = field(default_factory=Pins)  # so that a rerun attaches even if a branch has moved
+
+    def typed_work(self) -> Work:
+        """`work` crosses the link as plain JSON."""
+        kind = next((each for each in typing.get_args(Work) if each.__name__ == self.kind), None)
+        if not kind:
+            raise TypeError(f"there is no job of the kind {self.kind}")
+        return typing.cast(Work, wire.decode(kind, self.work))
 
     @staticmethod
     def of(work: Work, title: str, produces: object, pins: Pins | None = None) -> "Job":
@@ -150,3 +160,4 @@ class Leftover:
 
     name: str
     frees: int  # bytes; none for a link to a file that was adopted
+    has_served: bool = False

@@ -1,13 +1,16 @@
 """What every runtime offers. Each method may be called twice."""
 
 import abc
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from llamarig.host import files, processes
+from llamarig.host import files, made, processes
 from llamarig.host.api import Api
 from llamarig.host.processes import Process
+from llamarig.host.records import unitfile
+from llamarig.host.records.names import Names
 from llamarig.host.records.spec import STOP_GRACE_SECONDS, Spec
 from llamarig.host.rig import Rig
 
@@ -28,7 +31,14 @@ class Runtime(abc.ABC):
 
     def __init__(self, rig: Rig, spec: Spec) -> None:
         self.rig, self.spec = rig, spec
-        self.log_file = Path(rig.names.log(spec.name))
+        # It may have been started under an earlier rig_root.
+        self.names = Names(unitfile.working_directory(spec.launch.definition) or str(rig.root))
+        self.log_file = Path(self.names.log(spec.name))
+
+    @property
+    def handle(self) -> str:
+        """What it runs as. Another generation with the same handle takes its place by itself."""
+        return self.spec.launch.runtime
 
     def start(self) -> None:
         self.write_inputs()
@@ -55,6 +65,8 @@ class Runtime(abc.ABC):
     def write_inputs(self) -> None:
         """The files that the command line names. A shipped file's path follows from its text."""
         self.rig.make_folders()
+        with contextlib.suppress(OSError):  # a full disk must not keep it from starting
+            made.change(self.rig, add=[made.service_folder(self.spec.name), *self.spec.launch.files])
         if self.spec.keyed:
             self.rig.key_file.ensure()
         for path, text in self.spec.launch.files.items():
@@ -91,4 +103,4 @@ class Runtime(abc.ABC):
         return {**launch.secret_env, **({launch.key_env: self.rig.key_file.first()} if launch.key_env else {})}
 
     def own_file(self, name: str) -> Path:
-        return Path(self.rig.names.service_file(self.spec.name, name))
+        return Path(self.names.service_file(self.spec.name, name))

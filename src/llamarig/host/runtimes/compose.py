@@ -1,6 +1,7 @@
 """A container under Docker Compose, from a file that the controller rendered."""
 
 import os
+import re
 import time
 from pathlib import Path
 
@@ -15,8 +16,10 @@ NANOSECONDS = 10**9
 
 class Compose(Runtime):
     @property
-    def _container(self) -> str:
-        return self.rig.names.service(self.spec.name)
+    def handle(self) -> str:
+        """The container's name. Its file says under which rig_root it was started."""
+        named = re.search(r'container_name: "?(llamarig-[\w-]+)', self.spec.launch.definition)
+        return named[1] if named else self.rig.names.service(self.spec.name)
 
     @property
     def _file(self) -> Path:
@@ -36,7 +39,7 @@ class Compose(Runtime):
         self.write_inputs()  # they are mounted
         file = self.own_file("check.yml")
         files.write_atomic(file, self.spec.launch.definition)
-        compose = self._compose(f"{self._container}--check", file)
+        compose = self._compose(f"{self.handle}--check", file)
         env = docker.environment() | self.secrets()
         try:
             return processes.run([*compose, "run", "--rm", "-T", "server", *argv[1:]], CHECK_SECONDS, env)
@@ -51,22 +54,22 @@ class Compose(Runtime):
 
     def uninstall(self) -> None:
         self.stop()
-        docker.request(f"/containers/{self._container}?force=true", "DELETE")
-        docker.request(f"/networks/{self._container}_default", "DELETE")
+        docker.request(f"/containers/{self.handle}?force=true", "DELETE")
+        docker.request(f"/networks/{self.handle}_default", "DELETE")
         self._file.unlink(missing_ok=True)
 
     def _start(self) -> None:
-        compose = self._compose(self._container, self._file)
+        compose = self._compose(self.handle, self._file)
         processes.must([*compose, "up", "--detach", "--pull", "never"], env=docker.environment() | self.secrets())
 
     def stop(self) -> None:
-        docker.request(f"/containers/{self._container}/stop?t={self.grace}", "POST", timeout=120)
+        docker.request(f"/containers/{self.handle}/stop?t={self.grace}", "POST", timeout=120)
 
     def definition(self) -> str:
         return files.read(self._file)
 
     def presence(self) -> Presence:
-        container = docker.get(f"/containers/{self._container}/json") or {}
+        container = docker.get(f"/containers/{self.handle}/json") or {}
         state = container.get("State")
         if not state or state["Status"] in ("created", "dead") or (state["Error"] and not state["Running"]):
             return Presence("absent")  # Docker does not retry a start that failed, as one before the driver does
@@ -76,7 +79,7 @@ class Compose(Runtime):
         return Presence("running" if process else "restarting", process, container["RestartCount"])
 
     def inside(self, *argv: str) -> str:
-        return processes.run(["docker", "exec", self._container, *argv], 30, docker.environment()).output
+        return processes.run(["docker", "exec", self.handle, *argv], 30, docker.environment()).output
 
     def log_tail(self, lines: int) -> str:
         return self._log(f"tail={lines}").rstrip("\n")
@@ -90,7 +93,7 @@ class Compose(Runtime):
         return self._log(f"tail=2000&since={since}&until={until}"), now
 
     def _log(self, query: str) -> str:
-        stream = docker.request(f"/containers/{self._container}/logs?stdout=1&stderr=1&{query}") or b""
+        stream = docker.request(f"/containers/{self.handle}/logs?stdout=1&stderr=1&{query}") or b""
         parts, at = [], 0
         while at < len(stream):  # frames: an 8-byte header that ends with the length
             end = at + 8 + int.from_bytes(stream[at + 4 : at + 8], "big")

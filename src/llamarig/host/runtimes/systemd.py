@@ -12,8 +12,8 @@ from llamarig.host.runtimes.base import Presence, Runtime
 
 class Systemd(Runtime):
     @property
-    def _unit(self) -> str:
-        return self.rig.names.unit(self.spec.name)
+    def handle(self) -> str:
+        return self.names.unit(self.spec.name)
 
     def install(self) -> None:
         super().install()
@@ -21,24 +21,24 @@ class Systemd(Runtime):
             files.write_atomic(self.own_file(SECRETS), unitfile.environment_file(secrets))
         else:
             self.own_file(SECRETS).unlink(missing_ok=True)
-        systemctl.install(self._unit, self.spec.launch.definition)
+        systemctl.install(self.handle, self.spec.launch.definition)
 
     def uninstall(self) -> None:
-        systemctl.uninstall(self._unit)
+        systemctl.uninstall(self.handle)
         self.own_file(SECRETS).unlink(missing_ok=True)
 
     def _start(self) -> None:
-        systemctl.run("start", self._unit)
+        systemctl.run("start", self.handle)
 
     def stop(self) -> None:
-        systemctl.stop(self._unit)
+        systemctl.stop(self.handle)
 
     def definition(self) -> str:
-        return files.read(systemctl.unit_file(self._unit))
+        return files.read(systemctl.unit_file(self.handle))
 
     def presence(self) -> Presence:
         for _ in range(20):  # whether an exit was a stop or a crash shows once systemd has cleaned up
-            unit = systemctl.show(self._unit, "ActiveState", "MainPID", "NRestarts", "Job")
+            unit = systemctl.show(self.handle, "ActiveState", "MainPID", "NRestarts", "Job")
             process = Process.find(int(unit["MainPID"]))
             if process or unit["ActiveState"] != "deactivating":
                 break

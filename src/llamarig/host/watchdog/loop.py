@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from llamarig.host import docker, failures, files, recovery
+from llamarig.host import docker, failures, files, recovery, reserve
 from llamarig.host.gateway import control, counts
 from llamarig.host.records.gateway import GATEWAY
 from llamarig.host.records.state import State, Trial
@@ -88,6 +88,7 @@ class Watchdog:
             if GATEWAY in self._state.services:
                 self._try("count the gateway's requests", lambda: counts.tally(self._rig))
                 self._try("keep the gateway's keys", lambda: control.mend(self._rig))
+            self._try("keep some disk in reserve", lambda: reserve.refill(self._rig))
 
     def _try(self, duty: str, do: Callable[[], object]) -> bool:
         try:

@@ -1,12 +1,13 @@
 """Takes back an update that passed its gate and then kept failing."""
 
 import contextlib
+import dataclasses
 import time
 
 from llamarig.host import rejection
 from llamarig.host.jobs import runner
 from llamarig.host.records.facts import Incident, Watch
-from llamarig.host.records.jobs import UPDATES, Activation, Failure, HubAccess, Job
+from llamarig.host.records.jobs import REVERT, UPDATES, Activation, Failure, HubAccess, Job
 from llamarig.host.records.state import Record
 from llamarig.host.rig import Rig
 
@@ -22,9 +23,12 @@ def revert_if_due(rig: Rig, record: Record, watch: Watch, incident: Incident) ->
     if (target.spec.bind, target.spec.keyed) != (spec.bind, spec.keyed):  # an earlier release's update could do that
         return ""
     cause = f"It failed {watch.failures} times on probation. {incident.what} {incident.cause}".strip()
-    work = Activation("the watchdog", "revert", [target.spec], back_to={spec.name: target.number})
+    back_to, expected = {spec.name: target.number}, {spec.name: current.number}
+    work = Activation("the watchdog", "revert", [target.spec], back_to=back_to, expected=expected)
     with contextlib.suppress(OSError):  # with a full disk it stays as it is, and is still restarted
         rejection.remember(rig, spec, Failure(cause, detail=incident.log))
-        if runner.submit(rig, Job.of(work, f"revert {spec.name}", None), HubAccess(), []):
+        if runner.submit(
+            rig, dataclasses.replace(Job.of(work, f"revert {spec.name}", None), id=REVERT), HubAccess(), []
+        ):
             return f"{spec.name} goes back from {spec.build} to {target.spec.build}. {cause}"
     return ""

@@ -1,0 +1,122 @@
+"""People's keys outlive mistakes, and a revoked one is dead."""
+
+import json
+
+import pytest
+
+from harness import machines, parts
+from harness.project import Project, answers, eventually, http, service
+
+pytestmark = pytest.mark.xdist_group("keys")  # they share one lab, and each leaves it as it found it
+ROOT = "/small/rig"
+GATEWAY = f"{ROOT}/services/rig-gateway"
+WATCHDOG = f"$(cut -d' ' -f2 {ROOT}/run/watchdog.pid)"
+
+
+@pytest.fixture(scope="module")
+def lab(network, tmp_path_factory):
+    folder, server, model = tmp_path_factory.mktemp("keys"), *map(machines.inside, (parts.server(), parts.model()))
+    with machines.Machine(network, folder / "box", machines.ready()) as box:
+        box.sh("mkdir /small && mount -t tmpfs -o size=24m,uid=rig,mode=700 small /small")
+        project = Project(folder / "project")
+        services = {name: service(server, model, 8080, share="gpu") for name in ("chat", "spare")}
+        project.hosts["box"] = box.variables(rig_root=ROOT, rig_gateway={"port": 8000}, rig_services=services)
+        project.deploy()
+        project.box, project.url, project.key = box, f"http://{box.address}:8000", add(project, "laptop")
+        yield project
+
+
+def add(lab, person):
+    return lab.run(f"key add {person}").out.strip()
+
+
+def opens(lab, key):
+    return http("GET", f"{lab.url}/v1/models", key, verify=False).ok
+
+
+def test_keys_outlive_a_deploy_without_the_gateway_and_a_destroy(lab):
+    gateway = lab.hosts["box"].pop("rig_gateway")
+    assert "remove rig-gateway" in lab.deploy().out
+    lab.hosts["box"]["rig_gateway"] = gateway
+    lab.deploy()
+    assert answers(lab.url, lab.key, "chat")
+    lab.run("destroy --host box --yes")
+    lab.deploy()
+    assert answers(lab.url, lab.key, "chat")
+
+
+@pytest.mark.parametrize(
+    "harm", [": > {}", "echo '{{}}' > {}", "truncate -s 40 {}", "chmod 000 {}", f"rm {{}} {ROOT}/run/registry.copy"]
+)
+def test_keys_outlive_a_damaged_registry(lab, harm):
+    lab.box.sh(f"kill -STOP {WATCHDOG}; {harm.format(f'{GATEWAY}/registry.json')}", "rig")
+    assert "laptop" in lab.report("key list")["keys"]
+    lab.deploy()
+    assert answers(lab.url, lab.key, "chat") and "laptop" in lab.box.sh(f"cat {GATEWAY}/registry.json")
+
+
+def test_a_revocation_that_was_cut_off_is_finished(lab):
+    def cut_off(person):
+        """After the files were written, and before HAProxy was told."""
+        registry = json.loads(lab.box.sh(f"cat {GATEWAY}/registry.json"))
+        del registry["keys"][person]
+        write = f"tee {ROOT}/run/registry.copy > {GATEWAY}/registry.json; sed -i /{person}/d {GATEWAY}/keys.map"
+        lab.box.sh(write, "rig", stdin=json.dumps(registry))
+
+    first, second = add(lab, "first"), add(lab, "second")
+    lab.box.sh("systemctl --user stop llamarig-*.watchdog.service", "rig")
+    cut_off("first")
+    assert opens(lab, first)
+    lab.run("key revoke first")
+    assert not opens(lab, first) and "has no key" in lab.run("key revoke first", 2).err
+    cut_off("second")
+    lab.run("start --host box")
+    eventually(lambda: not opens(lab, second))
+
+
+@pytest.mark.filterwarnings("ignore:Unverified HTTPS")
+def test_a_key_is_revoked_though_the_certificate_has_moved(lab, monkeypatch):
+    lab.box.sh("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=lab -keyout lab.pem -out - >> lab.pem", "rig")
+    with monkeypatch.context() as patch:
+        patch.setitem(lab.hosts["box"]["rig_gateway"], "tls", {"certificate": "~/lab.pem"})
+        patch.setattr(lab, "url", lab.url.replace("http", "https"))
+        lab.deploy()
+        key = add(lab, "guest")
+        lab.box.sh("rm lab.pem", "rig")
+        lab.run("key revoke guest")
+        assert not opens(lab, key) and opens(lab, lab.key)
+    lab.deploy()
+
+
+def test_the_tasks_of_an_emergency_go_through_on_a_full_disk(lab):
+    key, chat = add(lab, "guest"), lab.services()["chat"]
+    chat["args"]["top-k"] = 5
+    lab.deploy()
+    for task in (
+        "status",
+        "key revoke guest",
+        "rollback --service chat",
+        "prune --yes",
+        "stop --service chat",
+        "status",
+    ):
+        lab.box.sh("cat /dev/zero >> /small/filler", check=False)
+        assert "full" not in lab.run(f"{task} --host box").text
+    assert not opens(lab, key) and not lab.box.sh("pgrep llama-server || true")
+    lab.box.sh("rm /small/filler")
+    del chat["args"]["top-k"]
+    lab.deploy()
+    lab.run("start --host box")
+
+
+def test_a_blank_key_file_and_a_deleted_logs_folder_under_systemd(lab):
+    direct, key = f"http://{lab.box.address}:8080", lab.box.sh(f"cat {ROOT}/api-key")
+    lab.box.sh(f"kill -STOP {WATCHDOG}; : > {ROOT}/api-key; pkill -KILL llama-server; sleep 0.2")
+    eventually(lambda: answers(direct, key))
+    assert not answers(direct)
+    lab.box.sh(f"rm -r {ROOT}/logs; kill -KILL {WATCHDOG}; pkill -KILL llama-server; sleep 0.2")
+    eventually(lambda: lab.run("status", None).status == 0 and answers(lab.url, lab.key, "chat"))
+
+    lab.box.sh(f"echo replaced-sesame > {ROOT}/api-key")
+    lab.deploy()
+    assert answers(lab.url, lab.key, "chat") and answers(direct, "replaced-sesame") and not answers(direct, key)

@@ -1,0 +1,56 @@
+"""Two parties that want a job, or a service, at the same moment."""
+
+import threading
+
+import pytest
+
+from llamarig.errors import RigError
+from llamarig.host import activation, files
+from llamarig.host.claim import Claim
+from llamarig.host.jobs import runner
+from llamarig.host.jobs.context import Context
+from llamarig.host.operations import Operations
+from llamarig.host.records.jobs import Activation, HubAccess, Job
+from llamarig.host.records.spec import Launch, Spec, WatchdogSettings
+from llamarig.host.records.state import Generation, Record
+from llamarig.host.rig import Rig
+
+SPEC = Spec("chat", "127.0.0.1", 1, Launch("process", ["/nonexistent"]))
+
+
+@pytest.fixture
+def rig(tmp_path):
+    (made := Rig(str(tmp_path), "")).create()
+    with made.changing_state() as state:
+        state.services["chat"] = Record([Generation(2, 0, "me", "deploy", SPEC)])
+    return made
+
+
+def test_of_several_who_submit_one_job_one_starts_it_and_nobody_waits(rig, monkeypatch):
+    monkeypatch.setattr(rig, "command", lambda *_: ["sleep", "2"])
+    job, together, started = Job.of(Activation("me", "start"), "start", None), threading.Barrier(8), []
+
+    def submit():
+        together.wait()
+        started.append(runner.submit(rig, job, HubAccess(), []))
+
+    threads = [threading.Thread(target=submit) for _ in range(8)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    assert sorted(started) == [False] * 7 + [True]
+
+
+def test_an_activation_that_was_planned_from_an_earlier_generation_is_refused(rig):
+    with pytest.raises(RigError, match="changed on the host meanwhile"):
+        activation.run(Context(rig), Activation("the watchdog", "revert", [SPEC], expected={"chat": 1}))
+
+
+def test_the_state_is_not_written_during_an_activation(rig):
+    operations = Operations(rig, Claim(rig), "", [])
+    writer = threading.Thread(target=operations.supervise, args=(WatchdogSettings("box"), ""))
+    with files.locked(rig.activation_lock):
+        writer.start()
+        writer.join(0.5)
+        assert rig.state().watchdog.host == ""
+    writer.join()
+    assert rig.state().watchdog.host == "box"
