@@ -120,3 +120,26 @@ def test_a_blank_key_file_and_a_deleted_logs_folder_under_systemd(lab):
     lab.box.sh(f"echo replaced-sesame > {ROOT}/api-key")
     lab.deploy()
     assert answers(lab.url, lab.key, "chat") and answers(direct, "replaced-sesame") and not answers(direct, key)
+
+
+def test_a_backup_brings_keys_choices_and_history_to_a_wiped_host(lab, tmp_path):
+    file, gone, direct = tmp_path / "lab.backup", add(lab, "gone"), f"http://{lab.box.address}:8080"
+    lab.run("switch --host box --to spare")
+    api_key, history = lab.box.sh(f"cat {ROOT}/api-key"), lab.report("history")["services"]["spare"]["generations"]
+    lab.run(f"backup {file}")
+    assert file.stat().st_mode & 0o077 == 0 and lab.key not in file.read_text()
+    lab.run("key revoke gone")
+    assert "changed=0" in lab.run(f"restore {file} --host box").out and not opens(lab, gone)
+
+    for order in (("restore", "deploy"), ("deploy", "restore")):
+        lab.run("destroy --host box --yes --keys")
+        assert "earlier backup" in lab.run(f"backup {file}").err
+        for task in order:
+            lab.run(f"{task} {file if task == 'restore' else ''} --host box")
+        assert answers(lab.url, lab.key, "spare") and answers(direct, api_key) and lab.run("status").status == 0
+        assert lab.report("history")["services"]["spare"]["generations"][-1] == history[-1]
+        assert lab.report("key list")["keys"]["laptop"]["requests"] > 1 and "changed=0" in lab.deploy().out
+    lab.run("switch --host box --to chat")
+
+    for wrong in ("inventory/hosts.yml", "llamarig.lock"):
+        assert all("not a backup" in lab.run(f"{task} {wrong} --host box", 2).err for task in ("backup", "restore"))

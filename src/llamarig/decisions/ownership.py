@@ -119,7 +119,7 @@ def records_by_new_name(situation: Situation) -> dict[str, Record]:
         service, record = situation.host.services[name], records[former]
         held = record.held_inputs == dataclasses.replace(service, name=former).inputs
         inherited[name] = dataclasses.replace(record, held_inputs=service.inputs if held else "")
-    return inherited | records
+    return situation.facts.state.restored | inherited | records
 
 
 def _says_the_same(name: str, record: Record, host: Host) -> bool:

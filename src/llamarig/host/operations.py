@@ -7,6 +7,7 @@ from pathlib import Path
 
 from llamarig.errors import RigError
 from llamarig.host import (
+    backups,
     erasure,
     failures,
     files,
@@ -29,6 +30,7 @@ from llamarig.host.jobs import runner
 from llamarig.host.probe import toolchain
 from llamarig.host.processes import Result
 from llamarig.host.records import wire
+from llamarig.host.records.backup import HostBackup
 from llamarig.host.records.facts import Facts, Incident, Questions
 from llamarig.host.records.gateway import GatewayChange, GatewayView
 from llamarig.host.records.jobs import Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
@@ -147,6 +149,12 @@ class Operations:
     def drain(self, host: str, names: list[str]) -> None:
         """Keeps new requests from these replicas until the next call, or until this session ends."""
         self._drain.hold(host, names)
+
+    def backup(self) -> HostBackup:
+        return backups.take(self._rig)
+
+    def restore(self, saved: HostBackup) -> list[str]:
+        return backups.restore(self._rig, saved)
 
     def leftovers(self, named: list[str]) -> list[Leftover]:
         return pruning.leftovers(self._rig, named)

@@ -37,7 +37,8 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
 
 
 def _new_record(state: State, name: str, work: Activation) -> Record:
-    state.services[name] = copy.deepcopy(state.services[work.renamed[name]]) if name in work.renamed else Record([])
+    restored = state.restored.pop(name, Record([]))
+    state.services[name] = copy.deepcopy(state.services[work.renamed[name]]) if name in work.renamed else restored
     return state.services[name]
 
 

@@ -10,11 +10,11 @@ from invoke.program import Program
 from invoke.tasks import Task
 
 import llamarig
-from llamarig.tasks import deploying, measuring, operating, setting_up, updating
+from llamarig.tasks import deploying, keeping, measuring, operating, setting_up, updating
 
 
 def collection(*more: "Task[Any]") -> Collection:
-    modules = (setting_up, deploying, operating, updating, measuring)
+    modules = (setting_up, deploying, operating, updating, keeping, measuring)
     return Collection(*(each for module in modules for each in vars(module).values() if isinstance(each, Task)), *more)
 
 

@@ -113,6 +113,7 @@ class State:
     services: dict[str, Record] = field(default_factory=dict)
     trial: Trial | None = None
     watchdog: WatchdogSettings = field(default_factory=WatchdogSettings)
+    restored: dict[str, Record] = field(default_factory=dict)  # from a backup; each goes on when it is next deployed
     latest: Change | None = None  # of the activations that did more than restart something
 
     def serving(self, name: str) -> Spec | None:

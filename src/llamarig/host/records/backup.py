@@ -1,0 +1,23 @@
+"""What only the hosts know, as `backup` stores it."""
+
+from dataclasses import dataclass, field
+
+from llamarig.host.records.gateway import Key
+from llamarig.host.records.state import Record
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class HostBackup:
+    api_keys: list[str] = field(default_factory=list, repr=False)
+    keys: dict[str, Key] = field(default_factory=dict)  # to the gateway, by person
+    revoked: list[str] = field(default_factory=list)
+    requests: dict[str, int] = field(default_factory=dict)
+    services: dict[str, Record] = field(default_factory=dict)
+
+
+@dataclass
+class Backup:
+    format: int = FORMAT
+    backups: dict[str, HostBackup] = field(default_factory=dict)  # by host

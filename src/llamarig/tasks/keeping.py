@@ -1,0 +1,39 @@
+"""backup and restore."""
+
+from pathlib import Path
+
+from invoke.context import Context
+
+from llamarig.errors import InputError
+from llamarig.tasks.definition import task
+from llamarig.tasks.visit import Visit
+
+
+@task(dry=False, words=("file",), file="Where to write it. It holds the hosts' API keys, so keep it out of git.")
+def backup(_: Context, file: str | None = None, host: str = "all") -> None:
+    """Save what only the hosts know: keys, which services run, history and request counts.
+
+    Example: invoke backup ~/lab.backup
+    """
+    from llamarig.workflows import backup as workflow
+
+    visit = Visit("backup", host)
+    visit.recap(workflow.backup(visit.lab, visit.hosts, _path("backup", file)))
+
+
+@task(dry=False, words=("file",), file="What `backup` wrote.")
+def restore(_: Context, file: str | None = None, host: str = "all") -> None:
+    """Give hosts back what a backup has and they have lost. It works before or after `deploy`.
+
+    Example: invoke restore ~/lab.backup --host spark
+    """
+    from llamarig.workflows import backup as workflow
+
+    visit = Visit("restore", host)
+    visit.recap(workflow.restore(visit.lab, visit.hosts, _path("restore", file)))
+
+
+def _path(task_name: str, file: str | None) -> Path:
+    if not file:
+        raise InputError(f"`{task_name}` needs a file.", f"For example: {task_name} ~/lab.backup")
+    return Path(file).expanduser().resolve()
