@@ -1,14 +1,17 @@
 """The tasks that people need when something else has gone wrong already."""
 
 import contextlib
+import functools
 import os
 import shutil
 import signal
+import time
 
 import pytest
 
 from harness import parts
 from harness.project import answers, eventually, url
+from llamarig.host import files
 
 
 @pytest.fixture
@@ -102,3 +105,31 @@ def test_ctrl_c_ends_a_tune(local, chat):
     assert "Interrupted" in tune.communicate(timeout=20)[1]
     eventually(lambda: local.run("status", None).status == 0, 30)
     assert "no job is running" in local.run("cancel --host local").out
+
+
+def test_ctrl_c_prints_no_traceback_at_any_moment(local, chat):
+    def has_loaded_our_code(child):
+        """Until then, Ctrl-C meets Python alone. Invoke imports this library."""
+        return child.poll() is not None or "_yaml" in files.read(f"/proc/{child.pid}/maps")
+
+    for at, task in enumerate(("plan", "status --watch", "deploy", "logs --follow", "doctor") * 4):
+        child = local.start(f"{task} --host local", start_new_session=True)
+        eventually(functools.partial(has_loaded_our_code, child), every=0.002)
+        for pause in (at * 0.04, 0.003):  # twice, as people do
+            time.sleep(pause)
+            os.killpg(child.pid, signal.SIGINT)
+        assert "Traceback" not in child.communicate(timeout=20)[1]
+    assert local.run("status").status == 0
+
+
+def test_ctrl_c_at_a_question_ends_the_task_and_changes_nothing(local, chat):
+    keyboard, terminal = os.openpty()
+    with open(keyboard), open(terminal):
+        child = local.start("rollback --host local", stdin=terminal)
+        asked = ""
+        while "[y/N]" not in asked:
+            asked += (letter := child.stderr.read(1))
+            assert letter, asked
+        child.send_signal(signal.SIGINT)
+        assert "Interrupted" in child.communicate(timeout=20)[1] and child.returncode == 1
+    assert local.status("chat")["generation"] == 2

@@ -14,7 +14,7 @@ from invoke.exceptions import Exit
 from invoke.tasks import Task
 
 from llamarig.errors import InputError, RigError
-from llamarig.tasks import terminal
+from llamarig.tasks import interrupts, terminal
 
 SHARED_HELP = {
     "host": "A host, a group, a comma list, or all.",
@@ -26,7 +26,11 @@ SHARED_HELP = {
 
 
 def task(
-    called: str = "", words: Sequence[str] = (), dry: bool = True, **helps: str
+    called: str = "",
+    words: Sequence[str] = (),
+    dry: bool = True,
+    after_ctrl_c: str = interrupts.WORK_GOES_ON,
+    **helps: str,
 ) -> Callable[[Callable[..., None]], "Task[Any]"]:
     """`words` may be given without their flags. `dry` says that it changes nothing under Invoke's --dry."""
 
@@ -39,8 +43,9 @@ def task(
             try:
                 if is_dry(context) and not dry:
                     raise InputError(f"`{name}` has no dry run.", "Run it without --dry.")
-                body(context, *args, **options)
-            except (Exception, KeyboardInterrupt) as error:
+                with interrupts.ending(f"error: Interrupted. {after_ctrl_c}", status=1):
+                    body(context, *args, **options)
+            except Exception as error:
                 if isinstance(error, Exit) or os.environ.get("LLAMARIG_TRACEBACK"):
                     raise
                 raise Exit(code=_explain(error)) from None
@@ -79,13 +84,11 @@ def _bare_words(called: str, valued: set[str]) -> int:
     )
 
 
-def _explain(error: BaseException) -> int:
+def _explain(error: Exception) -> int:
     if isinstance(error, BrokenPipeError):  # `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    if isinstance(error, KeyboardInterrupt):
-        error = RigError("Interrupted.", "Work that had begun on a host goes on there; run again to attach.")
-    elif isinstance(error, OSError) and error.filename:
+    if isinstance(error, OSError) and error.filename:
         error = RigError(f"{error.filename}: {error.strerror}.", "Check that path and its permissions.")
     elif not isinstance(error, RigError):
         error = RigError(f"Unexpected error: {error!r}.", "Please report it; LLAMARIG_TRACEBACK=1 shows where.")

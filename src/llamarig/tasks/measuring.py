@@ -32,6 +32,7 @@ def fit(_: Context, host: str = "all", service: str = "", offline: bool = False,
 
 @task(
     dry=False,
+    after_ctrl_c="The measurement ends with it.",
     depth="Tokens of context before the prompt; a comma list.",
     concurrency="Requests at once; a comma list.",
     kinds="prose, code, or both with a comma.",
@@ -74,6 +75,7 @@ def bench(
 
 @task(
     dry=False,
+    after_ctrl_c="The host puts the original server back.",
     users="How many people use it at once.",
     budget="Seconds to spend, roughly.",
     cache_types="Try other cache types too, though smaller ones cost quality.",

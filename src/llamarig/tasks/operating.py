@@ -9,7 +9,7 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 
 from llamarig.errors import InputError, suggest
-from llamarig.tasks import terminal
+from llamarig.tasks import interrupts, terminal
 from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.views import operating as views
 from llamarig.tasks.visit import Report, Visit, finish
@@ -35,7 +35,7 @@ def status(_: Context, host: str = "all", service: str = "", watch: bool = False
 
     if not watch:
         return once()
-    with contextlib.suppress(KeyboardInterrupt):
+    with interrupts.ending():
         while True:
             with contextlib.suppress(Exit):
                 once()
@@ -61,7 +61,7 @@ def logs(_: Context, host: str = "all", service: str = "", lines: int = 50, foll
 
         workflow.show(session, service, max(0, lines), follow, write)
 
-    with contextlib.suppress(KeyboardInterrupt):
+    with interrupts.ending():
         finish(visit.lab.visit(visit.hosts, show))
 
 

@@ -94,7 +94,7 @@ class Lab:
                 except Exception as error:
                     crashes.append(error)
 
-        # Daemons, so that Ctrl-C ends the controller at once. The hosts' jobs go on without it.
+        # Daemons, so that no exit waits for them. The hosts' jobs go on without the controller.
         threads = [threading.Thread(target=take_turns, daemon=True) for _ in hosts[: 1 if in_turn else MAX_PARALLEL]]
         for thread in threads:
             thread.start()

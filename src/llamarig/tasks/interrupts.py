@@ -1,0 +1,48 @@
+"""Ctrl-C ends the controller on the spot, which hosts must survive in any case.
+
+A KeyboardInterrupt would not do: it can land in an import or a finaliser, and print a traceback there,
+and an orderly exit would wait for a host's thread that is asking a question.
+"""
+
+import contextlib
+import os
+import signal
+import termios
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+STDIN, STDOUT, STDERR = range(3)
+SHOW_CURSOR = b"\x1b[?25h"
+WORK_GOES_ON = "Work that had begun on a host goes on there. Run again to attach, or run `cancel`."
+
+
+@contextlib.contextmanager
+def ending(message: str = "", status: int = 0) -> Iterator[None]:
+    """Inside it, Ctrl-C prints the message and exits with the status."""
+    before = signal.getsignal(signal.SIGINT)
+    is_ours = before is not signal.SIG_IGN and threading.current_thread() is threading.main_thread()
+    if not is_ours or os.environ.get("LLAMARIG_TRACEBACK"):
+        yield
+        return
+    modes = _terminal_modes()
+
+    def end(*_: object) -> None:
+        with contextlib.suppress(OSError, termios.error):
+            if _terminal_modes() != modes:  # a question for a password has turned the echo off
+                termios.tcsetattr(STDIN, termios.TCSANOW, modes)
+            if os.isatty(STDOUT):
+                os.write(STDOUT, SHOW_CURSOR + b"\n")
+            if message:
+                os.write(STDERR, f"{message}\n".encode())
+        os._exit(status)
+
+    signal.signal(signal.SIGINT, end)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _terminal_modes() -> list[Any]:
+    return termios.tcgetattr(STDIN) if os.isatty(STDIN) else []
