@@ -3,6 +3,7 @@
 import inspect
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,8 @@ from llamarig.tasks import collection
 pytestmark = pytest.mark.xdist_group("released")  # they share one lab, in this order
 
 RELEASE = "27b3c38"
+ROOT = ".local/share/llamarig"
+THEIRS = ("models/mine.gguf", "engines/my-fork/llama-server")
 GOLDEN = Path(__file__).with_name("golden")
 SHORT = "--host box --service chat --prompt 8 --tokens 4 --repeats 2"
 PASTED = "llama-server -hf lab/tiny:Q8_0 --alias tiny -c 512 --port 8090 --api-key sesame"
@@ -70,6 +73,7 @@ def lab(network, tmp_path_factory):
         }
         project.hosts["box"] = box.variables(rig_gateway={"port": 8000}, rig_services=services)
         project.env["PYTHONPATH"] = str(released_source())
+        project.program = [sys.executable, "-c", "from llamarig.tasks import main; main()"]  # the release's entry point
         assert RELEASE in json.loads(project.run("roles --json").out)["roles"]["smollm2-135m"]["file"]
         project.run("deploy --host box")
         project.key = project.run("key add laptop").out.strip()
@@ -136,3 +140,16 @@ def test_its_services_are_updated_like_any_other(lab):
     assert lab.lock()["chat"]["pins"]["engine"]["version"] == newest and answers(lab.url, lab.key, "chat")
     lab.run("rollback --host box --service chat")
     assert lab.lock()["chat"]["pins"]["engine"]["version"] == lab.fork.first
+
+
+def test_what_it_made_is_told_from_the_users_files_by_its_history(lab):
+    def files(folders):
+        return set(lab.box.sh(f"cd {ROOT} && find {folders} -type f -not -name '.*'", "rig").split())
+
+    lab.box.sh(f"cd {ROOT} && mkdir engines/my-fork && touch {' '.join(THEIRS)}", "rig")
+    del lab.services()["held"]
+    lab.run("deploy --host box")
+    lab.run("prune --host box --yes")
+    assert {Path(each).name for each in files("models")} == {"mine.gguf", "eyes-Q8_0.gguf"}
+    lab.run("destroy --host box --yes --models --keys")
+    assert files(".") == {f"./{each}" for each in THEIRS}
