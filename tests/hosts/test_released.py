@@ -89,7 +89,7 @@ def lab(network, tmp_path_factory):
 
 
 def test_it_is_taken_over_with_no_rebuild_and_no_restart(lab):
-    lock, engines = lab.lock(), lab.box.sh("ls .local/share/llamarig/engines", "rig")
+    lock, engines = lab.lock(), lab.box.sh(f"ls {ROOT}/engines", "rig")
     assert lab.report("plan")["steps"] == ["run the watchdog, under systemd"]
     lab.hub.requests.clear()
     assert "held is held" in lab.run("deploy --host box").err
@@ -97,7 +97,7 @@ def test_it_is_taken_over_with_no_rebuild_and_no_restart(lab):
     for name, now in lab.report("status")["services"].items():
         kept = ("state", "pid", "generation", "drift")
         assert [now[key] for key in kept] == [lab.before[name][key] for key in kept]
-    assert (lab.lock(), lab.box.sh("ls .local/share/llamarig/engines", "rig")) == (lock, engines)
+    assert differences(lock, lab.lock()) == [] and lab.box.sh(f"ls {ROOT}/engines", "rig") == engines
     assert answers(lab.url, lab.key, "chat") and answers(lab.url, lab.key, "held")
 
 
@@ -135,6 +135,7 @@ def test_every_task_with_a_report_has_a_golden_file():
 
 
 def test_its_services_are_updated_like_any_other(lab):
+    assert "was itself a rollback" in lab.run("rollback --host box --last", 1).err  # the release's
     newest = lab.fork.commit("Quicker kernels")
     lab.run("rebuild --host box --service chat")
     assert lab.lock()["chat"]["pins"]["engine"]["version"] == newest and answers(lab.url, lab.key, "chat")

@@ -8,6 +8,7 @@ import pytest
 
 from harness import situations
 from llamarig.config.lock import Lock
+from llamarig.host.gateway import registries
 from llamarig.host.records import wire
 from llamarig.host.rig import Rig
 
@@ -30,6 +31,13 @@ def test_the_state_and_the_lock_open_whole(folder):
     assert holds(
         json.loads(wire.dumps(lock.of("box"))), json.loads((folder / "llamarig.lock").read_text())["hosts"]["box"]
     )
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_the_gateways_registry_opens_whole(folder):
+    reading = registries.store(Rig(str(folder), "")).read()
+    stored = json.loads((folder / "services/rig-gateway/registry.json").read_text())
+    assert not reading.fault and stored["keys"] and holds(json.loads(wire.dumps(reading.value)), stored)
 
 
 def test_an_unchanged_inventory_still_means_the_stored_service(tmp_path):

@@ -1,6 +1,7 @@
 """Two parties that want a job, or a service, at the same moment."""
 
 import threading
+import time
 
 import pytest
 
@@ -10,10 +11,12 @@ from llamarig.host.claim import Claim
 from llamarig.host.jobs import runner
 from llamarig.host.jobs.context import Context
 from llamarig.host.operations import Operations
+from llamarig.host.records.facts import Watch
 from llamarig.host.records.jobs import Activation, HubAccess, Job
 from llamarig.host.records.spec import Launch, Spec, WatchdogSettings
 from llamarig.host.records.state import Generation, Record
 from llamarig.host.rig import Rig
+from llamarig.host.watchdog import notes, probation
 
 SPEC = Spec("chat", "127.0.0.1", 1, Launch("process", ["/nonexistent"]))
 
@@ -38,6 +41,17 @@ def test_of_several_who_submit_one_job_one_starts_it_and_nobody_waits(rig, monke
     for step in (threading.Thread.start, threading.Thread.join):
         list(map(step, threads))
     assert sorted(started) == [False] * 7 + [True]
+
+
+def test_the_watchdogs_revert_is_not_taken_for_a_controllers_activation(rig, monkeypatch):
+    monkeypatch.setattr(rig, "command", lambda *_: ["sleep", "2"])
+    record = Record(
+        [Generation(1, 0, "me", "deploy", SPEC), Generation(2, time.time(), "me", "rebuild", SPEC, replaces=1)]
+    )
+    incident = notes.add_incident(rig, SPEC, 2, "crash", "It exited.", "", "")
+    assert "goes back" in probation.revert_if_due(rig, record, Watch(failures=3), incident)
+    assert runner.submit(rig, Job.of(Activation("me", "stop"), "stop", None), HubAccess(), [])
+    assert sorted(job.title for job in runner.unfinished(rig)) == ["revert chat", "stop"]
 
 
 def test_an_activation_that_was_planned_from_an_earlier_generation_is_refused(rig):
