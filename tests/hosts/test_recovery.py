@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from harness import faults, gpus
+from harness import faults, gpus, web
 from harness.project import answers, eventually
 
 RIG = "/home/rig/.local/share/llamarig"
 SIGNALS = {"controller": "SIGCONT", "job": "SIGKILL", "host": "SIGSTOP"}  # for the job, at the chosen step
+NEEDS_DISK = "[Unit]\nAssertPathIsMountPoint=/late\n"
 # Acts on the host itself, since a step can be over before the controller has heard of it.
 STRIKE = """
 import json, os, pathlib, signal, sys, time
@@ -88,3 +89,53 @@ def test_a_whole_generation_serves_whatever_is_killed_when(project, machine, rem
             True,
             True,
         ], step
+
+
+def test_a_unit_whose_disk_came_late_starts_and_one_stopped_by_hand_is_announced(
+    project, machine, remote_tiny, network
+):
+    machine.sh("mkdir /late")
+    mount = "mount --bind /srv/parts /late"
+    machine.sh(mount)
+    project.services()["chat"] = entry = remote_tiny(8080)
+    entry["model"] = entry["model"].replace("/srv/parts", "/late")
+    with web.inbox(network.address) as (hook, received):
+        project.hosts["box"]["rig_alerts"] = {"webhook": hook}
+        project.deploy()
+        unit = machine.sh("cd .config/systemd/user && ls llamarig-*-chat.service", "rig")
+        # As RequiresMountsFor does: when what it needs fails, systemd gives the unit up, whatever Restart says.
+        machine.sh(f"cd .config/systemd/user && mkdir {unit}.d && cat > {unit}.d/disk.conf", "rig", stdin=NEEDS_DISK)
+        machine.reboot()
+        eventually(lambda: received)
+        project.run("status", 1)
+        machine.sh(mount)
+        replaced(project, None)
+
+        eventually(lambda: any("has recovered" in body for _, body in received))
+        machine.sh(f"systemctl --user stop {unit}", "rig")
+        eventually(lambda: any("stopped outside llamarig" in body for _, body in received))
+        assert "stopped outside llamarig" in project.run("status", 1).out
+        project.run("start --host box")
+        project.run("status")
+
+
+def test_units_are_recognised_without_the_state_and_follow_rig_root(project, machine, remote_tiny):
+    project.hosts["box"]["rig_gateway"] = {"port": 8000}
+    project.services()["chat"] = remote_tiny(8080, env={"MY_TOKEN": "hunter2"})
+    project.deploy()
+    key, gateway = project.run("key add laptop").out.strip(), f"http://{machine.address}:8000"
+    pid = project.status("chat")["pid"]
+    machine.sh(f"systemctl --user stop 'llamarig-*.watchdog.service'; rm {RIG}/state.json {RIG}/run/state.copy", "rig")
+    assert "has no copy" in project.run("status", 1).err and project.status("chat")["pid"] == pid
+    assert "hunter2" not in project.deploy().text and answers(gateway, key, "chat")
+
+    project.hosts["box"]["rig_root"] = "~/elsewhere"
+    project.deploy()
+    assert answers(gateway, key, "chat") and "changed=0" in project.deploy().out
+    assert not machine.sh(f"grep -rl {RIG} .config/systemd/user || true", "rig")
+
+    machine.sh(
+        "systemctl --user stop 'llamarig-*.watchdog.service'; rm elsewhere/state.json elsewhere/run/*.copy", "rig"
+    )
+    project.run("destroy --host box --yes")
+    assert not machine.sh("pgrep 'llama-server|haproxy'; find .config/systemd -name 'llamarig*'", "rig")
