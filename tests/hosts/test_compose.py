@@ -38,11 +38,15 @@ def push(box, release):
     return re.search(r"digest: (sha256:\w+)", pushed)[1]
 
 
-def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machine, remote_tiny):
+def start_docker(box):
     compose = parts.conda("compose", "docker-compose>=2") / "bin/docker-compose"
-    machine.sh(f"install -D {machines.inside(compose.resolve())} /usr/local/lib/docker/cli-plugins/docker-compose")
-    machine.sh("cat > /etc/docker/registry/config.yml", stdin=REGISTRY)
-    machine.sh("update-alternatives --set iptables /usr/sbin/iptables-legacy; systemctl start docker docker-registry")
+    box.sh(f"install -D {machines.inside(compose.resolve())} /usr/local/lib/docker/cli-plugins/docker-compose")
+    box.sh("cat > /etc/docker/registry/config.yml", stdin=REGISTRY)
+    box.sh("update-alternatives --set iptables /usr/sbin/iptables-legacy; systemctl start docker docker-registry")
+
+
+def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machine, remote_tiny):
+    start_docker(machine)
     first, url, text = push(machine, 1), f"http://{machine.address}:8080", "100% $HOME ${X} 'a' \"b\" \\ \U0001f600"
     services = project.services()
     services["beside"] = remote_tiny(8081)
@@ -105,6 +109,36 @@ def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machin
     eventually(lambda: answers(url, key) and answers(other, key), 90)
     project.run("destroy --host box --yes")
     assert not machine.sh("docker ps --all --quiet; docker images --quiet")
+
+
+def test_a_container_stays_keyed_and_is_recognised_without_the_state(project, machine, remote_tiny):
+    start_docker(machine)
+    push(machine, 1)
+    url, rig = f"http://{machine.address}:8080", "/home/rig/.local/share/llamarig"
+    project.services()["chat"] = remote_tiny(
+        8080, engine={"image": IMAGE}, args={"ubatch-size": 16}, gate={"kind": "completion"}
+    )
+    project.hosts["box"]["rig_api_key"] = False
+    project.deploy()
+    del project.hosts["box"]["rig_api_key"]
+    project.services()["chat"]["args"]["top-k"] = 7
+    project.deploy()
+    project.run("rollback --host box --last")
+    key = machine.api_key()
+    assert answers(url, key) and not answers(url) and "top-k" not in machine.sh("pgrep --list-full llama-server")
+
+    # With no watchdog, so that only Docker starts it again.
+    machine.sh("systemctl --user stop 'llamarig-*.watchdog.service'", "rig")
+    machine.sh(f": > {rig}/api-key; pkill -KILL llama-server; sleep 0.2")
+    eventually(lambda: answers(url, key))
+    assert not answers(url)
+
+    machine.sh(f"rm {rig}/state.json {rig}/run/state.copy")
+    project.deploy()
+    assert answers(url, key) and not answers(url)
+    machine.sh(f"systemctl --user stop 'llamarig-*.watchdog.service'; rm {rig}/state.json {rig}/run/state.copy", "rig")
+    project.run("destroy --host box --yes")
+    assert not machine.sh("docker ps --all --quiet")
 
 
 @pytest.mark.slow
