@@ -1,0 +1,141 @@
+"""A lab with users' files planted in it, a model of what its owner has done, and the promises to check against that."""
+
+import collections
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+
+import requests
+
+from harness import machines, parts, web
+from harness.project import Project, answers, http, service
+from llamarig.host import files
+from llamarig.host.records.names import FOLDERS
+
+ROOT = "/home/rig/rig"
+PORTS = {"fetched": 8080, "own": 8081, "extra": 8082}
+GATEWAY_PORT = 8000
+OWN_MODEL = "models/own.gguf"
+REGISTRY = "services/rig-gateway/registry.json"
+COPIES = {"api-key": "run/api-key.copy", REGISTRY: "run/registry.copy", "state.json": "run/state.copy"}
+PLACES = (*FOLDERS, ".", "engines/my-fork", "models/lab/a", "services/own", "services/rig-gateway")
+
+
+@contextlib.contextmanager
+def watched_lab(network, folder):
+    hub = web.Hub()
+    for name in "ab":
+        hub.publish(f"lab/{name}", {f"{name}-Q8_0.gguf": parts.model()})
+    with (
+        machines.Machine(network, folder / "box", machines.ready()) as box,
+        web.serving(hub, network.address) as endpoint,
+    ):
+        yield WatchedLab(box, folder, endpoint)
+
+
+class WatchedLab:
+    def __init__(self, box, folder, hub):
+        self.box, self.folder, self.root = box, folder, box.root / ROOT.lstrip("/")
+        self.project, self.stranger = Project(folder / "project"), Project(folder / "stranger")
+        self.project.env["HF_ENDPOINT"] = hub
+        self.stranger.hosts["box"] = box.variables(rig_root=ROOT, rig_services={})
+        self.project.hosts["box"] = self.host = box.variables(rig_root=ROOT, rig_gateway={"port": GATEWAY_PORT})
+        self.services = self.project.services()
+
+        self.planted = {}  # the user's files, each as it was last seen to be
+        self.keys, self.revoked = {}, {}  # by person
+        self.keyed = True  # whether the models' own ports must ask for a key
+        self.may_be_stopped, self.stopped_in_backup = set(), set()
+        self.good_lock = ""  # while the lock file has conflict markers
+        self.counts = collections.Counter()
+
+        self.add_service("fetched", "lab/a:Q8_0")
+        self.project.run("provision --host box")
+        for place in PLACES:
+            self.plant(f"{place}/notes.txt")
+        self.put_own_model()
+        self.add_service("own", f"{ROOT}/{OWN_MODEL}")
+        self.project.deploy()
+        self.api_key = self.read("api-key").strip()
+        self.keys["laptop"] = self.project.run("key add laptop").out.strip()
+
+    def add_service(self, name, model):
+        self.services[name] = service(machines.inside(parts.server()), model, PORTS[name])
+
+    def plant(self, path):
+        self.box.sh(f"mkdir -p $(dirname {ROOT}/{path}) && echo mine > {ROOT}/{path}", "rig")
+        self.note(path)
+
+    def put_own_model(self):
+        self.box.sh(f"mkdir -p {ROOT}/models && cp {machines.inside(parts.model())} {ROOT}/{OWN_MODEL}", "rig")
+        self.note(OWN_MODEL)
+
+    def note(self, path):
+        self.planted[path] = self._stamp(path)
+
+    def delete_folder(self, name):
+        shutil.rmtree(self.root / name, ignore_errors=True)
+        self.planted = {path: stamp for path, stamp in self.planted.items() if not path.startswith(f"{name}/")}
+
+    def read(self, path):
+        return files.read(self.root / path)
+
+    def url(self, port):
+        return f"http://{self.box.address}:{port}"
+
+    def check(self):
+        self.check_files()
+        self.check_keys()
+        self.check_ports()
+        self.check_status()
+
+    def check_files(self):
+        gone = [path for path, stamp in self.planted.items() if self._stamp(path) != stamp]
+        assert not gone, f"the user's files are gone or changed: {gone}"
+
+    def check_keys(self):
+        assert self.api_key in self.read("api-key") + self.read(COPIES["api-key"]), "the API key is gone"
+        stored = self.read(REGISTRY) + self.read(COPIES[REGISTRY])
+        for person, key in self.keys.items():
+            assert hashlib.sha256(key.encode()).hexdigest() in stored, f"the key of {person} is gone"
+            assert self._gateway_says(key) != 401, f"the key of {person} is refused"
+        for person, key in list(self.revoked.items())[-3:]:
+            assert self._gateway_says(key) != 200, f"the revoked key of {person} works"
+
+    def check_ports(self):
+        assert self._gateway_says("") != 200, "the gateway is open"
+        for name, port in PORTS.items() if self.keyed else ():
+            assert self._status_of(f"{self.url(port)}/props", "") != 200, f"the port of {name} is open"
+
+    def check_status(self):
+        """A server may be restarted between two looks, so only one that was well before and after counts."""
+        servers = self._servers_if_all_is_well()
+        self.counts["status exited 0" if servers is not None else "status exited 1"] += 1
+        for name in sorted(set(self.services) - self.may_be_stopped) if servers is not None else ():
+            self.counts["answers checked"] += 1
+            if not answers(self.url(PORTS[name]), self.api_key):
+                assert self._servers_if_all_is_well() != servers, f"status exits 0, and {name} does not answer"
+
+    def _servers_if_all_is_well(self):
+        status = self.project.run("status --json", None)
+        if status.status:
+            return None
+        return {name: each["pid"] for name, each in json.loads(status.out)["hosts"]["box"]["services"].items()}
+
+    def _gateway_says(self, key):
+        return self._status_of(f"{self.url(GATEWAY_PORT)}/v1/models", key)
+
+    def _status_of(self, url, key):
+        try:
+            return http("GET", url, key, timeout=2).status_code
+        except requests.RequestException:
+            return None
+
+    def _stamp(self, path):
+        try:
+            status = os.stat(self.root / path)
+        except FileNotFoundError:
+            return None
+        return status.st_size, status.st_mtime_ns
