@@ -97,7 +97,7 @@ class WatchedLab:
 
     def check_keys(self):
         assert self.api_key in self.read("api-key") + self.read(COPIES["api-key"]), "the API key is gone"
-        stored = self.read(REGISTRY) + self.read(COPIES[REGISTRY])
+        stored = self._hashes_in(REGISTRY) | self._hashes_in(COPIES[REGISTRY])
         for person, key in self.keys.items():
             assert hashlib.sha256(key.encode()).hexdigest() in stored, f"the key of {person} is gone"
             assert self._gateway_says(key) != 401, f"the key of {person} is refused"
@@ -123,6 +123,12 @@ class WatchedLab:
         if status.status:
             return None
         return {name: each["pid"] for name, each in json.loads(status.out)["hosts"]["box"]["services"].items()}
+
+    def _hashes_in(self, registry):
+        try:
+            return {key["sha256"] for key in json.loads(self.read(registry))["keys"].values()}
+        except (ValueError, KeyError):
+            return set()
 
     def _gateway_says(self, key):
         return self._status_of(f"{self.url(GATEWAY_PORT)}/v1/models", key)

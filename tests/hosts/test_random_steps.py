@@ -30,5 +30,5 @@ def test_the_promises_hold_after_every_step(lab):
     with pytest.raises(AssertionError, match="is open"):
         lab.check_ports()
     lab.project.run("key revoke laptop")
-    with pytest.raises(AssertionError, match="laptop is refused"):
+    with pytest.raises(AssertionError, match="laptop is gone"):
         lab.check_keys()
