@@ -72,7 +72,10 @@ def deploy(lab, chance):
 
 @step("tasks", 7)
 def rollback(lab, chance):
-    attempt(lab, chance, chance.choice(("rollback", "rollback --last", "rollback --service own")))
+    line = chance.choice(("rollback", "rollback --last", "rollback --service own"))
+    if "--last" in line:  # it stops what the latest change started
+        lab.may_be_stopped.update(PORTS)
+    attempt(lab, chance, line)
 
 
 @step("tasks", 3)
