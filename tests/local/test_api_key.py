@@ -3,7 +3,7 @@
 import pytest
 
 from harness import parts
-from harness.project import answers, url
+from harness.project import answers, eventually, url
 
 
 @pytest.fixture
@@ -37,6 +37,18 @@ def test_keys_that_are_added_and_replaced_reach_the_server(local, chat):
     local.deploy()
     assert answers(url(chat), "third-sesame") and not answers(url(chat), first)
     assert "changed=0" in local.deploy().out
+
+
+def test_a_new_key_that_cannot_be_used_is_not_dropped_in_silence(local, chat):
+    local.deploy()
+    old, aside = local.key_file.read_text().strip(), local.rig_root / "api-key.damaged"
+    for typed in ("sésame\n".encode(), "sesame\n".encode("utf-16")):
+        local.key_file.write_bytes(typed)
+        assert "earlier keys may still work" in local.deploy().err
+        eventually(lambda: old in local.key_file.read_text(errors="replace"))
+        assert "earlier keys may still work" in local.run("status").err and answers(url(chat), old)
+        aside.unlink()
+        assert not local.run("status").err
 
 
 def test_an_engine_that_ignores_the_key_fails_its_gate(local, chat, fork):

@@ -26,6 +26,16 @@ class KeyFile:
     def digest(self) -> str:
         return wire.digest(sorted(set(self.keys())))
 
+    def fault(self) -> str:
+        """Whoever wrote a key that cannot be used must not believe that it has replaced the old one."""
+        for path in (self.file, self.damaged):
+            if any(not KEY.fullmatch(line) and not line.startswith("#") for line in _lines(files.read(path))):
+                return (
+                    f"A line of {path} is not plain ASCII, so it is no key, and earlier keys may still work. "
+                    f"Correct it in {self.file.name}, and delete {self.damaged.name}."
+                )
+        return ""
+
     def ensure(self) -> None:
         """Leaves nothing but keys in the file, and at least one: the last good ones, or a new one."""
         self.write(self.keys() or [f"rig-{os.urandom(24).hex()}"])

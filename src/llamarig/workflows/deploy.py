@@ -47,6 +47,8 @@ def provision(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
 
 def _deploy(session: Session, scope: Scope) -> None:
     activating.catch_up(session)
+    if session.facts.api_key_fault:
+        session.say.warn(session.facts.api_key_fault)
     planner = Planner(session, scope)
     for warning in planner.left_alone():
         session.say.warn(warning)

@@ -35,6 +35,8 @@ def status(session: Session, only: str) -> Report:
         session.say.warn(f"Its services still run under the earlier rig_root, {former}. `deploy` moves them.")
     if session.facts.state_fault:
         session.say.warn(f"{session.facts.state_fault} `deploy` writes it again.")
+    if session.facts.api_key_fault:
+        session.say.warn(session.facts.api_key_fault)
     return {"services": services, "watchdog": bool(session.facts.watchdog) if records else None}
 
 

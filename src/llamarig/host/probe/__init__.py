@@ -57,6 +57,7 @@ def gather(rig: Rig, questions: Questions) -> Facts:
             jobs=runner.unfinished(rig),
             state=state,
             state_fault=state_fault,
+            api_key_fault=rig.key_file.fault(),
             other_rigs=salvage.other_rigs(rig, state, questions.locked_root),
             services=running,
             watchdog=supervision.running(rig),

@@ -185,6 +185,7 @@ class Facts:
     holders: list[Holder] = field(default_factory=list)
     other_rigs: dict[str, State] = field(default_factory=dict)  # by root, where ours may have been one of them
     state_fault: str = ""  # what is wrong with the state file, where `state` is not from it
+    api_key_fault: str = ""
 
     def has(self, pin: ModelPin) -> bool:
         """Whether its files are there, and none is cut short. The size of a converted one is not known."""
