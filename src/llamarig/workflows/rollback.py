@@ -43,7 +43,8 @@ def undo_latest(session: Session) -> None:
     if latest.reason in ("rollback", "revert"):
         raise RigError(
             f"The latest change on {session.host.name} was itself a {latest.reason}.",
-            "To go further back, name a service with --service. `deploy --force` brings back the inventory's.",
+            "To go further back, name a service with --service. "
+            "`deploy --force` brings back the inventory's versions, and `start` what was stopped.",
         )
     models = {name: record for name, record in records.items() if _is_a_model(name, record)}
     undo = Undo(
