@@ -129,7 +129,7 @@ def test_a_backup_brings_keys_choices_and_history_to_a_wiped_host(lab, tmp_path)
     lab.run(f"backup {file}")
     assert file.stat().st_mode & 0o077 == 0 and lab.key not in file.read_text()
     lab.run("key revoke gone")
-    assert "changed=0" in lab.run(f"restore {file} --host box").out and not opens(lab, gone)
+    assert "lost nothing" in lab.run(f"restore {file} --host box").out and not opens(lab, gone)
 
     for order in (("restore", "deploy"), ("deploy", "restore")):
         lab.run("destroy --host box --yes --keys")
@@ -141,5 +141,6 @@ def test_a_backup_brings_keys_choices_and_history_to_a_wiped_host(lab, tmp_path)
         assert lab.report("key list")["keys"]["laptop"]["requests"] > 1 and "changed=0" in lab.deploy().out
     lab.run("switch --host box --to chat")
 
+    assert "no folder" in lab.run(f"backup {tmp_path}/unmounted/lab.backup", 2).err
     for wrong in ("inventory/hosts.yml", "llamarig.lock"):
         assert all("not a backup" in lab.run(f"{task} {wrong} --host box", 2).err for task in ("backup", "restore"))

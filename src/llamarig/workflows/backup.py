@@ -16,6 +16,8 @@ from llamarig.workflows.session import Session
 
 def backup(lab: Lab, hosts: list[Host], file: Path) -> Outcomes[HostBackup]:
     """A host that does not answer, or was wiped, keeps what the file had for it."""
+    if not file.parent.is_dir():  # it may be a disk that is not mounted
+        raise InputError(f"There is no folder {file.parent}.", "Make or mount it, or name another file.")
     stored = _read(file) or Backup()
 
     def take(session: Session) -> HostBackup:
@@ -50,7 +52,8 @@ def _read(file: Path) -> Backup | None:
 def _restore(session: Session, saved: HostBackup) -> None:
     activating.catch_up(session)
     key = session.ask.api_key()
-    for step in session.ask.restore(saved):
+    restored = session.ask.restore(saved)
+    for step in restored:
         session.say.changed(step)
     session.probe()
     start, stop = _choices(session, saved, new_key=session.ask.api_key() != key)
@@ -60,6 +63,8 @@ def _restore(session: Session, saved: HostBackup) -> None:
         activating.activate(session, Activation(session.lab.user, "restore", specs, stop=stop))
     for step in (*(f"stop {name}" for name in stop), *(f"start {name}" for name in start)):
         session.say.changed(step)
+    if not (restored or start or stop):
+        session.say.ok("it has lost nothing that the backup holds")
     if waiting := [name for name in session.facts.state.restored if name in session.host.names]:
         session.say.note(f"Run `deploy` to bring back {', '.join(waiting)}.")
 
