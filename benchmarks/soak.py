@@ -22,7 +22,7 @@ from llamarig.host.processes import Process, wait_until
 KINDS = ("SIGKILL", "SIGSEGV", "SIGTERM", "SIGSTOP", "hang")
 HANGS = KINDS[3:]
 QUICK = {"interval": 0.5, "hang_after": 4}  # so that the run takes minutes; the defaults are measured first
-QUIET_SECONDS = 7  # between two faults of one service; sooner, the watchdog would back off as from a crash loop
+QUIET_SECONDS = 11  # between two faults of one service; sooner, the watchdog would back off as from a crash loop
 PATIENCE = QUICK["hang_after"] + 15 + 5
 BODY = {"prompt": "Once upon a time", "max_tokens": 24, "stream": True, "ignore_eos": True}
 
@@ -59,7 +59,8 @@ def strike(port, kind, patience):
             restarted = time.monotonic() - began
             if wait_until(lambda: stream(port, 1), 30, 0.2):
                 return restarted, time.monotonic() - began
-        os.kill(pid, signal.SIGKILL)  # as its owner would in the morning
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)  # as its owner would in the morning
     wait_until(lambda: stream(port, 1), 30, 0.2)
     return None
 
