@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from harness.project import Project, answers, eventually, url
+from llamarig.host import files
 from llamarig.host.processes import Process
 
 
@@ -32,7 +33,7 @@ def test_a_crash_is_mended_and_announced_while_the_state_is_truncated(local, cha
         for file in lost:
             file.unlink()
         os.kill(pid, signal.SIGKILL)
-        eventually(lambda: state.read_text() == whole)
+        eventually(lambda: files.read(state) == whole)  # it is missing while the damaged one is put aside
         local.replaced(pid, "lab/chat:1")
     assert any("lab/chat:1 failed" in each for each in alerts()) and any("is damaged" in each for each in alerts())
     assert (local.rig_root / "state.json.damaged").read_text() == whole[:100]
