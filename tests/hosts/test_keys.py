@@ -126,10 +126,12 @@ def test_a_backup_brings_keys_choices_and_history_to_a_wiped_host(lab, tmp_path)
     file, gone, direct = tmp_path / "lab.backup", add(lab, "gone"), f"http://{lab.box.address}:8080"
     lab.run("switch --host box --to spare")
     api_key, history = lab.box.sh(f"cat {ROOT}/api-key"), lab.report("history")["services"]["spare"]["generations"]
+    assert answers(lab.url, lab.key, "spare") and lab.report("key list")["keys"]["laptop"]["requests"]
     lab.run(f"backup {file}")
     assert file.stat().st_mode & 0o077 == 0 and lab.key not in file.read_text()
     lab.run("key revoke gone")
-    assert "lost nothing" in lab.run(f"restore {file} --host box").out and not opens(lab, gone)
+    said = lab.run(f"restore {file} --host box").out
+    assert "changed=0" in said and "lost nothing" in said and not opens(lab, gone)
 
     for order in (("restore", "deploy"), ("deploy", "restore")):
         lab.run("destroy --host box --yes --keys")
