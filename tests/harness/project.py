@@ -57,14 +57,9 @@ class Project:
         return subprocess.Popen(argv, cwd=self.root, env=self.env, **pipes | options)
 
     def run(self, line, status=0, stdin=None, timeout=400):
-        child = self.start(line, stdin=subprocess.PIPE)
-        try:
-            out, err = child.communicate(stdin or "", timeout=timeout)
-        finally:
-            child.kill()
-        assert "Traceback" not in out + err and "Unexpected error" not in out + err, out + err
-        assert status is None or child.returncode == status, f"`{line}` exited {child.returncode}\n{out}{err}"
-        return Run(child.returncode, out, err)
+        result = finish(self.start(line, stdin=subprocess.PIPE), stdin, timeout)
+        assert status is None or result.status == status, f"`{line}` exited {result.status}\n{result.text}"
+        return result
 
     def on_a_terminal(self, line, typed):
         keyboard, terminal = os.openpty()
@@ -112,6 +107,16 @@ class Project:
 
     def lock(self, host=None):
         return json.loads((self.root / "llamarig.lock").read_text())["hosts"][host or next(iter(self.hosts))]
+
+
+def finish(child, stdin=None, timeout=400):
+    """Waits for a task that was started. It may fail, but not crash."""
+    try:
+        out, err = child.communicate(stdin, timeout=timeout)
+    finally:
+        child.kill()
+    assert "Traceback" not in out + err and "Unexpected error" not in out + err, out + err
+    return Run(child.returncode, out, err)
 
 
 def service(server, model, /, port=None, args=(), **more):

@@ -9,20 +9,20 @@ import subprocess
 import time
 
 from harness import faults, machines, parts
-from harness.project import eventually
+from harness.project import eventually, finish
 from harness.watched_lab import COPIES, OWN_MODEL, PLACES, PORTS, ROOT
 
 STEPS = {}  # each with its kind and its weight
 INTERRUPTED_SHARE = 0.25
 
 
-def walk(lab, seed, count, say=print):
+def walk(lab, seed, count):
     """Checks every promise after every step. The seed fixes the steps, though not where an interruption lands."""
     seeds = random.Random(seed)
     for number in range(1, count + 1):
         chance = random.Random(seeds.random())
         (take,) = chance.choices(list(STEPS), [weight for _, weight in STEPS.values()])
-        say(f"seed {seed}, step {number}: {take.__name__}")
+        print(f"seed {seed}, step {number}: {take.__name__}")
         lab.counts[STEPS[take][0]] += 1
         take(lab, chance)
         lab.check()
@@ -45,10 +45,9 @@ def attempt(lab, chance, line, project=None):
             child.wait(seconds)
         lab.counts["tasks cut off"] += child.poll() is None
         child.send_signal(cut)
-    out, err = child.communicate(timeout=400)
-    print(f"{line}: exit {child.returncode}\n{out}{err}")
-    assert "Traceback" not in out + err and "Unexpected error" not in out + err, out + err
-    return out if child.returncode == 0 else None
+    result = finish(child)
+    print(f"{line}: exit {result.status}\n{result.text}")
+    return result.out if result.status == 0 else None
 
 
 def kill(lab, pattern, how=signal.SIGKILL):
@@ -64,10 +63,9 @@ def has_its_copy(lab, path):
 
 @step("tasks", 14)
 def deploy(lab, chance):
-    wants_key = lab.host.get("rig_api_key", True)
-    lab.keyed &= wants_key
+    lab.deploy_begins()
     if attempt(lab, chance, chance.choice(("deploy", "deploy", "deploy --force"))) is not None:
-        lab.keyed = wants_key
+        lab.deploy_passed()
 
 
 @step("tasks", 7)
@@ -164,7 +162,7 @@ def edit_access(lab, chance):
 def deploy_with_a_misspelt_or_missing_key(lab, chance):
     value = lab.host.pop(key := chance.choice(("rig_services", "rig_gateway")))
     lab.host |= chance.choice(({}, {key[:-1]: value}))
-    lab.keyed &= lab.host.get("rig_api_key", True)
+    lab.deploy_begins()
     attempt(lab, chance, "deploy")
     lab.host.pop(key[:-1], None)
     lab.host[key] = value
@@ -190,12 +188,12 @@ def kill_the_watchdog(lab, chance):
 @step("faults", 3)
 def kill_a_job(lab, chance):
     lab.services["fetched"]["args"]["top-k"] = chance.randrange(1, 50)
-    lab.keyed &= lab.host.get("rig_api_key", True)
+    lab.deploy_begins()
     child = lab.project.start("deploy --host box")
     with contextlib.suppress(subprocess.TimeoutExpired):
         child.wait(chance.uniform(1, 4))
     kill(lab, rf"{ROOT}/agent/\w+ job")
-    assert "Traceback" not in child.communicate(timeout=400)[1]
+    finish(child)
 
 
 @step("faults", 1)
@@ -254,9 +252,9 @@ def repair(lab, chance=None):
         lab.put_own_model()
     for entry in lab.services.values():
         entry["args"].pop("rope-freq-base", None)
-    lab.keyed &= lab.host.get("rig_api_key", True)
+    lab.deploy_begins()
     for task in ("deploy", "start"):
         print(lab.project.run(f"{task} --host box").text)
-    lab.keyed = lab.host.get("rig_api_key", True)
+    lab.deploy_passed()
     lab.may_be_stopped.clear()
     eventually(lambda: lab.project.run("status", None).status == 0, 60, every=1)

@@ -64,6 +64,13 @@ class WatchedLab:
     def add_service(self, name, model):
         self.services[name] = service(machines.inside(parts.server()), model, PORTS[name])
 
+    def deploy_begins(self):
+        """One that drops the key may open the ports, even if it is cut off."""
+        self.keyed &= self.host.get("rig_api_key", True)
+
+    def deploy_passed(self):
+        self.keyed = self.host.get("rig_api_key", True)
+
     def plant(self, path):
         self.box.sh(f"mkdir -p $(dirname {ROOT}/{path}) && echo mine > {ROOT}/{path}", "rig")
         self.note(path)
@@ -106,14 +113,19 @@ class WatchedLab:
 
     def check_ports(self):
         assert self._gateway_says("") != 200, "the gateway is open"
-        for name, port in PORTS.items() if self.keyed else ():
+        if not self.keyed:
+            return
+        for name, port in PORTS.items():
             assert self._status_of(f"{self.url(port)}/props", "") != 200, f"the port of {name} is open"
 
     def check_status(self):
         """A server may be restarted between two looks, so only one that was well before and after counts."""
         servers = self._servers_if_all_is_well()
-        self.counts["status exited 0" if servers is not None else "status exited 1"] += 1
-        for name in sorted(set(self.services) - self.may_be_stopped) if servers is not None else ():
+        if servers is None:
+            self.counts["status exited 1"] += 1
+            return
+        self.counts["status exited 0"] += 1
+        for name in sorted(set(self.services) - self.may_be_stopped):
             self.counts["answers checked"] += 1
             if not answers(self.url(PORTS[name]), self.api_key):
                 assert self._servers_if_all_is_well() != servers, f"status exits 0, and {name} does not answer"
