@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from common import entry, lab, say
 from harness import forks, machines, parts
-from llamarig.host import files
+from llamarig.common import files
 
 
 def connect(port):

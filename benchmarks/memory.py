@@ -7,7 +7,8 @@ from pathlib import Path
 from common import say, side_by_side
 from harness import ggufs, parts, web
 from harness.project import Project, free_port, service
-from llamarig.host import files, gguf, processes
+from llamarig.common import commands, files, gguf
+from llamarig.host import processes
 
 
 def peaks(project, line):
@@ -17,7 +18,7 @@ def peaks(project, line):
         controller = max(controller, processes.memory_mib("VmHWM", f"/proc/{child.pid}/status"))
         for pid in filter(None, map(processes.Process.recorded, (project.root / "rig").glob("jobs/download-*/pid"))):
             download = max(download, processes.memory_mib("VmHWM", f"/proc/{pid.pid}/status"))
-        processes.wait_until(lambda: child.poll() is not None, 0.02)
+        commands.wait_until(lambda: child.poll() is not None, 0.02)
     assert child.returncode == 0, child.communicate()
     return controller, download
 

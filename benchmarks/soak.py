@@ -16,8 +16,9 @@ import requests
 from common import entry, lab, say
 from harness import faults, machines, parts
 from harness.project import http
+from llamarig.common.commands import wait_until
 from llamarig.host.jobs import convert
-from llamarig.host.processes import Process, wait_until
+from llamarig.host.processes import Process
 
 KINDS = ("SIGKILL", "SIGSEGV", "SIGTERM", "SIGSTOP", "hang")
 HANGS = KINDS[3:]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.parts import git, run, running
 from harness.project import eventually, free_port
-from llamarig.host import sockets
+from llamarig.common import tcp
 
 
 class Fork:
@@ -40,5 +40,5 @@ def served(folder, address):
     """Yields the repository's URL."""
     port, daemon = free_port(), Path(run("git", "--exec-path").strip()) / "git-daemon"
     with running(daemon, "--export-all", f"--listen={address}", f"--port={port}", f"--base-path={folder.parent}"):
-        eventually(lambda: sockets.accepts(f"{address}:{port}"))
+        eventually(lambda: tcp.accepts(f"{address}:{port}"))
         yield f"git://{address}:{port}/{folder.name}"

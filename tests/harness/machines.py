@@ -14,7 +14,7 @@ from pathlib import Path
 from harness import parts
 from harness.parts import cached, run
 from harness.project import eventually
-from llamarig.host import files, sockets
+from llamarig.common import files, tcp
 from llamarig.host.jobs import libraries
 from llamarig.host.processes import Process
 
@@ -234,7 +234,7 @@ class Machine:
                 stderr=log,
                 env=env,
             )
-        eventually(lambda: self._nspawn.poll() is not None or sockets.accepts(f"{self.address}:22"), 90)
+        eventually(lambda: self._nspawn.poll() is not None or tcp.accepts(f"{self.address}:22"), 90)
         if self._nspawn.poll() is not None:
             parts.unavailable(f"This machine cannot boot a test host: {(self._folder / 'boot.log').read_text()}")
         eventually(lambda: not self.sh("test -e /run/nologin && echo booting; true", check=False))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from llamarig.host import files
+from llamarig.common import files
 
 CACHE = Path(os.environ.get("LLAMARIG_TEST_CACHE") or Path.home() / ".cache/llamarig-tests")
 PARTS = CACHE / "parts"  # test hosts see it as /srv/parts

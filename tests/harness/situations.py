@@ -4,13 +4,13 @@ import dataclasses
 
 import yaml
 
+from llamarig.common.gguf import Header
 from llamarig.config import yamlfile
 from llamarig.config.project import Project
 from llamarig.decisions import drafts, engines, provision
 from llamarig.decisions.situation import Situation
-from llamarig.host.gguf import Header
-from llamarig.host.records.facts import Docker, Facts, Gpu, Nvidia, Toolkit
-from llamarig.host.records.state import Generation, Record, State
+from llamarig.protocol.facts import Docker, Facts, Gpu, Nvidia, Toolkit
+from llamarig.protocol.state import Generation, Record, State
 
 CARDS = {
     "3090": (86, 24576),

@@ -11,8 +11,8 @@ import requests
 
 from harness import machines, parts, web
 from harness.project import Project, answers, http, service
-from llamarig.host import files
-from llamarig.host.records.names import FOLDERS
+from llamarig.common import files
+from llamarig.protocol.names import FOLDERS
 
 ROOT = "/home/rig/rig"
 PORTS = {"fetched": 8080, "own": 8081, "extra": 8082}

@@ -9,7 +9,7 @@ import pytest
 from harness import card, hollow, web
 from harness.card import smi
 from harness.project import QUICK, eventually, free_port
-from llamarig.host import files
+from llamarig.common import files
 
 DENSE, MOE = hollow.qwen3(), hollow.qwen3(moe=True)
 ALL_ON_THE_CARD = "-c 16384 -ngl 99 -fa on"

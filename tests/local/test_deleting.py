@@ -6,7 +6,7 @@ import pytest
 
 from harness import faults, parts
 from harness.project import answers, eventually, url
-from llamarig.host.records.names import FOLDERS
+from llamarig.protocol.names import FOLDERS
 
 THEIRS = [
     *(f"{folder}/{name}" for folder in FOLDERS for name in ("notes.txt", "my-fork/build/llama-server")),

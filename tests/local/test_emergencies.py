@@ -11,7 +11,7 @@ import pytest
 
 from harness import parts
 from harness.project import answers, eventually, url
-from llamarig.host import files
+from llamarig.common import files
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from harness.project import Project, answers, eventually, url
-from llamarig.host import files
+from llamarig.common import files
 from llamarig.host.processes import Process
 
 

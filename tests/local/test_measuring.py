@@ -8,10 +8,10 @@ import pytest
 
 from harness import faults, parts
 from harness.project import WORDY, answers, eventually, free_port
+from llamarig.common import gguf
 from llamarig.config import flags
 from llamarig.config.engines import Engine
 from llamarig.decisions.fit.estimate import Subject, estimate
-from llamarig.host import gguf
 
 SHORT = "--prompt 24 --tokens 12 --repeats 2"
 

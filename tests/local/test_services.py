@@ -8,7 +8,7 @@ import pytest
 
 from harness import faults, ggufs, parts
 from harness.project import ENDLESS, WORDY, Project, answers, eventually, http, url
-from llamarig.host import files
+from llamarig.common import files
 
 
 def test_start_stop_restart_logs_and_status(local, tiny):

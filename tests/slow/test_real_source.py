@@ -7,7 +7,7 @@ import pytest
 from harness import forks, parts, situations
 from harness.project import answers, eventually
 from llamarig.config.tables import table
-from llamarig.host.records.facts import Toolkit
+from llamarig.protocol.facts import Toolkit
 
 pytestmark = pytest.mark.slow
 

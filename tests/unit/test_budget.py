@@ -9,8 +9,8 @@ from llamarig.decisions.fit import choices, footprint, memory, subjects
 from llamarig.decisions.fit.budget import Budget
 from llamarig.decisions.fit.estimate import RAM
 from llamarig.host.gate import placement
-from llamarig.host.records.facts import Gpu, Holder, Nvidia, ServiceFacts
-from llamarig.host.records.pins import ModelPin, PinnedFile, Pins
+from llamarig.protocol.facts import Gpu, Holder, Nvidia, ServiceFacts
+from llamarig.protocol.pins import ModelPin, PinnedFile, Pins
 
 GIB = 1 << 30
 SMALL = header("27b", 8)

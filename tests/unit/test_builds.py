@@ -5,9 +5,9 @@ import dataclasses
 import pytest
 
 from harness.situations import draft, facts, serving, situation
+from llamarig.common import signatures
 from llamarig.decisions import builds, cuda, known_bad, provision
-from llamarig.host import signatures
-from llamarig.host.records.pins import EnginePin, Pins
+from llamarig.protocol.pins import EnginePin, Pins
 
 
 def drafted(found, commit="a"):

@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from harness.situations import draft, facts, serving, situation
+from llamarig.common import signatures
 from llamarig.decisions import cautions, drafts
-from llamarig.host import signatures
-from llamarig.host.records.pins import EnginePin, Pins
+from llamarig.protocol.pins import EnginePin, Pins
 
 HIDDEN = {"type": "tmpfs", "target": "/usr/local/cuda/compat"}
 

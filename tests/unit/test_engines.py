@@ -7,11 +7,11 @@ import yaml
 
 from harness import parts
 from harness.situations import draft, facts, header, serving, situation
+from llamarig.common.commands import Result
+from llamarig.common.errors import RigError
 from llamarig.decisions import engines, known_bad, provision
-from llamarig.errors import RigError
 from llamarig.host import nvidia
-from llamarig.host.processes import Result
-from llamarig.host.records.facts import Docker
+from llamarig.protocol.facts import Docker
 
 PRIVATE = "/home/me/rig/toolkits/cuda-"
 

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from harness import ggufs
 from harness.situations import facts, header
+from llamarig.common import gguf
+from llamarig.common.errors import InputError, RigError
 from llamarig.config import flags
 from llamarig.config.engines import Engine
 from llamarig.decisions.fit import advice, budget, memory
 from llamarig.decisions.fit.estimate import RAM, Subject, estimate
-from llamarig.errors import InputError, RigError
-from llamarig.host import gguf
 
 GPU = {"GPU 0": 24000}
 

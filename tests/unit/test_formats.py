@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from harness import situations
+from llamarig.common import wire
 from llamarig.config.lock import Lock
 from llamarig.host.gateway import registries
-from llamarig.host.records import wire
 from llamarig.host.rig import Rig
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llamarig.errors import InputError
+from llamarig.common.errors import InputError
 from llamarig.workflows import importing
 
 EXPECTED = {"ctx-size": 4096, "flash-attn": "on", "chat-template-kwargs": {"think": True}}

@@ -9,9 +9,9 @@ import yaml
 
 from harness import parts, situations
 from harness.project import BIN
+from llamarig.common.errors import InputError
 from llamarig.config import editing, schema, yamlfile
 from llamarig.config.project import Project
-from llamarig.errors import InputError
 from llamarig.workflows import entries
 
 TANGLED = {

@@ -5,18 +5,19 @@ import time
 
 import pytest
 
-from llamarig.errors import RigError
-from llamarig.host import activation, files
+from llamarig.common import files
+from llamarig.common.errors import RigError
+from llamarig.host import activation
 from llamarig.host.claim import Claim
 from llamarig.host.jobs import runner
 from llamarig.host.jobs.context import Context
 from llamarig.host.operations import Operations
-from llamarig.host.records.facts import Watch
-from llamarig.host.records.jobs import Activation, HubAccess, Job
-from llamarig.host.records.spec import Launch, Spec, WatchdogSettings
-from llamarig.host.records.state import Generation, Record
 from llamarig.host.rig import Rig
 from llamarig.host.watchdog import notes, probation
+from llamarig.protocol.facts import Watch
+from llamarig.protocol.jobs import Activation, HubAccess, Job
+from llamarig.protocol.spec import Launch, Spec, WatchdogSettings
+from llamarig.protocol.state import Generation, Record
 
 SPEC = Spec("chat", "127.0.0.1", 1, Launch("process", ["/nonexistent"]))
 

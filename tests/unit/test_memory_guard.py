@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 from harness import gpus, parts
 from llamarig.host.processes import Process
-from llamarig.host.records.facts import Watch
 from llamarig.host.watchdog.memory import MemoryGuard
+from llamarig.protocol.facts import Watch
 
 
 def test_a_spark_whose_driver_came_late_has_its_gpu_memory_counted(tmp_path, monkeypatch):

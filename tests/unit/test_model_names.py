@@ -5,10 +5,10 @@ import dataclasses
 import pytest
 
 from harness.situations import facts, situation
+from llamarig.common.errors import InputError
 from llamarig.config import models
 from llamarig.decisions import modelfiles, pins
-from llamarig.errors import InputError
-from llamarig.host.records.pins import ModelPin, PinnedFile
+from llamarig.protocol.pins import ModelPin, PinnedFile
 
 URL = "https://huggingface.co/o/r/tree/main"
 SPLIT = "m-Q6_K/m-Q6_K-00001-of-00002 m-Q6_K/m-Q6_K-00002-of-00002"

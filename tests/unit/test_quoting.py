@@ -10,11 +10,11 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from llamarig.common.errors import RigError
 from llamarig.decisions import compose
-from llamarig.errors import RigError
 from llamarig.host.jobs import archive
-from llamarig.host.records import unitfile
-from llamarig.host.records.names import slug
+from llamarig.protocol import unitfile
+from llamarig.protocol.names import slug
 
 TEXT = st.text(
     st.sampled_from("%$\"'\\ \n\t;#{}`hx") | st.characters(blacklist_characters="\0", blacklist_categories=["Cs"])

@@ -6,8 +6,8 @@ import pytest
 
 from harness import situations
 from llamarig.decisions import differences
-from llamarig.host.records import secrets
-from llamarig.host.records.facts import ServiceFacts
+from llamarig.protocol import secrets
+from llamarig.protocol.facts import ServiceFacts
 
 SECRET = (
     "PGPASSWORD OPENAI_APIKEY API_KEYS HF_TOKEN GITHUBTOKEN AUTH_TOKENS MYSQL_PWD DB_PASS GH_PAT SENTRY_DSN apiKey"

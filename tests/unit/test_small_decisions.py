@@ -5,14 +5,14 @@ import pytest
 
 from harness.parts import run
 from harness.project import BIN
+from llamarig.common.errors import InputError
 from llamarig.config import models
 from llamarig.decisions import modelfiles, tuning
-from llamarig.errors import InputError
 from llamarig.host.gate.answers import is_degenerate
 from llamarig.host.jobs.build import parallel_jobs
-from llamarig.host.records.pins import PinnedFile
-from llamarig.host.records.spec import WatchdogSettings
 from llamarig.host.watchdog import alerts
+from llamarig.protocol.pins import PinnedFile
+from llamarig.protocol.spec import WatchdogSettings
 from llamarig.tasks import collection
 
 NAMES = "m-Q4_K_M m-UD-Q4_K_M m-IQ4_XS mmproj-F16 mmproj-BF16 a-Q8_0 b-Q8_0"

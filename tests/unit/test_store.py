@@ -2,9 +2,9 @@
 
 import pytest
 
-from llamarig.errors import RigError
-from llamarig.host.records.gateway import Key, Registry
-from llamarig.host.store import Reading, Store
+from llamarig.common.errors import RigError
+from llamarig.common.store import Reading, Store
+from llamarig.protocol.gateway import Key, Registry
 
 KEPT = Registry(keys={"laptop": Key("ab", 1)})
 

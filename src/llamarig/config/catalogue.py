@@ -3,11 +3,11 @@
 import functools
 from pathlib import Path
 
+from llamarig.common.errors import InputError, suggest
 from llamarig.config import yamlfile
 from llamarig.config.engines import SOURCES, Engine
 from llamarig.config.roles import Role
 from llamarig.config.validation import validate
-from llamarig.errors import InputError, suggest
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # In a checkout, the bundled folders are the repository's own.

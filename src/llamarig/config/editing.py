@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 
+from llamarig.common import files
+from llamarig.common.errors import InputError
 from llamarig.config import yamlfile
-from llamarig.errors import InputError
-from llamarig.host import files
 
 KeyPath = tuple[str, ...]
 

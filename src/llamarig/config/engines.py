@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import pydantic
 
 from llamarig.config.validation import Model, Words, matching
-from llamarig.host.records.spec import Backend
+from llamarig.protocol.spec import Backend
 
 SOURCES = ("git", "image", "archive", "conda", "path")
 

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from llamarig.common.errors import InputError
 from llamarig.config import yamlfile
 from llamarig.config.tables import table
-from llamarig.errors import InputError
 
 Value = bool | str | tuple[str, ...]
 Args = dict[str, Value]

@@ -7,7 +7,7 @@ import pydantic
 
 from llamarig.config.roles import Entry, Name
 from llamarig.config.validation import Model, Port, Seconds, listed, matching
-from llamarig.host.records.spec import Backend, RuntimeName
+from llamarig.protocol.spec import Backend, RuntimeName
 
 DEFAULT_ROOT = "~/.local/share/llamarig"
 ALIASES = {

@@ -6,7 +6,7 @@ A key that a later release adds may count only where the user has set it.
 
 from typing import TYPE_CHECKING
 
-from llamarig.host.records import wire
+from llamarig.common import wire
 
 if TYPE_CHECKING:
     from llamarig.config.services import Service

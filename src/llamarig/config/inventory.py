@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from llamarig.common.errors import InputError, suggest
 from llamarig.config import yamlfile
-from llamarig.errors import InputError, suggest
 
 SUFFIXES = ("", ".yml", ".yaml", ".json")
 MAX_HOSTS = 10_000

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from llamarig.errors import InputError
-from llamarig.host import files
-from llamarig.host.records import wire
-from llamarig.host.records.pins import Pins
-from llamarig.host.store import MISSING, Store
+from llamarig.common import files, wire
+from llamarig.common.errors import InputError
+from llamarig.common.store import MISSING, Store
+from llamarig.protocol.pins import Pins
 
 FORMAT = 1
 

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from llamarig.common.errors import InputError
 from llamarig.config import yamlfile
 from llamarig.config.engines import Engine
 from llamarig.config.flags import Args
 from llamarig.config.models import PARTS
 from llamarig.config.roles import Role
 from llamarig.config.services import Service
-from llamarig.errors import InputError
-from llamarig.host.records import spec
-from llamarig.host.records.gateway import GATEWAY
+from llamarig.protocol import spec
+from llamarig.protocol.gateway import GATEWAY
 
 DEFAULT_ENGINE = "llama.cpp"
 

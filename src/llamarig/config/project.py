@@ -5,6 +5,8 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from llamarig.common import files
+from llamarig.common.errors import InputError, suggest
 from llamarig.config import merging, yamlfile
 from llamarig.config.catalogue import SUFFIXES, Catalogue, only_one
 from llamarig.config.hosts import Variables, ours
@@ -13,9 +15,7 @@ from llamarig.config.lock import Lock
 from llamarig.config.roles import Role
 from llamarig.config.services import Coverage, Host, Service, worker_name
 from llamarig.config.validation import validate
-from llamarig.errors import InputError, suggest
-from llamarig.host import files
-from llamarig.host.records.spec import Gate
+from llamarig.protocol.spec import Gate
 
 
 class Project:

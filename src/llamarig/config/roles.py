@@ -8,7 +8,7 @@ import pydantic
 from llamarig.config import flags, models
 from llamarig.config.engines import Engine
 from llamarig.config.validation import Model, Port, Seconds, Words, listed, matching
-from llamarig.host.records.spec import Backend, RuntimeName
+from llamarig.protocol.spec import Backend, RuntimeName
 
 Name = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_./:@+-]{0,127}", "letters, digits and . / : _ - @ +")]
 

@@ -4,14 +4,14 @@ import ipaddress
 import shlex
 from dataclasses import dataclass, field
 
+from llamarig.common.errors import InputError, suggest
 from llamarig.config import inputs
 from llamarig.config.engines import Engine
 from llamarig.config.flags import Args
 from llamarig.config.hosts import Variables
 from llamarig.config.models import ModelRef
-from llamarig.errors import InputError, suggest
-from llamarig.host.records.gateway import GATEWAY
-from llamarig.host.records.spec import Backend, Gate, Health, RuntimeName, Spec
+from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.spec import Backend, Gate, Health, RuntimeName, Spec
 
 
 def worker_name(host: str, service: str) -> str:

@@ -5,8 +5,8 @@ from typing import Annotated, Any, TypeVar
 
 import pydantic
 
+from llamarig.common.errors import InputError, suggest
 from llamarig.config import yamlfile
-from llamarig.errors import InputError, suggest
 
 T = TypeVar("T", bound="Model")
 

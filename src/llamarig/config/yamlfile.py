@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from llamarig.errors import InputError
+from llamarig.common.errors import InputError
 
 MAX_BYTES = 1 << 20
 BOM = "\ufeff"

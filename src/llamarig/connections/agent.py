@@ -13,18 +13,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import llamarig
+from llamarig.common import files, wire
+from llamarig.common.commands import NOT_FOUND
+from llamarig.common.errors import RigError, Unreachable
 from llamarig.connections.link import Link
-from llamarig.errors import RigError, Unreachable
-from llamarig.host import failures, files
-from llamarig.host.processes import NOT_FOUND
-from llamarig.host.records import wire
-from llamarig.host.records.jobs import Failure
+from llamarig.protocol import failures
+from llamarig.protocol.jobs import Failure
 
 if TYPE_CHECKING:
     from llamarig.host.operations import Operations
 
 # The same words in every shell. All else travels on standard input.
 LOADER = "import sys,json;exec(json.loads(sys.stdin.buffer.readline()))"
+PARTS = ("common", "protocol", "host")
 PULSE_SECONDS = 1
 SILENT_SECONDS = 30
 MARK = b"\x1e"
@@ -117,7 +118,7 @@ class Agent:
 @functools.cache
 def _sources() -> dict[str, bytes]:
     package = Path(llamarig.__file__).parent
-    paths = [package / "__init__.py", package / "errors.py", *sorted((package / "host").rglob("*.*"))]
+    paths = [package / "__init__.py", *(path for part in PARTS for path in sorted((package / part).rglob("*.*")))]
     found = {
         str(path.relative_to(package.parent)): path.read_bytes() for path in paths if "__pycache__" not in path.parts
     }

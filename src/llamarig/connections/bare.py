@@ -2,10 +2,10 @@
 
 import re
 
+from llamarig.common.commands import NOT_FOUND
 from llamarig.connections.link import Link, run
 from llamarig.host import nvidia
-from llamarig.host.processes import NOT_FOUND
-from llamarig.host.records.facts import Facts, Nvidia
+from llamarig.protocol.facts import Facts, Nvidia
 
 
 def facts(link: Link, root: str) -> Facts:

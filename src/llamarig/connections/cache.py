@@ -3,10 +3,9 @@
 import contextlib
 from pathlib import Path
 
-from llamarig.host import files
-from llamarig.host.gguf import Header
-from llamarig.host.records import wire
-from llamarig.host.records.pins import ModelPin
+from llamarig.common import files, wire
+from llamarig.common.gguf import Header
+from llamarig.protocol.pins import ModelPin
 
 
 def header(pin: ModelPin) -> Header | None:

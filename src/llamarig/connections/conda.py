@@ -5,9 +5,9 @@ from typing import Any
 
 import rattler
 
-from llamarig.errors import InputError, RigError
-from llamarig.host import files
-from llamarig.host.records.pins import EnginePin
+from llamarig.common import files
+from llamarig.common.errors import InputError, RigError
+from llamarig.protocol.pins import EnginePin
 
 PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 PACKAGE = "llama.cpp"

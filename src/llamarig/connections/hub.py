@@ -16,13 +16,13 @@ import requests
 from huggingface_hub import constants, errors
 from huggingface_hub.hf_api import HfApi, RepoFile
 
+from llamarig.common import gguf
+from llamarig.common.errors import InputError, RigError
 from llamarig.config.models import ModelRef
 from llamarig.decisions import modelfiles
-from llamarig.errors import InputError, RigError
-from llamarig.host import gguf
-from llamarig.host.records import convertible
-from llamarig.host.records.jobs import HubAccess
-from llamarig.host.records.pins import ModelPin, PinnedFile
+from llamarig.protocol import convertible
+from llamarig.protocol.jobs import HubAccess
+from llamarig.protocol.pins import ModelPin, PinnedFile
 
 TIMEOUT = 30
 TOKEN = "set HF_TOKEN or run `hf auth login`"

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import Protocol
 
-from llamarig.host.processes import NOT_FOUND, Result
+from llamarig.common.commands import NOT_FOUND, Result
 
 CHUNK = 1 << 16
 

@@ -7,7 +7,7 @@ import urllib.parse
 import requests
 import urllib3
 
-from llamarig.errors import RigError
+from llamarig.common.errors import RigError
 
 TIMEOUT = 30
 MAX_SUMS_BYTES = 1 << 20

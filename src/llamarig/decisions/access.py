@@ -5,11 +5,11 @@ from typing import Any
 
 import yaml
 
+from llamarig.common.errors import InputError
 from llamarig.decisions import compose, drafts
 from llamarig.decisions.situation import Situation
-from llamarig.errors import InputError
-from llamarig.host.records import secrets
-from llamarig.host.records.spec import Launch, Spec
+from llamarig.protocol import secrets
+from llamarig.protocol.spec import Launch, Spec
 
 
 def carried_over(old: Spec, today: Spec, situation: Situation) -> Spec:

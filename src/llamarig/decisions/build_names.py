@@ -8,7 +8,7 @@ service's next one. A change to this file would make every host build again.
 from llamarig.config.services import Service
 from llamarig.decisions import cuda
 from llamarig.decisions.engines import Choice
-from llamarig.host.records.pins import EnginePin
+from llamarig.protocol.pins import EnginePin
 
 CONSTANTS = {
     "CMAKE_BUILD_TYPE": "Release",

@@ -11,8 +11,8 @@ from llamarig.config.tables import table
 from llamarig.decisions import build_names, cuda
 from llamarig.decisions.engines import Choice
 from llamarig.decisions.situation import Situation
-from llamarig.host.records.facts import Facts
-from llamarig.host.records.pins import EnginePin
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.pins import EnginePin
 
 DEFAULTS = {
     "CMAKE_BUILD_TYPE": "Release",

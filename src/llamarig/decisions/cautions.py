@@ -3,7 +3,7 @@
 from llamarig.decisions import cuda, engines, provision
 from llamarig.decisions.drafts import Draft
 from llamarig.decisions.situation import Situation
-from llamarig.host.records.facts import ANY_ADDRESS
+from llamarig.protocol.facts import ANY_ADDRESS
 
 
 def of(draft: Draft, situation: Situation) -> list[str]:

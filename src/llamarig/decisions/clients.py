@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from llamarig.host.records import shortcomings
+from llamarig.protocol import shortcomings
 
 AGENTS = {"claude-code", "codex"}  # they send system messages in the middle of a conversation
 KEY = "LLAMARIG_API_KEY"

@@ -6,11 +6,11 @@ from typing import Any
 
 import yaml
 
+from llamarig.common.errors import InputError
 from llamarig.decisions.engines import Choice, is_newer_than_driver
 from llamarig.decisions.situation import Situation
-from llamarig.errors import InputError
-from llamarig.host.records.spec import STOP_GRACE_SECONDS, Launch, Spec
 from llamarig.host.rig import NOBODY
+from llamarig.protocol.spec import STOP_GRACE_SECONDS, Launch, Spec
 
 # NVIDIA's Container Toolkit prefers the driver libraries that it finds here to the host's older ones. Only data-centre
 # cards can use them; others fail with error 804. Its own switch for that is host-wide, so an empty folder hides them.

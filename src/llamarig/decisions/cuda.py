@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from llamarig.common import wire
+from llamarig.common.errors import RigError
 from llamarig.config.engines import Engine
 from llamarig.config.tables import table
-from llamarig.errors import RigError
-from llamarig.host.records import wire
-from llamarig.host.records.facts import Facts, Toolkit
-from llamarig.host.records.jobs import CondaEnvironment
+from llamarig.protocol.facts import Facts, Toolkit
+from llamarig.protocol.jobs import CondaEnvironment
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from llamarig.config import flags
 from llamarig.decisions import ownership
 from llamarig.decisions.drafts import Draft
 from llamarig.decisions.situation import Situation
-from llamarig.host.records import secrets
-from llamarig.host.records.facts import Facts
-from llamarig.host.records.spec import Spec
+from llamarig.protocol import secrets
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.spec import Spec
 
 
 def between(old: Spec, new: Spec) -> list[str]:

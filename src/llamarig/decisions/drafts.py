@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from llamarig.common import gguf, wire
+from llamarig.common.errors import InputError
 from llamarig.config.flags import Args
 from llamarig.config.models import PARTS
 from llamarig.config.services import Service
@@ -12,12 +14,10 @@ from llamarig.decisions import compose, dialect, supply, units
 from llamarig.decisions import paths as own_paths
 from llamarig.decisions.engines import Choice
 from llamarig.decisions.situation import Situation
-from llamarig.errors import InputError
-from llamarig.host import gguf
-from llamarig.host.records import secrets, wire
-from llamarig.host.records.jobs import Download, Job
-from llamarig.host.records.pins import UNRESOLVED, ModelPin, Pins
-from llamarig.host.records.spec import Footprint, Gate, Launch, Spec
+from llamarig.protocol import secrets
+from llamarig.protocol.jobs import Download, Job
+from llamarig.protocol.pins import UNRESOLVED, ModelPin, Pins
+from llamarig.protocol.spec import Footprint, Gate, Launch, Spec
 
 MODEL_FLAGS = {"model": "--model", "drafter": "--model-draft", "mmproj": "--mmproj"}
 LLAMA_KEY_VARIABLE = "LLAMA_API_KEY"

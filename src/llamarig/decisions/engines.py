@@ -5,18 +5,17 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from llamarig.common import signatures, wire
+from llamarig.common.errors import InputError, RigError
 from llamarig.config.engines import Engine, Image
 from llamarig.config.flags import Args
 from llamarig.config.services import Service
 from llamarig.decisions import cuda, dialect
 from llamarig.decisions.situation import Situation
-from llamarig.errors import InputError, RigError
-from llamarig.host import signatures
-from llamarig.host.records import wire
-from llamarig.host.records.facts import Facts, Gpu
-from llamarig.host.records.names import slug
-from llamarig.host.records.pins import UNRESOLVED, EnginePin
-from llamarig.host.records.spec import Backend, RuntimeName
+from llamarig.protocol.facts import Facts, Gpu
+from llamarig.protocol.names import slug
+from llamarig.protocol.pins import UNRESOLVED, EnginePin
+from llamarig.protocol.spec import Backend, RuntimeName
 
 CACHE_FLAGS = ("cache-type-k", "cache-type-v", "cache-type-k-draft", "cache-type-v-draft")
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from llamarig.common import signatures
 from llamarig.decisions import cautions, differences
 from llamarig.decisions.plan import Plan
 from llamarig.decisions.situation import Situation
-from llamarig.host import failures, signatures
-from llamarig.host.records import shortcomings
+from llamarig.protocol import failures, shortcomings
 
 LITTLE_DISK_MIB = 10 << 10
 

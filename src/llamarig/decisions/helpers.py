@@ -6,9 +6,9 @@ from llamarig.config.hosts import Gateway
 from llamarig.decisions import drafts, supply
 from llamarig.decisions.drafts import Draft, Request
 from llamarig.decisions.situation import Situation
-from llamarig.host.records.facts import ANY_ADDRESS, Facts
-from llamarig.host.records.gateway import ARGUMENTS, GATEWAY, Replica, Settings
-from llamarig.host.records.spec import Gate, Launch, RuntimeName, Spec
+from llamarig.protocol.facts import ANY_ADDRESS, Facts
+from llamarig.protocol.gateway import ARGUMENTS, GATEWAY, Replica, Settings
+from llamarig.protocol.spec import Gate, Launch, RuntimeName, Spec
 
 RPC_SERVERS = ("rpc-server", "ggml-rpc-server")
 

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Mapping
 
+from llamarig.common.errors import InputError, suggest
+from llamarig.common.gguf import Header
 from llamarig.config.merging import DEFAULT_ENGINE
 from llamarig.config.tables import table
 from llamarig.decisions import builds, cuda, dialect, engines
 from llamarig.decisions.drafts import Draft, Request
 from llamarig.decisions.situation import Situation
-from llamarig.errors import InputError, suggest
-from llamarig.host.gguf import Header
-from llamarig.host.records import shortcomings
+from llamarig.protocol import shortcomings
 
 LAST_OLD_BUILD = 8954  # the rework of speculation came with the next
 DFLASH_SCHEMAS = ("dflash", "dflash-draft")

@@ -5,7 +5,7 @@ import re
 from llamarig.config.models import ModelRef
 from llamarig.decisions import modelfiles, ownership
 from llamarig.decisions.situation import Situation
-from llamarig.host.records.jobs import Leftover
+from llamarig.protocol.jobs import Leftover
 
 
 def is_wanted(leftover: Leftover, situation: Situation) -> bool:

@@ -4,12 +4,12 @@ import re
 from pathlib import PurePosixPath
 from typing import Any
 
+from llamarig.common import gguf
+from llamarig.common.errors import InputError, suggest
 from llamarig.config.models import ModelRef
 from llamarig.config.tables import table
-from llamarig.errors import InputError, suggest
-from llamarig.host import gguf
-from llamarig.host.records import convertible
-from llamarig.host.records.pins import PinnedFile
+from llamarig.protocol import convertible
+from llamarig.protocol.pins import PinnedFile
 
 DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
 QUANT = re.compile(r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d\w*?|B?F(?:16|32)|MXFP4\w*?))(?=[-./]|$)", re.IGNORECASE)

@@ -2,12 +2,12 @@
 
 import dataclasses
 
+from llamarig.common import wire
+from llamarig.common.errors import InputError, RigError
 from llamarig.config.services import Host, Service
 from llamarig.decisions.situation import Checkout, Situation
-from llamarig.errors import InputError, RigError
-from llamarig.host.records import wire
-from llamarig.host.records.gateway import GATEWAY
-from llamarig.host.records.state import Record, Source
+from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.state import Record, Source
 
 ADVICE = (
     "If this checkout is behind, pull its inventory and llamarig.lock. If it is another project, give it a rig_root "

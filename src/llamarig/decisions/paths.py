@@ -2,12 +2,12 @@
 
 import re
 
+from llamarig.common import gguf
 from llamarig.config import flags
 from llamarig.config.flags import Value
 from llamarig.config.services import Service
 from llamarig.config.tables import table
 from llamarig.decisions.situation import Situation
-from llamarig.host import gguf
 
 WATCHED = re.compile(r"(?!log-file).*-file|lora|control-vector|lookup-cache-static")
 SCALED = ("lora-scaled", "control-vector-scaled")  # FILE:SCALE

@@ -4,8 +4,8 @@ from llamarig.config.lock import Locked
 from llamarig.config.services import Service
 from llamarig.decisions import dialect
 from llamarig.decisions.engines import Choice
-from llamarig.host.records.facts import Facts
-from llamarig.host.records.pins import EnginePin, ModelPin, Pins
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.pins import EnginePin, ModelPin, Pins
 
 
 def reconciled(locked: dict[str, Locked], facts: Facts) -> dict[str, Locked]:

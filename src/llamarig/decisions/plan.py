@@ -6,10 +6,10 @@ from llamarig.decisions import access, differences, ownership, provision
 from llamarig.decisions.drafts import Draft
 from llamarig.decisions.provision import Step
 from llamarig.decisions.situation import Situation
-from llamarig.host.records.facts import Facts
-from llamarig.host.records.jobs import Job
-from llamarig.host.records.spec import WatchdogSettings
-from llamarig.host.records.state import Record
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.jobs import Job
+from llamarig.protocol.spec import WatchdogSettings
+from llamarig.protocol.state import Record
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from llamarig.decisions.drafts import Draft
 from llamarig.decisions.situation import Situation
-from llamarig.host.records.facts import Facts
-from llamarig.host.records.names import memlock_file
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.names import memlock_file
 
 BUILD_TOOLS = {
     "git": "git",

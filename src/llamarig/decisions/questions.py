@@ -3,8 +3,8 @@
 from llamarig.config.services import Host
 from llamarig.decisions import helpers, provision
 from llamarig.decisions import paths as own_paths
-from llamarig.host.records.facts import Questions
-from llamarig.host.records.spec import EDITION
+from llamarig.protocol.facts import Questions
+from llamarig.protocol.spec import EDITION
 
 
 def about(host: Host) -> Questions:

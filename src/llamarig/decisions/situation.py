@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from llamarig.config.engines import Engine
 from llamarig.config.lock import Locked, Seen
 from llamarig.config.services import Host, Service
-from llamarig.host.records.facts import Facts
-from llamarig.host.records.names import Names
-from llamarig.host.records.spec import EDITION, Spec
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.names import Names
+from llamarig.protocol.spec import EDITION, Spec
 
 
 @dataclass(frozen=True)

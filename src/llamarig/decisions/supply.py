@@ -6,9 +6,9 @@ from llamarig.config.services import Service
 from llamarig.decisions import builds, cuda
 from llamarig.decisions.engines import Choice
 from llamarig.decisions.situation import Situation
-from llamarig.host.records.jobs import Archive, Build, CondaEnvironment, Job, Pull
-from llamarig.host.records.names import PRIVATE_COMPOSE
-from llamarig.host.records.pins import UNRESOLVED, EnginePin, Pins
+from llamarig.protocol.jobs import Archive, Build, CondaEnvironment, Job, Pull
+from llamarig.protocol.names import PRIVATE_COMPOSE
+from llamarig.protocol.pins import UNRESOLVED, EnginePin, Pins
 
 RPC_TARGETS = ["ggml-rpc-server", "rpc-server"]
 

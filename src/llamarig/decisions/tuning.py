@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from llamarig.config.flags import Args, Value
 from llamarig.decisions import dialect
-from llamarig.host.records.measurements import spread
+from llamarig.protocol.measurements import spread
 
 MIN_GAIN = 0.03
 # Student's t, one-sided at 97.5%, by degrees of freedom.

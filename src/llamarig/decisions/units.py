@@ -1,9 +1,9 @@
 """A service as a systemd unit."""
 
 from llamarig.decisions.situation import Situation
-from llamarig.host.records import unitfile
-from llamarig.host.records.names import SECRETS
-from llamarig.host.records.spec import STOP_GRACE_SECONDS, Launch
+from llamarig.protocol import unitfile
+from llamarig.protocol.names import SECRETS
+from llamarig.protocol.spec import STOP_GRACE_SECONDS, Launch
 
 UNIT = """\
 # Written by llamarig. The next deploy undoes any edit.

@@ -3,32 +3,20 @@
 import dataclasses
 from pathlib import Path
 
-from llamarig.errors import Cancelled, RigError
-from llamarig.host import (
-    erasure,
-    failures,
-    files,
-    gate,
-    nvidia,
-    processes,
-    promotion,
-    recovery,
-    rejection,
-    runtimes,
-    salvage,
-    signatures,
-    sockets,
-)
+from llamarig.common import commands, files, signatures
+from llamarig.common.errors import Cancelled, RigError
+from llamarig.host import erasure, gate, nvidia, promotion, recovery, rejection, runtimes, salvage, sockets
 from llamarig.host.api import SILENT, busy_slots
 from llamarig.host.gate import proofs
 from llamarig.host.gate.verdict import Rejected
 from llamarig.host.jobs.context import Context, see_it_through
-from llamarig.host.records.jobs import Activation, Comparison
-from llamarig.host.records.spec import Spec
-from llamarig.host.records.state import State, Trial
 from llamarig.host.rig import Rig
 from llamarig.host.runtimes.base import Runtime
 from llamarig.host.watchdog import notes
+from llamarig.protocol import failures
+from llamarig.protocol.jobs import Activation, Comparison
+from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import State, Trial
 
 
 def run(context: Context, work: Activation) -> None:
@@ -99,7 +87,7 @@ def drain(runtime: Runtime) -> None:
         return slots.status != SILENT and not busy_slots(slots)
 
     if runtime.spec.llama and not api.sleeping():
-        processes.wait_until(idle, runtime.spec.health.drain, every=0.1)
+        commands.wait_until(idle, runtime.spec.health.drain, every=0.1)
 
 
 def _replace(context: Context, work: Activation, old: dict[str, Runtime]) -> dict[str, RigError]:
@@ -141,7 +129,7 @@ def _require_port(rig: Rig, spec: Spec) -> None:
     def free() -> bool:
         return not any(listener.blocks(spec.bind, spec.port) for listener in sockets.listeners())
 
-    if not processes.wait_until(free, 2):
+    if not commands.wait_until(free, 2):
         raise salvage.port_is_held(rig, spec.name, spec.port)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from llamarig.host import sockets
-from llamarig.host.records.spec import Spec
+from llamarig.protocol.spec import Spec
 
 REFUSED, SILENT = -1, 0
 

@@ -5,8 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from llamarig.host import files
-from llamarig.host.records import wire
+from llamarig.common import files, wire
 
 KEY = re.compile(r"(?!#)[ -~]+")
 

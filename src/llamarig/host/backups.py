@@ -2,11 +2,11 @@
 
 import dataclasses
 
-from llamarig.host import files
+from llamarig.common import files
 from llamarig.host.gateway import control, counts, registries
-from llamarig.host.records.backup import HostBackup
-from llamarig.host.records.state import KEPT_GENERATIONS, Record, State
 from llamarig.host.rig import Rig
+from llamarig.protocol.backup import HostBackup
+from llamarig.protocol.state import KEPT_GENERATIONS, Record, State
 
 
 def take(rig: Rig) -> HostBackup:

@@ -4,8 +4,8 @@ import contextlib
 import os
 import time
 
-from llamarig.errors import RigError
-from llamarig.host import files
+from llamarig.common import files
+from llamarig.common.errors import RigError
 from llamarig.host.processes import Process
 from llamarig.host.rig import Rig
 

@@ -11,7 +11,7 @@ import socket
 import sys
 from typing import Any
 
-from llamarig.errors import RigError
+from llamarig.common.errors import RigError
 
 
 def socket_path() -> str:

@@ -7,9 +7,9 @@ from pathlib import Path
 from llamarig.host import installation, made, pruning
 from llamarig.host.gateway import registries
 from llamarig.host.jobs import runner
-from llamarig.host.records.gateway import FOLDER
-from llamarig.host.records.names import FOLDERS, SECRETS, slug
 from llamarig.host.rig import MARKER, Rig
+from llamarig.protocol.gateway import FOLDER
+from llamarig.protocol.names import FOLDERS, SECRETS, slug
 
 SERVICE_FILES = (SECRETS, "compose.yml", "check.yml", "incidents.json", "report.md")
 SERVICE_NOTES = ("logs/{}.log", "logs/{}.log.1", "run/{}.watch", "run/{}.boot", "run/{}.service-pid")

@@ -6,7 +6,7 @@ import time
 import zipfile
 from pathlib import Path
 
-from llamarig.host import files
+from llamarig.common import files
 from llamarig.host.rig import Rig
 
 KEEP_OLD_LAYERS_SECONDS = 7 * 86400  # a job that an older controller started may still import from one

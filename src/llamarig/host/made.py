@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from llamarig.host import files
+from llamarig.common import files, wire
+from llamarig.common.store import Store
 from llamarig.host.jobs import hashing
-from llamarig.host.records import jobs, wire
-from llamarig.host.records.names import slug
-from llamarig.host.records.state import State
 from llamarig.host.rig import Rig
-from llamarig.host.store import Store
+from llamarig.protocol import jobs
+from llamarig.protocol.names import slug
+from llamarig.protocol.state import State
 
 FORMAT = 1
 

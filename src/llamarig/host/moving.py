@@ -5,12 +5,13 @@ import dataclasses
 import shutil
 from pathlib import Path
 
-from llamarig.host import files, recovery, salvage
+from llamarig.common import files
+from llamarig.host import recovery, salvage
 from llamarig.host.gateway import registries
-from llamarig.host.records.names import slug
-from llamarig.host.records.state import Record, State
 from llamarig.host.rig import MARKER, Rig
 from llamarig.host.watchdog import supervision
+from llamarig.protocol.names import slug
+from llamarig.protocol.state import Record, State
 
 
 def move_in(rig: Rig, former: Rig) -> None:

@@ -3,8 +3,8 @@
 import os
 import shutil
 
-from llamarig.host import files, processes, signatures
-from llamarig.host.records.facts import Gpu, Holder, Nvidia
+from llamarig.common import commands, files, signatures
+from llamarig.protocol.facts import Gpu, Holder, Nvidia
 
 SEARCH = "/usr/bin:/usr/local/bin:/usr/lib/wsl/lib:/usr/local/nvidia/bin:/usr/local/cuda/bin"
 FIELDS = "index,name,compute_cap,memory.total,memory.free,driver_version,uuid"
@@ -19,10 +19,10 @@ def command() -> str | None:
 def query() -> Nvidia:
     if not (smi := command()):
         return Nvidia()
-    return parse(processes.run([smi, f"--query-gpu={FIELDS}", CSV], TIMEOUT))
+    return parse(commands.run([smi, f"--query-gpu={FIELDS}", CSV], TIMEOUT))
 
 
-def parse(result: processes.Result) -> Nvidia:
+def parse(result: commands.Result) -> Nvidia:
     rows = [row for row in _rows(result.output) if len(row) >= 6 and row[2].replace(".", "").isdigit()]
     signature = signatures.match(result.output)
     if signature or not result.ok or not rows:
@@ -36,7 +36,7 @@ def holders() -> list[Holder]:
     """None are listed where nvidia-smi cannot say."""
     if not (smi := command()):
         return []
-    result = processes.run([smi, "--query-compute-apps=pid,gpu_uuid,used_memory", CSV], TIMEOUT)
+    result = commands.run([smi, "--query-compute-apps=pid,gpu_uuid,used_memory", CSV], TIMEOUT)
     found = []
     for pid, *uuid, used in (row for row in _rows(result.output) if result.ok and len(row) > 1):
         program = files.read(f"/proc/{pid}/comm").strip() or "a process"
@@ -50,14 +50,14 @@ def held_by(pids: list[int], listed: list[Holder]) -> list[Holder]:
 
 def is_working(pids: list[int]) -> bool:
     """Whether one of these processes is running kernels. A neighbour's work on the same card does not count."""
-    result = processes.run([command() or "nvidia-smi", "pmon", "--count", "1", "--select", "u"], TIMEOUT)
+    result = commands.run([command() or "nvidia-smi", "pmon", "--count", "1", "--select", "u"], TIMEOUT)
     rows = [line.split() for line in result.output.splitlines() if not line.startswith("#")]
     return any(len(row) > 3 and _mib(row[1]) in pids and _mib(row[3]) for row in rows)
 
 
 def watts() -> float | None:
     """Of all cards together."""
-    result = processes.run([command() or "nvidia-smi", "--query-gpu=index,power.draw", CSV], TIMEOUT)
+    result = commands.run([command() or "nvidia-smi", "--query-gpu=index,power.draw", CSV], TIMEOUT)
     draws = [float(row[-1]) for row in _rows(result.output) if row[-1].replace(".", "", 1).isdigit()]
     return sum(draws) if result.ok and draws else None
 

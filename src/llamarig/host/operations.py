@@ -5,14 +5,12 @@ import errno
 from collections.abc import Iterator
 from pathlib import Path
 
-from llamarig.errors import RigError
+from llamarig.common import files, gguf, gitremote, wire
+from llamarig.common.commands import Result
+from llamarig.common.errors import RigError
 from llamarig.host import (
     backups,
     erasure,
-    failures,
-    files,
-    gguf,
-    gitremote,
     installation,
     moving,
     probe,
@@ -28,16 +26,15 @@ from llamarig.host.gateway import control
 from llamarig.host.gateway.drain import Drain
 from llamarig.host.jobs import runner
 from llamarig.host.probe import toolchain
-from llamarig.host.processes import Result
-from llamarig.host.records import wire
-from llamarig.host.records.backup import HostBackup
-from llamarig.host.records.facts import Facts, Incident, Questions
-from llamarig.host.records.gateway import GatewayChange, GatewayView
-from llamarig.host.records.jobs import Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
-from llamarig.host.records.spec import Spec, WatchdogSettings
-from llamarig.host.records.state import Source, State
 from llamarig.host.rig import MARKER, Rig
 from llamarig.host.watchdog import notes, supervision
+from llamarig.protocol import failures
+from llamarig.protocol.backup import HostBackup
+from llamarig.protocol.facts import Facts, Incident, Questions
+from llamarig.protocol.gateway import GatewayChange, GatewayView
+from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
+from llamarig.protocol.spec import Spec, WatchdogSettings
+from llamarig.protocol.state import Source, State
 
 
 class Operations:

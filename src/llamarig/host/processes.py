@@ -1,4 +1,4 @@
-"""Running commands, and knowing a process by more than its reusable PID."""
+"""Knows a process by more than its reusable PID."""
 
 import contextlib
 import os
@@ -7,64 +7,14 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from llamarig.errors import RigError
-from llamarig.host import files
+from llamarig.common import commands, files
+from llamarig.common.errors import RigError
 
 TICKS = os.sysconf("SC_CLK_TCK")
-NOT_FOUND, TIMED_OUT = 127, 124
-
-
-@dataclass(frozen=True)
-class Result:
-    status: int
-    output: str  # both streams
-
-    @property
-    def ok(self) -> bool:
-        return self.status == 0
-
-
-def run(
-    argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None = None, cwd: Path | None = None
-) -> Result:
-    """Never raises, and never waits for a child that cannot be killed, as nvidia-smi can become."""
-    try:
-        child = subprocess.Popen(
-            argv,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env={**os.environ, "LC_ALL": "C", **(env or {})},
-            cwd=cwd,
-        )
-    except OSError as error:
-        return Result(NOT_FOUND, f"{argv[0]}: {error.strerror}")
-    try:
-        output = child.communicate(timeout=timeout)[0].decode(errors="replace")
-    except subprocess.TimeoutExpired:
-        child.kill()
-        return Result(TIMED_OUT, f"{argv[0]} gave no answer in {timeout:g} s")
-    return Result(child.returncode, output)
-
-
-def must(argv: Sequence[str], timeout: float = 120, env: Mapping[str, str] | None = None) -> str:
-    result = run(argv, timeout, env)
-    if not result.ok:
-        raise RigError(f"`{' '.join(argv)}` failed.", "Its output follows.", files.last_lines(result.output, 20))
-    return result.output
-
-
-def wait_until(condition: Callable[[], object], seconds: float, every: float = 0.02) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(every)
-    return True
 
 
 def boot_id() -> str:
@@ -184,7 +134,7 @@ def end(members: list[Process], grace: float) -> None:
             with contextlib.suppress(ProcessLookupError):
                 if member.alive:
                     os.kill(member.pid, number)
-        if wait_until(lambda: not any(member.alive for member in members), patience):
+        if commands.wait_until(lambda: not any(member.alive for member in members), patience):
             return
     raise RigError(f"Process {members[0].pid} survived SIGKILL.", "It is stuck in a driver: reboot the host.")
 

@@ -3,9 +3,9 @@
 import copy
 import time
 
-from llamarig.host.records.jobs import Activation, Comparison
-from llamarig.host.records.spec import Spec
-from llamarig.host.records.state import KEPT_GENERATIONS, Change, Figures, Generation, Record, State
+from llamarig.protocol.jobs import Activation, Comparison
+from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import KEPT_GENERATIONS, Change, Figures, Generation, Record, State
 
 
 def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> None:

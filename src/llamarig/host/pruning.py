@@ -6,13 +6,13 @@ import re
 import stat
 from pathlib import Path
 
-from llamarig.errors import RigError
-from llamarig.host import docker, files, gguf, made
+from llamarig.common import files, gguf, wire
+from llamarig.common.errors import RigError
+from llamarig.host import docker, made
 from llamarig.host.jobs import runner
-from llamarig.host.records import wire
-from llamarig.host.records.jobs import Leftover
-from llamarig.host.records.spec import Spec
 from llamarig.host.rig import Rig
+from llamarig.protocol.jobs import Leftover
+from llamarig.protocol.spec import Spec
 
 CONDA_CACHE = "cache/conda"
 

@@ -2,13 +2,14 @@
 
 import time
 
-from llamarig.errors import RigError
-from llamarig.host import files, reserve, runtimes
+from llamarig.common import files
+from llamarig.common.errors import RigError
+from llamarig.host import reserve, runtimes
 from llamarig.host.gate import answers, loading, proofs
 from llamarig.host.gate.verdict import Wrong
-from llamarig.host.records.state import Proof, State
 from llamarig.host.rig import Rig
 from llamarig.host.watchdog import notes
+from llamarig.protocol.state import Proof, State
 
 
 def undo_abandoned(rig: Rig) -> None:

@@ -4,12 +4,13 @@ import os
 import shlex
 from pathlib import Path
 
-from llamarig.host import files, nvidia, processes
-from llamarig.host.records import secrets
-from llamarig.host.records.jobs import Comparison, Failure
-from llamarig.host.records.spec import Spec
+from llamarig.common import files
+from llamarig.host import nvidia, processes
 from llamarig.host.rig import Rig
 from llamarig.host.watchdog import notes
+from llamarig.protocol import secrets
+from llamarig.protocol.jobs import Comparison, Failure
+from llamarig.protocol.spec import Spec
 
 KEPT_REJECTIONS = 50
 

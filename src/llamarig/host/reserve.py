@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from llamarig.host import files
+from llamarig.common import files
 from llamarig.host.rig import Rig
 
 BASE_BYTES = 2 << 20  # a new host layer, and a job's files

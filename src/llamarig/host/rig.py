@@ -7,12 +7,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from llamarig.errors import RigError
-from llamarig.host import files
+from llamarig.common import files
+from llamarig.common.errors import RigError
+from llamarig.common.store import MISSING, Store
 from llamarig.host.apikey import KeyFile
-from llamarig.host.records.names import FOLDERS, Names, slug
-from llamarig.host.records.state import FORMAT, State
-from llamarig.host.store import MISSING, Store
+from llamarig.protocol.names import FOLDERS, Names, slug
+from llamarig.protocol.state import FORMAT, State
 
 MARKER = ".llamarig"
 NOBODY = 65534

@@ -12,15 +12,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from llamarig.errors import RigError
-from llamarig.host import docker, files, sockets
-from llamarig.host.records import gateway, secrets, unitfile
-from llamarig.host.records.names import SECRETS, Names, slug
-from llamarig.host.records.spec import Gate, Launch, Spec
-from llamarig.host.records.state import Generation, Record, State
+from llamarig.common import files
+from llamarig.common.errors import RigError
+from llamarig.common.store import MISSING
+from llamarig.host import docker, sockets
 from llamarig.host.rig import MARKER, Rig
 from llamarig.host.runtimes import process, systemctl
-from llamarig.host.store import MISSING
+from llamarig.protocol import gateway, secrets, unitfile
+from llamarig.protocol.names import SECRETS, Names, slug
+from llamarig.protocol.spec import Gate, Launch, Spec
+from llamarig.protocol.state import Generation, Record, State
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ import threading
 import time
 import typing
 
-from llamarig.host import failures
+from llamarig.common import wire
 from llamarig.host.claim import Claim
 from llamarig.host.operations import Operations
-from llamarig.host.records import wire
 from llamarig.host.rig import Rig
+from llamarig.protocol import failures
 
 PULSE_SECONDS = 1
 ABANDONED_SECONDS = 300

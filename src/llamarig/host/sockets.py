@@ -4,10 +4,9 @@ import contextlib
 import glob
 import ipaddress
 import os
-import socket
 
-from llamarig.host import files
-from llamarig.host.records.facts import Listener
+from llamarig.common import files
+from llamarig.protocol.facts import Listener
 
 LISTENING, ESTABLISHED = "0A", "01"
 
@@ -31,15 +30,6 @@ def is_connected(peer: str) -> bool:
     """Whether something on this host has a connection to that address:port."""
     ends = (_listener(*row[2].split(":")) for row in _rows(ESTABLISHED))
     return any(f"{end.address}:{end.port}" == peer for end in ends)
-
-
-def accepts(peer: str) -> bool:
-    address, _, port = peer.rpartition(":")
-    try:
-        socket.create_connection((address.strip("[]"), int(port)), timeout=3).close()
-    except OSError:
-        return False
-    return True
 
 
 def _rows(state: str) -> list[list[str]]:

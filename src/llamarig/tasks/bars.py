@@ -2,7 +2,7 @@
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from llamarig.host.records.jobs import JobStatus
+from llamarig.protocol.jobs import JobStatus
 
 
 class Bars:

@@ -13,7 +13,7 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
-from llamarig.errors import InputError, RigError
+from llamarig.common.errors import InputError, RigError
 from llamarig.tasks import interrupts, terminal
 
 SHARED_HELP = {

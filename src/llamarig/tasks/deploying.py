@@ -2,7 +2,7 @@
 
 from invoke.context import Context
 
-from llamarig.errors import InputError
+from llamarig.common.errors import InputError
 from llamarig.tasks import terminal
 from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.views import deploying as views

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from invoke.context import Context
 
-from llamarig.errors import InputError
+from llamarig.common.errors import InputError
 from llamarig.tasks.definition import task
 from llamarig.tasks.visit import Visit
 

@@ -4,7 +4,7 @@ import re
 
 from invoke.context import Context
 
-from llamarig.errors import InputError, suggest
+from llamarig.common.errors import InputError, suggest
 from llamarig.tasks.definition import task
 from llamarig.tasks.views import measuring as views
 from llamarig.tasks.visit import Report, Visit
@@ -58,7 +58,7 @@ def bench(
 
     Example: invoke bench --host spark --service qwen3.6-35b --depth 0,32768 --concurrency 1,4
     """
-    from llamarig.host.records.measurements import KINDS, Benchmark, Shape
+    from llamarig.protocol.measurements import KINDS, Benchmark, Shape
     from llamarig.workflows import bench as workflow
 
     for kind in set(kinds.split(",")) - set(KINDS):
@@ -99,7 +99,7 @@ def tune(
 
     Example: invoke tune --host spark --service qwen3.6-35b --users 4 --apply
     """
-    from llamarig.host.records.measurements import Shape
+    from llamarig.protocol.measurements import Shape
     from llamarig.workflows.session import Session
     from llamarig.workflows.tune import Tuner
 

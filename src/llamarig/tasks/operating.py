@@ -8,7 +8,7 @@ from pathlib import Path
 from invoke.context import Context
 from invoke.exceptions import Exit
 
-from llamarig.errors import InputError, suggest
+from llamarig.common.errors import InputError, suggest
 from llamarig.tasks import interrupts, terminal
 from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.views import operating as views

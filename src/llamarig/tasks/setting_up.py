@@ -5,7 +5,7 @@ from pathlib import Path
 
 from invoke.context import Context
 
-from llamarig.errors import InputError
+from llamarig.common.errors import InputError
 from llamarig.tasks import terminal
 from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.views import setting_up as views

@@ -11,10 +11,10 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TextIO
 
-from llamarig.errors import RigError
+from llamarig.common.errors import RigError
 
 if TYPE_CHECKING:
-    from llamarig.host.records.jobs import JobStatus
+    from llamarig.protocol.jobs import JobStatus
     from llamarig.tasks.bars import Bars
 
 COLOURS = {"green": 32, "yellow": 33, "red": 31, "cyan": 36, "dim": 2, "bold": 1}

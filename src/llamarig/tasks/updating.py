@@ -4,7 +4,7 @@ import sys
 
 from invoke.context import Context
 
-from llamarig.errors import InputError
+from llamarig.common.errors import InputError
 from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.views import updating as views
 from llamarig.tasks.visit import Visit

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from invoke.exceptions import Exit
 
-from llamarig.errors import InputError, RigError
+from llamarig.common.errors import InputError, RigError
 from llamarig.tasks import terminal
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def finish(outcomes: Mapping[str, object], bad: bool = False) -> None:
 
 
 def print_json(value: object) -> None:
-    from llamarig.host.records import wire
+    from llamarig.common import wire
 
     print(wire.dumps(value, indent=2), flush=True)
 

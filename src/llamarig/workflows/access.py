@@ -5,9 +5,9 @@ import re
 import secrets
 import time
 
+from llamarig.common.errors import InputError, suggest
 from llamarig.decisions.clients import Endpoint
-from llamarig.errors import InputError, suggest
-from llamarig.host.records.gateway import GATEWAY, GatewayChange, Key
+from llamarig.protocol.gateway import GATEWAY, GatewayChange, Key
 from llamarig.workflows.reports import Report, moment
 from llamarig.workflows.session import Session
 

@@ -4,7 +4,7 @@ import dataclasses
 
 from llamarig.config.lock import Locked, Seen
 from llamarig.decisions import ownership, pins
-from llamarig.host.records.jobs import Activation, Job
+from llamarig.protocol.jobs import Activation, Job
 from llamarig.workflows import gateway, jobs
 from llamarig.workflows.session import Session
 

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
+from llamarig.common import files, wire
+from llamarig.common.errors import InputError, RigError
+from llamarig.common.store import MISSING, Store
 from llamarig.config.services import Host
-from llamarig.errors import InputError, RigError
-from llamarig.host import files
-from llamarig.host.records import wire
-from llamarig.host.records.backup import FORMAT, Backup, HostBackup
-from llamarig.host.records.jobs import Activation
-from llamarig.host.store import MISSING, Store
+from llamarig.protocol.backup import FORMAT, Backup, HostBackup
+from llamarig.protocol.jobs import Activation
 from llamarig.workflows import activating
 from llamarig.workflows.lab import Lab, Outcomes
 from llamarig.workflows.session import Session

@@ -5,13 +5,13 @@ import json
 import time
 from pathlib import Path
 
+from llamarig.common import files, wire
+from llamarig.common.errors import InputError, RigError
 from llamarig.decisions import page
-from llamarig.errors import InputError, RigError
-from llamarig.host import files
-from llamarig.host.records import secrets, wire
-from llamarig.host.records.jobs import Job
-from llamarig.host.records.measurements import Benchmark, Measured, Row, spread
-from llamarig.host.records.names import slug
+from llamarig.protocol import secrets
+from llamarig.protocol.jobs import Job
+from llamarig.protocol.measurements import Benchmark, Measured, Row, spread
+from llamarig.protocol.names import slug
 from llamarig.workflows import jobs
 from llamarig.workflows.reports import Report, moment
 from llamarig.workflows.session import Session

@@ -1,7 +1,7 @@
 """start, stop, restart, switch and cancel. They use the host's own records, and so need no network."""
 
-from llamarig.errors import InputError, RigError
-from llamarig.host.records.jobs import ACTIVATION, REVERT, Activation
+from llamarig.common.errors import InputError, RigError
+from llamarig.protocol.jobs import ACTIVATION, REVERT, Activation
 from llamarig.workflows import activating, jobs
 from llamarig.workflows.session import Session
 

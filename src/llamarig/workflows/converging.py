@@ -1,11 +1,11 @@
 """Brings one host to its plan. Deploys, updates and RPC workers all come through here."""
 
+from llamarig.common.errors import RigError
 from llamarig.decisions import dialect, helpers, ownership
 from llamarig.decisions.plan import Plan, watchdog
-from llamarig.errors import RigError
-from llamarig.host.records.gateway import GATEWAY, GatewayChange
-from llamarig.host.records.jobs import Activation
-from llamarig.host.records.state import Source
+from llamarig.protocol.gateway import GATEWAY, GatewayChange
+from llamarig.protocol.jobs import Activation
+from llamarig.protocol.state import Source
 from llamarig.workflows import activating, flagcheck, jobs, provisioning
 from llamarig.workflows.planning import Planner
 from llamarig.workflows.session import Session

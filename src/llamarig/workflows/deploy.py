@@ -4,12 +4,12 @@ import ipaddress
 import json
 import shlex
 
+from llamarig.common import tcp
 from llamarig.config.services import Host
 from llamarig.decisions.plan import Plan, Scope
-from llamarig.host import sockets
-from llamarig.host.records.gateway import GATEWAY
-from llamarig.host.records.jobs import Download, Job
-from llamarig.host.records.spec import Spec
+from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.jobs import Download, Job
+from llamarig.protocol.spec import Spec
 from llamarig.workflows import activating, converging, gateway, jobs, workers
 from llamarig.workflows.lab import Lab, Outcomes
 from llamarig.workflows.planning import Planner
@@ -107,7 +107,7 @@ def _introduce(session: Session, spec: Spec) -> None:
         session.say.note(
             f"{spec.name} listens on the host's loopback only; `ssh -L {spec.port}:{spec.bind}:{spec.port}` reaches it."
         )
-    elif spec.gate.kind != "port" and not sockets.accepts(url.split("/")[2]):
+    elif spec.gate.kind != "port" and not tcp.accepts(url.split("/")[2]):
         session.say.warn(
             f"{spec.name} answers on its host, but {url} does not answer from here, so a firewall is in the way. "
             f"With ufw: sudo ufw allow {spec.port}/tcp. If the host has another address, set rig_address."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from llamarig.config.lock import Seen
 from llamarig.decisions import ownership
-from llamarig.host.records.jobs import Activation
+from llamarig.protocol.jobs import Activation
 from llamarig.workflows import activating, gateway
 from llamarig.workflows.session import Session
 

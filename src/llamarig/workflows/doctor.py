@@ -2,10 +2,10 @@
 
 import dataclasses
 
+from llamarig.common.errors import RigError
 from llamarig.decisions import findings
 from llamarig.decisions.findings import Finding
 from llamarig.decisions.plan import Scope
-from llamarig.errors import RigError
 from llamarig.workflows.planning import Planner
 from llamarig.workflows.reports import Report
 from llamarig.workflows.session import Session

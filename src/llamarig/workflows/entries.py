@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from llamarig.common.errors import InputError
 from llamarig.config import editing, flags, yamlfile
 from llamarig.config.editing import KeyPath
 from llamarig.config.project import Project
-from llamarig.errors import InputError
 
 
 def change_service(project: Project, host: str, name: str, change: dict[str, Any]) -> Path:

@@ -1,9 +1,9 @@
 """Lets the real binary judge a command line, before anything is stopped."""
 
+from llamarig.common import files, signatures
+from llamarig.common.errors import BrokenEngine, RigError
 from llamarig.decisions import dialect, engines
 from llamarig.decisions.drafts import Draft
-from llamarig.errors import BrokenEngine, RigError
-from llamarig.host import files, signatures
 from llamarig.workflows.session import Session
 
 # Parsing these opens a file that only an activation writes, or needs workers that are not running yet.

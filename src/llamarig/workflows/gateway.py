@@ -4,9 +4,9 @@ import contextlib
 import ipaddress
 from collections.abc import Iterator
 
+from llamarig.common.errors import RigError
 from llamarig.decisions import helpers
-from llamarig.errors import RigError
-from llamarig.host.records.gateway import GATEWAY, GatewayChange, Replica
+from llamarig.protocol.gateway import GATEWAY, GatewayChange, Replica
 from llamarig.workflows.session import Session
 
 

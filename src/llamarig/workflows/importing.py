@@ -6,6 +6,8 @@ from pathlib import Path
 
 import yaml
 
+from llamarig.common import files
+from llamarig.common.errors import InputError
 from llamarig.config import yamlfile
 from llamarig.config.catalogue import Catalogue
 from llamarig.config.project import Project
@@ -13,8 +15,6 @@ from llamarig.config.roles import Role
 from llamarig.config.validation import validate
 from llamarig.decisions import importing
 from llamarig.decisions.importing.found import Imported
-from llamarig.errors import InputError
-from llamarig.host import files
 from llamarig.workflows import entries
 
 FIRST_PORT = 8080

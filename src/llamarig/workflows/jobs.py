@@ -1,8 +1,8 @@
 """Starts jobs on a host, and follows them."""
 
-from llamarig.errors import RigError
-from llamarig.host import failures
-from llamarig.host.records.jobs import ACTIVATION, REVERT, HubAccess, Job, JobStatus
+from llamarig.common.errors import RigError
+from llamarig.protocol import failures
+from llamarig.protocol.jobs import ACTIVATION, REVERT, HubAccess, Job, JobStatus
 from llamarig.workflows.session import Session
 
 POLL_SECONDS = 0.25

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
+from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.config.project import Project
 from llamarig.config.services import Host
-from llamarig.errors import InputError, RigError, suggest
 from llamarig.workflows.reporter import Reporter
 from llamarig.workflows.session import Session
 

@@ -2,10 +2,10 @@
 
 import dataclasses
 
+from llamarig.common.gitremote import Commit
 from llamarig.config.services import Service
 from llamarig.decisions import engines, pins
-from llamarig.host.gitremote import Commit
-from llamarig.host.records.state import Record
+from llamarig.protocol.state import Record
 from llamarig.workflows import resolving
 from llamarig.workflows.reports import Report
 from llamarig.workflows.session import Session

@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from llamarig.common.errors import RigError
 from llamarig.config.services import Service
 from llamarig.decisions import cautions, cuda, drafts, engines, helpers, known_bad, ownership, pins, plan
 from llamarig.decisions.drafts import Draft, Request
 from llamarig.decisions.fit import advice, choices, footprint
 from llamarig.decisions.fit.budget import Budget
 from llamarig.decisions.plan import Plan, Scope
-from llamarig.errors import RigError
-from llamarig.host import failures
-from llamarig.host.records.facts import Facts
-from llamarig.host.records.gateway import GATEWAY
-from llamarig.host.records.pins import ModelPin, Pins
+from llamarig.protocol import failures
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.pins import ModelPin, Pins
 from llamarig.workflows import budgeting, resolving
 from llamarig.workflows.session import Session
 

@@ -1,10 +1,10 @@
 """Runs the steps that need root, asking for sudo's password at most once."""
 
+from llamarig.common import files
+from llamarig.common.commands import Result
+from llamarig.common.errors import RigError
 from llamarig.connections import link
 from llamarig.decisions.provision import Command, Step
-from llamarig.errors import RigError
-from llamarig.host import files
-from llamarig.host.processes import Result
 from llamarig.workflows.session import Session
 
 

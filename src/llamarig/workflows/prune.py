@@ -2,9 +2,9 @@
 
 import contextlib
 
+from llamarig.common.errors import RigError
 from llamarig.decisions import questions
 from llamarig.decisions.leftovers import is_clear, is_wanted
-from llamarig.errors import RigError
 from llamarig.workflows.planning import Planner
 from llamarig.workflows.session import Session
 

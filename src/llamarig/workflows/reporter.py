@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from llamarig.common.errors import RigError
 from llamarig.connections.link import Prompter
-from llamarig.errors import RigError
-from llamarig.host.records.jobs import JobStatus
+from llamarig.protocol.jobs import JobStatus
 
 
 class Reporter(Prompter, Protocol):

@@ -7,8 +7,8 @@ from typing import Any
 from llamarig.decisions import dialect, differences, ownership
 from llamarig.decisions.drafts import Draft
 from llamarig.decisions.plan import Plan, Scope
-from llamarig.host.records import secrets
-from llamarig.host.records.state import Generation, Record
+from llamarig.protocol import secrets
+from llamarig.protocol.state import Generation, Record
 from llamarig.workflows import flagcheck
 from llamarig.workflows.planning import Planner
 from llamarig.workflows.session import Session

@@ -4,15 +4,15 @@ import functools
 import re
 import shutil
 
+from llamarig.common import files, gitremote
+from llamarig.common.errors import InputError, RigError
+from llamarig.common.gguf import Header
 from llamarig.config.models import ModelRef
 from llamarig.config.services import Service
 from llamarig.connections import cache
 from llamarig.decisions import cuda, pins
 from llamarig.decisions.engines import Choice
-from llamarig.errors import InputError, RigError
-from llamarig.host import files, gitremote
-from llamarig.host.gguf import Header
-from llamarig.host.records.pins import EnginePin, ModelPin, Pins
+from llamarig.protocol.pins import EnginePin, ModelPin, Pins
 from llamarig.workflows.session import Session
 
 

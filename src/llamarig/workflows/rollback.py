@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from llamarig.common.errors import InputError, RigError
 from llamarig.decisions import access, differences
-from llamarig.errors import InputError, RigError
-from llamarig.host.records.gateway import GATEWAY
-from llamarig.host.records.jobs import Activation
-from llamarig.host.records.state import Change, Generation, Record, State
+from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.jobs import Activation
+from llamarig.protocol.state import Change, Generation, Record, State
 from llamarig.workflows import activating, control, workers
 from llamarig.workflows.reports import moment
 from llamarig.workflows.session import Session

@@ -5,6 +5,7 @@ import shlex
 import sys
 from typing import TYPE_CHECKING
 
+from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.config.hosts import DEFAULT_ROOT
 from llamarig.config.services import Host
 from llamarig.connections import bare
@@ -12,10 +13,9 @@ from llamarig.connections.agent import Agent, NoPython
 from llamarig.connections.link import Link, LocalLink
 from llamarig.decisions import questions
 from llamarig.decisions.situation import Checkout, Situation
-from llamarig.errors import InputError, RigError, suggest
-from llamarig.host.records.facts import ANY_ADDRESS, Facts
-from llamarig.host.records.spec import Spec
-from llamarig.host.records.state import Record
+from llamarig.protocol.facts import ANY_ADDRESS, Facts
+from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import Record
 
 if TYPE_CHECKING:
     from llamarig.host.operations import Operations

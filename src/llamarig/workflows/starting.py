@@ -3,14 +3,14 @@
 import json
 from pathlib import Path
 
+from llamarig.common import files
+from llamarig.common.errors import RigError
 from llamarig.config import editing, merging, schema
 from llamarig.config.catalogue import only_one
 from llamarig.config.project import Project, inventory_files
 from llamarig.config.roles import Entry
 from llamarig.config.services import Host
 from llamarig.decisions import known_bad
-from llamarig.errors import RigError
-from llamarig.host import files
 from llamarig.workflows import fit
 from llamarig.workflows.planning import Planner
 from llamarig.workflows.reports import Report

@@ -4,14 +4,14 @@ import dataclasses
 import time
 from dataclasses import dataclass, field
 
+from llamarig.common.errors import InputError, RigError
 from llamarig.config import flags
 from llamarig.config.flags import Args
 from llamarig.decisions import drafts, known_bad, tuning
 from llamarig.decisions.plan import Scope
-from llamarig.errors import InputError, RigError
-from llamarig.host.records.jobs import Job
-from llamarig.host.records.measurements import Contest, Shape, spread
-from llamarig.host.records.spec import Spec
+from llamarig.protocol.jobs import Job
+from llamarig.protocol.measurements import Contest, Shape, spread
+from llamarig.protocol.spec import Spec
 from llamarig.workflows import activating, bench, entries, flagcheck, gateway, jobs
 from llamarig.workflows.planning import Planner
 from llamarig.workflows.reports import Report

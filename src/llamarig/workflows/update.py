@@ -6,15 +6,16 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from llamarig.common import files
+from llamarig.common.errors import BrokenEngine, InputError, RigError, Unreachable, suggest
 from llamarig.config.services import Host, Service
 from llamarig.decisions import engines
 from llamarig.decisions.pins import refreshed
 from llamarig.decisions.plan import Scope
-from llamarig.errors import BrokenEngine, InputError, RigError, Unreachable, suggest
-from llamarig.host import failures, files
-from llamarig.host.records.names import slug
-from llamarig.host.records.pins import Pins
-from llamarig.host.records.spec import Spec
+from llamarig.protocol import failures
+from llamarig.protocol.names import slug
+from llamarig.protocol.pins import Pins
+from llamarig.protocol.spec import Spec
 from llamarig.workflows import activating, converging, resolving, workers
 from llamarig.workflows.lab import Lab, Outcomes
 from llamarig.workflows.planning import Planner

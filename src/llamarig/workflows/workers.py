@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
+from llamarig.common.errors import RigError
 from llamarig.config.services import worker_name
 from llamarig.decisions.plan import Scope
-from llamarig.errors import RigError
-from llamarig.host.records.pins import Pins
-from llamarig.host.records.spec import Spec
+from llamarig.protocol.pins import Pins
+from llamarig.protocol.spec import Spec
 from llamarig.workflows import activating, converging
 from llamarig.workflows.planning import Planner
 from llamarig.workflows.session import Session

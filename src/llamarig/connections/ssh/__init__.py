@@ -10,11 +10,11 @@ from typing import Any
 import fabric
 import paramiko
 
+from llamarig.common.errors import RigError, Unreachable
 from llamarig.connections.link import CHUNK, Prompter, Stream
 from llamarig.connections.ssh import auth, settings
 from llamarig.connections.ssh.hostkeys import HostKeys
 from llamarig.connections.ssh.settings import Settings
-from llamarig.errors import RigError, Unreachable
 
 MAX_HOPS = 10
 KEEPALIVE_SECONDS = 15

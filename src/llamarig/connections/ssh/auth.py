@@ -10,10 +10,10 @@ from pathlib import Path
 import paramiko
 from paramiko.agent import AgentSSH
 
+from llamarig.common import files
+from llamarig.common.errors import RigError
 from llamarig.connections.link import Prompter
 from llamarig.connections.ssh.settings import Settings
-from llamarig.errors import RigError
-from llamarig.host import files
 
 ATTEMPTS = 3
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import paramiko
 
+from llamarig.common import files
+from llamarig.common.errors import RigError
 from llamarig.connections.link import Prompter
 from llamarig.connections.ssh.settings import Settings
-from llamarig.errors import RigError
-from llamarig.host import files
 
 _learning = threading.Lock()  # so that a jump host is asked about once
 

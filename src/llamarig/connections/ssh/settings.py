@@ -6,8 +6,8 @@ import re
 import socket
 from dataclasses import dataclass
 
-from llamarig.errors import InputError, RigError
-from llamarig.host import processes
+from llamarig.common import commands
+from llamarig.common.errors import InputError, RigError
 
 CONNECT_SECONDS = 10
 
@@ -71,8 +71,8 @@ class Settings:
 
 
 def resolve(destination: str, options: list[str]) -> Settings:
-    result = processes.run(["ssh", "-G", "-T", *options, "--", destination])
-    if result.status == processes.NOT_FOUND:
+    result = commands.run(["ssh", "-G", "-T", *options, "--", destination])
+    if result.status == commands.NOT_FOUND:
         raise RigError("There is no `ssh` on this machine.", "Install the OpenSSH client.")
     if not result.ok:
         raise InputError(

@@ -1,8 +1,8 @@
 """What to say about a service that does not fit."""
 
+from llamarig.common.errors import RigError
 from llamarig.decisions.fit.budget import Budget
 from llamarig.decisions.fit.estimate import LOADED
-from llamarig.errors import RigError
 
 SMALLER_CACHES = ("q8_0", "q4_0")
 

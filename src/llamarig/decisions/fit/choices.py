@@ -8,7 +8,7 @@ from llamarig.decisions.fit.estimate import LOADED, Subject
 from llamarig.decisions.fit.layers import DEFAULT_UBATCH, Geometry, trained_context
 from llamarig.decisions.fit.placement import RAM
 from llamarig.decisions.situation import Situation
-from llamarig.host.records import shortcomings
+from llamarig.protocol import shortcomings
 
 CACHE_FLAGS = ("cache-ram", "ctx-checkpoints")
 HEADROOM_MIB = 1024

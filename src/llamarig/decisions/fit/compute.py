@@ -6,8 +6,8 @@ whole batch and keep the attention mask in two types. Newer ones do neither, and
 
 from dataclasses import dataclass, field
 
+from llamarig.common.gguf import Header
 from llamarig.decisions.fit.layers import Geometry, whole
-from llamarig.host.gguf import Header
 
 TRUSTED_SHARE = 0.8  # of a formula's figure: what a build is taken to need at least
 PIPELINE_COPIES = 4

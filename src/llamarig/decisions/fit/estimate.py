@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from llamarig.common.gguf import Header
 from llamarig.config.engines import Engine
 from llamarig.config.flags import Args
 from llamarig.config.tables import table
@@ -14,7 +15,6 @@ from llamarig.decisions.drafts import number
 from llamarig.decisions.fit import compute, layers, placement
 from llamarig.decisions.fit.layers import Geometry, Layer, Unknown, whole
 from llamarig.decisions.fit.placement import RAM
-from llamarig.host.gguf import Header
 
 MIB = 1 << 20
 

@@ -6,8 +6,8 @@ from llamarig.decisions.drafts import number
 from llamarig.decisions.fit import loading
 from llamarig.decisions.fit.estimate import CERTAIN, DEFAULT_CACHE_RAM, DEFAULT_CHECKPOINTS, Estimate, Subject, estimate
 from llamarig.decisions.fit.layers import Geometry
-from llamarig.host.records import shortcomings
-from llamarig.host.records.spec import Footprint
+from llamarig.protocol import shortcomings
+from llamarig.protocol.spec import Footprint
 
 
 def of(service: Service, subject: Subject) -> Footprint | None:

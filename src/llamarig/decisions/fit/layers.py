@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from llamarig.common.gguf import Header
 from llamarig.config.engines import Engine
 from llamarig.config.flags import Args
 from llamarig.config.tables import table
 from llamarig.decisions.drafts import number
-from llamarig.host.gguf import Header
 
 CELL_PADDING = 256
 MAX_LAYERS = 2048

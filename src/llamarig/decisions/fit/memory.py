@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from llamarig.decisions.drafts import Request
 from llamarig.decisions.fit.placement import RAM
-from llamarig.host.records.facts import Facts, Gpu
+from llamarig.protocol.facts import Facts, Gpu
 
 DRIVER_MIB = 450  # of nvidia-smi's total, which is never free
 NOTICED_MIB = 200

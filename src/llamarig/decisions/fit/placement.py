@@ -5,11 +5,11 @@ import itertools
 import re
 from collections.abc import Mapping
 
+from llamarig.common.gguf import Header
 from llamarig.config.flags import Args
 from llamarig.config.tables import table
 from llamarig.decisions.drafts import number
 from llamarig.decisions.fit.layers import MAX_LAYERS, Unknown
-from llamarig.host.gguf import Header
 
 RAM = "RAM"
 BLOCK = re.compile(r"blk\.(\d+)\.")

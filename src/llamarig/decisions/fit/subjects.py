@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Mapping
 
+from llamarig.common.gguf import Header
 from llamarig.decisions.drafts import Draft, Request
 from llamarig.decisions.fit import loading, memory
 from llamarig.decisions.fit.estimate import Subject, named_devices
-from llamarig.host.gguf import Header
-from llamarig.host.records.facts import Facts
+from llamarig.protocol.facts import Facts
 
 
 def of(

@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
+from llamarig.common.errors import InputError
 from llamarig.config import flags, yamlfile
 from llamarig.decisions.importing import containers, words
 from llamarig.decisions.importing.found import Found, Launch, unknown
 from llamarig.decisions.importing.script import Script
-from llamarig.errors import InputError
 
 MAX_MACRO_DEPTH = 10
 ROUTER_ONLY = ("version", "load-on-startup", "stop-timeout")

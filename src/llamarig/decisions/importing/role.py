@@ -6,13 +6,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from llamarig.common.errors import InputError
 from llamarig.config import flags, merging, models
 from llamarig.config.engines import Engine
 from llamarig.config.tables import table
 from llamarig.decisions.importing import engine
 from llamarig.decisions.importing.found import UNKNOWN, Build, Imported, Launch
-from llamarig.errors import InputError
-from llamarig.host.records.secrets import is_secret
+from llamarig.protocol.secrets import is_secret
 
 SOURCES = {
     "model": ("model", "hf-repo", "model-url"),

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
+from llamarig.common.errors import InputError
 from llamarig.decisions.importing.found import unknown
-from llamarig.errors import InputError
 
 Style = Literal["sh", "windows", "systemd"]
 Variables = Mapping[str, list[str]]  # an array has several words

@@ -3,13 +3,13 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from llamarig.errors import RigError
+from llamarig.common.errors import RigError
 from llamarig.host import runtimes
 from llamarig.host.api import Api
 from llamarig.host.bench import prompts, rounds, stream
 from llamarig.host.gate import comparison
 from llamarig.host.jobs.context import Context
-from llamarig.host.records.measurements import Benchmark, Fill, Measured, Row
+from llamarig.protocol.measurements import Benchmark, Fill, Measured, Row
 
 FILL_OUTPUT = 16
 TEMPLATE_TOKENS = 128  # room for the chat template and the question

@@ -4,14 +4,15 @@ import dataclasses
 import statistics
 import time
 
-from llamarig.errors import Cancelled, RigError
-from llamarig.host import activation, files, gate, recovery, runtimes
+from llamarig.common import files
+from llamarig.common.errors import Cancelled, RigError
+from llamarig.host import activation, gate, recovery, runtimes
 from llamarig.host.bench import rounds
 from llamarig.host.jobs.context import Context, see_it_through
-from llamarig.host.records.jobs import Comparison
-from llamarig.host.records.measurements import KINDS, Contest, Measured, Row
-from llamarig.host.records.spec import Spec
-from llamarig.host.records.state import Trial
+from llamarig.protocol.jobs import Comparison
+from llamarig.protocol.measurements import KINDS, Contest, Measured, Row
+from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import Trial
 
 
 def run(context: Context, work: Contest) -> None:

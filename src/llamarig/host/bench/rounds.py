@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from llamarig.host import nvidia
 from llamarig.host.api import Api
 from llamarig.host.bench import prompts, stream
-from llamarig.host.records.measurements import Shape
+from llamarig.protocol.measurements import Shape
 
 POWER_SECONDS = 0.5
 

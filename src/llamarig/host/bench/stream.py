@@ -5,7 +5,7 @@ import json
 import time
 from dataclasses import dataclass
 
-from llamarig.errors import RigError
+from llamarig.common.errors import RigError
 from llamarig.host.api import Api, Reply
 
 PATIENCE_SECONDS = 3600  # a long prefill says nothing

@@ -3,11 +3,11 @@
 from llamarig.host.gate import acceleration, answers, comparison, everyday, loading, placement
 from llamarig.host.gate.verdict import Rejected, Wrong
 from llamarig.host.jobs.context import Context
-from llamarig.host.records import shortcomings
-from llamarig.host.records.jobs import Comparison
-from llamarig.host.records.spec import Spec
-from llamarig.host.records.state import Figures
 from llamarig.host.runtimes.base import Runtime
+from llamarig.protocol import shortcomings
+from llamarig.protocol.jobs import Comparison
+from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import Figures
 
 
 def baseline(runtime: Runtime) -> Figures | None:

@@ -3,7 +3,7 @@
 from llamarig.host.api import Api
 from llamarig.host.gate import answers
 from llamarig.host.gate.verdict import Wrong
-from llamarig.host.records.state import Figures
+from llamarig.protocol.state import Figures
 
 REPETITIVE = "Repeat this line ten times: " + "The quick brown fox jumps over the lazy dog by the river bank. " * 12
 

@@ -7,7 +7,7 @@ import time
 from llamarig.host.api import Api, Reply, busy_slots
 from llamarig.host.gate import abilities, acceleration, answers, everyday
 from llamarig.host.gate.verdict import Wrong
-from llamarig.host.records.state import Figures
+from llamarig.protocol.state import Figures
 
 SAMPLES = 3
 SAMPLE_TOKENS = 64

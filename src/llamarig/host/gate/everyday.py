@@ -8,8 +8,8 @@ from collections.abc import Callable
 from llamarig.host.api import Api
 from llamarig.host.gate import answers
 from llamarig.host.gate.verdict import Wrong
-from llamarig.host.records import shortcomings
-from llamarig.host.records.state import Figures
+from llamarig.protocol import shortcomings
+from llamarig.protocol.state import Figures
 
 IMAGE_SIDE = 64
 LONGEST_INPUT = 8192  # tokens; more would take minutes on a CPU

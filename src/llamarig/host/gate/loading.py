@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from llamarig.host import processes
+from llamarig.common import commands
 from llamarig.host.gate.verdict import Rejected, Wrong
 from llamarig.host.processes import Process
 from llamarig.host.runtimes.base import Runtime
@@ -23,7 +23,7 @@ class Start:
 
     def blame(self, wrong: Wrong) -> Wrong:
         """A crash explains a bad answer better than the answer does."""
-        crashed = processes.wait_until(lambda: not self.process.alive, 0.3)
+        crashed = commands.wait_until(lambda: not self.process.alive, 0.3)
         return Wrong("it crashed while answering") if crashed else wrong
 
 

@@ -6,12 +6,13 @@ import os
 import re
 from dataclasses import dataclass
 
-from llamarig.host import nvidia, signatures
+from llamarig.common import signatures
+from llamarig.host import nvidia
 from llamarig.host.gate.verdict import Wrong
 from llamarig.host.processes import Process
-from llamarig.host.records import shortcomings
-from llamarig.host.records.facts import by_card
-from llamarig.host.records.spec import Spec
+from llamarig.protocol import shortcomings
+from llamarig.protocol.facts import by_card
+from llamarig.protocol.spec import Spec
 
 DEVICES = {
     "cuda": ("/dev/nvidia", "/dev/dxg"),

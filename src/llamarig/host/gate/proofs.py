@@ -4,8 +4,8 @@ import os
 
 from llamarig.host import processes
 from llamarig.host.processes import Process
-from llamarig.host.records.state import Proof
 from llamarig.host.runtimes.base import Runtime
+from llamarig.protocol.state import Proof
 
 
 def current(runtime: Runtime, process: Process | None) -> Proof:

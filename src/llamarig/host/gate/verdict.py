@@ -1,8 +1,8 @@
 """How a check fails."""
 
-from llamarig.errors import RigError
-from llamarig.host import files, signatures
-from llamarig.host.records.spec import Spec
+from llamarig.common import files, signatures
+from llamarig.common.errors import RigError
+from llamarig.protocol.spec import Spec
 
 LOG_LINES = 20
 

@@ -5,14 +5,14 @@ import signal
 import tempfile
 from pathlib import Path
 
-from llamarig.errors import RigError
-from llamarig.host import files, processes, runtimes
+from llamarig.common import commands, files, wire
+from llamarig.common.errors import RigError
+from llamarig.host import runtimes
 from llamarig.host.gateway import admin, counts, keymap, registries, rendering
 from llamarig.host.probe import toolchain
 from llamarig.host.processes import Process
-from llamarig.host.records import wire
-from llamarig.host.records.gateway import CONFIGURATION, FOLDER, GATEWAY, GatewayChange, GatewayView, Registry
 from llamarig.host.rig import Rig
+from llamarig.protocol.gateway import CONFIGURATION, FOLDER, GATEWAY, GatewayChange, GatewayView, Registry
 
 RELOAD_SECONDS = 20
 CONFIRM_SECONDS = 5
@@ -42,7 +42,7 @@ def store_keys(rig: Rig, registry: Registry) -> None:
     try:
         registries.store(rig).write(registry)
     finally:
-        confirmed = processes.wait_until(
+        confirmed = commands.wait_until(
             lambda: keymap.enforce(rig, registry.keys) or not _master(rig), CONFIRM_SECONDS, every=0.2
         )
     if not confirmed:
@@ -96,7 +96,7 @@ def _validate(wanted: dict[str, str], registry: Registry) -> None:
     with tempfile.TemporaryDirectory() as trial:
         for name, text in wanted.items():
             files.write_atomic(Path(trial, FOLDER, name), text)
-        result = processes.run([toolchain.which("haproxy") or "haproxy", "-c", "-f", CONFIGURATION], cwd=Path(trial))
+        result = commands.run([toolchain.which("haproxy") or "haproxy", "-c", "-f", CONFIGURATION], cwd=Path(trial))
     if not result.ok:
         said = result.output
         for key in {replica.key for replicas in registry.hosts.values() for replica in replicas} - {""}:
@@ -115,9 +115,9 @@ def _reload(rig: Rig) -> None:
     if not master or master.folder != str(rig.root):  # one under an earlier rig_root is about to be replaced
         return
     # HAProxy ignores the signal while it starts.
-    processes.wait_until(lambda: admin.worker(rig), RELOAD_SECONDS)
+    commands.wait_until(lambda: admin.worker(rig), RELOAD_SECONDS)
     old = admin.worker(rig)
     counts.tally(rig)
     os.kill(master.pid, signal.SIGUSR2)
-    if not processes.wait_until(lambda: admin.worker(rig) not in ("", old), RELOAD_SECONDS):
+    if not commands.wait_until(lambda: admin.worker(rig) not in ("", old), RELOAD_SECONDS):
         raise RigError("HAProxy did not reload.", f"See `logs --service {GATEWAY}`.")

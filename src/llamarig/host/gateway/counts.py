@@ -4,11 +4,11 @@ import collections
 import re
 from dataclasses import dataclass, field
 
-from llamarig.host import files, processes
+from llamarig.common import files, wire
+from llamarig.host import processes
 from llamarig.host.gateway import admin
-from llamarig.host.records import wire
-from llamarig.host.records.gateway import FOLDER
 from llamarig.host.rig import Rig
+from llamarig.protocol.gateway import FOLDER
 
 FILE = f"{FOLDER}/counts.json"
 

@@ -6,7 +6,7 @@ back if the controller goes away.
 
 import threading
 
-from llamarig.host import processes
+from llamarig.common import commands
 from llamarig.host.gateway import admin, rendering
 from llamarig.host.rig import Rig
 
@@ -23,7 +23,7 @@ class Drain:
     def hold(self, host: str, names: list[str]) -> None:
         self._released.set()
         # The next host's turn must not begin before these are back.
-        processes.wait_until(lambda: all(map(self._is_up, self._held)), RETURN_SECONDS, every=0.1)
+        commands.wait_until(lambda: all(map(self._is_up, self._held)), RETURN_SECONDS, every=0.1)
         self._held, self._released = [rendering.replica_id(host, name) for name in names], threading.Event()
         if self._held:
             self._mark()

@@ -2,10 +2,10 @@
 
 import re
 
-from llamarig.host import files
+from llamarig.common import files
 from llamarig.host.gateway import admin, rendering
-from llamarig.host.records.gateway import FOLDER, Key
 from llamarig.host.rig import Rig
+from llamarig.protocol.gateway import FOLDER, Key
 
 MAP = f"{FOLDER}/keys.map"
 

@@ -2,10 +2,10 @@
 
 import time
 
+from llamarig.common.store import Store
 from llamarig.host.gateway import keymap
-from llamarig.host.records.gateway import FOLDER, FORMAT, Key, Registry
 from llamarig.host.rig import Rig
-from llamarig.host.store import Store
+from llamarig.protocol.gateway import FOLDER, FORMAT, Key, Registry
 
 
 def store(rig: Rig) -> Store[Registry]:

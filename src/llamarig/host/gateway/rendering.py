@@ -8,8 +8,8 @@ import json
 import pkgutil
 import string
 
-from llamarig.host.records import wire
-from llamarig.host.records.gateway import FOLDER, Key, Registry, Replica, Settings
+from llamarig.common import wire
+from llamarig.protocol.gateway import FOLDER, Key, Registry, Replica, Settings
 
 ROUTES = "chat/completions completions embeddings rerank responses messages messages/count_tokens"
 DOWN = "The model is not answering. Try again shortly."

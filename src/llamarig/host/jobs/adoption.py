@@ -7,7 +7,7 @@ from pathlib import Path
 
 from llamarig.host.jobs.context import Context
 from llamarig.host.jobs.hashing import Checksum
-from llamarig.host.records.pins import PinnedFile
+from llamarig.protocol.pins import PinnedFile
 
 
 def adopt(context: Context, pinned: PinnedFile, target: Path, folders: list[str]) -> bool:

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from llamarig.errors import RigError
-from llamarig.host import files
+from llamarig.common import files
+from llamarig.common.errors import RigError
 from llamarig.host.jobs import space
 from llamarig.host.jobs.context import Context
-from llamarig.host.records.jobs import Archive
+from llamarig.protocol.jobs import Archive
 
 MAX_MEMBERS = 20_000
 MAX_UNPACKED = 32 << 30

@@ -6,11 +6,12 @@ import re
 import shutil
 from pathlib import Path
 
-from llamarig.errors import BrokenEngine, Cancelled, RigError
-from llamarig.host import files, processes, signatures
+from llamarig.common import commands, files, signatures
+from llamarig.common.errors import BrokenEngine, Cancelled, RigError
+from llamarig.host import processes
 from llamarig.host.jobs import checkout, conda, webpage
 from llamarig.host.jobs.context import Context
-from llamarig.host.records.jobs import Build
+from llamarig.protocol.jobs import Build
 
 MIB_PER_JOB = {"cpu": 1200, "gpu": 2500}
 RESERVE_MIB = 1024
@@ -46,7 +47,7 @@ def _yield_to_servers() -> None:
     # Where the kernel groups by session, a process's own niceness counts for nothing.
     with contextlib.suppress(OSError):
         Path("/proc/self/autogroup").write_text("19")
-    processes.run(["ionice", "--class", "2", "--classdata", "7", "--pid", str(os.getpid())])
+    commands.run(["ionice", "--class", "2", "--classdata", "7", "--pid", str(os.getpid())])
     Path("/proc/self/oom_score_adj").write_text("1000")
 
 
@@ -71,7 +72,7 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
             f"{work.pin.short} is built without TLS, so it cannot fetch images from https URLs. "
             "Install OpenSSL's headers (libssl-dev), and run `rebuild --clean`."
         )
-    offered = processes.run(["cmake", "--build", build, "--target", "help"]).output
+    offered = commands.run(["cmake", "--build", build, "--target", "help"]).output
     targets = ["llama-server", *(name for name in work.extra_targets if f"\n{name}: " in offered)]
 
     def on_line(line: str) -> None:

@@ -3,12 +3,11 @@
 import contextlib
 from pathlib import Path
 
-from llamarig.errors import RigError
-from llamarig.host import files, processes
-from llamarig.host.gitremote import GIT_ENV
+from llamarig.common import commands, files, wire
+from llamarig.common.errors import RigError
+from llamarig.common.gitremote import GIT_ENV
 from llamarig.host.jobs.context import Context
-from llamarig.host.records import wire
-from llamarig.host.records.pins import EnginePin
+from llamarig.protocol.pins import EnginePin
 
 WHOLE_HISTORY = "--depth=2147483647"
 
@@ -21,7 +20,7 @@ def check_out(context: Context, url: str, pin: EnginePin, tree: Path) -> None:
     kept = _fetch(context, mirror, url, pin)
     staged = tree.with_name(f".{tree.name}")
     files.remove(staged)
-    processes.must(["git", "init", "--quiet", str(staged)])
+    commands.must(["git", "init", "--quiet", str(staged)])
     for args in (
         ["remote", "add", "origin", "--", url],
         ["fetch", "--quiet", "--depth=1", "--no-tags", str(mirror), kept],
@@ -33,7 +32,7 @@ def check_out(context: Context, url: str, pin: EnginePin, tree: Path) -> None:
 
 
 def _fetch(context: Context, mirror: Path, url: str, pin: EnginePin) -> str:
-    processes.must(["git", "init", "--quiet", "--bare", str(mirror)])
+    commands.must(["git", "init", "--quiet", "--bare", str(mirror)])
     for stale in mirror.glob("*.lock"):  # of a fetch that was killed; builds take turns
         stale.unlink()
     git = ["git", "--git-dir", str(mirror)]
@@ -47,7 +46,7 @@ def _fetch(context: Context, mirror: Path, url: str, pin: EnginePin) -> str:
         ["--", url, *everything],
     ]
     said = ""
-    while not processes.run([*git, "update-ref", kept, f"{pin.version}^{{commit}}"]).ok:
+    while not commands.run([*git, "update-ref", kept, f"{pin.version}^{{commit}}"]).ok:
         if not attempts:
             raise RigError(
                 f"The host could not fetch commit {pin.short} from {url}.",
@@ -55,7 +54,5 @@ def _fetch(context: Context, mirror: Path, url: str, pin: EnginePin) -> str:
                 said,
             )
         with contextlib.suppress(OSError):
-            said = (
-                processes.run([*git, "fetch", "--quiet", "--no-tags", *attempts.pop(0)], 3600, GIT_ENV).output or said
-            )
+            said = commands.run([*git, "fetch", "--quiet", "--no-tags", *attempts.pop(0)], 3600, GIT_ENV).output or said
     return kept

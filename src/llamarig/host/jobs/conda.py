@@ -2,11 +2,11 @@
 
 import asyncio
 
-from llamarig.errors import RigError
-from llamarig.host import files
+from llamarig.common import files
+from llamarig.common.errors import RigError
 from llamarig.host.jobs import libraries, space
 from llamarig.host.jobs.context import Context
-from llamarig.host.records.jobs import CondaEnvironment
+from llamarig.protocol.jobs import CondaEnvironment
 
 UNPACKED_FACTOR = 5
 

@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from llamarig.errors import RigError
-from llamarig.host import files, signatures
-from llamarig.host.records import wire
-from llamarig.host.records.jobs import HubAccess, JobStatus
+from llamarig.common import files, signatures, wire
+from llamarig.common.errors import RigError
 from llamarig.host.rig import Rig
+from llamarig.protocol.jobs import HubAccess, JobStatus
 
 REPORT_SECONDS = 0.1
 

@@ -9,8 +9,8 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from llamarig.host import files
-from llamarig.host.records import convertible
+from llamarig.common import files
+from llamarig.protocol import convertible
 
 _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 

@@ -8,13 +8,12 @@ import os
 import time
 from pathlib import Path
 
-from llamarig.errors import RigError
-from llamarig.host import files
+from llamarig.common import files, wire
+from llamarig.common.errors import RigError
 from llamarig.host.jobs import adoption, hashing, libraries, space
 from llamarig.host.jobs.context import Context
-from llamarig.host.records import wire
-from llamarig.host.records.jobs import Download
-from llamarig.host.records.pins import ModelPin, PinnedFile
+from llamarig.protocol.jobs import Download
+from llamarig.protocol.pins import ModelPin, PinnedFile
 
 FRUITLESS_ATTEMPTS = 5
 PASSING = (408, 425, 429, 500, 502, 503, 504)

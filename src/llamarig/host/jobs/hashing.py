@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from llamarig.host.records.pins import PinnedFile
+from llamarig.protocol.pins import PinnedFile
 
 CHUNK = 1 << 20
 RELEASE_EVERY = 256 << 20

@@ -6,9 +6,8 @@ import sys
 import sysconfig
 from dataclasses import dataclass
 
-from llamarig.host import files
+from llamarig.common import files, wire
 from llamarig.host.jobs.context import Context
-from llamarig.host.records import wire
 from llamarig.host.rig import PYTHON
 
 

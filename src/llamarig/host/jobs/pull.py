@@ -2,7 +2,7 @@
 
 from llamarig.host import docker, pruning
 from llamarig.host.jobs.context import Context
-from llamarig.host.records.jobs import Pull
+from llamarig.protocol.jobs import Pull
 
 
 def run(context: Context, work: Pull) -> None:

@@ -9,12 +9,12 @@ import threading
 import time
 from pathlib import Path
 
-from llamarig.host import files, made, processes
+from llamarig.common import commands, files, wire
+from llamarig.host import made
 from llamarig.host.processes import Process
-from llamarig.host.records import wire
-from llamarig.host.records.facts import JobFacts
-from llamarig.host.records.jobs import ACTIVATION, REVERT, Failure, HubAccess, Job, JobStatus
 from llamarig.host.rig import Rig
+from llamarig.protocol.facts import JobFacts
+from llamarig.protocol.jobs import ACTIVATION, REVERT, Failure, HubAccess, Job, JobStatus
 
 KEEP_SECONDS = 7 * 86400
 START_SECONDS = 10
@@ -58,7 +58,7 @@ def submit(rig: Rig, job: Job, hub: HubAccess, libraries: list[str]) -> bool:
 
 def follow(rig: Rig, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
     """Returns early when one of them ends."""
-    processes.wait_until(lambda: not all(_is_running(rig, job_id) for job_id in job_ids), seconds)
+    commands.wait_until(lambda: not all(_is_running(rig, job_id) for job_id in job_ids), seconds)
     return {job_id: _status(rig, job_id) for job_id in job_ids}
 
 
@@ -83,7 +83,7 @@ def unfinished(rig: Rig) -> list[JobFacts]:
 def cancel(rig: Rig, job_id: str) -> None:
     """One that replaces services is only told, since it has to bring the old ones back."""
     pid_file = folder(rig, job_id) / "pid"
-    processes.wait_until(lambda: Process.recorded(pid_file) or not _is_running(rig, job_id), START_SECONDS)
+    commands.wait_until(lambda: Process.recorded(pid_file) or not _is_running(rig, job_id), START_SECONDS)
     if not (process := Process.recorded(pid_file)):
         return
     if job_id in (ACTIVATION, REVERT):

@@ -1,9 +1,10 @@
 """Refuses work that would fill the disk under the running services."""
 
-from llamarig.errors import RigError
-from llamarig.host import failures, files
+from llamarig.common import files
+from llamarig.common.errors import RigError
 from llamarig.host.jobs import runner
 from llamarig.host.jobs.context import Context
+from llamarig.protocol import failures
 
 RESERVE = 64 << 20  # for logs and state
 

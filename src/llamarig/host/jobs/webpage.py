@@ -4,11 +4,11 @@ import os
 import shutil
 from pathlib import Path
 
-from llamarig.errors import Cancelled, RigError
-from llamarig.host import files, processes
+from llamarig.common import commands, files
+from llamarig.common.errors import Cancelled, RigError
 from llamarig.host.jobs import conda
 from llamarig.host.jobs.context import Context
-from llamarig.host.records.jobs import Build, CondaEnvironment
+from llamarig.protocol.jobs import Build, CondaEnvironment
 
 FOLDER = "tools/ui"
 NODE = CondaEnvironment("cache/node-22", ["nodejs=22"])
@@ -21,7 +21,7 @@ def provide(context: Context, work: Build, source: Path, lock: int) -> list[str]
     folder = source / FOLDER
     if any(option.startswith(USERS_CHOICE) for option in work.cmake) or not (folder / "package.json").exists():
         return []
-    if processes.must(["git", "-C", str(folder), "ls-files", "dist/index.html"]):
+    if commands.must(["git", "-C", str(folder), "ls-files", "dist/index.html"]):
         return []
     files.remove(folder / "dist")  # of a job that was killed
     try:
@@ -40,7 +40,7 @@ def provide(context: Context, work: Build, source: Path, lock: int) -> list[str]
 
 def _page(context: Context, source: Path, lock: int) -> Path:
     """Kept by the hash of its source, which most commits do not change."""
-    tree = processes.must(["git", "-C", str(source), "rev-parse", f"HEAD:{FOLDER}"]).strip()
+    tree = commands.must(["git", "-C", str(source), "rev-parse", f"HEAD:{FOLDER}"]).strip()
     kept = context.rig.root / "cache/pages" / tree
     if not kept.exists():
         _make(context, source / FOLDER, lock)

@@ -6,13 +6,13 @@ import os
 import signal
 import sys
 
-from llamarig.errors import Cancelled
-from llamarig.host import failures, files
+from llamarig.common import files, wire
+from llamarig.common.errors import Cancelled
 from llamarig.host.jobs import runner
 from llamarig.host.jobs.context import Context, see_it_through
 from llamarig.host.processes import Process
-from llamarig.host.records import jobs, wire
 from llamarig.host.rig import Rig
+from llamarig.protocol import failures, jobs
 
 # Each has `run(context, work)`.
 MODULES = {

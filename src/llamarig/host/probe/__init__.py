@@ -5,13 +5,14 @@ import pwd
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from llamarig.host import files, nvidia, processes, salvage, sockets
+from llamarig.common import files
+from llamarig.host import nvidia, processes, salvage, sockets
 from llamarig.host.jobs import runner
 from llamarig.host.probe import containers, services, system, toolchain
-from llamarig.host.records.facts import Docker, Facts, Questions
-from llamarig.host.records.names import memlock_file
 from llamarig.host.rig import PYTHON, Rig
 from llamarig.host.watchdog import supervision
+from llamarig.protocol.facts import Docker, Facts, Questions
+from llamarig.protocol.names import memlock_file
 
 
 def gather(rig: Rig, questions: Questions) -> Facts:
@@ -43,7 +44,7 @@ def gather(rig: Rig, questions: Questions) -> Facts:
             user_manager=system.user_manager(),
             memlock_raised=os.path.exists(memlock_file(user.pw_uid)),
             memlock_mib=system.inherited_memlock_mib(),
-            commands=toolchain.commands(),
+            commands=toolchain.programs(),
             compilers=toolchain.compilers(),
             packages=system.installed(questions.packages),
             paths=system.stamps(questions.paths),

@@ -3,10 +3,11 @@
 import os
 import shutil
 
-from llamarig.errors import RigError
-from llamarig.host import docker, processes
+from llamarig.common import commands
+from llamarig.common.errors import RigError
+from llamarig.host import docker
 from llamarig.host.probe import system
-from llamarig.host.records.facts import Docker
+from llamarig.protocol.facts import Docker
 
 PLUGIN_FOLDERS = (
     "~/.docker",
@@ -21,7 +22,7 @@ def observe() -> Docker:
     if not shutil.which("docker"):
         return Docker()
     plugins = (os.path.expanduser(f"{folder}/cli-plugins/docker-compose") for folder in PLUGIN_FOLDERS)
-    compose = any(map(os.path.exists, plugins)) or processes.run(["docker", "compose", "version"]).ok
+    compose = any(map(os.path.exists, plugins)) or commands.run(["docker", "compose", "version"]).ok
     try:
         info, images = docker.get("/info"), docker.get("/images/json")
     except RigError as error:

@@ -7,11 +7,11 @@ from llamarig.host.api import SILENT, Api
 from llamarig.host.gate import answers, proofs
 from llamarig.host.gate.verdict import Wrong
 from llamarig.host.processes import Process
-from llamarig.host.records import shortcomings
-from llamarig.host.records.facts import Condition, Watch
-from llamarig.host.records.state import Record
 from llamarig.host.runtimes.base import Presence, Runtime
 from llamarig.host.watchdog.vitals import WORKING_SHARE_OF_A_CORE
+from llamarig.protocol import shortcomings
+from llamarig.protocol.facts import Condition, Watch
+from llamarig.protocol.state import Record
 
 SILENT_SECONDS = 2
 ANSWER_SECONDS = 8

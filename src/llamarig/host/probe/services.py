@@ -3,16 +3,16 @@
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
-from llamarig.errors import RigError
+from llamarig.common.errors import RigError
 from llamarig.host import nvidia, processes, runtimes
 from llamarig.host.gate import placement, proofs
 from llamarig.host.probe import health
 from llamarig.host.processes import Process
-from llamarig.host.records import shortcomings
-from llamarig.host.records.facts import Holder, ServiceFacts, Watch
-from llamarig.host.records.state import Record, State
 from llamarig.host.rig import Rig
 from llamarig.host.watchdog import notes, supervision
+from llamarig.protocol import shortcomings
+from llamarig.protocol.facts import Holder, ServiceFacts, Watch
+from llamarig.protocol.state import Record, State
 
 
 def observe(rig: Rig, state: State, holders: list[Holder]) -> dict[str, ServiceFacts]:

@@ -9,7 +9,8 @@ import shutil
 import stat
 from pathlib import Path
 
-from llamarig.host import files, processes
+from llamarig.common import commands, files
+from llamarig.host import processes
 
 
 def family() -> list[str]:
@@ -32,7 +33,7 @@ def installed(packages: list[str]) -> list[str]:
     if not packages:
         return []
     if shutil.which("dpkg-query"):
-        listing = processes.run(["dpkg-query", "--show", "--showformat=${Status} ${Package},${Provides}\n"]).output
+        listing = commands.run(["dpkg-query", "--show", "--showformat=${Status} ${Package},${Provides}\n"]).output
         have = {
             name.split()[0]
             for line in listing.splitlines()
@@ -42,7 +43,7 @@ def installed(packages: list[str]) -> list[str]:
         }
         return [package for package in packages if package.partition(":")[0] in have]
     ask = ["rpm", "--query", "--whatprovides"] if shutil.which("rpm") else ["pacman", "--query"]
-    return [package for package in packages if processes.run([*ask, package]).ok]
+    return [package for package in packages if commands.run([*ask, package]).ok]
 
 
 def stamps(paths: list[str]) -> dict[str, str]:

@@ -7,8 +7,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from llamarig.host import files, processes
-from llamarig.host.records.facts import Toolkit
+from llamarig.common import commands, files
+from llamarig.protocol.facts import Toolkit
 
 COMMANDS = (
     *("git", "cmake", "ninja", "c++", "cc", "ccache", "glslc", "hipconfig"),
@@ -22,7 +22,7 @@ def which(command: str) -> str | None:
     return shutil.which(command, path=f"{os.environ.get('PATH', '')}:{MORE_PATH}")
 
 
-def commands() -> dict[str, str]:
+def programs() -> dict[str, str]:
     return {command: path for command in COMMANDS if (path := which(command))}
 
 
@@ -31,7 +31,7 @@ def compilers() -> dict[str, int]:
     found = {path: int(path.rpartition("-")[2]) for path in sorted(glob.glob("/usr/bin/g++-[0-9]*[0-9]"))}
     if default := shutil.which("g++"):
         named = re.search(r"-(\d+)$", os.path.realpath(default))
-        if major := named or re.match(r"(\d+)", processes.run([default, "-dumpversion"]).output):
+        if major := named or re.match(r"(\d+)", commands.run([default, "-dumpversion"]).output):
             return {"g++": int(major[1]), **found}
     return found
 
@@ -48,7 +48,7 @@ def try_toolkit(root: str, host_compiler: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "empty.cu").touch()
         compiler = ["--compiler-bindir", host_compiler] if host_compiler else []
-        result = processes.run([f"{root}/bin/nvcc", *compiler, "--compile", "empty.cu"], cwd=Path(folder))
+        result = commands.run([f"{root}/bin/nvcc", *compiler, "--compile", "empty.cu"], cwd=Path(folder))
     if result.ok:
         return ""
     error = re.search(r"(?:error|fatal)\b.*", result.output)
@@ -56,7 +56,7 @@ def try_toolkit(root: str, host_compiler: str) -> str:
 
 
 def _toolkit(root: Path) -> Toolkit | None:
-    version = re.search(r"release (\d+\.\d+)", processes.run([f"{root}/bin/nvcc", "--version"]).output)
+    version = re.search(r"release (\d+\.\d+)", commands.run([f"{root}/bin/nvcc", "--version"]).output)
     if not version:
         return None
     headers = [root / "include", *root.glob("targets/*/include")]

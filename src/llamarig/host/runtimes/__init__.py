@@ -1,11 +1,11 @@
 """The interchangeable ways to keep a server running."""
 
-from llamarig.host.records.spec import Spec
 from llamarig.host.rig import Rig
 from llamarig.host.runtimes.base import Runtime
 from llamarig.host.runtimes.compose import Compose
 from llamarig.host.runtimes.process import Detached
 from llamarig.host.runtimes.systemd import Systemd
+from llamarig.protocol.spec import Spec
 
 _RUNTIMES: dict[str, type[Runtime]] = {"systemd": Systemd, "compose": Compose, "process": Detached}
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from llamarig.host import files, made, processes
+from llamarig.common import commands, files
+from llamarig.host import made
 from llamarig.host.api import Api
 from llamarig.host.processes import Process
-from llamarig.host.records import unitfile
-from llamarig.host.records.names import Names
-from llamarig.host.records.spec import STOP_GRACE_SECONDS, Spec
 from llamarig.host.rig import Rig
+from llamarig.protocol import unitfile
+from llamarig.protocol.names import Names
+from llamarig.protocol.spec import STOP_GRACE_SECONDS, Spec
 
 MAX_READ = 1 << 20
 CHECK_SECONDS = 120
@@ -54,9 +55,9 @@ class Runtime(abc.ABC):
     @abc.abstractmethod
     def presence(self) -> Presence: ...
 
-    def try_arguments(self, argv: list[str]) -> processes.Result:
+    def try_arguments(self, argv: list[str]) -> commands.Result:
         """Runs the engine as the service would, without touching the service."""
-        return processes.run(argv, CHECK_SECONDS, self.spec.launch.env)
+        return commands.run(argv, CHECK_SECONDS, self.spec.launch.env)
 
     def install(self) -> None:
         """Writes what `start` needs, and has it start at boot where the runtime can."""

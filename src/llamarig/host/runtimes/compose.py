@@ -5,11 +5,12 @@ import re
 import time
 from pathlib import Path
 
-from llamarig.host import docker, files, processes
+from llamarig.common import commands, files
+from llamarig.host import docker
 from llamarig.host.processes import Process
-from llamarig.host.records.names import PRIVATE_COMPOSE
 from llamarig.host.rig import NOBODY
 from llamarig.host.runtimes.base import CHECK_SECONDS, Presence, Runtime
+from llamarig.protocol.names import PRIVATE_COMPOSE
 
 NANOSECONDS = 10**9
 
@@ -35,16 +36,16 @@ class Compose(Runtime):
         if self.spec.keyed and os.getuid() == 0:
             os.chown(self.rig.names.key_file, NOBODY, NOBODY)  # the container's user; rig_root stays root's
 
-    def try_arguments(self, argv: list[str]) -> processes.Result:
+    def try_arguments(self, argv: list[str]) -> commands.Result:
         self.write_inputs()  # they are mounted
         file = self.own_file("check.yml")
         files.write_atomic(file, self.spec.launch.definition)
         compose = self._compose(f"{self.handle}--check", file)
         env = docker.environment() | self.secrets()
         try:
-            return processes.run([*compose, "run", "--rm", "-T", "server", *argv[1:]], CHECK_SECONDS, env)
+            return commands.run([*compose, "run", "--rm", "-T", "server", *argv[1:]], CHECK_SECONDS, env)
         finally:
-            processes.run([*compose, "down", "--remove-orphans", "--timeout", "0"], env=env)
+            commands.run([*compose, "down", "--remove-orphans", "--timeout", "0"], env=env)
             file.unlink()
 
     def install(self) -> None:
@@ -60,7 +61,7 @@ class Compose(Runtime):
 
     def _start(self) -> None:
         compose = self._compose(self.handle, self._file)
-        processes.must([*compose, "up", "--detach", "--pull", "never"], env=docker.environment() | self.secrets())
+        commands.must([*compose, "up", "--detach", "--pull", "never"], env=docker.environment() | self.secrets())
 
     def stop(self) -> None:
         docker.request(f"/containers/{self.handle}/stop?t={self.grace}", "POST", timeout=120)
@@ -79,7 +80,7 @@ class Compose(Runtime):
         return Presence("running" if process else "restarting", process, container["RestartCount"])
 
     def inside(self, *argv: str) -> str:
-        return processes.run(["docker", "exec", self.handle, *argv], 30, docker.environment()).output
+        return commands.run(["docker", "exec", self.handle, *argv], 30, docker.environment()).output
 
     def log_tail(self, lines: int) -> str:
         return self._log(f"tail={lines}").rstrip("\n")

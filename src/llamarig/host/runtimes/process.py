@@ -5,8 +5,8 @@ from pathlib import Path
 
 from llamarig.host import processes
 from llamarig.host.processes import Process
-from llamarig.host.records.names import slug
 from llamarig.host.runtimes.base import Presence, Runtime
+from llamarig.protocol.names import slug
 
 # Nothing else is inherited: a stray LLAMA_ARG_* in someone's shell would change the server.
 INHERITED = ("PATH", "HOME", "USER", "LANG")

@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-from llamarig.host import files, processes
+from llamarig.common import commands, files
 
 
 def run(*args: str, check: bool = True) -> str:
     uid = os.getuid()
     argv = ["systemctl", *(["--user"] if uid else []), *args]
     env = {"XDG_RUNTIME_DIR": f"/run/user/{uid}"}
-    return processes.must(argv, env=env) if check else processes.run(argv, 120, env).output
+    return commands.must(argv, env=env) if check else commands.run(argv, 120, env).output
 
 
 def show(unit: str, *properties: str) -> dict[str, str]:

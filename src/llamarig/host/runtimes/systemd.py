@@ -2,12 +2,12 @@
 
 import time
 
-from llamarig.host import files
+from llamarig.common import files
 from llamarig.host.processes import Process
-from llamarig.host.records import unitfile
-from llamarig.host.records.names import SECRETS
 from llamarig.host.runtimes import systemctl
 from llamarig.host.runtimes.base import Presence, Runtime
+from llamarig.protocol import unitfile
+from llamarig.protocol.names import SECRETS
 
 
 class Systemd(Runtime):

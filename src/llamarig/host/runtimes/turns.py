@@ -4,12 +4,13 @@ import contextlib
 import functools
 import time
 
-from llamarig.host import files, nvidia, processes, runtimes, sockets
-from llamarig.host.records.names import slug
-from llamarig.host.records.spec import Spec
+from llamarig.common import commands, files, tcp
+from llamarig.host import nvidia, processes, runtimes
 from llamarig.host.rig import Rig
 from llamarig.host.runtimes import systemctl
 from llamarig.host.watchdog import notes
+from llamarig.protocol.names import slug
+from llamarig.protocol.spec import Spec
 
 POLL_SECONDS = 1
 LONGEST_WAIT_SECONDS = 600
@@ -27,7 +28,7 @@ def wait(rig: Rig, name: str) -> None:
     # CUDA initialises once: a server that starts before the driver stays on the CPU for good.
     while spec and spec.backend == "cuda" and not nvidia.query().gpus:
         time.sleep(POLL_SECONDS)
-    while spec and not all(map(sockets.accepts, spec.peers)):
+    while spec and not all(map(tcp.accepts, spec.peers)):
         time.sleep(POLL_SECONDS)
     if first_of_boot:
         for other, record in state.services.items():
@@ -35,7 +36,7 @@ def wait(rig: Rig, name: str) -> None:
                 break
             if not record.stopped:
                 settled = functools.partial(_has_settled, rig, record.current.spec)
-                processes.wait_until(settled, LONGEST_WAIT_SECONDS, POLL_SECONDS / 4)
+                commands.wait_until(settled, LONGEST_WAIT_SECONDS, POLL_SECONDS / 4)
 
 
 def _wait_for_a_key(rig: Rig, name: str) -> None:

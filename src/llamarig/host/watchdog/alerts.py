@@ -7,8 +7,8 @@ import threading
 import time
 import urllib.parse
 
-from llamarig.host.records.spec import WatchdogSettings
 from llamarig.host.watchdog import notes
+from llamarig.protocol.spec import WatchdogSettings
 
 TIMEOUT = 10
 RETRY_AFTER = (2, 20, 120)

@@ -2,11 +2,10 @@
 
 import time
 
-from llamarig.host import signatures, sockets
+from llamarig.common import signatures
+from llamarig.host import sockets
 from llamarig.host.gate import placement
 from llamarig.host.processes import Process
-from llamarig.host.records import shortcomings
-from llamarig.host.records.state import Proof
 from llamarig.host.runtimes.base import Runtime
 from llamarig.host.runtimes.compose import Compose
 from llamarig.host.watchdog.canary import Canary
@@ -14,6 +13,8 @@ from llamarig.host.watchdog.exam import Exam
 from llamarig.host.watchdog.fault import Fault
 from llamarig.host.watchdog.logwatch import LogWatch
 from llamarig.host.watchdog.vitals import Vitals
+from llamarig.protocol import shortcomings
+from llamarig.protocol.state import Proof
 
 GPU_CHECK_INTERVALS = 12
 

@@ -7,9 +7,9 @@ from llamarig.host.api import busy_slots
 from llamarig.host.gate import answers, proofs
 from llamarig.host.gate.verdict import Wrong
 from llamarig.host.processes import Process
-from llamarig.host.records.state import Proof
 from llamarig.host.runtimes.base import Runtime
 from llamarig.host.watchdog.fault import Fault
+from llamarig.protocol.state import Proof
 
 ATTEMPTS = 2
 PATIENCE_SECONDS = 15  # after these, the question is taken to be queued behind users

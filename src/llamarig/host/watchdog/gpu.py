@@ -4,8 +4,9 @@ import math
 import threading
 import time
 
-from llamarig.host import nvidia, signatures
-from llamarig.host.signatures import Signature
+from llamarig.common import signatures
+from llamarig.common.signatures import Signature
+from llamarig.host import nvidia
 
 
 class GpuWatch:

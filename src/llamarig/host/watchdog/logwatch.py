@@ -3,7 +3,7 @@
 import re
 import time
 
-from llamarig.host import signatures
+from llamarig.common import signatures
 from llamarig.host.runtimes.base import Runtime
 
 WORK = re.compile(r"\bslot +\w+:|eval time|kv cache rm|prompt processing|n_decoded|tokens/s|tokens per second")

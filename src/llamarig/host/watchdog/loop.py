@@ -12,10 +12,9 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from llamarig.host import docker, failures, files, recovery, reserve
+from llamarig.common import files
+from llamarig.host import docker, recovery, reserve
 from llamarig.host.gateway import control, counts
-from llamarig.host.records.gateway import GATEWAY
-from llamarig.host.records.state import State, Trial
 from llamarig.host.rig import MARKER, Rig
 from llamarig.host.watchdog import notes, supervision
 from llamarig.host.watchdog.alerts import Alerts
@@ -23,6 +22,9 @@ from llamarig.host.watchdog.gpu import GpuWatch
 from llamarig.host.watchdog.memory import MemoryGuard
 from llamarig.host.watchdog.metrics import Endpoint
 from llamarig.host.watchdog.monitor import Monitor
+from llamarig.protocol import failures
+from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.state import State, Trial
 
 TICK_SECONDS = 0.5
 CHORE_TICKS = 10

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from llamarig.host import nvidia, processes
 from llamarig.host.processes import Process
-from llamarig.host.records.facts import Nvidia
 from llamarig.host.watchdog.alerts import Alerts
 from llamarig.host.watchdog.fault import Fault
 from llamarig.host.watchdog.monitor import Monitor
+from llamarig.protocol.facts import Nvidia
 
 SAMPLE_SECONDS = 10
 WINDOW_SAMPLES = 60

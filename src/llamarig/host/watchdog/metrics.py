@@ -8,10 +8,10 @@ import typing
 from collections.abc import Mapping
 
 from llamarig.host import processes
-from llamarig.host.records.facts import Condition
-from llamarig.host.records.spec import WatchdogSettings
 from llamarig.host.watchdog import notes
 from llamarig.host.watchdog.monitor import Monitor
+from llamarig.protocol.facts import Condition
+from llamarig.protocol.spec import WatchdogSettings
 
 HEAD = "HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\r\n"
 

@@ -8,20 +8,21 @@ import time
 import traceback
 from collections.abc import Iterator
 
-from llamarig.errors import RigError
-from llamarig.host import failures, files, processes, runtimes, signatures, sockets
+from llamarig.common import files, signatures, tcp
+from llamarig.common.errors import RigError
+from llamarig.common.signatures import Signature
+from llamarig.host import processes, runtimes
 from llamarig.host.gate import proofs
 from llamarig.host.processes import Process
-from llamarig.host.records import shortcomings
-from llamarig.host.records.facts import Condition, Watch
-from llamarig.host.records.state import Record
 from llamarig.host.rig import Rig
-from llamarig.host.signatures import Signature
 from llamarig.host.watchdog import notes, probation
 from llamarig.host.watchdog.alerts import Alerts
 from llamarig.host.watchdog.checkup import Checkup
 from llamarig.host.watchdog.fault import Fault
 from llamarig.host.watchdog.gpu import GpuWatch
+from llamarig.protocol import failures, shortcomings
+from llamarig.protocol.facts import Condition, Watch
+from llamarig.protocol.state import Record
 
 POLL_SECONDS = 0.5
 STABLE_INTERVALS = 12  # healthy for this long, a service has recovered
@@ -219,7 +220,7 @@ class Monitor(threading.Thread):
 
     def _obstacle(self) -> Signature | None:
         """What a server that started now would have to do without."""
-        if not all(map(sockets.accepts, self._spec.peers)):
+        if not all(map(tcp.accepts, self._spec.peers)):
             return signatures.table()["rpc-worker"]
         return self._gpu_problem(0)
 

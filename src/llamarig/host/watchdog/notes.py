@@ -5,12 +5,11 @@ import dataclasses
 import time
 from pathlib import Path
 
-from llamarig.host import files, signatures
-from llamarig.host.records import wire
-from llamarig.host.records.facts import Incident, Watch
-from llamarig.host.records.names import slug
-from llamarig.host.records.spec import Spec
+from llamarig.common import files, signatures, wire
 from llamarig.host.rig import Rig
+from llamarig.protocol.facts import Incident, Watch
+from llamarig.protocol.names import slug
+from llamarig.protocol.spec import Spec
 
 KEPT_INCIDENTS = 20
 KEPT_LOG_LINES = 30

@@ -6,10 +6,10 @@ import time
 
 from llamarig.host import rejection
 from llamarig.host.jobs import runner
-from llamarig.host.records.facts import Incident, Watch
-from llamarig.host.records.jobs import REVERT, UPDATES, Activation, Failure, HubAccess, Job
-from llamarig.host.records.state import Record
 from llamarig.host.rig import Rig
+from llamarig.protocol.facts import Incident, Watch
+from llamarig.protocol.jobs import REVERT, UPDATES, Activation, Failure, HubAccess, Job
+from llamarig.protocol.state import Record
 
 FAILURES_TO_REVERT = 3
 

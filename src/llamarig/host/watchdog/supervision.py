@@ -4,12 +4,13 @@ import os
 import time
 from pathlib import Path
 
-from llamarig.errors import RigError
-from llamarig.host import files, processes
+from llamarig.common import commands, files
+from llamarig.common.errors import RigError
+from llamarig.host import processes
 from llamarig.host.processes import Process
-from llamarig.host.records import unitfile
 from llamarig.host.rig import PYTHON, Rig
 from llamarig.host.runtimes import process, systemctl
+from llamarig.protocol import unitfile
 
 START_SECONDS = 15
 STALLED_SECONDS = 60  # a round may have to wait for nvidia-smi
@@ -64,7 +65,7 @@ def ensure(rig: Rig, supervisor: str) -> None:
     else:
         remove(rig)
         processes.detach(command, log, process.inherited(), rig.root, rig.run_file("watchdog.pid"))
-    if not processes.wait_until(lambda: running(rig) == wanted, START_SECONDS):
+    if not commands.wait_until(lambda: running(rig) == wanted, START_SECONDS):
         raise RigError("The watchdog did not start.", "The end of its log follows.", files.tail(log, 20))
 
 

@@ -9,10 +9,10 @@ import time
 from llamarig.host import nvidia
 from llamarig.host.api import REFUSED, SILENT, Reply, busy_slots
 from llamarig.host.processes import Process
-from llamarig.host.records.facts import Condition
 from llamarig.host.runtimes.base import Runtime
 from llamarig.host.watchdog.fault import Fault
 from llamarig.host.watchdog.logwatch import LogWatch
+from llamarig.protocol.facts import Condition
 
 WORKING_SHARE_OF_A_CORE = 0.05
 FATAL_PATIENCE = 10

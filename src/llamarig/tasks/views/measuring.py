@@ -85,7 +85,7 @@ def _bench_row(row: Report) -> list[object]:
 
 def trials(reports: dict[str, Report]) -> None:
     from llamarig.config.editing import flow
-    from llamarig.host.records.measurements import spread
+    from llamarig.protocol.measurements import spread
 
     for host, name, each in services_of(reports):
         rows, stage, holder = [], "", Report()

@@ -6,7 +6,7 @@ from llamarig.tasks import terminal
 from llamarig.tasks.visit import Report
 
 if TYPE_CHECKING:
-    from llamarig.host.records.facts import Gpu
+    from llamarig.protocol.facts import Gpu
 
 
 def _memory(gpu: "Gpu") -> str:

@@ -29,7 +29,7 @@ def news(reports: dict[str, Report]) -> None:
 
 
 def history(reports: dict[str, Report]) -> None:
-    from llamarig.host.records.state import Figures
+    from llamarig.protocol.state import Figures
 
     for host, name, each in services_of(reports):
         terminal.line(f"{host} {name}", colour="bold")

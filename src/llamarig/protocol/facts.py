@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from llamarig.host.records.pins import ModelPin, Pins
-from llamarig.host.records.state import Proof, State
+from llamarig.protocol.pins import ModelPin, Pins
+from llamarig.protocol.state import Proof, State
 
 ANY_ADDRESS = {"0.0.0.0", "::"}
 INTEGRATED = (53, 62, 72, 87, 101, 110, 121)  # the compute capabilities of Jetsons and the GB10

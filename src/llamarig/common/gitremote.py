@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from llamarig.errors import InputError, RigError, suggest
-from llamarig.host import files, processes
-from llamarig.host.records import wire
+from llamarig.common import commands, files, wire
+from llamarig.common.errors import InputError, RigError, suggest
 
 # Nobody is there to answer a prompt, and a dead link must not be waited on for ever.
 GIT_ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "120"}
@@ -43,7 +42,7 @@ def resolve(url: str, ref: str, cache: Path | None = None) -> Commit:
         return Commit(listed.get(name + "^{}", listed[name]), name)
     if re.fullmatch(r"[0-9a-fA-F]{6,39}", ref):
         with _history(url, "", cache) as git:
-            if (found := processes.run([*git, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}"])).ok:
+            if (found := commands.run([*git, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}"])).ok:
                 return Commit(found.output.strip())
     known = [name.split("/", 2)[2] for name in _list(url, "refs/heads/*", "refs/tags/*") if "^" not in name]
     remedy = suggest(ref, known)
@@ -54,10 +53,10 @@ def news(url: str, old: str, new: Commit, cache: Path | None = None) -> News:
     with _history(url, new.ref, cache) as git:
 
         def lines(*args: str) -> list[str]:
-            result = processes.run([*git, *args], env={"GIT_NO_LAZY_FETCH": "1"})
+            result = commands.run([*git, *args], env={"GIT_NO_LAZY_FETCH": "1"})
             return result.output.splitlines() if result.ok else []
 
-        rewritten = not processes.run([*git, "merge-base", "--is-ancestor", old, new.id]).ok
+        rewritten = not commands.run([*git, "merge-base", "--is-ancestor", old, new.id]).ok
         span = f"{old}..{new.id}" if lines("rev-parse", "--verify", f"{old}^{{commit}}") else new.id
         subjects = lines("log", "--format=%s", span)
         own_tags = lines("tag", "--points-at", old)
@@ -90,7 +89,7 @@ def _history(url: str, ref: str, cache: Path | None) -> Iterator[list[str]]:
 
 
 def _git(url: str, argv: list[str], timeout: float) -> str:
-    result = processes.run(argv, timeout, GIT_ENV)
+    result = commands.run(argv, timeout, GIT_ENV)
     if not result.ok:
         raise RigError(
             f"git cannot read {url}.", "Check the URL and the connection.", files.last_lines(result.output, 5)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from llamarig.host.records.spec import Spec
+from llamarig.protocol.spec import Spec
 
 KINDS = ("prose", "code")
 

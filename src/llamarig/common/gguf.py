@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from llamarig.errors import InputError
+from llamarig.common.errors import InputError
 
 MAX_HEADER = 128 << 20
 MAX_ENTRIES = 100_000

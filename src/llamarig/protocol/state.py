@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from llamarig.host.records import shortcomings
-from llamarig.host.records.spec import Spec, WatchdogSettings
+from llamarig.protocol import shortcomings
+from llamarig.protocol.spec import Spec, WatchdogSettings
 
 FORMAT = 1
 KEPT_GENERATIONS = 20

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from llamarig.host.records import wire
+from llamarig.common import wire
 
 UNRESOLVED = "unresolved"  # stands for a version that has not been looked up
 

@@ -5,7 +5,7 @@ import pkgutil
 import re
 from dataclasses import dataclass
 
-from llamarig.host.records import wire
+from llamarig.common import wire
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Signature:
 
 @functools.cache
 def table() -> dict[str, Signature]:
-    text = pkgutil.get_data("llamarig.host", "signatures.json") or b""
+    text = pkgutil.get_data("llamarig.common", "signatures.json") or b""
     return {signature.name: signature for signature in wire.loads(list[Signature], text)}
 
 

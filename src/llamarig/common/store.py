@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from llamarig.errors import RigError
-from llamarig.host import files
-from llamarig.host.records import wire
+from llamarig.common import files, wire
+from llamarig.common.errors import RigError
 
 T = TypeVar("T")
 MISSING, EMPTY = "is missing", "is empty"

@@ -4,11 +4,11 @@ import typing
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from llamarig.host.records import wire
-from llamarig.host.records.measurements import Benchmark, Contest, Measured
-from llamarig.host.records.pins import EnginePin, ModelPin, Pins
-from llamarig.host.records.spec import Spec
-from llamarig.host.records.state import Figures, Source
+from llamarig.common import wire
+from llamarig.protocol.measurements import Benchmark, Contest, Measured
+from llamarig.protocol.pins import EnginePin, ModelPin, Pins
+from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import Figures, Source
 
 ACTIVATION = "activation"  # the job of a controller that changes what serves
 REVERT = "revert"  # the watchdog's

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from llamarig.errors import InputError
+from llamarig.common.errors import InputError
 
 TYPES = ("Q8_0", "F16", "BF16", "F32")
 FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")

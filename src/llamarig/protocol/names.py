@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from llamarig.host.records import wire
+from llamarig.common import wire
 
 PRIVATE_COMPOSE = "toolkits/compose"  # for a host whose system has no Compose v2
 SECRETS = "secrets.env"

@@ -2,7 +2,7 @@
 
 import re
 
-from llamarig.errors import InputError
+from llamarig.common.errors import InputError
 
 
 def command(argv: list[str]) -> str:

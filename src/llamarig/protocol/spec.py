@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from llamarig.host.records.pins import Pins
+from llamarig.protocol.pins import Pins
 
 STOP_GRACE_SECONDS = 5  # between TERM and KILL; a hung server ignores TERM
 

@@ -3,8 +3,8 @@
 import errno
 import traceback
 
-from llamarig.errors import BrokenEngine, InputError, RigError
-from llamarig.host.records.jobs import Failure
+from llamarig.common.errors import BrokenEngine, InputError, RigError
+from llamarig.protocol.jobs import Failure
 
 FREE_SPACE = "Free some space (`prune` removes what llamarig no longer needs) and run again."
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from llamarig.host.records.gateway import Key
-from llamarig.host.records.state import Record
+from llamarig.protocol.gateway import Key
+from llamarig.protocol.state import Record
 
 FORMAT = 1
 
