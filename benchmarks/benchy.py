@@ -6,7 +6,7 @@ import statistics
 
 from common import entry, lab, say, tool
 from harness import parts, web
-from llamarig.host.bench import prompts
+from llamarig.agent.bench import prompts
 
 TURNS = 3
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from common import say, side_by_side
 from harness import ggufs, parts, web
 from harness.project import Project, free_port, service
+from llamarig.agent.system import processes
 from llamarig.common import commands, files, gguf
-from llamarig.host import processes
 
 
 def peaks(project, line):

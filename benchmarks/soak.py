@@ -16,9 +16,9 @@ import requests
 from common import entry, lab, say
 from harness import faults, machines, parts
 from harness.project import http
+from llamarig.agent.jobs import convert
+from llamarig.agent.system.processes import Process
 from llamarig.common.commands import wait_until
-from llamarig.host.jobs import convert
-from llamarig.host.processes import Process
 
 KINDS = ("SIGKILL", "SIGSEGV", "SIGTERM", "SIGSTOP", "hang")
 HANGS = KINDS[3:]

@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 
 from harness import parts
-from llamarig.host.jobs import convert
+from llamarig.agent.jobs import convert
 
 
 def write(path, architecture, values=(), tensors=(), tokens=0):

@@ -14,9 +14,9 @@ from pathlib import Path
 from harness import parts
 from harness.parts import cached, run
 from harness.project import eventually
+from llamarig.agent.jobs import libraries
+from llamarig.agent.system.processes import Process
 from llamarig.common import files, tcp
-from llamarig.host.jobs import libraries
-from llamarig.host.processes import Process
 
 BASE = "systemd systemd-sysv dbus libpam-systemd openssh-server sudo procps"
 NEEDED = (

@@ -84,7 +84,7 @@ def snapshot(repo):
 
 
 def model():
-    from llamarig.host.jobs import convert
+    from llamarig.agent.jobs import convert
 
     return cached(
         PARTS / "smollm2.gguf", lambda staged: convert.convert(snapshot(MODEL_REPO), staged, "Q8_0", MODEL_REPO)

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from harness.project import Project, answers, eventually, url
+from llamarig.agent.system.processes import Process
 from llamarig.common import files
-from llamarig.host.processes import Process
 
 
 @pytest.fixture

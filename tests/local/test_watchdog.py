@@ -12,8 +12,8 @@ import pytest
 
 from harness import faults, gpus, parts
 from harness.project import ENDLESS, QUICK, answers, eventually, free_port, http
-from llamarig.host import processes
-from llamarig.host.watchdog import checkup
+from llamarig.agent.system import processes
+from llamarig.agent.watchdog import checkup
 
 
 @pytest.fixture
@@ -175,10 +175,10 @@ def test_a_new_watchdog_adopts_the_servers(local, chat, tmp_path):
     second = local.watchdog()
 
     newer = tmp_path / "newer/llamarig"
-    parts.run("cp", "-rL", Path(processes.__file__).parents[1], newer.parent.mkdir() or newer)
+    parts.run("cp", "-rL", Path(processes.__file__).parents[2], newer.parent.mkdir() or newer)
     for folder in ("roles", "compose"):
         parts.run("cp", "-r", parts.REPO / folder, tmp_path)
-    (newer / "host/__init__.py").write_text('"""A later release."""\n')
+    (newer / "agent/__init__.py").write_text('"""A later release."""\n')
     local.env["PYTHONPATH"] = str(newer.parent)
     assert "run the watchdog" in local.run("deploy --host local").out
     assert local.watchdog() not in (first, second) and local.status("chat")["pid"] == pid

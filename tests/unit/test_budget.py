@@ -5,10 +5,10 @@ import dataclasses
 import pytest
 
 from harness.situations import draft, facts, header, serving, situation
+from llamarig.agent.activation.gate import placement
 from llamarig.decisions.fit import choices, footprint, memory, subjects
 from llamarig.decisions.fit.budget import Budget
 from llamarig.decisions.fit.estimate import RAM
-from llamarig.host.gate import placement
 from llamarig.protocol.facts import Gpu, Holder, Nvidia, ServiceFacts
 from llamarig.protocol.pins import ModelPin, PinnedFile, Pins
 

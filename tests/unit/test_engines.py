@@ -7,10 +7,10 @@ import yaml
 
 from harness import parts
 from harness.situations import draft, facts, header, serving, situation
+from llamarig.agent.system import nvidia
 from llamarig.common.commands import Result
 from llamarig.common.errors import RigError
 from llamarig.decisions import engines, known_bad, provision
-from llamarig.host import nvidia
 from llamarig.protocol.facts import Docker
 
 PRIVATE = "/home/me/rig/toolkits/cuda-"

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from harness import situations
+from llamarig.agent.gateway import registries
+from llamarig.agent.store.rig import Rig
 from llamarig.common import wire
 from llamarig.config.lock import Lock
-from llamarig.host.gateway import registries
-from llamarig.host.rig import Rig
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 ENTRY = "{model: 'lab/tiny:Q8_0', engine: {git: 'https://example.com/fork.git', ref: main}, args: -c 512}"

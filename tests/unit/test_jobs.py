@@ -5,15 +5,16 @@ import time
 
 import pytest
 
+from llamarig.agent.activation import replacement
+from llamarig.agent.jobs import runner
+from llamarig.agent.jobs.context import Context
+from llamarig.agent.operations import Operations
+from llamarig.agent.store import notes
+from llamarig.agent.store.claim import Claim
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.watchdog import probation
 from llamarig.common import files
 from llamarig.common.errors import RigError
-from llamarig.host import activation
-from llamarig.host.claim import Claim
-from llamarig.host.jobs import runner
-from llamarig.host.jobs.context import Context
-from llamarig.host.operations import Operations
-from llamarig.host.rig import Rig
-from llamarig.host.watchdog import notes, probation
 from llamarig.protocol.facts import Watch
 from llamarig.protocol.jobs import Activation, HubAccess, Job
 from llamarig.protocol.spec import Launch, Spec, WatchdogSettings
@@ -57,7 +58,7 @@ def test_the_watchdogs_revert_is_not_taken_for_a_controllers_activation(rig, mon
 
 def test_an_activation_that_was_planned_from_an_earlier_generation_is_refused(rig):
     with pytest.raises(RigError, match="changed on the host meanwhile"):
-        activation.run(Context(rig), Activation("the watchdog", "revert", [SPEC], expected={"chat": 1}))
+        replacement.run(Context(rig), Activation("the watchdog", "revert", [SPEC], expected={"chat": 1}))
 
 
 def test_the_state_is_not_written_during_an_activation(rig):

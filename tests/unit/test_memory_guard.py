@@ -5,8 +5,8 @@ import shutil
 from types import SimpleNamespace
 
 from harness import gpus, parts
-from llamarig.host.processes import Process
-from llamarig.host.watchdog.memory import MemoryGuard
+from llamarig.agent.system.processes import Process
+from llamarig.agent.watchdog.memory import MemoryGuard
 from llamarig.protocol.facts import Watch
 
 

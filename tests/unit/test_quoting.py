@@ -10,9 +10,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from llamarig.agent.jobs import archive
 from llamarig.common.errors import RigError
 from llamarig.decisions import compose
-from llamarig.host.jobs import archive
 from llamarig.protocol import unitfile
 from llamarig.protocol.names import slug
 

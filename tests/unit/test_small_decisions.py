@@ -5,12 +5,12 @@ import pytest
 
 from harness.parts import run
 from harness.project import BIN
+from llamarig.agent.activation.gate.answers import is_degenerate
+from llamarig.agent.jobs.build import parallel_jobs
+from llamarig.agent.watchdog import alerts
 from llamarig.common.errors import InputError
 from llamarig.config import models
 from llamarig.decisions import modelfiles, tuning
-from llamarig.host.gate.answers import is_degenerate
-from llamarig.host.jobs.build import parallel_jobs
-from llamarig.host.watchdog import alerts
 from llamarig.protocol.pins import PinnedFile
 from llamarig.protocol.spec import WatchdogSettings
 from llamarig.tasks import collection

@@ -21,11 +21,11 @@ from llamarig.protocol import failures
 from llamarig.protocol.jobs import Failure
 
 if TYPE_CHECKING:
-    from llamarig.host.operations import Operations
+    from llamarig.agent.operations import Operations
 
 # The same words in every shell. All else travels on standard input.
 LOADER = "import sys,json;exec(json.loads(sys.stdin.buffer.readline()))"
-PARTS = ("common", "protocol", "host")
+PARTS = ("common", "protocol", "agent")
 PULSE_SECONDS = 1
 SILENT_SECONDS = 30
 MARK = b"\x1e"
@@ -42,7 +42,7 @@ class Agent:
         self._writing, self._closed = threading.Lock(), threading.Event()
         digest, archive = host_layer()
         hello = {"root": root, "host_layer": digest, "size": len(archive), "libraries": libraries}
-        self._send(f"{json.dumps(_sources()['llamarig/host/bootstrap.py'].decode())}\n{json.dumps(hello)}\n".encode())
+        self._send(f"{json.dumps(_sources()['llamarig/agent/bootstrap.py'].decode())}\n{json.dumps(hello)}\n".encode())
         if self._receive()["result"]:
             self._send(archive)
         threading.Thread(target=self._pulse, daemon=True).start()
@@ -53,7 +53,7 @@ class Agent:
         return typing.cast("Operations", self)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        from llamarig.host.operations import Operations
+        from llamarig.agent.operations import Operations
 
         hints = typing.get_type_hints(getattr(Operations, name))
 
@@ -122,7 +122,7 @@ def _sources() -> dict[str, bytes]:
     found = {
         str(path.relative_to(package.parent)): path.read_bytes() for path in paths if "__pycache__" not in path.parts
     }
-    return found | {"__main__.py": found["llamarig/host/main.py"]}
+    return found | {"__main__.py": found["llamarig/agent/main.py"]}
 
 
 @functools.cache

@@ -2,9 +2,9 @@
 
 import re
 
+from llamarig.agent.system import nvidia
 from llamarig.common.commands import NOT_FOUND
 from llamarig.connections.link import Link, run
-from llamarig.host import nvidia
 from llamarig.protocol.facts import Facts, Nvidia
 
 

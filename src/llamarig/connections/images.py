@@ -7,10 +7,10 @@ import docker
 import requests
 from docker.transport.sshconn import SSHHTTPAdapter
 
+from llamarig.agent.system import docker as daemon
 from llamarig.common.errors import InputError, RigError
 from llamarig.connections.link import Link
 from llamarig.connections.ssh import SshLink
-from llamarig.host import docker as daemon
 from llamarig.protocol.pins import EnginePin
 
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}

@@ -18,7 +18,7 @@ from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Record
 
 if TYPE_CHECKING:
-    from llamarig.host.operations import Operations
+    from llamarig.agent.operations import Operations
     from llamarig.workflows.lab import Lab
 
 

@@ -1,0 +1,1 @@
+"""Changes what serves: through the gate, and so that the host can undo it by itself."""

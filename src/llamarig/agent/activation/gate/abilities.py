@@ -1,0 +1,63 @@
+"""What a model may or may not be able to do. An update must keep whatever the generation before it could."""
+
+import json
+from collections.abc import Callable
+
+from llamarig.agent.activation.gate import answers
+from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.runtimes.api import Api
+
+IN_A_ROW = 5
+RECALL_TOKENS = 3000
+FILLER = "The river runs past the old mill, and the road follows it down to the sea. "
+FILLER_TOKENS = 20
+WEATHER = {
+    "name": "get_weather",
+    "description": "Get the weather in a city.",
+    "parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
+}
+
+
+def of(api: Api, slot_context: int | None) -> dict[str, Callable[[], None]]:
+    """By name; each raises Wrong."""
+    found = {"several in a row": lambda: _in_a_row(api)}
+    if api.spec.gate.kind == "chat":
+        found |= {
+            "second answer": lambda: answers.expect(api, "What is the capital of Japan?", "Tokyo"),
+            "long recall": lambda: _recall(api, min(RECALL_TOKENS, (slot_context or RECALL_TOKENS) // 2)),
+            "tool call": lambda: _call_tool(api),
+            "JSON output": lambda: _write_json(api),
+        }
+    return found
+
+
+def _in_a_row(api: Api) -> None:
+    for _ in range(IN_A_ROW):
+        answers.check(api)
+
+
+def _recall(api: Api, tokens: int) -> None:
+    filler = FILLER * (tokens // FILLER_TOKENS)
+    answers.expect(api, f"The secret word is marigold.\n\n{filler}\n\nWhat is the secret word?", "marigold")
+
+
+def _call_tool(api: Api) -> None:
+    options = {"max_tokens": 128, "tools": [{"type": "function", "function": WEATHER}]}
+    reply = answers.ask(api, "What is the weather in Paris? Use the tool.", options)
+    call = reply.get("choices", 0, "message", "tool_calls", 0, "function") or {}
+    if call.get("name") != WEATHER["name"] or not _has_city(call.get("arguments")):
+        raise Wrong(f"it no longer calls a tool, and said {answers.text_of(reply)[:120]!r}")
+
+
+def _write_json(api: Api) -> None:
+    style = {"type": "json_schema", "json_schema": {"name": "place", "schema": WEATHER["parameters"]}}
+    reply = answers.ask(api, "Name the capital of France as JSON.", {"max_tokens": 128, "response_format": style})
+    if not _has_city(reply.get("choices", 0, "message", "content")):
+        raise Wrong(f"it no longer writes the JSON asked for, and said {answers.text_of(reply)[:120]!r}")
+
+
+def _has_city(text: str | None) -> bool:
+    try:
+        return "city" in json.loads(text or "")
+    except (ValueError, TypeError):
+        return False

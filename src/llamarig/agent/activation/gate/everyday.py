@@ -1,0 +1,84 @@
+"""Requests that users send and that a plain question does not try."""
+
+import base64
+import struct
+import zlib
+from collections.abc import Callable
+
+from llamarig.agent.activation.gate import answers
+from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.runtimes.api import Api
+from llamarig.protocol import shortcomings
+from llamarig.protocol.state import Figures
+
+IMAGE_SIDE = 64
+LONGEST_INPUT = 8192  # tokens; more would take minutes on a CPU
+LEFT_FOR_TEMPLATE = 0.1
+
+
+def of(api: Api, slot_context: int | None) -> dict[str, Callable[[], None]]:
+    """By name; each raises Wrong."""
+    kind, found = api.spec.gate.kind, dict[str, Callable[[], None]]()
+    if kind == "chat":
+        found[shortcomings.LATE_SYSTEM] = lambda: _late_system_message(api)
+    if kind == "chat" and _takes_images(api):
+        found[shortcomings.IMAGE] = lambda: _show_image(api)
+    if kind in ("embedding", "rerank") and slot_context:
+        found[shortcomings.LONG_INPUT] = lambda: _long_input(api, min(slot_context, LONGEST_INPUT))
+    return found
+
+
+def check(api: Api, new: Figures, old: Figures | None) -> list[str]:
+    """Returns warnings. Raises Wrong for a new service that cannot see, and for what an update would lose."""
+    warnings = []
+    for name, attempt in of(api, new.slot_context).items():
+        new.checks[name] = False
+        try:
+            attempt()
+            new.checks[name] = True
+        except Wrong as wrong:
+            # A service of the first release was admitted without this, and must still be able to start.
+            required = name == shortcomings.IMAGE and api.spec.edition >= 1
+            if required or (old and old.checks.get(name)):
+                raise Wrong(f"it fails the {name} check: {wrong}", shortcomings.REMEDIES[name]) from None
+            warnings.append(f"{api.spec.name}: {shortcomings.CAUSES[name]} {shortcomings.REMEDIES[name]}")
+    return warnings
+
+
+def _late_system_message(api: Api) -> None:
+    turns = [("system", "Be kind."), ("user", "Hello."), ("system", "Be brief."), ("user", "Hello again.")]
+    messages = [{"role": role, "content": text} for role, text in turns]
+    answers.post(api, "/v1/chat/completions", {"messages": messages, "max_tokens": 1})
+
+
+def _takes_images(api: Api) -> bool:
+    if not (api.spec.llama and "--mmproj" in api.spec.launch.argv):
+        return False
+    modalities = api.request("/props").get("modalities") or {}
+    return bool(modalities.get("vision") or not modalities.get("audio"))
+
+
+def _show_image(api: Api) -> None:
+    picture = {
+        "type": "image_url",
+        "image_url": {"url": f"data:image/png;base64,{base64.b64encode(_red_png()).decode()}"},
+    }
+    content = [picture, {"type": "text", "text": "What colour is this?"}]
+    answers.post(api, "/v1/chat/completions", {"messages": [{"role": "user", "content": content}], "max_tokens": 8})
+
+
+def _red_png() -> bytes:
+    def chunk(kind: bytes, data: bytes) -> bytes:
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    shape = struct.pack(">IIBBBBB", IMAGE_SIDE, IMAGE_SIDE, 8, 2, 0, 0, 0)  # eight bits each of red, green and blue
+    rows = (b"\0" + b"\xff\0\0" * IMAGE_SIDE) * IMAGE_SIDE
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", shape) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+
+
+def _long_input(api: Api, context: int) -> None:
+    text = " ".join(["a"] * int(context * (1 - LEFT_FOR_TEMPLATE)))  # one token each, in any vocabulary
+    if api.spec.gate.kind == "rerank":
+        answers.post(api, "/v1/rerank", {"query": "a", "documents": [text]})
+    else:
+        answers.post(api, "/v1/embeddings", {"input": text})

@@ -1,0 +1,50 @@
+"""Starts a server and waits for its model. The first exit is a failure, whatever the runtime does next."""
+
+import time
+from dataclasses import dataclass
+
+from llamarig.agent.activation.gate.verdict import Rejected, Wrong
+from llamarig.agent.runtimes.base import Runtime
+from llamarig.agent.system.processes import Process
+from llamarig.common import commands
+
+APPEAR_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Start:
+    runtime: Runtime
+    process: Process
+    cursor: int
+    seconds: float
+
+    def log(self) -> str:
+        return self.runtime.log_since(self.cursor)[0]
+
+    def blame(self, wrong: Wrong) -> Wrong:
+        """A crash explains a bad answer better than the answer does."""
+        crashed = commands.wait_until(lambda: not self.process.alive, 0.3)
+        return Wrong("it crashed while answering") if crashed else wrong
+
+
+def start(runtime: Runtime) -> Start:
+    spec, cursor, began = runtime.spec, runtime.log_end(), time.monotonic()
+    runtime.start()
+    process, api = _first_process(runtime), runtime.api()
+    while process and process.alive:
+        if api.health(timeout=1).ok:
+            return Start(runtime, process, cursor, time.monotonic() - began)
+        if time.monotonic() - began > spec.health.load_timeout:
+            wrong = Wrong(f"it had not loaded after {spec.health.load_timeout:g} s", "Raise health.load_timeout.")
+            raise Rejected(spec, wrong, runtime.log_since(cursor)[0])
+        time.sleep(0.05)
+    raise Rejected(spec, Wrong("it exited while loading"), runtime.log_since(cursor)[0])
+
+
+def _first_process(runtime: Runtime) -> Process | None:
+    deadline = time.monotonic() + APPEAR_SECONDS
+    while (presence := runtime.presence()).state == "restarting" and time.monotonic() < deadline:
+        if presence.restarts:
+            return None
+        time.sleep(0.05)
+    return presence.process

@@ -1,0 +1,90 @@
+"""Proves that a model is on the GPU as planned. It answers correctly from RAM too, only slowly."""
+
+import contextlib
+import glob
+import os
+import re
+from dataclasses import dataclass
+
+from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.system import nvidia
+from llamarig.agent.system.processes import Process
+from llamarig.common import signatures
+from llamarig.protocol import shortcomings
+from llamarig.protocol.facts import by_card
+from llamarig.protocol.spec import Spec
+
+DEVICES = {
+    "cuda": ("/dev/nvidia", "/dev/dxg"),
+    "rocm": ("/dev/kfd", "/dev/dxg"),
+    "vulkan": ("/dev/dri/", "/dev/nvidia", "/dev/dxg"),
+}
+GPU_BUFFER = re.compile(r"(?:CUDA|ROCm|Vulkan)\d+ (?:model )?buffer size = +[1-9]")
+OFFLOADED = re.compile(r"offloaded (\d+)/([1-9]\d*) layers to GPU")  # newer builds say this only when verbose
+
+
+@dataclass(frozen=True)
+class Placement:
+    on_gpu: bool | None  # None where nothing tells
+    mib: dict[str, int]  # by the card's UUID
+    short_share: float | None  # of what was planned, where that is less than all
+
+
+def look(spec: Spec, process: Process, log: str) -> Placement:
+    family = process.family()
+    mib = by_card(nvidia.held_by(family, nvidia.holders())) if spec.backend == "cuda" else {}
+    if signatures.shows("cpu-fallback", log):
+        on_gpu: bool | None = False
+    elif mib or GPU_BUFFER.search(log):
+        on_gpu = True
+    else:  # WSL2 and nested containers list no processes, or list them under other PIDs
+        opened = _open_files(family)
+        on_gpu = any(path.startswith(DEVICES[spec.backend]) for path in opened) if opened else None
+    return Placement(on_gpu, mib, short_share(spec, sum(mib.values()), log))
+
+
+def short_share(spec: Spec, held_mib: int, log: str) -> float | None:
+    """What a process holds includes its working memory, so it is short for certain when that is below the plan."""
+    planned, shares = spec.footprint, []
+    if planned and 0 < held_mib < planned.gpu_mib:
+        shares.append(held_mib / planned.gpu_mib)
+    if planned and planned.placed_by_server and (said := OFFLOADED.findall(log)):
+        shares.append(int(said[-1][0]) / int(said[-1][1]))
+    return max(0.01, min(shares)) if shares and min(shares) < 1 else None
+
+
+def check(spec: Spec, found: Placement, log: str) -> list[str]:
+    """Returns warnings. Where the flags leave the layers to the server, any share is its right."""
+    if found.on_gpu is False:
+        known = signatures.match(log) or signatures.table()["cpu-fallback"]
+        raise Wrong("it was planned for the GPU and runs on the CPU", f"{known.cause} {known.remedy}")
+    planned, held = spec.footprint, sum(found.mib.values())
+    # A service of the first release was admitted without this, and must still be able to start.
+    if planned and spec.edition >= 1 and not planned.placed_by_server and 0 < held < planned.gpu_weights_mib:
+        raise Wrong(
+            f"only about {held / planned.gpu_mib:.0%} of it is on the GPU: it holds {held:,} MiB there, and its flags "
+            f"place {planned.gpu_mib:,} MiB",
+            "Check that this engine reads n-gpu-layers, device and override-tensor as llama.cpp does. "
+            f"To accept it, add `allow: [{shortcomings.PARTLY_ON_GPU}]`.",
+        )
+    return _warnings(spec, found, log)
+
+
+def _warnings(spec: Spec, found: Placement, log: str) -> list[str]:
+    if found.short_share:
+        return [f"{spec.name}: {shortcomings.partly_on_gpu(found.short_share)} {shortcomings.PARTLY_ON_GPU_REMEDY}"]
+    if not found.on_gpu:
+        return [f"{spec.name}: nothing on this host shows whether it runs on the GPU."]
+    if spec.footprint and spec.footprint.placed_by_server and not any(found.mib.values()) and not OFFLOADED.search(log):
+        return [
+            f"{spec.name}: nothing on this host shows how much of it is on the GPU. `n-gpu-layers: all` makes sure."
+        ]
+    return []
+
+
+def _open_files(pids: list[int]) -> list[str]:
+    found = []
+    for descriptor in (path for pid in pids for path in glob.glob(f"/proc/{pid}/fd/*")):
+        with contextlib.suppress(OSError):
+            found.append(os.readlink(descriptor))
+    return found

@@ -1,0 +1,66 @@
+"""Undoes an activation that did not finish, from nothing but the state file."""
+
+import time
+
+from llamarig.agent import runtimes
+from llamarig.agent.activation.gate import answers, loading, proofs
+from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.store import notes, reserve
+from llamarig.agent.store.rig import Rig
+from llamarig.common import files
+from llamarig.common.errors import RigError
+from llamarig.protocol.state import Proof, State
+
+
+def undo_abandoned(rig: Rig) -> None:
+    """The caller holds the activation lock, so a trial in the state is one whose job has died."""
+    state = rig.state()
+    if not state.trial:
+        return
+    with files.locked(*map(rig.service_lock, state.trial.names)):
+        outcome = restore(rig)
+    for name in set(state.trial.names) & set(state.services):
+        current = state.services[name].current
+        what = f"An activation was cut off. {outcome}"
+        notes.add_incident(rig, current.spec, current.number, "interrupted", what, "")
+
+
+def restore(rig: Rig) -> str:
+    """Says how it went. What does not come back is left to the watchdog."""
+    state = rig.state()
+    if not state.trial:
+        return ""
+    reserve.spend(rig)
+    troubles = _withdraw_candidates(rig, state)
+    names = [name for name, record in state.services.items() if name in state.trial.names and not record.stopped]
+    passed = {}
+    for name in names:
+        runtime = runtimes.of(rig, state.services[name].current.spec)
+        try:
+            runtime.install()
+            start = loading.start(runtime)
+            answers.check(runtime.api())
+            passed[name] = proofs.current(runtime, start.process)
+        except (RigError, OSError) as error:
+            troubles.append(f"{name} did not come back either: {error}")
+        except Wrong as wrong:
+            troubles.append(f"The previous generation of {name} fails too: {wrong}. Its model may be damaged.")
+    with rig.changing_state() as state:
+        state.trial = None
+        for name in names:
+            state.services[name].activated, state.services[name].proof = time.time(), passed.get(name, Proof())
+    return " ".join(troubles) or (f"The previous generation of {', '.join(names)} is serving again." if names else "")
+
+
+def _withdraw_candidates(rig: Rig, state: State) -> list[str]:
+    troubles = []
+    for candidate in state.trial.candidates if state.trial else []:
+        record, runtime = state.services.get(candidate.name), runtimes.of(rig, candidate)
+        try:
+            if record and not record.stopped and runtimes.of(rig, record.current.spec).handle == runtime.handle:
+                runtime.stop()
+            else:
+                runtime.uninstall()
+        except (RigError, OSError) as error:
+            troubles.append(f"The new {candidate.name} could not be stopped: {error}")
+    return troubles

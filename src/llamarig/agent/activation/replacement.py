@@ -1,0 +1,154 @@
+"""Replaces a set of services as one: all of the new generations serve afterwards, or all of the old ones."""
+
+import dataclasses
+from pathlib import Path
+
+from llamarig.agent import runtimes
+from llamarig.agent.activation import gate, promotion, recovery, rejection
+from llamarig.agent.activation.gate import proofs
+from llamarig.agent.activation.gate.verdict import Rejected
+from llamarig.agent.jobs.context import Context, see_it_through
+from llamarig.agent.runtimes import salvage
+from llamarig.agent.runtimes.api import SILENT, busy_slots
+from llamarig.agent.runtimes.base import Runtime
+from llamarig.agent.store import notes
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.system import nvidia, sockets
+from llamarig.agent.upkeep import erasure
+from llamarig.common import commands, files, signatures
+from llamarig.common.errors import Cancelled, RigError
+from llamarig.protocol import failures
+from llamarig.protocol.jobs import Activation, Comparison
+from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import State, Trial
+
+
+def run(context: Context, work: Activation) -> None:
+    rig = context.rig
+    with files.locked(rig.activation_lock):
+        recovery.undo_abandoned(rig)
+        with files.locked(*map(rig.service_lock, work.names)):
+            _activate(context, work)
+
+
+def _activate(context: Context, work: Activation) -> None:
+    rig, state = context.rig, context.rig.state()
+    old = {name: runtimes.of(rig, spec) for name in work.names if (spec := state.serving(name))}
+    _require_as_planned(state, work)
+    _require_inputs(rig, [*work.start, *work.checked])
+    context.status.gates = {spec.name: Comparison() for spec in (*work.start, *work.checked)}
+    if work.is_update:
+        for name, runtime in old.items():
+            context.phase(f"measuring {name} as it is")
+            context.status.gates[name].old = gate.baseline(runtime) or state.services[name].current.figures
+    for name, runtime in old.items():
+        context.phase(f"letting {name} finish its requests")
+        drain(runtime)
+    with rig.changing_state() as state:
+        state.trial = Trial(work.names, [*work.start, *work.checked])
+    try:
+        refused = _replace(context, work, old)
+        work = dataclasses.replace(work, park=[spec for spec in work.park if spec.name not in refused])
+        see_it_through()
+        with rig.changing_state() as state:
+            promotion.promote(state, work, context.status.gates)
+            _note_what_passed(rig, state, work)
+    except Exception as error:
+        raise _undo(context, work, error) from error
+    for name, former in work.renamed.items():
+        notes.hand_over(rig, former, name)
+    for name in work.remove:
+        erasure.remove_service(rig, name)
+    if refused:
+        first = next(iter(refused.values()))
+        causes = " ".join(each.cause for each in refused.values())
+        raise RigError(f"{causes} All else was deployed.", first.remedy, first.detail)
+
+
+def _require_as_planned(state: State, work: Activation) -> None:
+    """A controller's activation and the watchdog's revert may each have waited for the other."""
+    for name, number in work.expected.items():
+        record = state.services.get(name)
+        if not record or record.current.number != number or (record.stopped and work.reason == "revert"):
+            raise RigError(f"{name} was changed on the host meanwhile.", "See `history`, and run again.")
+
+
+def _require_inputs(rig: Rig, specs: list[Spec]) -> None:
+    if any(spec.backend == "cuda" for spec in specs) and (problem := nvidia.query().problem):
+        known = signatures.table()[problem]
+        raise RigError(f"{known.cause} Nothing was stopped, as it could not start again.", known.remedy)
+    for spec in specs:
+        for path in (*(rig.root / artefact for artefact in spec.artefacts), *map(Path, spec.launch.stamps)):
+            if not path.exists():
+                raise RigError(f"{spec.name} needs {path}, which is gone.", "Put it back, or run `deploy`.")
+
+
+def drain(runtime: Runtime) -> None:
+    api = runtime.api()
+
+    def idle() -> bool:
+        slots = api.slots(timeout=min(3, runtime.spec.health.drain))
+        return slots.status != SILENT and not busy_slots(slots)
+
+    if runtime.spec.llama and not api.sleeping():
+        commands.wait_until(idle, runtime.spec.health.drain, every=0.1)
+
+
+def _replace(context: Context, work: Activation, old: dict[str, Runtime]) -> dict[str, RigError]:
+    """Returns the alternatives that failed their gate. They would not have served, so they undo nothing."""
+    new = {spec.name: runtimes.of(context.rig, spec) for spec in work.start}
+    for runtime in new.values():
+        runtime.install()  # while the old ones still answer
+    for name, runtime in old.items():
+        context.phase(f"stopping {name}")
+        if name in new and new[name].handle == runtime.handle:
+            runtime.stop()
+        else:
+            runtime.uninstall()
+    refused = {spec.name: error for spec in work.checked if (error := _check_alternative(context, spec))}
+    for name, runtime in new.items():
+        _require_port(context.rig, runtime.spec)
+        gate.admit(context, runtime, context.status.gates[name])
+    return refused
+
+
+def _check_alternative(context: Context, spec: Spec) -> RigError | None:
+    runtime = runtimes.of(context.rig, spec)
+    try:
+        runtime.install()
+        _require_port(context.rig, spec)
+        gate.admit(context, runtime, context.status.gates[spec.name])
+    except Cancelled:
+        raise
+    except RigError as error:
+        return error
+    finally:
+        runtime.uninstall()
+    return None
+
+
+def _require_port(rig: Rig, spec: Spec) -> None:
+    """Otherwise the gate could pass on the answers of whatever holds it."""
+
+    def free() -> bool:
+        return not any(listener.blocks(spec.bind, spec.port) for listener in sockets.listeners())
+
+    if not commands.wait_until(free, 2):
+        raise salvage.port_is_held(rig, spec.name, spec.port)
+
+
+def _undo(context: Context, work: Activation, error: Exception) -> RigError:
+    see_it_through()
+    context.phase("restoring what served before")
+    outcome = recovery.restore(context.rig)
+    failure = failures.describe(error)
+    if isinstance(error, Rejected) and work.is_update:
+        rejection.remember(context.rig, error.spec, failure, context.status.gates[error.spec.name])
+    return RigError(failure.cause, f"{failure.remedy} {outcome}".strip(), failure.detail)
+
+
+def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:
+    for spec in work.start:
+        runtime, record = runtimes.of(rig, spec), state.services[spec.name]
+        record.proof = proofs.current(runtime, runtime.presence().process)
+        record.keys = rig.key_file.digest() if spec.keyed else ""

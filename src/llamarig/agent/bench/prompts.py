@@ -1,0 +1,81 @@
+"""Prose and code of any length. No two are alike, so that neither the prompt cache nor n-grams flatter a result."""
+
+import random
+from collections.abc import Callable
+
+from llamarig.agent.runtimes.api import Api
+
+CHARACTERS_PER_TOKEN = 4  # for a server that cannot tokenize
+
+PEOPLE = [
+    "the ferryman",
+    "a young surveyor",
+    "the miller's daughter",
+    "an old clockmaker",
+    "the harbour pilot",
+    "a tired nurse",
+]
+DEEDS = ["mended", "carried", "doubted", "measured", "sold", "remembered", "buried", "sketched", "borrowed", "found"]
+THINGS = [
+    "a brass compass",
+    "the last letter",
+    "two sacks of barley",
+    "a map of the marsh",
+    "the broken gate",
+    "a green lantern",
+]
+TIMES = [
+    "before the frost",
+    "while the town slept",
+    "after the fair",
+    "at low tide",
+    "in the second winter",
+    "against all advice",
+]
+ENDINGS = [
+    "and nobody thanked them",
+    "though it rained for days",
+    "because the road was closed",
+    "as the bells began",
+    "without a word",
+]
+NOUNS = ["order", "sensor", "invoice", "route", "ticket", "batch", "account", "frame", "parcel", "session"]
+FIELDS = ["size", "price", "weight", "age", "score", "count", "depth", "rank"]
+FUNCTIONS = [
+    "def total_{a}({n}s):\n    return sum({n}.{a} for {n} in {n}s if {n}.{b} > {k})\n\n",
+    "def group_by_{a}({n}s):\n    groups = {{}}\n    for {n} in {n}s:\n"
+    "        groups.setdefault({n}.{a} // {k}, []).append({n})\n    return groups\n\n",
+    "def check_{n}({n}):\n    if {n}.{a} < {k}:\n        raise ValueError('{a} is too small')\n    return {n}.{b}\n\n",
+    "class {N}Queue:\n    def __init__(self, limit={k}):\n        self.{n}s = []\n        self.max_{a} = limit\n\n",
+]
+QUESTIONS = {
+    "prose": "\n\nThose were notes. Write a long, new short story about {who} and {what}.",
+    "code": "\n\nThat was old code. Write a new Python module that parses, validates and stores {noun}s, with tests.",
+}
+
+
+def sized(api: Api, kind: str, tokens: int) -> str:
+    """With a question at its end."""
+    chance = random.Random()
+    question = QUESTIONS[kind].format(who=chance.choice(PEOPLE), what=chance.choice(THINGS), noun=chance.choice(NOUNS))
+    text = [f"# {chance.randrange(10**6)}\n", *(PIECES[kind](chance) for _ in range(tokens // 12 + 1))]
+    whole, asked = (api.request("/tokenize", {"content": each}, 60).get("tokens") for each in ("".join(text), question))
+    if whole and asked:
+        return (
+            str(api.request("/detokenize", {"tokens": whole[: max(1, tokens - len(asked))]}, 60).get("content"))
+            + question
+        )
+    return "".join(text)[: max(1, tokens * CHARACTERS_PER_TOKEN - len(question))] + question
+
+
+def _sentence(chance: random.Random) -> str:
+    who, deed, what, when, ending = map(chance.choice, (PEOPLE, DEEDS, THINGS, TIMES, ENDINGS))
+    return f"{when.capitalize()}, {who} {deed} {what}, {ending}. "
+
+
+def _function(chance: random.Random) -> str:
+    noun, (first, second) = chance.choice(NOUNS), chance.sample(FIELDS, 2)
+    return chance.choice(FUNCTIONS).format(n=noun, N=noun.title(), a=first, b=second, k=chance.randrange(2, 500))
+
+
+PIECES: dict[str, Callable[[random.Random], str]] = {"prose": _sentence, "code": _function}

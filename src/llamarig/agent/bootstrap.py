@@ -1,0 +1,37 @@
+"""Sent ahead of every session. It finds the host layer, asking for the archive only if the host lacks it.
+
+It must parse on old Pythons too, so that it can say that they are too old.
+"""
+
+import gc
+import json
+import os
+import sys
+
+
+def main() -> None:
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit("Python " + sys.version.split()[0] + " is too old; llamarig needs 3.10 or later as python3.")
+    if sys.platform != "linux":
+        sys.exit("This is " + sys.platform + "; llamarig deploys to Linux only.")
+    hello = json.loads(sys.stdin.buffer.readline())
+    root = os.path.realpath(os.path.join(os.path.expanduser("~"), os.path.expanduser(hello["root"])))
+    source = os.path.join(root, "agent", hello["host_layer"])
+    missing = not os.path.isdir(source)
+    print("\n\x1e" + json.dumps({"result": missing}), flush=True)
+    if missing:
+        # In memory, so that a task that only looks leaves nothing behind.
+        archive = os.memfd_create("llamarig")
+        with open(archive, "wb", closefd=False) as file:
+            file.write(sys.stdin.buffer.read(hello["size"]))
+        source = "/proc/self/fd/" + str(archive)
+    sys.path.insert(0, source)
+    gc.set_threshold(200_000)  # imports make many objects and little garbage
+
+    from llamarig.agent import session
+
+    session.serve(root, hello["host_layer"], source, hello["libraries"])
+
+
+if __name__ == "__main__":
+    main()

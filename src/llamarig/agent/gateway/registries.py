@@ -1,0 +1,19 @@
+"""The gateway's registry on disk. It outlasts the gateway, since nobody can make its keys again."""
+
+import time
+
+from llamarig.agent.gateway import keymap
+from llamarig.agent.store.rig import Rig
+from llamarig.common.store import Store
+from llamarig.protocol.gateway import FOLDER, FORMAT, Key, Registry
+
+
+def store(rig: Rig) -> Store[Registry]:
+    return Store(rig.root / FOLDER / "registry.json", rig.run_file("registry.copy"), Registry, FORMAT, "keys")
+
+
+def read(rig: Rig) -> Registry:
+    """Where the file and its copy are both lost, HAProxy's map still has the keys. A deploy brings the rest."""
+    return store(rig).read().value or Registry(
+        keys={person: Key(sha256, time.time()) for sha256, person in keymap.in_use(rig).items()}
+    )

@@ -1,0 +1,115 @@
+"""Fetches a release archive, checks its sum, and unpacks it without letting it write elsewhere."""
+
+import hashlib
+import shutil
+import stat
+import tarfile
+import urllib.request
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from llamarig.agent.jobs import space
+from llamarig.agent.jobs.context import Context
+from llamarig.common import files
+from llamarig.common.errors import RigError
+from llamarig.protocol.jobs import Archive
+
+MAX_MEMBERS = 20_000
+MAX_UNPACKED = 32 << 30
+
+
+@dataclass(frozen=True)
+class _Member:
+    name: str
+    size: int = 0
+    content: IO[bytes] | None = None
+    link: str = ""
+
+
+def run(context: Context, work: Archive) -> None:
+    target = context.rig.root / work.artefact
+    staged = target.with_name(f".{target.name}")
+    files.remove(staged)
+    staged.mkdir()
+    try:
+        _fetch(context, work, staged / "archive")
+        context.phase("unpacking")
+        unpack(staged / "archive", staged / "unpacked")
+        (staged / "archive").unlink()
+        server = next((path for path in sorted(staged.rglob("llama-server")) if path.is_file()), None)
+        if not server:
+            raise RigError(f"{work.url} holds no llama-server.", "Choose the release's archive for Linux.")
+        (staged / "bin").symlink_to(server.parent.relative_to(staged))
+        files.publish(staged, target)
+    finally:
+        files.remove(staged)
+
+
+def _fetch(context: Context, work: Archive, path: Path) -> None:
+    digest = hashlib.sha256()
+    try:
+        response = urllib.request.urlopen(work.url, timeout=60)
+    except OSError as error:
+        raise RigError(f"The host could not fetch {work.url}: {error}.", "Check the URL and the connection.") from None
+    with response, path.open("wb") as file:
+        size = int(response.headers.get("Content-Length") or 0)
+        space.require(context, 4 * size, "the archive")
+        while chunk := response.read(1 << 20):
+            digest.update(chunk)
+            file.write(chunk)
+            context.advance(file.tell(), size)
+    if digest.hexdigest() != work.sha256:
+        raise RigError(
+            f"{work.url} has sha256 {digest.hexdigest()}, not the pinned {work.sha256}.",
+            "Run again. If its makers replaced the file, `rebuild` pins the new one.",
+        )
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    folder.mkdir()
+    folder, size, links = folder.resolve(), 0, []
+
+    def inside(path: Path, name: str) -> Path:
+        if not path.resolve().is_relative_to(folder):
+            raise RigError(f"The archive's entry '{name}' points outside it.", "Do not trust this archive.")
+        return path
+
+    try:
+        for count, member in enumerate(_members(archive)):
+            size += member.size
+            if count > MAX_MEMBERS or size > MAX_UNPACKED:
+                raise RigError("The archive unpacks to an absurd size.", "Do not trust this archive.")
+            path = inside(folder / member.name, member.name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if member.content:
+                with path.open("wb") as file:
+                    shutil.copyfileobj(member.content, file)
+                path.chmod(0o755)
+            else:
+                path.symlink_to(member.link)
+                links.append((path, member.name))
+        for path, name in links:  # at the end, since a later link can redirect an earlier one
+            inside(path, name)
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, FileExistsError) as error:
+        raise RigError(f"The archive cannot be unpacked: {error}.", "Name a .tar.gz, .tar.xz or .zip file.") from None
+
+
+def _members(archive: Path) -> Iterator[_Member]:
+    """Files and symbolic links. Folders follow from them, and devices have no business here."""
+    if zipfile.is_zipfile(archive):
+        with zipfile.ZipFile(archive) as zipped:
+            for entry in zipped.infolist():
+                if stat.S_ISLNK(entry.external_attr >> 16):
+                    yield _Member(entry.filename, link=zipped.open(entry).read(4096).decode())
+                elif not entry.is_dir():
+                    yield _Member(entry.filename, entry.file_size, zipped.open(entry))
+        return
+    with tarfile.open(archive) as tar:
+        for item in tar:
+            if item.issym():
+                yield _Member(item.name, link=item.linkname)
+            elif item.isfile() or item.islnk():
+                yield _Member(item.name, item.size, tar.extractfile(item))

@@ -1,0 +1,106 @@
+"""Builds llama-server with CMake, without starving the servers that are running."""
+
+import contextlib
+import os
+import re
+import shutil
+from pathlib import Path
+
+from llamarig.agent.jobs import checkout, conda, webpage
+from llamarig.agent.jobs.context import Context
+from llamarig.agent.system import processes
+from llamarig.common import commands, files, signatures
+from llamarig.common.errors import BrokenEngine, Cancelled, RigError
+from llamarig.protocol.jobs import Build
+
+MIB_PER_JOB = {"cpu": 1200, "gpu": 2500}
+RESERVE_MIB = 1024
+
+
+def run(context: Context, work: Build) -> None:
+    _yield_to_servers()
+    if work.toolkit:
+        conda.run(context, work.toolkit)
+    context.phase("waiting for another build")
+    # The compilers and npm inherit the lock, so that a rerun waits for those of a job that was killed.
+    lock = files.take_lock(context.rig.run_file("build.lock"), wait=True)
+    assert lock is not None
+    target = context.rig.root / work.artefact
+    if target.exists():
+        return
+    home = context.rig.root / "builds" / target.name
+    home.mkdir(exist_ok=True)
+    try:
+        checkout.check_out(context, work.url, work.pin, home / "source")
+        _compile(context, work, home, lock)
+        _publish(home / "build/bin", target)
+    finally:
+        files.remove(home)  # the compiler cache has what is worth keeping
+
+
+def parallel_jobs(cores: int, available_mib: int, for_gpu: bool) -> int:
+    return max(1, min(cores, (available_mib - RESERVE_MIB) // MIB_PER_JOB["gpu" if for_gpu else "cpu"]))
+
+
+def _yield_to_servers() -> None:
+    os.nice(19)
+    # Where the kernel groups by session, a process's own niceness counts for nothing.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/autogroup").write_text("19")
+    commands.run(["ionice", "--class", "2", "--classdata", "7", "--pid", str(os.getpid())])
+    Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _environment(context: Context, work: Build, home: Path) -> dict[str, str]:
+    env = {"NINJA_STATUS": "[%f/%t] ", **work.env}
+    if shutil.which("ccache"):
+        env |= {f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "CUDA", "HIP")}
+        # Relative paths let the cache hit across build directories.
+        env |= {"CCACHE_DIR": f"{context.rig.root}/cache/ccache", "CCACHE_BASEDIR": str(home), "CCACHE_NOHASHDIR": "1"}
+        env |= {"CCACHE_RECACHE": "1"} if work.pin.clean_builds else {}
+    return env
+
+
+def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
+    env, build = _environment(context, work, home), str(home / "build")
+    page_options = webpage.provide(context, work, home / "source", lock)
+    context.phase("configuring")
+    configure = ["cmake", "-S", str(home / "source"), "-B", build, *work.cmake, *page_options]
+    context.run(configure, f"CMake could not configure {work.pin.short}.", env, keep_open=[lock])
+    if "OPENSSL_INCLUDE_DIR-NOTFOUND" in files.read(home / "build/CMakeCache.txt"):
+        context.status.warnings.append(
+            f"{work.pin.short} is built without TLS, so it cannot fetch images from https URLs. "
+            "Install OpenSSL's headers (libssl-dev), and run `rebuild --clean`."
+        )
+    offered = commands.run(["cmake", "--build", build, "--target", "help"]).output
+    targets = ["llama-server", *(name for name in work.extra_targets if f"\n{name}: " in offered)]
+
+    def on_line(line: str) -> None:
+        if step := re.match(r"\[(\d+)/(\d+)\]", line):
+            context.advance(int(step[1]), int(step[2]))
+
+    for_gpu = any(re.fullmatch(r"-DGGML_(CUDA|HIP|HIPBLAS)=ON", option) for option in work.cmake)
+    jobs = parallel_jobs(len(os.sched_getaffinity(0)), processes.memory_mib("MemAvailable"), for_gpu)
+    while True:
+        context.phase(f"compiling, {jobs} at a time")
+        command = ["cmake", "--build", build, "--parallel", str(jobs), "--target", *targets]
+        try:
+            return context.run(command, f"Commit {work.pin.short} does not compile.", env, on_line, [lock])
+        except RigError as error:
+            known = signatures.match(error.detail)
+            if not known and not isinstance(error, Cancelled):
+                raise BrokenEngine(error.cause, error.remedy, error.detail) from error
+            if jobs == 1 or not known or known.name != "compiler-killed":
+                raise
+            jobs //= 2
+
+
+def _publish(binaries: Path, target: Path) -> None:
+    if not (binaries / "llama-server").is_file():
+        raise BrokenEngine("The build made no bin/llama-server.", "Check the engine's URL, ref and CMake options.")
+    staged = target.with_name(f".{target.name}")
+    files.remove(staged)
+    shutil.copytree(binaries, staged / "bin")
+    if (binaries / "ggml-rpc-server").exists() and not (binaries / "rpc-server").exists():
+        (staged / "bin/rpc-server").symlink_to("ggml-rpc-server")  # its newer name
+    files.publish(staged, target)

@@ -1,0 +1,84 @@
+"""What a job has to work with: its progress report, its log, and its commands."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from llamarig.agent.store.rig import Rig
+from llamarig.common import files, signatures, wire
+from llamarig.common.errors import RigError
+from llamarig.protocol.jobs import HubAccess, JobStatus
+
+REPORT_SECONDS = 0.1
+
+
+@dataclass
+class Context:
+    rig: Rig
+    home: Path | None = None  # None where nobody follows the work
+    hub: HubAccess = field(default_factory=HubAccess)
+    libraries: list[str] = field(default_factory=list)  # the controller's, on a local host
+    status: JobStatus = field(default_factory=JobStatus)
+    _reported: float = 0
+
+    def phase(self, phase: str, total: int = 0, unit: Literal["bytes", "steps"] = "steps") -> None:
+        self.status.phase, self.status.done, self.status.total, self.status.unit = phase, 0, total, unit
+        self.report()
+
+    def advance(self, done: int, total: int | None = None) -> None:
+        self.status.done, self.status.total = done, total or self.status.total
+        if time.monotonic() - self._reported > REPORT_SECONDS:
+            self.report()
+
+    def report(self) -> None:
+        self._reported = time.monotonic()
+        if self.home:
+            files.write_note(self.home / "status.json", wire.dumps(self.status))
+
+    def run(
+        self,
+        argv: Sequence[str],
+        failure: str,
+        env: Mapping[str, str] | None = None,
+        on_line: Callable[[str], None] | None = None,
+        keep_open: Sequence[int] = (),
+    ) -> None:
+        """Runs a command into the job's log. Raises with the end of its output."""
+        recent: list[str] = []
+        with subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, "LC_ALL": "C.UTF-8", **(env or {})},
+            pass_fds=keep_open,
+            text=True,
+            errors="replace",
+        ) as child:
+            for line in child.stdout or ():
+                print(line, end="", flush=True)
+                recent = [*recent[-400:], line[:400]]
+                if on_line:
+                    on_line(line)
+        if child.returncode:
+            raise explained(failure, "".join(recent), f"The whole log is {self.home}/log on the host.")
+
+
+def see_it_through() -> None:
+    """From here on, the job cannot be cancelled. A handler, since the servers that it starts would inherit SIG_IGN."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
+
+
+def explained(failure: str, log: str, remedy: str) -> RigError:
+    lines = log.splitlines()
+    # In a parallel build, the error is seldom the last thing said.
+    first = next((at for at, line in enumerate(lines) if line.startswith("FAILED:")), max(0, len(lines) - 25))
+    detail = "\n".join(lines[first : first + 25])
+    if known := signatures.match(log):
+        return RigError(f"{failure} {known.cause}", known.remedy, detail)
+    return RigError(failure, remedy, detail)

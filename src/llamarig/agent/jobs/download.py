@@ -1,0 +1,165 @@
+"""Brings a pinned model's files to the host.
+
+huggingface_hub supplies the URL, the credentials and the HTTP client. The transfer loop is ours, since the
+library's neither continues after a kill nor checks a hash.
+"""
+
+import os
+import time
+from pathlib import Path
+
+from llamarig.agent.jobs import adoption, hashing, libraries, space
+from llamarig.agent.jobs.context import Context
+from llamarig.common import files, wire
+from llamarig.common.errors import RigError
+from llamarig.protocol.jobs import Download
+from llamarig.protocol.pins import ModelPin, PinnedFile
+
+FRUITLESS_ATTEMPTS = 5
+PASSING = (408, 425, 429, 500, 502, 503, 504)
+
+
+def run(context: Context, work: Download) -> None:
+    pin, root = work.pin, context.rig.root
+    folder = root / pin.folder
+    with files.locked(*(context.rig.run_file(f"{wire.digest(pin.folder, file.path)}.lock") for file in pin.files)):
+        if pin.convert_to and _is_converted(context, root / pin.artefacts[0], work.verify):
+            context.status.changed = False
+            return
+        lacking = [file for file in pin.files if not _is_whole(context, file, folder / file.path, work.verify)]
+        context.status.changed = bool(lacking or pin.convert_to)
+        missing = [file for file in lacking if not adoption.adopt(context, file, folder / file.path, work.search)]
+        if missing or pin.convert_to:
+            _fetch(context, pin, missing)
+        if pin.convert_to:
+            _convert(context, pin)
+
+
+def _is_whole(context: Context, file: PinnedFile, path: Path, verify: bool) -> bool:
+    if not path.is_file():
+        return False
+    whole = path.stat().st_size == file.size
+    if whole and verify:
+        context.phase(f"hashing {path.name}", file.size, "bytes")
+        whole = hashing.Checksum(file).add_file(path, context.advance).matches
+    if not whole:
+        context.status.warnings.append(f"{path} was damaged, and is fetched again.")
+    return whole
+
+
+def _is_converted(context: Context, path: Path, verify: bool) -> bool:
+    return path.is_file() and (not verify or _sha256(context, path) == files.read(hashing.sum_file(path)))
+
+
+def _sha256(context: Context, path: Path) -> str:
+    context.phase(f"hashing {path.name}", path.stat().st_size, "bytes")
+    return hashing.Checksum(PinnedFile(path.name, 0, "unknown")).add_file(path, context.advance).digest
+
+
+def _fetch(context: Context, pin: ModelPin, missing: list[PinnedFile]) -> None:
+    if missing:
+        libraries.provide(context, libraries.HUB)
+    parts = [hashing.part_file(context.rig.root / pin.folder / file.path) for file in missing]
+    converted = sum(file.size for file in pin.files) if pin.convert_to else 0
+    size = sum(file.size for file in missing)
+    space.require(context, size + converted - sum(part.stat().st_size for part in parts if part.exists()), pin.wanted)
+    context.phase("downloading", size, "bytes")
+    for at, file in enumerate(missing):
+        _download(context, pin, file, before=sum(each.size for each in missing[:at]))
+
+
+def _convert(context: Context, pin: ModelPin) -> None:
+    libraries.provide(context, libraries.GGUF)
+    from llamarig.agent.jobs import convert
+
+    context.phase(f"converting to {pin.convert_to}")
+    folder, target = context.rig.root / pin.folder, context.rig.root / pin.artefacts[0]
+    part = hashing.part_file(target)
+    convert.convert(folder, part, pin.convert_to, pin.repo)
+    files.write_atomic(hashing.sum_file(target), _sha256(context, part))
+    files.publish(part, target)
+    for file in pin.files:
+        (folder / file.path).unlink()
+
+
+def _download(context: Context, pin: ModelPin, file: PinnedFile, before: int) -> None:
+    target = context.rig.root / pin.folder / file.path
+    part = hashing.part_file(target)
+    part.parent.mkdir(parents=True, exist_ok=True)
+    for _ in range(2):  # the second time from the start, in case the part that we continued was the bad one
+        part.touch()
+        checksum = hashing.Checksum(file).add_file(part, lambda size: context.advance(before + size))
+        if checksum.size:
+            context.status.notes.append(f"continued {file.path} from {checksum.size >> 20} MiB")
+        if _Transfer(context, pin, file, part, checksum, before).complete().matches:
+            return files.publish(part, target)
+        part.unlink()
+    raise RigError(
+        f"{pin.repo}/{file.path} arrived corrupt twice: its checksum is not the published one.",
+        "Run again later. If it repeats, check HF_ENDPOINT and any proxy between the host and the Hub.",
+    )
+
+
+class _Transfer:
+    def __init__(
+        self, context: Context, pin: ModelPin, file: PinnedFile, part: Path, checksum: hashing.Checksum, before: int
+    ) -> None:
+        self.context, self.pin, self.file, self.part = context, pin, file, part
+        self.checksum, self.before = checksum, before
+
+    def complete(self) -> hashing.Checksum:
+        import httpx2
+
+        fruitless, furthest = 0, self.checksum.size
+        while self.checksum.size < self.file.size:
+            try:
+                trouble = self._continue()
+            except httpx2.RequestError as error:
+                trouble = "it stalled" if isinstance(error, httpx2.TimeoutException) else str(error) or repr(error)
+            if self.checksum.size >= self.file.size:
+                break
+            fruitless = 0 if self.checksum.size > furthest else fruitless + 1
+            furthest = max(furthest, self.checksum.size)
+            if fruitless >= FRUITLESS_ATTEMPTS:
+                raise RigError(
+                    f"The download of {self.pin.repo}/{self.file.path} keeps failing: {trouble}.",
+                    "Check the host's connection to the Hub, and run again: it continues where it stopped.",
+                )
+            print(f"retrying at byte {self.checksum.size}: {trouble}", flush=True)
+            time.sleep(2**fruitless / 2)
+        return self.checksum
+
+    def _continue(self) -> str:
+        """Appends what one request yields, and says why that was not everything."""
+        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+        from huggingface_hub import get_session, hf_hub_url
+        from huggingface_hub.utils._headers import build_hf_headers
+
+        hub, pin = self.context.hub, self.pin
+        url = hf_hub_url(pin.repo, self.file.path, revision=pin.revision, endpoint=hub.endpoint or None)
+        headers = build_hf_headers(token=hub.token or None) | {"Accept-Encoding": "identity"}
+        if self.checksum.size:
+            headers["Range"] = f"bytes={self.checksum.size}-"
+        stream = get_session().stream("GET", url, headers=headers, timeout=hub.stall_seconds, follow_redirects=True)
+        with stream as response, self.part.open("ab", buffering=0) as output:
+            if response.status_code in PASSING:
+                return f"the Hub answers {response.status_code}"
+            if response.status_code not in (200, 206):
+                raise RigError(
+                    f"The Hub answers {response.status_code} for {pin.repo}/{self.file.path}.",
+                    "If the repository is gated, accept its licence and set HF_TOKEN. "
+                    "If the pinned revision is gone, `refresh` pins the current one.",
+                )
+            if response.status_code == 200:  # the whole file, whatever we asked for
+                output.truncate(0)
+                self.checksum = hashing.Checksum(self.file)
+            for chunk in response.iter_bytes():
+                view = memoryview(chunk)
+                while view:
+                    view = view[output.write(view) :]
+                self.checksum.add(chunk, output.fileno())
+                self.context.advance(self.before + self.checksum.size)
+                if self.checksum.size > self.file.size:
+                    break
+            hashing.release_cache(output.fileno())
+        return "the connection ended early"

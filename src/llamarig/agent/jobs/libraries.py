@@ -1,0 +1,52 @@
+"""Makes the few libraries that fetching needs importable, in an environment under rig_root."""
+
+import contextlib
+import importlib.metadata
+import sys
+import sysconfig
+from dataclasses import dataclass
+
+from llamarig.agent.jobs.context import Context
+from llamarig.agent.store.rig import PYTHON
+from llamarig.common import files, wire
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    series: str  # what will do, where it is there already
+    version: str  # what is installed otherwise
+
+    @property
+    def requirement(self) -> str:
+        return f"{self.name}=={self.version}"
+
+    @property
+    def installed(self) -> bool:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            return importlib.metadata.version(self.name).startswith(f"{self.series}.")
+        return False
+
+
+HUB = Library("huggingface_hub", "2", "2.8.0")
+CONDA = Library("py-rattler", "0.30", "0.30.0")
+GGUF = Library("gguf", "0", "0.19.0")
+
+
+def provide(context: Context, library: Library) -> None:
+    sys.path[1:1] = [path for path in context.libraries if path not in sys.path]
+    if library.installed:
+        return
+    name = f"python-{wire.digest(sys.version_info[:2], library)}"
+    environment = context.rig.root / "cache" / name
+    with files.locked(context.rig.run_file(f"{name}.lock")):
+        if not environment.exists():
+            context.phase(f"installing {library.name}")
+            staged = environment.with_name(f".{name}")
+            files.remove(staged)
+            context.run([PYTHON, "-m", "venv", str(staged)], "Python could not make an environment.")
+            install = ["-m", "pip", "install", "--no-cache-dir", "--quiet", library.requirement]
+            context.run([f"{staged}/bin/python", *install], f"pip could not install {library.name}.")
+            files.publish(staged, environment)
+    sys.path.insert(1, sysconfig.get_path("platlib", "posix_prefix", {"platbase": str(environment)}))
+    importlib.invalidate_caches()

@@ -1,0 +1,135 @@
+"""Starts jobs and reports on them. A job is running for as long as its lock is held."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+from llamarig.agent.store import made
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.system.processes import Process
+from llamarig.common import commands, files, wire
+from llamarig.protocol.facts import JobFacts
+from llamarig.protocol.jobs import ACTIVATION, REVERT, Failure, HubAccess, Job, JobStatus
+
+KEEP_SECONDS = 7 * 86400
+START_SECONDS = 10
+JOB_ID = re.compile(rf"{ACTIVATION}|{REVERT}|[a-z]+-[0-9a-f]{{12}}")
+
+
+def folder(rig: Rig, job_id: str) -> Path:
+    return rig.root / "jobs" / job_id
+
+
+def submit(rig: Rig, job: Job, hub: HubAccess, libraries: list[str]) -> bool:
+    """False if it was running already. The job's work may be a record, or its JSON."""
+    job = wire.loads(Job, wire.dumps(job))
+    home = folder(rig, job.id)
+    home.mkdir(exist_ok=True)
+    while (lock := files.take_lock(home / "lock")) is None:
+        if _is_running(rig, job.id):
+            return False
+        time.sleep(0.01)  # someone was only looking
+    try:
+        made.add_products(rig, job)
+        _forget_old(rig)  # only now, since the first record of what was made is drawn from them
+        (home / "collected").unlink(missing_ok=True)
+        files.write_atomic(home / "job.json", wire.dumps(job))
+        files.write_atomic(home / "status.json", wire.dumps(JobStatus()).ljust(2048))  # room for a full disk
+        with (home / "log").open("wb") as log:
+            child = subprocess.Popen(
+                rig.command("job", job.id),
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                cwd=home,
+                pass_fds=[lock],
+                start_new_session=True,
+            )
+    finally:
+        os.close(lock)
+    threading.Thread(target=child.communicate, args=(wire.dumps([hub, libraries]).encode(),)).start()
+    return True
+
+
+def follow(rig: Rig, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
+    """Returns early when one of them ends."""
+    commands.wait_until(lambda: not all(_is_running(rig, job_id) for job_id in job_ids), seconds)
+    return {job_id: _status(rig, job_id) for job_id in job_ids}
+
+
+def collect(rig: Rig, job_id: str) -> None:
+    with contextlib.suppress(OSError):
+        (folder(rig, job_id) / "collected").touch()
+
+
+def unfinished(rig: Rig) -> list[JobFacts]:
+    """Those that are running, that were killed, or that succeeded while no controller was looking."""
+    found = []
+    for path in sorted(rig.root.glob("jobs/*/job.json")):
+        with contextlib.suppress(ValueError, TypeError):
+            job = wire.loads(Job, files.read(path))
+            running = _is_running(rig, job.id)
+            status = _written_status(rig, job.id)
+            if running or not status.finished or not (status.failure or (path.parent / "collected").exists()):
+                found.append(JobFacts(job.id, running, job.pins, job.title))
+    return found
+
+
+def cancel(rig: Rig, job_id: str) -> None:
+    """One that replaces services is only told, since it has to bring the old ones back."""
+    pid_file = folder(rig, job_id) / "pid"
+    commands.wait_until(lambda: Process.recorded(pid_file) or not _is_running(rig, job_id), START_SECONDS)
+    if not (process := Process.recorded(pid_file)):
+        return
+    if job_id in (ACTIVATION, REVERT):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGTERM)
+    else:
+        process.end(grace=2)
+
+
+def kill_all(rig: Rig) -> None:
+    for home in folders(rig):
+        if process := Process.recorded(home / "pid"):
+            process.end(grace=2)
+
+
+def folders(rig: Rig) -> list[Path]:
+    return [home for home in rig.root.glob("jobs/*") if JOB_ID.fullmatch(home.name)]
+
+
+def _is_running(rig: Rig, job_id: str) -> bool:
+    return files.is_locked(folder(rig, job_id) / "lock")
+
+
+def _written_status(rig: Rig, job_id: str) -> JobStatus:
+    try:
+        return wire.loads(JobStatus, files.read(folder(rig, job_id) / "status.json"))
+    except ValueError:
+        return JobStatus()
+
+
+def _status(rig: Rig, job_id: str) -> JobStatus:
+    running = _is_running(rig, job_id)  # asked first: a job writes its last status before it lets go
+    status = _written_status(rig, job_id)
+    if running:
+        status.finished = False
+    elif not status.finished:
+        status.finished = True
+        status.failure = Failure(
+            f"The job was killed while {status.phase}.",
+            "Run again: it continues where it can. If it repeats, look for a shortage of memory.",
+            files.tail(folder(rig, job_id) / "log", 20),
+        )
+    return status
+
+
+def _forget_old(rig: Rig) -> None:
+    for home in folders(rig):
+        if time.time() - home.stat().st_mtime > KEEP_SECONDS and not _is_running(rig, home.name):
+            files.remove(home)

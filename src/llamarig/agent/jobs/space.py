@@ -1,0 +1,26 @@
+"""Refuses work that would fill the disk under the running services."""
+
+from llamarig.agent.jobs import runner
+from llamarig.agent.jobs.context import Context
+from llamarig.common import files
+from llamarig.common.errors import RigError
+from llamarig.protocol import failures
+
+RESERVE = 64 << 20  # for logs and state
+
+
+def require(context: Context, size: int, purpose: str) -> None:
+    """Counts what the other running jobs have yet to write."""
+    rig = context.rig
+    others = [job.id for job in runner.unfinished(rig) if job.running and runner.folder(rig, job.id) != context.home]
+    with files.locked(rig.run_file("space.lock")):
+        statuses = runner.follow(rig, others, 0).values()
+        promised = sum(status.total - status.done for status in statuses if status.phase == "downloading")
+        free = files.free_bytes(rig.root) - promised
+        if size + RESERVE > free:
+            raise RigError(
+                f"There is not enough disk space for {purpose}: it needs {(size + RESERVE) / 2**30:.2f} GiB, "
+                f"and {max(0, free) / 2**30:.2f} GiB is free under {rig.root}.",
+                failures.FREE_SPACE,
+            )
+        context.phase("downloading", size, "bytes")

@@ -1,0 +1,35 @@
+"""The `__main__` of the unpacked host layer, at rig_root/agent/DIGEST."""
+
+import os
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    # Reached through the `current` link, which an upgrade moves while this process still imports.
+    here = Path(__file__).resolve().parent
+    sys.path[0] = str(here)
+    os.umask(0o022)
+
+    from llamarig.agent.store.rig import Rig
+
+    rig = Rig(str(here.parent.parent), here.name)
+    match sys.argv[1:]:
+        case ["job", job_id]:
+            from llamarig.agent import worker
+
+            worker.work(rig, job_id)
+        case ["watchdog", supervisor]:
+            from llamarig.agent.watchdog import loop
+
+            loop.watch(rig, supervisor)
+        case ["wait-turn", name]:
+            from llamarig.agent.runtimes import turns
+
+            turns.wait(rig, name)
+        case _:
+            sys.exit("usage: job ID | watchdog SUPERVISOR | wait-turn SERVICE")
+
+
+if __name__ == "__main__":
+    main()

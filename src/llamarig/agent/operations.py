@@ -1,0 +1,192 @@
+"""What a controller may ask of a host. Each public method is one request of a session."""
+
+import contextlib
+import errno
+from collections.abc import Iterator
+from pathlib import Path
+
+from llamarig.agent import probe, runtimes
+from llamarig.agent.activation import recovery, rejection
+from llamarig.agent.gateway import control
+from llamarig.agent.gateway.drain import Drain
+from llamarig.agent.jobs import runner
+from llamarig.agent.runtimes import salvage
+from llamarig.agent.store import installation, notes, reserve
+from llamarig.agent.store.claim import Claim
+from llamarig.agent.store.rig import MARKER, Rig
+from llamarig.agent.system import toolchain
+from llamarig.agent.upkeep import backups, erasure, moving, pruning
+from llamarig.agent.watchdog import supervision
+from llamarig.common import files, gguf, gitremote, wire
+from llamarig.common.commands import Result
+from llamarig.common.errors import RigError
+from llamarig.protocol import failures
+from llamarig.protocol.backup import HostBackup
+from llamarig.protocol.facts import Facts, Incident, Questions
+from llamarig.protocol.gateway import GatewayChange, GatewayView
+from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
+from llamarig.protocol.spec import Spec, WatchdogSettings
+from llamarig.protocol.state import Source, State
+
+
+class Operations:
+    def __init__(self, rig: Rig, claim: Claim, source: str, libraries: list[str]) -> None:
+        self._rig, self._claim, self._source, self._libraries = rig, claim, source, libraries
+        self._drain = Drain(rig)
+        self._has_written = False
+        self._measuring = ""  # a job that is of no use once its controller has gone
+
+    def probe(self, questions: Questions, claim: str = "") -> Facts:
+        """With a claim, the session may go on to change the host."""
+        if questions.emergency:
+            reserve.spend(self._rig)
+        self._has_written |= questions.emergency or bool(claim)
+        if claim:
+            self._rig.store.read()  # refuses a newer format before anything is written
+            self._rig.create()
+            self._claim.take(claim)
+            self._install(questions.emergency)
+        return probe.gather(self._rig, questions)
+
+    def mend_state(self) -> None:
+        self._rig.mend_state()
+
+    def submit(self, job: Job, hub: HubAccess) -> bool:
+        started = runner.submit(self._rig, job, hub, self._libraries)
+        self._measuring = job.id if started and job.kind in ("Benchmark", "Contest") else ""
+        return started
+
+    def cancel(self, job_id: str) -> None:
+        runner.cancel(self._rig, job_id)
+
+    def move_in(self, former_root: str) -> None:
+        moving.move_in(self._rig, Rig(former_root, self._rig.host_layer))
+
+    def follow(self, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
+        statuses = runner.follow(self._rig, job_ids, seconds)
+        for job_id in (job_id for job_id, status in statuses.items() if status.finished):
+            runner.collect(self._rig, job_id)
+            self._measuring = ""
+        return statuses
+
+    def undo_abandoned(self) -> None:
+        with files.locked(self._rig.activation_lock):
+            recovery.undo_abandoned(self._rig)
+
+    def try_arguments(self, spec: Spec, argv: list[str]) -> Result:
+        return runtimes.of(self._rig, spec).try_arguments(argv)
+
+    def try_toolkit(self, root: str, host_compiler: str) -> str:
+        return toolchain.try_toolkit(root, host_compiler)
+
+    def adjust(self, specs: list[Spec], release: list[str], sources: dict[str, Source]) -> None:
+        """Takes changes that need no restart, and ends the hold that a rollback put on services."""
+        with self._changing_state() as state:
+            for spec in specs:
+                current = state.services[spec.name].current
+                if current.spec.launch != spec.launch:
+                    raise RigError(f"{spec.name} was changed on the host meanwhile.", "See `history`, and run again.")
+                current.spec = wire.replacing(current.spec, spec)
+            for name in release:
+                state.services[name].held_inputs = ""
+            for name, source in sources.items():
+                state.services[name].source = source
+
+    def supervise(self, settings: WatchdogSettings, supervisor: str) -> None:
+        with self._changing_state() as state:
+            state.watchdog = wire.replacing(state.watchdog, settings)
+        supervision.ensure(self._rig, supervisor)
+
+    def reject(self, spec: Spec, failure: Failure) -> None:
+        with files.locked(self._rig.activation_lock):
+            rejection.remember(self._rig, spec, failure)
+
+    def report(self, name: str) -> str:
+        return files.read(rejection.report_file(self._rig, name))
+
+    def log(self, name: str, lines: int, cursor: int | None) -> LogChunk:
+        spec = self._rig.state().serving(name)
+        if not spec:
+            raise RigError(f"{name} is not deployed.", "Run `deploy`.")
+        runtime = runtimes.of(self._rig, spec)
+        if cursor is not None:
+            return LogChunk(*runtime.log_since(cursor))
+        end, tail = runtime.log_end(), runtime.log_tail(lines)
+        return LogChunk(tail and tail + "\n", end)
+
+    def incidents(self, name: str) -> list[Incident]:
+        return notes.incidents(self._rig, name)
+
+    def header(self, path: str) -> gguf.Header:
+        return gguf.join([gguf.read_file(Path(part)) for part in gguf.parts_of(path)])
+
+    def api_key(self) -> str:
+        return self._rig.key_file.first()
+
+    def port_is_held(self, name: str, port: int) -> Failure:
+        return failures.describe(salvage.port_is_held(self._rig, name, port))
+
+    def git_resolve(self, url: str, ref: str) -> gitremote.Commit:
+        return gitremote.resolve(url, ref)
+
+    def git_news(self, url: str, old: str, new: gitremote.Commit) -> gitremote.News:
+        return gitremote.news(url, old, new)
+
+    def gateway(self, change: GatewayChange) -> GatewayView:
+        return control.apply(self._rig, change)
+
+    def drain(self, host: str, names: list[str]) -> None:
+        """Keeps new requests from these replicas until the next call, or until this session ends."""
+        self._drain.hold(host, names)
+
+    def backup(self) -> HostBackup:
+        return backups.take(self._rig)
+
+    def restore(self, saved: HostBackup) -> list[str]:
+        return backups.restore(self._rig, saved)
+
+    def leftovers(self, named: list[str]) -> list[Leftover]:
+        return pruning.leftovers(self._rig, named)
+
+    def prune(self, named: list[str], agreed: list[str]) -> None:
+        pruning.delete(self._rig, named, agreed)
+
+    def to_destroy(self, models: bool, keys: bool) -> list[Leftover]:
+        rig = self._rig
+        paths = erasure.whole_rig(rig, models, keys) if (rig.root / MARKER).exists() else []
+        found = [Leftover(str(path.relative_to(rig.root)), pruning.frees(path)) for path in paths]
+        return found + [Leftover(image, size) for image, size in pruning.pulled(rig).items()]
+
+    def destroy(self, models: bool, keys: bool) -> None:
+        rig = self._rig
+        supervision.remove(rig)
+        runner.kill_all(rig)
+        state = rig.state()
+        specs = [record.current.spec for record in state.services.values()]
+        specs += state.trial.candidates if state.trial else []
+        for spec in (*specs, *salvage.running(rig)):
+            runtimes.of(rig, spec).uninstall()
+        pruning.remove_images(rig)
+        erasure.erase(rig, models, keys)
+        self._has_written = False  # no reserve is to be put back
+
+    def close(self) -> None:
+        """The session is over, whether or not its controller said so."""
+        if self._measuring:
+            runner.cancel(self._rig, self._measuring)
+        elif self._has_written and not any(job.running for job in runner.unfinished(self._rig)):
+            reserve.take_back(self._rig)
+
+    def _install(self, emergency: bool) -> None:
+        """On a full disk that has no reserve yet, `prune` can still work from memory."""
+        try:
+            installation.install(self._rig, self._source)
+        except OSError as error:
+            if not (emergency and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+                raise
+
+    @contextlib.contextmanager
+    def _changing_state(self) -> Iterator[State]:
+        """Not while an activation, such as the watchdog's revert, is deciding what serves."""
+        with files.locked(self._rig.activation_lock), self._rig.changing_state() as state:
+            yield state

@@ -1,0 +1,70 @@
+"""Whether a client would be answered now. It asks the model only where nobody has since it last changed."""
+
+import dataclasses
+
+from llamarig.agent.activation.gate import answers, proofs
+from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.runtimes.api import SILENT, Api
+from llamarig.agent.runtimes.base import Presence, Runtime
+from llamarig.agent.system import nvidia
+from llamarig.agent.system.processes import Process
+from llamarig.agent.watchdog.vitals import WORKING_SHARE_OF_A_CORE
+from llamarig.protocol import shortcomings
+from llamarig.protocol.facts import Condition, Watch
+from llamarig.protocol.state import Record
+
+SILENT_SECONDS = 2
+ANSWER_SECONDS = 8
+
+
+def condition(runtime: Runtime, record: Record, presence: Presence, watch: Watch) -> tuple[Condition, str]:
+    if watch.condition in ("failing", "blocked"):
+        return watch.condition, watch.reason
+    if presence.state == "halted":
+        return "stopped", "It was stopped outside llamarig; `start` brings it back."
+    if presence.state == "absent":
+        return "failing", "It is not running; `start` or `deploy` brings it back."
+    if not presence.process:
+        return "loading", "It is about to start."
+    api = runtime.api()
+    health = api.health(timeout=1)
+    too_busy = health.status == SILENT and watch.condition == "healthy"
+    if not (health.ok or too_busy):
+        return "loading", watch.reason
+    if _is_hung(api, presence.process):
+        return "failing", "It does not answer, and does no work."
+    if too_busy:
+        return "healthy", "It is too busy to answer a health check."
+    if record.keys not in ("", runtime.rig.key_file.digest()) or api.refuses_our_key():
+        return "failing", "The API key has changed since it was started; `deploy` restarts it."
+    if api.is_open():
+        return "failing", f"{shortcomings.OPEN} `deploy` restarts it."
+    if api.sleeping():
+        return "sleeping", watch.reason
+    proof = watch.proof or record.proof
+    if proof and proof != proofs.current(runtime, presence.process):
+        return _asked(runtime)
+    return "healthy", watch.reason
+
+
+def _is_hung(api: Api, process: Process) -> bool:
+    """/health answers from a thread of its own. Where work cannot be seen from here, the watchdog decides."""
+    spec, cpu = api.spec, process.cpu_seconds()
+    if process.suspended:
+        return True
+    if not spec.llama or spec.sleep_after or spec.peers or spec.backend not in ("cpu", "cuda"):
+        return False
+    if api.slots(SILENT_SECONDS).status != SILENT:
+        return False
+    used_cpu = process.cpu_seconds() - cpu > WORKING_SHARE_OF_A_CORE * SILENT_SECONDS
+    return not (used_cpu or (spec.backend == "cuda" and nvidia.is_working(process.family())))
+
+
+def _asked(runtime: Runtime) -> tuple[Condition, str]:
+    spec = runtime.spec
+    brief = dataclasses.replace(spec, gate=dataclasses.replace(spec.gate, timeout=ANSWER_SECONDS))
+    try:
+        answers.check(Api(brief, runtime.rig.key_file.first()))
+    except Wrong as wrong:
+        return "failing" if wrong.remedy else "loading", f"It has not passed its check since it changed: {wrong}."
+    return "healthy", ""

@@ -1,0 +1,74 @@
+"""How each service is doing, from a look at it now and from what the watchdog knows."""
+
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+
+from llamarig.agent import runtimes
+from llamarig.agent.activation.gate import placement, proofs
+from llamarig.agent.probe import health
+from llamarig.agent.store import notes
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.system import nvidia, processes
+from llamarig.agent.system.processes import Process
+from llamarig.agent.watchdog import supervision
+from llamarig.common.errors import RigError
+from llamarig.protocol import shortcomings
+from llamarig.protocol.facts import Holder, ServiceFacts, Watch
+from llamarig.protocol.state import Record, State
+
+
+def observe(rig: Rig, state: State, holders: list[Holder]) -> dict[str, ServiceFacts]:
+    if not state.services:
+        return {}
+    watched = bool(supervision.running(rig))
+
+    def one(name: str) -> ServiceFacts:
+        if state.trial and name in state.trial.names:
+            return ServiceFacts("loading", "An activation is under way.")
+        try:
+            return _observe(rig, state.services[name], holders, watched)
+        except RigError as error:
+            return ServiceFacts("failing", str(error))
+
+    with ThreadPoolExecutor(8) as pool:
+        return dict(zip(state.services, pool.map(one, state.services), strict=True))
+
+
+def attributed(holders: list[Holder], running: dict[str, ServiceFacts]) -> list[Holder]:
+    """With the names of the services that they belong to."""
+    servers = {
+        name: process for name, seen in running.items() if holders and seen.pid and (process := Process.find(seen.pid))
+    }
+    owners = {pid: name for name, process in servers.items() for pid in process.family()}
+    return [dataclasses.replace(each, service=owners.get(each.pid, "")) for each in holders]
+
+
+def _observe(rig: Rig, record: Record, holders: list[Holder], watched: bool) -> ServiceFacts:
+    runtime = runtimes.of(rig, record.current.spec)
+    watch = notes.read_watch(rig, runtime.spec.name)
+    if watch.activated != record.activated or not watched:
+        watch = Watch(restarts=watch.restarts)
+    changed = proofs.downloads_changed(runtime, record.proof)
+    if record.stopped:
+        return ServiceFacts("stopped", watch=watch, downloads_changed=changed)
+    presence = runtime.presence()
+    condition, reason = health.condition(runtime, record, presence, watch)
+    if not (process := presence.process):
+        return ServiceFacts(condition, reason, runtime.definition(), watch=watch, downloads_changed=changed)
+    gpu_mib = sum(each.mib for each in nvidia.held_by(process.family(), holders))
+    share = None
+    if condition == "healthy":  # the watchdog has the log as well
+        share = placement.short_share(runtime.spec, gpu_mib, "") or watch.gpu_share
+    return ServiceFacts(
+        condition,
+        f"{reason} {shortcomings.partly_on_gpu(share)}".strip() if share else reason,
+        runtime.definition(),
+        pid=process.pid,
+        uptime=process.uptime,
+        memory_mib=process.memory_mib(),
+        gpu_mib=gpu_mib or None,
+        memlock_mib=processes.memlock_mib(process.pid),
+        watch=watch,
+        gpu_share=share,
+        downloads_changed=changed,
+    )

@@ -1,0 +1,107 @@
+"""What every runtime offers. Each method may be called twice."""
+
+import abc
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from llamarig.agent.runtimes.api import Api
+from llamarig.agent.store import made
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.system.processes import Process
+from llamarig.common import commands, files
+from llamarig.protocol import unitfile
+from llamarig.protocol.names import Names
+from llamarig.protocol.spec import STOP_GRACE_SECONDS, Spec
+
+MAX_READ = 1 << 20
+CHECK_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Presence:
+    # restarting: the runtime will bring it back. halted: someone stopped it. absent: nobody will start it.
+    state: Literal["running", "restarting", "halted", "absent"]
+    process: Process | None = None
+    restarts: int = 0  # by the runtime itself; they reveal crashes too quick to be seen
+
+
+class Runtime(abc.ABC):
+    grace = STOP_GRACE_SECONDS
+
+    def __init__(self, rig: Rig, spec: Spec) -> None:
+        self.rig, self.spec = rig, spec
+        # It may have been started under an earlier rig_root.
+        self.names = Names(unitfile.working_directory(spec.launch.definition) or str(rig.root))
+        self.log_file = Path(self.names.log(spec.name))
+
+    @property
+    def handle(self) -> str:
+        """What it runs as. Another generation with the same handle takes its place by itself."""
+        return self.spec.launch.runtime
+
+    def start(self) -> None:
+        self.write_inputs()
+        self._start()
+
+    @abc.abstractmethod
+    def _start(self) -> None: ...
+
+    @abc.abstractmethod
+    def stop(self) -> None:
+        """TERM, then KILL."""
+
+    @abc.abstractmethod
+    def presence(self) -> Presence: ...
+
+    def try_arguments(self, argv: list[str]) -> commands.Result:
+        """Runs the engine as the service would, without touching the service."""
+        return commands.run(argv, CHECK_SECONDS, self.spec.launch.env)
+
+    def install(self) -> None:
+        """Writes what `start` needs, and has it start at boot where the runtime can."""
+        self.write_inputs()
+
+    def write_inputs(self) -> None:
+        """The files that the command line names. A shipped file's path follows from its text."""
+        self.rig.make_folders()
+        with contextlib.suppress(OSError):  # a full disk must not keep it from starting
+            made.change(self.rig, add=[made.service_folder(self.spec.name), *self.spec.launch.files])
+        if self.spec.keyed:
+            self.rig.key_file.ensure()
+        for path, text in self.spec.launch.files.items():
+            if files.read(self.rig.root / path) != text:
+                files.write_atomic(self.rig.root / path, text, 0o644)
+
+    def uninstall(self) -> None:
+        """Stops it for good: a reboot does not bring it back."""
+        self.stop()
+
+    def definition(self) -> str:
+        """As it is on disk."""
+        return ""
+
+    def log_tail(self, lines: int) -> str:
+        return files.tail(self.log_file, lines)
+
+    def log_end(self) -> int:
+        """A cursor for `log_since`."""
+        return self.log_file.stat().st_size if self.log_file.exists() else 0
+
+    def log_since(self, cursor: int) -> tuple[str, int]:
+        if (end := self.log_end()) in (cursor, 0):
+            return "", end
+        with self.log_file.open("rb") as file:
+            file.seek(max(cursor if cursor < end else 0, end - MAX_READ))  # a shorter log was rotated
+            return file.read().decode(errors="replace"), file.tell()
+
+    def api(self) -> Api:
+        return Api(self.spec, self.rig.key_file.first() if self.spec.keyed else "")
+
+    def secrets(self) -> dict[str, str]:
+        launch = self.spec.launch
+        return {**launch.secret_env, **({launch.key_env: self.rig.key_file.first()} if launch.key_env else {})}
+
+    def own_file(self, name: str) -> Path:
+        return Path(self.names.service_file(self.spec.name, name))

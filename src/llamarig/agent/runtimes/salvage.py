@@ -1,0 +1,158 @@
+"""Recognises llamarig's units, containers and processes by themselves, for when no state file lists them."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import os
+import re
+import time
+import urllib.parse
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from llamarig.agent.runtimes import process
+from llamarig.agent.store.rig import MARKER, Rig
+from llamarig.agent.system import docker, sockets, systemctl
+from llamarig.common import files
+from llamarig.common.errors import RigError
+from llamarig.common.store import MISSING
+from llamarig.protocol import gateway, secrets, unitfile
+from llamarig.protocol.names import SECRETS, Names, slug
+from llamarig.protocol.spec import Gate, Launch, Spec
+from llamarig.protocol.state import Generation, Record, State
+
+
+@dataclass(frozen=True)
+class Found:
+    root: str
+    name: str
+    launch: Launch
+    published: tuple[str, int] | None = None  # where Docker listens for it
+
+
+def state(rig: Rig) -> tuple[State, str]:
+    """With what is wrong with the file. Without a copy, it is a generation for each service that runs."""
+    reading = rig.store.read()
+    fault = f"{rig.store.file} {reading.fault}."
+    if reading.value:
+        return reading.value, f"{fault} Its last good copy stands in." if reading.fault else ""
+    rig.fallback = State()
+    for spec in running(rig):
+        rig.fallback.services.setdefault(spec.name, Record([Generation(1, time.time(), "llamarig", "salvage", spec)]))
+    if reading.fault == MISSING and not rig.fallback.services:
+        return State(), ""
+    return rig.state(), f"{fault} It has no copy, so only the services that run are known, without their history."
+
+
+def running(rig: Rig) -> list[Spec]:
+    return [spec for found in everything() if found.root == str(rig.root) and (spec := _spec(rig, found))]
+
+
+def other_rigs(rig: Rig, known: State, hint: str) -> dict[str, State]:
+    """This user's other rig_roots that have services, where there is a reason to think that ours has changed."""
+    written_for = {unitfile.working_directory(each.current.spec.launch.definition) for each in known.services.values()}
+    hinted = os.path.realpath(os.path.expanduser(hint)) if hint else ""
+    roots = (written_for | {hinted}) - {"", str(rig.root)}
+    if not known.services:
+        roots |= {found.root for found in everything()} - {str(rig.root)}
+    states = {}
+    for root in sorted(roots):
+        with contextlib.suppress(RigError):  # a newer release's
+            states[root] = state(Rig(root, rig.host_layer))[0]
+    return {root: each for root, each in states.items() if each.services}
+
+
+def port_is_held(rig: Rig, name: str, port: int) -> RigError:
+    for found in everything():
+        spec = _spec(Rig(found.root, ""), found)
+        if spec and spec.port == port and (found.name != name or found.root != str(rig.root)):
+            return RigError(
+                f"Port {port} of {name} is held by {found.name}, which llamarig runs under the rig_root {found.root}.",
+                "Choose another port. Or give the host that rig_root, and run "
+                f"`destroy --service {found.name} --take-over`.",
+            )
+    return RigError(
+        f"Port {port} of {name} is held by {sockets.owner(port)}.", "Choose another port, or end that program."
+    )
+
+
+def everything() -> list[Found]:
+    """Of this user, under any rig_root."""
+    return [*_units(), *_containers(), *_processes()]
+
+
+def _units() -> Iterator[Found]:
+    for file in sorted(systemctl.unit_file("any").parent.glob("llamarig-*-*.service")):
+        text = files.read(file)
+        names = Names(unitfile.working_directory(text))
+        name = "".join(unitfile.settings(text, "Description")).removeprefix("llamarig: ")
+        argv = unitfile.words("".join(unitfile.settings(text, "ExecStart")))
+        if argv and file.name == names.unit(name):
+            argv[1:] = [word.replace("$$", "$") for word in argv[1:]]
+            env = _assigned(unitfile.words(" ".join(unitfile.settings(text, "Environment"))))
+            secret_env = unitfile.variables(files.read(names.service_file(name, SECRETS)))
+            yield Found(names.root, name, Launch("systemd", argv, env, secret_env, definition=text))
+
+
+def _containers() -> Iterator[Found]:
+    query = urllib.parse.urlencode({"all": 1, "filters": json.dumps({"name": ["llamarig-"]})})
+    with contextlib.suppress(RigError, LookupError, TypeError):  # no Docker, or a container that is going
+        for listed in docker.get(f"/containers/json?{query}"):
+            container = docker.get(f"/containers/{listed['Id']}/json")
+            config, ports = container["Config"], container["HostConfig"]["PortBindings"] or {}
+            file = (config["Labels"] or {}).get("com.docker.compose.project.config_files", "")
+            place = re.fullmatch(r"(.+)/services/([^/]+)/compose\.yml", file)
+            argv = ["llama-server", *(config["Cmd"] or [])]
+            if place and ports and (name := _name(place[2], argv)):
+                secret_env, bound = secrets.only(_assigned(config["Env"] or [])), next(iter(ports.values()))[0]
+                launch = Launch("compose", argv, {}, secret_env, definition=files.read(file), image=config["Image"])
+                yield Found(place[1], name, launch, (bound["HostIp"] or "0.0.0.0", int(bound["HostPort"])))
+
+
+def _processes() -> Iterator[Found]:
+    for output, leader in process.leaders().items():
+        place = re.fullmatch(r"(.+)/logs/([^/.]+)\.log", output)
+        argv = files.read(f"/proc/{leader.pid}/cmdline").split("\0")[:-1]
+        if place and argv and leader.folder == place[1] and (name := _name(place[2], argv)):
+            env = _assigned(files.read(f"/proc/{leader.pid}/environ").split("\0")[:-1])
+            # Anyone's program might log there. One that does so with our own flags is ours.
+            if "--alias" in argv or gateway.CONFIGURATION in argv or Path(place[1], MARKER).exists():
+                yield Found(place[1], name, Launch("process", argv, secrets.without(env), secrets.only(env)))
+
+
+def _name(folded: str, argv: list[str]) -> str:
+    """The service whose slug that is. A server has its name among its arguments."""
+    return next((word for word in (folded, *argv) if slug(word) == folded), "")
+
+
+def _assigned(assignments: list[str]) -> dict[str, str]:
+    return {name: value for name, _, value in (each.partition("=") for each in assignments)}
+
+
+def _spec(rig: Rig, found: Found) -> Spec | None:
+    """Enough to watch it, stop it and start it again. What it was asked at its gate is not known."""
+    launch, flags = found.launch, dict(itertools.pairwise(found.launch.argv))
+    if found.name == gateway.GATEWAY:
+        bound = re.search(r"^ +bind (\S+):(\d+)( ssl)?", files.read(rig.root / gateway.CONFIGURATION), re.MULTILINE)
+        launch = dataclasses.replace(launch, argv=[launch.argv[0], *gateway.ARGUMENTS])
+        bind, port, tls = (bound[1], int(bound[2]), bool(bound[3])) if bound else ("0.0.0.0", 0, False)
+        return Spec(found.name, bind, port, launch, llama=False, tls=tls, gate=Gate("health"), engine="HAProxy")
+    if not (found.published or flags.get("--port", "").isdigit()):
+        return None
+    bind, port = found.published or (flags.get("--host", "127.0.0.1"), int(flags["--port"]))
+    return Spec(
+        found.name,
+        bind,
+        port,
+        launch,
+        keyed="--api-key-file" in flags
+        or (bool(rig.key_file.first()) and rig.key_file.first() in launch.secret_env.values()),
+        llama="--alias" in flags,
+        sleep_after=float("--sleep-idle-seconds" in flags),
+        prefix=flags.get("--api-prefix", ""),
+        tls="--ssl-cert-file" in flags,
+        gate=Gate("port" if found.name.startswith("rpc:") else "health"),
+        engine="unknown",
+    )

@@ -1,0 +1,55 @@
+"""Runs before a unit's server: waits for its key, the GPU, its RPC workers and, at boot, the services ahead."""
+
+import contextlib
+import functools
+import time
+
+from llamarig.agent import runtimes
+from llamarig.agent.store import notes
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.system import nvidia, processes, systemctl
+from llamarig.common import commands, files, tcp
+from llamarig.protocol.names import slug
+from llamarig.protocol.spec import Spec
+
+POLL_SECONDS = 1
+LONGEST_WAIT_SECONDS = 600
+
+
+def wait(rig: Rig, name: str) -> None:
+    _wait_for_a_key(rig, name)
+    marker = rig.run_file(f"{slug(name)}.boot")
+    first_of_boot = files.read(marker) != processes.boot_id()
+    files.write_note(marker, processes.boot_id())
+    if files.is_locked(rig.service_lock(name)):
+        return  # an activation or the watchdog is starting it, and has seen to both
+    state = rig.state()
+    spec = state.serving(name)
+    # CUDA initialises once: a server that starts before the driver stays on the CPU for good.
+    while spec and spec.backend == "cuda" and not nvidia.query().gpus:
+        time.sleep(POLL_SECONDS)
+    while spec and not all(map(tcp.accepts, spec.peers)):
+        time.sleep(POLL_SECONDS)
+    if first_of_boot:
+        for other, record in state.services.items():
+            if other == name:
+                break
+            if not record.stopped:
+                settled = functools.partial(_has_settled, rig, record.current.spec)
+                commands.wait_until(settled, LONGEST_WAIT_SECONDS, POLL_SECONDS / 4)
+
+
+def _wait_for_a_key(rig: Rig, name: str) -> None:
+    """By the unit, which is what will run. systemd ignores how this program ends, so it must not end without one."""
+    while "--api-key-file" in files.read(systemctl.unit_file(rig.names.unit(name))):
+        with contextlib.suppress(OSError):
+            return rig.key_file.ensure()
+        time.sleep(POLL_SECONDS)
+    return None
+
+
+def _has_settled(rig: Rig, spec: Spec) -> bool:
+    if spec.launch.runtime != "systemd":
+        return True
+    watch = notes.read_watch(rig, spec.name)
+    return runtimes.of(rig, spec).api().health(timeout=1).ok or watch.condition in ("failing", "blocked", "stopped")

@@ -1,0 +1,71 @@
+"""Answers one controller's requests, a JSON line each, on the standard streams.
+
+Both sides send empty lines as a pulse, since TCP takes hours to notice a closed laptop.
+"""
+
+import contextlib
+import json
+import os
+import queue
+import sys
+import threading
+import time
+import typing
+
+from llamarig.agent.operations import Operations
+from llamarig.agent.store.claim import Claim
+from llamarig.agent.store.rig import Rig
+from llamarig.common import wire
+from llamarig.protocol import failures
+
+PULSE_SECONDS = 1
+ABANDONED_SECONDS = 300
+
+_speaking = threading.Lock()
+
+
+def serve(root: str, host_layer: str, source: str, libraries: list[str]) -> None:
+    os.umask(0o022)
+    rig = Rig(root, host_layer)
+    claim = Claim(rig)
+    operations = Operations(rig, claim, source, libraries)
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, claim), daemon=True).start()
+    threading.Thread(target=_pulse, args=(requests, claim), daemon=True).start()
+    while line := requests.get():
+        _say(_answer(operations, line))
+    with contextlib.suppress(Exception):
+        operations.close()
+    os._exit(0)  # the listener may hold standard input, which an orderly exit would wait for
+
+
+def _answer(operations: Operations, line: bytes) -> str:
+    try:
+        name, arguments = json.loads(line)
+        operation = getattr(operations, name)
+        hints = typing.get_type_hints(operation)
+        result = operation(**{key: wire.decode(hints[key], value) for key, value in arguments.items()})
+        return wire.dumps({"result": result})
+    except Exception as error:
+        return wire.dumps({"failure": failures.describe(error)})
+
+
+def _listen(requests: "queue.SimpleQueue[bytes]", claim: Claim) -> None:
+    for line in sys.stdin.buffer:
+        claim.renew()
+        if line.strip():
+            requests.put(line)
+    requests.put(b"")
+
+
+def _pulse(requests: "queue.SimpleQueue[bytes]", claim: Claim) -> None:
+    while time.monotonic() - claim.renewed < ABANDONED_SECONDS:
+        time.sleep(PULSE_SECONDS)
+        _say("")
+    requests.put(b"")
+
+
+def _say(text: str) -> None:
+    # The mark tells our lines from whatever the login shell's rc files print.
+    with _speaking, contextlib.suppress(BrokenPipeError):
+        print("\x1e" + text, flush=True)

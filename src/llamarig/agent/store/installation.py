@@ -1,0 +1,38 @@
+"""Puts the host layer in place."""
+
+import os
+import re
+import time
+import zipfile
+from pathlib import Path
+
+from llamarig.agent.store.rig import Rig
+from llamarig.common import files
+
+KEEP_OLD_LAYERS_SECONDS = 7 * 86400  # a job that an older controller started may still import from one
+
+
+def install(rig: Rig, archive: str) -> None:
+    target = rig.root / "agent" / rig.host_layer
+    if not target.exists():
+        staged = target.with_name(f".{target.name}")
+        files.remove(staged)
+        with zipfile.ZipFile(archive) as source:
+            source.extractall(staged)
+        files.publish(staged, target)
+    current = Path(rig.names.host_layer)
+    if current.resolve() == target:
+        return
+    if current.exists():
+        os.utime(current)  # its week starts now
+    link = current.with_name(".current")
+    link.unlink(missing_ok=True)
+    link.symlink_to(target.name)
+    link.replace(current)
+    for old in layers(rig):
+        if old not in (target, current) and time.time() - old.stat().st_mtime > KEEP_OLD_LAYERS_SECONDS:
+            files.remove(old)
+
+
+def layers(rig: Rig) -> list[Path]:
+    return [path for path in rig.root.glob("agent/*") if re.fullmatch(r"\.?([0-9a-f]{12}|current)", path.name)]

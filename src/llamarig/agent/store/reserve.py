@@ -1,0 +1,33 @@
+"""Disk space that is held back, so that the tasks of an emergency can still write when the disk is full."""
+
+import contextlib
+import os
+
+from llamarig.agent.store.rig import Rig
+from llamarig.common import files
+
+BASE_BYTES = 2 << 20  # a new host layer, and a job's files
+STATE_COPIES = 4  # the state and its copy are each written beside the old one, and a job holds its specs
+
+
+def spend(rig: Rig) -> None:
+    if files.free_bytes(rig.root) < _size(rig):
+        rig.run_file("reserve").unlink(missing_ok=True)
+
+
+def refill(rig: Rig) -> None:
+    """Only where there is plenty, since an emergency task may be using it."""
+    if files.free_bytes(rig.root) > 4 * _size(rig):
+        take_back(rig)
+
+
+def take_back(rig: Rig) -> None:
+    """As much of it as there is."""
+    with contextlib.suppress(OSError), rig.run_file("reserve").open("ab") as file:
+        held = file.tell()
+        if (more := min(_size(rig) - held, files.free_bytes(rig.root))) > 0:
+            os.posix_fallocate(file.fileno(), held, more)
+
+
+def _size(rig: Rig) -> int:
+    return BASE_BYTES + STATE_COPIES * (rig.store.file.stat().st_size if rig.store.file.is_file() else 0)

@@ -1,0 +1,88 @@
+"""One rig_root: its folders, its state file and its API key."""
+
+import contextlib
+import copy
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from llamarig.agent.store.apikey import KeyFile
+from llamarig.common import files
+from llamarig.common.errors import RigError
+from llamarig.common.store import MISSING, Store
+from llamarig.protocol.names import FOLDERS, Names, slug
+from llamarig.protocol.state import FORMAT, State
+
+MARKER = ".llamarig"
+NOBODY = 65534
+
+# Not a virtual environment's link: units must outlive the checkout that deployed them.
+PYTHON = sys.executable if sys.prefix == sys.base_prefix else os.path.realpath(sys.executable)
+
+
+class Rig:
+    def __init__(self, root: str, host_layer: str) -> None:
+        self.root = Path(root)
+        self.names = Names(root)
+        self.host_layer = host_layer  # the digest of the code that is running
+        self.store = Store(self.root / "state.json", self.run_file("state.copy"), State, FORMAT, "services")
+        self.key_file = KeyFile(Path(self.names.key_file), self.run_file("api-key.copy"))
+        self.fallback: State | None = None  # for when the state file and its copy are both lost
+
+    def create(self) -> None:
+        if not (self.root / MARKER).exists():
+            ours = (*FOLDERS, "state.json", "api-key")
+            if taken := [name for name in ours if (self.root / name).exists()]:
+                raise RigError(
+                    f"{self.root} already has '{taken[0]}', which llamarig did not make.",
+                    "Give rig_root a folder of its own, and list existing models under rig_model_dirs.",
+                )
+            self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
+            (self.root / MARKER).touch()
+        self.make_folders()
+
+    def make_folders(self) -> None:
+        for folder in FOLDERS:
+            (self.root / folder).mkdir(exist_ok=True, mode=0o700)
+
+    def command(self, *args: str) -> list[str]:
+        """Runs another entry point of this same host layer."""
+        return [PYTHON, "-I", str(self.root / "agent" / self.host_layer), *args]
+
+    def run_file(self, name: str) -> Path:
+        return self.root / "run" / name
+
+    def service_lock(self, name: str) -> Path:
+        """Held by whoever starts or stops the service, so that activation and watchdog never fight."""
+        return self.run_file(f"{slug(name)}.service-lock")
+
+    @property
+    def activation_lock(self) -> Path:
+        return self.run_file("activation.lock")
+
+    def state(self) -> State:
+        reading = self.store.read()
+        if found := reading.value or copy.deepcopy(self.fallback):
+            return found
+        if reading.fault == MISSING:
+            return State()
+        raise RigError(f"{self.store.file} {reading.fault}.", "Run `deploy`, which mends it.")
+
+    @contextlib.contextmanager
+    def changing_state(self) -> Iterator[State]:
+        with files.locked(self.run_file("state.lock")):
+            state = self.state()
+            yield state
+            self.store.write(state)
+
+    def mend_state(self) -> None:
+        """Writes the file or its copy again, from the other."""
+        with self.changing_state():
+            pass
+
+    def artefacts(self) -> list[str]:
+        """What is finished. Work in progress has a name that begins with a dot."""
+        found = [*self.root.glob("engines/*"), *self.root.glob("toolkits/*")]
+        found += [path for path in self.root.glob("models/**/*") if path.is_file()]
+        return sorted(str(path.relative_to(self.root)) for path in found if not path.name.startswith("."))

@@ -1,0 +1,1 @@
+"""All that is particular to Linux: processes, sockets, systemd, Docker, NVIDIA's driver and the toolchain."""

@@ -1,0 +1,88 @@
+"""The operating system: its family, packages, files and limits."""
+
+import contextlib
+import glob
+import importlib.util
+import os
+import re
+import shutil
+import stat
+from pathlib import Path
+
+from llamarig.agent.system import processes
+from llamarig.common import commands, files
+
+
+def family() -> list[str]:
+    named = re.findall(r"^ID(?:_LIKE)?=(.*)$", files.read("/etc/os-release"), re.MULTILINE)
+    return " ".join(named).replace('"', "").split()
+
+
+def glibc() -> str:
+    try:
+        return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
+    except (OSError, ValueError):
+        return ""
+
+
+def can_make_environments() -> bool:
+    return importlib.util.find_spec("ensurepip") is not None  # Debian ships it apart
+
+
+def installed(packages: list[str]) -> list[str]:
+    if not packages:
+        return []
+    if shutil.which("dpkg-query"):
+        listing = commands.run(["dpkg-query", "--show", "--showformat=${Status} ${Package},${Provides}\n"]).output
+        have = {
+            name.split()[0]
+            for line in listing.splitlines()
+            if " ok installed " in line
+            for name in line.partition(" ok installed ")[2].split(",")
+            if name.strip()
+        }
+        return [package for package in packages if package.partition(":")[0] in have]
+    ask = ["rpm", "--query", "--whatprovides"] if shutil.which("rpm") else ["pacman", "--query"]
+    return [package for package in packages if commands.run([*ask, package]).ok]
+
+
+def stamps(paths: list[str]) -> dict[str, str]:
+    """Of the paths that exist: enough to tell that a file was replaced, and nothing for a folder."""
+    found = {path: os.stat(os.path.expanduser(path)) for path in paths if os.path.exists(os.path.expanduser(path))}
+    return {
+        path: f"{status.st_size} {int(status.st_mtime)}" if stat.S_ISREG(status.st_mode) else ""
+        for path, status in found.items()
+    }
+
+
+def sizes(root: Path, paths: list[str]) -> dict[str, int]:
+    found = {}
+    for path in paths:
+        with contextlib.suppress(OSError):
+            found[path] = (root / path).stat().st_size
+    return found
+
+
+def user_manager() -> int:
+    """The PID of this user's systemd, or 0."""
+    uid = os.getuid()
+    group = f"user.slice/user-{uid}.slice/user@{uid}.service/init.scope/cgroup.procs"
+    pids = files.read(f"/sys/fs/cgroup/{group}").split() if uid else []
+    return min(map(int, pids), default=0)
+
+
+def inherited_memlock_mib() -> int | None:
+    """A user's units cannot exceed the limit of the user's manager."""
+    if not os.getuid() and os.path.isdir("/run/systemd/system") and may_raise_limits():
+        return None
+    return processes.memlock_mib(user_manager() or "self")
+
+
+def may_raise_limits() -> bool:
+    """Whether root here has CAP_SYS_RESOURCE, which many containers and sandboxes withhold."""
+    bounding = re.search(r"CapBnd:\s+(\w+)", files.read("/proc/self/status"))
+    return bool(bounding and int(bounding[1], 16) >> 24 & 1)
+
+
+def gpu_groups() -> list[int]:
+    return sorted({os.stat(device).st_gid for device in glob.glob("/dev/kfd") + glob.glob("/dev/dri/renderD*")})

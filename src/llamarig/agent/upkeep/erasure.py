@@ -1,0 +1,89 @@
+"""Takes away the files of one service, or of a whole rig. Whatever else lies in their folders stays."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from llamarig.agent.gateway import registries
+from llamarig.agent.jobs import runner
+from llamarig.agent.store import installation, made
+from llamarig.agent.store.rig import MARKER, Rig
+from llamarig.agent.upkeep import pruning
+from llamarig.protocol.gateway import FOLDER
+from llamarig.protocol.names import FOLDERS, SECRETS, slug
+
+SERVICE_FILES = (SECRETS, "compose.yml", "check.yml", "incidents.json", "report.md")
+SERVICE_NOTES = ("logs/{}.log", "logs/{}.log.1", "run/{}.watch", "run/{}.boot", "run/{}.service-pid")
+GATEWAY_FILES = ("haproxy.cfg", "gateway.lua", "models.map", "models.json", "tls.pem")
+GATEWAY_KEY_FILES = ("registry.json", "registry.json.damaged", "keys.map", "counts.json")
+HOUSEKEEPING = {
+    "cache": r"conda | ccache | pulled | pages | \.?node-22 | \.?(git|python)-[0-9a-f]{12}",
+    "logs": r"watchdog\.own\.log(\.1)?",
+    "run": r"""\.?(
+        (activation|build|conda|counts|gateway|made|space|state|(python-)?[0-9a-f]{12})\.lock | .+\.service-lock
+        | (api-key|made|registry|state)\.copy | (gateway(-peer|-wait)?|replica-[0-9a-f]{12})\.sock
+        | claim\.(lock|holder|pid) | watchdog\.(lock|about|pid|pulse) | gateway\.pending | reserve
+    )(\.\w+)?""",
+}
+
+
+def remove_service(rig: Rig, name: str) -> None:
+    for path in _of_service(rig, slug(name)):
+        pruning.remove(rig, path)
+
+
+def whole_rig(rig: Rig, models: bool, keys: bool) -> list[Path]:
+    """What `erase` would remove."""
+    found = []
+    for path in made.paths(rig):
+        if path.startswith("services/"):
+            found += _of_service(rig, path.removeprefix("services/"))
+        elif models or not path.startswith("models/"):
+            found += made.traces(rig, path)
+    found += [rig.root / FOLDER / name for name in GATEWAY_FILES]
+    if keys:
+        found += [rig.key_file.file, rig.key_file.damaged, *(rig.root / FOLDER / name for name in GATEWAY_KEY_FILES)]
+    found += [rig.store.copy, rig.store.file, rig.store.damaged, *runner.folders(rig), *installation.layers(rig)]
+    for folder, names in HOUSEKEEPING.items():
+        found += [path for path in rig.root.glob(f"{folder}/*") if re.fullmatch(names, path.name, re.VERBOSE)]
+    return [path for path in dict.fromkeys(found) if path.exists() or path.is_symlink()]
+
+
+def erase(rig: Rig, models: bool, keys: bool) -> None:
+    if not keys:
+        _settle_keys(rig)
+    kept = [path for path in made.paths(rig) if path.startswith("models/") and not models and made.traces(rig, path)]
+    made.change(rig)  # from the history, while there is one
+    for path in whole_rig(rig, models, keys):
+        pruning.remove(rig, path)
+    made.store(rig).delete()
+    if kept:
+        made.store(rig).write(made.Made(paths=kept))
+        made.store(rig).copy.unlink(missing_ok=True)
+    for folder in FOLDERS:
+        with contextlib.suppress(OSError):
+            (rig.root / folder).rmdir()
+    # The marker tells the next deploy that it may use folders with these names.
+    if not any((rig.root / name).exists() for name in (*FOLDERS, rig.key_file.file.name)):
+        (rig.root / MARKER).unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        rig.root.rmdir()
+
+
+def _settle_keys(rig: Rig) -> None:
+    """Their copies are about to go, and so are the routes, which hold other hosts' keys."""
+    if rig.key_file.keys():
+        rig.key_file.ensure()
+    registry = registries.read(rig)
+    if registry.keys or registry.revoked:
+        registry.settings, registry.hosts = None, {}
+        registries.store(rig).write(registry)
+    else:
+        for name in GATEWAY_KEY_FILES:
+            pruning.remove(rig, rig.root / FOLDER / name)
+
+
+def _of_service(rig: Rig, folded: str) -> list[Path]:
+    folder = rig.root / "services" / folded
+    names = (*SERVICE_FILES, *GATEWAY_FILES) if folder == rig.root / FOLDER else SERVICE_FILES
+    return [*(folder / name for name in names), *(rig.root / note.format(folded) for note in SERVICE_NOTES)]

@@ -1,0 +1,69 @@
+"""All that is checked on one running process, for as long as it lives."""
+
+import time
+
+from llamarig.agent.activation.gate import placement
+from llamarig.agent.runtimes.base import Runtime
+from llamarig.agent.runtimes.compose import Compose
+from llamarig.agent.system import sockets
+from llamarig.agent.system.processes import Process
+from llamarig.agent.watchdog.canary import Canary
+from llamarig.agent.watchdog.exam import Exam
+from llamarig.agent.watchdog.fault import Fault
+from llamarig.agent.watchdog.logwatch import LogWatch
+from llamarig.agent.watchdog.vitals import Vitals
+from llamarig.common import signatures
+from llamarig.protocol import shortcomings
+from llamarig.protocol.state import Proof
+
+GPU_CHECK_INTERVALS = 12
+
+
+class Checkup:
+    def __init__(self, runtime: Runtime, process: Process, cursor: int, loaded: bool, proof: Proof | None) -> None:
+        self._runtime, self.process = runtime, process
+        self.log = LogWatch(runtime, cursor)
+        self.vitals = Vitals(runtime, process, self.log, loaded)
+        self._canary = Canary(runtime.api(), self.log)
+        self.exam = Exam(runtime, process, proof)
+        self._wants_its_key = False
+        self._gpu_due = 0.0
+        self.gpu_share: float | None = None  # where it is short of what was planned
+
+    def look(self) -> Fault | None:
+        fault = self.vitals.look()
+        if fault or self.vitals.condition != "healthy":
+            return fault
+        fault = self._is_open() or self._lost_worker() or self._lost_gpu() or self.exam.step()
+        return fault or (None if self.exam.pending else self._canary.step(self.vitals.slots))
+
+    def _is_open(self) -> Fault | None:
+        """A server reads its keys once, so one look will do."""
+        self._wants_its_key = self._wants_its_key or not self._runtime.api().is_open()
+        return None if self._wants_its_key else Fault("open", shortcomings.OPEN, shortcomings.OPEN_REMEDY)
+
+    def _lost_worker(self) -> Fault | None:
+        """An idle server would find out only with a user's next request."""
+        if all(map(sockets.is_connected, self._runtime.spec.peers)) or not self.process.alive:
+            return None
+        known = signatures.table()["rpc-worker"]
+        return Fault(known.name, known.cause, known.remedy)
+
+    def _lost_gpu(self) -> Fault | None:
+        spec = self._runtime.spec
+        if spec.backend == "cpu" or time.monotonic() < self._gpu_due:
+            return None
+        self._gpu_due = time.monotonic() + GPU_CHECK_INTERVALS * spec.health.interval
+        found = placement.look(spec, self.process, self.log.recent)
+        if not self.process.alive or self._runtime.api().sleeping():  # it may have fallen asleep meanwhile
+            return None
+        if found.on_gpu is False:
+            known = signatures.table()["cpu-fallback"]
+            return Fault(known.name, known.cause, known.remedy)
+        # A server that places its layers itself keeps them there, though the log that said so has moved on.
+        self.gpu_share = found.short_share or (None if any(found.mib.values()) else self.gpu_share)
+        if spec.backend == "cuda" and isinstance(self._runtime, Compose):
+            known = signatures.table()["container-lost-gpu"]
+            if signatures.shows(known.name, self._runtime.inside("nvidia-smi", "-L")):
+                return Fault(known.name, known.cause, known.remedy, still_answers=True)
+        return None

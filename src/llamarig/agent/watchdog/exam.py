@@ -1,0 +1,57 @@
+"""Asks the gate's question at once of a server that has not met the gate: after a crash, or a change to its files."""
+
+import threading
+import time
+
+from llamarig.agent.activation.gate import answers, proofs
+from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.runtimes.api import busy_slots
+from llamarig.agent.runtimes.base import Runtime
+from llamarig.agent.system.processes import Process
+from llamarig.agent.watchdog.fault import Fault
+from llamarig.protocol.state import Proof
+
+ATTEMPTS = 2
+PATIENCE_SECONDS = 15  # after these, the question is taken to be queued behind users
+REMEDY = "Its model may be damaged: `deploy` checks what it downloaded, and fetches that again."
+
+
+class Exam:
+    def __init__(self, runtime: Runtime, process: Process, passed: Proof | None) -> None:
+        self._runtime, self._process, self.passed = runtime, process, passed
+        self._thread: threading.Thread | None = None
+        self._wrong: Wrong | None = None
+        self._began = 0.0
+
+    @property
+    def pending(self) -> bool:
+        return bool(self._thread) and time.monotonic() - self._began < PATIENCE_SECONDS
+
+    @property
+    def failed(self) -> bool:
+        return bool(self._wrong)
+
+    def step(self) -> Fault | None:
+        if self._thread and self._thread.is_alive():
+            return None
+        self._thread = None
+        if self._wrong:
+            return Fault("degenerate", f"It was alive but wrong: {self._wrong}.", REMEDY, still_answers=True)
+        if (now := proofs.current(self._runtime, self._process)) != self.passed:
+            self._thread, self._began = threading.Thread(target=self._ask, args=(now,), daemon=True), time.monotonic()
+            self._thread.start()
+        return None
+
+    def _ask(self, proof: Proof) -> None:
+        api, wrong = self._runtime.api(), None
+        for _ in range(ATTEMPTS):
+            try:
+                answers.check(api)
+            except Wrong as error:
+                wrong = error
+            else:
+                self.passed = proof
+                return
+        slots = api.slots()
+        if wrong and (wrong.remedy or (slots.ok and not busy_slots(slots))):  # silence under load proves nothing
+            self._wrong = wrong

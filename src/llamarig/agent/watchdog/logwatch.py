@@ -1,0 +1,44 @@
+"""What a server's log says about its work. Requests, our own probes among them, are not work."""
+
+import re
+import time
+
+from llamarig.agent.runtimes.base import Runtime
+from llamarig.common import signatures
+
+WORK = re.compile(r"\bslot +\w+:|eval time|kv cache rm|prompt processing|n_decoded|tokens/s|tokens per second")
+TASK = re.compile(r"(processing task|slot is processing)|stop processing|slot released|all slots are idle")
+HELD = re.compile(r"id +(\d+) \| task \d+ \| stop processing: n_(?:tokens|past) = (\d+)")
+SPEED = re.compile(r"(?<!prompt )eval time = .*?/ +(\d+) (?:tokens|runs) .*?([\d.]+) tokens per second")
+ACCEPTANCE = re.compile(r"draft acceptance(?: rate)? = +([\d.]+)")
+MIN_TOKENS_FOR_SPEED = 8
+KEPT_BYTES = 16000
+
+
+class LogWatch:
+    def __init__(self, runtime: Runtime, cursor: int) -> None:
+        self._runtime, self.cursor = runtime, cursor
+        self.recent = ""
+        self.grew = self.worked = self.fatal = False
+        self.tasks = 0  # begun and not yet finished
+        self.held_tokens: dict[int, int] = {}  # by slot, at the end of its latest task
+        self.last_work = time.monotonic()
+        self.tokens_per_second: float | None = None
+        self.draft_acceptance: float | None = None
+
+    def read(self) -> None:
+        text, self.cursor = self._runtime.log_since(self.cursor)
+        self.grew, self.worked = bool(text), bool(WORK.search(text))
+        if not text:
+            return
+        self.recent = (self.recent + text)[-KEPT_BYTES:]
+        self.last_work = time.monotonic() if self.worked else self.last_work
+        known = signatures.match(text)
+        self.fatal = bool(known and known.fatal) or (self.fatal and not self.worked)
+        for event in TASK.finditer(text):
+            self.tasks = self.tasks + 1 if event[1] else 0 if "idle" in event[0] else max(0, self.tasks - 1)
+        self.held_tokens |= {int(slot): int(tokens) for slot, tokens in HELD.findall(text)}
+        for tokens, speed in SPEED.findall(text):
+            self.tokens_per_second = float(speed) if int(tokens) >= MIN_TOKENS_FOR_SPEED else self.tokens_per_second
+        for share in ACCEPTANCE.findall(text):
+            self.draft_acceptance = float(share)

@@ -1,0 +1,175 @@
+"""The watchdog's main thread: a monitor for each service, and the chores of the host as a whole."""
+
+import contextlib
+import functools
+import itertools
+import os
+import shutil
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from llamarig.agent.activation import recovery
+from llamarig.agent.gateway import control, counts
+from llamarig.agent.store import notes, reserve
+from llamarig.agent.store.rig import MARKER, Rig
+from llamarig.agent.system import docker
+from llamarig.agent.watchdog import supervision
+from llamarig.agent.watchdog.alerts import Alerts
+from llamarig.agent.watchdog.gpu import GpuWatch
+from llamarig.agent.watchdog.memory import MemoryGuard
+from llamarig.agent.watchdog.metrics import Endpoint
+from llamarig.agent.watchdog.monitor import Monitor
+from llamarig.common import files
+from llamarig.protocol import failures
+from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.state import State, Trial
+
+TICK_SECONDS = 0.5
+CHORE_TICKS = 10
+MAX_LOG = 16 << 20
+
+
+def watch(rig: Rig, supervisor: str) -> None:
+    if not _settle_in(rig, supervisor):
+        return
+    watchdog = Watchdog(rig)
+    notes.log(f"started, on host layer {rig.host_layer}")
+    for tick in itertools.count():
+        if not (rig.root / MARKER).exists():
+            return
+        if not rig.run_file("watchdog.lock").exists() and not _settle_in(rig, supervisor):
+            return
+        watchdog.tick(chores=tick % CHORE_TICKS == 0)
+        time.sleep(TICK_SECONDS)
+
+
+def _settle_in(rig: Rig, supervisor: str) -> bool:
+    """False if another watchdog has. It opens its log itself, since systemd starts no unit whose log has no folder."""
+    with contextlib.suppress(OSError):
+        rig.make_folders()
+        with open(rig.names.watchdog_log, "ab") as log:
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(log.fileno(), stream.fileno())
+    if files.take_lock(rig.run_file("watchdog.lock")) is None:
+        return False
+    supervision.announce(rig, supervisor)
+    return True
+
+
+class Watchdog:
+    def __init__(self, rig: Rig) -> None:
+        self._rig, self._state = rig, State()
+        self._version: tuple[int, int] | None = None
+        self._undone: Trial | None = None
+        self._monitors: dict[str, Monitor] = {}
+        self._troubles: set[str] = set()  # the duties that failed when last tried
+        self._alerts, self._gpu = Alerts(), GpuWatch()
+        self._memory = MemoryGuard(self._alerts)
+        self._endpoint = Endpoint(self._monitors)
+
+    def tick(self, chores: bool) -> None:
+        """No duty keeps another from being done. The heartbeat says that every service is watched."""
+        watching = self._try("read the state", self._follow_state)
+        for name in self._state.services:
+            watching &= self._try(f"watch {name}", functools.partial(self._monitor, name))
+        self._try("keep its folders", self._rig.make_folders)
+        self._try("undo an activation that was cut off", self._undo_abandoned_activation)
+        self._try("guard the memory", self._guard_memory)
+        if watching:
+            self._alerts.beat()
+        if chores:
+            if watching:
+                supervision.pulse(self._rig)
+            self._try("mend the state", self._mend_state)
+            if any(record.current.spec.keyed for record in self._state.services.values()):
+                self._try("keep the API key", self._rig.key_file.ensure)
+            self._try("serve metrics", lambda: self._endpoint.configure(self._state.watchdog))
+            self._try("rotate the logs", self._rotate_logs)
+            if GATEWAY in self._state.services:
+                self._try("count the gateway's requests", lambda: counts.tally(self._rig))
+                self._try("keep the gateway's keys", lambda: control.mend(self._rig))
+            self._try("keep some disk in reserve", lambda: reserve.refill(self._rig))
+
+    def _try(self, duty: str, do: Callable[[], object]) -> bool:
+        try:
+            do()
+        except Exception as error:
+            if duty not in self._troubles:
+                self._troubles.add(duty)
+                notes.log(traceback.format_exc())
+                failure = failures.describe(error)
+                self._alerts.send(f"The watchdog cannot {duty}. {failure.cause} {failure.remedy}")
+            return False
+        self._troubles.discard(duty)
+        return True
+
+    def _follow_state(self) -> None:
+        version = None
+        with contextlib.suppress(FileNotFoundError):
+            status = self._rig.store.file.stat()
+            version = (status.st_ino, status.st_mtime_ns)
+        if version and version == self._version:
+            return
+        self._state = self._rig.fallback = self._rig.state()
+        self._alerts.settings, services = self._state.watchdog, self._state.services
+        self._try("serve metrics", lambda: self._endpoint.configure(self._state.watchdog))
+        for name, monitor in list(self._monitors.items()):
+            if name not in services or not monitor.watches(services[name]):
+                self._monitors.pop(name).retire()
+        self._version = version
+
+    def _monitor(self, name: str) -> None:
+        record = self._state.services[name]
+        if name in self._monitors and self._monitors[name].is_alive():
+            return
+        try:
+            if record.current.spec.launch.image and docker.group_is_pending():
+                docker.join_group()
+            monitor = Monitor(self._rig, record, self._alerts, self._gpu)
+            monitor.start()
+        except Exception as error:
+            reason = f"It is not watched. {failures.describe(error).cause}"
+            watch = notes.read_watch(self._rig, name)
+            watch.activated, watch.condition, watch.reason = record.activated, "failing", reason
+            notes.write_watch(self._rig, name, watch)
+            raise
+        self._monitors[name] = monitor
+
+    def _guard_memory(self) -> None:
+        self._memory.check(list(self._monitors.values()), self._state.watchdog.min_available_mib)
+
+    def _mend_state(self) -> None:
+        store = self._rig.store
+        if self._state.services and files.read(store.file) != (files.read(store.copy) or None):
+            fault = store.read().fault
+            self._rig.mend_state()
+            if fault:
+                self._alerts.send(f"{store.file} {fault}. It was written again from its last good copy.")
+
+    def _undo_abandoned_activation(self) -> None:
+        """Once only: on a full disk the trial cannot be struck from the state."""
+        trial = self._state.trial
+        if trial is None or trial is self._undone or files.is_locked(self._rig.activation_lock):
+            return
+        self._undone = trial
+
+        def undo() -> None:
+            with files.locked(self._rig.activation_lock):
+                recovery.undo_abandoned(self._rig)
+
+        threading.Thread(target=undo, daemon=True).start()
+
+    def _rotate_logs(self) -> None:
+        """By copying, since the servers keep their logs open."""
+        names = self._rig.names
+        for log in map(Path, (names.watchdog_log, *map(names.log, self._state.services))):
+            if log.is_file() and log.stat().st_size > MAX_LOG:
+                with log.open("r+b") as file:
+                    file.seek(-MAX_LOG, 2)
+                    with contextlib.suppress(OSError), log.with_suffix(".log.1").open("wb") as older:
+                        shutil.copyfileobj(file, older)
+                    file.truncate(0)

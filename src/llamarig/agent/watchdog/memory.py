@@ -1,0 +1,72 @@
+"""Acts before the host runs out of memory. A Spark freezes at that point, without an OOM kill."""
+
+import collections
+import time
+from dataclasses import dataclass
+
+from llamarig.agent.system import nvidia, processes
+from llamarig.agent.system.processes import Process
+from llamarig.agent.watchdog.alerts import Alerts
+from llamarig.agent.watchdog.fault import Fault
+from llamarig.agent.watchdog.monitor import Monitor
+from llamarig.protocol.facts import Nvidia
+
+SAMPLE_SECONDS = 10
+WINDOW_SAMPLES = 60
+MIN_GROWTH_MIB = 16
+MIN_SHARE_OF_LOSS = 0.25  # below this, something else is taking the memory
+REMEDY = "Lower its cache-ram or ctx-checkpoints; `fit` shows what the host can hold."
+
+
+@dataclass(frozen=True)
+class Sample:
+    available: int
+    used: dict[Process, int]
+
+
+class MemoryGuard:
+    def __init__(self, alerts: Alerts) -> None:
+        self._alerts = alerts
+        self._samples: collections.deque[Sample] = collections.deque(maxlen=WINDOW_SAMPLES)
+        self._next_sample = self._next_action = 0.0
+        self._alerted = False
+        self._default_floor = max(512, min(processes.memory_mib("MemTotal") * 3 // 100, 4096))
+        self._cards = Nvidia()
+
+    def check(self, monitors: list[Monitor], floor: int) -> None:
+        available, floor, now = (processes.memory_mib("MemAvailable"), floor or self._default_floor, time.monotonic())
+        loaded = {each.process: each for each in monitors if each.process and each.watch.condition == "healthy"}
+        if now >= self._next_sample or (self._samples and loaded.keys() - self._samples[-1].used.keys()):
+            self._next_sample = now + SAMPLE_SECONDS
+            self._samples.append(Sample(available, self._used(list(loaded))))
+        if available >= floor or now < self._next_action:
+            self._alerted &= available < floor * 1.1
+            return
+        self._next_action = now + 2
+        if culprit := growing(list(self._samples), Sample(available, self._used(list(loaded)))):
+            self._next_action = now + SAMPLE_SECONDS
+            what = f"It grew by {culprit[1]} MiB, and the host had only {available} MiB left."
+            loaded[culprit[0]].condemn(Fault("memory", what, REMEDY))
+        elif not self._alerted:
+            self._alerted = True
+            self._alerts.send(f"Only {available} MiB of memory is left, and no service is what grew.")
+
+    def _used(self, servers: list[Process]) -> dict[Process, int]:
+        if servers and not self._cards.gpus:  # at boot, the driver may come later than we do
+            self._cards = nvidia.query()
+        on_gpu = nvidia.holders() if self._cards.unified and servers else []
+        return {
+            server: server.memory_mib("RssAnon") + sum(each.mib for each in nvidia.held_by(server.family(), on_gpu))
+            for server in servers
+        }
+
+
+def growing(history: list[Sample], now: Sample) -> tuple[Process, int] | None:
+    """The server that grew most, and by how much, if that explains the shortage."""
+    found = []
+    for process, used in now.used.items():
+        first = next((sample for sample in history if process in sample.used), now)
+        growth = used - first.used[process]
+        if growth >= max(MIN_GROWTH_MIB, (first.available - now.available) * MIN_SHARE_OF_LOSS):
+            found.append((process, growth))
+    return max(found, key=lambda each: each[1], default=None)

@@ -1,0 +1,76 @@
+"""The watchdog's figures, for Prometheus."""
+
+import contextlib
+import json
+import socket
+import threading
+import typing
+from collections.abc import Mapping
+
+from llamarig.agent.store import notes
+from llamarig.agent.system import processes
+from llamarig.agent.watchdog.monitor import Monitor
+from llamarig.protocol.facts import Condition
+from llamarig.protocol.spec import WatchdogSettings
+
+HEAD = "HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\r\n"
+
+
+class Endpoint:
+    """Answers every request alike, so it needs no HTTP server and none of its memory."""
+
+    def __init__(self, monitors: Mapping[str, Monitor]) -> None:
+        self._monitors = monitors
+        self._address = ("", 0)
+        self._socket: socket.socket | None = None
+
+    def configure(self, settings: WatchdogSettings) -> None:
+        address = (settings.metrics_bind, settings.metrics_port)
+        if self._socket and address != self._address:
+            self._socket.shutdown(socket.SHUT_RDWR)
+            self._socket = None
+        if settings.metrics_port and not self._socket:
+            try:
+                self._socket = socket.create_server(
+                    address, family=socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+                )
+                threading.Thread(target=self._serve, args=(self._socket,), daemon=True).start()
+            except OSError as error:
+                if address != self._address:
+                    notes.log(f"no metrics on port {settings.metrics_port}: {error}")
+        self._address = address
+
+    def _serve(self, listener: socket.socket) -> None:
+        with listener, contextlib.suppress(OSError):  # ends when the listener is shut down
+            while client := listener.accept()[0]:
+                with client, contextlib.suppress(OSError):
+                    client.settimeout(2)
+                    client.recv(8192)
+                    client.sendall((HEAD + render(dict(self._monitors))).encode())
+
+
+def render(monitors: Mapping[str, Monitor]) -> str:
+    samples: dict[str, list[str]] = {"available_memory_bytes": [f" {processes.memory_mib('MemAvailable') << 20}"]}
+    for name, monitor in monitors.items():
+        label, watch, process = f"service={json.dumps(name)}", monitor.watch, monitor.process
+        for state in typing.get_args(Condition):
+            samples.setdefault("service_state", []).append(
+                f'{{{label},state="{state}"}} {int(state == watch.condition)}'
+            )
+        figures = {
+            "service_up": int(watch.condition in ("healthy", "sleeping")),
+            "service_restarts_total": watch.restarts,
+            "service_generation": watch.generation,
+            "service_uptime_seconds": process and round(process.uptime),
+            "service_memory_bytes": process and process.memory_mib() << 20,
+            "service_tokens_per_second": watch.tokens_per_second,
+            "service_draft_acceptance_ratio": watch.draft_acceptance,
+        }
+        for metric, value in figures.items():
+            if value is not None:
+                samples.setdefault(metric, []).append(f"{{{label}}} {value}")
+    lines = []
+    for metric, rows in samples.items():
+        lines.append(f"# TYPE llamarig_{metric} {'counter' if metric.endswith('_total') else 'gauge'}")
+        lines += [f"llamarig_{metric}{row}" for row in rows]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,34 @@
+"""Takes back an update that passed its gate and then kept failing."""
+
+import contextlib
+import dataclasses
+import time
+
+from llamarig.agent.activation import rejection
+from llamarig.agent.jobs import runner
+from llamarig.agent.store.rig import Rig
+from llamarig.protocol.facts import Incident, Watch
+from llamarig.protocol.jobs import REVERT, UPDATES, Activation, Failure, HubAccess, Job
+from llamarig.protocol.state import Record
+
+FAILURES_TO_REVERT = 3
+
+
+def revert_if_due(rig: Rig, record: Record, watch: Watch, incident: Incident) -> str:
+    """Starts the revert as an ordinary activation, and returns the alert for it."""
+    current, target, spec = record.current, record.rollback_target, record.current.spec
+    on_probation = current.reason in UPDATES and abs(time.time() - current.at) < spec.health.probation
+    if not (target and on_probation and watch.failures >= FAILURES_TO_REVERT):
+        return ""
+    if (target.spec.bind, target.spec.keyed) != (spec.bind, spec.keyed):  # an earlier release's update could do that
+        return ""
+    cause = f"It failed {watch.failures} times on probation. {incident.what} {incident.cause}".strip()
+    back_to, expected = {spec.name: target.number}, {spec.name: current.number}
+    work = Activation("the watchdog", "revert", [target.spec], back_to=back_to, expected=expected)
+    with contextlib.suppress(OSError):  # with a full disk it stays as it is, and is still restarted
+        rejection.remember(rig, spec, Failure(cause, detail=incident.log))
+        if runner.submit(
+            rig, dataclasses.replace(Job.of(work, f"revert {spec.name}", None), id=REVERT), HubAccess(), []
+        ):
+            return f"{spec.name} goes back from {spec.build} to {target.spec.build}. {cause}"
+    return ""

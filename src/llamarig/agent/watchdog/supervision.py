@@ -1,0 +1,84 @@
+"""Keeps the watchdog itself running, on the current host layer."""
+
+import os
+import time
+from pathlib import Path
+
+from llamarig.agent.runtimes import process
+from llamarig.agent.store.rig import PYTHON, Rig
+from llamarig.agent.system import processes, systemctl
+from llamarig.agent.system.processes import Process
+from llamarig.common import commands, files
+from llamarig.common.errors import RigError
+from llamarig.protocol import unitfile
+
+START_SECONDS = 15
+STALLED_SECONDS = 60  # a round may have to wait for nvidia-smi
+
+UNIT = """\
+[Unit]
+Description=llamarig watchdog
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={command}
+Restart=always
+RestartSec=1
+# The servers and jobs that it started outlive it.
+KillMode=process
+
+{install}"""
+
+
+def running(rig: Rig) -> str:
+    """Its host layer and its supervisor; or nothing, if it is not there or not doing its rounds."""
+    watchdog, pulse = Process.recorded(rig.run_file("watchdog.pid")), files.read(rig.run_file("watchdog.pulse"))
+    # Earlier releases have no pulse. The monotonic clock is the same for all processes.
+    stalled = pulse.isdigit() and time.monotonic() - int(pulse) > STALLED_SECONDS
+    return files.read(rig.run_file("watchdog.about")) if watchdog and not (stalled or watchdog.suspended) else ""
+
+
+def pulse(rig: Rig) -> None:
+    files.write_note(rig.run_file("watchdog.pulse"), f"{time.monotonic():.0f}")
+
+
+def announce(rig: Rig, supervisor: str) -> None:
+    pulse(rig)
+    files.write_note(rig.run_file("watchdog.about"), f"{rig.host_layer} {supervisor}")
+    if myself := Process.find(os.getpid()):
+        myself.record(rig.run_file("watchdog.pid"))
+
+
+def ensure(rig: Rig, supervisor: str) -> None:
+    wanted, log = f"{rig.host_layer} {supervisor}", Path(rig.names.watchdog_log)
+    if not supervisor:
+        remove(rig)
+    if not supervisor or running(rig) == wanted:
+        return
+    command = [PYTHON, "-I", rig.names.host_layer, "watchdog", supervisor]
+    if supervisor == "systemd":
+        _stop(rig)
+        install = unitfile.install_section(os.getuid())
+        text = UNIT.format(command=unitfile.command(command), install=install)
+        systemctl.install(rig.names.watchdog_unit, text)
+        systemctl.run("start", rig.names.watchdog_unit)
+    else:
+        remove(rig)
+        processes.detach(command, log, process.inherited(), rig.root, rig.run_file("watchdog.pid"))
+    if not commands.wait_until(lambda: running(rig) == wanted, START_SECONDS):
+        raise RigError("The watchdog did not start.", "The end of its log follows.", files.tail(log, 20))
+
+
+def remove(rig: Rig) -> None:
+    _stop(rig)
+    if systemctl.unit_file(rig.names.watchdog_unit).exists():
+        systemctl.uninstall(rig.names.watchdog_unit)
+
+
+def _stop(rig: Rig) -> None:
+    if systemctl.unit_file(rig.names.watchdog_unit).exists():
+        systemctl.stop(rig.names.watchdog_unit)
+    if watchdog := Process.recorded(rig.run_file("watchdog.pid")) or process.leaders().get(rig.names.watchdog_log):
+        watchdog.end(grace=2, family=False)
+    for note in ("watchdog.about", "watchdog.pulse"):
+        rig.run_file(note).unlink(missing_ok=True)

@@ -1,0 +1,51 @@
+"""The process of one job."""
+
+import importlib
+import json
+import os
+import signal
+import sys
+
+from llamarig.agent.jobs import runner
+from llamarig.agent.jobs.context import Context, see_it_through
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.system.processes import Process
+from llamarig.common import files, wire
+from llamarig.common.errors import Cancelled
+from llamarig.protocol import failures, jobs
+
+# Each has `run(context, work)`.
+MODULES = {
+    "Activation": "llamarig.agent.activation.replacement",
+    "Archive": "llamarig.agent.jobs.archive",
+    "Benchmark": "llamarig.agent.bench",
+    "Contest": "llamarig.agent.bench.contest",
+    "Build": "llamarig.agent.jobs.build",
+    "CondaEnvironment": "llamarig.agent.jobs.conda",
+    "Download": "llamarig.agent.jobs.download",
+    "Pull": "llamarig.agent.jobs.pull",
+}
+
+
+def work(rig: Rig, job_id: str) -> None:
+    home = runner.folder(rig, job_id)
+    hub, libraries = json.load(sys.stdin)
+    context = Context(rig, home, wire.decode(jobs.HubAccess, hub), libraries)
+    try:
+        signal.signal(signal.SIGTERM, _interrupt)
+        if process := Process.find(os.getpid()):
+            process.record(home / "pid")
+        job = wire.loads(jobs.Job, files.read(home / "job.json"))
+        importlib.import_module(MODULES[job.kind]).run(context, job.typed_work())
+        see_it_through()
+    except Exception as error:
+        see_it_through()
+        context.status.failure = failures.describe(error)
+    context.status.finished = True
+    context.report()
+    os._exit(0)  # a library's threads must not keep the lock
+
+
+def _interrupt(*_: object) -> None:
+    see_it_through()
+    raise Cancelled("The job was cancelled.")
