@@ -11,7 +11,7 @@ from llamarig.agent.gateway import control
 from llamarig.agent.gateway.drain import Drain
 from llamarig.agent.jobs import runner
 from llamarig.agent.runtimes import salvage
-from llamarig.agent.store import installation, notes, reserve
+from llamarig.agent.store import images, installation, notes, reserve
 from llamarig.agent.store.claim import Claim
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import toolchain
@@ -155,7 +155,7 @@ class Operations:
         rig = self._rig
         paths = erasure.whole_rig(rig, models, keys) if (rig.root / MARKER).exists() else []
         found = [Leftover(str(path.relative_to(rig.root)), pruning.frees(path)) for path in paths]
-        return found + [Leftover(image, size) for image, size in pruning.pulled(rig).items()]
+        return found + [Leftover(image, size) for image, size in images.pulled(rig).items()]
 
     def destroy(self, models: bool, keys: bool) -> None:
         rig = self._rig
@@ -166,7 +166,7 @@ class Operations:
         specs += state.trial.candidates if state.trial else []
         for spec in (*specs, *salvage.running(rig)):
             runtimes.of(rig, spec).uninstall()
-        pruning.remove_images(rig)
+        images.remove_images(rig)
         erasure.erase(rig, models, keys)
         self._has_written = False  # no reserve is to be put back
 

@@ -11,10 +11,9 @@ from llamarig.agent.jobs.context import Context, see_it_through
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.api import SILENT, busy_slots
 from llamarig.agent.runtimes.base import Runtime
-from llamarig.agent.store import notes
+from llamarig.agent.store import notes, removal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia, sockets
-from llamarig.agent.upkeep import erasure
 from llamarig.common import commands, files, signatures
 from llamarig.common.errors import Cancelled, RigError
 from llamarig.protocol import failures
@@ -58,7 +57,7 @@ def _activate(context: Context, work: Activation) -> None:
     for name, former in work.renamed.items():
         notes.hand_over(rig, former, name)
     for name in work.remove:
-        erasure.remove_service(rig, name)
+        removal.remove_service(rig, name)
     if refused:
         first = next(iter(refused.values()))
         causes = " ".join(each.cause for each in refused.values())

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from llamarig.agent.jobs import adoption, hashing, libraries, space
 from llamarig.agent.jobs.context import Context
+from llamarig.agent.store import made
 from llamarig.common import files, wire
 from llamarig.common.errors import RigError
 from llamarig.protocol.jobs import Download
@@ -48,7 +49,7 @@ def _is_whole(context: Context, file: PinnedFile, path: Path, verify: bool) -> b
 
 
 def _is_converted(context: Context, path: Path, verify: bool) -> bool:
-    return path.is_file() and (not verify or _sha256(context, path) == files.read(hashing.sum_file(path)))
+    return path.is_file() and (not verify or _sha256(context, path) == files.read(made.sum_file(path)))
 
 
 def _sha256(context: Context, path: Path) -> str:
@@ -59,7 +60,7 @@ def _sha256(context: Context, path: Path) -> str:
 def _fetch(context: Context, pin: ModelPin, missing: list[PinnedFile]) -> None:
     if missing:
         libraries.provide(context, libraries.HUB)
-    parts = [hashing.part_file(context.rig.root / pin.folder / file.path) for file in missing]
+    parts = [made.part_file(context.rig.root / pin.folder / file.path) for file in missing]
     converted = sum(file.size for file in pin.files) if pin.convert_to else 0
     size = sum(file.size for file in missing)
     space.require(context, size + converted - sum(part.stat().st_size for part in parts if part.exists()), pin.wanted)
@@ -74,9 +75,9 @@ def _convert(context: Context, pin: ModelPin) -> None:
 
     context.phase(f"converting to {pin.convert_to}")
     folder, target = context.rig.root / pin.folder, context.rig.root / pin.artefacts[0]
-    part = hashing.part_file(target)
+    part = made.part_file(target)
     convert.convert(folder, part, pin.convert_to, pin.repo)
-    files.write_atomic(hashing.sum_file(target), _sha256(context, part))
+    files.write_atomic(made.sum_file(target), _sha256(context, part))
     files.publish(part, target)
     for file in pin.files:
         (folder / file.path).unlink()
@@ -84,7 +85,7 @@ def _convert(context: Context, pin: ModelPin) -> None:
 
 def _download(context: Context, pin: ModelPin, file: PinnedFile, before: int) -> None:
     target = context.rig.root / pin.folder / file.path
-    part = hashing.part_file(target)
+    part = made.part_file(target)
     part.parent.mkdir(parents=True, exist_ok=True)
     for _ in range(2):  # the second time from the start, in case the part that we continued was the bad one
         part.touch()

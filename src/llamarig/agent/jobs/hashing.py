@@ -40,16 +40,6 @@ class Checksum:
         return self
 
 
-def part_file(target: Path) -> Path:
-    """Where a file grows until it has been checked."""
-    return target.with_name(f".{target.name}.part")
-
-
-def sum_file(target: Path) -> Path:
-    """The SHA-256 of a converted model, for which the Hub has none."""
-    return target.with_name(f".{target.name}.sha256")
-
-
 def release_cache(descriptor: int) -> None:
     """On a Spark the page cache competes with the GPU. Only clean pages can go."""
     os.fdatasync(descriptor)

@@ -1,8 +1,8 @@
 """Pulls an image. Docker abandons a pull when its client goes, so the client is this job."""
 
 from llamarig.agent.jobs.context import Context
+from llamarig.agent.store import images
 from llamarig.agent.system import docker
-from llamarig.agent.upkeep import pruning
 from llamarig.protocol.jobs import Pull
 
 
@@ -15,6 +15,6 @@ def run(context: Context, work: Pull) -> None:
             layers[layer] = event in ("Pull complete", "Already exists")
             context.advance(sum(layers.values()), len(layers))
 
-    pruning.note_pull(context.rig, work.image)
+    images.note_pull(context.rig, work.image)
     context.phase("pulling layers")
     context.run(["docker", "pull", work.image], f"Docker could not pull {work.image}.", docker.environment(), on_line)

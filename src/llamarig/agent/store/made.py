@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from llamarig.agent.jobs import hashing
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files, wire
 from llamarig.common.store import Store
@@ -51,7 +50,7 @@ def traces(rig: Rig, path: str) -> list[Path]:
     """What there is of it: the thing itself, and what is left of making it."""
     whole = rig.root / path
     if path.startswith("models/"):
-        found = [whole, hashing.part_file(whole), hashing.sum_file(whole)]
+        found = [whole, part_file(whole), sum_file(whole)]
     elif path.startswith("engines/"):
         found = [whole, whole.with_name(f".{whole.name}"), rig.root / "builds" / whole.name]
     else:
@@ -85,3 +84,13 @@ def _products(job: jobs.Job) -> list[str]:
         case jobs.Build(artefact) | jobs.Archive(artefact) | jobs.CondaEnvironment(artefact):
             return [artefact]
     return []
+
+
+def part_file(target: Path) -> Path:
+    """Where a file grows until it has been checked."""
+    return target.with_name(f".{target.name}.part")
+
+
+def sum_file(target: Path) -> Path:
+    """The SHA-256 of a converted model, for which the Hub has none."""
+    return target.with_name(f".{target.name}.sha256")

@@ -1,4 +1,4 @@
-"""Takes away the files of one service, or of a whole rig. Whatever else lies in their folders stays."""
+"""Takes away all that llamarig made under a rig_root. Whatever else lies in its folders stays."""
 
 import contextlib
 import re
@@ -6,15 +6,11 @@ from pathlib import Path
 
 from llamarig.agent.gateway import registries
 from llamarig.agent.jobs import runner
-from llamarig.agent.store import installation, made
+from llamarig.agent.store import installation, made, removal
 from llamarig.agent.store.rig import MARKER, Rig
-from llamarig.agent.upkeep import pruning
 from llamarig.protocol.gateway import FOLDER
-from llamarig.protocol.names import FOLDERS, SECRETS, slug
+from llamarig.protocol.names import FOLDERS
 
-SERVICE_FILES = (SECRETS, "compose.yml", "check.yml", "incidents.json", "report.md")
-SERVICE_NOTES = ("logs/{}.log", "logs/{}.log.1", "run/{}.watch", "run/{}.boot", "run/{}.service-pid")
-GATEWAY_FILES = ("haproxy.cfg", "gateway.lua", "models.map", "models.json", "tls.pem")
 GATEWAY_KEY_FILES = ("registry.json", "registry.json.damaged", "keys.map", "counts.json")
 HOUSEKEEPING = {
     "cache": r"conda | ccache | pulled | pages | \.?node-22 | \.?(git|python)-[0-9a-f]{12}",
@@ -27,20 +23,15 @@ HOUSEKEEPING = {
 }
 
 
-def remove_service(rig: Rig, name: str) -> None:
-    for path in _of_service(rig, slug(name)):
-        pruning.remove(rig, path)
-
-
 def whole_rig(rig: Rig, models: bool, keys: bool) -> list[Path]:
     """What `erase` would remove."""
     found = []
     for path in made.paths(rig):
         if path.startswith("services/"):
-            found += _of_service(rig, path.removeprefix("services/"))
+            found += removal.service_files(rig, path.removeprefix("services/"))
         elif models or not path.startswith("models/"):
             found += made.traces(rig, path)
-    found += [rig.root / FOLDER / name for name in GATEWAY_FILES]
+    found += [rig.root / FOLDER / name for name in removal.GATEWAY_FILES]
     if keys:
         found += [rig.key_file.file, rig.key_file.damaged, *(rig.root / FOLDER / name for name in GATEWAY_KEY_FILES)]
     found += [rig.store.copy, rig.store.file, rig.store.damaged, *runner.folders(rig), *installation.layers(rig)]
@@ -55,7 +46,7 @@ def erase(rig: Rig, models: bool, keys: bool) -> None:
     kept = [path for path in made.paths(rig) if path.startswith("models/") and not models and made.traces(rig, path)]
     made.change(rig)  # from the history, while there is one
     for path in whole_rig(rig, models, keys):
-        pruning.remove(rig, path)
+        removal.remove(rig, path)
     made.store(rig).delete()
     if kept:
         made.store(rig).write(made.Made(paths=kept))
@@ -80,10 +71,4 @@ def _settle_keys(rig: Rig) -> None:
         registries.store(rig).write(registry)
     else:
         for name in GATEWAY_KEY_FILES:
-            pruning.remove(rig, rig.root / FOLDER / name)
-
-
-def _of_service(rig: Rig, folded: str) -> list[Path]:
-    folder = rig.root / "services" / folded
-    names = (*SERVICE_FILES, *GATEWAY_FILES) if folder == rig.root / FOLDER else SERVICE_FILES
-    return [*(folder / name for name in names), *(rig.root / note.format(folded) for note in SERVICE_NOTES)]
+            removal.remove(rig, rig.root / FOLDER / name)

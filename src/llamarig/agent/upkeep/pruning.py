@@ -1,16 +1,14 @@
 """Frees what llamarig made, and neither a current generation nor its rollback target needs."""
 
-import contextlib
 import os
 import re
 import stat
 from pathlib import Path
 
 from llamarig.agent.jobs import runner
-from llamarig.agent.store import made
+from llamarig.agent.store import images, made, removal
 from llamarig.agent.store.rig import Rig
-from llamarig.agent.system import docker
-from llamarig.common import files, gguf, wire
+from llamarig.common import gguf
 from llamarig.common.errors import RigError
 from llamarig.protocol.jobs import Leftover
 from llamarig.protocol.spec import Spec
@@ -35,44 +33,27 @@ def leftovers(rig: Rig, named: list[str]) -> list[Leftover]:
             found.append(Leftover(path, sum(map(frees, traces)), path in served))
     if (rig.root / CONDA_CACHE).exists():
         found.append(Leftover(CONDA_CACHE, frees(rig.root / CONDA_CACHE)))
-    images = {spec.launch.image for spec in specs}
-    return found + [Leftover(image, size) for image, size in pulled(rig).items() if image not in images]
+    used_images = {spec.launch.image for spec in specs}
+    return found + [Leftover(image, size) for image, size in images.pulled(rig).items() if image not in used_images]
 
 
 def delete(rig: Rig, named: list[str], agreed: list[str]) -> None:
     """Those that were shown, and are still not needed."""
-    names, images = [each.name for each in leftovers(rig, named) if each.name in agreed], pulled(rig)
+    names = [each.name for each in leftovers(rig, named) if each.name in agreed]
+    pulled = images.pulled(rig)
     for name in names:
-        if name in images:
-            _remove_image(rig, name)
+        if name in pulled:
+            images.remove_image(rig, name)
         else:
             for path in made.traces(rig, name):
-                remove(rig, path)
+                removal.remove(rig, path)
     made.change(rig, forget=names)
-
-
-def remove(rig: Rig, path: Path) -> None:
-    """With the folders that this leaves empty, up to those of rig_root."""
-    files.remove(path)
-    with contextlib.suppress(OSError):
-        for parent in path.relative_to(rig.root).parents[:-2]:
-            (rig.root / parent).rmdir()
 
 
 def frees(path: Path) -> int:
     inside = [] if path.is_symlink() else [Path(parent, name) for parent, _, names in os.walk(path) for name in names]
     statuses = [each.lstat() for each in inside or [path]]
     return sum(status.st_size for status in statuses if stat.S_ISREG(status.st_mode) and status.st_nlink == 1)
-
-
-def note_pull(rig: Rig, image: str) -> None:
-    """An image is ours to delete only if we brought it."""
-    files.write_atomic(_pull_note(rig, image), image)
-
-
-def remove_images(rig: Rig) -> None:
-    for image in pulled(rig):
-        _remove_image(rig, image)
 
 
 def _in_use(rig: Rig, specs: list[Spec], named: list[str]) -> set[Path]:
@@ -96,20 +77,3 @@ def _leads_to(path: Path, in_use: set[Path]) -> bool:
 def _place(path: Path) -> Path:
     """Where the entry itself lies, though it may be a link."""
     return Path(os.path.realpath(path.parent), path.name)
-
-
-def _pull_note(rig: Rig, image: str) -> Path:
-    return rig.root / "cache/pulled" / wire.digest(image)
-
-
-def pulled(rig: Rig) -> dict[str, int]:
-    images = map(files.read, sorted(rig.root.glob("cache/pulled/[!.]*")))
-    with contextlib.suppress(RigError):  # Docker may be gone
-        return {image: found["Size"] for image in images if (found := docker.get(f"/images/{image}/json"))}
-    return {}
-
-
-def _remove_image(rig: Rig, image: str) -> None:
-    with contextlib.suppress(RigError):  # Docker refuses while someone else's container uses it
-        docker.request(f"/images/{image}", "DELETE", timeout=300)
-        _pull_note(rig, image).unlink()

@@ -1,0 +1,36 @@
+"""The Docker images that llamarig pulled."""
+
+import contextlib
+from pathlib import Path
+
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.system import docker
+from llamarig.common import files, wire
+from llamarig.common.errors import RigError
+
+
+def note_pull(rig: Rig, image: str) -> None:
+    """An image is ours to delete only if we brought it."""
+    files.write_atomic(_pull_note(rig, image), image)
+
+
+def remove_images(rig: Rig) -> None:
+    for image in pulled(rig):
+        remove_image(rig, image)
+
+
+def _pull_note(rig: Rig, image: str) -> Path:
+    return rig.root / "cache/pulled" / wire.digest(image)
+
+
+def pulled(rig: Rig) -> dict[str, int]:
+    images = map(files.read, sorted(rig.root.glob("cache/pulled/[!.]*")))
+    with contextlib.suppress(RigError):  # Docker may be gone
+        return {image: found["Size"] for image in images if (found := docker.get(f"/images/{image}/json"))}
+    return {}
+
+
+def remove_image(rig: Rig, image: str) -> None:
+    with contextlib.suppress(RigError):  # Docker refuses while someone else's container uses it
+        docker.request(f"/images/{image}", "DELETE", timeout=300)
+        _pull_note(rig, image).unlink()
