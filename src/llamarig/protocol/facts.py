@@ -67,6 +67,7 @@ class Docker:
     images: list[str] = field(default_factory=list)  # digests and IDs
     running: int = 0
     memlock: bool = True  # whether its containers may lock all their memory
+    socket: str = ""  # of the daemon that llamarig uses
 
 
 @dataclass(frozen=True)

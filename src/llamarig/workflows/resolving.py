@@ -42,9 +42,7 @@ def engine(session: Session, choice: Choice, ref: str = "", must_be_current: boo
         from llamarig.connections import images
 
         image = re.sub(r"(:[^/@]*)?(@.*)?$", "", wanted, count=1) + f":{ref}" if ref else wanted
-        pin = lab.once(
-            (image, session.host.name), lambda: images.resolve(session.link, image, facts.cpu, must_be_current)
-        )
+        pin = lab.once((image, session.host.name), lambda: images.resolve(session.link, facts, image, must_be_current))
     return EnginePin(wanted, pin.version, pin.ref, pin.packages)
 
 

@@ -35,4 +35,5 @@ def observe() -> Docker:
         images=digests + [image["Id"] for image in images],
         running=info["ContainersRunning"],
         memlock=machine.may_raise_limits() and not rootless,
+        socket=docker.socket_path(),
     )
