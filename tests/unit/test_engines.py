@@ -7,10 +7,10 @@ import yaml
 
 from harness import parts
 from harness.situations import draft, facts, header, serving, situation
-from llamarig.agent.system import nvidia
 from llamarig.common.commands import Result
 from llamarig.common.errors import RigError
 from llamarig.decisions import engines, known_bad, provision
+from llamarig.protocol import nvidia_smi
 from llamarig.protocol.facts import Docker
 
 PRIVATE = "/home/me/rig/toolkits/cuda-"
@@ -294,5 +294,5 @@ def test_another_system_is_told_what_to_install_and_docker_is_not_restarted_unas
     ],
 )
 def test_nvidia_smi(status, output, expected):
-    found = nvidia.parse(Result(status, output))
+    found = nvidia_smi.parse(Result(status, output))
     assert (found.problem or list(map(dataclasses.astuple, found.gpus))) == expected

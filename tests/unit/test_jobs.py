@@ -8,7 +8,7 @@ import pytest
 from llamarig.agent.activation import replacement
 from llamarig.agent.jobs import runner
 from llamarig.agent.jobs.context import Context
-from llamarig.agent.operations import Operations
+from llamarig.agent.operations import HostOperations
 from llamarig.agent.store import notes
 from llamarig.agent.store.claim import Claim
 from llamarig.agent.store.rig import Rig
@@ -62,7 +62,7 @@ def test_an_activation_that_was_planned_from_an_earlier_generation_is_refused(ri
 
 
 def test_the_state_is_not_written_during_an_activation(rig):
-    operations = Operations(rig, Claim(rig), "", [])
+    operations = HostOperations(rig, Claim(rig), "", [])
     writer = threading.Thread(target=operations.supervise, args=(WatchdogSettings("box"), ""))
     with files.locked(rig.activation_lock):
         writer.start()

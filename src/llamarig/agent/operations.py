@@ -1,4 +1,4 @@
-"""What a controller may ask of a host. Each public method is one request of a session."""
+"""Carries out what a controller asks of this host."""
 
 import contextlib
 import errno
@@ -25,11 +25,12 @@ from llamarig.protocol.backup import HostBackup
 from llamarig.protocol.facts import Facts, Incident, Questions
 from llamarig.protocol.gateway import GatewayChange, GatewayView
 from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
+from llamarig.protocol.operations import Operations
 from llamarig.protocol.spec import Spec, WatchdogSettings
 from llamarig.protocol.state import Source, State
 
 
-class Operations:
+class HostOperations(Operations):
     def __init__(self, rig: Rig, claim: Claim, source: str, libraries: list[str]) -> None:
         self._rig, self._claim, self._source, self._libraries = rig, claim, source, libraries
         self._drain = Drain(rig)
@@ -37,7 +38,6 @@ class Operations:
         self._measuring = ""  # a job that is of no use once its controller has gone
 
     def probe(self, questions: Questions, claim: str = "") -> Facts:
-        """With a claim, the session may go on to change the host."""
         if questions.emergency:
             reserve.spend(self._rig)
         self._has_written |= questions.emergency or bool(claim)
@@ -80,7 +80,6 @@ class Operations:
         return toolchain.try_toolkit(root, host_compiler)
 
     def adjust(self, specs: list[Spec], release: list[str], sources: dict[str, Source]) -> None:
-        """Takes changes that need no restart, and ends the hold that a rollback put on services."""
         with self._changing_state() as state:
             for spec in specs:
                 current = state.services[spec.name].current
@@ -136,7 +135,6 @@ class Operations:
         return control.apply(self._rig, change)
 
     def drain(self, host: str, names: list[str]) -> None:
-        """Keeps new requests from these replicas until the next call, or until this session ends."""
         self._drain.hold(host, names)
 
     def backup(self) -> HostBackup:

@@ -12,7 +12,7 @@ import threading
 import time
 import typing
 
-from llamarig.agent.operations import Operations
+from llamarig.agent.operations import HostOperations
 from llamarig.agent.store.claim import Claim
 from llamarig.agent.store.rig import Rig
 from llamarig.common import wire
@@ -28,7 +28,7 @@ def serve(root: str, host_layer: str, source: str, libraries: list[str]) -> None
     os.umask(0o022)
     rig = Rig(root, host_layer)
     claim = Claim(rig)
-    operations = Operations(rig, claim, source, libraries)
+    operations = HostOperations(rig, claim, source, libraries)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, claim), daemon=True).start()
     threading.Thread(target=_pulse, args=(requests, claim), daemon=True).start()
@@ -39,7 +39,7 @@ def serve(root: str, host_layer: str, source: str, libraries: list[str]) -> None
     os._exit(0)  # the listener may hold standard input, which an orderly exit would wait for
 
 
-def _answer(operations: Operations, line: bytes) -> str:
+def _answer(operations: HostOperations, line: bytes) -> str:
     try:
         name, arguments = json.loads(line)
         operation = getattr(operations, name)

@@ -10,7 +10,7 @@ import typing
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import llamarig
 from llamarig.common import files, wire
@@ -19,9 +19,7 @@ from llamarig.common.errors import RigError, Unreachable
 from llamarig.connections.link import Link
 from llamarig.protocol import failures
 from llamarig.protocol.jobs import Failure
-
-if TYPE_CHECKING:
-    from llamarig.agent.operations import Operations
+from llamarig.protocol.operations import Operations
 
 # The same words in every shell. All else travels on standard input.
 LOADER = "import sys,json;exec(json.loads(sys.stdin.buffer.readline()))"
@@ -48,13 +46,11 @@ class Agent:
         threading.Thread(target=self._pulse, daemon=True).start()
 
     @property
-    def ask(self) -> "Operations":
+    def ask(self) -> Operations:
         """The host's operations, called as if they were here."""
-        return typing.cast("Operations", self)
+        return typing.cast(Operations, self)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        from llamarig.agent.operations import Operations
-
         hints = typing.get_type_hints(getattr(Operations, name))
 
         def call(*args: object, **named: object) -> Any:

@@ -2,9 +2,9 @@
 
 import re
 
-from llamarig.agent.system import nvidia
 from llamarig.common.commands import NOT_FOUND
 from llamarig.connections.link import Link, run
+from llamarig.protocol import nvidia_smi
 from llamarig.protocol.facts import Facts, Nvidia
 
 
@@ -18,7 +18,9 @@ def facts(link: Link, root: str) -> Facts:
     home = last_line("printenv", "HOME")
     uid, user, gid = re.findall(r"uid=(\d+)\((.*?)\) gid=(\d+)", last_line("env", "LC_ALL=C", "id"))[0]
     system = re.findall(r"^ID(?:_LIKE)?=(.*)$", run(link, ["cat", "/etc/os-release"]).output, re.MULTILINE)
-    gpus = run(link, ["env", f"PATH={nvidia.SEARCH}", "nvidia-smi", f"--query-gpu={nvidia.FIELDS}", nvidia.CSV])
+    gpus = run(
+        link, ["env", f"PATH={nvidia_smi.SEARCH}", "nvidia-smi", f"--query-gpu={nvidia_smi.FIELDS}", nvidia_smi.CSV]
+    )
     return Facts(
         root=re.sub(r"^~", lambda _: home, root),
         home=home,
@@ -30,5 +32,5 @@ def facts(link: Link, root: str) -> Facts:
         total_mib=int(last_line("grep", "MemTotal", "/proc/meminfo").split()[1]) // 1024,
         systemd=run(link, ["test", "-d", "/run/systemd/system"]).ok,
         commands={command: command for command in ("apt-get", "sudo") if has(command, "--version")},
-        nvidia=Nvidia() if gpus.status == NOT_FOUND else nvidia.parse(gpus),
+        nvidia=Nvidia() if gpus.status == NOT_FOUND else nvidia_smi.parse(gpus),
     )

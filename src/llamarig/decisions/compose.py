@@ -6,10 +6,10 @@ from typing import Any
 
 import yaml
 
-from llamarig.agent.store.rig import NOBODY
 from llamarig.common.errors import InputError
 from llamarig.decisions.engines import Choice, is_newer_than_driver
 from llamarig.decisions.situation import Situation
+from llamarig.protocol.names import NOBODY
 from llamarig.protocol.spec import STOP_GRACE_SECONDS, Launch, Spec
 
 # NVIDIA's Container Toolkit prefers the driver libraries that it finds here to the host's older ones. Only data-centre

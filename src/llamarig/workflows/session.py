@@ -14,11 +14,11 @@ from llamarig.connections.link import Link, LocalLink
 from llamarig.decisions import questions
 from llamarig.decisions.situation import Checkout, Situation
 from llamarig.protocol.facts import ANY_ADDRESS, Facts
+from llamarig.protocol.operations import Operations
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Record
 
 if TYPE_CHECKING:
-    from llamarig.agent.operations import Operations
     from llamarig.workflows.lab import Lab
 
 
@@ -57,7 +57,7 @@ class Session:
         self.__enter__()
 
     @property
-    def ask(self) -> "Operations":
+    def ask(self) -> Operations:
         if not self._agent:
             raise RigError(f"{self.host.name} has no python3.", "Run `provision` or `deploy`.")
         return self._agent.ask

@@ -6,11 +6,10 @@ import time
 from pathlib import Path
 
 from llamarig.agent.runtimes.base import CHECK_SECONDS, Presence, Runtime
-from llamarig.agent.store.rig import NOBODY
 from llamarig.agent.system import docker
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files
-from llamarig.protocol.names import PRIVATE_COMPOSE
+from llamarig.protocol.names import NOBODY, PRIVATE_COMPOSE
 
 NANOSECONDS = 10**9
 

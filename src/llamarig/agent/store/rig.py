@@ -15,7 +15,6 @@ from llamarig.protocol.names import FOLDERS, Names, slug
 from llamarig.protocol.state import FORMAT, State
 
 MARKER = ".llamarig"
-NOBODY = 65534
 
 # Not a virtual environment's link: units must outlive the checkout that deployed them.
 PYTHON = sys.executable if sys.prefix == sys.base_prefix else os.path.realpath(sys.executable)
