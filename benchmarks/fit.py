@@ -10,7 +10,7 @@ from common import say
 from harness import card, hollow
 from harness.project import Project
 from llamarig.config import flags
-from llamarig.decisions.fit.estimate import GPU_CONTEXT, MIB
+from llamarig.planning.fit.estimate import GPU_CONTEXT, MIB
 
 NEAR_MIB = 500
 CARDS = [["3090"], ["3090"], ["5090"], ["5060ti"], ["3090", "3090"], ["5090", "3090"]]

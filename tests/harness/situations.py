@@ -7,8 +7,10 @@ import yaml
 from llamarig.common.gguf import Header
 from llamarig.config import yamlfile
 from llamarig.config.project import Project
-from llamarig.decisions import drafts, engines, provision
-from llamarig.decisions.situation import Situation
+from llamarig.planning import provision
+from llamarig.planning.engine import selection
+from llamarig.planning.probed import Situation
+from llamarig.planning.service import server
 from llamarig.protocol.facts import Docker, Facts, Gpu, Nvidia, Toolkit
 from llamarig.protocol.state import Generation, Record, State
 
@@ -141,4 +143,4 @@ def situation(root, entry, host_facts, **variables):
 
 def draft(found, name="chat", **settled):
     service = found.host.services[name]
-    return drafts.draft(drafts.Request(service, engines.choose(service, found), **settled), found)
+    return server.draft(server.Request(service, selection.choose(service, found), **settled), found)

@@ -11,7 +11,7 @@ from harness.project import WORDY, answers, eventually, free_port
 from llamarig.common import gguf
 from llamarig.config import flags
 from llamarig.config.engines import Engine
-from llamarig.decisions.fit.estimate import Subject, estimate
+from llamarig.planning.fit.estimate import Subject, estimate
 
 SHORT = "--prompt 24 --tokens 12 --repeats 2"
 

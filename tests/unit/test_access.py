@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from harness import situations
-from llamarig.decisions import access
+from llamarig.planning.service import access
 
 SETTINGS = [{"rig_bind": "127.0.0.1"}, {"rig_bind": "0.0.0.0"}, {"rig_bind": "10.0.0.5", "rig_api_key": False}]
 ENTRIES = {

@@ -6,9 +6,9 @@ import pytest
 
 from harness.situations import draft, facts, header, serving, situation
 from llamarig.agent.activation.gate import placement
-from llamarig.decisions.fit import choices, footprint, memory, subjects
-from llamarig.decisions.fit.budget import Budget
-from llamarig.decisions.fit.estimate import RAM
+from llamarig.planning.fit import choices, footprint, memory, subjects
+from llamarig.planning.fit.budget import Budget
+from llamarig.planning.fit.estimate import RAM
 from llamarig.protocol.facts import Gpu, Holder, Nvidia, ServiceFacts
 from llamarig.protocol.pins import ModelPin, PinnedFile, Pins
 

@@ -6,7 +6,9 @@ import pytest
 
 from harness.situations import draft, facts, serving, situation
 from llamarig.common import signatures
-from llamarig.decisions import builds, cuda, known_bad, provision
+from llamarig.planning import provision
+from llamarig.planning.engine import builds, cuda
+from llamarig.planning.service import known_bad
 from llamarig.protocol.pins import EnginePin, Pins
 
 

@@ -7,7 +7,7 @@ import yaml
 
 from harness.situations import draft, facts, serving, situation
 from llamarig.common import signatures
-from llamarig.decisions import cautions, drafts
+from llamarig.planning.service import cautions, server
 from llamarig.protocol.pins import EnginePin, Pins
 
 HIDDEN = {"type": "tmpfs", "target": "/usr/local/cuda/compat"}
@@ -52,7 +52,7 @@ def test_every_path_is_mounted(tmp_path, args, mounted):
     host = facts(paths={"/srv/table": "1 1", "/m.gguf": "1 1"})
     found = situation(tmp_path, {"runtime": "compose", "args": args}, host, rig_api_key=False)
     assert {each["source"]: each["read_only"] for each in volumes(draft(found))} == {"/m.gguf": True, **mounted}
-    assert set(drafts.missing_paths(draft(found), found)) == set(mounted) - {"/srv/table"}
+    assert set(server.missing_paths(draft(found), found)) == set(mounted) - {"/srv/table"}
 
 
 def test_a_container_of_the_first_release_stays_as_it_is_until_its_entry_changes(tmp_path):

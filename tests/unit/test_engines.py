@@ -9,7 +9,9 @@ from harness import parts
 from harness.situations import draft, facts, header, serving, situation
 from llamarig.common.commands import Result
 from llamarig.common.errors import RigError
-from llamarig.decisions import engines, known_bad, provision
+from llamarig.planning import provision
+from llamarig.planning.engine import selection
+from llamarig.planning.service import known_bad
 from llamarig.protocol import nvidia_smi
 from llamarig.protocol.facts import Docker
 
@@ -127,7 +129,7 @@ def test_refusals(tmp_path, host, entry, said):
 )
 def test_features_and_tensor_types_choose_the_engine(tmp_path, entry, types, engine):
     found = situation(tmp_path, entry, facts("3090"))
-    assert engines.choose(found.host.service("chat"), found, types).name == engine
+    assert selection.choose(found.host.service("chat"), found, types).name == engine
 
 
 def test_a_catalogue_that_has_learnt_more_moves_no_service(tmp_path):

@@ -15,8 +15,8 @@ from llamarig.common import gguf
 from llamarig.common.errors import InputError, RigError
 from llamarig.config import flags
 from llamarig.config.engines import Engine
-from llamarig.decisions.fit import advice, budget, memory
-from llamarig.decisions.fit.estimate import RAM, Subject, estimate
+from llamarig.planning.fit import advice, budget, memory
+from llamarig.planning.fit.estimate import RAM, Subject, estimate
 
 GPU = {"GPU 0": 24000}
 

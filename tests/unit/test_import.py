@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llamarig.common.errors import InputError
-from llamarig.workflows import importing
+from llamarig.importer import saving
 
 EXPECTED = {"ctx-size": 4096, "flash-attn": "on", "chat-template-kwargs": {"think": True}}
 _PARTS = re.split(r"(?m)^==== (.*)\n", Path(__file__).with_name("pastes.txt").read_text(encoding="utf-8"))
@@ -17,7 +17,7 @@ FORMS = dict(zip(_PARTS[1::2], _PARTS[2::2], strict=True))
 
 
 def read(text):
-    return importing.read(text.encode(), "input", None, "")
+    return saving.read(text.encode(), "input", None, "")
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -10,9 +10,8 @@ import yaml
 from harness import parts, situations
 from harness.project import BIN
 from llamarig.common.errors import InputError
-from llamarig.config import editing, schema, yamlfile
+from llamarig.config import editing, entries, schema, yamlfile
 from llamarig.config.project import Project
-from llamarig.workflows import entries
 
 TANGLED = {
     "hosts.yml": """

@@ -7,7 +7,7 @@ import pytest
 from harness.situations import facts, situation
 from llamarig.common.errors import InputError
 from llamarig.config import models
-from llamarig.decisions import modelfiles, pins
+from llamarig.planning import modelfiles, pins
 from llamarig.protocol.pins import ModelPin, PinnedFile
 
 URL = "https://huggingface.co/o/r/tree/main"

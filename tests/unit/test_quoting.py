@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from llamarig.agent.jobs import archive
 from llamarig.common.errors import RigError
-from llamarig.decisions import compose
+from llamarig.planning.service import compose
 from llamarig.protocol import unitfile
 from llamarig.protocol.names import slug
 

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from harness import situations
-from llamarig.decisions import differences
+from llamarig.planning import differences
 from llamarig.protocol import secrets
 from llamarig.protocol.facts import ServiceFacts
 

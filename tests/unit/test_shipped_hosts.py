@@ -6,9 +6,9 @@ from harness import hollow, parts
 from harness.situations import draft, facts
 from llamarig.common import gguf
 from llamarig.config.project import Project
-from llamarig.decisions.fit import memory, subjects
-from llamarig.decisions.fit.budget import Budget
-from llamarig.decisions.situation import Situation
+from llamarig.planning.fit import memory, subjects
+from llamarig.planning.fit.budget import Budget
+from llamarig.planning.probed import Situation
 
 EYES_27B, EYES_35B = (hollow.qwen36_projector(), "BF16"), (hollow.qwen36_projector(2048), "BF16")
 DRAFTER = (hollow.dflash(), "Q4_K", 0.97)

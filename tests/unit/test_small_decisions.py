@@ -10,7 +10,7 @@ from llamarig.agent.jobs.build import parallel_jobs
 from llamarig.agent.watchdog import alerts
 from llamarig.common.errors import InputError
 from llamarig.config import models
-from llamarig.decisions import modelfiles, tuning
+from llamarig.planning import modelfiles, tuning
 from llamarig.protocol.pins import PinnedFile
 from llamarig.protocol.spec import WatchdogSettings
 from llamarig.tasks import collection

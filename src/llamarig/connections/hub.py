@@ -19,7 +19,7 @@ from huggingface_hub.hf_api import HfApi, RepoFile
 from llamarig.common import gguf
 from llamarig.common.errors import InputError, RigError
 from llamarig.config.models import ModelRef
-from llamarig.decisions import modelfiles
+from llamarig.planning import modelfiles
 from llamarig.protocol import convertible
 from llamarig.protocol.jobs import HubAccess
 from llamarig.protocol.pins import ModelPin, PinnedFile

@@ -25,7 +25,7 @@ def plan(
 
     Example: invoke plan --host spark
     """
-    from llamarig.decisions.plan import Scope
+    from llamarig.planning.plan import Scope
     from llamarig.workflows import reports
 
     visit = Visit("plan", host, service, json, offline)
@@ -41,8 +41,8 @@ def deploy(context: Context, host: str = "", service: str = "", force: bool = Fa
 
     Example: invoke deploy --host spark
     """
-    from llamarig.decisions.plan import Scope
-    from llamarig.workflows import deploy as workflow
+    from llamarig.planning.plan import Scope
+    from llamarig.workflows.deploying import deploy as workflow
 
     if is_dry(context):
         return plan.body(context, host, service, force, take_over=take_over)  # type: ignore[no-any-return]
@@ -57,8 +57,8 @@ def provision(context: Context, host: str = "", service: str = "") -> None:
 
     Example: invoke provision --host spark
     """
-    from llamarig.decisions.plan import Scope
-    from llamarig.workflows import deploy as workflow
+    from llamarig.planning.plan import Scope
+    from llamarig.workflows.deploying import deploy as workflow
 
     if is_dry(context):
         return plan.body(context, host, service)  # type: ignore[no-any-return]
@@ -84,7 +84,7 @@ def destroy(
 
     Example: invoke destroy --host spark --yes
     """
-    from llamarig.workflows.destroy import Destruction
+    from llamarig.workflows.deploying.destroy import Destruction
 
     visit, work = Visit("destroy", host, service), Destruction(service, models, keys)
     visit.lab.takes_over = take_over

@@ -15,7 +15,7 @@ def backup(_: Context, file: str | None = None, host: str = "all") -> None:
 
     Example: invoke backup ~/lab.backup
     """
-    from llamarig.workflows import backup as workflow
+    from llamarig.workflows.keeping import backup as workflow
 
     visit = Visit("backup", host)
     visit.recap(workflow.backup(visit.lab, visit.hosts, _path("backup", file)))
@@ -27,7 +27,7 @@ def restore(_: Context, file: str | None = None, host: str = "all") -> None:
 
     Example: invoke restore ~/lab.backup --host spark
     """
-    from llamarig.workflows import backup as workflow
+    from llamarig.workflows.keeping import backup as workflow
 
     visit = Visit("restore", host)
     visit.recap(workflow.restore(visit.lab, visit.hosts, _path("restore", file)))

@@ -22,7 +22,7 @@ def fit(_: Context, host: str = "all", service: str = "", offline: bool = False,
 
     Example: invoke fit --host spark
     """
-    from llamarig.workflows import fit as workflow
+    from llamarig.workflows.measuring import fit as workflow
 
     def overfull(report: Report) -> bool:
         return any(each["fits"] is False for each in report["services"].values())
@@ -59,7 +59,7 @@ def bench(
     Example: invoke bench --host spark --service qwen3.6-35b --depth 0,32768 --concurrency 1,4
     """
     from llamarig.protocol.measurements import KINDS, Benchmark, Shape
-    from llamarig.workflows import bench as workflow
+    from llamarig.workflows.measuring import bench as workflow
 
     for kind in set(kinds.split(",")) - set(KINDS):
         raise InputError(f"There is no kind of prompt '{kind}'.", suggest(kind, KINDS))
@@ -99,9 +99,9 @@ def tune(
 
     Example: invoke tune --host spark --service qwen3.6-35b --users 4 --apply
     """
+    from llamarig.connections.session import Session
     from llamarig.protocol.measurements import Shape
-    from llamarig.workflows.session import Session
-    from llamarig.workflows.tune import Tuner
+    from llamarig.workflows.measuring.tune import Tuner
 
     shape = Shape(
         "prose", 0, _number("users", users, most=256), _number("prompt", prompt), _number("tokens", tokens, least=2)

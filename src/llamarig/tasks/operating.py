@@ -49,8 +49,8 @@ def logs(_: Context, host: str = "all", service: str = "", lines: int = 50, foll
 
     Example: invoke logs --host spark --service gemma4-26b --follow
     """
-    from llamarig.workflows import logs as workflow
-    from llamarig.workflows.session import Session
+    from llamarig.connections.session import Session
+    from llamarig.workflows.operating import logs as workflow
 
     visit = Visit("logs", host, service)
     several = sum(1 if service else len(each.names) for each in visit.hosts) > 1
@@ -82,7 +82,7 @@ def start(_: Context, host: str = "", service: str = "") -> None:
 
     Example: invoke start --host spark --service gemma4-26b
     """
-    from llamarig.workflows import control
+    from llamarig.workflows.operating import control
 
     Visit("start", host, service).change(lambda each: control.start(each, service))
 
@@ -93,7 +93,7 @@ def stop(_: Context, host: str = "", service: str = "") -> None:
 
     Example: invoke stop --host spark --service gemma4-26b
     """
-    from llamarig.workflows import control
+    from llamarig.workflows.operating import control
 
     Visit("stop", host, service).change(lambda each: control.stop(each, service))
 
@@ -104,7 +104,7 @@ def restart(_: Context, host: str = "", service: str = "") -> None:
 
     Example: invoke restart --host spark
     """
-    from llamarig.workflows import control
+    from llamarig.workflows.operating import control
 
     Visit("restart", host, service).change(lambda each: control.restart(each, service))
 
@@ -115,7 +115,7 @@ def cancel(_: Context, host: str = "") -> None:
 
     Example: invoke cancel --host spark
     """
-    from llamarig.workflows import control
+    from llamarig.workflows.operating import control
 
     visit = Visit("cancel", host)
     visit.recap(visit.lab.visit(visit.hosts, control.cancel))
@@ -127,7 +127,7 @@ def switch(_: Context, host: str = "", to: str = "") -> None:
 
     Example: invoke switch --host spark --to gemma4-26b
     """
-    from llamarig.workflows import control
+    from llamarig.workflows.operating import control
 
     if not to:
         raise InputError("`switch` needs --to.", "Name the service to run.")
@@ -146,9 +146,9 @@ def connect(
 
     Example: invoke connect --service qwen3.6-35b --client opencode
     """
-    from llamarig.decisions import clients
-    from llamarig.workflows import access
-    from llamarig.workflows.session import Session
+    from llamarig.connections.session import Session
+    from llamarig.planning import clients
+    from llamarig.workflows.operating import access
 
     if client and client not in clients.CLIENTS:
         raise InputError(f"There is no client '{client}'.", suggest(client, clients.CLIENTS))
@@ -176,7 +176,7 @@ def key(
 
     Example: invoke key add laptop
     """
-    from llamarig.workflows import access
+    from llamarig.workflows.operating import access
 
     person, changes = name or "", {"add": access.add_key, "revoke": access.revoke_key}
     if action not in ("list", None, *changes):

@@ -21,10 +21,10 @@ def init(_: Context, host: str = "", json: bool = False) -> None:
     from llamarig.config import hosts
     from llamarig.config.services import Host
     from llamarig.config.validation import validate
-    from llamarig.workflows import starting
-    from llamarig.workflows.session import Session
+    from llamarig.connections.session import Session
+    from llamarig.workflows.setting_up import init as workflow
 
-    for done in starting.create(Path.cwd()):
+    for done in workflow.create(Path.cwd()):
         terminal.line(done, stderr=json)
     if not host:
         return print_json({"hosts": {}}) if json else terminal.line("Next: llamarig deploy --host local")
@@ -32,12 +32,12 @@ def init(_: Context, host: str = "", json: bool = False) -> None:
     visit = Visit("init", name, json=json)
     written = {"ansible_host": name} | ({"ansible_user": user} if user else {})
     if name in visit.lab.project.inventory.hosts:
-        return visit.report(starting.proposals, views.proposals)
+        return visit.report(workflow.proposals, views.proposals)
 
     def add(session: Session) -> Report:
-        starting.add_host(visit.lab.project, name, written)
+        workflow.add_host(visit.lab.project, name, written)
         session.say.changed(f"add {name} to the inventory")
-        return starting.proposals(session)
+        return workflow.proposals(session)
 
     visit.hosts = [Host(name, validate(hosts.Variables, written, "--host"), {})]
     return visit.report(add, views.proposals)
@@ -49,7 +49,7 @@ def doctor(_: Context, host: str = "all", json: bool = False) -> None:
 
     Example: invoke doctor --host spark
     """
-    from llamarig.workflows import doctor as workflow
+    from llamarig.workflows.setting_up import doctor as workflow
 
     def has_problems(report: Report) -> bool:
         return any(finding["level"] == "problem" for finding in report["findings"])
@@ -107,7 +107,7 @@ def import_(
     """
     from llamarig.config.project import Project, find_root
     from llamarig.config.yamlfile import MAX_BYTES
-    from llamarig.workflows import importing
+    from llamarig.importer import saving
 
     piped = file in (None, "-")
     if piped and sys.stdin.isatty():
@@ -117,7 +117,7 @@ def import_(
             data = source.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{file}: {error.strerror}.", "Check the path.") from None
-    imported = importing.read(data, "the input" if piped else str(file), find_root(Path.cwd()), name)
+    imported = saving.read(data, "the input" if piped else str(file), find_root(Path.cwd()), name)
     if json or is_dry(context):
         print_json({"roles": imported.roles, "warnings": imported.warnings})
     if not imported.roles:
@@ -125,7 +125,7 @@ def import_(
             "Found no llama-server command with a model.", " ".join(imported.warnings) or "Paste the whole command."
         )
     if not (json or is_dry(context)):
-        for done in importing.write(Project.find(Path.cwd()), imported, host, force):
+        for done in saving.write(Project.find(Path.cwd()), imported, host, force):
             terminal.line(done)
         for warning in imported.warnings:
             terminal.line(warning, "warning: ", "cyan", stderr=True)

@@ -18,7 +18,7 @@ def outdated(_: Context, host: str = "all", service: str = "", json: bool = Fals
 
     Example: invoke outdated --host spark
     """
-    from llamarig.workflows import outdated as workflow
+    from llamarig.workflows.updating import outdated as workflow
 
     Visit("outdated", host, service, json).report(lambda each: workflow.report(each, service), views.news)
 
@@ -44,8 +44,8 @@ def rebuild(
 
     Example: invoke rebuild --host spark --engine beellama
     """
-    from llamarig.decisions.plan import Scope
-    from llamarig.workflows import update
+    from llamarig.planning.plan import Scope
+    from llamarig.workflows.updating import update
 
     if is_dry(context):
         return outdated.body(context, host, service)  # type: ignore[no-any-return]
@@ -59,8 +59,8 @@ def refresh(context: Context, host: str = "", service: str = "", force: bool = F
 
     Example: invoke refresh --host spark
     """
-    from llamarig.decisions.plan import Scope
-    from llamarig.workflows import update
+    from llamarig.planning.plan import Scope
+    from llamarig.workflows.updating import update
 
     if is_dry(context):
         return outdated.body(context, host, service)  # type: ignore[no-any-return]
@@ -79,7 +79,7 @@ def rollback(_: Context, host: str = "", service: str = "", to: int = 0, last: b
 
     Example: invoke rollback --host spark --last
     """
-    from llamarig.workflows import rollback as workflow
+    from llamarig.workflows.updating import rollback as workflow
 
     if last and (service or to):
         raise InputError("--last goes with neither --service nor --to.", "Leave one of them out.")
@@ -104,7 +104,7 @@ def prune(context: Context, host: str = "", yes: bool = False) -> None:
 
     Example: invoke prune --host spark --yes
     """
-    from llamarig.workflows import prune as workflow
+    from llamarig.workflows.updating import prune as workflow
 
     visit, deleting = Visit("prune", host), not is_dry(context)
     visit.recap(

@@ -12,7 +12,7 @@ from llamarig.tasks import terminal
 
 if TYPE_CHECKING:
     from llamarig.config.services import Host
-    from llamarig.workflows.session import Session
+    from llamarig.connections.session import Session
 
 Report = dict[str, Any]
 DEPARTED = (
@@ -24,7 +24,7 @@ DEPARTED = (
 class Visit:
     def __init__(self, task: str, host: str, service: str = "", json: bool = False, offline: bool = False) -> None:
         from llamarig.config.project import Project
-        from llamarig.workflows.lab import Lab
+        from llamarig.connections.lab import Lab
 
         self._json, self._voices = json, dict[str, terminal.HostVoice]()
         self._pattern, self._service = host, service

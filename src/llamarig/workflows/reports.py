@@ -4,14 +4,15 @@ import dataclasses
 import time
 from typing import Any
 
-from llamarig.decisions import dialect, differences, ownership
-from llamarig.decisions.drafts import Draft
-from llamarig.decisions.plan import Plan, Scope
+from llamarig.connections.session import Session
+from llamarig.planning import differences, ownership
+from llamarig.planning.engine import dialect
+from llamarig.planning.plan import Plan, Scope
+from llamarig.planning.service.server import Draft
 from llamarig.protocol import secrets
 from llamarig.protocol.state import Generation, Record
-from llamarig.workflows import flagcheck
-from llamarig.workflows.planning import Planner
-from llamarig.workflows.session import Session
+from llamarig.workflows.steps import flagcheck
+from llamarig.workflows.steps.gathering import Planner
 
 Report = dict[str, Any]
 

@@ -1,0 +1,131 @@
+"""An open link to one host, and its latest facts."""
+
+import dataclasses
+import shlex
+import sys
+from typing import TYPE_CHECKING
+
+from llamarig.common.errors import InputError, RigError, suggest
+from llamarig.config.hosts import DEFAULT_ROOT
+from llamarig.config.services import Host
+from llamarig.connections import bare
+from llamarig.connections.agent import Agent, NoPython
+from llamarig.connections.link import Link, LocalLink
+from llamarig.planning import questions
+from llamarig.planning.probed import Checkout, Situation
+from llamarig.protocol.facts import ANY_ADDRESS, Facts
+from llamarig.protocol.operations import Operations
+from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import Record
+
+if TYPE_CHECKING:
+    from llamarig.connections.lab import Lab
+
+
+EMERGENCIES = ("stop", "start", "restart", "rollback", "prune", "key", "cancel", "destroy")
+
+
+class Session:
+    facts: Facts
+    link: Link
+
+    def __init__(self, lab: "Lab", host: Host, claim: bool = False) -> None:
+        """With a claim it may change the host, and no other controller may."""
+        self.lab, self.host, self.say = lab, host, lab.reporter(host.name)
+        self._claim = f"{lab.user} is running `{lab.task}`" if claim else ""
+        self._agent: Agent | None = None
+        self.toolkit_trials: dict[str, str] = {}
+
+    def __enter__(self) -> "Session":
+        self.link = self._connect()
+        try:
+            self._start_agent()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._agent:
+            self._agent.close()
+        self.link.close()
+
+    def reconnect(self) -> None:
+        """A new group, or a new Python, is only there for a new login."""
+        self.__exit__()
+        self._agent = None
+        self.__enter__()
+
+    @property
+    def ask(self) -> Operations:
+        if not self._agent:
+            raise RigError(f"{self.host.name} has no python3.", "Run `provision` or `deploy`.")
+        return self._agent.ask
+
+    @property
+    def situation(self) -> Situation:
+        catalogue = self.lab.project.catalogue
+        return Situation(
+            self.host, self.facts, catalogue.engines, catalogue.compose_template, self.toolkit_trials, self.checkout
+        )
+
+    @property
+    def checkout(self) -> Checkout:
+        lab, lock = self.lab, self.lab.project.lock
+        name = f"{lab.user}:{lab.project.root}"
+        return Checkout(name, lock.of(self.host.name), lock.seen(self.host.name), lab.takes_over)
+
+    @property
+    def address(self) -> str:
+        return self.host.variables.rig_address or self.link.address
+
+    @property
+    def key_command(self) -> str:
+        """Shell text that stands for the API key, so that the key itself is never printed."""
+        read = ["head", "-n", "1", self.situation.names.key_file]
+        destination = self.host.variables.ansible_host or self.host.name
+        over_ssh = ["ssh", *self.host.ssh_options, destination, shlex.join(read)]
+        return f"$({shlex.join(read if self.host.is_local else over_ssh)})"
+
+    def probe(self) -> None:
+        seen = self.lab.project.lock.seen(self.host.name)
+        asked = dataclasses.replace(
+            questions.about(self.host),
+            locked_root=seen.whereabouts.get("rig_root", DEFAULT_ROOT) if seen.said else "",
+            emergency=self.lab.task in EMERGENCIES,
+        )
+        self.facts = self.ask.probe(asked, self._claim)
+
+    def records(self, only: str = "") -> dict[str, Record]:
+        """What is deployed."""
+        records = self.facts.state.services
+        if only and only not in records:
+            if only in self.host.names:
+                raise RigError(f"{only} is not deployed.", "Run `deploy`.")
+            raise InputError(f"{self.host.name} has no service '{only}'.", suggest(only, records))
+        return {only: records[only]} if only else records
+
+    def url(self, spec: Spec) -> str:
+        address = (self.address if spec.bind in ANY_ADDRESS else spec.bind).strip("[]")
+        scheme = "tcp" if spec.gate.kind == "port" else "https" if spec.tls else "http"
+        return f"{scheme}://{f'[{address}]' if ':' in address else address}:{spec.port}{spec.prefix}"
+
+    def _connect(self) -> Link:
+        if self.host.is_local:
+            return LocalLink()
+        from llamarig.connections.ssh import SshLink
+
+        return SshLink(self.host.variables.ansible_host or self.host.name, self.host.ssh_options, self.say)
+
+    def _start_agent(self) -> None:
+        variables, local = self.host.variables, self.host.is_local
+        named = variables.ansible_python_interpreter
+        python = sys.executable if local else "python3" if named[:4] in ("", "auto") else shlex.split(named)[-1]
+        try:
+            self._agent = Agent(self.link, python, variables.rig_root, sys.path[1:] if local else [])
+        except NoPython:
+            if python != "python3":
+                raise InputError(f"{self.host.name} has no {python}.", "Correct ansible_python_interpreter.") from None
+            self.facts = bare.facts(self.link, variables.rig_root)
+        else:
+            self.probe()

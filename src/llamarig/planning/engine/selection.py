@@ -1,0 +1,224 @@
+"""Which of a service's engines runs here, on what, and why."""
+
+import dataclasses
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from llamarig.common import signatures, wire
+from llamarig.common.errors import InputError, RigError
+from llamarig.config.engines import Engine, Image
+from llamarig.config.flags import Args
+from llamarig.config.services import Service
+from llamarig.planning.engine import cuda, dialect
+from llamarig.planning.probed import Situation
+from llamarig.protocol.facts import Facts, Gpu
+from llamarig.protocol.names import slug
+from llamarig.protocol.pins import UNRESOLVED, EnginePin
+from llamarig.protocol.spec import Backend, RuntimeName
+
+CACHE_FLAGS = ("cache-type-k", "cache-type-v", "cache-type-k-draft", "cache-type-v-draft")
+
+# What the name of a prebuilt engine says about it.
+BUILT_FOR: dict[Backend, str] = {
+    "cuda": r"cuda",
+    "rocm": r"rocm|hip",
+    "vulkan": r"vulkan",
+    "cpu": r"cpu|bin-ubuntu-(x64|arm64)\.|llama\.cpp:server(-b\d+|-v[\d.]+)?$",
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    engine: Engine
+    runtime: RuntimeName
+    backend: Backend
+    gpus: list[Gpu]
+    image: Image | None = None
+    why: str = ""
+    lacks: list[str] = field(default_factory=list)  # by the catalogue; its binary may know better
+
+    @property
+    def source(self) -> str:
+        return "image" if self.image else self.engine.source
+
+    @property
+    def wanted(self) -> str:
+        """What its pin is a pin of; nothing for the user's own binary."""
+        engine = self.engine
+        if self.image:
+            return self.image.image
+        located = {
+            "git": (engine.git, engine.ref),
+            "archive": (engine.archive, engine.sha256),
+            "conda": (engine.conda,),
+        }
+        return "#".join(filter(None, located.get(self.source, ())))
+
+    def artefact(self, pin: EnginePin | None, *inputs: object) -> str:
+        """Where the engine is kept below rig_root, once it has been made from these."""
+        name = slug(self.name).partition("_")[0]
+        return f"engines/{name}-{wire.digest(pin.version, pin.clean_builds, *inputs) if pin else UNRESOLVED}"
+
+
+class _Unsuited(Exception):
+    pass
+
+
+def needs(args: Args, catalogue: Mapping[str, Engine]) -> list[str]:
+    """What a role uses that not every engine has."""
+    special = {name for engine in catalogue.values() for name in engine.features or {}}
+    used = [*(str(args.get(flag, "")) for flag in CACHE_FLAGS), *dialect.spec_types(args), *args]
+    return list(dict.fromkeys(name for name in used if name in special))
+
+
+def not_on_backend(choice: Choice, needed: list[str]) -> list[str]:
+    features = choice.engine.features or {}
+    return [need for need in needed if features.get(need) and choice.backend not in features[need]]
+
+
+def who_has(need: str, situation: Situation) -> str:
+    having = [name for name, engine in situation.engines.items() if need in (engine.features or {})]
+    return f"Engines that have {need}: {', '.join(having)}." if having else ""
+
+
+def unreadable(engine: Engine, tensor_types: Collection[str], situation: Situation) -> dict[str, list[str]]:
+    """The tensor types that only other engines are known to have, each by its name and with those engines."""
+    found: dict[str, list[str]] = {}
+    for other, known in situation.engines.items() if engine.features is not None else ():
+        for number, name in known.tensor_types.items():
+            if str(number) in tensor_types and number not in engine.tensor_types:
+                found.setdefault(name, []).append(other)
+    return found
+
+
+def choose(service: Service, situation: Situation, tensor_types: Collection[str] = ()) -> Choice:
+    """The first that is known to have all that the service needs. Failing that, the first that may have gained it."""
+    needed, passed_over, doubtful = needs(dialect.modern(service.args), situation.engines), [], []
+    serving = situation.unchanged(service)
+    # What serves comes first, so that a catalogue that has learnt more moves nothing.
+    for name in sorted(service.engines, key=lambda name: not (serving and serving.engine == name)):
+        try:
+            choice = _consider(name, service.engines[name], service, situation, needed)
+        except _Unsuited as reason:
+            passed_over.append(f"{name} {reason}")
+            continue
+        lacks = [*choice.lacks, *(f"{kind} tensors" for kind in unreadable(choice.engine, tensor_types, situation))]
+        lacks += [f"{need} on {choice.backend}" for need in not_on_backend(choice, needed)]
+        if lacks and not (serving and serving.engine == name):
+            passed_over.append(f"{name} lacks {', '.join(lacks)}")
+            doubtful.append(choice)
+            continue
+        has_needs = needed and choice.engine.features and not lacks
+        fits = f"it has {', '.join(needed)}" if has_needs else "it is the first that can run this here"
+        return dataclasses.replace(choice, why="; ".join([*passed_over, fits]))
+    if doubtful:  # known-bad rules say whether it is worth a try
+        return dataclasses.replace(min(doubtful, key=lambda each: len(each.lacks)), why="; ".join(passed_over))
+    raise InputError(
+        f"No engine of {service.name} can run on {situation.host.name}: {'; '.join(passed_over)}.",
+        "Change its engine or its runtime.",
+    )
+
+
+def _consider(name: str, engine: Engine, service: Service, situation: Situation, needed: list[str]) -> Choice:
+    engine = _recognised(engine, situation)
+    lacks = [need for need in needed if engine.features is not None and need not in engine.features]
+    for setting in dialect.settings(service.args):
+        if dialect.predict(setting, engine.refuses) is None and not {setting.flag, setting.value} & set(lacks):
+            lacks.append(" ".join(setting.written))
+    runtime = _runtime(engine, service, situation)
+    backend = _backend(engine, service, situation)
+    gpus = _gpus(service, situation) if backend == "cuda" else []
+    image = _image(engine, service, backend, gpus, situation) if runtime == "compose" else None
+    if service.command is not None and not image:
+        raise _Unsuited("is not an image, which `command` needs")
+    if image and (service.rpc or service.lent_to):
+        raise _Unsuited("is an image, and images are built without RPC")
+    return Choice(name, engine, runtime, backend, gpus, image, lacks=lacks)
+
+
+def _recognised(engine: Engine, situation: Situation) -> Engine:
+    """An image that the catalogue describes is held to that description."""
+    for known in situation.engines.values():
+        for image in known.images:
+            if image.image == engine.image:
+                return known.model_copy(update={"git": "", "image": engine.image, "images": [image]})
+    return engine
+
+
+def _runtime(engine: Engine, service: Service, situation: Situation) -> RuntimeName:
+    facts, asked = situation.facts, service.runtime or situation.host.variables.rig_runtime
+    if engine.source in ("image", ""):
+        if asked not in (None, "compose"):
+            raise _Unsuited(f"is an image, which needs the compose runtime, not {asked}")
+        return "compose"
+    if asked == "systemd" and not facts.systemd:
+        raise RigError("systemd is not running on this host.", "Set `rig_runtime: process`, or enable systemd.")
+    return asked or ("systemd" if facts.systemd else "process")
+
+
+def _backend(engine: Engine, service: Service, situation: Situation) -> Backend:
+    prebuilt = engine.image or engine.conda or engine.archive.rpartition("/")[2]
+    named = next((backend for backend, pattern in BUILT_FOR.items() if re.search(pattern, prebuilt)), None)
+    on_cpu = service.gpus == [] or service.args.get("n-gpu-layers") == "0" or service.args.get("device") == "none"
+    backend = service.backend or ("cpu" if on_cpu else named or situation.host.variables.rig_backend)
+    nvidia, serving = situation.facts.nvidia, situation.facts.state.serving(service.name)
+    if backend not in (None, "cuda"):
+        return backend
+    if nvidia.problem:
+        known = signatures.table()[nvidia.problem]
+        raise RigError(known.cause, f"{known.remedy} To serve from the CPU, set `rig_backend: cpu`.", nvidia.message)
+    if not nvidia.gpus and (backend or service.gpus or (serving and serving.backend == "cuda")):
+        remedy = "Install the driver, which llamarig never does. To serve from the CPU, set `rig_backend: cpu`."
+        raise RigError(f"{service.name} is meant for an NVIDIA GPU, and the host has no nvidia-smi.", remedy)
+    return "cuda" if nvidia.gpus else "cpu"
+
+
+def _gpus(service: Service, situation: Situation) -> list[Gpu]:
+    present = {gpu.index: gpu for gpu in situation.facts.nvidia.gpus}
+    for index in set(service.gpus or ()) - set(present):
+        listed = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in present.values())
+        raise InputError(f"{service.where}: {situation.host.name} has no GPU {index}.", f"Choose from: {listed}.")
+    return [present[index] for index in service.gpus or present]
+
+
+def _image(engine: Engine, service: Service, backend: Backend, gpus: list[Gpu], situation: Situation) -> Image:
+    facts = situation.facts
+    if engine.image and engine.image not in [image.image for image in engine.images]:
+        return Image(image=engine.image, backend=backend)
+    images = [
+        image for image in engine.images if facts.cpu in image.cpus and (image.backend == backend or engine.image)
+    ]
+    instead = ", but it can be built from source with `runtime: systemd`" if engine.git else ""
+    if not images:
+        cpu = {"aarch64": "arm64", "x86_64": "amd64"}.get(facts.cpu, facts.cpu)
+        raise _Unsuited(f"has no {cpu} {backend.upper()} image{instead}")
+    capabilities = {gpu.capability for gpu in gpus}
+    if not (images := [image for image in images if not image.capabilities or capabilities <= set(image.capabilities)]):
+        raise _Unsuited(
+            f"has no image with code for {', '.join(f'sm_{each}' for each in sorted(capabilities))}{instead}"
+        )
+    # An image brings its own CUDA, which can be made to run on any driver of the same major version.
+    drivers = [cuda.driver_for(f"{image.cuda.partition('.')[0]}.0") if gpus and image.cuda else 0 for image in images]
+    if min(drivers) > cuda.series(facts.nvidia.driver):
+        raise _Unsuited(f"needs driver {min(drivers)} for its image, and the host has {facts.nvidia.driver}{instead}")
+    usable = [
+        image for image, driver in zip(images, drivers, strict=True) if driver <= cuda.series(facts.nvidia.driver)
+    ]
+    serving = situation.unchanged(service)
+    in_use = [
+        image for image in usable if serving and serving.pins.engine and serving.pins.engine.wanted == image.image
+    ]
+    native = [image for image in usable if not is_newer_than_driver(image, facts)]
+    if in_use:
+        return in_use[0]
+    if native:
+        return max(native, key=lambda image: cuda.driver_for(image.cuda))
+    return min(usable, key=lambda image: cuda.driver_for(image.cuda))
+
+
+def is_newer_than_driver(image: Image | None, facts: Facts) -> bool:
+    if not (image and image.cuda and facts.nvidia.gpus):
+        return False
+    return cuda.driver_for(image.cuda) > cuda.series(facts.nvidia.driver)

@@ -1,0 +1,106 @@
+"""All the services of a host against its memory."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from llamarig.planning.fit import loading
+from llamarig.planning.fit.estimate import (
+    CERTAIN,
+    DEFAULT_CACHE_RAM,
+    DEFAULT_CHECKPOINTS,
+    LOADED,
+    PARTS,
+    Estimate,
+    Subject,
+)
+from llamarig.planning.fit.layers import CELL_PADDING, trained_context
+from llamarig.planning.fit.placement import RAM
+
+AT_LEAST = (*CERTAIN, "compute", "caches")
+
+
+@dataclass(frozen=True)
+class Budget:
+    capacity: dict[str, int]  # MiB by device
+    subjects: Mapping[str, Subject]  # in the order in which they start
+    shares: Mapping[str, str] = field(default_factory=dict)  # alternatives count as their largest
+    pools: Mapping[str, str] = field(default_factory=dict)  # devices that draw on another's memory
+    others: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # by device: the MiB of other programs
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """Each finds free what those before it have left, and those that are running come first."""
+        for name in sorted(self.subjects, key=lambda name: not self.subjects[name].running):
+            if name not in self.estimates:
+                self.estimates[name] = Estimate()
+                free = {device: size - self.used(device, LOADED, name) for device, size in self.capacity.items()}
+                free |= {device: free[pool] for device, pool in self.pools.items()}
+                self.estimates[name] = self._predict(self.subjects[name], free)
+
+    def _predict(self, subject: Subject, free: dict[str, float]) -> Estimate:
+        found = loading.predict(subject, free)
+        for device in subject.devices.keys() - free.keys():
+            found.unknown[device] = f"the memory of {device}"
+        return found
+
+    def of_service(self, name: str, device: str, parts: tuple[str, ...] = PARTS) -> float:
+        drawing = [device, *(other for other, pool in self.pools.items() if pool == device)]
+        return self.estimates[name].mib(parts, *drawing)
+
+    def used(self, device: str, parts: tuple[str, ...] = PARTS, running: str = "") -> float:
+        """With `running`, that service stands for its share."""
+        groups: dict[str, list[float]] = {}
+        for name in self.estimates:
+            share = self.shares.get(name)
+            if not (share and running != name and share == self.shares.get(running)):
+                groups.setdefault(f"share {share}" if share else name, []).append(self.of_service(name, device, parts))
+        return sum(map(max, groups.values()))
+
+    def overfull(self, name: str, parts: tuple[str, ...] = PARTS) -> list[str]:
+        """The devices that this service uses and that cannot hold all that is on them."""
+        devices = [device for device in self.capacity if self.of_service(name, device, parts)]
+        return [device for device in devices if self.used(device, parts, name) > self.capacity[device]]
+
+    def fits(self, name: str) -> bool | None:
+        """None where something is not known, or where it depends on the parts that are only estimated."""
+        if self._cannot_hold(name, AT_LEAST):
+            return False
+        unknown = self.estimates[name].unknown and not self.subjects[name].measured
+        return None if unknown or self.overfull(name) else True
+
+    def changed(self, name: str, changes: Mapping[str, str]) -> "Budget":
+        subject = self.subjects[name].with_args(changes)
+        others = {other: each for other, each in self.estimates.items() if other != name}
+        return dataclasses.replace(self, subjects={**self.subjects, name: subject}, estimates=others)
+
+    def max_context(self, name: str) -> int | None:
+        """Up to what the model was trained for, with no layer moved to RAM and the other services as they are."""
+        model = self.subjects[name].headers.get("model")
+        if not model or self.estimates[name].unknown.keys() - {"caches", "drafter", "projector"}:
+            return None
+        low, high = 0, (trained_context(model) or 1 << 20) // CELL_PADDING
+        while low < high:
+            middle = (low + high + 1) // 2
+            trial = self.changed(name, {"ctx-size": str(middle * CELL_PADDING)})
+            too_much = trial.overfull(name, LOADED) or trial.estimates[name].gpu_share < 1
+            low, high = (low, middle - 1) if too_much else (middle, high)
+        return low * CELL_PADDING
+
+    def choose_caches(self, name: str, undecided: Iterable[str]) -> dict[str, str]:
+        """The server's defaults, or less. Those who have not chosen yet share half of the memory that is left."""
+        names = set(undecided)
+        taken = self.used(RAM, LOADED) + sum(
+            self.estimates[other].mib(("caches",)) for other in self.subjects.keys() - names
+        )
+        allowance = max(0, self.capacity[RAM] - taken) / 2 / len({self.shares.get(each) or each for each in names})
+        checkpoint = self.estimates[name].checkpoint_mib
+        checkpoints = min(DEFAULT_CHECKPOINTS, int(allowance / 2 / checkpoint)) if checkpoint else DEFAULT_CHECKPOINTS
+        cache_ram = min(DEFAULT_CACHE_RAM, int(allowance - checkpoints * checkpoint) // 256 * 256)
+        return {"cache-ram": str(cache_ram), "ctx-checkpoints": str(checkpoints)}
+
+    def cannot_load(self, name: str) -> list[str]:
+        return self._cannot_hold(name, CERTAIN)
+
+    def _cannot_hold(self, name: str, parts: tuple[str, ...]) -> list[str]:
+        return [device for device in self.overfull(name, parts) if device == RAM or not self.subjects[name].overflows]

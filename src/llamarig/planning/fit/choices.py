@@ -1,0 +1,99 @@
+"""Flags that a role leaves open, and that llamarig sets from a model's header and the host's memory."""
+
+from collections.abc import Mapping
+
+from llamarig.planning.fit.budget import Budget
+from llamarig.planning.fit.estimate import LOADED, Subject
+from llamarig.planning.fit.layers import DEFAULT_UBATCH, Geometry, trained_context
+from llamarig.planning.fit.placement import RAM
+from llamarig.planning.probed import Situation
+from llamarig.planning.service.server import Draft, Request, number
+from llamarig.protocol import shortcomings
+
+CACHE_FLAGS = ("cache-ram", "ctx-checkpoints")
+HEADROOM_MIB = 1024
+POOLING_LAST = 3  # in a header
+
+
+Picked = dict[str, dict[str, str]]  # by service
+
+
+def for_the_models(requests: Mapping[str, Request], budget: Budget, situation: Situation) -> Picked:
+    """Only for a new entry or a new model. Otherwise what was chosen stays."""
+    found: Picked = {}
+    for name, request in requests.items():
+        service, serving = request.service, situation.unchanged(request.service)
+        if serving and serving.pins.models == request.pins.models:
+            continue
+        flags = _whole_batch(budget, name) if _embeds(budget.subjects[name]) else {}
+        if "mmproj" in request.pins.models and "mmproj" not in service.models and _is_tight(budget, name):
+            flags["mmproj-offload"] = "false"
+        found[name] = {flag: value for flag, value in flags.items() if flag not in service.args}
+    return found
+
+
+def caches(requests: Mapping[str, Request], budget: Budget, _: Situation) -> Picked:
+    """Sizes that the host can hold. Those that were chosen before stay while they fit."""
+    undecided = [
+        name
+        for name, request in requests.items()
+        if not {*request.service.args, *request.chosen} >= set(CACHE_FLAGS) or RAM in budget.overfull(name)
+    ]
+    found: Picked = {}
+    for name in undecided:
+        sizes = budget.choose_caches(name, undecided)
+        found[name] = {flag: size for flag, size in sizes.items() if flag not in requests[name].service.args}
+    return found
+
+
+def warnings(draft: Draft, subject: Subject) -> list[str]:
+    name, found = draft.spec.name, []
+    if _embeds(subject) and (needed := longest_input(subject)):
+        batch = Geometry.of(subject.args, subject.headers["model"]).ubatch
+        if batch < min(needed, number(subject.args, "ctx-size", 0) or needed):
+            found.append(
+                f"{name} has room for inputs of {needed} tokens, and fails on those over {batch}. "
+                f"{shortcomings.REMEDIES[shortcomings.LONG_INPUT]}"
+            )
+    if draft.spec.chosen.get("mmproj-offload"):
+        found.append(
+            f"{name}: the GPU has no room for its repository's projector, so images are read on the CPU, which is "
+            "slow. `no-mmproj: true` under args leaves it out."
+        )
+    return found
+
+
+def _embeds(subject: Subject) -> bool:
+    return bool(subject.args.get("embeddings") or subject.args.get("reranking"))
+
+
+def longest_input(subject: Subject) -> int | None:
+    """The tokens that an embedding model must take in one batch. None where it can take an input in pieces."""
+    model, args = subject.headers.get("model"), subject.args
+    if not model:
+        return None
+    pools_last = args["pooling"] == "last" if "pooling" in args else model.get("pooling_type") == POOLING_LAST
+    if pools_last and model.get("attention.causal", True):
+        return None
+    context = Geometry.of(args, model).slot_context
+    return min(context, trained_context(model) or context)
+
+
+def _whole_batch(budget: Budget, name: str) -> dict[str, str]:
+    """Or the largest that memory allows, and then a warning says so."""
+    args, size = budget.subjects[name].args, longest_input(budget.subjects[name]) or 0
+    while size > DEFAULT_UBATCH and "ubatch-size" not in args:
+        flags = {"batch-size": str(size), "ubatch-size": str(size)}
+        trial = budget.changed(name, flags)
+        if not trial.overfull(name, LOADED) and trial.estimates[name].gpu_share >= budget.estimates[name].gpu_share:
+            return flags
+        size //= 2
+    return {}
+
+
+def _is_tight(budget: Budget, name: str) -> bool:
+    """Then a projector that nobody asked for must not take the GPU from the model."""
+    estimate = budget.estimates[name]
+    gpus = [device for device in budget.capacity if device != RAM and estimate.mib(("projector",), device)]
+    lacks_room = any(budget.used(device, LOADED, name) + HEADROOM_MIB > budget.capacity[device] for device in gpus)
+    return lacks_room or estimate.gpu_share < 1

@@ -1,0 +1,237 @@
+"""One service's memory, by part and by device, under flags that leave nothing to the server."""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from llamarig.common.gguf import Header
+from llamarig.config.engines import Engine
+from llamarig.config.flags import Args
+from llamarig.config.tables import table
+from llamarig.planning.engine import dialect
+from llamarig.planning.fit import compute, layers, placement
+from llamarig.planning.fit.layers import Geometry, Layer, Unknown, whole
+from llamarig.planning.fit.placement import RAM
+from llamarig.planning.service.server import number
+
+MIB = 1 << 20
+
+CERTAIN = ("weights", "kv", "recurrent", "drafter", "projector")
+# compute: the least that the buffers take. margin: what they are likely to take beyond that. context: CUDA's own.
+# pipeline: further buffers for several GPUs, which the server does without when they do not fit.
+WORKING = ("compute", "margin", "context", "pipeline")
+LOADED = (*CERTAIN, *WORKING)
+PARTS = (*LOADED, "caches")  # caches: the most that the prompt cache and checkpoints may take
+READ_FROM = {"model": ("weights", "kv", "recurrent", "compute"), "drafter": ("drafter",), "mmproj": ("projector",)}
+
+GPU_CONTEXT = 350 * MIB
+PROJECTOR_COMPUTE = 250 * MIB
+DEFAULT_CACHE_RAM, DEFAULT_CHECKPOINTS, DEFAULT_DEPTH = 8192, 32, 3
+ROLLED_BACK = {"draft-mtp", "draft-dflash", "draft-eagle3", "draft-dspark"}
+
+
+@dataclass(frozen=True)
+class Subject:
+    args: Args
+    headers: Mapping[str, Header]  # by part
+    engine: Engine
+    devices: Mapping[str, float]  # the GPUs that it uses, in its order, with the MiB that it finds free
+    missing: tuple[str, ...] = ()  # parts whose headers could not be read
+    device_names: Mapping[str, str] = field(default_factory=dict)  # of all that it sees: the server's name -> ours
+    fits_itself: bool = False  # the server's --fit is on
+    overflows: bool = False  # CUDA may move what does not fit to RAM
+    told: compute.Told | None = None
+    measured: Mapping[str, float] = field(default_factory=dict)  # MiB by GPU, of this very command
+    running: bool = False  # and to stay so
+
+    @property
+    def known_newer(self) -> bool:
+        """Whether the engine was asked, and is one of the newer builds."""
+        return bool(self.told and self.told.is_newer)
+
+    def with_args(self, changes: Mapping[str, str]) -> "Subject":
+        told = compute.Told(self.told.is_newer) if self.told else None
+        return dataclasses.replace(self, args={**self.args, **changes}, told=told, measured={})
+
+
+@dataclass
+class Estimate:
+    usage: dict[tuple[str, str], float] = field(default_factory=lambda: collections.defaultdict(float))
+    unknown: dict[str, str] = field(default_factory=dict)  # part -> what is not known
+    context: int | None = None  # tokens
+    checkpoint_mib: float = 0  # one in each slot
+    token_mib: float = 0  # of cache
+    gpu_share: float = 1  # of what could be on the GPUs, the share that the server's --fit leaves there
+
+    def add(self, part: str, device: str, size: float) -> None:
+        self.usage[part, device] += size / MIB
+
+    @contextlib.contextmanager
+    def unless_unknown(self, *parts: str) -> Iterator[None]:
+        """Notes those parts as unknown if the formulas do not cover them."""
+        try:
+            yield
+        except Unknown as unknown:
+            self.unknown |= dict.fromkeys(parts, str(unknown))
+
+    def mib(self, parts: Collection[str] = PARTS, *devices: str) -> float:
+        """On those devices, or on all."""
+        return sum(size for (part, on), size in self.usage.items() if part in parts and (on in devices or not devices))
+
+
+def estimate(subject: Subject) -> Estimate:
+    found, args, model = Estimate(), subject.args, subject.headers.get("model")
+    for part in subject.missing:
+        found.unknown |= dict.fromkeys(READ_FROM[part], f"the {part}'s header")
+    if model:
+        with found.unless_unknown("weights"):
+            _add_weights(found, subject, model)
+        with found.unless_unknown("kv", "recurrent"):
+            _add_context(found, subject, model)
+    if model and "drafter" in subject.headers:
+        with found.unless_unknown("drafter"):
+            _add_drafter(found, subject, model)
+    if projector := subject.headers.get("mmproj"):
+        device = _projector_device(subject)
+        found.add("projector", device, sum(projector.sizes.values()))
+        found.add("margin", device, PROJECTOR_COMPUTE)
+    for device in {device for (_, device), size in found.usage.items() if size} - {RAM}:
+        found.add("context", device, GPU_CONTEXT)
+    if (cache_ram := number(args, "cache-ram", DEFAULT_CACHE_RAM)) < 0:
+        found.unknown["caches"] = "how far an unlimited cache-ram grows"
+    checkpoints = found.checkpoint_mib * number(args, "ctx-checkpoints", DEFAULT_CHECKPOINTS)
+    found.add("caches", RAM, (max(0, cache_ram) + checkpoints) * MIB)
+    return found
+
+
+def _places(subject: Subject, model: Header) -> list[str]:
+    return placement.of_layers(subject.args, "n-gpu-layers", whole(model.get("block_count")), subject.devices)
+
+
+def _uses_own_mtp(subject: Subject) -> bool:
+    return "draft-mtp" in dialect.spec_types(subject.args) and "drafter" not in subject.headers
+
+
+def _add_weights(found: Estimate, subject: Subject, model: Header) -> None:
+    places, moved = _places(subject, model), placement.overrides(subject.args, "", subject.device_names)
+    loaded = len(places) - 1 if _uses_own_mtp(subject) else layers.main_layers(model)
+    lazy_mode = str(subject.args.get("lazy-mode", "auto"))
+    for device, size in placement.weights(model, places, loaded, moved, lazy_mode).items():
+        found.add("weights", device, size)
+
+
+def _add_context(found: Estimate, subject: Subject, model: Header) -> None:
+    args, places = subject.args, _places(subject, model)
+    count, geometry = layers.main_layers(model), Geometry.of(args, model)
+    found.context = geometry.context
+    each = layers.of(model, geometry, _cache_types(args, ""), subject.engine)[:count]
+    rolls_back = model.architecture in table("memory")["rolled_back"] and ROLLED_BACK & set(dialect.spec_types(args))
+    copies = geometry.slots * (1 + _depth(subject) if rolls_back else 1)
+    for layer, place in zip(each, places, strict=False):
+        device = place if args.get("kv-offload", True) else RAM
+        found.add("kv", device, layer.kv)
+        found.add("recurrent", device, layer.recurrent * copies)
+        found.checkpoint_mib += layer.checkpoint * geometry.slots / MIB
+        found.token_mib += layer.token / MIB
+    if subject.told:
+        _raise_cache_to(found, subject.told.cache_mib)
+    _add_compute(found, subject, model, list(zip(each, places, strict=False)))
+    if _uses_own_mtp(subject):
+        _add_own_mtp(found, subject, model, geometry, places[-1])
+
+
+def _add_own_mtp(found: Estimate, subject: Subject, model: Header, geometry: Geometry, device: str) -> None:
+    every = layers.of(model, geometry, _cache_types(subject.args, "-draft"), subject.engine)
+    if own := every[layers.main_layers(model) :]:
+        found.add("drafter", device, sum(layer.kv for layer in own))
+        _add_drafts_compute(found, subject, model, geometry, device, own)
+
+
+def _raise_cache_to(found: Estimate, told_mib: float) -> None:
+    """A build may take more than it needs. Before b8025, each slot of a hybrid model had the whole context."""
+    kv, lacking = found.mib(("kv",)), told_mib - found.mib(("kv", "recurrent"))
+    if kv and lacking > 0:
+        for part, device in found.usage:
+            if part == "kv":
+                found.usage[part, device] *= (kv + lacking) / kv
+
+
+def _add_compute(found: Estimate, subject: Subject, model: Header, placed: list[tuple[Layer, str]]) -> None:
+    args, places = subject.args, _places(subject, model)
+    gpus = [device for device in subject.devices if device in places]
+    pipelines = len(gpus) > 1 and RAM not in places and args.get("kv-offload", True) and not moves_tensors(args)
+    for at, device in enumerate(gpus or [RAM]):
+        own = [layer for layer, place in placed if place == device] if gpus else []
+        in_ram = [layer for layer, place in placed if place == RAM] if gpus and at == 0 else []
+        work = compute.Work(
+            model,
+            Geometry.of(args, model),
+            flash_attention=args.get("flash-attn") != "off",
+            is_first=at == 0,
+            has_output=device == places[-1],
+            scratch=max((layer.scratch for layer in own), default=0),
+            borrowed=max((layer.kv for layer in in_ram), default=0),
+        )
+        least, likely = compute.least_and_likely(work, subject.told, device)
+        found.add("compute", device, least)
+        found.add("margin", device, likely - least)
+        if pipelines:
+            found.add("pipeline", device, max(0, work.pipelined(subject.known_newer) - likely))
+
+
+def _add_drafter(found: Estimate, subject: Subject, model: Header) -> None:
+    args, drafter = subject.args, subject.headers["drafter"]
+    devices = subject.devices
+    if "device-draft" in args:
+        devices = {
+            device: subject.devices.get(device, 1)
+            for device in named_devices(args["device-draft"], subject.device_names)
+        }
+    places = placement.of_layers(args, "gpu-layers-draft", whole(drafter.get("block_count")), devices)
+    moved = placement.overrides(args, "-draft", subject.device_names)
+    for device, size in placement.weights(drafter, places, len(places), moved, "off").items():
+        found.add("drafter", device, size)
+    context = number(args, "ctx-size-draft", 0) or Geometry.of(args, model).context
+    geometry = Geometry.of(args | {"ctx-size": str(context)}, drafter)
+    each = layers.of(drafter, geometry, _cache_types(args, "-draft"), subject.engine)
+    for layer, place in zip(each, places, strict=False):
+        found.add("drafter", place, layer.kv + layer.recurrent * geometry.slots)
+    _add_drafts_compute(found, subject, model, geometry, places[-1], each)
+
+
+def _add_drafts_compute(
+    found: Estimate, subject: Subject, model: Header, geometry: Geometry, device: str, each: list[Layer]
+) -> None:
+    scratch = max((layer.scratch for layer in each), default=0)
+    work = compute.Work(model, geometry, True, is_first=True, has_output=True, scratch=scratch)
+    without_logits = subject.known_newer and _uses_own_mtp(subject)
+    found.add("margin", device, work.newer if without_logits else max(work.older, work.newer))
+
+
+def moves_tensors(args: Args) -> bool:
+    counts = (number(args, flag, 0) for flag in ("n-cpu-moe", "n-cpu-ffn"))
+    return bool(args.get("override-tensor") or args.get("cpu-moe") or any(counts))
+
+
+def named_devices(value: object, device_names: Mapping[str, str]) -> list[str]:
+    """Of a flag such as `--device CUDA1,CUDA0`. A name that the server does not know is its own to refuse."""
+    return [device_names[name] for name in str(value).split(",") if name in device_names]
+
+
+def _projector_device(subject: Subject) -> str:
+    if not subject.args.get("mmproj-offload", True):
+        return RAM
+    named = named_devices(subject.args.get("mmproj-device"), subject.device_names)
+    return RAM if subject.args.get("mmproj-device") == "none" else next(iter([*named, *subject.devices]), RAM)
+
+
+def _cache_types(args: Args, ending: str) -> tuple[str, str]:
+    return str(args.get(f"cache-type-k{ending}", "f16")), str(args.get(f"cache-type-v{ending}", "f16"))
+
+
+def _depth(subject: Subject) -> int:
+    drafter = subject.headers.get("drafter")
+    block = whole(drafter.get("block_size")) if drafter and subject.engine.drafts_whole_block else 0
+    return max(0, number(subject.args, "spec-draft-n-max", block - 1 if block else DEFAULT_DEPTH))

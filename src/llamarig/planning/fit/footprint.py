@@ -1,0 +1,43 @@
+"""What a host is told to expect of a service's memory."""
+
+from llamarig.config import flags
+from llamarig.config.services import Service
+from llamarig.planning.fit import loading
+from llamarig.planning.fit.estimate import CERTAIN, DEFAULT_CACHE_RAM, DEFAULT_CHECKPOINTS, Estimate, Subject, estimate
+from llamarig.planning.fit.layers import Geometry
+from llamarig.planning.service.server import number
+from llamarig.protocol import shortcomings
+from llamarig.protocol.spec import Footprint
+
+
+def of(service: Service, subject: Subject) -> Footprint | None:
+    if "model" not in subject.headers:
+        return None
+    whole = estimate(loading.at_least_context(subject))
+    savable = _savable_tokens(subject, whole)
+    # With RPC workers, this host's share goes by the memory that each machine has free at the time.
+    if not subject.devices or service.rpc or shortcomings.PARTLY_ON_GPU in service.allow:
+        return Footprint(savable_tokens=savable)
+    return Footprint(
+        gpu_weights_mib=int(whole.mib(("weights",), *subject.devices)),
+        gpu_mib=int(whole.mib(CERTAIN, *subject.devices)),
+        placed_by_server=loading.leaves_layers_open(subject) or subject.overflows or _has_unknown_settings(service),
+        savable_tokens=savable,
+    )
+
+
+def _has_unknown_settings(service: Service) -> bool:
+    """Any of them might keep a part of the model in RAM."""
+    by_flag = any(flags.lookup(flag).kind == "unknown" for flag in service.args)
+    return by_flag or any(name.startswith("LLAMA_ARG_") for name in service.env)
+
+
+def _savable_tokens(subject: Subject, whole: Estimate) -> int:
+    cache_ram = number(subject.args, "cache-ram", DEFAULT_CACHE_RAM)
+    if "kv" in whole.unknown or not whole.token_mib:
+        return 0
+    if cache_ram < 0:
+        return 2**31
+    copies = 1 + number(subject.args, "ctx-checkpoints", DEFAULT_CHECKPOINTS)
+    fixed = copies * whole.checkpoint_mib / Geometry.of(subject.args, subject.headers["model"]).slots
+    return max(0, int((cache_ram - fixed) / whole.token_mib * 0.9))  # a drafter's cache is saved too

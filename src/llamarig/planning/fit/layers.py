@@ -1,0 +1,181 @@
+"""The cache and the recurrent state of each layer of a model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from llamarig.common.gguf import Header
+from llamarig.config.engines import Engine
+from llamarig.config.flags import Args
+from llamarig.config.tables import table
+from llamarig.planning.service.server import number
+
+CELL_PADDING = 256
+MAX_LAYERS = 2048
+DEFAULT_SLOTS, DEFAULT_UBATCH = 4, 512
+
+
+class Unknown(Exception):
+    """Something that the formulas do not cover, and that is not guessed at."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    kv: float = 0  # bytes
+    recurrent: float = 0  # bytes of one copy
+    checkpoint: float = 0  # bytes that it adds to one checkpoint
+    scratch: float = 0  # bytes to unpack a quantised cache into
+    token: float = 0  # bytes of cache for each token
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The server's reading of the flags."""
+
+    context: int
+    slots: int
+    unified: bool
+    ubatch: int
+    full_windows: bool
+
+    @staticmethod
+    def of(args: Args, header: Header) -> "Geometry":
+        context = max(0, number(args, "ctx-size", 0)) or trained_context(header) or 4096
+        automatic = number(args, "parallel", -1) < 1
+        slots = DEFAULT_SLOTS if automatic else number(args, "parallel", 1)
+        ubatch = max(1, min(number(args, "ubatch-size", DEFAULT_UBATCH), number(args, "batch-size", 2048), context))
+        return Geometry(context, slots, automatic or bool(args.get("kv-unified")), ubatch, bool(args.get("swa-full")))
+
+    @property
+    def streams(self) -> int:
+        """How many separate caches there are."""
+        return 1 if self.unified else self.slots
+
+    @property
+    def slot_context(self) -> int:
+        return _padded(_padded(self.context) // self.streams)
+
+    def cells(self, window: int = 0) -> int:
+        each = self.slot_context
+        if window and not self.full_windows:
+            each = _padded(min(each, window * (self.slots if self.unified else 1) + self.ubatch))
+        return each * self.streams
+
+
+def trained_context(header: Header) -> int:
+    """0 where the header does not say."""
+    length = header.get("context_length")
+    return length if isinstance(length, int) and length > 0 else 0
+
+
+def main_layers(header: Header) -> int:
+    count = whole(header.get("block_count")) - whole(header.get("nextn_predict_layers"))
+    if not 0 <= count <= MAX_LAYERS:
+        raise Unknown(f"a model of {count} layers")
+    return count
+
+
+def of(header: Header, geometry: Geometry, types: tuple[str, str], engine: Engine) -> list[Layer]:
+    """The main layers, and after them those for MTP."""
+    data, architecture, count = table("memory"), header.architecture, main_layers(header)
+    if architecture in data["cacheless"]:
+        return [Layer()] * count
+    if not any(architecture in data[kind] for kind in ("attention", "sliding", "latent", "hybrid", "headless")):
+        raise Unknown(f"the architecture '{architecture}'")
+    layers = []
+    for index in range(min(MAX_LAYERS, whole(header.get("block_count")))):
+        if index < count and _is_recurrent(header, index):
+            layers.append(Layer(recurrent=_state_bytes(header), checkpoint=_state_bytes(header)))
+        elif count > index >= count - whole(header.get("attention.shared_kv_layers")):
+            layers.append(Layer())
+        else:
+            layers.append(_attention(header, index, geometry, types, engine))
+    return layers
+
+
+def whole(value: Any, index: int = 0) -> int:
+    """A hyper-parameter, which may be given for each layer."""
+    if isinstance(value, list):
+        value = value[min(index, len(value) - 1)] if value else 0
+    if not isinstance(value, int) or value < 0:
+        raise Unknown(f"the hyper-parameter {value!r}")
+    return value
+
+
+def _attention(header: Header, index: int, geometry: Geometry, types: tuple[str, str], engine: Engine) -> Layer:
+    heads, kv_heads = _heads(header, index)
+    window = whole(header.get("attention.sliding_window")) if _slides(header, index) else 0
+    widths = []
+    for key in ("attention.key_length", "attention.value_length"):
+        length = header.get(key, whole(header.get("embedding_length")) // max(1, heads))
+        widths.append(kv_heads * whole(header.get(f"{key}_swa", length) if window else length))
+    if header.get("attention.key_length_mla"):
+        widths = [widths[0] + _indexer_width(header, index), 0]
+    k_type, v_type = types
+    if engine.raises_turbo_k and k_type == v_type and k_type.startswith("turbo") and _heads_per_kv_head(header) >= 6:
+        k_type = "q8_0"
+    cell = widths[0] * _element_bytes(k_type, engine) + widths[1] * _element_bytes(v_type, engine)
+    cells, unpacked = geometry.cells(window), 2 * sum(widths)
+    scratch = unpacked * cells if cell < unpacked else 0
+    return Layer(cell * cells, checkpoint=cell * min(window, cells), scratch=scratch, token=cell)
+
+
+def _heads(header: Header, index: int) -> tuple[int, int]:
+    """A layer's query heads, and its KV heads."""
+    heads = whole(header.get("attention.head_count"), index)
+    return heads, whole(header.get("attention.head_count_kv", heads), index)
+
+
+def _heads_per_kv_head(header: Header) -> float:
+    """Of the first layer, which decides for all."""
+    heads, kv_heads = _heads(header, 0)
+    return heads / max(1, kv_heads)
+
+
+def _indexer_width(header: Header, index: int) -> int:
+    indexed = table("memory")["indexed"]
+    if header.architecture not in indexed or index >= main_layers(header):
+        return 0
+    sparse_from = indexed[header.architecture]
+    in_every_layer = not sparse_from or trained_context(header) < sparse_from
+    usual = in_every_layer or index < 2 or index % 4 == 2
+    has_indexer = whole(header.get("attention.indexer.types", usual), index)
+    return whole(header.get("attention.indexer.key_length")) if has_indexer else 0
+
+
+def _element_bytes(kind: str, engine: Engine) -> float:
+    sizes = table("memory")["cache_bytes"] | engine.cache_bytes
+    if kind not in sizes:
+        raise Unknown(f"the size of the cache type '{kind}' on this engine")
+    return float(sizes[kind] / 128)
+
+
+def _slides(header: Header, index: int) -> bool:
+    pattern = header.get("attention.sliding_window_pattern", table("memory")["sliding"].get(header.architecture, 0))
+    if isinstance(pattern, list):
+        return bool(whole(pattern, index))
+    return bool(whole(pattern) and (index + 1) % pattern)
+
+
+def _is_recurrent(header: Header, index: int) -> bool:
+    data = table("memory")
+    if header.architecture in data["headless"]:
+        if header.architecture in data["feed_forward_alone"] and whole(header.get("feed_forward_length"), index):
+            return False
+        return not whole(header.get("attention.head_count_kv"), index)
+    if header.architecture not in data["hybrid"]:
+        return False
+    if listed := header.get("attention.recurrent_layers"):
+        return bool(whole(listed, index))
+    return bool((index + 1) % max(1, whole(header.get("full_attention_interval", 4))))
+
+
+def _state_bytes(header: Header) -> int:
+    if length := whole(header.get("shortconv.l_cache")):
+        return 4 * whole(header.get("embedding_length")) * (length - 1)
+    keys = ("conv_kernel", "inner_size", "group_count", "state_size")
+    kernel, inner, groups, state = (whole(header.get(f"ssm.{key}")) for key in keys)
+    return 4 * (max(0, kernel - 1) * (inner + 2 * groups * state) + state * inner)
+
+
+def _padded(cells: int) -> int:
+    return -(-cells // CELL_PADDING) * CELL_PADDING

@@ -1,0 +1,44 @@
+"""Which of the things that no generation needs are still wanted by the inventory."""
+
+import re
+
+from llamarig.config.models import ModelRef
+from llamarig.planning import modelfiles, ownership
+from llamarig.planning.probed import Situation
+from llamarig.protocol.jobs import Leftover
+
+
+def is_wanted(leftover: Leftover, situation: Situation) -> bool:
+    """A deploy that failed or was cut off has left no pin, so this goes by what the inventory's names may mean."""
+    services = situation.host.services.values()
+    if leftover.name.startswith(("engines/", "toolkits/")):
+        return not leftover.has_served and not all(map(situation.unchanged, services))
+    if not leftover.name.startswith("models/"):
+        return False
+    if not is_clear(situation):
+        return True
+    is_partial = leftover.name not in situation.facts.artefacts
+    for service in services:
+        serving = situation.facts.state.serving(service.name)
+        deployed = [pin.wanted for pin in serving.pins.models.values()] if serving else []
+        for ref in service.models.values():
+            if _may_mean(ref, leftover.name) and (is_partial or str(ref) not in deployed):
+                return True
+    return False
+
+
+def is_clear(situation: Situation) -> bool:
+    """Whether the host's services could be read from the inventory."""
+    host = situation.host
+    return host.coverage.lists_services and not ownership.newly_encrypted(host, situation.checkout)
+
+
+def _may_mean(ref: ModelRef, artefact: str) -> bool:
+    found = re.fullmatch(rf"models/{re.escape(ref.repo)}/[^/]+/(.+)", artefact, re.IGNORECASE)
+    if not found:
+        return False
+    file = found[1]
+    if not file.lower().endswith(".gguf") or any(mark.search(file) for mark in modelfiles.COMPANIONS.values()):
+        return True
+    stem = re.sub(r"-\d{5}-of-\d{5}\.gguf$", "", ref.file)
+    return file.startswith(stem) and ref.quant in file.upper()

@@ -1,0 +1,159 @@
+"""Which of a host's services this checkout may change or remove. Silence is no order to delete."""
+
+import dataclasses
+
+from llamarig.common import wire
+from llamarig.common.errors import InputError, RigError
+from llamarig.config.services import Host, Service
+from llamarig.planning.probed import Checkout, Situation
+from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.state import Record, Source
+
+ADVICE = (
+    "If this checkout is behind, pull its inventory and llamarig.lock. If it is another project, give it a rig_root "
+    "of its own. If this inventory is to count all the same, add --take-over."
+)
+HOST_KEYS = {"rig_runtime", "rig_backend", "rig_alerts", "rig_metrics", "rig_min_available_mib"}
+
+
+def source(name: str, host: Host, checkout: Checkout) -> Source:
+    service = host.services.get(name)
+    if service:
+        entry: object = (service.inputs, service.health, service.gate, host.bind, host.keyed)
+    else:
+        entry = host.variables.model_dump(include={"rig_gateway"})
+    return Source(wire.digest(entry, host.variables.model_dump(include=HOST_KEYS)), checkout.name, host.name)
+
+
+def knows(name: str, record: Record, host: Host, checkout: Checkout) -> bool:
+    """Whether this checkout has seen what the service was last deployed from."""
+    return checkout.takes_over or has_deployed(name, record, host, checkout) or _says_the_same(name, record, host)
+
+
+def has_deployed(name: str, record: Record, host: Host, checkout: Checkout) -> bool:
+    """Itself, or in a checkout whose lock file it has."""
+    if record.source:
+        is_ours = (record.source.checkout, record.source.host) == (checkout.name, host.name)
+        return is_ours or record.source.said == checkout.seen.said.get(name)
+    deploys = [generation.number for generation in record.generations if generation.reason == "deploy"]
+    return name in checkout.locked and checkout.locked[name].generation >= max(deploys, default=0)
+
+
+def strangers(situation: Situation) -> dict[str, str]:
+    """The services that it does not know as they are, each with who deployed it."""
+    return {
+        name: deployer(record)
+        for name, record in situation.facts.state.services.items()
+        if not knows(name, record, situation.host, situation.checkout)
+    }
+
+
+def deployer(record: Record) -> str:
+    deploys = [generation.by for generation in record.generations if generation.reason == "deploy"]
+    return record.source.checkout if record.source else deploys[-1] if deploys else "someone unknown"
+
+
+def left_alone(name: str, who: str) -> str:
+    return f"{name} is left alone: {who} deployed it, and this checkout does not know of it. {ADVICE}"
+
+
+def dropped(situation: Situation) -> list[str]:
+    unknown = strangers(situation)
+    return [name for name in situation.facts.state.services if name not in situation.host.names and name not in unknown]
+
+
+def refusals(situation: Situation, only: str) -> list[RigError]:
+    """Why a deploy of that service, or of all, must not begin."""
+    found = [
+        RigError(f"{who} has deployed {name} from an inventory that this checkout has not seen.", ADVICE)
+        for name, who in strangers(situation).items()
+        if name in situation.host.names and only in ("", name)
+    ]
+    doubts = [newly_encrypted(situation.host, situation.checkout)]
+    doubts += [_doubt_of_removal(name, situation) for name in dropped(situation) if only in ("", name)]
+    return [*filter(None, doubts), *found]
+
+
+def newly_encrypted(host: Host, checkout: Checkout) -> InputError | None:
+    files = [file for file in host.coverage.encrypted if file in checkout.seen.files]
+    if not files or checkout.takes_over:
+        return None
+    return InputError(
+        f"{files[0]} held settings of {host.name} and is now encrypted. llamarig does not open Ansible's vault.",
+        "Decrypt it. Or move its rig_ and ansible_ variables to a plain file, and deploy once with --take-over.",
+    )
+
+
+def former_root(situation: Situation) -> str:
+    """The rig_root that this host had before the inventory changed it, if that still has its services."""
+    host, checkout = situation.host, situation.checkout
+    ports = {service.port for service in host.services.values()}
+    for root, state in situation.facts.other_rigs.items():
+        records = state.services
+        ours = all(has_deployed(name, record, host, checkout) for name, record in records.items())
+        # A copy of the project that is to be a second lab has the same lock file, but ports of its own.
+        itself = all(record.source and record.source.checkout == checkout.name for record in records.values())
+        in_the_way = any(record.current.spec.port in ports for record in records.values())
+        if ours and state.watchdog.host in ("", host.name) and (itself or in_the_way):
+            return root
+    return ""
+
+
+def predecessors(situation: Situation) -> dict[str, str]:
+    """The new names of dropped services, each with the former one."""
+    records, found = situation.facts.state.services, dict[str, str]()
+    new = [service for name, service in situation.host.services.items() if name not in records]
+    for is_alike in (_has_the_entry_of, _has_the_port_and_model_of):
+        for service in new:
+            former = [name for name in dropped(situation) if name not in found.values()]
+            alike = [name for name in former if is_alike(service, records[name], situation)]
+            if alike and service.name not in found:
+                found[service.name] = alike[0]
+    return found
+
+
+def records_by_new_name(situation: Situation) -> dict[str, Record]:
+    """The host's records, and those that a service which is not deployed yet will carry on."""
+    records, inherited = situation.facts.state.services, {}
+    for name, former in predecessors(situation).items():
+        service, record = situation.host.services[name], records[former]
+        held = record.held_inputs == dataclasses.replace(service, name=former).inputs
+        inherited[name] = dataclasses.replace(record, held_inputs=service.inputs if held else "")
+    return situation.facts.state.restored | inherited | records
+
+
+def _says_the_same(name: str, record: Record, host: Host) -> bool:
+    if name not in host.names:
+        return False
+    if record.source:
+        return record.source.said == source(name, host, Checkout()).said
+    service, spec = host.services.get(name), record.current.spec
+    return not service or (service.inputs in (spec.inputs, record.held_inputs) and host.gives_access_as(spec))
+
+
+def _doubt_of_removal(name: str, situation: Situation) -> InputError | None:
+    host, checkout = situation.host, situation.checkout
+    if checkout.takes_over or name.startswith("rpc:"):
+        return None
+    by_hand = f"To remove it: destroy --host {host.name} --service {name}"
+    if where := host.coverage.unread.get(name):
+        cause = f"{where}: {name} is not under rig_services, so it would be removed."
+        return InputError(cause, f"Check the spelling and the indentation there. {by_hand}")
+    if host.coverage.encrypted and not checkout.seen.files:
+        cause = f"{name} may be listed in {host.coverage.encrypted[0]}, which is encrypted."
+        return InputError(cause, f"llamarig does not open Ansible's vault, so decrypt that. {by_hand}")
+    if not host.coverage.lists_services and name != GATEWAY:
+        cause = f"{host.name} runs {name}, and its inventory entry has no rig_services."
+        return InputError(cause, "Check that key's spelling. To remove every service, write `rig_services: {}`.")
+    return None
+
+
+def _has_the_entry_of(service: Service, record: Record, _: Situation) -> bool:
+    spec = record.current.spec
+    return dataclasses.replace(service, name=spec.name).inputs in (spec.inputs, record.held_inputs)
+
+
+def _has_the_port_and_model_of(service: Service, record: Record, situation: Situation) -> bool:
+    spec, model = record.current.spec, service.models.get("model")
+    served = [*spec.launch.stamps, *(pin.wanted for pin in spec.pins.models.values())]
+    return service.port == spec.port and situation.on_host(str(model)) in served

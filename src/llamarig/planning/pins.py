@@ -1,0 +1,59 @@
+"""Which pins hold: the lock file's, unless the host has moved past them."""
+
+from llamarig.config.lock import Locked
+from llamarig.config.services import Service
+from llamarig.planning.engine import dialect
+from llamarig.planning.engine.selection import Choice
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.pins import EnginePin, ModelPin, Pins
+
+
+def reconciled(locked: dict[str, Locked], facts: Facts) -> dict[str, Locked]:
+    serving = {name: Locked(each.current.number, each.current.spec.pins) for name, each in facts.state.services.items()}
+    ahead = {
+        name: now for name, now in serving.items() if name not in locked or now.generation > locked[name].generation
+    }
+    return locked | ahead
+
+
+def known(service: Service, locked: dict[str, Locked], of_jobs: list[Pins]) -> list[Pins]:
+    """The service's own pins first. Then its neighbours', to share their files, and those of unfinished jobs."""
+    own = [locked[service.name].pins] if service.name in locked else []
+    return [*own, *(each.pins for each in locked.values()), *of_jobs]
+
+
+def engine(choice: Choice, sources: list[Pins]) -> EnginePin | None:
+    return next((pins.engine for pins in sources if pins.engine and pins.engine.wanted == choice.wanted), None)
+
+
+def models(service: Service, sources: list[Pins]) -> dict[str, ModelPin]:
+    """Of those that the service names."""
+    found = {}
+    for part, ref in service.models.items():
+        matching = [pins.models[part] for pins in sources if part in pins.models]
+        if pin := next((pin for pin in matching if pin.wanted == str(ref)), None):
+            found[part] = pin
+    return found
+
+
+def with_companions(service: Service, named: dict[str, ModelPin]) -> dict[str, ModelPin]:
+    """Adds the projector and the drafter that `llama-server -hf` would fetch with the model."""
+    model, found = named.get("model"), dict(named)
+    if not (model and model.companions) or service.command is not None:
+        return found
+    wants_projector = service.args.get("mmproj-auto", True)
+    kinds = {"drafter": dialect.spec_types(service.args), "mmproj": ["mmproj"] if wants_projector else []}
+    for part in ("drafter", "mmproj"):
+        files = next((model.companions[kind] for kind in kinds[part] if kind in model.companions), None)
+        if files and part not in service.models:
+            found[part] = ModelPin(f"{model.repo}/{files[0].path}", model.repo, model.revision, files)
+    return found
+
+
+def refreshed(service: Service, old: dict[str, ModelPin], newest: dict[str, ModelPin]) -> dict[str, ModelPin]:
+    """`newest` has those that the service names. A new README makes a new revision too, so only bytes count."""
+    with_theirs = with_companions(service, newest)
+    changed = {part for part, pin in old.items() if part not in with_theirs or with_theirs[part].content != pin.content}
+    if changed - set(newest):  # a companion, which is pinned with its model
+        changed.add("model")
+    return with_companions(service, {part: pin if part in changed else old[part] for part, pin in newest.items()})

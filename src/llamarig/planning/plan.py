@@ -1,0 +1,181 @@
+"""What separates a host from its inventory. An empty plan means that there is nothing to do."""
+
+from dataclasses import dataclass, field
+
+from llamarig.planning import differences, ownership, provision
+from llamarig.planning.probed import Situation
+from llamarig.planning.provision import Step
+from llamarig.planning.service import access
+from llamarig.planning.service.server import Draft
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.jobs import Job
+from llamarig.protocol.spec import WatchdogSettings
+from llamarig.protocol.state import Record
+
+
+@dataclass(frozen=True)
+class Scope:
+    only: str = ""  # one service's name
+    force: bool = False
+    updating: bool = False
+
+    def covers(self, name: str) -> bool:
+        return self.only in ("", name)
+
+    def holds(self, record: Record, inputs: str) -> bool:
+        """Whether a rollback keeps the service from these inputs."""
+        return record.held_inputs == inputs != "" and not (self.force or self.updating)
+
+
+@dataclass
+class Plan:
+    drafts: dict[str, Draft]
+    provision: list[Step] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+    start: dict[str, str] = field(default_factory=dict)  # with the reason
+    park: list[str] = field(default_factory=list)  # changed, and to stay stopped
+    check: list[str] = field(default_factory=list)  # of those, the alternatives that meet the gate now
+    displaced: list[str] = field(default_factory=list)  # unchanged, and restarted to make room for that
+    stop: list[str] = field(default_factory=list)
+    remove: list[str] = field(default_factory=list)
+    adjust: list[str] = field(default_factory=list)  # changed in ways that need no restart
+    held: list[str] = field(default_factory=list)
+    release: list[str] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)  # each with its former name
+    supervisor: str = ""  # set where the watchdog is to be started or told something
+
+    @property
+    def changing(self) -> list[Draft]:
+        return [self.drafts[name] for name in (*self.start, *self.park)]
+
+    @property
+    def activates(self) -> bool:
+        return bool(self.start or self.park or self.stop or self.remove)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.steps(optional=False)
+
+    def steps(self, optional: bool = True) -> list[str]:
+        found = [step.title for step in self.provision if optional or not step.optional]
+        found += [job.title for job in self.jobs]
+        found += [f"run the watchdog, under {self.supervisor}"] * bool(self.supervisor)
+        return [*found, *self.activation_steps(), *self.record_steps()]
+
+    def activation_steps(self) -> list[str]:
+        found = [f"remove {name}" for name in self.remove if name not in self.renamed.values()]
+        found += [f"rename {former} to {name}" for name, former in self.renamed.items()]
+        found += [f"stop {name}, as an alternative runs in its place" for name in self.stop]
+        found += [f"start {name}: {reason}" for name, reason in self.start.items()]
+        found += [f"restart {name}, to check an alternative in its place" for name in self.displaced]
+        return found + [f"{self._preparation(name)}, and leave it stopped" for name in self.park]
+
+    def _preparation(self, name: str) -> str:
+        return f"check that {name} answers" if name in self.check else f"make {name} ready"
+
+    def record_steps(self) -> list[str]:
+        return [
+            f"update the record of {name}, with no restart" for name in dict.fromkeys((*self.adjust, *self.release))
+        ]
+
+
+def make(drafts: dict[str, Draft], situation: Situation, scope: Scope) -> Plan:
+    facts, plan = situation.facts, Plan(dict(drafts))
+    records, idle = facts.state.services, idle_alternatives(situation)
+    known = ownership.records_by_new_name(situation)
+    for name, draft in drafts.items():
+        record = known.get(name)
+        if record and scope.holds(record, draft.spec.inputs):
+            plan.held.append(name)
+            draft = plan.drafts[name] = Draft(access.carried_over(record.current.spec, draft.spec, situation))
+        elif name in records and records[name].held_inputs:
+            plan.release.append(name)
+        stays_stopped = name in idle or bool(record and record.stopped and not _is_alone_in_share(name, situation))
+        if name in records and name in idle and not records[name].stopped:
+            plan.stop.append(name)
+        if reason := _why_restart(draft, facts, stays_stopped):
+            plan.park += [name] * stays_stopped
+            plan.start |= {} if stays_stopped else {name: reason}
+        elif record and draft.spec != record.current.spec:
+            plan.adjust.append(name)
+    plan.renamed = {name: former for name, former in ownership.predecessors(situation).items() if name in drafts}
+    plan.remove = [name for name in ownership.dropped(situation) if scope.covers(name) or name in plan.renamed.values()]
+    _check_alternatives(plan, records)
+    plan.jobs = list({job.id: job for draft in plan.drafts.values() for job in draft.jobs}.values())
+    plan.provision = provision.steps(plan.drafts.values(), situation)
+    supervisor = _supervisor(plan, facts)
+    current = facts.watchdog == f"{facts.host_layer} {supervisor}" and facts.state.watchdog == watchdog(situation)
+    plan.supervisor = supervisor if (drafts or records) and not current else ""
+    return plan
+
+
+def idle_alternatives(situation: Situation) -> set[str]:
+    """In each share, all but the one that runs; or, where none does yet, all but the first."""
+    services, records, idle = situation.host.services.values(), ownership.records_by_new_name(situation), set()
+    for share in {service.share for service in services if service.share}:
+        members = [service.name for service in services if service.share == share]
+        running = [name for name in members if name in records and not records[name].stopped]
+        idle |= set(members) - {(running or members)[0]}
+    return idle
+
+
+def watchdog(situation: Situation) -> WatchdogSettings:
+    """The host has one watchdog, so its settings stay as they are while it has a service that we do not know."""
+    if ownership.strangers(situation):
+        return situation.facts.state.watchdog
+    variables = situation.host.variables
+    alerts, metrics = variables.rig_alerts, variables.rig_metrics
+    return WatchdogSettings(
+        situation.host.name,
+        alerts.webhook,
+        alerts.style,
+        alerts.heartbeat,
+        alerts.heartbeat_every,
+        metrics.port if metrics else 0,
+        metrics.bind if metrics else "",
+        variables.rig_min_available_mib,
+    )
+
+
+def _why_restart(draft: Draft, facts: Facts, stays_stopped: bool) -> str:
+    spec = draft.spec
+    old, seen = facts.state.serving(spec.name), facts.services.get(spec.name)
+    if not old or not seen:
+        return "it is new"
+    if (old.launch, old.bind, old.port) != (spec.launch, spec.bind, spec.port):
+        return ", ".join(differences.between(old, spec)) or "its address changed"
+    if stays_stopped:
+        return ""
+    if seen.condition in ("stopped", "failing", "blocked"):
+        return f"it is {seen.condition}"
+    if facts.state.trial and spec.name in facts.state.trial.names:
+        return "an activation of it has not finished"
+    if draft.jobs:
+        return "its files are gone or cut short"
+    if seen.downloads_changed:
+        return "its model's files have changed"
+    return "its definition was edited on the host" if seen.definition != spec.launch.definition else ""
+
+
+def _check_alternatives(plan: Plan, records: dict[str, Record]) -> None:
+    """In the room of the one that runs. A share that the user has stopped whole has given its room up."""
+    leaving = (*plan.start, *plan.stop, *plan.remove)
+    staying = {name: each.current.spec for name, each in records.items() if not each.stopped and name not in leaving}
+    running = {spec.share for spec in staying.values()} | {plan.drafts[name].spec.share for name in plan.start}
+    plan.check = [name for name in plan.park if plan.drafts[name].spec.share in running - {""}]
+    shares = {plan.drafts[name].spec.share for name in plan.check}
+    plan.displaced = [name for name, spec in staying.items() if spec.share in shares]
+
+
+def _is_alone_in_share(name: str, situation: Situation) -> bool:
+    """Whether the alternative that ran in its place has left the inventory."""
+    service, state = situation.host.services.get(name), situation.facts.state
+    left = set(ownership.dropped(situation)) - set(ownership.predecessors(situation).values())
+    gone = [state.services[other] for other in left if not state.services[other].stopped]
+    return bool(service and service.share and any(each.current.spec.share == service.share for each in gone))
+
+
+def _supervisor(plan: Plan, facts: Facts) -> str:
+    specs = [record.current.spec for name, record in facts.state.services.items() if name not in plan.drafts]
+    specs += [draft.spec for draft in plan.drafts.values()]
+    return "systemd" if facts.systemd and any(spec.launch.runtime != "process" for spec in specs) else "process"

@@ -1,0 +1,1 @@
+"""One service, worked out down to its unit or Compose file. Each kind has a file of its own."""

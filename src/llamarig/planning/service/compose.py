@@ -1,0 +1,77 @@
+"""A service as a Compose file."""
+
+import json
+import string
+from typing import Any
+
+import yaml
+
+from llamarig.common.errors import InputError
+from llamarig.planning.engine.selection import Choice, is_newer_than_driver
+from llamarig.planning.probed import Situation
+from llamarig.protocol.names import NOBODY
+from llamarig.protocol.spec import STOP_GRACE_SECONDS, Launch, Spec
+
+# NVIDIA's Container Toolkit prefers the driver libraries that it finds here to the host's older ones. Only data-centre
+# cards can use them; others fail with error 804. Its own switch for that is host-wide, so an empty folder hides them.
+FORWARD_COMPATIBILITY = "/usr/local/cuda/compat"
+DEVICES = {"rocm": ["/dev/kfd", "/dev/dri"], "vulkan": ["/dev/dri"]}
+
+
+def render(spec: Spec, choice: Choice, mounts: dict[str, bool], situation: Situation) -> str:
+    """`mounts` says of each path whether the server writes to it."""
+    facts, launch = situation.facts, spec.launch
+    volumes = [volume(path, writes) for path, writes in mounts.items()]
+    if spec.edition >= 1 and choice.gpus and is_newer_than_driver(choice.image, facts):
+        volumes.append({"type": "tmpfs", "target": FORWARD_COMPATIBILITY})
+    health = f"http{'s' * spec.tls}://localhost:{spec.port}{spec.prefix}{spec.health.path}"
+    indexes = [str(gpu.index) for gpu in choice.gpus]
+    values = {
+        "container": situation.names.service(spec.name),
+        "image": launch.image,
+        "command": launch.argv[1:],
+        "environment": {"HOME": "/tmp", **launch.env, **passed_through(launch)},
+        "user": f"{facts.uid or NOBODY}:{facts.gid or NOBODY}",
+        "groups": [str(group) for group in facts.gpu_groups if choice.backend in DEVICES],
+        "shm_size": "64m" if spec.llama else "8g",
+        "stop_grace": f"{STOP_GRACE_SECONDS}s",
+        "ports": ports(spec),
+        "volumes": volumes,
+        "devices": DEVICES.get(choice.backend, []),
+        "ulimits": {"memlock": -1} if facts.docker.memlock else {},
+        "gpus": [{"driver": "nvidia", "device_ids": indexes, "capabilities": ["gpu"]}] if indexes else [],
+        "health_check": ["CMD", "curl", "--fail", "--silent", "--insecure", health],
+        "start_period": "30m",
+    }
+    try:
+        return string.Template(situation.compose_template).substitute(
+            {key: _yaml(value) for key, value in values.items()}
+        )
+    except (KeyError, ValueError) as error:
+        raise InputError(
+            f"compose/compose.yml has an unknown placeholder: {error}.", "Write a $ of your own as $$."
+        ) from None
+
+
+def volume(path: str, writes: bool) -> dict[str, object]:
+    return {"type": "bind", "source": path, "target": path, "read_only": not writes}
+
+
+def ports(spec: Spec) -> list[dict[str, object]]:
+    return [{"host_ip": spec.bind, "published": str(spec.port), "target": spec.port}]
+
+
+def passed_through(launch: Launch) -> dict[str, None]:
+    """Compose takes a variable that has no value from its own environment."""
+    return dict.fromkeys(filter(None, (*launch.secret_env, launch.key_env)))
+
+
+def escaped(value: Any) -> Any:
+    """As it stands in a Compose file, where a $ begins a variable."""
+    return yaml.safe_load(_yaml(value))
+
+
+def _yaml(value: Any) -> str:
+    """JSON is YAML, but for characters beyond U+FFFF, which it writes as two."""
+    text = json.dumps(value, ensure_ascii=False).replace("$", "$$")
+    return "".join(char if " " <= char <= "~" else f"\\U{ord(char):08x}" for char in text)

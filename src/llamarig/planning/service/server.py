@@ -1,0 +1,250 @@
+"""One service, worked out down to its command line."""
+
+import dataclasses
+import re
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from llamarig.common import gguf, wire
+from llamarig.common.errors import InputError
+from llamarig.config.flags import Args
+from llamarig.config.models import PARTS
+from llamarig.config.services import Service
+from llamarig.planning.engine import dialect, supply
+from llamarig.planning.engine.selection import Choice
+from llamarig.planning.probed import Situation
+from llamarig.planning.service import compose, units
+from llamarig.planning.service import paths as own_paths
+from llamarig.protocol import secrets
+from llamarig.protocol.jobs import Download, Job
+from llamarig.protocol.pins import UNRESOLVED, ModelPin, Pins
+from llamarig.protocol.spec import Footprint, Gate, Launch, Spec
+
+MODEL_FLAGS = {"model": "--model", "drafter": "--model-draft", "mmproj": "--mmproj"}
+LLAMA_KEY_VARIABLE = "LLAMA_API_KEY"
+
+
+@dataclass(frozen=True)
+class Request:
+    """A service, and all that has been settled about it."""
+
+    service: Service
+    choice: Choice
+    pins: Pins = field(default_factory=Pins)
+    chosen: dict[str, str] = field(default_factory=dict)
+    spellings: dict[str, str] | None = None  # once the binary has been asked
+    footprint: Footprint | None = None
+
+
+@dataclass(frozen=True)
+class Draft:
+    spec: Spec
+    request: Request | None = None  # None for the gateway
+    jobs: list[Job] = field(default_factory=list)
+    supplied: supply.Supply = field(default_factory=lambda: supply.Supply(""))
+    settings: list[dialect.Setting] = field(default_factory=list)
+    paths: dict[str, str] = field(default_factory=dict)  # of the model files, by part
+    packages: list[str] = field(default_factory=list)
+
+    @property
+    def args(self) -> Args:
+        return {setting.flag: setting.value for setting in self.settings}
+
+    @property
+    def unresolved(self) -> list[str]:
+        if not (request := self.request):
+            return []
+        models = [
+            str(ref) for part, ref in request.service.models.items() if ref.repo and part not in request.pins.models
+        ]
+        return [request.choice.wanted] * bool(request.choice.wanted and not request.pins.engine) + models
+
+
+def draft(request: Request, situation: Situation) -> Draft:
+    service, choice, host = request.service, request.choice, situation.host
+    supplied = supply.of(choice, service, request.pins.engine, situation)
+    paths, stamps = model_paths(service, request.pins.models, situation), _stamps(request, situation)
+    shipped = {
+        flag: f"files/{wire.digest(text)}/{PurePosixPath(str(service.args[flag])).name}"
+        for flag, text in service.files.items()
+    }
+    args = {flag: situation.on_host(value) if isinstance(value, str) else value for flag, value in service.args.items()}
+    args |= {flag: situation.under_root(path) for flag, path in shipped.items()}
+    settings = dialect.settings(
+        args, {flag: False if value == "false" else value for flag, value in request.chosen.items()}
+    )
+    spellings = _spellings(request, settings, stamps, situation)
+    env = gpu_environment(request) | supplied.env | service.env
+    launch = Launch(
+        choice.runtime,
+        [supplied.binary, *_arguments(request, paths, situation), *dialect.render(settings, spellings)],
+        env=secrets.without(env),
+        secret_env=secrets.only(env),
+        key_env=_key_variable(service, supplied.image, situation.edition(service)) if host.keyed else "",
+        image=supplied.image,
+        stamps=stamps,
+        files={path: service.files[flag] for flag, path in shipped.items()},
+    )
+    downloads = [artefact for pin in request.pins.models.values() for artefact in pin.artefacts]
+    spec = Spec(
+        service.name,
+        host.bind,
+        service.port,
+        launch,
+        keyed=host.keyed,
+        backend=choice.backend,
+        llama=service.command is None,
+        sleep_after=max(0, number(args, "sleep-idle-seconds", 0)),
+        prefix=str(args.get("api-prefix", "")),
+        tls="ssl-cert-file" in args,
+        health=service.health,
+        gate=_gate(service),
+        pins=request.pins,
+        engine=choice.name,
+        toolkit=str(supplied.toolkit or ""),
+        artefacts=[*supplied.artefacts, *downloads],
+        spellings=spellings,
+        chosen=request.chosen,
+        share=service.share,
+        peers=list(service.rpc.values()),
+        inputs=service.inputs,
+        footprint=request.footprint,
+        edition=situation.edition(service),
+    )
+    if choice.runtime == "compose":
+        read = [*map(situation.under_root, (*downloads, *launch.files)), *stamps]
+        read += [situation.names.key_file] * (spec.keyed and spec.llama)
+        mounts = dict.fromkeys(read, False) | own_paths.further_mounts(service, situation)
+        definition = compose.render(spec, choice, mounts, situation)
+        spec = dataclasses.replace(spec, launch=dataclasses.replace(launch, definition=definition))
+    jobs = [*supplied.jobs, *_downloads(request, situation)]
+    return Draft(
+        with_unit(spec, situation),
+        request,
+        jobs,
+        supplied,
+        settings,
+        paths,
+        ["libssl-dev"] * spec.tls * (choice.source == "git"),
+    )
+
+
+def missing_paths(draft: Draft, situation: Situation) -> list[str]:
+    missing = [path for path, stamp in draft.spec.launch.stamps.items() if not stamp]
+    if draft.request and draft.spec.launch.image:  # Docker mounts only what exists
+        existing = set(map(situation.on_host, situation.facts.paths))
+        missing += [path for path in own_paths.further_mounts(draft.request.service, situation) if path not in existing]
+    return missing
+
+
+def with_unit(spec: Spec, situation: Situation) -> Spec:
+    if spec.launch.runtime != "systemd":
+        return spec
+    launch = dataclasses.replace(spec.launch, definition=units.render(spec.name, spec.launch, situation))
+    return dataclasses.replace(spec, launch=launch)
+
+
+def number(args: Args, flag: str, default: int) -> int:
+    text = str(args.get(flag, ""))
+    return int(text) if re.fullmatch(r"-?\d{1,12}", text) else default
+
+
+def _arguments(request: Request, paths: dict[str, str], situation: Situation) -> list[str]:
+    service, host = request.service, situation.host
+    if service.command is not None:
+        values = {"port": str(service.port), "name": service.name, "model": paths.get("model", "")}
+        return [re.sub(r"\{(port|name|model)\}", lambda found: values[found[1]], word) for word in service.command]
+    bind = "0.0.0.0" if request.choice.runtime == "compose" else host.bind  # Docker publishes it on rig_bind
+    arguments = [word for part, path in paths.items() for word in (MODEL_FLAGS[part], path)]
+    arguments += ["--alias", service.name, "--host", bind, "--port", str(service.port)]
+    arguments += ["--rpc", ",".join(service.rpc.values())] * bool(service.rpc)
+    return arguments + ["--api-key-file", situation.names.key_file] * host.keyed
+
+
+def model_paths(service: Service, pinned: dict[str, ModelPin], situation: Situation) -> dict[str, str]:
+    paths = {}
+    for part in PARTS:
+        ref = service.models.get(part)
+        if part in pinned:
+            paths[part] = situation.under_root(pinned[part].artefacts[0])
+        elif ref and ref.path:
+            paths[part] = situation.on_host(gguf.parts_of(ref.path)[0])
+        elif ref:
+            paths[part] = situation.under_root(f"models/{ref.repo}/{UNRESOLVED}/{ref.file or ref.quant}")
+    return paths
+
+
+def _stamps(request: Request, situation: Situation) -> dict[str, str]:
+    """A missing file has an empty stamp, and is refused where the service is to start."""
+    service = request.service
+    paths = [*filter(None, [request.choice.engine.path]), *own_paths.watched(service, situation.edition(service))]
+    return {situation.on_host(path): situation.facts.paths.get(path, "") for path in paths}
+
+
+def _downloads(request: Request, situation: Situation) -> list[Job]:
+    jobs, search = [], situation.host.variables.rig_model_dirs
+    for part, pin in request.pins.models.items():
+        if not situation.facts.has(pin):
+            size = sum(file.size for file in pin.files) / 2**30
+            title = f"download {pin.wanted} ({size:.1f} GiB)"
+            jobs.append(Job.of(Download(pin, search), title, pin.artefacts, Pins(models={part: pin})))
+    return jobs
+
+
+def _spellings(
+    request: Request, settings: list[dialect.Setting], stamps: dict[str, str], situation: Situation
+) -> dict[str, str]:
+    """What this very binary took before, or else what its engine's file predicts."""
+    known, serving, binary = (
+        request.spellings,
+        situation.facts.state.serving(request.service.name),
+        situation.on_host(request.choice.engine.path),
+    )
+    if known is None and serving and serving.pins.engine == request.pins.engine:
+        known = serving.spellings if serving.launch.stamps.get(binary) == stamps.get(binary) else None
+    spellings = {}
+    for setting in settings:
+        taken = (known or {}).get(setting.flag)
+        predicted = dialect.predict(setting, request.choice.engine.refuses)
+        spellings[setting.flag] = next(
+            each for each in (taken, predicted, *setting.candidates) if each is not None and each in setting.candidates
+        )
+    return spellings
+
+
+def gpu_environment(request: Request) -> dict[str, str]:
+    choice, picked = request.choice, request.service.gpus
+    if choice.backend == "cpu":
+        return {"CUDA_VISIBLE_DEVICES": ""} if picked == [] else {}
+    if choice.backend != "cuda":
+        name = "HIP_VISIBLE_DEVICES" if choice.backend == "rocm" else "GGML_VK_VISIBLE_DEVICES"
+        return {name: ",".join(map(str, picked))} if picked else {}
+    env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # nvidia-smi's order; CUDA's own puts the fastest first
+    if picked:
+        # A container numbers the cards that it was given from 0.
+        visible = [sorted(picked).index(index) for index in picked] if choice.image else picked
+        env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, visible))
+    if choice.image and choice.image.cuda:
+        env["NVIDIA_DISABLE_REQUIRE"] = "1"  # the image asks for its own minor version, and needs only the major
+    return env
+
+
+def _key_variable(service: Service, image: str, edition: int) -> str:
+    if service.command is None:
+        # Docker restarts a container without asking us, and its key file may be blank by then.
+        return LLAMA_KEY_VARIABLE if image and edition >= 2 else ""
+    if variable := service.key_env or ("VLLM_API_KEY" if "vllm" in image else ""):
+        return variable
+    raise InputError(
+        f"{service.where}: {service.name} would listen beyond loopback with no API key.",
+        "Set `key_env` to the variable that the image reads its key from, or set rig_bind to 127.0.0.1.",
+    )
+
+
+def _gate(service: Service) -> Gate:
+    types = set(dialect.spec_types(service.args)) - {"none"}
+    if not types or service.gate.kind not in ("chat", "completion"):
+        return service.gate
+    return dataclasses.replace(
+        service.gate, drafts="must" if any(each.startswith("draft-") for each in types) else "maybe"
+    )

@@ -1,0 +1,44 @@
+"""A service as a systemd unit."""
+
+from llamarig.planning.probed import Situation
+from llamarig.protocol import unitfile
+from llamarig.protocol.names import SECRETS
+from llamarig.protocol.spec import STOP_GRACE_SECONDS, Launch
+
+UNIT = """\
+# Written by llamarig. The next deploy undoes any edit.
+[Unit]
+Description=llamarig: {name}
+After=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+ExecStartPre=-{wait}
+ExecStart={command}
+{environment}WorkingDirectory={root}
+Restart=always
+RestartSec=0.5
+TimeoutStartSec=infinity
+TimeoutStopSec={grace}
+LimitMEMLOCK=infinity
+StandardOutput=append:{log}
+StandardError=inherit
+
+{install}"""
+
+
+def render(name: str, launch: Launch, situation: Situation) -> str:
+    facts, names = situation.facts, situation.names
+    environment = [f"Environment={unitfile.word(f'{key}={value}')}\n" for key, value in launch.env.items()]
+    if launch.secret_env:
+        environment.append(f"EnvironmentFile={unitfile.literal(names.service_file(name, SECRETS))}\n")
+    return UNIT.format(
+        name=name,
+        wait=unitfile.command([facts.python or "python3", "-I", names.host_layer, "wait-turn", name]),
+        command=unitfile.command(launch.argv),
+        environment="".join(environment),
+        root=unitfile.literal(facts.root),
+        grace=STOP_GRACE_SECONDS,
+        log=unitfile.literal(names.log(name)),
+        install=unitfile.install_section(facts.uid),
+    )

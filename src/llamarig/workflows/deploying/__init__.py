@@ -1,0 +1,1 @@
+"""plan, deploy, provision and destroy."""

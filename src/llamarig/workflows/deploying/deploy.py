@@ -1,0 +1,121 @@
+"""deploy and provision."""
+
+import ipaddress
+import json
+import shlex
+
+from llamarig.common import tcp
+from llamarig.config.services import Host
+from llamarig.connections.lab import Lab, Outcomes
+from llamarig.connections.session import Session
+from llamarig.planning.plan import Plan, Scope
+from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.jobs import Download, Job
+from llamarig.protocol.spec import Spec
+from llamarig.workflows.steps import activating, converging, gateway, jobs, workers
+from llamarig.workflows.steps.gathering import Planner
+
+EXAMPLES: dict[str, tuple[str, dict[str, object]]] = {
+    "chat": ("chat/completions", {"messages": [{"role": "user", "content": "Hello"}]}),
+    "completion": ("completions", {"prompt": "Once upon a time", "max_tokens": 32}),
+    "embedding": ("embeddings", {"input": "Hello"}),
+    "rerank": ("rerank", {"query": "Hello", "documents": ["Hi", "Bye"]}),
+}
+
+
+def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
+    # One that borrows RPC workers claims their hosts too, so it waits until those are free.
+    borrowing = [host for host in hosts if any(service.rpc for service in host.services.values())]
+    outcomes = lab.visit(
+        [host for host in hosts if host not in borrowing], lambda each: _deploy(each, scope), claim=True
+    )
+    outcomes |= lab.visit(borrowing, lambda each: _deploy(each, scope), claim=True, in_turn=True)
+    gateways = [
+        host for host in hosts if host.variables.rig_gateway and scope.covers(GATEWAY) and not outcomes[host.name]
+    ]
+    return outcomes | lab.visit(gateways, gateway.route_the_lab)
+
+
+def provision(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
+    def one(session: Session) -> None:
+        planner = Planner(session, scope, strict=False)
+        converging.provision(planner, planner.plan())
+        session.say.ok("the host has what its services need")
+
+    return lab.visit(hosts, one, claim=True)
+
+
+def _deploy(session: Session, scope: Scope) -> None:
+    activating.catch_up(session)
+    if session.facts.api_key_fault:
+        session.say.warn(session.facts.api_key_fault)
+    planner = Planner(session, scope)
+    for warning in planner.left_alone():
+        session.say.warn(warning)
+    plan = planner.plan()
+    if checks := _checks_of_downloads(session, plan, scope.force):
+        jobs.prepare(session, checks)
+        plan = planner.plan()
+    if not plan.is_empty:
+        plan = converging.prepare(planner, plan)
+    running = [draft.spec for name, draft in plan.drafts.items() if name not in plan.park]
+    with workers.aligned(session, running):
+        if plan.is_empty:
+            converging.update_records(session, plan)
+            activating.write_lock(session)
+        else:
+            converging.apply(planner, plan, "deploy")
+    _tell_how_it_stands(session, plan)
+    if session.lab.project.gateways:
+        gateway.replicas(session)
+
+
+def _checks_of_downloads(session: Session, plan: Plan, force: bool) -> list[Job]:
+    """Hashing takes minutes, so it is for the models that there is a reason to doubt."""
+    found = {}
+    for name, draft in plan.drafts.items():
+        seen = session.facts.services.get(name)
+        if force or (seen and (seen.condition == "failing" or seen.downloads_changed)):
+            for pin in filter(session.facts.has, draft.spec.pins.models.values()):
+                work = Download(pin, session.host.variables.rig_model_dirs, verify=True)
+                found[pin.content] = Job.of(work, f"check the files of {pin.wanted}", ["check", pin.artefacts])
+    return list(found.values())
+
+
+def _tell_how_it_stands(session: Session, plan: Plan) -> None:
+    say, touched = session.say, (*plan.start, *plan.park, *plan.stop, *plan.adjust)
+    for name, draft in plan.drafts.items():
+        if name in plan.held:
+            say.warn(
+                f"{name} is held at {draft.spec.build} after a rollback. Change its inventory entry, or pass --force."
+            )
+        if name in plan.start:
+            _introduce(session, draft.spec)
+        elif name not in touched:
+            say.ok(f"{name} is {session.facts.services[name].condition} at {session.url(draft.spec)}")
+    for name, service in session.host.services.items():
+        spec = session.facts.state.serving(name)
+        if spec and name not in plan.drafts and not service.lent_to and not session.host.gives_access_as(spec):
+            say.warn(f"{name} still has the earlier rig_bind and rig_api_key. Deploy without --service.")
+    if any(plan.drafts[name].spec.launch.runtime == "process" for name in plan.start):
+        say.note("Under the `process` runtime a reboot ends the servers; `deploy` or `start` brings them back.")
+
+
+def _introduce(session: Session, spec: Spec) -> None:
+    host, url = session.host, session.url(spec)
+    if not host.is_local and ipaddress.ip_address(spec.bind).is_loopback:
+        session.say.note(
+            f"{spec.name} listens on the host's loopback only; `ssh -L {spec.port}:{spec.bind}:{spec.port}` reaches it."
+        )
+    elif spec.gate.kind != "port" and not tcp.accepts(url.split("/")[2]):
+        session.say.warn(
+            f"{spec.name} answers on its host, but {url} does not answer from here, so a firewall is in the way. "
+            f"With ufw: sudo ufw allow {spec.port}/tcp. If the host has another address, set rig_address."
+        )
+    if spec.gate.kind in EXAMPLES:
+        route, body = EXAMPLES[spec.gate.kind]
+        key = f' -H "Authorization: Bearer {session.key_command}"' * spec.keyed
+        data = shlex.quote(json.dumps({"model": spec.name, **body}))
+        session.say.note(
+            f"Try it: curl {shlex.quote(f'{url}/v1/{route}')}{key} -H 'Content-Type: application/json' -d {data}"
+        )

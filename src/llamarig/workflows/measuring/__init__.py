@@ -1,0 +1,1 @@
+"""fit, bench and tune."""

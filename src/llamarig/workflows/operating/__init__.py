@@ -1,0 +1,1 @@
+"""status, logs, why, start, stop, restart, cancel, switch, connect and key."""

@@ -1,0 +1,96 @@
+"""init: a new project folder, and the roles that would suit a machine."""
+
+import json
+from pathlib import Path
+
+from llamarig.common import files
+from llamarig.common.errors import RigError
+from llamarig.config import editing, merging, schema
+from llamarig.config.catalogue import only_one
+from llamarig.config.project import Project, inventory_files
+from llamarig.config.roles import Entry
+from llamarig.config.services import Host
+from llamarig.connections.session import Session
+from llamarig.planning.service import known_bad
+from llamarig.workflows.measuring import fit
+from llamarig.workflows.reports import Report
+from llamarig.workflows.steps.gathering import Planner
+
+INVENTORY = """\
+# yaml-language-server: $schema=../schema/inventory.json
+# A host is reached as `ssh NAME` reaches it. `llamarig init --host NAME` adds one, and proposes roles for it.
+all:
+  hosts:
+    local:
+      ansible_connection: local
+      rig_runtime: process
+      rig_services:
+        smollm2: {role: smollm2-135m, port: 18080}
+"""
+TASKS = """\
+from llamarig.tasks import collection
+
+namespace = collection()
+"""
+
+
+def create(root: Path) -> list[str]:
+    """Returns what it did. The schemas are llamarig's own, and follow its version; nothing else is overwritten."""
+    wanted = {f"schema/{name}.json": json.dumps(each, indent=1) + "\n" for name, each in schema.schemas().items()}
+    wanted |= {} if inventory_files(root) else {"inventory/hosts.yml": INVENTORY}
+    wanted |= {} if (root / "tasks.py").exists() else {"tasks.py": TASKS}
+    done = []
+    for name, text in wanted.items():
+        there = files.read(root / name)
+        if there != text and (not there or schema.DIALECT["$comment"] in there):
+            files.write_atomic(root / name, text, 0o644)
+            done.append(f"wrote {name}")
+    if "llamarig" not in files.read(root / "tasks.py"):
+        done.append(f"kept your tasks.py; for `invoke`, add this to it:\n{TASKS}")
+    return done
+
+
+def add_host(project: Project, name: str, variables: dict[str, str]) -> None:
+    changes: dict[editing.KeyPath, str] = {("all", "hosts", name, key): value for key, value in variables.items()}
+    editing.write(only_one(inventory_files(project.root)), changes)
+
+
+def proposals(session: Session) -> Report:
+    """Each role is tried as the host's only service."""
+    catalogue, host, roles = session.lab.project.catalogue, session.host, {}
+    for name, file in catalogue.role_files.items():
+        role = catalogue.role(name, str(file))
+        try:
+            service = merging.merge(
+                name, name, [(role, file.parent), (Entry(port=role.port or 8080), file.parent)], catalogue.resolve
+            )
+            session.host = Host(host.name, host.variables, {name: service})
+            roles[name] = _verdict(session, name)
+        except RigError as error:
+            roles[name] = {
+                "fits": None if type(error) is RigError or "Hub" in error.cause else False,
+                "why": error.cause,
+            }
+        roles[name]["description"] = role.description or ""
+    facts, session.host = session.facts, host
+    return {
+        "cpu": facts.cpu,
+        "cores": facts.cores,
+        "memory_mib": facts.total_mib,
+        "gpus": facts.nvidia.gpus,
+        "roles": roles,
+    }
+
+
+def _verdict(session: Session, name: str) -> Report:
+    planner, service = Planner(session, needs_engines=False), session.host.services[name]
+    draft = planner.draft(service, resolve=False)
+    if draft.spec.backend == "cpu" and draft.args.get("n-gpu-layers", "0") != "0":
+        return {"fits": False, "why": "It is meant for a GPU."}
+    known_bad.check(draft, {}, session.situation)
+    wanted, budget = planner.fitted({name: planner.draft(service)}, [name])
+    if name not in budget.subjects:
+        return {"fits": None, "why": "It is not a llama-server."}
+    known_bad.check(wanted[name], budget.subjects[name].headers, session.situation)
+    figures = fit.figures(budget, name)
+    return {"fits": figures["fits"], "why": figures["advice"] or "; ".join(figures["unknown"])}

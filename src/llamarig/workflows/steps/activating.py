@@ -1,0 +1,107 @@
+"""Has a host replace what serves, with the gateway and the lock file kept in step."""
+
+import dataclasses
+
+from llamarig.config.lock import Locked, Seen
+from llamarig.connections.session import Session
+from llamarig.planning import ownership, pins
+from llamarig.protocol.jobs import Activation, Job
+from llamarig.workflows.steps import gateway, jobs
+
+
+def activate(session: Session, work: Activation) -> None:
+    locked = session.lab.project.lock.of(session.host.name)
+    records, changing = session.records(), [spec.name for spec in (*work.start, *work.park)]
+    work = dataclasses.replace(
+        work,
+        after={name: each.generation for name, each in locked.items()},
+        expected={name: records[name].current.number for name in changing if name in records},
+    )
+    with gateway.attending(session, work.names):
+        status = jobs.run(session, Job.of(work, work.reason, None))
+        session.probe()
+    write_lock(session)
+    for name, comparison in status.gates.items():
+        if comparison.old:
+            session.say.table((name, "old", "new"), comparison.rows())
+    jobs.require(status)
+
+
+def catch_up(session: Session) -> None:
+    """With whatever happened on the host while this checkout was not looking."""
+    gather_services(session)
+    jobs.attach(session)
+    locked = session.lab.project.lock.of(session.host.name)
+    strangers = ownership.strangers(session.situation)
+    for name, record in session.records().items():
+        now = record.current
+        if (
+            name not in strangers
+            and name in locked
+            and now.number > locked[name].generation
+            and now.spec.pins != locked[name].pins
+        ):
+            session.say.changed(f"llamarig.lock follows {name} to {now.spec.build}, after a {now.reason} by {now.by}")
+    write_lock(session)
+
+
+def gather_services(session: Session) -> None:
+    """Makes the host's state list all that this project runs there."""
+    if fault := session.facts.state_fault:
+        session.say.warn(fault)
+        session.ask.mend_state()
+        session.say.changed("write the host's state again")
+        session.probe()
+    if former := ownership.former_root(session.situation):
+        if unread := ownership.newly_encrypted(session.host, session.checkout):
+            raise unread  # that file may be what set rig_root
+        session.ask.move_in(former)
+        session.say.changed(f"take over the services and keys of the earlier rig_root, {former}")
+        session.say.note(f"Its files stay. Delete {former} once `deploy` has passed and no rollback needs them.")
+        session.probe()
+        keep_watch(session)
+
+
+def keep_watch(session: Session) -> None:
+    facts = session.facts
+    if not facts.watchdog:
+        runtimes = {record.current.spec.launch.runtime for record in facts.state.services.values()}
+        supervisor = "systemd" if facts.systemd and runtimes != {"process"} else "process"
+        session.ask.supervise(facts.state.watchdog, supervisor)
+        session.say.changed("run the watchdog")
+        session.probe()
+
+
+def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
+    """It learns only of services that this checkout knows, or a second run would take the others for dropped."""
+    host, records = session.host, session.records()
+    checkout = dataclasses.replace(session.checkout, takes_over=False)
+    if ownership.newly_encrypted(host, session.checkout):
+        return
+    known = {name: record for name, record in records.items() if ownership.knows(name, record, host, checkout)}
+    followed = pins.reconciled(checkout.locked, session.facts)
+    entries = checkout.locked | {name: followed[name] for name in known}
+    entries |= {name: Locked(records[name].current.number, records[name].current.spec.pins) for name in adjusted}
+    if host.coverage.lists_services:
+        entries = {name: each for name, each in entries.items() if name in records or name in host.names}
+    said = checkout.seen.said | {name: record.source.said for name, record in known.items() if record.source}
+    seen = Seen(
+        {name: said[name] for name in sorted(entries) if name in said},
+        host.whereabouts,
+        host.coverage.files
+        if session.lab.task == "deploy" and not ownership.dropped(session.situation)
+        else checkout.seen.files,
+        destroyed=checkout.seen.destroyed and not records,
+    )
+    save_lock(session, entries, seen)
+
+
+def save_lock(session: Session, entries: dict[str, Locked], seen: Seen) -> None:
+    """The host has changed by now, and the lock file can catch up later."""
+    lock = session.lab.project.lock
+    if lock.damage:
+        return
+    try:
+        lock.write(session.host.name, entries, seen)
+    except OSError as error:
+        session.say.warn(f"llamarig.lock was not updated: {error.strerror}. The next `deploy` brings it up to date.")

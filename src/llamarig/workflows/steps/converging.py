@@ -1,0 +1,97 @@
+"""Brings one host to its plan. Deploys, updates and RPC workers all come through here."""
+
+from llamarig.common.errors import RigError
+from llamarig.connections.session import Session
+from llamarig.planning import ownership
+from llamarig.planning.engine import dialect
+from llamarig.planning.plan import Plan, watchdog
+from llamarig.planning.service import helpers
+from llamarig.protocol.gateway import GATEWAY, GatewayChange
+from llamarig.protocol.jobs import Activation
+from llamarig.protocol.state import Source
+from llamarig.workflows.steps import activating, flagcheck, jobs, provisioning
+from llamarig.workflows.steps.gathering import Planner
+
+
+def prepare(planner: Planner, plan: Plan) -> Plan:
+    """All that can be done while the old servers keep serving."""
+    session = planner.session
+    for warning in planner.warnings:
+        session.say.warn(warning)
+    plan = provision(planner, plan)
+    if plan.jobs:
+        jobs.prepare(session, plan.jobs)
+        plan = planner.plan()
+    for draft in plan.changing:
+        planner.spellings[draft.spec.name] = flagcheck.spellings(session, draft)
+    plan = planner.plan()
+    for warning in planner.warnings:
+        session.say.warn(warning)
+    for draft in plan.changing:
+        for translation in dialect.translations(draft.settings, draft.spec.spellings):
+            session.say.note(f"{draft.spec.name}: {translation}")
+    return plan
+
+
+def provision(planner: Planner, plan: Plan) -> Plan:
+    """In rounds, since a host without Python or Docker cannot yet tell all that it lacks."""
+    tried: list[str] = []
+    while steps := [step for step in plan.provision if step.title not in tried]:
+        provisioning.run(planner.session, steps)
+        tried += [step.title for step in steps]
+        plan = planner.plan()
+    for step in (step for step in plan.provision if not step.optional):
+        raise RigError(f"The step '{step.title}' ran, and the host still lacks it.", "Run `doctor`.")
+    return plan
+
+
+def apply(planner: Planner, plan: Plan, reason: str) -> None:
+    session, say = planner.session, planner.session.say
+    if GATEWAY in plan.start and (gateway := session.host.variables.rig_gateway):
+        session.ask.gateway(GatewayChange(helpers.gateway_settings(gateway, session.situation)))
+    if plan.supervisor:
+        session.ask.supervise(watchdog(session.situation), plan.supervisor)
+        say.changed(f"run the watchdog, under {plan.supervisor}")
+    if plan.activates:
+        start, park = ([plan.drafts[name].spec for name in names] for names in (plan.start, plan.park))
+        start += [session.records()[name].current.spec for name in plan.displaced]
+        work = Activation(
+            session.lab.user,
+            reason,
+            start,
+            park,
+            plan.check,
+            plan.stop,
+            plan.remove,
+            held_inputs={name: session.host.services[name].inputs for name in plan.held},
+            sources=_sources(session, plan),
+            renamed=plan.renamed,
+        )
+        activating.activate(session, work)
+        for step in plan.activation_steps():
+            say.changed(step)
+    update_records(session, plan)
+    if plan.remove and not session.records():
+        session.ask.supervise(watchdog(session.situation), "")
+    session.probe()
+    activating.write_lock(session, tuple(plan.adjust))
+    if left := planner.plan().steps(optional=False):
+        raise RigError(f"After all that, this is still to do: {'; '.join(left)}.", "Run `status` and `why`.")
+
+
+def update_records(session: Session, plan: Plan) -> None:
+    """Changes that need no restart, and which inventory they came from."""
+    records, sources = session.records(), {}
+    for name, source in _sources(session, plan).items():
+        stored = records[name].source
+        if not stored or (stored.said, stored.host) != (source.said, source.host):
+            sources[name] = source
+    if plan.adjust or plan.release or sources:
+        session.ask.adjust([plan.drafts[name].spec for name in plan.adjust], plan.release, sources)
+        session.probe()
+    for step in plan.record_steps():
+        session.say.changed(step)
+
+
+def _sources(session: Session, plan: Plan) -> dict[str, Source]:
+    return {name: ownership.source(name, session.host, session.checkout) for name in plan.drafts}

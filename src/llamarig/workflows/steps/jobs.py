@@ -1,0 +1,79 @@
+"""Starts jobs on a host, and follows them."""
+
+from llamarig.common.errors import RigError
+from llamarig.connections.session import Session
+from llamarig.protocol import failures
+from llamarig.protocol.jobs import ACTIVATION, REVERT, HubAccess, Job, JobStatus
+
+POLL_SECONDS = 0.25
+
+
+def prepare(session: Session, jobs: list[Job]) -> None:
+    """Side by side. All run to their end, so that one's failure wastes none of the others."""
+    access = HubAccess()
+    if any(job.kind == "Download" for job in jobs):
+        from llamarig.connections import hub
+
+        access = hub.access()
+    for job in jobs:
+        if not session.ask.submit(job, access):
+            session.say.note(f"attached to a job that was running: {job.title}")
+    statuses = follow(session, {job.id: job.title for job in jobs})
+    errors: list[RigError] = []
+    for job in jobs:
+        if failure := statuses[job.id].failure:
+            errors.append(failures.revive(failure))
+        elif statuses[job.id].changed:
+            session.say.changed(job.title)
+        else:
+            session.say.ok(job.title)
+    for error in errors[1:]:
+        session.say.failed(error)
+    if errors:
+        raise errors[0]
+    session.probe()
+
+
+def run(session: Session, job: Job) -> JobStatus:
+    """It waits for an earlier one of the same name."""
+    while not session.ask.submit(job, HubAccess()):
+        follow(session, {job.id: "waiting for earlier work"})
+    return follow(session, {job.id: job.title})[job.id]
+
+
+def require(status: JobStatus) -> JobStatus:
+    if status.failure:
+        raise failures.revive(status.failure)
+    return status
+
+
+def attach(session: Session) -> None:
+    """Waits for an activation that an earlier controller left running, since it decides what serves."""
+    if running := {job.id: job.title for job in session.facts.jobs if job.running and job.id in (ACTIVATION, REVERT)}:
+        session.say.note("attached to an activation that was running; `cancel` calls it off")
+        for status in follow(session, running).values():
+            if status.failure:
+                session.say.warn(f"It failed: {status.failure.cause} {status.failure.remedy}")
+        session.probe()
+    undo_abandoned(session)
+
+
+def undo_abandoned(session: Session) -> None:
+    if session.facts.state.trial:
+        session.ask.undo_abandoned()
+        session.say.changed("undo an activation that was cut off")
+        session.probe()
+
+
+def follow(session: Session, titles: dict[str, str]) -> dict[str, JobStatus]:
+    finished: dict[str, JobStatus] = {}
+    while running := [job_id for job_id in titles if job_id not in finished]:
+        for job_id, status in session.ask.follow(running, POLL_SECONDS).items():
+            session.say.progress(titles[job_id], status)
+            if status.finished:
+                finished[job_id] = status
+                for note in status.notes:
+                    session.say.note(note)
+                for warning in status.warnings:
+                    session.say.warn(warning)
+    return finished

@@ -1,0 +1,1 @@
+"""outdated, rebuild, refresh, rollback, history and prune."""

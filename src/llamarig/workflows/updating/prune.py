@@ -1,0 +1,29 @@
+"""Frees the disk space that no generation worth keeping needs."""
+
+import contextlib
+
+from llamarig.common.errors import RigError
+from llamarig.connections.session import Session
+from llamarig.planning import questions
+from llamarig.planning.leftovers import is_clear, is_wanted
+from llamarig.workflows.steps.gathering import Planner
+
+
+def prune(session: Session, agreed: bool, ask: bool) -> None:
+    named, planned = questions.about(session.host).paths, set[str]()
+    for service in session.host.services.values():
+        with contextlib.suppress(RigError):
+            spec = Planner(session).draft(service, resolve=False).spec
+            planned |= {*spec.artefacts, spec.launch.image}
+    if not is_clear(session.situation):
+        session.say.warn("The inventory does not say which services the host has, so its models are kept.")
+    unneeded = session.ask.leftovers(named)
+    leftovers = [each for each in unneeded if each.name not in planned and not is_wanted(each, session.situation)]
+    if not leftovers:
+        return session.say.ok("there is nothing to prune")
+    size = f"{sum(each.frees for each in leftovers) / 2**20:,.0f} MiB"
+    session.say.table(("not needed", "MiB"), [(each.name, f"{each.frees / 2**20:,.0f}") for each in leftovers])
+    if not (agreed or (ask and session.say.confirm(f"Delete these, and free {size}?"))):
+        return session.say.note(f"Nothing was deleted. `prune --yes` frees {size}.")
+    session.ask.prune(named, [each.name for each in leftovers])
+    return session.say.changed(f"free {size}")

@@ -1,0 +1,138 @@
+"""rebuild and refresh: move pins, one service at a time, behind the stricter gate."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from llamarig.common import files
+from llamarig.common.errors import BrokenEngine, InputError, RigError, Unreachable, suggest
+from llamarig.config.services import Host, Service
+from llamarig.connections.lab import Lab, Outcomes
+from llamarig.connections.session import Session
+from llamarig.planning.engine import selection
+from llamarig.planning.pins import refreshed
+from llamarig.planning.plan import Scope
+from llamarig.protocol import failures
+from llamarig.protocol.names import slug
+from llamarig.protocol.pins import Pins
+from llamarig.protocol.spec import Spec
+from llamarig.workflows.steps import activating, converging, resolving, workers
+from llamarig.workflows.steps.gathering import Planner
+
+Mover = Callable[[Session, Service, Spec], Pins | None]  # None: the service is not among those meant
+
+
+def rebuild(lab: Lab, hosts: list[Host], scope: Scope, engine: str, ref: str, clean: bool) -> Outcomes[None]:
+    services = [each for host in hosts for each in host.services.values() if scope.covers(each.name)]
+    if engine and engine not in (known := {name for service in services for name in service.engines}):
+        raise InputError(f"None of these services has the engine '{engine}'.", suggest(engine, known))
+    meant = [each.engines.get(engine) if engine else next(iter(each.engines.values())) for each in services]
+    sources = {each.git or each.source for each in meant if each and not each.path}
+    if ref and (len(sources) > 1 or "archive" in sources):
+        raise InputError(f"--ref cannot mean {' and '.join(sorted(sources))}.", "Narrow it with --engine or --service.")
+
+    def move(session: Session, service: Service, serving: Spec) -> Pins | None:
+        choice, old = selection.choose(service, session.situation), serving.pins.engine
+        if engine not in ("", choice.name) or not old or old.wanted != choice.wanted:
+            return None
+        if not (new := resolving.engine(session, choice, ref, must_be_current=True)):
+            raise RigError(f"The host cannot look up {choice.wanted}.", "Run `provision`.")
+        same = new.version == old.version
+        if clean and not choice.image:
+            return dataclasses.replace(serving.pins, engine=dataclasses.replace(new, clean_builds=old.clean_builds + 1))
+        return serving.pins if same else dataclasses.replace(serving.pins, engine=new)
+
+    return _Rollout(scope, "rebuild", move, asked=scope.force or bool(ref) or clean).over(lab, hosts)
+
+
+def refresh(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
+    def move(session: Session, service: Service, serving: Spec) -> Pins | None:
+        old = serving.pins.models
+        models = refreshed(service, old, resolving.newest_models(session, service, old))
+        return dataclasses.replace(serving.pins, models=models) if models else None
+
+    return _Rollout(scope, "refresh", move, asked=scope.force).over(lab, hosts)
+
+
+@dataclass
+class _Rollout:
+    scope: Scope
+    reason: str
+    move: Mover
+    asked: bool  # to try again what was rejected
+    stopped_at: dict[str, str] = dataclasses.field(default_factory=dict)  # version -> the host where it failed
+
+    def over(self, lab: Lab, hosts: list[Host]) -> Outcomes[None]:
+        return lab.visit(hosts, self._host, claim=True, in_turn=True)
+
+    def _host(self, session: Session) -> None:
+        activating.catch_up(session)
+        errors = []
+        for name, service in session.host.services.items():
+            if self.scope.covers(name) and not service.lent_to:
+                try:
+                    self._service(session, service)
+                except RigError as error:
+                    errors.append(error)
+                    if isinstance(error, Unreachable):
+                        break
+        for earlier in errors[:-1]:
+            session.say.failed(earlier)
+        if errors:
+            raise errors[-1]
+
+    def _service(self, session: Session, service: Service) -> None:
+        name, say, record = service.name, session.say, session.records().get(service.name)
+        # With the same address and key, or the watchdog's revert of this update would bring back the old ones.
+        deployed = record and record.current.spec.inputs == service.inputs
+        if not (record and deployed and session.host.gives_access_as(record.current.spec)):
+            return say.warn(
+                f"{name} is left out, as the host does not run what the inventory says. Run `deploy` first."
+            )
+        serving = record.current.spec
+        if record.stopped:
+            return say.note(f"{name} is left out, as it is stopped and an update could not be checked.")
+        pins = self.move(session, service, serving)
+        if pins is None or pins == serving.pins:
+            return say.ok(
+                f"{name} is up to date, at {serving.build}" if pins else f"{name} has nothing to {self.reason}"
+            )
+        wanted = dataclasses.replace(serving, pins=pins)
+        moving = wanted.version if self.reason == "refresh" or not pins.engine else pins.engine.version
+        if (first := self.stopped_at.get(moving, session.host.name)) != session.host.name:
+            return say.warn(f"{name} stays as it is, since this update did not pass on {first}.")
+        if wanted.version in record.rejected and not self.asked:
+            self.stopped_at[moving] = session.host.name
+            return say.ok(
+                f"{name} stays as it is; this update was rejected before, and --force tries it again. "
+                f"{record.rejected[wanted.version]}"
+            )
+        try:
+            return self._promote(session, wanted)
+        except RigError:
+            self.stopped_at[moving] = session.host.name
+            with contextlib.suppress(RigError):
+                _keep_report(session, wanted)
+            raise
+
+    def _promote(self, session: Session, wanted: Spec) -> None:
+        planner = Planner(session, Scope(wanted.name, self.scope.force, updating=True), {wanted.name: wanted.pins})
+        plan = planner.plan()
+        try:
+            plan = converging.prepare(planner, plan)
+        except BrokenEngine as error:
+            session.ask.reject(plan.drafts[wanted.name].spec, failures.describe(error))
+            raise
+        with workers.aligned(session, [plan.drafts[wanted.name].spec]):
+            converging.apply(planner, plan, self.reason)
+
+
+def _keep_report(session: Session, wanted: Spec) -> None:
+    session.probe()
+    if wanted.version in session.records()[wanted.name].rejected:
+        name = f"{slug(session.host.name)}-{slug(wanted.name)}-{time.strftime('%Y%m%d-%H%M%S')}.md"
+        file = session.lab.project.root / "reports" / name
+        files.write_atomic(file, session.ask.report(wanted.name), 0o644)
+        session.say.note(f"A report for the fork's tracker is in {file}")
