@@ -11,6 +11,7 @@ from llamarig.planning import provision
 from llamarig.planning.engine import selection
 from llamarig.planning.probed import Situation
 from llamarig.planning.service import server
+from llamarig.planning.service.planned import Request
 from llamarig.protocol.facts import Docker, Facts, Gpu, Nvidia, Toolkit
 from llamarig.protocol.state import Generation, Record, State
 
@@ -143,4 +144,4 @@ def situation(root, entry, host_facts, **variables):
 
 def draft(found, name="chat", **settled):
     service = found.host.services[name]
-    return server.draft(server.Request(service, selection.choose(service, found), **settled), found)
+    return server.draft(Request(service, selection.choose(service, found), **settled), found)

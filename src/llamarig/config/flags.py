@@ -130,6 +130,11 @@ def as_written(value: Value | None) -> Any:
     return value
 
 
+def number(args: Args, flag: str, default: int) -> int:
+    text = str(args.get(flag, ""))
+    return int(text) if re.fullmatch(r"-?\d{1,12}", text) else default
+
+
 def closest(name: str, cutoff: float, among: Iterable[str] | None = None) -> str:
     return next(iter(difflib.get_close_matches(name, list(among or known()), 1, cutoff)), "")
 

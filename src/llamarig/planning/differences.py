@@ -6,7 +6,7 @@ import re
 from llamarig.config import flags
 from llamarig.planning import ownership
 from llamarig.planning.probed import Situation
-from llamarig.planning.service.server import Draft
+from llamarig.planning.service.planned import Draft
 from llamarig.protocol import secrets
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.spec import Spec

@@ -6,7 +6,7 @@ from llamarig.planning import differences, ownership, provision
 from llamarig.planning.probed import Situation
 from llamarig.planning.provision import Step
 from llamarig.planning.service import access
-from llamarig.planning.service.server import Draft
+from llamarig.planning.service.planned import Draft
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.jobs import Job
 from llamarig.protocol.spec import WatchdogSettings

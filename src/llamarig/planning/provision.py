@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from llamarig.planning.probed import Situation
-from llamarig.planning.service.server import Draft
+from llamarig.planning.service.planned import Draft
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.names import memlock_file
 

@@ -8,7 +8,7 @@ from llamarig.connections.session import Session
 from llamarig.planning import differences, ownership
 from llamarig.planning.engine import dialect
 from llamarig.planning.plan import Plan, Scope
-from llamarig.planning.service.server import Draft
+from llamarig.planning.service.planned import Draft
 from llamarig.protocol import secrets
 from llamarig.protocol.state import Generation, Record
 from llamarig.workflows.steps import flagcheck

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
+from llamarig.config.flags import number
 from llamarig.planning.fit.budget import Budget
 from llamarig.planning.fit.estimate import LOADED, Subject
 from llamarig.planning.fit.layers import DEFAULT_UBATCH, Geometry, trained_context
 from llamarig.planning.fit.placement import RAM
 from llamarig.planning.probed import Situation
-from llamarig.planning.service.server import Draft, Request, number
+from llamarig.planning.service.planned import Draft, Request
 from llamarig.protocol import shortcomings
 
 CACHE_FLAGS = ("cache-ram", "ctx-checkpoints")

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 
 from llamarig.common.gguf import Header
 from llamarig.config.engines import Engine
-from llamarig.config.flags import Args
+from llamarig.config.flags import Args, number
 from llamarig.config.tables import table
 from llamarig.planning.engine import dialect
 from llamarig.planning.fit import compute, layers, placement
 from llamarig.planning.fit.layers import Geometry, Layer, Unknown, whole
 from llamarig.planning.fit.placement import RAM
-from llamarig.planning.service.server import number
 
 MIB = 1 << 20
 

@@ -1,11 +1,11 @@
 """What a host is told to expect of a service's memory."""
 
 from llamarig.config import flags
+from llamarig.config.flags import number
 from llamarig.config.services import Service
 from llamarig.planning.fit import loading
 from llamarig.planning.fit.estimate import CERTAIN, DEFAULT_CACHE_RAM, DEFAULT_CHECKPOINTS, Estimate, Subject, estimate
 from llamarig.planning.fit.layers import Geometry
-from llamarig.planning.service.server import number
 from llamarig.protocol import shortcomings
 from llamarig.protocol.spec import Footprint
 

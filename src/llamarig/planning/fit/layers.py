@@ -5,9 +5,8 @@ from typing import Any
 
 from llamarig.common.gguf import Header
 from llamarig.config.engines import Engine
-from llamarig.config.flags import Args
+from llamarig.config.flags import Args, number
 from llamarig.config.tables import table
-from llamarig.planning.service.server import number
 
 CELL_PADDING = 256
 MAX_LAYERS = 2048

@@ -9,10 +9,10 @@ import dataclasses
 import re
 from collections.abc import Callable, Mapping, Sequence
 
+from llamarig.config.flags import number
 from llamarig.planning.fit.estimate import CERTAIN, LOADED, WORKING, Estimate, Subject, estimate, moves_tensors
 from llamarig.planning.fit.layers import CELL_PADDING, trained_context, whole
 from llamarig.planning.fit.placement import RAM
-from llamarig.planning.service.server import number
 
 DEFAULT_TARGET_MIB, DEFAULT_LEAST_CONTEXT = 1024, 4096
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from llamarig.planning.fit.placement import RAM
-from llamarig.planning.service.server import Request
+from llamarig.planning.service.planned import Request
 from llamarig.protocol.facts import Facts, Gpu
 
 DRIVER_MIB = 450  # of nvidia-smi's total, which is never free

@@ -6,10 +6,9 @@ import re
 from collections.abc import Mapping
 
 from llamarig.common.gguf import Header
-from llamarig.config.flags import Args
+from llamarig.config.flags import Args, number
 from llamarig.config.tables import table
 from llamarig.planning.fit.layers import MAX_LAYERS, Unknown
-from llamarig.planning.service.server import number
 
 RAM = "RAM"
 BLOCK = re.compile(r"blk\.(\d+)\.")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from llamarig.common.gguf import Header
 from llamarig.planning.fit import loading, memory
 from llamarig.planning.fit.estimate import Subject, named_devices
-from llamarig.planning.service.server import Draft, Request
+from llamarig.planning.service.planned import Draft, Request
 from llamarig.protocol.facts import Facts
 
 

@@ -7,7 +7,7 @@ import yaml
 
 from llamarig.common.errors import InputError
 from llamarig.planning.probed import Situation
-from llamarig.planning.service import compose, server
+from llamarig.planning.service import compose, server, units
 from llamarig.protocol import secrets
 from llamarig.protocol.spec import Launch, Spec
 
@@ -27,7 +27,7 @@ def carried_over(old: Spec, today: Spec, situation: Situation) -> Spec:
     spec = dataclasses.replace(old, name=today.name, bind=today.bind, keyed=today.keyed, launch=launch)
     if launch.runtime == "compose":
         return dataclasses.replace(spec, launch=_with_compose_file(spec, old, situation))
-    return server.with_unit(spec, situation)
+    return units.with_unit(spec, situation)
 
 
 def _argv(old: Spec, today: Spec, key_file: str) -> list[str]:

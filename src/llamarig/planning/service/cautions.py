@@ -3,7 +3,7 @@
 from llamarig.planning import provision
 from llamarig.planning.engine import cuda, selection
 from llamarig.planning.probed import Situation
-from llamarig.planning.service.server import Draft
+from llamarig.planning.service.planned import Draft
 from llamarig.protocol.facts import ANY_ADDRESS
 
 

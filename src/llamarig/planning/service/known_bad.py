@@ -9,7 +9,7 @@ from llamarig.config.merging import DEFAULT_ENGINE
 from llamarig.config.tables import table
 from llamarig.planning.engine import builds, cuda, dialect, selection
 from llamarig.planning.probed import Situation
-from llamarig.planning.service.server import Draft, Request
+from llamarig.planning.service.planned import Draft, Request
 from llamarig.protocol import shortcomings
 
 LAST_OLD_BUILD = 8954  # the rework of speculation came with the next

@@ -1,63 +1,26 @@
-"""One service, worked out down to its command line."""
+"""A server of a model, be it llama-server or another image, worked out down to its command line."""
 
 import dataclasses
 import re
-from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from llamarig.common import gguf, wire
 from llamarig.common.errors import InputError
-from llamarig.config.flags import Args
+from llamarig.config.flags import number
 from llamarig.config.models import PARTS
 from llamarig.config.services import Service
 from llamarig.planning.engine import dialect, supply
-from llamarig.planning.engine.selection import Choice
 from llamarig.planning.probed import Situation
 from llamarig.planning.service import compose, units
 from llamarig.planning.service import paths as own_paths
+from llamarig.planning.service.planned import Draft, Request
 from llamarig.protocol import secrets
 from llamarig.protocol.jobs import Download, Job
 from llamarig.protocol.pins import UNRESOLVED, ModelPin, Pins
-from llamarig.protocol.spec import Footprint, Gate, Launch, Spec
+from llamarig.protocol.spec import Gate, Launch, Spec
 
 MODEL_FLAGS = {"model": "--model", "drafter": "--model-draft", "mmproj": "--mmproj"}
 LLAMA_KEY_VARIABLE = "LLAMA_API_KEY"
-
-
-@dataclass(frozen=True)
-class Request:
-    """A service, and all that has been settled about it."""
-
-    service: Service
-    choice: Choice
-    pins: Pins = field(default_factory=Pins)
-    chosen: dict[str, str] = field(default_factory=dict)
-    spellings: dict[str, str] | None = None  # once the binary has been asked
-    footprint: Footprint | None = None
-
-
-@dataclass(frozen=True)
-class Draft:
-    spec: Spec
-    request: Request | None = None  # None for the gateway
-    jobs: list[Job] = field(default_factory=list)
-    supplied: supply.Supply = field(default_factory=lambda: supply.Supply(""))
-    settings: list[dialect.Setting] = field(default_factory=list)
-    paths: dict[str, str] = field(default_factory=dict)  # of the model files, by part
-    packages: list[str] = field(default_factory=list)
-
-    @property
-    def args(self) -> Args:
-        return {setting.flag: setting.value for setting in self.settings}
-
-    @property
-    def unresolved(self) -> list[str]:
-        if not (request := self.request):
-            return []
-        models = [
-            str(ref) for part, ref in request.service.models.items() if ref.repo and part not in request.pins.models
-        ]
-        return [request.choice.wanted] * bool(request.choice.wanted and not request.pins.engine) + models
 
 
 def draft(request: Request, situation: Situation) -> Draft:
@@ -119,7 +82,7 @@ def draft(request: Request, situation: Situation) -> Draft:
         spec = dataclasses.replace(spec, launch=dataclasses.replace(launch, definition=definition))
     jobs = [*supplied.jobs, *_downloads(request, situation)]
     return Draft(
-        with_unit(spec, situation),
+        units.with_unit(spec, situation),
         request,
         jobs,
         supplied,
@@ -135,18 +98,6 @@ def missing_paths(draft: Draft, situation: Situation) -> list[str]:
         existing = set(map(situation.on_host, situation.facts.paths))
         missing += [path for path in own_paths.further_mounts(draft.request.service, situation) if path not in existing]
     return missing
-
-
-def with_unit(spec: Spec, situation: Situation) -> Spec:
-    if spec.launch.runtime != "systemd":
-        return spec
-    launch = dataclasses.replace(spec.launch, definition=units.render(spec.name, spec.launch, situation))
-    return dataclasses.replace(spec, launch=launch)
-
-
-def number(args: Args, flag: str, default: int) -> int:
-    text = str(args.get(flag, ""))
-    return int(text) if re.fullmatch(r"-?\d{1,12}", text) else default
 
 
 def _arguments(request: Request, paths: dict[str, str], situation: Situation) -> list[str]:

@@ -1,9 +1,11 @@
 """A service as a systemd unit."""
 
+import dataclasses
+
 from llamarig.planning.probed import Situation
 from llamarig.protocol import unitfile
 from llamarig.protocol.names import SECRETS
-from llamarig.protocol.spec import STOP_GRACE_SECONDS, Launch
+from llamarig.protocol.spec import STOP_GRACE_SECONDS, Launch, Spec
 
 UNIT = """\
 # Written by llamarig. The next deploy undoes any edit.
@@ -42,3 +44,10 @@ def render(name: str, launch: Launch, situation: Situation) -> str:
         log=unitfile.literal(names.log(name)),
         install=unitfile.install_section(facts.uid),
     )
+
+
+def with_unit(spec: Spec, situation: Situation) -> Spec:
+    if spec.launch.runtime != "systemd":
+        return spec
+    launch = dataclasses.replace(spec.launch, definition=render(spec.name, spec.launch, situation))
+    return dataclasses.replace(spec, launch=launch)

@@ -14,7 +14,7 @@ from llamarig.planning.fit.estimate import CERTAIN, PARTS, WORKING, Subject
 from llamarig.planning.fit.layers import Geometry
 from llamarig.planning.fit.placement import RAM
 from llamarig.planning.plan import Scope
-from llamarig.planning.service.server import Draft
+from llamarig.planning.service.planned import Draft
 from llamarig.workflows.reports import Report
 from llamarig.workflows.steps.gathering import Planner
 

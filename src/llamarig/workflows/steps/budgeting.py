@@ -6,7 +6,7 @@ from llamarig.config.services import worker_name
 from llamarig.connections.session import Session
 from llamarig.planning.fit import memory, subjects
 from llamarig.planning.fit.budget import Budget
-from llamarig.planning.service.server import Draft
+from llamarig.planning.service.planned import Draft
 from llamarig.workflows.steps import resolving
 
 

@@ -5,7 +5,7 @@ from llamarig.connections.session import Session
 from llamarig.planning import ownership
 from llamarig.planning.engine import dialect
 from llamarig.planning.plan import Plan, watchdog
-from llamarig.planning.service import helpers
+from llamarig.planning.service import haproxy
 from llamarig.protocol.gateway import GATEWAY, GatewayChange
 from llamarig.protocol.jobs import Activation
 from llamarig.protocol.state import Source
@@ -48,7 +48,7 @@ def provision(planner: Planner, plan: Plan) -> Plan:
 def apply(planner: Planner, plan: Plan, reason: str) -> None:
     session, say = planner.session, planner.session.say
     if GATEWAY in plan.start and (gateway := session.host.variables.rig_gateway):
-        session.ask.gateway(GatewayChange(helpers.gateway_settings(gateway, session.situation)))
+        session.ask.gateway(GatewayChange(haproxy.gateway_settings(gateway, session.situation)))
     if plan.supervisor:
         session.ask.supervise(watchdog(session.situation), plan.supervisor)
         say.changed(f"run the watchdog, under {plan.supervisor}")

@@ -4,7 +4,7 @@ from llamarig.common import files, signatures
 from llamarig.common.errors import BrokenEngine, RigError
 from llamarig.connections.session import Session
 from llamarig.planning.engine import dialect, selection
-from llamarig.planning.service.server import Draft
+from llamarig.planning.service.planned import Draft
 
 # Parsing these opens a file that only an activation writes, or needs workers that are not running yet.
 NOT_YET = ("--api-key-file", "--rpc")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from llamarig.common.errors import RigError
 from llamarig.connections.session import Session
-from llamarig.planning.service import helpers
+from llamarig.planning.service import haproxy
 from llamarig.protocol.gateway import GATEWAY, GatewayChange, Replica
 
 
@@ -50,7 +50,7 @@ def route_the_lab(gateway: Session) -> None:
             gateway.say.warn(f"The gateway's routes to {name} were not brought up to date. {outcome}")
     for name in (name for name in others if lab.knows(("replicas of", name))):
         found[name] = _without_loopback(lab.once(("replicas of", name), list), name, gateway)
-    settings = helpers.gateway_settings(setting, gateway.situation)
+    settings = haproxy.gateway_settings(setting, gateway.situation)
     # A host that is in neither file may be one that a newer checkout added.
     left = [name for name in lab.project.lock.hosts if name not in lab.project.inventory.hosts]
     view = gateway.ask.gateway(GatewayChange(settings, found, left))
@@ -68,7 +68,7 @@ def replicas(session: Session) -> list[Replica]:
 
 def _replicas(session: Session, beside_gateway: bool) -> list[Replica]:
     keyed = any(record.current.spec.keyed for record in session.records().values())
-    return helpers.replicas(session.facts, session.address, session.ask.api_key() if keyed else "", beside_gateway)
+    return haproxy.replicas(session.facts, session.address, session.ask.api_key() if keyed else "", beside_gateway)
 
 
 def _reachable(session: Session, gateway: Session) -> list[Replica]:

@@ -14,8 +14,8 @@ from llamarig.planning.engine import cuda, selection
 from llamarig.planning.fit import advice, choices, footprint
 from llamarig.planning.fit.budget import Budget
 from llamarig.planning.plan import Plan, Scope
-from llamarig.planning.service import cautions, helpers, known_bad, server
-from llamarig.planning.service.server import Draft, Request
+from llamarig.planning.service import cautions, haproxy, known_bad, rpc, server
+from llamarig.planning.service.planned import Draft, Request
 from llamarig.protocol import failures
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.gateway import GATEWAY
@@ -68,7 +68,7 @@ class Planner:
         host, situation = self.session.host, self.session.situation
         found = {name: self.draft(each) for name, each in host.services.items() if self.scope.covers(name)}
         if host.variables.rig_gateway and self.scope.covers(GATEWAY):
-            found[GATEWAY] = helpers.gateway(helpers.gateway_settings(host.variables.rig_gateway, situation), situation)
+            found[GATEWAY] = haproxy.gateway(haproxy.gateway_settings(host.variables.rig_gateway, situation), situation)
         return found
 
     def draft(self, service: Service, resolve: bool = True) -> Draft:
@@ -91,7 +91,7 @@ class Planner:
         }
         spellings, expected = self.spellings.get(service.name), unchanged.footprint if unchanged else None
         request = Request(service, choice, Pins(engine, models), chosen, spellings, expected)
-        make = helpers.worker if service.lent_to else server.draft
+        make = rpc.worker if service.lent_to else server.draft
         found = make(request, situation)
         if found.supplied.toolkit and found.supplied.jobs and self.needs_engines:
             self._try_toolkits()

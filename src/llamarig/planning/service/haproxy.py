@@ -1,17 +1,12 @@
-"""The services that serve no model themselves: the gateway, and RPC workers."""
-
-from pathlib import PurePosixPath
+"""The gateway as a service, and the models that it routes to."""
 
 from llamarig.config.hosts import Gateway
-from llamarig.planning.engine import supply
 from llamarig.planning.probed import Situation
-from llamarig.planning.service import server
-from llamarig.planning.service.server import Draft, Request
+from llamarig.planning.service import units
+from llamarig.planning.service.planned import Draft
 from llamarig.protocol.facts import ANY_ADDRESS, Facts
 from llamarig.protocol.gateway import ARGUMENTS, GATEWAY, Replica, Settings
 from llamarig.protocol.spec import Gate, Launch, RuntimeName, Spec
-
-RPC_SERVERS = ("rpc-server", "ggml-rpc-server")
 
 
 def gateway_settings(gateway: Gateway, situation: Situation) -> Settings:
@@ -36,7 +31,7 @@ def gateway(settings: Settings, situation: Situation) -> Draft:
         gate=Gate("health"),
         engine="HAProxy",
     )
-    return Draft(server.with_unit(spec, situation))
+    return Draft(units.with_unit(spec, situation))
 
 
 def replicas(facts: Facts, address: str, key: str, beside_gateway: bool) -> list[Replica]:
@@ -62,34 +57,3 @@ def replicas(facts: Facts, address: str, key: str, beside_gateway: bool) -> list
                 )
             )
     return found
-
-
-def rpc_servers(llama_server: str) -> list[str]:
-    return [str(PurePosixPath(llama_server).with_name(name)) for name in RPC_SERVERS]
-
-
-def worker(request: Request, situation: Situation) -> Draft:
-    service, choice, rpc = request.service, request.choice, situation.host.variables.rig_rpc
-    assert rpc
-    supplied, stamps = supply.of(choice, service, request.pins.engine, situation), {}
-    binary = rpc_servers(supplied.binary)[0]
-    if choice.engine.path:
-        own = max(rpc_servers(choice.engine.path), key=lambda path: path in situation.facts.paths)
-        binary = situation.on_host(own)
-        stamps = {binary: situation.facts.paths.get(own, "")}
-    argv = [binary, "--host", rpc.bind, "--port", str(service.port)]
-    spec = Spec(
-        service.name,
-        rpc.bind,
-        service.port,
-        Launch(choice.runtime, argv, server.gpu_environment(request) | supplied.env, stamps=stamps),
-        backend=choice.backend,
-        llama=False,
-        gate=service.gate,
-        pins=request.pins,
-        engine=choice.name,
-        toolkit=str(supplied.toolkit or ""),
-        artefacts=supplied.artefacts,
-        inputs=service.inputs,
-    )
-    return Draft(server.with_unit(spec, situation), request, supplied.jobs, supplied)

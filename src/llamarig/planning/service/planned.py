@@ -1,0 +1,47 @@
+"""What goes into the planning of one service, and what comes out."""
+
+from dataclasses import dataclass, field
+
+from llamarig.config.flags import Args
+from llamarig.config.services import Service
+from llamarig.planning.engine import dialect, supply
+from llamarig.planning.engine.selection import Choice
+from llamarig.protocol.jobs import Job
+from llamarig.protocol.pins import Pins
+from llamarig.protocol.spec import Footprint, Spec
+
+
+@dataclass(frozen=True)
+class Request:
+    """A service, and all that has been settled about it."""
+
+    service: Service
+    choice: Choice
+    pins: Pins = field(default_factory=Pins)
+    chosen: dict[str, str] = field(default_factory=dict)
+    spellings: dict[str, str] | None = None  # once the binary has been asked
+    footprint: Footprint | None = None
+
+
+@dataclass(frozen=True)
+class Draft:
+    spec: Spec
+    request: Request | None = None  # None for the gateway
+    jobs: list[Job] = field(default_factory=list)
+    supplied: supply.Supply = field(default_factory=lambda: supply.Supply(""))
+    settings: list[dialect.Setting] = field(default_factory=list)
+    paths: dict[str, str] = field(default_factory=dict)  # of the model files, by part
+    packages: list[str] = field(default_factory=list)
+
+    @property
+    def args(self) -> Args:
+        return {setting.flag: setting.value for setting in self.settings}
+
+    @property
+    def unresolved(self) -> list[str]:
+        if not (request := self.request):
+            return []
+        models = [
+            str(ref) for part, ref in request.service.models.items() if ref.repo and part not in request.pins.models
+        ]
+        return [request.choice.wanted] * bool(request.choice.wanted and not request.pins.engine) + models

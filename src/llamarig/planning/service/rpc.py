@@ -1,0 +1,42 @@
+"""An RPC worker: it lends a host's memory to a model on another."""
+
+from pathlib import PurePosixPath
+
+from llamarig.planning.engine import supply
+from llamarig.planning.probed import Situation
+from llamarig.planning.service import server, units
+from llamarig.planning.service.planned import Draft, Request
+from llamarig.protocol.spec import Launch, Spec
+
+RPC_SERVERS = ("rpc-server", "ggml-rpc-server")
+
+
+def rpc_servers(llama_server: str) -> list[str]:
+    return [str(PurePosixPath(llama_server).with_name(name)) for name in RPC_SERVERS]
+
+
+def worker(request: Request, situation: Situation) -> Draft:
+    service, choice, listening = request.service, request.choice, situation.host.variables.rig_rpc
+    assert listening
+    supplied, stamps = supply.of(choice, service, request.pins.engine, situation), {}
+    binary = rpc_servers(supplied.binary)[0]
+    if choice.engine.path:
+        own = max(rpc_servers(choice.engine.path), key=lambda path: path in situation.facts.paths)
+        binary = situation.on_host(own)
+        stamps = {binary: situation.facts.paths.get(own, "")}
+    argv = [binary, "--host", listening.bind, "--port", str(service.port)]
+    spec = Spec(
+        service.name,
+        listening.bind,
+        service.port,
+        Launch(choice.runtime, argv, server.gpu_environment(request) | supplied.env, stamps=stamps),
+        backend=choice.backend,
+        llama=False,
+        gate=service.gate,
+        pins=request.pins,
+        engine=choice.name,
+        toolkit=str(supplied.toolkit or ""),
+        artefacts=supplied.artefacts,
+        inputs=service.inputs,
+    )
+    return Draft(units.with_unit(spec, situation), request, supplied.jobs, supplied)
