@@ -9,7 +9,7 @@ from llamarig.config import yamlfile
 from llamarig.config.project import Project
 from llamarig.planning import provision
 from llamarig.planning.engine import selection
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service import server
 from llamarig.planning.service.planned import Request
 from llamarig.protocol.facts import Docker, Facts, Gpu, Nvidia, Toolkit
@@ -139,9 +139,9 @@ def situation(root, entry, host_facts, **variables):
             }
         },
     )
-    return Situation(found.host("box"), host_facts, found.catalogue.engines, found.catalogue.compose_template)
+    return ProbedHost(found.host("box"), host_facts, found.catalogue.engines, found.catalogue.compose_template)
 
 
 def draft(found, name="chat", **settled):
     service = found.host.services[name]
-    return server.draft(Request(service, selection.choose(service, found), **settled), found)
+    return server.plan_server(Request(service, selection.choose(service, found), **settled), found)

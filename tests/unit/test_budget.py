@@ -19,7 +19,7 @@ SMALL = header("27b", 8)
 def budget(folder, entry, host, model=SMALL, pins=None, **headers):
     found = situation(folder, entry, host)
     drafted = draft(found, pins=pins or Pins())
-    subject = subjects.of(drafted, drafted.request, {"model": model, **headers}, {}, host)
+    subject = subjects.subject_for(drafted, drafted.request, {"model": model, **headers}, {}, host)
     return Budget(memory.capacity(host), {"chat": subject}, pools=memory.pools(host)), drafted, found
 
 
@@ -27,7 +27,7 @@ def test_a_card_that_gives_no_figure_is_not_taken_for_a_spark(tmp_path):
     host = facts("h100", nvidia=Nvidia([Gpu(0, "NVIDIA H100 NVL", 90)], "580.95.05"))
     found = budget(tmp_path, "{args: -c 512 -ngl 99}", host)[0]
     assert (found.fits("chat"), list(found.estimates["chat"].unknown.values())) == (None, ["the memory of GPU 0"])
-    assert found.of_service("chat", RAM, ("weights",)) == 0
+    assert found.used_by("chat", RAM, ("weights",)) == 0
 
 
 @pytest.mark.parametrize(("args", "gib", "in_ram"), [("", 30, 0), ("", 3, 3), ("-lzm on", 3, 0), ("-lzm off", 30, 30)])
@@ -35,7 +35,7 @@ def test_tensors_that_stay_on_disk(tmp_path, args, gib, in_ram):
     model = header("gemma", 4)
     model.sizes["per_layer_token_embd.weight"] = gib * GIB
     found = budget(tmp_path, {"args": f"-c 512 -ngl 99 {args}"}, facts("3090"), model)[0]
-    assert found.of_service("chat", RAM, ("weights",)) == in_ram * 1024
+    assert found.used_by("chat", RAM, ("weights",)) == in_ram * 1024
 
 
 @pytest.mark.parametrize(("more", "indexers"), [({"context_length": 202752}, 78), ({"context_length": 1 << 20}, 21)])
@@ -88,7 +88,9 @@ def test_a_projector_that_nobody_asked_for_goes_to_the_cpu_where_room_is_short(t
 @pytest.mark.parametrize(("args", "share"), [("-c 512", 8 / 65), ("-c 512 -ngl 8", None)])
 def test_the_log_tells_the_share_where_nvidia_smi_does_not(tmp_path, args, share):
     found, drafted, _ = budget(tmp_path, {"args": args}, facts("3090"))
-    spec = dataclasses.replace(drafted.spec, footprint=footprint.of(drafted.request.service, found.subjects["chat"]))
+    spec = dataclasses.replace(
+        drafted.spec, footprint=footprint.footprint_for(drafted.request.service, found.subjects["chat"])
+    )
     assert placement.short_share(spec, 0, "load_tensors: offloaded 8/65 layers to GPU") == share
 
 

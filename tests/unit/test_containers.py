@@ -28,7 +28,7 @@ def volumes(drafted):
 )
 def test_an_image_that_is_newer_than_the_driver_uses_the_hosts_libraries(tmp_path, host, engine, newer):
     found = situation(tmp_path, {"engine": engine, "runtime": "compose"}, host)
-    offered = "from source with `runtime: systemd`" in " ".join(cautions.of(draft(found), found))
+    offered = "from source with `runtime: systemd`" in " ".join(cautions.warnings_for(draft(found), found))
     assert (HIDDEN in volumes(draft(found)), offered) == (newer, newer)
 
 

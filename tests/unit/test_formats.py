@@ -29,7 +29,7 @@ def test_the_state_and_the_lock_open_whole(folder):
     state, lock = Rig(str(folder), "").state(), Lock(folder / "llamarig.lock")
     assert holds(json.loads(wire.dumps(state)), json.loads((folder / "state.json").read_text()))
     assert holds(
-        json.loads(wire.dumps(lock.of("box"))), json.loads((folder / "llamarig.lock").read_text())["hosts"]["box"]
+        json.loads(wire.dumps(lock.services("box"))), json.loads((folder / "llamarig.lock").read_text())["hosts"]["box"]
     )
 
 

@@ -33,7 +33,7 @@ def rig(tmp_path):
 
 def test_of_several_who_submit_one_job_one_starts_it_and_nobody_waits(rig, monkeypatch):
     monkeypatch.setattr(rig, "command", lambda *_: ["sleep", "2"])
-    job, together, started = Job.of(Activation("me", "start"), "start", None), threading.Barrier(8), []
+    job, together, started = Job.create(Activation("me", "start"), "start", None), threading.Barrier(8), []
 
     def submit():
         together.wait()
@@ -52,7 +52,7 @@ def test_the_watchdogs_revert_is_not_taken_for_a_controllers_activation(rig, mon
     )
     incident = notes.add_incident(rig, SPEC, 2, "crash", "It exited.", "", "")
     assert "goes back" in probation.revert_if_due(rig, record, Watch(failures=3), incident)
-    assert runner.submit(rig, Job.of(Activation("me", "stop"), "stop", None), HubAccess(), [])
+    assert runner.submit(rig, Job.create(Activation("me", "stop"), "stop", None), HubAccess(), [])
     assert sorted(job.title for job in runner.unfinished(rig)) == ["revert chat", "stop"]
 
 

@@ -8,7 +8,7 @@ from llamarig.common import gguf
 from llamarig.config.project import Project
 from llamarig.planning.fit import memory, subjects
 from llamarig.planning.fit.budget import Budget
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 
 EYES_27B, EYES_35B = (hollow.qwen36_projector(), "BF16"), (hollow.qwen36_projector(2048), "BF16")
 DRAFTER = (hollow.dflash(), "Q4_K", 0.97)
@@ -31,11 +31,11 @@ def test_none_is_left_out():
 @pytest.mark.parametrize("name", SHIPPED)
 def test_it_keeps_a_gib_free(name):
     project, host, found = Project(parts.REPO), facts(name.removeprefix("rtx"), "13.0"), {}
-    situation = Situation(project.host(name), host, project.catalogue.engines, project.catalogue.compose_template)
+    situation = ProbedHost(project.host(name), host, project.catalogue.engines, project.catalogue.compose_template)
     for service in situation.host.services:
         headers = {part: gguf.read_file(hollow.model(*file)) for part, file in SHIPPED[name][service].items()}
         drafted = draft(situation, service)
-        found[service] = subjects.of(drafted, drafted.request, headers, {}, host)
+        found[service] = subjects.subject_for(drafted, drafted.request, headers, {}, host)
     budget = Budget(memory.capacity(host), found, pools=memory.pools(host))
     assert [(budget.fits(service), budget.estimates[service].gpu_share) for service in found] == [(True, 1)] * len(
         found

@@ -74,7 +74,7 @@ class HostOperations(Operations):
             recovery.undo_abandoned(self._rig)
 
     def try_arguments(self, spec: Spec, argv: list[str]) -> Result:
-        return runtimes.of(self._rig, spec).try_arguments(argv)
+        return runtimes.runtime_for(self._rig, spec).try_arguments(argv)
 
     def try_toolkit(self, root: str, host_compiler: str) -> str:
         return toolchain.try_toolkit(root, host_compiler)
@@ -107,7 +107,7 @@ class HostOperations(Operations):
         spec = self._rig.state().serving(name)
         if not spec:
             raise RigError(f"{name} is not deployed.", "Run `deploy`.")
-        runtime = runtimes.of(self._rig, spec)
+        runtime = runtimes.runtime_for(self._rig, spec)
         if cursor is not None:
             return LogChunk(*runtime.log_since(cursor))
         end, tail = runtime.log_end(), runtime.log_tail(lines)
@@ -163,7 +163,7 @@ class HostOperations(Operations):
         specs = [record.current.spec for record in state.services.values()]
         specs += state.trial.candidates if state.trial else []
         for spec in (*specs, *salvage.running(rig)):
-            runtimes.of(rig, spec).uninstall()
+            runtimes.runtime_for(rig, spec).uninstall()
         images.remove_images(rig)
         erasure.erase(rig, models, keys)
         self._has_written = False  # no reserve is to be put back

@@ -51,12 +51,12 @@ class Lock:
     def seen(self, host: str) -> Seen:
         return self._content.seen.get(host, Seen())
 
-    def of(self, host: str) -> dict[str, Locked]:
+    def services(self, host: str) -> dict[str, Locked]:
         return dict(self._content.hosts.get(host, {}))
 
     def write(self, host: str, services: dict[str, Locked], seen: Seen) -> None:
         """A host with no services is forgotten."""
-        if services == self.of(host) and (seen == self.seen(host) or not services):
+        if services == self.services(host) and (seen == self.seen(host) or not services):
             return
         with self._changing() as content:
             before = content.hosts.get(host, {})

@@ -41,7 +41,7 @@ class Lab:
         hosts = self.project.hosts(pattern)
         if not service or (having := [host for host in hosts if service in host.names]):
             return having if service else hosts
-        if locked := [host for host in hosts if service in self.project.lock.of(host.name)]:
+        if locked := [host for host in hosts if service in self.project.lock.services(host.name)]:
             return locked
         if self.takes_over:
             return hosts

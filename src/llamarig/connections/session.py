@@ -12,7 +12,7 @@ from llamarig.connections import bare
 from llamarig.connections.agent import Agent, NoPython
 from llamarig.connections.link import Link, LocalLink
 from llamarig.planning import questions
-from llamarig.planning.probed import Checkout, Situation
+from llamarig.planning.probed import Checkout, ProbedHost
 from llamarig.protocol.facts import ANY_ADDRESS, Facts
 from llamarig.protocol.operations import Operations
 from llamarig.protocol.spec import Spec
@@ -63,9 +63,9 @@ class Session:
         return self._agent.ask
 
     @property
-    def situation(self) -> Situation:
+    def probed(self) -> ProbedHost:
         catalogue = self.lab.project.catalogue
-        return Situation(
+        return ProbedHost(
             self.host, self.facts, catalogue.engines, catalogue.compose_template, self.toolkit_trials, self.checkout
         )
 
@@ -73,7 +73,7 @@ class Session:
     def checkout(self) -> Checkout:
         lab, lock = self.lab, self.lab.project.lock
         name = f"{lab.user}:{lab.project.root}"
-        return Checkout(name, lock.of(self.host.name), lock.seen(self.host.name), lab.takes_over)
+        return Checkout(name, lock.services(self.host.name), lock.seen(self.host.name), lab.takes_over)
 
     @property
     def address(self) -> str:
@@ -82,7 +82,7 @@ class Session:
     @property
     def key_command(self) -> str:
         """Shell text that stands for the API key, so that the key itself is never printed."""
-        read = ["head", "-n", "1", self.situation.names.key_file]
+        read = ["head", "-n", "1", self.probed.names.key_file]
         destination = self.host.variables.ansible_host or self.host.name
         over_ssh = ["ssh", *self.host.ssh_options, destination, shlex.join(read)]
         return f"$({shlex.join(read if self.host.is_local else over_ssh)})"

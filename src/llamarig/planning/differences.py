@@ -5,8 +5,8 @@ import re
 
 from llamarig.config import flags
 from llamarig.planning import ownership
-from llamarig.planning.probed import Situation
-from llamarig.planning.service.planned import Draft
+from llamarig.planning.probed import ProbedHost
+from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol import secrets
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.spec import Spec
@@ -37,12 +37,12 @@ def between(old: Spec, new: Spec) -> list[str]:
     return found or ["its build, files or definition changed"] * (old.launch != new.launch)
 
 
-def drift(name: str, situation: Situation) -> str:
+def drift(name: str, probed: ProbedHost) -> str:
     """How a deployed service differs from the inventory, as far as that shows without planning."""
-    host, facts = situation.host, situation.facts
+    host, facts = probed.host, probed.facts
     record, service, seen = facts.state.services[name], host.services.get(name), facts.services[name]
     spec = record.current.spec
-    if not ownership.knows(name, record, host, situation.checkout):
+    if not ownership.knows(name, record, host, probed.checkout):
         return f"{ownership.deployer(record)} deployed it, from an inventory that this checkout has not seen."
     if name not in host.names:
         return "It is no longer in the inventory."
@@ -55,12 +55,12 @@ def drift(name: str, situation: Situation) -> str:
     return "Its definition was edited on the host." * (seen.definition not in ("", spec.launch.definition))
 
 
-def definition_diff(draft: Draft, facts: Facts) -> str:
-    name = draft.spec.name
+def definition_diff(planned: PlannedService, facts: Facts) -> str:
+    name = planned.spec.name
     old = facts.services[name].definition if name in facts.services else ""
     shown = ["[a line with a secret]" if _holds_a_secret(line) else line for line in old.splitlines()]
-    planned = draft.spec.launch.definition.splitlines()
-    return "\n".join(difflib.unified_diff(shown, planned, "on the host", "planned", n=1, lineterm=""))
+    new = planned.spec.launch.definition.splitlines()
+    return "\n".join(difflib.unified_diff(shown, new, "on the host", "planned", n=1, lineterm=""))
 
 
 def _holds_a_secret(line: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Literal
 from llamarig.common import signatures
 from llamarig.planning import differences
 from llamarig.planning.plan import Plan
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service import cautions
 from llamarig.protocol import failures, shortcomings
 
@@ -20,8 +20,8 @@ class Finding:
     remedy: str = ""
 
 
-def of_host(situation: Situation) -> list[Finding]:
-    facts, found = situation.facts, []
+def about_host(probed: ProbedHost) -> list[Finding]:
+    facts, found = probed.facts, []
     if known := signatures.table().get(facts.nvidia.problem):
         found.append(Finding("problem", known.cause, known.remedy))
     if facts.python and facts.disk_free_mib < LITTLE_DISK_MIB:
@@ -50,25 +50,29 @@ def of_host(situation: Situation) -> list[Finding]:
         for check, passed in facts.state.services[name].current.figures.checks.items():
             if not passed and check in shortcomings.CAUSES:
                 found.append(Finding("warning", f"{name}: {shortcomings.CAUSES[check]}", shortcomings.REMEDIES[check]))
-        if drift := differences.drift(name, situation):
+        if drift := differences.drift(name, probed):
             found.append(Finding("warning", f"{name}: {drift}", "See `plan`."))
     return found
 
 
-def of_plan(planned: Plan, situation: Situation) -> list[Finding]:
-    facts, found = situation.facts, []
-    for step in planned.provision:
+def about_plan(plan: Plan, probed: ProbedHost) -> list[Finding]:
+    facts, found = probed.facts, []
+    for step in plan.provision:
         automatic = step.commands and (step.as_user_first or not facts.uid or "sudo" in facts.commands)
         level: Literal["problem", "warning"] = "warning" if automatic or step.optional else "problem"
         found.append(
             Finding(level, f"Still to do: {step.title}.", "Run `provision`." if automatic else "Do it as root.")
         )
-    for draft in planned.drafts.values():
-        found += [Finding("warning", text) for text in cautions.memlock(draft, situation)]
-        if (toolkit := draft.supplied.toolkit) and toolkit.private and toolkit.private.artefact not in facts.artefacts:
+    for planned in plan.services.values():
+        found += [Finding("warning", text) for text in cautions.memlock(planned, probed)]
+        if (
+            (toolkit := planned.supplied.toolkit)
+            and toolkit.private
+            and toolkit.private.artefact not in facts.artefacts
+        ):
             remedy = f"`deploy` installs CUDA {toolkit.version} under rig_root, without root."
             found.append(Finding("warning", f"No installed CUDA toolkit will do: {toolkit.why}.", remedy))
-    needed = sum(file.size for job in planned.jobs if job.kind == "Download" for file in job.work.pin.files) >> 20
+    needed = sum(file.size for job in plan.jobs if job.kind == "Download" for file in job.work.pin.files) >> 20
     if facts.python and needed > facts.disk_free_mib:
         found.append(
             Finding(

@@ -4,22 +4,22 @@ import re
 
 from llamarig.config.models import ModelRef
 from llamarig.planning import modelfiles, ownership
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 from llamarig.protocol.jobs import Leftover
 
 
-def is_wanted(leftover: Leftover, situation: Situation) -> bool:
+def is_wanted(leftover: Leftover, probed: ProbedHost) -> bool:
     """A deploy that failed or was cut off has left no pin, so this goes by what the inventory's names may mean."""
-    services = situation.host.services.values()
+    services = probed.host.services.values()
     if leftover.name.startswith(("engines/", "toolkits/")):
-        return not leftover.has_served and not all(map(situation.unchanged, services))
+        return not leftover.has_served and not all(map(probed.unchanged, services))
     if not leftover.name.startswith("models/"):
         return False
-    if not is_clear(situation):
+    if not is_clear(probed):
         return True
-    is_partial = leftover.name not in situation.facts.artefacts
+    is_partial = leftover.name not in probed.facts.artefacts
     for service in services:
-        serving = situation.facts.state.serving(service.name)
+        serving = probed.facts.state.serving(service.name)
         deployed = [pin.wanted for pin in serving.pins.models.values()] if serving else []
         for ref in service.models.values():
             if _may_mean(ref, leftover.name) and (is_partial or str(ref) not in deployed):
@@ -27,10 +27,10 @@ def is_wanted(leftover: Leftover, situation: Situation) -> bool:
     return False
 
 
-def is_clear(situation: Situation) -> bool:
+def is_clear(probed: ProbedHost) -> bool:
     """Whether the host's services could be read from the inventory."""
-    host = situation.host
-    return host.coverage.lists_services and not ownership.newly_encrypted(host, situation.checkout)
+    host = probed.host
+    return host.coverage.lists_services and not ownership.newly_encrypted(host, probed.checkout)
 
 
 def _may_mean(ref: ModelRef, artefact: str) -> bool:

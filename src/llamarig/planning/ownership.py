@@ -5,7 +5,7 @@ import dataclasses
 from llamarig.common import wire
 from llamarig.common.errors import InputError, RigError
 from llamarig.config.services import Host, Service
-from llamarig.planning.probed import Checkout, Situation
+from llamarig.planning.probed import Checkout, ProbedHost
 from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.state import Record, Source
 
@@ -39,12 +39,12 @@ def has_deployed(name: str, record: Record, host: Host, checkout: Checkout) -> b
     return name in checkout.locked and checkout.locked[name].generation >= max(deploys, default=0)
 
 
-def strangers(situation: Situation) -> dict[str, str]:
+def strangers(probed: ProbedHost) -> dict[str, str]:
     """The services that it does not know as they are, each with who deployed it."""
     return {
         name: deployer(record)
-        for name, record in situation.facts.state.services.items()
-        if not knows(name, record, situation.host, situation.checkout)
+        for name, record in probed.facts.state.services.items()
+        if not knows(name, record, probed.host, probed.checkout)
     }
 
 
@@ -57,20 +57,20 @@ def left_alone(name: str, who: str) -> str:
     return f"{name} is left alone: {who} deployed it, and this checkout does not know of it. {ADVICE}"
 
 
-def dropped(situation: Situation) -> list[str]:
-    unknown = strangers(situation)
-    return [name for name in situation.facts.state.services if name not in situation.host.names and name not in unknown]
+def dropped(probed: ProbedHost) -> list[str]:
+    unknown = strangers(probed)
+    return [name for name in probed.facts.state.services if name not in probed.host.names and name not in unknown]
 
 
-def refusals(situation: Situation, only: str) -> list[RigError]:
+def refusals(probed: ProbedHost, only: str) -> list[RigError]:
     """Why a deploy of that service, or of all, must not begin."""
     found = [
         RigError(f"{who} has deployed {name} from an inventory that this checkout has not seen.", ADVICE)
-        for name, who in strangers(situation).items()
-        if name in situation.host.names and only in ("", name)
+        for name, who in strangers(probed).items()
+        if name in probed.host.names and only in ("", name)
     ]
-    doubts = [newly_encrypted(situation.host, situation.checkout)]
-    doubts += [_doubt_of_removal(name, situation) for name in dropped(situation) if only in ("", name)]
+    doubts = [newly_encrypted(probed.host, probed.checkout)]
+    doubts += [_doubt_of_removal(name, probed) for name in dropped(probed) if only in ("", name)]
     return [*filter(None, doubts), *found]
 
 
@@ -84,11 +84,11 @@ def newly_encrypted(host: Host, checkout: Checkout) -> InputError | None:
     )
 
 
-def former_root(situation: Situation) -> str:
+def former_root(probed: ProbedHost) -> str:
     """The rig_root that this host had before the inventory changed it, if that still has its services."""
-    host, checkout = situation.host, situation.checkout
+    host, checkout = probed.host, probed.checkout
     ports = {service.port for service in host.services.values()}
-    for root, state in situation.facts.other_rigs.items():
+    for root, state in probed.facts.other_rigs.items():
         records = state.services
         ours = all(has_deployed(name, record, host, checkout) for name, record in records.items())
         # A copy of the project that is to be a second lab has the same lock file, but ports of its own.
@@ -99,27 +99,27 @@ def former_root(situation: Situation) -> str:
     return ""
 
 
-def predecessors(situation: Situation) -> dict[str, str]:
+def predecessors(probed: ProbedHost) -> dict[str, str]:
     """The new names of dropped services, each with the former one."""
-    records, found = situation.facts.state.services, dict[str, str]()
-    new = [service for name, service in situation.host.services.items() if name not in records]
+    records, found = probed.facts.state.services, dict[str, str]()
+    new = [service for name, service in probed.host.services.items() if name not in records]
     for is_alike in (_has_the_entry_of, _has_the_port_and_model_of):
         for service in new:
-            former = [name for name in dropped(situation) if name not in found.values()]
-            alike = [name for name in former if is_alike(service, records[name], situation)]
+            former = [name for name in dropped(probed) if name not in found.values()]
+            alike = [name for name in former if is_alike(service, records[name], probed)]
             if alike and service.name not in found:
                 found[service.name] = alike[0]
     return found
 
 
-def records_by_new_name(situation: Situation) -> dict[str, Record]:
+def records_by_new_name(probed: ProbedHost) -> dict[str, Record]:
     """The host's records, and those that a service which is not deployed yet will carry on."""
-    records, inherited = situation.facts.state.services, {}
-    for name, former in predecessors(situation).items():
-        service, record = situation.host.services[name], records[former]
+    records, inherited = probed.facts.state.services, {}
+    for name, former in predecessors(probed).items():
+        service, record = probed.host.services[name], records[former]
         held = record.held_inputs == dataclasses.replace(service, name=former).inputs
         inherited[name] = dataclasses.replace(record, held_inputs=service.inputs if held else "")
-    return situation.facts.state.restored | inherited | records
+    return probed.facts.state.restored | inherited | records
 
 
 def _says_the_same(name: str, record: Record, host: Host) -> bool:
@@ -131,8 +131,8 @@ def _says_the_same(name: str, record: Record, host: Host) -> bool:
     return not service or (service.inputs in (spec.inputs, record.held_inputs) and host.gives_access_as(spec))
 
 
-def _doubt_of_removal(name: str, situation: Situation) -> InputError | None:
-    host, checkout = situation.host, situation.checkout
+def _doubt_of_removal(name: str, probed: ProbedHost) -> InputError | None:
+    host, checkout = probed.host, probed.checkout
     if checkout.takes_over or name.startswith("rpc:"):
         return None
     by_hand = f"To remove it: destroy --host {host.name} --service {name}"
@@ -148,12 +148,12 @@ def _doubt_of_removal(name: str, situation: Situation) -> InputError | None:
     return None
 
 
-def _has_the_entry_of(service: Service, record: Record, _: Situation) -> bool:
+def _has_the_entry_of(service: Service, record: Record, _: ProbedHost) -> bool:
     spec = record.current.spec
     return dataclasses.replace(service, name=spec.name).inputs in (spec.inputs, record.held_inputs)
 
 
-def _has_the_port_and_model_of(service: Service, record: Record, situation: Situation) -> bool:
+def _has_the_port_and_model_of(service: Service, record: Record, probed: ProbedHost) -> bool:
     spec, model = record.current.spec, service.models.get("model")
     served = [*spec.launch.stamps, *(pin.wanted for pin in spec.pins.models.values())]
-    return service.port == spec.port and situation.on_host(str(model)) in served
+    return service.port == spec.port and probed.on_host(str(model)) in served

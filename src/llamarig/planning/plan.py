@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from llamarig.planning import differences, ownership, provision
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 from llamarig.planning.provision import Step
 from llamarig.planning.service import access
-from llamarig.planning.service.planned import Draft
+from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.jobs import Job
 from llamarig.protocol.spec import WatchdogSettings
@@ -29,7 +29,7 @@ class Scope:
 
 @dataclass
 class Plan:
-    drafts: dict[str, Draft]
+    services: dict[str, PlannedService]
     provision: list[Step] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     start: dict[str, str] = field(default_factory=dict)  # with the reason
@@ -45,8 +45,8 @@ class Plan:
     supervisor: str = ""  # set where the watchdog is to be started or told something
 
     @property
-    def changing(self) -> list[Draft]:
-        return [self.drafts[name] for name in (*self.start, *self.park)]
+    def changing(self) -> list[PlannedService]:
+        return [self.services[name] for name in (*self.start, *self.park)]
 
     @property
     def activates(self) -> bool:
@@ -79,39 +79,41 @@ class Plan:
         ]
 
 
-def make(drafts: dict[str, Draft], situation: Situation, scope: Scope) -> Plan:
-    facts, plan = situation.facts, Plan(dict(drafts))
-    records, idle = facts.state.services, idle_alternatives(situation)
-    known = ownership.records_by_new_name(situation)
-    for name, draft in drafts.items():
+def compare(services: dict[str, PlannedService], probed: ProbedHost, scope: Scope) -> Plan:
+    facts, plan = probed.facts, Plan(dict(services))
+    records, idle = facts.state.services, idle_alternatives(probed)
+    known = ownership.records_by_new_name(probed)
+    for name, planned in services.items():
         record = known.get(name)
-        if record and scope.holds(record, draft.spec.inputs):
+        if record and scope.holds(record, planned.spec.inputs):
             plan.held.append(name)
-            draft = plan.drafts[name] = Draft(access.carried_over(record.current.spec, draft.spec, situation))
+            planned = plan.services[name] = PlannedService(
+                access.carried_over(record.current.spec, planned.spec, probed)
+            )
         elif name in records and records[name].held_inputs:
             plan.release.append(name)
-        stays_stopped = name in idle or bool(record and record.stopped and not _is_alone_in_share(name, situation))
+        stays_stopped = name in idle or bool(record and record.stopped and not _is_alone_in_share(name, probed))
         if name in records and name in idle and not records[name].stopped:
             plan.stop.append(name)
-        if reason := _why_restart(draft, facts, stays_stopped):
+        if reason := _why_restart(planned, facts, stays_stopped):
             plan.park += [name] * stays_stopped
             plan.start |= {} if stays_stopped else {name: reason}
-        elif record and draft.spec != record.current.spec:
+        elif record and planned.spec != record.current.spec:
             plan.adjust.append(name)
-    plan.renamed = {name: former for name, former in ownership.predecessors(situation).items() if name in drafts}
-    plan.remove = [name for name in ownership.dropped(situation) if scope.covers(name) or name in plan.renamed.values()]
+    plan.renamed = {name: former for name, former in ownership.predecessors(probed).items() if name in services}
+    plan.remove = [name for name in ownership.dropped(probed) if scope.covers(name) or name in plan.renamed.values()]
     _check_alternatives(plan, records)
-    plan.jobs = list({job.id: job for draft in plan.drafts.values() for job in draft.jobs}.values())
-    plan.provision = provision.steps(plan.drafts.values(), situation)
+    plan.jobs = list({job.id: job for planned in plan.services.values() for job in planned.jobs}.values())
+    plan.provision = provision.steps(plan.services.values(), probed)
     supervisor = _supervisor(plan, facts)
-    current = facts.watchdog == f"{facts.host_layer} {supervisor}" and facts.state.watchdog == watchdog(situation)
-    plan.supervisor = supervisor if (drafts or records) and not current else ""
+    current = facts.watchdog == f"{facts.host_layer} {supervisor}" and facts.state.watchdog == watchdog(probed)
+    plan.supervisor = supervisor if (services or records) and not current else ""
     return plan
 
 
-def idle_alternatives(situation: Situation) -> set[str]:
+def idle_alternatives(probed: ProbedHost) -> set[str]:
     """In each share, all but the one that runs; or, where none does yet, all but the first."""
-    services, records, idle = situation.host.services.values(), ownership.records_by_new_name(situation), set()
+    services, records, idle = probed.host.services.values(), ownership.records_by_new_name(probed), set()
     for share in {service.share for service in services if service.share}:
         members = [service.name for service in services if service.share == share]
         running = [name for name in members if name in records and not records[name].stopped]
@@ -119,14 +121,14 @@ def idle_alternatives(situation: Situation) -> set[str]:
     return idle
 
 
-def watchdog(situation: Situation) -> WatchdogSettings:
+def watchdog(probed: ProbedHost) -> WatchdogSettings:
     """The host has one watchdog, so its settings stay as they are while it has a service that we do not know."""
-    if ownership.strangers(situation):
-        return situation.facts.state.watchdog
-    variables = situation.host.variables
+    if ownership.strangers(probed):
+        return probed.facts.state.watchdog
+    variables = probed.host.variables
     alerts, metrics = variables.rig_alerts, variables.rig_metrics
     return WatchdogSettings(
-        situation.host.name,
+        probed.host.name,
         alerts.webhook,
         alerts.style,
         alerts.heartbeat,
@@ -137,8 +139,8 @@ def watchdog(situation: Situation) -> WatchdogSettings:
     )
 
 
-def _why_restart(draft: Draft, facts: Facts, stays_stopped: bool) -> str:
-    spec = draft.spec
+def _why_restart(planned: PlannedService, facts: Facts, stays_stopped: bool) -> str:
+    spec = planned.spec
     old, seen = facts.state.serving(spec.name), facts.services.get(spec.name)
     if not old or not seen:
         return "it is new"
@@ -150,7 +152,7 @@ def _why_restart(draft: Draft, facts: Facts, stays_stopped: bool) -> str:
         return f"it is {seen.condition}"
     if facts.state.trial and spec.name in facts.state.trial.names:
         return "an activation of it has not finished"
-    if draft.jobs:
+    if planned.jobs:
         return "its files are gone or cut short"
     if seen.downloads_changed:
         return "its model's files have changed"
@@ -161,21 +163,21 @@ def _check_alternatives(plan: Plan, records: dict[str, Record]) -> None:
     """In the room of the one that runs. A share that the user has stopped whole has given its room up."""
     leaving = (*plan.start, *plan.stop, *plan.remove)
     staying = {name: each.current.spec for name, each in records.items() if not each.stopped and name not in leaving}
-    running = {spec.share for spec in staying.values()} | {plan.drafts[name].spec.share for name in plan.start}
-    plan.check = [name for name in plan.park if plan.drafts[name].spec.share in running - {""}]
-    shares = {plan.drafts[name].spec.share for name in plan.check}
+    running = {spec.share for spec in staying.values()} | {plan.services[name].spec.share for name in plan.start}
+    plan.check = [name for name in plan.park if plan.services[name].spec.share in running - {""}]
+    shares = {plan.services[name].spec.share for name in plan.check}
     plan.displaced = [name for name, spec in staying.items() if spec.share in shares]
 
 
-def _is_alone_in_share(name: str, situation: Situation) -> bool:
+def _is_alone_in_share(name: str, probed: ProbedHost) -> bool:
     """Whether the alternative that ran in its place has left the inventory."""
-    service, state = situation.host.services.get(name), situation.facts.state
-    left = set(ownership.dropped(situation)) - set(ownership.predecessors(situation).values())
+    service, state = probed.host.services.get(name), probed.facts.state
+    left = set(ownership.dropped(probed)) - set(ownership.predecessors(probed).values())
     gone = [state.services[other] for other in left if not state.services[other].stopped]
     return bool(service and service.share and any(each.current.spec.share == service.share for each in gone))
 
 
 def _supervisor(plan: Plan, facts: Facts) -> str:
-    specs = [record.current.spec for name, record in facts.state.services.items() if name not in plan.drafts]
-    specs += [draft.spec for draft in plan.drafts.values()]
+    specs = [record.current.spec for name, record in facts.state.services.items() if name not in plan.services]
+    specs += [planned.spec for planned in plan.services.values()]
     return "systemd" if facts.systemd and any(spec.launch.runtime != "process" for spec in specs) else "process"

@@ -21,7 +21,7 @@ class Checkout:
 
 
 @dataclass(frozen=True)
-class Situation:
+class ProbedHost:
     host: Host
     facts: Facts
     engines: dict[str, Engine]  # the whole catalogue

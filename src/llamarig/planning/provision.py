@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from llamarig.planning.probed import Situation
-from llamarig.planning.service.planned import Draft
+from llamarig.planning.probed import ProbedHost
+from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.names import memlock_file
 
@@ -47,15 +47,15 @@ class Step:
     as_user_first: bool = False  # it may work without sudo
 
 
-def steps(drafts: Collection[Draft], situation: Situation) -> list[Step]:
-    facts, found = situation.facts, []
-    runtimes = {draft.spec.launch.runtime for draft in drafts}
-    packages = _packages(drafts, situation)
+def steps(services: Collection[PlannedService], probed: ProbedHost) -> list[Step]:
+    facts, found = probed.facts, []
+    runtimes = {planned.spec.launch.runtime for planned in services}
+    packages = _packages(services, probed)
     if "compose" in runtimes:
         packages += ["docker.io"] * (not facts.docker.installed)
         packages += ["docker-compose-v2"] * ("ubuntu" in facts.os and not facts.docker.compose)
-    helpful = _helpful_packages(drafts, facts)
-    if situation.host.variables.rig_gateway and "haproxy" not in facts.commands:
+    helpful = _helpful_packages(services, facts)
+    if probed.host.variables.rig_gateway and "haproxy" not in facts.commands:
         step = _install(["haproxy"], facts)
         # The package starts a service of its own, which nobody asked for.
         disable = [Command(["systemctl", "disable", "--now", "haproxy"], may_fail=True)] * bool(step.commands)
@@ -63,52 +63,52 @@ def steps(drafts: Collection[Draft], situation: Situation) -> list[Step]:
     if packages or helpful:
         found.insert(0, _install(list(dict.fromkeys(packages + helpful)), facts, optional=not packages))
     if "compose" in runtimes:
-        found += _docker_steps(any(each.spec.backend == "cuda" and each.spec.launch.image for each in drafts), facts)
+        found += _docker_steps(any(each.spec.backend == "cuda" and each.spec.launch.image for each in services), facts)
     if facts.systemd and facts.uid and not facts.linger and runtimes - {"process"}:
         linger = Command(["loginctl", "--no-ask-password", "enable-linger", facts.user])
         found.append(Step("enable lingering, so that services outlive the login", [linger], as_user_first=True))
-    if facts.uid and facts.memlock_mib is not None and any(_locks_under_systemd(draft) for draft in drafts):
+    if facts.uid and facts.memlock_mib is not None and any(_locks_under_systemd(planned) for planned in services):
         found += [] if facts.memlock_raised else [_memlock_step(facts)]
     return found
 
 
-def locks_memory(draft: Draft) -> bool:
-    return "mlock" in str(draft.args.get("load-mode"))
+def locks_memory(planned: PlannedService) -> bool:
+    return "mlock" in str(planned.args.get("load-mode"))
 
 
-def _locks_under_systemd(draft: Draft) -> bool:
-    return locks_memory(draft) and draft.spec.launch.runtime == "systemd"
+def _locks_under_systemd(planned: PlannedService) -> bool:
+    return locks_memory(planned) and planned.spec.launch.runtime == "systemd"
 
 
-def _builds(drafts: Collection[Draft]) -> bool:
-    return any(job.kind == "Build" for draft in drafts for job in draft.jobs)
+def _builds(services: Collection[PlannedService]) -> bool:
+    return any(job.kind == "Build" for planned in services for job in planned.jobs)
 
 
-def _helpful_packages(drafts: Collection[Draft], facts: Facts) -> list[str]:
+def _helpful_packages(services: Collection[PlannedService], facts: Facts) -> list[str]:
     """A build goes on without these."""
     found = []
-    if _builds(drafts) and "ccache" not in facts.commands:
+    if _builds(services) and "ccache" not in facts.commands:
         found.append("ccache")
-    on_the_system = [job for draft in drafts for job in draft.jobs if job.kind == "Build" and not job.work.toolkit]
+    on_the_system = [
+        job for planned in services for job in planned.jobs if job.kind == "Build" and not job.work.toolkit
+    ]
     if on_the_system and OPENSSL_HEADER not in facts.paths:
         found.append("libssl-dev")
     return found
 
 
-def _packages(drafts: Collection[Draft], situation: Situation) -> list[str]:
-    facts, jobs = situation.facts, [job for draft in drafts for job in draft.jobs]
+def _packages(services: Collection[PlannedService], probed: ProbedHost) -> list[str]:
+    facts, jobs = probed.facts, [job for planned in services for job in planned.jobs]
     fetches = any(job.kind in ("Download", "CondaEnvironment") or getattr(job.work, "toolkit", None) for job in jobs)
-    fetches |= any(draft.unresolved for draft in drafts)
+    fetches |= any(planned.unresolved for planned in services)
     missing = ["python3"] * (not facts.python)
-    missing += ["python3-venv", "ca-certificates"] * (fetches and not facts.python_venv and not situation.host.is_local)
-    if _builds(drafts):
+    missing += ["python3-venv", "ca-certificates"] * (fetches and not facts.python_venv and not probed.host.is_local)
+    if _builds(services):
         missing += [package for command, package in BUILD_TOOLS.items() if command not in facts.commands]
         missing += ["ca-certificates"] * ("git" in missing)
-    wanted = [package for draft in drafts for package in draft.packages]
-    wanted += [package for each in drafts if each.spec.backend == "vulkan" and _builds([each]) for package in VULKAN]
-    missing += [
-        package for package in (*wanted, *situation.host.variables.rig_packages) if package not in facts.packages
-    ]
+    wanted = [package for planned in services for package in planned.packages]
+    wanted += [package for each in services if each.spec.backend == "vulkan" and _builds([each]) for package in VULKAN]
+    missing += [package for package in (*wanted, *probed.host.variables.rig_packages) if package not in facts.packages]
     return list(dict.fromkeys(missing))
 
 

@@ -99,7 +99,7 @@ class Job:
         return typing.cast(Work, wire.decode(kind, self.work))
 
     @staticmethod
-    def of(work: Work, title: str, produces: object, pins: Pins | None = None) -> "Job":
+    def create(work: Work, title: str, produces: object, pins: Pins | None = None) -> "Job":
         """Named by what it produces, so that two requests for one thing share a job."""
         kind = type(work).__name__
         name = ACTIVATION if isinstance(work, Activation | Contest) else f"{kind.lower()}-{wire.digest(produces)}"

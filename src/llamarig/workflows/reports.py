@@ -8,7 +8,7 @@ from llamarig.connections.session import Session
 from llamarig.planning import differences, ownership
 from llamarig.planning.engine import dialect
 from llamarig.planning.plan import Plan, Scope
-from llamarig.planning.service.planned import Draft
+from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol import secrets
 from llamarig.protocol.state import Generation, Record
 from llamarig.workflows.steps import flagcheck
@@ -32,7 +32,7 @@ def status(session: Session, only: str) -> Report:
                 "restarts": 0,
                 "drift": "It is not deployed.",
             }
-    if former := ownership.former_root(session.situation):
+    if former := ownership.former_root(session.probed):
         session.say.warn(f"Its services still run under the earlier rig_root, {former}. `deploy` moves them.")
     if session.facts.state_fault:
         session.say.warn(f"{session.facts.state_fault} `deploy` writes it again.")
@@ -72,11 +72,11 @@ def history(session: Session, only: str) -> Report:
 def preview(session: Session, scope: Scope) -> Report:
     planner = Planner(session, scope, strict=False)
     found = planner.plan()
-    at_hand = [draft for draft in found.changing if _is_at_hand(draft) and session.facts.python]
-    for draft in at_hand:
-        planner.spellings[draft.spec.name] = flagcheck.spellings(session, draft)
+    at_hand = [planned for planned in found.changing if _is_at_hand(planned) and session.facts.python]
+    for planned in at_hand:
+        planner.spellings[planned.spec.name] = flagcheck.spellings(session, planned)
     found = planner.plan() if at_hand else found
-    services = {name: _planned(session, found, draft) for name, draft in found.drafts.items()}
+    services = {name: _planned(session, found, planned) for name, planned in found.services.items()}
     warnings = [*planner.warnings, *planner.left_alone()]
     return {"services": services, "steps": found.steps(optional=not found.is_empty), "warnings": warnings}
 
@@ -85,9 +85,9 @@ def moment(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
 
 
-def _is_at_hand(draft: Draft) -> bool:
+def _is_at_hand(planned: PlannedService) -> bool:
     """Whether its binary can be asked without changing the host, as starting a container would."""
-    return not (draft.supplied.jobs or draft.supplied.image) and all(draft.spec.launch.stamps.values())
+    return not (planned.supplied.jobs or planned.supplied.image) and all(planned.spec.launch.stamps.values())
 
 
 def _status(session: Session, name: str, record: Record) -> Report:
@@ -108,7 +108,7 @@ def _status(session: Session, name: str, record: Record) -> Report:
         "gpu_share": seen.gpu_share and round(seen.gpu_share, 2),
         "tokens_per_second": seen.watch.tokens_per_second,
         "draft_acceptance": seen.watch.draft_acceptance,
-        "drift": differences.drift(name, session.situation),
+        "drift": differences.drift(name, session.probed),
     }
 
 
@@ -127,8 +127,8 @@ def _generation(before: Generation | None, generation: Generation) -> Report:
     }
 
 
-def _planned(session: Session, found: Plan, draft: Draft) -> Report:
-    spec, supplied, name = draft.spec, draft.supplied, draft.spec.name
+def _planned(session: Session, found: Plan, planned: PlannedService) -> Report:
+    spec, supplied, name = planned.spec, planned.supplied, planned.spec.name
     actions = {
         "start": found.start,
         "prepare": found.park,
@@ -139,7 +139,7 @@ def _planned(session: Session, found: Plan, draft: Draft) -> Report:
     return {
         "action": next((action for action, names in actions.items() if name in names), "none"),
         "engine": spec.engine,
-        "why": draft.request.choice.why if draft.request else "",
+        "why": planned.request.choice.why if planned.request else "",
         "version": spec.pins.engine and spec.pins.engine.version,
         "runtime": spec.launch.runtime,
         "backend": spec.backend,
@@ -148,7 +148,7 @@ def _planned(session: Session, found: Plan, draft: Draft) -> Report:
         **({"cmake": supplied.cmake} if supplied.cmake else {}),
         **({"image": spec.launch.image} if spec.launch.image else {}),
         **({"toolkit": f"{supplied.toolkit}: {supplied.toolkit.why}"} if supplied.toolkit else {}),
-        "unresolved": draft.unresolved,
-        "translations": dialect.translations(draft.settings, spec.spellings),
-        "diff": differences.definition_diff(draft, session.facts) if name in found.start else "",
+        "unresolved": planned.unresolved,
+        "translations": dialect.translations(planned.settings, spec.spellings),
+        "diff": differences.definition_diff(planned, session.facts) if name in found.start else "",
     }

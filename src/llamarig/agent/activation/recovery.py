@@ -35,7 +35,7 @@ def restore(rig: Rig) -> str:
     names = [name for name, record in state.services.items() if name in state.trial.names and not record.stopped]
     passed = {}
     for name in names:
-        runtime = runtimes.of(rig, state.services[name].current.spec)
+        runtime = runtimes.runtime_for(rig, state.services[name].current.spec)
         try:
             runtime.install()
             start = loading.start(runtime)
@@ -55,9 +55,13 @@ def restore(rig: Rig) -> str:
 def _withdraw_candidates(rig: Rig, state: State) -> list[str]:
     troubles = []
     for candidate in state.trial.candidates if state.trial else []:
-        record, runtime = state.services.get(candidate.name), runtimes.of(rig, candidate)
+        record, runtime = state.services.get(candidate.name), runtimes.runtime_for(rig, candidate)
         try:
-            if record and not record.stopped and runtimes.of(rig, record.current.spec).handle == runtime.handle:
+            if (
+                record
+                and not record.stopped
+                and runtimes.runtime_for(rig, record.current.spec).handle == runtime.handle
+            ):
                 runtime.stop()
             else:
                 runtime.uninstall()

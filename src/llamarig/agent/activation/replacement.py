@@ -32,7 +32,7 @@ def run(context: Context, work: Activation) -> None:
 
 def _activate(context: Context, work: Activation) -> None:
     rig, state = context.rig, context.rig.state()
-    old = {name: runtimes.of(rig, spec) for name in work.names if (spec := state.serving(name))}
+    old = {name: runtimes.runtime_for(rig, spec) for name in work.names if (spec := state.serving(name))}
     _require_as_planned(state, work)
     _require_inputs(rig, [*work.start, *work.checked])
     context.status.gates = {spec.name: Comparison() for spec in (*work.start, *work.checked)}
@@ -95,7 +95,7 @@ def drain(runtime: Runtime) -> None:
 
 def _replace(context: Context, work: Activation, old: dict[str, Runtime]) -> dict[str, RigError]:
     """Returns the alternatives that failed their gate. They would not have served, so they undo nothing."""
-    new = {spec.name: runtimes.of(context.rig, spec) for spec in work.start}
+    new = {spec.name: runtimes.runtime_for(context.rig, spec) for spec in work.start}
     for runtime in new.values():
         runtime.install()  # while the old ones still answer
     for name, runtime in old.items():
@@ -112,7 +112,7 @@ def _replace(context: Context, work: Activation, old: dict[str, Runtime]) -> dic
 
 
 def _check_alternative(context: Context, spec: Spec) -> RigError | None:
-    runtime = runtimes.of(context.rig, spec)
+    runtime = runtimes.runtime_for(context.rig, spec)
     try:
         runtime.install()
         _require_port(context.rig, spec)
@@ -148,6 +148,6 @@ def _undo(context: Context, work: Activation, error: Exception) -> RigError:
 
 def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:
     for spec in work.start:
-        runtime, record = runtimes.of(rig, spec), state.services[spec.name]
+        runtime, record = runtimes.runtime_for(rig, spec), state.services[spec.name]
         record.proof = proofs.current(runtime, runtime.presence().process)
         record.keys = rig.key_file.digest() if spec.keyed else ""

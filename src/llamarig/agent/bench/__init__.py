@@ -17,7 +17,7 @@ TEMPLATE_TOKENS = 128  # room for the chat template and the question
 
 def run(context: Context, work: Benchmark) -> None:
     state = context.rig.state()
-    api = runtimes.of(context.rig, state.services[work.service].current.spec).api()
+    api = runtimes.runtime_for(context.rig, state.services[work.service].current.spec).api()
     rounds.warm_up(api)
     slots, slot_context = comparison.slots(api)
     measured = context.status.measured = Measured([Row(shape) for shape in work.shapes])

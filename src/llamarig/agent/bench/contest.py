@@ -22,7 +22,7 @@ def run(context: Context, work: Contest) -> None:
     with files.locked(rig.activation_lock):
         recovery.undo_abandoned(rig)
         with files.locked(rig.service_lock(name)):
-            replacement.drain(runtimes.of(rig, rig.state().services[name].current.spec))
+            replacement.drain(runtimes.runtime_for(rig, rig.state().services[name].current.spec))
             with rig.changing_state() as state:
                 state.trial = Trial([name], work.variants[:1])  # they all have its runtime
             try:
@@ -40,7 +40,7 @@ def run(context: Context, work: Contest) -> None:
 
 
 def _try(context: Context, spec: Spec, work: Contest, row: Row, label: str) -> None:
-    runtime = runtimes.of(context.rig, spec)
+    runtime = runtimes.runtime_for(context.rig, spec)
     context.phase(f"{label}: loading")
     runtime.install()
     runtime.stop()

@@ -107,7 +107,7 @@ def _validate(wanted: dict[str, str], registry: Registry) -> None:
 
 def _master(rig: Rig) -> Process | None:
     spec = rig.state().serving(GATEWAY)
-    return runtimes.of(rig, spec).presence().process if spec else None
+    return runtimes.runtime_for(rig, spec).presence().process if spec else None
 
 
 def _reload(rig: Rig) -> None:

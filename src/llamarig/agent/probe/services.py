@@ -44,7 +44,7 @@ def attributed(holders: list[Holder], running: dict[str, ServiceFacts]) -> list[
 
 
 def _observe(rig: Rig, record: Record, holders: list[Holder], watched: bool) -> ServiceFacts:
-    runtime = runtimes.of(rig, record.current.spec)
+    runtime = runtimes.runtime_for(rig, record.current.spec)
     watch = notes.read_watch(rig, runtime.spec.name)
     if watch.activated != record.activated or not watched:
         watch = Watch(restarts=watch.restarts)

@@ -10,5 +10,5 @@ from llamarig.protocol.spec import Spec
 _RUNTIMES: dict[str, type[Runtime]] = {"systemd": Systemd, "compose": Compose, "process": Detached}
 
 
-def of(rig: Rig, spec: Spec) -> Runtime:
+def runtime_for(rig: Rig, spec: Spec) -> Runtime:
     return _RUNTIMES[spec.launch.runtime](rig, spec)

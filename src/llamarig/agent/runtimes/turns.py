@@ -52,4 +52,8 @@ def _has_settled(rig: Rig, spec: Spec) -> bool:
     if spec.launch.runtime != "systemd":
         return True
     watch = notes.read_watch(rig, spec.name)
-    return runtimes.of(rig, spec).api().health(timeout=1).ok or watch.condition in ("failing", "blocked", "stopped")
+    return runtimes.runtime_for(rig, spec).api().health(timeout=1).ok or watch.condition in (
+        "failing",
+        "blocked",
+        "stopped",
+    )

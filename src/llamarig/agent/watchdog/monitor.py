@@ -38,7 +38,7 @@ class Monitor(threading.Thread):
         super().__init__(daemon=True)
         self._rig, self._record, self._alerts, self._gpu = rig, record, alerts, gpu
         self._spec = record.current.spec
-        self._runtime = runtimes.of(rig, self._spec)
+        self._runtime = runtimes.runtime_for(rig, self._spec)
         self._retired = threading.Event()
         self.watch = _resumed(notes.read_watch(rig, self._spec.name), record)
         self._written: Watch | None = None

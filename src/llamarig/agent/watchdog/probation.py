@@ -28,7 +28,7 @@ def revert_if_due(rig: Rig, record: Record, watch: Watch, incident: Incident) ->
     with contextlib.suppress(OSError):  # with a full disk it stays as it is, and is still restarted
         rejection.remember(rig, spec, Failure(cause, detail=incident.log))
         if runner.submit(
-            rig, dataclasses.replace(Job.of(work, f"revert {spec.name}", None), id=REVERT), HubAccess(), []
+            rig, dataclasses.replace(Job.create(work, f"revert {spec.name}", None), id=REVERT), HubAccess(), []
         ):
             return f"{spec.name} goes back from {spec.build} to {target.spec.build}. {cause}"
     return ""

@@ -10,7 +10,7 @@ from llamarig.config.services import Service
 from llamarig.config.tables import table
 from llamarig.planning.engine import build_names, cuda
 from llamarig.planning.engine.selection import Choice
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.pins import EnginePin
 
@@ -37,12 +37,12 @@ class Recipe:
     toolkit: cuda.Chosen | None
 
 
-def recipe(choice: Choice, service: Service, pin: EnginePin | None, situation: Situation) -> Recipe:
-    if kept := _serving(choice, service, pin, situation):
+def recipe(choice: Choice, service: Service, pin: EnginePin | None, probed: ProbedHost) -> Recipe:
+    if kept := _serving(choice, service, pin, probed):
         return kept
-    facts, serving, toolkit = situation.facts, situation.facts.state.serving(service.name), None
+    facts, serving, toolkit = probed.facts, probed.facts.state.serving(service.name), None
     if choice.backend == "cuda":
-        toolkit = cuda.choose(choice.engine, facts, serving.toolkit if serving else "", situation.toolkit_trials)
+        toolkit = cuda.choose(choice.engine, facts, serving.toolkit if serving else "", probed.toolkit_trials)
     return _recipe(choice, service, pin, facts, toolkit, _needs_all_kernels(choice, service.args))
 
 
@@ -59,9 +59,9 @@ def _needs_all_kernels(choice: Choice, args: Args) -> bool:
     return choice.backend in ("cuda", "rocm") and not all(always_has_kernel(choice.engine, pair) for pair in pairs)
 
 
-def _serving(choice: Choice, service: Service, pin: EnginePin | None, situation: Situation) -> Recipe | None:
+def _serving(choice: Choice, service: Service, pin: EnginePin | None, probed: ProbedHost) -> Recipe | None:
     """The build that the service has, if it is still what is required, though it might be made otherwise today."""
-    facts, serving = situation.facts, situation.facts.state.serving(service.name)
+    facts, serving = probed.facts, probed.facts.state.serving(service.name)
     if not (serving and pin and serving.pins.engine == pin and serving.backend == choice.backend):
         return None
     artefacts = [each for each in serving.artefacts if not each.startswith("models/")]

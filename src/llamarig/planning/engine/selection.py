@@ -11,7 +11,7 @@ from llamarig.config.engines import Engine, Image
 from llamarig.config.flags import Args
 from llamarig.config.services import Service
 from llamarig.planning.engine import cuda, dialect
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 from llamarig.protocol.facts import Facts, Gpu
 from llamarig.protocol.names import slug
 from llamarig.protocol.pins import UNRESOLVED, EnginePin
@@ -78,33 +78,33 @@ def not_on_backend(choice: Choice, needed: list[str]) -> list[str]:
     return [need for need in needed if features.get(need) and choice.backend not in features[need]]
 
 
-def who_has(need: str, situation: Situation) -> str:
-    having = [name for name, engine in situation.engines.items() if need in (engine.features or {})]
+def who_has(need: str, probed: ProbedHost) -> str:
+    having = [name for name, engine in probed.engines.items() if need in (engine.features or {})]
     return f"Engines that have {need}: {', '.join(having)}." if having else ""
 
 
-def unreadable(engine: Engine, tensor_types: Collection[str], situation: Situation) -> dict[str, list[str]]:
+def unreadable(engine: Engine, tensor_types: Collection[str], probed: ProbedHost) -> dict[str, list[str]]:
     """The tensor types that only other engines are known to have, each by its name and with those engines."""
     found: dict[str, list[str]] = {}
-    for other, known in situation.engines.items() if engine.features is not None else ():
+    for other, known in probed.engines.items() if engine.features is not None else ():
         for number, name in known.tensor_types.items():
             if str(number) in tensor_types and number not in engine.tensor_types:
                 found.setdefault(name, []).append(other)
     return found
 
 
-def choose(service: Service, situation: Situation, tensor_types: Collection[str] = ()) -> Choice:
+def choose(service: Service, probed: ProbedHost, tensor_types: Collection[str] = ()) -> Choice:
     """The first that is known to have all that the service needs. Failing that, the first that may have gained it."""
-    needed, passed_over, doubtful = needs(dialect.modern(service.args), situation.engines), [], []
-    serving = situation.unchanged(service)
+    needed, passed_over, doubtful = needs(dialect.modern(service.args), probed.engines), [], []
+    serving = probed.unchanged(service)
     # What serves comes first, so that a catalogue that has learnt more moves nothing.
     for name in sorted(service.engines, key=lambda name: not (serving and serving.engine == name)):
         try:
-            choice = _consider(name, service.engines[name], service, situation, needed)
+            choice = _consider(name, service.engines[name], service, probed, needed)
         except _Unsuited as reason:
             passed_over.append(f"{name} {reason}")
             continue
-        lacks = [*choice.lacks, *(f"{kind} tensors" for kind in unreadable(choice.engine, tensor_types, situation))]
+        lacks = [*choice.lacks, *(f"{kind} tensors" for kind in unreadable(choice.engine, tensor_types, probed))]
         lacks += [f"{need} on {choice.backend}" for need in not_on_backend(choice, needed)]
         if lacks and not (serving and serving.engine == name):
             passed_over.append(f"{name} lacks {', '.join(lacks)}")
@@ -116,21 +116,21 @@ def choose(service: Service, situation: Situation, tensor_types: Collection[str]
     if doubtful:  # known-bad rules say whether it is worth a try
         return dataclasses.replace(min(doubtful, key=lambda each: len(each.lacks)), why="; ".join(passed_over))
     raise InputError(
-        f"No engine of {service.name} can run on {situation.host.name}: {'; '.join(passed_over)}.",
+        f"No engine of {service.name} can run on {probed.host.name}: {'; '.join(passed_over)}.",
         "Change its engine or its runtime.",
     )
 
 
-def _consider(name: str, engine: Engine, service: Service, situation: Situation, needed: list[str]) -> Choice:
-    engine = _recognised(engine, situation)
+def _consider(name: str, engine: Engine, service: Service, probed: ProbedHost, needed: list[str]) -> Choice:
+    engine = _recognised(engine, probed)
     lacks = [need for need in needed if engine.features is not None and need not in engine.features]
     for setting in dialect.settings(service.args):
         if dialect.predict(setting, engine.refuses) is None and not {setting.flag, setting.value} & set(lacks):
             lacks.append(" ".join(setting.written))
-    runtime = _runtime(engine, service, situation)
-    backend = _backend(engine, service, situation)
-    gpus = _gpus(service, situation) if backend == "cuda" else []
-    image = _image(engine, service, backend, gpus, situation) if runtime == "compose" else None
+    runtime = _runtime(engine, service, probed)
+    backend = _backend(engine, service, probed)
+    gpus = _gpus(service, probed) if backend == "cuda" else []
+    image = _image(engine, service, backend, gpus, probed) if runtime == "compose" else None
     if service.command is not None and not image:
         raise _Unsuited("is not an image, which `command` needs")
     if image and (service.rpc or service.lent_to):
@@ -138,17 +138,17 @@ def _consider(name: str, engine: Engine, service: Service, situation: Situation,
     return Choice(name, engine, runtime, backend, gpus, image, lacks=lacks)
 
 
-def _recognised(engine: Engine, situation: Situation) -> Engine:
+def _recognised(engine: Engine, probed: ProbedHost) -> Engine:
     """An image that the catalogue describes is held to that description."""
-    for known in situation.engines.values():
+    for known in probed.engines.values():
         for image in known.images:
             if image.image == engine.image:
                 return known.model_copy(update={"git": "", "image": engine.image, "images": [image]})
     return engine
 
 
-def _runtime(engine: Engine, service: Service, situation: Situation) -> RuntimeName:
-    facts, asked = situation.facts, service.runtime or situation.host.variables.rig_runtime
+def _runtime(engine: Engine, service: Service, probed: ProbedHost) -> RuntimeName:
+    facts, asked = probed.facts, service.runtime or probed.host.variables.rig_runtime
     if engine.source in ("image", ""):
         if asked not in (None, "compose"):
             raise _Unsuited(f"is an image, which needs the compose runtime, not {asked}")
@@ -158,12 +158,12 @@ def _runtime(engine: Engine, service: Service, situation: Situation) -> RuntimeN
     return asked or ("systemd" if facts.systemd else "process")
 
 
-def _backend(engine: Engine, service: Service, situation: Situation) -> Backend:
+def _backend(engine: Engine, service: Service, probed: ProbedHost) -> Backend:
     prebuilt = engine.image or engine.conda or engine.archive.rpartition("/")[2]
     named = next((backend for backend, pattern in BUILT_FOR.items() if re.search(pattern, prebuilt)), None)
     on_cpu = service.gpus == [] or service.args.get("n-gpu-layers") == "0" or service.args.get("device") == "none"
-    backend = service.backend or ("cpu" if on_cpu else named or situation.host.variables.rig_backend)
-    nvidia, serving = situation.facts.nvidia, situation.facts.state.serving(service.name)
+    backend = service.backend or ("cpu" if on_cpu else named or probed.host.variables.rig_backend)
+    nvidia, serving = probed.facts.nvidia, probed.facts.state.serving(service.name)
     if backend not in (None, "cuda"):
         return backend
     if nvidia.problem:
@@ -175,16 +175,16 @@ def _backend(engine: Engine, service: Service, situation: Situation) -> Backend:
     return "cuda" if nvidia.gpus else "cpu"
 
 
-def _gpus(service: Service, situation: Situation) -> list[Gpu]:
-    present = {gpu.index: gpu for gpu in situation.facts.nvidia.gpus}
+def _gpus(service: Service, probed: ProbedHost) -> list[Gpu]:
+    present = {gpu.index: gpu for gpu in probed.facts.nvidia.gpus}
     for index in set(service.gpus or ()) - set(present):
         listed = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in present.values())
-        raise InputError(f"{service.where}: {situation.host.name} has no GPU {index}.", f"Choose from: {listed}.")
+        raise InputError(f"{service.where}: {probed.host.name} has no GPU {index}.", f"Choose from: {listed}.")
     return [present[index] for index in service.gpus or present]
 
 
-def _image(engine: Engine, service: Service, backend: Backend, gpus: list[Gpu], situation: Situation) -> Image:
-    facts = situation.facts
+def _image(engine: Engine, service: Service, backend: Backend, gpus: list[Gpu], probed: ProbedHost) -> Image:
+    facts = probed.facts
     if engine.image and engine.image not in [image.image for image in engine.images]:
         return Image(image=engine.image, backend=backend)
     images = [
@@ -206,7 +206,7 @@ def _image(engine: Engine, service: Service, backend: Backend, gpus: list[Gpu], 
     usable = [
         image for image, driver in zip(images, drivers, strict=True) if driver <= cuda.series(facts.nvidia.driver)
     ]
-    serving = situation.unchanged(service)
+    serving = probed.unchanged(service)
     in_use = [
         image for image in usable if serving and serving.pins.engine and serving.pins.engine.wanted == image.image
     ]

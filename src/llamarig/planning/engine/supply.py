@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from llamarig.config.services import Service
 from llamarig.planning.engine import builds, cuda
 from llamarig.planning.engine.selection import Choice
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 from llamarig.protocol.jobs import Archive, Build, CondaEnvironment, Job, Pull
 from llamarig.protocol.names import PRIVATE_COMPOSE
 from llamarig.protocol.pins import UNRESOLVED, EnginePin, Pins
@@ -24,49 +24,49 @@ class Supply:
     image: str = ""
 
 
-def of(choice: Choice, service: Service, pin: EnginePin | None, situation: Situation) -> Supply:
+def locate_binary(choice: Choice, service: Service, pin: EnginePin | None, probed: ProbedHost) -> Supply:
     if choice.source == "path":
-        return Supply(situation.on_host(choice.engine.path))
+        return Supply(probed.on_host(choice.engine.path))
     if choice.image:
-        return _image(choice.image.image, pin, situation)
+        return _image(choice.image.image, pin, probed)
     if choice.source == "git":
-        return _build(choice, service, pin, situation)
+        return _build(choice, service, pin, probed)
     artefact = choice.artefact(pin, pin.packages if pin else [])
-    binary, env = situation.under_root(f"{artefact}/bin/llama-server"), {}
+    binary, env = probed.under_root(f"{artefact}/bin/llama-server"), {}
     if choice.source == "conda":
         work: Archive | CondaEnvironment = CondaEnvironment(artefact, pin.packages if pin else [])
     else:
         work = Archive(artefact, choice.engine.archive, pin.version if pin else "")
-        env = {"LD_LIBRARY_PATH": situation.under_root(f"{artefact}/bin")}
-    job = Job.of(work, f"install {choice.wanted.rpartition('/')[2]} ({_short(pin)})", artefact, Pins(pin))
-    return Supply(binary, [artefact], [job] * (artefact not in situation.facts.artefacts), env)
+        env = {"LD_LIBRARY_PATH": probed.under_root(f"{artefact}/bin")}
+    job = Job.create(work, f"install {choice.wanted.rpartition('/')[2]} ({_short(pin)})", artefact, Pins(pin))
+    return Supply(binary, [artefact], [job] * (artefact not in probed.facts.artefacts), env)
 
 
 def _short(pin: EnginePin | None) -> str:
     return pin.short if pin else UNRESOLVED
 
 
-def _image(name: str, pin: EnginePin | None, situation: Situation) -> Supply:
-    facts, jobs, artefacts = situation.facts, [], []
+def _image(name: str, pin: EnginePin | None, probed: ProbedHost) -> Supply:
+    facts, jobs, artefacts = probed.facts, [], []
     image = name if not pin else pin.version if pin.ref == "local" else f"{name.partition('@')[0]}@{pin.version}"
     if not pin or pin.version not in facts.docker.images:
-        jobs.append(Job.of(Pull(image), f"pull {name} ({_short(pin)})", image, Pins(pin)))
+        jobs.append(Job.create(Pull(image), f"pull {name} ({_short(pin)})", image, Pins(pin)))
     if PRIVATE_COMPOSE in facts.artefacts or not (facts.docker.compose or "ubuntu" in facts.os):
         artefacts.append(PRIVATE_COMPOSE)
         if PRIVATE_COMPOSE not in facts.artefacts:
             work = CondaEnvironment(PRIVATE_COMPOSE, ["docker-compose>=2"])
-            jobs.append(Job.of(work, "install Compose from conda-forge", PRIVATE_COMPOSE))
+            jobs.append(Job.create(work, "install Compose from conda-forge", PRIVATE_COMPOSE))
     return Supply("llama-server", artefacts, jobs, image=image)
 
 
-def _build(choice: Choice, service: Service, pin: EnginePin | None, situation: Situation) -> Supply:
-    recipe = builds.recipe(choice, service, pin, situation)
+def _build(choice: Choice, service: Service, pin: EnginePin | None, probed: ProbedHost) -> Supply:
+    recipe = builds.recipe(choice, service, pin, probed)
     artefact, toolkit, jobs = recipe.artefacts[0], recipe.toolkit, []
-    if not set(recipe.artefacts) <= set(situation.facts.artefacts):
+    if not set(recipe.artefacts) <= set(probed.facts.artefacts):
         env = {"HIPCXX": "/opt/rocm/llvm/bin/clang++", "HIP_PATH": "/opt/rocm"} if choice.backend == "rocm" else {}
         targets = ["llama-fit-params", *(RPC_TARGETS if any("GGML_RPC=" in each for each in recipe.cmake) else [])]
         commit, private = pin or EnginePin(choice.wanted, UNRESOLVED), toolkit.private if toolkit else None
         work = Build(artefact, choice.engine.git, commit, recipe.cmake, private, env, targets)
-        jobs.append(Job.of(work, f"build {choice.name} ({_short(pin)}) for {choice.backend}", artefact, Pins(pin)))
-    binary = situation.under_root(f"{artefact}/bin/llama-server")
+        jobs.append(Job.create(work, f"build {choice.name} ({_short(pin)}) for {choice.backend}", artefact, Pins(pin)))
+    binary = probed.under_root(f"{artefact}/bin/llama-server")
     return Supply(binary, recipe.artefacts, jobs, cmake=recipe.cmake, toolkit=toolkit)

@@ -12,15 +12,15 @@ def check(budget: Budget, name: str, force: bool) -> list[str]:
     unknown = sorted(set(budget.estimates[name].unknown.values()))
     warnings = [f"{name}: whether it fits cannot be told. Not known: {'; '.join(unknown)}."] if unknown else []
     if not (overfull := budget.cannot_load(name) or budget.overfull(name)):
-        return [*warnings, f"{name}: {said}"] if (said := of(budget, name)) else warnings
+        return [*warnings, f"{name}: {said}"] if (said := advice_for(budget, name)) else warnings
     device = overfull[0]
     sizes = f"{device} would need {budget.used(device, running=name):,.0f} MiB of its {budget.capacity[device]:,} MiB"
     if budget.cannot_load(name) and not force:
-        raise RigError(f"{name} does not fit: {sizes}.", f"{of(budget, name)} --force deploys it all the same.")
-    return [*warnings, f"{name} may not fit: {sizes}. {of(budget, name)}"]
+        raise RigError(f"{name} does not fit: {sizes}.", f"{advice_for(budget, name)} --force deploys it all the same.")
+    return [*warnings, f"{name} may not fit: {sizes}. {advice_for(budget, name)}"]
 
 
-def of(budget: Budget, name: str) -> str:
+def advice_for(budget: Budget, name: str) -> str:
     """Nothing where it fits whole."""
     share, devices = budget.estimates[name].gpu_share, budget.overfull(name)
     if devices:

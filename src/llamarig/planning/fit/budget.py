@@ -44,7 +44,7 @@ class Budget:
             found.unknown[device] = f"the memory of {device}"
         return found
 
-    def of_service(self, name: str, device: str, parts: tuple[str, ...] = PARTS) -> float:
+    def used_by(self, name: str, device: str, parts: tuple[str, ...] = PARTS) -> float:
         drawing = [device, *(other for other, pool in self.pools.items() if pool == device)]
         return self.estimates[name].mib(parts, *drawing)
 
@@ -54,12 +54,12 @@ class Budget:
         for name in self.estimates:
             share = self.shares.get(name)
             if not (share and running != name and share == self.shares.get(running)):
-                groups.setdefault(f"share {share}" if share else name, []).append(self.of_service(name, device, parts))
+                groups.setdefault(f"share {share}" if share else name, []).append(self.used_by(name, device, parts))
         return sum(map(max, groups.values()))
 
     def overfull(self, name: str, parts: tuple[str, ...] = PARTS) -> list[str]:
         """The devices that this service uses and that cannot hold all that is on them."""
-        devices = [device for device in self.capacity if self.of_service(name, device, parts)]
+        devices = [device for device in self.capacity if self.used_by(name, device, parts)]
         return [device for device in devices if self.used(device, parts, name) > self.capacity[device]]
 
     def fits(self, name: str) -> bool | None:

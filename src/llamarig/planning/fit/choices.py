@@ -7,8 +7,8 @@ from llamarig.planning.fit.budget import Budget
 from llamarig.planning.fit.estimate import LOADED, Subject
 from llamarig.planning.fit.layers import DEFAULT_UBATCH, Geometry, trained_context
 from llamarig.planning.fit.placement import RAM
-from llamarig.planning.probed import Situation
-from llamarig.planning.service.planned import Draft, Request
+from llamarig.planning.probed import ProbedHost
+from llamarig.planning.service.planned import PlannedService, Request
 from llamarig.protocol import shortcomings
 
 CACHE_FLAGS = ("cache-ram", "ctx-checkpoints")
@@ -19,11 +19,11 @@ POOLING_LAST = 3  # in a header
 Picked = dict[str, dict[str, str]]  # by service
 
 
-def for_the_models(requests: Mapping[str, Request], budget: Budget, situation: Situation) -> Picked:
+def for_the_models(requests: Mapping[str, Request], budget: Budget, probed: ProbedHost) -> Picked:
     """Only for a new entry or a new model. Otherwise what was chosen stays."""
     found: Picked = {}
     for name, request in requests.items():
-        service, serving = request.service, situation.unchanged(request.service)
+        service, serving = request.service, probed.unchanged(request.service)
         if serving and serving.pins.models == request.pins.models:
             continue
         flags = _whole_batch(budget, name) if _embeds(budget.subjects[name]) else {}
@@ -33,7 +33,7 @@ def for_the_models(requests: Mapping[str, Request], budget: Budget, situation: S
     return found
 
 
-def caches(requests: Mapping[str, Request], budget: Budget, _: Situation) -> Picked:
+def caches(requests: Mapping[str, Request], budget: Budget, _: ProbedHost) -> Picked:
     """Sizes that the host can hold. Those that were chosen before stay while they fit."""
     undecided = [
         name
@@ -47,16 +47,16 @@ def caches(requests: Mapping[str, Request], budget: Budget, _: Situation) -> Pic
     return found
 
 
-def warnings(draft: Draft, subject: Subject) -> list[str]:
-    name, found = draft.spec.name, []
+def warnings(planned: PlannedService, subject: Subject) -> list[str]:
+    name, found = planned.spec.name, []
     if _embeds(subject) and (needed := longest_input(subject)):
-        batch = Geometry.of(subject.args, subject.headers["model"]).ubatch
+        batch = Geometry.from_flags(subject.args, subject.headers["model"]).ubatch
         if batch < min(needed, number(subject.args, "ctx-size", 0) or needed):
             found.append(
                 f"{name} has room for inputs of {needed} tokens, and fails on those over {batch}. "
                 f"{shortcomings.REMEDIES[shortcomings.LONG_INPUT]}"
             )
-    if draft.spec.chosen.get("mmproj-offload"):
+    if planned.spec.chosen.get("mmproj-offload"):
         found.append(
             f"{name}: the GPU has no room for its repository's projector, so images are read on the CPU, which is "
             "slow. `no-mmproj: true` under args leaves it out."
@@ -76,7 +76,7 @@ def longest_input(subject: Subject) -> int | None:
     pools_last = args["pooling"] == "last" if "pooling" in args else model.get("pooling_type") == POOLING_LAST
     if pools_last and model.get("attention.causal", True):
         return None
-    context = Geometry.of(args, model).slot_context
+    context = Geometry.from_flags(args, model).slot_context
     return min(context, trained_context(model) or context)
 
 

@@ -106,7 +106,7 @@ def estimate(subject: Subject) -> Estimate:
 
 
 def _places(subject: Subject, model: Header) -> list[str]:
-    return placement.of_layers(subject.args, "n-gpu-layers", whole(model.get("block_count")), subject.devices)
+    return placement.layer_devices(subject.args, "n-gpu-layers", whole(model.get("block_count")), subject.devices)
 
 
 def _uses_own_mtp(subject: Subject) -> bool:
@@ -123,9 +123,9 @@ def _add_weights(found: Estimate, subject: Subject, model: Header) -> None:
 
 def _add_context(found: Estimate, subject: Subject, model: Header) -> None:
     args, places = subject.args, _places(subject, model)
-    count, geometry = layers.main_layers(model), Geometry.of(args, model)
+    count, geometry = layers.main_layers(model), Geometry.from_flags(args, model)
     found.context = geometry.context
-    each = layers.of(model, geometry, _cache_types(args, ""), subject.engine)[:count]
+    each = layers.layer_sizes(model, geometry, _cache_types(args, ""), subject.engine)[:count]
     rolls_back = model.architecture in table("memory")["rolled_back"] and ROLLED_BACK & set(dialect.spec_types(args))
     copies = geometry.slots * (1 + _depth(subject) if rolls_back else 1)
     for layer, place in zip(each, places, strict=False):
@@ -142,7 +142,7 @@ def _add_context(found: Estimate, subject: Subject, model: Header) -> None:
 
 
 def _add_own_mtp(found: Estimate, subject: Subject, model: Header, geometry: Geometry, device: str) -> None:
-    every = layers.of(model, geometry, _cache_types(subject.args, "-draft"), subject.engine)
+    every = layers.layer_sizes(model, geometry, _cache_types(subject.args, "-draft"), subject.engine)
     if own := every[layers.main_layers(model) :]:
         found.add("drafter", device, sum(layer.kv for layer in own))
         _add_drafts_compute(found, subject, model, geometry, device, own)
@@ -166,7 +166,7 @@ def _add_compute(found: Estimate, subject: Subject, model: Header, placed: list[
         in_ram = [layer for layer, place in placed if place == RAM] if gpus and at == 0 else []
         work = compute.Work(
             model,
-            Geometry.of(args, model),
+            Geometry.from_flags(args, model),
             flash_attention=args.get("flash-attn") != "off",
             is_first=at == 0,
             has_output=device == places[-1],
@@ -188,13 +188,13 @@ def _add_drafter(found: Estimate, subject: Subject, model: Header) -> None:
             device: subject.devices.get(device, 1)
             for device in named_devices(args["device-draft"], subject.device_names)
         }
-    places = placement.of_layers(args, "gpu-layers-draft", whole(drafter.get("block_count")), devices)
+    places = placement.layer_devices(args, "gpu-layers-draft", whole(drafter.get("block_count")), devices)
     moved = placement.overrides(args, "-draft", subject.device_names)
     for device, size in placement.weights(drafter, places, len(places), moved, "off").items():
         found.add("drafter", device, size)
-    context = number(args, "ctx-size-draft", 0) or Geometry.of(args, model).context
-    geometry = Geometry.of(args | {"ctx-size": str(context)}, drafter)
-    each = layers.of(drafter, geometry, _cache_types(args, "-draft"), subject.engine)
+    context = number(args, "ctx-size-draft", 0) or Geometry.from_flags(args, model).context
+    geometry = Geometry.from_flags(args | {"ctx-size": str(context)}, drafter)
+    each = layers.layer_sizes(drafter, geometry, _cache_types(args, "-draft"), subject.engine)
     for layer, place in zip(each, places, strict=False):
         found.add("drafter", place, layer.kv + layer.recurrent * geometry.slots)
     _add_drafts_compute(found, subject, model, geometry, places[-1], each)

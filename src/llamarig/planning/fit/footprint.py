@@ -10,7 +10,7 @@ from llamarig.protocol import shortcomings
 from llamarig.protocol.spec import Footprint
 
 
-def of(service: Service, subject: Subject) -> Footprint | None:
+def footprint_for(service: Service, subject: Subject) -> Footprint | None:
     if "model" not in subject.headers:
         return None
     whole = estimate(loading.at_least_context(subject))
@@ -39,5 +39,5 @@ def _savable_tokens(subject: Subject, whole: Estimate) -> int:
     if cache_ram < 0:
         return 2**31
     copies = 1 + number(subject.args, "ctx-checkpoints", DEFAULT_CHECKPOINTS)
-    fixed = copies * whole.checkpoint_mib / Geometry.of(subject.args, subject.headers["model"]).slots
+    fixed = copies * whole.checkpoint_mib / Geometry.from_flags(subject.args, subject.headers["model"]).slots
     return max(0, int((cache_ram - fixed) / whole.token_mib * 0.9))  # a drafter's cache is saved too

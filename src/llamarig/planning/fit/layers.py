@@ -37,7 +37,7 @@ class Geometry:
     full_windows: bool
 
     @staticmethod
-    def of(args: Args, header: Header) -> "Geometry":
+    def from_flags(args: Args, header: Header) -> "Geometry":
         context = max(0, number(args, "ctx-size", 0)) or trained_context(header) or 4096
         automatic = number(args, "parallel", -1) < 1
         slots = DEFAULT_SLOTS if automatic else number(args, "parallel", 1)
@@ -73,7 +73,7 @@ def main_layers(header: Header) -> int:
     return count
 
 
-def of(header: Header, geometry: Geometry, types: tuple[str, str], engine: Engine) -> list[Layer]:
+def layer_sizes(header: Header, geometry: Geometry, types: tuple[str, str], engine: Engine) -> list[Layer]:
     """The main layers, and after them those for MTP."""
     data, architecture, count = table("memory"), header.architecture, main_layers(header)
     if architecture in data["cacheless"]:

@@ -19,7 +19,7 @@ LAZY, LAZY_FROM = "per_layer_token_embd.weight", 4 << 30
 Overrides = list[tuple[re.Pattern[str], str]]  # the first that matches a tensor's name gives its device
 
 
-def of_layers(args: Args, flag: str, blocks: int, devices: Mapping[str, float]) -> list[str]:
+def layer_devices(args: Args, flag: str, blocks: int, devices: Mapping[str, float]) -> list[str]:
     """The device of each block, and last that of the output. `devices` has the MiB that each has free."""
     total, names = min(blocks, MAX_LAYERS) + 1, list(devices)
     asked = number(args, flag, -1)

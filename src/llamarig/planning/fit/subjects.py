@@ -6,15 +6,19 @@ from collections.abc import Mapping
 from llamarig.common.gguf import Header
 from llamarig.planning.fit import loading, memory
 from llamarig.planning.fit.estimate import Subject, named_devices
-from llamarig.planning.service.planned import Draft, Request
+from llamarig.planning.service.planned import PlannedService, Request
 from llamarig.protocol.facts import Facts
 
 
-def of(
-    draft: Draft, request: Request, headers: Mapping[str, Header | None], lent: Mapping[str, int], facts: Facts
+def subject_for(
+    planned: PlannedService,
+    request: Request,
+    headers: Mapping[str, Header | None],
+    lent: Mapping[str, int],
+    facts: Facts,
 ) -> Subject:
     """`lent` has the MiB of its RPC workers."""
-    args, engine, cards = draft.args, request.choice.engine, memory.visible(request, facts)
+    args, engine, cards = planned.args, request.choice.engine, memory.visible(request, facts)
     names = {f"RPC{at}": worker for at, worker in enumerate(lent)}
     names |= {f"CUDA{at}": memory.device_name(gpu) for at, gpu in enumerate(cards)}
     sizes = {**lent, **{memory.device_name(gpu): gpu.total_mib or facts.total_mib for gpu in cards}}
@@ -32,18 +36,18 @@ def of(
         fits_itself=args.get("fit", "on" if engine.fits_by_default else "off") != "off",
         overflows="GGML_CUDA_ENABLE_UNIFIED_MEMORY" in request.service.env,
     )
-    return _with_measurements(subject, draft, facts)
+    return _with_measurements(subject, planned, facts)
 
 
-def _with_measurements(subject: Subject, draft: Draft, facts: Facts) -> Subject:
+def _with_measurements(subject: Subject, planned: PlannedService, facts: Facts) -> Subject:
     """What it holds now, or else what a gate saw this very command hold."""
-    record, seen = facts.state.services.get(draft.spec.name), facts.services.get(draft.spec.name)
+    record, seen = facts.state.services.get(planned.spec.name), facts.services.get(planned.spec.name)
     if not (record and seen):
         return subject
-    if record.current.spec.launch == draft.spec.launch and seen.condition == "healthy":
-        held = {card: mib for card, mib in facts.gpu_mib_of(draft.spec.name).items() if mib}
+    if record.current.spec.launch == planned.spec.launch and seen.condition == "healthy":
+        held = {card: mib for card, mib in facts.gpu_mib_of(planned.spec.name).items() if mib}
         return dataclasses.replace(subject, running=True, measured=memory.by_device(held, facts))
-    gated = [each.figures.gpu_mib for each in record.generations if each.spec.launch == draft.spec.launch]
+    gated = [each.figures.gpu_mib for each in record.generations if each.spec.launch == planned.spec.launch]
     if not any(gated) or loading.leaves_context_open(subject) or loading.leaves_layers_open(subject):
         return subject  # its next start takes what is free then
     return dataclasses.replace(subject, measured=memory.by_device([each for each in gated if each][-1], facts))

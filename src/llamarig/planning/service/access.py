@@ -6,28 +6,28 @@ from typing import Any
 import yaml
 
 from llamarig.common.errors import InputError
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service import compose, server, units
 from llamarig.protocol import secrets
 from llamarig.protocol.spec import Launch, Spec
 
 
-def carried_over(old: Spec, today: Spec, situation: Situation) -> Spec:
+def carried_over(old: Spec, today: Spec, probed: ProbedHost) -> Spec:
     """`old`, with the name, address and key of `today`, and with what is now known as a secret kept as one."""
     exposed = secrets.only(old.launch.env)
     if (old.name, old.bind, old.keyed) == (today.name, today.bind, today.keyed) and not exposed:
         return old
     launch = dataclasses.replace(
         old.launch,
-        argv=_argv(old, today, situation.names.key_file),
+        argv=_argv(old, today, probed.names.key_file),
         env=secrets.without(old.launch.env),
         secret_env=old.launch.secret_env | exposed,
-        key_env=_key_variable(old, today, situation),
+        key_env=_key_variable(old, today, probed),
     )
     spec = dataclasses.replace(old, name=today.name, bind=today.bind, keyed=today.keyed, launch=launch)
     if launch.runtime == "compose":
-        return dataclasses.replace(spec, launch=_with_compose_file(spec, old, situation))
-    return units.with_unit(spec, situation)
+        return dataclasses.replace(spec, launch=_with_compose_file(spec, old, probed))
+    return units.with_unit(spec, probed)
 
 
 def _argv(old: Spec, today: Spec, key_file: str) -> list[str]:
@@ -47,7 +47,7 @@ def _argv(old: Spec, today: Spec, key_file: str) -> list[str]:
     return argv
 
 
-def _key_variable(old: Spec, today: Spec, situation: Situation) -> str:
+def _key_variable(old: Spec, today: Spec, probed: ProbedHost) -> str:
     if not (today.keyed and old.launch.image):
         return ""
     if old.llama:
@@ -55,14 +55,14 @@ def _key_variable(old: Spec, today: Spec, situation: Situation) -> str:
     if variable := old.launch.key_env or ("" if today.llama else today.launch.key_env):
         return variable
     raise InputError(
-        f"That generation of {today.name} cannot be given the API key that {situation.host.name} now asks for.",
+        f"That generation of {today.name} cannot be given the API key that {probed.host.name} now asks for.",
         "Put its settings into the inventory, with `key_env`, and deploy.",
     )
 
 
-def _with_compose_file(spec: Spec, old: Spec, situation: Situation) -> Launch:
+def _with_compose_file(spec: Spec, old: Spec, probed: ProbedHost) -> Launch:
     """The stored file is edited, since what it was rendered from may be gone."""
-    launch, key_file = spec.launch, situation.names.key_file
+    launch, key_file = spec.launch, probed.names.key_file
     document = yaml.safe_load(launch.definition)
     server: dict[str, Any] = document["services"]["server"]
     volumes = [each for each in server.get("volumes") or [] if not _is_key_file(each)]
@@ -70,7 +70,7 @@ def _with_compose_file(spec: Spec, old: Spec, situation: Situation) -> Launch:
         volumes.append(compose.escaped(compose.volume(key_file, writes=False)))
     environment = {name: value for name, value in server["environment"].items() if name != old.launch.key_env}
     server |= {
-        "container_name": situation.names.service(spec.name),
+        "container_name": probed.names.service(spec.name),
         "command": compose.escaped(launch.argv[1:]),
         "environment": environment | compose.passed_through(launch),
         "ports": compose.ports(spec),

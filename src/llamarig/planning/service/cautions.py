@@ -2,45 +2,45 @@
 
 from llamarig.planning import provision
 from llamarig.planning.engine import cuda, selection
-from llamarig.planning.probed import Situation
-from llamarig.planning.service.planned import Draft
+from llamarig.planning.probed import ProbedHost
+from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import ANY_ADDRESS
 
 
-def of(draft: Draft, situation: Situation) -> list[str]:
-    spec, found = draft.spec, []
-    if spec.backend == "cpu" and not spec.peers and draft.args.get("n-gpu-layers", "0") != "0":
+def warnings_for(planned: PlannedService, probed: ProbedHost) -> list[str]:
+    spec, found = planned.spec, []
+    if spec.backend == "cpu" and not spec.peers and planned.args.get("n-gpu-layers", "0") != "0":
         found.append(f"{spec.name} sets n-gpu-layers, and will run on the CPU: its engine or this host has no GPU.")
     if spec.gate.kind == "port" or spec.peers:
         addresses = ", ".join(spec.peers or [f"{spec.bind}:{spec.port}"])
         found.append(
             f"{spec.name}: RPC has no authentication. Whoever reaches {addresses} can use that machine's memory."
         )
-    if draft.request and spec.gate.kind != "port" and not spec.keyed and spec.bind in ANY_ADDRESS:
+    if planned.request and spec.gate.kind != "port" and not spec.keyed and spec.bind in ANY_ADDRESS:
         found.append(f"{spec.name} takes requests from the whole network without a key.")
-    return found + _newer_image(draft, situation) + memlock(draft, situation)
+    return found + _newer_image(planned, probed) + memlock(planned, probed)
 
 
-def _newer_image(draft: Draft, situation: Situation) -> list[str]:
-    choice = draft.request.choice if draft.request else None
-    if not (choice and choice.image and choice.gpus and selection.is_newer_than_driver(choice.image, situation.facts)):
+def _newer_image(planned: PlannedService, probed: ProbedHost) -> list[str]:
+    choice = planned.request.choice if planned.request else None
+    if not (choice and choice.image and choice.gpus and selection.is_newer_than_driver(choice.image, probed.facts)):
         return []
-    image, driver = choice.image, situation.facts.nvidia.driver
+    image, driver = choice.image, probed.facts.nvidia.driver
     return [
-        f"{draft.spec.name}: {image.image} has CUDA {image.cuda}, which is newer than driver {driver}. It is made to "
+        f"{planned.spec.name}: {image.image} has CUDA {image.cuda}, which is newer than driver {driver}. It is made to "
         f"use the host's driver, and some kernels may not run. To be sure, build {choice.name} from source with "
         f"`runtime: systemd`, or upgrade to driver {cuda.driver_for(image.cuda)}."
     ]
 
 
-def memlock(draft: Draft, situation: Situation) -> list[str]:
-    facts, runtime = situation.facts, draft.spec.launch.runtime
-    if not provision.locks_memory(draft):
+def memlock(planned: PlannedService, probed: ProbedHost) -> list[str]:
+    facts, runtime = probed.facts, planned.spec.launch.runtime
+    if not provision.locks_memory(planned):
         return []
     if runtime == "compose":
         limited = facts.docker.installed and not facts.docker.memlock
     else:
         to_be_raised = runtime == "systemd" and facts.uid and not facts.memlock_raised
         limited = facts.memlock_mib is not None and facts.memlock_mib < facts.total_mib // 2 and not to_be_raised
-    text = f"{draft.spec.name} asks for mlock, and this host limits locked memory, so its model can be swapped out."
+    text = f"{planned.spec.name} asks for mlock, and this host limits locked memory, so its model can be swapped out."
     return [f"{text} Raise the memlock limit and reboot, or remove mlock."] * limited

@@ -8,7 +8,7 @@ import yaml
 
 from llamarig.common.errors import InputError
 from llamarig.planning.engine.selection import Choice, is_newer_than_driver
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 from llamarig.protocol.names import NOBODY
 from llamarig.protocol.spec import STOP_GRACE_SECONDS, Launch, Spec
 
@@ -18,16 +18,16 @@ FORWARD_COMPATIBILITY = "/usr/local/cuda/compat"
 DEVICES = {"rocm": ["/dev/kfd", "/dev/dri"], "vulkan": ["/dev/dri"]}
 
 
-def render(spec: Spec, choice: Choice, mounts: dict[str, bool], situation: Situation) -> str:
+def render(spec: Spec, choice: Choice, mounts: dict[str, bool], probed: ProbedHost) -> str:
     """`mounts` says of each path whether the server writes to it."""
-    facts, launch = situation.facts, spec.launch
+    facts, launch = probed.facts, spec.launch
     volumes = [volume(path, writes) for path, writes in mounts.items()]
     if spec.edition >= 1 and choice.gpus and is_newer_than_driver(choice.image, facts):
         volumes.append({"type": "tmpfs", "target": FORWARD_COMPATIBILITY})
     health = f"http{'s' * spec.tls}://localhost:{spec.port}{spec.prefix}{spec.health.path}"
     indexes = [str(gpu.index) for gpu in choice.gpus]
     values = {
-        "container": situation.names.service(spec.name),
+        "container": probed.names.service(spec.name),
         "image": launch.image,
         "command": launch.argv[1:],
         "environment": {"HOME": "/tmp", **launch.env, **passed_through(launch)},
@@ -44,9 +44,7 @@ def render(spec: Spec, choice: Choice, mounts: dict[str, bool], situation: Situa
         "start_period": "30m",
     }
     try:
-        return string.Template(situation.compose_template).substitute(
-            {key: _yaml(value) for key, value in values.items()}
-        )
+        return string.Template(probed.compose_template).substitute({key: _yaml(value) for key, value in values.items()})
     except (KeyError, ValueError) as error:
         raise InputError(
             f"compose/compose.yml has an unknown placeholder: {error}.", "Write a $ of your own as $$."

@@ -1,25 +1,23 @@
 """The gateway as a service, and the models that it routes to."""
 
 from llamarig.config.hosts import Gateway
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service import units
-from llamarig.planning.service.planned import Draft
+from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import ANY_ADDRESS, Facts
 from llamarig.protocol.gateway import ARGUMENTS, GATEWAY, Replica, Settings
 from llamarig.protocol.spec import Gate, Launch, RuntimeName, Spec
 
 
-def gateway_settings(gateway: Gateway, situation: Situation) -> Settings:
+def gateway_settings(gateway: Gateway, probed: ProbedHost) -> Settings:
     tls_files = list(filter(None, (gateway.tls.certificate, gateway.tls.key))) if gateway.tls else []
-    bind = gateway.bind or ("127.0.0.1" if situation.host.is_local else "0.0.0.0")
+    bind = gateway.bind or ("127.0.0.1" if probed.host.is_local else "0.0.0.0")
     return Settings(bind, gateway.port, gateway.max_body_mib, gateway.wait, tls_files)
 
 
-def gateway(settings: Settings, situation: Situation) -> Draft:
-    facts = situation.facts
-    runtime: RuntimeName = (
-        "systemd" if facts.systemd and situation.host.variables.rig_runtime != "process" else "process"
-    )
+def plan_gateway(settings: Settings, probed: ProbedHost) -> PlannedService:
+    facts = probed.facts
+    runtime: RuntimeName = "systemd" if facts.systemd and probed.host.variables.rig_runtime != "process" else "process"
     argv = [facts.commands.get("haproxy", "/usr/sbin/haproxy"), *ARGUMENTS]
     spec = Spec(
         GATEWAY,
@@ -31,7 +29,7 @@ def gateway(settings: Settings, situation: Situation) -> Draft:
         gate=Gate("health"),
         engine="HAProxy",
     )
-    return Draft(units.with_unit(spec, situation))
+    return PlannedService(units.with_unit(spec, probed))
 
 
 def replicas(facts: Facts, address: str, key: str, beside_gateway: bool) -> list[Replica]:

@@ -8,8 +8,8 @@ from llamarig.common.gguf import Header
 from llamarig.config.merging import DEFAULT_ENGINE
 from llamarig.config.tables import table
 from llamarig.planning.engine import builds, cuda, dialect, selection
-from llamarig.planning.probed import Situation
-from llamarig.planning.service.planned import Draft, Request
+from llamarig.planning.probed import ProbedHost
+from llamarig.planning.service.planned import PlannedService, Request
 from llamarig.protocol import shortcomings
 
 LAST_OLD_BUILD = 8954  # the rework of speculation came with the next
@@ -18,16 +18,16 @@ DFLASH_SCHEMAS = ("dflash", "dflash-draft")
 Traits = dict[str, list[str]]
 
 
-def check(draft: Draft, headers: Mapping[str, Header], situation: Situation) -> list[str]:
+def check(planned: PlannedService, headers: Mapping[str, Header], probed: ProbedHost) -> list[str]:
     """Returns warnings. `headers` has those of the model files that could be read, by part."""
-    if not draft.request:
+    if not planned.request:
         return []
-    service, rules, warnings = draft.request.service, table("known_bad"), []
+    service, rules, warnings = planned.request.service, table("known_bad"), []
     allowable = [shortcomings.PARTLY_ON_GPU, *(rule["name"] for rule in rules)]
     for name in set(service.allow) - set(allowable):
         remedy = suggest(name, allowable)
         raise InputError(f"{service.where}: there is no known-bad combination '{name}'.", remedy)
-    traits = _traits(draft, draft.request, situation) | _model_traits(draft, draft.request, headers, situation)
+    traits = _traits(planned, planned.request, probed) | _model_traits(planned, planned.request, headers, probed)
     for rule in rules:
         if rule["name"] in service.allow or not all(_matches(traits, rule["when"])):
             continue
@@ -51,8 +51,8 @@ def _yes(truth: object) -> list[str]:
     return ["yes" if truth else "no"]
 
 
-def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
-    facts, choice, args, toolkit = situation.facts, request.choice, draft.args, draft.supplied.toolkit
+def _traits(planned: PlannedService, request: Request, probed: ProbedHost) -> Traits:
+    facts, choice, args, toolkit = probed.facts, request.choice, planned.args, planned.supplied.toolkit
     image, pin = choice.image, request.pins.engine
     archive_cuda = re.search(r"cuda-?(\d\d\.\d)", choice.engine.archive)
     version = toolkit.version if toolkit else image.cuda if image else archive_cuda[1] if archive_cuda else ""
@@ -64,7 +64,7 @@ def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
     all_pairs = (
         image.all_cache_pairs
         if image
-        else f"-D{builds.ALL_KERNELS}=ON" in draft.supplied.cmake
+        else f"-D{builds.ALL_KERNELS}=ON" in planned.supplied.cmake
         if toolkit
         else not choice.engine.conda
     )
@@ -75,16 +75,16 @@ def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
         "unified": _yes(choice.gpus and facts.nvidia.unified),
         "toolkit": [version],
         "toolkit_too_old": _yes(version and choice.gpus and not image and cuda.too_old(version, facts)),
-        "cmake": draft.supplied.cmake,
-        "old_build": _yes((build and int(build[1]) <= LAST_OLD_BUILD) or "--draft-max" in draft.spec.launch.argv),
+        "cmake": planned.supplied.cmake,
+        "old_build": _yes((build and int(build[1]) <= LAST_OLD_BUILD) or "--draft-max" in planned.spec.launch.argv),
         "image": [image.image] if image else [],
         "image_cuda": [*([f"{tagged[1]}.{tagged[2]}"] if tagged else []), cuda.newest_for(facts.nvidia.driver)],
-        "word": draft.spec.launch.argv,
+        "word": planned.spec.launch.argv,
         "lacks": choice.lacks,
-        "lacks_rare": [need for need in choice.lacks if need not in (situation.engines[DEFAULT_ENGINE].features or {})],
-        "who_has": [" ".join(filter(None, (selection.who_has(need, situation) for need in choice.lacks)))],
-        "at_hand": _yes(not draft.supplied.jobs),
-        "not_on_backend": selection.not_on_backend(choice, selection.needs(args, situation.engines)),
+        "lacks_rare": [need for need in choice.lacks if need not in (probed.engines[DEFAULT_ENGINE].features or {})],
+        "who_has": [" ".join(filter(None, (selection.who_has(need, probed) for need in choice.lacks)))],
+        "at_hand": _yes(not planned.supplied.jobs),
+        "not_on_backend": selection.not_on_backend(choice, selection.needs(args, probed.engines)),
         "spec_type": dialect.spec_types(args),
         "slots": [str(args.get("parallel", ""))],
         "cache_pair": [builds.cache_pair(args)],
@@ -94,20 +94,22 @@ def _traits(draft: Draft, request: Request, situation: Situation) -> Traits:
     }
 
 
-def _model_traits(draft: Draft, request: Request, headers: Mapping[str, Header], situation: Situation) -> Traits:
+def _model_traits(
+    planned: PlannedService, request: Request, headers: Mapping[str, Header], probed: ProbedHost
+) -> Traits:
     model, drafter, features = headers.get("model"), headers.get("drafter"), request.choice.engine.features
-    schema, wants_dflash = (drafter.architecture if drafter else "", "draft-dflash" in dialect.spec_types(draft.args))
+    schema, wants_dflash = (drafter.architecture if drafter else "", "draft-dflash" in dialect.spec_types(planned.args))
     unreadable = schema in DFLASH_SCHEMAS and features is not None and f"{schema}-schema" not in features
     # Without a header, a quant's name still says something.
     named = re.findall(r"IQ\d_[A-Z]+", str(request.service.models.get("model", "")).upper())
     tensor_types = [kind for header in headers.values() for kind in header.tensor_types]
-    foreign = selection.unreadable(request.choice.engine, tensor_types, situation)
+    foreign = selection.unreadable(request.choice.engine, tensor_types, probed)
     return {
         "tensor_type": tensor_types if model else named,
         "foreign_tensors": list(foreign),
         "who_reads": sorted({name for names in foreign.values() for name in names}),
         "mtp_layers": [str(model.get("nextn_predict_layers"))] if model else [],
         "recurrent": _yes(model and model.get("ssm.state_size")),
-        "drafter": [schema or "unknown"] if "drafter" in draft.paths else [],
+        "drafter": [schema or "unknown"] if "drafter" in planned.paths else [],
         "drafter_unreadable": _yes(unreadable or (drafter and wants_dflash and schema not in DFLASH_SCHEMAS)),
     }

@@ -7,7 +7,7 @@ from llamarig.config import flags
 from llamarig.config.flags import Value
 from llamarig.config.services import Service
 from llamarig.config.tables import table
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 
 WATCHED = re.compile(r"(?!log-file).*-file|lora|control-vector|lookup-cache-static")
 SCALED = ("lora-scaled", "control-vector-scaled")  # FILE:SCALE
@@ -38,13 +38,13 @@ def possible(service: Service) -> list[str]:
     return [path for flag in unknown for path in _named(flag, service.args[flag])]
 
 
-def further_mounts(service: Service, situation: Situation) -> dict[str, bool]:
+def further_mounts(service: Service, probed: ProbedHost) -> dict[str, bool]:
     """What a container needs besides the watched files."""
-    if situation.edition(service) < 1:
+    if probed.edition(service) < 1:
         return {}
-    existing = [path for path in possible(service) if path in situation.facts.paths]
+    existing = [path for path in possible(service) if path in probed.facts.paths]
     found = dict.fromkeys(existing, False) | others(service)
-    return {situation.on_host(path): writes for path, writes in found.items()}
+    return {probed.on_host(path): writes for path, writes in found.items()}
 
 
 def _named(flag: str, value: Value) -> list[str]:

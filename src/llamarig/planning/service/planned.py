@@ -24,7 +24,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Draft:
+class PlannedService:
     spec: Spec
     request: Request | None = None  # None for the gateway
     jobs: list[Job] = field(default_factory=list)

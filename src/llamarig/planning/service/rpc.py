@@ -3,9 +3,9 @@
 from pathlib import PurePosixPath
 
 from llamarig.planning.engine import supply
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service import server, units
-from llamarig.planning.service.planned import Draft, Request
+from llamarig.planning.service.planned import PlannedService, Request
 from llamarig.protocol.spec import Launch, Spec
 
 RPC_SERVERS = ("rpc-server", "ggml-rpc-server")
@@ -15,15 +15,15 @@ def rpc_servers(llama_server: str) -> list[str]:
     return [str(PurePosixPath(llama_server).with_name(name)) for name in RPC_SERVERS]
 
 
-def worker(request: Request, situation: Situation) -> Draft:
-    service, choice, listening = request.service, request.choice, situation.host.variables.rig_rpc
+def plan_worker(request: Request, probed: ProbedHost) -> PlannedService:
+    service, choice, listening = request.service, request.choice, probed.host.variables.rig_rpc
     assert listening
-    supplied, stamps = supply.of(choice, service, request.pins.engine, situation), {}
+    supplied, stamps = supply.locate_binary(choice, service, request.pins.engine, probed), {}
     binary = rpc_servers(supplied.binary)[0]
     if choice.engine.path:
-        own = max(rpc_servers(choice.engine.path), key=lambda path: path in situation.facts.paths)
-        binary = situation.on_host(own)
-        stamps = {binary: situation.facts.paths.get(own, "")}
+        own = max(rpc_servers(choice.engine.path), key=lambda path: path in probed.facts.paths)
+        binary = probed.on_host(own)
+        stamps = {binary: probed.facts.paths.get(own, "")}
     argv = [binary, "--host", listening.bind, "--port", str(service.port)]
     spec = Spec(
         service.name,
@@ -39,4 +39,4 @@ def worker(request: Request, situation: Situation) -> Draft:
         artefacts=supplied.artefacts,
         inputs=service.inputs,
     )
-    return Draft(units.with_unit(spec, situation), request, supplied.jobs, supplied)
+    return PlannedService(units.with_unit(spec, probed), request, supplied.jobs, supplied)

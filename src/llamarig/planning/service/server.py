@@ -10,10 +10,10 @@ from llamarig.config.flags import number
 from llamarig.config.models import PARTS
 from llamarig.config.services import Service
 from llamarig.planning.engine import dialect, supply
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service import compose, units
 from llamarig.planning.service import paths as own_paths
-from llamarig.planning.service.planned import Draft, Request
+from llamarig.planning.service.planned import PlannedService, Request
 from llamarig.protocol import secrets
 from llamarig.protocol.jobs import Download, Job
 from llamarig.protocol.pins import UNRESOLVED, ModelPin, Pins
@@ -23,27 +23,27 @@ MODEL_FLAGS = {"model": "--model", "drafter": "--model-draft", "mmproj": "--mmpr
 LLAMA_KEY_VARIABLE = "LLAMA_API_KEY"
 
 
-def draft(request: Request, situation: Situation) -> Draft:
-    service, choice, host = request.service, request.choice, situation.host
-    supplied = supply.of(choice, service, request.pins.engine, situation)
-    paths, stamps = model_paths(service, request.pins.models, situation), _stamps(request, situation)
+def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
+    service, choice, host = request.service, request.choice, probed.host
+    supplied = supply.locate_binary(choice, service, request.pins.engine, probed)
+    paths, stamps = model_paths(service, request.pins.models, probed), _stamps(request, probed)
     shipped = {
         flag: f"files/{wire.digest(text)}/{PurePosixPath(str(service.args[flag])).name}"
         for flag, text in service.files.items()
     }
-    args = {flag: situation.on_host(value) if isinstance(value, str) else value for flag, value in service.args.items()}
-    args |= {flag: situation.under_root(path) for flag, path in shipped.items()}
+    args = {flag: probed.on_host(value) if isinstance(value, str) else value for flag, value in service.args.items()}
+    args |= {flag: probed.under_root(path) for flag, path in shipped.items()}
     settings = dialect.settings(
         args, {flag: False if value == "false" else value for flag, value in request.chosen.items()}
     )
-    spellings = _spellings(request, settings, stamps, situation)
+    spellings = _spellings(request, settings, stamps, probed)
     env = gpu_environment(request) | supplied.env | service.env
     launch = Launch(
         choice.runtime,
-        [supplied.binary, *_arguments(request, paths, situation), *dialect.render(settings, spellings)],
+        [supplied.binary, *_arguments(request, paths, probed), *dialect.render(settings, spellings)],
         env=secrets.without(env),
         secret_env=secrets.only(env),
-        key_env=_key_variable(service, supplied.image, situation.edition(service)) if host.keyed else "",
+        key_env=_key_variable(service, supplied.image, probed.edition(service)) if host.keyed else "",
         image=supplied.image,
         stamps=stamps,
         files={path: service.files[flag] for flag, path in shipped.items()},
@@ -72,17 +72,17 @@ def draft(request: Request, situation: Situation) -> Draft:
         peers=list(service.rpc.values()),
         inputs=service.inputs,
         footprint=request.footprint,
-        edition=situation.edition(service),
+        edition=probed.edition(service),
     )
     if choice.runtime == "compose":
-        read = [*map(situation.under_root, (*downloads, *launch.files)), *stamps]
-        read += [situation.names.key_file] * (spec.keyed and spec.llama)
-        mounts = dict.fromkeys(read, False) | own_paths.further_mounts(service, situation)
-        definition = compose.render(spec, choice, mounts, situation)
+        read = [*map(probed.under_root, (*downloads, *launch.files)), *stamps]
+        read += [probed.names.key_file] * (spec.keyed and spec.llama)
+        mounts = dict.fromkeys(read, False) | own_paths.further_mounts(service, probed)
+        definition = compose.render(spec, choice, mounts, probed)
         spec = dataclasses.replace(spec, launch=dataclasses.replace(launch, definition=definition))
-    jobs = [*supplied.jobs, *_downloads(request, situation)]
-    return Draft(
-        units.with_unit(spec, situation),
+    jobs = [*supplied.jobs, *_downloads(request, probed)]
+    return PlannedService(
+        units.with_unit(spec, probed),
         request,
         jobs,
         supplied,
@@ -92,16 +92,16 @@ def draft(request: Request, situation: Situation) -> Draft:
     )
 
 
-def missing_paths(draft: Draft, situation: Situation) -> list[str]:
-    missing = [path for path, stamp in draft.spec.launch.stamps.items() if not stamp]
-    if draft.request and draft.spec.launch.image:  # Docker mounts only what exists
-        existing = set(map(situation.on_host, situation.facts.paths))
-        missing += [path for path in own_paths.further_mounts(draft.request.service, situation) if path not in existing]
+def missing_paths(planned: PlannedService, probed: ProbedHost) -> list[str]:
+    missing = [path for path, stamp in planned.spec.launch.stamps.items() if not stamp]
+    if planned.request and planned.spec.launch.image:  # Docker mounts only what exists
+        existing = set(map(probed.on_host, probed.facts.paths))
+        missing += [path for path in own_paths.further_mounts(planned.request.service, probed) if path not in existing]
     return missing
 
 
-def _arguments(request: Request, paths: dict[str, str], situation: Situation) -> list[str]:
-    service, host = request.service, situation.host
+def _arguments(request: Request, paths: dict[str, str], probed: ProbedHost) -> list[str]:
+    service, host = request.service, probed.host
     if service.command is not None:
         values = {"port": str(service.port), "name": service.name, "model": paths.get("model", "")}
         return [re.sub(r"\{(port|name|model)\}", lambda found: values[found[1]], word) for word in service.command]
@@ -109,47 +109,47 @@ def _arguments(request: Request, paths: dict[str, str], situation: Situation) ->
     arguments = [word for part, path in paths.items() for word in (MODEL_FLAGS[part], path)]
     arguments += ["--alias", service.name, "--host", bind, "--port", str(service.port)]
     arguments += ["--rpc", ",".join(service.rpc.values())] * bool(service.rpc)
-    return arguments + ["--api-key-file", situation.names.key_file] * host.keyed
+    return arguments + ["--api-key-file", probed.names.key_file] * host.keyed
 
 
-def model_paths(service: Service, pinned: dict[str, ModelPin], situation: Situation) -> dict[str, str]:
+def model_paths(service: Service, pinned: dict[str, ModelPin], probed: ProbedHost) -> dict[str, str]:
     paths = {}
     for part in PARTS:
         ref = service.models.get(part)
         if part in pinned:
-            paths[part] = situation.under_root(pinned[part].artefacts[0])
+            paths[part] = probed.under_root(pinned[part].artefacts[0])
         elif ref and ref.path:
-            paths[part] = situation.on_host(gguf.parts_of(ref.path)[0])
+            paths[part] = probed.on_host(gguf.parts_of(ref.path)[0])
         elif ref:
-            paths[part] = situation.under_root(f"models/{ref.repo}/{UNRESOLVED}/{ref.file or ref.quant}")
+            paths[part] = probed.under_root(f"models/{ref.repo}/{UNRESOLVED}/{ref.file or ref.quant}")
     return paths
 
 
-def _stamps(request: Request, situation: Situation) -> dict[str, str]:
+def _stamps(request: Request, probed: ProbedHost) -> dict[str, str]:
     """A missing file has an empty stamp, and is refused where the service is to start."""
     service = request.service
-    paths = [*filter(None, [request.choice.engine.path]), *own_paths.watched(service, situation.edition(service))]
-    return {situation.on_host(path): situation.facts.paths.get(path, "") for path in paths}
+    paths = [*filter(None, [request.choice.engine.path]), *own_paths.watched(service, probed.edition(service))]
+    return {probed.on_host(path): probed.facts.paths.get(path, "") for path in paths}
 
 
-def _downloads(request: Request, situation: Situation) -> list[Job]:
-    jobs, search = [], situation.host.variables.rig_model_dirs
+def _downloads(request: Request, probed: ProbedHost) -> list[Job]:
+    jobs, search = [], probed.host.variables.rig_model_dirs
     for part, pin in request.pins.models.items():
-        if not situation.facts.has(pin):
+        if not probed.facts.has(pin):
             size = sum(file.size for file in pin.files) / 2**30
             title = f"download {pin.wanted} ({size:.1f} GiB)"
-            jobs.append(Job.of(Download(pin, search), title, pin.artefacts, Pins(models={part: pin})))
+            jobs.append(Job.create(Download(pin, search), title, pin.artefacts, Pins(models={part: pin})))
     return jobs
 
 
 def _spellings(
-    request: Request, settings: list[dialect.Setting], stamps: dict[str, str], situation: Situation
+    request: Request, settings: list[dialect.Setting], stamps: dict[str, str], probed: ProbedHost
 ) -> dict[str, str]:
     """What this very binary took before, or else what its engine's file predicts."""
     known, serving, binary = (
         request.spellings,
-        situation.facts.state.serving(request.service.name),
-        situation.on_host(request.choice.engine.path),
+        probed.facts.state.serving(request.service.name),
+        probed.on_host(request.choice.engine.path),
     )
     if known is None and serving and serving.pins.engine == request.pins.engine:
         known = serving.spellings if serving.launch.stamps.get(binary) == stamps.get(binary) else None

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from llamarig.planning.probed import Situation
+from llamarig.planning.probed import ProbedHost
 from llamarig.protocol import unitfile
 from llamarig.protocol.names import SECRETS
 from llamarig.protocol.spec import STOP_GRACE_SECONDS, Launch, Spec
@@ -29,8 +29,8 @@ StandardError=inherit
 {install}"""
 
 
-def render(name: str, launch: Launch, situation: Situation) -> str:
-    facts, names = situation.facts, situation.names
+def render(name: str, launch: Launch, probed: ProbedHost) -> str:
+    facts, names = probed.facts, probed.names
     environment = [f"Environment={unitfile.word(f'{key}={value}')}\n" for key, value in launch.env.items()]
     if launch.secret_env:
         environment.append(f"EnvironmentFile={unitfile.literal(names.service_file(name, SECRETS))}\n")
@@ -46,8 +46,8 @@ def render(name: str, launch: Launch, situation: Situation) -> str:
     )
 
 
-def with_unit(spec: Spec, situation: Situation) -> Spec:
+def with_unit(spec: Spec, probed: ProbedHost) -> Spec:
     if spec.launch.runtime != "systemd":
         return spec
-    launch = dataclasses.replace(spec.launch, definition=render(spec.name, spec.launch, situation))
+    launch = dataclasses.replace(spec.launch, definition=render(spec.name, spec.launch, probed))
     return dataclasses.replace(spec, launch=launch)

@@ -58,7 +58,7 @@ def _deploy(session: Session, scope: Scope) -> None:
         plan = planner.plan()
     if not plan.is_empty:
         plan = converging.prepare(planner, plan)
-    running = [draft.spec for name, draft in plan.drafts.items() if name not in plan.park]
+    running = [planned.spec for name, planned in plan.services.items() if name not in plan.park]
     with workers.aligned(session, running):
         if plan.is_empty:
             converging.update_records(session, plan)
@@ -73,31 +73,31 @@ def _deploy(session: Session, scope: Scope) -> None:
 def _checks_of_downloads(session: Session, plan: Plan, force: bool) -> list[Job]:
     """Hashing takes minutes, so it is for the models that there is a reason to doubt."""
     found = {}
-    for name, draft in plan.drafts.items():
+    for name, planned in plan.services.items():
         seen = session.facts.services.get(name)
         if force or (seen and (seen.condition == "failing" or seen.downloads_changed)):
-            for pin in filter(session.facts.has, draft.spec.pins.models.values()):
+            for pin in filter(session.facts.has, planned.spec.pins.models.values()):
                 work = Download(pin, session.host.variables.rig_model_dirs, verify=True)
-                found[pin.content] = Job.of(work, f"check the files of {pin.wanted}", ["check", pin.artefacts])
+                found[pin.content] = Job.create(work, f"check the files of {pin.wanted}", ["check", pin.artefacts])
     return list(found.values())
 
 
 def _tell_how_it_stands(session: Session, plan: Plan) -> None:
     say, touched = session.say, (*plan.start, *plan.park, *plan.stop, *plan.adjust)
-    for name, draft in plan.drafts.items():
+    for name, planned in plan.services.items():
         if name in plan.held:
             say.warn(
-                f"{name} is held at {draft.spec.build} after a rollback. Change its inventory entry, or pass --force."
+                f"{name} is held at {planned.spec.build} after a rollback. Change its inventory entry, or pass --force."
             )
         if name in plan.start:
-            _introduce(session, draft.spec)
+            _introduce(session, planned.spec)
         elif name not in touched:
-            say.ok(f"{name} is {session.facts.services[name].condition} at {session.url(draft.spec)}")
+            say.ok(f"{name} is {session.facts.services[name].condition} at {session.url(planned.spec)}")
     for name, service in session.host.services.items():
         spec = session.facts.state.serving(name)
-        if spec and name not in plan.drafts and not service.lent_to and not session.host.gives_access_as(spec):
+        if spec and name not in plan.services and not service.lent_to and not session.host.gives_access_as(spec):
             say.warn(f"{name} still has the earlier rig_bind and rig_api_key. Deploy without --service.")
-    if any(plan.drafts[name].spec.launch.runtime == "process" for name in plan.start):
+    if any(plan.services[name].spec.launch.runtime == "process" for name in plan.start):
         say.note("Under the `process` runtime a reboot ends the servers; `deploy` or `start` brings them back.")
 
 

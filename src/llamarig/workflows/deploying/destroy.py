@@ -23,7 +23,7 @@ class Destruction:
         say, facts = session.say, session.facts
         if _has_a_new_name(session):
             return
-        former = facts.other_rigs.get(ownership.former_root(session.situation))
+        former = facts.other_rigs.get(ownership.former_root(session.probed))
         names = [*(former.services if former else ()), *self._services(session)]
         rows = [(f"the service {name}", "") for name in dict.fromkeys(names) if self.only in ("", name)]
         if self._is_whole(session) and facts.python:
@@ -59,15 +59,15 @@ class Destruction:
 
     def _services(self, session: Session) -> list[str]:
         """One that is named is meant, whoever deployed it."""
-        if self.only and not ownership.former_root(session.situation):
+        if self.only and not ownership.former_root(session.probed):
             return list(session.records(self.only))
-        strangers = ownership.strangers(session.situation)
+        strangers = ownership.strangers(session.probed)
         for name, who in strangers.items():
             session.say.warn(f"{ownership.left_alone(name, who)} Until then, the host's files stay too.")
         return [name for name in session.records() if name not in strangers and self.only in ("", name)]
 
     def _is_whole(self, session: Session) -> bool:
-        return not (self.only or ownership.strangers(session.situation))
+        return not (self.only or ownership.strangers(session.probed))
 
     def _kept(self) -> str:
         kept = ["all that llamarig did not make"]

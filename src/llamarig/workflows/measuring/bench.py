@@ -36,7 +36,7 @@ def run(session: Session, only: str, work: Benchmark, compare: list[str]) -> Rep
         require_running(session, name)
         prefix = f"{slug(session.host.name)}-{slug(name)}"
         earlier = [_load(each, sorted(folder.glob(f"{prefix}-????????-??????.json"))) for each in compare]
-        job = Job.of(dataclasses.replace(work, service=name), f"bench {name}", name)
+        job = Job.create(dataclasses.replace(work, service=name), f"bench {name}", name)
         result = _result(session, name, jobs.require(jobs.run(session, job)).measured or Measured())
         file = folder / f"{prefix}-{time.strftime('%Y%m%d-%H%M%S')}.json"
         files.write_atomic(file, wire.dumps(result, indent=2) + "\n", 0o644)

@@ -14,7 +14,7 @@ from llamarig.planning.fit.estimate import CERTAIN, PARTS, WORKING, Subject
 from llamarig.planning.fit.layers import Geometry
 from llamarig.planning.fit.placement import RAM
 from llamarig.planning.plan import Scope
-from llamarig.planning.service.planned import Draft
+from llamarig.planning.service.planned import PlannedService
 from llamarig.workflows.reports import Report
 from llamarig.workflows.steps.gathering import Planner
 
@@ -39,7 +39,7 @@ NO_PIPELINE = ["--override-tensor", "^$=CPU"]  # it moves no tensor; the server 
 def report(session: Session, only: str) -> Report:
     planner = Planner(session, needs_engines=False)
     wanted = planner.drafts()
-    changing = [draft.spec.name for draft in plan.make(wanted, session.situation, Scope()).changing]
+    changing = [planned.spec.name for planned in plan.compare(wanted, session.probed, Scope()).changing]
     wanted, budget = planner.fitted(wanted, changing)
     subjects = dict(budget.subjects)
     for name, subject in budget.subjects.items():
@@ -50,7 +50,7 @@ def report(session: Session, only: str) -> Report:
         device: {
             "capacity_mib": size,
             "used_mib": round(budget.used(device)),
-            "services": {name: round(used) for name in subjects if (used := budget.of_service(name, device))},
+            "services": {name: round(used) for name in subjects if (used := budget.used_by(name, device))},
             "others": budget.others.get(device, {}),
         }
         for device, size in budget.capacity.items()
@@ -71,23 +71,23 @@ def figures(budget: Budget, name: str) -> Report:
         "gpu_share": round(estimate.gpu_share, 2) if subject.devices else None,
         "compute_from": "measured" if subject.measured else "llama-fit-params" if subject.told else "formula",
         "unknown": sorted(set(estimate.unknown.values())),
-        "advice": advice.of(budget, name),
+        "advice": advice.advice_for(budget, name),
     }
 
 
-def _ask_the_engine(session: Session, draft: Draft, subject: Subject) -> Told | None:
+def _ask_the_engine(session: Session, planned: PlannedService, subject: Subject) -> Told | None:
     """For the cache and the compute buffers, which differ from build to build. The tool allocates none of them."""
-    if draft.jobs or draft.unresolved or draft.supplied.image or draft.spec.peers or not session.facts.python:
+    if planned.jobs or planned.unresolved or planned.supplied.image or planned.spec.peers or not session.facts.python:
         return None
-    geometry = Geometry.of(subject.args, subject.headers["model"])
-    words = ["--model", draft.paths["model"], "--verbose", "--ctx-size", str(geometry.context)]
+    geometry = Geometry.from_flags(subject.args, subject.headers["model"])
+    words = ["--model", planned.paths["model"], "--verbose", "--ctx-size", str(geometry.context)]
     words += ["--parallel", str(geometry.streams)]  # the tool has no --kv-unified
-    words += dialect.render([each for each in draft.settings if each.flag in SIZING_FLAGS], draft.spec.spellings)
+    words += dialect.render([each for each in planned.settings if each.flag in SIZING_FLAGS], planned.spec.spellings)
     split = subject.args.get("tensor-split") or ",".join(str(round(size)) for size in subject.devices.values())
     words += ["--tensor-split", str(split), *NO_PIPELINE] if len(subject.devices) > 1 else []
     words += [] if "n-gpu-layers" in subject.args else ["--n-gpu-layers", "999"]
-    tool = str(PurePosixPath(draft.supplied.binary).with_name("llama-fit-params"))
-    said = session.ask.try_arguments(draft.spec, [tool, *words]).output
+    tool = str(PurePosixPath(planned.supplied.binary).with_name("llama-fit-params"))
+    said = session.ask.try_arguments(planned.spec, [tool, *words]).output
     caches: dict[str, float] = {}
     buffers: dict[str, float] = {}
     for name, cache, buffer in BREAKDOWN.findall(said):

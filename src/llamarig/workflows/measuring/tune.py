@@ -71,12 +71,12 @@ class Tuner:
         bench.require_running(session, self.name)
         planner = Planner(session, Scope(self.name))
         plan = planner.plan()
-        if plan.changing or plan.held or not plan.drafts[self.name].spec.llama:
+        if plan.changing or plan.held or not plan.services[self.name].spec.llama:
             raise InputError(
                 f"{self.name} is not a llama-server that runs as the inventory says.", "Run `deploy` first."
             )
-        model = planner.fitted(plan.drafts, [])[1].subjects[self.name].headers.get("model")
-        on_gpu = plan.drafts[self.name].spec.backend != "cpu"
+        model = planner.fitted(plan.services, [])[1].subjects[self.name].headers.get("model")
+        on_gpu = plan.services[self.name].spec.backend != "cpu"
         return tuning.Setup(
             self.shape.concurrency,
             session.facts.cores,
@@ -96,7 +96,7 @@ class Tuner:
         rows = {}
         if len(specs) > 1:
             work = Contest(list(specs.values()), self.shape, self.repeats * (2 if stage == "final" else 1), seconds)
-            measured = jobs.require(jobs.run(self.session, Job.of(work, f"tune {stage}", None))).measured
+            measured = jobs.require(jobs.run(self.session, Job.create(work, f"tune {stage}", None))).measured
             rows = dict(zip(specs, measured.rows if measured else [], strict=True))
         samples = [rows[at].samples.get("overall_per_second", []) if at in rows else [] for at in range(len(variants))]
         for at, args in enumerate(variants):
@@ -111,17 +111,17 @@ class Tuner:
         session, service = self.session, self.session.host.service(self.name)
         models = {part: ref for part, ref in service.models.items() if part != "drafter" or self._keeps_drafter(args)}
         planner = Planner(session, Scope(self.name))
-        draft = planner.draft(dataclasses.replace(service, args=args, models=models), resolve=False)
-        if draft.jobs or draft.unresolved:
+        planned = planner.draft(dataclasses.replace(service, args=args, models=models), resolve=False)
+        if planned.jobs or planned.unresolved:
             raise RigError("it needs another build")
-        wanted, budget = planner.fitted({self.name: draft}, [self.name])
-        draft = wanted[self.name]
-        assert draft.request
-        known_bad.check(draft, budget.subjects[self.name].headers, session.situation)
+        wanted, budget = planner.fitted({self.name: planned}, [self.name])
+        planned = wanted[self.name]
+        assert planned.request
+        known_bad.check(planned, budget.subjects[self.name].headers, session.probed)
         if args != service.args and budget.cannot_load(self.name):
             raise RigError("it does not fit")
-        request = dataclasses.replace(draft.request, spellings=flagcheck.spellings(session, draft))
-        return server.draft(request, session.situation).spec
+        request = dataclasses.replace(planned.request, spellings=flagcheck.spellings(session, planned))
+        return server.plan_server(request, session.probed).spec
 
     def _keeps_drafter(self, args: Args) -> bool:
         return args.get("spec-type") == self.session.host.service(self.name).args.get("spec-type")

@@ -12,11 +12,11 @@ from llamarig.workflows.steps.gathering import Planner
 
 
 def examine(session: Session) -> Report:
-    found = findings.of_host(session.situation)
+    found = findings.about_host(session.probed)
     for name in session.host.names:
         planner = Planner(session, Scope(name))
         try:
-            found += findings.of_plan(planner.plan(), session.situation)
+            found += findings.about_plan(planner.plan(), session.probed)
             found += [Finding("warning", warning) for warning in planner.warnings]
         except RigError as error:
             found.append(Finding("problem", error.cause, error.remedy))

@@ -84,13 +84,13 @@ def proposals(session: Session) -> Report:
 
 def _verdict(session: Session, name: str) -> Report:
     planner, service = Planner(session, needs_engines=False), session.host.services[name]
-    draft = planner.draft(service, resolve=False)
-    if draft.spec.backend == "cpu" and draft.args.get("n-gpu-layers", "0") != "0":
+    planned = planner.draft(service, resolve=False)
+    if planned.spec.backend == "cpu" and planned.args.get("n-gpu-layers", "0") != "0":
         return {"fits": False, "why": "It is meant for a GPU."}
-    known_bad.check(draft, {}, session.situation)
+    known_bad.check(planned, {}, session.probed)
     wanted, budget = planner.fitted({name: planner.draft(service)}, [name])
     if name not in budget.subjects:
         return {"fits": None, "why": "It is not a llama-server."}
-    known_bad.check(wanted[name], budget.subjects[name].headers, session.situation)
+    known_bad.check(wanted[name], budget.subjects[name].headers, session.probed)
     figures = fit.figures(budget, name)
     return {"fits": figures["fits"], "why": figures["advice"] or "; ".join(figures["unknown"])}

@@ -10,7 +10,7 @@ from llamarig.workflows.steps import gateway, jobs
 
 
 def activate(session: Session, work: Activation) -> None:
-    locked = session.lab.project.lock.of(session.host.name)
+    locked = session.lab.project.lock.services(session.host.name)
     records, changing = session.records(), [spec.name for spec in (*work.start, *work.park)]
     work = dataclasses.replace(
         work,
@@ -18,7 +18,7 @@ def activate(session: Session, work: Activation) -> None:
         expected={name: records[name].current.number for name in changing if name in records},
     )
     with gateway.attending(session, work.names):
-        status = jobs.run(session, Job.of(work, work.reason, None))
+        status = jobs.run(session, Job.create(work, work.reason, None))
         session.probe()
     write_lock(session)
     for name, comparison in status.gates.items():
@@ -31,8 +31,8 @@ def catch_up(session: Session) -> None:
     """With whatever happened on the host while this checkout was not looking."""
     gather_services(session)
     jobs.attach(session)
-    locked = session.lab.project.lock.of(session.host.name)
-    strangers = ownership.strangers(session.situation)
+    locked = session.lab.project.lock.services(session.host.name)
+    strangers = ownership.strangers(session.probed)
     for name, record in session.records().items():
         now = record.current
         if (
@@ -52,7 +52,7 @@ def gather_services(session: Session) -> None:
         session.ask.mend_state()
         session.say.changed("write the host's state again")
         session.probe()
-    if former := ownership.former_root(session.situation):
+    if former := ownership.former_root(session.probed):
         if unread := ownership.newly_encrypted(session.host, session.checkout):
             raise unread  # that file may be what set rig_root
         session.ask.move_in(former)
@@ -89,7 +89,7 @@ def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
         {name: said[name] for name in sorted(entries) if name in said},
         host.whereabouts,
         host.coverage.files
-        if session.lab.task == "deploy" and not ownership.dropped(session.situation)
+        if session.lab.task == "deploy" and not ownership.dropped(session.probed)
         else checkout.seen.files,
         destroyed=checkout.seen.destroyed and not records,
     )

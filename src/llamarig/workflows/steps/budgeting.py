@@ -6,11 +6,11 @@ from llamarig.config.services import worker_name
 from llamarig.connections.session import Session
 from llamarig.planning.fit import memory, subjects
 from llamarig.planning.fit.budget import Budget
-from llamarig.planning.service.planned import Draft
+from llamarig.planning.service.planned import PlannedService
 from llamarig.workflows.steps import resolving
 
 
-def of(session: Session, wanted: Mapping[str, Draft]) -> Budget:
+def budget_for(session: Session, wanted: Mapping[str, PlannedService]) -> Budget:
     facts, host = session.facts, session.host
     requests = {
         name: each.request for name in host.services if (each := wanted.get(name)) and each.request and each.spec.llama
@@ -23,7 +23,7 @@ def of(session: Session, wanted: Mapping[str, Draft]) -> Budget:
         capacity |= lent
         paths, pins = wanted[name].paths, request.pins.models
         headers = {part: resolving.header(session, path, pins.get(part)) for part, path in paths.items()}
-        found[name] = subjects.of(wanted[name], request, headers, lent, facts)
+        found[name] = subjects.subject_for(wanted[name], request, headers, lent, facts)
     shares = {name: wanted[name].spec.share for name in found}
     return Budget(capacity, found, shares, memory.pools(facts), memory.others(facts, ours))
 

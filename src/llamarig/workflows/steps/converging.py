@@ -22,14 +22,14 @@ def prepare(planner: Planner, plan: Plan) -> Plan:
     if plan.jobs:
         jobs.prepare(session, plan.jobs)
         plan = planner.plan()
-    for draft in plan.changing:
-        planner.spellings[draft.spec.name] = flagcheck.spellings(session, draft)
+    for planned in plan.changing:
+        planner.spellings[planned.spec.name] = flagcheck.spellings(session, planned)
     plan = planner.plan()
     for warning in planner.warnings:
         session.say.warn(warning)
-    for draft in plan.changing:
-        for translation in dialect.translations(draft.settings, draft.spec.spellings):
-            session.say.note(f"{draft.spec.name}: {translation}")
+    for planned in plan.changing:
+        for translation in dialect.translations(planned.settings, planned.spec.spellings):
+            session.say.note(f"{planned.spec.name}: {translation}")
     return plan
 
 
@@ -48,12 +48,12 @@ def provision(planner: Planner, plan: Plan) -> Plan:
 def apply(planner: Planner, plan: Plan, reason: str) -> None:
     session, say = planner.session, planner.session.say
     if GATEWAY in plan.start and (gateway := session.host.variables.rig_gateway):
-        session.ask.gateway(GatewayChange(haproxy.gateway_settings(gateway, session.situation)))
+        session.ask.gateway(GatewayChange(haproxy.gateway_settings(gateway, session.probed)))
     if plan.supervisor:
-        session.ask.supervise(watchdog(session.situation), plan.supervisor)
+        session.ask.supervise(watchdog(session.probed), plan.supervisor)
         say.changed(f"run the watchdog, under {plan.supervisor}")
     if plan.activates:
-        start, park = ([plan.drafts[name].spec for name in names] for names in (plan.start, plan.park))
+        start, park = ([plan.services[name].spec for name in names] for names in (plan.start, plan.park))
         start += [session.records()[name].current.spec for name in plan.displaced]
         work = Activation(
             session.lab.user,
@@ -72,7 +72,7 @@ def apply(planner: Planner, plan: Plan, reason: str) -> None:
             say.changed(step)
     update_records(session, plan)
     if plan.remove and not session.records():
-        session.ask.supervise(watchdog(session.situation), "")
+        session.ask.supervise(watchdog(session.probed), "")
     session.probe()
     activating.write_lock(session, tuple(plan.adjust))
     if left := planner.plan().steps(optional=False):
@@ -87,11 +87,11 @@ def update_records(session: Session, plan: Plan) -> None:
         if not stored or (stored.said, stored.host) != (source.said, source.host):
             sources[name] = source
     if plan.adjust or plan.release or sources:
-        session.ask.adjust([plan.drafts[name].spec for name in plan.adjust], plan.release, sources)
+        session.ask.adjust([plan.services[name].spec for name in plan.adjust], plan.release, sources)
         session.probe()
     for step in plan.record_steps():
         session.say.changed(step)
 
 
 def _sources(session: Session, plan: Plan) -> dict[str, Source]:
-    return {name: ownership.source(name, session.host, session.checkout) for name in plan.drafts}
+    return {name: ownership.source(name, session.host, session.checkout) for name in plan.services}

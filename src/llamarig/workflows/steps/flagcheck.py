@@ -4,20 +4,20 @@ from llamarig.common import files, signatures
 from llamarig.common.errors import BrokenEngine, RigError
 from llamarig.connections.session import Session
 from llamarig.planning.engine import dialect, selection
-from llamarig.planning.service.planned import Draft
+from llamarig.planning.service.planned import PlannedService
 
 # Parsing these opens a file that only an activation writes, or needs workers that are not running yet.
 NOT_YET = ("--api-key-file", "--rpc")
 NEED_WORKERS = ("device", "device-draft", "override-tensor")
 
 
-def spellings(session: Session, draft: Draft) -> dict[str, str]:
-    spec = draft.spec
-    if not (draft.request and spec.llama):
+def spellings(session: Session, planned: PlannedService) -> dict[str, str]:
+    spec = planned.spec
+    if not (planned.request and spec.llama):
         return spec.spellings
-    unasked = (*draft.request.service.files, *(NEED_WORKERS if spec.peers else ()))
-    settings = [setting for setting in draft.settings if setting.flag not in unasked]
-    binary, *own = spec.launch.argv[: len(spec.launch.argv) - len(dialect.render(draft.settings, spec.spellings))]
+    unasked = (*planned.request.service.files, *(NEED_WORKERS if spec.peers else ()))
+    settings = [setting for setting in planned.settings if setting.flag not in unasked]
+    binary, *own = spec.launch.argv[: len(spec.launch.argv) - len(dialect.render(planned.settings, spec.spellings))]
     start = [
         binary,
         *(word for pair in zip(own[::2], own[1::2], strict=True) if pair[0] not in NOT_YET for word in pair),
@@ -40,8 +40,8 @@ def spellings(session: Session, draft: Draft) -> dict[str, str]:
         return taken
     said = refusal(dialect.render(settings[: settings.index(culprit) + 1], taken)) or ""
     others = " ".join(
-        selection.who_has(need, session.situation)
-        for need in selection.needs({culprit.flag: culprit.value}, session.situation.engines)
+        selection.who_has(need, session.probed)
+        for need in selection.needs({culprit.flag: culprit.value}, session.probed.engines)
     )
     raise BrokenEngine(
         f"{spec.build} does not take `{' '.join(culprit.written)}` of {spec.name}, in any spelling.",

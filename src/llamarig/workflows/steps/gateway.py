@@ -50,7 +50,7 @@ def route_the_lab(gateway: Session) -> None:
             gateway.say.warn(f"The gateway's routes to {name} were not brought up to date. {outcome}")
     for name in (name for name in others if lab.knows(("replicas of", name))):
         found[name] = _without_loopback(lab.once(("replicas of", name), list), name, gateway)
-    settings = haproxy.gateway_settings(setting, gateway.situation)
+    settings = haproxy.gateway_settings(setting, gateway.probed)
     # A host that is in neither file may be one that a newer checkout added.
     left = [name for name in lab.project.lock.hosts if name not in lab.project.inventory.hosts]
     view = gateway.ask.gateway(GatewayChange(settings, found, left))

@@ -101,7 +101,7 @@ def header(session: Session, path: str, pin: ModelPin | None) -> Header | None:
     """From the controller's cache, the host's file, or the Hub. None where none of them has it."""
     facts, on_host = session.facts, functools.partial(session.lab.once, (path, session.host.name))
     if not pin:
-        exists = any(session.situation.on_host(each) == path for each, stamp in facts.paths.items() if stamp)
+        exists = any(session.probed.on_host(each) == path for each, stamp in facts.paths.items() if stamp)
         return on_host(lambda: session.ask.header(path)) if exists else None
     if cached := cache.header(pin):
         return cached

@@ -23,7 +23,7 @@ def report(session: Session, only: str) -> Report:
 
 
 def _engine(session: Session, service: Service, record: Record) -> Report | None:
-    serving, choice = record.current.spec, selection.choose(service, session.situation)
+    serving, choice = record.current.spec, selection.choose(service, session.probed)
     old = serving.pins.engine
     if not old or old.wanted != choice.wanted or not (new := resolving.engine(session, choice, must_be_current=True)):
         return None

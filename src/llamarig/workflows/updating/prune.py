@@ -10,15 +10,15 @@ from llamarig.workflows.steps.gathering import Planner
 
 
 def prune(session: Session, agreed: bool, ask: bool) -> None:
-    named, planned = questions.about(session.host).paths, set[str]()
+    named, needed = questions.about(session.host).paths, set[str]()
     for service in session.host.services.values():
         with contextlib.suppress(RigError):
             spec = Planner(session).draft(service, resolve=False).spec
-            planned |= {*spec.artefacts, spec.launch.image}
-    if not is_clear(session.situation):
+            needed |= {*spec.artefacts, spec.launch.image}
+    if not is_clear(session.probed):
         session.say.warn("The inventory does not say which services the host has, so its models are kept.")
     unneeded = session.ask.leftovers(named)
-    leftovers = [each for each in unneeded if each.name not in planned and not is_wanted(each, session.situation)]
+    leftovers = [each for each in unneeded if each.name not in needed and not is_wanted(each, session.probed)]
     if not leftovers:
         return session.say.ok("there is nothing to prune")
     size = f"{sum(each.frees for each in leftovers) / 2**20:,.0f} MiB"

@@ -64,7 +64,7 @@ def undo_latest(session: Session) -> None:
 def _carry_out(session: Session, undo: Undo) -> None:
     records, services = session.records(), session.host.services
     specs = {name: records[name].current.spec for name in undo.start} | {
-        name: access.carried_over(target.spec, records[name].current.spec, session.situation)
+        name: access.carried_over(target.spec, records[name].current.spec, session.probed)
         for name, target in undo.targets.items()
     }
     running = [name for name in specs if name in undo.start or not (records[name].stopped or name in undo.stop)]
@@ -110,5 +110,5 @@ def _target(name: str, record: Record, number: int) -> Generation | None:
 
 def _row(session: Session, record: Record, target: Generation) -> tuple[str, str, str]:
     now = record.current
-    changes = differences.between(now.spec, access.carried_over(target.spec, now.spec, session.situation))
+    changes = differences.between(now.spec, access.carried_over(target.spec, now.spec, session.probed))
     return now.spec.name, f"{moment(now.at)}, by a {now.reason}", ", ".join(changes) or "nothing"

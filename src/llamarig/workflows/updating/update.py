@@ -34,7 +34,7 @@ def rebuild(lab: Lab, hosts: list[Host], scope: Scope, engine: str, ref: str, cl
         raise InputError(f"--ref cannot mean {' and '.join(sorted(sources))}.", "Narrow it with --engine or --service.")
 
     def move(session: Session, service: Service, serving: Spec) -> Pins | None:
-        choice, old = selection.choose(service, session.situation), serving.pins.engine
+        choice, old = selection.choose(service, session.probed), serving.pins.engine
         if engine not in ("", choice.name) or not old or old.wanted != choice.wanted:
             return None
         if not (new := resolving.engine(session, choice, ref, must_be_current=True)):
@@ -123,9 +123,9 @@ class _Rollout:
         try:
             plan = converging.prepare(planner, plan)
         except BrokenEngine as error:
-            session.ask.reject(plan.drafts[wanted.name].spec, failures.describe(error))
+            session.ask.reject(plan.services[wanted.name].spec, failures.describe(error))
             raise
-        with workers.aligned(session, [plan.drafts[wanted.name].spec]):
+        with workers.aligned(session, [plan.services[wanted.name].spec]):
             converging.apply(planner, plan, self.reason)
 
 

@@ -18,7 +18,7 @@ WEATHER = {
 }
 
 
-def of(api: Api, slot_context: int | None) -> dict[str, Callable[[], None]]:
+def checks_for(api: Api, slot_context: int | None) -> dict[str, Callable[[], None]]:
     """By name; each raises Wrong."""
     found = {"several in a row": lambda: _in_a_row(api)}
     if api.spec.gate.kind == "chat":

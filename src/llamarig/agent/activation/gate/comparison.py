@@ -20,8 +20,8 @@ REPORT = "Stay on the old generation, and send the report to the fork."
 def measure(api: Api) -> Figures:
     figures = Figures()
     figures.slots, figures.slot_context = slots(api)
-    checks = {"known answer": lambda: answers.check(api), **abilities.of(api, figures.slot_context)}
-    checks |= everyday.of(api, figures.slot_context)
+    checks = {"known answer": lambda: answers.check(api), **abilities.checks_for(api, figures.slot_context)}
+    checks |= everyday.checks_for(api, figures.slot_context)
     for name, check in checks.items():
         figures.checks[name] = False
         with contextlib.suppress(Wrong):
@@ -36,7 +36,7 @@ def measure(api: Api) -> Figures:
 
 def compare(api: Api, old: Figures, new: Figures) -> list[str]:
     """Raises Wrong at the first loss, and returns warnings."""
-    for name, check in abilities.of(api, old.slot_context).items():
+    for name, check in abilities.checks_for(api, old.slot_context).items():
         if old.checks.get(name) or name == "several in a row":
             new.checks[name] = False
             check()

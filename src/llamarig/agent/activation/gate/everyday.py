@@ -16,7 +16,7 @@ LONGEST_INPUT = 8192  # tokens; more would take minutes on a CPU
 LEFT_FOR_TEMPLATE = 0.1
 
 
-def of(api: Api, slot_context: int | None) -> dict[str, Callable[[], None]]:
+def checks_for(api: Api, slot_context: int | None) -> dict[str, Callable[[], None]]:
     """By name; each raises Wrong."""
     kind, found = api.spec.gate.kind, dict[str, Callable[[], None]]()
     if kind == "chat":
@@ -31,7 +31,7 @@ def of(api: Api, slot_context: int | None) -> dict[str, Callable[[], None]]:
 def check(api: Api, new: Figures, old: Figures | None) -> list[str]:
     """Returns warnings. Raises Wrong for a new service that cannot see, and for what an update would lose."""
     warnings = []
-    for name, attempt in of(api, new.slot_context).items():
+    for name, attempt in checks_for(api, new.slot_context).items():
         new.checks[name] = False
         try:
             attempt()
