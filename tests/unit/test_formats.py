@@ -11,6 +11,7 @@ from llamarig.agent.gateway import registries
 from llamarig.agent.store.rig import Rig
 from llamarig.common import wire
 from llamarig.config.lock import Lock
+from llamarig.protocol.spec import Kind, Launch, Spec
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 ENTRY = "{model: 'lab/tiny:Q8_0', engine: {git: 'https://example.com/fork.git', ref: main}, args: -c 512}"
@@ -58,3 +59,20 @@ def test_a_new_field_changes_no_stored_digest(tmp_path):
     assert grown(service).inputs == stored.inputs
     pin = stored.pins.models["model"]
     assert dataclasses.replace(pin, files=list(map(grown, pin.files))).content == pin.content == "0bd9b053dfb3"
+
+
+@pytest.mark.parametrize(
+    ("name", "llama", "kind"),
+    [
+        ("chat", True, Kind.MODEL),
+        ("vllm", False, Kind.OTHER_IMAGE),
+        ("rig-gateway", False, Kind.GATEWAY),
+        ("rpc:spark:big", False, Kind.RPC_WORKER),
+    ],
+)
+def test_a_record_without_a_kind_gets_one_and_an_earlier_release_can_still_read_it(name, llama, kind):
+    spec = Spec(name, "127.0.0.1", 8080, Launch("process", ["server"]), kind=kind)
+    stored = json.loads(wire.dumps(spec))
+    assert stored["llama"] is llama and wire.decode(Spec, stored) == spec
+    del stored["kind"]
+    assert wire.decode(Spec, stored).kind is kind

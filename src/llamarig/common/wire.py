@@ -1,10 +1,12 @@
 """Dataclasses to JSON and back.
 
-A missing field takes its default, so older records keep opening. A field that this release does not know stays with
-its record and is written back, so that an older checkout erases nothing of a newer one's.
+A missing field takes its default, so older records keep opening; a record that needs more than that has a static
+method `migrated`, which is given the stored fields. A field that this release does not know stays with its record and
+is written back, so that an older checkout erases nothing of a newer one's.
 """
 
 import dataclasses
+import enum
 import functools
 import hashlib
 import json
@@ -25,7 +27,7 @@ def loads(kind: type[T], text: str | bytes) -> T:
 
 
 def decode(kind: type[T], data: object) -> T:
-    """Raises TypeError when the data has another shape."""
+    """Raises TypeError or ValueError when the data has another shape."""
     return typing.cast(T, _decode(kind, data))
 
 
@@ -33,7 +35,7 @@ def replacing(old: object, new: T) -> T:
     """The new record, with the unknown fields of the one whose place it takes, and of that one's parts."""
     if type(old) is not type(new) or not dataclasses.is_dataclass(old):
         return new
-    parts = {name: replacing(getattr(old, name), part) for name, part in _fields(new).items()}
+    parts = {name: replacing(getattr(old, name), getattr(new, name)) for name in _settable(type(new))}
     return _with_unknown(type(new)(**parts), _unknown(old) | _unknown(new))
 
 
@@ -59,6 +61,18 @@ def _with_unknown(record: T, fields: dict[str, object]) -> T:
 _hints = functools.cache(typing.get_type_hints)
 
 
+def _settable(kind: Any) -> set[str]:
+    return {field.name for field in dataclasses.fields(kind) if field.init}
+
+
+def _decode_record(kind: Any, data: dict[str, Any]) -> Any:
+    if hasattr(kind, "migrated"):
+        data = kind.migrated(data)
+    hints = _hints(kind)
+    record = kind(**{name: _decode(hints[name], data[name]) for name in _settable(kind) & data.keys()})
+    return _with_unknown(record, {name: item for name, item in data.items() if name not in hints})
+
+
 def _decode(kind: Any, data: Any) -> Any:
     origin, inner = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):  # always `X | None`
@@ -68,9 +82,9 @@ def _decode(kind: Any, data: Any) -> Any:
     if origin is dict and isinstance(data, dict):
         return {key: _decode(inner[1], item) for key, item in data.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(data, dict):
-        hints = _hints(kind)
-        record = kind(**{name: _decode(hints[name], item) for name, item in data.items() if name in hints})
-        return _with_unknown(record, {name: item for name, item in data.items() if name not in hints})
+        return _decode_record(kind, data)
+    if isinstance(kind, enum.EnumMeta):
+        return kind(data)
     if origin is typing.Literal and data in inner:
         return data
     if kind is Any or (origin is None and isinstance(data, int | float if kind is float else kind)):

@@ -71,7 +71,7 @@ def merge(
 
 
 def _check(name: str, where: str, keys: dict[str, Any], args: Args) -> None:
-    if name == GATEWAY or name.startswith("rpc:"):
+    if name == GATEWAY or name.startswith(spec.WORKER_PREFIX):
         raise InputError(f"{where}: the name {name} is llamarig's own.", "Choose another.")
     for key in ("port", "command" if "command" in keys else "model"):
         if key not in keys:

@@ -11,11 +11,11 @@ from llamarig.config.flags import Args
 from llamarig.config.hosts import Variables
 from llamarig.config.models import ModelRef
 from llamarig.protocol.gateway import GATEWAY
-from llamarig.protocol.spec import Backend, Gate, Health, RuntimeName, Spec
+from llamarig.protocol.spec import WORKER_PREFIX, Backend, Gate, Health, Kind, RuntimeName, Spec
 
 
 def worker_name(host: str, service: str) -> str:
-    return f"rpc:{host}:{service}"
+    return f"{WORKER_PREFIX}{host}:{service}"
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,16 @@ class Service:
     share: str = ""
     rpc: dict[str, str] = field(default_factory=dict)  # its workers: host -> address:port
     lent_to: tuple[str, str] | None = None  # of a worker: the host and the service that it works for
+
+    @property
+    def kind(self) -> Kind:
+        if self.lent_to:
+            return Kind.RPC_WORKER
+        return Kind.MODEL if self.command is None else Kind.OTHER_IMAGE
+
+    @property
+    def uses_rpc(self) -> bool:
+        return bool(self.rpc) or self.kind is Kind.RPC_WORKER
 
     @property
     def inputs(self) -> str:

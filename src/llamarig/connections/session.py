@@ -15,7 +15,7 @@ from llamarig.planning import questions
 from llamarig.planning.probed import Checkout, ProbedHost
 from llamarig.protocol.facts import ANY_ADDRESS, Facts
 from llamarig.protocol.operations import Operations
-from llamarig.protocol.spec import Spec
+from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Record
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class Session:
 
     def url(self, spec: Spec) -> str:
         address = (self.address if spec.bind in ANY_ADDRESS else spec.bind).strip("[]")
-        scheme = "tcp" if spec.gate.kind == "port" else "https" if spec.tls else "http"
+        scheme = "tcp" if spec.kind is Kind.RPC_WORKER else "https" if spec.tls else "http"
         return f"{scheme}://{f'[{address}]' if ':' in address else address}:{spec.port}{spec.prefix}"
 
     def _connect(self) -> Link:

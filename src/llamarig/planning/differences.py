@@ -46,7 +46,7 @@ def drift(name: str, probed: ProbedHost) -> str:
         return f"{ownership.deployer(record)} deployed it, from an inventory that this checkout has not seen."
     if name not in host.names:
         return "It is no longer in the inventory."
-    moved = service and not service.lent_to and not host.gives_access_as(spec)
+    moved = service and service.kind.serves_a_model and not host.gives_access_as(spec)
     if service and record.held_inputs == service.inputs and not moved:
         return "It is held after a rollback."
     runtime = service and (service.runtime or host.variables.rig_runtime)

@@ -6,7 +6,7 @@ from llamarig.common import wire
 from llamarig.common.errors import InputError, RigError
 from llamarig.config.services import Host, Service
 from llamarig.planning.probed import Checkout, ProbedHost
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.spec import Kind
 from llamarig.protocol.state import Record, Source
 
 ADVICE = (
@@ -133,7 +133,8 @@ def _says_the_same(name: str, record: Record, host: Host) -> bool:
 
 def _doubt_of_removal(name: str, probed: ProbedHost) -> InputError | None:
     host, checkout = probed.host, probed.checkout
-    if checkout.takes_over or name.startswith("rpc:"):
+    kind = probed.facts.state.services[name].kind
+    if checkout.takes_over or kind is Kind.RPC_WORKER:
         return None
     by_hand = f"To remove it: destroy --host {host.name} --service {name}"
     if where := host.coverage.unread.get(name):
@@ -142,7 +143,7 @@ def _doubt_of_removal(name: str, probed: ProbedHost) -> InputError | None:
     if host.coverage.encrypted and not checkout.seen.files:
         cause = f"{name} may be listed in {host.coverage.encrypted[0]}, which is encrypted."
         return InputError(cause, f"llamarig does not open Ansible's vault, so decrypt that. {by_hand}")
-    if not host.coverage.lists_services and name != GATEWAY:
+    if not host.coverage.lists_services and kind is not Kind.GATEWAY:
         cause = f"{host.name} runs {name}, and its inventory entry has no rig_services."
         return InputError(cause, "Check that key's spelling. To remove every service, write `rig_services: {}`.")
     return None

@@ -6,6 +6,7 @@ from llamarig.planning.engine import dialect
 from llamarig.planning.engine.selection import Choice
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.pins import EnginePin, ModelPin, Pins
+from llamarig.protocol.spec import Kind
 
 
 def reconciled(locked: dict[str, Locked], facts: Facts) -> dict[str, Locked]:
@@ -39,7 +40,7 @@ def models(service: Service, sources: list[Pins]) -> dict[str, ModelPin]:
 def with_companions(service: Service, named: dict[str, ModelPin]) -> dict[str, ModelPin]:
     """Adds the projector and the drafter that `llama-server -hf` would fetch with the model."""
     model, found = named.get("model"), dict(named)
-    if not (model and model.companions) or service.command is not None:
+    if not (model and model.companions) or service.kind is not Kind.MODEL:
         return found
     wants_projector = service.args.get("mmproj-auto", True)
     kinds = {"drafter": dialect.spec_types(service.args), "mmproj": ["mmproj"] if wants_projector else []}

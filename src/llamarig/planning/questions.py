@@ -5,7 +5,7 @@ from llamarig.planning import provision
 from llamarig.planning.service import paths as own_paths
 from llamarig.planning.service import rpc
 from llamarig.protocol.facts import Questions
-from llamarig.protocol.spec import EDITION
+from llamarig.protocol.spec import EDITION, Kind
 
 
 def about(host: Host) -> Questions:
@@ -15,7 +15,11 @@ def about(host: Host) -> Questions:
     for service in services:
         paths += [*own_paths.watched(service, EDITION), *own_paths.others(service), *own_paths.possible(service)]
     for service, engine in engines:
-        paths += [engine.path, *(rpc.rpc_servers(engine.path) if service.lent_to else ())] if engine.path else []
+        paths += (
+            [engine.path, *(rpc.rpc_servers(engine.path) if service.kind is Kind.RPC_WORKER else ())]
+            if engine.path
+            else []
+        )
     if any(engine.git for _, engine in engines):
         paths.append(provision.OPENSSL_HEADER)
     packages = [*variables.rig_packages, *["libssl-dev"] * any("ssl-cert-file" in each.args for each in services)]

@@ -1,8 +1,10 @@
 """Everything that the host needs to run, check and watch one service without a controller."""
 
+import enum
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.pins import Pins
 
 STOP_GRACE_SECONDS = 5  # between TERM and KILL; a hung server ignores TERM
@@ -12,9 +14,22 @@ STOP_GRACE_SECONDS = 5  # between TERM and KILL; a hung server ignores TERM
 # forward-compatibility libraries. Edition 2 gives a container its API key in its environment too.
 EDITION = 2
 
+WORKER_PREFIX = "rpc:"  # of the name of an RPC worker
+
 RuntimeName = Literal["systemd", "compose", "process"]
 Backend = Literal["cpu", "cuda", "rocm", "vulkan"]
 GateKind = Literal["chat", "completion", "embedding", "rerank", "health", "port"]
+
+
+class Kind(str, enum.Enum):
+    MODEL = "model"  # a llama-server
+    OTHER_IMAGE = "other image"  # another OpenAI-compatible server, which has no /props or /slots
+    GATEWAY = "gateway"
+    RPC_WORKER = "rpc worker"  # it speaks no HTTP, and has no key
+
+    @property
+    def serves_a_model(self) -> bool:
+        return self in (Kind.MODEL, Kind.OTHER_IMAGE)
 
 
 @dataclass(frozen=True)
@@ -75,7 +90,7 @@ class Spec:
     launch: Launch
     keyed: bool = False
     backend: Backend = "cpu"
-    llama: bool = True  # false for other OpenAI-compatible servers, which have no /props or /slots
+    kind: Kind = Kind.MODEL
     sleep_after: float = 0
     prefix: str = ""  # --api-prefix
     tls: bool = False
@@ -92,6 +107,25 @@ class Spec:
     inputs: str = ""  # digest of what the inventory said
     edition: int = 0
     footprint: Footprint | None = None
+    llama: bool = field(init=False)  # only written, for the releases that know no `kind`
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "llama", self.kind is Kind.MODEL)
+
+    @staticmethod
+    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+        """Earlier releases store no kind."""
+        if "kind" in stored:
+            return stored
+        if stored.get("llama", True):
+            kind = Kind.MODEL
+        elif stored.get("name") == GATEWAY:
+            kind = Kind.GATEWAY
+        elif str(stored.get("name")).startswith(WORKER_PREFIX):
+            kind = Kind.RPC_WORKER
+        else:
+            kind = Kind.OTHER_IMAGE
+        return stored | {"kind": kind.value}
 
     @property
     def version(self) -> str:

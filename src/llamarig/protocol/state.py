@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from llamarig.protocol import shortcomings
-from llamarig.protocol.spec import Spec, WatchdogSettings
+from llamarig.protocol.spec import Kind, Spec, WatchdogSettings
 
 FORMAT = 1
 KEPT_GENERATIONS = 20
@@ -79,6 +79,10 @@ class Record:
     @property
     def current(self) -> Generation:
         return self.generations[-1]
+
+    @property
+    def kind(self) -> Kind:
+        return self.current.spec.kind
 
     @property
     def rollback_target(self) -> Generation | None:

@@ -11,6 +11,7 @@ from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.vitals import WORKING_SHARE_OF_A_CORE
 from llamarig.protocol import shortcomings
 from llamarig.protocol.facts import Condition, Watch
+from llamarig.protocol.spec import Kind
 from llamarig.protocol.state import Record
 
 SILENT_SECONDS = 2
@@ -52,7 +53,7 @@ def _is_hung(api: Api, process: Process) -> bool:
     spec, cpu = api.spec, process.cpu_seconds()
     if process.suspended:
         return True
-    if not spec.llama or spec.sleep_after or spec.peers or spec.backend not in ("cpu", "cuda"):
+    if spec.kind is not Kind.MODEL or spec.sleep_after or spec.peers or spec.backend not in ("cpu", "cuda"):
         return False
     if api.slots(SILENT_SECONDS).status != SILENT:
         return False

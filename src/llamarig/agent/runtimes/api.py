@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from llamarig.agent.system import sockets
-from llamarig.protocol.spec import Spec
+from llamarig.protocol.spec import Kind, Spec
 
 REFUSED, SILENT = -1, 0
 
@@ -62,7 +62,7 @@ class Api:
             yield connection.getresponse()
 
     def health(self, timeout: float = 3) -> Reply:
-        if self.spec.gate.kind == "port":  # it speaks no HTTP, and serves one connection at a time
+        if self.spec.kind is Kind.RPC_WORKER:  # it speaks no HTTP, and serves one connection at a time
             return Reply(200 if any(each.port == self.spec.port for each in sockets.listeners()) else REFUSED)
         return self.request(self.spec.health.path, timeout=timeout)
 
@@ -71,7 +71,7 @@ class Api:
         return self.spec.keyed and Api(self.spec, "none")._knock() in (200, 400, 422, 500, 501)
 
     def refuses_our_key(self) -> bool:
-        return self.spec.keyed and self.spec.llama and self.request("/props").status == 401
+        return self.spec.keyed and self.spec.kind is Kind.MODEL and self.request("/props").status == 401
 
     def _knock(self) -> int:
         """With a request that is too empty to cost anything."""

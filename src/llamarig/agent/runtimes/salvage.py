@@ -20,7 +20,7 @@ from llamarig.common.errors import RigError
 from llamarig.common.store import MISSING
 from llamarig.protocol import gateway, secrets, unitfile
 from llamarig.protocol.names import SECRETS, Names, slug
-from llamarig.protocol.spec import Gate, Launch, Spec
+from llamarig.protocol.spec import WORKER_PREFIX, Gate, Kind, Launch, Spec
 from llamarig.protocol.state import Generation, Record, State
 
 
@@ -138,10 +138,14 @@ def _spec(rig: Rig, found: Found) -> Spec | None:
         bound = re.search(r"^ +bind (\S+):(\d+)( ssl)?", files.read(rig.root / gateway.CONFIGURATION), re.MULTILINE)
         launch = dataclasses.replace(launch, argv=[launch.argv[0], *gateway.ARGUMENTS])
         bind, port, tls = (bound[1], int(bound[2]), bool(bound[3])) if bound else ("0.0.0.0", 0, False)
-        return Spec(found.name, bind, port, launch, llama=False, tls=tls, gate=Gate("health"), engine="HAProxy")
+        return Spec(found.name, bind, port, launch, kind=Kind.GATEWAY, tls=tls, gate=Gate("health"), engine="HAProxy")
     if not (found.published or flags.get("--port", "").isdigit()):
         return None
     bind, port = found.published or (flags.get("--host", "127.0.0.1"), int(flags["--port"]))
+    if found.name.startswith(WORKER_PREFIX):
+        kind = Kind.RPC_WORKER
+    else:
+        kind = Kind.MODEL if "--alias" in flags else Kind.OTHER_IMAGE
     return Spec(
         found.name,
         bind,
@@ -149,10 +153,10 @@ def _spec(rig: Rig, found: Found) -> Spec | None:
         launch,
         keyed="--api-key-file" in flags
         or (bool(rig.key_file.first()) and rig.key_file.first() in launch.secret_env.values()),
-        llama="--alias" in flags,
+        kind=kind,
         sleep_after=float("--sleep-idle-seconds" in flags),
         prefix=flags.get("--api-prefix", ""),
         tls="--ssl-cert-file" in flags,
-        gate=Gate("port" if found.name.startswith("rpc:") else "health"),
+        gate=Gate("port" if kind is Kind.RPC_WORKER else "health"),
         engine="unknown",
     )

@@ -10,6 +10,7 @@ from llamarig.agent.activation.gate.verdict import Wrong
 from llamarig.agent.runtimes.api import Api, Reply, busy_slots
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.agent.watchdog.logwatch import LogWatch
+from llamarig.protocol.spec import Kind
 
 FAILURES_TO_CONDEMN = 2
 NEGLIGIBLE_TOKENS = 128  # such as the gate's own last question
@@ -42,7 +43,7 @@ class Canary:
         spec, now = self._api.spec, time.monotonic()
         if spec.gate.kind in ("health", "port"):
             return None
-        if not spec.llama:
+        if spec.kind is not Kind.MODEL:
             return {}  # vLLM and SGLang batch requests, and share their cache
         if not slots or not isinstance(slots.body, list):
             unlisted = slots and slots.status == 501 and not spec.sleep_after
@@ -79,14 +80,16 @@ class Canary:
             answers.check(self._api, options)
         except Wrong as error:
             wrong = error
-        slots = self._api.slots() if self._api.spec.llama else Reply(200)
+        slots = self._api.slots() if self._api.spec.kind is Kind.MODEL else Reply(200)
         busy = busy_slots(slots)
         for slot in slots.body if isinstance(slots.body, list) else []:
             if slot["id"] == options.get("id_slot") and slot not in busy:
                 self._ours[slot["id"]] = _task(slot)
         if not wrong:
             self._failures = []
-        elif wrong.remedy or (slots.ok and not busy and self._api.spec.llama):  # silence under load proves nothing
+        elif wrong.remedy or (
+            slots.ok and not busy and self._api.spec.kind is Kind.MODEL
+        ):  # silence under load proves nothing
             self._failures.append(wrong)
         self._due = time.monotonic() + (0 if wrong and self._failures else self._health.check_every)
 

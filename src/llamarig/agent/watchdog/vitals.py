@@ -13,6 +13,7 @@ from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.agent.watchdog.logwatch import LogWatch
 from llamarig.protocol.facts import Condition
+from llamarig.protocol.spec import Kind
 
 WORKING_SHARE_OF_A_CORE = 0.05
 FATAL_PATIENCE = 10
@@ -62,7 +63,7 @@ class Vitals:
         return self._log.grew or self._memory > before
 
     def _serving_advanced(self) -> bool:
-        if not self._spec.llama:
+        if self._spec.kind is not Kind.MODEL:
             return self._api.health(self._timeout).ok or self._log.worked
         if self._spec.sleep_after and self._rests():
             return True

@@ -90,7 +90,7 @@ def _recipe(
     required = _backend_options(choice, facts, toolkit)  # their order is part of the build's name
     if all_kernels:
         required[ALL_KERNELS] = "ON"
-    if service.rpc or service.lent_to:
+    if service.uses_rpc:
         required["GGML_RPC"] = "ON"
     artefacts, defaults = [build_names.artefact(choice, service, pin, required, toolkit)], dict(DEFAULTS)
     for gpu in facts.nvidia.gpus:

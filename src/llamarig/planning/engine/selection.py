@@ -15,7 +15,7 @@ from llamarig.planning.probed import ProbedHost
 from llamarig.protocol.facts import Facts, Gpu
 from llamarig.protocol.names import slug
 from llamarig.protocol.pins import UNRESOLVED, EnginePin
-from llamarig.protocol.spec import Backend, RuntimeName
+from llamarig.protocol.spec import Backend, Kind, RuntimeName
 
 CACHE_FLAGS = ("cache-type-k", "cache-type-v", "cache-type-k-draft", "cache-type-v-draft")
 
@@ -131,9 +131,9 @@ def _consider(name: str, engine: Engine, service: Service, probed: ProbedHost, n
     backend = _backend(engine, service, probed)
     gpus = _gpus(service, probed) if backend == "cuda" else []
     image = _image(engine, service, backend, gpus, probed) if runtime == "compose" else None
-    if service.command is not None and not image:
+    if service.kind is Kind.OTHER_IMAGE and not image:
         raise _Unsuited("is not an image, which `command` needs")
-    if image and (service.rpc or service.lent_to):
+    if image and (service.uses_rpc):
         raise _Unsuited("is an image, and images are built without RPC")
     return Choice(name, engine, runtime, backend, gpus, image, lacks=lacks)
 

@@ -9,7 +9,7 @@ from llamarig.common.errors import InputError
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service import compose, server, units
 from llamarig.protocol import secrets
-from llamarig.protocol.spec import Launch, Spec
+from llamarig.protocol.spec import Kind, Launch, Spec
 
 
 def carried_over(old: Spec, today: Spec, probed: ProbedHost) -> Spec:
@@ -32,7 +32,7 @@ def carried_over(old: Spec, today: Spec, probed: ProbedHost) -> Spec:
 
 def _argv(old: Spec, today: Spec, key_file: str) -> list[str]:
     argv = list(old.launch.argv)
-    if not old.llama:
+    if old.kind is not Kind.MODEL:
         return [today.name if word == old.name else word for word in argv]
     argv[argv.index("--alias") + 1] = today.name
     if old.launch.runtime != "compose":
@@ -50,9 +50,9 @@ def _argv(old: Spec, today: Spec, key_file: str) -> list[str]:
 def _key_variable(old: Spec, today: Spec, probed: ProbedHost) -> str:
     if not (today.keyed and old.launch.image):
         return ""
-    if old.llama:
+    if old.kind is Kind.MODEL:
         return server.LLAMA_KEY_VARIABLE
-    if variable := old.launch.key_env or ("" if today.llama else today.launch.key_env):
+    if variable := old.launch.key_env or ("" if today.kind is Kind.MODEL else today.launch.key_env):
         return variable
     raise InputError(
         f"That generation of {today.name} cannot be given the API key that {probed.host.name} now asks for.",
@@ -66,7 +66,7 @@ def _with_compose_file(spec: Spec, old: Spec, probed: ProbedHost) -> Launch:
     document = yaml.safe_load(launch.definition)
     server: dict[str, Any] = document["services"]["server"]
     volumes = [each for each in server.get("volumes") or [] if not _is_key_file(each)]
-    if spec.keyed and spec.llama:
+    if spec.keyed and spec.kind is Kind.MODEL:
         volumes.append(compose.escaped(compose.volume(key_file, writes=False)))
     environment = {name: value for name, value in server["environment"].items() if name != old.launch.key_env}
     server |= {

@@ -5,18 +5,19 @@ from llamarig.planning.engine import cuda, selection
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import ANY_ADDRESS
+from llamarig.protocol.spec import Kind
 
 
 def warnings_for(planned: PlannedService, probed: ProbedHost) -> list[str]:
     spec, found = planned.spec, []
     if spec.backend == "cpu" and not spec.peers and planned.args.get("n-gpu-layers", "0") != "0":
         found.append(f"{spec.name} sets n-gpu-layers, and will run on the CPU: its engine or this host has no GPU.")
-    if spec.gate.kind == "port" or spec.peers:
+    if spec.kind is Kind.RPC_WORKER or spec.peers:
         addresses = ", ".join(spec.peers or [f"{spec.bind}:{spec.port}"])
         found.append(
             f"{spec.name}: RPC has no authentication. Whoever reaches {addresses} can use that machine's memory."
         )
-    if planned.request and spec.gate.kind != "port" and not spec.keyed and spec.bind in ANY_ADDRESS:
+    if spec.kind.serves_a_model and not spec.keyed and spec.bind in ANY_ADDRESS:
         found.append(f"{spec.name} takes requests from the whole network without a key.")
     return found + _newer_image(planned, probed) + memlock(planned, probed)
 

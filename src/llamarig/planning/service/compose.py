@@ -10,7 +10,7 @@ from llamarig.common.errors import InputError
 from llamarig.planning.engine.selection import Choice, is_newer_than_driver
 from llamarig.planning.probed import ProbedHost
 from llamarig.protocol.names import NOBODY
-from llamarig.protocol.spec import STOP_GRACE_SECONDS, Launch, Spec
+from llamarig.protocol.spec import STOP_GRACE_SECONDS, Kind, Launch, Spec
 
 # NVIDIA's Container Toolkit prefers the driver libraries that it finds here to the host's older ones. Only data-centre
 # cards can use them; others fail with error 804. Its own switch for that is host-wide, so an empty folder hides them.
@@ -33,7 +33,7 @@ def render(spec: Spec, choice: Choice, mounts: dict[str, bool], probed: ProbedHo
         "environment": {"HOME": "/tmp", **launch.env, **passed_through(launch)},
         "user": f"{facts.uid or NOBODY}:{facts.gid or NOBODY}",
         "groups": [str(group) for group in facts.gpu_groups if choice.backend in DEVICES],
-        "shm_size": "64m" if spec.llama else "8g",
+        "shm_size": "64m" if spec.kind is Kind.MODEL else "8g",
         "stop_grace": f"{STOP_GRACE_SECONDS}s",
         "ports": ports(spec),
         "volumes": volumes,

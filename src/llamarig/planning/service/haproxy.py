@@ -6,7 +6,7 @@ from llamarig.planning.service import units
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import ANY_ADDRESS, Facts
 from llamarig.protocol.gateway import ARGUMENTS, GATEWAY, Replica, Settings
-from llamarig.protocol.spec import Gate, Launch, RuntimeName, Spec
+from llamarig.protocol.spec import Gate, Kind, Launch, RuntimeName, Spec
 
 
 def gateway_settings(gateway: Gateway, probed: ProbedHost) -> Settings:
@@ -24,7 +24,7 @@ def plan_gateway(settings: Settings, probed: ProbedHost) -> PlannedService:
         settings.bind,
         settings.port,
         Launch(runtime, argv),
-        llama=False,
+        kind=Kind.GATEWAY,
         tls=bool(settings.tls_files),
         gate=Gate("health"),
         engine="HAProxy",
@@ -38,7 +38,7 @@ def replicas(facts: Facts, address: str, key: str, beside_gateway: bool) -> list
     for record in facts.state.services.values():
         spec, figures = record.current.spec, record.current.figures
         at = spec.bind if spec.bind not in ANY_ADDRESS else "127.0.0.1" if beside_gateway else address
-        if spec.name != GATEWAY and spec.gate.kind != "port":
+        if spec.kind.serves_a_model:
             sizes = (figures.slots, figures.slot_context)
             found.append(
                 Replica(

@@ -6,7 +6,7 @@ from llamarig.planning.engine import supply
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service import server, units
 from llamarig.planning.service.planned import PlannedService, Request
-from llamarig.protocol.spec import Launch, Spec
+from llamarig.protocol.spec import Kind, Launch, Spec
 
 RPC_SERVERS = ("rpc-server", "ggml-rpc-server")
 
@@ -31,7 +31,7 @@ def plan_worker(request: Request, probed: ProbedHost) -> PlannedService:
         service.port,
         Launch(choice.runtime, argv, server.gpu_environment(request) | supplied.env, stamps=stamps),
         backend=choice.backend,
-        llama=False,
+        kind=Kind.RPC_WORKER,
         gate=service.gate,
         pins=request.pins,
         engine=choice.name,

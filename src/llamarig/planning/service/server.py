@@ -17,7 +17,7 @@ from llamarig.planning.service.planned import PlannedService, Request
 from llamarig.protocol import secrets
 from llamarig.protocol.jobs import Download, Job
 from llamarig.protocol.pins import UNRESOLVED, ModelPin, Pins
-from llamarig.protocol.spec import Gate, Launch, Spec
+from llamarig.protocol.spec import Gate, Kind, Launch, Spec
 
 MODEL_FLAGS = {"model": "--model", "drafter": "--model-draft", "mmproj": "--mmproj"}
 LLAMA_KEY_VARIABLE = "LLAMA_API_KEY"
@@ -56,7 +56,7 @@ def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
         launch,
         keyed=host.keyed,
         backend=choice.backend,
-        llama=service.command is None,
+        kind=service.kind,
         sleep_after=max(0, number(args, "sleep-idle-seconds", 0)),
         prefix=str(args.get("api-prefix", "")),
         tls="ssl-cert-file" in args,
@@ -76,7 +76,7 @@ def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
     )
     if choice.runtime == "compose":
         read = [*map(probed.under_root, (*downloads, *launch.files)), *stamps]
-        read += [probed.names.key_file] * (spec.keyed and spec.llama)
+        read += [probed.names.key_file] * (spec.keyed and spec.kind is Kind.MODEL)
         mounts = dict.fromkeys(read, False) | own_paths.further_mounts(service, probed)
         definition = compose.render(spec, choice, mounts, probed)
         spec = dataclasses.replace(spec, launch=dataclasses.replace(launch, definition=definition))
@@ -181,7 +181,7 @@ def gpu_environment(request: Request) -> dict[str, str]:
 
 
 def _key_variable(service: Service, image: str, edition: int) -> str:
-    if service.command is None:
+    if service.kind is Kind.MODEL:
         # Docker restarts a container without asking us, and its key file may be blank by then.
         return LLAMA_KEY_VARIABLE if image and edition >= 2 else ""
     if variable := service.key_env or ("VLLM_API_KEY" if "vllm" in image else ""):

@@ -11,7 +11,7 @@ from llamarig.connections.session import Session
 from llamarig.planning.plan import Plan, Scope
 from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.jobs import Download, Job
-from llamarig.protocol.spec import Spec
+from llamarig.protocol.spec import Kind, Spec
 from llamarig.workflows.steps import activating, converging, gateway, jobs, workers
 from llamarig.workflows.steps.gathering import Planner
 
@@ -95,7 +95,12 @@ def _tell_how_it_stands(session: Session, plan: Plan) -> None:
             say.ok(f"{name} is {session.facts.services[name].condition} at {session.url(planned.spec)}")
     for name, service in session.host.services.items():
         spec = session.facts.state.serving(name)
-        if spec and name not in plan.services and not service.lent_to and not session.host.gives_access_as(spec):
+        if (
+            spec
+            and name not in plan.services
+            and service.kind.serves_a_model
+            and not session.host.gives_access_as(spec)
+        ):
             say.warn(f"{name} still has the earlier rig_bind and rig_api_key. Deploy without --service.")
     if any(plan.services[name].spec.launch.runtime == "process" for name in plan.start):
         say.note("Under the `process` runtime a reboot ends the servers; `deploy` or `start` brings them back.")
@@ -107,7 +112,7 @@ def _introduce(session: Session, spec: Spec) -> None:
         session.say.note(
             f"{spec.name} listens on the host's loopback only; `ssh -L {spec.port}:{spec.bind}:{spec.port}` reaches it."
         )
-    elif spec.gate.kind != "port" and not tcp.accepts(url.split("/")[2]):
+    elif spec.kind is not Kind.RPC_WORKER and not tcp.accepts(url.split("/")[2]):
         session.say.warn(
             f"{spec.name} answers on its host, but {url} does not answer from here, so a firewall is in the way. "
             f"With ufw: sudo ufw allow {spec.port}/tcp. If the host has another address, set rig_address."

@@ -13,7 +13,7 @@ from llamarig.planning.plan import Scope
 from llamarig.planning.service import known_bad, server
 from llamarig.protocol.jobs import Job
 from llamarig.protocol.measurements import Contest, Shape, spread
-from llamarig.protocol.spec import Spec
+from llamarig.protocol.spec import Kind, Spec
 from llamarig.workflows.measuring import bench
 from llamarig.workflows.reports import Report
 from llamarig.workflows.steps import activating, flagcheck, gateway, jobs
@@ -71,7 +71,7 @@ class Tuner:
         bench.require_running(session, self.name)
         planner = Planner(session, Scope(self.name))
         plan = planner.plan()
-        if plan.changing or plan.held or not plan.services[self.name].spec.llama:
+        if plan.changing or plan.held or plan.services[self.name].spec.kind is not Kind.MODEL:
             raise InputError(
                 f"{self.name} is not a llama-server that runs as the inventory says.", "Run `deploy` first."
             )

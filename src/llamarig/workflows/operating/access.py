@@ -62,5 +62,5 @@ def endpoints(session: Session, only: str, direct: bool) -> list[Endpoint]:
             each.figures.refuses_late_system,
         )
         for each in current
-        if each.spec.name != GATEWAY and each.spec.gate.kind != "port"
+        if each.spec.kind.serves_a_model
     ]

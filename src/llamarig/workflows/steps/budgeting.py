@@ -7,13 +7,16 @@ from llamarig.connections.session import Session
 from llamarig.planning.fit import memory, subjects
 from llamarig.planning.fit.budget import Budget
 from llamarig.planning.service.planned import PlannedService
+from llamarig.protocol.spec import Kind
 from llamarig.workflows.steps import resolving
 
 
 def budget_for(session: Session, wanted: Mapping[str, PlannedService]) -> Budget:
     facts, host = session.facts, session.host
     requests = {
-        name: each.request for name in host.services if (each := wanted.get(name)) and each.request and each.spec.llama
+        name: each.request
+        for name in host.services
+        if (each := wanted.get(name)) and each.request and each.spec.kind is Kind.MODEL
     }
     # What these hold is counted in the budget, or is about to be free. Other images and RPC workers keep theirs.
     ours = [name for name in facts.services if name in requests or name not in host.names]

@@ -5,6 +5,7 @@ from llamarig.common.errors import BrokenEngine, RigError
 from llamarig.connections.session import Session
 from llamarig.planning.engine import dialect, selection
 from llamarig.planning.service.planned import PlannedService
+from llamarig.protocol.spec import Kind
 
 # Parsing these opens a file that only an activation writes, or needs workers that are not running yet.
 NOT_YET = ("--api-key-file", "--rpc")
@@ -13,7 +14,7 @@ NEED_WORKERS = ("device", "device-draft", "override-tensor")
 
 def spellings(session: Session, planned: PlannedService) -> dict[str, str]:
     spec = planned.spec
-    if not (planned.request and spec.llama):
+    if not (planned.request and spec.kind is Kind.MODEL):
         return spec.spellings
     unasked = (*planned.request.service.files, *(NEED_WORKERS if spec.peers else ()))
     settings = [setting for setting in planned.settings if setting.flag not in unasked]

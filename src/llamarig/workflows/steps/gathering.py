@@ -20,6 +20,7 @@ from llamarig.protocol import failures
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.pins import ModelPin, Pins
+from llamarig.protocol.spec import Kind
 from llamarig.workflows.steps import budgeting, resolving
 
 
@@ -91,7 +92,7 @@ class Planner:
         }
         spellings, expected = self.spellings.get(service.name), unchanged.footprint if unchanged else None
         request = Request(service, choice, Pins(engine, models), chosen, spellings, expected)
-        make = rpc.plan_worker if service.lent_to else server.plan_server
+        make = rpc.plan_worker if service.kind is Kind.RPC_WORKER else server.plan_server
         found = make(request, probed)
         if found.supplied.toolkit and found.supplied.jobs and self.needs_engines:
             self._try_toolkits()
@@ -188,5 +189,5 @@ class Planner:
 def _lacks_footprint(planned: PlannedService, facts: Facts) -> bool:
     """A deployed service whose entry has changed, or one on a GPU from the first release, which stored none."""
     spec = planned.spec
-    matters = spec.llama and (spec.backend != "cpu" or spec.edition >= 1)
+    matters = spec.kind is Kind.MODEL and (spec.backend != "cpu" or spec.edition >= 1)
     return matters and not spec.footprint and spec.name in facts.state.services

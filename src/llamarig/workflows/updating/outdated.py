@@ -15,7 +15,7 @@ from llamarig.workflows.steps import resolving
 def report(session: Session, only: str) -> Report:
     services = {}
     for name, record in session.records(only).items():
-        if (service := session.host.services.get(name)) and not service.lent_to:
+        if (service := session.host.services.get(name)) and service.kind.serves_a_model:
             engine, models = _engine(session, service, record), _models(session, service, record)
             outdated = any(each["outdated"] for each in (engine, *models.values()) if each)
             services[name] = {"outdated": outdated, "engine": engine, "models": models}

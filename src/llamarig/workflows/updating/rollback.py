@@ -6,7 +6,6 @@ from llamarig.common.errors import InputError, RigError
 from llamarig.connections.session import Session
 from llamarig.planning import differences
 from llamarig.planning.service import access
-from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.jobs import Activation
 from llamarig.protocol.state import Change, Generation, Record, State
 from llamarig.workflows.operating import control
@@ -25,7 +24,7 @@ class Undo:
 
 def rollback(session: Session, only: str, number: int, ask: bool) -> None:
     control.take_charge(session)
-    records = {name: each for name, each in session.records(only).items() if only or _is_a_model(name, each)}
+    records = {name: each for name, each in session.records(only).items() if only or each.kind.serves_a_model}
     if number and len(records) > 1:
         raise InputError("Each service counts its own generations.", "Name one with --service.")
     targets = {name: target for name, record in records.items() if (target := _target(name, record, number))}
@@ -48,7 +47,7 @@ def undo_latest(session: Session) -> None:
             "To go further back, name a service with --service. "
             "`deploy --force` brings back the inventory's versions, and `start` what was stopped.",
         )
-    models = {name: record for name, record in records.items() if _is_a_model(name, record)}
+    models = {name: record for name, record in records.items() if record.kind.serves_a_model}
     undo = Undo(
         {name: target for name in latest.replaced if name in models and (target := models[name].rollback_target)},
         start=[name for name in latest.stopped if name in records],
@@ -96,10 +95,6 @@ def _latest(state: State) -> Change:
     current = {name: record.current for name, record in state.services.items()}
     newest = max(current.values(), key=lambda generation: generation.at)
     return Change(newest.reason, [name for name in current if newest.at - current[name].at < ONE_ACTIVATION_SECONDS])
-
-
-def _is_a_model(name: str, record: Record) -> bool:
-    return name != GATEWAY and record.current.spec.gate.kind != "port"
 
 
 def _target(name: str, record: Record, number: int) -> Generation | None:

@@ -71,7 +71,7 @@ class _Rollout:
         activating.catch_up(session)
         errors = []
         for name, service in session.host.services.items():
-            if self.scope.covers(name) and not service.lent_to:
+            if self.scope.covers(name) and service.kind.serves_a_model:
                 try:
                     self._service(session, service)
                 except RigError as error:

@@ -7,6 +7,7 @@ import time
 from llamarig.agent.activation.gate import abilities, acceleration, answers, everyday
 from llamarig.agent.activation.gate.verdict import Wrong
 from llamarig.agent.runtimes.api import Api, Reply, busy_slots
+from llamarig.protocol.spec import Kind
 from llamarig.protocol.state import Figures
 
 SAMPLES = 3
@@ -52,7 +53,7 @@ def compare(api: Api, old: Figures, new: Figures) -> list[str]:
 
 def slots(api: Api) -> tuple[int | None, int | None]:
     """How many there are, and the context of each."""
-    properties = api.request("/props") if api.spec.llama else Reply(404)
+    properties = api.request("/props") if api.spec.kind is Kind.MODEL else Reply(404)
     return properties.get("total_slots"), properties.get("default_generation_settings", "n_ctx")
 
 
@@ -85,4 +86,4 @@ def _speeds(api: Api) -> list[float]:
 
 
 def _is_busy(api: Api) -> bool:
-    return api.spec.llama and bool(busy_slots(api.slots()))
+    return api.spec.kind is Kind.MODEL and bool(busy_slots(api.slots()))

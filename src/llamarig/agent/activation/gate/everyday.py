@@ -9,6 +9,7 @@ from llamarig.agent.activation.gate import answers
 from llamarig.agent.activation.gate.verdict import Wrong
 from llamarig.agent.runtimes.api import Api
 from llamarig.protocol import shortcomings
+from llamarig.protocol.spec import Kind
 from llamarig.protocol.state import Figures
 
 IMAGE_SIDE = 64
@@ -52,7 +53,7 @@ def _late_system_message(api: Api) -> None:
 
 
 def _takes_images(api: Api) -> bool:
-    if not (api.spec.llama and "--mmproj" in api.spec.launch.argv):
+    if not (api.spec.kind is Kind.MODEL and "--mmproj" in api.spec.launch.argv):
         return False
     modalities = api.request("/props").get("modalities") or {}
     return bool(modalities.get("vision") or not modalities.get("audio"))
