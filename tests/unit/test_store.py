@@ -31,9 +31,9 @@ def store(tmp_path):
 def test_a_fault_is_named_and_the_last_good_copy_stands_in(store, text, fault):
     store.write(KEPT)
     store.file.unlink() if text is None else store.file.write_bytes(text)
-    assert store.read() == Reading(KEPT, fault)
+    assert store.read() == Reading(KEPT, fault, is_missing=text is None, is_empty=text == b"")
     store.copy.unlink()
-    assert store.read() == Reading(None, fault)
+    assert (store.read().value, store.read().is_damaged) == (None, text is not None)
     store.write(KEPT)
     assert store.read() == Reading(KEPT)
     assert store.damaged.read_bytes() == text if text else not store.damaged.exists()

@@ -1,6 +1,7 @@
 """A record in a JSON file, with a format number and a last good copy."""
 
 import contextlib
+import dataclasses
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +11,19 @@ from llamarig.common import files, wire
 from llamarig.common.errors import RigError
 
 T = TypeVar("T")
-MISSING, EMPTY = "is missing", "is empty"
 
 
 @dataclass(frozen=True)
 class Reading(Generic[T]):
     value: T | None  # the file's; where that has a fault, the copy's
-    fault: str = ""  # worded to follow the file's name
+    fault: str = ""  # for the user, worded to follow the file's name
+    is_missing: bool = False
+    is_empty: bool = False
+
+    @property
+    def is_damaged(self) -> bool:
+        """The file is there, and is of no use."""
+        return bool(self.fault) and not self.is_missing
 
 
 @dataclass(frozen=True)
@@ -40,18 +47,18 @@ class Store(Generic[T]):
     def read(self) -> Reading[T]:
         """Raises only for a newer format."""
         found = self._read(self.file)
-        return Reading(self._read(self.copy).value, found.fault) if found.fault else found
+        return dataclasses.replace(found, value=self._read(self.copy).value) if found.fault else found
 
     def write(self, value: T) -> None:
         """The copy goes first, so that it never brings back what the file has dropped."""
-        text, fault = wire.dumps(value, self.indent) + "\n", self._read(self.file).fault
+        text, before = wire.dumps(value, self.indent) + "\n", self._read(self.file)
         copied = files.read(self.copy) == text
         if not copied:
             with contextlib.suppress(OSError):
                 files.write_atomic(self.copy, text)
                 copied = True
         if files.read(self.file) != text:
-            if fault not in ("", MISSING, EMPTY):
+            if before.is_damaged and not before.is_empty:
                 self.file.replace(self.damaged)
             files.write_atomic(self.file, text, self.mode)
         if not copied:
@@ -66,7 +73,7 @@ class Store(Generic[T]):
         try:
             raw = path.read_bytes()
             if not raw.strip():
-                return Reading(None, EMPTY)
+                return Reading(None, "is empty", is_empty=True)
             data = json.loads(raw)
             if not isinstance(data, dict) or self.essential not in data:
                 return Reading(None, f"is damaged (it has no '{self.essential}')")
@@ -75,7 +82,7 @@ class Store(Generic[T]):
                 raise self.refusal(cause, "Upgrade llamarig.")
             return Reading(wire.decode(self.kind, data))
         except FileNotFoundError:
-            return Reading(None, MISSING)
+            return Reading(None, "is missing", is_missing=True)
         except OSError as error:
             return Reading(None, f"cannot be read ({error.strerror})")
         except (ValueError, TypeError, RecursionError):  # their words may quote a secret

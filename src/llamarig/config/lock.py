@@ -9,7 +9,7 @@ from pathlib import Path
 
 from llamarig.common import files, wire
 from llamarig.common.errors import InputError
-from llamarig.common.store import MISSING, Store
+from llamarig.common.store import Store
 from llamarig.protocol.pins import Pins
 
 FORMAT = 1
@@ -69,8 +69,8 @@ class Lock:
     def _read(self) -> None:
         """A damaged file leaves `damage` set, and the last good copy in its place. Deleting it is an order."""
         reading, self.damage = self._store.read(), None
-        self._content = reading.value if reading.value and reading.fault != MISSING else _Content()
-        if reading.fault not in ("", MISSING):
+        self._content = reading.value if reading.value and not reading.is_missing else _Content()
+        if reading.is_damaged:
             copy = f" Its last good copy is {self._store.copy}." if reading.value else ""
             self.damage = InputError(
                 f"{self._store.file.name} {reading.fault}.",

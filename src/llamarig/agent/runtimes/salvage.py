@@ -17,7 +17,6 @@ from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import docker, sockets, systemctl
 from llamarig.common import files
 from llamarig.common.errors import RigError
-from llamarig.common.store import MISSING
 from llamarig.protocol import gateway, secrets, unitfile
 from llamarig.protocol.names import SECRETS, Names, slug
 from llamarig.protocol.spec import WORKER_PREFIX, Gate, Kind, Launch, Spec
@@ -41,7 +40,7 @@ def state(rig: Rig) -> tuple[State, str]:
     rig.fallback = State()
     for spec in running(rig):
         rig.fallback.services.setdefault(spec.name, Record([Generation(1, time.time(), "llamarig", "salvage", spec)]))
-    if reading.fault == MISSING and not rig.fallback.services:
+    if reading.is_missing and not rig.fallback.services:
         return State(), ""
     return rig.state(), f"{fault} It has no copy, so only the services that run are known, without their history."
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from llamarig.agent.store.apikey import KeyFile
 from llamarig.common import files
 from llamarig.common.errors import RigError
-from llamarig.common.store import MISSING, Store
+from llamarig.common.store import Store
 from llamarig.protocol.names import FOLDERS, Names, slug
 from llamarig.protocol.state import FORMAT, State
 
@@ -64,7 +64,7 @@ class Rig:
         reading = self.store.read()
         if found := reading.value or copy.deepcopy(self.fallback):
             return found
-        if reading.fault == MISSING:
+        if reading.is_missing:
             return State()
         raise RigError(f"{self.store.file} {reading.fault}.", "Run `deploy`, which mends it.")
 

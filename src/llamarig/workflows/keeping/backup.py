@@ -4,7 +4,7 @@ from pathlib import Path
 
 from llamarig.common import files, wire
 from llamarig.common.errors import InputError, RigError
-from llamarig.common.store import MISSING, Store
+from llamarig.common.store import Store
 from llamarig.config.services import Host
 from llamarig.connections.lab import Lab, Outcomes
 from llamarig.connections.session import Session
@@ -43,7 +43,7 @@ def restore(lab: Lab, hosts: list[Host], file: Path) -> Outcomes[None]:
 
 def _read(file: Path) -> Backup | None:
     reading = Store(file, file, Backup, FORMAT, "backups", refusal=InputError).read()
-    if reading.fault not in ("", MISSING):
+    if reading.is_damaged:
         raise InputError(f"{file} is not a backup: it {reading.fault}.", "Name another file.")
     return reading.value
 
