@@ -102,7 +102,11 @@ def _packages(services: Collection[PlannedService], probed: ProbedHost) -> list[
     fetches = any(job.kind in ("Download", "CondaEnvironment") or getattr(job.work, "toolkit", None) for job in jobs)
     fetches |= any(planned.unresolved for planned in services)
     missing = ["python3"] * (not facts.python)
-    missing += ["python3-venv", "ca-certificates"] * (fetches and not facts.python_venv and not probed.host.is_local)
+    converts = any(job.kind == "Download" and job.work.pin.convert_to for job in jobs)
+    # A local host borrows the controller's libraries, which are all that it needs but for the converter.
+    needs_libraries = converts if probed.host.is_local else fetches
+    if needs_libraries and not facts.python_venv:
+        missing += ["python3-venv", "ca-certificates"]
     if _builds(services):
         missing += [package for command, package in BUILD_TOOLS.items() if command not in facts.commands]
         missing += ["ca-certificates"] * ("git" in missing)
