@@ -3,13 +3,13 @@
 import dataclasses
 import shlex
 import sys
-from typing import TYPE_CHECKING
 
 from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.config.hosts import DEFAULT_ROOT
 from llamarig.config.services import Host
 from llamarig.connections import bare
 from llamarig.connections.agent import Agent, NoPython
+from llamarig.connections.lab import Lab
 from llamarig.connections.link import Link, LocalLink
 from llamarig.planning import questions
 from llamarig.planning.probed import Checkout, ProbedHost
@@ -18,10 +18,6 @@ from llamarig.protocol.operations import Operations
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Record
 
-if TYPE_CHECKING:
-    from llamarig.connections.lab import Lab
-
-
 EMERGENCIES = ("stop", "start", "restart", "rollback", "prune", "key", "cancel", "destroy")
 
 
@@ -29,12 +25,14 @@ class Session:
     facts: Facts
     link: Link
 
-    def __init__(self, lab: "Lab", host: Host, claim: bool = False) -> None:
+    def __init__(self, lab: Lab, host: Host, claim: bool = False) -> None:
         """With a claim it may change the host, and no other controller may."""
-        self.lab, self.host, self.say = lab, host, lab.reporter(host.name)
+        self.lab = lab
+        self.host = host
+        self.say = lab.reporter(host.name)
         self._claim = f"{lab.user} is running `{lab.task}`" if claim else ""
         self._agent: Agent | None = None
-        self.toolkit_trials: dict[str, str] = {}
+        self.toolkit_trials: dict[str, str] = {}  # by root: what nvcc said if it failed, or nothing
 
     def __enter__(self) -> "Session":
         self.link = self._connect()
@@ -106,9 +104,14 @@ class Session:
         return {only: records[only]} if only else records
 
     def url(self, spec: Spec) -> str:
-        address = (self.address if spec.bind in ANY_ADDRESS else spec.bind).strip("[]")
-        scheme = "tcp" if spec.kind is Kind.RPC_WORKER else "https" if spec.tls else "http"
-        return f"{scheme}://{f'[{address}]' if ':' in address else address}:{spec.port}{spec.prefix}"
+        address = self.address if spec.bind in ANY_ADDRESS else spec.bind
+        address = address.strip("[]")
+        if ":" in address:
+            address = f"[{address}]"
+        if spec.kind is Kind.RPC_WORKER:
+            return f"tcp://{address}:{spec.port}"
+        scheme = "https" if spec.tls else "http"
+        return f"{scheme}://{address}:{spec.port}{spec.prefix}"
 
     def _connect(self) -> Link:
         if self.host.is_local:
@@ -118,14 +121,21 @@ class Session:
         return SshLink(self.host.variables.ansible_host or self.host.name, self.host.ssh_options, self.say)
 
     def _start_agent(self) -> None:
-        variables, local = self.host.variables, self.host.is_local
-        named = variables.ansible_python_interpreter
-        python = sys.executable if local else "python3" if named[:4] in ("", "auto") else shlex.split(named)[-1]
+        root, python = self.host.variables.rig_root, self._python()
+        libraries = sys.path[1:] if self.host.is_local else []
         try:
-            self._agent = Agent(self.link, python, variables.rig_root, sys.path[1:] if local else [])
+            self._agent = Agent(self.link, python, root, libraries)
         except NoPython:
             if python != "python3":
                 raise InputError(f"{self.host.name} has no {python}.", "Correct ansible_python_interpreter.") from None
-            self.facts = bare.facts(self.link, variables.rig_root)
+            self.facts = bare.facts(self.link, root)
         else:
             self.probe()
+
+    def _python(self) -> str:
+        if self.host.is_local:
+            return sys.executable
+        named = self.host.variables.ansible_python_interpreter
+        if not named or named.startswith("auto"):
+            return "python3"
+        return shlex.split(named)[-1]  # it may be `/usr/bin/env python3`

@@ -94,9 +94,9 @@ def destroy(
             "--models and --keys are for a whole host.", "Remove the service from the inventory, and run `prune`."
         )
     if is_dry(context):
-        return finish(visit.lab.visit(visit.hosts, work.preview))
+        return finish(visit.each(work.preview))
     if not yes:
-        visit.lab.visit(visit.hosts, work.preview)
+        visit.each(work.preview)
         if not terminal.HostVoice("", stderr=True).confirm(f"Remove {what}?"):
             raise InputError(f"This would remove {what}.", "Add --yes to do it.")
     return visit.change(work.run)

@@ -62,7 +62,7 @@ def logs(_: Context, host: str = "all", service: str = "", lines: int = 50, foll
         workflow.show(session, service, max(0, lines), follow, write)
 
     with interrupts.ending():
-        finish(visit.lab.visit(visit.hosts, show))
+        finish(visit.each(show))
 
 
 @task()
@@ -118,7 +118,7 @@ def cancel(_: Context, host: str = "") -> None:
     from llamarig.workflows.operating import control
 
     visit = Visit("cancel", host)
-    visit.recap(visit.lab.visit(visit.hosts, control.cancel))
+    visit.recap(visit.each(control.cancel))
 
 
 @task(dry=False, to="The service to run in place of the one that has the same `share`.")
@@ -178,7 +178,8 @@ def key(
     """
     from llamarig.workflows.operating import access
 
-    person, changes = name or "", {"add": access.add_key, "revoke": access.revoke_key}
+    person, secret = name or "", access.new_key()
+    changes = {"add": lambda each, person: access.add_key(each, person, secret), "revoke": access.revoke_key}
     if action not in ("list", None, *changes):
         raise InputError(f"`key` cannot {action}.", suggest(action or "", ("list", *changes)))
     if action in changes and (not person or is_dry(context)):

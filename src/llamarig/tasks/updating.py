@@ -107,6 +107,4 @@ def prune(context: Context, host: str = "", yes: bool = False) -> None:
     from llamarig.workflows.updating import prune as workflow
 
     visit, deleting = Visit("prune", host), not is_dry(context)
-    visit.recap(
-        visit.lab.visit(visit.hosts, lambda each: workflow.prune(each, yes and deleting, deleting), claim=deleting)
-    )
+    visit.recap(visit.each(lambda each: workflow.prune(each, yes and deleting, deleting), claim=deleting))

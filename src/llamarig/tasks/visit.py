@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from invoke.exceptions import Exit
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from llamarig.config.services import Host
     from llamarig.connections.session import Session
 
+T = TypeVar("T")
 Report = dict[str, Any]
 DEPARTED = (
     "{name} has left the inventory, and may still be serving. `destroy --host {name}` ends that. "
@@ -42,8 +43,13 @@ class Visit:
                 terminal.line(DEPARTED.format(name=name), "warning: ", "cyan", stderr=True)
         return self.lab.select(self._pattern, self._service)
 
+    def each(self, work: Callable[["Session"], T], claim: bool = False) -> dict[str, T | RigError]:
+        from llamarig.connections import fanout
+
+        return fanout.visit(self.lab, self.hosts, work, claim)
+
     def change(self, work: Callable[["Session"], None]) -> None:
-        self.recap(self.lab.visit(self.hosts, work, claim=True))
+        self.recap(self.each(work, claim=True))
 
     def recap(self, outcomes: Mapping[str, object]) -> None:
         terminal.close()
@@ -61,7 +67,7 @@ class Visit:
         is_bad: Callable[[Report], bool] = lambda _: False,
         claim: bool = False,
     ) -> None:
-        outcomes = self.lab.visit(self.hosts, gather, claim)
+        outcomes = self.each(gather, claim)
         terminal.close()
         reports = {host: each for host, each in outcomes.items() if not isinstance(each, RigError)}
         if self._json:

@@ -6,10 +6,12 @@ import shlex
 
 from llamarig.common import tcp
 from llamarig.config.services import Host
-from llamarig.connections.lab import Lab, Outcomes
+from llamarig.connections import fanout
+from llamarig.connections.fanout import Outcomes
+from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
 from llamarig.planning.plan import Plan, Scope
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.gateway import GATEWAY, Replica
 from llamarig.protocol.jobs import Download, Job
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.workflows.steps import activating, converging, gateway, jobs, workers
@@ -23,17 +25,17 @@ EXAMPLES: dict[str, tuple[str, dict[str, object]]] = {
 }
 
 
-def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
+def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
     # One that borrows RPC workers claims their hosts too, so it waits until those are free.
     borrowing = [host for host in hosts if any(service.rpc for service in host.services.values())]
-    outcomes = lab.visit(
-        [host for host in hosts if host not in borrowing], lambda each: _deploy(each, scope), claim=True
-    )
-    outcomes |= lab.visit(borrowing, lambda each: _deploy(each, scope), claim=True, in_turn=True)
-    gateways = [
-        host for host in hosts if host.variables.rig_gateway and scope.covers(GATEWAY) and not outcomes[host.name]
-    ]
-    return outcomes | lab.visit(gateways, gateway.route_the_lab)
+    others = [host for host in hosts if host not in borrowing]
+    outcomes = fanout.visit(lab, others, lambda each: _deploy(each, scope), claim=True)
+    outcomes |= fanout.visit(lab, borrowing, lambda each: _deploy(each, scope), claim=True, in_turn=True)
+    deployed = fanout.succeeded(outcomes)
+    gateways = [host for host in hosts if host.name in deployed and host.variables.rig_gateway]
+    if not scope.covers(GATEWAY):
+        return dict(outcomes)
+    return {**outcomes, **fanout.visit(lab, gateways, lambda each: gateway.route_the_lab(each, deployed))}
 
 
 def provision(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
@@ -42,10 +44,11 @@ def provision(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
         converging.provision(planner, planner.plan())
         session.say.ok("the host has what its services need")
 
-    return lab.visit(hosts, one, claim=True)
+    return fanout.visit(lab, hosts, one, claim=True)
 
 
-def _deploy(session: Session, scope: Scope) -> None:
+def _deploy(session: Session, scope: Scope) -> list[Replica]:
+    """Returns what a gateway has to know of the host."""
     activating.catch_up(session)
     if session.facts.api_key_fault:
         session.say.warn(session.facts.api_key_fault)
@@ -66,8 +69,7 @@ def _deploy(session: Session, scope: Scope) -> None:
         else:
             converging.apply(planner, plan, "deploy")
     _tell_how_it_stands(session, plan)
-    if session.lab.project.gateways:
-        gateway.replicas(session)
+    return gateway.replicas(session) if session.lab.project.gateways else []
 
 
 def _checks_of_downloads(session: Session, plan: Plan, force: bool) -> list[Job]:

@@ -6,7 +6,9 @@ from llamarig.common import files, wire
 from llamarig.common.errors import InputError, RigError
 from llamarig.common.store import Store
 from llamarig.config.services import Host
-from llamarig.connections.lab import Lab, Outcomes
+from llamarig.connections import fanout
+from llamarig.connections.fanout import Outcomes
+from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
 from llamarig.protocol.backup import FORMAT, Backup, HostBackup
 from llamarig.protocol.jobs import Activation
@@ -27,7 +29,7 @@ def backup(lab: Lab, hosts: list[Host], file: Path) -> Outcomes[HostBackup]:
         session.say.ok(f"services: {len(found.services)}; keys: {len(found.api_keys) + len(found.keys)}")
         return found
 
-    outcomes = lab.visit(hosts, take)
+    outcomes = fanout.visit(lab, hosts, take)
     stored.backups |= {host: each for host, each in outcomes.items() if not isinstance(each, RigError)}
     files.write_atomic(file, wire.dumps(stored, indent=1) + "\n")
     return outcomes
@@ -38,7 +40,7 @@ def restore(lab: Lab, hosts: list[Host], file: Path) -> Outcomes[None]:
         raise InputError(f"There is no file {file}.", "Name one that `backup` wrote.")
     if not (hosts := [host for host in hosts if host.name in stored.backups]):
         raise InputError(f"{file} has none of these hosts.", f"It has: {', '.join(stored.backups) or 'none'}.")
-    return lab.visit(hosts, lambda each: _restore(each, stored.backups[each.host.name]), claim=True)
+    return fanout.visit(lab, hosts, lambda each: _restore(each, stored.backups[each.host.name]), claim=True)
 
 
 def _read(file: Path) -> Backup | None:

@@ -12,11 +12,14 @@ from llamarig.protocol.gateway import GATEWAY, GatewayChange, Key
 from llamarig.workflows.reports import Report, moment
 
 
-def add_key(session: Session, person: str) -> Report:
+def new_key() -> str:
+    return f"rig-{secrets.token_hex(24)}"
+
+
+def add_key(session: Session, person: str, key: str) -> Report:
     """The host keeps only its hash."""
     if not re.fullmatch(r"[A-Za-z0-9][\w.@+-]{0,63}", person, re.ASCII):
         raise InputError(f"'{person}' cannot name a key.", "Use up to 64 letters, digits and . _ - @ +")
-    key = session.lab.once(("key", person), lambda: f"rig-{secrets.token_hex(24)}")
     session.ask.gateway(GatewayChange(add={person: Key(hashlib.sha256(key.encode()).hexdigest(), time.time())}))
     return {"name": person, "key": key}
 

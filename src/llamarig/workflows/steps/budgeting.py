@@ -41,4 +41,4 @@ def _lent_mib(session: Session, worker: str, service: str) -> int:
             return sum(gpu.free_mib or 0 for gpu in facts.nvidia.gpus) + ((own and own.gpu_mib) or 0)
         return (facts.available_mib or facts.total_mib) + ((own and (own.gpu_mib or own.memory_mib)) or 0)
 
-    return session.lab.once((worker, session.host.name, service), ask)
+    return session.lab.lookups.lent_mib.get((worker, worker_name(session.host.name, service)), ask)

@@ -2,31 +2,38 @@
 
 import contextlib
 import ipaddress
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from llamarig.common.errors import RigError
+from llamarig.connections import fanout
 from llamarig.connections.session import Session
 from llamarig.planning.service import haproxy
 from llamarig.protocol.gateway import GATEWAY, GatewayChange, Replica
+from llamarig.protocol.spec import Kind
 
 
 @contextlib.contextmanager
 def attending(session: Session, names: list[str]) -> Iterator[None]:
     """Around an activation. Replicas of one model take turns, so that one of them always answers."""
-    records = session.records()
-    running = sorted(name for name in set(names) - {GATEWAY} if name in records and not records[name].stopped)
+    running = sorted(
+        name
+        for name, record in session.records().items()
+        if name in names and record.kind is not Kind.GATEWAY and not record.stopped
+    )
     with contextlib.ExitStack() as stack:
         gateways = _gateways(session, stack)
-        for name in running if gateways else ():
-            stack.enter_context(session.lab.lock(("replicas", name)))
+        if gateways:
+            for name in running:
+                stack.enter_context(session.lab.replica_turns[name])
         for each in gateways:
             with _warned(session, each.host.name):
                 each.ask.drain(session.host.name, running)
         yield
-        for each in (each for each in gateways if GATEWAY in each.records()):
-            with _warned(session, each.host.name):
-                each.ask.gateway(GatewayChange(hosts={session.host.name: _reachable(session, each)}))
-                each.ask.drain(session.host.name, [])
+        for each in gateways:
+            if GATEWAY in each.records():  # the activation may have removed it
+                with _warned(session, each.host.name):
+                    each.ask.gateway(GatewayChange(hosts={session.host.name: _reachable(session, each)}))
+                    each.ask.drain(session.host.name, [])
 
 
 def forget(session: Session) -> None:
@@ -36,43 +43,40 @@ def forget(session: Session) -> None:
                 each.ask.gateway(GatewayChange(hosts={session.host.name: []}))
 
 
-def route_the_lab(gateway: Session) -> None:
-    """A host that cannot be asked keeps the routes that it had."""
-    lab, setting = gateway.lab, gateway.host.variables.rig_gateway
-    assert setting
-    found = {gateway.host.name: _reachable(gateway, gateway)}
-    others = [
-        name for name in lab.project.inventory.hosts if name not in found and lab.project.variables(name).rig_services
-    ]
-    unasked = [lab.project.host(name) for name in others if not lab.knows(("replicas of", name))]
-    for name, outcome in lab.visit(unasked, replicas, quiet=True).items():
-        if isinstance(outcome, RigError):
-            gateway.say.warn(f"The gateway's routes to {name} were not brought up to date. {outcome}")
-    for name in (name for name in others if lab.knows(("replicas of", name))):
-        found[name] = _without_loopback(lab.once(("replicas of", name), list), name, gateway)
-    settings = haproxy.gateway_settings(setting, gateway.probed)
+def route_the_lab(gateway: Session, known: Mapping[str, list[Replica]]) -> None:
+    """`known` has the hosts that need not be asked. One that cannot be asked keeps the routes that it had."""
+    project, wanted = gateway.lab.project, gateway.host.variables.rig_gateway
+    assert wanted
+    routes = {gateway.host.name: _reachable(gateway, gateway)}
+    others = [name for name in project.inventory.hosts if name not in routes and project.variables(name).rig_services]
+    unasked = [project.host(name) for name in others if name not in known]
+    answers = {**known, **fanout.visit(gateway.lab, unasked, replicas, quiet=True)}
+    for name in others:
+        if isinstance(answer := answers[name], RigError):
+            gateway.say.warn(f"The gateway's routes to {name} were not brought up to date. {answer}")
+        else:
+            routes[name] = _without_loopback(answer, name, gateway)
     # A host that is in neither file may be one that a newer checkout added.
-    left = [name for name in lab.project.lock.hosts if name not in lab.project.inventory.hosts]
-    view = gateway.ask.gateway(GatewayChange(settings, found, left))
-    (gateway.say.changed if view.changed else gateway.say.ok)(
-        f"route {', '.join(sorted(view.contexts)) or 'no model'} through the gateway"
-    )
+    departed = [name for name in project.lock.hosts if name not in project.inventory.hosts]
+    view = gateway.ask.gateway(GatewayChange(haproxy.gateway_settings(wanted, gateway.probed), routes, departed))
+    step = f"route {', '.join(sorted(view.contexts)) or 'no model'} through the gateway"
+    if view.changed:
+        gateway.say.changed(step)
+    else:
+        gateway.say.ok(step)
     if not view.keys:
         gateway.say.note("The gateway lets nobody in yet. Give each person a key: `key add NAME`.")
 
 
-def replicas(session: Session) -> list[Replica]:
-    """As another host would reach them. They are remembered, so call it when the host is done."""
-    return session.lab.once(("replicas of", session.host.name), lambda: _replicas(session, beside_gateway=False))
-
-
-def _replicas(session: Session, beside_gateway: bool) -> list[Replica]:
+def replicas(session: Session, beside_gateway: bool = False) -> list[Replica]:
     keyed = any(record.current.spec.keyed for record in session.records().values())
-    return haproxy.replicas(session.facts, session.address, session.ask.api_key() if keyed else "", beside_gateway)
+    key = session.ask.api_key() if keyed else ""
+    return haproxy.replicas(session.facts, session.address, key, beside_gateway)
 
 
 def _reachable(session: Session, gateway: Session) -> list[Replica]:
-    return _without_loopback(_replicas(session, session.host.name == gateway.host.name), session.host.name, gateway)
+    found = replicas(session, beside_gateway=session.host.name == gateway.host.name)
+    return _without_loopback(found, session.host.name, gateway)
 
 
 def _without_loopback(found: list[Replica], host: str, gateway: Session) -> list[Replica]:
@@ -99,7 +103,8 @@ def _gateways(session: Session, stack: contextlib.ExitStack) -> list[Session]:
     for name in lab.project.gateways:
         with _warned(session, name):
             each = session if name == session.host.name else stack.enter_context(Session(lab, lab.project.host(name)))
-            found += [each] * (GATEWAY in each.records())
+            if GATEWAY in each.records():
+                found.append(each)
     return found
 
 

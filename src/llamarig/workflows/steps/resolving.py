@@ -1,6 +1,6 @@
 """Asks the world what a name means now. Libraries are imported late: a deploy with nothing to do needs none."""
 
-import functools
+import contextlib
 import re
 import shutil
 
@@ -16,65 +16,49 @@ from llamarig.planning.engine import cuda
 from llamarig.planning.engine.selection import Choice
 from llamarig.protocol.pins import EnginePin, ModelPin, Pins
 
+TAG_AND_DIGEST = re.compile(r"(:[^/@]*)?(@.*)?$")
+
 
 def engine(session: Session, choice: Choice, ref: str = "", must_be_current: bool = False) -> EnginePin | None:
     """None where the host must be provisioned first. `ref` stands in for the inventory's."""
-    lab, facts, wanted = session.lab, session.facts, choice.wanted
     if choice.source == "git":
         found = commit(session, choice.engine.git, ref or choice.engine.ref)
-        return EnginePin(wanted, found.id, found.ref) if found else None
+        return EnginePin(choice.wanted, found.id, found.ref) if found else None
     if choice.source == "archive":
-        return EnginePin(
-            wanted, choice.engine.sha256.lower() or lab.once(wanted, lambda: _archive_sum(session, wanted))
-        )
+        return EnginePin(choice.wanted, choice.engine.sha256.lower() or _archive_sum(session, choice.wanted))
     if choice.source == "conda":
-        from llamarig.connections import conda
-
-        host = (
-            ref or wanted,
-            facts.cpu,
-            facts.glibc,
-            cuda.newest_for(facts.nvidia.driver) * (choice.backend == "cuda"),
-        )
-        pin = lab.once(host, lambda: conda.resolve(*host))
-    elif not facts.docker.installed or facts.docker.problem:
-        return None
-    else:
-        from llamarig.connections import images
-
-        image = re.sub(r"(:[^/@]*)?(@.*)?$", "", wanted, count=1) + f":{ref}" if ref else wanted
-        pin = lab.once((image, session.host.name), lambda: images.resolve(session.link, facts, image, must_be_current))
-    return EnginePin(wanted, pin.version, pin.ref, pin.packages)
+        return _conda_build(session, choice, ref or choice.wanted)
+    return _image(session, choice, ref, must_be_current)
 
 
 def commit(session: Session, url: str, ref: str) -> gitremote.Commit | None:
     """The controller asks, or else the host, which may be alone in reaching the remote."""
+    lookups, host_has_git = session.lab.lookups, "git" in session.facts.commands
     if not _is_the_hosts_own(session, url):
         try:
-            return session.lab.once((url, ref), lambda: gitremote.resolve(url, ref, files.cache_folder()))
+            return lookups.commits.get((url, ref), lambda: gitremote.resolve(url, ref, files.cache_folder()))
         except InputError:
             raise
         except RigError:
-            if session.host.is_local or (shutil.which("git") and "git" not in session.facts.commands):
+            if session.host.is_local or (shutil.which("git") and not host_has_git):
                 raise
-    if "git" not in session.facts.commands or not session.facts.python:
+    if not (host_has_git and session.facts.python):
         return None
-    return session.lab.once((url, ref, session.host.name), lambda: session.ask.git_resolve(url, ref))
+    return lookups.commits_on_hosts.get((session.host.name, url, ref), lambda: session.ask.git_resolve(url, ref))
 
 
 def news(session: Session, url: str, old: str, new: gitremote.Commit) -> gitremote.News:
     if not _is_the_hosts_own(session, url):
-        try:
-            return session.lab.once((url, old, new), lambda: gitremote.news(url, old, new, files.cache_folder()))
-        except RigError:
-            pass
+        with contextlib.suppress(RigError):
+            known = session.lab.lookups.news
+            return known.get((url, old, new), lambda: gitremote.news(url, old, new, files.cache_folder()))
     return session.ask.git_news(url, old, new)
 
 
 def model(session: Session, ref: ModelRef, part: str) -> ModelPin:
     from llamarig.connections import hub
 
-    return session.lab.once((ref, part), lambda: hub.resolve(ref, part))
+    return session.lab.lookups.models.get((ref, part), lambda: hub.resolve(ref, part))
 
 
 def newest_models(session: Session, service: Service, serving: dict[str, ModelPin]) -> dict[str, ModelPin]:
@@ -94,24 +78,29 @@ def with_companions(session: Session, pin: ModelPin) -> ModelPin:
             session.say.warn(f"{error.cause} So {pin.wanted} goes without any projector or drafter that it has there.")
             return pin
 
-    return session.lab.once(("companions", pin.revision, pin.content), look)
+    return session.lab.lookups.companions.get((pin.revision, pin.content), look)
 
 
 def header(session: Session, path: str, pin: ModelPin | None) -> Header | None:
     """From the controller's cache, the host's file, or the Hub. None where none of them has it."""
-    facts, on_host = session.facts, functools.partial(session.lab.once, (path, session.host.name))
     if not pin:
-        exists = any(session.probed.on_host(each) == path for each, stamp in facts.paths.items() if stamp)
-        return on_host(lambda: session.ask.header(path)) if exists else None
+        return _header_of_own_file(session, path)
     if cached := cache.header(pin):
         return cached
-    if facts.has(pin):
+    if session.facts.has(pin):
         return cache.keep_header(pin, session.ask.header(path))
     if session.lab.offline:
         return None
     from llamarig.connections import hub
 
-    return session.lab.once(pin.content, lambda: cache.keep_header(pin, hub.header(pin)))
+    return session.lab.lookups.hub_headers.get(pin.content, lambda: cache.keep_header(pin, hub.header(pin)))
+
+
+def _header_of_own_file(session: Session, path: str) -> Header | None:
+    existing = [session.probed.on_host(each) for each, stamp in session.facts.paths.items() if stamp]
+    if path not in existing:
+        return None
+    return session.lab.lookups.file_headers.get((session.host.name, path), lambda: session.ask.header(path))
 
 
 def _is_the_hosts_own(session: Session, url: str) -> bool:
@@ -121,9 +110,36 @@ def _is_the_hosts_own(session: Session, url: str) -> bool:
 def _archive_sum(session: Session, url: str) -> str:
     from llamarig.connections import releases
 
-    digest, published = releases.sha256(url)
-    if not published:
-        session.say.warn(
-            f"{url} has no published sum, so it is pinned as it is now. To be sure, give the engine's `sha256`."
-        )
-    return digest
+    def look() -> str:
+        digest, published = releases.sha256(url)
+        if not published:
+            session.say.warn(
+                f"{url} has no published sum, so it is pinned as it is now. To be sure, give the engine's `sha256`."
+            )
+        return digest
+
+    return session.lab.lookups.archive_sums.get(url, look)
+
+
+def _conda_build(session: Session, choice: Choice, spec: str) -> EnginePin:
+    from llamarig.connections import conda
+
+    facts = session.facts
+    cuda_version = cuda.newest_for(facts.nvidia.driver) if choice.backend == "cuda" else ""
+    question = (spec, facts.cpu, facts.glibc, cuda_version)
+    found = session.lab.lookups.conda_builds.get(question, lambda: conda.resolve(*question))
+    return EnginePin(choice.wanted, found.version, packages=found.packages)
+
+
+def _image(session: Session, choice: Choice, tag: str, must_be_current: bool) -> EnginePin | None:
+    facts, image = session.facts, choice.wanted
+    if not facts.docker.installed or facts.docker.problem:
+        return None
+    from llamarig.connections import images
+
+    if tag:
+        image = f"{TAG_AND_DIGEST.sub('', image, count=1)}:{tag}"
+    found = session.lab.lookups.images.get(
+        (session.host.name, image), lambda: images.resolve(session.link, facts, image, must_be_current)
+    )
+    return EnginePin(choice.wanted, found.version, found.ref)

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from llamarig.common import files
 from llamarig.common.errors import BrokenEngine, InputError, RigError, Unreachable, suggest
 from llamarig.config.services import Host, Service
-from llamarig.connections.lab import Lab, Outcomes
+from llamarig.connections import fanout
+from llamarig.connections.fanout import Outcomes
+from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
 from llamarig.planning.engine import selection
 from llamarig.planning.pins import refreshed
@@ -65,7 +67,7 @@ class _Rollout:
     stopped_at: dict[str, str] = dataclasses.field(default_factory=dict)  # version -> the host where it failed
 
     def over(self, lab: Lab, hosts: list[Host]) -> Outcomes[None]:
-        return lab.visit(hosts, self._host, claim=True, in_turn=True)
+        return fanout.visit(lab, hosts, self._host, claim=True, in_turn=True)
 
     def _host(self, session: Session) -> None:
         activating.catch_up(session)

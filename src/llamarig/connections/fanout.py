@@ -1,0 +1,64 @@
+"""Does one piece of work on several hosts."""
+
+import collections
+import threading
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from llamarig.common.errors import RigError
+from llamarig.config.services import Host
+from llamarig.connections.lab import Lab
+from llamarig.connections.session import Session
+
+T = TypeVar("T")
+Outcomes = dict[str, T | RigError]  # by host
+MAX_PARALLEL = 32
+
+
+def visit(
+    lab: Lab,
+    hosts: Sequence[Host],
+    work: Callable[[Session], T],
+    claim: bool = False,
+    in_turn: bool = False,
+    quiet: bool = False,
+) -> Outcomes[T]:
+    """Side by side unless `in_turn`. A host that fails is reported, and does not stop the rest."""
+    outcomes: Outcomes[T] = {}
+    waiting = collections.deque(hosts)
+    crashes: list[Exception] = []
+
+    def visit_one(host: Host) -> T | RigError:
+        try:
+            with Session(lab, host, claim) as session:
+                return work(session)
+        except RigError as error:
+            if not quiet:
+                lab.reporter(host.name).failed(error)
+            return error
+
+    def take_turns() -> None:
+        while True:
+            try:
+                host = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                outcomes[host.name] = visit_one(host)
+            except Exception as error:
+                crashes.append(error)
+
+    at_once = 1 if in_turn else min(len(hosts), MAX_PARALLEL)
+    # Daemons, so that no exit waits for them. The hosts' jobs go on without the controller.
+    threads = [threading.Thread(target=take_turns, daemon=True) for _ in range(at_once)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if crashes:
+        raise crashes[0]
+    return {host.name: outcomes[host.name] for host in hosts}
+
+
+def succeeded(outcomes: Outcomes[T]) -> dict[str, T]:
+    return {host: each for host, each in outcomes.items() if not isinstance(each, RigError)}
