@@ -1,15 +1,14 @@
-"""What separates a host from its inventory. An empty plan means that there is nothing to do."""
+"""The steps that bring a host to what its inventory says. An empty plan means that there is nothing to do."""
 
 from dataclasses import dataclass, field
 
-from llamarig.planning import differences, ownership, provision
+from llamarig.planning import differences, ownership, provision, supervision
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.provision import Step
 from llamarig.planning.service import access
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.jobs import Job
-from llamarig.protocol.spec import WatchdogSettings
 from llamarig.protocol.state import Record
 
 
@@ -18,18 +17,21 @@ class Scope:
     only: str = ""  # one service's name
     force: bool = False
     updating: bool = False
+    strict: bool = True  # a missing file or a taken port is an error, and not only a warning
 
     def covers(self, name: str) -> bool:
         return self.only in ("", name)
 
     def holds(self, record: Record, inputs: str) -> bool:
         """Whether a rollback keeps the service from these inputs."""
-        return record.held_inputs == inputs != "" and not (self.force or self.updating)
+        is_held = bool(record.held_inputs) and record.held_inputs == inputs
+        return is_held and not (self.force or self.updating)
 
 
 @dataclass
 class Plan:
     services: dict[str, PlannedService]
+    scope: Scope
     provision: list[Step] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     start: dict[str, str] = field(default_factory=dict)  # with the reason
@@ -39,10 +41,11 @@ class Plan:
     stop: list[str] = field(default_factory=list)
     remove: list[str] = field(default_factory=list)
     adjust: list[str] = field(default_factory=list)  # changed in ways that need no restart
-    held: list[str] = field(default_factory=list)
-    release: list[str] = field(default_factory=list)
+    held: list[str] = field(default_factory=list)  # kept as a rollback left them
+    release: list[str] = field(default_factory=list)  # no longer kept so
     renamed: dict[str, str] = field(default_factory=dict)  # each with its former name
     supervisor: str = ""  # set where the watchdog is to be started or told something
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def changing(self) -> list[PlannedService]:
@@ -59,7 +62,8 @@ class Plan:
     def steps(self, optional: bool = True) -> list[str]:
         found = [step.title for step in self.provision if optional or not step.optional]
         found += [job.title for job in self.jobs]
-        found += [f"run the watchdog, under {self.supervisor}"] * bool(self.supervisor)
+        if self.supervisor:
+            found.append(f"run the watchdog, under {self.supervisor}")
         return [*found, *self.activation_steps(), *self.record_steps()]
 
     def activation_steps(self) -> list[str]:
@@ -80,63 +84,57 @@ class Plan:
 
 
 def compare(services: dict[str, PlannedService], probed: ProbedHost, scope: Scope) -> Plan:
-    facts, plan = probed.facts, Plan(dict(services))
-    records, idle = facts.state.services, idle_alternatives(probed)
-    known = ownership.records_by_new_name(probed)
-    for name, planned in services.items():
-        record = known.get(name)
-        if record and scope.holds(record, planned.spec.inputs):
-            plan.held.append(name)
-            planned = plan.services[name] = PlannedService(
-                access.carried_over(record.current.spec, planned.spec, probed)
-            )
-        elif name in records and records[name].held_inputs:
-            plan.release.append(name)
-        stays_stopped = name in idle or bool(record and record.stopped and not _is_alone_in_share(name, probed))
-        if name in records and name in idle and not records[name].stopped:
-            plan.stop.append(name)
-        if reason := _why_restart(planned, facts, stays_stopped):
-            plan.park += [name] * stays_stopped
-            plan.start |= {} if stays_stopped else {name: reason}
-        elif record and planned.spec != record.current.spec:
-            plan.adjust.append(name)
+    """Sets the services as they are to be against the host as it is."""
+    plan = Plan(dict(services), scope)
+    known, idle = ownership.records_by_new_name(probed), idle_alternatives(probed)
+    for name in services:
+        _apply_hold(plan, name, known.get(name), probed)
+        _choose_action(plan, name, known.get(name), name in idle, probed)
     plan.renamed = {name: former for name, former in ownership.predecessors(probed).items() if name in services}
     plan.remove = [name for name in ownership.dropped(probed) if scope.covers(name) or name in plan.renamed.values()]
-    _check_alternatives(plan, records)
-    plan.jobs = list({job.id: job for planned in plan.services.values() for job in planned.jobs}.values())
+    _check_alternatives(plan, probed.facts.state.services)
+    jobs_by_id = {job.id: job for planned in plan.services.values() for job in planned.jobs}
+    plan.jobs = list(jobs_by_id.values())
     plan.provision = provision.steps(plan.services.values(), probed)
-    supervisor = _supervisor(plan, facts)
-    current = facts.watchdog == f"{facts.host_layer} {supervisor}" and facts.state.watchdog == watchdog(probed)
-    plan.supervisor = supervisor if (services or records) and not current else ""
+    plan.supervisor = _supervisor_to_set(plan, probed)
     return plan
+
+
+def _apply_hold(plan: Plan, name: str, record: Record | None, probed: ProbedHost) -> None:
+    """`record` is the service's own, or the one that it will carry on."""
+    wanted = plan.services[name].spec
+    if record and plan.scope.holds(record, wanted.inputs):
+        plan.held.append(name)
+        plan.services[name] = PlannedService(access.carried_over(record.current.spec, wanted, probed))
+    elif record and record.held_inputs and name in probed.facts.state.services:
+        plan.release.append(name)
+
+
+def _choose_action(plan: Plan, name: str, record: Record | None, is_idle: bool, probed: ProbedHost) -> None:
+    planned, deployed = plan.services[name], probed.facts.state.services.get(name)
+    was_stopped = bool(record and record.stopped)
+    stays_stopped = is_idle or (was_stopped and not _is_alone_in_share(name, probed))
+    if is_idle and deployed and not deployed.stopped:
+        plan.stop.append(name)
+    reason = _why_restart(planned, probed.facts, stays_stopped)
+    if reason and stays_stopped:
+        plan.park.append(name)
+    elif reason:
+        plan.start[name] = reason
+    elif record and planned.spec != record.current.spec:
+        plan.adjust.append(name)
 
 
 def idle_alternatives(probed: ProbedHost) -> set[str]:
     """In each share, all but the one that runs; or, where none does yet, all but the first."""
-    services, records, idle = probed.host.services.values(), ownership.records_by_new_name(probed), set()
+    services, records = probed.host.services.values(), ownership.records_by_new_name(probed)
+    idle: set[str] = set()
     for share in {service.share for service in services if service.share}:
         members = [service.name for service in services if service.share == share]
         running = [name for name in members if name in records and not records[name].stopped]
-        idle |= set(members) - {(running or members)[0]}
+        chosen = running[0] if running else members[0]
+        idle |= set(members) - {chosen}
     return idle
-
-
-def watchdog(probed: ProbedHost) -> WatchdogSettings:
-    """The host has one watchdog, so its settings stay as they are while it has a service that we do not know."""
-    if ownership.strangers(probed):
-        return probed.facts.state.watchdog
-    variables = probed.host.variables
-    alerts, metrics = variables.rig_alerts, variables.rig_metrics
-    return WatchdogSettings(
-        probed.host.name,
-        alerts.webhook,
-        alerts.style,
-        alerts.heartbeat,
-        alerts.heartbeat_every,
-        metrics.port if metrics else 0,
-        metrics.bind if metrics else "",
-        variables.rig_min_available_mib,
-    )
 
 
 def _why_restart(planned: PlannedService, facts: Facts, stays_stopped: bool) -> str:
@@ -177,7 +175,8 @@ def _is_alone_in_share(name: str, probed: ProbedHost) -> bool:
     return bool(service and service.share and any(each.current.spec.share == service.share for each in gone))
 
 
-def _supervisor(plan: Plan, facts: Facts) -> str:
-    specs = [record.current.spec for name, record in facts.state.services.items() if name not in plan.services]
-    specs += [planned.spec for planned in plan.services.values()]
-    return "systemd" if facts.systemd and any(spec.launch.runtime != "process" for spec in specs) else "process"
+def _supervisor_to_set(plan: Plan, probed: ProbedHost) -> str:
+    specs = {name: record.current.spec for name, record in probed.facts.state.services.items()}
+    specs |= {name: planned.spec for name, planned in plan.services.items()}
+    wanted = supervision.supervisor(specs.values(), probed.facts)
+    return wanted if specs and not supervision.is_current(probed, wanted) else ""

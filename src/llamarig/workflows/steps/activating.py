@@ -4,7 +4,7 @@ import dataclasses
 
 from llamarig.config.lock import Locked, Seen
 from llamarig.connections.session import Session
-from llamarig.planning import ownership, pins
+from llamarig.planning import ownership, pins, supervision
 from llamarig.protocol.jobs import Activation, Job
 from llamarig.workflows.steps import gateway, jobs
 
@@ -65,9 +65,8 @@ def gather_services(session: Session) -> None:
 def keep_watch(session: Session) -> None:
     facts = session.facts
     if not facts.watchdog:
-        runtimes = {record.current.spec.launch.runtime for record in facts.state.services.values()}
-        supervisor = "systemd" if facts.systemd and runtimes != {"process"} else "process"
-        session.ask.supervise(facts.state.watchdog, supervisor)
+        specs = [record.current.spec for record in facts.state.services.values()]
+        session.ask.supervise(facts.state.watchdog, supervision.supervisor(specs, facts))
         session.say.changed("run the watchdog")
         session.probe()
 

@@ -2,9 +2,9 @@
 
 from llamarig.common.errors import RigError
 from llamarig.connections.session import Session
-from llamarig.planning import ownership
+from llamarig.planning import ownership, supervision
 from llamarig.planning.engine import dialect
-from llamarig.planning.plan import Plan, watchdog
+from llamarig.planning.plan import Plan
 from llamarig.planning.service import haproxy
 from llamarig.protocol.gateway import GATEWAY, GatewayChange
 from llamarig.protocol.jobs import Activation
@@ -50,7 +50,7 @@ def apply(planner: Planner, plan: Plan, reason: str) -> None:
     if GATEWAY in plan.start and (gateway := session.host.variables.rig_gateway):
         session.ask.gateway(GatewayChange(haproxy.gateway_settings(gateway, session.probed)))
     if plan.supervisor:
-        session.ask.supervise(watchdog(session.probed), plan.supervisor)
+        session.ask.supervise(supervision.settings(session.probed), plan.supervisor)
         say.changed(f"run the watchdog, under {plan.supervisor}")
     if plan.activates:
         start, park = ([plan.services[name].spec for name in names] for names in (plan.start, plan.park))
@@ -72,7 +72,7 @@ def apply(planner: Planner, plan: Plan, reason: str) -> None:
             say.changed(step)
     update_records(session, plan)
     if plan.remove and not session.records():
-        session.ask.supervise(watchdog(session.probed), "")
+        session.ask.supervise(supervision.settings(session.probed), "")
     session.probe()
     activating.write_lock(session, tuple(plan.adjust))
     if left := planner.plan().steps(optional=False):

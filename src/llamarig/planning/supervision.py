@@ -1,0 +1,37 @@
+"""The watchdog that a host is to have."""
+
+from collections.abc import Iterable
+
+from llamarig.planning import ownership
+from llamarig.planning.probed import ProbedHost
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.spec import Spec, WatchdogSettings
+
+
+def supervisor(specs: Iterable[Spec], facts: Facts) -> str:
+    """What keeps the watchdog of these services running."""
+    outlive_a_reboot = any(spec.launch.runtime != "process" for spec in specs)
+    return "systemd" if facts.systemd and outlive_a_reboot else "process"
+
+
+def settings(probed: ProbedHost) -> WatchdogSettings:
+    """The host has one watchdog, so its settings stay as they are while it has a service that we do not know."""
+    if ownership.strangers(probed):
+        return probed.facts.state.watchdog
+    variables = probed.host.variables
+    alerts, metrics = variables.rig_alerts, variables.rig_metrics
+    return WatchdogSettings(
+        host=probed.host.name,
+        webhook=alerts.webhook,
+        webhook_style=alerts.style,
+        heartbeat=alerts.heartbeat,
+        heartbeat_every=alerts.heartbeat_every,
+        metrics_port=metrics.port if metrics else 0,
+        metrics_bind=metrics.bind if metrics else "",
+        min_available_mib=variables.rig_min_available_mib,
+    )
+
+
+def is_current(probed: ProbedHost, wanted_supervisor: str) -> bool:
+    facts = probed.facts
+    return facts.watchdog == f"{facts.host_layer} {wanted_supervisor}" and facts.state.watchdog == settings(probed)
