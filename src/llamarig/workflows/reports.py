@@ -5,14 +5,13 @@ import time
 from typing import Any
 
 from llamarig.connections.session import Session
-from llamarig.planning import differences, ownership
+from llamarig.planning import differences, ownership, planner
 from llamarig.planning.engine import dialect
 from llamarig.planning.plan import Plan, Scope
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol import secrets
 from llamarig.protocol.state import Generation, Record
-from llamarig.workflows.steps import flagcheck
-from llamarig.workflows.steps.gathering import Planner
+from llamarig.workflows.steps import flagcheck, gathering
 
 Report = dict[str, Any]
 
@@ -70,14 +69,16 @@ def history(session: Session, only: str) -> Report:
 
 
 def preview(session: Session, scope: Scope) -> Report:
-    planner = Planner(session, scope, strict=False)
-    found = planner.plan()
-    at_hand = [planned for planned in found.changing if _is_at_hand(planned) and session.facts.python]
-    for planned in at_hand:
-        planner.spellings[planned.spec.name] = flagcheck.spellings(session, planned)
-    found = planner.plan() if at_hand else found
+    found = gathering.plan_host(session, dataclasses.replace(scope, strict=False))
+    if at_hand := [planned for planned in found.changing if _is_at_hand(planned) and session.facts.python]:
+        spellings = {planned.spec.name: flagcheck.spellings(session, planned) for planned in at_hand}
+        found = gathering.plan_again(session, found, spellings)
     services = {name: _planned(session, found, planned) for name, planned in found.services.items()}
-    warnings = [*planner.warnings, *planner.left_alone()]
+    warnings = [
+        *map(str, ownership.refusals(session.probed, scope.only)),
+        *found.warnings,
+        *planner.left_alone(session.probed),
+    ]
     return {"services": services, "steps": found.steps(optional=not found.is_empty), "warnings": warnings}
 
 

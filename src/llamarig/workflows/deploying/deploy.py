@@ -1,5 +1,6 @@
 """deploy and provision."""
 
+import dataclasses
 import ipaddress
 import json
 import shlex
@@ -10,12 +11,12 @@ from llamarig.connections import fanout
 from llamarig.connections.fanout import Outcomes
 from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
+from llamarig.planning import planner
 from llamarig.planning.plan import Plan, Scope
 from llamarig.protocol.gateway import GATEWAY, Replica
 from llamarig.protocol.jobs import Download, Job
 from llamarig.protocol.spec import Kind, Spec
-from llamarig.workflows.steps import activating, converging, gateway, jobs, workers
-from llamarig.workflows.steps.gathering import Planner
+from llamarig.workflows.steps import activating, converging, gateway, gathering, jobs, workers
 
 EXAMPLES: dict[str, tuple[str, dict[str, object]]] = {
     "chat": ("chat/completions", {"messages": [{"role": "user", "content": "Hello"}]}),
@@ -40,8 +41,7 @@ def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
 
 def provision(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
     def one(session: Session) -> None:
-        planner = Planner(session, scope, strict=False)
-        converging.provision(planner, planner.plan())
+        converging.provision(session, gathering.plan_host(session, dataclasses.replace(scope, strict=False)))
         session.say.ok("the host has what its services need")
 
     return fanout.visit(lab, hosts, one, claim=True)
@@ -52,22 +52,21 @@ def _deploy(session: Session, scope: Scope) -> list[Replica]:
     activating.catch_up(session)
     if session.facts.api_key_fault:
         session.say.warn(session.facts.api_key_fault)
-    planner = Planner(session, scope)
-    for warning in planner.left_alone():
+    for warning in planner.left_alone(session.probed):
         session.say.warn(warning)
-    plan = planner.plan()
+    plan = gathering.plan_host(session, scope)
     if checks := _checks_of_downloads(session, plan, scope.force):
         jobs.prepare(session, checks)
-        plan = planner.plan()
+        plan = gathering.plan_again(session, plan)
     if not plan.is_empty:
-        plan = converging.prepare(planner, plan)
+        plan = converging.prepare(session, plan)
     running = [planned.spec for name, planned in plan.services.items() if name not in plan.park]
     with workers.aligned(session, running):
         if plan.is_empty:
             converging.update_records(session, plan)
             activating.write_lock(session)
         else:
-            converging.apply(planner, plan, "deploy")
+            converging.apply(session, plan, "deploy")
     _tell_how_it_stands(session, plan)
     return gateway.replicas(session) if session.lab.project.gateways else []
 

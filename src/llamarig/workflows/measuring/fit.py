@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from llamarig.connections.session import Session
 from llamarig.planning import plan
 from llamarig.planning.engine import dialect
-from llamarig.planning.fit import advice
+from llamarig.planning.fit import advice, sizing
 from llamarig.planning.fit.budget import Budget
 from llamarig.planning.fit.compute import Told
 from llamarig.planning.fit.estimate import CERTAIN, PARTS, WORKING, Subject
@@ -16,7 +16,8 @@ from llamarig.planning.fit.placement import RAM
 from llamarig.planning.plan import Scope
 from llamarig.planning.service.planned import PlannedService
 from llamarig.workflows.reports import Report
-from llamarig.workflows.steps.gathering import Planner
+from llamarig.workflows.steps import gathering
+from llamarig.workflows.steps.gathering import LookUp
 
 SIZING_FLAGS = (
     *(
@@ -37,10 +38,11 @@ NO_PIPELINE = ["--override-tensor", "^$=CPU"]  # it moves no tensor; the server 
 
 
 def report(session: Session, only: str) -> Report:
-    planner = Planner(session, needs_engines=False)
-    wanted = planner.drafts()
+    wanted = {
+        name: gathering.plan_service(session, each, LookUp.MODELS) for name, each in session.host.services.items()
+    }
     changing = [planned.spec.name for planned in plan.compare(wanted, session.probed, Scope()).changing]
-    wanted, budget = planner.fitted(wanted, changing)
+    wanted, budget = sizing.fitted(wanted, changing, gathering.sizes_for(session, wanted), session.probed)
     subjects = dict(budget.subjects)
     for name, subject in budget.subjects.items():
         if not (subject.measured or subject.missing or budget.estimates[name].unknown.keys() & set(CERTAIN)):

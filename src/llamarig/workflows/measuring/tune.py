@@ -9,6 +9,7 @@ from llamarig.config import entries, flags
 from llamarig.config.flags import Args
 from llamarig.connections.session import Session
 from llamarig.planning import tuning
+from llamarig.planning.fit import sizing
 from llamarig.planning.plan import Scope
 from llamarig.planning.service import known_bad, server
 from llamarig.protocol.jobs import Job
@@ -16,8 +17,8 @@ from llamarig.protocol.measurements import Contest, Shape, spread
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.workflows.measuring import bench
 from llamarig.workflows.reports import Report
-from llamarig.workflows.steps import activating, flagcheck, gateway, jobs
-from llamarig.workflows.steps.gathering import Planner
+from llamarig.workflows.steps import activating, flagcheck, gateway, gathering, jobs
+from llamarig.workflows.steps.gathering import LookUp
 
 SHARE_FOR_THE_FINAL = 0.25
 
@@ -69,13 +70,13 @@ class Tuner:
     def _setup(self, cache_types: bool) -> tuning.Setup:
         session = self.session
         bench.require_running(session, self.name)
-        planner = Planner(session, Scope(self.name))
-        plan = planner.plan()
+        plan = gathering.plan_host(session, Scope(self.name))
         if plan.changing or plan.held or plan.services[self.name].spec.kind is not Kind.MODEL:
             raise InputError(
                 f"{self.name} is not a llama-server that runs as the inventory says.", "Run `deploy` first."
             )
-        model = planner.fitted(plan.services, [])[1].subjects[self.name].headers.get("model")
+        budget = sizing.budget_for(plan.services, gathering.sizes_for(session, plan.services), session.probed)
+        model = budget.subjects[self.name].headers.get("model")
         on_gpu = plan.services[self.name].spec.backend != "cpu"
         return tuning.Setup(
             self.shape.concurrency,
@@ -110,11 +111,13 @@ class Tuner:
         """Raises for what cannot run."""
         session, service = self.session, self.session.host.service(self.name)
         models = {part: ref for part, ref in service.models.items() if part != "drafter" or self._keeps_drafter(args)}
-        planner = Planner(session, Scope(self.name))
-        planned = planner.draft(dataclasses.replace(service, args=args, models=models), resolve=False)
+        planned = gathering.plan_service(
+            session, dataclasses.replace(service, args=args, models=models), LookUp.NOTHING
+        )
         if planned.jobs or planned.unresolved:
             raise RigError("it needs another build")
-        wanted, budget = planner.fitted({self.name: planned}, [self.name])
+        wanted = {self.name: planned}
+        wanted, budget = sizing.fitted(wanted, [self.name], gathering.sizes_for(session, wanted), session.probed)
         planned = wanted[self.name]
         assert planned.request
         known_bad.check(planned, budget.subjects[self.name].headers, session.probed)

@@ -8,16 +8,16 @@ from llamarig.planning import findings
 from llamarig.planning.findings import Finding
 from llamarig.planning.plan import Scope
 from llamarig.workflows.reports import Report
-from llamarig.workflows.steps.gathering import Planner
+from llamarig.workflows.steps import gathering
 
 
 def examine(session: Session) -> Report:
     found = findings.about_host(session.probed)
     for name in session.host.names:
-        planner = Planner(session, Scope(name))
         try:
-            found += findings.about_plan(planner.plan(), session.probed)
-            found += [Finding("warning", warning) for warning in planner.warnings]
+            plan = gathering.plan_host(session, Scope(name))
+            found += findings.about_plan(plan, session.probed)
+            found += [Finding("warning", warning) for warning in plan.warnings]
         except RigError as error:
             found.append(Finding("problem", error.cause, error.remedy))
     facts = session.facts

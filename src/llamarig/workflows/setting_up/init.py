@@ -11,10 +11,12 @@ from llamarig.config.project import Project, inventory_files
 from llamarig.config.roles import Entry
 from llamarig.config.services import Host
 from llamarig.connections.session import Session
+from llamarig.planning.fit import sizing
 from llamarig.planning.service import known_bad
 from llamarig.workflows.measuring import fit
 from llamarig.workflows.reports import Report
-from llamarig.workflows.steps.gathering import Planner
+from llamarig.workflows.steps import gathering
+from llamarig.workflows.steps.gathering import LookUp
 
 INVENTORY = """\
 # yaml-language-server: $schema=../schema/inventory.json
@@ -83,12 +85,13 @@ def proposals(session: Session) -> Report:
 
 
 def _verdict(session: Session, name: str) -> Report:
-    planner, service = Planner(session, needs_engines=False), session.host.services[name]
-    planned = planner.draft(service, resolve=False)
+    service = session.host.services[name]
+    planned = gathering.plan_service(session, service, LookUp.NOTHING)
     if planned.spec.backend == "cpu" and planned.args.get("n-gpu-layers", "0") != "0":
         return {"fits": False, "why": "It is meant for a GPU."}
     known_bad.check(planned, {}, session.probed)
-    wanted, budget = planner.fitted({name: planner.draft(service)}, [name])
+    wanted = {name: gathering.plan_service(session, service, LookUp.MODELS)}
+    wanted, budget = sizing.fitted(wanted, [name], gathering.sizes_for(session, wanted), session.probed)
     if name not in budget.subjects:
         return {"fits": None, "why": "It is not a llama-server."}
     known_bad.check(wanted[name], budget.subjects[name].headers, session.probed)

@@ -9,81 +9,61 @@ from llamarig.planning.service import haproxy
 from llamarig.protocol.gateway import GATEWAY, GatewayChange
 from llamarig.protocol.jobs import Activation
 from llamarig.protocol.state import Source
-from llamarig.workflows.steps import activating, flagcheck, jobs, provisioning
-from llamarig.workflows.steps.gathering import Planner
+from llamarig.workflows.steps import activating, flagcheck, gathering, jobs, provisioning
 
 
-def prepare(planner: Planner, plan: Plan) -> Plan:
-    """All that can be done while the old servers keep serving."""
-    session = planner.session
-    for warning in planner.warnings:
-        session.say.warn(warning)
-    plan = provision(planner, plan)
+def prepare(session: Session, plan: Plan) -> Plan:
+    """All that can be done while the old servers keep serving. Returns the plan for the rest."""
+    _warn(session, plan)
+    plan = provision(session, plan)
     if plan.jobs:
         jobs.prepare(session, plan.jobs)
-        plan = planner.plan()
-    for planned in plan.changing:
-        planner.spellings[planned.spec.name] = flagcheck.spellings(session, planned)
-    plan = planner.plan()
-    for warning in planner.warnings:
-        session.say.warn(warning)
+    spellings = {planned.spec.name: flagcheck.spellings(session, planned) for planned in plan.changing}
+    if plan.jobs or any(plan.services[name].spec.spellings != taken for name, taken in spellings.items()):
+        plan = gathering.plan_again(session, plan, spellings)
+    _warn(session, plan)
     for planned in plan.changing:
         for translation in dialect.translations(planned.settings, planned.spec.spellings):
             session.say.note(f"{planned.spec.name}: {translation}")
     return plan
 
 
-def provision(planner: Planner, plan: Plan) -> Plan:
+def provision(session: Session, plan: Plan) -> Plan:
     """In rounds, since a host without Python or Docker cannot yet tell all that it lacks."""
     tried: list[str] = []
     while steps := [step for step in plan.provision if step.title not in tried]:
-        provisioning.run(planner.session, steps)
+        provisioning.run(session, steps)
         tried += [step.title for step in steps]
-        plan = planner.plan()
-    for step in (step for step in plan.provision if not step.optional):
-        raise RigError(f"The step '{step.title}' ran, and the host still lacks it.", "Run `doctor`.")
+        plan = gathering.plan_again(session, plan)
+    if lacking := [step for step in plan.provision if not step.optional]:
+        raise RigError(f"The step '{lacking[0].title}' ran, and the host still lacks it.", "Run `doctor`.")
     return plan
 
 
-def apply(planner: Planner, plan: Plan, reason: str) -> None:
-    session, say = planner.session, planner.session.say
+def apply(session: Session, plan: Plan, reason: str) -> None:
     if GATEWAY in plan.start and (gateway := session.host.variables.rig_gateway):
         session.ask.gateway(GatewayChange(haproxy.gateway_settings(gateway, session.probed)))
     if plan.supervisor:
         session.ask.supervise(supervision.settings(session.probed), plan.supervisor)
-        say.changed(f"run the watchdog, under {plan.supervisor}")
+        session.say.changed(f"run the watchdog, under {plan.supervisor}")
     if plan.activates:
-        start, park = ([plan.services[name].spec for name in names] for names in (plan.start, plan.park))
-        start += [session.records()[name].current.spec for name in plan.displaced]
-        work = Activation(
-            session.lab.user,
-            reason,
-            start,
-            park,
-            plan.check,
-            plan.stop,
-            plan.remove,
-            held_inputs={name: session.host.services[name].inputs for name in plan.held},
-            sources=_sources(session, plan),
-            renamed=plan.renamed,
-        )
-        activating.activate(session, work)
+        activating.activate(session, _activation(session, plan, reason))
         for step in plan.activation_steps():
-            say.changed(step)
+            session.say.changed(step)
     update_records(session, plan)
     if plan.remove and not session.records():
         session.ask.supervise(supervision.settings(session.probed), "")
     session.probe()
     activating.write_lock(session, tuple(plan.adjust))
-    if left := planner.plan().steps(optional=False):
+    if left := gathering.plan_again(session, plan).steps(optional=False):
         raise RigError(f"After all that, this is still to do: {'; '.join(left)}.", "Run `status` and `why`.")
 
 
 def update_records(session: Session, plan: Plan) -> None:
     """Changes that need no restart, and which inventory they came from."""
-    records, sources = session.records(), {}
+    sources = {}
     for name, source in _sources(session, plan).items():
-        stored = records[name].source
+        stored = session.records()[name].source
         if not stored or (stored.said, stored.host) != (source.said, source.host):
             sources[name] = source
     if plan.adjust or plan.release or sources:
@@ -93,5 +73,26 @@ def update_records(session: Session, plan: Plan) -> None:
         session.say.changed(step)
 
 
+def _activation(session: Session, plan: Plan, reason: str) -> Activation:
+    displaced = [session.records()[name].current.spec for name in plan.displaced]
+    return Activation(
+        session.lab.user,
+        reason,
+        start=[plan.services[name].spec for name in plan.start] + displaced,
+        park=[plan.services[name].spec for name in plan.park],
+        check=plan.check,
+        stop=plan.stop,
+        remove=plan.remove,
+        held_inputs={name: session.host.services[name].inputs for name in plan.held},
+        sources=_sources(session, plan),
+        renamed=plan.renamed,
+    )
+
+
 def _sources(session: Session, plan: Plan) -> dict[str, Source]:
     return {name: ownership.source(name, session.host, session.checkout) for name in plan.services}
+
+
+def _warn(session: Session, plan: Plan) -> None:
+    for warning in plan.warnings:
+        session.say.warn(warning)

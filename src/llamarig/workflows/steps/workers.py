@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from llamarig.common.errors import RigError
 from llamarig.config.services import worker_name
 from llamarig.connections.session import Session
-from llamarig.planning.plan import Scope
+from llamarig.planning.plan import Plan, Scope
 from llamarig.protocol.pins import Pins
 from llamarig.protocol.spec import Spec
-from llamarig.workflows.steps import activating, converging
-from llamarig.workflows.steps.gathering import Planner
+from llamarig.workflows.steps import activating, converging, gathering
 
 
 @contextlib.contextmanager
@@ -28,21 +27,27 @@ def aligned(session: Session, specs: Sequence[Spec]) -> Iterator[None]:
 def _align(session: Session, specs: Sequence[Spec]) -> None:
     """Every worker is built before any is restarted, since the service is down from then on."""
     with contextlib.ExitStack() as stack:
-        prepared = []
+        lenders: dict[str, Session] = {}
+        plans: list[tuple[Session, Plan]] = []
         for spec in specs:
-            service = session.host.services.get(spec.name)
-            for host in service.rpc if service and spec.peers else ():
-                name = worker_name(session.host.name, spec.name)
-                prepared.append((host, name, Pins(spec.pins.engine)))
-        sessions = {
-            host: stack.enter_context(Session(session.lab, session.lab.project.host(host), claim=True))
-            for host in dict.fromkeys(each[0] for each in prepared)
-        }
-        planners = [Planner(sessions[host], Scope(name), {name: pins}) for host, name, pins in prepared]
-        for planner in planners:
-            activating.catch_up(planner.session)
-            if not (plan := planner.plan()).is_empty:
-                converging.prepare(planner, plan)
-        for planner in planners:
-            if not (plan := planner.plan()).is_empty:
-                converging.apply(planner, plan, "deploy")
+            for host in _lending_hosts(session, spec):
+                if host not in lenders:
+                    lenders[host] = stack.enter_context(
+                        Session(session.lab, session.lab.project.host(host), claim=True)
+                    )
+                    activating.catch_up(lenders[host])
+                plans.append((lenders[host], _prepare(lenders[host], worker_name(session.host.name, spec.name), spec)))
+        for lender, prepared in plans:
+            plan = gathering.plan_again(lender, prepared)  # another worker there may have been seen to meanwhile
+            if not plan.is_empty:
+                converging.apply(lender, plan, "deploy")
+
+
+def _lending_hosts(session: Session, spec: Spec) -> list[str]:
+    service = session.host.services.get(spec.name)
+    return list(service.rpc) if service and spec.peers else []
+
+
+def _prepare(lender: Session, worker: str, borrower: Spec) -> Plan:
+    plan = gathering.plan_host(lender, Scope(worker), {worker: Pins(borrower.pins.engine)})
+    return plan if plan.is_empty else converging.prepare(lender, plan)

@@ -6,14 +6,15 @@ from llamarig.common.errors import RigError
 from llamarig.connections.session import Session
 from llamarig.planning import questions
 from llamarig.planning.leftovers import is_clear, is_wanted
-from llamarig.workflows.steps.gathering import Planner
+from llamarig.workflows.steps import gathering
+from llamarig.workflows.steps.gathering import LookUp
 
 
 def prune(session: Session, agreed: bool, ask: bool) -> None:
     named, needed = questions.about(session.host).paths, set[str]()
     for service in session.host.services.values():
         with contextlib.suppress(RigError):
-            spec = Planner(session).draft(service, resolve=False).spec
+            spec = gathering.plan_service(session, service, LookUp.NOTHING).spec
             needed |= {*spec.artefacts, spec.launch.image}
     if not is_clear(session.probed):
         session.say.warn("The inventory does not say which services the host has, so its models are kept.")

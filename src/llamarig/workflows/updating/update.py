@@ -20,8 +20,7 @@ from llamarig.protocol import failures
 from llamarig.protocol.names import slug
 from llamarig.protocol.pins import Pins
 from llamarig.protocol.spec import Spec
-from llamarig.workflows.steps import activating, converging, resolving, workers
-from llamarig.workflows.steps.gathering import Planner
+from llamarig.workflows.steps import activating, converging, gathering, resolving, workers
 
 Mover = Callable[[Session, Service, Spec], Pins | None]  # None: the service is not among those meant
 
@@ -120,15 +119,15 @@ class _Rollout:
             raise
 
     def _promote(self, session: Session, wanted: Spec) -> None:
-        planner = Planner(session, Scope(wanted.name, self.scope.force, updating=True), {wanted.name: wanted.pins})
-        plan = planner.plan()
+        scope = Scope(wanted.name, self.scope.force, updating=True)
+        plan = gathering.plan_host(session, scope, {wanted.name: wanted.pins})
         try:
-            plan = converging.prepare(planner, plan)
+            plan = converging.prepare(session, plan)
         except BrokenEngine as error:
             session.ask.reject(plan.services[wanted.name].spec, failures.describe(error))
             raise
         with workers.aligned(session, [plan.services[wanted.name].spec]):
-            converging.apply(planner, plan, self.reason)
+            converging.apply(session, plan, self.reason)
 
 
 def _keep_report(session: Session, wanted: Spec) -> None:

@@ -1,0 +1,136 @@
+"""Makes a host's plan from what was gathered about it. It asks nobody, and changes nothing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from llamarig.common.errors import RigError
+from llamarig.config.services import Service
+from llamarig.planning import ownership
+from llamarig.planning.engine.selection import Choice
+from llamarig.planning.fit import advice, choices, sizing
+from llamarig.planning.fit.budget import Budget
+from llamarig.planning.fit.sizing import Services, Sizes
+from llamarig.planning.plan import Plan, Scope, compare
+from llamarig.planning.probed import ProbedHost
+from llamarig.planning.service import cautions, haproxy, known_bad, rpc, server
+from llamarig.planning.service.planned import PlannedService, Request
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.pins import Pins
+from llamarig.protocol.spec import Kind, Spec
+
+
+@dataclass(frozen=True)
+class Inputs:
+    probed: ProbedHost
+    scope: Scope
+    requests: dict[str, Request]  # of the services in scope
+    sizes: Sizes = field(default_factory=Sizes)  # gathered only where `needs_sizes`
+    port_holders: dict[str, RigError] = field(default_factory=dict)  # for each of `blocked_ports`, by service
+
+
+def make_plan(inputs: Inputs) -> Plan:
+    """It looks for trouble only in the services that change."""
+    probed, services = inputs.probed, plan_services(inputs)
+    outline = compare(services, probed, inputs.scope)
+    if not needs_sizes(outline, probed.facts):
+        return outline
+    obstacles = list(_obstacles(outline, inputs))
+    if obstacles and inputs.scope.strict:
+        raise obstacles[0]
+    changing = [planned.spec.name for planned in outline.changing]
+    services, budget = sizing.fitted(services, changing, inputs.sizes, probed)
+    services = sizing.with_footprints(services, _lacking_footprints(services, probed.facts), budget, probed)
+    plan = compare(services, probed, inputs.scope)
+    plan.warnings = [str(obstacle) for obstacle in obstacles]
+    for name in changing:
+        plan.warnings += _check(services[name], budget, inputs)
+    return plan
+
+
+def request_for(
+    service: Service, choice: Choice, pins: Pins, spellings: dict[str, str] | None, probed: ProbedHost
+) -> Request:
+    """With what llamarig chose for the service before, as far as that still holds."""
+    serving, unchanged = probed.facts.state.serving(service.name), probed.unchanged(service)
+    same_model = bool(unchanged and unchanged.pins.models == pins.models)
+    earlier = serving.chosen if serving else {}
+    chosen = {
+        flag: value
+        for flag, value in earlier.items()
+        if flag not in service.args and (same_model or flag in choices.CACHE_FLAGS)
+    }
+    return Request(service, choice, pins, chosen, spellings, footprint=unchanged.footprint if unchanged else None)
+
+
+def plan_service(request: Request, probed: ProbedHost) -> PlannedService:
+    if request.service.kind is Kind.RPC_WORKER:
+        return rpc.plan_worker(request, probed)
+    return server.plan_server(request, probed)
+
+
+def plan_services(inputs: Inputs) -> Services:
+    """Before memory has had its say."""
+    probed = inputs.probed
+    services = {name: plan_service(request, probed) for name, request in inputs.requests.items()}
+    if (gateway := probed.host.variables.rig_gateway) and inputs.scope.covers(GATEWAY):
+        services[GATEWAY] = haproxy.plan_gateway(haproxy.gateway_settings(gateway, probed), probed)
+    return services
+
+
+def needs_sizes(outline: Plan, facts: Facts) -> bool:
+    return bool(outline.changing or _lacking_footprints(outline.services, facts))
+
+
+def blocked_ports(plan: Plan, probed: ProbedHost) -> list[Spec]:
+    """The services that are to start on a port which something holds, and will go on holding."""
+    facts = probed.facts
+    leaving = (*plan.start, *plan.stop, *plan.remove)
+    freed = {
+        record.current.spec.port
+        for name, record in facts.state.services.items()
+        if name in leaving and not record.stopped
+    }
+    if former := ownership.former_root(probed):  # a deploy takes its services over first
+        freed |= {record.current.spec.port for record in facts.other_rigs[former].services.values()}
+    starting = [plan.services[name].spec for name in plan.start]
+    return [
+        spec
+        for spec in starting
+        if spec.port not in freed and any(listener.blocks(spec.bind, spec.port) for listener in facts.listeners)
+    ]
+
+
+def left_alone(probed: ProbedHost) -> list[str]:
+    """A warning for each service that is on the host, and that this checkout never had."""
+    strangers = ownership.strangers(probed)
+    return [ownership.left_alone(name, who) for name, who in strangers.items() if name not in probed.host.names]
+
+
+def _obstacles(plan: Plan, inputs: Inputs) -> Iterator[RigError]:
+    if not inputs.probed.facts.python:  # then its files and ports were not looked at
+        return
+    for planned in plan.changing:
+        name = planned.spec.name
+        for path in server.missing_paths(planned, inputs.probed):
+            yield RigError(f"{name} needs {path}, which is not on the host.", "Put it there, or correct that.")
+        if name in inputs.port_holders:
+            yield inputs.port_holders[name]
+
+
+def _check(planned: PlannedService, budget: Budget, inputs: Inputs) -> list[str]:
+    """Raises for what cannot work, and returns warnings."""
+    name = planned.spec.name
+    subject = budget.subjects.get(name)
+    warnings = known_bad.check(planned, subject.headers if subject else {}, inputs.probed)
+    warnings += cautions.warnings_for(planned, inputs.probed)
+    if subject:
+        warnings += advice.check(budget, name, inputs.scope.force)
+        warnings += choices.warnings(planned, subject)
+    return warnings
+
+
+def _lacking_footprints(services: Services, facts: Facts) -> list[str]:
+    """A deployed service whose entry has changed, or one on a GPU from the first release, which stored none."""
+    deployed = [services[name].spec for name in sizing.llama_servers(services) if name in facts.state.services]
+    return [spec.name for spec in deployed if not spec.footprint and (spec.backend != "cpu" or spec.edition >= 1)]
