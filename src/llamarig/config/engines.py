@@ -87,3 +87,8 @@ class Engine(Model):
     @property
     def source(self) -> str:
         return next((source for source in SOURCES if getattr(self, source)), "")
+
+    @property
+    def is_only_an_image(self) -> bool:
+        """With no source at all, it has just `images`."""
+        return self.source in ("image", "")

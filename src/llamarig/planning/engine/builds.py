@@ -40,10 +40,12 @@ class Recipe:
 def recipe(choice: Choice, service: Service, pin: EnginePin | None, probed: ProbedHost) -> Recipe:
     if kept := _serving(choice, service, pin, probed):
         return kept
-    facts, serving, toolkit = probed.facts, probed.facts.state.serving(service.name), None
+    toolkit = None
     if choice.backend == "cuda":
-        toolkit = cuda.choose(choice.engine, facts, serving.toolkit if serving else "", probed.toolkit_trials)
-    return _recipe(choice, service, pin, facts, toolkit, _needs_all_kernels(choice, service.args))
+        serving = probed.facts.state.serving(service.name)
+        in_use = serving.toolkit if serving else ""
+        toolkit = cuda.choose(choice.engine, probed.facts, in_use, probed.toolkit_trials)
+    return _recipe(choice, service, pin, probed.facts, toolkit, _needs_all_kernels(choice, service.args))
 
 
 def cache_pair(args: Args, ending: str = "") -> str:
@@ -61,13 +63,18 @@ def _needs_all_kernels(choice: Choice, args: Args) -> bool:
 
 def _serving(choice: Choice, service: Service, pin: EnginePin | None, probed: ProbedHost) -> Recipe | None:
     """The build that the service has, if it is still what is required, though it might be made otherwise today."""
-    facts, serving = probed.facts, probed.facts.state.serving(service.name)
+    facts = probed.facts
+    serving = facts.state.serving(service.name)
     if not (serving and pin and serving.pins.engine == pin and serving.backend == choice.backend):
         return None
     artefacts = [each for each in serving.artefacts if not each.startswith("models/")]
-    toolkit = cuda.still_usable(serving.toolkit, choice.engine, facts) if choice.backend == "cuda" else None
-    if (choice.backend == "cuda" and not toolkit) or not set(artefacts) <= set(facts.artefacts):
+    if not set(artefacts) <= set(facts.artefacts):
         return None
+    toolkit = None
+    if choice.backend == "cuda":
+        toolkit = cuda.still_usable(serving.toolkit, choice.engine, facts)
+        if not toolkit:
+            return None
     # No record says which g++ nvcc was given, or whether the build has more kernels than are needed now.
     compilers = ["", *facts.compilers, cuda.own_compiler(toolkit.root, facts)] if toolkit else [""]
     kernels = [True] if _needs_all_kernels(choice, service.args) else [False, True]
@@ -92,7 +99,8 @@ def _recipe(
         required[ALL_KERNELS] = "ON"
     if service.uses_rpc:
         required["GGML_RPC"] = "ON"
-    artefacts, defaults = [build_names.artefact(choice, service, pin, required, toolkit)], dict(DEFAULTS)
+    artefacts = [build_names.artefact(choice, service, pin, required, toolkit)]
+    defaults = dict(DEFAULTS)
     for gpu in facts.nvidia.gpus:
         defaults |= choice.engine.cmake_for_cards.get(gpu.capability, {})
     if toolkit and toolkit.private:
@@ -108,15 +116,17 @@ def _backend_options(choice: Choice, facts: Facts, toolkit: cuda.Chosen | None) 
         return {choice.engine.hip_option: "ON"}
     if not toolkit:
         return {}
-    return {
+    options = {
         "GGML_CUDA": "ON",
         "CMAKE_CUDA_ARCHITECTURES": ";".join(cuda.architectures(facts)),
         # With the compiler alone, CMake may take the libraries of another toolkit.
         "CMAKE_CUDA_COMPILER": f"{toolkit.root}/bin/nvcc",
         "CUDAToolkit_ROOT": toolkit.root,
         "CMAKE_PREFIX_PATH": toolkit.root,
-        **({"CMAKE_CUDA_HOST_COMPILER": toolkit.host_compiler} if toolkit.host_compiler else {}),
     }
+    if toolkit.host_compiler:
+        options["CMAKE_CUDA_HOST_COMPILER"] = toolkit.host_compiler
+    return options
 
 
 def _own_compilers(private: cuda.Chosen) -> dict[str, str]:

@@ -26,7 +26,8 @@ class Chosen:
 
 def architectures(facts: Facts) -> list[str]:
     capabilities = sorted({gpu.capability for gpu in facts.nvidia.gpus})
-    return [f"{each}{'a' * (each in table('cuda')['specific'])}-real" for each in capabilities]
+    specific = table("cuda")["specific"]
+    return [f"{each}a-real" if each in specific else f"{each}-real" for each in capabilities]
 
 
 def series(driver: str) -> int:
@@ -40,11 +41,8 @@ def driver_for(version: str) -> int:
 
 def newest_for(driver: str) -> str:
     """The newest CUDA that came with this driver or an older one."""
-    return max(
-        (version for version, needed in table("cuda")["driver"].items() if needed <= series(driver)),
-        key=_numbers,
-        default="",
-    )
+    supported = [version for version, needed in table("cuda")["driver"].items() if needed <= series(driver)]
+    return max(supported, key=_numbers, default="")
 
 
 def too_old(version: str, facts: Facts) -> bool:
@@ -61,7 +59,8 @@ def objection(toolkit: Toolkit, facts: Facts, trials: Mapping[str, str]) -> str:
     if host_compiler(toolkit, facts) is None:
         return "needs an older g++"
     if toolkit.root in trials:  # the trial outranks the table, since people and distributions patch the headers
-        return trials[toolkit.root] and f"cannot compile an empty file here ({trials[toolkit.root]})"
+        complaint = trials[toolkit.root]
+        return f"cannot compile an empty file here ({complaint})" if complaint else ""
     first_bad = _at_most(table("cuda")["first_bad_glibc"], toolkit.version)
     if first_bad and _numbers(facts.glibc) >= _numbers(first_bad):
         return f"does not compile with glibc {facts.glibc}"
@@ -70,32 +69,30 @@ def objection(toolkit: Toolkit, facts: Facts, trials: Mapping[str, str]) -> str:
 
 def worth_trying(facts: Facts) -> list[Toolkit]:
     """Those of which only a trial can say whether they work."""
-    return [each for each in facts.toolkits if facts.compilers and not objection(each, facts, {each.root: ""})]
+    if not facts.compilers:
+        return []
+    all_passed = {toolkit.root: "" for toolkit in facts.toolkits}
+    return [toolkit for toolkit in facts.toolkits if not objection(toolkit, facts, all_passed)]
 
 
 def choose(engine: Engine, facts: Facts, in_use: str, trials: Mapping[str, str]) -> Chosen:
     """For a new build. The toolkit that the service was built with stays while it fits, for the compiler cache."""
-    data = table("cuda")
     if named := engine.cmake.get("CMAKE_CUDA_COMPILER"):
         root = named.removesuffix("/bin/nvcc")
         version = next((each.version for each in facts.toolkits if each.root == root), "")
         return Chosen(root, version, why="the engine names it")
-    installed = sorted(
-        facts.toolkits, key=lambda each: (each.version not in data["distrusted"], _numbers(each.version))
-    )
-    objections = {toolkit: objection(toolkit, facts, trials) for toolkit in reversed(installed)}
-    options = [
-        Chosen(
-            toolkit.root, toolkit.version, host_compiler(toolkit, facts) or "", why="it fits the GPU, driver and g++"
-        )
-        for toolkit, reason in objections.items()
-        if not reason and engine.cuda in ("", toolkit.version)
-    ]
-    passed_over = [f"CUDA {each.version} {reason}" for each, reason in objections.items() if reason]
+    best_last = sorted(facts.toolkits, key=_merit)
+    options: list[Chosen] = []
+    passed_over = []
+    for toolkit in reversed(best_last):
+        if reason := objection(toolkit, facts, trials):
+            passed_over.append(f"CUDA {toolkit.version} {reason}")
+        elif engine.cuda in ("", toolkit.version):
+            compiler = host_compiler(toolkit, facts) or ""
+            options.append(Chosen(toolkit.root, toolkit.version, compiler, why="it fits the GPU, driver and g++"))
     why = "; ".join(dict.fromkeys(passed_over))  # a script on PATH may be a second way to one toolkit
-    for version in [engine.cuda] if engine.cuda else data["private"]:
-        if engine.cuda or not _unsuited(version, facts):
-            options.append(_private(version, facts, why or "the host has no such toolkit"))
+    for version in _private_versions(engine, facts):
+        options.append(_private(version, facts, why or "the host has no such toolkit"))
     if not options:
         cards = ", ".join(gpu.name for gpu in facts.nvidia.gpus)
         raise RigError(
@@ -103,6 +100,18 @@ def choose(engine: Engine, facts: Facts, in_use: str, trials: Mapping[str, str])
             "Upgrade the driver yourself; llamarig never changes it.",
         )
     return next((option for option in options if str(option) == in_use), options[0])
+
+
+def _merit(toolkit: Toolkit) -> tuple[bool, list[int]]:
+    is_trusted = toolkit.version not in table("cuda")["distrusted"]
+    return is_trusted, _numbers(toolkit.version)
+
+
+def _private_versions(engine: Engine, facts: Facts) -> list[str]:
+    """Those that llamarig might install under rig_root."""
+    if engine.cuda:
+        return [engine.cuda]
+    return [version for version in table("cuda")["private"] if not _unsuited(version, facts)]
 
 
 def still_usable(in_use: str, engine: Engine, facts: Facts) -> Chosen | None:
@@ -146,7 +155,7 @@ def _private(version: str, facts: Facts, why: str) -> Chosen:
     specs = [f"cuda-version={version}", *data["packages"], *data["sysroot"].get(facts.cpu, [])]
     environment = CondaEnvironment(f"toolkits/cuda-{version}-{wire.digest(specs, length=6)}", specs)
     root = f"{facts.root}/{environment.artefact}"
-    return Chosen(root, version, own_compiler(root, facts), environment, why)
+    return Chosen(root, version, host_compiler=own_compiler(root, facts), private=environment, why=why)
 
 
 def _numbers(version: object) -> list[int]:
@@ -156,4 +165,5 @@ def _numbers(version: object) -> list[int]:
 def _at_most(rows: Mapping[Any, Any], key: object) -> Any:
     """The row with the highest key that is not above this one, or else the first."""
     keys = sorted(rows, key=_numbers)
-    return rows[next((each for each in reversed(keys) if _numbers(each) <= _numbers(key)), keys[0])]
+    not_above = [each for each in keys if _numbers(each) <= _numbers(key)]
+    return rows[not_above[-1] if not_above else keys[0]]

@@ -7,7 +7,9 @@ from llamarig.config import flags
 from llamarig.config.flags import Args
 from llamarig.config.tables import table
 
-VALUE, INLINE, OMITTED = "{}", "inline", ""
+VALUE = "{}"  # in a spelling, stands for the setting's value
+INLINE = "inline"  # the spelling of an option that goes inside --spec-type, as ik_llama.cpp takes it
+OMITTED = ""  # the spelling of a setting that the build has no flag for
 LOAD_SWITCHES = ("mmap", "mlock", "direct-io")
 
 Spellings = Mapping[str, str]  # flag -> one of its setting's candidates
@@ -42,6 +44,7 @@ def settings(args: Args, optional: Args | None = None) -> list[Setting]:
     """`optional` flags are llamarig's own, and are left out for a build that lacks them."""
     types = spec_types(args)
     found: dict[str, Setting] = {}
+    # spec-type comes first, since the binary can judge an inline option only together with it.
     for name, value in sorted(args.items(), key=lambda item: item[0] != "spec-type"):
         written = tuple(flags.words(name, value))
         if name == "spec-type":
@@ -52,7 +55,7 @@ def settings(args: Args, optional: Args | None = None) -> list[Setting]:
             flag = _successor(name, types)
             found[flag] = Setting(flag, value, _candidates(flag, value), written)
     for name, value in (optional or {}).items():
-        found.setdefault(name, Setting(name, value, (*_candidates(name, value), OMITTED), ()))
+        found.setdefault(name, Setting(name, value, candidates=(*_candidates(name, value), OMITTED), written=()))
     return list(found.values())
 
 
@@ -63,9 +66,15 @@ def render(chosen: Sequence[Setting], spellings: Spellings) -> list[str]:
 def translations(chosen: Sequence[Setting], spellings: Spellings) -> list[str]:
     shown = []
     for setting, words in zip(chosen, _rendered(chosen, spellings), strict=True):
-        if setting.written and tuple(words) != setting.written:
-            fate = "goes inside --spec-type" if spellings[setting.flag] == INLINE else "is this engine's default"
-            shown.append(f"`{' '.join(setting.written)}` " + (f"becomes `{' '.join(words)}`" if words else fate))
+        if not setting.written or tuple(words) == setting.written:
+            continue
+        if words:
+            fate = f"becomes `{' '.join(words)}`"
+        elif spellings[setting.flag] == INLINE:
+            fate = "goes inside --spec-type"
+        else:
+            fate = "is this engine's default"
+        shown.append(f"`{' '.join(setting.written)}` {fate}")
     return shown
 
 
@@ -78,21 +87,40 @@ def negotiate(
     chosen: Sequence[Setting], first: Spellings, accepts: Callable[[list[str]], bool]
 ) -> tuple[dict[str, str], Setting | None]:
     """Asks the binary. Returns the spellings that it takes, and the setting for which it takes none."""
-    spellings, good = dict(first), 0
+    spellings = dict(first)
+    accepted = 0  # how many settings, from the first on, it is known to take
     while not accepts(render(chosen, spellings)):
-        bad = len(chosen)
-        while bad - good > 1:  # by halving, since a try can cost a container's start
-            middle = (good + bad) // 2
-            good, bad = (middle, bad) if accepts(render(chosen[:middle], spellings)) else (good, middle)
-        culprit = chosen[bad - 1]
-        others = (each for each in culprit.candidates if each != spellings[culprit.flag] and good < bad)
-        taken = next(
-            (each for each in others if accepts(render(chosen[:bad], {**spellings, culprit.flag: each}))), None
-        )
+        at = _first_refused(chosen, spellings, accepted, accepts)
+        culprit = chosen[at]
+        taken = _respelling(chosen[: at + 1], spellings, accepts)
         if taken is None:
             return spellings, culprit
-        spellings[culprit.flag], good = taken, bad
+        spellings[culprit.flag] = taken
+        accepted = at + 1
     return spellings, None
+
+
+def _first_refused(
+    chosen: Sequence[Setting], spellings: Spellings, accepted: int, accepts: Callable[[list[str]], bool]
+) -> int:
+    """Its index, found by halving, since a try can cost a container's start."""
+    refused = len(chosen)
+    while refused - accepted > 1:
+        middle = (accepted + refused) // 2
+        if accepts(render(chosen[:middle], spellings)):
+            accepted = middle
+        else:
+            refused = middle
+    return accepted
+
+
+def _respelling(chosen: Sequence[Setting], spellings: Spellings, accepts: Callable[[list[str]], bool]) -> str | None:
+    """Another spelling of the last setting, with which the binary takes them all."""
+    last = chosen[-1]
+    for candidate in last.candidates:
+        if candidate != spellings[last.flag] and accepts(render(chosen, {**spellings, last.flag: candidate})):
+            return candidate
+    return None
 
 
 def _rendered(chosen: Sequence[Setting], spellings: Spellings) -> list[list[str]]:
@@ -105,8 +133,10 @@ def _rendered(chosen: Sequence[Setting], spellings: Spellings) -> list[list[str]
 
 
 def _with_options(stage: str, inline: list[Setting]) -> str:
+    """An n-gram stage takes the n-gram options, and any other stage the rest."""
     own = [each for each in inline if ("ngram" in each.flag) == ("ngram" in stage)]
-    return ":".join(filter(None, [stage, ",".join(f"{_inline_key(each.flag)}={each.value}" for each in own)]))
+    options = ",".join(f"{_inline_key(each.flag)}={each.value}" for each in own)
+    return ":".join(filter(None, [stage, options]))
 
 
 def _inline_key(flag: str) -> str:
@@ -115,61 +145,101 @@ def _inline_key(flag: str) -> str:
 
 
 def _successor(name: str, types: list[str]) -> str:
-    by_type = table("dialects")["successors"].get(name, {"*": name})
-    drafting = any(kind.startswith("draft-") for kind in types) and name.startswith("draft-")
-    return str(next(flag for kind, flag in by_type.items() if kind == "*" or (kind in types and not drafting)))
+    """What an old flag is called now, which may depend on the kind of speculation."""
+    by_type: dict[str, str] = table("dialects")["successors"].get(name, {"*": name})
+    is_for_the_drafter = name.startswith("draft-") and any(kind.startswith("draft-") for kind in types)
+    if is_for_the_drafter:
+        return by_type["*"]
+    return next(flag for kind, flag in by_type.items() if kind == "*" or kind in types)
 
 
 def _candidates(flag: str, value: flags.Value) -> tuple[str, ...]:
-    data, usual = table("dialects"), flags.words(flag, value)
+    data = table("dialects")
+    usual = flags.words(flag, value)
     older = [old for old, by_type in data["successors"].items() if flag in by_type.values()]
     names = [flag, *flags.lookup(flag).others, *older]
-    if isinstance(value, bool):
-        found = [f"--{'' if value else 'no-'}{name}" for name in names] if usual else [OMITTED]
-    else:
-        found = [f"--{name} {VALUE}" for name in names]
-    found += [found[0][1:]] * (flags.lookup(flag).kind == "unknown" and bool(usual))  # a fork's short flag
-    return (found[0], *data["others"].get(" ".join(usual), []), *found[1:], *([INLINE] if _inline_key(flag) else []))
+    if not isinstance(value, bool):
+        newest, *others = [f"--{name} {VALUE}" for name in names]
+    elif value:
+        newest, *others = [f"--{name}" for name in names]
+    elif usual:
+        newest, *others = [f"--no-{name}" for name in names]
+    else:  # a switch that is off, and has no negation
+        newest, others = OMITTED, []
+    if usual and flags.lookup(flag).kind == "unknown":
+        others.append(newest.removeprefix("-"))  # it may be a fork's short flag
+    if _inline_key(flag):
+        others.append(INLINE)
+    return (newest, *data["others"].get(" ".join(usual), []), *others)
 
 
 def _speculation(text: str, types: list[str], written: tuple[str, ...]) -> list[Setting]:
-    """The type, and any options that it carries in ik's way."""
-    data, value = table("dialects"), ",".join(types)
-    old = {new: name for name, new in reversed(data["spec_types"].items())}
-    older = [f"--spec-type {','.join(old.get(kind, kind) for kind in types)}"] if old.keys() & set(types) else []
-    usual, *others = _candidates("spec-type", value)
-    found, stage = [Setting("spec-type", value, (usual, *older, *others), written)], ""
+    """The type, and any options that it carries in ik's way: `mtp:n_max=3,p_min=0.5`."""
+    found = [_spec_type(types, written)]
+    stage = ""
     for part in text.replace(":", ",").split(","):
         key, equals, option = part.strip().partition("=")
-        stage = stage if equals else key
-        prefix = f"spec-{stage}" if "ngram" in stage else "spec-dflash" if key == "cross_ctx" else "spec-draft"
-        names = [prefix + ending for ending, each in data["inline"].items() if each == key]
         if equals:
-            flag = next((name for name in names if name in flags.known()), f"{prefix}-{key.replace('_', '-')}")
-            found.append(Setting(flag, option, _candidates(flag, option), (part,)))
+            flag = _flag_of_inline_key(key, stage)
+            found.append(Setting(flag, option, _candidates(flag, option), written=(part,)))
+        else:
+            stage = key
     return found
+
+
+def _spec_type(types: list[str], written: tuple[str, ...]) -> Setting:
+    value = ",".join(types)
+    usual, *others = _candidates("spec-type", value)
+    old_names = {new: old for old, new in reversed(table("dialects")["spec_types"].items())}  # the first of each
+    if any(kind in old_names for kind in types):
+        others.insert(0, f"--spec-type {','.join(old_names.get(kind, kind) for kind in types)}")
+    return Setting("spec-type", value, (usual, *others), written)
+
+
+def _flag_of_inline_key(key: str, stage: str) -> str:
+    if "ngram" in stage:
+        prefix = f"spec-{stage}"
+    elif key == "cross_ctx":
+        prefix = "spec-dflash"
+    else:
+        prefix = "spec-draft"
+    names = [prefix + ending for ending, each in table("dialects")["inline"].items() if each == key]
+    return next((name for name in names if name in flags.known()), f"{prefix}-{key.replace('_', '-')}")
 
 
 def _load_mode(args: Args) -> Setting:
     data = table("dialects")
-    written = tuple(
-        word for name in ("load-mode", *LOAD_SWITCHES) if name in args for word in flags.words(name, args[name])
-    )
-    if "load-mode" in args:
-        if set(LOAD_SWITCHES) & set(args):
-            return Setting("load-mode", args["load-mode"], (" ".join(written),), written)  # the binary's to judge
+    given = [name for name in ("load-mode", *LOAD_SWITCHES) if name in args]
+    written = tuple(word for name in given for word in flags.words(name, args[name]))
+    if "load-mode" not in given:
+        mode = _mode_of_switches(args)
+        as_switches = [" ".join(written)]
+    elif given == ["load-mode"]:
         mode = str(args["load-mode"])
-        old = [data["load_modes"][mode]] if mode in data["load_modes"] else []
-    else:
-        mapped = args.get("mmap", True) and not args.get("direct-io")
-        mode = "mmap" if args.get("mmap") else "dio" if args.get("direct-io") else "auto" if mapped else "none"
-        mode = ("mmap+mlock" if mapped else "mlock") if args.get("mlock") else mode
-        old = [" ".join(written)]
-    return Setting(
-        "load-mode", mode, (f"--load-mode {VALUE}", *old, *data["others"].get(f"--load-mode {mode}", [])), written
-    )
+        as_switches = [data["load_modes"][mode]] if mode in data["load_modes"] else []
+    else:  # both ways at once, which is the binary's to judge
+        return Setting("load-mode", args["load-mode"], (" ".join(written),), written)
+    others = data["others"].get(f"--load-mode {mode}", [])
+    return Setting("load-mode", mode, (f"--load-mode {VALUE}", *as_switches, *others), written)
+
+
+def _mode_of_switches(args: Args) -> str:
+    is_mapped = args.get("mmap", True) and not args.get("direct-io")
+    if args.get("mlock"):
+        return "mmap+mlock" if is_mapped else "mlock"
+    if args.get("mmap"):
+        return "mmap"
+    if args.get("direct-io"):
+        return "dio"
+    return "auto" if is_mapped else "none"
 
 
 def _refused(words: list[str], refuses: Sequence[str]) -> bool:
-    said = [" ".join(words), " ".join(words) + "$", *words, *(part for word in words for part in word.split(","))]
-    return any(text == rule or (rule.endswith("*") and text.startswith(rule[:-1])) for rule in refuses for text in said)
+    """A rule may name the whole setting, one word of it, or one item of a list. See Engine.refuses for * and $."""
+    whole = " ".join(words)
+    items = [item for word in words for item in word.split(",")]
+    return any(_matches(rule, text) for rule in refuses for text in (whole, f"{whole}$", *words, *items))
+
+
+def _matches(rule: str, text: str) -> bool:
+    return text.startswith(rule.removesuffix("*")) if rule.endswith("*") else text == rule

@@ -59,11 +59,12 @@ class Choice:
     def artefact(self, pin: EnginePin | None, *inputs: object) -> str:
         """Where the engine is kept below rig_root, once it has been made from these."""
         name = slug(self.name).partition("_")[0]
-        return f"engines/{name}-{wire.digest(pin.version, pin.clean_builds, *inputs) if pin else UNRESOLVED}"
+        version = wire.digest(pin.version, pin.clean_builds, *inputs) if pin else UNRESOLVED
+        return f"engines/{name}-{version}"
 
 
 class _Unsuited(Exception):
-    pass
+    """Why one engine cannot run a service here, worded to follow the engine's name."""
 
 
 def needs(args: Args, catalogue: Mapping[str, Engine]) -> list[str]:
@@ -85,8 +86,10 @@ def who_has(need: str, probed: ProbedHost) -> str:
 
 def unreadable(engine: Engine, tensor_types: Collection[str], probed: ProbedHost) -> dict[str, list[str]]:
     """The tensor types that only other engines are known to have, each by its name and with those engines."""
+    if engine.features is None:  # the catalogue does not describe it
+        return {}
     found: dict[str, list[str]] = {}
-    for other, known in probed.engines.items() if engine.features is not None else ():
+    for other, known in probed.engines.items():
         for number, name in known.tensor_types.items():
             if str(number) in tensor_types and number not in engine.tensor_types:
                 found.setdefault(name, []).append(other)
@@ -95,10 +98,13 @@ def unreadable(engine: Engine, tensor_types: Collection[str], probed: ProbedHost
 
 def choose(service: Service, probed: ProbedHost, tensor_types: Collection[str] = ()) -> Choice:
     """The first that is known to have all that the service needs. Failing that, the first that may have gained it."""
-    needed, passed_over, doubtful = needs(dialect.modern(service.args), probed.engines), [], []
+    needed = needs(dialect.modern(service.args), probed.engines)
     serving = probed.unchanged(service)
+    in_use = serving.engine if serving else None
+    passed_over = []
+    doubtful = []
     # What serves comes first, so that a catalogue that has learnt more moves nothing.
-    for name in sorted(service.engines, key=lambda name: not (serving and serving.engine == name)):
+    for name in sorted(service.engines, key=lambda name: name != in_use):
         try:
             choice = _consider(name, service.engines[name], service, probed, needed)
         except _Unsuited as reason:
@@ -106,7 +112,7 @@ def choose(service: Service, probed: ProbedHost, tensor_types: Collection[str] =
             continue
         lacks = [*choice.lacks, *(f"{kind} tensors" for kind in unreadable(choice.engine, tensor_types, probed))]
         lacks += [f"{need} on {choice.backend}" for need in not_on_backend(choice, needed)]
-        if lacks and not (serving and serving.engine == name):
+        if lacks and name != in_use:
             passed_over.append(f"{name} lacks {', '.join(lacks)}")
             doubtful.append(choice)
             continue
@@ -125,7 +131,8 @@ def _consider(name: str, engine: Engine, service: Service, probed: ProbedHost, n
     engine = _recognised(engine, probed)
     lacks = [need for need in needed if engine.features is not None and need not in engine.features]
     for setting in dialect.settings(service.args):
-        if dialect.predict(setting, engine.refuses) is None and not {setting.flag, setting.value} & set(lacks):
+        is_listed = setting.flag in lacks or setting.value in lacks
+        if dialect.predict(setting, engine.refuses) is None and not is_listed:
             lacks.append(" ".join(setting.written))
     runtime = _runtime(engine, service, probed)
     backend = _backend(engine, service, probed)
@@ -133,9 +140,9 @@ def _consider(name: str, engine: Engine, service: Service, probed: ProbedHost, n
     image = _image(engine, service, backend, gpus, probed) if runtime == "compose" else None
     if service.kind is Kind.OTHER_IMAGE and not image:
         raise _Unsuited("is not an image, which `command` needs")
-    if image and (service.uses_rpc):
+    if image and service.uses_rpc:
         raise _Unsuited("is an image, and images are built without RPC")
-    return Choice(name, engine, runtime, backend, gpus, image, lacks=lacks)
+    return Choice(name, engine, runtime=runtime, backend=backend, gpus=gpus, image=image, lacks=lacks)
 
 
 def _recognised(engine: Engine, probed: ProbedHost) -> Engine:
@@ -148,74 +155,97 @@ def _recognised(engine: Engine, probed: ProbedHost) -> Engine:
 
 
 def _runtime(engine: Engine, service: Service, probed: ProbedHost) -> RuntimeName:
-    facts, asked = probed.facts, service.runtime or probed.host.variables.rig_runtime
-    if engine.source in ("image", ""):
+    facts = probed.facts
+    asked = service.runtime or probed.host.variables.rig_runtime
+    if engine.is_only_an_image:
         if asked not in (None, "compose"):
             raise _Unsuited(f"is an image, which needs the compose runtime, not {asked}")
         return "compose"
     if asked == "systemd" and not facts.systemd:
         raise RigError("systemd is not running on this host.", "Set `rig_runtime: process`, or enable systemd.")
-    return asked or ("systemd" if facts.systemd else "process")
+    if asked:
+        return asked
+    return "systemd" if facts.systemd else "process"
 
 
 def _backend(engine: Engine, service: Service, probed: ProbedHost) -> Backend:
-    prebuilt = engine.image or engine.conda or engine.archive.rpartition("/")[2]
-    named = next((backend for backend, pattern in BUILT_FOR.items() if re.search(pattern, prebuilt)), None)
-    on_cpu = service.gpus == [] or service.args.get("n-gpu-layers") == "0" or service.args.get("device") == "none"
-    backend = service.backend or ("cpu" if on_cpu else named or probed.host.variables.rig_backend)
-    nvidia, serving = probed.facts.nvidia, probed.facts.state.serving(service.name)
-    if backend not in (None, "cuda"):
-        return backend
+    asked = _asked_backend(engine, service, probed)
+    if asked not in (None, "cuda"):
+        return asked
+    nvidia = probed.facts.nvidia
     if nvidia.problem:
         known = signatures.table()[nvidia.problem]
         raise RigError(known.cause, f"{known.remedy} To serve from the CPU, set `rig_backend: cpu`.", nvidia.message)
-    if not nvidia.gpus and (backend or service.gpus or (serving and serving.backend == "cuda")):
+    if nvidia.gpus:
+        return "cuda"
+    serving = probed.facts.state.serving(service.name)
+    if asked or service.gpus or (serving and serving.backend == "cuda"):
         remedy = "Install the driver, which llamarig never does. To serve from the CPU, set `rig_backend: cpu`."
         raise RigError(f"{service.name} is meant for an NVIDIA GPU, and the host has no nvidia-smi.", remedy)
-    return "cuda" if nvidia.gpus else "cpu"
+    return "cpu"
+
+
+def _asked_backend(engine: Engine, service: Service, probed: ProbedHost) -> Backend | None:
+    if service.backend:
+        return service.backend
+    if service.gpus == [] or service.args.get("n-gpu-layers") == "0" or service.args.get("device") == "none":
+        return "cpu"
+    prebuilt = engine.image or engine.conda or engine.archive.rpartition("/")[2]
+    for backend, pattern in BUILT_FOR.items():
+        if re.search(pattern, prebuilt):
+            return backend
+    return probed.host.variables.rig_backend
 
 
 def _gpus(service: Service, probed: ProbedHost) -> list[Gpu]:
     present = {gpu.index: gpu for gpu in probed.facts.nvidia.gpus}
-    for index in set(service.gpus or ()) - set(present):
+    if absent := [index for index in service.gpus or () if index not in present]:
         listed = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in present.values())
-        raise InputError(f"{service.where}: {probed.host.name} has no GPU {index}.", f"Choose from: {listed}.")
+        raise InputError(f"{service.where}: {probed.host.name} has no GPU {absent[0]}.", f"Choose from: {listed}.")
     return [present[index] for index in service.gpus or present]
 
 
 def _image(engine: Engine, service: Service, backend: Backend, gpus: list[Gpu], probed: ProbedHost) -> Image:
-    facts = probed.facts
     if engine.image and engine.image not in [image.image for image in engine.images]:
         return Image(image=engine.image, backend=backend)
-    images = [
-        image for image in engine.images if facts.cpu in image.cpus and (image.backend == backend or engine.image)
-    ]
+    usable = _usable_images(engine, backend, gpus, probed.facts)
+    serving = probed.unchanged(service)
+    in_use = serving.pins.engine.wanted if serving and serving.pins.engine else None
+    for image in usable:
+        if image.image == in_use:
+            return image
+    if native := [image for image in usable if not is_newer_than_driver(image, probed.facts)]:
+        return max(native, key=lambda image: cuda.driver_for(image.cuda))
+    return min(usable, key=lambda image: cuda.driver_for(image.cuda))
+
+
+def _usable_images(engine: Engine, backend: Backend, gpus: list[Gpu], facts: Facts) -> list[Image]:
+    """Those that suit the CPU, the cards and the driver. There is at least one."""
     instead = ", but it can be built from source with `runtime: systemd`" if engine.git else ""
+    images = [image for image in engine.images if facts.cpu in image.cpus]
+    if not engine.image:  # one that the user names is taken for any backend
+        images = [image for image in images if image.backend == backend]
     if not images:
         cpu = {"aarch64": "arm64", "x86_64": "amd64"}.get(facts.cpu, facts.cpu)
         raise _Unsuited(f"has no {cpu} {backend.upper()} image{instead}")
     capabilities = {gpu.capability for gpu in gpus}
-    if not (images := [image for image in images if not image.capabilities or capabilities <= set(image.capabilities)]):
-        raise _Unsuited(
-            f"has no image with code for {', '.join(f'sm_{each}' for each in sorted(capabilities))}{instead}"
-        )
-    # An image brings its own CUDA, which can be made to run on any driver of the same major version.
-    drivers = [cuda.driver_for(f"{image.cuda.partition('.')[0]}.0") if gpus and image.cuda else 0 for image in images]
-    if min(drivers) > cuda.series(facts.nvidia.driver):
-        raise _Unsuited(f"needs driver {min(drivers)} for its image, and the host has {facts.nvidia.driver}{instead}")
-    usable = [
-        image for image, driver in zip(images, drivers, strict=True) if driver <= cuda.series(facts.nvidia.driver)
-    ]
-    serving = probed.unchanged(service)
-    in_use = [
-        image for image in usable if serving and serving.pins.engine and serving.pins.engine.wanted == image.image
-    ]
-    native = [image for image in usable if not is_newer_than_driver(image, facts)]
-    if in_use:
-        return in_use[0]
-    if native:
-        return max(native, key=lambda image: cuda.driver_for(image.cuda))
-    return min(usable, key=lambda image: cuda.driver_for(image.cuda))
+    images = [image for image in images if not image.capabilities or capabilities <= set(image.capabilities)]
+    if not images:
+        cards = ", ".join(f"sm_{each}" for each in sorted(capabilities))
+        raise _Unsuited(f"has no image with code for {cards}{instead}")
+    if not gpus:
+        return images
+    usable = [image for image in images if _oldest_driver(image) <= cuda.series(facts.nvidia.driver)]
+    if not usable:
+        needed = min(map(_oldest_driver, images))
+        raise _Unsuited(f"needs driver {needed} for its image, and the host has {facts.nvidia.driver}{instead}")
+    return usable
+
+
+def _oldest_driver(image: Image) -> int:
+    """An image brings its own CUDA, which can be made to run on any driver of the same major version."""
+    major = image.cuda.partition(".")[0]
+    return cuda.driver_for(f"{major}.0") if image.cuda else 0
 
 
 def is_newer_than_driver(image: Image | None, facts: Facts) -> bool:

@@ -11,6 +11,7 @@ from llamarig.protocol.names import PRIVATE_COMPOSE
 from llamarig.protocol.pins import UNRESOLVED, EnginePin, Pins
 
 RPC_TARGETS = ["ggml-rpc-server", "rpc-server"]
+ROCM_ENVIRONMENT = {"HIPCXX": "/opt/rocm/llvm/bin/clang++", "HIP_PATH": "/opt/rocm"}
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,25 @@ def locate_binary(choice: Choice, service: Service, pin: EnginePin | None, probe
         return _image(choice.image.image, pin, probed)
     if choice.source == "git":
         return _build(choice, service, pin, probed)
-    artefact = choice.artefact(pin, pin.packages if pin else [])
-    binary, env = probed.under_root(f"{artefact}/bin/llama-server"), {}
+    return _prebuilt(choice, pin, probed)
+
+
+def _prebuilt(choice: Choice, pin: EnginePin | None, probed: ProbedHost) -> Supply:
+    """From conda-forge, or from an archive."""
+    packages = pin.packages if pin else []
+    artefact = choice.artefact(pin, packages)
+    work: Archive | CondaEnvironment
     if choice.source == "conda":
-        work: Archive | CondaEnvironment = CondaEnvironment(artefact, pin.packages if pin else [])
+        work = CondaEnvironment(artefact, packages)
+        env = {}
     else:
-        work = Archive(artefact, choice.engine.archive, pin.version if pin else "")
+        work = Archive(artefact, choice.engine.archive, sha256=pin.version if pin else "")
         env = {"LD_LIBRARY_PATH": probed.under_root(f"{artefact}/bin")}
-    job = Job.create(work, f"install {choice.wanted.rpartition('/')[2]} ({_short(pin)})", artefact, Pins(pin))
-    return Supply(binary, [artefact], [job] * (artefact not in probed.facts.artefacts), env)
+    jobs = []
+    if artefact not in probed.facts.artefacts:
+        title = f"install {choice.wanted.rpartition('/')[2]} ({_short(pin)})"
+        jobs.append(Job.create(work, title, artefact, Pins(pin)))
+    return Supply(probed.under_root(f"{artefact}/bin/llama-server"), [artefact], jobs, env=env)
 
 
 def _short(pin: EnginePin | None) -> str:
@@ -47,26 +58,49 @@ def _short(pin: EnginePin | None) -> str:
 
 
 def _image(name: str, pin: EnginePin | None, probed: ProbedHost) -> Supply:
-    facts, jobs, artefacts = probed.facts, [], []
-    image = name if not pin else pin.version if pin.ref == "local" else f"{name.partition('@')[0]}@{pin.version}"
+    facts = probed.facts
+    image = _pinned_image(name, pin)
+    jobs = []
     if not pin or pin.version not in facts.docker.images:
         jobs.append(Job.create(Pull(image), f"pull {name} ({_short(pin)})", image, Pins(pin)))
-    if PRIVATE_COMPOSE in facts.artefacts or not (facts.docker.compose or "ubuntu" in facts.os):
+    artefacts = []
+    system_supplies_compose = facts.docker.compose or "ubuntu" in facts.os  # Ubuntu's is installed by provisioning
+    if PRIVATE_COMPOSE in facts.artefacts:
         artefacts.append(PRIVATE_COMPOSE)
-        if PRIVATE_COMPOSE not in facts.artefacts:
-            work = CondaEnvironment(PRIVATE_COMPOSE, ["docker-compose>=2"])
-            jobs.append(Job.create(work, "install Compose from conda-forge", PRIVATE_COMPOSE))
+    elif not system_supplies_compose:
+        artefacts.append(PRIVATE_COMPOSE)
+        work = CondaEnvironment(PRIVATE_COMPOSE, ["docker-compose>=2"])
+        jobs.append(Job.create(work, "install Compose from conda-forge", PRIVATE_COMPOSE))
     return Supply("llama-server", artefacts, jobs, image=image)
+
+
+def _pinned_image(name: str, pin: EnginePin | None) -> str:
+    if not pin:
+        return name
+    if pin.ref == "local":  # no registry has it, so it goes by its ID
+        return pin.version
+    return f"{name.partition('@')[0]}@{pin.version}"
 
 
 def _build(choice: Choice, service: Service, pin: EnginePin | None, probed: ProbedHost) -> Supply:
     recipe = builds.recipe(choice, service, pin, probed)
-    artefact, toolkit, jobs = recipe.artefacts[0], recipe.toolkit, []
-    if not set(recipe.artefacts) <= set(probed.facts.artefacts):
-        env = {"HIPCXX": "/opt/rocm/llvm/bin/clang++", "HIP_PATH": "/opt/rocm"} if choice.backend == "rocm" else {}
-        targets = ["llama-fit-params", *(RPC_TARGETS if any("GGML_RPC=" in each for each in recipe.cmake) else [])]
-        commit, private = pin or EnginePin(choice.wanted, UNRESOLVED), toolkit.private if toolkit else None
-        work = Build(artefact, choice.engine.git, commit, recipe.cmake, private, env, targets)
-        jobs.append(Job.create(work, f"build {choice.name} ({_short(pin)}) for {choice.backend}", artefact, Pins(pin)))
-    binary = probed.under_root(f"{artefact}/bin/llama-server")
-    return Supply(binary, recipe.artefacts, jobs, cmake=recipe.cmake, toolkit=toolkit)
+    is_built = set(recipe.artefacts) <= set(probed.facts.artefacts)
+    jobs = [] if is_built else [_build_job(choice, pin, recipe)]
+    binary = probed.under_root(f"{recipe.artefacts[0]}/bin/llama-server")
+    return Supply(binary, recipe.artefacts, jobs, cmake=recipe.cmake, toolkit=recipe.toolkit)
+
+
+def _build_job(choice: Choice, pin: EnginePin | None, recipe: builds.Recipe) -> Job:
+    targets = ["llama-fit-params"]
+    if any("GGML_RPC=" in option for option in recipe.cmake):
+        targets += RPC_TARGETS
+    work = Build(
+        artefact=recipe.artefacts[0],
+        url=choice.engine.git,
+        pin=pin or EnginePin(choice.wanted, UNRESOLVED),
+        cmake=recipe.cmake,
+        toolkit=recipe.toolkit.private if recipe.toolkit else None,
+        env=ROCM_ENVIRONMENT if choice.backend == "rocm" else {},
+        extra_targets=targets,
+    )
+    return Job.create(work, f"build {choice.name} ({_short(pin)}) for {choice.backend}", work.artefact, Pins(pin))
