@@ -37,6 +37,7 @@ def _argv(old: Spec, today: Spec, key_file: str) -> list[str]:
     argv[argv.index("--alias") + 1] = today.name
     if old.launch.runtime != "compose":
         argv[argv.index("--host") + 1] = today.bind
+    # The key's flag must stand where a fresh command line has it, or the next deploy would see a change.
     if old.keyed:
         at = argv.index("--api-key-file")
         del argv[at : at + 2]
@@ -52,8 +53,10 @@ def _key_variable(old: Spec, today: Spec, probed: ProbedHost) -> str:
         return ""
     if old.kind is Kind.MODEL:
         return server.LLAMA_KEY_VARIABLE
-    if variable := old.launch.key_env or ("" if today.kind is Kind.MODEL else today.launch.key_env):
-        return variable
+    if old.launch.key_env:
+        return old.launch.key_env
+    if today.kind is not Kind.MODEL and today.launch.key_env:
+        return today.launch.key_env
     raise InputError(
         f"That generation of {today.name} cannot be given the API key that {probed.host.name} now asks for.",
         "Put its settings into the inventory, with `key_env`, and deploy.",
@@ -62,14 +65,14 @@ def _key_variable(old: Spec, today: Spec, probed: ProbedHost) -> str:
 
 def _with_compose_file(spec: Spec, old: Spec, probed: ProbedHost) -> Launch:
     """The stored file is edited, since what it was rendered from may be gone."""
-    launch, key_file = spec.launch, probed.names.key_file
+    launch = spec.launch
     document = yaml.safe_load(launch.definition)
-    server: dict[str, Any] = document["services"]["server"]
-    volumes = [each for each in server.get("volumes") or [] if not _is_key_file(each)]
+    container: dict[str, Any] = document["services"]["server"]
+    volumes = [each for each in container.get("volumes") or [] if not _is_key_file(each)]
     if spec.keyed and spec.kind is Kind.MODEL:
-        volumes.append(compose.escaped(compose.volume(key_file, writes=False)))
-    environment = {name: value for name, value in server["environment"].items() if name != old.launch.key_env}
-    server |= {
+        volumes.append(compose.escaped(compose.volume(probed.names.key_file, writes=False)))
+    environment = {name: value for name, value in container["environment"].items() if name != old.launch.key_env}
+    container |= {
         "container_name": probed.names.service(spec.name),
         "command": compose.escaped(launch.argv[1:]),
         "environment": environment | compose.passed_through(launch),

@@ -4,12 +4,13 @@ from llamarig.planning import provision
 from llamarig.planning.engine import cuda, selection
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service.planned import PlannedService
-from llamarig.protocol.facts import ANY_ADDRESS
-from llamarig.protocol.spec import Kind
+from llamarig.protocol.facts import ANY_ADDRESS, Facts
+from llamarig.protocol.spec import Kind, RuntimeName
 
 
 def warnings_for(planned: PlannedService, probed: ProbedHost) -> list[str]:
-    spec, found = planned.spec, []
+    spec = planned.spec
+    found = []
     if spec.backend == "cpu" and not spec.peers and planned.args.get("n-gpu-layers", "0") != "0":
         found.append(f"{spec.name} sets n-gpu-layers, and will run on the CPU: its engine or this host has no GPU.")
     if spec.kind is Kind.RPC_WORKER or spec.peers:
@@ -26,7 +27,8 @@ def _newer_image(planned: PlannedService, probed: ProbedHost) -> list[str]:
     choice = planned.request.choice if planned.request else None
     if not (choice and choice.image and choice.gpus and selection.is_newer_than_driver(choice.image, probed.facts)):
         return []
-    image, driver = choice.image, probed.facts.nvidia.driver
+    image = choice.image
+    driver = probed.facts.nvidia.driver
     return [
         f"{planned.spec.name}: {image.image} has CUDA {image.cuda}, which is newer than driver {driver}. It is made to "
         f"use the host's driver, and some kernels may not run. To be sure, build {choice.name} from source with "
@@ -35,13 +37,17 @@ def _newer_image(planned: PlannedService, probed: ProbedHost) -> list[str]:
 
 
 def memlock(planned: PlannedService, probed: ProbedHost) -> list[str]:
-    facts, runtime = probed.facts, planned.spec.launch.runtime
-    if not provision.locks_memory(planned):
+    if not (provision.locks_memory(planned) and _limits_locked_memory(planned.spec.launch.runtime, probed.facts)):
         return []
+    return [
+        f"{planned.spec.name} asks for mlock, and this host limits locked memory, so its model can be swapped out. "
+        "Raise the memlock limit and reboot, or remove mlock."
+    ]
+
+
+def _limits_locked_memory(runtime: RuntimeName, facts: Facts) -> bool:
     if runtime == "compose":
-        limited = facts.docker.installed and not facts.docker.memlock
-    else:
-        to_be_raised = runtime == "systemd" and facts.uid and not facts.memlock_raised
-        limited = facts.memlock_mib is not None and facts.memlock_mib < facts.total_mib // 2 and not to_be_raised
-    text = f"{planned.spec.name} asks for mlock, and this host limits locked memory, so its model can be swapped out."
-    return [f"{text} Raise the memlock limit and reboot, or remove mlock."] * limited
+        return facts.docker.installed and not facts.docker.memlock
+    if runtime == "systemd" and facts.uid and not facts.memlock_raised:  # provisioning is about to raise it
+        return False
+    return facts.memlock_mib is not None and facts.memlock_mib < facts.total_mib // 2

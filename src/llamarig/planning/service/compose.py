@@ -20,11 +20,13 @@ DEVICES = {"rocm": ["/dev/kfd", "/dev/dri"], "vulkan": ["/dev/dri"]}
 
 def render(spec: Spec, choice: Choice, mounts: dict[str, bool], probed: ProbedHost) -> str:
     """`mounts` says of each path whether the server writes to it."""
-    facts, launch = probed.facts, spec.launch
+    facts = probed.facts
+    launch = spec.launch
     volumes = [volume(path, writes) for path, writes in mounts.items()]
     if spec.edition >= 1 and choice.gpus and is_newer_than_driver(choice.image, facts):
         volumes.append({"type": "tmpfs", "target": FORWARD_COMPATIBILITY})
-    health = f"http{'s' * spec.tls}://localhost:{spec.port}{spec.prefix}{spec.health.path}"
+    scheme = "https" if spec.tls else "http"
+    health = f"{scheme}://localhost:{spec.port}{spec.prefix}{spec.health.path}"
     indexes = [str(gpu.index) for gpu in choice.gpus]
     values = {
         "container": probed.names.service(spec.name),
@@ -32,7 +34,7 @@ def render(spec: Spec, choice: Choice, mounts: dict[str, bool], probed: ProbedHo
         "command": launch.argv[1:],
         "environment": {"HOME": "/tmp", **launch.env, **passed_through(launch)},
         "user": f"{facts.uid or NOBODY}:{facts.gid or NOBODY}",
-        "groups": [str(group) for group in facts.gpu_groups if choice.backend in DEVICES],
+        "groups": [str(group) for group in facts.gpu_groups] if choice.backend in DEVICES else [],
         "shm_size": "64m" if spec.kind is Kind.MODEL else "8g",
         "stop_grace": f"{STOP_GRACE_SECONDS}s",
         "ports": ports(spec),

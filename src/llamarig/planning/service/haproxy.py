@@ -7,12 +7,19 @@ from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import ANY_ADDRESS, Facts
 from llamarig.protocol.gateway import ARGUMENTS, GATEWAY, Replica, Settings
 from llamarig.protocol.spec import Gate, Kind, Launch, RuntimeName, Spec
+from llamarig.protocol.state import Record
 
 
 def gateway_settings(gateway: Gateway, probed: ProbedHost) -> Settings:
-    tls_files = list(filter(None, (gateway.tls.certificate, gateway.tls.key))) if gateway.tls else []
-    bind = gateway.bind or ("127.0.0.1" if probed.host.is_local else "0.0.0.0")
-    return Settings(bind, gateway.port, gateway.max_body_mib, gateway.wait, tls_files)
+    tls_files = [file for file in (gateway.tls.certificate, gateway.tls.key) if file] if gateway.tls else []
+    usual_bind = "127.0.0.1" if probed.host.is_local else "0.0.0.0"
+    return Settings(
+        bind=gateway.bind or usual_bind,
+        port=gateway.port,
+        max_body_mib=gateway.max_body_mib,
+        wait=gateway.wait,
+        tls_files=tls_files,
+    )
 
 
 def plan_gateway(settings: Settings, probed: ProbedHost) -> PlannedService:
@@ -34,24 +41,24 @@ def plan_gateway(settings: Settings, probed: ProbedHost) -> PlannedService:
 
 def replicas(facts: Facts, address: str, key: str, beside_gateway: bool) -> list[Replica]:
     """A host's models, as the gateway reaches them."""
-    found = []
-    for record in facts.state.services.values():
-        spec, figures = record.current.spec, record.current.figures
-        at = spec.bind if spec.bind not in ANY_ADDRESS else "127.0.0.1" if beside_gateway else address
-        if spec.kind.serves_a_model:
-            sizes = (figures.slots, figures.slot_context)
-            found.append(
-                Replica(
-                    spec.name,
-                    at,
-                    spec.port,
-                    key * spec.keyed,
-                    *sizes,
-                    record.stopped,
-                    spec.prefix,
-                    spec.health.path,
-                    spec.tls,
-                    figures.refuses_late_system,
-                )
-            )
-    return found
+    host_address = "127.0.0.1" if beside_gateway else address
+    records = facts.state.services.values()
+    return [_replica(record, host_address, key) for record in records if record.kind.serves_a_model]
+
+
+def _replica(record: Record, host_address: str, key: str) -> Replica:
+    spec = record.current.spec
+    figures = record.current.figures
+    return Replica(
+        name=spec.name,
+        address=host_address if spec.bind in ANY_ADDRESS else spec.bind,
+        port=spec.port,
+        key=key if spec.keyed else "",
+        slots=figures.slots,
+        context=figures.slot_context,
+        stopped=record.stopped,
+        prefix=spec.prefix,
+        health=spec.health.path,
+        tls=spec.tls,
+        refuses_late_system=figures.refuses_late_system,
+    )

@@ -15,25 +15,30 @@ from llamarig.protocol import shortcomings
 LAST_OLD_BUILD = 8954  # the rework of speculation came with the next
 DFLASH_SCHEMAS = ("dflash", "dflash-draft")
 
-Traits = dict[str, list[str]]
+BUILD_NUMBER = re.compile(r"(?:^|[/ =]b?|^b)(\d{4,5})\b")  # in a ref such as b8838, or in a conda version
+CUDA_IN_ARCHIVE = re.compile(r"cuda-?(\d\d\.\d)")
+CUDA_IN_TAG = re.compile(r"cu(?:da)?-?(1\d)\.?(\d)")  # cu129, cuda-12.9
+
+Traits = dict[str, list[str]]  # what the rules' `when` and `unless` are matched against
 
 
 def check(planned: PlannedService, headers: Mapping[str, Header], probed: ProbedHost) -> list[str]:
     """Returns warnings. `headers` has those of the model files that could be read, by part."""
     if not planned.request:
         return []
-    service, rules, warnings = planned.request.service, table("known_bad"), []
+    service = planned.request.service
+    rules = table("known_bad")
     allowable = [shortcomings.PARTLY_ON_GPU, *(rule["name"] for rule in rules)]
-    for name in set(service.allow) - set(allowable):
-        remedy = suggest(name, allowable)
-        raise InputError(f"{service.where}: there is no known-bad combination '{name}'.", remedy)
+    if unknown := [name for name in service.allow if name not in allowable]:
+        remedy = suggest(unknown[0], allowable)
+        raise InputError(f"{service.where}: there is no known-bad combination '{unknown[0]}'.", remedy)
     traits = _traits(planned, planned.request, probed) | _model_traits(planned, planned.request, headers, probed)
+    shown = {name: ", ".join(values) for name, values in traits.items()}
+    warnings = []
     for rule in rules:
-        if rule["name"] in service.allow or not all(_matches(traits, rule["when"])):
+        applies = all(_matches(traits, rule["when"])) and not any(_matches(traits, rule.get("unless", {})))
+        if not applies or rule["name"] in service.allow:
             continue
-        if any(_matches(traits, rule.get("unless", {}))):
-            continue
-        shown = {name: ", ".join(values) for name, values in traits.items()}
         cause = f"{service.name}: {rule['cause'].format(**shown)}"
         accepting = f"To accept it, add `allow: [{rule['name']}]`. See {rule['source']}"
         remedy = f"{rule['remedy'].format(**shown).strip()} {accepting}".strip()
@@ -52,53 +57,78 @@ def _yes(truth: object) -> list[str]:
 
 
 def _traits(planned: PlannedService, request: Request, probed: ProbedHost) -> Traits:
-    facts, choice, args, toolkit = probed.facts, request.choice, planned.args, planned.supplied.toolkit
-    image, pin = choice.image, request.pins.engine
-    archive_cuda = re.search(r"cuda-?(\d\d\.\d)", choice.engine.archive)
-    version = toolkit.version if toolkit else image.cuda if image else archive_cuda[1] if archive_cuda else ""
-    tagged = re.search(r"cu(?:da)?-?(1\d)\.?(\d)", image.image if image else "")
-    build = re.search(
-        r"(?:^|[/ =]b?|^b)(\d{4,5})\b",
-        pin.version if pin and pin.packages else choice.engine.ref or choice.engine.conda,
-    )
-    all_pairs = (
-        image.all_cache_pairs
-        if image
-        else f"-D{builds.ALL_KERNELS}=ON" in planned.supplied.cmake
-        if toolkit
-        else not choice.engine.conda
-    )
+    facts = probed.facts
+    choice = request.choice
+    args = planned.args
+    version = _cuda_version(planned, choice)
+    mainline_features = probed.engines[DEFAULT_ENGINE].features or {}
+    who_has = [selection.who_has(need, probed) for need in choice.lacks]
     return {
         "engine": [choice.name],
         "backend": [choice.backend],
         "capability": [str(gpu.capability) for gpu in choice.gpus],
         "unified": _yes(choice.gpus and facts.nvidia.unified),
         "toolkit": [version],
-        "toolkit_too_old": _yes(version and choice.gpus and not image and cuda.too_old(version, facts)),
+        "toolkit_too_old": _yes(version and choice.gpus and not choice.image and cuda.too_old(version, facts)),
         "cmake": planned.supplied.cmake,
-        "old_build": _yes((build and int(build[1]) <= LAST_OLD_BUILD) or "--draft-max" in planned.spec.launch.argv),
-        "image": [image.image] if image else [],
-        "image_cuda": [*([f"{tagged[1]}.{tagged[2]}"] if tagged else []), cuda.newest_for(facts.nvidia.driver)],
+        "old_build": _yes(_has_old_number(request) or "--draft-max" in planned.spec.launch.argv),
+        "image": [choice.image.image] if choice.image else [],
+        "image_cuda": [*_cuda_in_tag(choice), cuda.newest_for(facts.nvidia.driver)],
         "word": planned.spec.launch.argv,
         "lacks": choice.lacks,
-        "lacks_rare": [need for need in choice.lacks if need not in (probed.engines[DEFAULT_ENGINE].features or {})],
-        "who_has": [" ".join(filter(None, (selection.who_has(need, probed) for need in choice.lacks)))],
+        "lacks_rare": [need for need in choice.lacks if need not in mainline_features],
+        "who_has": [" ".join(filter(None, who_has))],
         "at_hand": _yes(not planned.supplied.jobs),
         "not_on_backend": selection.not_on_backend(choice, selection.needs(args, probed.engines)),
         "spec_type": dialect.spec_types(args),
         "slots": [str(args.get("parallel", ""))],
         "cache_pair": [builds.cache_pair(args)],
-        "cache_pair_built": _yes(all_pairs or builds.always_has_kernel(choice.engine, builds.cache_pair(args))),
+        "cache_pair_built": _yes(_has_kernel_for_caches(planned, choice)),
         "flash_attn": [str(args.get("flash-attn", "auto"))],
         "mmproj_offload": _yes(args.get("mmproj-offload", True)),
     }
 
 
+def _cuda_version(planned: PlannedService, choice: selection.Choice) -> str:
+    """The one that the engine is built with, where that is known."""
+    if planned.supplied.toolkit:
+        return planned.supplied.toolkit.version
+    if choice.image:
+        return choice.image.cuda
+    named = CUDA_IN_ARCHIVE.search(choice.engine.archive)
+    return named[1] if named else ""
+
+
+def _cuda_in_tag(choice: selection.Choice) -> list[str]:
+    tagged = CUDA_IN_TAG.search(choice.image.image) if choice.image else None
+    return [f"{tagged[1]}.{tagged[2]}"] if tagged else []
+
+
+def _has_old_number(request: Request) -> bool:
+    pin = request.pins.engine
+    engine = request.choice.engine
+    version = pin.version if pin and pin.packages else engine.ref or engine.conda
+    number = BUILD_NUMBER.search(version)
+    return bool(number and int(number[1]) <= LAST_OLD_BUILD)
+
+
+def _has_kernel_for_caches(planned: PlannedService, choice: selection.Choice) -> bool:
+    if builds.always_has_kernel(choice.engine, builds.cache_pair(planned.args)):
+        return True
+    if choice.image:
+        return choice.image.all_cache_pairs
+    if planned.supplied.toolkit:
+        return f"-D{builds.ALL_KERNELS}=ON" in planned.supplied.cmake
+    return not choice.engine.conda
+
+
 def _model_traits(
     planned: PlannedService, request: Request, headers: Mapping[str, Header], probed: ProbedHost
 ) -> Traits:
-    model, drafter, features = headers.get("model"), headers.get("drafter"), request.choice.engine.features
-    schema, wants_dflash = (drafter.architecture if drafter else "", "draft-dflash" in dialect.spec_types(planned.args))
+    model, drafter = headers.get("model"), headers.get("drafter")
+    features = request.choice.engine.features
+    schema = drafter.architecture if drafter else ""
+    wants_dflash = "draft-dflash" in dialect.spec_types(planned.args)
     unreadable = schema in DFLASH_SCHEMAS and features is not None and f"{schema}-schema" not in features
     # Without a header, a quant's name still says something.
     named = re.findall(r"IQ\d_[A-Z]+", str(request.service.models.get("model", "")).upper())

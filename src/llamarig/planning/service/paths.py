@@ -11,6 +11,7 @@ from llamarig.planning.probed import ProbedHost
 
 WATCHED = re.compile(r"(?!log-file).*-file|lora|control-vector|lookup-cache-static")
 SCALED = ("lora-scaled", "control-vector-scaled")  # FILE:SCALE
+NOT_A_USERS_PATH = re.compile(r"/$|/(dev|proc)/")
 
 
 def watched(service: Service, edition: int) -> list[str]:
@@ -49,4 +50,4 @@ def further_mounts(service: Service, probed: ProbedHost) -> dict[str, bool]:
 
 def _named(flag: str, value: Value) -> list[str]:
     items = [item.rpartition(":")[0] if flag in SCALED else item for item in str(value).split(",")]
-    return [item for item in items if item.startswith(("/", "~/")) and not re.match(r"/$|/(dev|proc)/", item)]
+    return [item for item in items if item.startswith(("/", "~/")) and not NOT_A_USERS_PATH.match(item)]

@@ -39,9 +39,13 @@ class PlannedService:
 
     @property
     def unresolved(self) -> list[str]:
+        """The engine and the models whose versions have not been looked up."""
         if not (request := self.request):
             return []
-        models = [
-            str(ref) for part, ref in request.service.models.items() if ref.repo and part not in request.pins.models
-        ]
-        return [request.choice.wanted] * bool(request.choice.wanted and not request.pins.engine) + models
+        found = []
+        if request.choice.wanted and not request.pins.engine:
+            found.append(request.choice.wanted)
+        for part, ref in request.service.models.items():
+            if ref.repo and part not in request.pins.models:
+                found.append(str(ref))
+        return found

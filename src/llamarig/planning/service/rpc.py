@@ -16,14 +16,18 @@ def rpc_servers(llama_server: str) -> list[str]:
 
 
 def plan_worker(request: Request, probed: ProbedHost) -> PlannedService:
-    service, choice, listening = request.service, request.choice, probed.host.variables.rig_rpc
+    service, choice = request.service, request.choice
+    listening = probed.host.variables.rig_rpc
     assert listening
-    supplied, stamps = supply.locate_binary(choice, service, request.pins.engine, probed), {}
-    binary = rpc_servers(supplied.binary)[0]
+    supplied = supply.locate_binary(choice, service, request.pins.engine, probed)
     if choice.engine.path:
-        own = max(rpc_servers(choice.engine.path), key=lambda path: path in probed.facts.paths)
+        beside = rpc_servers(choice.engine.path)
+        own = next((path for path in beside if path in probed.facts.paths), beside[0])
         binary = probed.on_host(own)
         stamps = {binary: probed.facts.paths.get(own, "")}
+    else:
+        binary = rpc_servers(supplied.binary)[0]
+        stamps = {}
     argv = [binary, "--host", listening.bind, "--port", str(service.port)]
     spec = Spec(
         service.name,
@@ -39,4 +43,4 @@ def plan_worker(request: Request, probed: ProbedHost) -> PlannedService:
         artefacts=supplied.artefacts,
         inputs=service.inputs,
     )
-    return PlannedService(units.with_unit(spec, probed), request, supplied.jobs, supplied)
+    return PlannedService(units.with_unit(spec, probed), request, jobs=supplied.jobs, supplied=supplied)

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from llamarig.common import gguf, wire
 from llamarig.common.errors import InputError
-from llamarig.config.flags import number
+from llamarig.config.flags import Args, number
 from llamarig.config.models import PARTS
 from llamarig.config.services import Service
 from llamarig.planning.engine import dialect, supply
@@ -24,18 +24,16 @@ LLAMA_KEY_VARIABLE = "LLAMA_API_KEY"
 
 
 def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
-    service, choice, host = request.service, request.choice, probed.host
+    service, choice = request.service, request.choice
+    host = probed.host
     supplied = supply.locate_binary(choice, service, request.pins.engine, probed)
-    paths, stamps = model_paths(service, request.pins.models, probed), _stamps(request, probed)
-    shipped = {
-        flag: f"files/{wire.digest(text)}/{PurePosixPath(str(service.args[flag])).name}"
-        for flag, text in service.files.items()
-    }
+    paths = model_paths(service, request.pins.models, probed)
+    stamps = _stamps(request, probed)
+    shipped = _shipped_paths(service)
     args = {flag: probed.on_host(value) if isinstance(value, str) else value for flag, value in service.args.items()}
     args |= {flag: probed.under_root(path) for flag, path in shipped.items()}
-    settings = dialect.settings(
-        args, {flag: False if value == "false" else value for flag, value in request.chosen.items()}
-    )
+    chosen: Args = {flag: False if value == "false" else value for flag, value in request.chosen.items()}
+    settings = dialect.settings(args, chosen)
     spellings = _spellings(request, settings, stamps, probed)
     env = gpu_environment(request) | supplied.env | service.env
     launch = Launch(
@@ -48,7 +46,6 @@ def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
         stamps=stamps,
         files={path: service.files[flag] for flag, path in shipped.items()},
     )
-    downloads = [artefact for pin in request.pins.models.values() for artefact in pin.artefacts]
     spec = Spec(
         service.name,
         host.bind,
@@ -65,7 +62,7 @@ def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
         pins=request.pins,
         engine=choice.name,
         toolkit=str(supplied.toolkit or ""),
-        artefacts=[*supplied.artefacts, *downloads],
+        artefacts=[*supplied.artefacts, *_model_artefacts(request)],
         spellings=spellings,
         chosen=request.chosen,
         share=service.share,
@@ -75,21 +72,38 @@ def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
         edition=probed.edition(service),
     )
     if choice.runtime == "compose":
-        read = [*map(probed.under_root, (*downloads, *launch.files)), *stamps]
-        read += [probed.names.key_file] * (spec.keyed and spec.kind is Kind.MODEL)
-        mounts = dict.fromkeys(read, False) | own_paths.further_mounts(service, probed)
-        definition = compose.render(spec, choice, mounts, probed)
-        spec = dataclasses.replace(spec, launch=dataclasses.replace(launch, definition=definition))
-    jobs = [*supplied.jobs, *_downloads(request, probed)]
+        spec = _with_compose_file(spec, request, probed)
     return PlannedService(
         units.with_unit(spec, probed),
         request,
-        jobs,
-        supplied,
-        settings,
-        paths,
-        ["libssl-dev"] * spec.tls * (choice.source == "git"),
+        jobs=[*supplied.jobs, *_downloads(request, probed)],
+        supplied=supplied,
+        settings=settings,
+        paths=paths,
+        packages=["libssl-dev"] if spec.tls and choice.source == "git" else [],
     )
+
+
+def _shipped_paths(service: Service) -> dict[str, str]:
+    """By flag, where below rig_root the files go that come with its role."""
+    return {
+        flag: f"files/{wire.digest(text)}/{PurePosixPath(str(service.args[flag])).name}"
+        for flag, text in service.files.items()
+    }
+
+
+def _model_artefacts(request: Request) -> list[str]:
+    return [artefact for pin in request.pins.models.values() for artefact in pin.artefacts]
+
+
+def _with_compose_file(spec: Spec, request: Request, probed: ProbedHost) -> Spec:
+    read = [probed.under_root(path) for path in (*_model_artefacts(request), *spec.launch.files)]
+    read += spec.launch.stamps.keys()
+    if spec.keyed and spec.kind is Kind.MODEL:
+        read.append(probed.names.key_file)
+    mounts = dict.fromkeys(read, False) | own_paths.further_mounts(request.service, probed)
+    definition = compose.render(spec, request.choice, mounts, probed)
+    return dataclasses.replace(spec, launch=dataclasses.replace(spec.launch, definition=definition))
 
 
 def missing_paths(planned: PlannedService, probed: ProbedHost) -> list[str]:
@@ -101,15 +115,19 @@ def missing_paths(planned: PlannedService, probed: ProbedHost) -> list[str]:
 
 
 def _arguments(request: Request, paths: dict[str, str], probed: ProbedHost) -> list[str]:
-    service, host = request.service, probed.host
+    service = request.service
+    host = probed.host
     if service.command is not None:
         values = {"port": str(service.port), "name": service.name, "model": paths.get("model", "")}
         return [re.sub(r"\{(port|name|model)\}", lambda found: values[found[1]], word) for word in service.command]
     bind = "0.0.0.0" if request.choice.runtime == "compose" else host.bind  # Docker publishes it on rig_bind
     arguments = [word for part, path in paths.items() for word in (MODEL_FLAGS[part], path)]
     arguments += ["--alias", service.name, "--host", bind, "--port", str(service.port)]
-    arguments += ["--rpc", ",".join(service.rpc.values())] * bool(service.rpc)
-    return arguments + ["--api-key-file", probed.names.key_file] * host.keyed
+    if service.rpc:
+        arguments += ["--rpc", ",".join(service.rpc.values())]
+    if host.keyed:
+        arguments += ["--api-key-file", probed.names.key_file]
+    return arguments
 
 
 def model_paths(service: Service, pinned: dict[str, ModelPin], probed: ProbedHost) -> dict[str, str]:
@@ -128,12 +146,15 @@ def model_paths(service: Service, pinned: dict[str, ModelPin], probed: ProbedHos
 def _stamps(request: Request, probed: ProbedHost) -> dict[str, str]:
     """A missing file has an empty stamp, and is refused where the service is to start."""
     service = request.service
-    paths = [*filter(None, [request.choice.engine.path]), *own_paths.watched(service, probed.edition(service))]
+    paths = own_paths.watched(service, probed.edition(service))
+    if own_binary := request.choice.engine.path:
+        paths.insert(0, own_binary)
     return {probed.on_host(path): probed.facts.paths.get(path, "") for path in paths}
 
 
 def _downloads(request: Request, probed: ProbedHost) -> list[Job]:
-    jobs, search = [], probed.host.variables.rig_model_dirs
+    search = probed.host.variables.rig_model_dirs
+    jobs = []
     for part, pin in request.pins.models.items():
         if not probed.facts.has(pin):
             size = sum(file.size for file in pin.files) / 2**30
@@ -146,25 +167,31 @@ def _spellings(
     request: Request, settings: list[dialect.Setting], stamps: dict[str, str], probed: ProbedHost
 ) -> dict[str, str]:
     """What this very binary took before, or else what its engine's file predicts."""
-    known, serving, binary = (
-        request.spellings,
-        probed.facts.state.serving(request.service.name),
-        probed.on_host(request.choice.engine.path),
-    )
-    if known is None and serving and serving.pins.engine == request.pins.engine:
-        known = serving.spellings if serving.launch.stamps.get(binary) == stamps.get(binary) else None
+    taken = _spellings_taken(request, stamps, probed)
     spellings = {}
     for setting in settings:
-        taken = (known or {}).get(setting.flag)
-        predicted = dialect.predict(setting, request.choice.engine.refuses)
-        spellings[setting.flag] = next(
-            each for each in (taken, predicted, *setting.candidates) if each is not None and each in setting.candidates
-        )
+        if taken.get(setting.flag) in setting.candidates:
+            spellings[setting.flag] = taken[setting.flag]
+        else:
+            predicted = dialect.predict(setting, request.choice.engine.refuses)
+            spellings[setting.flag] = setting.candidates[0] if predicted is None else predicted
     return spellings
 
 
+def _spellings_taken(request: Request, stamps: dict[str, str], probed: ProbedHost) -> dict[str, str]:
+    if request.spellings is not None:
+        return request.spellings
+    serving = probed.facts.state.serving(request.service.name)
+    if not serving or serving.pins.engine != request.pins.engine:
+        return {}
+    own_binary = probed.on_host(request.choice.engine.path)
+    is_the_same_file = serving.launch.stamps.get(own_binary) == stamps.get(own_binary)
+    return serving.spellings if is_the_same_file else {}
+
+
 def gpu_environment(request: Request) -> dict[str, str]:
-    choice, picked = request.choice, request.service.gpus
+    choice = request.choice
+    picked = request.service.gpus
     if choice.backend == "cpu":
         return {"CUDA_VISIBLE_DEVICES": ""} if picked == [] else {}
     if choice.backend != "cuda":
@@ -184,8 +211,10 @@ def _key_variable(service: Service, image: str, edition: int) -> str:
     if service.kind is Kind.MODEL:
         # Docker restarts a container without asking us, and its key file may be blank by then.
         return LLAMA_KEY_VARIABLE if image and edition >= 2 else ""
-    if variable := service.key_env or ("VLLM_API_KEY" if "vllm" in image else ""):
-        return variable
+    if service.key_env:
+        return service.key_env
+    if "vllm" in image:
+        return "VLLM_API_KEY"
     raise InputError(
         f"{service.where}: {service.name} would listen beyond loopback with no API key.",
         "Set `key_env` to the variable that the image reads its key from, or set rig_bind to 127.0.0.1.",
@@ -196,6 +225,5 @@ def _gate(service: Service) -> Gate:
     types = set(dialect.spec_types(service.args)) - {"none"}
     if not types or service.gate.kind not in ("chat", "completion"):
         return service.gate
-    return dataclasses.replace(
-        service.gate, drafts="must" if any(each.startswith("draft-") for each in types) else "maybe"
-    )
+    has_drafter = any(each.startswith("draft-") for each in types)  # n-grams may find nothing to draft
+    return dataclasses.replace(service.gate, drafts="must" if has_drafter else "maybe")
