@@ -18,6 +18,8 @@ from llamarig.planning.fit.layers import CELL_PADDING, trained_context
 from llamarig.planning.fit.placement import RAM
 
 AT_LEAST = (*CERTAIN, "compute", "caches")
+LONGEST_CONTEXT = 2**20  # that is tried for a model whose header gives none
+CACHE_RAM_STEP = 256  # MiB
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,11 @@ class Budget:
         groups: dict[str, list[float]] = {}
         for name in self.estimates:
             share = self.shares.get(name)
-            if not (share and running != name and share == self.shares.get(running)):
-                groups.setdefault(f"share {share}" if share else name, []).append(self.used_by(name, device, parts))
-        return sum(map(max, groups.values()))
+            makes_way = share and name != running and share == self.shares.get(running)
+            if not makes_way:
+                group = f"share {share}" if share else name
+                groups.setdefault(group, []).append(self.used_by(name, device, parts))
+        return sum(max(sizes) for sizes in groups.values())
 
     def overfull(self, name: str, parts: tuple[str, ...] = PARTS) -> list[str]:
         """The devices that this service uses and that cannot hold all that is on them."""
@@ -79,24 +83,27 @@ class Budget:
         model = self.subjects[name].headers.get("model")
         if not model or self.estimates[name].unknown.keys() - {"caches", "drafter", "projector"}:
             return None
-        low, high = 0, (trained_context(model) or 1 << 20) // CELL_PADDING
+        low, high = 0, (trained_context(model) or LONGEST_CONTEXT) // CELL_PADDING
         while low < high:
             middle = (low + high + 1) // 2
             trial = self.changed(name, {"ctx-size": str(middle * CELL_PADDING)})
-            too_much = trial.overfull(name, LOADED) or trial.estimates[name].gpu_share < 1
-            low, high = (low, middle - 1) if too_much else (middle, high)
+            if trial.overfull(name, LOADED) or trial.estimates[name].gpu_share < 1:
+                high = middle - 1
+            else:
+                low = middle
         return low * CELL_PADDING
 
     def choose_caches(self, name: str, undecided: Iterable[str]) -> dict[str, str]:
         """The server's defaults, or less. Those who have not chosen yet share half of the memory that is left."""
         names = set(undecided)
-        taken = self.used(RAM, LOADED) + sum(
-            self.estimates[other].mib(("caches",)) for other in self.subjects.keys() - names
-        )
-        allowance = max(0, self.capacity[RAM] - taken) / 2 / len({self.shares.get(each) or each for each in names})
+        decided_mib = sum(self.estimates[other].mib(("caches",)) for other in self.subjects.keys() - names)
+        left = max(0, self.capacity[RAM] - (self.used(RAM, LOADED) + decided_mib))
+        running_at_once = len({self.shares.get(each) or each for each in names})
+        allowance = left / 2 / running_at_once
         checkpoint = self.estimates[name].checkpoint_mib
         checkpoints = min(DEFAULT_CHECKPOINTS, int(allowance / 2 / checkpoint)) if checkpoint else DEFAULT_CHECKPOINTS
-        cache_ram = min(DEFAULT_CACHE_RAM, int(allowance - checkpoints * checkpoint) // 256 * 256)
+        rest = int(allowance - checkpoints * checkpoint)
+        cache_ram = min(DEFAULT_CACHE_RAM, rest // CACHE_RAM_STEP * CACHE_RAM_STEP)
         return {"cache-ram": str(cache_ram), "ctx-checkpoints": str(checkpoints)}
 
     def cannot_load(self, name: str) -> list[str]:

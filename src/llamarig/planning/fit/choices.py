@@ -23,7 +23,8 @@ def for_the_models(requests: Mapping[str, Request], budget: Budget, probed: Prob
     """Only for a new entry or a new model. Otherwise what was chosen stays."""
     found: Picked = {}
     for name, request in requests.items():
-        service, serving = request.service, probed.unchanged(request.service)
+        service = request.service
+        serving = probed.unchanged(service)
         if serving and serving.pins.models == request.pins.models:
             continue
         flags = _whole_batch(budget, name) if _embeds(budget.subjects[name]) else {}
@@ -35,11 +36,11 @@ def for_the_models(requests: Mapping[str, Request], budget: Budget, probed: Prob
 
 def caches(requests: Mapping[str, Request], budget: Budget, _: ProbedHost) -> Picked:
     """Sizes that the host can hold. Those that were chosen before stay while they fit."""
-    undecided = [
-        name
-        for name, request in requests.items()
-        if not {*request.service.args, *request.chosen} >= set(CACHE_FLAGS) or RAM in budget.overfull(name)
-    ]
+    undecided = []
+    for name, request in requests.items():
+        has_sizes = all(flag in request.service.args or flag in request.chosen for flag in CACHE_FLAGS)
+        if not has_sizes or RAM in budget.overfull(name):
+            undecided.append(name)
     found: Picked = {}
     for name in undecided:
         sizes = budget.choose_caches(name, undecided)
@@ -48,7 +49,8 @@ def caches(requests: Mapping[str, Request], budget: Budget, _: ProbedHost) -> Pi
 
 
 def warnings(planned: PlannedService, subject: Subject) -> list[str]:
-    name, found = planned.spec.name, []
+    name = planned.spec.name
+    found = []
     if _embeds(subject) and (needed := longest_input(subject)):
         batch = Geometry.from_flags(subject.args, subject.headers["model"]).ubatch
         if batch < min(needed, number(subject.args, "ctx-size", 0) or needed):
@@ -70,7 +72,8 @@ def _embeds(subject: Subject) -> bool:
 
 def longest_input(subject: Subject) -> int | None:
     """The tokens that an embedding model must take in one batch. None where it can take an input in pieces."""
-    model, args = subject.headers.get("model"), subject.args
+    args = subject.args
+    model = subject.headers.get("model")
     if not model:
         return None
     pools_last = args["pooling"] == "last" if "pooling" in args else model.get("pooling_type") == POOLING_LAST
@@ -82,8 +85,11 @@ def longest_input(subject: Subject) -> int | None:
 
 def _whole_batch(budget: Budget, name: str) -> dict[str, str]:
     """Or the largest that memory allows, and then a warning says so."""
-    args, size = budget.subjects[name].args, longest_input(budget.subjects[name]) or 0
-    while size > DEFAULT_UBATCH and "ubatch-size" not in args:
+    subject = budget.subjects[name]
+    if "ubatch-size" in subject.args:
+        return {}
+    size = longest_input(subject) or 0
+    while size > DEFAULT_UBATCH:
         flags = {"batch-size": str(size), "ubatch-size": str(size)}
         trial = budget.changed(name, flags)
         if not trial.overfull(name, LOADED) and trial.estimates[name].gpu_share >= budget.estimates[name].gpu_share:

@@ -27,7 +27,9 @@ READ_FROM = {"model": ("weights", "kv", "recurrent", "compute"), "drafter": ("dr
 
 GPU_CONTEXT = 350 * MIB
 PROJECTOR_COMPUTE = 250 * MIB
-DEFAULT_CACHE_RAM, DEFAULT_CHECKPOINTS, DEFAULT_DEPTH = 8192, 32, 3
+DEFAULT_CACHE_RAM = 8192  # MiB
+DEFAULT_CHECKPOINTS = 32
+DEFAULT_DEPTH = 3
 ROLLED_BACK = {"draft-mtp", "draft-dflash", "draft-eagle3", "draft-dspark"}
 
 
@@ -81,7 +83,9 @@ class Estimate:
 
 
 def estimate(subject: Subject) -> Estimate:
-    found, args, model = Estimate(), subject.args, subject.headers.get("model")
+    args = subject.args
+    model = subject.headers.get("model")
+    found = Estimate()
     for part in subject.missing:
         found.unknown |= dict.fromkeys(READ_FROM[part], f"the {part}'s header")
     if model:
@@ -114,7 +118,8 @@ def _uses_own_mtp(subject: Subject) -> bool:
 
 
 def _add_weights(found: Estimate, subject: Subject, model: Header) -> None:
-    places, moved = _places(subject, model), placement.overrides(subject.args, "", subject.device_names)
+    places = _places(subject, model)
+    moved = placement.overrides(subject.args, "", subject.device_names)
     loaded = len(places) - 1 if _uses_own_mtp(subject) else layers.main_layers(model)
     lazy_mode = str(subject.args.get("lazy-mode", "auto"))
     for device, size in placement.weights(model, places, loaded, moved, lazy_mode).items():
@@ -122,13 +127,17 @@ def _add_weights(found: Estimate, subject: Subject, model: Header) -> None:
 
 
 def _add_context(found: Estimate, subject: Subject, model: Header) -> None:
-    args, places = subject.args, _places(subject, model)
-    count, geometry = layers.main_layers(model), Geometry.from_flags(args, model)
+    args = subject.args
+    places = _places(subject, model)
+    count = layers.main_layers(model)
+    geometry = Geometry.from_flags(args, model)
     found.context = geometry.context
-    each = layers.layer_sizes(model, geometry, _cache_types(args, ""), subject.engine)[:count]
+    sizes = layers.layer_sizes(model, geometry, _cache_types(args, ""), subject.engine)[:count]
+    placed = list(zip(sizes, places, strict=False))
     rolls_back = model.architecture in table("memory")["rolled_back"] and ROLLED_BACK & set(dialect.spec_types(args))
-    copies = geometry.slots * (1 + _depth(subject) if rolls_back else 1)
-    for layer, place in zip(each, places, strict=False):
+    copies_per_slot = 1 + _depth(subject) if rolls_back else 1  # one more for each token that may be taken back
+    copies = geometry.slots * copies_per_slot
+    for layer, place in placed:
         device = place if args.get("kv-offload", True) else RAM
         found.add("kv", device, layer.kv)
         found.add("recurrent", device, layer.recurrent * copies)
@@ -136,7 +145,7 @@ def _add_context(found: Estimate, subject: Subject, model: Header) -> None:
         found.token_mib += layer.token / MIB
     if subject.told:
         _raise_cache_to(found, subject.told.cache_mib)
-    _add_compute(found, subject, model, list(zip(each, places, strict=False)))
+    _add_compute(found, subject, model, placed)
     if _uses_own_mtp(subject):
         _add_own_mtp(found, subject, model, geometry, places[-1])
 
@@ -150,7 +159,8 @@ def _add_own_mtp(found: Estimate, subject: Subject, model: Header, geometry: Geo
 
 def _raise_cache_to(found: Estimate, told_mib: float) -> None:
     """A build may take more than it needs. Before b8025, each slot of a hybrid model had the whole context."""
-    kv, lacking = found.mib(("kv",)), told_mib - found.mib(("kv", "recurrent"))
+    kv = found.mib(("kv",))
+    lacking = told_mib - found.mib(("kv", "recurrent"))
     if kv and lacking > 0:
         for part, device in found.usage:
             if part == "kv":
@@ -158,7 +168,8 @@ def _raise_cache_to(found: Estimate, told_mib: float) -> None:
 
 
 def _add_compute(found: Estimate, subject: Subject, model: Header, placed: list[tuple[Layer, str]]) -> None:
-    args, places = subject.args, _places(subject, model)
+    args = subject.args
+    places = _places(subject, model)
     gpus = [device for device in subject.devices if device in places]
     pipelines = len(gpus) > 1 and RAM not in places and args.get("kv-offload", True) and not moves_tensors(args)
     for at, device in enumerate(gpus or [RAM]):
@@ -181,30 +192,29 @@ def _add_compute(found: Estimate, subject: Subject, model: Header, placed: list[
 
 
 def _add_drafter(found: Estimate, subject: Subject, model: Header) -> None:
-    args, drafter = subject.args, subject.headers["drafter"]
+    args = subject.args
+    drafter = subject.headers["drafter"]
     devices = subject.devices
     if "device-draft" in args:
-        devices = {
-            device: subject.devices.get(device, 1)
-            for device in named_devices(args["device-draft"], subject.device_names)
-        }
+        named = named_devices(args["device-draft"], subject.device_names)
+        devices = {device: subject.devices.get(device, 1) for device in named}
     places = placement.layer_devices(args, "gpu-layers-draft", whole(drafter.get("block_count")), devices)
     moved = placement.overrides(args, "-draft", subject.device_names)
     for device, size in placement.weights(drafter, places, len(places), moved, "off").items():
         found.add("drafter", device, size)
     context = number(args, "ctx-size-draft", 0) or Geometry.from_flags(args, model).context
     geometry = Geometry.from_flags(args | {"ctx-size": str(context)}, drafter)
-    each = layers.layer_sizes(drafter, geometry, _cache_types(args, "-draft"), subject.engine)
-    for layer, place in zip(each, places, strict=False):
+    sizes = layers.layer_sizes(drafter, geometry, _cache_types(args, "-draft"), subject.engine)
+    for layer, place in zip(sizes, places, strict=False):
         found.add("drafter", place, layer.kv + layer.recurrent * geometry.slots)
-    _add_drafts_compute(found, subject, model, geometry, places[-1], each)
+    _add_drafts_compute(found, subject, model, geometry, places[-1], sizes)
 
 
 def _add_drafts_compute(
-    found: Estimate, subject: Subject, model: Header, geometry: Geometry, device: str, each: list[Layer]
+    found: Estimate, subject: Subject, model: Header, geometry: Geometry, device: str, sizes: list[Layer]
 ) -> None:
-    scratch = max((layer.scratch for layer in each), default=0)
-    work = compute.Work(model, geometry, True, is_first=True, has_output=True, scratch=scratch)
+    scratch = max((layer.scratch for layer in sizes), default=0)
+    work = compute.Work(model, geometry, flash_attention=True, is_first=True, has_output=True, scratch=scratch)
     without_logits = subject.known_newer and _uses_own_mtp(subject)
     found.add("margin", device, work.newer if without_logits else max(work.older, work.newer))
 
@@ -220,10 +230,11 @@ def named_devices(value: object, device_names: Mapping[str, str]) -> list[str]:
 
 
 def _projector_device(subject: Subject) -> str:
-    if not subject.args.get("mmproj-offload", True):
+    asked = subject.args.get("mmproj-device")
+    if asked == "none" or not subject.args.get("mmproj-offload", True):
         return RAM
-    named = named_devices(subject.args.get("mmproj-device"), subject.device_names)
-    return RAM if subject.args.get("mmproj-device") == "none" else next(iter([*named, *subject.devices]), RAM)
+    devices = named_devices(asked, subject.device_names) or list(subject.devices)
+    return devices[0] if devices else RAM
 
 
 def _cache_types(args: Args, ending: str) -> tuple[str, str]:

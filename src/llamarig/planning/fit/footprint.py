@@ -9,6 +9,8 @@ from llamarig.planning.fit.layers import Geometry
 from llamarig.protocol import shortcomings
 from llamarig.protocol.spec import Footprint
 
+ANY_LENGTH = 2**31  # tokens, where cache-ram has no limit
+
 
 def footprint_for(service: Service, subject: Subject) -> Footprint | None:
     if "model" not in subject.headers:
@@ -37,7 +39,7 @@ def _savable_tokens(subject: Subject, whole: Estimate) -> int:
     if "kv" in whole.unknown or not whole.token_mib:
         return 0
     if cache_ram < 0:
-        return 2**31
+        return ANY_LENGTH
     copies = 1 + number(subject.args, "ctx-checkpoints", DEFAULT_CHECKPOINTS)
     fixed = copies * whole.checkpoint_mib / Geometry.from_flags(subject.args, subject.headers["model"]).slots
     return max(0, int((cache_ram - fixed) / whole.token_mib * 0.9))  # a drafter's cache is saved too

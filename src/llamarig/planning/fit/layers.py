@@ -1,5 +1,6 @@
 """The cache and the recurrent state of each layer of a model."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,9 @@ from llamarig.config.tables import table
 
 CELL_PADDING = 256
 MAX_LAYERS = 2048
-DEFAULT_SLOTS, DEFAULT_UBATCH = 4, 512
+DEFAULT_SLOTS = 4
+DEFAULT_BATCH = 2048
+DEFAULT_UBATCH = 512
 
 
 class Unknown(Exception):
@@ -41,8 +44,15 @@ class Geometry:
         context = max(0, number(args, "ctx-size", 0)) or trained_context(header) or 4096
         automatic = number(args, "parallel", -1) < 1
         slots = DEFAULT_SLOTS if automatic else number(args, "parallel", 1)
-        ubatch = max(1, min(number(args, "ubatch-size", DEFAULT_UBATCH), number(args, "batch-size", 2048), context))
-        return Geometry(context, slots, automatic or bool(args.get("kv-unified")), ubatch, bool(args.get("swa-full")))
+        batch = number(args, "batch-size", DEFAULT_BATCH)
+        ubatch = number(args, "ubatch-size", DEFAULT_UBATCH)
+        return Geometry(
+            context=context,
+            slots=slots,
+            unified=automatic or bool(args.get("kv-unified")),
+            ubatch=max(1, min(ubatch, batch, context)),
+            full_windows=bool(args.get("swa-full")),
+        )
 
     @property
     def streams(self) -> int:
@@ -54,10 +64,11 @@ class Geometry:
         return _padded(_padded(self.context) // self.streams)
 
     def cells(self, window: int = 0) -> int:
-        each = self.slot_context
+        per_stream = self.slot_context
         if window and not self.full_windows:
-            each = _padded(min(each, window * (self.slots if self.unified else 1) + self.ubatch))
-        return each * self.streams
+            slots_per_stream = self.slots if self.unified else 1
+            per_stream = _padded(min(per_stream, window * slots_per_stream + self.ubatch))
+        return per_stream * self.streams
 
 
 def trained_context(header: Header) -> int:
@@ -75,7 +86,9 @@ def main_layers(header: Header) -> int:
 
 def layer_sizes(header: Header, geometry: Geometry, types: tuple[str, str], engine: Engine) -> list[Layer]:
     """The main layers, and after them those for MTP."""
-    data, architecture, count = table("memory"), header.architecture, main_layers(header)
+    data = table("memory")
+    architecture = header.architecture
+    count = main_layers(header)
     if architecture in data["cacheless"]:
         return [Layer()] * count
     if not any(architecture in data[kind] for kind in ("attention", "sliding", "latent", "hybrid", "headless")):
@@ -113,7 +126,8 @@ def _attention(header: Header, index: int, geometry: Geometry, types: tuple[str,
     if engine.raises_turbo_k and k_type == v_type and k_type.startswith("turbo") and _heads_per_kv_head(header) >= 6:
         k_type = "q8_0"
     cell = widths[0] * _element_bytes(k_type, engine) + widths[1] * _element_bytes(v_type, engine)
-    cells, unpacked = geometry.cells(window), 2 * sum(widths)
+    cells = geometry.cells(window)
+    unpacked = 2 * sum(widths)  # as f16
     scratch = unpacked * cells if cell < unpacked else 0
     return Layer(cell * cells, checkpoint=cell * min(window, cells), scratch=scratch, token=cell)
 
@@ -152,7 +166,8 @@ def _slides(header: Header, index: int) -> bool:
     pattern = header.get("attention.sliding_window_pattern", table("memory")["sliding"].get(header.architecture, 0))
     if isinstance(pattern, list):
         return bool(whole(pattern, index))
-    return bool(whole(pattern) and (index + 1) % pattern)
+    period = whole(pattern)  # the last layer of each period attends to the whole context
+    return period > 0 and (index + 1) % period != 0
 
 
 def _is_recurrent(header: Header, index: int) -> bool:
@@ -165,7 +180,8 @@ def _is_recurrent(header: Header, index: int) -> bool:
         return False
     if listed := header.get("attention.recurrent_layers"):
         return bool(whole(listed, index))
-    return bool((index + 1) % max(1, whole(header.get("full_attention_interval", 4))))
+    period = max(1, whole(header.get("full_attention_interval", 4)))
+    return (index + 1) % period != 0
 
 
 def _state_bytes(header: Header) -> int:
@@ -177,4 +193,4 @@ def _state_bytes(header: Header) -> int:
 
 
 def _padded(cells: int) -> int:
-    return -(-cells // CELL_PADDING) * CELL_PADDING
+    return math.ceil(cells / CELL_PADDING) * CELL_PADDING

@@ -14,7 +14,8 @@ from llamarig.planning.fit.estimate import CERTAIN, LOADED, WORKING, Estimate, S
 from llamarig.planning.fit.layers import CELL_PADDING, trained_context, whole
 from llamarig.planning.fit.placement import RAM
 
-DEFAULT_TARGET_MIB, DEFAULT_LEAST_CONTEXT = 1024, 4096
+DEFAULT_TARGET_MIB = 1024
+DEFAULT_LEAST_CONTEXT = 4096
 
 
 def predict(subject: Subject, free: Mapping[str, float]) -> Estimate:
@@ -24,10 +25,11 @@ def predict(subject: Subject, free: Mapping[str, float]) -> Estimate:
     devices = {device: room.get(device, size) for device, size in subject.devices.items()}
     subject = dataclasses.replace(subject, devices=devices)
     found = estimate(subject)
-    if subject.fits_itself and not found.unknown.keys() - {"caches"} and set(spare) <= set(room):
+    is_all_known = set(found.unknown) <= {"caches"} and set(spare) <= set(room)
+    if subject.fits_itself and is_all_known:
         found = _fitted(subject, found, {device: room[device] - spare[device] for device in spare})
     if any(found.mib(LOADED, device) > size for device, size in devices.items()):
-        found.usage = {key: size for key, size in found.usage.items() if key[0] != "pipeline"}
+        found.usage = {(part, on): size for (part, on), size in found.usage.items() if part != "pipeline"}
     for device, size in subject.measured.items():
         _correct(found, device, size)
     return found
@@ -54,12 +56,10 @@ def at_least_context(subject: Subject) -> Subject:
 def _left_spare(subject: Subject) -> dict[str, int]:
     """The MiB that --fit keeps free on each device."""
     targets = [int(each) for each in re.findall(r"\d{1,9}", str(subject.args.get("fit-target", "")))]
+    devices = list(subject.devices) or [RAM]
     if len(targets) == 1:
-        targets *= max(1, len(subject.devices))
-    return {
-        device: targets[at] if at < len(targets) else DEFAULT_TARGET_MIB
-        for at, device in enumerate(subject.devices or [RAM])
-    }
+        return dict.fromkeys(devices, targets[0])
+    return dict.fromkeys(devices, DEFAULT_TARGET_MIB) | dict(zip(devices, targets, strict=False))
 
 
 def _contexts(subject: Subject) -> range:
@@ -67,7 +67,9 @@ def _contexts(subject: Subject) -> range:
     model = subject.headers.get("model")
     trained = trained_context(model) if model else 0
     least = max(1, number(subject.args, "fit-ctx", DEFAULT_LEAST_CONTEXT))
-    return range(trained or least, min(least, trained or least) - 1, -CELL_PADDING)
+    largest = trained or least
+    smallest = min(least, largest)
+    return range(largest, smallest - 1, -CELL_PADDING)
 
 
 def _fitted(subject: Subject, whole_model: Estimate, target: dict[str, float]) -> Estimate:

@@ -30,7 +30,8 @@ def capacity(facts: Facts, ours: Collection[str] = ()) -> dict[str, int]:
             found[device_name(gpu)] = min(gpu.total_mib, gpu.free_mib + round(held.get(device_name(gpu), 0)))
         elif gpu.total_mib:
             found[device_name(gpu)] = gpu.total_mib - DRIVER_MIB
-    found[RAM] = facts.total_mib - min(max(512, facts.total_mib // 20), 8192)
+    for_the_system = min(max(512, facts.total_mib // 20), 8192)
+    found[RAM] = facts.total_mib - for_the_system
     if facts.nvidia.unified and facts.available_mib and held is not None:  # a GPU's share cannot be swapped out
         resident = sum(seen.memory_mib or 0 for name, seen in facts.services.items() if name in ours)
         found[RAM] = min(found[RAM], facts.available_mib + resident + round(sum(held.values())))
@@ -60,7 +61,8 @@ def others(facts: Facts, ours: Collection[str]) -> dict[str, dict[str, int]]:
 
 def visible(request: Request, facts: Facts) -> list[Gpu]:
     """The cards that the server calls CUDA0, CUDA1 and so on."""
-    choice, listed = request.choice, request.service.env.get("CUDA_VISIBLE_DEVICES")
+    choice = request.choice
+    listed = request.service.env.get("CUDA_VISIBLE_DEVICES")
     if listed is None or choice.backend != "cuda":
         return choice.gpus
     offered = sorted(choice.gpus, key=lambda gpu: gpu.index) if choice.image else facts.nvidia.gpus
@@ -80,7 +82,8 @@ def _held(facts: Facts, ours: Collection[str]) -> dict[str, float] | None:
     """None where one of them runs on a GPU and nvidia-smi does not say with how much, as under WSL2."""
     found: dict[str, float] = {}
     for name in ours:
-        spec, seen = facts.state.serving(name), facts.services.get(name)
+        spec = facts.state.serving(name)
+        seen = facts.services.get(name)
         sizes = by_device(facts.gpu_mib_of(name), facts)
         on_a_gpu = spec and spec.backend != "cpu" and seen and seen.condition in ("healthy", "loading")
         if on_a_gpu and not any(sizes.values()):

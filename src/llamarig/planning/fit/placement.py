@@ -13,27 +13,39 @@ from llamarig.planning.fit.layers import MAX_LAYERS, Unknown
 RAM = "RAM"
 BLOCK = re.compile(r"blk\.(\d+)\.")
 INPUTS = ("token_embd.", "per_layer_token_embd.", "position_embd.", "token_types.")  # looked up, and not multiplied
-EXPERTS, DENSE = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps", r"\.ffn_(up|down|gate)\."
-LAZY, LAZY_FROM = "per_layer_token_embd.weight", 4 << 30
+EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
+DENSE = r"\.ffn_(up|down|gate)\."
+LAZY = "per_layer_token_embd.weight"
+LAZY_FROM = 4 * 2**30  # bytes
 
 Overrides = list[tuple[re.Pattern[str], str]]  # the first that matches a tensor's name gives its device
 
 
 def layer_devices(args: Args, flag: str, blocks: int, devices: Mapping[str, float]) -> list[str]:
     """The device of each block, and last that of the output. `devices` has the MiB that each has free."""
-    total, names = min(blocks, MAX_LAYERS) + 1, list(devices)
+    total = min(blocks, MAX_LAYERS) + 1
+    if not devices:
+        return [RAM] * total
     asked = number(args, flag, -1)
-    offloaded = 0 if not devices else total if asked < 0 else min(asked, total)
-    given = [float(share) for share in re.findall(r"\d+(?:\.\d+)?", str(args.get("tensor-split", "")))][: len(names)]
-    shares = given if any(given) else [max(1.0, free) for free in devices.values()]
-    if args.get("split-mode") == "none":
-        shares = [float(at == min(number(args, "main-gpu", 0), len(names) - 1)) for at in range(len(names))]
+    offloaded = total if asked < 0 else min(asked, total)
+    names = list(devices)
+    shares = _split(args, devices)
     ends = [end / (sum(shares) or 1) for end in itertools.accumulate(shares)]
-    spread = [
-        next((names[at] for at, end in enumerate(ends) if index / offloaded < end), names[0])
-        for index in range(offloaded)
-    ]
-    return [RAM] * (total - offloaded) + spread
+    places = [RAM] * (total - offloaded)
+    for index in range(offloaded):
+        position = index / offloaded
+        places.append(next((name for name, end in zip(names, ends, strict=False) if position < end), names[0]))
+    return places
+
+
+def _split(args: Args, devices: Mapping[str, float]) -> list[float]:
+    """In what proportions the devices take layers."""
+    if args.get("split-mode") == "none":
+        main = min(number(args, "main-gpu", 0), len(devices) - 1)
+        return [1.0 if at == main else 0.0 for at in range(len(devices))]
+    written = re.findall(r"\d+(?:\.\d+)?", str(args.get("tensor-split", "")))
+    given = [float(share) for share in written[: len(devices)]]
+    return given if any(given) else [max(1.0, free) for free in devices.values()]
 
 
 def overrides(args: Args, ending: str, device_names: Mapping[str, str]) -> Overrides:
@@ -44,9 +56,11 @@ def overrides(args: Args, ending: str, device_names: Mapping[str, str]) -> Overr
             found.append((EXPERTS, RAM))
         elif flag in (f"n-cpu-moe{ending}", f"n-cpu-ffn{ending}") and number(args, flag, 0) > 0:
             blocks = "|".join(map(str, range(min(number(args, flag, 0), MAX_LAYERS))))
-            found.append((rf"blk\.({blocks}){EXPERTS if 'moe' in flag else DENSE}", RAM))
+            tensors = EXPERTS if "moe" in flag else DENSE
+            found.append((rf"blk\.({blocks}){tensors}", RAM))
         elif flag == f"override-tensor{ending}":
-            for pattern, _, target in (each.partition("=") for each in str(value).split(",")):
+            for override in str(value).split(","):
+                pattern, _, target = override.partition("=")
                 if target not in ("CPU", "CUDA_Host", *device_names):
                     raise Unknown(f"where {flag} means by '{target}'")
                 found.append((pattern, device_names.get(target, RAM)))

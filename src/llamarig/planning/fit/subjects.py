@@ -18,7 +18,9 @@ def subject_for(
     facts: Facts,
 ) -> Subject:
     """`lent` has the MiB of its RPC workers."""
-    args, engine, cards = planned.args, request.choice.engine, memory.visible(request, facts)
+    args = planned.args
+    engine = request.choice.engine
+    cards = memory.visible(request, facts)
     names = {f"RPC{at}": worker for at, worker in enumerate(lent)}
     names |= {f"CUDA{at}": memory.device_name(gpu) for at, gpu in enumerate(cards)}
     sizes = {**lent, **{memory.device_name(gpu): gpu.total_mib or facts.total_mib for gpu in cards}}
@@ -27,13 +29,13 @@ def subject_for(
     if request.choice.backend in ("rocm", "vulkan"):
         sizes = {**lent, "the GPU": 0}
     subject = Subject(
-        args,
-        {part: header for part, header in headers.items() if header},
-        engine,
-        sizes,
+        args=args,
+        headers={part: header for part, header in headers.items() if header},
+        engine=engine,
+        devices=sizes,
         missing=tuple(part for part, header in headers.items() if not header),
         device_names=names,
-        fits_itself=args.get("fit", "on" if engine.fits_by_default else "off") != "off",
+        fits_itself=args["fit"] != "off" if "fit" in args else engine.fits_by_default,
         overflows="GGML_CUDA_ENABLE_UNIFIED_MEMORY" in request.service.env,
     )
     return _with_measurements(subject, planned, facts)
@@ -41,13 +43,15 @@ def subject_for(
 
 def _with_measurements(subject: Subject, planned: PlannedService, facts: Facts) -> Subject:
     """What it holds now, or else what a gate saw this very command hold."""
-    record, seen = facts.state.services.get(planned.spec.name), facts.services.get(planned.spec.name)
+    record = facts.state.services.get(planned.spec.name)
+    seen = facts.services.get(planned.spec.name)
     if not (record and seen):
         return subject
     if record.current.spec.launch == planned.spec.launch and seen.condition == "healthy":
         held = {card: mib for card, mib in facts.gpu_mib_of(planned.spec.name).items() if mib}
         return dataclasses.replace(subject, running=True, measured=memory.by_device(held, facts))
     gated = [each.figures.gpu_mib for each in record.generations if each.spec.launch == planned.spec.launch]
-    if not any(gated) or loading.leaves_context_open(subject) or loading.leaves_layers_open(subject):
+    measurements = [by_card for by_card in gated if by_card]
+    if not measurements or loading.leaves_context_open(subject) or loading.leaves_layers_open(subject):
         return subject  # its next start takes what is free then
-    return dataclasses.replace(subject, measured=memory.by_device([each for each in gated if each][-1], facts))
+    return dataclasses.replace(subject, measured=memory.by_device(measurements[-1], facts))
