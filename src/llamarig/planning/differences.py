@@ -4,6 +4,7 @@ import difflib
 import re
 
 from llamarig.config import flags
+from llamarig.config.services import Host, Service
 from llamarig.planning import ownership
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service.planned import PlannedService
@@ -14,45 +15,73 @@ from llamarig.protocol.spec import Spec
 
 def between(old: Spec, new: Spec) -> list[str]:
     """In a few words each."""
-    found = [f"engine {old.build} -> {new.build}"] if old.build != new.build else []
-    found += [
-        f"{part} changed"
-        for part in sorted({*old.pins.models, *new.pins.models})
-        if _content(old, part) != _content(new, part)
-    ]
-    found += [f"runtime {old.launch.runtime} -> {new.launch.runtime}"] * (old.launch.runtime != new.launch.runtime)
+    found = []
+    if old.build != new.build:
+        found.append(f"engine {old.build} -> {new.build}")
+    for part in sorted({*old.pins.models, *new.pins.models}):
+        if _content(old, part) != _content(new, part):
+            found.append(f"{part} changed")
+    if old.launch.runtime != new.launch.runtime:
+        found.append(f"runtime {old.launch.runtime} -> {new.launch.runtime}")
+    found += _changed_flags(old, new)
+    found += _changed_variables(old, new)
+    for path, stamp in new.launch.stamps.items():
+        if path in old.launch.stamps and old.launch.stamps[path] != stamp:
+            found.append(f"{path} changed")
+    if not found and old.launch != new.launch:
+        found.append("its build, files or definition changed")
+    return found
+
+
+def _changed_flags(old: Spec, new: Spec) -> list[str]:
     before, after = _by_flag(old), _by_flag(new)
-    found += [
-        f"{flag} {before.get(flag, 'unset')} -> {after.get(flag, 'unset')}"
-        for flag in {**before, **after}
-        if before.get(flag) != after.get(flag)
-    ]
-    environments = [spec.launch.env | spec.launch.secret_env for spec in (old, new)]
-    found += [
-        f"${name} changed" for name in sorted({name for name, _ in environments[0].items() ^ environments[1].items()})
-    ]
-    found += [
-        f"{path} changed" for path, stamp in new.launch.stamps.items() if old.launch.stamps.get(path, stamp) != stamp
-    ]
-    return found or ["its build, files or definition changed"] * (old.launch != new.launch)
+    changed = [flag for flag in before | after if before.get(flag) != after.get(flag)]
+    return [f"{flag} {before.get(flag, 'unset')} -> {after.get(flag, 'unset')}" for flag in changed]
+
+
+def _changed_variables(old: Spec, new: Spec) -> list[str]:
+    """Without their values, which may be secrets."""
+    before = old.launch.env | old.launch.secret_env
+    after = new.launch.env | new.launch.secret_env
+    return [f"${name} changed" for name in sorted(before | after) if before.get(name) != after.get(name)]
 
 
 def drift(name: str, probed: ProbedHost) -> str:
     """How a deployed service differs from the inventory, as far as that shows without planning."""
-    host, facts = probed.host, probed.facts
-    record, service, seen = facts.state.services[name], host.services.get(name), facts.services[name]
+    host = probed.host
+    record = probed.facts.state.services[name]
     spec = record.current.spec
     if not ownership.knows(name, record, host, probed.checkout):
         return f"{ownership.deployer(record)} deployed it, from an inventory that this checkout has not seen."
     if name not in host.names:
         return "It is no longer in the inventory."
-    moved = service and service.kind.serves_a_model and not host.gives_access_as(spec)
-    if service and record.held_inputs == service.inputs and not moved:
+    if is_held(name, probed):
         return "It is held after a rollback."
-    runtime = service and (service.runtime or host.variables.rig_runtime)
-    if service and (service.inputs != spec.inputs or moved or runtime not in (None, spec.launch.runtime)):
-        return "The inventory has changed since it was deployed."
-    return "Its definition was edited on the host." * (seen.definition not in ("", spec.launch.definition))
+    if service := host.services.get(name):
+        runtime = service.runtime or host.variables.rig_runtime
+        if (
+            service.inputs != spec.inputs
+            or _has_moved(service, spec, host)
+            or runtime not in (None, spec.launch.runtime)
+        ):
+            return "The inventory has changed since it was deployed."
+    if probed.facts.services[name].definition not in ("", spec.launch.definition):
+        return "Its definition was edited on the host."
+    return ""
+
+
+def is_held(name: str, probed: ProbedHost) -> bool:
+    """Whether a deployed service stays on the version that it was rolled back to."""
+    record = probed.facts.state.services[name]
+    service = probed.host.services.get(name)
+    if not service or record.held_inputs != service.inputs:
+        return False
+    return not _has_moved(service, record.current.spec, probed.host)
+
+
+def _has_moved(service: Service, spec: Spec, host: Host) -> bool:
+    """Whether the inventory has changed its address, or its need for a key."""
+    return service.kind.serves_a_model and not host.gives_access_as(spec)
 
 
 def definition_diff(planned: PlannedService, facts: Facts) -> str:
@@ -75,9 +104,9 @@ def _content(spec: Spec, part: str) -> str:
 
 
 def _by_flag(spec: Spec) -> dict[str, str]:
-    pairs = flags.pairs(spec.launch.argv[1:])
-    return {
-        flag: "set" if value is None else str(value)[:60]
-        for flag, value in pairs
-        if flag and "/models/" not in str(value)
-    }
+    """Without the paths of models, whose changes are told by their content."""
+    found = {}
+    for flag, value in flags.pairs(spec.launch.argv[1:]):
+        if flag and "/models/" not in str(value):
+            found[flag] = "set" if value is None else str(value)[:60]
+    return found

@@ -7,10 +7,13 @@ from llamarig.common import signatures
 from llamarig.planning import differences
 from llamarig.planning.plan import Plan
 from llamarig.planning.probed import ProbedHost
+from llamarig.planning.provision import Step
 from llamarig.planning.service import cautions
 from llamarig.protocol import failures, shortcomings
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.jobs import Download
 
-LITTLE_DISK_MIB = 10 << 10
+LITTLE_DISK_MIB = 10 * 1024
 
 
 @dataclass(frozen=True)
@@ -21,64 +24,57 @@ class Finding:
 
 
 def about_host(probed: ProbedHost) -> list[Finding]:
-    facts, found = probed.facts, []
+    facts = probed.facts
+    found = []
     if known := signatures.table().get(facts.nvidia.problem):
         found.append(Finding("problem", known.cause, known.remedy))
     if facts.python and facts.disk_free_mib < LITTLE_DISK_MIB:
-        found.append(
-            Finding(
-                "warning",
-                f"Only {facts.disk_free_mib / 1024:.1f} GiB of disk is free under {facts.root}.",
-                failures.FREE_SPACE,
-            )
-        )
+        what = f"Only {facts.disk_free_mib / 1024:.1f} GiB of disk is free under {facts.root}."
+        found.append(Finding("warning", what, failures.FREE_SPACE))
     if facts.state.services and not facts.watchdog:
         found.append(Finding("problem", "The watchdog is not running.", "Run `deploy` or `start`."))
-    for name, seen in facts.services.items():
-        if seen.condition in ("stopped", "failing", "blocked") and not facts.state.services[name].stopped:
-            found.append(
-                Finding("problem", f"{name} is {seen.condition}. {seen.reason}", f"See `why --service {name}`.")
-            )
-        if seen.gpu_share:
-            found.append(
-                Finding(
-                    "warning",
-                    f"{name}: {shortcomings.partly_on_gpu(seen.gpu_share)}",
-                    shortcomings.PARTLY_ON_GPU_REMEDY,
-                )
-            )
-        for check, passed in facts.state.services[name].current.figures.checks.items():
-            if not passed and check in shortcomings.CAUSES:
-                found.append(Finding("warning", f"{name}: {shortcomings.CAUSES[check]}", shortcomings.REMEDIES[check]))
-        if drift := differences.drift(name, probed):
-            found.append(Finding("warning", f"{name}: {drift}", "See `plan`."))
+    for name in facts.services:
+        found += _about_service(name, probed)
+    return found
+
+
+def _about_service(name: str, probed: ProbedHost) -> list[Finding]:
+    seen = probed.facts.services[name]
+    record = probed.facts.state.services[name]
+    found = []
+    if seen.condition in ("stopped", "failing", "blocked") and not record.stopped:
+        found.append(Finding("problem", f"{name} is {seen.condition}. {seen.reason}", f"See `why --service {name}`."))
+    if seen.gpu_share:
+        what = f"{name}: {shortcomings.partly_on_gpu(seen.gpu_share)}"
+        found.append(Finding("warning", what, shortcomings.PARTLY_ON_GPU_REMEDY))
+    for check, passed in record.current.figures.checks.items():
+        if not passed and check in shortcomings.CAUSES:
+            found.append(Finding("warning", f"{name}: {shortcomings.CAUSES[check]}", shortcomings.REMEDIES[check]))
+    if drift := differences.drift(name, probed):
+        found.append(Finding("warning", f"{name}: {drift}", "See `plan`."))
     return found
 
 
 def about_plan(plan: Plan, probed: ProbedHost) -> list[Finding]:
-    facts, found = probed.facts, []
-    for step in plan.provision:
-        automatic = step.commands and (step.as_user_first or not facts.uid or "sudo" in facts.commands)
-        level: Literal["problem", "warning"] = "warning" if automatic or step.optional else "problem"
-        found.append(
-            Finding(level, f"Still to do: {step.title}.", "Run `provision`." if automatic else "Do it as root.")
-        )
+    facts = probed.facts
+    found = [_about_step(step, facts) for step in plan.provision]
     for planned in plan.services.values():
         found += [Finding("warning", text) for text in cautions.memlock(planned, probed)]
-        if (
-            (toolkit := planned.supplied.toolkit)
-            and toolkit.private
-            and toolkit.private.artefact not in facts.artefacts
-        ):
+        toolkit = planned.supplied.toolkit
+        if toolkit and toolkit.private and toolkit.private.artefact not in facts.artefacts:
             remedy = f"`deploy` installs CUDA {toolkit.version} under rig_root, without root."
             found.append(Finding("warning", f"No installed CUDA toolkit will do: {toolkit.why}.", remedy))
-    needed = sum(file.size for job in plan.jobs if job.kind == "Download" for file in job.work.pin.files) >> 20
-    if facts.python and needed > facts.disk_free_mib:
-        found.append(
-            Finding(
-                "problem",
-                f"The downloads need {needed / 1024:.1f} GiB, which is more than is free.",
-                failures.FREE_SPACE,
-            )
-        )
+    downloads = [job.work for job in plan.jobs if isinstance(job.work, Download)]
+    needed_mib = sum(file.size for download in downloads for file in download.pin.files) // 2**20
+    if facts.python and needed_mib > facts.disk_free_mib:
+        what = f"The downloads need {needed_mib / 1024:.1f} GiB, which is more than is free."
+        found.append(Finding("problem", what, failures.FREE_SPACE))
     return found
+
+
+def _about_step(step: Step, facts: Facts) -> Finding:
+    what = f"Still to do: {step.title}."
+    may_run_it = step.as_user_first or facts.uid == 0 or "sudo" in facts.commands
+    if step.commands and may_run_it:
+        return Finding("warning", what, "Run `provision`.")
+    return Finding("warning" if step.optional else "problem", what, "Do it as root.")

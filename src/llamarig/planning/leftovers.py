@@ -12,7 +12,8 @@ def is_wanted(leftover: Leftover, probed: ProbedHost) -> bool:
     """A deploy that failed or was cut off has left no pin, so this goes by what the inventory's names may mean."""
     services = probed.host.services.values()
     if leftover.name.startswith(("engines/", "toolkits/")):
-        return not leftover.has_served and not all(map(probed.unchanged, services))
+        awaits_a_deploy = not all(probed.unchanged(service) for service in services)
+        return awaits_a_deploy and not leftover.has_served
     if not leftover.name.startswith("models/"):
         return False
     if not is_clear(probed):

@@ -8,10 +8,12 @@ from llamarig.common import gguf
 from llamarig.common.errors import InputError, suggest
 from llamarig.config.models import ModelRef
 from llamarig.config.tables import table
+from llamarig.planning.fit.layers import MAX_LAYERS
 from llamarig.protocol import convertible
 from llamarig.protocol.pins import PinnedFile
 
 DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
+# A quant's name as a word of a path: Q4_K_M, UD-IQ2_XXS, TQ1_0, BF16, MXFP4_MOE.
 QUANT = re.compile(r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d\w*?|B?F(?:16|32)|MXFP4\w*?))(?=[-./]|$)", re.IGNORECASE)
 # What marks a file as a model's companion: the projector, or the drafter for a spec-type.
 COMPANIONS = {
@@ -42,7 +44,8 @@ def select(ref: ModelRef, part: str, listing: list[PinnedFile]) -> tuple[list[Pi
 
 def companions(model: str, listing: list[PinnedFile]) -> dict[str, list[PinnedFile]]:
     """Of each kind, the one in the folder nearest to the model's, and then with the nearest number of bits."""
-    folders, by_path, found = PurePosixPath(model).parents, {file.path: file for file in listing}, {}
+    folders = PurePosixPath(model).parents
+    by_path = {file.path: file for file in listing}
 
     def folder(path: str) -> PurePosixPath:
         parent = PurePosixPath(path).parent
@@ -52,6 +55,7 @@ def companions(model: str, listing: list[PinnedFile]) -> dict[str, list[PinnedFi
         return folders.index(folder(path)), _quant(path) != _quant(model), abs(_bits(path) - _bits(model))
 
     whole = [path for path in _first_parts(listing) if set(gguf.parts_of(path)) <= set(by_path)]
+    found = {}
     for kind, mark in COMPANIONS.items():
         near = [path for path in whole if mark.search(path) and folder(path) in folders]
         if near and not mark.search(model):  # or they are other quants of the model itself
@@ -89,11 +93,11 @@ def _is_calibration_data(path: str) -> bool:
 
 def _by_quant(ref: ModelRef, part: str, ggufs: list[str]) -> str:
     groups = [files for files in _candidates(part, ggufs) if files]
-    quants = [ref.quant] if ref.quant else ["F16"] if part == "mmproj" else DEFAULT_QUANTS
+    usual_quants = ["F16"] if part == "mmproj" else DEFAULT_QUANTS
+    quants = [ref.quant] if ref.quant else usual_quants
     for files in groups:
         for quant in quants:
-            mentions = re.compile(rf"(^|[-._/]){re.escape(quant)}([-./]|$)", re.IGNORECASE)
-            found = [path for path in files if _quant(path) == quant] or list(filter(mentions.search, files))
+            found = _with_quant(quant, files)
             if len(found) > 1:
                 named = ", ".join(f"{ref.repo}/{path}" for path in found)
                 raise InputError(f"{ref} is ambiguous.", f"Name one file: {named}.")
@@ -102,8 +106,17 @@ def _by_quant(ref: ModelRef, part: str, ggufs: list[str]) -> str:
         if not ref.quant:
             return files[0]
     have = ", ".join(sorted({_quant(path) or path for files in groups for path in files}))
-    kind = " ".join(filter(None, [ref.quant, "projector" if part == "mmproj" else "GGUF"]))
-    raise InputError(f"{ref.repo} has no {kind}.", f"It has: {have}." if have else "It has none at all.")
+    kind = "projector" if part == "mmproj" else "GGUF"
+    wanted = f"{ref.quant} {kind}" if ref.quant else kind
+    raise InputError(f"{ref.repo} has no {wanted}.", f"It has: {have}." if have else "It has none at all.")
+
+
+def _with_quant(quant: str, files: list[str]) -> list[str]:
+    """Q4_K_M means UD-Q4_K_M only where no file has exactly that quant."""
+    if exact := [path for path in files if _quant(path) == quant]:
+        return exact
+    mention = re.compile(rf"(^|[-._/]){re.escape(quant)}([-./]|$)", re.IGNORECASE)
+    return [path for path in files if mention.search(path)]
 
 
 def _bits(path: str) -> int:
@@ -130,8 +143,11 @@ def _to_convert(ref: ModelRef, listing: list[PinnedFile]) -> tuple[list[PinnedFi
 
 def converted_header(config: dict[str, Any], kind: str) -> gguf.Header:
     """The header that the converter will write, as far as memory is concerned."""
-    width, heads, vocabulary = config["hidden_size"], config["num_attention_heads"], config["vocab_size"]
-    kv_heads, head = config.get("num_key_value_heads") or heads, config.get("head_dim") or width // heads
+    width = config["hidden_size"]
+    vocabulary = config["vocab_size"]
+    heads = config["num_attention_heads"]
+    kv_heads = config.get("num_key_value_heads") or heads
+    head = config.get("head_dim") or width // heads
     values = {
         "block_count": config["num_hidden_layers"],
         "context_length": config["max_position_embeddings"],
@@ -143,11 +159,12 @@ def converted_header(config: dict[str, Any], kind: str) -> gguf.Header:
         "attention.value_length": head,
     }
     row = int(width * table("memory")["cache_bytes"][kind.lower()] / 128)
-    block = row * (2 * head * (heads + kv_heads) + 3 * config["intermediate_size"])
-    sizes = {f"blk.{index}.all.weight": block for index in range(min(config["num_hidden_layers"], 2048))}
+    attention_rows = 2 * head * (heads + kv_heads)  # Q and its output, K and V
+    feed_forward_rows = 3 * config["intermediate_size"]  # gate, up and down
+    block = row * (attention_rows + feed_forward_rows)
+    sizes = {f"blk.{index}.all.weight": block for index in range(min(config["num_hidden_layers"], MAX_LAYERS))}
     sizes["token_embd.weight"] = row * vocabulary
     if not config.get("tie_word_embeddings"):
         sizes["output.weight"] = row * vocabulary
-    return gguf.Header(
-        {"general.architecture": "llama"} | {f"llama.{key}": value for key, value in values.items()}, sizes, [kind]
-    )
+    metadata = {"general.architecture": "llama"} | {f"llama.{key}": value for key, value in values.items()}
+    return gguf.Header(metadata, sizes, [kind])

@@ -49,8 +49,10 @@ def strangers(probed: ProbedHost) -> dict[str, str]:
 
 
 def deployer(record: Record) -> str:
-    deploys = [generation.by for generation in record.generations if generation.reason == "deploy"]
-    return record.source.checkout if record.source else deploys[-1] if deploys else "someone unknown"
+    if record.source:
+        return record.source.checkout
+    deployers = [generation.by for generation in record.generations if generation.reason == "deploy"]
+    return deployers[-1] if deployers else "someone unknown"
 
 
 def left_alone(name: str, who: str) -> str:
@@ -64,14 +66,18 @@ def dropped(probed: ProbedHost) -> list[str]:
 
 def refusals(probed: ProbedHost, only: str) -> list[RigError]:
     """Why a deploy of that service, or of all, must not begin."""
-    found = [
-        RigError(f"{who} has deployed {name} from an inventory that this checkout has not seen.", ADVICE)
-        for name, who in strangers(probed).items()
-        if name in probed.host.names and only in ("", name)
-    ]
-    doubts = [newly_encrypted(probed.host, probed.checkout)]
-    doubts += [_doubt_of_removal(name, probed) for name in dropped(probed) if only in ("", name)]
-    return [*filter(None, doubts), *found]
+    found: list[RigError] = []
+    if encrypted := newly_encrypted(probed.host, probed.checkout):
+        found.append(encrypted)
+    for name in dropped(probed):
+        if only in ("", name) and (doubt := _doubt_of_removal(name, probed)):
+            found.append(doubt)
+    for name, who in strangers(probed).items():
+        if only in ("", name) and name in probed.host.names:
+            found.append(
+                RigError(f"{who} has deployed {name} from an inventory that this checkout has not seen.", ADVICE)
+            )
+    return found
 
 
 def newly_encrypted(host: Host, checkout: Checkout) -> InputError | None:
@@ -101,7 +107,8 @@ def former_root(probed: ProbedHost) -> str:
 
 def predecessors(probed: ProbedHost) -> dict[str, str]:
     """The new names of dropped services, each with the former one."""
-    records, found = probed.facts.state.services, dict[str, str]()
+    records = probed.facts.state.services
+    found: dict[str, str] = {}
     new = [service for name, service in probed.host.services.items() if name not in records]
     for is_alike in (_has_the_entry_of, _has_the_port_and_model_of):
         for service in new:
@@ -114,9 +121,11 @@ def predecessors(probed: ProbedHost) -> dict[str, str]:
 
 def records_by_new_name(probed: ProbedHost) -> dict[str, Record]:
     """The host's records, and those that a service which is not deployed yet will carry on."""
-    records, inherited = probed.facts.state.services, {}
+    records = probed.facts.state.services
+    inherited = {}
     for name, former in predecessors(probed).items():
-        service, record = probed.host.services[name], records[former]
+        service = probed.host.services[name]
+        record = records[former]
         held = record.held_inputs == dataclasses.replace(service, name=former).inputs
         inherited[name] = dataclasses.replace(record, held_inputs=service.inputs if held else "")
     return probed.facts.state.restored | inherited | records
@@ -127,8 +136,11 @@ def _says_the_same(name: str, record: Record, host: Host) -> bool:
         return False
     if record.source:
         return record.source.said == source(name, host, Checkout()).said
-    service, spec = host.services.get(name), record.current.spec
-    return not service or (service.inputs in (spec.inputs, record.held_inputs) and host.gives_access_as(spec))
+    service = host.services.get(name)
+    if not service:  # the gateway, of which an earlier release kept nothing to compare
+        return True
+    spec = record.current.spec
+    return service.inputs in (spec.inputs, record.held_inputs) and host.gives_access_as(spec)
 
 
 def _doubt_of_removal(name: str, probed: ProbedHost) -> InputError | None:
@@ -155,6 +167,7 @@ def _has_the_entry_of(service: Service, record: Record, _: ProbedHost) -> bool:
 
 
 def _has_the_port_and_model_of(service: Service, record: Record, probed: ProbedHost) -> bool:
-    spec, model = record.current.spec, service.models.get("model")
+    spec = record.current.spec
+    model = service.models.get("model")
     served = [*spec.launch.stamps, *(pin.wanted for pin in spec.pins.models.values())]
     return service.port == spec.port and probed.on_host(str(model)) in served

@@ -10,11 +10,11 @@ from llamarig.protocol.spec import Kind
 
 
 def reconciled(locked: dict[str, Locked], facts: Facts) -> dict[str, Locked]:
-    serving = {name: Locked(each.current.number, each.current.spec.pins) for name, each in facts.state.services.items()}
-    ahead = {
-        name: now for name, now in serving.items() if name not in locked or now.generation > locked[name].generation
-    }
-    return locked | ahead
+    found = dict(locked)
+    for name, record in facts.state.services.items():
+        if name not in locked or record.current.number > locked[name].generation:
+            found[name] = Locked(record.current.number, record.current.spec.pins)
+    return found
 
 
 def known(service: Service, locked: dict[str, Locked], of_jobs: list[Pins]) -> list[Pins]:
@@ -39,7 +39,8 @@ def models(service: Service, sources: list[Pins]) -> dict[str, ModelPin]:
 
 def with_companions(service: Service, named: dict[str, ModelPin]) -> dict[str, ModelPin]:
     """Adds the projector and the drafter that `llama-server -hf` would fetch with the model."""
-    model, found = named.get("model"), dict(named)
+    model = named.get("model")
+    found = dict(named)
     if not (model and model.companions) or service.kind is not Kind.MODEL:
         return found
     wants_projector = service.args.get("mmproj-auto", True)

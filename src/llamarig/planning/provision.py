@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import Facts
+from llamarig.protocol.jobs import Build, CondaEnvironment, Download
 from llamarig.protocol.names import memlock_file
 
 BUILD_TOOLS = {
@@ -48,27 +49,31 @@ class Step:
 
 
 def steps(services: Collection[PlannedService], probed: ProbedHost) -> list[Step]:
-    facts, found = probed.facts, []
+    facts = probed.facts
     runtimes = {planned.spec.launch.runtime for planned in services}
-    packages = _packages(services, probed)
+    required = _packages(services, probed)
     if "compose" in runtimes:
-        packages += ["docker.io"] * (not facts.docker.installed)
-        packages += ["docker-compose-v2"] * ("ubuntu" in facts.os and not facts.docker.compose)
+        required += _docker_packages(facts)
     helpful = _helpful_packages(services, facts)
+    found = []
+    if required or helpful:
+        found.append(_install(list(dict.fromkeys(required + helpful)), facts, optional=not required))
     if probed.host.variables.rig_gateway and "haproxy" not in facts.commands:
-        step = _install(["haproxy"], facts)
-        # The package starts a service of its own, which nobody asked for.
-        disable = [Command(["systemctl", "disable", "--now", "haproxy"], may_fail=True)] * bool(step.commands)
-        found.append(Step(step.title, step.commands + disable))
-    if packages or helpful:
-        found.insert(0, _install(list(dict.fromkeys(packages + helpful)), facts, optional=not packages))
+        found.append(_haproxy_step(facts))
     if "compose" in runtimes:
-        found += _docker_steps(any(each.spec.backend == "cuda" and each.spec.launch.image for each in services), facts)
-    if facts.systemd and facts.uid and not facts.linger and runtimes - {"process"}:
+        if not facts.docker.installed or facts.docker.problem:
+            found.append(_start_docker_step(facts))
+        needs_gpu = any(planned.spec.backend == "cuda" and planned.spec.launch.image for planned in services)
+        if needs_gpu and not facts.docker.nvidia:
+            found.append(_container_toolkit_step(facts))
+    if facts.uid == 0:  # root's services need no login, and may lock any memory
+        return found
+    if facts.systemd and not facts.linger and runtimes - {"process"}:
         linger = Command(["loginctl", "--no-ask-password", "enable-linger", facts.user])
         found.append(Step("enable lingering, so that services outlive the login", [linger], as_user_first=True))
-    if facts.uid and facts.memlock_mib is not None and any(_locks_under_systemd(planned) for planned in services):
-        found += [] if facts.memlock_raised else [_memlock_step(facts)]
+    is_limited = facts.memlock_mib is not None and not facts.memlock_raised
+    if is_limited and any(_locks_under_systemd(planned) for planned in services):
+        found.append(_memlock_step(facts))
     return found
 
 
@@ -80,40 +85,58 @@ def _locks_under_systemd(planned: PlannedService) -> bool:
     return locks_memory(planned) and planned.spec.launch.runtime == "systemd"
 
 
-def _builds(services: Collection[PlannedService]) -> bool:
-    return any(job.kind == "Build" for planned in services for job in planned.jobs)
+def _builds(services: Collection[PlannedService]) -> list[Build]:
+    return [job.work for planned in services for job in planned.jobs if isinstance(job.work, Build)]
 
 
 def _helpful_packages(services: Collection[PlannedService], facts: Facts) -> list[str]:
     """A build goes on without these."""
+    builds = _builds(services)
     found = []
-    if _builds(services) and "ccache" not in facts.commands:
+    if builds and "ccache" not in facts.commands:
         found.append("ccache")
-    on_the_system = [
-        job for planned in services for job in planned.jobs if job.kind == "Build" and not job.work.toolkit
-    ]
-    if on_the_system and OPENSSL_HEADER not in facts.paths:
+    # A private toolkit brings its own OpenSSL.
+    if any(not build.toolkit for build in builds) and OPENSSL_HEADER not in facts.paths:
         found.append("libssl-dev")
     return found
 
 
 def _packages(services: Collection[PlannedService], probed: ProbedHost) -> list[str]:
-    facts, jobs = probed.facts, [job for planned in services for job in planned.jobs]
-    fetches = any(job.kind in ("Download", "CondaEnvironment") or getattr(job.work, "toolkit", None) for job in jobs)
-    fetches |= any(planned.unresolved for planned in services)
-    missing = ["python3"] * (not facts.python)
-    converts = any(job.kind == "Download" and job.work.pin.convert_to for job in jobs)
-    # A local host borrows the controller's libraries, which are all that it needs but for the converter.
-    needs_libraries = converts if probed.host.is_local else fetches
-    if needs_libraries and not facts.python_venv:
+    facts = probed.facts
+    missing = []
+    if not facts.python:
+        missing.append("python3")
+    if _needs_python_libraries(services, probed) and not facts.python_venv:
         missing += ["python3-venv", "ca-certificates"]
     if _builds(services):
         missing += [package for command, package in BUILD_TOOLS.items() if command not in facts.commands]
-        missing += ["ca-certificates"] * ("git" in missing)
+        if "git" in missing:
+            missing.append("ca-certificates")
     wanted = [package for planned in services for package in planned.packages]
-    wanted += [package for each in services if each.spec.backend == "vulkan" and _builds([each]) for package in VULKAN]
-    missing += [package for package in (*wanted, *probed.host.variables.rig_packages) if package not in facts.packages]
-    return list(dict.fromkeys(missing))
+    if _builds([planned for planned in services if planned.spec.backend == "vulkan"]):
+        wanted += VULKAN
+    wanted += probed.host.variables.rig_packages
+    return missing + [package for package in wanted if package not in facts.packages]
+
+
+def _needs_python_libraries(services: Collection[PlannedService], probed: ProbedHost) -> bool:
+    works = [job.work for planned in services for job in planned.jobs]
+    if probed.host.is_local:  # it borrows the controller's, which are all that it needs but for the converter
+        return any(isinstance(work, Download) and work.pin.convert_to for work in works)
+    return (
+        any(isinstance(work, Download | CondaEnvironment) for work in works)
+        or any(build.toolkit for build in _builds(services))
+        or any(planned.unresolved for planned in services)
+    )
+
+
+def _docker_packages(facts: Facts) -> list[str]:
+    missing = []
+    if not facts.docker.installed:
+        missing.append("docker.io")
+    if "ubuntu" in facts.os and not facts.docker.compose:
+        missing.append("docker-compose-v2")
+    return missing
 
 
 def _install(packages: list[str], facts: Facts, optional: bool = False) -> Step:
@@ -131,13 +154,27 @@ def _write(path: str, text: str) -> Command:
     return Command(["install", "-D", "--mode=644", "/dev/stdin", path], text)
 
 
-def _docker_steps(needs_gpu: bool, facts: Facts) -> list[Step]:
-    docker, found = facts.docker, []
-    if not docker.installed or docker.problem:
-        commands = [Command(["systemctl", "enable", "--now", "docker"])] * facts.systemd
-        commands += [Command(["usermod", "--append", "--groups", "docker", facts.user])] * bool(facts.uid)
-        found.append(Step(f"start Docker and let {facts.user} use it", commands))
-    if needs_gpu and not docker.nvidia:
+def _haproxy_step(facts: Facts) -> Step:
+    step = _install(["haproxy"], facts)
+    if not step.commands:
+        return step
+    # The package starts a service of its own, which nobody asked for.
+    disable = Command(["systemctl", "disable", "--now", "haproxy"], may_fail=True)
+    return Step(step.title, [*step.commands, disable])
+
+
+def _start_docker_step(facts: Facts) -> Step:
+    commands = []
+    if facts.systemd:
+        commands.append(Command(["systemctl", "enable", "--now", "docker"]))
+    if facts.uid != 0:
+        commands.append(Command(["usermod", "--append", "--groups", "docker", facts.user]))
+    return Step(f"start Docker and let {facts.user} use it", commands)
+
+
+def _container_toolkit_step(facts: Facts) -> Step:
+    commands = []
+    if "apt-get" in facts.commands:
         source = f"deb [signed-by={NVIDIA_KEY}] {NVIDIA_SITE}/stable/deb/$(ARCH) /\n"
         commands = [
             *_apt(["curl", "ca-certificates"]),
@@ -146,19 +183,15 @@ def _docker_steps(needs_gpu: bool, facts: Facts) -> list[Step]:
             *_apt(["nvidia-container-toolkit"]),
             Command(["systemctl", "restart", "docker"]),
         ]
-        question = "This restarts Docker, and with it every running container. Go on?"
-        # Where Docker did not answer us, there is no telling what it runs.
-        asked = question if docker.running or docker.problem else ""
-        found.append(
-            Step("install the NVIDIA Container Toolkit", commands * ("apt-get" in facts.commands), question=asked)
-        )
-    return found
+    # Where Docker did not answer us, there is no telling what it runs.
+    may_run_containers = facts.docker.running or facts.docker.problem
+    question = "This restarts Docker, and with it every running container. Go on?" if may_run_containers else ""
+    return Step("install the NVIDIA Container Toolkit", commands, question=question)
 
 
 def _memlock_step(facts: Facts) -> Step:
     """The running manager's limit is raised in place, since restarting it would end its services."""
     commands = [_write(memlock_file(facts.uid), "[Service]\nLimitMEMLOCK=infinity\n")]
-    commands += [Command(["prlimit", "--memlock=unlimited", "--pid", str(facts.user_manager)], may_fail=True)] * bool(
-        facts.user_manager
-    )
+    if facts.user_manager:
+        commands.append(Command(["prlimit", "--memlock=unlimited", "--pid", str(facts.user_manager)], may_fail=True))
     return Step(f"let {facts.user}'s services lock memory", commands, optional=True)

@@ -9,21 +9,36 @@ from llamarig.protocol.spec import EDITION, Kind
 
 
 def about(host: Host) -> Questions:
-    variables, services = host.variables, host.services.values()
-    engines = [(service, engine) for service in services for engine in service.engines.values()]
+    return Questions(paths=_paths(host), packages=_packages(host), docker=_may_use_docker(host))
+
+
+def _paths(host: Host) -> list[str]:
+    services = host.services.values()
     paths = []
     for service in services:
         paths += [*own_paths.watched(service, EDITION), *own_paths.others(service), *own_paths.possible(service)]
-    for service, engine in engines:
-        paths += (
-            [engine.path, *(rpc.rpc_servers(engine.path) if service.kind is Kind.RPC_WORKER else ())]
-            if engine.path
-            else []
-        )
-    if any(engine.git for _, engine in engines):
+    for service in services:
+        for binary in [engine.path for engine in service.engines.values() if engine.path]:
+            paths.append(binary)
+            if service.kind is Kind.RPC_WORKER:
+                paths += rpc.rpc_servers(binary)
+    if any(engine.git for service in services for engine in service.engines.values()):
         paths.append(provision.OPENSSL_HEADER)
-    packages = [*variables.rig_packages, *["libssl-dev"] * any("ssl-cert-file" in each.args for each in services)]
-    packages += provision.VULKAN * ("vulkan" in (variables.rig_backend, *(each.backend for each in services)))
-    runtimes = (variables.rig_runtime, *(service.runtime for service in services))
-    docker = "compose" in runtimes or any(engine.source in ("image", "") for _, engine in engines)
-    return Questions(list(dict.fromkeys(paths)), packages, docker)
+    return list(dict.fromkeys(paths))
+
+
+def _packages(host: Host) -> list[str]:
+    services = host.services.values()
+    packages = list(host.variables.rig_packages)
+    if any("ssl-cert-file" in service.args for service in services):
+        packages.append("libssl-dev")
+    if host.variables.rig_backend == "vulkan" or any(service.backend == "vulkan" for service in services):
+        packages += provision.VULKAN
+    return packages
+
+
+def _may_use_docker(host: Host) -> bool:
+    services = host.services.values()
+    if host.variables.rig_runtime == "compose" or any(service.runtime == "compose" for service in services):
+        return True
+    return any(engine.is_only_an_image for service in services for engine in service.engines.values())

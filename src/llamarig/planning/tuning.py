@@ -28,9 +28,11 @@ def wins(challenger: list[float], holder: list[float]) -> bool:
     """By Student's test, and by enough to matter. It takes logarithms, as noise grows with speed."""
     if min(len(challenger), len(holder)) < 2:
         return False
-    (new, new_deviation), (old, old_deviation) = (spread(list(map(math.log, each))) for each in (challenger, holder))
+    new, new_deviation = spread([math.log(speed) for speed in challenger])
+    old, old_deviation = spread([math.log(speed) for speed in holder])
     error = math.sqrt(new_deviation**2 / len(challenger) + old_deviation**2 / len(holder))
-    t_value = T_VALUES[max(freedom for freedom in T_VALUES if freedom <= len(challenger) + len(holder) - 2)]
+    freedom = len(challenger) + len(holder) - 2
+    t_value = T_VALUES[max(listed for listed in T_VALUES if listed <= freedom)]
     return new - old > max(math.log(1 + MIN_GAIN), t_value * error)
 
 
@@ -65,13 +67,18 @@ def _slots(args: Args, setup: Setup) -> Iterator[Change]:
 
 
 def _depth(args: Args, setup: Setup) -> Iterator[Change]:
-    ngram = dialect.spec_types(args) == ["ngram-mod"]
-    for depth in (1, 2, 3, 5, 8, 15) if needs_drafter(args) else (16, 32, 64) if ngram else ():
-        yield {"draft-max": None, "spec-ngram-mod-n-max" if ngram else "spec-draft-n-max": str(depth)}
+    if needs_drafter(args):
+        for depth in (1, 2, 3, 5, 8, 15):
+            yield {"draft-max": None, "spec-draft-n-max": str(depth)}
+    elif dialect.spec_types(args) == ["ngram-mod"]:
+        for depth in (16, 32, 64):
+            yield {"draft-max": None, "spec-ngram-mod-n-max": str(depth)}
 
 
 def _p_min(args: Args, setup: Setup) -> Iterator[Change]:
-    for least in ("0", "0.5", "0.75") if needs_drafter(args) else ():
+    if not needs_drafter(args):
+        return
+    for least in ("0", "0.5", "0.75"):
         yield {"spec-draft-p-min": least}
 
 
@@ -82,12 +89,17 @@ def _batches(args: Args, setup: Setup) -> Iterator[Change]:
 
 
 def _threads(args: Args, setup: Setup) -> Iterator[Change]:
-    for threads in dict.fromkeys((setup.cores, max(1, setup.cores // 2), *[min(4, setup.cores)] * setup.on_gpu)):
+    counts = [setup.cores, max(1, setup.cores // 2)]
+    if setup.on_gpu:
+        counts.append(min(4, setup.cores))
+    for threads in dict.fromkeys(counts):
         yield {"threads": str(threads)}
 
 
 def _caches(args: Args, setup: Setup) -> Iterator[Change]:
-    for kind in ("f16", "q8_0", "q4_0") if setup.cache_types else ():
+    if not setup.cache_types:
+        return
+    for kind in ("f16", "q8_0", "q4_0"):
         if (kind, kind) != (args.get("cache-type-k", "f16"), args.get("cache-type-v", "f16")):
             yield {"cache-type-k": kind, "cache-type-v": kind}
 
