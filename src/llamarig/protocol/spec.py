@@ -71,6 +71,15 @@ class Gate:
     max_slowdown: float = 0.15
     drafts: Literal["no", "maybe", "must"] = "no"
 
+    @property
+    def asks_a_question(self) -> bool:
+        """Otherwise it is enough that the service is up."""
+        return self.kind not in ("health", "port")
+
+    @property
+    def generates_text(self) -> bool:
+        return self.kind in ("chat", "completion")
+
 
 @dataclass(frozen=True)
 class Footprint:

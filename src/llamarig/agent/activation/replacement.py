@@ -18,7 +18,7 @@ from llamarig.common import commands, files, signatures
 from llamarig.common.errors import Cancelled, RigError
 from llamarig.protocol import failures
 from llamarig.protocol.jobs import Activation, Comparison
-from llamarig.protocol.spec import Kind, Spec
+from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import State, Trial
 
 
@@ -89,7 +89,7 @@ def drain(runtime: Runtime) -> None:
         slots = api.slots(timeout=min(3, runtime.spec.health.drain))
         return slots.status != SILENT and not busy_slots(slots)
 
-    if runtime.spec.kind is Kind.MODEL and not api.sleeping():
+    if not api.sleeping():
         commands.wait_until(idle, runtime.spec.health.drain, every=0.1)
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from llamarig.agent.runtimes.api import Api, Reply
 from llamarig.common.errors import RigError
-from llamarig.protocol.spec import Kind
 
 PATIENCE_SECONDS = 3600  # a long prefill says nothing
 
@@ -26,7 +25,7 @@ class Streamed:
 def chat(api: Api, prompt: str, tokens: int, cached: bool = False) -> Streamed:
     body = {"model": api.spec.name, "messages": [{"role": "user", "content": prompt}], "max_tokens": tokens}
     body |= {"stream": True, "stream_options": {"include_usage": True}, "ignore_eos": True}
-    body |= {"cache_prompt": cached} if api.spec.kind is Kind.MODEL else {}
+    body |= api.cache_options(cached)
     streamed = Streamed(time.monotonic())
     try:
         with api.open("/v1/chat/completions", body, PATIENCE_SECONDS) as response:

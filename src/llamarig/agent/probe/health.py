@@ -4,14 +4,13 @@ import dataclasses
 
 from llamarig.agent.activation.gate import answers, proofs
 from llamarig.agent.activation.gate.verdict import Wrong
-from llamarig.agent.runtimes.api import SILENT, Api
+from llamarig.agent.runtimes.api import SILENT, Api, api_for
 from llamarig.agent.runtimes.base import Presence, Runtime
 from llamarig.agent.system import nvidia
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.vitals import WORKING_SHARE_OF_A_CORE
 from llamarig.protocol import shortcomings
 from llamarig.protocol.facts import Condition, Watch
-from llamarig.protocol.spec import Kind
 from llamarig.protocol.state import Record
 
 SILENT_SECONDS = 2
@@ -53,7 +52,7 @@ def _is_hung(api: Api, process: Process) -> bool:
     spec, cpu = api.spec, process.cpu_seconds()
     if process.suspended:
         return True
-    if spec.kind is not Kind.MODEL or spec.sleep_after or spec.peers or spec.backend not in ("cpu", "cuda"):
+    if not api.has_slots or spec.sleep_after or spec.peers or spec.backend not in ("cpu", "cuda"):
         return False
     if api.slots(SILENT_SECONDS).status != SILENT:
         return False
@@ -65,7 +64,7 @@ def _asked(runtime: Runtime) -> tuple[Condition, str]:
     spec = runtime.spec
     brief = dataclasses.replace(spec, gate=dataclasses.replace(spec.gate, timeout=ANSWER_SECONDS))
     try:
-        answers.check(Api(brief, runtime.rig.key_file.first()))
+        answers.check(api_for(brief, runtime.rig.key_file.first()))
     except Wrong as wrong:
         return "failing" if wrong.remedy else "loading", f"It has not passed its check since it changed: {wrong}."
     return "healthy", ""

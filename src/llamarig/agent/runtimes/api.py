@@ -1,4 +1,4 @@
-"""The HTTP API of one service, as seen from its own host."""
+"""What a service can be asked from its own host. Each kind of service has its ways here, in a class of its own."""
 
 import contextlib
 import http.client
@@ -10,7 +10,10 @@ from typing import Any
 from llamarig.agent.system import sockets
 from llamarig.protocol.spec import Kind, Spec
 
-REFUSED, SILENT = -1, 0
+REFUSED = -1
+SILENT = 0
+NOT_OFFERED = 404
+LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,13 @@ class Reply:
 
 
 class Api:
+    """A server that speaks HTTP and has a health path: the gateway, or an image such as vLLM's."""
+
+    has_slots = False  # each holds one user's prompt, which a request of ours could push out
+
     def __init__(self, spec: Spec, key: str) -> None:
         self.spec = spec
-        self._address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(spec.bind, spec.bind)
+        self._address = LOOPBACK.get(spec.bind, spec.bind)
         self._headers = {"Content-Type": "application/json"}
         if spec.keyed:
             self._headers["Authorization"] = f"Bearer {key}"
@@ -57,32 +64,41 @@ class Api:
     @contextlib.contextmanager
     def open(self, path: str, body: object, timeout: float) -> Iterator[http.client.HTTPResponse]:
         with contextlib.closing(self._connection(timeout)) as connection:
-            method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
-            connection.request(method, self.spec.prefix + path, data, self._headers)
+            if body is None:
+                connection.request("GET", self.spec.prefix + path, headers=self._headers)
+            else:
+                connection.request("POST", self.spec.prefix + path, json.dumps(body), self._headers)
             yield connection.getresponse()
 
     def health(self, timeout: float = 3) -> Reply:
-        if self.spec.kind is Kind.RPC_WORKER:  # it speaks no HTTP, and serves one connection at a time
-            return Reply(200 if any(each.port == self.spec.port for each in sockets.listeners()) else REFUSED)
         return self.request(self.spec.health.path, timeout=timeout)
 
     def is_open(self) -> bool:
         """Whether a server that should want a key takes a request without one."""
-        return self.spec.keyed and Api(self.spec, "none")._knock() in (200, 400, 422, 500, 501)
+        if not self.spec.keyed:
+            return False
+        stranger = Api(self.spec, "none")
+        reply = stranger.request("/v1/chat/completions", {})  # too empty to cost anything
+        return reply.status in (200, 400, 422, 500, 501)
 
     def refuses_our_key(self) -> bool:
-        return self.spec.keyed and self.spec.kind is Kind.MODEL and self.request("/props").status == 401
-
-    def _knock(self) -> int:
-        """With a request that is too empty to cost anything."""
-        return self.request("/v1/chat/completions", {}).status
+        return self.spec.keyed and self.properties().status == 401
 
     def sleeping(self) -> bool:
-        return bool(self.spec.sleep_after and self.request("/props").get("is_sleeping"))
+        return bool(self.spec.sleep_after and self.properties().get("is_sleeping"))
+
+    def properties(self, timeout: float = 3) -> Reply:
+        return Reply(NOT_OFFERED)
 
     def slots(self, timeout: float = 3) -> Reply:
-        """Unlike /health this goes through the inference loop. It wakes a sleeping server."""
-        return self.request("/slots", timeout=timeout)
+        return Reply(NOT_OFFERED)
+
+    def takes_images(self) -> bool:
+        return False
+
+    def cache_options(self, cached: bool) -> dict[str, bool]:
+        """What a request says to use the prompt cache, or to do without it."""
+        return {}
 
     def _connection(self, timeout: float) -> http.client.HTTPConnection:
         if not self.spec.tls:
@@ -91,10 +107,62 @@ class Api:
 
         # The certificate names the host as others see it, not the address that we reach it by.
         context = ssl.create_default_context()
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
         return http.client.HTTPSConnection(self._address, self.spec.port, timeout=timeout, context=context)
 
 
+class LlamaApi(Api):
+    """A llama-server."""
+
+    has_slots = True
+
+    def properties(self, timeout: float = 3) -> Reply:
+        return self.request("/props", timeout=timeout)
+
+    def slots(self, timeout: float = 3) -> Reply:
+        """Unlike /health this goes through the inference loop. It wakes a sleeping server."""
+        return self.request("/slots", timeout=timeout)
+
+    def takes_images(self) -> bool:
+        """A projector is taken to be for images, unless the server says that it is for audio alone."""
+        if "--mmproj" not in self.spec.launch.argv:
+            return False
+        modalities = self.properties().get("modalities") or {}
+        return bool(modalities.get("vision") or not modalities.get("audio"))
+
+    def cache_options(self, cached: bool) -> dict[str, bool]:
+        return {"cache_prompt": cached}
+
+
+class WorkerApi(Api):
+    """An RPC worker. It speaks no HTTP, and serves one connection at a time, so nothing here connects to it."""
+
+    def health(self, timeout: float = 3) -> Reply:
+        listens = any(listener.port == self.spec.port for listener in sockets.listeners())
+        return Reply(200 if listens else REFUSED)
+
+
+_APIS: dict[Kind, type[Api]] = {
+    Kind.MODEL: LlamaApi,
+    Kind.OTHER_IMAGE: Api,
+    Kind.GATEWAY: Api,
+    Kind.RPC_WORKER: WorkerApi,
+}
+
+
+def api_for(spec: Spec, key: str) -> Api:
+    return _APIS[spec.kind](spec, key)
+
+
+def listed_slots(slots: Reply) -> list[dict[str, Any]]:
+    return slots.body if isinstance(slots.body, list) else []
+
+
 def busy_slots(slots: Reply) -> list[dict[str, Any]]:
-    listed = slots.body if isinstance(slots.body, list) else []
-    return [slot for slot in listed if slot.get("is_processing") or slot.get("state")]  # ik has `state`
+    return [slot for slot in listed_slots(slots) if slot.get("is_processing") or slot.get("state")]  # ik has `state`
+
+
+def shows_idle(slots: Reply) -> bool:
+    """False too where the server does not say."""
+    return slots.ok and not busy_slots(slots)

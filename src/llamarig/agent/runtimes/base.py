@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from llamarig.agent.runtimes.api import Api
+from llamarig.agent.runtimes.api import Api, api_for
 from llamarig.agent.store import made
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system.processes import Process
@@ -97,7 +97,7 @@ class Runtime(abc.ABC):
             return file.read().decode(errors="replace"), file.tell()
 
     def api(self) -> Api:
-        return Api(self.spec, self.rig.key_file.first() if self.spec.keyed else "")
+        return api_for(self.spec, self.rig.key_file.first() if self.spec.keyed else "")
 
     def secrets(self) -> dict[str, str]:
         launch = self.spec.launch

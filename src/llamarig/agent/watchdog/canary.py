@@ -7,10 +7,9 @@ from typing import Any
 
 from llamarig.agent.activation.gate import answers
 from llamarig.agent.activation.gate.verdict import Wrong
-from llamarig.agent.runtimes.api import Api, Reply, busy_slots
+from llamarig.agent.runtimes.api import Api, Reply, busy_slots, listed_slots, shows_idle
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.agent.watchdog.logwatch import LogWatch
-from llamarig.protocol.spec import Kind
 
 FAILURES_TO_CONDEMN = 2
 NEGLIGIBLE_TOKENS = 128  # such as the gate's own last question
@@ -41,9 +40,9 @@ class Canary:
     def _options(self, slots: Reply | None) -> dict[str, int] | None:
         """For the request, or None if it would cost a user something."""
         spec, now = self._api.spec, time.monotonic()
-        if spec.gate.kind in ("health", "port"):
+        if not spec.gate.asks_a_question:
             return None
-        if spec.kind is not Kind.MODEL:
+        if not self._api.has_slots:
             return {}  # vLLM and SGLang batch requests, and share their cache
         if not slots or not isinstance(slots.body, list):
             unlisted = slots and slots.status == 501 and not spec.sleep_after
@@ -80,16 +79,14 @@ class Canary:
             answers.check(self._api, options)
         except Wrong as error:
             wrong = error
-        slots = self._api.slots() if self._api.spec.kind is Kind.MODEL else Reply(200)
+        slots = self._api.slots()
         busy = busy_slots(slots)
-        for slot in slots.body if isinstance(slots.body, list) else []:
+        for slot in listed_slots(slots):
             if slot["id"] == options.get("id_slot") and slot not in busy:
                 self._ours[slot["id"]] = _task(slot)
         if not wrong:
             self._failures = []
-        elif wrong.remedy or (
-            slots.ok and not busy and self._api.spec.kind is Kind.MODEL
-        ):  # silence under load proves nothing
+        elif wrong.remedy or shows_idle(slots):  # silence under load proves nothing
             self._failures.append(wrong)
         self._due = time.monotonic() + (0 if wrong and self._failures else self._health.check_every)
 

@@ -5,7 +5,7 @@ import time
 
 from llamarig.agent.activation.gate import answers, proofs
 from llamarig.agent.activation.gate.verdict import Wrong
-from llamarig.agent.runtimes.api import busy_slots
+from llamarig.agent.runtimes.api import shows_idle
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.fault import Fault
@@ -53,5 +53,5 @@ class Exam:
                 self.passed = proof
                 return
         slots = api.slots()
-        if wrong and (wrong.remedy or (slots.ok and not busy_slots(slots))):  # silence under load proves nothing
+        if wrong and (wrong.remedy or shows_idle(slots)):  # silence under load proves nothing
             self._wrong = wrong

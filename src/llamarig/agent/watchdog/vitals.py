@@ -13,7 +13,6 @@ from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.agent.watchdog.logwatch import LogWatch
 from llamarig.protocol.facts import Condition
-from llamarig.protocol.spec import Kind
 
 WORKING_SHARE_OF_A_CORE = 0.05
 FATAL_PATIENCE = 10
@@ -63,7 +62,7 @@ class Vitals:
         return self._log.grew or self._memory > before
 
     def _serving_advanced(self) -> bool:
-        if self._spec.kind is not Kind.MODEL:
+        if not self._api.has_slots:
             return self._api.health(self._timeout).ok or self._log.worked
         if self._spec.sleep_after and self._rests():
             return True
@@ -82,7 +81,7 @@ class Vitals:
 
     def _rests(self) -> bool:
         """Asking for /slots would wake it or keep it awake, so that waits until it has work or is late to sleep."""
-        properties = self._api.request("/props", timeout=self._timeout)
+        properties = self._api.properties(self._timeout)
         self.condition = "sleeping" if properties.get("is_sleeping") else "healthy"
         if self.condition == "sleeping":
             self._log.last_work = time.monotonic()

@@ -6,8 +6,7 @@ import time
 
 from llamarig.agent.activation.gate import abilities, acceleration, answers, everyday
 from llamarig.agent.activation.gate.verdict import Wrong
-from llamarig.agent.runtimes.api import Api, Reply, busy_slots
-from llamarig.protocol.spec import Kind
+from llamarig.agent.runtimes.api import Api, busy_slots
 from llamarig.protocol.state import Figures
 
 SAMPLES = 3
@@ -46,14 +45,14 @@ def compare(api: Api, old: Figures, new: Figures) -> list[str]:
         raise Wrong(f"each slot has {new.slot_context} tokens of context, down from {old.slot_context}", REPORT)
     if (lost := (old.draft_acceptance or 0) - (new.draft_acceptance or 0)) > MAX_ACCEPTANCE_DROP:
         raise Wrong(f"its draft acceptance fell by {lost * 100:.0f} points", REPORT)
-    if api.spec.gate.kind in answers.QUESTIONS and not _compare_speed(api, old, new):
+    if api.spec.gate.generates_text and not _compare_speed(api, old, new):
         return [f"{api.spec.name}: speed was not compared, as one generation was too busy or not running."]
     return []
 
 
 def slots(api: Api) -> tuple[int | None, int | None]:
     """How many there are, and the context of each."""
-    properties = api.request("/props") if api.spec.kind is Kind.MODEL else Reply(404)
+    properties = api.properties()
     return properties.get("total_slots"), properties.get("default_generation_settings", "n_ctx")
 
 
@@ -75,8 +74,10 @@ def _compare_speed(api: Api, old: Figures, new: Figures) -> bool:
 
 def _speeds(api: Api) -> list[float]:
     """By the clock, as a build's own timings may be wrong. Samples that shared the server are dropped."""
+    if not api.spec.gate.generates_text:
+        return []
     speeds = []
-    for _ in range(SAMPLES if api.spec.gate.kind in answers.QUESTIONS else 0):
+    for _ in range(SAMPLES):
         shared, began = _is_busy(api), time.monotonic()
         reply = answers.ask(api, "Write a story about a lighthouse.", {"max_tokens": SAMPLE_TOKENS, "ignore_eos": True})
         speed = (reply.get("usage", "completion_tokens") or 0) / (time.monotonic() - began)
@@ -86,4 +87,4 @@ def _speeds(api: Api) -> list[float]:
 
 
 def _is_busy(api: Api) -> bool:
-    return api.spec.kind is Kind.MODEL and bool(busy_slots(api.slots()))
+    return bool(busy_slots(api.slots()))

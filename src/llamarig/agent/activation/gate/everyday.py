@@ -9,7 +9,6 @@ from llamarig.agent.activation.gate import answers
 from llamarig.agent.activation.gate.verdict import Wrong
 from llamarig.agent.runtimes.api import Api
 from llamarig.protocol import shortcomings
-from llamarig.protocol.spec import Kind
 from llamarig.protocol.state import Figures
 
 IMAGE_SIDE = 64
@@ -22,7 +21,7 @@ def checks_for(api: Api, slot_context: int | None) -> dict[str, Callable[[], Non
     kind, found = api.spec.gate.kind, dict[str, Callable[[], None]]()
     if kind == "chat":
         found[shortcomings.LATE_SYSTEM] = lambda: _late_system_message(api)
-    if kind == "chat" and _takes_images(api):
+    if kind == "chat" and api.takes_images():
         found[shortcomings.IMAGE] = lambda: _show_image(api)
     if kind in ("embedding", "rerank") and slot_context:
         found[shortcomings.LONG_INPUT] = lambda: _long_input(api, min(slot_context, LONGEST_INPUT))
@@ -50,13 +49,6 @@ def _late_system_message(api: Api) -> None:
     turns = [("system", "Be kind."), ("user", "Hello."), ("system", "Be brief."), ("user", "Hello again.")]
     messages = [{"role": role, "content": text} for role, text in turns]
     answers.post(api, "/v1/chat/completions", {"messages": messages, "max_tokens": 1})
-
-
-def _takes_images(api: Api) -> bool:
-    if not (api.spec.kind is Kind.MODEL and "--mmproj" in api.spec.launch.argv):
-        return False
-    modalities = api.request("/props").get("modalities") or {}
-    return bool(modalities.get("vision") or not modalities.get("audio"))
 
 
 def _show_image(api: Api) -> None:
