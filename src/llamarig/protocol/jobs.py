@@ -146,6 +146,7 @@ class JobStatus:
     warnings: list[str] = field(default_factory=list)
     gates: dict[str, Comparison] = field(default_factory=dict)
     measured: Measured | None = None
+    fills_disk: bool = False  # what is left of `total` is bytes that it has yet to write
 
 
 @dataclass(frozen=True)

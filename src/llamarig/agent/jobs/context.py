@@ -26,8 +26,14 @@ class Context:
     status: JobStatus = field(default_factory=JobStatus)
     _reported: float = 0
 
-    def phase(self, phase: str, total: int = 0, unit: Literal["bytes", "steps"] = "steps") -> None:
-        self.status.phase, self.status.done, self.status.total, self.status.unit = phase, 0, total, unit
+    def phase(
+        self, phase: str, total: int = 0, unit: Literal["bytes", "steps"] = "steps", fills_disk: bool = False
+    ) -> None:
+        self.status.phase = phase
+        self.status.done = 0
+        self.status.total = total
+        self.status.unit = unit
+        self.status.fills_disk = fills_disk
         self.report()
 
     def advance(self, done: int, total: int | None = None) -> None:

@@ -64,7 +64,7 @@ def _fetch(context: Context, pin: ModelPin, missing: list[PinnedFile]) -> None:
     converted = sum(file.size for file in pin.files) if pin.convert_to else 0
     size = sum(file.size for file in missing)
     space.require(context, size + converted - sum(part.stat().st_size for part in parts if part.exists()), pin.wanted)
-    context.phase("downloading", size, "bytes")
+    context.phase("downloading", size, "bytes", fills_disk=True)
     for at, file in enumerate(missing):
         _download(context, pin, file, before=sum(each.size for each in missing[:at]))
 

@@ -15,7 +15,7 @@ def require(context: Context, size: int, purpose: str) -> None:
     others = [job.id for job in runner.unfinished(rig) if job.running and runner.folder(rig, job.id) != context.home]
     with files.locked(rig.run_file("space.lock")):
         statuses = runner.follow(rig, others, 0).values()
-        promised = sum(status.total - status.done for status in statuses if status.phase == "downloading")
+        promised = sum(status.total - status.done for status in statuses if status.fills_disk)
         free = files.free_bytes(rig.root) - promised
         if size + RESERVE > free:
             raise RigError(
@@ -23,4 +23,4 @@ def require(context: Context, size: int, purpose: str) -> None:
                 f"and {max(0, free) / 2**30:.2f} GiB is free under {rig.root}.",
                 failures.FREE_SPACE,
             )
-        context.phase("downloading", size, "bytes")
+        context.phase("downloading", size, "bytes", fills_disk=True)

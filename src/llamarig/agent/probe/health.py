@@ -3,7 +3,7 @@
 import dataclasses
 
 from llamarig.agent.activation.gate import answers, proofs
-from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
 from llamarig.agent.runtimes.api import SILENT, Api, api_for
 from llamarig.agent.runtimes.base import Presence, Runtime
 from llamarig.agent.system import nvidia
@@ -66,5 +66,8 @@ def _asked(runtime: Runtime) -> tuple[Condition, str]:
     try:
         answers.check(api_for(brief, runtime.rig.key_file.first()))
     except Wrong as wrong:
-        return "failing" if wrong.remedy else "loading", f"It has not passed its check since it changed: {wrong}."
+        reason = f"It has not passed its check since it changed: {wrong}."
+        if isinstance(wrong, NoAnswer):
+            return "loading", reason
+        return "failing", reason
     return "healthy", ""

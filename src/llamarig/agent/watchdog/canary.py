@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from llamarig.agent.activation.gate import answers
-from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
 from llamarig.agent.runtimes.api import Api, Reply, busy_slots, listed_slots, shows_idle
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.agent.watchdog.logwatch import LogWatch
@@ -86,7 +86,7 @@ class Canary:
                 self._ours[slot["id"]] = _task(slot)
         if not wrong:
             self._failures = []
-        elif wrong.remedy or shows_idle(slots):  # silence under load proves nothing
+        elif not isinstance(wrong, NoAnswer) or shows_idle(slots):  # silence under load proves nothing
             self._failures.append(wrong)
         self._due = time.monotonic() + (0 if wrong and self._failures else self._health.check_every)
 

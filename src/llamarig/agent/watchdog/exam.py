@@ -4,7 +4,7 @@ import threading
 import time
 
 from llamarig.agent.activation.gate import answers, proofs
-from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
 from llamarig.agent.runtimes.api import shows_idle
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.system.processes import Process
@@ -52,6 +52,6 @@ class Exam:
             else:
                 self.passed = proof
                 return
-        slots = api.slots()
-        if wrong and (wrong.remedy or shows_idle(slots)):  # silence under load proves nothing
-            self._wrong = wrong
+        if isinstance(wrong, NoAnswer) and not shows_idle(api.slots()):
+            return  # silence under load proves nothing
+        self._wrong = wrong

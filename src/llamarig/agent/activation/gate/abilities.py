@@ -1,10 +1,9 @@
 """What a model may or may not be able to do. An update must keep whatever the generation before it could."""
 
 import json
-from collections.abc import Callable
 
 from llamarig.agent.activation.gate import answers
-from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.activation.gate.verdict import Checks, Wrong
 from llamarig.agent.runtimes.api import Api
 
 IN_A_ROW = 5
@@ -18,17 +17,22 @@ WEATHER = {
 }
 
 
-def checks_for(api: Api, slot_context: int | None) -> dict[str, Callable[[], None]]:
-    """By name; each raises Wrong."""
-    found = {"several in a row": lambda: _in_a_row(api)}
-    if api.spec.gate.kind == "chat":
-        found |= {
-            "second answer": lambda: answers.expect(api, "What is the capital of Japan?", "Tokyo"),
-            "long recall": lambda: _recall(api, min(RECALL_TOKENS, (slot_context or RECALL_TOKENS) // 2)),
-            "tool call": lambda: _call_tool(api),
-            "JSON output": lambda: _write_json(api),
-        }
-    return found
+def required(api: Api) -> Checks:
+    """What every update must pass, whatever the generation before it did."""
+    return {"several in a row": lambda: _in_a_row(api)}
+
+
+def optional(api: Api, slot_context: int | None) -> Checks:
+    """What an update must pass only if the generation before it did."""
+    if api.spec.gate.kind != "chat":
+        return {}
+    recall_tokens = min(RECALL_TOKENS, (slot_context or RECALL_TOKENS) // 2)
+    return {
+        "second answer": lambda: answers.expect(api, "What is the capital of Japan?", "Tokyo"),
+        "long recall": lambda: _recall(api, recall_tokens),
+        "tool call": lambda: _call_tool(api),
+        "JSON output": lambda: _write_json(api),
+    }
 
 
 def _in_a_row(api: Api) -> None:

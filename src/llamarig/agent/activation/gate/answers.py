@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
 from llamarig.agent.runtimes.api import REFUSED, SILENT, Api, Reply
 
 QUESTIONS = {"chat": "What is the capital of France?", "completion": "The capital of France is"}
@@ -75,11 +75,12 @@ def _is_thinking(reply: Reply) -> bool:
 def post(api: Api, path: str, body: Options) -> Reply:
     reply = api.request(path, {"model": api.spec.name, **body}, api.spec.gate.timeout)
     if reply.status == SILENT:
-        raise Wrong(f"it gave no answer in {api.spec.gate.timeout:g} s")
+        raise NoAnswer(f"it gave no answer in {api.spec.gate.timeout:g} s")
     if reply.status == REFUSED:
-        raise Wrong("it dropped the connection")
+        raise NoAnswer("it dropped the connection")
     if not reply.ok:
-        raise Wrong(f"{path} answered {reply.status}: {str(reply.get('error', 'message') or reply.body)[:200]}")
+        said = str(reply.get("error", "message") or reply.body)
+        raise NoAnswer(f"{path} answered {reply.status}: {said[:200]}")
     return reply
 
 

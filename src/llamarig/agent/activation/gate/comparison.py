@@ -20,8 +20,12 @@ REPORT = "Stay on the old generation, and send the report to the fork."
 def measure(api: Api) -> Figures:
     figures = Figures()
     figures.slots, figures.slot_context = slots(api)
-    checks = {"known answer": lambda: answers.check(api), **abilities.checks_for(api, figures.slot_context)}
-    checks |= everyday.checks_for(api, figures.slot_context)
+    checks = {
+        "known answer": lambda: answers.check(api),
+        **abilities.required(api),
+        **abilities.optional(api, figures.slot_context),
+        **everyday.checks_for(api, figures.slot_context),
+    }
     for name, check in checks.items():
         figures.checks[name] = False
         with contextlib.suppress(Wrong):
@@ -36,11 +40,12 @@ def measure(api: Api) -> Figures:
 
 def compare(api: Api, old: Figures, new: Figures) -> list[str]:
     """Raises Wrong at the first loss, and returns warnings."""
-    for name, check in abilities.checks_for(api, old.slot_context).items():
-        if old.checks.get(name) or name == "several in a row":
-            new.checks[name] = False
-            check()
-            new.checks[name] = True
+    optional = abilities.optional(api, old.slot_context)
+    passed_before = {name: check for name, check in optional.items() if old.checks.get(name)}
+    for name, check in (abilities.required(api) | passed_before).items():
+        new.checks[name] = False
+        check()
+        new.checks[name] = True
     if old.slot_context and new.slot_context and new.slot_context < old.slot_context * MIN_CONTEXT_SHARE:
         raise Wrong(f"each slot has {new.slot_context} tokens of context, down from {old.slot_context}", REPORT)
     if (lost := (old.draft_acceptance or 0) - (new.draft_acceptance or 0)) > MAX_ACCEPTANCE_DROP:

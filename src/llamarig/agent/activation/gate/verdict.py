@@ -1,10 +1,14 @@
 """How a check fails."""
 
+from collections.abc import Callable
+
 from llamarig.common import files, signatures
 from llamarig.common.errors import RigError
 from llamarig.protocol.spec import Spec
 
 LOG_LINES = 20
+
+Checks = dict[str, Callable[[], None]]  # by name; each raises Wrong
 
 
 class Wrong(Exception):
@@ -13,6 +17,10 @@ class Wrong(Exception):
     def __init__(self, what: str, remedy: str = "") -> None:
         super().__init__(what)
         self.remedy = remedy
+
+
+class NoAnswer(Wrong):
+    """Silence, a dropped connection or an HTTP error. Unlike a wrong answer, load alone can cause these."""
 
 
 class Rejected(RigError):
