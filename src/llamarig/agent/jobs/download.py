@@ -134,7 +134,7 @@ class _Transfer:
         """Appends what one request yields, and says why that was not everything."""
         os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
         from huggingface_hub import get_session, hf_hub_url
-        from huggingface_hub.utils._headers import build_hf_headers
+        from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]  # its __all__ is computed
 
         hub, pin = self.context.hub, self.pin
         url = hf_hub_url(pin.repo, self.file.path, revision=pin.revision, endpoint=hub.endpoint or None)
