@@ -1,14 +1,12 @@
 """Builds llama-server with CMake, without starving the servers that are running."""
 
-import contextlib
-import os
 import re
 import shutil
 from pathlib import Path
 
 from llamarig.agent.jobs import checkout, conda, webpage
 from llamarig.agent.jobs.context import Context
-from llamarig.agent.system import processes
+from llamarig.agent.system import machine, processes
 from llamarig.common import commands, files, signatures
 from llamarig.common.errors import BrokenEngine, Cancelled, RigError
 from llamarig.protocol.jobs import Build
@@ -18,7 +16,7 @@ RESERVE_MIB = 1024
 
 
 def run(context: Context, work: Build) -> None:
-    _yield_to_servers()
+    processes.yield_to_others()
     if work.toolkit:
         conda.run(context, work.toolkit)
     context.phase("waiting for another build")
@@ -40,15 +38,6 @@ def run(context: Context, work: Build) -> None:
 
 def parallel_jobs(cores: int, available_mib: int, for_gpu: bool) -> int:
     return max(1, min(cores, (available_mib - RESERVE_MIB) // MIB_PER_JOB["gpu" if for_gpu else "cpu"]))
-
-
-def _yield_to_servers() -> None:
-    os.nice(19)
-    # Where the kernel groups by session, a process's own niceness counts for nothing.
-    with contextlib.suppress(OSError):
-        Path("/proc/self/autogroup").write_text("19")
-    commands.run(["ionice", "--class", "2", "--classdata", "7", "--pid", str(os.getpid())])
-    Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def _environment(context: Context, work: Build, home: Path) -> dict[str, str]:
@@ -80,7 +69,7 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
             context.advance(int(step[1]), int(step[2]))
 
     for_gpu = any(re.fullmatch(r"-DGGML_(CUDA|HIP|HIPBLAS)=ON", option) for option in work.cmake)
-    jobs = parallel_jobs(len(os.sched_getaffinity(0)), processes.memory_mib("MemAvailable"), for_gpu)
+    jobs = parallel_jobs(machine.cores(), processes.memory_mib("MemAvailable"), for_gpu)
     while True:
         context.phase(f"compiling, {jobs} at a time")
         command = ["cmake", "--build", build, "--parallel", str(jobs), "--target", *targets]

@@ -11,6 +11,7 @@ from pathlib import Path
 from llamarig.agent.jobs import adoption, hashing, libraries, space
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.store import made
+from llamarig.agent.system import disk
 from llamarig.common import files, wire
 from llamarig.common.errors import RigError
 from llamarig.protocol.jobs import Download
@@ -162,5 +163,5 @@ class _Transfer:
                 self.context.advance(self.before + self.checksum.size)
                 if self.checksum.size > self.file.size:
                     break
-            hashing.release_cache(output.fileno())
+            disk.release_cache(output.fileno())
         return "the connection ended early"

@@ -1,10 +1,10 @@
 """Checks a file against its pin while it is written or read."""
 
 import hashlib
-import os
 from collections.abc import Callable
 from pathlib import Path
 
+from llamarig.agent.system import disk
 from llamarig.protocol.pins import PinnedFile
 
 CHUNK = 1 << 20
@@ -29,18 +29,12 @@ class Checksum:
         self._digest.update(chunk)
         self.size += len(chunk)
         if self.size % RELEASE_EVERY < len(chunk):
-            release_cache(descriptor)
+            disk.release_cache(descriptor)
 
     def add_file(self, path: Path, progress: Callable[[int], None]) -> "Checksum":
         with path.open("rb") as file:
             while chunk := file.read(CHUNK):
                 self.add(chunk, file.fileno())
                 progress(self.size)
-            release_cache(file.fileno())
+            disk.release_cache(file.fileno())
         return self
-
-
-def release_cache(descriptor: int) -> None:
-    """On a Spark the page cache competes with the GPU. Only clean pages can go."""
-    os.fdatasync(descriptor)
-    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)

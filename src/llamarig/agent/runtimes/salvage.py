@@ -113,9 +113,9 @@ def _containers() -> Iterator[Found]:
 def _processes() -> Iterator[Found]:
     for output, leader in process.leaders().items():
         place = re.fullmatch(r"(.+)/logs/([^/.]+)\.log", output)
-        argv = files.read(f"/proc/{leader.pid}/cmdline").split("\0")[:-1]
+        argv = leader.argv
         if place and argv and leader.folder == place[1] and (name := _name(place[2], argv)):
-            env = _assigned(files.read(f"/proc/{leader.pid}/environ").split("\0")[:-1])
+            env = _assigned(leader.environment)
             # Anyone's program might log there. One that does so with our own flags is ours.
             if "--alias" in argv or gateway.CONFIGURATION in argv or Path(place[1], MARKER).exists():
                 yield Found(place[1], name, Launch("process", argv, secrets.without(env), secrets.only(env)))

@@ -1,9 +1,9 @@
 """Disk space that is held back, so that the tasks of an emergency can still write when the disk is full."""
 
 import contextlib
-import os
 
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.system import disk
 from llamarig.common import files
 
 BASE_BYTES = 2 << 20  # a new host layer, and a job's files
@@ -26,7 +26,7 @@ def take_back(rig: Rig) -> None:
     with contextlib.suppress(OSError), rig.run_file("reserve").open("ab") as file:
         held = file.tell()
         if (more := min(_size(rig) - held, files.free_bytes(rig.root))) > 0:
-            os.posix_fallocate(file.fileno(), held, more)
+            disk.allocate(file.fileno(), held, more)
 
 
 def _size(rig: Rig) -> int:

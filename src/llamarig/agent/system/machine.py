@@ -12,6 +12,13 @@ from pathlib import Path
 from llamarig.agent.system import processes
 from llamarig.common import commands, files
 
+# What a process has open while it uses a GPU, by backend. /dev/dxg is WSL2's.
+GPU_DEVICES = {
+    "cuda": ("/dev/nvidia", "/dev/dxg"),
+    "rocm": ("/dev/kfd", "/dev/dxg"),
+    "vulkan": ("/dev/dri/", "/dev/nvidia", "/dev/dxg"),
+}
+
 
 def family() -> list[str]:
     named = re.findall(r"^ID(?:_LIKE)?=(.*)$", files.read("/etc/os-release"), re.MULTILINE)
@@ -23,6 +30,26 @@ def glibc() -> str:
         return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
     except (OSError, ValueError):
         return ""
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0))
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for want of memory since the boot."""
+    found = re.search(r"^oom_kill (\d+)", files.read("/proc/vmstat"), re.MULTILINE)
+    return int(found[1]) if found else 0
+
+
+def runs_systemd() -> bool:
+    return os.path.isdir("/run/systemd/system")
+
+
+def lingers(user: str) -> bool:
+    """Whether the user's units run while nobody is logged in."""
+    return os.path.exists(f"/var/lib/systemd/linger/{user}")
 
 
 def can_make_environments() -> bool:
@@ -73,7 +100,7 @@ def user_manager() -> int:
 
 def inherited_memlock_mib() -> int | None:
     """A user's units cannot exceed the limit of the user's manager."""
-    if not os.getuid() and os.path.isdir("/run/systemd/system") and may_raise_limits():
+    if not os.getuid() and runs_systemd() and may_raise_limits():
         return None
     return processes.memlock_mib(user_manager() or "self")
 

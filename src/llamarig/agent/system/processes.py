@@ -1,6 +1,7 @@
 """Knows a process by more than its reusable PID."""
 
 import contextlib
+import glob
 import os
 import re
 import signal
@@ -96,6 +97,24 @@ class Process:
     def folder(self) -> str:
         return self._link("cwd")
 
+    @property
+    def argv(self) -> list[str]:
+        return files.read(f"/proc/{self.pid}/cmdline").split("\0")[:-1]
+
+    @property
+    def environment(self) -> list[str]:
+        """As NAME=VALUE."""
+        return files.read(f"/proc/{self.pid}/environ").split("\0")[:-1]
+
+    def open_files(self) -> list[str]:
+        """Of its whole family, as far as this user may see them."""
+        found = []
+        for pid in self.family():
+            for descriptor in glob.glob(f"/proc/{pid}/fd/*"):
+                with contextlib.suppress(OSError):
+                    found.append(os.readlink(descriptor))
+        return found
+
     def _link(self, name: str) -> str:
         try:
             return os.readlink(f"/proc/{self.pid}/{name}").removesuffix(" (deleted)")
@@ -137,6 +156,16 @@ def end(members: list[Process], grace: float) -> None:
         if commands.wait_until(lambda: not any(member.alive for member in members), patience):
             return
     raise RigError(f"Process {members[0].pid} survived SIGKILL.", "It is stuck in a driver: reboot the host.")
+
+
+def yield_to_others() -> None:
+    """This process and its children come last for the processor and the disk, and first for an OOM kill."""
+    os.nice(19)
+    # Where the kernel groups by session, a process's own niceness counts for nothing.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/autogroup").write_text("19")
+    commands.run(["ionice", "--class", "2", "--classdata", "7", "--pid", str(os.getpid())])
+    Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def detach(argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path, pid_file: Path) -> None:

@@ -1,9 +1,11 @@
-"""Who listens on which TCP port."""
+"""Who listens on which TCP port, and how to reach a Unix socket."""
 
 import contextlib
 import glob
 import ipaddress
 import os
+import socket
+from pathlib import Path
 
 from llamarig.common import files
 from llamarig.protocol.facts import Listener
@@ -30,6 +32,15 @@ def is_connected(peer: str) -> bool:
     """Whether something on this host has a connection to that address:port."""
     ends = (_listener(*row[2].split(":")) for row in _rows(ESTABLISHED))
     return any(f"{end.address}:{end.port}" == peer for end in ends)
+
+
+def connect_unix(connection: socket.socket, path: Path) -> None:
+    """By way of its folder's descriptor, since a socket's path may have only 107 bytes."""
+    folder = os.open(path.parent, os.O_PATH)
+    try:
+        connection.connect(f"/proc/self/fd/{folder}/{path.name}")
+    finally:
+        os.close(folder)
 
 
 def _rows(state: str) -> list[list[str]]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import re
 import threading
 import time
 import traceback
@@ -12,7 +11,7 @@ from llamarig.agent import runtimes
 from llamarig.agent.activation.gate import proofs
 from llamarig.agent.store import notes
 from llamarig.agent.store.rig import Rig
-from llamarig.agent.system import processes
+from llamarig.agent.system import machine, processes
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog import probation
 from llamarig.agent.watchdog.alerts import Alerts
@@ -47,7 +46,7 @@ class Monitor(threading.Thread):
         self._cursor = self._runtime.log_end()  # where the log of the next process begins
         self._restarts: int | None = None  # those of the runtime's own that are accounted for
         self._was_started = False
-        self._oom_kills = _oom_kills()
+        self._oom_kills = machine.oom_kills()
         self._next_look = 0.0
         # By the monotonic clock, since the other may be set back by years.
         self._pause_ends = time.monotonic() + min(self.watch.resume_at - time.time(), _pause_after(self.watch.streak))
@@ -102,7 +101,7 @@ class Monitor(threading.Thread):
 
     def _look(self, checkup: Checkup) -> None:
         interval = self._spec.health.interval
-        self._next_look, self._oom_kills = time.monotonic() + interval, _oom_kills()
+        self._next_look, self._oom_kills = time.monotonic() + interval, machine.oom_kills()
         fault, self._condemned = self._condemned or checkup.look(), None
         problem = self._gpu_problem(0 if fault else GPU_QUERY_INTERVALS * interval)
         if problem and problem.name == "gpu-lost":
@@ -174,7 +173,7 @@ class Monitor(threading.Thread):
         return Checkup(self._runtime, process, self._cursor, loaded, proof)
 
     def _exit_fault(self) -> Fault:
-        before, self._oom_kills = self._oom_kills, _oom_kills()
+        before, self._oom_kills = self._oom_kills, machine.oom_kills()
         if self._oom_kills > before:
             remedy = "Lower its cache-ram, ctx-checkpoints or ctx-size."
             return Fault("oom", "The kernel killed it because the host ran out of memory.", remedy)
@@ -266,8 +265,3 @@ def _resumed(watch: Watch, record: Record) -> Watch:
         )
     watch.boot = watch.boot or (record.proof.process.partition(" ")[0] if record.proof else processes.boot_id())
     return watch
-
-
-def _oom_kills() -> int:
-    found = re.search(r"^oom_kill (\d+)", files.read("/proc/vmstat"), re.MULTILINE)
-    return int(found[1]) if found else 0

@@ -1,24 +1,16 @@
 """Proves that a model is on the GPU as planned. It answers correctly from RAM too, only slowly."""
 
-import contextlib
-import glob
-import os
 import re
 from dataclasses import dataclass
 
 from llamarig.agent.activation.gate.verdict import Wrong
-from llamarig.agent.system import nvidia
+from llamarig.agent.system import machine, nvidia
 from llamarig.agent.system.processes import Process
 from llamarig.common import signatures
 from llamarig.protocol import shortcomings
 from llamarig.protocol.facts import by_card
 from llamarig.protocol.spec import Spec
 
-DEVICES = {
-    "cuda": ("/dev/nvidia", "/dev/dxg"),
-    "rocm": ("/dev/kfd", "/dev/dxg"),
-    "vulkan": ("/dev/dri/", "/dev/nvidia", "/dev/dxg"),
-}
 GPU_BUFFER = re.compile(r"(?:CUDA|ROCm|Vulkan)\d+ (?:model )?buffer size = +[1-9]")
 OFFLOADED = re.compile(r"offloaded (\d+)/([1-9]\d*) layers to GPU")  # newer builds say this only when verbose
 
@@ -38,8 +30,8 @@ def look(spec: Spec, process: Process, log: str) -> Placement:
     elif mib or GPU_BUFFER.search(log):
         on_gpu = True
     else:  # WSL2 and nested containers list no processes, or list them under other PIDs
-        opened = _open_files(family)
-        on_gpu = any(path.startswith(DEVICES[spec.backend]) for path in opened) if opened else None
+        opened = process.open_files()
+        on_gpu = any(path.startswith(machine.GPU_DEVICES[spec.backend]) for path in opened) if opened else None
     return Placement(on_gpu, mib, short_share(spec, sum(mib.values()), log))
 
 
@@ -80,11 +72,3 @@ def _warnings(spec: Spec, found: Placement, log: str) -> list[str]:
             f"{spec.name}: nothing on this host shows how much of it is on the GPU. `n-gpu-layers: all` makes sure."
         ]
     return []
-
-
-def _open_files(pids: list[int]) -> list[str]:
-    found = []
-    for descriptor in (path for pid in pids for path in glob.glob(f"/proc/{pid}/fd/*")):
-        with contextlib.suppress(OSError):
-            found.append(os.readlink(descriptor))
-    return found
