@@ -17,4 +17,4 @@ def run(context: Context, work: Pull) -> None:
 
     images.note_pull(context.rig, work.image)
     context.phase("pulling layers")
-    context.run(["docker", "pull", work.image], f"Docker could not pull {work.image}.", docker.environment(), on_line)
+    context.run(docker.pull_command(work.image), f"Docker could not pull {work.image}.", docker.environment(), on_line)

@@ -1,29 +1,19 @@
 """Docker, Compose and their access to the GPU."""
 
-import os
 import shutil
 
 from llamarig.agent.system import docker, machine
-from llamarig.common import commands
 from llamarig.common.errors import RigError
 from llamarig.protocol.facts import Docker
 
-PLUGIN_FOLDERS = (
-    "~/.docker",
-    "/usr/local/lib/docker",
-    "/usr/local/libexec/docker",
-    "/usr/lib/docker",
-    "/usr/libexec/docker",
-)
-
 
 def observe() -> Docker:
-    if not shutil.which("docker"):
+    if not docker.is_installed():
         return Docker()
-    plugins = (os.path.expanduser(f"{folder}/cli-plugins/docker-compose") for folder in PLUGIN_FOLDERS)
-    compose = any(map(os.path.exists, plugins)) or commands.run(["docker", "compose", "version"]).ok
+    compose = docker.has_compose()
     try:
-        info, images = docker.get("/info"), docker.get("/images/json")
+        info = docker.info()
+        images = docker.images()
     except RigError as error:
         return Docker(installed=True, compose=compose, problem=error.cause)
     rootless = any("rootless" in option for option in info.get("SecurityOptions") or [])

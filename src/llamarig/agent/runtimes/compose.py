@@ -11,8 +11,6 @@ from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files
 from llamarig.protocol.names import NOBODY, PRIVATE_COMPOSE
 
-NANOSECONDS = 10**9
-
 
 class Compose(Runtime):
     @property
@@ -26,9 +24,7 @@ class Compose(Runtime):
         return self.own_file("compose.yml")
 
     def _compose(self, project: str, file: Path) -> list[str]:
-        private = self.rig.root / PRIVATE_COMPOSE / "bin/docker-compose"
-        program = [str(private)] if private.exists() else ["docker", "compose"]
-        return [*program, "--project-name", project, "--file", str(file)]
+        return docker.compose_command(project, file, self.rig.root / PRIVATE_COMPOSE / "bin/docker-compose")
 
     def write_inputs(self) -> None:
         super().write_inputs()
@@ -54,8 +50,8 @@ class Compose(Runtime):
 
     def uninstall(self) -> None:
         self.stop()
-        docker.request(f"/containers/{self.handle}?force=true", "DELETE")
-        docker.request(f"/networks/{self.handle}_default", "DELETE")
+        docker.remove_container(self.handle)
+        docker.remove_network(f"{self.handle}_default")
         self._file.unlink(missing_ok=True)
 
     def _start(self) -> None:
@@ -63,13 +59,13 @@ class Compose(Runtime):
         commands.must([*compose, "up", "--detach", "--pull", "never"], env=docker.environment() | self.secrets())
 
     def stop(self) -> None:
-        docker.request(f"/containers/{self.handle}/stop?t={self.grace}", "POST", timeout=120)
+        docker.stop_container(self.handle, self.grace)
 
     def definition(self) -> str:
         return files.read(self._file)
 
     def presence(self) -> Presence:
-        container = docker.get(f"/containers/{self.handle}/json") or {}
+        container = docker.container(self.handle)
         state = container.get("State")
         if not state or state["Status"] in ("created", "dead") or (state["Error"] and not state["Running"]):
             return Presence("absent")  # Docker does not retry a start that failed, as one before the driver does
@@ -79,24 +75,14 @@ class Compose(Runtime):
         return Presence("running" if process else "restarting", process, container["RestartCount"])
 
     def inside(self, *argv: str) -> str:
-        return commands.run(["docker", "exec", self.handle, *argv], 30, docker.environment()).output
+        return docker.run_inside(self.handle, list(argv)).output
 
     def log_tail(self, lines: int) -> str:
-        return self._log(f"tail={lines}").rstrip("\n")
+        return docker.log_tail(self.handle, lines).rstrip("\n")
 
     def log_end(self) -> int:
         return time.time_ns()
 
     def log_since(self, cursor: int) -> tuple[str, int]:
         now = self.log_end()
-        since, until = (f"{moment // NANOSECONDS}.{moment % NANOSECONDS:09d}" for moment in (cursor + 1, now))
-        return self._log(f"tail=2000&since={since}&until={until}"), now
-
-    def _log(self, query: str) -> str:
-        stream = docker.request(f"/containers/{self.handle}/logs?stdout=1&stderr=1&{query}") or b""
-        parts, at = [], 0
-        while at < len(stream):  # frames: an 8-byte header that ends with the length
-            end = at + 8 + int.from_bytes(stream[at + 4 : at + 8], "big")
-            parts.append(stream[at + 8 : end])
-            at = end
-        return b"".join(parts).decode(errors="replace")
+        return docker.log_between(self.handle, cursor + 1, now), now

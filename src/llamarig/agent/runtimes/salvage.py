@@ -3,11 +3,9 @@
 import contextlib
 import dataclasses
 import itertools
-import json
 import os
 import re
 import time
-import urllib.parse
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,10 +94,8 @@ def _units() -> Iterator[Found]:
 
 
 def _containers() -> Iterator[Found]:
-    query = urllib.parse.urlencode({"all": 1, "filters": json.dumps({"name": ["llamarig-"]})})
     with contextlib.suppress(RigError, LookupError, TypeError):  # no Docker, or a container that is going
-        for listed in docker.get(f"/containers/json?{query}"):
-            container = docker.get(f"/containers/{listed['Id']}/json")
+        for container in map(docker.container, docker.container_ids("llamarig-")):
             config, ports = container["Config"], container["HostConfig"]["PortBindings"] or {}
             file = (config["Labels"] or {}).get("com.docker.compose.project.config_files", "")
             place = re.fullmatch(r"(.+)/services/([^/]+)/compose\.yml", file)

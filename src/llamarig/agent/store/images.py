@@ -24,13 +24,15 @@ def _pull_note(rig: Rig, image: str) -> Path:
 
 
 def pulled(rig: Rig) -> dict[str, int]:
-    images = map(files.read, sorted(rig.root.glob("cache/pulled/[!.]*")))
-    with contextlib.suppress(RigError):  # Docker may be gone
-        return {image: found["Size"] for image in images if (found := docker.get(f"/images/{image}/json"))}
-    return {}
+    images = [files.read(note) for note in sorted(rig.root.glob("cache/pulled/[!.]*"))]
+    try:
+        sizes = {image: docker.image_size(image) for image in images}
+    except RigError:  # Docker may be gone
+        return {}
+    return {image: size for image, size in sizes.items() if size is not None}
 
 
 def remove_image(rig: Rig, image: str) -> None:
     with contextlib.suppress(RigError):  # Docker refuses while someone else's container uses it
-        docker.request(f"/images/{image}", "DELETE", timeout=300)
+        docker.remove_image(image)
         _pull_note(rig, image).unlink()

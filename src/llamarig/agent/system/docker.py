@@ -1,4 +1,7 @@
-"""The Docker daemon's socket. The watchdog asks often, and the `docker` command costs 30 ms a time."""
+"""All that the host asks of Docker.
+
+Most of it goes to the daemon's socket, since the watchdog asks often and the `docker` command costs 30 ms a time.
+"""
 
 import contextlib
 import grp
@@ -7,11 +10,25 @@ import json
 import os
 import pwd
 import shlex
+import shutil
 import socket
 import sys
+import urllib.parse
+from pathlib import Path
 from typing import Any
 
+from llamarig.common import commands
 from llamarig.common.errors import RigError
+
+PLUGIN_FOLDERS = (
+    "~/.docker",
+    "/usr/local/lib/docker",
+    "/usr/local/libexec/docker",
+    "/usr/lib/docker",
+    "/usr/libexec/docker",
+)
+NANOSECONDS = 10**9
+FRAME_HEADER = 8  # bytes before each piece of a log; the last four are its length
 
 
 def socket_path() -> str:
@@ -25,7 +42,96 @@ def environment() -> dict[str, str]:
     return {"DOCKER_HOST": f"unix://{socket_path()}"}
 
 
-def request(path: str, method: str = "GET", timeout: float = 30) -> bytes | None:
+def is_installed() -> bool:
+    return bool(shutil.which("docker"))
+
+
+def has_compose() -> bool:
+    plugins = [os.path.expanduser(f"{folder}/cli-plugins/docker-compose") for folder in PLUGIN_FOLDERS]
+    return any(map(os.path.exists, plugins)) or commands.run(["docker", "compose", "version"]).ok
+
+
+def compose_command(project: str, file: Path, private: Path) -> list[str]:
+    """`private` is where llamarig's own Compose is, on a host that needed one."""
+    program = [str(private)] if private.exists() else ["docker", "compose"]
+    return [*program, "--project-name", project, "--file", str(file)]
+
+
+def pull_command(image: str) -> list[str]:
+    return ["docker", "pull", image]
+
+
+def run_inside(name: str, argv: list[str]) -> commands.Result:
+    return commands.run(["docker", "exec", name, *argv], 30, environment())
+
+
+def info() -> Any:
+    return _get("/info")
+
+
+def images() -> Any:
+    return _get("/images/json")
+
+
+def image_size(image: str) -> int | None:
+    """None where there is no such image."""
+    found = _get(f"/images/{image}/json")
+    return found["Size"] if found else None
+
+
+def remove_image(image: str) -> None:
+    _request(f"/images/{image}", "DELETE", timeout=300)
+
+
+def container_ids(part_of_name: str) -> list[str]:
+    """Of stopped ones too."""
+    query = urllib.parse.urlencode({"all": 1, "filters": json.dumps({"name": [part_of_name]})})
+    return [listed["Id"] for listed in _get(f"/containers/json?{query}") or []]
+
+
+def container(name: str) -> dict[str, Any]:
+    """What `docker inspect` says; nothing where there is no such container."""
+    return _get(f"/containers/{name}/json") or {}
+
+
+def stop_container(name: str, grace: int) -> None:
+    _request(f"/containers/{name}/stop?t={grace}", "POST", timeout=120)
+
+
+def remove_container(name: str) -> None:
+    _request(f"/containers/{name}?force=true", "DELETE")
+
+
+def remove_network(name: str) -> None:
+    _request(f"/networks/{name}", "DELETE")
+
+
+def log_tail(name: str, lines: int) -> str:
+    return _log(name, f"tail={lines}")
+
+
+def log_between(name: str, since_ns: int, until_ns: int) -> str:
+    return _log(name, f"tail=2000&since={_timestamp(since_ns)}&until={_timestamp(until_ns)}")
+
+
+def _log(name: str, query: str) -> str:
+    stream = _request(f"/containers/{name}/logs?stdout=1&stderr=1&{query}") or b""
+    pieces = []
+    at = 0
+    while at < len(stream):
+        start = at + FRAME_HEADER
+        length = int.from_bytes(stream[start - 4 : start], "big")
+        pieces.append(stream[start : start + length])
+        at = start + length
+    return b"".join(pieces).decode(errors="replace")
+
+
+def _timestamp(nanoseconds: int) -> str:
+    seconds, rest = divmod(nanoseconds, NANOSECONDS)
+    return f"{seconds}.{rest:09d}"
+
+
+def _request(path: str, method: str = "GET", timeout: float = 30) -> bytes | None:
     """None where there is no such thing."""
     connection = http.client.HTTPConnection("docker", timeout=timeout)
     try:
@@ -41,13 +147,15 @@ def request(path: str, method: str = "GET", timeout: float = 30) -> bytes | None
         raise RigError(f"Docker does not answer ({error}).", "Start it: sudo systemctl start docker") from None
     finally:
         connection.close()
-    if response.status >= 400 and response.status != 404:
+    if response.status == 404:
+        return None
+    if response.status >= 400:
         raise RigError(f"Docker refused {method} {path}.", detail=body.decode(errors="replace"))
-    return None if response.status == 404 else body
+    return body
 
 
-def get(path: str) -> Any:
-    return json.loads(request(path) or "null")
+def _get(path: str) -> Any:
+    return json.loads(_request(path) or "null")
 
 
 def group_is_pending() -> bool:
