@@ -4,64 +4,46 @@ import dataclasses
 from pathlib import Path
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import gate, promotion, recovery, rejection
+from llamarig.agent.activation import gate, promotion, rejection, trial
 from llamarig.agent.activation.gate import proofs
 from llamarig.agent.activation.gate.verdict import Rejected
 from llamarig.agent.jobs.context import Context, see_it_through
 from llamarig.agent.runtimes import salvage
-from llamarig.agent.runtimes.api import SILENT, busy_slots
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store import notes, removal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia, sockets
-from llamarig.common import commands, files, signatures
+from llamarig.common import commands, signatures
 from llamarig.common.errors import Cancelled, RigError
 from llamarig.protocol import failures
 from llamarig.protocol.jobs import Activation, Comparison
 from llamarig.protocol.spec import Spec
-from llamarig.protocol.state import State, Trial
+from llamarig.protocol.state import State
 
 
 def run(context: Context, work: Activation) -> None:
     rig = context.rig
-    with files.locked(rig.activation_lock):
-        recovery.undo_abandoned(rig)
-        with files.locked(*map(rig.service_lock, work.names)):
-            _activate(context, work)
-
-
-def _activate(context: Context, work: Activation) -> None:
-    rig, state = context.rig, context.rig.state()
-    old = {name: runtimes.runtime_for(rig, spec) for name in work.names if (spec := state.serving(name))}
-    _require_as_planned(state, work)
-    _require_inputs(rig, [*work.start, *work.checked])
-    context.status.gates = {spec.name: Comparison() for spec in (*work.start, *work.checked)}
-    if work.is_update:
-        for name, runtime in old.items():
-            context.phase(f"measuring {name} as it is")
-            context.status.gates[name].old = gate.baseline(runtime) or state.services[name].current.figures
-    for name, runtime in old.items():
-        context.phase(f"letting {name} finish its requests")
-        drain(runtime)
-    with rig.changing_state() as state:
-        state.trial = Trial(work.names, [*work.start, *work.checked])
-    try:
-        refused = _replace(context, work, old)
-        work = dataclasses.replace(work, park=[spec for spec in work.park if spec.name not in refused])
-        see_it_through()
-        with rig.changing_state() as state:
-            promotion.promote(state, work, context.status.gates)
-            _note_what_passed(rig, state, work)
-    except Exception as error:
-        raise _undo(context, work, error) from error
-    for name, former in work.renamed.items():
-        notes.hand_over(rig, former, name)
-    for name in work.remove:
-        removal.remove_service(rig, name)
+    candidates = [*work.start, *work.checked]
+    with trial.holding(rig, work.names) as old:
+        _require_as_planned(rig.state(), work)
+        _require_inputs(rig, candidates)
+        context.status.gates = {spec.name: Comparison() for spec in candidates}
+        if work.is_update:
+            _measure_baselines(context, old)
+        trial.begin(context, old, work.names, candidates)
+        try:
+            refused = _replace(context, work, old)
+            _promote(context, work, refused)
+        except Exception as error:
+            raise _undo(context, work, error) from error
+        for name, former in work.renamed.items():
+            notes.hand_over(rig, former, name)
+        for name in work.remove:
+            removal.remove_service(rig, name)
     if refused:
-        first = next(iter(refused.values()))
-        causes = " ".join(each.cause for each in refused.values())
-        raise RigError(f"{causes} All else was deployed.", first.remedy, first.detail)
+        errors = list(refused.values())
+        causes = " ".join(error.cause for error in errors)
+        raise RigError(f"{causes} All else was deployed.", errors[0].remedy, errors[0].detail)
 
 
 def _require_as_planned(state: State, work: Activation) -> None:
@@ -82,15 +64,11 @@ def _require_inputs(rig: Rig, specs: list[Spec]) -> None:
                 raise RigError(f"{spec.name} needs {path}, which is gone.", "Put it back, or run `deploy`.")
 
 
-def drain(runtime: Runtime) -> None:
-    api = runtime.api()
-
-    def idle() -> bool:
-        slots = api.slots(timeout=min(3, runtime.spec.health.drain))
-        return slots.status != SILENT and not busy_slots(slots)
-
-    if not api.sleeping():
-        commands.wait_until(idle, runtime.spec.health.drain, every=0.1)
+def _measure_baselines(context: Context, old: dict[str, Runtime]) -> None:
+    records = context.rig.state().services
+    for name, runtime in old.items():
+        context.phase(f"measuring {name} as it is")
+        context.status.gates[name].old = gate.baseline(runtime) or records[name].current.figures
 
 
 def _replace(context: Context, work: Activation, old: dict[str, Runtime]) -> dict[str, RigError]:
@@ -136,10 +114,16 @@ def _require_port(rig: Rig, spec: Spec) -> None:
         raise salvage.port_is_held(rig, spec.name, spec.port)
 
 
-def _undo(context: Context, work: Activation, error: Exception) -> RigError:
+def _promote(context: Context, work: Activation, refused: dict[str, RigError]) -> None:
+    passed = dataclasses.replace(work, park=[spec for spec in work.park if spec.name not in refused])
     see_it_through()
-    context.phase("restoring what served before")
-    outcome = recovery.restore(context.rig)
+    with context.rig.changing_state() as state:
+        promotion.promote(state, passed, context.status.gates)
+        _note_what_passed(context.rig, state, passed)
+
+
+def _undo(context: Context, work: Activation, error: Exception) -> RigError:
+    outcome = trial.undo(context)
     failure = failures.describe(error)
     if isinstance(error, Rejected) and work.is_update:
         rejection.remember(context.rig, error.spec, failure, context.status.gates[error.spec.name])

@@ -1,0 +1,55 @@
+"""A time in which candidates run in place of what serves. An activation may promote them; `tune` never does.
+
+The trial is written into the state before anything stops, so the host can undo one whose job has died.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+from llamarig.agent import runtimes
+from llamarig.agent.activation import recovery
+from llamarig.agent.jobs.context import Context, see_it_through
+from llamarig.agent.runtimes.api import SILENT, busy_slots
+from llamarig.agent.runtimes.base import Runtime
+from llamarig.agent.store.rig import Rig
+from llamarig.common import commands, files
+from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import Trial
+
+
+@contextlib.contextmanager
+def holding(rig: Rig, names: list[str]) -> Iterator[dict[str, Runtime]]:
+    """Keeps other trials and the watchdog from these services. Yields those of them that are deployed."""
+    with files.locked(rig.activation_lock):
+        recovery.undo_abandoned(rig)
+        with files.locked(*map(rig.service_lock, names)):
+            state = rig.state()
+            yield {name: runtimes.runtime_for(rig, spec) for name in names if (spec := state.serving(name))}
+
+
+def begin(context: Context, deployed: dict[str, Runtime], names: list[str], candidates: list[Spec]) -> None:
+    """After this, the caller must promote the candidates or call `undo`."""
+    for name, runtime in deployed.items():
+        context.phase(f"letting {name} finish its requests")
+        _drain(runtime)
+    with context.rig.changing_state() as state:
+        state.trial = Trial(names, candidates)
+
+
+def undo(context: Context) -> str:
+    """Says how it went. It cannot be cancelled."""
+    see_it_through()
+    context.phase("restoring what served before")
+    return recovery.restore(context.rig)
+
+
+def _drain(runtime: Runtime) -> None:
+    api = runtime.api()
+    patience = runtime.spec.health.drain
+
+    def has_finished() -> bool:
+        slots = api.slots(timeout=min(3, patience))
+        return slots.status != SILENT and not busy_slots(slots)
+
+    if not api.sleeping():
+        commands.wait_until(has_finished, patience, every=0.1)
