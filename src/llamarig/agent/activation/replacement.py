@@ -9,7 +9,6 @@ from llamarig.agent.activation.gate import proofs
 from llamarig.agent.activation.gate.verdict import Rejected
 from llamarig.agent.jobs.context import Context, see_it_through
 from llamarig.agent.runtimes import salvage
-from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store import notes, removal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia, sockets
@@ -18,19 +17,21 @@ from llamarig.common.errors import Cancelled, RigError
 from llamarig.protocol import failures
 from llamarig.protocol.jobs import Activation, Comparison
 from llamarig.protocol.spec import Spec
-from llamarig.protocol.state import State
+from llamarig.protocol.state import Record, State
 
 
 def run(context: Context, work: Activation) -> None:
     rig = context.rig
     candidates = [*work.start, *work.checked]
-    with trial.holding(rig, work.names) as old:
-        _require_as_planned(rig.state(), work)
+    with trial.holding(rig, work.names):
+        state = rig.state()
+        old = {name: state.services[name] for name in work.names if name in state.services}
+        _require_as_planned(state, work)
         _require_inputs(rig, candidates)
         context.status.gates = {spec.name: Comparison() for spec in candidates}
         if work.is_update:
             _measure_baselines(context, old)
-        trial.begin(context, old, work.names, candidates)
+        trial.begin(context, work.names, candidates)
         try:
             refused = _replace(context, work, old)
             _promote(context, work, refused)
@@ -64,20 +65,22 @@ def _require_inputs(rig: Rig, specs: list[Spec]) -> None:
                 raise RigError(f"{spec.name} needs {path}, which is gone.", "Put it back, or run `deploy`.")
 
 
-def _measure_baselines(context: Context, old: dict[str, Runtime]) -> None:
-    records = context.rig.state().services
-    for name, runtime in old.items():
-        context.phase(f"measuring {name} as it is")
-        context.status.gates[name].old = gate.baseline(runtime) or records[name].current.figures
+def _measure_baselines(context: Context, old: dict[str, Record]) -> None:
+    for name, record in old.items():
+        context.phase(f"measuring {name} before the update")
+        runtime = runtimes.runtime_for(context.rig, record.current.spec)
+        context.status.gates[name].old = gate.baseline(runtime) or record.current.figures
 
 
-def _replace(context: Context, work: Activation, old: dict[str, Runtime]) -> dict[str, RigError]:
+def _replace(context: Context, work: Activation, old: dict[str, Record]) -> dict[str, RigError]:
     """Returns the alternatives that failed their gate. They would not have served, so they undo nothing."""
     new = {spec.name: runtimes.runtime_for(context.rig, spec) for spec in work.start}
     for runtime in new.values():
         runtime.install()  # while the old ones still answer
-    for name, runtime in old.items():
-        context.phase(f"stopping {name}")
+    for name, record in old.items():
+        runtime = runtimes.runtime_for(context.rig, record.current.spec)
+        if not record.stopped:
+            context.phase(f"stopping {name} {why_it_stops(work, runtime.spec)}")
         if name in new and new[name].handle == runtime.handle:
             runtime.stop()
         else:
@@ -87,6 +90,30 @@ def _replace(context: Context, work: Activation, old: dict[str, Runtime]) -> dic
         _require_port(context.rig, runtime.spec)
         gate.admit(context, runtime, context.status.gates[name])
     return refused
+
+
+def why_it_stops(work: Activation, running: Spec) -> str:
+    """Worded to follow "stopping NAME"."""
+    name = running.name
+    for new_name, former_name in work.renamed.items():
+        if former_name == name:
+            return f"to start it as {new_name}"
+    if name in work.remove:
+        return "to remove it"
+    if name in work.stop:
+        successors = _alternatives(running, work.start)
+        return f"so that {successors} can run in its place" if successors else "until it is started again"
+    if name in work.back_to:
+        return f"to go back to its generation {work.back_to[name]}"
+    if running not in work.start:
+        return "to start its new version"
+    if guests := _alternatives(running, work.checked):
+        return f"for a moment, to check {guests} in its place"
+    return "to restart it"
+
+
+def _alternatives(running: Spec, specs: list[Spec]) -> str:
+    return ", ".join(spec.name for spec in specs if spec.share and spec.share == running.share)
 
 
 def _check_alternative(context: Context, spec: Spec) -> RigError | None:

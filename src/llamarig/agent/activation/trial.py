@@ -18,20 +18,21 @@ from llamarig.protocol.state import Trial
 
 
 @contextlib.contextmanager
-def holding(rig: Rig, names: list[str]) -> Iterator[dict[str, Runtime]]:
-    """Keeps other trials and the watchdog from these services. Yields those of them that are deployed."""
+def holding(rig: Rig, names: list[str]) -> Iterator[None]:
+    """Keeps other trials and the watchdog from these services."""
     with files.locked(rig.activation_lock):
         recovery.undo_abandoned(rig)
         with files.locked(*map(rig.service_lock, names)):
-            state = rig.state()
-            yield {name: runtimes.runtime_for(rig, spec) for name in names if (spec := state.serving(name))}
+            yield
 
 
-def begin(context: Context, deployed: dict[str, Runtime], names: list[str], candidates: list[Spec]) -> None:
+def begin(context: Context, names: list[str], candidates: list[Spec]) -> None:
     """After this, the caller must promote the candidates or call `undo`."""
-    for name, runtime in deployed.items():
-        context.phase(f"letting {name} finish its requests")
-        _drain(runtime)
+    records = context.rig.state().services
+    for name in names:
+        if name in records and not records[name].stopped:
+            context.phase(f"letting {name} finish its requests")
+            _drain(runtimes.runtime_for(context.rig, records[name].current.spec))
     with context.rig.changing_state() as state:
         state.trial = Trial(names, candidates)
 

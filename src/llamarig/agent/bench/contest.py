@@ -21,8 +21,8 @@ def run(context: Context, work: Contest) -> None:
     rows = [Row(work.shape, skipped="the time was up") for _ in work.variants]
     context.status.measured = Measured(rows)
     first = work.variants[0]  # the others have its name and its runtime, so it stands for them in the trial
-    with trial.holding(context.rig, [first.name]) as original:
-        trial.begin(context, original, [first.name], [first])
+    with trial.holding(context.rig, [first.name]):
+        trial.begin(context, [first.name], [first])
         try:
             _try_in_turn(context, work, rows, deadline)
         finally:
