@@ -16,6 +16,10 @@ def current(runtime: Runtime, process: Process | None) -> Proof:
     return Proof(f"{processes.boot_id()} {process.pid} {process.started}", {path: _stamp(path) for path in paths})
 
 
+def boot_of(proof: Proof) -> str:
+    return proof.process.partition(" ")[0]
+
+
 def downloads_changed(runtime: Runtime, proof: Proof | None) -> bool:
     known = proof.files if proof else {}
     return any(path in known and known[path] != _stamp(path) for path in _downloads(runtime))
