@@ -69,7 +69,7 @@ def test_bad_commits_are_rejected_remembered_and_reported(local, fork, chat):
     for fault, said, restarts in [
         ("#error half merged", "does not compile", False),
         ('LACKS "--top-k"', "does not take `--top-k 20`", False),
-        ("CRASHES_AT 3", "it crashed while answering", True),
+        ("CRASHES_AT 3", "it exited with status 139 while answering", True),
         ("GARBAGE", "failed its gate", True),
     ]:
         pid, bad = local.status("chat")["pid"], fork.commit("Trouble", fault)

@@ -17,6 +17,7 @@ from llamarig.protocol.spec import STOP_GRACE_SECONDS, Spec
 
 MAX_READ = 1 << 20
 CHECK_SECONDS = 120
+EXIT_NOTICE_SECONDS = 1  # we may see that a process is gone before its parent does
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,13 @@ class Runtime(abc.ABC):
 
     @abc.abstractmethod
     def presence(self) -> Presence: ...
+
+    @abc.abstractmethod
+    def exit_status(self, cursor: int) -> int | None:
+        """Of the server whose log begins at the cursor, and which has just ended.
+
+        Negative for a signal, and None where the runtime cannot tell.
+        """
 
     def try_arguments(self, argv: list[str]) -> commands.Result:
         """Runs the engine as the service would, without touching the service."""

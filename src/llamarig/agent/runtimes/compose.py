@@ -5,7 +5,7 @@ import re
 import time
 from pathlib import Path
 
-from llamarig.agent.runtimes.base import CHECK_SECONDS, Presence, Runtime
+from llamarig.agent.runtimes.base import CHECK_SECONDS, EXIT_NOTICE_SECONDS, Presence, Runtime
 from llamarig.agent.system import docker
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files
@@ -73,6 +73,10 @@ class Compose(Runtime):
             return Presence("halted")
         process = Process.find(state["Pid"])
         return Presence("running" if process else "restarting", process, container["RestartCount"])
+
+    def exit_status(self, cursor: int) -> int | None:
+        commands.wait_until(lambda: docker.exit_status(self.handle, cursor) is not None, EXIT_NOTICE_SECONDS, 0.1)
+        return docker.exit_status(self.handle, cursor)
 
     def inside(self, *argv: str) -> str:
         return docker.run_inside(self.handle, list(argv)).output

@@ -1,9 +1,10 @@
 """A detached process. The watchdog starts it again, and nothing does after a reboot."""
 
 import os
+import subprocess
 from pathlib import Path
 
-from llamarig.agent.runtimes.base import Presence, Runtime
+from llamarig.agent.runtimes.base import EXIT_NOTICE_SECONDS, Presence, Runtime
 from llamarig.agent.system import processes
 from llamarig.agent.system.processes import Process
 from llamarig.protocol.names import slug
@@ -17,6 +18,8 @@ def inherited() -> dict[str, str]:
 
 
 class Detached(Runtime):
+    _child: subprocess.Popen[bytes] | None = None  # where this object started the server
+
     @property
     def pid_file(self) -> Path:
         return self.rig.run_file(f"{slug(self.spec.name)}.service-pid")
@@ -26,7 +29,7 @@ class Detached(Runtime):
             return
         self.stop()  # a wrapper script that died may have left its server
         env = inherited() | self.spec.launch.env | self.secrets()
-        processes.detach(self.spec.launch.argv, self.log_file, env, self.rig.root, self.pid_file)
+        self._child = processes.detach(self.spec.launch.argv, self.log_file, env, self.rig.root, self.pid_file)
 
     def stop(self) -> None:
         if leader := self._leader():
@@ -36,6 +39,13 @@ class Detached(Runtime):
     def presence(self) -> Presence:
         leader = self._leader()
         return Presence("running", leader) if leader and leader.alive else Presence("absent")
+
+    def exit_status(self, cursor: int) -> int | None:
+        """Only a process's parent is told."""
+        try:
+            return self._child.wait(EXIT_NOTICE_SECONDS) if self._child else None
+        except subprocess.TimeoutExpired:
+            return None
 
     def _leader(self) -> Process | None:
         """The process that was started last. Where nothing says which that was, it is known by its log."""

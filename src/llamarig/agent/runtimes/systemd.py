@@ -47,3 +47,6 @@ class Systemd(Runtime):
         if unit["ActiveState"] in ("inactive", "failed") and not unit.get("Job"):
             return Presence("halted" if self.definition() else "absent")
         return Presence("running" if process else "restarting", process, int(unit["NRestarts"]))
+
+    def exit_status(self, cursor: int) -> int | None:
+        return systemctl.exit_status(self.handle)

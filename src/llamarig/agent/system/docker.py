@@ -11,8 +11,10 @@ import os
 import pwd
 import shlex
 import shutil
+import signal
 import socket
 import sys
+import time
 import urllib.parse
 from pathlib import Path
 from typing import Any
@@ -28,6 +30,7 @@ PLUGIN_FOLDERS = (
     "/usr/libexec/docker",
 )
 NANOSECONDS = 10**9
+SIGNAL_OFFSET = 128  # Docker reports a signal as a shell does
 FRAME_HEADER = 8  # bytes before each piece of a log; the last four are its length
 
 
@@ -104,6 +107,18 @@ def remove_container(name: str) -> None:
 
 def remove_network(name: str) -> None:
     _request(f"/networks/{name}", "DELETE")
+
+
+def exit_status(name: str, since_ns: int) -> int | None:
+    """Of its first exit since then; negative for a signal. From the events, since a restart clears the state."""
+    filters = json.dumps({"container": [name], "event": ["die"]})
+    query = {"since": _timestamp(since_ns), "until": _timestamp(time.time_ns()), "filters": filters}
+    events = (_request(f"/events?{urllib.parse.urlencode(query)}") or b"").splitlines()
+    if not events:
+        return None
+    code = int(json.loads(events[0])["Actor"]["Attributes"]["exitCode"])
+    signal_number = code - SIGNAL_OFFSET
+    return -signal_number if signal_number in signal.valid_signals() else code
 
 
 def log_tail(name: str, lines: int) -> str:

@@ -168,7 +168,9 @@ def yield_to_others() -> None:
     Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def detach(argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path, pid_file: Path) -> None:
+def detach(
+    argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path, pid_file: Path
+) -> subprocess.Popen[bytes]:
     """Starts a process that outlives this one and its SSH session, and writes it down."""
     log.parent.mkdir(exist_ok=True, mode=0o700)
     with log.open("ab") as output:
@@ -178,3 +180,16 @@ def detach(argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path, pi
     if process := Process.find(child.pid):
         process.record(pid_file)
     threading.Thread(target=child.wait, daemon=True).start()  # leaves no zombie while we live
+    return child
+
+
+def ending(status: int | None) -> str:
+    """Worded to follow "the server". A negative status is a signal's number, as in subprocess."""
+    if status is None:
+        return "exited"
+    if status >= 0:
+        return f"exited with status {status}"
+    try:
+        return f"was killed by {signal.Signals(-status).name}"
+    except ValueError:
+        return f"was killed by signal {-status}"

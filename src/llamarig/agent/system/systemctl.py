@@ -18,6 +18,15 @@ def show(unit: str, *properties: str) -> dict[str, str]:
     return dict(line.split("=", 1) for line in output.splitlines() if "=" in line)
 
 
+def exit_status(unit: str) -> int | None:
+    """Of its main process; negative for a signal. systemd forgets it when it starts the next."""
+    shown = show(unit, "ExecMainCode", "ExecMainStatus")
+    code, status = int(shown["ExecMainCode"]), int(shown["ExecMainStatus"])
+    if code in (os.CLD_KILLED, os.CLD_DUMPED):
+        return -status
+    return status if code == os.CLD_EXITED else None
+
+
 def unit_file(unit: str) -> Path:
     return (Path.home() / ".config/systemd/user" if os.getuid() else Path("/etc/systemd/system")) / unit
 

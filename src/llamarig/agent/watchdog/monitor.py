@@ -10,6 +10,7 @@ A monitor is in one of four states, and each step does what that state calls for
 
 import contextlib
 import dataclasses
+import signal
 import threading
 import time
 import traceback
@@ -249,8 +250,12 @@ class Monitor(threading.Thread):
         self._oom_kills = machine.oom_kills()
         if self._oom_kills > before:
             remedy = "Lower its cache-ram, ctx-checkpoints or ctx-size."
-            return Fault("oom", "The kernel killed it because the host ran out of memory.", remedy)
-        return Fault("crash", "It exited.", "If it repeats, try another build with `rebuild` or `rollback`.")
+            return Fault("oom", "The kernel killed the server because the host ran out of memory.", remedy)
+        status = self._runtime.exit_status(self._cursor)
+        what = f"The server {processes.ending(status)}"
+        if status in (None, -signal.SIGKILL):  # what an OOM kill would look like
+            what += "; the kernel logged no OOM kill"
+        return Fault("crash", f"{what}.", "If it repeats, try another build with `rebuild` or `rollback`.")
 
     def _record_failure(self, fault: Fault, restarts: int) -> None:
         watch = self.watch

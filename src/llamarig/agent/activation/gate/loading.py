@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from llamarig.agent.activation.gate.verdict import Rejected, Wrong
 from llamarig.agent.runtimes.base import Runtime
+from llamarig.agent.system import processes
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands
 
@@ -24,13 +25,16 @@ class Start:
     def blame(self, wrong: Wrong) -> Wrong:
         """A crash explains a bad answer better than the answer does."""
         crashed = commands.wait_until(lambda: not self.process.alive, 0.3)
-        return Wrong("it crashed while answering") if crashed else wrong
+        return Wrong(f"it {_ending(self.runtime, self.cursor)} while answering") if crashed else wrong
 
 
 def start(runtime: Runtime) -> Start:
-    spec, cursor, began = runtime.spec, runtime.log_end(), time.monotonic()
+    spec = runtime.spec
+    cursor = runtime.log_end()
+    began = time.monotonic()
     runtime.start()
-    process, api = _first_process(runtime), runtime.api()
+    process = _first_process(runtime)
+    api = runtime.api()
     while process and process.alive:
         if api.health(timeout=1).ok:
             return Start(runtime, process, cursor, time.monotonic() - began)
@@ -38,7 +42,11 @@ def start(runtime: Runtime) -> Start:
             wrong = Wrong(f"it had not loaded after {spec.health.load_timeout:g} s", "Raise health.load_timeout.")
             raise Rejected(spec, wrong, runtime.log_since(cursor)[0])
         time.sleep(0.05)
-    raise Rejected(spec, Wrong("it exited while loading"), runtime.log_since(cursor)[0])
+    raise Rejected(spec, Wrong(f"it {_ending(runtime, cursor)} while loading"), runtime.log_since(cursor)[0])
+
+
+def _ending(runtime: Runtime, cursor: int) -> str:
+    return processes.ending(runtime.exit_status(cursor))
 
 
 def _first_process(runtime: Runtime) -> Process | None:
