@@ -1,7 +1,7 @@
 """Tells a hung server from a busy one, which HTTP alone cannot.
 
 Two clocks run. Any work, even spinning, resets the one for `hang_after`. Only a result resets the one
-for `stuck_after`.
+for `stuck_after`. Both stand still while the watchdog itself is held up.
 """
 
 import time
@@ -16,28 +16,48 @@ from llamarig.protocol.facts import Condition
 
 WORKING_SHARE_OF_A_CORE = 0.05
 FATAL_PATIENCE = 10
+LOOK_SLACK_SECONDS = 0.5
 COUNTERS = ("id_task", "n_past", "n_prompt_tokens_processed", "next_token")
 
 
 class Vitals:
     def __init__(self, runtime: Runtime, process: Process, log: LogWatch, loaded: bool) -> None:
-        self._spec, self._api, self._process, self._log = runtime.spec, runtime.api(), process, log
+        self._spec = runtime.spec
+        self._api = runtime.api()
+        self._process = process
+        self._log = log
         self._timeout = min(3, self._spec.health.interval)
         self.condition: Condition = "healthy" if loaded else "loading"
         self.slots: Reply | None = None  # from the latest look, if it asked
         self._counters: object = None
         self._looked = self._worked = self._advanced = self._asked_slots = time.monotonic()
-        self._cpu, self._memory = process.cpu_seconds(), 0
+        self._cpu = process.cpu_seconds()
+        self._most_memory = 0
 
     def look(self) -> Fault | None:
         self._log.read()
         self.slots = None
         advanced = self._loading_advanced() if self.condition == "loading" else self._serving_advanced()
-        used_cpu, now, health = self._used_cpu(), time.monotonic(), self._spec.health
+        now = time.monotonic()
+        elapsed = now - self._looked
+        self._looked = now
+        self._discount_stall(elapsed)
+        used_cpu = self._used_cpu(elapsed)
         if advanced:
             self._advanced = now
         if advanced or used_cpu or self._uses_gpu():
             self._worked = now
+        return self._fault(now)
+
+    def _discount_stall(self, elapsed: float) -> None:
+        """When the whole host stalls, so does the server, and one late answer after that is no hang."""
+        longest_round = 2 * self._spec.health.interval + LOOK_SLACK_SECONDS
+        unwatched = max(0, elapsed - longest_round)
+        self._worked += unwatched
+        self._advanced += unwatched
+
+    def _fault(self, now: float) -> Fault | None:
+        health = self._spec.health
         if self._log.fatal and now - self._advanced > min(FATAL_PATIENCE, health.hang_after):
             return Fault("hang", "It logged a fatal error and stopped answering.")
         if now - self._worked >= health.hang_after:
@@ -58,26 +78,28 @@ class Vitals:
         if self._api.health(self._timeout).ok:
             self.condition = "healthy"
             return True
-        before, self._memory = self._memory, max(self._memory, self._process.memory_mib())
-        return self._log.grew or self._memory > before
+        memory = self._process.memory_mib()
+        grew = memory > self._most_memory
+        self._most_memory = max(self._most_memory, memory)
+        return self._log.grew or grew
 
     def _serving_advanced(self) -> bool:
         if not self._api.has_slots:
             return self._api.health(self._timeout).ok or self._log.worked
         if self._spec.sleep_after and self._rests():
             return True
-        self.slots, self._asked_slots = self._api.slots(self._timeout), time.monotonic()
+        self.slots = self._api.slots(self._timeout)
+        self._asked_slots = time.monotonic()
         if self.slots.status in (SILENT, REFUSED):
             return self._log.worked
         if not self.slots.ok:  # --no-slots
             return self._log.worked or (not self._log.tasks and self._api.health(self._timeout).ok)
-        before, self._counters = (
-            self._counters,
-            [[slot.get(key) for key in COUNTERS] for slot in busy_slots(self.slots)],
-        )
-        if not self._counters:
+        before = self._counters
+        self._counters = [[slot.get(key) for key in COUNTERS] for slot in busy_slots(self.slots)]
+        if not self._counters:  # it is idle
             self._log.tasks = 0
-        return not self._counters or self._counters != before or self._log.worked
+            return True
+        return self._counters != before or self._log.worked
 
     def _rests(self) -> bool:
         """Asking for /slots would wake it or keep it awake, so that waits until it has work or is late to sleep."""
@@ -91,10 +113,10 @@ class Vitals:
         unanswered = self._asked_slots > self._advanced
         return properties.ok and not (self._log.tasks or late or unanswered)
 
-    def _used_cpu(self) -> bool:
-        cpu, now = self._process.cpu_seconds(), time.monotonic()
-        share = (cpu - self._cpu) / max(now - self._looked, 0.001)
-        self._cpu, self._looked = cpu, now
+    def _used_cpu(self, elapsed: float) -> bool:
+        before = self._cpu
+        self._cpu = self._process.cpu_seconds()
+        share = (self._cpu - before) / max(elapsed, 0.001)
         return share > WORKING_SHARE_OF_A_CORE and not self._process.suspended
 
     def _uses_gpu(self) -> bool:
