@@ -13,6 +13,7 @@ from llamarig.protocol.spec import Kind, Spec
 REFUSED = -1
 SILENT = 0
 NOT_OFFERED = 404
+NO_SLOTS = 501  # what /slots answers under --no-slots
 LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 

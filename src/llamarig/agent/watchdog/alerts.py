@@ -44,15 +44,24 @@ class Alerts:
 
 def payload(settings: WatchdogSettings, message: str) -> tuple[bytes, str]:
     """The body and its type."""
-    style, host = settings.webhook_style, urllib.parse.urlsplit(settings.webhook).hostname or ""
+    style = settings.webhook_style
     if style == "auto":
-        style = next((name for name in ("ntfy", "discord") if name in host), "slack")
+        style = _style_of(settings.webhook)
     if style == "ntfy":
         return message.encode(), "text/plain; charset=utf-8"
     if style == "discord":
         return json.dumps({"content": message, "allowed_mentions": {"parse": []}}).encode(), "application/json"
     escaped = message.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return json.dumps({"text": escaped}).encode(), "application/json"
+
+
+def _style_of(webhook: str) -> str:
+    host = urllib.parse.urlsplit(webhook).hostname or ""
+    if "ntfy" in host:
+        return "ntfy"
+    if "discord" in host:
+        return "discord"
+    return "slack"
 
 
 def _request(purpose: str, url: str, body: bytes | None = None, content_type: str = "text/plain") -> bool:

@@ -3,25 +3,40 @@
 import itertools
 import threading
 import time
+from dataclasses import dataclass
 from typing import Any
 
 from llamarig.agent.activation.gate import answers
 from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
-from llamarig.agent.runtimes.api import Api, Reply, busy_slots, listed_slots, shows_idle
+from llamarig.agent.runtimes.api import NO_SLOTS, Api, Reply, busy_slots, listed_slots, shows_idle
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.agent.watchdog.logwatch import LogWatch
 
 FAILURES_TO_CONDEMN = 2
 NEGLIGIBLE_TOKENS = 128  # such as the gate's own last question
 
+NEVER_USED = -1  # a slot's task before its first
+
+Slot = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Use:
+    """A slot's latest task, and when that was last seen in use."""
+
+    task: object
+    at: float
+
 
 class Canary:
     def __init__(self, api: Api, log: LogWatch) -> None:
-        self._api, self._health, self._log = api, api.spec.health, log
+        self._api = api
+        self._health = api.spec.health
+        self._log = log
         self._due = time.monotonic() + self._health.check_every
         self._thread: threading.Thread | None = None
-        self._seen: dict[int, tuple[object, float]] = {}  # slot -> its latest task, and when that was in use
-        self._ours: dict[int, object] = {}
+        self._uses: dict[int, Use] = {}  # by slot
+        self._our_tasks: dict[int, object] = {}  # by slot
         self._failures: list[Wrong] = []
 
     def step(self, slots: Reply | None) -> Fault | None:
@@ -29,8 +44,10 @@ class Canary:
         if self._thread and self._thread.is_alive():
             return None
         if len(self._failures) >= FAILURES_TO_CONDEMN:
-            what, self._failures = f"It was alive but wrong: {self._failures[-1]}.", []
-            return Fault("degenerate", what, "If it repeats, try another build, or turn speculation off.", True)
+            what = f"It was alive but wrong: {self._failures[-1]}."
+            self._failures = []
+            remedy = "If it repeats, try another build, or turn speculation off."
+            return Fault("degenerate", what, remedy, still_answers=True)
         options = self._options(slots)
         if options is not None and time.monotonic() >= self._due:
             self._thread = threading.Thread(target=self._ask, args=(options,), daemon=True)
@@ -39,34 +56,45 @@ class Canary:
 
     def _options(self, slots: Reply | None) -> dict[str, int] | None:
         """For the request, or None if it would cost a user something."""
-        spec, now = self._api.spec, time.monotonic()
-        if not spec.gate.asks_a_question:
+        if not self._api.spec.gate.asks_a_question:
             return None
         if not self._api.has_slots:
             return {}  # vLLM and SGLang batch requests, and share their cache
-        if not slots or not isinstance(slots.body, list):
-            unlisted = slots and slots.status == 501 and not spec.sleep_after
-            idle = now - self._log.last_work >= self._health.check_idle_after
-            return {} if unlisted and idle and self._can_be_saved(sum(self._log.held_tokens.values())) else None
+        if slots and slots.status == NO_SLOTS:
+            return {} if self._seems_unused() else None
+        slot = self._spare_slot(slots) if slots else None
+        return {"id_slot": slot["id"]} if slot else None
+
+    def _seems_unused(self) -> bool:
+        """By the log, for a server that does not list its slots."""
+        if self._api.spec.sleep_after:
+            return False
+        idle = time.monotonic() - self._log.last_work >= self._health.check_idle_after
+        return idle and self._can_be_saved(sum(self._log.held_tokens.values()))
+
+    def _spare_slot(self, slots: Reply) -> Slot | None:
+        spec = self._api.spec
         busy = busy_slots(slots)
-        for slot in slots.body:
-            if slot in busy or self._seen.get(slot["id"], (None, 0))[0] != _task(slot):
-                self._seen[slot["id"]] = (_task(slot), now)
-        free = [slot for slot in slots.body if slot not in busy]
-        stale = [slot for slot in free if now - self._seen[slot["id"]][1] >= self._health.check_idle_after]
-        unused = [slot for slot in free if _task(slot) in (-1, self._ours.get(slot["id"]))]
+        free = [slot for slot in listed_slots(slots) if slot not in busy]
+        now = time.monotonic()
+        for slot in listed_slots(slots):
+            use = self._uses.get(slot["id"])
+            if slot in busy or not use or use.task != _task(slot):
+                self._uses[slot["id"]] = Use(_task(slot), now)
         if spec.sleep_after and not busy:
             return None  # it would put off the sleep
+        stale = [slot for slot in free if now - self._uses[slot["id"]].at >= self._health.check_idle_after]
+        unused = [slot for slot in free if _task(slot) in (NEVER_USED, self._our_tasks.get(slot["id"]))]
         one_is_left = len(free) > 1 and (unused or stale)
         nobody_is_here = not busy and (stale or (unused and self._failures))
         if not (one_is_left or nobody_is_here):
             return None
         taken = (unused or stale)[0]
         emptied = free if _clears_idle_slots(spec.launch.argv) else [taken]
-        users = [slot for slot in emptied if slot not in unused and slot.get("n_prompt_tokens") != 0]
-        tokens = sum(slot.get("n_prompt_tokens") or self._log.held_tokens.get(slot["id"], 0) for slot in users)
-        harmless = all(slot in stale for slot in users) and self._can_be_saved(tokens)
-        return {"id_slot": taken["id"]} if harmless else None
+        with_prompts = [slot for slot in emptied if slot not in unused and slot.get("n_prompt_tokens") != 0]
+        tokens = sum(slot.get("n_prompt_tokens") or self._log.held_tokens.get(slot["id"], 0) for slot in with_prompts)
+        harmless = all(slot in stale for slot in with_prompts) and self._can_be_saved(tokens)
+        return taken if harmless else None
 
     def _can_be_saved(self, tokens: int) -> bool:
         """The server moves a slot's prompt to cache-ram, and drops one that is too large for that."""
@@ -83,12 +111,14 @@ class Canary:
         busy = busy_slots(slots)
         for slot in listed_slots(slots):
             if slot["id"] == options.get("id_slot") and slot not in busy:
-                self._ours[slot["id"]] = _task(slot)
+                self._our_tasks[slot["id"]] = _task(slot)
         if not wrong:
             self._failures = []
         elif not isinstance(wrong, NoAnswer) or shows_idle(slots):  # silence under load proves nothing
             self._failures.append(wrong)
-        self._due = time.monotonic() + (0 if wrong and self._failures else self._health.check_every)
+        self._due = time.monotonic()
+        if not self._failures:  # otherwise it is asked again at once
+            self._due += self._health.check_every
 
 
 def _clears_idle_slots(argv: list[str]) -> bool:
@@ -98,5 +128,5 @@ def _clears_idle_slots(argv: list[str]) -> bool:
     return unified and "--no-cache-idle-slots" not in argv and values.get("--cache-ram") != "0"
 
 
-def _task(slot: dict[str, Any]) -> object:
-    return slot.get("id_task", -1)
+def _task(slot: Slot) -> object:
+    return slot.get("id_task", NEVER_USED)

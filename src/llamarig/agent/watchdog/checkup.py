@@ -21,7 +21,8 @@ GPU_CHECK_INTERVALS = 12
 
 class Checkup:
     def __init__(self, runtime: Runtime, process: Process, cursor: int, loaded: bool, proof: Proof | None) -> None:
-        self._runtime, self.process = runtime, process
+        self._runtime = runtime
+        self.process = process
         self.log = LogWatch(runtime, cursor)
         self.vitals = Vitals(runtime, process, self.log, loaded)
         self._canary = Canary(runtime.api(), self.log)
@@ -35,12 +36,16 @@ class Checkup:
         if fault or self.vitals.condition != "healthy":
             return fault
         fault = self._is_open() or self._lost_worker() or self._lost_gpu() or self.exam.step()
-        return fault or (None if self.exam.pending else self._canary.step(self.vitals.slots))
+        if fault or self.exam.pending:
+            return fault
+        return self._canary.step(self.vitals.slots)
 
     def _is_open(self) -> Fault | None:
         """A server reads its keys once, so one look will do."""
-        self._wants_its_key = self._wants_its_key or not self._runtime.api().is_open()
-        return None if self._wants_its_key else Fault("open", shortcomings.OPEN, shortcomings.OPEN_REMEDY)
+        if not self._wants_its_key and self._runtime.api().is_open():
+            return Fault("open", shortcomings.OPEN, shortcomings.OPEN_REMEDY)
+        self._wants_its_key = True
+        return None
 
     def _lost_worker(self) -> Fault | None:
         """An idle server would find out only with a user's next request."""
@@ -61,7 +66,8 @@ class Checkup:
             known = signatures.table()["cpu-fallback"]
             return Fault(known.name, known.cause, known.remedy)
         # A server that places its layers itself keeps them there, though the log that said so has moved on.
-        self.gpu_share = found.short_share or (None if any(found.mib.values()) else self.gpu_share)
+        if found.short_share or any(found.mib.values()):
+            self.gpu_share = found.short_share
         if spec.backend == "cuda" and isinstance(self._runtime, Compose):
             known = signatures.table()["container-lost-gpu"]
             if signatures.shows(known.name, self._runtime.inside("nvidia-smi", "-L")):

@@ -18,7 +18,9 @@ REMEDY = "Its model may be damaged: `deploy` checks what it downloaded, and fetc
 
 class Exam:
     def __init__(self, runtime: Runtime, process: Process, passed: Proof | None) -> None:
-        self._runtime, self._process, self.passed = runtime, process, passed
+        self._runtime = runtime
+        self._process = process
+        self.passed = passed
         self._thread: threading.Thread | None = None
         self._wrong: Wrong | None = None
         self._began = 0.0
@@ -37,13 +39,16 @@ class Exam:
         self._thread = None
         if self._wrong:
             return Fault("degenerate", f"It was alive but wrong: {self._wrong}.", REMEDY, still_answers=True)
-        if (now := proofs.current(self._runtime, self._process)) != self.passed:
-            self._thread, self._began = threading.Thread(target=self._ask, args=(now,), daemon=True), time.monotonic()
+        current = proofs.current(self._runtime, self._process)
+        if current != self.passed:
+            self._began = time.monotonic()
+            self._thread = threading.Thread(target=self._ask, args=(current,), daemon=True)
             self._thread.start()
         return None
 
     def _ask(self, proof: Proof) -> None:
-        api, wrong = self._runtime.api(), None
+        api = self._runtime.api()
+        wrong = None
         for _ in range(ATTEMPTS):
             try:
                 answers.check(api)

@@ -19,6 +19,8 @@ class GpuWatch:
         with self._lock:
             if time.monotonic() - self._asked > max_age:
                 found = nvidia.query()
-                self._problem = found.problem or ("" if found.gpus else "driver-not-loaded")
+                self._problem = found.problem
+                if not (found.gpus or found.problem):
+                    self._problem = "driver-not-loaded"
                 self._asked = time.monotonic()
             return signatures.table().get(self._problem)

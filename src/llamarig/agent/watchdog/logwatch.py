@@ -7,7 +7,9 @@ from llamarig.agent.runtimes.base import Runtime
 from llamarig.common import signatures
 
 WORK = re.compile(r"\bslot +\w+:|eval time|kv cache rm|prompt processing|n_decoded|tokens/s|tokens per second")
-TASK = re.compile(r"(processing task|slot is processing)|stop processing|slot released|all slots are idle")
+TASK = re.compile(
+    r"(?P<begun>processing task|slot is processing)|stop processing|slot released|(?P<all_idle>all slots are idle)"
+)
 HELD = re.compile(r"id +(\d+) \| task \d+ \| stop processing: n_(?:tokens|past) = (\d+)")
 SPEED = re.compile(r"(?<!prompt )eval time = .*?/ +(\d+) (?:tokens|runs) .*?([\d.]+) tokens per second")
 ACCEPTANCE = re.compile(r"draft acceptance(?: rate)? = +([\d.]+)")
@@ -17,9 +19,12 @@ KEPT_BYTES = 16000
 
 class LogWatch:
     def __init__(self, runtime: Runtime, cursor: int) -> None:
-        self._runtime, self.cursor = runtime, cursor
+        self._runtime = runtime
+        self.cursor = cursor
         self.recent = ""
-        self.grew = self.worked = self.fatal = False
+        self.grew = False  # in the latest read
+        self.worked = False  # likewise
+        self.fatal = False  # it logged a fatal error, and no work since
         self.tasks = 0  # begun and not yet finished
         self.held_tokens: dict[int, int] = {}  # by slot, at the end of its latest task
         self.last_work = time.monotonic()
@@ -28,17 +33,27 @@ class LogWatch:
 
     def read(self) -> None:
         text, self.cursor = self._runtime.log_since(self.cursor)
-        self.grew, self.worked = bool(text), bool(WORK.search(text))
+        self.grew = bool(text)
+        self.worked = bool(WORK.search(text))
         if not text:
             return
         self.recent = (self.recent + text)[-KEPT_BYTES:]
-        self.last_work = time.monotonic() if self.worked else self.last_work
+        if self.worked:
+            self.last_work = time.monotonic()
+            self.fatal = False
         known = signatures.match(text)
-        self.fatal = bool(known and known.fatal) or (self.fatal and not self.worked)
+        if known and known.fatal:
+            self.fatal = True
         for event in TASK.finditer(text):
-            self.tasks = self.tasks + 1 if event[1] else 0 if "idle" in event[0] else max(0, self.tasks - 1)
+            if event["begun"]:
+                self.tasks += 1
+            elif event["all_idle"]:
+                self.tasks = 0
+            else:
+                self.tasks = max(0, self.tasks - 1)
         self.held_tokens |= {int(slot): int(tokens) for slot, tokens in HELD.findall(text)}
         for tokens, speed in SPEED.findall(text):
-            self.tokens_per_second = float(speed) if int(tokens) >= MIN_TOKENS_FOR_SPEED else self.tokens_per_second
+            if int(tokens) >= MIN_TOKENS_FOR_SPEED:
+                self.tokens_per_second = float(speed)
         for share in ACCEPTANCE.findall(text):
             self.draft_acceptance = float(share)

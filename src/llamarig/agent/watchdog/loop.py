@@ -62,12 +62,14 @@ def _settle_in(rig: Rig, supervisor: str) -> bool:
 
 class Watchdog:
     def __init__(self, rig: Rig) -> None:
-        self._rig, self._state = rig, State()
+        self._rig = rig
+        self._state = State()
         self._version: tuple[int, int] | None = None
         self._undone: Trial | None = None
         self._monitors: dict[str, Monitor] = {}
         self._troubles: set[str] = set()  # the duties that failed when last tried
-        self._alerts, self._gpu = Alerts(), GpuWatch()
+        self._alerts = Alerts()
+        self._gpu = GpuWatch()
         self._memory = MemoryGuard(self._alerts)
         self._endpoint = Endpoint(self._monitors)
 
@@ -75,24 +77,28 @@ class Watchdog:
         """No duty keeps another from being done. The heartbeat says that every service is watched."""
         watching = self._try("read the state", self._follow_state)
         for name in self._state.services:
-            watching &= self._try(f"watch {name}", functools.partial(self._monitor, name))
+            if not self._try(f"watch {name}", functools.partial(self._monitor, name)):
+                watching = False
         self._try("keep its folders", self._rig.make_folders)
         self._try("undo an activation that was cut off", self._undo_abandoned_activation)
         self._try("guard the memory", self._guard_memory)
         if watching:
             self._alerts.beat()
+        if watching and chores:
+            supervision.pulse(self._rig)
         if chores:
-            if watching:
-                supervision.pulse(self._rig)
-            self._try("mend the state", self._mend_state)
-            if any(record.current.spec.keyed for record in self._state.services.values()):
-                self._try("keep the API key", self._rig.key_file.ensure)
-            self._try("serve metrics", lambda: self._endpoint.configure(self._state.watchdog))
-            self._try("rotate the logs", self._rotate_logs)
-            if GATEWAY in self._state.services:
-                self._try("count the gateway's requests", lambda: counts.tally(self._rig))
-                self._try("keep the gateway's keys", lambda: control.mend(self._rig))
-            self._try("keep some disk in reserve", lambda: reserve.refill(self._rig))
+            self._do_chores()
+
+    def _do_chores(self) -> None:
+        self._try("mend the state", self._mend_state)
+        if any(record.current.spec.keyed for record in self._state.services.values()):
+            self._try("keep the API key", self._rig.key_file.ensure)
+        self._try("serve metrics", lambda: self._endpoint.configure(self._state.watchdog))
+        self._try("rotate the logs", self._rotate_logs)
+        if GATEWAY in self._state.services:
+            self._try("count the gateway's requests", lambda: counts.tally(self._rig))
+            self._try("keep the gateway's keys", lambda: control.mend(self._rig))
+        self._try("keep some disk in reserve", lambda: reserve.refill(self._rig))
 
     def _try(self, duty: str, do: Callable[[], object]) -> bool:
         try:
@@ -115,7 +121,8 @@ class Watchdog:
         if version and version == self._version:
             return
         self._state = self._rig.fallback = self._rig.state()
-        self._alerts.settings, services = self._state.watchdog, self._state.services
+        self._alerts.settings = self._state.watchdog
+        services = self._state.services
         self._try("serve metrics", lambda: self._endpoint.configure(self._state.watchdog))
         for name, monitor in list(self._monitors.items()):
             if name not in services or not monitor.watches(services[name]):
@@ -132,9 +139,10 @@ class Watchdog:
             monitor = Monitor(self._rig, record, self._alerts, self._gpu)
             monitor.start()
         except Exception as error:
-            reason = f"It is not watched. {failures.describe(error).cause}"
             watch = notes.read_watch(self._rig, name)
-            watch.activated, watch.condition, watch.reason = record.activated, "failing", reason
+            watch.activated = record.activated
+            watch.condition = "failing"
+            watch.reason = f"It is not watched. {failures.describe(error).cause}"
             notes.write_watch(self._rig, name, watch)
             raise
         self._monitors[name] = monitor
@@ -144,7 +152,8 @@ class Watchdog:
 
     def _mend_state(self) -> None:
         store = self._rig.store
-        if self._state.services and files.read(store.file) != (files.read(store.copy) or None):
+        text = files.read(store.file)
+        if self._state.services and (not text or text != files.read(store.copy)):
             fault = store.read().fault
             self._rig.mend_state()
             if fault:
@@ -169,7 +178,7 @@ class Watchdog:
         for log in map(Path, (names.watchdog_log, *map(names.log, self._state.services))):
             if log.is_file() and log.stat().st_size > MAX_LOG:
                 with log.open("r+b") as file:
-                    file.seek(-MAX_LOG, 2)
+                    file.seek(-MAX_LOG, os.SEEK_END)
                     with contextlib.suppress(OSError), log.with_suffix(".log.1").open("wb") as older:
                         shutil.copyfileobj(file, older)
                     file.truncate(0)

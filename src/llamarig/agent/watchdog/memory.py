@@ -13,6 +13,8 @@ from llamarig.protocol.facts import Nvidia
 
 SAMPLE_SECONDS = 10
 WINDOW_SAMPLES = 60
+RETRY_SECONDS = 2
+RECOVERED_FACTOR = 1.1  # of the floor; above it, the next shortage is announced again
 MIN_GROWTH_MIB = 16
 MIN_SHARE_OF_LOSS = 0.25  # below this, something else is taking the memory
 REMEDY = "Lower its cache-ram or ctx-checkpoints; `fit` shows what the host can hold."
@@ -34,22 +36,27 @@ class MemoryGuard:
         self._cards = Nvidia()
 
     def check(self, monitors: list[Monitor], floor: int) -> None:
-        available, floor, now = (processes.memory_mib("MemAvailable"), floor or self._default_floor, time.monotonic())
+        available = processes.memory_mib("MemAvailable")
+        floor = floor or self._default_floor
+        now = time.monotonic()
         loaded = {each.process: each for each in monitors if each.process and each.watch.condition == "healthy"}
-        if now >= self._next_sample or (self._samples and loaded.keys() - self._samples[-1].used.keys()):
+        has_newcomer = self._samples and loaded.keys() - self._samples[-1].used.keys()
+        if now >= self._next_sample or has_newcomer:
             self._next_sample = now + SAMPLE_SECONDS
             self._samples.append(Sample(available, self._used(list(loaded))))
+        if available >= floor * RECOVERED_FACTOR:
+            self._alerted = False
         if available >= floor or now < self._next_action:
-            self._alerted &= available < floor * 1.1
             return
-        self._next_action = now + 2
+        self._next_action = now + RETRY_SECONDS
         if culprit := growing(list(self._samples), Sample(available, self._used(list(loaded)))):
+            process, growth = culprit
             self._next_action = now + SAMPLE_SECONDS
-            what = f"It grew by {culprit[1]} MiB, and the host had only {available} MiB left."
-            loaded[culprit[0]].condemn(Fault("memory", what, REMEDY))
+            what = f"It grew by {growth} MiB, and the host had only {available} MiB left."
+            loaded[process].condemn(Fault("memory", what, REMEDY))
         elif not self._alerted:
             self._alerted = True
-            self._alerts.send(f"Only {available} MiB of memory is left, and no service is what grew.")
+            self._alerts.send(f"Only {available} MiB of memory is left. No service grew, so none is restarted.")
 
     def _used(self, servers: list[Process]) -> dict[Process, int]:
         if servers and not self._cards.gpus:  # at boot, the driver may come later than we do

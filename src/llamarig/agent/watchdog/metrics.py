@@ -30,10 +30,9 @@ class Endpoint:
             self._socket.shutdown(socket.SHUT_RDWR)
             self._socket = None
         if settings.metrics_port and not self._socket:
+            family = socket.AF_INET6 if ":" in settings.metrics_bind else socket.AF_INET
             try:
-                self._socket = socket.create_server(
-                    address, family=socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-                )
+                self._socket = socket.create_server(address, family=family)
                 threading.Thread(target=self._serve, args=(self._socket,), daemon=True).start()
             except OSError as error:
                 if address != self._address:
@@ -52,17 +51,18 @@ class Endpoint:
 def render(monitors: Mapping[str, Monitor]) -> str:
     samples: dict[str, list[str]] = {"available_memory_bytes": [f" {processes.memory_mib('MemAvailable') << 20}"]}
     for name, monitor in monitors.items():
-        label, watch, process = f"service={json.dumps(name)}", monitor.watch, monitor.process
+        label = f"service={json.dumps(name)}"
+        watch = monitor.watch
+        process = monitor.process
         for state in typing.get_args(Condition):
-            samples.setdefault("service_state", []).append(
-                f'{{{label},state="{state}"}} {int(state == watch.condition)}'
-            )
+            sample = f'{{{label},state="{state}"}} {int(state == watch.condition)}'
+            samples.setdefault("service_state", []).append(sample)
         figures = {
             "service_up": int(watch.condition in ("healthy", "sleeping")),
             "service_restarts_total": watch.restarts,
             "service_generation": watch.generation,
-            "service_uptime_seconds": process and round(process.uptime),
-            "service_memory_bytes": process and process.memory_mib() << 20,
+            "service_uptime_seconds": round(process.uptime) if process else None,
+            "service_memory_bytes": process.memory_mib() << 20 if process else None,
             "service_tokens_per_second": watch.tokens_per_second,
             "service_draft_acceptance_ratio": watch.draft_acceptance,
         }

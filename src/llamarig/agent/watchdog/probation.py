@@ -16,19 +16,25 @@ FAILURES_TO_REVERT = 3
 
 def revert_if_due(rig: Rig, record: Record, watch: Watch, incident: Incident) -> str:
     """Starts the revert as an ordinary activation, and returns the alert for it."""
-    current, target, spec = record.current, record.rollback_target, record.current.spec
+    current = record.current
+    spec = current.spec
+    target = record.rollback_target
     on_probation = current.reason in UPDATES and abs(time.time() - current.at) < spec.health.probation
     if not (target and on_probation and watch.failures >= FAILURES_TO_REVERT):
         return ""
     if (target.spec.bind, target.spec.keyed) != (spec.bind, spec.keyed):  # an earlier release's update could do that
         return ""
     cause = f"It failed {watch.failures} times on probation. {incident.what} {incident.cause}".strip()
-    back_to, expected = {spec.name: target.number}, {spec.name: current.number}
-    work = Activation("the watchdog", "revert", [target.spec], back_to=back_to, expected=expected)
+    work = Activation(
+        by="the watchdog",
+        reason="revert",
+        start=[target.spec],
+        back_to={spec.name: target.number},
+        expected={spec.name: current.number},
+    )
+    job = dataclasses.replace(Job.create(work, f"revert {spec.name}", None), id=REVERT)
     with contextlib.suppress(OSError):  # with a full disk it stays as it is, and is still restarted
         rejection.remember(rig, spec, Failure(cause, detail=incident.log))
-        if runner.submit(
-            rig, dataclasses.replace(Job.create(work, f"revert {spec.name}", None), id=REVERT), HubAccess(), []
-        ):
+        if runner.submit(rig, job, HubAccess(), []):
             return f"{spec.name} goes back from {spec.build} to {target.spec.build}. {cause}"
     return ""

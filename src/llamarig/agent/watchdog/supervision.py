@@ -32,10 +32,14 @@ KillMode=process
 
 def running(rig: Rig) -> str:
     """Its host layer and its supervisor; or nothing, if it is not there or not doing its rounds."""
-    watchdog, pulse = Process.recorded(rig.run_file("watchdog.pid")), files.read(rig.run_file("watchdog.pulse"))
+    watchdog = Process.recorded(rig.run_file("watchdog.pid"))
+    if not watchdog or watchdog.suspended:
+        return ""
+    last_pulse = files.read(rig.run_file("watchdog.pulse"))
     # Earlier releases have no pulse. The monotonic clock is the same for all processes.
-    stalled = pulse.isdigit() and time.monotonic() - int(pulse) > STALLED_SECONDS
-    return files.read(rig.run_file("watchdog.about")) if watchdog and not (stalled or watchdog.suspended) else ""
+    if last_pulse.isdigit() and time.monotonic() - int(last_pulse) > STALLED_SECONDS:
+        return ""
+    return files.read(rig.run_file("watchdog.about"))
 
 
 def pulse(rig: Rig) -> None:
@@ -50,11 +54,13 @@ def announce(rig: Rig, supervisor: str) -> None:
 
 
 def ensure(rig: Rig, supervisor: str) -> None:
-    wanted, log = f"{rig.host_layer} {supervisor}", Path(rig.names.watchdog_log)
     if not supervisor:
         remove(rig)
-    if not supervisor or running(rig) == wanted:
         return
+    wanted = f"{rig.host_layer} {supervisor}"
+    if running(rig) == wanted:
+        return
+    log = Path(rig.names.watchdog_log)
     command = [PYTHON, "-I", rig.names.host_layer, "watchdog", supervisor]
     if supervisor == "systemd":
         _stop(rig)
