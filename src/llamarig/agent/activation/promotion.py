@@ -9,7 +9,8 @@ from llamarig.protocol.state import KEPT_GENERATIONS, Change, Figures, Generatio
 
 
 def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> None:
-    running_before, replaced = _running(state), []
+    running_before = _running(state)
+    replaced = []
     for spec in (*work.start, *work.park):
         record = state.services.get(spec.name) or _new_record(state, spec.name, work)
         record.source = work.sources.get(spec.name, record.source)
@@ -24,22 +25,31 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
             record.current.figures.gpu_mib = figures.gpu_mib
             record.current.figures.checks |= figures.checks
         record.stopped = spec in work.park
-        record.activated = record.activated if record.stopped else time.time()
+        if not record.stopped:
+            record.activated = time.time()
     for name in work.stop:
         state.services[name].stopped = True
     for name in work.remove:
         state.services.pop(name, None)
-    started, stopped = _running(state) - running_before, running_before - _running(state) - set(work.remove)
+    started = _running(state) - running_before
+    stopped = running_before - _running(state) - set(work.remove)
     if replaced or started or stopped or work.remove:
-        removed = [name for name in work.remove if name not in work.renamed.values()]
-        state.latest = Change(work.reason, replaced, sorted(started - set(work.renamed)), sorted(stopped), removed)
+        state.latest = Change(
+            reason=work.reason,
+            replaced=replaced,
+            started=sorted(started - set(work.renamed)),
+            stopped=sorted(stopped),
+            removed=[name for name in work.remove if name not in work.renamed.values()],
+        )
     state.trial = None
 
 
 def _new_record(state: State, name: str, work: Activation) -> Record:
-    restored = state.restored.pop(name, Record([]))
-    state.services[name] = copy.deepcopy(state.services[work.renamed[name]]) if name in work.renamed else restored
-    return state.services[name]
+    record = state.restored.pop(name, Record([]))
+    if name in work.renamed:
+        record = copy.deepcopy(state.services[work.renamed[name]])
+    state.services[name] = record
+    return record
 
 
 def _running(state: State) -> set[str]:
@@ -53,8 +63,11 @@ def _add_generation(record: Record, spec: Spec, work: Activation, figures: Figur
     record.held_inputs = work.held_inputs.get(spec.name, "")
     record.rejected.pop(spec.version, None)
     if previous and (target := record.generation(work.back_to.get(spec.name, 0))):
-        replaces, record.held_inputs = target.replaces, record.held_inputs or previous.spec.inputs
+        replaces = target.replaces
+        record.held_inputs = record.held_inputs or previous.spec.inputs
         if previous.spec.version != spec.version:
             record.rejected.setdefault(previous.spec.version, f"It was left by a {work.reason}.")
-    kept = record.generations[1 - KEPT_GENERATIONS :]
-    record.generations = [*kept, Generation(number, time.time(), work.by, work.reason, spec, figures, replaces)]
+    generation = Generation(
+        number=number, at=time.time(), by=work.by, reason=work.reason, spec=spec, figures=figures, replaces=replaces
+    )
+    record.generations = [*record.generations, generation][-KEPT_GENERATIONS:]

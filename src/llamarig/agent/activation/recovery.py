@@ -9,6 +9,7 @@ from llamarig.agent.store import notes, reserve
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
 from llamarig.common.errors import RigError
+from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Proof, State
 
 
@@ -31,7 +32,7 @@ def restore(rig: Rig) -> str:
     if not state.trial:
         return ""
     reserve.spend(rig)
-    troubles = _withdraw_candidates(rig, state)
+    troubles = _withdraw_candidates(rig, state, state.trial.candidates)
     names = [name for name, record in state.services.items() if name in state.trial.names and not record.stopped]
     passed = {}
     for name in names:
@@ -48,20 +49,21 @@ def restore(rig: Rig) -> str:
     with rig.changing_state() as state:
         state.trial = None
         for name in names:
-            state.services[name].activated, state.services[name].proof = time.time(), passed.get(name, Proof())
-    return " ".join(troubles) or (f"The previous generation of {', '.join(names)} is serving again." if names else "")
+            state.services[name].activated = time.time()
+            state.services[name].proof = passed.get(name, Proof())
+    if names and not troubles:
+        return f"The previous generation of {', '.join(names)} is serving again."
+    return " ".join(troubles)
 
 
-def _withdraw_candidates(rig: Rig, state: State) -> list[str]:
+def _withdraw_candidates(rig: Rig, state: State, candidates: list[Spec]) -> list[str]:
     troubles = []
-    for candidate in state.trial.candidates if state.trial else []:
-        record, runtime = state.services.get(candidate.name), runtimes.runtime_for(rig, candidate)
+    for candidate in candidates:
+        runtime = runtimes.runtime_for(rig, candidate)
+        record = state.services.get(candidate.name)
+        returning = runtimes.runtime_for(rig, record.current.spec) if record and not record.stopped else None
         try:
-            if (
-                record
-                and not record.stopped
-                and runtimes.runtime_for(rig, record.current.spec).handle == runtime.handle
-            ):
+            if returning and returning.handle == runtime.handle:
                 runtime.stop()
             else:
                 runtime.uninstall()

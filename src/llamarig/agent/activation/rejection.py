@@ -22,7 +22,8 @@ def report_file(rig: Rig, name: str) -> Path:
 def remember(rig: Rig, spec: Spec, failure: Failure, comparison: Comparison | None = None) -> None:
     with rig.changing_state() as state:
         record = state.services[spec.name]
-        record.rejected = dict([*record.rejected.items(), (spec.version, failure.cause)][-KEPT_REJECTIONS:])
+        rejections = [*record.rejected.items(), (spec.version, failure.cause)]
+        record.rejected = dict(rejections[-KEPT_REJECTIONS:])
     good = record.current if record.current.spec.version != spec.version else record.rollback_target
     report = _report(good.spec if good else spec, spec, failure, comparison or Comparison())
     for secret in filter(None, (rig.key_file.first(), *spec.launch.secret_env.values())):
@@ -33,23 +34,29 @@ def remember(rig: Rig, spec: Spec, failure: Failure, comparison: Comparison | No
 
 
 def _report(old: Spec, new: Spec, failure: Failure, comparison: Comparison) -> str:
-    found, system = nvidia.query(), os.uname()
+    found = nvidia.query()
     gpus = ", ".join(f"{gpu.name} (sm_{gpu.capability})" for gpu in found.gpus)
-    rows = [("works", _versions(old)), ("fails", _versions(new))]
-    rows += [("GPUs", f"{gpus}; driver {found.driver}" if gpus else "none"), ("toolkit", new.toolkit or "none")]
-    rows += [
-        (
-            "host",
-            f"{system.machine}, {os.cpu_count()} cores, {processes.memory_mib('MemTotal')} MiB, Linux {system.release}",
-        )
-    ]
+    system = os.uname()
+    memory = processes.memory_mib("MemTotal")
     variables = [f"{name}={shlex.quote(value)}" for name, value in secrets.without(new.launch.env).items()]
-    lines = [f"# {new.build}: {failure.cause}", "", *(f"- {label}: {value}" for label, value in rows)]
-    lines += ["", "## Command line", "", _indented(" ".join([*variables, shlex.join(new.launch.argv)]))]
-    if comparison.rows():
+    lines = [
+        f"# {new.build}: {failure.cause}",
+        "",
+        f"- works: {_versions(old)}",
+        f"- fails: {_versions(new)}",
+        f"- GPUs: {gpus}; driver {found.driver}" if gpus else "- GPUs: none",
+        f"- toolkit: {new.toolkit or 'none'}",
+        f"- host: {system.machine}, {os.cpu_count()} cores, {memory} MiB, {system.sysname} {system.release}",
+        "",
+        "## Command line",
+        "",
+        _indented(" ".join([*variables, shlex.join(new.launch.argv)])),
+    ]
+    if rows := comparison.rows():
         lines += ["", "## Measurements", "", "| | works | fails |", "| --- | --- | --- |"]
-        lines += [f"| {' | '.join(row)} |" for row in comparison.rows()]
-    return "\n".join([*lines, "", "## Evidence", "", _indented(failure.detail or failure.cause), ""])
+        lines += [f"| {' | '.join(row)} |" for row in rows]
+    lines += ["", "## Evidence", "", _indented(failure.detail or failure.cause), ""]
+    return "\n".join(lines)
 
 
 def _versions(spec: Spec) -> str:

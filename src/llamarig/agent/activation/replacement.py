@@ -85,7 +85,10 @@ def _replace(context: Context, work: Activation, old: dict[str, Record]) -> dict
             runtime.stop()
         else:
             runtime.uninstall()
-    refused = {spec.name: error for spec in work.checked if (error := _check_alternative(context, spec))}
+    refused = {}
+    for spec in work.checked:
+        if error := _check_alternative(context, spec):
+            refused[spec.name] = error
     for name, runtime in new.items():
         _require_port(context.rig, runtime.spec)
         gate.admit(context, runtime, context.status.gates[name])
@@ -159,6 +162,7 @@ def _undo(context: Context, work: Activation, error: Exception) -> RigError:
 
 def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:
     for spec in work.start:
-        runtime, record = runtimes.runtime_for(rig, spec), state.services[spec.name]
+        runtime = runtimes.runtime_for(rig, spec)
+        record = state.services[spec.name]
         record.proof = proofs.current(runtime, runtime.presence().process)
         record.keys = rig.key_file.digest() if spec.keyed else ""

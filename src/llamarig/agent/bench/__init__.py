@@ -12,6 +12,7 @@ from llamarig.common.errors import RigError
 from llamarig.protocol.measurements import Benchmark, Fill, Measured, Row
 
 FILL_OUTPUT = 16
+SAMPLE_TOKENS = 64  # of the prompt that shows how many tokens the chat template adds
 TEMPLATE_TOKENS = 128  # room for the chat template and the question
 
 
@@ -23,9 +24,9 @@ def run(context: Context, work: Benchmark) -> None:
     measured = context.status.measured = Measured([Row(shape) for shape in work.shapes])
     for row in measured.rows:
         shape = row.shape
-        needed = (shape.depth + shape.prompt + shape.output + TEMPLATE_TOKENS) * (
-            min(shape.concurrency, slots or 1) if _shares_context(api) else 1
-        )
+        needed = shape.depth + shape.prompt + shape.output + TEMPLATE_TOKENS
+        if _shares_context(api):
+            needed *= min(shape.concurrency, slots or 1)
         if slot_context and needed > slot_context:
             row.skipped = f"it needs {needed} tokens of context, and there are {slot_context}"
             continue
@@ -47,7 +48,7 @@ def _shares_context(api: Api) -> bool:
 
 
 def _fill(api: Api, slots: int, slot_context: int) -> Fill:
-    overhead = stream.chat(api, prompts.sized(api, "prose", 64), 1).prompt_tokens - 64
+    overhead = stream.chat(api, prompts.sized(api, "prose", SAMPLE_TOKENS), 1).prompt_tokens - SAMPLE_TOKENS
     texts = [prompts.sized(api, "prose", slot_context - overhead - 2 * FILL_OUTPUT) for _ in range(slots)]
     began = time.monotonic()
     try:
@@ -55,6 +56,5 @@ def _fill(api: Api, slots: int, slot_context: int) -> Fill:
             replies = list(pool.map(lambda text: stream.chat(api, text, FILL_OUTPUT), texts))
     except RigError as error:
         raise RigError(f"The whole context is not usable. {error.cause}", "See `why`, and lower ctx-size.") from None
-    return Fill(
-        slots, min(each.prompt_tokens + each.tokens for each in replies), slot_context, time.monotonic() - began
-    )
+    tokens = min(each.prompt_tokens + each.tokens for each in replies)
+    return Fill(slots=slots, tokens=tokens, context=slot_context, seconds=time.monotonic() - began)

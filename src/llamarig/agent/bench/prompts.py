@@ -6,6 +6,7 @@ from collections.abc import Callable
 from llamarig.agent.runtimes.api import Api
 
 CHARACTERS_PER_TOKEN = 4  # for a server that cannot tokenize
+FEWEST_TOKENS_IN_A_PIECE = 12
 
 PEOPLE = [
     "the ferryman",
@@ -58,14 +59,17 @@ def sized(api: Api, kind: str, tokens: int) -> str:
     """With a question at its end."""
     chance = random.Random()
     question = QUESTIONS[kind].format(who=chance.choice(PEOPLE), what=chance.choice(THINGS), noun=chance.choice(NOUNS))
-    text = [f"# {chance.randrange(10**6)}\n", *(PIECES[kind](chance) for _ in range(tokens // 12 + 1))]
-    whole, asked = (api.request("/tokenize", {"content": each}, 60).get("tokens") for each in ("".join(text), question))
-    if whole and asked:
-        return (
-            str(api.request("/detokenize", {"tokens": whole[: max(1, tokens - len(asked))]}, 60).get("content"))
-            + question
-        )
-    return "".join(text)[: max(1, tokens * CHARACTERS_PER_TOKEN - len(question))] + question
+    pieces = [PIECES[kind](chance) for _ in range(tokens // FEWEST_TOKENS_IN_A_PIECE + 1)]
+    text = f"# {chance.randrange(10**6)}\n" + "".join(pieces)
+    text_tokens, question_tokens = _tokenize(api, text), _tokenize(api, question)
+    if not (text_tokens and question_tokens):
+        return text[: max(1, tokens * CHARACTERS_PER_TOKEN - len(question))] + question
+    kept = text_tokens[: max(1, tokens - len(question_tokens))]
+    return str(api.request("/detokenize", {"tokens": kept}, 60).get("content")) + question
+
+
+def _tokenize(api: Api, text: str) -> list[int]:
+    return api.request("/tokenize", {"content": text}, 60).get("tokens") or []
 
 
 def _sentence(chance: random.Random) -> str:
@@ -74,7 +78,8 @@ def _sentence(chance: random.Random) -> str:
 
 
 def _function(chance: random.Random) -> str:
-    noun, (first, second) = chance.choice(NOUNS), chance.sample(FIELDS, 2)
+    noun = chance.choice(NOUNS)
+    first, second = chance.sample(FIELDS, 2)
     return chance.choice(FUNCTIONS).format(n=noun, N=noun.title(), a=first, b=second, k=chance.randrange(2, 500))
 
 

@@ -23,17 +23,18 @@ def measure(api: Api, shape: Shape, follow_up: bool = True) -> dict[str, float]:
     texts = [prompts.sized(api, shape.kind, shape.depth + shape.prompt) for _ in range(shape.concurrency)]
     with _power(api) as watts, ThreadPoolExecutor(shape.concurrency) as pool:
         replies = list(pool.map(lambda text: stream.chat(api, text, shape.output), texts))
-    began, ended = min(each.began for each in replies), max(each.last for each in replies)
-    firsts, tokens = [each.first for each in replies], sum(each.tokens for each in replies)
+    began = min(each.began for each in replies)
+    ended = max(each.last for each in replies)
+    firsts = [each.first for each in replies]
+    tokens = sum(each.tokens for each in replies)
     figures = {
         "ttft_ms": 1000 * statistics.fmean(each.first - each.began for each in replies),
         "prefill_per_second": sum(each.prompt_tokens for each in replies) / (max(firsts) - began),
         "overall_per_second": tokens / (ended - began),
     }
     if ended > min(firsts):
-        figures["generated_per_second"] = (tokens - len(replies)) / (
-            ended - min(firsts)
-        )  # the first came with the prefill
+        generated = tokens - len(replies)  # the first of each came with the prefill
+        figures["generated_per_second"] = generated / (ended - min(firsts))
     if drafted := sum(each.drafted for each in replies):
         figures["draft_acceptance"] = sum(each.accepted for each in replies) / drafted
     if watts:

@@ -23,19 +23,24 @@ class Streamed:
 
 
 def chat(api: Api, prompt: str, tokens: int, cached: bool = False) -> Streamed:
-    body = {"model": api.spec.name, "messages": [{"role": "user", "content": prompt}], "max_tokens": tokens}
-    body |= {"stream": True, "stream_options": {"include_usage": True}, "ignore_eos": True}
-    body |= api.cache_options(cached)
+    body = {
+        "model": api.spec.name,
+        "messages": [{"role": "user", "content": prompt}],
+        "max_tokens": tokens,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "ignore_eos": True,
+        **api.cache_options(cached),
+    }
     streamed = Streamed(time.monotonic())
     try:
         with api.open("/v1/chat/completions", body, PATIENCE_SECONDS) as response:
             if response.status != 200:
-                raise RigError(
-                    f"{api.spec.name} answered {response.status}: {response.read(300).decode(errors='replace')}"
-                )
+                said = response.read(300).decode(errors="replace")
+                raise RigError(f"{api.spec.name} answered {response.status}: {said}")
             for line in response:
                 if line.startswith(b"data: {"):
-                    _take(streamed, Reply(200, json.loads(line[6:])))
+                    _take(streamed, Reply(200, json.loads(line.removeprefix(b"data: "))))
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise RigError(f"{api.spec.name} broke off an answer ({error}).", "See `why`.") from None
     if not (streamed.first and streamed.tokens):
@@ -44,11 +49,13 @@ def chat(api: Api, prompt: str, tokens: int, cached: bool = False) -> Streamed:
 
 
 def _take(streamed: Streamed, chunk: Reply) -> None:
-    now, choice = time.monotonic(), chunk.get("choices", 0) or {}
+    now = time.monotonic()
+    choice = chunk.get("choices", 0) or {}
     if error := chunk.get("error"):
         raise ValueError(error.get("message") if isinstance(error, dict) else error)
     if any(value for key, value in (choice.get("delta") or {}).items() if key != "role"):
-        streamed.first, streamed.last = streamed.first or now, now
+        streamed.first = streamed.first or now
+        streamed.last = now
     elif choice.get("finish_reason") and not streamed.first:  # nothing printable
         streamed.first = streamed.last = now
     streamed.tokens = chunk.get("usage", "completion_tokens") or streamed.tokens

@@ -12,12 +12,14 @@ from llamarig.protocol.state import Figures
 
 def baseline(runtime: Runtime) -> Figures | None:
     """What the server about to be replaced can do. None if it is not answering."""
-    return comparison.measure(runtime.api()) if runtime.api().health().ok else None
+    api = runtime.api()
+    return comparison.measure(api) if api.health().ok else None
 
 
 def admit(context: Context, runtime: Runtime, gate: Comparison) -> None:
     """Starts the server, and raises Rejected unless it passes. Fills in `gate.new` either way."""
-    spec, figures = runtime.spec, Figures()
+    spec = runtime.spec
+    figures = Figures()
     gate.new = figures
     context.phase(f"loading {spec.name}")
     start = loading.start(runtime)

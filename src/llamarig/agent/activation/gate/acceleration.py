@@ -25,4 +25,5 @@ def check_drafts(api: Api, figures: Figures) -> list[str]:
 def acceptance(api: Api) -> float | None:
     reply = answers.ask(api, REPETITIVE, {"max_tokens": 96, "ignore_eos": True})
     drafted = reply.get("timings", "draft_n")
-    return float((reply.get("timings", "draft_n_accepted") or 0) / drafted) if drafted else None
+    accepted = reply.get("timings", "draft_n_accepted") or 0
+    return float(accepted / drafted) if drafted else None

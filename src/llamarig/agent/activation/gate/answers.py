@@ -24,14 +24,15 @@ Options = Mapping[str, Any]
 
 def check(api: Api, options: Options | None = None) -> None:
     """Raises Wrong. `options` go into the request."""
-    kind = api.spec.gate.kind
-    if kind == "embedding":
+    gate = api.spec.gate
+    if gate.kind == "embedding":
         _check_embedding(api)
-    elif kind == "rerank":
+    elif gate.kind == "rerank":
         _check_ranking(api)
-    elif kind in QUESTIONS:
-        gate = api.spec.gate
-        expect(api, gate.prompt or QUESTIONS[kind], gate.expect or ("" if gate.prompt else ANSWER), options)
+    elif gate.generates_text and gate.prompt:
+        expect(api, gate.prompt, gate.expect, options)
+    elif gate.generates_text:
+        expect(api, QUESTIONS[gate.kind], gate.expect or ANSWER, options)
 
 
 def expect(api: Api, prompt: str, answer: str, options: Options | None = None) -> None:
@@ -57,14 +58,17 @@ def ask(api: Api, prompt: str, options: Options) -> Reply:
 
 def text_of(reply: Reply) -> str:
     places = (("message", "reasoning_content"), ("message", "reasoning"), ("message", "content"), ("text",))
-    return "".join(text for place in places if isinstance(text := reply.get("choices", 0, *place), str))
+    texts = [reply.get("choices", 0, *place) for place in places]
+    return "".join(text for text in texts if isinstance(text, str))
 
 
 def is_degenerate(text: str) -> bool:
     """Empty, one short run over and over, or undecodable."""
-    if not re.search(r"\w", text) or text.count("\ufffd") > 3 or re.search(r"(\S.{0,11}?)\1{15}", text, re.DOTALL):
-        return True
-    return len(text) > 200 and len(zlib.compress(text.encode(errors="replace"))) < len(text) / 10
+    has_no_word = not re.search(r"\w", text)
+    is_undecodable = text.count("\ufffd") > 3
+    stutters = bool(re.search(r"(\S.{0,11}?)\1{15}", text, re.DOTALL))
+    loops = len(text) > 200 and len(zlib.compress(text.encode(errors="replace"))) < len(text) / 10
+    return has_no_word or is_undecodable or stutters or loops
 
 
 def _is_thinking(reply: Reply) -> bool:
@@ -88,7 +92,8 @@ def _check_embedding(api: Api) -> None:
     texts = ["A cat sits on the mat.", "A kitten sits on the rug.", "Interest rates rose by two percent in March."]
     reply = post(api, "/v1/embeddings", {"input": texts})
     cat, kitten, rates = (reply.get("data", at, "embedding") or [] for at in range(3))
-    if not _cosine(cat, kitten) > _cosine(cat, rates):
+    tells_apart = _cosine(cat, kitten) > _cosine(cat, rates)  # false for NaN too
+    if not tells_apart:
         raise Wrong(
             "its embeddings do not tell related sentences from unrelated ones", "Check the model and `pooling`."
         )
@@ -108,7 +113,6 @@ def _check_ranking(api: Api) -> None:
     for at, query in enumerate(RANKED):
         results = post(api, "/v1/rerank", {"query": query, "documents": documents}).get("results") or []
         scores = {result.get("index"): result.get("relevance_score") or 0 for result in results}
-        if len(scores) != len(documents) or any(
-            score >= scores.get(at, 0) for index, score in scores.items() if index != at
-        ):
+        others = [score for index, score in scores.items() if index != at]
+        if len(scores) != len(documents) or max(others) >= scores.get(at, 0):
             raise Wrong("it does not rank the document with the answer first", "Check that the model is a reranker.")

@@ -32,7 +32,8 @@ def measure(api: Api) -> Figures:
             check()
             figures.checks[name] = True
     with contextlib.suppress(Wrong):
-        figures.draft_acceptance = acceleration.acceptance(api) if api.spec.gate.drafts != "no" else None
+        if api.spec.gate.drafts != "no":
+            figures.draft_acceptance = acceleration.acceptance(api)
         speeds = _speeds(api)
         figures.tokens_per_second = statistics.median(speeds) if speeds else None
     return figures
@@ -48,7 +49,8 @@ def compare(api: Api, old: Figures, new: Figures) -> list[str]:
         new.checks[name] = True
     if old.slot_context and new.slot_context and new.slot_context < old.slot_context * MIN_CONTEXT_SHARE:
         raise Wrong(f"each slot has {new.slot_context} tokens of context, down from {old.slot_context}", REPORT)
-    if (lost := (old.draft_acceptance or 0) - (new.draft_acceptance or 0)) > MAX_ACCEPTANCE_DROP:
+    lost = (old.draft_acceptance or 0) - (new.draft_acceptance or 0)
+    if lost > MAX_ACCEPTANCE_DROP:
         raise Wrong(f"its draft acceptance fell by {lost * 100:.0f} points", REPORT)
     if api.spec.gate.generates_text and not _compare_speed(api, old, new):
         return [f"{api.spec.name}: speed was not compared, as one generation was too busy or not running."]
@@ -62,7 +64,10 @@ def slots(api: Api) -> tuple[int | None, int | None]:
 
 
 def _compare_speed(api: Api, old: Figures, new: Figures) -> bool:
-    """The new one's best against the old one's median: noise only ever slows a sample down."""
+    """The new one's best against the old one's median: noise only ever slows a sample down.
+
+    Says whether there was anything to compare.
+    """
     floor = (old.tokens_per_second or 0) * (1 - api.spec.gate.max_slowdown)
     speeds = _speeds(api)
     if not speeds or max(speeds) < floor:
@@ -83,7 +88,8 @@ def _speeds(api: Api) -> list[float]:
         return []
     speeds = []
     for _ in range(SAMPLES):
-        shared, began = _is_busy(api), time.monotonic()
+        shared = _is_busy(api)
+        began = time.monotonic()
         reply = answers.ask(api, "Write a story about a lighthouse.", {"max_tokens": SAMPLE_TOKENS, "ignore_eos": True})
         speed = (reply.get("usage", "completion_tokens") or 0) / (time.monotonic() - began)
         if speed and not shared and not _is_busy(api):

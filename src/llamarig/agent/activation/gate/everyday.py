@@ -3,10 +3,9 @@
 import base64
 import struct
 import zlib
-from collections.abc import Callable
 
 from llamarig.agent.activation.gate import answers
-from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.activation.gate.verdict import Checks, Wrong
 from llamarig.agent.runtimes.api import Api
 from llamarig.protocol import shortcomings
 from llamarig.protocol.state import Figures
@@ -16,9 +15,9 @@ LONGEST_INPUT = 8192  # tokens; more would take minutes on a CPU
 LEFT_FOR_TEMPLATE = 0.1
 
 
-def checks_for(api: Api, slot_context: int | None) -> dict[str, Callable[[], None]]:
-    """By name; each raises Wrong."""
-    kind, found = api.spec.gate.kind, dict[str, Callable[[], None]]()
+def checks_for(api: Api, slot_context: int | None) -> Checks:
+    kind = api.spec.gate.kind
+    found: Checks = {}
     if kind == "chat":
         found[shortcomings.LATE_SYSTEM] = lambda: _late_system_message(api)
     if kind == "chat" and api.takes_images():

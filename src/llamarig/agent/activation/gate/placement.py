@@ -37,12 +37,16 @@ def look(spec: Spec, process: Process, log: str) -> Placement:
 
 def short_share(spec: Spec, held_mib: int, log: str) -> float | None:
     """What a process holds includes its working memory, so it is short for certain when that is below the plan."""
-    planned, shares = spec.footprint, []
-    if planned and 0 < held_mib < planned.gpu_mib:
-        shares.append(held_mib / planned.gpu_mib)
-    if planned and planned.placed_by_server and (said := OFFLOADED.findall(log)):
-        shares.append(int(said[-1][0]) / int(said[-1][1]))
-    return max(0.01, min(shares)) if shares and min(shares) < 1 else None
+    planned = spec.footprint
+    if not planned:
+        return None
+    share = 1.0
+    if 0 < held_mib < planned.gpu_mib:
+        share = held_mib / planned.gpu_mib
+    if planned.placed_by_server and (said := OFFLOADED.findall(log)):
+        offloaded, layers = said[-1]
+        share = min(share, int(offloaded) / int(layers))
+    return max(0.01, share) if share < 1 else None
 
 
 def check(spec: Spec, found: Placement, log: str) -> list[str]:
@@ -50,7 +54,8 @@ def check(spec: Spec, found: Placement, log: str) -> list[str]:
     if found.on_gpu is False:
         known = signatures.match(log) or signatures.table()["cpu-fallback"]
         raise Wrong("it was planned for the GPU and runs on the CPU", f"{known.cause} {known.remedy}")
-    planned, held = spec.footprint, sum(found.mib.values())
+    planned = spec.footprint
+    held = sum(found.mib.values())
     # A service of the first release was admitted without this, and must still be able to start.
     if planned and spec.edition >= 1 and not planned.placed_by_server and 0 < held < planned.gpu_weights_mib:
         raise Wrong(
