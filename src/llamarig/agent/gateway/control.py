@@ -21,7 +21,8 @@ CONFIRM_SECONDS = 5
 def apply(rig: Rig, change: GatewayChange) -> GatewayView:
     if not (change.settings or rig.state().serving(GATEWAY)):
         raise RigError("The gateway is not deployed.", "Run `deploy` for its host.")
-    changed, revoked = False, []
+    changed = False
+    revoked = []
     with files.locked(rig.run_file("gateway.lock")):
         registry = registries.read(rig)
         if change.revoke:  # HAProxy may still take a key that an interrupted run struck from the registry
@@ -32,9 +33,15 @@ def apply(rig: Rig, change: GatewayChange) -> GatewayView:
         if change.settings or change.hosts:
             changed = _store_routes(rig, registry, read_tls=bool(change.settings))
     running = [replica for replicas in registry.hosts.values() for replica in replicas if not replica.stopped]
-    contexts = {each.name: each.context for each in sorted(running, key=lambda each: -(each.context or 0))}
-    refusing = [each.name for each in running if each.refuses_late_system]
-    return GatewayView(changed, contexts, registry.keys, counts.tally(rig), refusing, revoked)
+    largest_first = sorted(running, key=lambda each: each.context or 0, reverse=True)
+    return GatewayView(
+        changed=changed,
+        contexts={each.name: each.context for each in largest_first},  # so that a model's smallest is what stays
+        keys=registry.keys,
+        requests=counts.tally(rig),
+        refusing_late_system=[each.name for each in running if each.refuses_late_system],
+        revoked=revoked,
+    )
 
 
 def store_keys(rig: Rig, registry: Registry) -> None:
@@ -63,12 +70,17 @@ def mend(rig: Rig) -> None:
 
 def _store_routes(rig: Rig, registry: Registry, read_tls: bool) -> bool:
     """Says whether HAProxy had to be told."""
-    folder, pending = rig.root / FOLDER, rig.run_file("gateway.pending")
+    folder = rig.root / FOLDER
+    pending = rig.run_file("gateway.pending")
     if not registry.settings:
-        raise RigError("Its registry was lost, but for the keys.", "Run `deploy` for the gateway's host.")
+        raise RigError(
+            "The gateway has lost its settings and routes; the keys are kept.", "Run `deploy` for the gateway's host."
+        )
     wanted = rendering.files(registry, registry.settings)
-    sources = [Path(path).expanduser().read_text() for path in registry.settings.tls_files if read_tls]
-    wanted["tls.pem"] = "\n".join(sources) if read_tls else files.read(folder / "tls.pem")
+    if read_tls:
+        wanted["tls.pem"] = "\n".join(Path(path).expanduser().read_text() for path in registry.settings.tls_files)
+    else:
+        wanted["tls.pem"] = files.read(folder / "tls.pem")
     changed = pending.exists() or any(files.read(folder / name) != text for name, text in wanted.items())
     if changed:
         _validate(wanted, registry)
@@ -83,8 +95,8 @@ def _store_routes(rig: Rig, registry: Registry, read_tls: bool) -> bool:
 
 
 def _merge(registry: Registry, change: GatewayChange) -> None:
-    for person in change.add.keys() & registry.keys.keys():
-        raise RigError(f"{person} has a key already.", "Revoke it first, or choose another name.")
+    if known := sorted(change.add.keys() & registry.keys.keys()):
+        raise RigError(f"{known[0]} has a key already.", "Revoke it first, or choose another name.")
     registry.settings = wire.replacing(registry.settings, change.settings or registry.settings)
     hosts = registry.hosts | change.hosts
     registry.hosts = {host: hosts[host] for host in sorted(hosts) if host not in change.forget}
@@ -93,10 +105,10 @@ def _merge(registry: Registry, change: GatewayChange) -> None:
 
 
 def _validate(wanted: dict[str, str], registry: Registry) -> None:
-    with tempfile.TemporaryDirectory() as trial:
+    with tempfile.TemporaryDirectory() as root:
         for name, text in wanted.items():
-            files.write_atomic(Path(trial, FOLDER, name), text)
-        result = commands.run([toolchain.which("haproxy") or "haproxy", "-c", "-f", CONFIGURATION], cwd=Path(trial))
+            files.write_atomic(Path(root, FOLDER, name), text)
+        result = commands.run([toolchain.which("haproxy") or "haproxy", "-c", "-f", CONFIGURATION], cwd=Path(root))
     if not result.ok:
         said = result.output
         for key in {replica.key for replicas in registry.hosts.values() for replica in replicas} - {""}:

@@ -46,7 +46,8 @@ def tally(rig: Rig) -> dict[str, int]:
         if pid := re.search(r"^Pid: (\d+)", said, re.MULTILINE):
             worker = f"{processes.boot_id()} {processes.Process.find(int(pid[1]))}"
             now = {person: int(count) for person, count in re.findall(r"key=(\S+) .*http_req_cnt=(\d+)", said)}
-            counts = Counts(counts.earlier if worker == counts.worker else counts.totals, worker, now)
+            earlier = counts.earlier if worker == counts.worker else counts.totals
+            counts = Counts(earlier=earlier, worker=worker, its_own=now)
             if wire.dumps(counts) != files.read(file):
                 files.write_note(file, wire.dumps(counts))
     return counts.totals

@@ -24,7 +24,8 @@ class Drain:
         self._released.set()
         # The next host's turn must not begin before these are back.
         commands.wait_until(lambda: all(map(self._is_up, self._held)), RETURN_SECONDS, every=0.1)
-        self._held, self._released = [rendering.replica_id(host, name) for name in names], threading.Event()
+        self._held = [rendering.replica_id(host, name) for name in names]
+        self._released = threading.Event()
         if self._held:
             self._mark()
             threading.Thread(target=self._renew, args=(self._released,), daemon=True).start()
@@ -37,4 +38,4 @@ class Drain:
         admin.ask(self._rig, "; ".join(f"set server {replica}/replica health down" for replica in self._held))
 
     def _is_up(self, replica: str) -> bool:
-        return ",DOWN" not in admin.ask(self._rig, f"show stat {replica} 4 -1")
+        return ",DOWN" not in admin.ask(self._rig, f"show stat {replica} 4 -1")  # 4: servers; -1: all of them

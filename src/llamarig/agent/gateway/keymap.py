@@ -17,7 +17,8 @@ def in_use(rig: Rig) -> dict[str, str]:
 
 def enforce(rig: Rig, keys: dict[str, Key]) -> bool:
     """Says whether a running HAProxy has confirmed that it takes these keys and no others."""
-    wanted, text = {key.sha256: person for person, key in keys.items()}, rendering.key_map(keys)
+    wanted = {key.sha256: person for person, key in keys.items()}
+    text = rendering.key_map(keys)
     if files.read(rig.root / MAP) != text:
         try:
             files.write_atomic(rig.root / MAP, text)

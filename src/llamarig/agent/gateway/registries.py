@@ -14,6 +14,6 @@ def store(rig: Rig) -> Store[Registry]:
 
 def read(rig: Rig) -> Registry:
     """Where the file and its copy are both lost, HAProxy's map still has the keys. A deploy brings the rest."""
-    return store(rig).read().value or Registry(
-        keys={person: Key(sha256, time.time()) for sha256, person in keymap.in_use(rig).items()}
-    )
+    if registry := store(rig).read().value:
+        return registry
+    return Registry(keys={person: Key(sha256, time.time()) for sha256, person in keymap.in_use(rig).items()})

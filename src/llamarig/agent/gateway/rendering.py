@@ -47,19 +47,11 @@ def replica_id(host: str, name: str) -> str:
 
 
 def files(registry: Registry, settings: Settings) -> dict[str, str]:
-    running: dict[str, dict[str, Replica]] = {}
-    for host, replicas in registry.hosts.items():
-        for replica in replicas:
-            running.setdefault(replica.name, {}).update(
-                {} if replica.stopped else {replica_id(host, replica.name): replica}
-            )
+    running = _running_replicas(registry)
     routes = {name: f"model-{wire.digest(name)}" if replicas else "stopped" for name, replicas in running.items()}
-    sections = [_model(routes[name], replicas) for name, replicas in running.items() if replicas]
-    listed = [
-        {"id": name, "object": "model", "created": 0, "owned_by": "llamarig"}
-        for name in sorted(running)
-        if running[name]
-    ]
+    served = [name for name, replicas in running.items() if replicas]
+    sections = [_model(routes[name], running[name]) for name in served]
+    listed = [{"id": name, "object": "model", "created": 0, "owned_by": "llamarig"} for name in sorted(served)]
     return {
         "haproxy.cfg": _front(settings) + "".join(sections),
         "gateway.lua": _resource("gateway.lua"),
@@ -73,12 +65,24 @@ def key_map(keys: dict[str, Key]) -> str:
     return "".join(f"{key.sha256.upper()} {person}\n" for person, key in keys.items())
 
 
+def _running_replicas(registry: Registry) -> dict[str, dict[str, Replica]]:
+    """By model, and then by ID. A model that is stopped everywhere is there, with none."""
+    running: dict[str, dict[str, Replica]] = {}
+    for host, replicas in registry.hosts.items():
+        for replica in replicas:
+            of_model = running.setdefault(replica.name, {})
+            if not replica.stopped:
+                of_model[replica_id(host, replica.name)] = replica
+    return running
+
+
 def _front(settings: Settings) -> str:
-    failures: dict[int, tuple[str, ...]] = {
-        400: ("The request is malformed.", "bad_request"),
-        408: ("The request came too slowly.", "timeout"),
+    down = _error(DOWN, "model_unavailable", "server_error")
+    own_errors = {  # those that HAProxy raises by itself
+        400: _error("The request is malformed.", "bad_request"),
+        408: _error("The request came too slowly.", "timeout"),
+        **dict.fromkeys((500, 502, 503, 504), down),
     }
-    failures |= dict.fromkeys((500, 502, 503, 504), (DOWN, "model_unavailable", "server_error"))
     tls = f" ssl crt {FOLDER}/tls.pem alpn http/1.1" if settings.tls_files else ""
     return string.Template(_resource("haproxy.cfg")).substitute(
         folder=FOLDER,
@@ -87,7 +91,7 @@ def _front(settings: Settings) -> str:
         buffer=(settings.max_body_mib + 1) << 20,
         wait=f"{settings.wait:.0f}",
         routes=" ".join(f"/v1/{route}" for route in ROUTES.split()),
-        errors="\n".join(f"    http-error status {status} {_error(*said)}" for status, said in failures.items()),
+        errors="\n".join(f"    http-error status {status} {error}" for status, error in own_errors.items()),
         no_route=_error("The gateway passes only the API routes under /v1.", "not_found"),
         bad_key=_error("The API key is missing, wrong or revoked.", "invalid_api_key", "authentication_error"),
         bad_method=_error("This route takes POST.", "method_not_allowed"),
@@ -95,13 +99,14 @@ def _front(settings: Settings) -> str:
         no_model=_error("The request must be a JSON object with a model.", "missing_model"),
         unknown_model=_error("There is no such model; /v1/models lists them.", "model_not_found"),
         stopped=_error("The model is stopped.", "model_unavailable", "server_error"),
-        down=_error(DOWN, "model_unavailable", "server_error"),
+        down=down,
     )
 
 
 def _model(route: str, replicas: dict[str, Replica]) -> str:
     servers = "\n".join(SERVER.format(id=name, slots=each.slots or 0) for name, each in replicas.items())
-    return MODEL.format(route=route, servers=servers) + "".join(_replica(*each) for each in replicas.items())
+    sections = [_replica(name, replica) for name, replica in replicas.items()]
+    return MODEL.format(route=route, servers=servers) + "".join(sections)
 
 
 def _replica(name: str, replica: Replica) -> str:
@@ -111,7 +116,7 @@ def _replica(name: str, replica: Replica) -> str:
         path=_word(replica.prefix.replace("%", "%%") + "%[req.hdr(x-rig-path)]"),
         authorization=_word(f"Bearer {replica.key or 'none'}".replace("%", "%%")),
         address=_word(f"{replica.address.strip('[]')}:{replica.port}"),
-        options=OPTIONS + " ssl verify none" * replica.tls,
+        options=f"{OPTIONS} ssl verify none" if replica.tls else OPTIONS,
     )
 
 
@@ -122,7 +127,8 @@ def _error(message: str, code: str, kind: str = "invalid_request_error") -> str:
 
 def _word(text: str) -> str:
     """Nothing is special within single quotes, but a line must not end there."""
-    return "'" + "".join(f"'\\x{ord(char):02x}'" if char in "'\n\r" else char for char in text) + "'"
+    escaped = "".join(f"'\\x{ord(char):02x}'" if char in "'\n\r" else char for char in text)
+    return f"'{escaped}'"
 
 
 def _resource(name: str) -> str:

@@ -17,6 +17,7 @@ from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.protocol.jobs import Archive
 
+UNPACKED_FACTOR = 4
 MAX_MEMBERS = 20_000
 MAX_UNPACKED = 32 << 30
 
@@ -56,7 +57,7 @@ def _fetch(context: Context, work: Archive, path: Path) -> None:
         raise RigError(f"The host could not fetch {work.url}: {error}.", "Check the URL and the connection.") from None
     with response, path.open("wb") as file:
         size = int(response.headers.get("Content-Length") or 0)
-        space.require(context, 4 * size, "the archive")
+        space.require(context, UNPACKED_FACTOR * size, "the archive")
         while chunk := response.read(1 << 20):
             digest.update(chunk)
             file.write(chunk)
@@ -70,7 +71,9 @@ def _fetch(context: Context, work: Archive, path: Path) -> None:
 
 def unpack(archive: Path, folder: Path) -> None:
     folder.mkdir()
-    folder, size, links = folder.resolve(), 0, []
+    folder = folder.resolve()
+    size = 0
+    links = []
 
     def inside(path: Path, name: str) -> Path:
         if not path.resolve().is_relative_to(folder):

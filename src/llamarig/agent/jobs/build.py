@@ -11,7 +11,8 @@ from llamarig.common import commands, files, signatures
 from llamarig.common.errors import BrokenEngine, Cancelled, RigError
 from llamarig.protocol.jobs import Build
 
-MIB_PER_JOB = {"cpu": 1200, "gpu": 2500}
+MIB_PER_CPU_JOB = 1200
+MIB_PER_GPU_JOB = 2500
 RESERVE_MIB = 1024
 
 
@@ -37,7 +38,9 @@ def run(context: Context, work: Build) -> None:
 
 
 def parallel_jobs(cores: int, available_mib: int, for_gpu: bool) -> int:
-    return max(1, min(cores, (available_mib - RESERVE_MIB) // MIB_PER_JOB["gpu" if for_gpu else "cpu"]))
+    mib_per_job = MIB_PER_GPU_JOB if for_gpu else MIB_PER_CPU_JOB
+    fitting = (available_mib - RESERVE_MIB) // mib_per_job
+    return max(1, min(cores, fitting))
 
 
 def _environment(context: Context, work: Build, home: Path) -> dict[str, str]:
@@ -46,12 +49,14 @@ def _environment(context: Context, work: Build, home: Path) -> dict[str, str]:
         env |= {f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "CUDA", "HIP")}
         # Relative paths let the cache hit across build directories.
         env |= {"CCACHE_DIR": f"{context.rig.root}/cache/ccache", "CCACHE_BASEDIR": str(home), "CCACHE_NOHASHDIR": "1"}
-        env |= {"CCACHE_RECACHE": "1"} if work.pin.clean_builds else {}
+        if work.pin.clean_builds:
+            env["CCACHE_RECACHE"] = "1"
     return env
 
 
 def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
-    env, build = _environment(context, work, home), str(home / "build")
+    env = _environment(context, work, home)
+    build = str(home / "build")
     page_options = webpage.provide(context, work, home / "source", lock)
     context.phase("configuring")
     configure = ["cmake", "-S", str(home / "source"), "-B", build, *work.cmake, *page_options]
@@ -74,12 +79,15 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
         context.phase(f"compiling, {jobs} at a time")
         command = ["cmake", "--build", build, "--parallel", str(jobs), "--target", *targets]
         try:
-            return context.run(command, f"Commit {work.pin.short} does not compile.", env, on_line, [lock])
+            context.run(command, f"Commit {work.pin.short} does not compile.", env, on_line, keep_open=[lock])
+            return
+        except Cancelled:
+            raise
         except RigError as error:
             known = signatures.match(error.detail)
-            if not known and not isinstance(error, Cancelled):
+            if not known:
                 raise BrokenEngine(error.cause, error.remedy, error.detail) from error
-            if jobs == 1 or not known or known.name != "compiler-killed":
+            if known.name != "compiler-killed" or jobs == 1:
                 raise
             jobs //= 2
 

@@ -1,6 +1,5 @@
 """A tree at one commit, from a mirror that keeps every commit that it ever built."""
 
-import contextlib
 from pathlib import Path
 
 from llamarig.agent.jobs.context import Context
@@ -38,7 +37,8 @@ def _fetch(context: Context, mirror: Path, url: str, pin: EnginePin) -> str:
     git = ["git", "--git-dir", str(mirror)]
     kept = f"refs/built/{pin.version}"
     everything = ["+refs/heads/*:refs/remote/heads/*", "+refs/tags/*:refs/remote/tags/*"]
-    everything += [f"+{pin.ref}:refs/remote/pull"] if pin.ref.startswith("refs/pull/") else []
+    if pin.ref.startswith("refs/pull/"):
+        everything.append(f"+{pin.ref}:refs/remote/pull")
     # One commit is far quicker than llama.cpp's history, but not every server will send it alone.
     attempts = [
         ["--depth=1", "--", url, pin.version],
@@ -53,6 +53,6 @@ def _fetch(context: Context, mirror: Path, url: str, pin: EnginePin) -> str:
                 "Check that the host reaches it. If the fork was force-pushed, `rebuild` pins its current commit.",
                 said,
             )
-        with contextlib.suppress(OSError):
-            said = commands.run([*git, "fetch", "--quiet", "--no-tags", *attempts.pop(0)], 3600, GIT_ENV).output or said
+        fetched = commands.run([*git, "fetch", "--quiet", "--no-tags", *attempts.pop(0)], 3600, GIT_ENV)
+        said = fetched.output or said
     return kept

@@ -32,8 +32,9 @@ def run(context: Context, work: CondaEnvironment) -> None:
 async def _install(context: Context, work: CondaEnvironment) -> None:
     import rattler
 
-    target, cache = context.rig.root / work.artefact, context.rig.root / "cache/conda"
-    context.phase("solving")
+    target = context.rig.root / work.artefact
+    cache = context.rig.root / "cache/conda"
+    context.phase("choosing conda-forge's packages")
     records = await rattler.solve(
         ["conda-forge"],
         work.specs,

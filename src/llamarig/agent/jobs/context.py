@@ -15,6 +15,7 @@ from llamarig.common.errors import RigError
 from llamarig.protocol.jobs import HubAccess, JobStatus
 
 REPORT_SECONDS = 0.1
+SHOWN_LINES = 25
 
 
 @dataclass
@@ -37,7 +38,9 @@ class Context:
         self.report()
 
     def advance(self, done: int, total: int | None = None) -> None:
-        self.status.done, self.status.total = done, total or self.status.total
+        self.status.done = done
+        if total:
+            self.status.total = total
         if time.monotonic() - self._reported > REPORT_SECONDS:
             self.report()
 
@@ -83,8 +86,9 @@ def see_it_through() -> None:
 def explained(failure: str, log: str, remedy: str) -> RigError:
     lines = log.splitlines()
     # In a parallel build, the error is seldom the last thing said.
-    first = next((at for at, line in enumerate(lines) if line.startswith("FAILED:")), max(0, len(lines) - 25))
-    detail = "\n".join(lines[first : first + 25])
+    failed = [at for at, line in enumerate(lines) if line.startswith("FAILED:")]
+    shown = lines[failed[0] :][:SHOWN_LINES] if failed else lines[-SHOWN_LINES:]
+    detail = "\n".join(shown)
     if known := signatures.match(log):
         return RigError(f"{failure} {known.cause}", known.remedy, detail)
     return RigError(failure, remedy, detail)

@@ -31,7 +31,8 @@ def convert(folder: Path, output: Path, kind: str, repo: str) -> None:
         if count := heads.get(name.split(".")[-2]):
             # transformers rotates the two halves of a head; llama.cpp rotates neighbouring pairs.
             values = values.reshape(count, 2, -1, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
-        stored = gguf.GGMLQuantizationType[kind if values.ndim == 2 and values.shape[1] % 32 == 0 else "F32"]
+        can_be_quantised = values.ndim == 2 and values.shape[1] % 32 == 0
+        stored = gguf.GGMLQuantizationType[kind if can_be_quantised else "F32"]
         if not (target := names.get_name(name, try_suffixes=(".weight", ".bias"))):
             raise convertible.refusal(repo, f"it has the unknown tensor {name}")
         writer.add_tensor(target, gguf.quantize(values, stored), raw_dtype=stored)

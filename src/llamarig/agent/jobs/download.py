@@ -6,6 +6,7 @@ library's neither continues after a kill nor checks a hash.
 
 import os
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from llamarig.agent.jobs import adoption, hashing, libraries, space
@@ -18,11 +19,12 @@ from llamarig.protocol.jobs import Download
 from llamarig.protocol.pins import ModelPin, PinnedFile
 
 FRUITLESS_ATTEMPTS = 5
-PASSING = (408, 425, 429, 500, 502, 503, 504)
+WORTH_RETRYING = (408, 425, 429, 500, 502, 503, 504)
 
 
 def run(context: Context, work: Download) -> None:
-    pin, root = work.pin, context.rig.root
+    pin = work.pin
+    root = context.rig.root
     folder = root / pin.folder
     with files.locked(*(context.rig.run_file(f"{wire.digest(pin.folder, file.path)}.lock") for file in pin.files)):
         if pin.convert_to and _is_converted(context, root / pin.artefacts[0], work.verify):
@@ -50,7 +52,9 @@ def _is_whole(context: Context, file: PinnedFile, path: Path, verify: bool) -> b
 
 
 def _is_converted(context: Context, path: Path, verify: bool) -> bool:
-    return path.is_file() and (not verify or _sha256(context, path) == files.read(made.sum_file(path)))
+    if not path.is_file():
+        return False
+    return not verify or _sha256(context, path) == files.read(made.sum_file(path))
 
 
 def _sha256(context: Context, path: Path) -> str:
@@ -64,7 +68,8 @@ def _fetch(context: Context, pin: ModelPin, missing: list[PinnedFile]) -> None:
     parts = [made.part_file(context.rig.root / pin.folder / file.path) for file in missing]
     converted = sum(file.size for file in pin.files) if pin.convert_to else 0
     size = sum(file.size for file in missing)
-    space.require(context, size + converted - sum(part.stat().st_size for part in parts if part.exists()), pin.wanted)
+    begun = sum(part.stat().st_size for part in parts if part.exists())
+    space.require(context, size + converted - begun, pin.wanted)
     context.phase("downloading", size, "bytes", fills_disk=True)
     for at, file in enumerate(missing):
         _download(context, pin, file, before=sum(each.size for each in missing[:at]))
@@ -75,7 +80,8 @@ def _convert(context: Context, pin: ModelPin) -> None:
     from llamarig.agent.jobs import convert
 
     context.phase(f"converting to {pin.convert_to}")
-    folder, target = context.rig.root / pin.folder, context.rig.root / pin.artefacts[0]
+    folder = context.rig.root / pin.folder
+    target = context.rig.root / pin.artefacts[0]
     part = made.part_file(target)
     convert.convert(folder, part, pin.convert_to, pin.repo)
     files.write_atomic(made.sum_file(target), _sha256(context, part))
@@ -93,8 +99,10 @@ def _download(context: Context, pin: ModelPin, file: PinnedFile, before: int) ->
         checksum = hashing.Checksum(file).add_file(part, lambda size: context.advance(before + size))
         if checksum.size:
             context.status.notes.append(f"continued {file.path} from {checksum.size >> 20} MiB")
-        if _Transfer(context, pin, file, part, checksum, before).complete().matches:
-            return files.publish(part, target)
+        transfer = _Transfer(context=context, pin=pin, file=file, part=part, checksum=checksum, before=before)
+        if transfer.complete().matches:
+            files.publish(part, target)
+            return
         part.unlink()
     raise RigError(
         f"{pin.repo}/{file.path} arrived corrupt twice: its checksum is not the published one.",
@@ -102,22 +110,27 @@ def _download(context: Context, pin: ModelPin, file: PinnedFile, before: int) ->
     )
 
 
+@dataclass
 class _Transfer:
-    def __init__(
-        self, context: Context, pin: ModelPin, file: PinnedFile, part: Path, checksum: hashing.Checksum, before: int
-    ) -> None:
-        self.context, self.pin, self.file, self.part = context, pin, file, part
-        self.checksum, self.before = checksum, before
+    context: Context
+    pin: ModelPin
+    file: PinnedFile
+    part: Path
+    checksum: hashing.Checksum  # of what `part` holds so far
+    before: int  # bytes of the job's earlier files, for its progress
 
     def complete(self) -> hashing.Checksum:
         import httpx2
 
-        fruitless, furthest = 0, self.checksum.size
+        fruitless = 0
+        furthest = self.checksum.size
         while self.checksum.size < self.file.size:
             try:
                 trouble = self._continue()
+            except httpx2.TimeoutException:
+                trouble = "it stalled"
             except httpx2.RequestError as error:
-                trouble = "it stalled" if isinstance(error, httpx2.TimeoutException) else str(error) or repr(error)
+                trouble = str(error) or repr(error)
             if self.checksum.size >= self.file.size:
                 break
             fruitless = 0 if self.checksum.size > furthest else fruitless + 1
@@ -137,14 +150,15 @@ class _Transfer:
         from huggingface_hub import get_session, hf_hub_url
         from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]  # its __all__ is computed
 
-        hub, pin = self.context.hub, self.pin
+        hub = self.context.hub
+        pin = self.pin
         url = hf_hub_url(pin.repo, self.file.path, revision=pin.revision, endpoint=hub.endpoint or None)
         headers = build_hf_headers(token=hub.token or None) | {"Accept-Encoding": "identity"}
         if self.checksum.size:
             headers["Range"] = f"bytes={self.checksum.size}-"
         stream = get_session().stream("GET", url, headers=headers, timeout=hub.stall_seconds, follow_redirects=True)
         with stream as response, self.part.open("ab", buffering=0) as output:
-            if response.status_code in PASSING:
+            if response.status_code in WORTH_RETRYING:
                 return f"the Hub answers {response.status_code}"
             if response.status_code not in (200, 206):
                 raise RigError(

@@ -16,6 +16,7 @@ class Checksum:
         self._expected = pinned.sha256 or pinned.git_oid
         self._digest = hashlib.sha256() if pinned.sha256 else hashlib.sha1(b"blob %d\0" % pinned.size)
         self.size = 0
+        self._released = 0
 
     @property
     def digest(self) -> str:
@@ -28,8 +29,9 @@ class Checksum:
     def add(self, chunk: bytes, descriptor: int) -> None:
         self._digest.update(chunk)
         self.size += len(chunk)
-        if self.size % RELEASE_EVERY < len(chunk):
+        if self.size - self._released >= RELEASE_EVERY:
             disk.release_cache(descriptor)
+            self._released = self.size
 
     def add_file(self, path: Path, progress: Callable[[int], None]) -> "Checksum":
         with path.open("rb") as file:

@@ -5,13 +5,15 @@ from llamarig.agent.store import images
 from llamarig.agent.system import docker
 from llamarig.protocol.jobs import Pull
 
+LAYER_ID_LENGTH = 12
+
 
 def run(context: Context, work: Pull) -> None:
-    layers: dict[str, bool] = {}
+    layers: dict[str, bool] = {}  # whether each is complete
 
     def on_line(line: str) -> None:
         layer, _, event = line.strip().partition(": ")
-        if len(layer) == 12:
+        if len(layer) == LAYER_ID_LENGTH:
             layers[layer] = event in ("Pull complete", "Already exists")
             context.advance(sum(layers.values()), len(layers))
 

@@ -75,7 +75,8 @@ def unfinished(rig: Rig) -> list[JobFacts]:
             job = wire.loads(Job, files.read(path))
             running = _is_running(rig, job.id)
             status = _written_status(rig, job.id)
-            if running or not status.finished or not (status.failure or (path.parent / "collected").exists()):
+            unseen_success = not status.failure and not (path.parent / "collected").exists()
+            if running or not status.finished or unseen_success:
                 found.append(JobFacts(job.id, running, job.pins, job.title))
     return found
 
