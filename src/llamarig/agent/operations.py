@@ -32,7 +32,10 @@ from llamarig.protocol.state import Source, State
 
 class HostOperations(Operations):
     def __init__(self, rig: Rig, claim: Claim, source: str, libraries: list[str]) -> None:
-        self._rig, self._claim, self._source, self._libraries = rig, claim, source, libraries
+        self._rig = rig
+        self._claim = claim
+        self._source = source  # of this host layer: its folder, or its archive in memory
+        self._libraries = libraries
         self._drain = Drain(rig)
         self._has_written = False
         self._measuring = ""  # a job that is of no use once its controller has gone
@@ -40,8 +43,9 @@ class HostOperations(Operations):
     def probe(self, questions: Questions, claim: str = "") -> Facts:
         if questions.emergency:
             reserve.spend(self._rig)
-        self._has_written |= questions.emergency or bool(claim)
+            self._has_written = True
         if claim:
+            self._has_written = True
             self._rig.store.read()  # refuses a newer format before anything is written
             self._rig.create()
             self._claim.take(claim)
@@ -64,9 +68,10 @@ class HostOperations(Operations):
 
     def follow(self, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
         statuses = runner.follow(self._rig, job_ids, seconds)
-        for job_id in (job_id for job_id, status in statuses.items() if status.finished):
-            runner.collect(self._rig, job_id)
-            self._measuring = ""
+        for job_id, status in statuses.items():
+            if status.finished:
+                runner.collect(self._rig, job_id)
+                self._measuring = ""
         return statuses
 
     def undo_abandoned(self) -> None:
@@ -110,8 +115,9 @@ class HostOperations(Operations):
         runtime = runtimes.runtime_for(self._rig, spec)
         if cursor is not None:
             return LogChunk(*runtime.log_since(cursor))
-        end, tail = runtime.log_end(), runtime.log_tail(lines)
-        return LogChunk(tail and tail + "\n", end)
+        end = runtime.log_end()
+        tail = runtime.log_tail(lines)
+        return LogChunk(f"{tail}\n" if tail else "", end)
 
     def incidents(self, name: str) -> list[Incident]:
         return notes.incidents(self._rig, name)
@@ -161,7 +167,8 @@ class HostOperations(Operations):
         runner.kill_all(rig)
         state = rig.state()
         specs = [record.current.spec for record in state.services.values()]
-        specs += state.trial.candidates if state.trial else []
+        if state.trial:
+            specs += state.trial.candidates
         for spec in (*specs, *salvage.running(rig)):
             runtimes.runtime_for(rig, spec).uninstall()
         images.remove_images(rig)

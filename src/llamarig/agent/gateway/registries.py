@@ -9,7 +9,7 @@ from llamarig.protocol.gateway import FOLDER, FORMAT, Key, Registry
 
 
 def store(rig: Rig) -> Store[Registry]:
-    return Store(rig.root / FOLDER / "registry.json", rig.run_file("registry.copy"), Registry, FORMAT, "keys")
+    return Store(rig.root / FOLDER / "registry.json", rig.run_file("registry.copy"), Registry, FORMAT, essential="keys")
 
 
 def read(rig: Rig) -> Registry:

@@ -23,7 +23,8 @@ def gather(rig: Rig, questions: Questions) -> Facts:
         gpus = pool.submit(nvidia.query)
         engine = pool.submit(containers.observe) if questions.docker else None
         toolkits = pool.submit(toolchain.toolkits)
-        holders, artefacts = nvidia.holders(), rig.artefacts()
+        holders = nvidia.holders()
+        artefacts = rig.artefacts()
         running = services.observe(rig, state, holders)
         return Facts(
             root=str(rig.root),

@@ -43,24 +43,25 @@ def condition(runtime: Runtime, record: Record, presence: Presence, watch: Watch
         return "sleeping", watch.reason
     proof = watch.proof or record.proof
     if proof and proof != proofs.current(runtime, presence.process):
-        return _asked(runtime)
+        return _ask_the_model(runtime)
     return "healthy", watch.reason
 
 
 def _is_hung(api: Api, process: Process) -> bool:
     """/health answers from a thread of its own. Where work cannot be seen from here, the watchdog decides."""
-    spec, cpu = api.spec, process.cpu_seconds()
+    spec = api.spec
+    cpu_before = process.cpu_seconds()
     if process.suspended:
         return True
     if not api.has_slots or spec.sleep_after or spec.peers or spec.backend not in ("cpu", "cuda"):
         return False
     if api.slots(SILENT_SECONDS).status != SILENT:
         return False
-    used_cpu = process.cpu_seconds() - cpu > WORKING_SHARE_OF_A_CORE * SILENT_SECONDS
-    return not (used_cpu or (spec.backend == "cuda" and nvidia.is_working(process.family())))
+    used_cpu = process.cpu_seconds() - cpu_before > WORKING_SHARE_OF_A_CORE * SILENT_SECONDS
+    return not used_cpu and not (spec.backend == "cuda" and nvidia.is_working(process.family()))
 
 
-def _asked(runtime: Runtime) -> tuple[Condition, str]:
+def _ask_the_model(runtime: Runtime) -> tuple[Condition, str]:
     spec = runtime.spec
     brief = dataclasses.replace(spec, gate=dataclasses.replace(spec.gate, timeout=ANSWER_SECONDS))
     try:

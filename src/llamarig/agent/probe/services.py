@@ -22,7 +22,7 @@ def observe(rig: Rig, state: State, holders: list[Holder]) -> dict[str, ServiceF
         return {}
     watched = bool(supervision.running(rig))
 
-    def one(name: str) -> ServiceFacts:
+    def observe_one(name: str) -> ServiceFacts:
         if state.trial and name in state.trial.names:
             return ServiceFacts("loading", "An activation is under way.")
         try:
@@ -31,15 +31,17 @@ def observe(rig: Rig, state: State, holders: list[Holder]) -> dict[str, ServiceF
             return ServiceFacts("failing", str(error))
 
     with ThreadPoolExecutor(8) as pool:
-        return dict(zip(state.services, pool.map(one, state.services), strict=True))
+        return dict(zip(state.services, pool.map(observe_one, state.services), strict=True))
 
 
 def attributed(holders: list[Holder], running: dict[str, ServiceFacts]) -> list[Holder]:
     """With the names of the services that they belong to."""
-    servers = {
-        name: process for name, seen in running.items() if holders and seen.pid and (process := Process.find(seen.pid))
-    }
-    owners = {pid: name for name, process in servers.items() for pid in process.family()}
+    if not holders:
+        return []
+    owners = {}
+    for name, seen in running.items():
+        if seen.pid and (process := Process.find(seen.pid)):
+            owners.update(dict.fromkeys(process.family(), name))
     return [dataclasses.replace(each, service=owners.get(each.pid, "")) for each in holders]
 
 
@@ -59,10 +61,12 @@ def _observe(rig: Rig, record: Record, holders: list[Holder], watched: bool) -> 
     share = None
     if condition == "healthy":  # the watchdog has the log as well
         share = placement.short_share(runtime.spec, gpu_mib, "") or watch.gpu_share
+    if share:
+        reason = f"{reason} {shortcomings.partly_on_gpu(share)}".strip()
     return ServiceFacts(
-        condition,
-        f"{reason} {shortcomings.partly_on_gpu(share)}".strip() if share else reason,
-        runtime.definition(),
+        condition=condition,
+        reason=reason,
+        definition=runtime.definition(),
         pid=process.pid,
         uptime=process.uptime,
         memory_mib=process.memory_mib(),

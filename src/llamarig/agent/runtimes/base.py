@@ -32,7 +32,8 @@ class Runtime(abc.ABC):
     grace = STOP_GRACE_SECONDS
 
     def __init__(self, rig: Rig, spec: Spec) -> None:
-        self.rig, self.spec = rig, spec
+        self.rig = rig
+        self.spec = spec
         # It may have been started under an earlier rig_root.
         self.names = Names(unitfile.working_directory(spec.launch.definition) or str(rig.root))
         self.log_file = Path(self.names.log(spec.name))
@@ -98,10 +99,13 @@ class Runtime(abc.ABC):
         return self.log_file.stat().st_size if self.log_file.exists() else 0
 
     def log_since(self, cursor: int) -> tuple[str, int]:
-        if (end := self.log_end()) in (cursor, 0):
+        end = self.log_end()
+        if end in (cursor, 0):
             return "", end
+        if end < cursor:  # it was rotated
+            cursor = 0
         with self.log_file.open("rb") as file:
-            file.seek(max(cursor if cursor < end else 0, end - MAX_READ))  # a shorter log was rotated
+            file.seek(max(cursor, end - MAX_READ))
             return file.read().decode(errors="replace"), file.tell()
 
     def api(self) -> Api:
@@ -109,7 +113,10 @@ class Runtime(abc.ABC):
 
     def secrets(self) -> dict[str, str]:
         launch = self.spec.launch
-        return {**launch.secret_env, **({launch.key_env: self.rig.key_file.first()} if launch.key_env else {})}
+        secrets = dict(launch.secret_env)
+        if launch.key_env:
+            secrets[launch.key_env] = self.rig.key_file.first()
+        return secrets
 
     def own_file(self, name: str) -> Path:
         return Path(self.names.service_file(self.spec.name, name))

@@ -33,8 +33,7 @@ class Detached(Runtime):
 
     def stop(self) -> None:
         if leader := self._leader():
-            family = map(Process.find, leader.family()) if leader.alive else ()
-            processes.end([*filter(None, family), *self._orphans(leader)], self.grace)
+            processes.end([*leader.members(), *self._orphans(leader)], self.grace)
 
     def presence(self) -> Presence:
         leader = self._leader()

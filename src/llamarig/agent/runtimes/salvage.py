@@ -33,11 +33,14 @@ def state(rig: Rig) -> tuple[State, str]:
     """With what is wrong with the file. Without a copy, it is a generation for each service that runs."""
     reading = rig.store.read()
     fault = f"{rig.store.file} {reading.fault}."
+    if reading.value and reading.fault:
+        return reading.value, f"{fault} Its last good copy stands in."
     if reading.value:
-        return reading.value, f"{fault} Its last good copy stands in." if reading.fault else ""
+        return reading.value, ""
     rig.fallback = State()
     for spec in running(rig):
-        rig.fallback.services.setdefault(spec.name, Record([Generation(1, time.time(), "llamarig", "salvage", spec)]))
+        generation = Generation(number=1, at=time.time(), by="llamarig", reason="salvage", spec=spec)
+        rig.fallback.services.setdefault(spec.name, Record([generation]))
     if reading.is_missing and not rig.fallback.services:
         return State(), ""
     return rig.state(), f"{fault} It has no copy, so only the services that run are known, without their history."
@@ -96,13 +99,20 @@ def _units() -> Iterator[Found]:
 def _containers() -> Iterator[Found]:
     with contextlib.suppress(RigError, LookupError, TypeError):  # no Docker, or a container that is going
         for container in map(docker.container, docker.container_ids("llamarig-")):
-            config, ports = container["Config"], container["HostConfig"]["PortBindings"] or {}
+            config = container["Config"]
+            ports = container["HostConfig"]["PortBindings"] or {}
             file = (config["Labels"] or {}).get("com.docker.compose.project.config_files", "")
             place = re.fullmatch(r"(.+)/services/([^/]+)/compose\.yml", file)
             argv = ["llama-server", *(config["Cmd"] or [])]
             if place and ports and (name := _name(place[2], argv)):
-                secret_env, bound = secrets.only(_assigned(config["Env"] or [])), next(iter(ports.values()))[0]
-                launch = Launch("compose", argv, {}, secret_env, definition=files.read(file), image=config["Image"])
+                bound = next(iter(ports.values()))[0]
+                launch = Launch(
+                    runtime="compose",
+                    argv=argv,
+                    secret_env=secrets.only(_assigned(config["Env"] or [])),
+                    definition=files.read(file),
+                    image=config["Image"],
+                )
                 yield Found(place[1], name, launch, (bound["HostIp"] or "0.0.0.0", int(bound["HostPort"])))
 
 
@@ -128,30 +138,47 @@ def _assigned(assignments: list[str]) -> dict[str, str]:
 
 def _spec(rig: Rig, found: Found) -> Spec | None:
     """Enough to watch it, stop it and start it again. What it was asked at its gate is not known."""
-    launch, flags = found.launch, dict(itertools.pairwise(found.launch.argv))
     if found.name == gateway.GATEWAY:
-        bound = re.search(r"^ +bind (\S+):(\d+)( ssl)?", files.read(rig.root / gateway.CONFIGURATION), re.MULTILINE)
-        launch = dataclasses.replace(launch, argv=[launch.argv[0], *gateway.ARGUMENTS])
-        bind, port, tls = (bound[1], int(bound[2]), bool(bound[3])) if bound else ("0.0.0.0", 0, False)
-        return Spec(found.name, bind, port, launch, kind=Kind.GATEWAY, tls=tls, gate=Gate("health"), engine="HAProxy")
-    if not (found.published or flags.get("--port", "").isdigit()):
+        return _gateway_spec(rig, found)
+    flags = dict(itertools.pairwise(found.launch.argv))
+    if found.published:
+        bind, port = found.published
+    elif flags.get("--port", "").isdigit():
+        bind, port = flags.get("--host", "127.0.0.1"), int(flags["--port"])
+    else:
         return None
-    bind, port = found.published or (flags.get("--host", "127.0.0.1"), int(flags["--port"]))
     if found.name.startswith(WORKER_PREFIX):
         kind = Kind.RPC_WORKER
+    elif "--alias" in flags:
+        kind = Kind.MODEL
     else:
-        kind = Kind.MODEL if "--alias" in flags else Kind.OTHER_IMAGE
+        kind = Kind.OTHER_IMAGE
+    key = rig.key_file.first()
+    has_key_in_env = bool(key) and key in found.launch.secret_env.values()
     return Spec(
-        found.name,
-        bind,
-        port,
-        launch,
-        keyed="--api-key-file" in flags
-        or (bool(rig.key_file.first()) and rig.key_file.first() in launch.secret_env.values()),
+        name=found.name,
+        bind=bind,
+        port=port,
+        launch=found.launch,
+        keyed="--api-key-file" in flags or has_key_in_env,
         kind=kind,
-        sleep_after=float("--sleep-idle-seconds" in flags),
+        sleep_after=1.0 if "--sleep-idle-seconds" in flags else 0.0,  # enough to say that it sleeps
         prefix=flags.get("--api-prefix", ""),
         tls="--ssl-cert-file" in flags,
         gate=Gate("port" if kind is Kind.RPC_WORKER else "health"),
         engine="unknown",
+    )
+
+
+def _gateway_spec(rig: Rig, found: Found) -> Spec:
+    bound = re.search(r"^ +bind (\S+):(\d+)( ssl)?", files.read(rig.root / gateway.CONFIGURATION), re.MULTILINE)
+    return Spec(
+        name=found.name,
+        bind=bound[1] if bound else "0.0.0.0",
+        port=int(bound[2]) if bound else 0,
+        launch=dataclasses.replace(found.launch, argv=[found.launch.argv[0], *gateway.ARGUMENTS]),
+        kind=Kind.GATEWAY,
+        tls=bool(bound and bound[3]),
+        gate=Gate("health"),
+        engine="HAProxy",
     )

@@ -22,7 +22,7 @@ def wait(rig: Rig, name: str) -> None:
     first_of_boot = files.read(marker) != processes.boot_id()
     files.write_note(marker, processes.boot_id())
     if files.is_locked(rig.service_lock(name)):
-        return  # an activation or the watchdog is starting it, and has seen to both
+        return  # an activation or the watchdog is starting it, and has seen to the GPU and the workers
     state = rig.state()
     spec = state.serving(name)
     # CUDA initialises once: a server that starts before the driver stays on the CPU for good.
@@ -43,17 +43,14 @@ def _wait_for_a_key(rig: Rig, name: str) -> None:
     """By the unit, which is what will run. systemd ignores how this program ends, so it must not end without one."""
     while "--api-key-file" in files.read(systemctl.unit_file(rig.names.unit(name))):
         with contextlib.suppress(OSError):
-            return rig.key_file.ensure()
+            rig.key_file.ensure()
+            return
         time.sleep(POLL_SECONDS)
-    return None
 
 
 def _has_settled(rig: Rig, spec: Spec) -> bool:
     if spec.launch.runtime != "systemd":
         return True
-    watch = notes.read_watch(rig, spec.name)
-    return runtimes.runtime_for(rig, spec).api().health(timeout=1).ok or watch.condition in (
-        "failing",
-        "blocked",
-        "stopped",
-    )
+    if notes.read_watch(rig, spec.name).condition in ("failing", "blocked", "stopped"):
+        return True
+    return runtimes.runtime_for(rig, spec).api().health(timeout=1).ok

@@ -12,7 +12,8 @@ KEY = re.compile(r"(?!#)[ -~]+")
 
 class KeyFile:
     def __init__(self, file: Path, copy: Path) -> None:
-        self.file, self._copy = file, copy
+        self.file = file
+        self._copy = copy
         self.damaged = file.with_name(f"{file.name}.damaged")
 
     def keys(self) -> list[str]:
@@ -40,14 +41,17 @@ class KeyFile:
         self.write(self.keys() or [f"rig-{os.urandom(24).hex()}"])
 
     def write(self, keys: list[str]) -> None:
-        text, before, owner = "".join(f"{key}\n" for key in keys), "", None
+        text = "".join(f"{key}\n" for key in keys)
+        before = ""
+        owner = None
         with contextlib.suppress(FileNotFoundError):  # one that cannot be read is not replaced
-            before, owner = self.file.read_bytes().decode(errors="replace"), self.file.stat()
+            before = self.file.read_bytes().decode(errors="replace")
+            owner = self.file.stat()
         if before != text:
             if _lines(before) != _keys(before):  # to a server, a comment is one more key
                 files.write_atomic(self.damaged, before)
             files.write_atomic(self.file, text)
-            if owner and not os.getuid():  # a container's user
+            if owner and os.getuid() == 0:  # a container's user
                 os.chown(self.file, owner.st_uid, owner.st_gid)
         if files.read(self._copy) != text:
             with contextlib.suppress(OSError):

@@ -22,7 +22,7 @@ class Made:
 
 
 def store(rig: Rig) -> Store[Made]:
-    return Store(rig.root / ".made.json", rig.run_file("made.copy"), Made, FORMAT, "paths")
+    return Store(rig.root / ".made.json", rig.run_file("made.copy"), Made, FORMAT, essential="paths")
 
 
 def paths(rig: Rig) -> list[str]:

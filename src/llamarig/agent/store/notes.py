@@ -38,10 +38,19 @@ def incidents(rig: Rig, name: str) -> list[Incident]:
 def add_incident(rig: Rig, spec: Spec, generation: int, kind: str, what: str, log: str, remedy: str = "") -> Incident:
     log = files.last_lines(log, KEPT_LOG_LINES)[-KEPT_LOG_BYTES:]
     known = signatures.match(log)
-    cause, remedy = (known.cause, known.remedy) if known else ("", remedy)
-    incident = Incident(time.time(), kind, spec.build, generation, what, cause, remedy, log)
+    incident = Incident(
+        at=time.time(),
+        kind=kind,
+        build=spec.build,
+        generation=generation,
+        what=what,
+        cause=known.cause if known else "",
+        remedy=known.remedy if known else remedy,
+        log=log,
+    )
     kept = incidents(rig, spec.name)
-    if kept and dataclasses.replace(kept[-1], at=incident.at, log=log, count=1) == incident:
+    is_repeat = kept and dataclasses.replace(kept[-1], at=incident.at, log=log, count=1) == incident
+    if is_repeat:
         incident = dataclasses.replace(incident, count=kept.pop().count + 1)
     with contextlib.suppress(OSError):  # on a full disk the old records stay whole
         files.write_atomic(_incident_file(rig, spec.name), wire.dumps([*kept, incident][-KEPT_INCIDENTS:]))

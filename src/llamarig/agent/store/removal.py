@@ -28,5 +28,5 @@ def remove(rig: Rig, path: Path) -> None:
     """With the folders that this leaves empty, up to those of rig_root."""
     files.remove(path)
     with contextlib.suppress(OSError):
-        for parent in path.relative_to(rig.root).parents[:-2]:
+        for parent in path.relative_to(rig.root).parents[:-2]:  # the last two are a top folder and "."
             (rig.root / parent).rmdir()

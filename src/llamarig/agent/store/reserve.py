@@ -25,9 +25,11 @@ def take_back(rig: Rig) -> None:
     """As much of it as there is."""
     with contextlib.suppress(OSError), rig.run_file("reserve").open("ab") as file:
         held = file.tell()
-        if (more := min(_size(rig) - held, files.free_bytes(rig.root))) > 0:
+        more = min(_size(rig) - held, files.free_bytes(rig.root))
+        if more > 0:
             disk.allocate(file.fileno(), held, more)
 
 
 def _size(rig: Rig) -> int:
-    return BASE_BYTES + STATE_COPIES * (rig.store.file.stat().st_size if rig.store.file.is_file() else 0)
+    state_bytes = rig.store.file.stat().st_size if rig.store.file.is_file() else 0
+    return BASE_BYTES + STATE_COPIES * state_bytes

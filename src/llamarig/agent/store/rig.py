@@ -25,7 +25,7 @@ class Rig:
         self.root = Path(root)
         self.names = Names(root)
         self.host_layer = host_layer  # the digest of the code that is running
-        self.store = Store(self.root / "state.json", self.run_file("state.copy"), State, FORMAT, "services")
+        self.store = Store(self.root / "state.json", self.run_file("state.copy"), State, FORMAT, essential="services")
         self.key_file = KeyFile(Path(self.names.key_file), self.run_file("api-key.copy"))
         self.fallback: State | None = None  # for when the state file and its copy are both lost
 

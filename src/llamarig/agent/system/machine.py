@@ -12,6 +12,8 @@ from pathlib import Path
 from llamarig.agent.system import processes
 from llamarig.common import commands, files
 
+CAP_SYS_RESOURCE = 1 << 24
+
 # What a process has open while it uses a GPU, by backend. /dev/dxg is WSL2's.
 GPU_DEVICES = {
     "cuda": ("/dev/nvidia", "/dev/dxg"),
@@ -60,26 +62,32 @@ def installed(packages: list[str]) -> list[str]:
     if not packages:
         return []
     if shutil.which("dpkg-query"):
-        listing = commands.run(["dpkg-query", "--show", "--showformat=${Status} ${Package},${Provides}\n"]).output
-        have = {
-            name.split()[0]
-            for line in listing.splitlines()
-            if " ok installed " in line
-            for name in line.partition(" ok installed ")[2].split(",")
-            if name.strip()
-        }
+        have = _debian_packages()
         return [package for package in packages if package.partition(":")[0] in have]
     ask = ["rpm", "--query", "--whatprovides"] if shutil.which("rpm") else ["pacman", "--query"]
     return [package for package in packages if commands.run([*ask, package]).ok]
 
 
+def _debian_packages() -> set[str]:
+    """Those that are installed, and the names that they provide."""
+    listing = commands.run(["dpkg-query", "--show", "--showformat=${Status} ${Package},${Provides}\n"]).output
+    found = set()
+    for line in listing.splitlines():
+        names = line.partition(" ok installed ")[2]
+        for name in names.split(","):
+            if words := name.split():  # a version may follow
+                found.add(words[0])
+    return found
+
+
 def stamps(paths: list[str]) -> dict[str, str]:
     """Of the paths that exist: enough to tell that a file was replaced, and nothing for a folder."""
-    found = {path: os.stat(os.path.expanduser(path)) for path in paths if os.path.exists(os.path.expanduser(path))}
-    return {
-        path: f"{status.st_size} {int(status.st_mtime)}" if stat.S_ISREG(status.st_mode) else ""
-        for path, status in found.items()
-    }
+    found = {}
+    for path in paths:
+        with contextlib.suppress(OSError, ValueError):
+            status = os.stat(os.path.expanduser(path))
+            found[path] = f"{status.st_size} {int(status.st_mtime)}" if stat.S_ISREG(status.st_mode) else ""
+    return found
 
 
 def sizes(root: Path, paths: list[str]) -> dict[str, int]:
@@ -93,14 +101,15 @@ def sizes(root: Path, paths: list[str]) -> dict[str, int]:
 def user_manager() -> int:
     """The PID of this user's systemd, or 0."""
     uid = os.getuid()
+    if uid == 0:
+        return 0
     group = f"user.slice/user-{uid}.slice/user@{uid}.service/init.scope/cgroup.procs"
-    pids = files.read(f"/sys/fs/cgroup/{group}").split() if uid else []
-    return min(map(int, pids), default=0)
+    return min(map(int, files.read(f"/sys/fs/cgroup/{group}").split()), default=0)
 
 
 def inherited_memlock_mib() -> int | None:
     """A user's units cannot exceed the limit of the user's manager."""
-    if not os.getuid() and runs_systemd() and may_raise_limits():
+    if os.getuid() == 0 and runs_systemd() and may_raise_limits():
         return None
     return processes.memlock_mib(user_manager() or "self")
 
@@ -108,7 +117,7 @@ def inherited_memlock_mib() -> int | None:
 def may_raise_limits() -> bool:
     """Whether root here has CAP_SYS_RESOURCE, which many containers and sandboxes withhold."""
     bounding = re.search(r"CapBnd:\s+(\w+)", files.read("/proc/self/status"))
-    return bool(bounding and int(bounding[1], 16) >> 24 & 1)
+    return bool(bounding and int(bounding[1], 16) & CAP_SYS_RESOURCE)
 
 
 def gpu_groups() -> list[int]:

@@ -25,10 +25,13 @@ def holders() -> list[Holder]:
     if not (smi := command()):
         return []
     result = commands.run([smi, "--query-compute-apps=pid,gpu_uuid,used_memory", nvidia_smi.CSV], TIMEOUT)
+    if not result.ok:
+        return []
+    rows = [row for row in nvidia_smi.rows_of(result.output) if len(row) > 1]
     found = []
-    for pid, *uuid, used in (row for row in nvidia_smi.rows_of(result.output) if result.ok and len(row) > 1):
+    for pid, *uuid, used in rows:
         program = files.read(f"/proc/{pid}/comm").strip() or "a process"
-        found.append(Holder(int(pid), "".join(uuid), nvidia_smi.number(used) or 0, program))
+        found.append(Holder(pid=int(pid), gpu="".join(uuid), mib=nvidia_smi.number(used) or 0, program=program))
     return found
 
 
@@ -39,8 +42,12 @@ def held_by(pids: list[int], listed: list[Holder]) -> list[Holder]:
 def is_working(pids: list[int]) -> bool:
     """Whether one of these processes is running kernels. A neighbour's work on the same card does not count."""
     result = commands.run([command() or "nvidia-smi", "pmon", "--count", "1", "--select", "u"], TIMEOUT)
-    rows = [line.split() for line in result.output.splitlines() if not line.startswith("#")]
-    return any(len(row) > 3 and nvidia_smi.number(row[1]) in pids and nvidia_smi.number(row[3]) for row in rows)
+    for line in result.output.splitlines():
+        match line.split():
+            case [card, pid, _, busy_percent, *_] if not card.startswith("#"):
+                if nvidia_smi.number(pid) in pids and nvidia_smi.number(busy_percent):
+                    return True
+    return False
 
 
 def watts() -> float | None:

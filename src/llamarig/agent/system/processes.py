@@ -16,6 +16,15 @@ from llamarig.common import commands, files
 from llamarig.common.errors import RigError
 
 TICKS = os.sysconf("SC_CLK_TCK")
+KILL_SECONDS = 30
+
+# Places in what `_stat` returns.
+STATE = 0
+SESSION = 3
+USER_TICKS = 11
+SYSTEM_TICKS = 12
+THREADS = 17
+STARTED = 19
 
 
 def boot_id() -> str:
@@ -46,9 +55,12 @@ class Process:
     @staticmethod
     def find(pid: int) -> "Process | None":
         fields = _stat(pid)
+        if not fields:
+            return None
         # A zombie leader whose other threads are still ending holds its port and its GPU memory.
-        ended = not fields or (fields[0] in "ZX" and fields[17] in ("0", "1"))
-        return None if ended else Process(pid, int(fields[19]))
+        if fields[STATE] in ("Z", "X") and int(fields[THREADS]) <= 1:
+            return None
+        return Process(pid, int(fields[STARTED]))
 
     @staticmethod
     def recorded(path: Path) -> "Process | None":
@@ -84,9 +96,16 @@ class Process:
                     pids += map(int, files.read(f"/proc/{pid}/task/{task}/children").split())
         return pids
 
+    def members(self) -> list["Process"]:
+        """Those of its family that run; none once it has ended itself."""
+        if not self.alive:
+            return []
+        return [member for member in map(Process.find, self.family()) if member]
+
     @property
     def session(self) -> int:
-        return int(fields[3]) if (fields := _stat(self.pid)) else 0
+        fields = _stat(self.pid)
+        return int(fields[SESSION]) if fields else 0
 
     @property
     def output(self) -> str:
@@ -124,17 +143,22 @@ class Process:
     @property
     def suspended(self) -> bool:
         """Its main thread is stopped, though others may spin as they wait for it."""
-        return _stat(self.pid)[:1] in (["T"], ["t"])
+        fields = _stat(self.pid)
+        return bool(fields) and fields[STATE] in ("T", "t")
 
     def cpu_seconds(self) -> float:
-        return sum(int(ticks) for pid in self.family() for ticks in _stat(pid)[11:13]) / TICKS
+        ticks = 0
+        for pid in self.family():
+            if fields := _stat(pid):
+                ticks += int(fields[USER_TICKS]) + int(fields[SYSTEM_TICKS])
+        return ticks / TICKS
 
     def memory_mib(self, field: str = "VmRSS") -> int:
         return sum(memory_mib(field, f"/proc/{pid}/status") for pid in self.family())
 
     def end(self, grace: float, family: bool = True) -> None:
         """TERM, then KILL."""
-        end([p for p in map(Process.find, self.family()) if p] if family and self.alive else [self], grace)
+        end(self.members() if family else [self], grace)
 
 
 def mine() -> list[Process]:
@@ -148,7 +172,7 @@ def mine() -> list[Process]:
 
 
 def end(members: list[Process], grace: float) -> None:
-    for number, patience in ((signal.SIGTERM, grace), (signal.SIGKILL, 30)):
+    for number, patience in ((signal.SIGTERM, grace), (signal.SIGKILL, KILL_SECONDS)):
         for member in members:
             with contextlib.suppress(ProcessLookupError):
                 if member.alive:

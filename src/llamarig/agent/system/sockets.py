@@ -10,7 +10,14 @@ from pathlib import Path
 from llamarig.common import files
 from llamarig.protocol.facts import Listener
 
-LISTENING, ESTABLISHED = "0A", "01"
+LISTENING = "0A"
+ESTABLISHED = "01"
+
+# Columns of /proc/net/tcp.
+LOCAL = 1
+REMOTE = 2
+STATE = 3
+INODE = 9
 
 
 def listeners() -> list[Listener]:
@@ -30,7 +37,7 @@ def owner(port: int) -> str:
 
 def is_connected(peer: str) -> bool:
     """Whether something on this host has a connection to that address:port."""
-    ends = (_listener(*row[2].split(":")) for row in _rows(ESTABLISHED))
+    ends = (_end(row[REMOTE]) for row in _rows(ESTABLISHED))
     return any(f"{end.address}:{end.port}" == peer for end in ends)
 
 
@@ -45,14 +52,15 @@ def connect_unix(connection: socket.socket, path: Path) -> None:
 
 def _rows(state: str) -> list[list[str]]:
     lines = [line for table in ("tcp", "tcp6") for line in files.read(f"/proc/net/{table}").splitlines()]
-    return [row for row in map(str.split, lines) if row[3] == state]
+    return [row for row in map(str.split, lines) if row[STATE] == state]
 
 
 def _listening() -> list[tuple[Listener, str]]:
-    return [(_listener(*row[1].split(":")), row[9]) for row in _rows(LISTENING)]
+    return [(_end(row[LOCAL]), row[INODE]) for row in _rows(LISTENING)]
 
 
-def _listener(address: str, port: str) -> Listener:
+def _end(column: str) -> Listener:
+    address, port = column.split(":")
     raw = bytes.fromhex(address)
     packed = b"".join(raw[at : at + 4][::-1] for at in range(0, len(raw), 4))  # little-endian words
     return Listener(str(ipaddress.ip_address(packed)), int(port, 16))

@@ -8,7 +8,7 @@ from llamarig.common import commands, files
 
 def run(*args: str, check: bool = True) -> str:
     uid = os.getuid()
-    argv = ["systemctl", *(["--user"] if uid else []), *args]
+    argv = ["systemctl", *args] if uid == 0 else ["systemctl", "--user", *args]
     env = {"XDG_RUNTIME_DIR": f"/run/user/{uid}"}
     return commands.must(argv, env=env) if check else commands.run(argv, 120, env).output
 
@@ -28,7 +28,9 @@ def exit_status(unit: str) -> int | None:
 
 
 def unit_file(unit: str) -> Path:
-    return (Path.home() / ".config/systemd/user" if os.getuid() else Path("/etc/systemd/system")) / unit
+    if os.getuid() == 0:
+        return Path("/etc/systemd/system", unit)
+    return Path.home() / ".config/systemd/user" / unit
 
 
 def install(unit: str, text: str) -> None:

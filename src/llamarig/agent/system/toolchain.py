@@ -37,8 +37,10 @@ def compilers() -> dict[str, int]:
 
 
 def toolkits() -> list[Toolkit]:
-    folders = [*os.get_exec_path(), *(f"{os.environ.get(name)}/bin" for name in ("CUDA_HOME", "CUDA_PATH"))]
-    places = [f"{glob.escape(folder)}/nvcc" for folder in folders] + [os.path.expanduser(p) for p in NVCC_PLACES]
+    folders = os.get_exec_path()
+    folders += [f"{os.environ[name]}/bin" for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ]
+    places = [f"{glob.escape(folder)}/nvcc" for folder in folders]
+    places += [os.path.expanduser(place) for place in NVCC_PLACES]
     roots = {Path(nvcc).resolve().parent.parent for place in places for nvcc in glob.glob(place)}
     return [toolkit for root in sorted(roots) if (toolkit := _toolkit(root))]
 
@@ -51,8 +53,9 @@ def try_toolkit(root: str, host_compiler: str) -> str:
         result = commands.run([f"{root}/bin/nvcc", *compiler, "--compile", "empty.cu"], cwd=Path(folder))
     if result.ok:
         return ""
-    error = re.search(r"(?:error|fatal)\b.*", result.output)
-    return (error[0] if error else files.last_lines(result.output, 1) or f"exit status {result.status}")[:200]
+    if error := re.search(r"(?:error|fatal)\b.*", result.output):
+        return error[0][:200]
+    return files.last_lines(result.output, 1)[:200] or f"exit status {result.status}"
 
 
 def _toolkit(root: Path) -> Toolkit | None:

@@ -10,9 +10,15 @@ from llamarig.protocol.state import KEPT_GENERATIONS, Record, State
 
 
 def take(rig: Rig) -> HostBackup:
-    registry, state = registries.read(rig), rig.state()
-    services = state.restored | state.services
-    return HostBackup(rig.key_file.keys(), registry.keys, registry.revoked, counts.stored(rig).totals, services)
+    registry = registries.read(rig)
+    state = rig.state()
+    return HostBackup(
+        api_keys=rig.key_file.keys(),
+        keys=registry.keys,
+        revoked=registry.revoked,
+        requests=counts.stored(rig).totals,
+        services=state.restored | state.services,
+    )
 
 
 def restore(rig: Rig, saved: HostBackup) -> list[str]:
@@ -68,7 +74,8 @@ def _restore_history(state: State, name: str, saved: Record) -> bool:
     shift = max(0, saved.current.number + 1 - record.generations[0].number)
     for generation in record.generations:
         generation.number += shift
-        generation.replaces += shift if generation.replaces else 0
+        if generation.replaces:
+            generation.replaces += shift
     record.generations = [*saved.generations, *record.generations][-KEPT_GENERATIONS:]
     record.rejected = saved.rejected | record.rejected
     return True

@@ -43,7 +43,9 @@ def whole_rig(rig: Rig, models: bool, keys: bool) -> list[Path]:
 def erase(rig: Rig, models: bool, keys: bool) -> None:
     if not keys:
         _settle_keys(rig)
-    kept = [path for path in made.paths(rig) if path.startswith("models/") and not models and made.traces(rig, path)]
+    kept = []
+    if not models:
+        kept = [path for path in made.paths(rig) if path.startswith("models/") and made.traces(rig, path)]
     made.change(rig)  # from the history, while there is one
     for path in whole_rig(rig, models, keys):
         removal.remove(rig, path)
@@ -67,7 +69,8 @@ def _settle_keys(rig: Rig) -> None:
         rig.key_file.ensure()
     registry = registries.read(rig)
     if registry.keys or registry.revoked:
-        registry.settings, registry.hosts = None, {}
+        registry.settings = None
+        registry.hosts = {}
         registries.store(rig).write(registry)
     else:
         for name in GATEWAY_KEY_FILES:

@@ -18,9 +18,11 @@ from llamarig.protocol.state import Record, State
 def move_in(rig: Rig, former: Rig) -> None:
     """The former one lets go last, so that a run that is cut off can be repeated."""
     exists = (former.root / MARKER).exists()  # it may have been moved here, or deleted
+    locks = []
     if exists:
         former.make_folders()
-    with files.locked(*[former.activation_lock] if exists else []):
+        locks.append(former.activation_lock)
+    with files.locked(*locks):
         state = salvage.state(former)[0]
         if exists and state.trial:
             recovery.undo_abandoned(former)
@@ -40,7 +42,8 @@ def move_in(rig: Rig, former: Rig) -> None:
 def _copy_keys(rig: Rig, former: Rig) -> None:
     if former.key_file.keys() and not rig.key_file.keys():
         rig.key_file.write(former.key_file.keys())
-    if (registry := registries.read(former)).keys and not registries.read(rig).keys:
+    registry = registries.read(former)
+    if registry.keys and not registries.read(rig).keys:
         registries.store(rig).write(registry)
 
 

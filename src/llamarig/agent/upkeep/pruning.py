@@ -12,6 +12,7 @@ from llamarig.common import gguf
 from llamarig.common.errors import RigError
 from llamarig.protocol.jobs import Leftover
 from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import State
 
 CONDA_CACHE = "cache/conda"
 
@@ -21,16 +22,14 @@ def leftovers(rig: Rig, named: list[str]) -> list[Leftover]:
     if any(job.running for job in runner.unfinished(rig)):
         raise RigError("A build, a download or an activation is under way.", "Wait for it, or run `cancel`.")
     state = rig.state()
-    specs = [
-        each.spec for record in state.services.values() for each in (record.current, record.rollback_target) if each
-    ]
-    specs += state.trial.candidates if state.trial else []
+    specs = _needed_specs(state)
     in_use = _in_use(rig, specs, named)
-    served, found = made.in_history(state), []
+    served = made.in_history(state)
+    found = []
     for path in made.paths(rig):
         traces = made.traces(rig, path)
         if traces and not path.startswith("services/") and not _leads_to(rig.root / path, in_use):
-            found.append(Leftover(path, sum(map(frees, traces)), path in served))
+            found.append(Leftover(path, frees=sum(map(frees, traces)), has_served=path in served))
     if (rig.root / CONDA_CACHE).exists():
         found.append(Leftover(CONDA_CACHE, frees(rig.root / CONDA_CACHE)))
     used_images = {spec.launch.image for spec in specs}
@@ -51,9 +50,22 @@ def delete(rig: Rig, named: list[str], agreed: list[str]) -> None:
 
 
 def frees(path: Path) -> int:
-    inside = [] if path.is_symlink() else [Path(parent, name) for parent, _, names in os.walk(path) for name in names]
+    inside = []
+    if not path.is_symlink():
+        inside = [Path(parent, name) for parent, _, names in os.walk(path) for name in names]
     statuses = [each.lstat() for each in inside or [path]]
     return sum(status.st_size for status in statuses if stat.S_ISREG(status.st_mode) and status.st_nlink == 1)
+
+
+def _needed_specs(state: State) -> list[Spec]:
+    specs = []
+    for record in state.services.values():
+        specs.append(record.current.spec)
+        if target := record.rollback_target:
+            specs.append(target.spec)
+    if state.trial:
+        specs += state.trial.candidates
+    return specs
 
 
 def _in_use(rig: Rig, specs: list[Spec], named: list[str]) -> set[Path]:
