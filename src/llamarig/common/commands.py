@@ -10,7 +10,8 @@ from pathlib import Path
 from llamarig.common import files
 from llamarig.common.errors import RigError
 
-NOT_FOUND, TIMED_OUT = 127, 124
+NOT_FOUND = 127
+TIMED_OUT = 124
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,8 @@ def require_writable(folder: Path) -> None:
 
 
 def free_bytes(path: Path) -> int:
-    return shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free
+    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+    return shutil.disk_usage(nearest).free
 
 
 def sync(path: Path) -> None:
@@ -106,7 +107,7 @@ def take_lock(path: Path, wait: bool = False) -> int | None:
     """The descriptor that holds the lock, or None if someone else does."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(descriptor)
         return None

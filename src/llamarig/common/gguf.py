@@ -1,11 +1,12 @@
 """Reads a GGUF header from untrusted bytes, in bounded time and memory, without the tensor data."""
 
+import math
 import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from llamarig.common.errors import InputError
 
@@ -16,8 +17,10 @@ MAX_KEPT_ITEMS = 1024  # per-layer arrays are kept; vocabularies are skipped
 MAX_KEPT_TEXT = 200
 CHUNK = 4 << 20
 
-_SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
-_STRING, _ARRAY = 8, 9
+# GGUF's value types, each with its code for `struct`.
+_SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_STRING = 8
+_ARRAY = 9
 _LENGTH = struct.Struct("<Q")
 _TENSOR_TYPES = {
     0: "F32", 1: "F16", 2: "Q4_0", 3: "Q4_1", 6: "Q5_0", 7: "Q5_1", 8: "Q8_0", 10: "Q2_K", 11: "Q3_K",
@@ -54,7 +57,8 @@ def parts_of(name: str) -> list[str]:
     """All the parts of the split model that this file belongs to, or just itself."""
     if not (split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", name, re.IGNORECASE | re.DOTALL)):
         return [name]
-    return [f"{split[1]}-{part:05d}-of-{split[2]}{split[3]}" for part in range(1, int(split[2]) + 1)] or [name]
+    stem, count, suffix = split.groups()
+    return [f"{stem}-{part:05d}-of-{count}{suffix}" for part in range(1, int(count) + 1)] or [name]
 
 
 def read_file(path: Path) -> Header:
@@ -74,6 +78,12 @@ def read(read_range: ReadRange, size: int, name: str) -> Header:
         raise InputError(f"{name} is not a usable GGUF file: {error}.", "Check the name, or fetch it again.") from None
 
 
+class _Tensor(NamedTuple):
+    offset: int
+    name: str
+    kind: int
+
+
 class _Reader:
     def __init__(self, read_range: ReadRange) -> None:
         self._read_range = read_range
@@ -87,32 +97,38 @@ class _Reader:
             raise ValueError("it does not begin with 'GGUF'")
         if (version := self._scalar("I")) not in (2, 3):
             raise ValueError(f"its version is {version}")
-        tensors, entries = self._count(MAX_ENTRIES), self._count(MAX_ENTRIES)
+        tensors = self._count(MAX_ENTRIES)
+        entries = self._count(MAX_ENTRIES)
         values = {self._text(): self._value(self._scalar("I")) for _ in range(entries)}
         listed = sorted(self._tensor() for _ in range(tensors))
         alignment = values.get("general.alignment", 32)
         if not isinstance(alignment, int) or alignment < 1:
             raise ValueError(f"its alignment is {alignment}")
-        data_size = file_size + (self._start + self._at) // -alignment * alignment
-        if listed and listed[-1][0] >= data_size:
+        header_size = self._start + self._at
+        data_start = math.ceil(header_size / alignment) * alignment
+        data_size = file_size - data_start
+        if listed and listed[-1].offset >= data_size:
             raise ValueError("it ends before its last tensor")
         # From offsets, which works for a fork's own tensor types too.
-        ends = [*(offset for offset, _, _ in listed[1:]), data_size]
-        sizes = {name: end - offset for (offset, name, _), end in zip(listed, ends, strict=False)}
-        return Header(values, sizes, sorted({_TENSOR_TYPES.get(kind, str(kind)) for *_, kind in listed}))
+        ends = [*(tensor.offset for tensor in listed[1:]), data_size]
+        sizes = {tensor.name: end - tensor.offset for tensor, end in zip(listed, ends, strict=False)}
+        return Header(values, sizes, sorted({_TENSOR_TYPES.get(tensor.kind, str(tensor.kind)) for tensor in listed}))
 
-    def _tensor(self) -> tuple[int, str, int]:
+    def _tensor(self) -> _Tensor:
         name = self._text()
-        self._skip(8 * self._count(8, "I"))
+        dimensions = self._count(8, "I")
+        self._skip(8 * dimensions)
         kind = self._scalar("I")
-        return self._scalar("Q"), name, kind
+        offset = self._scalar("Q")
+        return _Tensor(offset, name, kind)
 
     def _value(self, kind: int) -> Any:
         if kind == _STRING:
             return self._text()
         if kind != _ARRAY:
             return self._scalar(self._code(kind))
-        kind, count = self._scalar("I"), self._count(MAX_HEADER)
+        kind = self._scalar("I")
+        count = self._count(MAX_HEADER)
         if kind == _STRING:
             self._skip_texts(count)
             return count
@@ -127,7 +143,9 @@ class _Reader:
         self._texts += count
         if self._texts > MAX_TEXTS:
             raise ValueError(f"it claims lists of {self._texts} strings")
-        unpack, buffer, at = _LENGTH.unpack_from, self._buffer, self._at
+        # In local names, since this loop runs for each token of a vocabulary.
+        unpack = _LENGTH.unpack_from
+        buffer, at = self._buffer, self._at
         for _ in range(count):
             if at + 8 > len(buffer):
                 self._at = at
@@ -173,7 +191,8 @@ class _Reader:
     def _need(self, size: int) -> None:
         if self._at + size <= len(self._buffer):
             return
-        self._start, self._at = self._start + self._at, 0
+        self._start += self._at
+        self._at = 0
         if self._start > MAX_HEADER:
             raise ValueError(f"its header is over {MAX_HEADER >> 20} MiB")
         self._buffer = self._read_range(self._start, CHUNK)

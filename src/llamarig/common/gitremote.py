@@ -13,6 +13,7 @@ from llamarig.common.errors import InputError, RigError, suggest
 # Nobody is there to answer a prompt, and a dead link must not be waited on for ever.
 GIT_ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "120"}
 SHOWN_SUBJECTS = 20
+PEELED = "^{}"  # after an annotated tag's name: the commit that it points to
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,14 @@ def resolve(url: str, ref: str, cache: Path | None = None) -> Commit:
     if re.fullmatch(r"[0-9a-fA-F]{40}", ref):
         return Commit(ref.lower())
     ref = ref or "HEAD"
-    names = (
-        [ref] if ref == "HEAD" or ref.startswith("refs/") else [f"refs/{kind}{ref}" for kind in ("tags/", "heads/", "")]
-    )
-    listed = _list(url, *(name + peeled for name in names for peeled in ("", "^{}")))
-    for name in (name for name in names if name in listed):
-        return Commit(listed.get(name + "^{}", listed[name]), name)
+    if ref == "HEAD" or ref.startswith("refs/"):
+        names = [ref]
+    else:
+        names = [f"refs/tags/{ref}", f"refs/heads/{ref}", f"refs/{ref}"]
+    listed = _list(url, *names, *(name + PEELED for name in names))
+    for name in names:
+        if name in listed:
+            return Commit(listed.get(name + PEELED, listed[name]), name)
     if re.fullmatch(r"[0-9a-fA-F]{6,39}", ref):
         with _history(url, "", cache) as git:
             if (found := commands.run([*git, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}"])).ok:
@@ -61,7 +64,9 @@ def news(url: str, old: str, new: Commit, cache: Path | None = None) -> News:
         subjects = lines("log", "--format=%s", span)
         own_tags = lines("tag", "--points-at", old)
         newer = [tag for tag in lines("tag", "--contains", old, "--sort=-creatordate") if tag not in own_tags]
-        return News(len(subjects), subjects[:SHOWN_SUBJECTS], newer[:SHOWN_SUBJECTS], rewritten)
+        return News(
+            commits=len(subjects), subjects=subjects[:SHOWN_SUBJECTS], tags=newer[:SHOWN_SUBJECTS], rewritten=rewritten
+        )
 
 
 def _list(url: str, *patterns: str) -> dict[str, str]:
@@ -79,11 +84,9 @@ def _history(url: str, ref: str, cache: Path | None) -> Iterator[list[str]]:
         with files.locked(mirror / "llamarig-lock"):
             _git(url, ["git", "init", "--quiet", "--bare", str(mirror)], 60)
             _git(url, [*git, "config", "remote.origin.url", url], 60)
-            refs = [
-                "+refs/heads/*:refs/heads/*",
-                "+refs/tags/*:refs/tags/*",
-                *([f"+{ref}:{ref}"] * ref.startswith("refs/pull/")),
-            ]
+            refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
+            if ref.startswith("refs/pull/"):
+                refs.append(f"+{ref}:{ref}")
             _git(url, [*git, "fetch", "--quiet", "--prune", "--filter=tree:0", "origin", *refs], 900)
             yield git
 

@@ -51,7 +51,8 @@ class Store(Generic[T]):
 
     def write(self, value: T) -> None:
         """The copy goes first, so that it never brings back what the file has dropped."""
-        text, before = wire.dumps(value, self.indent) + "\n", self._read(self.file)
+        text = wire.dumps(value, self.indent) + "\n"
+        before = self._read(self.file)
         copied = files.read(self.copy) == text
         if not copied:
             with contextlib.suppress(OSError):
@@ -86,4 +87,5 @@ class Store(Generic[T]):
         except OSError as error:
             return Reading(None, f"cannot be read ({error.strerror})")
         except (ValueError, TypeError, RecursionError):  # their words may quote a secret
-            return Reading(None, "has conflict markers" if b"\n<<<<<<<" in b"\n" + raw else "is damaged")
+            has_conflict = any(line.startswith(b"<<<<<<<") for line in raw.splitlines())
+            return Reading(None, "has conflict markers" if has_conflict else "is damaged")

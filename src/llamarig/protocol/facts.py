@@ -76,7 +76,8 @@ class Listener:
     port: int
 
     def blocks(self, address: str, port: int) -> bool:
-        return self.port == port and (self.address == address or bool({self.address, address} & ANY_ADDRESS))
+        overlaps = self.address == address or self.address in ANY_ADDRESS or address in ANY_ADDRESS
+        return self.port == port and overlaps
 
 
 @dataclass
@@ -201,4 +202,7 @@ class Facts:
 
 def by_card(holders: list[Holder]) -> dict[str, int]:
     """MiB by UUID."""
-    return {card: sum(each.mib for each in holders if each.gpu == card) for card in {each.gpu for each in holders}}
+    mib: dict[str, int] = {}
+    for holder in holders:
+        mib[holder.gpu] = mib.get(holder.gpu, 0) + holder.mib
+    return mib

@@ -103,7 +103,7 @@ class Job:
         """Named by what it produces, so that two requests for one thing share a job."""
         kind = type(work).__name__
         name = ACTIVATION if isinstance(work, Activation | Contest) else f"{kind.lower()}-{wire.digest(produces)}"
-        return Job(name, title, kind, work, pins or Pins())
+        return Job(id=name, title=title, kind=kind, work=work, pins=pins or Pins())
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,8 @@ class Comparison:
     new: Figures | None = None
 
     def rows(self) -> list[tuple[str, str, str]]:
-        old, new = (figures.shown() if figures else {} for figures in (self.old, self.new))
+        old = self.old.shown() if self.old else {}
+        new = self.new.shown() if self.new else {}
         return [(label, old.get(label, "-"), new.get(label, "-")) for label in old | new]
 
 

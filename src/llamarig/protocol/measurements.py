@@ -60,4 +60,5 @@ class Contest:
 def spread(values: list[float]) -> tuple[float, float]:
     """The mean and the standard deviation."""
     mean = sum(values) / len(values)
-    return mean, (sum((value - mean) ** 2 for value in values) / max(1, len(values) - 1)) ** 0.5
+    variance = sum((value - mean) ** 2 for value in values) / max(1, len(values) - 1)
+    return mean, variance**0.5

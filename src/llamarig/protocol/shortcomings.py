@@ -1,6 +1,10 @@
 """What a service may fall short in and still serve, and what to tell its users."""
 
-IMAGE, LATE_SYSTEM, LONG_INPUT = "image", "late system message", "long input"
+# The names of checks, as hosts store them.
+IMAGE = "image"
+LATE_SYSTEM = "late system message"
+LONG_INPUT = "long input"
+
 PARTLY_ON_GPU = "partly-on-gpu"  # an incident's kind, and a name for `allow`
 
 CAUSES = {

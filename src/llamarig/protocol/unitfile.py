@@ -39,7 +39,8 @@ def settings(unit: str, name: str) -> list[str]:
 
 def working_directory(unit: str) -> str:
     """Of a unit of ours, the rig_root that it was written for."""
-    return "".join(settings(unit, "WorkingDirectory")[:1]).replace("%%", "%")
+    found = settings(unit, "WorkingDirectory")
+    return found[0].replace("%%", "%") if found else ""
 
 
 def variables(environment: str) -> dict[str, str]:
