@@ -23,7 +23,7 @@ def test_a_model_that_is_damaged_in_place_is_never_called_healthy(local, tiny, a
     assert "failed its gate" in failed and "fails too" in failed and "serving again" not in failed
     for _ in range(8):  # through the watchdog's restarts
         local.run("status", 1)
-    assert eventually(alerts)[0].startswith("local: chat failed. It was alive but wrong")
+    assert eventually(alerts)[0].startswith("local: chat failed. The server was running, but failed its test")
     shutil.copy(parts.model(), model)
     local.deploy()
     local.run("status")

@@ -66,7 +66,7 @@ def _add_generation(record: Record, spec: Spec, work: Activation, figures: Figur
         replaces = target.replaces
         record.held_inputs = record.held_inputs or previous.spec.inputs
         if previous.spec.version != spec.version:
-            record.rejected.setdefault(previous.spec.version, f"It was left by a {work.reason}.")
+            record.rejected.setdefault(previous.spec.version, f"A {work.reason} took this version back.")
     generation = Generation(
         number=number, at=time.time(), by=work.by, reason=work.reason, spec=spec, figures=figures, replaces=replaces
     )

@@ -22,7 +22,7 @@ def undo_abandoned(rig: Rig) -> None:
         outcome = restore(rig)
     for name in set(state.trial.names) & set(state.services):
         current = state.services[name].current
-        what = f"An activation was cut off. {outcome}"
+        what = f"A change to this service was interrupted, and has been undone. {outcome}"
         notes.add_incident(rig, current.spec, current.number, "interrupted", what, "")
 
 

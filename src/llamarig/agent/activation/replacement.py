@@ -58,7 +58,7 @@ def _require_as_planned(state: State, work: Activation) -> None:
 def _require_inputs(rig: Rig, specs: list[Spec]) -> None:
     if any(spec.backend == "cuda" for spec in specs) and (problem := nvidia.query().problem):
         known = signatures.table()[problem]
-        raise RigError(f"{known.cause} Nothing was stopped, as it could not start again.", known.remedy)
+        raise RigError(f"{known.cause} No service was stopped, since it could not start again.", known.remedy)
     for spec in specs:
         for path in (*(rig.root / artefact for artefact in spec.artefacts), *map(Path, spec.launch.stamps)):
             if not path.exists():

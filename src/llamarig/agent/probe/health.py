@@ -67,7 +67,7 @@ def _ask_the_model(runtime: Runtime) -> tuple[Condition, str]:
     try:
         answers.check(api_for(brief, runtime.rig.key_file.first()))
     except Wrong as wrong:
-        reason = f"It has not passed its check since it changed: {wrong}."
+        reason = f"It was restarted or its files changed, and it has not passed its test question since: {wrong}."
         if isinstance(wrong, NoAnswer):
             return "loading", reason
         return "failing", reason

@@ -24,7 +24,7 @@ def observe(rig: Rig, state: State, holders: list[Holder]) -> dict[str, ServiceF
 
     def observe_one(name: str) -> ServiceFacts:
         if state.trial and name in state.trial.names:
-            return ServiceFacts("loading", "An activation is under way.")
+            return ServiceFacts("loading", "It is being started, stopped or replaced.")
         try:
             return _observe(rig, state.services[name], holders, watched)
         except RigError as error:

@@ -20,7 +20,7 @@ CONDA_CACHE = "cache/conda"
 def leftovers(rig: Rig, named: list[str]) -> list[Leftover]:
     """`named` has the paths that the inventory names, which may lead to something of ours."""
     if any(job.running for job in runner.unfinished(rig)):
-        raise RigError("A build, a download or an activation is under way.", "Wait for it, or run `cancel`.")
+        raise RigError("A build, a download or a change to a service is under way.", "Wait for it, or run `cancel`.")
     state = rig.state()
     specs = _needed_specs(state)
     in_use = _in_use(rig, specs, named)

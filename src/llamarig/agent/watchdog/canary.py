@@ -44,7 +44,7 @@ class Canary:
         if self._thread and self._thread.is_alive():
             return None
         if len(self._failures) >= FAILURES_TO_CONDEMN:
-            what = f"It was alive but wrong: {self._failures[-1]}."
+            what = f"The server was running, but failed its test question: {self._failures[-1]}."
             self._failures = []
             remedy = "If it repeats, try another build, or turn speculation off."
             return Fault("degenerate", what, remedy, still_answers=True)

@@ -38,7 +38,8 @@ class Exam:
             return None
         self._thread = None
         if self._wrong:
-            return Fault("degenerate", f"It was alive but wrong: {self._wrong}.", REMEDY, still_answers=True)
+            what = f"The server was running, but failed its test question: {self._wrong}."
+            return Fault("degenerate", what, REMEDY, still_answers=True)
         current = proofs.current(self._runtime, self._process)
         if current != self.passed:
             self._began = time.monotonic()

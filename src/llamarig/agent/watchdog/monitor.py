@@ -112,7 +112,7 @@ class Monitor(threading.Thread):
             except Exception as error:
                 notes.log(f"{self._spec.name}: {error if isinstance(error, RigError) else traceback.format_exc()}")
                 self._show("failing", str(error))
-                self._alert(f"{self._spec.name} cannot be looked after. {failures.describe(error).cause}")
+                self._alert(f"The watchdog cannot check or restart {self._spec.name}. {failures.describe(error).cause}")
                 pause = self._spec.health.interval
             if self.watch != written and not self._retired.is_set():
                 written = dataclasses.replace(self.watch)

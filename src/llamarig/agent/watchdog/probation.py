@@ -24,7 +24,8 @@ def revert_if_due(rig: Rig, record: Record, watch: Watch, incident: Incident) ->
         return ""
     if (target.spec.bind, target.spec.keyed) != (spec.bind, spec.keyed):  # an earlier release's update could do that
         return ""
-    cause = f"It failed {watch.failures} times on probation. {incident.what} {incident.cause}".strip()
+    cause = f"It failed {watch.failures} times soon after its update, within health.probation."
+    cause = f"{cause} {incident.what} {incident.cause}".strip()
     work = Activation(
         by="the watchdog",
         reason="revert",
