@@ -4,8 +4,8 @@ import dataclasses
 from pathlib import Path
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import gate, promotion, rejection, trial
-from llamarig.agent.activation.gate import proofs
+from llamarig.agent.activation import promotion, rejection, trial
+from llamarig.agent.activation.gate import admission, proofs
 from llamarig.agent.activation.gate.verdict import Rejected
 from llamarig.agent.jobs.context import Context, see_it_through
 from llamarig.agent.runtimes import salvage
@@ -69,7 +69,7 @@ def _measure_baselines(context: Context, old: dict[str, Record]) -> None:
     for name, record in old.items():
         context.phase(f"measuring {name} before the update")
         runtime = runtimes.runtime_for(context.rig, record.current.spec)
-        context.status.gates[name].old = gate.baseline(runtime) or record.current.figures
+        context.status.gates[name].old = admission.baseline(runtime) or record.current.figures
 
 
 def _replace(context: Context, work: Activation, old: dict[str, Record]) -> dict[str, RigError]:
@@ -91,7 +91,7 @@ def _replace(context: Context, work: Activation, old: dict[str, Record]) -> dict
             refused[spec.name] = error
     for name, runtime in new.items():
         _require_port(context.rig, runtime.spec)
-        gate.admit(context, runtime, context.status.gates[name])
+        admission.admit(context, runtime, context.status.gates[name])
     return refused
 
 
@@ -124,7 +124,7 @@ def _check_alternative(context: Context, spec: Spec) -> RigError | None:
     try:
         runtime.install()
         _require_port(context.rig, spec)
-        gate.admit(context, runtime, context.status.gates[spec.name])
+        admission.admit(context, runtime, context.status.gates[spec.name])
     except Cancelled:
         raise
     except RigError as error:

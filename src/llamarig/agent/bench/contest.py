@@ -5,7 +5,8 @@ import statistics
 import time
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import gate, trial
+from llamarig.agent.activation import trial
+from llamarig.agent.activation.gate import admission
 from llamarig.agent.bench import rounds
 from llamarig.agent.jobs.context import Context
 from llamarig.common.errors import Cancelled, RigError
@@ -45,7 +46,7 @@ def _try(context: Context, spec: Spec, work: Contest, row: Row, label: str) -> N
     runtime.install()
     runtime.stop()
     try:
-        gate.admit(Context(context.rig), runtime, Comparison())
+        admission.admit(Context(context.rig), runtime, Comparison())
         api = runtime.api()
         rounds.warm_up(api)
         context.phase(f"{label}: measuring", work.repeats)
