@@ -2,7 +2,6 @@
 
 import os
 import pwd
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from llamarig.agent.jobs import runner
@@ -12,6 +11,7 @@ from llamarig.agent.store.rig import PYTHON, Rig
 from llamarig.agent.system import machine, nvidia, processes, sockets, toolchain
 from llamarig.agent.watchdog import supervision
 from llamarig.common import files
+from llamarig.common.background import Background
 from llamarig.protocol.facts import Docker, Facts, Questions
 from llamarig.protocol.names import memlock_file
 
@@ -19,51 +19,53 @@ from llamarig.protocol.names import memlock_file
 def gather(rig: Rig, questions: Questions) -> Facts:
     state, state_fault = salvage.state(rig)
     user = pwd.getpwuid(os.getuid())
-    with ThreadPoolExecutor(4) as pool:
-        gpus = pool.submit(nvidia.query)
-        engine = pool.submit(containers.observe) if questions.docker else None
-        toolkits = pool.submit(toolchain.toolkits)
-        holders = nvidia.holders()
-        artefacts = rig.artefacts()
-        running = services.observe(rig, state, holders)
-        return Facts(
-            root=str(rig.root),
-            home=str(Path.home()),
-            user=user.pw_name,
-            uid=user.pw_uid,
-            gid=user.pw_gid,
-            os=machine.family(),
-            cpu=os.uname().machine,
-            python=PYTHON,
-            python_venv=machine.can_make_environments(),
-            glibc=machine.glibc(),
-            cores=machine.cores(),
-            total_mib=processes.memory_mib("MemTotal"),
-            available_mib=processes.memory_mib("MemAvailable"),
-            disk_free_mib=files.free_bytes(rig.root) >> 20,
-            systemd=machine.runs_systemd(),
-            linger=machine.lingers(user.pw_name),
-            user_manager=machine.user_manager(),
-            memlock_raised=os.path.exists(memlock_file(user.pw_uid)),
-            memlock_mib=machine.inherited_memlock_mib(),
-            commands=toolchain.programs(),
-            compilers=toolchain.compilers(),
-            packages=machine.installed(questions.packages),
-            paths=machine.stamps(questions.paths),
-            nvidia=gpus.result(),
-            toolkits=toolkits.result(),
-            gpu_groups=machine.gpu_groups(),
-            docker=engine.result() if engine else Docker(),
-            listeners=sockets.listeners(),
-            artefacts=artefacts,
-            sizes=machine.sizes(rig.root, [each for each in artefacts if each.startswith("models/")]),
-            jobs=runner.unfinished(rig),
-            state=state,
-            state_fault=state_fault,
-            api_key_fault=rig.key_file.fault(),
-            other_rigs=salvage.other_rigs(rig, state, questions.locked_root),
-            services=running,
-            watchdog=supervision.running(rig),
-            host_layer=rig.host_layer,
-            holders=services.attributed(holders, running),
-        )
+    # These wait for a command or for the kernel, so they run side by side.
+    gpus = Background(nvidia.query)
+    engine = Background(containers.observe) if questions.docker else None
+    packages = Background(machine.installed, questions.packages)
+    toolkits = Background(toolchain.toolkits)
+    listeners = Background(sockets.listeners)
+    holders = nvidia.holders()
+    running = services.observe(rig, state, holders)
+    artefacts = rig.artefacts()
+    return Facts(
+        root=str(rig.root),
+        home=str(Path.home()),
+        user=user.pw_name,
+        uid=user.pw_uid,
+        gid=user.pw_gid,
+        os=machine.family(),
+        cpu=os.uname().machine,
+        python=PYTHON,
+        python_venv=machine.can_make_environments(),
+        glibc=machine.glibc(),
+        cores=machine.cores(),
+        total_mib=processes.memory_mib("MemTotal"),
+        available_mib=processes.memory_mib("MemAvailable"),
+        disk_free_mib=files.free_bytes(rig.root) >> 20,
+        systemd=machine.runs_systemd(),
+        linger=machine.lingers(user.pw_name),
+        user_manager=machine.user_manager(),
+        memlock_raised=os.path.exists(memlock_file(user.pw_uid)),
+        memlock_mib=machine.inherited_memlock_mib(),
+        commands=toolchain.programs(),
+        compilers=toolchain.compilers(),
+        packages=packages.result(),
+        paths=machine.stamps(questions.paths),
+        nvidia=gpus.result(),
+        toolkits=toolkits.result(),
+        gpu_groups=machine.gpu_groups(),
+        docker=engine.result() if engine else Docker(),
+        listeners=listeners.result(),
+        artefacts=artefacts,
+        sizes=machine.sizes(rig.root, [each for each in artefacts if each.startswith("models/")]),
+        jobs=runner.unfinished(rig),
+        state=state,
+        state_fault=state_fault,
+        api_key_fault=rig.key_file.fault(),
+        other_rigs=salvage.other_rigs(rig, state, questions.locked_root),
+        services=running,
+        watchdog=supervision.running(rig),
+        host_layer=rig.host_layer,
+        holders=services.attributed(holders, running),
+    )

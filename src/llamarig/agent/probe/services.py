@@ -1,7 +1,6 @@
 """How each service is doing, from a look at it now and from what the watchdog knows."""
 
 import dataclasses
-from concurrent.futures import ThreadPoolExecutor
 
 from llamarig.agent import runtimes
 from llamarig.agent.activation.gate import placement, proofs
@@ -11,6 +10,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia, processes
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog import supervision
+from llamarig.common.background import Background
 from llamarig.common.errors import RigError
 from llamarig.protocol import shortcomings
 from llamarig.protocol.facts import Holder, ServiceFacts, Watch
@@ -30,8 +30,8 @@ def observe(rig: Rig, state: State, holders: list[Holder]) -> dict[str, ServiceF
         except RigError as error:
             return ServiceFacts("failing", str(error))
 
-    with ThreadPoolExecutor(8) as pool:
-        return dict(zip(state.services, pool.map(observe_one, state.services), strict=True))
+    looks = {name: Background(observe_one, name) for name in state.services}
+    return {name: look.result() for name, look in looks.items()}
 
 
 def attributed(holders: list[Holder], running: dict[str, ServiceFacts]) -> list[Holder]:

@@ -3,7 +3,6 @@
 import os
 import re
 import time
-import zipfile
 from pathlib import Path
 
 from llamarig.agent.store.rig import Rig
@@ -15,6 +14,8 @@ KEEP_OLD_LAYERS_SECONDS = 7 * 86400  # a job that an older controller started ma
 def install(rig: Rig, archive: str) -> None:
     target = rig.root / "agent" / rig.host_layer
     if not target.exists():
+        import zipfile  # not for the many sessions that find it in place
+
         staged = target.with_name(f".{target.name}")
         files.remove(staged)
         with zipfile.ZipFile(archive) as source:
