@@ -1,12 +1,13 @@
 """Two parties that want a job, or a service, at the same moment."""
 
+import contextlib
 import threading
 import time
 
 import pytest
 
 from llamarig.agent.activation import replacement
-from llamarig.agent.jobs import runner
+from llamarig.agent.jobs import runner, space
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.operations import HostOperations
 from llamarig.agent.store import notes
@@ -16,7 +17,7 @@ from llamarig.agent.watchdog import probation
 from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.protocol.facts import Watch
-from llamarig.protocol.jobs import Activation, HubAccess, Job
+from llamarig.protocol.jobs import Activation, HubAccess, Job, Pull
 from llamarig.protocol.spec import Launch, Spec, WatchdogSettings
 from llamarig.protocol.state import Generation, Record
 
@@ -40,8 +41,10 @@ def test_of_several_who_submit_one_job_one_starts_it_and_nobody_waits(rig, monke
         started.append(runner.submit(rig, job, HubAccess(), []))
 
     threads = [threading.Thread(target=submit) for _ in range(8)]
-    for step in (threading.Thread.start, threading.Thread.join):
-        list(map(step, threads))
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
     assert sorted(started) == [False] * 7 + [True]
 
 
@@ -50,7 +53,7 @@ def test_the_watchdogs_revert_is_not_taken_for_a_controllers_activation(rig, mon
     record = Record(
         [Generation(1, 0, "me", "deploy", SPEC), Generation(2, time.time(), "me", "rebuild", SPEC, replaces=1)]
     )
-    incident = notes.add_incident(rig, SPEC, 2, "crash", "It exited.", "", "")
+    incident = notes.add_incident(rig, SPEC, 2, "crash", "The server exited.", "", "")
     assert "goes back" in probation.revert_if_due(rig, record, Watch(failures=3), incident)
     assert runner.submit(rig, Job.create(Activation("me", "stop"), "stop", None), HubAccess(), [])
     assert sorted(job.title for job in runner.unfinished(rig)) == ["revert chat", "stop"]
@@ -70,3 +73,14 @@ def test_the_state_is_not_written_during_an_activation(rig):
         assert rig.state().watchdog.host == ""
     writer.join()
     assert rig.state().watchdog.host == "box"
+
+
+@pytest.mark.parametrize(("fills_disk", "fits"), [(True, False), (False, True)])
+def test_what_another_job_has_yet_to_write_is_not_free(rig, monkeypatch, fills_disk, fits):
+    monkeypatch.setattr(rig, "command", lambda *_: ["sleep", "2"])
+    monkeypatch.setattr(files, "free_bytes", lambda _: 10 << 30)
+    other = Job.create(Pull("image"), "pull", "image")
+    runner.submit(rig, other, HubAccess(), [])
+    Context(rig, runner.folder(rig, other.id)).phase("working", 8 << 30, "bytes", fills_disk=fills_disk)
+    with contextlib.nullcontext() if fits else pytest.raises(RigError, match=r"2\.00 GiB is free"):
+        space.require(Context(rig), 4 << 30, "a model")
