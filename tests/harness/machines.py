@@ -25,6 +25,7 @@ NEEDED = (
 FOR_TESTS = "iptables docker-registry fish zsh curl"
 OFFERED = "tree python3-apt"  # for rig_packages, and for Ansible in a benchmark
 PASSWORD = "sesame"
+DEFAULT_ROOT = ".local/share/llamarig"  # below a user's home
 CONTENTS = f"{BASE}{NEEDED}{FOR_TESTS}{OFFERED}{libraries.HUB.requirement}"
 IMAGES = parts.CACHE / f"hosts-{hashlib.sha256(CONTENTS.encode()).hexdigest()[:8]}"
 APT = ["apt-get", "--quiet", "--yes", "--no-install-recommends"]
@@ -36,13 +37,11 @@ def require():
 
 
 def key():
-    return (
-        cached(
-            IMAGES / "key",
-            lambda staged: (staged.mkdir(), run("ssh-keygen", "-t", "ed25519", "-N", "", "-f", staged / "id")),
-        )
-        / "id"
-    )
+    def make(staged):
+        staged.mkdir()
+        run("ssh-keygen", "-t", "ed25519", "-N", "", "-f", staged / "id")
+
+    return cached(IMAGES / "key", make) / "id"
 
 
 def bare():
@@ -109,7 +108,8 @@ def _write(path, text, mode=0o644):
 
 
 def _make_repository(root):
-    folder, entries = root / "srv/debs", []
+    folder = root / "srv/debs"
+    entries = []
     folder.mkdir()
     for at, package in enumerate(sorted(root.glob("var/cache/apt/archives/*.deb"))):
         package = package.rename(folder / f"{at}.deb")
@@ -155,16 +155,26 @@ def network():
 
 class Network:
     def __init__(self, bridge, prefix):
-        self.bridge, self.prefix, self.address, self.hosts = bridge, prefix, f"{prefix}.1", 1
+        self.bridge = bridge
+        self.prefix = prefix
+        self.address = f"{prefix}.1"
+        self.hosts = 1
 
 
 class Machine:
+    rig_root = f"/home/rig/{DEFAULT_ROOT}"  # unless a test's inventory names another
+
     def __init__(self, net, folder, image):
         net.hosts += 1
-        self._net, self._folder, self._image = net, folder, image
-        self._name, self.address = f"{net.bridge}-{net.hosts}", f"{net.prefix}.{net.hosts}"
-        self.root, self.known_hosts = folder / "root", folder / "known_hosts"
-        self._undo, self._nspawn = contextlib.ExitStack(), None
+        self._net = net
+        self._folder = folder
+        self._image = image
+        self._name = f"{net.bridge}-{net.hosts}"
+        self.address = f"{net.prefix}.{net.hosts}"
+        self.root = folder / "root"
+        self.known_hosts = folder / "known_hosts"
+        self._undo = contextlib.ExitStack()
+        self._nspawn = None
 
     def __enter__(self):
         with contextlib.ExitStack() as undo:
@@ -208,23 +218,22 @@ class Machine:
             "SYSTEMD_NSPAWN_API_VFS_WRITABLE": "network",
         }
         argv = [
-            *(
-                "systemd-nspawn",
-                "--boot",
-                "--quiet",
-                "--register=no",
-                "--keep-unit",
-                "--console=passive",
-                "--link-journal=no",
-            ),
-            *(
-                f"--directory={self.root}",
-                f"--machine={self._name}",
-                "--hostname=box",
-                f"--network-namespace-path=/run/netns/{self._name}",
-            ),
-            *("--capability=all", "--system-call-filter=add_key keyctl bpf", "--resolv-conf=off"),
-            *(f"--bind-ro={parts.PARTS}:/srv/parts", f"--bind={self._folder}/docker:/var/lib/docker"),
+            "systemd-nspawn",
+            "--boot",
+            "--quiet",
+            "--register=no",
+            "--keep-unit",
+            "--console=passive",
+            "--link-journal=no",
+            f"--directory={self.root}",
+            f"--machine={self._name}",
+            "--hostname=box",
+            f"--network-namespace-path=/run/netns/{self._name}",
+            "--capability=all",
+            "--system-call-filter=add_key keyctl bpf",
+            "--resolv-conf=off",
+            f"--bind-ro={parts.PARTS}:/srv/parts",
+            f"--bind={self._folder}/docker:/var/lib/docker",
         ]
         with (self._folder / "boot.log").open("w") as log:
             self._nspawn = subprocess.Popen(
@@ -237,12 +246,12 @@ class Machine:
         eventually(lambda: self._nspawn.poll() is not None or tcp.accepts(f"{self.address}:22"), 90)
         if self._nspawn.poll() is not None:
             parts.unavailable(f"This machine cannot boot a test host: {(self._folder / 'boot.log').read_text()}")
-        eventually(lambda: not self.sh("test -e /run/nologin && echo booting; true", check=False))
+        eventually(lambda: not self.exists("/run/nologin"))
 
     def cut_power(self):
         if self._nspawn and (nspawn := Process.find(self._nspawn.pid)):
-            for init in nspawn.family()[1:2]:
-                os.kill(init, signal.SIGKILL)  # which ends its whole PID namespace
+            if descendants := nspawn.family()[1:]:
+                os.kill(descendants[0], signal.SIGKILL)  # its init, which ends its whole PID namespace
             self._nspawn.wait(60)
         run("sh", Path(__file__).with_name("own_cgroup.sh"), self._name)
 
@@ -259,12 +268,27 @@ class Machine:
         run("ip", "link", "set", self._name, "up" if up else "down")
 
     def sh(self, command, user="root", check=True, stdin=None):
+        done = self._run(command, user, stdin)
+        assert not check or done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+        return done.stdout.strip()
+
+    def search(self, command, user="root"):
+        """The lines that one grep or pgrep finds. Finding none is an answer; any other failure fails the test."""
+        done = self._run(command, user)
+        found_none = done.returncode == 1 and not done.stderr  # nsenter and setpriv fail with 1 too, and say why
+        assert done.returncode == 0 or found_none, f"{command}\n{done.stdout}{done.stderr}"
+        return done.stdout.splitlines()
+
+    def exists(self, path):
+        return self.sh(f"if test -e {path}; then echo yes; fi") == "yes"
+
+    def _run(self, command, user, stdin=None):
         """Not by SSH, so that it opens no login session and works with the link down."""
         init = Process.find(self._nspawn.pid).family()[1]
         become = [] if user == "root" else ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
         script = f"export XDG_RUNTIME_DIR=/run/user/$(id -u) HOME=~{user}; cd; {command}"
         argv = ["nsenter", "--target", str(init), "--all", *become, "sh", "-c", script]
-        done = subprocess.run(
+        return subprocess.run(
             argv,
             capture_output=True,
             text=True,
@@ -273,8 +297,6 @@ class Machine:
             timeout=300,
             env={"PATH": "/usr/local/bin:/usr/sbin:/usr/bin"},
         )
-        assert not check or done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
-        return done.stdout.strip()
 
     def variables(self, user="rig", **more):
         options = [
@@ -291,7 +313,15 @@ class Machine:
         return connection | {"ansible_ssh_common_args": shlex.join(options)} | more
 
     def api_key(self, user="rig"):
-        return self.sh("cat .local/share/llamarig/api-key", user)
+        return self.sh(f"cat {DEFAULT_ROOT}/api-key", user)
+
+    def stop_watchdog(self):
+        self.sh("systemctl --user stop 'llamarig-*.watchdog.service'", "rig")
+
+    def lose_state(self, rig_root=rig_root):
+        """The file and its copy, with no watchdog left that could write them again."""
+        self.stop_watchdog()
+        self.sh(f"rm {rig_root}/state.json {rig_root}/run/state.copy")
 
 
 def inside(path):

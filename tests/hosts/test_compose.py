@@ -3,6 +3,7 @@
 import json
 import re
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -47,7 +48,9 @@ def start_docker(box):
 
 def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machine, remote_tiny):
     start_docker(machine)
-    first, url, text = push(machine, 1), f"http://{machine.address}:8080", "100% $HOME ${X} 'a' \"b\" \\ \U0001f600"
+    first = push(machine, 1)
+    url = f"http://{machine.address}:8080"
+    text = "100% $HOME ${X} 'a' \"b\" \\ \U0001f600"
     services = project.services()
     services["beside"] = remote_tiny(8081)
     project.run("deploy --host box")  # so that the user's manager runs before the docker group is given
@@ -64,22 +67,23 @@ def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machin
     key = machine.api_key()
     assert answers(url, key) and not answers(url) and project.lock()["chat"]["pins"]["engine"]["version"] == first
     container = json.loads(machine.sh("docker inspect $(docker ps -q)"))[0]
-    assert (
-        text in container["Args"]
-        and container["Config"]["User"] != "0:0"
-        and not any(each["RW"] for each in container["Mounts"])
-    )
+    assert text in container["Args"]
+    assert container["Config"]["User"] != "0:0"
+    assert not any(each["RW"] for each in container["Mounts"])
     assert machine.sh(f"docker exec {container['Id']} {' '.join(container['Config']['Healthcheck']['Test'][1:])}")
-    assert not machine.sh(f"grep -rl -e {key} -e hunter2 /home/rig/.local/share/llamarig/services", check=False)
+    assert not machine.search(f"grep -rl -e {key} -e hunter2 {machine.rig_root}/services")
+    assert "changed=0" in project.run("deploy --host box").out
     assert (
-        "changed=0" in project.run("deploy --host box").out and "model loaded" in project.run("logs --service chat").out
-    )
+        "model loaded" in project.run("logs --service chat --lines 9999").out
+    )  # each of the watchdog's looks adds one
 
     for fault in ("kill -KILL {}", "timeout 60 python3 - hang {}"):
         pid = project.status("chat")["pid"]
-        machine.sh(fault.format(pid), stdin=open(faults.__file__).read())  # noqa: SIM115
+        machine.sh(fault.format(pid), stdin=Path(faults.__file__).read_text())
         eventually(lambda: (now := project.status("chat"))["state"] == "healthy" and now["pid"] != pid)  # noqa: B023
-    assert [each["kind"] for each in project.incidents("chat")] == ["hang", "crash"]
+    hang, crash = project.incidents("chat")
+    assert (hang["kind"], crash["kind"]) == ("hang", "crash")
+    assert crash["what"] == "The server was killed by SIGKILL; the kernel logged no OOM kill."
 
     entry["args"]["rope-freq-base"] = 1
     assert "is serving again" in project.run("deploy --host box", 1).err and answers(url, key)
@@ -108,13 +112,13 @@ def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machin
     machine.reboot()
     eventually(lambda: answers(url, key) and answers(other, key), 90)
     project.run("destroy --host box --yes")
-    assert not machine.sh("docker ps --all --quiet; docker images --quiet")
+    assert not machine.sh("docker ps --all --quiet && docker images --quiet")
 
 
 def test_a_container_stays_keyed_and_is_recognised_without_the_state(project, machine, remote_tiny):
     start_docker(machine)
     push(machine, 1)
-    url, rig = f"http://{machine.address}:8080", "/home/rig/.local/share/llamarig"
+    url = f"http://{machine.address}:8080"
     project.services()["chat"] = remote_tiny(
         8080, engine={"image": IMAGE}, args={"ubatch-size": 16}, gate={"kind": "completion"}
     )
@@ -128,15 +132,15 @@ def test_a_container_stays_keyed_and_is_recognised_without_the_state(project, ma
     assert answers(url, key) and not answers(url) and "top-k" not in machine.sh("pgrep --list-full llama-server")
 
     # With no watchdog, so that only Docker starts it again.
-    machine.sh("systemctl --user stop 'llamarig-*.watchdog.service'", "rig")
-    machine.sh(f": > {rig}/api-key; pkill -KILL llama-server; sleep 0.2")
+    machine.stop_watchdog()
+    machine.sh(f": > {machine.rig_root}/api-key; pkill -KILL llama-server; sleep 0.2")
     eventually(lambda: answers(url, key))
     assert not answers(url)
 
-    machine.sh(f"rm {rig}/state.json {rig}/run/state.copy")
+    machine.lose_state()
     project.deploy()
     assert answers(url, key) and not answers(url)
-    machine.sh(f"systemctl --user stop 'llamarig-*.watchdog.service'; rm {rig}/state.json {rig}/run/state.copy", "rig")
+    machine.lose_state()
     project.run("destroy --host box --yes")
     assert not machine.sh("docker ps --all --quiet")
 
@@ -155,7 +159,7 @@ def test_provisioning_docker_and_haproxy_and_a_container_that_lost_its_gpu(proje
     # An image that was built on the host, and the private Compose that a deploy would fetch from conda-forge.
     box.sh(f"docker import --change 'ENTRYPOINT [\"/app/bin/llama-server\"]' {image_files()} local/server")
     private = machines.inside(parts.conda("compose", "docker-compose>=2"))
-    box.sh(f"ln -s {private} .local/share/llamarig/toolkits/compose", "rig")
+    box.sh(f"ln -s {private} {box.rig_root}/toolkits/compose", "rig")
     # With no GPU to hand over, the project's own template asks Docker for none.
     gpus.Gpus(box.root / "usr/local/bin", 86)
     box.sh("ln -s /bin/true /usr/local/bin/nvidia-container-runtime-hook")

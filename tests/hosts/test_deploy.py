@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 
 from harness import machines, parts, web
 from harness.project import BIN, answers, eventually, http
@@ -17,28 +18,28 @@ def test_from_a_bare_host_to_two_models_and_back(project, boot, network, served_
     services["lab/chat:1.0"] = remote_tiny(8080, engine=served_fork.engine(), model="lab/tiny-GGUF:q8_0")
     services["second"] = remote_tiny(8081, env={"MY_TOKEN": "hunter2"})
     (project.root / "tasks.py").write_text((parts.REPO / "tasks.py").read_text())
-    project.program, first, second = [BIN / "invoke"], f"http://{box.address}:8080", f"http://{box.address}:8081"
+    project.program = [BIN / "invoke"]
+    first, second = f"http://{box.address}:8080", f"http://{box.address}:8081"
 
     with web.serving(hub, network.address) as url:
         project.env |= {"HF_ENDPOINT": url, "HF_TOKEN": "hf_sesame"}
         planned = project.run("deploy --host box --dry").out
         assert "install python3, python3-venv" in planned and "+ExecStart=" in planned
-        assert not box.sh("ls -d /usr/bin/python3 /home/rig/.local", check=False)
+        assert not box.exists("/usr/bin/python3") and not box.exists("/home/rig/.local")
 
         deployed = project.run("deploy --host box")
         key = box.api_key()
         assert answers(first, key) and answers(second, key)
         assert http("POST", f"{first}/v1/completions", json={"prompt": "x"}).status_code == 401
         assert box.sh("command -v tree ccache cmake && ls /var/lib/systemd/linger/rig")
-        assert "huggingface_hub==2.8.0" in box.sh(
-            ".local/share/llamarig/cache/python-*/bin/python -m pip freeze", "rig"
-        )
+        assert "huggingface_hub==2.8.0" in box.sh(f"{box.rig_root}/cache/python-*/bin/python -m pip freeze", "rig")
         pins = project.lock()["lab/chat:1.0"]["pins"]
         assert (pins["engine"]["version"], pins["models"]["model"]["revision"]) == (served_fork.first, revision)
 
-        secrets = f"-e {key} -e hf_sesame -e hunter2"
-        assert not box.sh(f"grep -rlsI {secrets} /home/rig/.config /home/rig/.local/share/llamarig/logs", check=False)
-        assert not box.sh(f"find /home/rig -type f -size -1000k -perm -o+r -exec grep -l {secrets} {{}} +", check=False)
+        with_secrets = box.search(f"grep -rl -e {key} -e hf_sesame -e hunter2 /home/rig")
+        assert f"{box.rig_root}/api-key" in with_secrets
+        assert not [path for path in with_secrets if path.startswith(("/home/rig/.config", f"{box.rig_root}/logs"))]
+        assert not box.sh(f"find {shlex.join(with_secrets)} -perm -o+r")
         assert not re.search(
             f"{key}|hf_sesame|hunter2", box.sh("ps -eww -o args") + deployed.text + json.dumps(project.lock())
         )
@@ -73,8 +74,9 @@ def test_from_a_bare_host_to_two_models_and_back(project, boot, network, served_
 
     project.run("destroy --host box", 2)
     project.run("destroy --host box --yes")
-    assert not box.sh("pgrep -u rig 'llama-server|python'; ls /home/rig/.config/systemd/user/*.service", check=False)
-    assert box.sh("ls .local/share/llamarig", "rig") == "api-key\nmodels" and box.api_key() == key
+    assert not box.search("pgrep -u rig 'llama-server|python'")
+    assert not box.sh("find /home/rig/.config/systemd/user -name '*.service'")
+    assert box.sh(f"ls {box.rig_root}", "rig") == "api-key\nmodels" and box.api_key() == key
 
 
 def test_every_argument_reaches_the_server_byte_for_byte(project, machine, remote_tiny):

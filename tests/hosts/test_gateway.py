@@ -119,7 +119,7 @@ def test_keys_take_effect_at_once_are_counted_and_cut_no_stream(lab):
     with pytest.raises(openai.AuthenticationError):
         stream(lab, key=key)
     assert lab.status("chat", "a")["pid"] == pid and lab.report("key list")["keys"]["laptop"]["requests"] > 0
-    assert not lab.machines["a"].sh(f"grep -rl -e {key} -e {lab.key} /home/rig", check=False)
+    assert not lab.machines["a"].search(f"grep -rl -e {key} -e {lab.key} /home/rig")
 
 
 def test_follow_ups_stay_with_their_replica_and_a_busy_one_is_passed_over(lab):

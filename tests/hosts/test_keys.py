@@ -15,14 +15,17 @@ WATCHDOG = f"$(cut -d' ' -f2 {ROOT}/run/watchdog.pid)"
 
 @pytest.fixture(scope="module")
 def lab(network, tmp_path_factory):
-    folder, server, model = tmp_path_factory.mktemp("keys"), *map(machines.inside, (parts.server(), parts.model()))
+    folder = tmp_path_factory.mktemp("keys")
+    server, model = machines.inside(parts.server()), machines.inside(parts.model())
     with machines.Machine(network, folder / "box", machines.ready()) as box:
         box.sh("mkdir /small && mount -t tmpfs -o size=24m,uid=rig,mode=700 small /small")
         project = Project(folder / "project")
         services = {name: service(server, model, 8080, share="gpu") for name in ("chat", "spare")}
         project.hosts["box"] = box.variables(rig_root=ROOT, rig_gateway={"port": 8000}, rig_services=services)
         project.deploy()
-        project.box, project.url, project.key = box, f"http://{box.address}:8000", add(project, "laptop")
+        project.box = box
+        project.url = f"http://{box.address}:8000"
+        project.key = add(project, "laptop")
         yield project
 
 
@@ -64,7 +67,7 @@ def test_a_revocation_that_was_cut_off_is_finished(lab):
         lab.box.sh(write, "rig", stdin=json.dumps(registry))
 
     first, second = add(lab, "first"), add(lab, "second")
-    lab.box.sh("systemctl --user stop llamarig-*.watchdog.service", "rig")
+    lab.box.stop_watchdog()
     cut_off("first")
     assert opens(lab, first)
     lab.run("key revoke first")
@@ -102,7 +105,7 @@ def test_the_tasks_of_an_emergency_go_through_on_a_full_disk(lab):
     ):
         lab.box.sh("cat /dev/zero >> /small/filler", check=False)
         assert "full" not in lab.run(f"{task} --host box").text
-    assert not opens(lab, key) and not lab.box.sh("pgrep llama-server || true")
+    assert not opens(lab, key) and not lab.box.search("pgrep llama-server")
     lab.box.sh("rm /small/filler")
     del chat["args"]["top-k"]
     lab.deploy()

@@ -1,5 +1,6 @@
 """Under systemd: faults, and activations that are cut off at each of their steps."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -8,7 +9,6 @@ import pytest
 from harness import faults, gpus, web
 from harness.project import answers, eventually
 
-RIG = "/home/rig/.local/share/llamarig"
 SIGNALS = {"controller": "SIGCONT", "job": "SIGKILL", "host": "SIGSTOP"}  # for the job, at the chosen step
 NEEDS_DISK = "[Unit]\nAssertPathIsMountPoint=/late\n"
 # Acts on the host itself, since a step can be over before the controller has heard of it.
@@ -44,6 +44,8 @@ def test_faults_under_systemd_with_a_full_disk_and_a_late_driver(project, machin
     machine.sh(f"kill -SEGV {pid}")
     pid = replaced(project, pid)
     eventually(lambda: [each["kind"] for each in project.incidents("chat")] == ["crash"])
+    # systemd forgets the signal when it starts the next server, which a busy watchdog may not see in time.
+    assert project.incidents("chat")[0]["what"].startswith(("The server was killed by SIGSEGV.", "The server exited;"))
 
     machine.sh("cat /dev/zero > /small/filler", check=False)
     machine.sh(f"timeout 60 python3 - hang {pid}", stdin=Path(faults.__file__).read_text())
@@ -58,7 +60,7 @@ def test_faults_under_systemd_with_a_full_disk_and_a_late_driver(project, machin
     gpu.fail(gpus.NOT_LOADED)
     machine.reboot()
     eventually(lambda: project.status("chat")["state"] == "blocked")
-    assert not machine.sh("pgrep llama-server", check=False)
+    assert not machine.search("pgrep llama-server")
     gpu.fail("")
     replaced(project, None)
 
@@ -67,28 +69,29 @@ def test_faults_under_systemd_with_a_full_disk_and_a_late_driver(project, machin
 def test_a_whole_generation_serves_whatever_is_killed_when(project, machine, remote_tiny, victim):
     project.services().update(one=remote_tiny(8080), two=remote_tiny(8081))
     project.run("deploy --host box")
-    key, serving = machine.api_key(), 40  # the default top-k
+    key = machine.api_key()
+    serving = None  # its top-k
+    job = f"{machine.rig_root}/jobs/activation"
     for top_k, step in enumerate(("stopping one", "loading one", "checking one", "loading two", "checking two"), 1):
         if victim != "job" and top_k % 2 == 0:
             continue
         for entry in project.services().values():
             entry["args"]["top-k"] = top_k
-        machine.sh(f"rm -r {RIG}/jobs/activation")
+        machine.sh(f"rm -r {job}")
         deploy = project.start("deploy --host box")
-        machine.sh(f"python3 - {RIG}/jobs/activation '{step}' {SIGNALS[victim]}", stdin=STRIKE)
+        machine.sh(f"python3 - {job} '{step}' {SIGNALS[victim]}", stdin=STRIKE)
         deploy.kill()
         deploy.communicate()
         if victim == "host":
             machine.reboot()
-        serving = top_k if victim == "controller" else serving
+        if victim == "controller":  # the job goes on without it
+            serving = str(top_k)
 
-        eventually(lambda: json.loads(machine.sh(f"cat {RIG}/state.json"))["trial"] is None, 90)
+        eventually(lambda: json.loads(machine.sh(f"cat {machine.rig_root}/state.json"))["trial"] is None, 90)
         eventually(lambda: all(answers(f"http://{machine.address}:{port}", key) for port in (8080, 8081)), 60)
-        running = machine.sh("pgrep --list-full llama-server").splitlines()
-        assert [f"--top-k {serving}" in line if serving != 40 else "--top-k" not in line for line in running] == [
-            True,
-            True,
-        ], step
+        running = machine.search("pgrep --list-full llama-server")
+        flags = [dict(itertools.pairwise(line.split())) for line in running]
+        assert [each.get("--top-k") for each in flags] == [serving, serving], step
 
 
 def test_a_unit_whose_disk_came_late_starts_and_one_stopped_by_hand_is_announced(
@@ -125,17 +128,16 @@ def test_units_are_recognised_without_the_state_and_follow_rig_root(project, mac
     project.deploy()
     key, gateway = project.run("key add laptop").out.strip(), f"http://{machine.address}:8000"
     pid = project.status("chat")["pid"]
-    machine.sh(f"systemctl --user stop 'llamarig-*.watchdog.service'; rm {RIG}/state.json {RIG}/run/state.copy", "rig")
+    machine.lose_state()
     assert "has no copy" in project.run("status", 1).err and project.status("chat")["pid"] == pid
     assert "hunter2" not in project.deploy().text and answers(gateway, key, "chat")
 
     project.hosts["box"]["rig_root"] = "~/elsewhere"
     project.deploy()
     assert answers(gateway, key, "chat") and "changed=0" in project.deploy().out
-    assert not machine.sh(f"grep -rl {RIG} .config/systemd/user || true", "rig")
+    assert not machine.search(f"grep -rl {machine.rig_root} .config/systemd/user", "rig")
 
-    machine.sh(
-        "systemctl --user stop 'llamarig-*.watchdog.service'; rm elsewhere/state.json elsewhere/run/*.copy", "rig"
-    )
+    machine.lose_state("/home/rig/elsewhere")
     project.run("destroy --host box --yes")
-    assert not machine.sh("pgrep 'llama-server|haproxy'; find .config/systemd -name 'llamarig*'", "rig")
+    assert not machine.search("pgrep 'llama-server|haproxy'")
+    assert not machine.sh("find .config/systemd -name 'llamarig*'", "rig")
