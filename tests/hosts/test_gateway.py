@@ -1,6 +1,5 @@
 """Two hosts behind real HAProxy, used through the official clients."""
 
-import itertools
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,16 +10,19 @@ import pytest
 
 from harness import ggufs, machines, parts, templates
 from harness.project import ENDLESS, Project, answers, eventually, http, service
+from llamarig.protocol.names import Names
 
-pytestmark = pytest.mark.xdist_group("gateway")  # they share one lab
+pytestmark = pytest.mark.xdist_group("gateway")  # they share one lab, and each leaves it as it found it
 
 ASK = [{"role": "user", "content": "What is the capital of France?"}]
 
 
 @pytest.fixture(scope="module")
 def lab(network, tmp_path_factory):
-    folder, embedder = tmp_path_factory.mktemp("lab"), ggufs.encoder("sentence-transformers/all-MiniLM-L6-v2")
-    server, model, image = machines.inside(parts.server()), machines.inside(parts.model()), machines.ready()
+    folder = tmp_path_factory.mktemp("lab")
+    embedder = ggufs.encoder("sentence-transformers/all-MiniLM-L6-v2")
+    server, model = machines.inside(parts.server()), machines.inside(parts.model())
+    image = machines.ready()
     with machines.Machine(network, folder / "a", image) as a, machines.Machine(network, folder / "b", image) as b:
         project = Project(folder / "project")
         project.hosts["a"] = a.variables(
@@ -34,7 +36,8 @@ def lab(network, tmp_path_factory):
         (project.root / "strict.jinja").write_text(templates.STRICT)
         project.services("b")["lab/only:1"]["args"] |= {"jinja": True, "chat-template-file": "strict.jinja"}
         project.run("deploy --host all")
-        project.machines, project.url = {"a": a, "b": b}, f"http://{a.address}:8000"
+        project.machines = {"a": a, "b": b}
+        project.url = f"http://{a.address}:8000"
         project.key = project.run("key add laptop").out.strip()
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("NO_PROXY", "*")
@@ -55,20 +58,25 @@ def text_of(chunks):
     return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
 
 
+def times_logged(lab, host, service, text):
+    box = lab.machines[host]
+    return len(box.search(f"grep '{text}' {Names(box.rig_root).log(service)}"))
+
+
 def requests_seen(lab, host):
-    return int(lab.machines[host].sh("grep -c 'processing task' .local/share/llamarig/logs/chat.log", "rig"))
+    return times_logged(lab, host, "chat", "processing task")
+
+
+def wait_until_well(lab):
+    eventually(lambda: lab.run("status", None).status == 0, 60)
 
 
 def test_every_route_through_the_official_clients(lab):
     api = client(lab)
     assert [model.id for model in api.models.list()] == ["chat", "embed", "lab/only:1"]
     assert "Paris" in text_of(stream(lab)) and "Paris" in text_of(stream(lab, "lab/only:1"))
-    assert (
-        "Paris"
-        in api.completions.create(model="chat", prompt="The capital of France is", max_tokens=4, temperature=0)
-        .choices[0]
-        .text
-    )
+    completion = api.completions.create(model="chat", prompt="The capital of France is", max_tokens=4, temperature=0)
+    assert "Paris" in completion.choices[0].text
     assert len(api.embeddings.create(model="embed", input="Hello").data[0].embedding) == 384
     events = api.responses.create(
         model="chat", input=ASK[0]["content"], max_output_tokens=8, temperature=0, stream=True
@@ -109,7 +117,8 @@ def test_errors_are_openai_style(lab, path, body, status, code):
 
 
 def test_keys_take_effect_at_once_are_counted_and_cut_no_stream(lab):
-    pid, running = lab.status("chat", "a")["pid"], stream(lab, tokens=120, extra_body=ENDLESS)
+    pid = lab.status("chat", "a")["pid"]
+    running = stream(lab, tokens=120, extra_body=ENDLESS)
     next(running)
     key = lab.report("key add tablet")["key"]
     assert [chunk.choices[0].finish_reason for chunk in running][-1] == "length"
@@ -136,10 +145,11 @@ def test_follow_ups_stay_with_their_replica_and_a_busy_one_is_passed_over(lab):
 
 
 def test_a_client_that_leaves_frees_its_slot(lab):
-    running, b = stream(lab, "lab/only:1", 450, extra_body=ENDLESS), lab.machines["b"]
+    before = times_logged(lab, "b", "lab/only:1", "cancel task")
+    running = stream(lab, "lab/only:1", 450, extra_body=ENDLESS)
     next(running)
     running.close()
-    eventually(lambda: b.sh("grep 'cancel task' .local/share/llamarig/logs/lab-only*.log", "rig", check=False))
+    eventually(lambda: times_logged(lab, "b", "lab/only:1", "cancel task") > before)
     assert answers(lab.url, lab.key, "lab/only:1")
 
 
@@ -147,17 +157,21 @@ def test_no_request_fails_while_replicas_and_a_lone_model_restart(lab):
     done = threading.Event()
 
     def ask(model):
-        return [text_of(stream(lab, model)) for _ in itertools.takewhile(lambda _: not done.wait(0.3), range(500))]
+        texts = []
+        while not done.wait(0.3):
+            texts.append(text_of(stream(lab, model)))
+        return texts
 
-    for name, entry in (each for host in "ab" for each in lab.services(host).items()):
-        entry["args"] |= {} if name == "embed" else {"top-k": 9}
+    for host, name in (("a", "chat"), ("b", "chat"), ("b", "lab/only:1")):
+        lab.services(host)[name]["args"]["top-k"] = 9
     with ThreadPoolExecutor(3) as pool:
         asking = [pool.submit(ask, model) for model in ("chat", "chat", "lab/only:1")]
         try:
             lab.run("deploy --host all")
         finally:
             done.set()
-    assert all("Paris" in text for each in asking for text in each.result())
+    for each in asking:
+        assert each.result() and all("Paris" in text for text in each.result())
 
 
 def test_failover_and_a_stopped_model(lab):
@@ -167,7 +181,10 @@ def test_failover_and_a_stopped_model(lab):
         assert answers(lab.url, lab.key, "chat")
         eventually(lambda: lab.status("chat", host)["state"] == "healthy")  # noqa: B023
     lab.run("stop --host b --service embed")
-    reply = http("POST", f"{lab.url}/v1/embeddings", lab.key, json={"model": "embed", "input": "x"})
+    try:
+        reply = http("POST", f"{lab.url}/v1/embeddings", lab.key, json={"model": "embed", "input": "x"})
+    finally:
+        lab.run("start --host b --service embed")
     assert (reply.status_code, reply.json()["error"]["code"]) == (503, "model_unavailable")
 
 
@@ -178,20 +195,16 @@ def test_connect_warns_of_a_strict_template_on_another_host(lab):
 
 def test_the_settings_of_connect_work(lab):
     found = lab.report("connect --service chat")["services"]["chat"]
-    env, settings = lab.env | {"LLAMARIG_API_KEY": lab.key}, found["clients"]
-    assert found["context"] == 512 and "assistant" in parts.run(
-        "sh", "-c", settings["curl"].replace('"messages"', '"max_tokens": 4, "messages"'), env=env
-    )
+    env = lab.env | {"LLAMARIG_API_KEY": lab.key}
+    settings = found["clients"]
+    assert found["context"] == 512
+    curl = settings["curl"].replace('"messages"', '"max_tokens": 4, "messages"')
+    assert "assistant" in parts.run("sh", "-c", curl, env=env)
     assert parts.run(lab.program[0].replace("bin/llamarig", "bin/python"), "-c", settings["openai"], env=env).strip()
-    assert (
-        json.loads(settings["opencode"].partition("\n")[2])["provider"]["llamarig"]["models"]["chat"]["limit"][
-            "context"
-        ]
-        == 512
-    )
-    assert parts.run(
-        "sh", "-c", f"{settings['claude-code']}\necho $ANTHROPIC_BASE_URL $ANTHROPIC_AUTH_TOKEN", env=env
-    ).split() == [lab.url, lab.key]
+    opencode = json.loads(settings["opencode"].partition("\n")[2])
+    assert opencode["provider"]["llamarig"]["models"]["chat"]["limit"]["context"] == 512
+    claude_code = f"{settings['claude-code']}\necho $ANTHROPIC_BASE_URL $ANTHROPIC_AUTH_TOKEN"
+    assert parts.run("sh", "-c", claude_code, env=env).split() == [lab.url, lab.key]
 
 
 def test_tls_a_refused_configuration_and_a_reboot(lab):
@@ -201,10 +214,15 @@ def test_tls_a_refused_configuration_and_a_reboot(lab):
         " -keyout key.pem -out cert.pem",
         "rig",
     )
-    lab.hosts["a"]["rig_gateway"]["tls"] = {"certificate": "~/cert.pem"}
-    assert "HAProxy refuses" in lab.run("deploy --host a", 1).err and answers(lab.url, lab.key, "chat")
-    lab.hosts["a"]["rig_gateway"]["tls"]["key"] = "~/key.pem"
-    lab.run("deploy --host a")
-    a.reboot()
-    eventually(lambda: lab.status("rig-gateway", "a")["state"] == "healthy")
-    assert http("GET", f"https://{a.address}:8000/v1/models", lab.key, verify=a.root / "home/rig/cert.pem").ok
+    gateway = lab.hosts["a"]["rig_gateway"]
+    gateway["tls"] = {"certificate": "~/cert.pem"}
+    try:
+        assert "HAProxy refuses" in lab.run("deploy --host a", 1).err and answers(lab.url, lab.key, "chat")
+        gateway["tls"]["key"] = "~/key.pem"
+        lab.run("deploy --host a")
+        a.reboot()
+        wait_until_well(lab)
+        assert http("GET", f"https://{a.address}:8000/v1/models", lab.key, verify=a.root / "home/rig/cert.pem").ok
+    finally:
+        del gateway["tls"]
+        lab.run("deploy --host a")
