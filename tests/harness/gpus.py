@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+from llamarig.common import files
+
 CARDS = {
     86: "NVIDIA GeForce RTX 3090, 8.6, 24576, 24000",
     89: "NVIDIA GeForce RTX 4090, 8.9, 24564, 24000",
@@ -22,12 +24,12 @@ class Gpus:
         self.fit(*capabilities)
 
     def fit(self, *capabilities, driver="580.95.05"):
-        (self.folder / "cards").write_text(
-            "".join(f"{at}, {CARDS[each]}, {driver}\n" for at, each in enumerate(capabilities))
-        )
+        cards = "".join(f"{at}, {CARDS[each]}, {driver}\n" for at, each in enumerate(capabilities))
+        files.write_atomic(self.folder / "cards", cards, 0o644)
 
     def fail(self, message):
-        (self.folder / "fault").write_text(message)
+        """In one step, or the watchdog could see a healthy GPU between two faults."""
+        files.write_atomic(self.folder / "fault", message, 0o644)
 
     def hold_no_process(self):
         (self.folder / "unused").touch()

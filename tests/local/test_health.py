@@ -38,7 +38,10 @@ def test_a_download_that_went_bad_is_fetched_again(local, hub, tiny, harm):
     assert "changed=0" in local.deploy("--force").out and len(hub.transfers()) == 1
     file = next(local.rig_root.glob("models/**/*.gguf"))
     before = file.stat()
-    os.truncate(file, 1000) if harm == "truncated" else faults.damage(file)
+    if harm == "truncated":
+        os.truncate(file, 1000)
+    else:
+        faults.damage(file)
     if harm == "rotten":  # as a disk does it, with no trace in the file's time
         os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert "is fetched again" in local.deploy("--force" if harm == "rotten" else "").err

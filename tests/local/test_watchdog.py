@@ -15,6 +15,8 @@ from harness.project import ENDLESS, QUICK, answers, eventually, free_port, http
 from llamarig.agent.system import processes
 from llamarig.agent.watchdog import checkup
 
+MOST_SENTENCES = 1000  # of seven tokens, in a context of 8,192
+
 
 @pytest.fixture
 def chat(local, tiny):
@@ -26,7 +28,8 @@ def chat(local, tiny):
 def test_a_crash_and_a_hang_are_mended_explained_and_announced(local, chat, alerts):
     local.hosts["local"]["rig_metrics"] = {"port": (port := free_port())}
     local.run("deploy --host local")
-    os.kill(pid := local.replaced(None)["pid"], signal.SIGSEGV)
+    pid = local.replaced(None)["pid"]
+    os.kill(pid, signal.SIGSEGV)
     pid = local.replaced(pid)["pid"]
     with parts.running(sys.executable, faults.__file__, "hang", pid):
         time.sleep(0.5)
@@ -50,23 +53,33 @@ def test_a_crash_loop_backs_off_alerts_once_and_never_gives_up(local, chat, aler
     os.kill(pid, signal.SIGKILL)
     eventually(lambda: local.status("chat")["restarts"] >= 4)
     assert local.report("status", 1)["services"]["chat"]["state"] == "failing" and len(alerts()) == 1
-    assert local.incidents("chat")[0]["count"] > 1 and local.incidents("chat")[0]["cause"]
+    latest = local.incidents("chat")[0]
+    assert latest["count"] > 1 and latest["cause"] and latest["what"] == "The server exited with status 1."
     link.symlink_to(parts.model())
     assert local.replaced(pid)["restarts"] < 8
 
 
+def queue_up_a_long_prefill(url, milliseconds):
+    """Sends three requests at once, with a longer prompt each time until it takes that long. Returns the last."""
+    sentences = 10
+    for attempt in range(6):
+        body = {"prompt": f"{attempt}. " + "The river runs past the mill. " * sentences, "max_tokens": 4}
+        with ThreadPoolExecutor(3) as pool:
+            asking = [pool.submit(http, "POST", f"{url}/v1/completions", json=body, timeout=200) for _ in range(3)]
+        took = max(each.result().json()["timings"]["prompt_ms"] for each in asking)
+        if took > milliseconds:
+            return body
+        sentences = min(int(sentences * 1.4 * milliseconds / took), MOST_SENTENCES)
+    pytest.fail(f"A prompt that fills the context took only {took} ms on one thread.")
+
+
 def test_a_long_prefill_a_full_queue_and_a_sleeper_are_left_alone(local, chat, tiny):
-    chat["args"] |= {"ctx-size": 1024}
+    chat["args"] |= {"ctx-size": 8192, "batch-size": 8192}  # in one batch, during which it neither answers nor logs
     chat["health"] |= {"hang_after": 2, "check_every": 1}
     local.services()["sleeper"] = sleeper = tiny(args={"sleep-idle-seconds": 2})
     local.hosts["local"]["rig_alerts"] = {"webhook": "http://127.0.0.1:1/dead"}
     local.run("deploy --host local")
-    body = {"prompt": "The river runs past the mill. " * 100, "max_tokens": 4}
-    with ThreadPoolExecutor(3) as pool:
-        replies = list(
-            pool.map(lambda _: http("POST", f"{local.url}/v1/completions", json=body, timeout=200).json(), range(3))
-        )
-    assert max(reply["timings"]["prompt_ms"] for reply in replies) > 2000
+    body = queue_up_a_long_prefill(local.url, milliseconds=2000)
     time.sleep(3)
     assert http("POST", f"{local.url}/v1/completions", json=body).json()["timings"]["prompt_n"] == 1  # still cached
     found = local.report("status")["services"]
@@ -98,7 +111,8 @@ kill -STOP $!
 exec timeout 60 sh -c 'while :; do :; done'
 """)
     wrapper.chmod(0o755)
-    chat["engine"], chat["health"] = {"path": wrapper}, {"interval": 0.5, "hang_after": 2, "stuck_after": 5}
+    chat["engine"] = {"path": wrapper}
+    chat["health"] = {"interval": 0.5, "hang_after": 2, "stuck_after": 5}
     local.run("deploy --host local")
     pid = local.replaced(None)["pid"]
     (tmp_path / "spin").touch()
@@ -144,12 +158,13 @@ def test_a_kernel_oom_kill_is_reported_as_such(local, chat):
 
 
 def test_gpu_faults(local, chat, gpu):
+    chat["health"]["hang_after"] = 60  # only the GPU's faults are to restart it
     local.run("deploy --host local")
     pid = local.replaced(None)["pid"]
     gpu.fail(gpus.MISMATCH)
     eventually(lambda: "left alone" in local.status("chat")["reason"])
     time.sleep(checkup.GPU_CHECK_INTERVALS * QUICK["interval"] + 1)
-    assert local.status("chat")["pid"] == pid
+    assert (local.status("chat")["pid"], local.incidents("chat")) == (pid, [])
 
     gpu.fail(gpus.LOST)
     eventually(lambda: local.status("chat")["state"] == "blocked")
@@ -160,7 +175,7 @@ def test_gpu_faults(local, chat, gpu):
     time.sleep(3)
     assert (local.status("chat")["state"], local.status("chat")["pid"]) == ("blocked", None)
     gpu.fail("")
-    pid = local.replaced(pid)["pid"]
+    local.replaced(pid)
 
     gpu.hold_no_process()
     eventually(lambda: local.incidents("chat")[0]["kind"] == "cpu-fallback")
@@ -175,7 +190,8 @@ def test_a_new_watchdog_adopts_the_servers(local, chat, tmp_path):
     second = local.watchdog()
 
     newer = tmp_path / "newer/llamarig"
-    parts.run("cp", "-rL", Path(processes.__file__).parents[2], newer.parent.mkdir() or newer)
+    newer.parent.mkdir()
+    parts.run("cp", "-rL", Path(processes.__file__).parents[2], newer)
     for folder in ("roles", "compose"):
         parts.run("cp", "-r", parts.REPO / folder, tmp_path)
     (newer / "agent/__init__.py").write_text('"""A later release."""\n')
