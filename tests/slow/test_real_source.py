@@ -4,19 +4,30 @@ import re
 
 import pytest
 
-from harness import forks, parts, situations
+from harness import forks, machines, parts, situations
 from harness.project import answers, eventually
 from llamarig.config.tables import table
 from llamarig.protocol.facts import Toolkit
 
 pytestmark = pytest.mark.slow
 
-CACHE = ".local/share/llamarig/cache/ccache"
+CACHE = f"home/rig/{machines.DEFAULT_ROOT}/cache/ccache"
+WORKER = "rpc:main:big"
+BOTH = (("big", "main"), (WORKER, "lender"))
+
+
+def commits(project):
+    return [project.lock(host)[name]["pins"]["engine"]["version"] for name, host in BOTH]
+
+
+def pids(project):
+    return [project.status(name, host)["pid"] for name, host in BOTH]
 
 
 def test_it_is_built_served_and_then_split_over_two_hosts(project, boot, network, remote_tiny):
     main, lender = boot(), boot()
-    url, args = f"http://{main.address}:8080", {"no-mmap": True, "n-gpu-layers": 15, "draft-max": 4}
+    url = f"http://{main.address}:8080"
+    args = {"no-mmap": True, "n-gpu-layers": 15, "draft-max": 4}
     parts.run("git", "clone", parts.source(), fork := project.root / "fork")
     with forks.served(fork, network.address) as remote:
         engine = {"git": remote, "ref": "main", "cmake": parts.QUICK_BUILD | {"GGML_RPC": "ON"}}
@@ -30,24 +41,23 @@ def test_it_is_built_served_and_then_split_over_two_hosts(project, boot, network
         project.hosts["lender"] = lender.variables(rig_rpc={"bind": lender.address})
         project.services()["big"]["rpc"] = ["lender"]
         project.run("provision --host lender")
-        parts.run("cp", "-a", main.root / "home/rig" / CACHE, lender.root / "home/rig" / CACHE)
+        parts.run("cp", "-a", main.root / CACHE, lender.root / CACHE)
         assert "no authentication" in project.run("plan --host main").out
         assert project.report("fit --host main")["devices"]["RPC lender"]["used_mib"] > 50
         project.run("deploy --host main", timeout=3600)
 
+        first = parts.git(fork, "rev-parse", "HEAD")
         parts.git(fork, "commit", "--allow-empty", "--message", "Next")
         project.run("rebuild --host all", timeout=3600)
-        assert project.lock("lender")["rpc:main:big"]["pins"]["engine"]["version"] == parts.git(
-            fork, "rev-parse", "HEAD"
-        )
+        assert commits(project) == [parts.git(fork, "rev-parse", "HEAD")] * 2
     project.run("rollback --host main")
 
-    assert (
-        answers(url, key)
-        and project.lock("lender")["rpc:main:big"]["pins"]["engine"] == project.lock("main")["big"]["pins"]["engine"]
-    )
-    assert project.status("rpc:main:big", "lender")["memory_mib"] > 60  # it holds its half of the layers
-    assert "changed=1" not in project.run("deploy --host all").out
+    assert answers(url, key) and commits(project) == [first, first]
+    assert project.status(WORKER, "lender")["memory_mib"] > 60  # it holds its half of the layers
+    before = pids(project)
+    deployed = project.run("deploy --host all").out
+    assert re.findall(r"changed=(\d+)", deployed) == ["0", "0"], deployed
+    assert pids(project) == before and commits(project) == [first, first]
 
     lender.cut_power()
     lender.boot()
