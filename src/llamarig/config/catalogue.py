@@ -17,7 +17,7 @@ SUFFIXES = (".yml", ".yaml")
 
 class Catalogue:
     def __init__(self, root: Path | None) -> None:
-        self._roots = [BUNDLED, *([root] if root else [])]
+        self._roots = [BUNDLED, root] if root else [BUNDLED]  # the last one wins
         self._roles: dict[str, Role] = {}
 
     @functools.cached_property
@@ -53,9 +53,10 @@ class Catalogue:
         if engine.base not in self.engines or engine.base in seen:
             remedy = suggest(engine.base, self.engines.keys() - set(seen))
             raise InputError(f"{where}: there is no engine '{engine.base}'.", remedy)
-        base = self.resolve(self.engines[engine.base], where, (*seen, engine.base))[1]
-        cleared = {**dict.fromkeys((*SOURCES, "ref"), ""), "images": []} if sources else {}
-        return engine.base, base.model_copy(update=cleared | own | {"cmake": base.cmake | engine.cmake})
+        _, base = self.resolve(self.engines[engine.base], where, (*seen, engine.base))
+        if sources:  # a source of its own replaces all of the base's
+            base = base.model_copy(update={**dict.fromkeys((*SOURCES, "ref"), ""), "images": []})
+        return engine.base, base.model_copy(update=own | {"cmake": base.cmake | engine.cmake})
 
     def _files(self, folder: str) -> dict[str, Path]:
         found: dict[str, Path] = {}

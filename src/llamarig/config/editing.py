@@ -1,7 +1,6 @@
 """Changes values in a YAML file, and leaves every other byte as the user typed it."""
 
 import copy
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,8 @@ from llamarig.common.errors import InputError
 from llamarig.config import yamlfile
 
 KeyPath = tuple[str, ...]
+
+INDENT = 2
 
 
 def write(file: Path, changes: Mapping[KeyPath, Any]) -> None:
@@ -44,14 +45,17 @@ def changed(text: str, path: KeyPath, value: Any, name: str) -> str:
 
 
 def flow(value: Any) -> str:
-    return yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=10**6, allow_unicode=True).strip()[
-        1:-1
-    ]
+    """As YAML on one line."""
+    # Inside a list, since a scalar by itself would be followed by the mark that ends a document.
+    listed = yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=10**6, allow_unicode=True)
+    return listed.strip().removeprefix("[").removesuffix("]")
 
 
 def path_at(tree: Any, where: str, name: str) -> KeyPath:
     """Of the key with that name on that line; empty where there is none."""
-    for key, value in tree.items() if isinstance(tree, dict) else ():
+    if not isinstance(tree, dict):
+        return ()
+    for key, value in tree.items():
         if key == name and yamlfile.where(key) == where:
             return (str(key),)
         if inner := path_at(value, where, name):
@@ -60,21 +64,20 @@ def path_at(tree: Any, where: str, name: str) -> KeyPath:
 
 
 def _comparable(text: str, name: str) -> Any:
-    def opened(tree: Any) -> Any:
-        if isinstance(tree, dict):
-            return {key: opened(value) for key, value in tree.items()}
-        return (
-            [opened(item) for item in tree]
-            if isinstance(tree, list)
-            else None
-            if isinstance(tree, yamlfile.Encrypted)
-            else tree
-        )
+    return _without_encrypted(yamlfile.plain(yamlfile.parse(text, name)))
 
-    return opened(yamlfile.plain(yamlfile.parse(text, name)))
+
+def _without_encrypted(tree: Any) -> Any:
+    """No two encrypted values compare equal, so None stands for each."""
+    if isinstance(tree, dict):
+        return {key: _without_encrypted(value) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return [_without_encrypted(item) for item in tree]
+    return None if isinstance(tree, yamlfile.Encrypted) else tree
 
 
 def _with(tree: Any, path: Sequence[str], value: Any) -> Any:
+    """A copy of the tree that has the value at that path."""
     if not path:
         return value
     tree = copy.copy(tree) if isinstance(tree, dict) else {}
@@ -85,34 +88,65 @@ def _with(tree: Any, path: Sequence[str], value: Any) -> Any:
 def _edit(text: str, node: yaml.Node | None, path: Sequence[str], value: Any) -> str:
     if not isinstance(node, yaml.MappingNode):
         return text  # which the check refuses
+    first, *rest = path
     for key, inner in node.value:
-        if key.value == path[0]:
-            if len(path) > 1 and inner.tag != "tag:yaml.org,2002:null":
-                return _edit(text, inner, path[1:], value)
-            start, end = int(inner.start_mark.index), int(inner.end_mark.index)
-            if start == end and path[1:] and not node.flow_style:
-                return _insert_after_line(text, end, _nested(path[1:], value, key.start_mark.column + 2))
-            return text[:start] + " " * (start == end) + flow(_with(None, path[1:], value)) + text[end:]
-    if not node.flow_style:
-        return _insert_after_line(text, _end_of(node), _nested(path, value, node.value[0][0].start_mark.column))
-    at = int(node.value[-1][1].end_mark.index if node.value else node.end_mark.index - 1)
-    return text[:at] + ", " * bool(node.value) + flow(_with(None, path, value))[1:-1] + text[at:]
+        if key.value != first:
+            continue
+        if rest and inner.tag != yamlfile.NULL_TAG:
+            return _edit(text, inner, rest, value)
+        if rest and _is_blank(inner) and not node.flow_style:
+            return _insert_after_line(text, inner.end_mark.index, _block(rest, value, key.start_mark.column + INDENT))
+        return _replace(text, inner, _with({}, rest, value))
+    return _add_key(text, node, path, value)
 
 
-def _nested(path: Sequence[str], value: Any, column: int) -> str:
-    lines = [f"{' ' * (column + 2 * depth)}{flow(key)}:" for depth, key in enumerate(path)]
+def _is_blank(node: yaml.Node) -> bool:
+    """As the value in `key:` is."""
+    return bool(node.start_mark.index == node.end_mark.index)
+
+
+def _replace(text: str, node: yaml.Node, value: Any) -> str:
+    space = " " if _is_blank(node) else ""
+    return text[: node.start_mark.index] + space + flow(value) + text[node.end_mark.index :]
+
+
+def _add_key(text: str, mapping: yaml.MappingNode, path: Sequence[str], value: Any) -> str:
+    if not mapping.flow_style:
+        first_key, _ = mapping.value[0]
+        return _insert_after_line(text, _end_of(mapping), _block(path, value, first_key.start_mark.column))
+    entry = flow(_with({}, path, value)).removeprefix("{").removesuffix("}")
+    if not mapping.value:
+        closing_brace = mapping.end_mark.index - 1
+        return text[:closing_brace] + entry + text[closing_brace:]
+    _, last_value = mapping.value[-1]
+    end = last_value.end_mark.index
+    return f"{text[:end]}, {entry}{text[end:]}"
+
+
+def _block(path: Sequence[str], value: Any, column: int) -> str:
+    """A line for each key, indented below the one before."""
+    lines = []
+    for key in path:
+        lines.append(" " * column + f"{flow(key)}:")
+        column += INDENT
     return "\n".join(lines) + f" {flow(value)}"
 
 
 def _end_of(node: yaml.Node) -> int:
     """A block's own end lies past the comments that belong to what follows."""
-    if isinstance(node, yaml.CollectionNode) and not node.flow_style:
-        last = node.value[-1]
-        return _end_of(last[1] if isinstance(node, yaml.MappingNode) else last)
-    return int(node.end_mark.index) - (getattr(node, "style", None) in ("|", ">"))
+    if isinstance(node, yaml.MappingNode) and not node.flow_style:
+        _, last_value = node.value[-1]
+        return _end_of(last_value)
+    if isinstance(node, yaml.SequenceNode) and not node.flow_style:
+        return _end_of(node.value[-1])
+    end = int(node.end_mark.index)
+    if isinstance(node, yaml.ScalarNode) and node.style in ("|", ">"):  # it ends after its last newline
+        return end - 1
+    return end
 
 
 def _insert_after_line(text: str, at: int, lines: str) -> str:
-    end = re.compile(r"$", re.MULTILINE).search(text, at)
-    cut = end.start() if end else len(text)
-    return f"{text[:cut]}\n{lines}{text[cut:]}"
+    end = text.find("\n", at)
+    if end < 0:
+        end = len(text)
+    return f"{text[:end]}\n{lines}{text[end:]}"

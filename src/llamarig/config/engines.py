@@ -5,25 +5,31 @@ from typing import Annotated, Any
 
 import pydantic
 
-from llamarig.config.validation import Model, Words, matching
+from llamarig.config.validation import Model, Words, assignments, matching
 from llamarig.protocol.spec import Backend
 
 SOURCES = ("git", "image", "archive", "conda", "path")
 
 
 def _cmake_options(written: Any) -> Any:
-    if isinstance(written, str | list):
-        options = shlex.split(written) if isinstance(written, str) else written
-        written = dict(str(option).partition("=")[::2] for option in options)
+    """From a mapping, or from -DNAME:TYPE=VALUE options in a list or a string."""
+    if isinstance(written, str):
+        written = shlex.split(written)
+    if isinstance(written, list):
+        written = assignments(written)
     if not isinstance(written, dict):
         return written
-    truths = dict.fromkeys(("true", "yes", "on"), "ON") | dict.fromkeys(("false", "no", "off"), "OFF")
-    return {
-        key.removeprefix("-D").partition(":")[0]: (
-            ";".join(value) if isinstance(value, list) else value and truths.get(str(value).lower(), value)
-        )
-        for key, value in written.items()
-    }
+    return {key.removeprefix("-D").partition(":")[0]: _cmake_value(value) for key, value in written.items()}
+
+
+def _cmake_value(written: Any) -> Any:
+    if isinstance(written, list):
+        return ";".join(written)
+    if str(written).lower() in ("true", "yes", "on"):
+        return "ON"
+    if str(written).lower() in ("false", "no", "off"):
+        return "OFF"
+    return written
 
 
 WITHOUT_PASSWORD = matching(r"(?!https?://[^/]*@).*", "free of credentials, since the lock file records it")

@@ -19,7 +19,9 @@ def change_service(project: Project, host: str, name: str, change: dict[str, Any
     changes = {(*path, key): value for key, value in change.items() if key != "args"}
     for flag, value in change.get("args", {}).items():
         key = spelt.get(flag, flag)
-        changes[(*path, "args", key)] = not value if flags.lookup(key).negated and value is not None else value
+        if flags.lookup(key).negated and value is not None:  # the user wrote no-mmap for mmap
+            value = not value
+        changes[(*path, "args", key)] = value
     editing.write(file, changes)
     return file
 
@@ -38,7 +40,8 @@ def add_services(project: Project, host: str, services: dict[str, Any]) -> Path:
 
 def _locate(project: Project, where: str, key: str) -> tuple[Path, KeyPath]:
     shown = where.rpartition(":")[0]
-    if not shown or not (path := editing.path_at(yamlfile.load(project.root / shown, shown), where, key)):
+    path = editing.path_at(yamlfile.load(project.root / shown, shown), where, key) if shown else ()
+    if not path:
         raise InputError(f"{key} has no line of its own in the inventory.", "Make the change by hand.")
     return project.root / shown, path
 
@@ -46,10 +49,8 @@ def _locate(project: Project, where: str, key: str) -> tuple[Path, KeyPath]:
 def _require_its_own(project: Project, host: str, where: str, key: str) -> None:
     for other in set(project.inventory.hosts) - {host}:
         variables = project.inventory.variables(other)
-        if any(
-            each == key and yamlfile.where(each) == where
-            for each in (*variables, *(variables.get("rig_services") or ()))
-        ):
+        their_keys = [*variables, *(variables.get("rig_services") or ())]
+        if any(each == key and yamlfile.where(each) == where for each in their_keys):
             raise InputError(
                 f"{where}: {host} shares {key} with {other}, which would change too.", "Make the change by hand."
             )

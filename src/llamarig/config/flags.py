@@ -1,5 +1,6 @@
 """llama-server's flags: any of their names in, one name out."""
 
+import collections
 import contextlib
 import difflib
 import functools
@@ -17,29 +18,38 @@ from llamarig.config.tables import table
 Value = bool | str | tuple[str, ...]
 Args = dict[str, Value]
 
-TRUE, FALSE = ("true", "yes", "on", "1", "enabled"), ("false", "no", "off", "0", "disabled")
-MISSPELT = 0.85
+FlagKind = Literal["valued", "toggle", "switch", "negatable", "unknown"]
+
+TRUE = ("true", "yes", "on", "1", "enabled")
+FALSE = ("false", "no", "off", "0", "disabled")
+MISSPELT = 0.85  # how alike an unknown flag and a known one must be, to be taken for a slip
+LONG_WITHOUT_A_DASH = ("ui", "embedding", "rerank")  # other names without one are short: -ngl, -fa
 
 
 @dataclass(frozen=True)
 class Flag:
     name: str
-    kind: Literal["valued", "toggle", "switch", "negatable", "unknown"]
+    kind: FlagKind
     others: tuple[str, ...] = ()  # its other long names
     negated: bool = False
 
 
 @functools.cache
 def known() -> dict[str, Flag]:
+    """By each of their names. A line of the table reads `name other-names / names that turn it off`."""
     data = table("flags")
+    kinds: dict[FlagKind, list[str]] = {
+        "valued": data["valued"] + data["plain"].split(),
+        "toggle": data["toggles"],
+        "switch": data["switches"],
+        "negatable": data["negatable"],
+    }
     found: dict[str, Flag] = {}
-    entries = {"valued": data["valued"] + data["plain"].split(), "toggle": data["toggles"]}
-    kinds: Any = entries | {"switch": data["switches"], "negatable": data["negatable"]}
     for kind, lines in kinds.items():
         for line in lines:
             on, _, off = line.partition("/")
             name, *others = on.split()
-            long = tuple(other for other in others if "-" in other or other in ("ui", "embedding", "rerank"))
+            long = tuple(other for other in others if "-" in other or other in LONG_WITHOUT_A_DASH)
             found |= {each: Flag(name, kind, long) for each in on.split()}
             if kind in ("negatable", "toggle"):
                 negations = [*off.split(), *(f"no-{each}" for each in on.split())]
@@ -49,7 +59,11 @@ def known() -> dict[str, Flag]:
 
 def lookup(key: str) -> Flag:
     name = key.strip().lstrip("-").replace("_", "-")
-    return known().get(name) or known().get(name.lower() if len(name) > 4 else "") or Flag(name, "unknown")
+    if name in known():
+        return known()[name]
+    if len(name) > 4 and name.lower() in known():  # a short flag's case matters: -c is not -C
+        return known()[name.lower()]
+    return Flag(name, "unknown")
 
 
 def is_flag(word: str) -> bool:
@@ -58,21 +72,27 @@ def is_flag(word: str) -> bool:
 
 def pairs(words: list[str]) -> Iterator[tuple[str, str | list[str] | None]]:
     """A command line's flags, with None for a bare one. A word that belongs to no flag comes with the key ''."""
-    rest = words[::-1]
+    rest = collections.deque(words)
     while rest:
-        word = rest.pop()
+        word = rest.popleft()
         key, equals, attached = word.partition("=")
-        flag, follows = lookup(key), bool(rest) and not is_flag(rest[-1])
+        flag = lookup(key)
         if not is_flag(word):
             yield "", word
         elif equals:
             yield key, attached
         elif flag.name in table("flags")["two_words"] and len(rest) > 1:
-            yield key, [rest.pop(), rest.pop()]
-        elif follows and (flag.kind not in ("switch", "negatable") or rest[-1].lower() in TRUE + FALSE):
-            yield key, rest.pop()
+            yield key, [rest.popleft(), rest.popleft()]
+        elif rest and _is_value_of(flag, rest[0]):
+            yield key, rest.popleft()
         else:
             yield key, None
+
+
+def _is_value_of(flag: Flag, word: str) -> bool:
+    if flag.kind in ("switch", "negatable"):
+        return _truth(word) is not None
+    return not is_flag(word)
 
 
 def from_words(words: list[str]) -> dict[str, Any]:
@@ -82,9 +102,15 @@ def from_words(words: list[str]) -> dict[str, Any]:
         if not key:
             raise ValueError(f"{value!r} belongs to no flag")
         flag = lookup(key)
-        spelt = f"no-{flag.name}" if flag.negated else key if flag.kind == "unknown" else flag.name
+        if flag.kind == "unknown":
+            spelt = key
+        elif flag.negated:
+            spelt = f"no-{flag.name}"
+        else:
+            spelt = flag.name
         if spelt in found and flag.name in (*table("flags")["repeated"], *table("flags")["cumulative"]):
-            found[spelt] = [*(found[spelt] if isinstance(found[spelt], list) else [found[spelt]]), value]
+            earlier = found[spelt] if isinstance(found[spelt], list) else [found[spelt]]
+            found[spelt] = [*earlier, value]
         else:
             found[spelt] = True if value is None else value
     return found
@@ -94,14 +120,15 @@ def parse(written: Any) -> dict[str, Value | None]:
     """From a mapping, a list of words or one string. None removes a role's flag."""
     place = yamlfile.where(written)
     if isinstance(written, list) and all(isinstance(item, str) for item in written):
-        written = from_words([word for item in written for word in (_split(item) if item[:1] == "-" else [item])])
+        written = from_words(_split_items(written))
     elif isinstance(written, str):
         written = from_words(_split(written))
     if not isinstance(written, dict):
         raise ValueError("it must be a mapping of flags, or a command line")
     args: dict[str, Value | None] = {}
     for key, value in written.items():
-        flag, at = lookup(key), yamlfile.where(key) or place
+        flag = lookup(key)
+        at = yamlfile.where(key) or place
         _check_name(key, flag, at)
         if flag.name in args:
             raise InputError(f"{at}: '{key}' sets {flag.name} a second time.", "Keep one of them.")
@@ -110,8 +137,10 @@ def parse(written: Any) -> dict[str, Value | None]:
 
 
 def words(name: str, value: Value) -> list[str]:
-    if isinstance(value, bool):
-        return [f"--{name}"] if value else [f"--no-{name}"] if lookup(name).kind == "negatable" else []
+    if value is True:
+        return [f"--{name}"]
+    if value is False:
+        return [f"--no-{name}"] if lookup(name).kind == "negatable" else []
     if isinstance(value, str):
         return [f"--{name}", value]
     if name in table("flags")["two_words"]:
@@ -121,11 +150,15 @@ def words(name: str, value: Value) -> list[str]:
 
 def as_written(value: Value | None) -> Any:
     """For a YAML file: a number without quotes, and JSON as a mapping, where that reads back the same."""
+    if isinstance(value, tuple):
+        return list(value)
     if not isinstance(value, str):
-        return list(value) if isinstance(value, tuple) else value
+        return value
     with contextlib.suppress(ValueError, RecursionError):
         parsed = json.loads(value)
-        if isinstance(parsed, dict) or (type(parsed) in (int, float) and str(parsed) == value and "e" not in value):
+        # YAML reads 1e-05 as text.
+        is_plain_number = type(parsed) in (int, float) and str(parsed) == value and "e" not in value
+        if is_plain_number or isinstance(parsed, dict):
             return parsed
     return value
 
@@ -136,11 +169,32 @@ def number(args: Args, flag: str, default: int) -> int:
 
 
 def closest(name: str, cutoff: float, among: Iterable[str] | None = None) -> str:
-    return next(iter(difflib.get_close_matches(name, list(among or known()), 1, cutoff)), "")
+    matches = difflib.get_close_matches(name, list(among or known()), n=1, cutoff=cutoff)
+    return matches[0] if matches else ""
 
 
 def _split(line: str) -> list[str]:
+    """A backslash that continued a line is dropped, even where YAML has folded the line's end into a space."""
     return shlex.split(re.sub(r"\\\s*\n|\\\s+(?=-)", " ", line))
+
+
+def _split_items(items: list[str]) -> list[str]:
+    """An item may be a flag with its value, such as `-c 4096`. A value by itself is one word, spaces and all."""
+    found = []
+    for item in items:
+        if item.startswith("-"):
+            found += _split(item)
+        else:
+            found.append(item)
+    return found
+
+
+def _truth(text: str) -> bool | None:
+    if text.lower() in TRUE:
+        return True
+    if text.lower() in FALSE:
+        return False
+    return None
 
 
 def _check_name(key: str, flag: Flag, at: str) -> None:
@@ -161,18 +215,24 @@ def _value(flag: Flag, value: Any, subject: str) -> Value:
             raise InputError(f"{subject} must be a list of plain values.", "Quote it if it is JSON.")
         if flag.name in (*table("flags")["repeated"], *table("flags")["two_words"]):
             return tuple(map(str, value))
-        return (";" if flag.name in table("flags")["semicolons"] else ",").join(value)
+        separator = ";" if flag.name in table("flags")["semicolons"] else ","
+        return separator.join(value)
     text = str(value)
     if "\0" in text:
         raise InputError(f"{subject} holds a NUL character.", "Remove it.")
-    truth = True if text.lower() in TRUE else False if text.lower() in FALSE else None
+    truth = _truth(text)
+    if truth is not None and flag.negated:
+        truth = not truth
     if flag.kind == "toggle":
-        return text.lower() if truth is None else "on" if truth != flag.negated else "off"
+        if truth is None:  # such as auto
+            return text.lower()
+        return "on" if truth else "off"
     if flag.kind in ("switch", "negatable"):
         if truth is None:
             raise InputError(f"{subject} is a switch, and cannot be '{text}'.", "Write true or false.")
-        return truth != flag.negated
+        return truth
     if value is True and flag.kind == "valued":
         raise InputError(f"{subject} needs a value.", "Add it.")
-    unquoted = isinstance(yamlfile.plain(value), bool) and text.lower() not in ("on", "off")
-    return bool(truth) if unquoted and flag.kind == "unknown" else text
+    # A fork's own flag is taken for a switch where it is given an unquoted true or false.
+    is_boolean = isinstance(yamlfile.plain(value), bool) and text.lower() not in ("on", "off")
+    return bool(truth) if is_boolean and flag.kind == "unknown" else text

@@ -12,8 +12,20 @@ if TYPE_CHECKING:
     from llamarig.config.services import Service
 
 SERVICE_KEYS = (
-    *("name", "port", "args", "env", "files", "gpus", "backend", "runtime"),
-    *("command", "key_env", "allow", "share", "rpc", "lent_to"),
+    "name",
+    "port",
+    "args",
+    "env",
+    "files",
+    "gpus",
+    "backend",
+    "runtime",
+    "command",
+    "key_env",
+    "allow",
+    "share",
+    "rpc",
+    "lent_to",
 )
 ENGINE_KEYS = {"git", "ref", "cmake", "cuda", "image", "archive", "conda", "path"}
 MODEL_KEYS = ("path", "repo", "revision", "quant", "file")

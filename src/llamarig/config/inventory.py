@@ -12,7 +12,8 @@ from llamarig.config import yamlfile
 
 SUFFIXES = ("", ".yml", ".yaml", ".json")
 MAX_HOSTS = 10_000
-_RANGE = re.compile(r"\[(\d+|[a-zA-Z]):(\d+|[a-zA-Z])(?::([1-9]\d*))?\]")
+_RANGE = re.compile(r"\[(\d+|[a-zA-Z]):(\d+|[a-zA-Z])(?::([1-9]\d*))?\]")  # [01:03], [a:f], [1:9:2]
+_WITH_PORT = re.compile(r"((?:[^:\[\]]|\[[^\]]*\])+):(\d+)")  # a colon inside brackets belongs to a range
 
 
 @dataclass
@@ -44,18 +45,20 @@ class Inventory:
         """A host, a group, or several with commas."""
         chosen: list[str] = []
         for name in filter(None, map(str.strip, pattern.split(","))):
-            if name not in self._hosts and name not in self._groups:
+            if name in self._hosts:
+                chosen.append(name)
+            elif name in self._groups:
+                chosen += [host for host in self.hosts if name in self._groups_of(host)]
+            else:
                 known = {*self._hosts, *self._groups} - {"ungrouped"}
                 raise InputError(f"There is no host or group '{name}' in the inventory.", suggest(name, known))
-            members = [host for host in self.hosts if name in self._groups_of(host)] if name in self._groups else []
-            chosen += [name] if name in self._hosts else members
         if not chosen:
             raise InputError(f"'{pattern}' has no hosts.", "List them under `hosts` in the inventory.")
         return list(dict.fromkeys(chosen))
 
     def encrypted_files(self, host: str) -> list[str]:
         """Of those that may hold variables for it."""
-        self.variables(host)
+        self.variables(host)  # reading them is what finds the encrypted ones
         places = [("host_vars", host), *(("group_vars", name) for name in sorted(self._groups_of(host)))]
         return [file for place in places for file in self._encrypted.get(place, [])]
 
@@ -72,40 +75,47 @@ class Inventory:
         layers += [self._hosts.get(host, _Group()).variables, self._from_files("host_vars", host)]
         # The winner's own key, so that an error points at its line.
         winners = {key: (key, value) for layer in layers for key, value in layer.items()}
-        return dict(entry for key, entry in winners.items() if key != "ansible_group_priority")
+        winners.pop("ansible_group_priority", None)
+        return dict(winners.values())
 
     def _add_group(self, name: str, body: Any) -> None:
-        group, place = self._groups.setdefault(name, _Group()), yamlfile.where(name)
-        for key, value in _mapping(body, place, name).items():
+        group = self._groups.setdefault(name, _Group())
+        for key, value in _mapping(body, yamlfile.where(name), name).items():
             if key not in ("hosts", "vars", "children"):
                 remedy = suggest(key, ("hosts", "vars", "children"))
                 raise InputError(f"{yamlfile.where(key)}: the group '{name}' cannot have the key '{key}'.", remedy)
             entries = {value: None} if isinstance(value, str) else _mapping(value, yamlfile.where(key), key)
             if key == "vars":
                 group.variables |= entries
-            for member, inner in entries.items() if key != "vars" else ():
-                if key == "hosts":
-                    self._add_hosts(member, inner, name)
-                else:
-                    self._add_group(member, inner)
-                    self._groups[member].parents.add(name)
+            elif key == "hosts":
+                for pattern, variables in entries.items():
+                    self._add_hosts(pattern, variables, name)
+            else:
+                for child, child_body in entries.items():
+                    self._add_group(child, child_body)
+                    self._groups[child].parents.add(name)
 
     def _add_hosts(self, pattern: str, body: Any, group: str) -> None:
         variables = _mapping(body, yamlfile.where(pattern), pattern)
-        with_port = re.fullmatch(r"((?:[^:\[\]]|\[[^\]]*\])+):(\d+)", pattern)
+        with_port = _WITH_PORT.fullmatch(pattern)
+        port = {"ansible_port": int(with_port[2])} if with_port else {}
         for name in _expanded(with_port[1] if with_port else pattern):
             if len(self._hosts) >= MAX_HOSTS:
                 raise InputError(f"{yamlfile.where(pattern)}: over {MAX_HOSTS} hosts.", "Narrow the range.")
-            host = self._hosts.setdefault(name, _Group({"ansible_port": int(with_port[2])} if with_port else {}))
+            host = self._hosts.setdefault(name, _Group(variables=dict(port)))
             host.variables |= variables
             host.parents.add(group)
             host.where = host.where or yamlfile.where(pattern)
 
     def _groups_of(self, host: str) -> set[str]:
-        found = list(self._hosts.get(host, _Group()).parents - {"all", "ungrouped"} or {"ungrouped"})
-        for name in found:
-            found += self._groups[name].parents - set(found)
-        return {"all", *found}
+        own = self._hosts.get(host, _Group()).parents - {"all", "ungrouped"}
+        found = {"all"}
+        pending = own or {"ungrouped"}
+        while pending:
+            name = pending.pop()
+            found.add(name)
+            pending |= self._groups[name].parents - found
+        return found
 
     def _depth(self, name: str, path: tuple[str, ...] = ()) -> int:
         if name in path:
@@ -117,19 +127,22 @@ class Inventory:
 
     def _from_files(self, kind: str, name: str) -> dict[str, Any]:
         if (kind, name) not in self._files:
-            paths = (self._folder / kind / f"{name}{suffix}" for suffix in SUFFIXES)
-            found = [path for path in paths if path.exists()]
-            if len(found) > 1:
-                first, second = map(self._shown, found[:2])
-                raise InputError(f"Both {first} and {second} exist, and Ansible reads only one.", "Merge them.")
             variables: dict[str, Any] = {}
-            for file in _files_in(found[0]) if found else ():
+            for file in self._variable_files(kind, name):
                 if isinstance(content := self._load(file), yamlfile.Encrypted):
                     self._encrypted.setdefault((kind, name), []).append(self._shown(file))
                 else:
                     variables |= _mapping(content, self._shown(file), "a file of variables")
             self._files[kind, name] = variables
         return self._files[kind, name]
+
+    def _variable_files(self, kind: str, name: str) -> list[Path]:
+        paths = (self._folder / kind / f"{name}{suffix}" for suffix in SUFFIXES)
+        found = [path for path in paths if path.exists()]
+        if len(found) > 1:
+            first, second = map(self._shown, found[:2])
+            raise InputError(f"Both {first} and {second} exist, and Ansible reads only one.", "Merge them.")
+        return list(_files_in(found[0])) if found else []
 
     def _load(self, file: Path) -> Any:
         return yamlfile.load(file, self._shown(file))
@@ -161,10 +174,12 @@ def _expanded(pattern: str) -> Iterator[str]:
     if not (found := _RANGE.search(pattern)):
         yield str(pattern)
         return
-    first, last, step, letters = found[1], found[2], int(found[3] or 1), string.ascii_letters
+    first, last = found[1], found[2]
+    step = int(found[3] or 1)
     if first.isdigit() and last.isdigit():
         items = (str(number).zfill(len(first)) for number in range(int(first), int(last) + 1, step))
     else:
+        letters = string.ascii_letters
         items = (letter for letter in letters[letters.find(first) : letters.find(last) + 1 : step])
     for item in items:
         yield from _expanded(pattern[: found.start()] + item + pattern[found.end() :])

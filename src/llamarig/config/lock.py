@@ -42,6 +42,7 @@ class Lock:
     def __init__(self, file: Path) -> None:
         copy = files.cache_folder() / "locks" / f"{wire.digest(str(file))}.json"
         self._store = Store(file, copy, _Content, FORMAT, "hosts", mode=0o644, indent=2, refusal=InputError)
+        self.damage: InputError | None = None
         self._read()
 
     @property
@@ -68,7 +69,8 @@ class Lock:
 
     def _read(self) -> None:
         """A damaged file leaves `damage` set, and the last good copy in its place. Deleting it is an order."""
-        reading, self.damage = self._store.read(), None
+        reading = self._store.read()
+        self.damage = None
         self._content = reading.value if reading.value and not reading.is_missing else _Content()
         if reading.is_damaged:
             copy = f" Its last good copy is {self._store.copy}." if reading.value else ""

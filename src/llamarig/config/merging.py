@@ -16,6 +16,8 @@ from llamarig.protocol.gateway import GATEWAY
 
 DEFAULT_ENGINE = "llama.cpp"
 
+PLAIN_KEYS = ("gpus", "backend", "runtime", "command", "key_env", "allow", "share")  # a service has them as written
+
 _NO_SECRETS = "Remove it: llamarig makes the API key, and takes the Hub's token from HF_TOKEN."
 MANAGED_FLAGS = {
     **dict.fromkeys(("model", "hf-repo", "hf-file", "model-url"), "Use the key `model`."),
@@ -52,32 +54,29 @@ def merge(
     _check(name, where, keys, args)
     merged["gate"].setdefault("kind", _gate_kind(args))
     return Service(
-        name,
-        keys["port"],
-        _engines(keys.get("engine") or [Engine(base=DEFAULT_ENGINE)], where, resolve),
-        where,
+        name=name,
+        port=keys["port"],
+        engines=_engines(keys.get("engine") or [Engine(base=DEFAULT_ENGINE)], where, resolve),
+        where=where,
         models={part: keys[part] for part in PARTS if part in keys},
         args=args,
         env=merged["env"],
         files={flag: _shipped(folders[flag], str(args[flag]), where) for flag in args if _is_shipped(flag, args)},
         health=spec.Health(**merged["health"]),
         gate=spec.Gate(**merged["gate"]),
-        **{
-            key: keys[key]
-            for key in ("gpus", "backend", "runtime", "command", "key_env", "allow", "share")
-            if key in keys
-        },
+        **{key: keys[key] for key in PLAIN_KEYS if key in keys},
     )
 
 
 def _check(name: str, where: str, keys: dict[str, Any], args: Args) -> None:
     if name == GATEWAY or name.startswith(spec.WORKER_PREFIX):
         raise InputError(f"{where}: the name {name} is llamarig's own.", "Choose another.")
-    for key in ("port", "command" if "command" in keys else "model"):
-        if key not in keys:
-            raise InputError(f"{where}: {name} has no {key}.", f"Add `{key}`{' or `role`' * (key == 'model')}.")
-    for flag in args.keys() & MANAGED_FLAGS.keys():
-        raise InputError(f"{where}: {name} cannot set '{flag}' under args.", MANAGED_FLAGS[flag])
+    if "port" not in keys:
+        raise InputError(f"{where}: {name} has no port.", "Add `port`.")
+    if "model" not in keys and "command" not in keys:
+        raise InputError(f"{where}: {name} has no model.", "Add `model` or `role`.")
+    if managed := [flag for flag in args if flag in MANAGED_FLAGS]:
+        raise InputError(f"{where}: {name} cannot set '{managed[0]}' under args.", MANAGED_FLAGS[managed[0]])
     if "command" in keys and (args or "drafter" in keys or "mmproj" in keys):
         raise InputError(f"{where}: {name} has both a command and llama-server's keys.", "Put it all in `command`.")
 
@@ -86,8 +85,11 @@ def _engines(
     written: list[Engine], where: str, resolve: Callable[[Engine, str], tuple[str, Engine]]
 ) -> dict[str, Engine]:
     found: dict[str, Engine] = {}
-    for label, engine in (resolve(each, where) for each in written):
-        found[f"{label} ({len(found) + 1})" if label in found else label] = engine
+    for position, each in enumerate(written, start=1):
+        label, engine = resolve(each, where)
+        if label in found:
+            label = f"{label} ({position})"
+        found[label] = engine
     return found
 
 

@@ -9,7 +9,9 @@ FORMS = "repo:quant, repo/path/file.gguf, a Hub URL, or an absolute path on the 
 
 _HUB_URL = re.compile(r"(?:hf://|(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/)(.*)", re.IGNORECASE)
 _REFERENCE = re.compile(
-    r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:@(?P<revision>[\w.%-]+))?(?::(?P<quant>[\w.+-]+)|/(?P<file>[^\0\n]+(?:\.gguf|/)))?",
+    r"(?P<repo>\w[\w.-]*/\w[\w.-]*)"
+    r"(?:@(?P<revision>[\w.%-]+))?"
+    r"(?::(?P<quant>[\w.+-]+)|/(?P<file>[^\0\n]+(?:\.gguf|/)))?",
     re.ASCII | re.IGNORECASE,
 )
 
@@ -23,8 +25,16 @@ class ModelRef:
     file: str = ""  # or a folder, with a / at its end
 
     def __str__(self) -> str:
-        revision = self.revision and "@" + urllib.parse.quote(self.revision, safe="")
-        return self.path or self.repo + revision + (self.quant and f":{self.quant}") + (self.file and f"/{self.file}")
+        if self.path:
+            return self.path
+        text = self.repo
+        if self.revision:
+            text += "@" + urllib.parse.quote(self.revision, safe="")
+        if self.quant:
+            text += f":{self.quant}"
+        if self.file:
+            text += f"/{self.file}"
+        return text
 
 
 def parse(text: str) -> ModelRef:
@@ -34,11 +44,16 @@ def parse(text: str) -> ModelRef:
     if url := _HUB_URL.fullmatch(text):
         text = _from_url(url[1])
     found = _REFERENCE.fullmatch(text)
-    if not found or ".." in text.split("/") or (found["repo"].lower().endswith(".gguf") and text == found["repo"]):
+    is_relative_path = found and text == found["repo"] and text.lower().endswith(".gguf")  # models/x.gguf
+    if not found or is_relative_path or ".." in text.split("/"):
         raise ValueError(f"it must be {FORMS}")
     revision = urllib.parse.unquote(found["revision"] or "")
-    quant = (found["quant"] or "").upper()
-    return ModelRef("", found["repo"], "" if revision == "main" else revision, quant, found["file"] or "")
+    return ModelRef(
+        repo=found["repo"],
+        revision="" if revision == "main" else revision,
+        quant=(found["quant"] or "").upper(),
+        file=found["file"] or "",
+    )
 
 
 def _from_url(rest: str) -> str:

@@ -49,9 +49,8 @@ class Project:
 
     def host(self, name: str) -> Host:
         if name not in self._hosts:
-            host = Host(
-                name, self.variables(name), self._own_services(name) | self._workers_on(name), self._coverage(name)
-            )
+            services = self._own_services(name) | self._workers_on(name)
+            host = Host(name, self.variables(name), services, self._coverage(name))
             host.check_ports()
             self._hosts[name] = host
         return self._hosts[name]
@@ -84,7 +83,8 @@ class Project:
         return written
 
     def _coverage(self, name: str) -> Coverage:
-        variables, written = self.inventory.variables(name), self._written(name)
+        variables = self.inventory.variables(name)
+        written = self._written(name)
         others = {key: value for key, value in variables.items() if key not in written}
         keys = [*others, *(key for value in others.values() if isinstance(value, dict) for key in value)]
         return Coverage(
@@ -95,9 +95,11 @@ class Project:
         )
 
     def _own_services(self, name: str) -> dict[str, Service]:
-        variables, services = self.variables(name), {}
-        for key in self._written(name).get("rig_services") or {}:
-            entry, where = variables.rig_services[key], yamlfile.where(key)
+        variables = self.variables(name)
+        services = {}
+        for key in self._written(name).get("rig_services") or {}:  # these keys know their lines
+            entry = variables.rig_services[key]
+            where = yamlfile.where(key)
             layers: list[tuple[Role, Path]] = [(entry, self.root)]
             if entry.role:
                 role = self.catalogue.role(entry.role, where)
@@ -109,8 +111,12 @@ class Project:
 
     def _borrowers(self, worker: str) -> list[tuple[str, str]]:
         """A worker serves one client, so each of these gets its own, on the next port."""
-        entries = ((host, *each) for host in self.inventory.hosts for each in self.variables(host).rig_services.items())
-        return [(host, str(name)) for host, name, entry in entries if worker in (entry.rpc or ())]
+        found = []
+        for host in self.inventory.hosts:
+            for name, entry in self.variables(host).rig_services.items():
+                if entry.rpc and worker in entry.rpc:
+                    found.append((host, str(name)))
+        return found
 
     def _endpoint(self, worker: str, host: str, service: Service) -> str:
         others = set(self.inventory.hosts) - {host}
@@ -127,14 +133,21 @@ class Project:
         return f"{rpc.bind}:{rpc.port + self._borrowers(worker).index((host, service.name))}"
 
     def _workers_on(self, name: str) -> dict[str, Service]:
+        if not self.variables(name).rig_rpc:
+            return {}
         workers = {}
-        for host, borrower in self._borrowers(name) if self.variables(name).rig_rpc else ():
+        for host, borrower in self._borrowers(name):
             main = self._own_services(host)[borrower]
-            caches = {flag: value for flag, value in main.args.items() if flag.startswith("cache-type")}
-            port, called = int(main.rpc[name].rpartition(":")[2]), worker_name(host, borrower)
-            workers[called] = Service(
-                called, port, main.engines, main.where, args=caches, gate=Gate("port"), lent_to=(host, borrower)
+            worker = Service(
+                name=worker_name(host, borrower),
+                port=int(main.rpc[name].rpartition(":")[2]),
+                engines=main.engines,
+                where=main.where,
+                args={flag: value for flag, value in main.args.items() if flag.startswith("cache-type")},
+                gate=Gate("port"),
+                lent_to=(host, borrower),
             )
+            workers[worker.name] = worker
         return workers
 
 

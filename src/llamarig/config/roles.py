@@ -7,10 +7,12 @@ import pydantic
 
 from llamarig.config import flags, models
 from llamarig.config.engines import Engine
-from llamarig.config.validation import Model, Port, Seconds, Words, listed, matching
+from llamarig.config.validation import Model, Port, Seconds, Words, assignments, listed, matching
 from llamarig.protocol.spec import Backend, RuntimeName
 
-Name = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_./:@+-]{0,127}", "letters, digits and . / : _ - @ +")]
+SERVICE_NAME = r"[A-Za-z0-9][A-Za-z0-9_./:@+-]{0,127}"
+VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+Name = Annotated[str, matching(SERVICE_NAME, "letters, digits and . / : _ - @ +")]
 
 
 def _engines(written: Any) -> Any:
@@ -25,9 +27,7 @@ def _model(written: Any) -> models.ModelRef | None:
 
 
 def _environment(written: Any) -> Any:
-    if isinstance(written, list):
-        return dict(str(item).partition("=")[::2] for item in written)
-    return written
+    return assignments(written) if isinstance(written, list) else written
 
 
 def _command(written: Any) -> Any:
@@ -44,11 +44,10 @@ Arguments = Annotated[
     dict[str, flags.Value | None],
     pydantic.PlainValidator(flags.parse, json_schema_input_type=dict[str, Any] | list[Any] | str),
 ]
+VariableName = Annotated[str, matching(VARIABLE_NAME, "a variable's name")]
+VariableValue = Annotated[str, matching(r"[^\0]*", "free of NUL")]
 Environment = Annotated[
-    dict[
-        Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")],
-        Annotated[str, matching(r"[^\0]*", "free of NUL")] | None,
-    ],
+    dict[VariableName, VariableValue | None],
     pydantic.BeforeValidator(_environment, json_schema_input_type=dict[str, Any] | list[str]),
 ]
 Indexes = Annotated[list[pydantic.NonNegativeInt], pydantic.BeforeValidator(listed, list[int] | int | str)]

@@ -36,8 +36,6 @@ def _lenient(schema: Any) -> Any:
     if not isinstance(schema, dict):
         return schema
     found = {key: _lenient(value) for key, value in schema.items() if key not in ("title", "default")}
-    return (
-        found | {"type": ["string", "number", "boolean"]}
-        if found.get("type") == "string" and "enum" not in found
-        else found
-    )
+    if found.get("type") == "string" and "enum" not in found:
+        found["type"] = ["string", "number", "boolean"]
+    return found

@@ -79,17 +79,25 @@ class Host:
 
     @property
     def bind(self) -> str:
-        return self.variables.rig_bind or ("127.0.0.1" if self.is_local else "0.0.0.0")
+        return self.variables.rig_bind or self.default_bind
+
+    @property
+    def default_bind(self) -> str:
+        return "127.0.0.1" if self.is_local else "0.0.0.0"
 
     @property
     def keyed(self) -> bool:
-        wanted = self.variables.rig_api_key
-        return not ipaddress.ip_address(self.bind).is_loopback if wanted is None else wanted
+        if self.variables.rig_api_key is not None:
+            return self.variables.rig_api_key
+        return not ipaddress.ip_address(self.bind).is_loopback
 
     @property
     def names(self) -> list[str]:
         """Of all that is to run here."""
-        return [*self.services, *[GATEWAY] * bool(self.variables.rig_gateway)]
+        names = list(self.services)
+        if self.variables.rig_gateway:
+            names.append(GATEWAY)
+        return names
 
     @property
     def ssh_options(self) -> list[str]:
@@ -103,7 +111,11 @@ class Host:
             further = shlex.split(f"{variables.ansible_ssh_common_args} {variables.ansible_ssh_extra_args}")
         except ValueError as error:
             raise InputError(f"ansible_ssh_common_args of {self.name}: {error}.", "Correct its quotes.") from None
-        return [*(word for option, value in named.items() if value for word in (option, str(value))), *further]
+        options = []
+        for option, value in named.items():
+            if value:
+                options += [option, str(value)]
+        return options + further
 
     @property
     def whereabouts(self) -> dict[str, str]:
@@ -126,7 +138,8 @@ class Host:
         taken = {setting.port: (name, "") for name, setting in others.items() if setting}
         for service in self.services.values():
             other, share = taken.setdefault(service.port, (service.name, service.share))
-            if other != service.name and not (share and share == service.share):
+            is_alternative = service.share and service.share == share
+            if other != service.name and not is_alternative:
                 raise InputError(
                     f"{service.where}: {service.name} and {other} both use port {service.port} on {self.name}.",
                     "Give one of them another port.",

@@ -1,6 +1,7 @@
 """Checks a YAML tree against a type, and words what is wrong."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, TypeVar
 
 import pydantic
@@ -29,13 +30,13 @@ class Model(pydantic.BaseModel):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                raise InputError(f"{yamlfile.where(key, data)}: unknown key '{key}'.", suggest(key, cls.model_fields))
         if not isinstance(data, dict):
             return data
-        # An empty value is as good as none, where None means nothing of its own.
         fields = cls.model_fields
+        for key in data:
+            if key not in fields:
+                raise InputError(f"{yamlfile.where(key, data)}: unknown key '{key}'.", suggest(key, fields))
+        # An empty value is as good as none, where None means nothing of its own.
         return {key: value for key, value in data.items() if value is not None or fields[key].default is None}
 
     def given(self) -> dict[str, Any]:
@@ -48,6 +49,15 @@ def listed(value: Any) -> Any:
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
     return value
+
+
+def assignments(items: Iterable[object]) -> dict[str, str]:
+    """From NAME=VALUE items. A bare NAME has an empty value."""
+    found = {}
+    for item in items:
+        name, _, value = str(item).partition("=")
+        found[name] = value
+    return found
 
 
 Port = Annotated[int, pydantic.Field(ge=1, le=65535)]
@@ -73,14 +83,7 @@ def validate(kind: type[T], tree: Any, place: str) -> T:
 
 
 def _worded(error: dict[str, Any], tree: Any, place: str) -> InputError:
-    keys, place = [], yamlfile.where(tree) or place
-    for step in error["loc"]:
-        if isinstance(tree, dict) and step in tree:
-            place, tree = yamlfile.where(*(key for key in tree if key == step)) or place, tree[step]
-            keys.append(str(step))
-        elif isinstance(tree, list) and isinstance(step, int) and step < len(tree):
-            place, tree = yamlfile.where(tree[step]) or place, tree[step]
-    subject = f"{place}: {'.'.join(keys)}" if keys else f"{place}: this"
+    subject = _subject(error["loc"], tree, place)
     if error["type"] == "missing":
         return InputError(f"{subject} has no '{error['loc'][-1]}'.", "Add it.")
     if isinstance(error["input"], yamlfile.Encrypted):
@@ -91,3 +94,18 @@ def _worded(error: dict[str, Any], tree: Any, place: str) -> InputError:
     expected = _EXPECTED.get(error["type"].partition("_")[0])
     problem = f"it must be {expected}" if expected else error["msg"].removeprefix("Value error, ")
     return InputError(f"{subject} is wrong: {problem.replace('Input should', 'it must')}.", "Correct it there.")
+
+
+def _subject(steps: Iterable[str | int], tree: Any, place: str) -> str:
+    """The file, line and keys of the value that pydantic's steps lead to."""
+    place = yamlfile.where(tree) or place
+    keys = []
+    for step in steps:
+        if isinstance(tree, dict) and step in tree:
+            place = yamlfile.where_key(tree, step) or place
+            keys.append(str(step))
+            tree = tree[step]
+        elif isinstance(tree, list) and isinstance(step, int) and step < len(tree):
+            tree = tree[step]
+            place = yamlfile.where(tree) or place
+    return f"{place}: {'.'.join(keys) if keys else 'this'}"

@@ -11,13 +11,21 @@ import yaml
 
 from llamarig.common.errors import InputError
 
-MAX_BYTES = 1 << 20
+MAX_BYTES = 2**20
 BOM = "\ufeff"
 MAX_DEPTH = 40
 MAX_NODES = 200_000  # with aliases expanded
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD = "tag:yaml.org,2002:"
+NULL_TAG = _STANDARD + "null"
+_BYTE_ORDER_MARKS = {  # UTF-32's come first, since one of them begins with UTF-16's
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+_NOT_PRINTABLE = re.compile(r"[^\t\n\x20-\x7e\x85\xa0-\ufffd\U00010000-\U0010ffff]")
 
 
 class Text(str):
@@ -58,7 +66,7 @@ def load(path: Path, shown: str = "") -> Any:
 
 def decode(data: bytes, name: str) -> str:
     if len(data) > MAX_BYTES:
-        raise InputError(f"{name} is larger than {MAX_BYTES >> 20} MiB.", "Check that it is the right file.")
+        raise InputError(f"{name} is larger than {MAX_BYTES // 2**20} MiB.", "Check that it is the right file.")
     try:
         text = data.decode(encoding(data)).removeprefix(BOM)
     except UnicodeDecodeError as error:
@@ -69,10 +77,14 @@ def decode(data: bytes, name: str) -> str:
 
 def encoding(data: bytes) -> str:
     """By YAML's rules. A byte order mark stays in the text."""
-    marks = {codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM_UTF32_BE: "utf-32-be"}
-    marks |= {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
-    return next((codec for mark, codec in marks.items() if data.startswith(mark)), unmarked)
+    for mark, codec in _BYTE_ORDER_MARKS.items():
+        if data.startswith(mark):
+            return codec
+    if data[:1] == b"\0":
+        return "utf-16-be"
+    if data[1:2] == b"\0":
+        return "utf-16-le"
+    return "utf-8"
 
 
 def parse(text: str, name: str) -> Any:
@@ -101,14 +113,25 @@ def plain(tree: Any) -> Any:
 
 def where(*candidates: object) -> str:
     """The file and line of the first that knows its own."""
-    return next((found for each in candidates if (found := getattr(each, "where", ""))), "")
+    for candidate in candidates:
+        if isinstance(candidate, Text | Table) and candidate.where:
+            return candidate.where
+    return ""
+
+
+def where_key(mapping: dict[Any, Any], key: object) -> str:
+    """The file and line of the mapping's own key that equals this one."""
+    return where(*(own for own in mapping if own == key))
 
 
 def _refuse_deep_nesting(text: str, name: str) -> None:
     """By events, since the composer would overflow its stack."""
     depth = 0
     for event in yaml.parse(text, _LOADER):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         if depth > MAX_DEPTH:
             line = event.start_mark.line + 1 if event.start_mark else 1
             raise InputError(f"{name}:{line}: nested over {MAX_DEPTH} deep.", "Flatten it.")
@@ -116,10 +139,11 @@ def _refuse_deep_nesting(text: str, name: str) -> None:
 
 def _explained(error: yaml.YAMLError, text: str, name: str) -> InputError:
     if isinstance(error, yaml.reader.ReaderError):
-        found = re.search(r"[^\t\n\x20-\x7e\x85\xa0-\ufffd\U00010000-\U0010ffff]", text)
+        found = _NOT_PRINTABLE.search(text)
         line = text.count("\n", 0, found.start() if found else 0) + 1
         return InputError(f"{name}:{line}: a control character.", "Remove it, and save the file as text.")
-    mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
+    mark = getattr(error, "problem_mark", None)
+    problem = getattr(error, "problem", None) or error
     lines = text.split("\n")
     number = min(mark.line if mark else 0, len(lines) - 1)
     if re.match(r" *[\t\xa0]", lines[number]):
@@ -130,7 +154,8 @@ def _explained(error: yaml.YAMLError, text: str, name: str) -> InputError:
 
 class _Builder:
     def __init__(self, name: str) -> None:
-        self._name, self._nodes = name, 0
+        self._name = name
+        self._nodes = 0
 
     def build(self, node: yaml.Node, depth: int) -> Any:
         self._nodes += 1
@@ -148,27 +173,30 @@ class _Builder:
             return table
         if node.tag.startswith("!vault"):
             return Encrypted()
-        return None if node.tag == _STANDARD + "null" else self._text(node)
+        return None if node.tag == NULL_TAG else self._text(node)
 
     def _text(self, node: yaml.Node) -> Text:
         text = Text(node.value)
-        text.tag, text.where = node.tag, f"{self._name}:{node.start_mark.line + 1}"
+        text.tag = node.tag
+        text.where = f"{self._name}:{node.start_mark.line + 1}"
         return text
 
     def _entries(self, node: yaml.MappingNode, depth: int) -> Iterator[tuple[str, Any]]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for key_node, value_node in node.value:
-            key, value = self._text(key_node), self.build(value_node, depth)
+            key = self._text(key_node)
+            value = self.build(value_node, depth)
             if not isinstance(key_node, yaml.ScalarNode):
                 raise InputError(f"{key.where}: a key must be plain text.", "Quote a value that starts with '{'.")
             if key.tag == _STANDARD + "merge":
-                for source in value if isinstance(value, list) else [value]:
+                sources = value if isinstance(value, list) else [value]
+                for source in sources:
                     if not isinstance(source, dict):
                         raise InputError(f"{key.where}: `<<` takes mappings.", "Point it at a mapping's anchor.")
                     merged = source | merged
             elif key in own:
-                first = where(*(other for other in own if other == key))
+                first = where_key(own, key)
                 raise InputError(f"{key.where}: '{key}' is repeated; it is also at {first}.", "Keep one of them.")
             else:
                 own[key] = value

@@ -12,9 +12,8 @@ from llamarig.protocol.state import Record
 
 def gateway_settings(gateway: Gateway, probed: ProbedHost) -> Settings:
     tls_files = [file for file in (gateway.tls.certificate, gateway.tls.key) if file] if gateway.tls else []
-    usual_bind = "127.0.0.1" if probed.host.is_local else "0.0.0.0"
     return Settings(
-        bind=gateway.bind or usual_bind,
+        bind=gateway.bind or probed.host.default_bind,
         port=gateway.port,
         max_body_mib=gateway.max_body_mib,
         wait=gateway.wait,
