@@ -9,12 +9,12 @@ from llamarig.importer.script import Script
 
 
 def read(text: str, name: str, engines: Mapping[str, Engine]) -> Imported:
-    found, imported = Found(), Imported()
+    found = Found()
     script = Script(found)
     for block in pasted.blocks(text):
         if not documents.read(block, name, found):
             script.read(block)
-    imported.warnings += found.warnings
+    imported = Imported(warnings=list(found.warnings))
     for launch in found.launches:
         role.add(imported, launch, found.build_near(launch), engines)
     imported.warnings = list(dict.fromkeys(imported.warnings))

@@ -5,124 +5,162 @@ from typing import Any
 
 from llamarig.common.errors import InputError
 from llamarig.config import flags, yamlfile
+from llamarig.config.validation import assignments
 from llamarig.importer import containers, words
 from llamarig.importer.found import Found, Launch, unknown
 from llamarig.importer.script import Script
 
+# By these, each kind is known.
+EXEC_START = re.compile(r"(?m)^\s*ExecStart\s*=")
+YAML_COMMAND_KEY = re.compile(r"(?m)^\s*(?:image|cmd|command|entrypoint)\s*:(?:\s|$)")
+YAML_TOP_KEY = re.compile(r"(?m)^[\w\"'.-]+:\s*(?:#.*)?$")
+SWAP_COMMAND_KEY = re.compile(r"(?m)^\s*cmd\s*:")
+INI_SECTION_WITH_A_KEY = re.compile(
+    r"(?m)^\[[^\]\s][^\]\n]*\]\s*(?:[;#].*)?\n"  # [name]
+    r"(?:\s*(?:[;#].*)?\n)*"  # blank lines and comments
+    r"\s*[\w-]+\s*="
+)
+
 MAX_MACRO_DEPTH = 10
+MACRO = re.compile(r"\$\{([\w.-]+)\}")
+SWAP_KEYS_NOT_MISSED = ("cmd", "env", "macros", "proxy", "cmdStop", "checkEndpoint")
+
+UNIT_COMMENT = re.compile(r"(?m)^\s*[#;].*\n")
+UNIT_CONTINUATION = re.compile(
+    r"\\[ \t]*\n(?!\s*(?:[A-Z]\w+=|\[))"  # a backslash, unless it dangles before the next setting or section
+    r"|\n(?=\s*--?[a-z])"  # a line of flags whose backslash was lost
+)
+UNIT_SETTING = re.compile(r"(?m)^\s*(\w+)\s*=[ \t]*(.*)$")
+THROUGH_A_SHELL = re.compile(r"""\S*sh\s+-l?c\s+(['"])(?P<script>.*)\1""")
+
+PRESET_SETTING = re.compile(r"(?P<key>[\w.-]+)\s*=\s*(?P<value>.*?)(?:\s+[;#].*)?")
 ROUTER_ONLY = ("version", "load-on-startup", "stop-timeout")
 
 
 def read(text: str, name: str, found: Found) -> bool:
     """Says whether the text was one of them."""
-    if re.search(r"(?m)^\s*ExecStart\s*=", text):
+    if EXEC_START.search(text):
         _unit(text, found)
-    elif re.search(r"(?m)^\s*(?:image|cmd|command|entrypoint)\s*:(?:\s|$)", text) and re.search(
-        r"(?m)^[\w\"'.-]+:\s*(?:#.*)?$", text
-    ):
-        tree = yamlfile.parse(re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), text), name)
-        try:
-            _swap(tree, found) if re.search(r"(?m)^\s*cmd\s*:", text) else _compose(tree, found)
-        except (AttributeError, TypeError, ValueError):
-            raise InputError(
-                f"{name} is not laid out as a Compose file or llama-swap's is.", "Check its indentation."
-            ) from None
-    elif re.search(r"(?m)^\[[^\]\s][^\]\n]*\]\s*(?:[;#].*)?\n(?:\s*(?:[;#].*)?\n)*\s*[\w-]+\s*=", text):
+    elif YAML_COMMAND_KEY.search(text) and YAML_TOP_KEY.search(text):
+        _yaml(text, name, found)
+    elif INI_SECTION_WITH_A_KEY.search(text):
         _presets(text, found)
     else:
         return False
     return True
 
 
+def _yaml(text: str, name: str, found: Found) -> None:
+    without_tabs = re.sub(r"(?m)^\t+", lambda tabs: tabs[0].expandtabs(2), text)
+    tree = yamlfile.parse(without_tabs, name)
+    try:
+        if SWAP_COMMAND_KEY.search(text):
+            _swap(tree, found)
+        else:
+            _compose(tree, found)
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(
+            f"{name} is not laid out as a Compose file or llama-swap's is.", "Check its indentation."
+        ) from None
+
+
 def _compose(tree: dict[str, Any], found: Found) -> None:
+    """A whole file, its services, or the body of one service."""
     services = {"": tree} if "image" in tree else tree.get("services") or tree
     for name, service in services.items():
-        if isinstance(service, dict) and not name.startswith("x-"):
-            if launch := containers.from_service(name, service, {}):
-                found.launches.append(launch)
-                found.warnings += [f"The env_file of {name} was not read; paste its values in."] * (
-                    "env_file" in service
-                )
-            elif "image" in service:
-                found.warnings.append(f"The service {name} is not a model server, and was left out.")
+        if not isinstance(service, dict) or name.startswith("x-"):
+            continue
+        if launch := containers.from_service(name, service):
+            found.launches.append(launch)
+            if "env_file" in service:
+                found.warnings.append(f"The env_file of {name} was not read; paste its values in.")
+        elif "image" in service:
+            found.warnings.append(f"The service {name} is not a model server, and was left out.")
 
 
 def _swap(tree: dict[str, Any], found: Found) -> None:
     for name, model in (tree.get("models") or tree).items():
-        if not (isinstance(model, dict) and model.get("cmd")):
-            continue
-        macros = {**(tree.get("macros") or {}), **(model.get("macros") or {}), "MODEL_ID": name}
-        command = _expanded(model["cmd"], macros)
-        command = " ".join(
-            re.sub(r"\s#\s.*|\\\s*$", "", line) for line in command.splitlines() if not line.lstrip().startswith("#")
-        )
-        env = dict(_expanded(entry, macros).partition("=")[::2] for entry in model.get("env") or ())
-        before, script = len(found.launches), Script(found, env, str(name))
-        script.statement(re.sub(r"--port[\s=]+\$\{PORT\}", "", command), "windows" if ".exe" in command else "sh")
-        if len(found.launches) == before:
-            found.warnings.append(f"{name} does not start llama-server, and was left out.")
-        elif left := [key for key in model if key not in ("cmd", "env", "macros", "proxy", "cmdStop", "checkEndpoint")]:
-            found.warnings.append(f"{name}: llama-swap's {', '.join(left)} could not be carried over.")
+        if isinstance(model, dict) and model.get("cmd"):
+            macros = {**(tree.get("macros") or {}), **(model.get("macros") or {}), "MODEL_ID": name}
+            _swap_model(str(name), model, macros, found)
     if len(found.launches) > 1:
         found.warnings.append(
             "llama-swap runs its models in turn. Give services the same `share` for that, and use `switch`."
         )
 
 
+def _swap_model(name: str, model: dict[str, Any], macros: dict[str, Any], found: Found) -> None:
+    command = _on_one_line(_expanded(model["cmd"], macros))
+    command = re.sub(r"--port[\s=]+\$\{PORT\}", "", command)
+    env = assignments(_expanded(entry, macros) for entry in model.get("env") or ())
+    launches_before = len(found.launches)
+    Script(found, env, name).statement(command, "windows" if ".exe" in command else "sh")
+    if len(found.launches) == launches_before:
+        found.warnings.append(f"{name} does not start llama-server, and was left out.")
+    elif left := [key for key in model if key not in SWAP_KEYS_NOT_MISSED]:
+        found.warnings.append(f"{name}: llama-swap's {', '.join(left)} could not be carried over.")
+
+
+def _on_one_line(command: str) -> str:
+    """Without its comments and continuations."""
+    lines = [line for line in command.splitlines() if not line.lstrip().startswith("#")]
+    return " ".join(re.sub(r"\s#\s.*|\\\s*$", "", line) for line in lines)
+
+
 def _expanded(text: str, macros: dict[str, Any]) -> str:
+    def value(found: re.Match[str]) -> str:
+        return str(macros[found[1]] or "") if found[1] in macros else found[0]
+
     for _ in range(MAX_MACRO_DEPTH):
-        pieces, size = re.split(r"\$\{([\w.-]+)\}", text), 0
-        for at in range(1, len(pieces), 2):
-            pieces[at] = str(macros[pieces[at]] or "") if pieces[at] in macros else f"${{{pieces[at]}}}"
-            if (size := size + len(pieces[at])) > words.MAX_EXPANDED:
-                raise InputError(
-                    f"A macro expands to over {words.MAX_EXPANDED} characters.", "Look for one that names itself."
-                )
-        text = "".join(pieces)
+        if sum(len(value(found)) for found in MACRO.finditer(text)) > words.MAX_EXPANDED:
+            raise InputError(
+                f"A macro expands to over {words.MAX_EXPANDED} characters.", "Look for one that names itself."
+            )
+        text = MACRO.sub(value, text)
     return text
 
 
 def _unit(text: str, found: Found) -> None:
     """An environment file that is pasted with the unit counts too."""
-    text = re.sub(r"\\[ \t]*\n(?!\s*(?:[A-Z]\w+=|\[))|\n(?=\s*--?[a-z])", " ", re.sub(r"(?m)^\s*[#;].*\n", "", text))
-    settings = [(key, value.rstrip(" \\")) for key, value in re.findall(r"(?m)^\s*(\w+)\s*=[ \t]*(.*)$", text)]
+    text = UNIT_CONTINUATION.sub(" ", UNIT_COMMENT.sub("", text))
+    settings = [(key, value.rstrip(" \\")) for key, value in UNIT_SETTING.findall(text)]
     script = Script(found)
-    for key, value in (
-        (key, re.sub(r"%(.)", _specifier, value) if not key.isupper() else value) for key, value in settings
-    ):
-        if key == "Environment" or key.isupper():
-            assignments = (
-                words.commands(value.replace("$", "$$"), {}, "systemd")
-                if key == "Environment"
-                else [["=".join((key, value.strip("\"'")))]]
-            )
-            script.command(["export", *(word for command in assignments for word in command)])
+    for key, value in settings:
+        if key.isupper():  # a line of the environment file
+            unquoted = value.strip("\"'")
+            script.command(["export", f"{key}={unquoted}"])
+        elif key == "Environment":
+            script.command(["export", *words.unexpanded(_without_specifiers(value))])
         elif key == "WorkingDirectory":
-            script.folder = value.lstrip("-")
+            script.folder = _without_specifiers(value).lstrip("-")
         elif key == "EnvironmentFile":
-            found.warnings.append(
-                f"{value.lstrip('-')} was not read. Paste its lines in with the unit, if it sets anything."
-            )
-    for value in (value for key, value in settings if key == "ExecStart"):
-        line = re.sub(r"%(.)", _specifier, value.lstrip("-+!@:"))
-        if shell := re.fullmatch(r"""\S*sh\s+-l?c\s+(['"])(.*)\1""", line):
-            script.statement(shell[2].replace("$$", "$").replace('\\"', '"'), "sh")
-        else:
-            script.statement(line, "systemd")
+            file = _without_specifiers(value).lstrip("-")
+            found.warnings.append(f"{file} was not read. Paste its lines in with the unit, if it sets anything.")
+    for key, value in settings:  # after all the others, wherever it stands
+        if key == "ExecStart":
+            _exec_start(_without_specifiers(value.lstrip("-+!@:")), script)
 
 
-def _specifier(found: re.Match[str]) -> str:
-    return {"%": "%", "h": "~"}.get(found[1], unknown(found[0]) if found[1].isalpha() else found[0])
+def _exec_start(line: str, script: Script) -> None:
+    if shell := THROUGH_A_SHELL.fullmatch(line):
+        script.statement(shell["script"].replace("$$", "$").replace('\\"', '"'), "sh")
+    else:
+        script.statement(line, "systemd")
+
+
+def _without_specifiers(value: str) -> str:
+    def meaning(specifier: re.Match[str]) -> str:
+        if specifier[0] == "%%":
+            return "%"
+        if specifier[0] == "%h":
+            return "~"
+        return unknown(specifier[0]) if specifier[1].isalpha() else specifier[0]
+
+    return re.sub(r"%(.)", meaning, value)
 
 
 def _presets(text: str, found: Found) -> None:
-    sections: dict[str, dict[str, str]] = {"*": {}}
-    current = sections["*"]
-    for line in map(str.strip, text.splitlines()):
-        if header := re.match(r"\[([^\]]+)\]", line):
-            current = sections.setdefault(header[1].strip(), {})
-        elif setting := re.fullmatch(r"([\w.-]+)\s*=\s*(.*?)(?:\s+[;#].*)?", line):
-            current[setting[1]] = setting[2][1:-1] if re.fullmatch(r'"[^"]*"', setting[2]) else setting[2]
+    sections = _sections(text)
     shared = sections.pop("*")
     for name, own in sections.items():
         launch = Launch([], name=name)
@@ -134,6 +172,20 @@ def _presets(text: str, found: Found) -> None:
             elif key != "version":
                 found.warnings.append(f"{name}: the router's {key} could not be carried over.")
         named = {flags.lookup(key).name for key in (*shared, *own)} | set(launch.env)
-        if "/" in name and not named & {"model", "hf-repo", "LLAMA_ARG_MODEL", "LLAMA_ARG_HF_REPO"}:
+        names_a_model = named & {"model", "hf-repo", "LLAMA_ARG_MODEL", "LLAMA_ARG_HF_REPO"}
+        if "/" in name and not names_a_model:  # the section is named for its repository
             launch.words.append(f"--hf-repo={name}")
         found.launches.append(launch)
+
+
+def _sections(text: str) -> dict[str, dict[str, str]]:
+    """What stands before the first one belongs to `*`, which all share."""
+    sections: dict[str, dict[str, str]] = {"*": {}}
+    current = sections["*"]
+    for line in map(str.strip, text.splitlines()):
+        if header := re.match(r"\[([^\]]+)\]", line):
+            current = sections.setdefault(header[1].strip(), {})
+        elif setting := PRESET_SETTING.fullmatch(line):
+            quoted = re.fullmatch(r'"([^"]*)"', setting["value"])
+            current[setting["key"]] = quoted[1] if quoted else setting["value"]
+    return sections

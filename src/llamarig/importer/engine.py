@@ -8,69 +8,94 @@ from llamarig.config.engines import Engine
 from llamarig.config.flags import Args
 from llamarig.config.merging import DEFAULT_ENGINE
 from llamarig.config.tables import table
-from llamarig.importer.found import Build, Launch
+from llamarig.importer.found import Build, Launch, has_unknown
 from llamarig.planning.engine import builds, dialect, selection
 
 # They follow from the host, or llamarig sets them itself.
 MANAGED_CMAKE = re.compile(
-    rf"{'|'.join(builds.DEFAULTS)}|GGML_(CUDA|HIP|VULKAN|METAL|CURL|RPC)|CMAKE_(CUDA_.*|.*_COMPILER)|CUDAToolkit_ROOT|.*GPU_TARGETS"
+    "|".join(builds.DEFAULTS)
+    + r"|GGML_(CUDA|HIP|VULKAN|METAL|CURL|RPC)"
+    + r"|CMAKE_CUDA_.*|CMAKE_.*_COMPILER|CUDAToolkit_ROOT|.*GPU_TARGETS"
 )
+TAG_WITH_A_VERSION = re.compile(r"-[bv]\d|sha256")
 
 
 def infer(
     launch: Launch, args: Args, build: Build, catalogue: Mapping[str, Engine], warnings: list[str]
 ) -> dict[str, Any]:
     """The role's `engine`, and its `runtime` for an image."""
+    clue = f"{build.url} {build.ref} {launch.image} {launch.folder} {launch.program}".lower()
+    names = _candidates(args, clue, catalogue, warnings)
+    if launch.image:
+        return _image(launch.image, names, catalogue, warnings)
+    return {"engine": _built(build, names, catalogue, warnings)}
+
+
+def _candidates(args: Args, clue: str, catalogue: Mapping[str, Engine], warnings: list[str]) -> list[str]:
+    """Of the engines that have its flags: the forks that the input hints at, or else mainline, or else all."""
     needed = selection.needs(dialect.modern(args), catalogue)
     able = [name for name, engine in catalogue.items() if set(needed) <= set(engine.features or {})]
     if not able:
         warnings.append(f"No engine in the catalogue has all of {', '.join(needed)}; name the fork under `engine`.")
-    origin = table("dialects")["origins"].get(str(args.get("spec-type")), "")
-    clue = f"{build.url} {build.ref} {launch.image} {launch.folder} {launch.program}".lower()
-    hinted = [
-        name
-        for name in able
-        if name != DEFAULT_ENGINE and (_is_named(name, catalogue[name], clue) or (origin and name.startswith(origin)))
-    ]
-    names = hinted or ([DEFAULT_ENGINE] if DEFAULT_ENGINE in able or not able else able)
-    if launch.image:
-        return _image(launch.image, names, catalogue, warnings)
-    cmake = {
-        name: value for name, value in build.cmake.items() if not MANAGED_CMAKE.fullmatch(name) and "\0" not in value
-    }
-    if left := [name for name in build.cmake if name not in cmake]:
+        return [DEFAULT_ENGINE]
+    family = table("dialects")["origins"].get(str(args.get("spec-type")))
+    forks = [name for name in able if name != DEFAULT_ENGINE]
+    hinted = [name for name in forks if _is_named(name, catalogue[name], clue) or (family and name.startswith(family))]
+    if hinted:
+        return hinted
+    return [DEFAULT_ENGINE] if DEFAULT_ENGINE in able else able
+
+
+def _built(
+    build: Build, names: list[str], catalogue: Mapping[str, Engine], warnings: list[str]
+) -> str | list[str] | dict[str, Any]:
+    """An engine from source, in the shortest form that says all that the build does."""
+    cloned = [name for name in (*names, *catalogue) if _repository(catalogue[name].git) == _repository(build.url)]
+    if build.url and not cloned and not has_unknown(build.url):
+        return {"git": build.url, **_changes(build, "", warnings)}
+    base = cloned[0] if cloned else names[0]
+    if changes := _changes(build, catalogue[base].ref, warnings):
+        return {"base": base, **changes}
+    return base if cloned or len(names) == 1 else names
+
+
+def _changes(build: Build, usual_ref: str, warnings: list[str]) -> dict[str, Any]:
+    changes: dict[str, Any] = {}
+    if build.ref and build.ref != usual_ref and not has_unknown(build.ref):
+        changes["ref"] = build.ref
+    left = [name for name, value in build.cmake.items() if MANAGED_CMAKE.fullmatch(name) or has_unknown(value)]
+    if left:
         warnings.append(f"The CMake options {', '.join(left)} were left out, as llamarig sets them for each host.")
-    known = [name for name in (*names, *catalogue) if _repository(catalogue[name].git) == _repository(build.url)]
-    source = {"base": (known or names)[0]} if known or not build.url or "\0" in build.url else {"git": build.url}
-    usual_ref = catalogue[source["base"]].ref if "base" in source else ""
-    changes = ({"ref": build.ref} if build.ref not in ("", usual_ref) and "\0" not in build.ref else {}) | (
-        {"cmake": cmake} if cmake else {}
-    )
-    if changes or "git" in source:
-        return {"engine": source | changes}
-    return {"engine": source["base"] if known or len(names) == 1 else names}
+    if cmake := {name: value for name, value in build.cmake.items() if name not in left}:
+        changes["cmake"] = cmake
+    return changes
 
 
 def _is_named(name: str, engine: Engine, clue: str) -> bool:
-    own_branch = engine.ref not in ("main", "master", "") and "turbo" in engine.ref and engine.ref.lower() in clue
-    return own_branch or re.split(r"[-.]", name)[0] in clue
+    """By the first word of its name, or by a TurboQuant branch, whose name no other fork has."""
+    first_word = re.split(r"[-.]", name)[0]
+    return first_word in clue or ("turbo" in engine.ref and engine.ref.lower() in clue)
 
 
 def _repository(url: str) -> str:
-    return "/".join(re.split(r"[/:]", url.lower().rstrip("/").removesuffix(".git"))[-2:]).replace(
-        "ggerganov/", "ggml-org/"
-    )
+    """owner/name"""
+    parts = re.split(r"[/:]", url.lower().rstrip("/").removesuffix(".git"))
+    return _with_todays_owner("/".join(parts[-2:]))
+
+
+def _with_todays_owner(name: str) -> str:
+    return name.replace("ggerganov/", "ggml-org/")
 
 
 def _image(image: str, names: list[str], catalogue: Mapping[str, Engine], warnings: list[str]) -> dict[str, Any]:
     """A tag that only names a back end is left to llamarig, which picks the one for the host's GPU."""
-    repository, _, tag = image.replace("ggerganov/", "ggml-org/").partition(":")
+    repository, _, tag = _with_todays_owner(image).partition(":")
     for name in (*names, *catalogue):
         if any(each.image.partition(":")[0] == repository for each in catalogue[name].images):
-            if re.search(r"-[bv]\d|sha256", tag):
+            if TAG_WITH_A_VERSION.search(tag):
                 return {"engine": {"base": name, "image": f"{repository}:{tag}"}}
             return {"engine": name, "runtime": "compose"}
-    if "\0" in image:
+    if has_unknown(image):
         warnings.append("The input does not say which image it runs, so the engine is built from source.")
         return {"engine": names[0]}
     warnings.append(f"{image} must have llama-server as its entry point.")

@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 NEAR_LINES = 50
-UNKNOWN = re.compile("\0([^\0]*)\0")
+UNKNOWN = re.compile("\0([^\0]*)\0")  # no pasted text has a NUL, since `pasted` takes them out
 
 
 def unknown(name: str) -> str:
     """Stands in a word for a variable or a command whose value the input does not give."""
     return f"\0{name}\0"
+
+
+def has_unknown(word: str) -> bool:
+    return "\0" in word
 
 
 @dataclass
@@ -22,7 +26,7 @@ class Launch:
     mounts: dict[str, str] = field(default_factory=dict)  # in the container -> on the host
     folder: str = ""
     name: str = ""
-    position: int = 0
+    position: int = 0  # its line in the input
 
 
 @dataclass
@@ -41,7 +45,9 @@ class Found:
 
     def build_near(self, launch: Launch) -> Build:
         nearest = min(self.builds, key=lambda build: abs(build.position - launch.position), default=Build())
-        return nearest if len(self.builds) == 1 or abs(nearest.position - launch.position) <= NEAR_LINES else Build()
+        if len(self.builds) == 1 or abs(nearest.position - launch.position) <= NEAR_LINES:
+            return nearest
+        return Build()
 
 
 @dataclass

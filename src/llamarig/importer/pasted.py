@@ -4,15 +4,45 @@ import html
 import re
 import textwrap
 from collections.abc import Iterator
+from typing import NamedTuple
+
+from llamarig.importer.words import Style
 
 SERVER = re.compile(r"(?:^|[\s/\\\"'=])llama[-_]server\b")
 FLAG_FIRST = re.compile(r"""["']?--?[A-Za-z][\w.-]*["']?(?:[\s=]|$)(?!\s*:)""")
-CONTINUED = re.compile(r"(?:(\\)|\s([`^]))(?:\s+#.*)?\s*$")
+CONTINUED = re.compile(r"(?:\\|\s(?P<windows>[`^]))(?:\s+#.*)?\s*$")
+STRANDED_CONTINUATION = re.compile(r"\s[\\`^]\s+(?=-)")  # in the middle of a line that was joined in the copy
 PROMPT = re.compile(
-    r"^\s*(?:\(\S+\) )?(?:PS(?: [^>]*)?>|[A-Za-z]:\\[^>\s]*>|\[?[\w.-]+@[^$#%]*[$#%]"
-    r"|~\S*\s?[$#]|[$%\u276f\u279c>](?=\s))\s*"
+    r"^\s*(?:\(\S+\) )?(?:"  # (venv)
+    r"PS(?: [^>]*)?>"  # PowerShell's
+    r"|[A-Za-z]:\\[^>\s]*>"  # C:\llama>
+    r"|\[?[\w.-]+@[^$#%]*[$#%]"  # me@box:~$
+    r"|~\S*\s?[$#]"  # ~/llama $
+    r"|[$%\u276f\u279c>](?=\s)"  # a bare sign
+    r")\s*"
 )
+FOR_WINDOWS = re.compile(
+    r"\.exe\b"
+    r"""|(?:^|[\s"'=])(?:[A-Za-z]:|\.)\\\w"""  # C:\models, .\build
+    r"|%\w\w+%"
+    r"|^\$[\w:]+\s*="  # $env:NAME =
+    r"|^(?i:set) "
+)
+POWERSHELL_COMMENT = re.compile(r"`\s*#[^`]*`")  # the kind that may stand inside a continued command
+TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+LONG_DASH = re.compile(r"""(?<![^\s"'`])-?[\u2013\u2014]-?(\w)""")  # at the start of a word
+FENCE = re.compile(r"(?m)^[ \t]*(?:```|~~~)[\w+-]*[ \t]*$")
+INLINE_COMMAND = re.compile(  # `llama-server ...` in a sentence
+    r"(?s)(?<![^\s(])(?P<ticks>`{1,3})"
+    r"(?P<command>(?=[^\s`#])[^`]*?llama[-_]server\s[^`]*?[^\s`])"
+    r"(?P=ticks)"
+)
+SIX_PLAIN_WORDS = re.compile(r"(?:\s[a-z]+[,.]?){6}")
+QUOTED = re.compile(r"""\\["']|'[^']*'|"(?:\\.|[^"\\])*\"""")
+ARRAY_START = re.compile(r"(?:declare -a |local )?\$?\w+\s*\+?=\s*@?\(")
+QUOTE_AT_A_VALUE = re.compile(r"""(?:\s--?[A-Za-z][\w-]*[\s=]+|^(?:export )?\w+=)["']""")
 MAX_JOINED_LINES = 200
+MAX_SKIPPED_LINES = 20  # blank lines and comments inside a command
 
 _LOOKALIKES = str.maketrans(
     dict.fromkeys("\u201c\u201d\u201e\u2033", '"')
@@ -23,61 +53,81 @@ _LOOKALIKES = str.maketrans(
 )
 
 
+class Statement(NamedTuple):
+    line: int
+    text: str
+    style: Style
+
+
 def blocks(text: str) -> Iterator[str]:
     """Markdown's fenced blocks, and the text between them."""
     if re.search(r"&(?:quot|#39|#x27);", text):
         text = html.unescape(text)
-    text = re.sub(r"\x1b\[[0-9;]*m", "", text).translate(_LOOKALIKES)
-    text = re.sub(
-        r"""(?<![^\s"'`])-?[\u2013\u2014]-?(\w)""", lambda found: ("-" if found[1].isdigit() else "--") + found[1], text
-    )
-    if all(line.lstrip().startswith(">") for line in text.splitlines() if line.strip()):
+    text = TERMINAL_COLOUR.sub("", text).translate(_LOOKALIKES)
+    text = LONG_DASH.sub(_with_plain_dashes, text)
+    is_a_quotation = all(line.lstrip().startswith(">") for line in text.splitlines() if line.strip())
+    if is_a_quotation:
         text = re.sub(r"(?m)^[ \t]*> ?", "", text)
-    for block in re.split(r"(?m)^[ \t]*(?:```|~~~)[\w+-]*[ \t]*$", text):
-        inline = re.sub(r"(?s)(?<![^\s(])(`{1,3})((?=[^\s`#])[^`]*?llama[-_]server\s[^`]*?[^\s`])\1", "\n\\2\n", block)
-        yield textwrap.dedent(inline)
+    for block in FENCE.split(text):
+        yield textwrap.dedent(INLINE_COMMAND.sub(r"\n\g<command>\n", block))
 
 
-def statements(text: str) -> Iterator[tuple[int, str, bool]]:
-    """Whole commands, with their line and whether they are for Windows. Continuations may be lost or left dangling."""
-    lines = [PROMPT.sub("", re.sub(r"`\s*#[^`]*`", "", line)).strip() for line in text.splitlines()]
-    at = 0
-    while at < len(lines):
-        start, joined, marks = at, "", ""
-        while at < len(lines):
-            continued = CONTINUED.search(lines[at])
-            mark = (continued[1] or continued[2]) if continued and not _is_comment(lines[at]) else ""
-            joined += lines[at][: continued.start()] if continued and mark else lines[at]
-            marks, following = marks + mark, _next_part(lines, at + 1, joined, bool(mark))
-            at = following or at + 1
-            if not following or at - start > MAX_JOINED_LINES:
-                break
-            joined = _without_comment(joined) + " "
-        windows = bool(
-            set(marks) & set("`^")
-            or re.search(r"\.exe\b|(?:^|[\s\"'=])(?:[A-Za-z]:|\.)\\\w|%\w\w+%|^\$[\w:]+\s*=|^(?i:set) ", joined)
-        )
-        yield start, re.sub(r"\s[\\`^]\s+(?=-)", " ", joined), windows
+def _with_plain_dashes(found: re.Match[str]) -> str:
+    """A negative number had one, and a flag two."""
+    first = found[1]
+    return f"-{first}" if first.isdigit() else f"--{first}"
 
 
-def _next_part(lines: list[str], at: int, so_far: str, continued: bool) -> int:
-    """The line on which this command goes on, or 0."""
+def statements(text: str) -> Iterator[Statement]:
+    """Whole commands. Continuations may be lost or left dangling."""
+    lines = [PROMPT.sub("", POWERSHELL_COMMENT.sub("", line)).strip() for line in text.splitlines()]
+    start = 0
+    while start < len(lines):
+        statement, start = _statement_at(lines, start)
+        yield statement
+
+
+def _statement_at(lines: list[str], start: int) -> tuple[Statement, int]:
+    """With the line on which the next one begins."""
+    joined = ""
+    has_windows_mark = False
+    at = start
+    while True:
+        line = lines[at]
+        continued = None if _is_comment(line) else CONTINUED.search(line)
+        if continued:
+            line = line[: continued.start()]
+            if continued["windows"]:
+                has_windows_mark = True
+        joined += line
+        following = _next_part(lines, at + 1, joined, continued=bool(continued))
+        at = at + 1 if following is None else following
+        if following is None or at - start > MAX_JOINED_LINES:
+            break
+        joined = _without_comment(joined) + " "
+    style: Style = "windows" if has_windows_mark or FOR_WINDOWS.search(joined) else "sh"
+    return Statement(start, STRANDED_CONTINUATION.sub(" ", joined), style), at
+
+
+def _next_part(lines: list[str], at: int, so_far: str, continued: bool) -> int | None:
+    """The line on which this command goes on."""
     if not so_far.strip() or _is_comment(so_far):
-        return 0
-    following = next(
-        (each for each in range(at, min(at + 20, len(lines))) if lines[each] and not _is_comment(lines[each])), 0
-    )
-    if not following:
-        return 0
-    blanks, line = lines[at:following].count(""), lines[following]
-    if _is_open(so_far) or (FLAG_FIRST.match(line) and (blanks < 2 or continued) and not is_prose(line)):
+        return None
+    nearby = range(at, min(at + MAX_SKIPPED_LINES, len(lines)))
+    following = next((each for each in nearby if lines[each] and not _is_comment(lines[each])), None)
+    if following is None:
+        return None
+    line = lines[following]
+    blanks = lines[at:following].count("")
+    has_more_flags = FLAG_FIRST.match(line) and (continued or blanks < 2) and not is_prose(line)
+    if _is_open(so_far) or has_more_flags:
         return following
-    another = SERVER.search(so_far) and SERVER.search(line.split()[0])
-    return following if continued and not blanks and not another else 0
+    starts_another = SERVER.search(so_far) and SERVER.search(line.split()[0])
+    return following if continued and not blanks and not starts_another else None
 
 
 def is_prose(line: str) -> bool:
-    return not _is_comment(line) and bool(re.search(r"(?:\s[a-z]+[,.]?){6}", _unquoted(_without_comment(line))))
+    return not _is_comment(line) and bool(SIX_PLAIN_WORDS.search(_unquoted(_without_comment(line))))
 
 
 def _is_comment(line: str) -> bool:
@@ -86,7 +136,7 @@ def _is_comment(line: str) -> bool:
 
 def _unquoted(text: str) -> str:
     """With blanks in place of what is quoted."""
-    return re.sub(r"""\\["']|'[^']*'|"(?:\\.|[^"\\])*\"""", lambda found: "_" * len(found[0]), text)
+    return QUOTED.sub(lambda found: "_" * len(found[0]), text)
 
 
 def _without_comment(text: str) -> str:
@@ -97,6 +147,6 @@ def _without_comment(text: str) -> str:
 def _is_open(text: str) -> bool:
     """An array or a quotation that goes on. An apostrophe in prose is neither."""
     bare = _unquoted(_without_comment(text))
-    if re.match(r"(?:declare -a |local )?\$?\w+\s*\+?=\s*@?\(", bare):
+    if ARRAY_START.match(bare):
         return ")" not in bare
-    return bool(re.search(r"""(?:\s--?[A-Za-z][\w-]*[\s=]+|^(?:export )?\w+=)["']""", bare))
+    return bool(QUOTE_AT_A_VALUE.search(bare))  # whole quotations are blanked, so this one is not closed

@@ -1,6 +1,5 @@
 """Writes imported roles into a project, and makes services of them."""
 
-import itertools
 import re
 from pathlib import Path
 
@@ -12,7 +11,8 @@ from llamarig.common.errors import InputError
 from llamarig.config import entries, yamlfile
 from llamarig.config.catalogue import Catalogue
 from llamarig.config.project import Project
-from llamarig.config.roles import Role
+from llamarig.config.roles import SERVICE_NAME, Role
+from llamarig.config.services import Host
 from llamarig.config.validation import validate
 from llamarig.importer.found import Imported
 
@@ -27,8 +27,10 @@ def read(data: bytes, source: str, root: Path | None, name: str) -> Imported:
                 f"'{name}' cannot name {len(imported.roles)} roles.",
                 "--name takes letters, digits and . _ - for one role.",
             )
-        imported.roles = dict(zip([name], imported.roles.values(), strict=False))
-        imported.aliases = dict(zip([name], imported.aliases.values(), strict=False))
+        if imported.roles:
+            (former,) = imported.roles
+            imported.roles = {name: imported.roles[former]}
+            imported.aliases = {name: imported.aliases[former]}
     for called, role in imported.roles.items():
         validate(Role, yamlfile.parse(_text(role), f"{source}, as the role {called}"), called)
     return imported
@@ -36,37 +38,45 @@ def read(data: bytes, source: str, root: Path | None, name: str) -> Imported:
 
 def write(project: Project, imported: Imported, host: str, force: bool) -> list[str]:
     """Returns what it did. All is checked before anything is written."""
-    known, texts = project.catalogue.role_files, {name: _text(role) for name, role in imported.roles.items()}
-    for name in (name for name in texts if name in known and files.read(known[name]) != texts[name] and not force):
-        raise InputError(
-            f"There is a role {name} already, in {known[name]}.", "Choose another --name, or replace it with --force."
-        )
-    done = []
-    for each in project.hosts(host) if host else ():
-        taken, services = {service.port for service in each.services.values()}, {}
-        for name, role in imported.roles.items():
-            alias = imported.aliases.get(name, "")
-            service = (
-                alias
-                if re.fullmatch(r"[A-Za-z0-9][\w./:@+-]{0,127}", alias, re.ASCII) and alias not in services
-                else name
-            )
-            if service in each.services:
-                done.append(f"{each.name} has a service {service} already, which is left as it is")
-                continue
-            port = next(port for port in itertools.count(role.get("port", FIRST_PORT)) if port not in taken)
-            services[service] = {"role": name, "port": port}
-            taken.add(port)
-        if services:
-            file = entries.add_services(project, each.name, services)
-            done += [
-                f"added {name} to {each.name}, on port {entry['port']}, in {file}" for name, entry in services.items()
-            ]
+    known = project.catalogue.role_files
+    texts = {name: _text(role) for name, role in imported.roles.items()}
     for name, text in texts.items():
-        own = name in known and known[name].is_relative_to(project.root / "roles")
-        file = known[name] if own else project.root / f"roles/{name}.yml"
+        if name in known and files.read(known[name]) != text and not force:
+            raise InputError(
+                f"There is a role {name} already, in {known[name]}.",
+                "Choose another --name, or replace it with --force.",
+            )
+    done = []
+    if host:
+        for each in project.hosts(host):
+            done += _add_services(project, each, imported)
+    for name, text in texts.items():
+        is_the_projects = name in known and known[name].is_relative_to(project.root / "roles")
+        file = known[name] if is_the_projects else project.root / f"roles/{name}.yml"
         files.write_atomic(file, text, 0o644)
         done.append(f"wrote {file}")
+    return done
+
+
+def _add_services(project: Project, host: Host, imported: Imported) -> list[str]:
+    """Each is named as clients knew its model, where a service can have that name."""
+    taken = {service.port for service in host.services.values()}
+    services: dict[str, dict[str, object]] = {}
+    done = []
+    for role_name, role in imported.roles.items():
+        alias = imported.aliases.get(role_name, "")
+        name = alias if re.fullmatch(SERVICE_NAME, alias) and alias not in services else role_name
+        if name in host.services:
+            done.append(f"{host.name} has a service {name} already, which is left as it is")
+            continue
+        port = role.get("port", FIRST_PORT)
+        while port in taken:
+            port += 1
+        taken.add(port)
+        services[name] = {"role": role_name, "port": port}
+    if services:
+        file = entries.add_services(project, host.name, services)
+        done += [f"added {name} to {host.name}, on port {entry['port']}, in {file}" for name, entry in services.items()]
     return done
 
 

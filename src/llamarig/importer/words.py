@@ -5,40 +5,63 @@ from collections.abc import Mapping
 from typing import Literal
 
 from llamarig.common.errors import InputError
-from llamarig.importer.found import unknown
+from llamarig.importer.found import has_unknown, unknown
 
 Style = Literal["sh", "windows", "systemd"]
 Variables = Mapping[str, list[str]]  # an array has several words
 
-MAX_EXPANDED = 1 << 16
-BREAK = "\x01"  # between the words of one expansion
+MAX_EXPANDED = 2**16
+# Marks where an expansion splits the word that it stands in, as in `-m$ARGS"x"`. It never leaves this module.
+_BREAK = "\x01"
 HOMES = ("HOME", "USERPROFILE")
 
-_VARIABLE = r"\$\((?:[^()]|\([^()]*\))*\)|\$\{(?:[^{}]|\{[^{}]*\})*\}|\$(?:env:)?[A-Za-z_]\w*|\$[\d@*]"
-_DOUBLE = r'"(?:\\.|[^"\\])*"'
+_SUBSTITUTION = r"\$\((?:[^()]|\([^()]*\))*\)"  # $(command)
+_BRACED = r"\$\{(?:[^{}]|\{[^{}]*\})*\}"  # ${NAME:-default}
+_BARE = r"\$(?:env:)?[A-Za-z_]\w*|\$[\d@*]"  # $NAME, $env:NAME, $1
+_VARIABLE = f"{_SUBSTITUTION}|{_BRACED}|{_BARE}"
+_CMD_VARIABLE = r"%[\w~]+%"
+_DOUBLE_QUOTED = r'"(?:\\.|[^"\\])*"'
+_WINDOWS_DOUBLE_QUOTED = r'"(?:\\"(?!\s|$)|`.|""|[^"])*"'  # "C:\models\" ends at its second quote
 _REDIRECT = r"\d?>>?&\d|[\d&*]?>>?\s*[^\s;&|]+|<\s+\S+"
-_TOKENS = {
-    "sh": rf"""\$?'[^']*'|{_DOUBLE}|{_VARIABLE}|`[^`]*`|\\.|{_REDIRECT}|&&|\|\||\s+|.""",
-    "windows": rf"""'(?:''|[^'])*'|"(?:\\"(?!\s|$)|`.|""|[^"])*"|{_VARIABLE}|%[\w~]+%|[`^].|{_REDIRECT}|&&|\s+|.""",
-    "systemd": rf"""'(?:\\.|[^'\\])*'|{_DOUBLE}|\$\$|{_VARIABLE}|\\.|\s+|.""",
+_ESCAPED = r"\\."
+_TOKENS: dict[Style, list[str]] = {
+    "sh": [r"\$?'[^']*'", _DOUBLE_QUOTED, _VARIABLE, r"`[^`]*`", _ESCAPED, _REDIRECT, "&&", r"\|\|"],
+    "windows": [r"'(?:''|[^'])*'", _WINDOWS_DOUBLE_QUOTED, _VARIABLE, _CMD_VARIABLE, r"[`^].", _REDIRECT, "&&"],
+    "systemd": [r"'(?:\\.|[^'\\])*'", _DOUBLE_QUOTED, r"\$\$", _VARIABLE, _ESCAPED],
 }
+# Two characters that stand for the second one.
+_ESCAPES_IN_QUOTES: dict[Style, str] = {
+    "sh": r'\\["\\$`]',
+    "windows": r'\\"|`.|""',
+    "systemd": r"""\\["'\\]|\$\$""",
+}
+_STARTS_A_REDIRECT = re.compile(r"[\d&*]?>.|<\s")
+_REFERENCE = re.compile(
+    r"(?:\$\{?(?:env[:.])?|%)"  # $, ${, $env:, ${env. or %
+    r"(?P<name>[\w@*]+)(?:\[[@*]\])?"
+    r"(?::?(?P<operator>[-=?])(?P<default>.*?))?"
+    r"[}%]?",
+    re.DOTALL,
+)
 
 
 def commands(line: str, variables: Variables, style: Style, used: set[str] | None = None) -> list[list[str]]:
     """`used` gains the names of the variables that were expanded."""
     expander = _Expander(variables, style, set() if used is None else used)
+    is_shell = style != "systemd"
     found: list[list[str]] = [[]]
-    word: str | None = None
-    for token in (*re.findall(_TOKENS[style], line, re.DOTALL), " "):
-        special = style != "systemd"
-        ends_command = special and (
-            token in ("&&", "||", "&", "|") or (token == ";" and (style == "sh" or word is None))
-        )
-        if special and token == "#" and word is None:
+    word: str | None = None  # None between words, since '' is a word too
+    for token in (*_tokens(line, style), " "):
+        between_words = word is None
+        if is_shell and between_words and token == "#":
             break
-        if token.isspace() or ends_command or (special and word is None and re.match(r"[\d&*]?>.|<\s", token)):
-            found[-1] += [] if word is None else [word] if BREAK not in word else list(filter(None, word.split(BREAK)))
-            found += [[]] if ends_command else []
+        ends_command = is_shell and _ends_command(token, style, between_words)
+        is_redirect = is_shell and between_words and _STARTS_A_REDIRECT.match(token)
+        if token.isspace() or ends_command or is_redirect:
+            if word is not None:
+                found[-1] += _split(word)
+            if ends_command:
+                found.append([])
             word = None
         else:
             word = (word or "") + expander.token(token)
@@ -49,49 +72,91 @@ def commands(line: str, variables: Variables, style: Style, used: set[str] | Non
     return [command for command in found if command]
 
 
-def interpolate(text: str, variables: Variables) -> str:
-    """As Compose does, within one value."""
-    return _Expander(variables, "systemd", set()).inside(text, r"\$\$").replace(BREAK, " ")
+def unexpanded(line: str) -> list[str]:
+    """Its words by their quotes alone. A $ stays a $."""
+    return [word for command in commands(line.replace("$", "$$"), {}, "systemd") for word in command]
+
+
+def interpolate(text: str) -> str:
+    """As Compose does within one value, where no variable is set."""
+    return _Expander({}, "systemd", set()).inside(text, r"\$\$").replace(_BREAK, " ")
+
+
+def _tokens(line: str, style: Style) -> list[str]:
+    return re.findall("|".join([*_TOKENS[style], r"\s+", "."]), line, re.DOTALL)
+
+
+def _ends_command(token: str, style: Style, between_words: bool) -> bool:
+    if token == ";":  # on Windows, it also separates the items of a value
+        return style == "sh" or between_words
+    return token in ("&&", "||", "&", "|")
+
+
+def _split(word: str) -> list[str]:
+    if _BREAK not in word:
+        return [word]
+    return [part for part in word.split(_BREAK) if part]
 
 
 class _Expander:
     def __init__(self, variables: Variables, style: Style, used: set[str]) -> None:
-        self._variables, self._style, self._used = variables, style, used
+        self._variables = variables
+        self._style = style
+        self._used = used
 
     def token(self, token: str) -> str:
-        style, quote = self._style, token.lstrip("$")[:1] if len(token) > 1 else ""
-        if quote == "'" and style != "systemd":
-            return token.lstrip("$")[1:-1].replace("''", "'")
-        if quote in ("'", '"'):
-            escapes = {"sh": r'\\["\\$`]', "windows": r'\\"|`.|""', "systemd": r"""\\["'\\]|\$\$"""}[style]
-            return self.inside(token[1:-1], escapes)
-        if len(token) == 2 and (token[0] in ("`^" if style == "windows" else "\\") or token == "$$"):
+        if len(token) == 1:
+            return token
+        quoted = token.lstrip("$")  # bash has $'...' too
+        if quoted.startswith("'") and self._style != "systemd":
+            return quoted[1:-1].replace("''", "'")
+        if quoted.startswith(("'", '"')):
+            return self.inside(token[1:-1], _ESCAPES_IN_QUOTES[self._style])
+        escape_characters = "`^" if self._style == "windows" else "\\"
+        if token == "$$" or (len(token) == 2 and token[0] in escape_characters):
             return token[1]
-        if len(token) > 1 and token[0] in "$%`":
-            value = self._value(token)
-            whole = (
-                (style == "windows" and token[0] == "$") or (style == "systemd" and token[1] == "{") or "\0" in value
-            )
-            return value if whole else BREAK.join(value.split()) or BREAK
+        if token[0] in "$%`":
+            return self._unquoted_value(token)
         return token
 
     def inside(self, text: str, escapes: str) -> str:
-        pattern = rf"({escapes})|{_VARIABLE}" + r"|%[\w~]+%" * (self._style == "windows")
-        return re.sub(pattern, lambda found: found[1][1] if found[1] else self._value(found[0]), text)
+        """Expands what stands between quotes."""
+
+        def expanded(found: re.Match[str]) -> str:
+            return found["escape"][1] if found["escape"] else self._value(found[0])
+
+        pattern = f"(?P<escape>{escapes})|{_VARIABLE}"
+        if self._style == "windows":
+            pattern += f"|{_CMD_VARIABLE}"
+        return re.sub(pattern, expanded, text)
+
+    def _unquoted_value(self, token: str) -> str:
+        """Split at its spaces, but for PowerShell's $NAME and systemd's ${NAME}."""
+        value = self._value(token)
+        is_powershell = self._style == "windows" and token[0] == "$"
+        is_braced_in_unit = self._style == "systemd" and token[1] == "{"
+        if is_powershell or is_braced_in_unit or has_unknown(value):
+            return value
+        return _BREAK.join(value.split()) or _BREAK  # an empty one makes no word
 
     def _value(self, token: str) -> str:
-        parts = re.fullmatch(r"(?:\$\{?(?:env[:.])?|%)([\w@*]+)(?:\[[@*]\])?(?::?([-=?])(.*?))?[}%]?", token, re.DOTALL)
-        if not parts:
+        reference = _REFERENCE.fullmatch(token)
+        if not reference:
             return unknown(token)
-        name = parts[1]
-        known = (
-            name
-            if name in self._variables or self._style != "windows"
-            else next((each for each in self._variables if each.lower() == name.lower()), name)
-        )
-        if known in self._variables:
-            self._used.add(known)
-            return BREAK.join(self._variables[known])
-        if parts[2] in ("-", "="):
-            return self.inside(parts[3].strip("\"'"), r"\\.")
-        return "~" if name.upper() in HOMES else BREAK if name in "@*" else unknown(name)
+        name = self._as_assigned(reference["name"])
+        if name in self._variables:
+            self._used.add(name)
+            return _BREAK.join(self._variables[name])
+        if reference["operator"] in ("-", "="):
+            return self.inside(reference["default"].strip("\"'"), _ESCAPED)
+        if name.upper() in HOMES:
+            return "~"
+        if name in ("@", "*"):  # the script's own arguments, of which there are none
+            return _BREAK
+        return unknown(name)
+
+    def _as_assigned(self, name: str) -> str:
+        """Windows ignores the case of a variable's name."""
+        if name in self._variables or self._style != "windows":
+            return name
+        return next((each for each in self._variables if each.lower() == name.lower()), name)
