@@ -44,7 +44,7 @@ class Step:
     title: str
     commands: list[Command] = field(default_factory=list)  # none where llamarig cannot do it on this system
     optional: bool = False  # the services run without it
-    question: str = ""  # to be answered with yes first
+    question: str = ""  # a consequence that the user must agree to first
     as_user_first: bool = False  # it may work without sudo
 
 
@@ -185,7 +185,7 @@ def _container_toolkit_step(facts: Facts) -> Step:
         ]
     # Where Docker did not answer us, there is no telling what it runs.
     may_run_containers = facts.docker.running or facts.docker.problem
-    question = "This restarts Docker, and with it every running container. Go on?" if may_run_containers else ""
+    question = "This restarts Docker, and with it every running container." if may_run_containers else ""
     return Step("install the NVIDIA Container Toolkit", commands, question=question)
 
 
