@@ -116,6 +116,8 @@ def choose(service: Service, probed: ProbedHost, tensor_types: Collection[str] =
             passed_over.append(f"{name} lacks {', '.join(lacks)}")
             doubtful.append(choice)
             continue
+        if len(service.engines) == 1:  # there was nothing to choose
+            return choice
         has_needs = needed and choice.engine.features and not lacks
         fits = f"it has {', '.join(needed)}" if has_needs else "it is the first that can run this here"
         return dataclasses.replace(choice, why="; ".join([*passed_over, fits]))
