@@ -42,7 +42,9 @@ def _locate(project: Project, where: str, key: str) -> tuple[Path, KeyPath]:
     shown = where.rpartition(":")[0]
     path = editing.path_at(yamlfile.load(project.root / shown, shown), where, key) if shown else ()
     if not path:
-        raise InputError(f"{key} has no line of its own in the inventory.", "Make the change by hand.")
+        raise InputError(
+            f"llamarig cannot find the line that defines {key} in the inventory.", "Make the change by hand."
+        )
     return project.root / shown, path
 
 

@@ -76,7 +76,7 @@ class Lock:
             copy = f" Its last good copy is {self._store.copy}." if reading.value else ""
             self.damage = InputError(
                 f"{self._store.file.name} {reading.fault}.",
-                "Restore it from version control, or delete it: `deploy` takes the pins of running hosts from them."
+                "Restore it from version control, or delete it: `deploy` then records the versions that the hosts run."
                 + copy,
             )
 

@@ -70,7 +70,7 @@ def merge(
 
 def _check(name: str, where: str, keys: dict[str, Any], args: Args) -> None:
     if name == GATEWAY or name.startswith(spec.WORKER_PREFIX):
-        raise InputError(f"{where}: the name {name} is llamarig's own.", "Choose another.")
+        raise InputError(f"{where}: llamarig keeps the name {name} for a service of its own.", "Choose another.")
     if "port" not in keys:
         raise InputError(f"{where}: {name} has no port.", "Add `port`.")
     if "model" not in keys and "command" not in keys:

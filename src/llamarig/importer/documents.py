@@ -60,7 +60,8 @@ def _yaml(text: str, name: str, found: Found) -> None:
             _compose(tree, found)
     except (AttributeError, TypeError, ValueError):
         raise InputError(
-            f"{name} is not laid out as a Compose file or llama-swap's is.", "Check its indentation."
+            f"{name} looks like a Compose file or a llama-swap configuration, but has the structure of neither.",
+            "Check its indentation.",
         ) from None
 
 
@@ -85,7 +86,8 @@ def _swap(tree: dict[str, Any], found: Found) -> None:
             _swap_model(str(name), model, macros, found)
     if len(found.launches) > 1:
         found.warnings.append(
-            "llama-swap runs its models in turn. Give services the same `share` for that, and use `switch`."
+            "llama-swap runs one model at a time. For that, give the services the same `share: NAME`, "
+            "and choose the one that runs with `switch`."
         )
 
 

@@ -22,10 +22,12 @@ FIRST_PORT = 8080
 def read(data: bytes, source: str, root: Path | None, name: str) -> Imported:
     imported = importer.read(yamlfile.decode(data, source), source, Catalogue(root).engines)
     if name:
-        if len(imported.roles) > 1 or not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name):
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name):
+            raise InputError(f"'{name}' cannot be a role's name.", "Give --name only letters, digits and . _ -")
+        if len(imported.roles) > 1:
             raise InputError(
-                f"'{name}' cannot name {len(imported.roles)} roles.",
-                "--name takes letters, digits and . _ - for one role.",
+                f"{source} has {len(imported.roles)} launch commands, and --name can name only one role.",
+                "Leave --name out, or import one command at a time.",
             )
         if imported.roles:
             (former,) = imported.roles

@@ -29,7 +29,7 @@ def between(old: Spec, new: Spec) -> list[str]:
         if path in old.launch.stamps and old.launch.stamps[path] != stamp:
             found.append(f"{path} changed")
     if not found and old.launch != new.launch:
-        found.append("its build, files or definition changed")
+        found.append("its build, its files, or its unit or Compose file changed")
     return found
 
 
@@ -56,7 +56,7 @@ def drift(name: str, probed: ProbedHost) -> str:
     if name not in host.names:
         return "It is no longer in the inventory."
     if is_held(name, probed):
-        return "It is held after a rollback."
+        return "It is held after a rollback."  # scripts read this in `status --json`
     if service := host.services.get(name):
         runtime = service.runtime or host.variables.rig_runtime
         if (
@@ -66,7 +66,7 @@ def drift(name: str, probed: ProbedHost) -> str:
         ):
             return "The inventory has changed since it was deployed."
     if probed.facts.services[name].definition not in ("", spec.launch.definition):
-        return "Its definition was edited on the host."
+        return "Its unit or Compose file was edited on the host."
     return ""
 
 
@@ -75,6 +75,8 @@ def is_held(name: str, probed: ProbedHost) -> bool:
     record = probed.facts.state.services[name]
     service = probed.host.services.get(name)
     if not service or record.held_inputs != service.inputs:
+        return False
+    if not ownership.knows(name, record, probed.host, probed.checkout):
         return False
     return not _has_moved(service, record.current.spec, probed.host)
 

@@ -50,7 +50,10 @@ def _about_service(name: str, probed: ProbedHost) -> list[Finding]:
     for check, passed in record.current.figures.checks.items():
         if not passed and check in shortcomings.CAUSES:
             found.append(Finding("warning", f"{name}: {shortcomings.CAUSES[check]}", shortcomings.REMEDIES[check]))
-    if drift := differences.drift(name, probed):
+    if differences.is_held(name, probed):
+        remedy = f"To deploy the inventory's again: `deploy --host {probed.host.name} --force`."
+        found.append(Finding("warning", f"{name} stays on its rolled-back version.", remedy))
+    elif drift := differences.drift(name, probed):
         found.append(Finding("warning", f"{name}: {drift}", "See `plan`."))
     return found
 

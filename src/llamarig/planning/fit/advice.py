@@ -11,7 +11,7 @@ def check(budget: Budget, name: str, force: bool) -> list[str]:
     """Refuses what cannot even load. Returns warnings for the rest, as compute buffers are only estimated."""
     warnings = []
     if unknown := sorted(set(budget.estimates[name].unknown.values())):
-        warnings.append(f"{name}: whether it fits cannot be told. Not known: {'; '.join(unknown)}.")
+        warnings.append(f"llamarig cannot tell whether {name} fits. It does not know {'; '.join(unknown)}.")
     advice = advice_for(budget, name)
     if overfull := budget.cannot_load(name) or budget.overfull(name):
         device = overfull[0]

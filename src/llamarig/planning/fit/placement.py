@@ -62,7 +62,7 @@ def overrides(args: Args, ending: str, device_names: Mapping[str, str]) -> Overr
             for override in str(value).split(","):
                 pattern, _, target = override.partition("=")
                 if target not in ("CPU", "CUDA_Host", *device_names):
-                    raise Unknown(f"where {flag} means by '{target}'")
+                    raise Unknown(f"which device {flag} means by '{target}'")
                 found.append((pattern, device_names.get(target, RAM)))
     try:
         return [(re.compile(pattern), device) for pattern, device in found]

@@ -58,7 +58,7 @@ def _key_variable(old: Spec, today: Spec, probed: ProbedHost) -> str:
     if today.kind is not Kind.MODEL and today.launch.key_env:
         return today.launch.key_env
     raise InputError(
-        f"That generation of {today.name} cannot be given the API key that {probed.host.name} now asks for.",
+        f"That earlier version of {today.name} cannot be given the API key that {probed.host.name} now asks for.",
         "Put its settings into the inventory, with `key_env`, and deploy.",
     )
 
