@@ -23,6 +23,10 @@ class InputError(RigError):
     exit_status = 2
 
 
+class NoSuchRepository(InputError):
+    """The Hub does not have it, or does not show it to us."""
+
+
 class BrokenEngine(RigError):
     """This version of an engine is at fault, so trying it again would not help."""
 

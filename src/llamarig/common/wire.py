@@ -15,11 +15,12 @@ import typing
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+OMITTED_IF_NONE = {"omitted": "if None"}  # the metadata of a field that is written only where it has a value
 UNKNOWN = "_unknown_fields"  # an attribute, and no field, so it takes no part in comparisons
 
 
 def dumps(value: object, indent: int | None = None) -> str:
-    return json.dumps(value, default=lambda record: _fields(record) | _unknown(record), indent=indent)
+    return json.dumps(value, default=_written, indent=indent)
 
 
 def loads(kind: type[T], text: str | bytes) -> T:
@@ -46,6 +47,12 @@ def digest(*values: object, length: int = 12) -> str:
 
 def _fields(value: Any) -> dict[str, object]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def _written(record: Any) -> dict[str, object]:
+    optional = {field.name for field in dataclasses.fields(record) if field.metadata == OMITTED_IF_NONE}
+    present = {name: value for name, value in _fields(record).items() if value is not None or name not in optional}
+    return present | _unknown(record)
 
 
 def _unknown(record: object) -> dict[str, object]:

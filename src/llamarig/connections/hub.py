@@ -17,7 +17,7 @@ from huggingface_hub import constants, errors
 from huggingface_hub.hf_api import HfApi, RepoFile
 
 from llamarig.common import gguf
-from llamarig.common.errors import InputError, RigError
+from llamarig.common.errors import InputError, NoSuchRepository, RigError
 from llamarig.config.models import ModelRef
 from llamarig.planning import modelfiles
 from llamarig.protocol import convertible
@@ -127,7 +127,7 @@ def _explained(repo: str) -> Iterator[None]:
     except errors.HfHubHTTPError as error:
         status = error.response.status_code
         if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 404):
-            raise InputError(
+            raise NoSuchRepository(
                 f"The Hub has no repository {repo}.", f"Check its name. If it is private, {TOKEN}."
             ) from None
         raise RigError(f"The Hub answers {status} for {repo}.", "Run again later.") from None

@@ -5,7 +5,6 @@ from invoke.context import Context
 from llamarig.common.errors import InputError
 from llamarig.tasks import terminal
 from llamarig.tasks.definition import is_dry, task
-from llamarig.tasks.views import deploying as views
 from llamarig.tasks.visit import Visit, finish
 
 FORCE = "Go on although a model does not fit, end the hold after a rollback, and hash the downloaded models again."
@@ -26,11 +25,12 @@ def plan(
     Example: invoke plan --host spark
     """
     from llamarig.planning.plan import Scope
-    from llamarig.workflows import reports
+    from llamarig.tasks.views import deploying as views
+    from llamarig.workflows.deploying import preview
 
     visit = Visit("plan", host, service, json, offline)
     visit.lab.takes_over = take_over
-    visit.report(lambda each: reports.preview(each, Scope(service, force)), views.plans)
+    visit.report(lambda each: preview.report(each, Scope(service, force)), views.plans)
 
 
 @task(force=FORCE)

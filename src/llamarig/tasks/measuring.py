@@ -1,13 +1,13 @@
 """fit, bench and tune."""
 
+import itertools
 import re
 
 from invoke.context import Context
 
 from llamarig.common.errors import InputError, suggest
 from llamarig.tasks.definition import task
-from llamarig.tasks.views import measuring as views
-from llamarig.tasks.visit import Report, Visit
+from llamarig.tasks.visit import Visit
 
 SHAPE_HELP = {
     "prompt": "Tokens in each prompt.",
@@ -22,12 +22,11 @@ def fit(_: Context, host: str = "all", service: str = "", offline: bool = False,
 
     Example: invoke fit --host spark
     """
+    from llamarig.tasks.views import measuring as views
     from llamarig.workflows.measuring import fit as workflow
 
-    def overfull(report: Report) -> bool:
-        return any(each["fits"] is False for each in report["services"].values())
-
-    Visit("fit", host, service, json, offline).report(lambda each: workflow.report(each, service), views.fit, overfull)
+    visit = Visit("fit", host, service, json, offline)
+    visit.report(lambda each: workflow.report(each, service), views.fit, lambda report: report.is_overfull)
 
 
 @task(
@@ -59,18 +58,23 @@ def bench(
     Example: invoke bench --host spark --service qwen3.6-35b --depth 0,32768 --concurrency 1,4
     """
     from llamarig.protocol.measurements import KINDS, Benchmark, Shape
+    from llamarig.tasks.views import bench_page
+    from llamarig.tasks.views import measuring as views
     from llamarig.workflows.measuring import bench as workflow
 
-    for kind in set(kinds.split(",")) - set(KINDS):
-        raise InputError(f"There is no kind of prompt '{kind}'.", suggest(kind, KINDS))
-    sizes = _number("prompt", prompt), _number("tokens", tokens, least=2)
+    for kind in kinds.split(","):
+        if kind not in KINDS:
+            raise InputError(f"There is no kind of prompt '{kind}'.", suggest(kind, KINDS))
+    prompt_tokens, output_tokens = _number("prompt", prompt), _number("tokens", tokens, least=2)
     depths = [_number("depth", each, least=0) for each in depth.split(",")]
     crowds = [_number("concurrency", each, most=256) for each in concurrency.split(",")]
-    shapes = [Shape(kind, each, crowd, *sizes) for kind in kinds.split(",") for each in depths for crowd in crowds]
-    work, others = (Benchmark("", shapes, _number("repeats", repeats), fill), list(filter(None, compare.split(","))))
-    Visit("bench", host, service, json).report(
-        lambda each: workflow.run(each, service, work, others), views.bench, claim=True
-    )
+    shapes = [
+        Shape(*each, prompt_tokens, output_tokens) for each in itertools.product(kinds.split(","), depths, crowds)
+    ]
+    work = Benchmark("", shapes, _number("repeats", repeats), fill)
+    others = [name for name in compare.split(",") if name]
+    visit = Visit("bench", host, service, json)
+    visit.report(lambda each: workflow.run(each, service, work, others, bench_page.render), views.bench, claim=True)
 
 
 @task(
@@ -101,24 +105,30 @@ def tune(
     """
     from llamarig.connections.session import Session
     from llamarig.protocol.measurements import Shape
+    from llamarig.protocol.reports import ByService
+    from llamarig.protocol.reports.measuring import Tuning
+    from llamarig.tasks.views import measuring as views
     from llamarig.workflows.measuring.tune import Tuner
 
     shape = Shape(
-        "prose", 0, _number("users", users, most=256), _number("prompt", prompt), _number("tokens", tokens, least=2)
+        concurrency=_number("users", users, most=256),
+        prompt=_number("prompt", prompt),
+        output=_number("tokens", tokens, least=2),
     )
     seconds, count = _number("budget", budget), _number("repeats", repeats, least=2)
 
-    def search(session: Session) -> Report:
+    def search(session: Session) -> ByService[Tuning]:
         if not service and len(session.host.services) != 1:
             raise InputError("`tune` takes one service at a time.", suggest("", session.host.services))
-        tuner = Tuner(session, service or next(iter(session.host.services)), shape, count)
-        return {"services": {tuner.name: tuner.search(seconds, cache_types, apply)}}
+        name = service or next(iter(session.host.services))
+        return ByService({name: Tuner(session, name, shape, count).search(seconds, cache_types, apply)})
 
     Visit("tune", host, service, json).report(search, views.trials, claim=True)
 
 
 def _number(option: str, text: str, least: int = 1, most: int = 1 << 24) -> int:
-    found = re.fullmatch(r"(\d{1,9})([kK]?)", text.strip())
-    if not found or not least <= (number := int(found[1]) << (10 if found[2] else 0)) <= most:
-        raise InputError(f"--{option} cannot be '{text}'.", f"Give a whole number from {least} to {most}.")
-    return number
+    if found := re.fullmatch(r"(\d{1,9})([kK]?)", text.strip()):
+        number = int(found[1]) * 1024 if found[2] else int(found[1])
+        if least <= number <= most:
+            return number
+    raise InputError(f"--{option} cannot be '{text}'.", f"Give a whole number from {least} to {most}.")

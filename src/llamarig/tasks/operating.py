@@ -11,10 +11,11 @@ from invoke.exceptions import Exit
 from llamarig.common.errors import InputError, suggest
 from llamarig.tasks import interrupts, terminal
 from llamarig.tasks.definition import is_dry, task
-from llamarig.tasks.views import operating as views
-from llamarig.tasks.visit import Report, Visit, finish
+from llamarig.tasks.visit import Visit, finish
 
 WATCH_SECONDS = 3
+CLEAR_SCREEN = "\x1b[H\x1b[J"
+KEY_ACTIONS = ("add", "list", "revoke")
 
 
 @task(watch="Show it again every few seconds, until Ctrl-C.")
@@ -23,24 +24,27 @@ def status(_: Context, host: str = "all", service: str = "", watch: bool = False
 
     Example: invoke status --watch
     """
-    from llamarig.workflows import reports
+    from llamarig.protocol.reports.operating import Status
+    from llamarig.tasks.views import operating as views
+    from llamarig.workflows.operating import status as workflow
 
-    def show(found: dict[str, Report]) -> None:
+    def show(reports: dict[str, Status]) -> None:
         if watch and sys.stdout.isatty():
-            print("\x1b[H\x1b[J", end="")
-        views.status(found)
+            print(CLEAR_SCREEN, end="")
+        views.status(reports)
 
-    def once() -> None:
-        Visit("status", host, service, json).report(lambda each: reports.status(each, service), show, reports.is_unwell)
+    def look() -> None:
+        visit = Visit("status", host, service, json)
+        visit.report(lambda each: workflow.report(each, service), show, lambda report: report.is_unwell)
 
     if not watch:
-        return once()
+        look()
+        return
     with interrupts.ending():
         while True:
             with contextlib.suppress(Exit):
-                once()
+                look()
             time.sleep(WATCH_SECONDS)
-    return None
 
 
 @task(lines="How many lines to start with.", follow="Keep printing new lines, until Ctrl-C.")
@@ -53,11 +57,14 @@ def logs(_: Context, host: str = "all", service: str = "", lines: int = 50, foll
     from llamarig.workflows.operating import logs as workflow
 
     visit = Visit("logs", host, service)
-    several = sum(1 if service else len(each.names) for each in visit.hosts) > 1
+    streams = len(visit.hosts) if service else sum(len(each.names) for each in visit.hosts)
 
     def show(session: Session) -> None:
         def write(name: str, text: str) -> None:
-            terminal.line(text, f"{session.host.name} {name}  " * several, "dim" * several)
+            if streams > 1:
+                terminal.line(text, f"{session.host.name} {name}  ", "dim")
+            else:
+                terminal.line(text)
 
         workflow.show(session, service, max(0, lines), follow, write)
 
@@ -71,9 +78,10 @@ def why(_: Context, host: str = "all", service: str = "", json: bool = False) ->
 
     Example: invoke why --host spark --service gemma4-26b
     """
-    from llamarig.workflows import reports
+    from llamarig.tasks.views import operating as views
+    from llamarig.workflows.operating import status as workflow
 
-    Visit("why", host, service, json).report(lambda each: reports.why(each, service), views.incidents)
+    Visit("why", host, service, json).report(lambda each: workflow.why(each, service), views.incidents)
 
 
 @task(dry=False)
@@ -147,18 +155,18 @@ def connect(
     Example: invoke connect --service qwen3.6-35b --client opencode
     """
     from llamarig.connections.session import Session
-    from llamarig.planning import clients
-    from llamarig.workflows.operating import access
+    from llamarig.protocol.reports import ByService
+    from llamarig.protocol.reports.operating import ClientSettings
+    from llamarig.tasks.views import clients
+    from llamarig.tasks.views import operating as views
+    from llamarig.workflows.operating import connect as workflow
 
     if client and client not in clients.CLIENTS:
         raise InputError(f"There is no client '{client}'.", suggest(client, clients.CLIENTS))
 
-    def gather(session: Session) -> Report:
-        return {
-            "services": {
-                each.model: clients.report(each, client) for each in access.endpoints(session, service, direct)
-            }
-        }
+    def gather(session: Session) -> ByService[ClientSettings]:
+        endpoints = workflow.endpoints(session, service, direct)
+        return ByService({each.model: clients.settings_for(each, client) for each in endpoints})
 
     Visit("connect", host or _gateways(required=False), json=json).report(gather, views.settings)
 
@@ -176,16 +184,22 @@ def key(
 
     Example: invoke key add laptop
     """
-    from llamarig.workflows.operating import access
+    from llamarig.tasks.views import operating as views
+    from llamarig.workflows.operating import keys
 
-    person, secret = name or "", access.new_key()
-    changes = {"add": lambda each, person: access.add_key(each, person, secret), "revoke": access.revoke_key}
-    if action not in ("list", None, *changes):
-        raise InputError(f"`key` cannot {action}.", suggest(action or "", ("list", *changes)))
-    if action in changes and (not person or is_dry(context)):
+    action, person = action or "list", name or ""
+    if action not in KEY_ACTIONS:
+        raise InputError(f"`key` cannot {action}.", suggest(action, KEY_ACTIONS))
+    if action != "list" and (not person or is_dry(context)):
         raise InputError(f"`key {action}` needs a name, and has no dry run.", f"For example: key {action} laptop")
     visit = Visit("key", host or _gateways(required=True), json=json)
-    visit.report((lambda each: changes[action](each, person)) if action in changes else access.list_keys, views.keys)
+    if action == "add":
+        new = keys.make(person)  # the same for every gateway
+        visit.report(lambda each: keys.add(each, new), views.new_keys)
+    elif action == "revoke":
+        visit.report(lambda each: keys.revoke(each, person), views.revoked_keys)
+    else:
+        visit.report(keys.listing, views.keys)
 
 
 def _gateways(required: bool) -> str:

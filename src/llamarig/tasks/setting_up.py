@@ -8,8 +8,7 @@ from invoke.context import Context
 from llamarig.common.errors import InputError
 from llamarig.tasks import terminal
 from llamarig.tasks.definition import is_dry, task
-from llamarig.tasks.views import setting_up as views
-from llamarig.tasks.visit import Report, Visit, print_json
+from llamarig.tasks.visit import Visit, print_json
 
 
 @task(dry=False, host="A machine that `ssh` reaches, as NAME or USER@NAME. It is probed, and added to the inventory.")
@@ -22,6 +21,8 @@ def init(_: Context, host: str = "", json: bool = False) -> None:
     from llamarig.config.services import Host
     from llamarig.config.validation import validate
     from llamarig.connections.session import Session
+    from llamarig.protocol.reports.setting_up import Proposals
+    from llamarig.tasks.views import setting_up as views
     from llamarig.workflows.setting_up import init as workflow
 
     for done in workflow.create(Path.cwd()):
@@ -34,7 +35,7 @@ def init(_: Context, host: str = "", json: bool = False) -> None:
     if name in visit.lab.project.inventory.hosts:
         return visit.report(workflow.proposals, views.proposals)
 
-    def add(session: Session) -> Report:
+    def add(session: Session) -> Proposals:
         workflow.add_host(visit.lab.project, name, written)
         session.say.changed(f"add {name} to the inventory")
         return workflow.proposals(session)
@@ -49,12 +50,10 @@ def doctor(_: Context, host: str = "all", json: bool = False) -> None:
 
     Example: invoke doctor --host spark
     """
+    from llamarig.tasks.views import setting_up as views
     from llamarig.workflows.setting_up import doctor as workflow
 
-    def has_problems(report: Report) -> bool:
-        return any(finding["level"] == "problem" for finding in report["findings"])
-
-    Visit("doctor", host, json=json).report(workflow.examine, views.findings, has_problems)
+    Visit("doctor", host, json=json).report(workflow.examine, views.findings, lambda report: report.has_problems)
 
 
 @task()
@@ -63,30 +62,14 @@ def roles(_: Context, json: bool = False) -> None:
 
     Example: invoke roles
     """
-    from llamarig.config.catalogue import Catalogue
-    from llamarig.config.project import find_root
+    from llamarig.tasks.views import setting_up as views
+    from llamarig.workflows.setting_up import roles as workflow
 
-    catalogue, listed = Catalogue(find_root(Path.cwd())), {}
-    for name, file in sorted(catalogue.role_files.items()):
-        role = catalogue.role(name, str(file))
-        engines = [catalogue.resolve(engine, str(file))[0] for engine in role.engine or ()]
-        listed[name] = {
-            "description": role.description or "",
-            "engine": engines,
-            "model": role.model and str(role.model),
-            "file": str(file),
-        }
-    forks = {
-        name: {"description": each.description, "git": each.git, "ref": each.ref}
-        for name, each in catalogue.engines.items()
-    }
+    listing = workflow.listing(Path.cwd())
     if json:
-        return print_json({"roles": listed, "engines": forks})
-    terminal.table(("role", "description"), [(name, each["description"]) for name, each in listed.items()])
-    terminal.line()
-    return terminal.table(
-        ("engine", "ref", "description"), [(name, each["ref"], each["description"]) for name, each in forks.items()]
-    )
+        print_json(listing)
+    else:
+        views.catalogue(listing)
 
 
 @task(

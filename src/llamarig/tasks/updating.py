@@ -6,7 +6,6 @@ from invoke.context import Context
 
 from llamarig.common.errors import InputError
 from llamarig.tasks.definition import is_dry, task
-from llamarig.tasks.views import updating as views
 from llamarig.tasks.visit import Visit
 
 FORCE = "Try again what was rejected before, and go on although it does not fit."
@@ -18,6 +17,7 @@ def outdated(_: Context, host: str = "all", service: str = "", json: bool = Fals
 
     Example: invoke outdated --host spark
     """
+    from llamarig.tasks.views import updating as views
     from llamarig.workflows.updating import outdated as workflow
 
     Visit("outdated", host, service, json).report(lambda each: workflow.report(each, service), views.news)
@@ -93,9 +93,10 @@ def history(_: Context, host: str = "all", service: str = "", json: bool = False
 
     Example: invoke history --host spark
     """
-    from llamarig.workflows import reports
+    from llamarig.tasks.views import updating as views
+    from llamarig.workflows.updating import history as workflow
 
-    Visit("history", host, service, json).report(lambda each: reports.history(each, service), views.history)
+    Visit("history", host, service, json).report(lambda each: workflow.report(each, service), views.history)
 
 
 @task(yes="Delete without asking.")

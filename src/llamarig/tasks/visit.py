@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from invoke.exceptions import Exit
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from llamarig.connections.session import Session
 
 T = TypeVar("T")
-Report = dict[str, Any]
 DEPARTED = (
     "{name} has left the inventory, and may still be serving. `destroy --host {name}` ends that. "
     "If the machine is gone, delete its entry under `hosts` in llamarig.lock."
@@ -62,19 +61,19 @@ class Visit:
 
     def report(
         self,
-        gather: Callable[["Session"], Report],
-        show: Callable[[dict[str, Report]], None],
-        is_bad: Callable[[Report], bool] = lambda _: False,
+        gather: Callable[["Session"], T],
+        show: Callable[[dict[str, T]], None],
+        is_bad: Callable[[T], bool] = lambda _: False,
         claim: bool = False,
     ) -> None:
+        from llamarig.protocol.reports import HostFailure
+
         outcomes = self.each(gather, claim)
         terminal.close()
         reports = {host: each for host, each in outcomes.items() if not isinstance(each, RigError)}
         if self._json:
-            failed = {
-                host: {"services": {}, "error": str(each)} for host, each in outcomes.items() if host not in reports
-            }
-            print_json({"hosts": {host: (reports | failed)[host] for host in outcomes}})
+            shown = {host: each if host in reports else HostFailure({}, str(each)) for host, each in outcomes.items()}
+            print_json({"hosts": shown})
         elif reports:
             show(reports)
         finish(outcomes, any(map(is_bad, reports.values())))
@@ -92,7 +91,3 @@ def print_json(value: object) -> None:
     from llamarig.common import wire
 
     print(wire.dumps(value, indent=2), flush=True)
-
-
-def services_of(reports: Mapping[str, Report]) -> list[tuple[str, str, Report]]:
-    return [(host, name, each) for host, report in reports.items() for name, each in report["services"].items()]

@@ -1,1 +1,17 @@
-"""The reports as text. Each takes what `--json` would print."""
+"""The reports as text. Each view takes what `--json` would print."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from llamarig.protocol.reports import ByService
+
+T = TypeVar("T")
+
+
+def each_service(reports: Mapping[str, ByService[T]]) -> list[tuple[str, str, T]]:
+    """With its host's name and its own."""
+    return [(host, name, each) for host, report in reports.items() for name, each in report.services.items()]
+
+
+def sentences(*texts: str) -> str:
+    return " ".join(text for text in texts if text)

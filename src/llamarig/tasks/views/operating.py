@@ -2,86 +2,117 @@
 
 import textwrap
 
+from llamarig.common import files
+from llamarig.protocol.reports import ByService
+from llamarig.protocol.reports.operating import (
+    ClientSettings,
+    Incidents,
+    Keys,
+    NewKey,
+    NotDeployed,
+    RevokedKey,
+    ServiceStatus,
+    ShownIncident,
+    Status,
+)
 from llamarig.tasks import terminal
-from llamarig.tasks.visit import Report, services_of
+from llamarig.tasks.views import each_service, sentences
+
+STATUS_COLUMNS = ("host", "service", "state", "up", "restarts", "build", "MiB", "tokens/s", "drafts", "url")
+UNIT_SECONDS = {"d": 86400, "h": 3600, "min": 60}
+LOG_LINES_OF_THE_LATEST, LOG_LINES_OF_OTHERS = 12, 3
 
 
-def status(reports: dict[str, Report]) -> None:
-    rows = [
-        (
-            *(host, name, each["state"], _duration(each.get("uptime_seconds")), each["restarts"], each.get("build")),
-            each.get("memory_mib")
-            and f"{each['memory_mib']:,}" + (f" + {each['gpu_mib']:,} GPU" if each["gpu_mib"] else ""),
-            each.get("tokens_per_second") and f"{each['tokens_per_second']:.1f}",
-            each.get("draft_acceptance") and f"{each['draft_acceptance']:.0%}",
-            each["url"],
-        )
-        for host, name, each in services_of(reports)
+def status(reports: dict[str, Status]) -> None:
+    services = [(host, name, each) for host, report in reports.items() for name, each in report.services.items()]
+    terminal.table(STATUS_COLUMNS, [(host, name, *_status_cells(each)) for host, name, each in services])
+    for host, name, each in services:
+        reason = each.reason if isinstance(each, ServiceStatus) else ""
+        if remarks := sentences(reason, each.drift):
+            terminal.line(remarks, f"{host} {name}: ", "red" if each.state in ("failing", "blocked") else "cyan")
+    for host, report in reports.items():
+        if report.watchdog is False:
+            terminal.line("The watchdog is not running; `start` or `deploy` brings it back.", f"{host}: ", "red")
+
+
+def incidents(reports: dict[str, ByService[Incidents]]) -> None:
+    for host, name, each in each_service(reports):
+        none = "" if each.incidents else "It has had no incidents."
+        terminal.line(sentences(f"It is {each.state}.", each.reason, none), f"{host} {name}: ", "bold")
+        for at, incident in enumerate(each.incidents):
+            _show_incident(incident, LOG_LINES_OF_THE_LATEST if at == 0 else LOG_LINES_OF_OTHERS)
+
+
+def settings(reports: dict[str, ByService[ClientSettings]]) -> None:
+    for _, name, each in each_service(reports):
+        context = each.context or "an unknown number of"
+        terminal.line(f"# {name} at {each.url}, with {context} tokens of context per slot", colour="bold")
+        for warning in each.warnings:
+            terminal.line(warning, "# warning: ", "cyan")
+        for text in (each.export, *each.clients.values()):
+            terminal.line(f"{text}\n")
+    if not each_service(reports):
+        terminal.line("No model is running. Run `deploy`.")
+
+
+def new_keys(reports: dict[str, NewKey]) -> None:
+    for host, new in reports.items():
+        heading = f"The key of {new.name} for {host}. It is not kept, so this is the only time it is shown:"
+        terminal.line(heading, stderr=True)
+        terminal.line(new.key)
+
+
+def revoked_keys(reports: dict[str, RevokedKey]) -> None:
+    for host, report in reports.items():
+        terminal.line(f"The key of {report.revoked} no longer opens {host}.")
+
+
+def keys(reports: dict[str, Keys]) -> None:
+    for report in reports.values():
+        rows = [(name, key.added, key.requests) for name, key in report.keys.items()]
+        terminal.table(("name", "added", "requests"), rows)
+
+
+def _status_cells(service: ServiceStatus | NotDeployed) -> list[object]:
+    if isinstance(service, NotDeployed):
+        return [service.state, None, service.restarts, None, None, None, None, None]
+    speed, acceptance = service.tokens_per_second, service.draft_acceptance
+    return [
+        service.state,
+        _duration(service.uptime_seconds),
+        service.restarts,
+        service.build,
+        _memory(service),
+        None if speed is None else f"{speed:.1f}",
+        None if acceptance is None else f"{acceptance:.0%}",
+        service.url,
     ]
-    terminal.table(("host", "service", "state", "up", "restarts", "build", "MiB", "tokens/s", "drafts", "url"), rows)
-    for host, name, each in services_of(reports):
-        if remarks := " ".join(filter(None, (each.get("reason"), each["drift"]))):
-            terminal.line(remarks, f"{host} {name}: ", "red" if each["state"] in ("failing", "blocked") else "cyan")
-    for host in (host for host, report in reports.items() if report["watchdog"] is False):
-        terminal.line("The watchdog is not running; `start` or `deploy` brings it back.", f"{host}: ", "red")
+
+
+def _memory(service: ServiceStatus) -> str | None:
+    if service.memory_mib is None:
+        return None
+    if service.gpu_mib:
+        return f"{service.memory_mib:,} + {service.gpu_mib:,} GPU"
+    return f"{service.memory_mib:,}"
 
 
 def _duration(seconds: int | None) -> str | None:
     if seconds is None:
         return None
-    size, unit = next(
-        (size, unit)
-        for size, unit in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
-        if seconds >= 2 * size or size == 1
-    )
-    return f"{seconds // size} {unit}"
+    for unit, size in UNIT_SECONDS.items():
+        if seconds >= 2 * size:
+            return f"{seconds // size} {unit}"
+    return f"{seconds} s"
 
 
-def incidents(reports: dict[str, Report]) -> None:
-    for host, name, each in services_of(reports):
-        quiet = "" if each["incidents"] else "It has had no incidents."
-        terminal.line(
-            " ".join(filter(None, (f"It is {each['state']}.", each["reason"], quiet))), f"{host} {name}: ", "bold"
-        )
-        for at, incident in enumerate(each["incidents"]):
-            repeats = f", {incident['count']} times in a row" * (incident["count"] > 1)
-            terminal.line(
-                f"\n  {incident['at']}, {incident['build']}, generation {incident['generation']}{repeats}",
-                colour="cyan",
-            )
-            terminal.line(f"  {incident['what']} {incident['cause']}".rstrip())
-            if incident["remedy"]:
-                terminal.line(f"  What to change: {incident['remedy']}")
-            if log := "\n".join(incident["log"].splitlines()[-3 if at else -12 :]):
-                terminal.line(textwrap.indent(log, "    | "), colour="dim")
-
-
-def settings(reports: dict[str, Report]) -> None:
-    for _, name, each in services_of(reports):
-        terminal.line(
-            f"# {name} at {each['url']}, with {each['context'] or 'an unknown number of'} tokens of context per slot",
-            colour="bold",
-        )
-        for warning in each["warnings"]:
-            terminal.line(warning, "# warning: ", "cyan")
-        terminal.line(f"{each['export']}\n")
-        for settings in each["clients"].values():
-            terminal.line(f"{settings}\n")
-    if not services_of(reports):
-        terminal.line("No model is running. Run `deploy`.")
-
-
-def keys(reports: dict[str, Report]) -> None:
-    for host, report in reports.items():
-        if "key" in report:
-            terminal.line(
-                f"The key of {report['name']} for {host}. It is not kept, so this is the only time it is shown:",
-                stderr=True,
-            )
-            terminal.line(report["key"])
-        elif "revoked" in report:
-            terminal.line(f"The key of {report['revoked']} no longer opens {host}.")
-        else:
-            terminal.table(
-                ("name", "added", "requests"), [(name, *each.values()) for name, each in report["keys"].items()]
-            )
+def _show_incident(incident: ShownIncident, log_lines: int) -> None:
+    heading = f"{incident.at}, {incident.build}, generation {incident.generation}"
+    if incident.count > 1:
+        heading += f", {incident.count} times in a row"
+    terminal.line(f"\n  {heading}", colour="cyan")
+    terminal.line(f"  {sentences(incident.what, incident.cause)}")
+    if incident.remedy:
+        terminal.line(f"  What to change: {incident.remedy}")
+    if incident.log:
+        terminal.line(textwrap.indent(files.last_lines(incident.log, log_lines), "    | "), colour="dim")

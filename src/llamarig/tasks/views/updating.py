@@ -1,44 +1,62 @@
 """What is new, and the generations."""
 
+from llamarig.protocol.reports import ByService
+from llamarig.protocol.reports.updating import History, ShownGeneration, SourceVersions, Updates, Versions
 from llamarig.tasks import terminal
-from llamarig.tasks.visit import Report, services_of
+from llamarig.tasks.views import each_service
 
 
-def news(reports: dict[str, Report]) -> None:
-    for host, name, each in services_of(reports):
-        terminal.line(
-            "outdated" if each["outdated"] else "up to date",
-            f"{host} {name}: ",
-            "yellow" if each["outdated"] else "green",
-        )
-        engine = each["engine"] or {}
-        for part in (part for part in (engine, *each["models"].values()) if part.get("outdated")):
-            commits = f", {part['commits']} new commit{'s' * (part['commits'] != 1)}" if "commits" in part else ""
-            old, new = (
-                part[key].removeprefix("sha256:")[: None if " " in part[key] else 10] for key in ("current", "latest")
-            )
-            terminal.line(
-                f"  {part['name']}: {old} -> {new}{commits}{', after a force-push' * part.get('rewritten', False)}"
-            )
-            for subject in part.get("subjects", []):
-                terminal.line(f"    {subject}", colour="dim")
-        if engine.get("tags"):
-            terminal.line(f"  newer tags: {', '.join(engine['tags'])}")
-        if engine.get("rejected"):
-            terminal.line(f"  The newest was rejected: {engine['rejected']}", colour="red")
+def news(reports: dict[str, ByService[Updates]]) -> None:
+    for host, name, each in each_service(reports):
+        if each.outdated:
+            terminal.line("outdated", f"{host} {name}: ", "yellow")
+        else:
+            terminal.line("up to date", f"{host} {name}: ", "green")
+        for part in (each.engine, *each.models.values()):
+            if part and part.outdated:
+                _show_update(part)
+        if isinstance(each.engine, SourceVersions) and each.engine.tags:
+            terminal.line(f"  newer tags: {', '.join(each.engine.tags)}")
+        if each.engine and each.engine.rejected:
+            terminal.line(f"  The newest was rejected: {each.engine.rejected}", colour="red")
 
 
-def history(reports: dict[str, Report]) -> None:
-    from llamarig.protocol.state import Figures
-
-    for host, name, each in services_of(reports):
+def history(reports: dict[str, ByService[History]]) -> None:
+    for host, name, each in each_service(reports):
         terminal.line(f"{host} {name}", colour="bold")
-        for at, generation in enumerate(each["generations"]):
-            mark = " (current)" if not at else " (rollback goes here)" * (generation["number"] == each["rollback_to"])
-            what = f"{generation['at']}, {generation['reason']} by {generation['by']}, {generation['build']}{mark}"
-            terminal.line(what, f"  {generation['number']:>3}  ", "cyan")
-            figures = ", ".join(f"{label} {value}" for label, value in Figures(**generation["figures"]).shown().items())
-            for text in filter(None, (*generation["changes"], figures and f"gate: {figures}")):
-                terminal.line(f"       {text}")
-        for version, reason in each["rejected"].items():
-            terminal.line(reason, f"  rejected {version.removeprefix('sha256:')[:10]}: ", "red")
+        marks = {each.rollback_to: " (rollback goes here)", each.generations[0].number: " (current)"}
+        for generation in each.generations:
+            _show_generation(generation, marks.get(generation.number, ""))
+        for version, reason in each.rejected.items():
+            terminal.line(reason, f"  rejected {_short_hash(version)}: ", "red")
+
+
+def _show_update(part: Versions) -> None:
+    line = f"  {part.name}: {_version(part.current)} -> {_version(part.latest)}"
+    if not isinstance(part, SourceVersions):
+        terminal.line(line)
+        return
+    line += ", 1 new commit" if part.commits == 1 else f", {part.commits} new commits"
+    if part.rewritten:
+        line += ", after a force-push"
+    terminal.line(line)
+    for subject in part.subjects:
+        terminal.line(f"    {subject}", colour="dim")
+
+
+def _show_generation(generation: ShownGeneration, mark: str) -> None:
+    what = f"{generation.at}, {generation.reason} by {generation.by}, {generation.build}{mark}"
+    terminal.line(what, f"  {generation.number:>3}  ", "cyan")
+    for change in generation.changes:
+        terminal.line(f"       {change}")
+    if figures := ", ".join(f"{label} {value}" for label, value in generation.figures.shown().items()):
+        terminal.line(f"       gate: {figures}")
+
+
+def _version(version: str) -> str:
+    is_conda_build = " " in version
+    return version if is_conda_build else _short_hash(version)
+
+
+def _short_hash(version: str) -> str:
+    return version.removeprefix("sha256:")[:10]

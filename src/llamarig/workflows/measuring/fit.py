@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from pathlib import PurePosixPath
+from typing import Literal
 
 from llamarig.connections.session import Session
 from llamarig.planning import plan
@@ -15,81 +16,83 @@ from llamarig.planning.fit.layers import Geometry
 from llamarig.planning.fit.placement import RAM
 from llamarig.planning.plan import Scope
 from llamarig.planning.service.planned import PlannedService
-from llamarig.workflows.reports import Report
+from llamarig.protocol.reports.measuring import DeviceUse, Fit, ServiceFit
 from llamarig.workflows.steps import gathering
 from llamarig.workflows.steps.gathering import LookUp
 
-SIZING_FLAGS = (
-    *(
-        "batch-size",
-        "ubatch-size",
-        "flash-attn",
-        "cache-type-k",
-        "cache-type-v",
-        "kv-offload",
-        "swa-full",
-        "op-offload",
-    ),
-    *("n-gpu-layers", "n-cpu-moe", "n-cpu-ffn", "cpu-moe", "override-tensor", "device", "split-mode", "main-gpu"),
-)
+BATCH_FLAGS = ("batch-size", "ubatch-size", "flash-attn", "op-offload")
+CACHE_FLAGS = ("cache-type-k", "cache-type-v", "kv-offload", "swa-full")
+LAYER_FLAGS = ("n-gpu-layers", "n-cpu-moe", "n-cpu-ffn", "cpu-moe", "override-tensor")
+DEVICE_FLAGS = ("device", "split-mode", "main-gpu")
+SIZING_FLAGS = (*BATCH_FLAGS, *CACHE_FLAGS, *LAYER_FLAGS, *DEVICE_FLAGS)
 # A row of the first table that it logs: the device, and last of all "= model + cache + compute".
 BREAKDOWN = re.compile(r"\| +- (\w+)\b.*= +\d+ \+ +(\d+) \+ +(\d+)")
 NO_PIPELINE = ["--override-tensor", "^$=CPU"]  # it moves no tensor; the server drops those buffers if it must
 
 
-def report(session: Session, only: str) -> Report:
-    wanted = {
-        name: gathering.plan_service(session, each, LookUp.MODELS) for name, each in session.host.services.items()
-    }
+def report(session: Session, only: str) -> Fit:
+    services = session.host.services
+    wanted = {name: gathering.plan_service(session, each, LookUp.MODELS) for name, each in services.items()}
     changing = [planned.spec.name for planned in plan.compare(wanted, session.probed, Scope()).changing]
     wanted, budget = sizing.fitted(wanted, changing, gathering.sizes_for(session, wanted), session.probed)
     subjects = dict(budget.subjects)
     for name, subject in budget.subjects.items():
-        if not (subject.measured or subject.missing or budget.estimates[name].unknown.keys() & set(CERTAIN)):
+        has_unknown_parts = subject.missing or budget.estimates[name].unknown.keys() & set(CERTAIN)
+        if not (subject.measured or has_unknown_parts):
             subjects[name] = dataclasses.replace(subject, told=_ask_the_engine(session, wanted[name], subject))
     budget = dataclasses.replace(budget, subjects=subjects, estimates={})
-    devices = {
-        device: {
-            "capacity_mib": size,
-            "used_mib": round(budget.used(device)),
-            "services": {name: round(used) for name in subjects if (used := budget.used_by(name, device))},
-            "others": budget.others.get(device, {}),
-        }
-        for device, size in budget.capacity.items()
-    }
-    return {"services": {name: figures(budget, name) for name in subjects if only in ("", name)}, "devices": devices}
+    return Fit(
+        services={name: figures(budget, name) for name in subjects if only in ("", name)},
+        devices={device: _use(budget, device) for device in budget.capacity},
+    )
 
 
-def figures(budget: Budget, name: str) -> Report:
+def figures(budget: Budget, name: str) -> ServiceFit:
     estimate, subject = budget.estimates[name], budget.subjects[name]
-    columns = {**{part: (part,) for part in CERTAIN}, "compute": WORKING, "caches": ("caches",)}
-    sizes = {column: round(estimate.mib(parts), 2) for column, parts in columns.items()}
-    return {
-        **{f"{column}_mib": None if column in estimate.unknown else size for column, size in sizes.items()},
-        "host_ram_mib": round(estimate.mib(PARTS, RAM), 2),
-        "fits": budget.fits(name),
-        "max_ctx": budget.max_context(name),
-        "ctx": estimate.context,
-        "gpu_share": round(estimate.gpu_share, 2) if subject.devices else None,
-        "compute_from": "measured" if subject.measured else "llama-fit-params" if subject.told else "formula",
-        "unknown": sorted(set(estimate.unknown.values())),
-        "advice": advice.advice_for(budget, name),
-    }
+
+    def size(part: str) -> float | None:
+        return None if part in estimate.unknown else round(estimate.mib((part,)), 2)
+
+    return ServiceFit(
+        weights_mib=size("weights"),
+        kv_mib=size("kv"),
+        recurrent_mib=size("recurrent"),
+        drafter_mib=size("drafter"),
+        projector_mib=size("projector"),
+        compute_mib=None if "compute" in estimate.unknown else round(estimate.mib(WORKING), 2),
+        caches_mib=size("caches"),
+        host_ram_mib=round(estimate.mib(PARTS, RAM), 2),
+        fits=budget.fits(name),
+        max_ctx=budget.max_context(name),
+        ctx=estimate.context,
+        gpu_share=round(estimate.gpu_share, 2) if subject.devices else None,
+        compute_from=_source_of_compute(subject),
+        unknown=sorted(set(estimate.unknown.values())),
+        advice=advice.advice_for(budget, name),
+    )
+
+
+def _source_of_compute(subject: Subject) -> Literal["measured", "llama-fit-params", "formula"]:
+    if subject.measured:
+        return "measured"
+    return "llama-fit-params" if subject.told else "formula"
+
+
+def _use(budget: Budget, device: str) -> DeviceUse:
+    used = {name: budget.used_by(name, device) for name in budget.subjects}
+    return DeviceUse(
+        capacity_mib=budget.capacity[device],
+        used_mib=round(budget.used(device)),
+        services={name: round(mib) for name, mib in used.items() if mib},
+        others=dict(budget.others.get(device, {})),
+    )
 
 
 def _ask_the_engine(session: Session, planned: PlannedService, subject: Subject) -> Told | None:
     """For the cache and the compute buffers, which differ from build to build. The tool allocates none of them."""
     if planned.jobs or planned.unresolved or planned.supplied.image or planned.spec.peers or not session.facts.python:
         return None
-    geometry = Geometry.from_flags(subject.args, subject.headers["model"])
-    words = ["--model", planned.paths["model"], "--verbose", "--ctx-size", str(geometry.context)]
-    words += ["--parallel", str(geometry.streams)]  # the tool has no --kv-unified
-    words += dialect.render([each for each in planned.settings if each.flag in SIZING_FLAGS], planned.spec.spellings)
-    split = subject.args.get("tensor-split") or ",".join(str(round(size)) for size in subject.devices.values())
-    words += ["--tensor-split", str(split), *NO_PIPELINE] if len(subject.devices) > 1 else []
-    words += [] if "n-gpu-layers" in subject.args else ["--n-gpu-layers", "999"]
-    tool = str(PurePosixPath(planned.supplied.binary).with_name("llama-fit-params"))
-    said = session.ask.try_arguments(planned.spec, [tool, *words]).output
+    said = session.ask.try_arguments(planned.spec, _fit_params_command(planned, subject)).output
     caches: dict[str, float] = {}
     buffers: dict[str, float] = {}
     for name, cache, buffer in BREAKDOWN.findall(said):
@@ -99,3 +102,17 @@ def _ask_the_engine(session: Session, planned: PlannedService, subject: Subject)
     if not buffers:
         return None
     return Told(is_newer="n_outputs_max" in said, compute_mib=buffers, cache_mib=sum(caches.values()))
+
+
+def _fit_params_command(planned: PlannedService, subject: Subject) -> list[str]:
+    tool = str(PurePosixPath(planned.supplied.binary).with_name("llama-fit-params"))
+    geometry = Geometry.from_flags(subject.args, subject.headers["model"])
+    words = [tool, "--model", planned.paths["model"], "--verbose", "--ctx-size", str(geometry.context)]
+    words += ["--parallel", str(geometry.streams)]  # the tool has no --kv-unified
+    words += dialect.render([each for each in planned.settings if each.flag in SIZING_FLAGS], planned.spec.spellings)
+    if len(subject.devices) > 1:
+        by_free_memory = ",".join(str(round(size)) for size in subject.devices.values())
+        words += ["--tensor-split", str(subject.args.get("tensor-split") or by_free_memory), *NO_PIPELINE]
+    if "n-gpu-layers" not in subject.args:
+        words += ["--n-gpu-layers", "999"]
+    return words

@@ -13,10 +13,10 @@ from llamarig.planning.fit import sizing
 from llamarig.planning.plan import Scope
 from llamarig.planning.service import known_bad, server
 from llamarig.protocol.jobs import Job
-from llamarig.protocol.measurements import Contest, Shape, spread
+from llamarig.protocol.measurements import Contest, Measured, Row, Shape, spread
+from llamarig.protocol.reports.measuring import EntryChange, Tuning, Variant, Winner
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.workflows.measuring import bench
-from llamarig.workflows.reports import Report
 from llamarig.workflows.steps import activating, flagcheck, gateway, gathering, jobs
 from llamarig.workflows.steps.gathering import LookUp
 
@@ -29,40 +29,55 @@ class Tuner:
     name: str
     shape: Shape
     repeats: int
-    trials: list[Report] = field(default_factory=list)
+    trials: list[Variant] = field(default_factory=list)
 
-    def search(self, seconds: float, cache_types: bool, apply: bool) -> Report:
-        session, deadline = self.session, time.monotonic() + seconds
+    def search(self, seconds: float, cache_types: bool, apply: bool) -> Tuning:
+        session = self.session
+        stages_end = time.monotonic() + seconds * (1 - SHARE_FOR_THE_FINAL)
         activating.catch_up(session)
-        setup, original = self._setup(cache_types), session.host.service(self.name).args
+        setup = self._setup(cache_types)
         session.say.warn(
             f"{self.name} will be interrupted for about {seconds:.0f} s. The original serves again afterwards."
         )
-        best = original
         with gateway.attending(session, [self.name]):
-            for stage, changes in tuning.STAGES.items():
-                left = deadline - seconds * SHARE_FOR_THE_FINAL - time.monotonic()
-                variants = [args for change in changes(best, setup) if (args := tuning.applied(best, change)) != best]
-                if variants and left <= 0:
-                    session.say.note(f"no time is left for {stage}")
-                elif variants:
-                    holder, *samples = self._contest(stage, [best, *variants], left)
-                    winners = [(spread(each)[0], at) for at, each in enumerate(samples) if tuning.wins(each, holder)]
-                    best = variants[max(winners)[1]] if winners else best
-            # Afresh, since the best of many noisy samples is too good to be true.
-            old, new = self._contest("final", [original, best], seconds) if best != original else ([], [])
+            best = self._best_of_stages(setup, stages_end)
+            winner = self._confirmed(best, seconds)
             session.probe()
-        winner = applied = None
-        if tuning.wins(new, old):
-            winner = {"change": self._as_entry(best), "gain": spread(new)[0] / spread(old)[0] - 1}
-            applied = self._apply(best) if apply else None
-        return {"users": self.shape.concurrency, "trials": self.trials, "winner": winner, "applied": applied}
+        applied = self._apply(best) if winner and apply else None
+        return Tuning(self.shape.concurrency, self.trials, winner, applied)
+
+    def _best_of_stages(self, setup: tuning.Setup, deadline: float) -> Args:
+        best = self.session.host.service(self.name).args
+        for stage, changes in tuning.STAGES.items():
+            changed = [tuning.applied(best, change) for change in changes(best, setup)]
+            rivals = [args for args in changed if args != best]
+            if not rivals:
+                continue
+            if (left := deadline - time.monotonic()) <= 0:
+                self.session.say.note(f"no time is left for {stage}")
+                continue
+            holder, *samples = self._contest(stage, [best, *rivals], self.repeats, left)
+            winners = [(spread(each)[0], at) for at, each in enumerate(samples) if tuning.wins(each, holder)]
+            if winners:
+                _, fastest = max(winners)
+                best = rivals[fastest]
+        return best
+
+    def _confirmed(self, best: Args, seconds: float) -> Winner | None:
+        """Afresh, since the best of many noisy samples is too good to be true."""
+        original = self.session.host.service(self.name).args
+        if best == original:
+            return None
+        old, new = self._contest("final", [original, best], 2 * self.repeats, seconds)
+        if not tuning.wins(new, old):
+            return None
+        return Winner(self._as_entry(best), gain=spread(new)[0] / spread(old)[0] - 1)
 
     def _apply(self, args: Args) -> str | None:
         """The file that it changed. A refusal must not cost the user the results."""
         project, host = self.session.lab.project, self.session.host.name
         try:
-            return str(entries.change_service(project, host, self.name, self._as_entry(args)))
+            return str(entries.change_service(project, host, self.name, dict(self._as_entry(args))))
         except InputError as error:
             self.session.say.warn(str(error))
             return None
@@ -86,25 +101,23 @@ class Tuner:
             cache_types,
         )
 
-    def _contest(self, stage: str, variants: list[Args], seconds: float) -> list[list[float]]:
+    def _contest(self, stage: str, variants: list[Args], repeats: int, seconds: float) -> list[list[float]]:
         """Each one's samples; none for one that was skipped."""
-        specs, skipped = {}, {}
+        specs: dict[int, Spec] = {}
+        rows = [Row(self.shape, skipped="it had no rival") for _ in variants]
         for at, args in enumerate(variants):
             try:
                 specs[at] = self._spec(args)
             except RigError as error:
-                skipped[at] = error.cause
-        rows = {}
+                rows[at].skipped = error.cause
         if len(specs) > 1:
-            work = Contest(list(specs.values()), self.shape, self.repeats * (2 if stage == "final" else 1), seconds)
-            measured = jobs.require(jobs.run(self.session, Job.create(work, f"tune {stage}", None))).measured
-            rows = dict(zip(specs, measured.rows if measured else [], strict=True))
-        samples = [rows[at].samples.get("overall_per_second", []) if at in rows else [] for at in range(len(variants))]
-        for at, args in enumerate(variants):
-            why_not = rows[at].skipped if at in rows else skipped.get(at, "it had no rival")
-            self.trials.append(
-                {"stage": stage, "change": self._as_entry(args), "tokens_per_second": samples[at], "skipped": why_not}
-            )
+            job = Job.create(Contest(list(specs.values()), self.shape, repeats, seconds), f"tune {stage}", None)
+            measured = jobs.require(jobs.run(self.session, job)).measured or Measured()
+            for at, row in zip(specs, measured.rows, strict=True):
+                rows[at] = row
+        samples = [row.samples.get("overall_per_second", []) for row in rows]
+        for args, row, speeds in zip(variants, rows, samples, strict=True):
+            self.trials.append(Variant(stage, self._as_entry(args), speeds, row.skipped))
         return samples
 
     def _spec(self, args: Args) -> Spec:
@@ -129,13 +142,10 @@ class Tuner:
     def _keeps_drafter(self, args: Args) -> bool:
         return args.get("spec-type") == self.session.host.service(self.name).args.get("spec-type")
 
-    def _as_entry(self, args: Args) -> Report:
-        """What to add to the service's entry in the inventory."""
-        service = self.session.host.service(self.name)
-        change = {
-            flag: flags.as_written(args.get(flag))
-            for flag in service.args | args
-            if args.get(flag) != service.args.get(flag)
-        }
-        dropped = {"drafter": None} if "drafter" in service.models and not self._keeps_drafter(args) else {}
-        return {**({"args": change} if change else {}), **dropped}
+    def _as_entry(self, args: Args) -> EntryChange:
+        service, change = self.session.host.service(self.name), EntryChange()
+        if changed := [flag for flag in service.args | args if args.get(flag) != service.args.get(flag)]:
+            change["args"] = {flag: flags.as_written(args.get(flag)) for flag in changed}
+        if "drafter" in service.models and not self._keeps_drafter(args):
+            change["drafter"] = None
+        return change

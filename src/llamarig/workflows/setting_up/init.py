@@ -1,10 +1,11 @@
 """init: a new project folder, and the roles that would suit a machine."""
 
+import dataclasses
 import json
 from pathlib import Path
 
 from llamarig.common import files
-from llamarig.common.errors import RigError
+from llamarig.common.errors import InputError, NoSuchRepository, RigError
 from llamarig.config import editing, merging, schema
 from llamarig.config.catalogue import only_one
 from llamarig.config.project import Project, inventory_files
@@ -13,8 +14,8 @@ from llamarig.config.services import Host
 from llamarig.connections.session import Session
 from llamarig.planning.fit import sizing
 from llamarig.planning.service import known_bad
+from llamarig.protocol.reports.setting_up import Proposal, Proposals
 from llamarig.workflows.measuring import fit
-from llamarig.workflows.reports import Report
 from llamarig.workflows.steps import gathering
 from llamarig.workflows.steps.gathering import LookUp
 
@@ -57,43 +58,35 @@ def add_host(project: Project, name: str, variables: dict[str, str]) -> None:
     editing.write(only_one(inventory_files(project.root)), changes)
 
 
-def proposals(session: Session) -> Report:
+def proposals(session: Session) -> Proposals:
     """Each role is tried as the host's only service."""
-    catalogue, host, roles = session.lab.project.catalogue, session.host, {}
+    catalogue, host, facts = session.lab.project.catalogue, session.host, session.facts
+    roles = {}
     for name, file in catalogue.role_files.items():
         role = catalogue.role(name, str(file))
+        layers = [(role, file.parent), (Entry(port=role.port or 8080), file.parent)]
         try:
-            service = merging.merge(
-                name, name, [(role, file.parent), (Entry(port=role.port or 8080), file.parent)], catalogue.resolve
-            )
-            session.host = Host(host.name, host.variables, {name: service})
-            roles[name] = _verdict(session, name)
+            session.host = Host(host.name, host.variables, {name: merging.merge(name, name, layers, catalogue.resolve)})
+            verdict = _verdict(session, name)
         except RigError as error:
-            roles[name] = {
-                "fits": None if type(error) is RigError or "Hub" in error.cause else False,
-                "why": error.cause,
-            }
-        roles[name]["description"] = role.description or ""
-    facts, session.host = session.facts, host
-    return {
-        "cpu": facts.cpu,
-        "cores": facts.cores,
-        "memory_mib": facts.total_mib,
-        "gpus": facts.nvidia.gpus,
-        "roles": roles,
-    }
+            is_certain = isinstance(error, InputError) and not isinstance(error, NoSuchRepository)
+            verdict = Proposal(False if is_certain else None, error.cause)
+        finally:
+            session.host = host
+        roles[name] = dataclasses.replace(verdict, description=role.description or "")
+    return Proposals(facts.cpu, facts.cores, facts.total_mib, facts.nvidia.gpus, roles)
 
 
-def _verdict(session: Session, name: str) -> Report:
+def _verdict(session: Session, name: str) -> Proposal:
     service = session.host.services[name]
     planned = gathering.plan_service(session, service, LookUp.NOTHING)
     if planned.spec.backend == "cpu" and planned.args.get("n-gpu-layers", "0") != "0":
-        return {"fits": False, "why": "It is meant for a GPU."}
+        return Proposal(False, "It is meant for a GPU.")
     known_bad.check(planned, {}, session.probed)
     wanted = {name: gathering.plan_service(session, service, LookUp.MODELS)}
     wanted, budget = sizing.fitted(wanted, [name], gathering.sizes_for(session, wanted), session.probed)
     if name not in budget.subjects:
-        return {"fits": None, "why": "It is not a llama-server."}
+        return Proposal(None, "It is not a llama-server.")
     known_bad.check(wanted[name], budget.subjects[name].headers, session.probed)
     figures = fit.figures(budget, name)
-    return {"fits": figures["fits"], "why": figures["advice"] or "; ".join(figures["unknown"])}
+    return Proposal(figures.fits, figures.advice or "; ".join(figures.unknown))

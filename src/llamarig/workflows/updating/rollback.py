@@ -7,9 +7,9 @@ from llamarig.connections.session import Session
 from llamarig.planning import differences
 from llamarig.planning.service import access
 from llamarig.protocol.jobs import Activation
+from llamarig.protocol.reports import moment
 from llamarig.protocol.state import Change, Generation, Record, State
 from llamarig.workflows.operating import control
-from llamarig.workflows.reports import moment
 from llamarig.workflows.steps import activating, workers
 
 ONE_ACTIVATION_SECONDS = 1

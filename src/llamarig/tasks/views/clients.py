@@ -3,10 +3,9 @@
 import json
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 from llamarig.protocol import shortcomings
+from llamarig.protocol.reports.operating import ClientSettings, Endpoint
 
 AGENTS = {"claude-code", "codex"}  # they send system messages in the middle of a conversation
 KEY = "LLAMARIG_API_KEY"
@@ -14,28 +13,13 @@ ASSUMED_CONTEXT = 32768
 MAX_OUTPUT = 32768
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    url: str
-    model: str
-    context: int | None  # of one slot
-    key: str  # shell text
-    refuses_late_system: bool = False
-
-
-def report(endpoint: Endpoint, only: str) -> dict[str, Any]:
-    settings = {name: render(endpoint) for name, render in CLIENTS.items() if only in ("", name)}
-    return {
-        "url": f"{endpoint.url}/v1",
-        "context": endpoint.context,
-        "export": f"export {KEY}={endpoint.key}",
-        "clients": settings,
-        "warnings": [_late_system_warning()] if endpoint.refuses_late_system and settings.keys() & AGENTS else [],
-    }
-
-
-def _late_system_warning() -> str:
-    return f"{shortcomings.CAUSES[shortcomings.LATE_SYSTEM]} {shortcomings.REMEDIES[shortcomings.LATE_SYSTEM]}"
+def settings_for(endpoint: Endpoint, only: str) -> ClientSettings:
+    clients = {name: render(endpoint) for name, render in CLIENTS.items() if only in ("", name)}
+    warnings = []
+    if endpoint.refuses_late_system and clients.keys() & AGENTS:
+        late_system = shortcomings.LATE_SYSTEM
+        warnings.append(f"{shortcomings.CAUSES[late_system]} {shortcomings.REMEDIES[late_system]}")
+    return ClientSettings(f"{endpoint.url}/v1", endpoint.context, f"export {KEY}={endpoint.key}", clients, warnings)
 
 
 def _curl(endpoint: Endpoint) -> str:
@@ -59,7 +43,8 @@ def _claude_code(endpoint: Endpoint) -> str:
     models = ("ANTHROPIC_MODEL", *(f"ANTHROPIC_DEFAULT_{tier}_MODEL" for tier in ("OPUS", "SONNET", "HAIKU")))
     variables = {"ANTHROPIC_BASE_URL": endpoint.url, **dict.fromkeys(models, endpoint.model)}
     variables["CLAUDE_CODE_ATTRIBUTION_HEADER"] = "0"  # it changes with each request, and spoils the prompt cache
-    variables |= {"CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(endpoint.context)} if endpoint.context else {}
+    if endpoint.context:
+        variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(endpoint.context)
     exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
     return "\n".join(["# Claude Code", *exports, f'export ANTHROPIC_AUTH_TOKEN="${KEY}"', "unset ANTHROPIC_API_KEY"])
 

@@ -1,0 +1,34 @@
+"""What each task has to say about one host. `--json` prints these records as they are, so their fields are public."""
+
+import time
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from llamarig.protocol.pins import Pins
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ByService(Generic[T]):
+    services: dict[str, T]
+
+
+@dataclass(frozen=True)
+class HostFailure:
+    """In place of the report of a host that failed."""
+
+    services: dict[str, None]
+    error: str
+
+
+def moment(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+def engine_version(pins: Pins) -> str | None:
+    return pins.engine.version if pins.engine else None
+
+
+def model_versions(pins: Pins) -> dict[str, str]:
+    return {part: f"{pin.wanted} at {pin.revision}" for part, pin in pins.models.items()}

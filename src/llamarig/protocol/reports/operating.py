@@ -1,0 +1,109 @@
+"""The reports of status, why, connect and key."""
+
+from dataclasses import dataclass
+
+from llamarig.protocol.facts import Condition
+from llamarig.protocol.spec import RuntimeName
+
+
+@dataclass(frozen=True)
+class NotDeployed:
+    state: Condition = "stopped"
+    wanted: bool = True
+    url: None = None
+    restarts: int = 0
+    drift: str = "It is not deployed."
+
+
+@dataclass(frozen=True)
+class ServiceStatus:
+    state: Condition
+    wanted: bool  # false once llamarig has stopped it
+    url: str
+    restarts: int
+    reason: str
+    runtime: RuntimeName
+    build: str
+    generation: int
+    pid: int | None
+    uptime_seconds: int | None
+    memory_mib: int | None
+    gpu_mib: int | None
+    gpu_share: float | None
+    tokens_per_second: float | None
+    draft_acceptance: float | None
+    drift: str  # how it differs from the inventory
+
+
+@dataclass(frozen=True)
+class Status:
+    services: dict[str, ServiceStatus | NotDeployed]
+    watchdog: bool | None  # whether it runs; None where there is nothing to watch
+
+    @property
+    def is_unwell(self) -> bool:
+        """A service that was stopped on purpose is as it should be."""
+        wanted = [each for each in self.services.values() if each.wanted]
+        return self.watchdog is False or any(each.state not in ("healthy", "sleeping") for each in wanted)
+
+
+@dataclass(frozen=True)
+class ShownIncident:
+    at: str
+    kind: str
+    build: str
+    generation: int
+    what: str
+    cause: str
+    remedy: str
+    log: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Incidents:
+    state: Condition
+    reason: str
+    incidents: list[ShownIncident]  # newest first
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """What the settings of clients are made from."""
+
+    url: str
+    model: str
+    context: int | None  # of one slot
+    key: str  # shell text
+    refuses_late_system: bool = False
+
+
+@dataclass(frozen=True)
+class ClientSettings:
+    url: str
+    context: int | None
+    export: str  # the line that sets the key's variable
+    clients: dict[str, str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class NewKey:
+    name: str
+    key: str
+
+
+@dataclass(frozen=True)
+class RevokedKey:
+    revoked: str
+
+
+@dataclass(frozen=True)
+class ListedKey:
+    added: str
+    requests: int
+
+
+@dataclass(frozen=True)
+class Keys:
+    keys: dict[str, ListedKey]  # by person

@@ -1,0 +1,67 @@
+"""The reports of init, doctor and roles."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from llamarig.protocol.facts import Gpu, Toolkit
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpu: str
+    cores: int
+    memory_mib: int
+    gpus: list[Gpu]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    fits: bool | None  # None where it cannot be told
+    why: str
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Proposals(Machine):
+    roles: dict[str, Proposal]
+
+
+@dataclass(frozen=True)
+class Remark:
+    level: Literal["problem", "warning"]
+    what: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Examination(Machine):
+    os: list[str]
+    disk_free_mib: int
+    driver: str
+    toolkits: list[Toolkit]
+    findings: list[Remark]
+
+    @property
+    def has_problems(self) -> bool:
+        return any(finding.level == "problem" for finding in self.findings)
+
+
+@dataclass(frozen=True)
+class ListedRole:
+    description: str
+    engine: list[str]
+    model: str | None
+    file: str
+
+
+@dataclass(frozen=True)
+class ListedEngine:
+    description: str
+    git: str
+    ref: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    roles: dict[str, ListedRole]
+    engines: dict[str, ListedEngine]

@@ -1,0 +1,55 @@
+"""The reports of outdated and history."""
+
+from dataclasses import dataclass
+
+from llamarig.protocol.state import Figures
+
+
+@dataclass(frozen=True)
+class Versions:
+    name: str
+    current: str
+    latest: str
+    outdated: bool
+
+
+@dataclass(frozen=True)
+class EngineVersions(Versions):
+    rejected: str  # why the latest was, if it was
+
+
+@dataclass(frozen=True)
+class SourceVersions(EngineVersions):
+    """Of an engine that is built from git."""
+
+    commits: int
+    subjects: list[str]
+    tags: list[str]
+    rewritten: bool
+
+
+@dataclass(frozen=True)
+class Updates:
+    outdated: bool
+    engine: EngineVersions | None
+    models: dict[str, Versions]  # by part
+
+
+@dataclass(frozen=True)
+class ShownGeneration:
+    number: int
+    at: str
+    by: str
+    reason: str
+    build: str
+    version: str | None
+    models: dict[str, str]
+    changes: list[str]
+    figures: Figures
+
+
+@dataclass(frozen=True)
+class History:
+    generations: list[ShownGeneration]  # newest first
+    rollback_to: int | None
+    rejected: dict[str, str]  # version -> why

@@ -1,0 +1,66 @@
+"""plan: what a deploy would do. It changes nothing."""
+
+import dataclasses
+
+from llamarig.connections.session import Session
+from llamarig.planning import differences, ownership, planner
+from llamarig.planning.engine import dialect
+from llamarig.planning.plan import Plan, Scope
+from llamarig.planning.service.planned import PlannedService
+from llamarig.protocol import secrets
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.reports import engine_version
+from llamarig.protocol.reports.deploying import Action, Preview, ServicePreview
+from llamarig.workflows.steps import flagcheck, gathering
+
+
+def report(session: Session, scope: Scope) -> Preview:
+    plan = gathering.plan_host(session, dataclasses.replace(scope, strict=False))
+    if at_hand := [planned for planned in plan.changing if _is_at_hand(planned, session.facts)]:
+        spellings = {planned.spec.name: flagcheck.spellings(session, planned) for planned in at_hand}
+        plan = gathering.plan_again(session, plan, spellings)
+    refusals = [str(refusal) for refusal in ownership.refusals(session.probed, scope.only)]
+    return Preview(
+        services={name: _preview(planned, plan, session.facts) for name, planned in plan.services.items()},
+        steps=plan.steps(optional=not plan.is_empty),
+        warnings=[*refusals, *plan.warnings, *planner.left_alone(session.probed)],
+    )
+
+
+def _is_at_hand(planned: PlannedService, facts: Facts) -> bool:
+    """Whether its binary can be asked without changing the host, as starting a container would."""
+    if not facts.python or planned.supplied.jobs or planned.supplied.image:
+        return False
+    return all(planned.spec.launch.stamps.values())
+
+
+def _preview(planned: PlannedService, plan: Plan, facts: Facts) -> ServicePreview:
+    spec, toolkit = planned.spec, planned.supplied.toolkit
+    return ServicePreview(
+        action=_action(spec.name, plan),
+        engine=spec.engine,
+        why=planned.request.choice.why if planned.request else "",
+        version=engine_version(spec.pins),
+        runtime=spec.launch.runtime,
+        backend=spec.backend,
+        argv=spec.launch.argv,
+        env=secrets.without(spec.launch.env),
+        unresolved=planned.unresolved,
+        translations=dialect.translations(planned.settings, spec.spellings),
+        diff=differences.definition_diff(planned, facts) if spec.name in plan.start else "",
+        cmake=planned.supplied.cmake or None,
+        image=spec.launch.image or None,
+        toolkit=f"{toolkit}: {toolkit.why}" if toolkit else None,
+    )
+
+
+def _action(name: str, plan: Plan) -> Action:
+    if name in plan.start:
+        return "start"
+    if name in plan.park:
+        return "prepare"
+    if name in plan.stop:
+        return "stop"
+    if name in plan.held:
+        return "hold"
+    return "adjust" if name in plan.adjust else "none"

@@ -1,0 +1,69 @@
+"""status and why: how each service is doing, and what has gone wrong with it."""
+
+from llamarig.connections.session import Session
+from llamarig.planning import differences, ownership
+from llamarig.protocol.facts import Incident
+from llamarig.protocol.reports import ByService, moment
+from llamarig.protocol.reports.operating import Incidents, NotDeployed, ServiceStatus, ShownIncident, Status
+
+SHOWN_INCIDENTS = 5
+
+
+def report(session: Session, only: str) -> Status:
+    records = session.records()
+    services: dict[str, ServiceStatus | NotDeployed] = {}
+    for name in dict.fromkeys((*session.host.names, *records)):
+        if only in ("", name):
+            services[name] = _deployed(session, name) if name in records else NotDeployed()
+    if former := ownership.former_root(session.probed):
+        session.say.warn(f"Its services still run under the earlier rig_root, {former}. `deploy` moves them.")
+    if session.facts.state_fault:
+        session.say.warn(f"{session.facts.state_fault} `deploy` writes it again.")
+    if session.facts.api_key_fault:
+        session.say.warn(session.facts.api_key_fault)
+    return Status(services, watchdog=bool(session.facts.watchdog) if records else None)
+
+
+def why(session: Session, only: str) -> ByService[Incidents]:
+    services = {}
+    for name in session.records(only):
+        seen, latest = session.facts.services[name], session.ask.incidents(name)[-SHOWN_INCIDENTS:]
+        services[name] = Incidents(seen.condition, seen.reason, [_shown(each) for each in reversed(latest)])
+    return ByService(services)
+
+
+def _deployed(session: Session, name: str) -> ServiceStatus:
+    record, seen = session.records()[name], session.facts.services[name]
+    spec = record.current.spec
+    return ServiceStatus(
+        state=seen.condition,
+        wanted=not record.stopped,
+        url=session.url(spec),
+        restarts=seen.watch.restarts,
+        reason=seen.reason,
+        runtime=spec.launch.runtime,
+        build=spec.build,
+        generation=record.current.number,
+        pid=seen.pid,
+        uptime_seconds=None if seen.uptime is None else round(seen.uptime),
+        memory_mib=seen.memory_mib,
+        gpu_mib=seen.gpu_mib,
+        gpu_share=None if seen.gpu_share is None else round(seen.gpu_share, 2),
+        tokens_per_second=seen.watch.tokens_per_second,
+        draft_acceptance=seen.watch.draft_acceptance,
+        drift=differences.drift(name, session.probed),
+    )
+
+
+def _shown(incident: Incident) -> ShownIncident:
+    return ShownIncident(
+        at=moment(incident.at),
+        kind=incident.kind,
+        build=incident.build,
+        generation=incident.generation,
+        what=incident.what,
+        cause=incident.cause,
+        remedy=incident.remedy,
+        log=incident.log,
+        count=incident.count,
+    )
