@@ -39,6 +39,7 @@ REPORTS = {
     "tune": f"tune {SHORT} --budget 4",
     "failed-host": "why --service spare",
 }
+CHANGING = "deploy provision destroy rebuild refresh rollback prune backup restore start stop restart cancel switch"
 ANY = {"<text>": str, "<number>": int | float, "<anything>": object}
 
 
@@ -129,9 +130,10 @@ def test_a_report_still_says_what_the_release_said(lab, name):
     assert differences(json.loads((GOLDEN / f"{name}.json").read_text()), report(lab, name)) == []
 
 
-def test_every_task_with_a_report_has_a_golden_file():
+def test_every_task_that_had_a_report_has_a_golden_file():
+    """Those that change a host had none, and local/test_command_line.py has theirs."""
     with_json = {name for name, task in collection().tasks.items() if "json" in inspect.signature(task.body).parameters}
-    assert with_json == {line.split()[0] for line in REPORTS.values()}
+    assert with_json - set(CHANGING.split()) == {line.split()[0] for line in REPORTS.values()}
 
 
 def test_its_services_are_updated_like_any_other(lab):

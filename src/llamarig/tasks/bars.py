@@ -15,10 +15,8 @@ class Bars:
         if title not in self._bars:
             self._bars[title] = self._progress.add_task(title, total=None, phase="")
             self._progress.start()
-        scale, unit = (2**20, " MiB") if status.unit == "bytes" else (1, "")
-        amount = f" {status.done // scale:,}/{status.total // scale:,}{unit}" * bool(status.total)
         self._progress.update(
-            self._bars[title], total=status.total or None, completed=status.done, phase=status.phase + amount
+            self._bars[title], total=status.total or None, completed=status.done, phase=_phase(status)
         )
         if status.finished:
             self._progress.remove_task(self._bars.pop(title))
@@ -27,3 +25,11 @@ class Bars:
 
     def stop(self) -> None:
         self._progress.stop()
+
+
+def _phase(status: JobStatus) -> str:
+    if not status.total:
+        return status.phase
+    if status.unit == "bytes":
+        return f"{status.phase} {status.done >> 20:,}/{status.total >> 20:,} MiB"
+    return f"{status.phase} {status.done:,}/{status.total:,}"

@@ -92,5 +92,5 @@ def _explain(error: Exception) -> int:
         error = RigError(f"{error.filename}: {error.strerror}.", "Check that path and its permissions.")
     elif not isinstance(error, RigError):
         error = RigError(f"Unexpected error: {error!r}.", "Please report it; LLAMARIG_TRACEBACK=1 shows where.")
-    terminal.error("", error)
+    terminal.error("error: ", error)
     return error.exit_status

@@ -5,7 +5,7 @@ from invoke.context import Context
 from llamarig.common.errors import InputError
 from llamarig.tasks import terminal
 from llamarig.tasks.definition import is_dry, task
-from llamarig.tasks.visit import Visit, finish
+from llamarig.tasks.visit import Visit
 
 FORCE = "Go on although a model does not fit, end the hold after a rollback, and hash the downloaded models again."
 
@@ -28,13 +28,19 @@ def plan(
     from llamarig.tasks.views import deploying as views
     from llamarig.workflows.deploying import preview
 
-    visit = Visit("plan", host, service, json, offline)
-    visit.lab.takes_over = take_over
+    visit = Visit("plan", host, service, json, offline, take_over=take_over)
     visit.report(lambda each: preview.report(each, Scope(service, force)), views.plans)
 
 
 @task(force=FORCE)
-def deploy(context: Context, host: str = "", service: str = "", force: bool = False, take_over: bool = False) -> None:
+def deploy(
+    context: Context,
+    host: str = "",
+    service: str = "",
+    force: bool = False,
+    take_over: bool = False,
+    json: bool = False,
+) -> None:
     """Provision, build, download, and start what the inventory says.
 
     It never moves a pin, and a server that fails its gate is replaced by the one before it.
@@ -45,14 +51,14 @@ def deploy(context: Context, host: str = "", service: str = "", force: bool = Fa
     from llamarig.workflows.deploying import deploy as workflow
 
     if is_dry(context):
-        return plan.body(context, host, service, force, take_over=take_over)  # type: ignore[no-any-return]
-    visit = Visit("deploy", host, service)
-    visit.lab.takes_over = take_over
-    return visit.recap(workflow.deploy(visit.lab, visit.hosts, Scope(service, force)))
+        plan.body(context, host, service, force, take_over=take_over, json=json)
+        return
+    visit = Visit("deploy", host, service, json, take_over=take_over)
+    visit.recap(workflow.deploy(visit.lab, visit.hosts, Scope(service, force)))
 
 
 @task()
-def provision(context: Context, host: str = "", service: str = "") -> None:
+def provision(context: Context, host: str = "", service: str = "", json: bool = False) -> None:
     """Install what a host's services need, and start none of them.
 
     Example: invoke provision --host spark
@@ -61,9 +67,10 @@ def provision(context: Context, host: str = "", service: str = "") -> None:
     from llamarig.workflows.deploying import deploy as workflow
 
     if is_dry(context):
-        return plan.body(context, host, service)  # type: ignore[no-any-return]
-    visit = Visit("provision", host, service)
-    return visit.recap(workflow.provision(visit.lab, visit.hosts, Scope(service)))
+        plan.body(context, host, service, json=json)
+        return
+    visit = Visit("provision", host, service, json)
+    visit.recap(workflow.provision(visit.lab, visit.hosts, Scope(service)))
 
 
 @task(
@@ -79,6 +86,7 @@ def destroy(
     models: bool = False,
     keys: bool = False,
     take_over: bool = False,
+    json: bool = False,
 ) -> None:
     """Remove a host's services, and all else that llamarig made there but models and keys. --dry only lists them.
 
@@ -86,17 +94,18 @@ def destroy(
     """
     from llamarig.workflows.deploying.destroy import Destruction
 
-    visit, work = Visit("destroy", host, service), Destruction(service, models, keys)
-    visit.lab.takes_over = take_over
+    visit = Visit("destroy", host, service, json, take_over=take_over)
+    work = Destruction(service, models, keys)
     what = f"{service or 'all services'} from {', '.join(each.name for each in visit.hosts)}"
     if service and (models or keys):
         raise InputError(
             "--models and --keys are for a whole host.", "Remove the service from the inventory, and run `prune`."
         )
     if is_dry(context):
-        return finish(visit.each(work.preview))
+        visit.recap(visit.each(work.preview), as_text=False)
+        return
     if not yes:
         visit.each(work.preview)
-        if not terminal.HostVoice("", stderr=True).confirm(f"Remove {what}?"):
+        if not terminal.confirm(f"Remove {what}?"):
             raise InputError(f"This would remove {what}.", "Add --yes to do it.")
-    return visit.change(work.run)
+    visit.change(work.run)

@@ -10,26 +10,26 @@ from llamarig.tasks.visit import Visit
 
 
 @task(dry=False, words=("file",), file="Where to write it. It holds the hosts' API keys, so keep it out of git.")
-def backup(_: Context, file: str | None = None, host: str = "all") -> None:
+def backup(_: Context, file: str | None = None, host: str = "all", json: bool = False) -> None:
     """Save what only the hosts know: keys, which services run, history and request counts.
 
     Example: invoke backup ~/lab.backup
     """
     from llamarig.workflows.keeping import backup as workflow
 
-    visit = Visit("backup", host)
+    visit = Visit("backup", host, json=json)
     visit.recap(workflow.backup(visit.lab, visit.hosts, _path("backup", file)))
 
 
 @task(dry=False, words=("file",), file="What `backup` wrote.")
-def restore(_: Context, file: str | None = None, host: str = "all") -> None:
+def restore(_: Context, file: str | None = None, host: str = "all", json: bool = False) -> None:
     """Give hosts back what a backup has and they have lost. It works before or after `deploy`.
 
     Example: invoke restore ~/lab.backup --host spark
     """
     from llamarig.workflows.keeping import backup as workflow
 
-    visit = Visit("restore", host)
+    visit = Visit("restore", host, json=json)
     visit.recap(workflow.restore(visit.lab, visit.hosts, _path("restore", file)))
 
 

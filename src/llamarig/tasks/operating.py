@@ -85,52 +85,52 @@ def why(_: Context, host: str = "all", service: str = "", json: bool = False) ->
 
 
 @task(dry=False)
-def start(_: Context, host: str = "", service: str = "") -> None:
+def start(_: Context, host: str = "", service: str = "", json: bool = False) -> None:
     """Start what is stopped or failing, through the gate.
 
     Example: invoke start --host spark --service gemma4-26b
     """
     from llamarig.workflows.operating import control
 
-    Visit("start", host, service).change(lambda each: control.start(each, service))
+    Visit("start", host, service, json).change(lambda each: control.start(each, service))
 
 
 @task(dry=False)
-def stop(_: Context, host: str = "", service: str = "") -> None:
+def stop(_: Context, host: str = "", service: str = "", json: bool = False) -> None:
     """Let requests finish, and stop. It stays stopped until `start`, across reboots and deploys.
 
     Example: invoke stop --host spark --service gemma4-26b
     """
     from llamarig.workflows.operating import control
 
-    Visit("stop", host, service).change(lambda each: control.stop(each, service))
+    Visit("stop", host, service, json).change(lambda each: control.stop(each, service))
 
 
 @task(dry=False)
-def restart(_: Context, host: str = "", service: str = "") -> None:
+def restart(_: Context, host: str = "", service: str = "", json: bool = False) -> None:
     """Let requests finish, and start afresh, through the gate.
 
     Example: invoke restart --host spark
     """
     from llamarig.workflows.operating import control
 
-    Visit("restart", host, service).change(lambda each: control.restart(each, service))
+    Visit("restart", host, service, json).change(lambda each: control.restart(each, service))
 
 
 @task(dry=False)
-def cancel(_: Context, host: str = "") -> None:
+def cancel(_: Context, host: str = "", json: bool = False) -> None:
     """Call off a running build, download, activation or `tune`. What served before it comes back.
 
     Example: invoke cancel --host spark
     """
     from llamarig.workflows.operating import control
 
-    visit = Visit("cancel", host)
+    visit = Visit("cancel", host, json=json)
     visit.recap(visit.each(control.cancel))
 
 
 @task(dry=False, to="The service to run in place of the one that has the same `share`.")
-def switch(_: Context, host: str = "", to: str = "") -> None:
+def switch(_: Context, host: str = "", to: str = "", json: bool = False) -> None:
     """Run another of a share's alternatives. If it fails its gate, the first comes back.
 
     Example: invoke switch --host spark --to gemma4-26b
@@ -139,7 +139,7 @@ def switch(_: Context, host: str = "", to: str = "") -> None:
 
     if not to:
         raise InputError("`switch` needs --to.", "Name the service to run.")
-    Visit("switch", host, to).change(lambda each: control.switch(each, to))
+    Visit("switch", host, to, json).change(lambda each: control.switch(each, to))
 
 
 @task(

@@ -37,6 +37,7 @@ def rebuild(
     ref: str = "",
     clean: bool = False,
     force: bool = False,
+    json: bool = False,
 ) -> None:
     """Move engines to their newest version, one host after another. It is safe to run from cron.
 
@@ -48,13 +49,14 @@ def rebuild(
     from llamarig.workflows.updating import update
 
     if is_dry(context):
-        return outdated.body(context, host, service)  # type: ignore[no-any-return]
-    visit = Visit("rebuild", host, service)
-    return visit.recap(update.rebuild(visit.lab, visit.hosts, Scope(service, force), engine, ref, clean))
+        outdated.body(context, host, service, json=json)
+        return
+    visit = Visit("rebuild", host, service, json)
+    visit.recap(update.rebuild(visit.lab, visit.hosts, Scope(service, force), engine, ref, clean))
 
 
 @task(force=FORCE)
-def refresh(context: Context, host: str = "", service: str = "", force: bool = False) -> None:
+def refresh(context: Context, host: str = "", service: str = "", force: bool = False, json: bool = False) -> None:
     """Move models to their newest revision, with the same care as `rebuild`.
 
     Example: invoke refresh --host spark
@@ -63,9 +65,10 @@ def refresh(context: Context, host: str = "", service: str = "", force: bool = F
     from llamarig.workflows.updating import update
 
     if is_dry(context):
-        return outdated.body(context, host, service)  # type: ignore[no-any-return]
-    visit = Visit("refresh", host, service)
-    return visit.recap(update.refresh(visit.lab, visit.hosts, Scope(service, force)))
+        outdated.body(context, host, service, json=json)
+        return
+    visit = Visit("refresh", host, service, json)
+    visit.recap(update.refresh(visit.lab, visit.hosts, Scope(service, force)))
 
 
 @task(
@@ -74,7 +77,15 @@ def refresh(context: Context, host: str = "", service: str = "", force: bool = F
     last="Undo only the host's latest change.",
     yes="Roll back every service without asking.",
 )
-def rollback(_: Context, host: str = "", service: str = "", to: int = 0, last: bool = False, yes: bool = False) -> None:
+def rollback(
+    _: Context,
+    host: str = "",
+    service: str = "",
+    to: int = 0,
+    last: bool = False,
+    yes: bool = False,
+    json: bool = False,
+) -> None:
     """Bring back the binary, flags, model and drafter of the generation before. It needs no network.
 
     Example: invoke rollback --host spark --last
@@ -83,8 +94,11 @@ def rollback(_: Context, host: str = "", service: str = "", to: int = 0, last: b
 
     if last and (service or to):
         raise InputError("--last goes with neither --service nor --to.", "Leave one of them out.")
-    visit, ask = Visit("rollback", host, service), sys.stdin.isatty() and not yes
-    visit.change(workflow.undo_latest if last else lambda each: workflow.rollback(each, service, to, ask))
+    visit = Visit("rollback", host, service, json)
+    if last:
+        visit.change(workflow.undo_latest)
+    else:
+        visit.change(lambda each: workflow.rollback(each, service, to, ask=sys.stdin.isatty() and not yes))
 
 
 @task()
@@ -100,12 +114,13 @@ def history(_: Context, host: str = "all", service: str = "", json: bool = False
 
 
 @task(yes="Delete without asking.")
-def prune(context: Context, host: str = "", yes: bool = False) -> None:
+def prune(context: Context, host: str = "", yes: bool = False, json: bool = False) -> None:
     """List what neither a service nor its rollback needs, and then free it.
 
     Example: invoke prune --host spark --yes
     """
     from llamarig.workflows.updating import prune as workflow
 
-    visit, deleting = Visit("prune", host), not is_dry(context)
+    visit = Visit("prune", host, json=json)
+    deleting = not is_dry(context)
     visit.recap(visit.each(lambda each: workflow.prune(each, yes and deleting, deleting), claim=deleting))

@@ -13,6 +13,8 @@ from llamarig.tasks import terminal
 if TYPE_CHECKING:
     from llamarig.config.services import Host
     from llamarig.connections.session import Session
+    from llamarig.protocol.reports.changes import Changes
+    from llamarig.tasks.voice import HostVoice
 
 T = TypeVar("T")
 DEPARTED = (
@@ -22,15 +24,25 @@ DEPARTED = (
 
 
 class Visit:
-    def __init__(self, task: str, host: str, service: str = "", json: bool = False, offline: bool = False) -> None:
+    def __init__(
+        self,
+        task: str,
+        host: str,
+        service: str = "",
+        json: bool = False,
+        offline: bool = False,
+        take_over: bool = False,
+    ) -> None:
         from llamarig.config.project import Project
         from llamarig.connections.lab import Lab
 
-        self._json, self._voices = json, dict[str, terminal.HostVoice]()
-        self._pattern, self._service = host, service
-        self.lab = Lab(Project.find(Path.cwd()), self._voice, task, offline)
+        self._pattern = host
+        self._service = service
+        self._json = json
+        self._voices: dict[str, HostVoice] = {}
+        self.lab = Lab(Project.find(Path.cwd()), self._voice, task, offline, take_over)
         if damage := self.lab.project.lock.damage:
-            terminal.line(str(damage), "warning: ", "cyan", stderr=True)
+            terminal.warning(str(damage))
 
     @functools.cached_property
     def hosts(self) -> list["Host"]:
@@ -39,7 +51,7 @@ class Visit:
             raise InputError(f"`{self.lab.task}` needs --host.", f"Give a host ({known}), a group, or all.")
         if self._pattern == "all" or self.lab.task == "deploy":
             for name in self.lab.project.departed:
-                terminal.line(DEPARTED.format(name=name), "warning: ", "cyan", stderr=True)
+                terminal.warning(DEPARTED.format(name=name))
         return self.lab.select(self._pattern, self._service)
 
     def each(self, work: Callable[["Session"], T], claim: bool = False) -> dict[str, T | RigError]:
@@ -50,13 +62,20 @@ class Visit:
     def change(self, work: Callable[["Session"], None]) -> None:
         self.recap(self.each(work, claim=True))
 
-    def recap(self, outcomes: Mapping[str, object]) -> None:
+    def recap(self, outcomes: Mapping[str, object], as_text: bool = True) -> None:
+        """Of the hosts that were visited, and of others that were changed on the way."""
         terminal.close()
-        terminal.line()
-        for host in dict.fromkeys((*outcomes, *(name for name, voice in self._voices.items() if voice.counts))):
-            counts = self._voice(host).counts
-            text = "  ".join(f"{outcome}={counts[outcome]}" for outcome in ("ok", "changed", "failed"))
-            terminal.line(text, f"{host}  ", "red" if counts["failed"] else "yellow" if counts["changed"] else "green")
+        others = [host for host, voice in self._voices.items() if voice.changes.has_steps]
+        changes = {host: self._voice(host).changes for host in (*outcomes, *others)}
+        for host, outcome in outcomes.items():
+            if isinstance(outcome, RigError):
+                changes[host].error = str(outcome)
+        if self._json:
+            print_json({"hosts": changes})
+        elif as_text:
+            terminal.line()
+            for host, each in changes.items():
+                _show_counts(host, each)
         finish(outcomes)
 
     def report(
@@ -78,16 +97,31 @@ class Visit:
             show(reports)
         finish(outcomes, any(map(is_bad, reports.values())))
 
-    def _voice(self, host: str) -> terminal.HostVoice:
-        return self._voices.setdefault(host, terminal.HostVoice(host, stderr=self._json))
+    def _voice(self, host: str) -> "HostVoice":
+        from llamarig.tasks.voice import HostVoice
+
+        return self._voices.setdefault(host, HostVoice(host, stderr=self._json))
 
 
 def finish(outcomes: Mapping[str, object], bad: bool = False) -> None:
-    if status := max([int(bad), *(each.exit_status for each in outcomes.values() if isinstance(each, RigError))]):
-        raise Exit(code=status)
+    if failures := [each for each in outcomes.values() if isinstance(each, RigError)]:
+        raise Exit(code=max(failure.exit_status for failure in failures))
+    if bad:
+        raise Exit(code=1)
 
 
 def print_json(value: object) -> None:
     from llamarig.common import wire
 
     print(wire.dumps(value, indent=2), flush=True)
+
+
+def _show_counts(host: str, changes: "Changes") -> None:
+    if changes.failed:
+        colour = "red"
+    elif changes.changed:
+        colour = "yellow"
+    else:
+        colour = "green"
+    counts = f"ok={len(changes.ok)}  changed={len(changes.changed)}  failed={len(changes.failed)}"
+    terminal.line(counts, f"{host}  ", colour)

@@ -1,0 +1,73 @@
+"""What a workflow says about one host: it goes to the terminal, and into the host's report."""
+
+import time
+from collections.abc import Sequence
+
+from llamarig.common.errors import RigError
+from llamarig.protocol.jobs import JobStatus
+from llamarig.protocol.reports.changes import Changes, Table
+from llamarig.tasks import terminal
+
+PLAIN_PROGRESS_SECONDS = 10
+
+
+class HostVoice:
+    """A Reporter. With `stderr`, standard output is left to the JSON."""
+
+    def __init__(self, host: str, stderr: bool) -> None:
+        self._host = host
+        self._stderr = stderr
+        self._progress_shown: dict[str, tuple[str, float]] = {}  # by title: the phase, and when
+        self.changes = Changes()
+
+    def ok(self, step: str) -> None:
+        self.changes.ok.append(step)
+        terminal.line(step, self._label("ok"), "green", self._stderr)
+
+    def changed(self, step: str) -> None:
+        self.changes.changed.append(step)
+        terminal.line(step, self._label("changed"), "yellow", self._stderr)
+
+    def failed(self, error: RigError) -> None:
+        self.changes.failed.append(str(error))
+        terminal.error(self._label("failed"), error)
+
+    def note(self, text: str) -> None:
+        self.changes.notes.append(text)
+        terminal.line(text, self._label(""), "dim", self._stderr)
+
+    def warn(self, text: str) -> None:
+        if text not in self.changes.warnings:
+            self.changes.warnings.append(text)
+            terminal.line(text, self._label("warning"), "cyan", stderr=True)
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        self.changes.tables.append(Table(list(header), [list(row) for row in rows]))
+        terminal.table(header, rows, self._stderr)
+
+    def progress(self, title: str, status: JobStatus) -> None:
+        if terminal.can_draw() and not self._stderr:
+            terminal.bar(f"{self._host}  {title}", status)
+        elif not status.finished:
+            self._progress_line(title, status)
+
+    def confirm(self, question: str) -> bool:
+        return terminal.confirm(f"{self._host}  {question}")
+
+    def secret(self, question: str) -> str | None:
+        return terminal.secret(f"{self._host}  {question}")
+
+    def _progress_line(self, title: str, status: JobStatus) -> None:
+        """For each new phase, and now and then within a long one."""
+        phase, at = self._progress_shown.get(title, (JobStatus.phase, 0))
+        is_due = status.total and time.monotonic() - at > PLAIN_PROGRESS_SECONDS
+        if status.phase == phase and not is_due:
+            return
+        self._progress_shown[title] = (status.phase, time.monotonic())
+        text = f"{title}: {status.phase}"
+        if status.done and status.total:
+            text += f", {status.done / status.total:.0%}"
+        terminal.line(text, self._label(""), "dim", self._stderr)
+
+    def _label(self, outcome: str) -> str:
+        return f"{self._host}  {outcome:<7}  "
