@@ -28,6 +28,7 @@ def stems(files):
         ("o/r:Q4_K_M", "model", "m-NEO-Imatrix-Q4_K_M m-NEO-Imatrix-Q6_K", "m-NEO-Imatrix-Q4_K_M"),
         ("o/r", "model", "imatrix m-imatrix-Q6_K", "m-imatrix-Q6_K"),
         ("o/r", "model", "m-f16 m-Q8_0", "m-Q8_0"),
+        ("o/r:Q4_K_M", "model", "m-UD-Q4_K_M m-Q8_0", "m-UD-Q4_K_M"),
         ("o/r", "model", "dflash-m-Q4_K_M m-Q5_K_M m-Q6_K mmproj-Q8_0", "m-Q5_K_M"),
         ("o/r:Q8_0", "model", "m-UD-Q4_K_XL MTP/m-Q8_0-MTP", "o/r has no Q8_0 GGUF. It has: UD-Q4_K_XL."),
         ("o/r:Q8_0", "model", "m-Q8_0 MTP/m-Q8_0-MTP mtp-m-Q8_0 dflash-m-Q8_0", "m-Q8_0"),
@@ -45,7 +46,7 @@ def test_the_model(name, part, files, expected):
         found = stems(modelfiles.select(models.parse(name), part, listing(files))[0])
     except InputError as error:
         found = str(error)
-    assert found.startswith(expected)
+    assert found == expected
 
 
 def pinned(files, revision="1", size=1):

@@ -28,18 +28,17 @@ LISTING = [PinnedFile(f"{name}.gguf", 1) for name in NAMES.split()]
         (":UD-Q4_K_M", "model", "m-UD-Q4_K_M"),
         (":bf16", "model", "BF16/m-BF16-00001-of-00002 BF16/m-BF16-00002-of-00002"),
         (":BF16", "mmproj", "mmproj-BF16"),
-        (":F16", "model", "has no F16 GGUF. It has: BF16, IQ4_XS, Q4_K_M, Q8_0, UD-Q4_K_M"),
-        (":Q8_0", "model", "is ambiguous. Name one file: o/r/a-Q8_0.gguf, o/r/b-Q8_0.gguf"),
+        (":F16", "model", "o/r has no F16 GGUF. It has: BF16, IQ4_XS, Q4_K_M, Q8_0, UD-Q4_K_M."),
+        (":Q8_0", "model", "o/r:Q8_0 is ambiguous. Name one file: o/r/a-Q8_0.gguf, o/r/b-Q8_0.gguf."),
     ],
 )
 def test_which_files_a_name_means(ending, part, expected):
     try:
-        assert (
-            " ".join(file.path[:-5] for file in modelfiles.select(models.parse(f"o/r{ending}"), part, LISTING)[0])
-            == expected
-        )
+        files, _ = modelfiles.select(models.parse(f"o/r{ending}"), part, LISTING)
+        found = " ".join(file.path.removesuffix(".gguf") for file in files)
     except InputError as error:
-        assert expected in str(error)
+        found = str(error)
+    assert found == expected
 
 
 def test_noise_is_seldom_a_win_and_a_real_gain_nearly_always():
