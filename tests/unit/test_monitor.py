@@ -33,6 +33,8 @@ class Host:
         self.alerts = []
         self.oom_kills = 0
         self.gpu_problem = ""
+        self.vitals = SimpleNamespace(condition="healthy")
+        self.exam = SimpleNamespace(pending=False, failed=False, passed=None)
         self.status = None
         self.restarts = 0
         self._spawn()
@@ -64,8 +66,8 @@ class Host:
         return SimpleNamespace(
             process=process,
             look=lambda: process.fault,
-            vitals=SimpleNamespace(condition="healthy"),
-            exam=SimpleNamespace(pending=False, failed=False, passed=None),
+            vitals=self.vitals,
+            exam=self.exam,
             log=SimpleNamespace(tokens_per_second=None, draft_acceptance=None),
             gpu_share=None,
         )
@@ -114,6 +116,12 @@ class Host:
                     self._end("halted")
                 case "started by hand":
                     self._spawn()
+                case "loads slowly":
+                    self.vitals.condition = "loading"
+                case "fails its exam":
+                    self.exam.failed = True
+                case "takes the host's memory":
+                    self.monitor.condemn(Fault("memory", "It grew."))
                 case "gpu is back":
                     self.gpu_problem = ""
                 case _:
@@ -159,6 +167,22 @@ UNSUPERVISED = {
     "a faulty driver under a working server": ([1, "driver-mismatch", 30], "", [], "healthy"),
     "bad answers, and a driver that no new server could use": ([1, "driver-mismatch", GARBAGE, 5], "", [], "healthy"),
     "bad answers, and a good driver": ([1, GARBAGE, 3], "stop start", ["degenerate"], "healthy"),
+    "a failed exam, and a faulty driver": (
+        [1, "driver-mismatch", "fails its exam", GARBAGE, 5],
+        "",
+        ["driver-mismatch"],
+        "blocked",
+    ),
+    "loading": (["loads slowly", 30], "", [], "loading"),
+    "loading after a crash": ([1, "crash", "loads slowly", 30], "start", ["crash"], "failing"),
+    "the memory guard is heeded at once": ([1, "takes the host's memory", 0.5], "stop start", ["memory"], "failing"),
+    "and only once": ([1, "takes the host's memory", 5], "stop start", ["memory"], "healthy"),
+    "and not long after": (
+        [1, "gpu-lost", "takes the host's memory", 5, "gpu is back", 2],
+        "",
+        ["gpu-lost"],
+        "healthy",
+    ),
     "a lost GPU": ([1, "gpu-lost", HANG, 5], "", ["gpu-lost"], "blocked"),
     "a crash with no driver": ([1, "driver-not-loaded", "crash", 1], "stop", ["crash", "driver-not-loaded"], "blocked"),
     "the driver comes back": (
@@ -174,6 +198,7 @@ SUPERVISED = {
     "a process that was never seen": (["crash", 1, "runtime restarts it", "crash", 1], "", ["crash"], "failing"),
     "a hang": ([1, HANG, 3], "stop start", ["hang"], "healthy"),
     "a stop by hand": ([1, "stopped by hand", 30], "", [], "stopped"),
+    "a stop by hand just after its own start": ([1, HANG, 1, "stopped by hand", 5], "stop start", ["hang"], "stopped"),
     "and a start by hand": ([1, "stopped by hand", 5, "started by hand", 3], "", [], "healthy"),
     "its own stop is not the user's": (
         [1, "driver-not-loaded", "crash", 1, "gpu is back", 2],
@@ -252,16 +277,6 @@ def test_a_service_that_an_activation_has_replaced_is_left_to_its_next_monitor(h
         state.services["chat"].activated = 1
     box.play(["crash", 5])
     assert box.outcome() == ("", [], "healthy")
-
-
-def test_the_memory_guard_has_a_server_replaced_at_once_and_only_once(host):
-    box = host()
-    box.play([1])
-    box.monitor.condemn(Fault("memory", "It grew."))
-    box.play([0.5])
-    assert box.calls == ["stop", "start"]
-    box.play([5])
-    assert box.outcome() == ("stop start", ["memory"], "healthy")
 
 
 def test_a_new_watchdog_keeps_a_pause_but_not_for_a_year(host):

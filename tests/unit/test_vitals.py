@@ -111,6 +111,9 @@ CASES = {
     "loading, and logging": (Server(**LOADING, logs=CHATTER), None),
     "loading, with no sign of it": (Server(**LOADING), ("hang", 60)),
     "another image, which has no slots": (Server(slots=NO_ANSWER, spec=OTHER_IMAGE), None),
+    "another image, whose log seems to begin a task": (Server(logs_first=BEGUN, spec=OTHER_IMAGE), None),
+    "meant to sleep, and late": (Server(slots=NO_ANSWER, spec={"sleep_after": 30}), ("hang", 100)),
+    "meant to sleep, with a task": (Server(slots=NO_ANSWER, logs_first=BEGUN, spec={"sleep_after": 30}), ("hang", 65)),
     "another image, silent": (Server(health=NO_ANSWER, spec=OTHER_IMAGE), ("hang", 60)),
     "meant to sleep, and silent": (Server(slots=NO_ANSWER, props=NO_ANSWER, spec={"sleep_after": 30}), ("hang", 60)),
 }
