@@ -110,13 +110,14 @@ def remove_network(name: str) -> None:
 
 
 def exit_status(name: str, since_ns: int) -> int | None:
-    """Of its first exit since then; negative for a signal. From the events, since a restart clears the state."""
+    """Of its latest exit since then; negative for a signal. From the events, since a restart clears the state."""
     filters = json.dumps({"container": [name], "event": ["die"]})
     query = {"since": _timestamp(since_ns), "until": _timestamp(time.time_ns()), "filters": filters}
-    events = (_request(f"/events?{urllib.parse.urlencode(query)}") or b"").splitlines()
-    if not events:
+    try:
+        events = (_request(f"/events?{urllib.parse.urlencode(query)}") or b"").splitlines()
+        code = int(json.loads(events[-1])["Actor"]["Attributes"]["exitCode"])
+    except (RigError, LookupError, ValueError):  # not knowing must not keep a server from being restarted
         return None
-    code = int(json.loads(events[0])["Actor"]["Attributes"]["exitCode"])
     signal_number = code - SIGNAL_OFFSET
     return -signal_number if signal_number in signal.valid_signals() else code
 
