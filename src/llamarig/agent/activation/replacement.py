@@ -60,7 +60,9 @@ def _require_inputs(rig: Rig, specs: list[Spec]) -> None:
         known = signatures.table()[problem]
         raise RigError(f"{known.cause} No service was stopped, since it could not start again.", known.remedy)
     for spec in specs:
-        for path in (*(rig.root / artefact for artefact in spec.artefacts), *map(Path, spec.launch.stamps)):
+        made = [rig.root / artefact for artefact in spec.artefacts]
+        users_own = [Path(path) for path in spec.launch.stamps]
+        for path in made + users_own:
             if not path.exists():
                 raise RigError(f"{spec.name} needs {path}, which is gone.", "Put it back, or run `deploy`.")
 

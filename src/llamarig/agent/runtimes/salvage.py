@@ -133,7 +133,8 @@ def _name(folded: str, argv: list[str]) -> str:
 
 
 def _assigned(assignments: list[str]) -> dict[str, str]:
-    return {name: value for name, _, value in (each.partition("=") for each in assignments)}
+    parts = [each.partition("=") for each in assignments]
+    return {name: value for name, _, value in parts}
 
 
 def _spec(rig: Rig, found: Found) -> Spec | None:

@@ -27,8 +27,10 @@ class Rejected(RigError):
     """The server itself is at fault, not the circumstances."""
 
     def __init__(self, spec: Spec, wrong: Wrong, log: str) -> None:
-        cause, remedy = f"{spec.name} failed its gate: {wrong}.", wrong.remedy
+        cause = f"{spec.name} failed its gate: {wrong}."
+        remedy = wrong.remedy
         if not remedy and (known := signatures.match(log)):
-            cause, remedy = f"{cause} {known.cause}", known.remedy
+            cause = f"{cause} {known.cause}"
+            remedy = known.remedy
         super().__init__(cause, remedy or "The end of its log follows.", files.last_lines(log, LOG_LINES))
         self.spec = spec
