@@ -74,7 +74,7 @@ def test_from_a_bare_host_to_two_models_and_back(project, boot, network, served_
 
     project.run("destroy --host box", 2)
     project.run("destroy --host box --yes")
-    assert not box.search("pgrep -u rig 'llama-server|python'")
+    assert not box.search("pgrep -u rig llama-server") and not box.search("pgrep -u rig python")
     assert not box.sh("find /home/rig/.config/systemd/user -name '*.service'")
     assert box.sh(f"ls {box.rig_root}", "rig") == "api-key\nmodels" and box.api_key() == key
 
