@@ -1,5 +1,6 @@
 """It works wherever the user's ssh does, and provisions with no more rights than it needs."""
 
+import json
 import os
 import pty
 import select
@@ -76,6 +77,9 @@ def test_init_probes_a_new_machine_and_adds_it(project, configure, hub, tmp_path
     assert project.report("init --host rig@spark")["roles"]["qwen36-27b-q5"]["why"] == "It is meant for a GPU."
     inventory = (project.root / "inventory/hosts.yml").read_text()
     assert inventory.endswith("    spark:\n      ansible_host: spark\n      ansible_user: rig\n")
+    (project.root / "inventory/hosts.yml").unlink()
+    project.run("init rig@spark")
+    assert list(json.loads(project.run("status --json").out)["hosts"]) == ["spark"]
 
 
 def test_a_proxy_command(project, box, configure):

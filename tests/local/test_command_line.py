@@ -1,6 +1,12 @@
 """The command line, as scripts and as people use it."""
 
 import json
+import sys
+
+import pytest
+import yaml
+
+from llamarig.workflows.setting_up import init
 
 
 def test_tasks_that_change_a_host_report_as_json(local, tiny, tmp_path):
@@ -24,3 +30,73 @@ def test_tasks_that_change_a_host_report_as_json(local, tiny, tmp_path):
     assert failed["failed"] == [failed["error"]] == ["chat has no earlier generation. See `history`."]
     assert ["the service chat", ""] in changes("destroy --dry")["tables"][0]["rows"]
     assert changes("destroy --service spare --yes")["changed"] == ["remove spare"]
+
+
+def test_a_host_and_a_service_need_no_flags(local, tiny):
+    local.services().update(chat=tiny(share="one"), spare=tiny(share="one"))
+    assert "start chat" in local.run("deploy --dry local").out and not local.rig_root.exists()
+    local.run("deploy")  # the only host
+    assert "model loaded" in local.run("logs chat --lines 1000").out
+    assert list(local.report("status local spare")["services"]) == ["spare"]
+    assert "switch from chat to spare" in local.run("switch spare").out
+    local.program = [sys.executable, "-m", "invoke"]
+    (local.root / "tasks.py").write_text(init.TASKS)
+    chained = local.run("stop spare local status").out
+    assert "stop spare" in chained and "restarts" in chained
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "said"),
+    [
+        ("deploy", 2, "needs --host. Give a host (spark, tower)"),
+        ("stop chat", 2, "needs --host"),
+        ("deploy sprak", 2, "no host, group or service 'sprak' in the inventory. Did you mean 'spark'?"),
+        ("prune chat", 2, "no host or group 'chat'"),
+        ("deploy spark tower", 2, "Join several with commas"),
+        ("logs chat coder", 2, "'coder' is a second service"),
+        ("deploy spark --host tower", 2, "Both 'spark' and --host tower"),
+        ("stop spark coder", 2, "spark has no service 'coder'"),
+        ("stop coder --dry", 2, "has no dry run"),
+        ("stop --dry coder", 2, "has no dry run"),
+        ("stop coder", 1, "tower  failed   coder is not deployed"),
+        ("deplyo", 1, "Did you mean 'deploy'?"),
+        ("logs --hots spark", 1, "'--hots' is! `llamarig help logs` lists its options"),
+        ("help deplyo", 2, "Did you mean 'deploy'?"),
+        ("help deploy", 0, "A host, a group, a comma list, or all."),
+        ("deploy spark --help", 0, "A host, a group, a comma list, or all."),
+        ("help", 0, "Operate\n  status"),
+        ("--help", 0, "Operate\n  status"),
+    ],
+)
+def test_words_that_cannot_be_followed_are_explained(project, tmp_path, line, status, said):
+    entry = {"model": "/srv/model.gguf", "port": 8080}
+    here = {"ansible_connection": "local", "rig_root": str(tmp_path / "rig")}
+    project.hosts["spark"] = here | {"rig_services": {"chat": entry}}
+    project.hosts["tower"] = here | {"rig_services": {"chat": entry, "coder": entry | {"port": 8081}}}
+    assert said in project.run(line, status).text
+
+
+def test_tasks_of_the_projects_own_run_beside_ours(project):
+    project.run("init")
+    file = project.root / "tasks.py"
+    own = "from invoke import task\n@task\ndef nightly(c):\n    'Rebuild by night.'\n    print('at work')\n"
+    for text in (own + init.TASKS.replace("= collection()", "= collection(nightly)"), init.TASKS + own):
+        file.write_text(text)
+        assert project.run("nightly").out == "at work\n"
+        assert project.run("plan --offline nightly").out.endswith("at work\n")
+        assert "From tasks.py\n  nightly     Rebuild by night." in project.run("help").out
+    file.write_text(init.TASKS + "import something_missing\n")
+    broken = project.run("roles")
+    assert "smollm2-135m" in broken.out and "something_missing" in broken.err
+    file.write_text("raise SystemExit('this is the file of another tool')")
+    assert project.run("roles").err == ""
+
+
+def test_init_adds_the_demo_only_without_a_host(project):
+    def hosts():
+        return yaml.safe_load((project.root / "inventory/hosts.yml").read_text())["all"]["hosts"]
+
+    assert "host's name" in project.run("init not/a/name", 2).err
+    assert hosts() is None and "init --host" in project.run("deploy", 2).err
+    assert "smollm2-135m" in project.run("init roles").out  # a second task, and no host
+    assert list(hosts()) == ["local"]

@@ -63,7 +63,6 @@ def test_bad_input_leaves_the_old_server_alone(local, tiny, tmp_path):
     local.services()["chat"] = entry | {"model": "/nowhere/model.gguf"}
     assert "is not on the host" in local.report("plan")["warnings"][0]
     local.services()["chat"] = entry
-    assert "needs --host" in local.run("deploy", 2).err
     assert "Did you mean 'local'?" in local.run("deploy --host locl", 2).err
     assert "no dry run" in local.run("stop --host local --dry", 2).err
     assert local.status("chat")["pid"] == pid

@@ -38,6 +38,10 @@ class Inventory:
     def hosts(self) -> list[str]:
         return [str(name) for name in self._hosts]
 
+    @property
+    def groups(self) -> list[str]:
+        return [str(name) for name in self._groups if name != "ungrouped"]
+
     def where(self, host: str) -> str:
         return self._hosts[host].where
 
@@ -50,7 +54,7 @@ class Inventory:
             elif name in self._groups:
                 chosen += [host for host in self.hosts if name in self._groups_of(host)]
             else:
-                known = {*self._hosts, *self._groups} - {"ungrouped"}
+                known = {*self.hosts, *self.groups}
                 raise InputError(f"There is no host or group '{name}' in the inventory.", suggest(name, known))
         if not chosen:
             raise InputError(f"'{pattern}' has no hosts.", "List them under `hosts` in the inventory.")

@@ -1,25 +1,27 @@
 """The command line. A task parses its arguments, calls one workflow, and prints.
 
-Workflows are imported inside the tasks, so that each pays only for what it uses.
+Workflows and views are imported inside the tasks, so that each pays only for what it uses.
 """
 
 from typing import Any
 
 from invoke.collection import Collection
-from invoke.program import Program
 from invoke.tasks import Task
 
 import llamarig
-from llamarig.tasks import deploying, keeping, measuring, operating, setting_up, updating
+from llamarig.tasks import helping
+from llamarig.tasks.program import Llamarig
 
 
 def collection(*more: "Task[Any]") -> Collection:
-    modules = (setting_up, deploying, operating, updating, keeping, measuring)
-    return Collection(*(each for module in modules for each in vars(module).values() if isinstance(each, Task)), *more)
+    ours = [each for tasks in helping.grouped_tasks().values() for each in tasks]
+    everything = Collection(*ours, helping.help_, *more)
+    helping.introduce(everything)
+    return everything
 
 
 def main() -> None:
-    Program(
+    Llamarig(
         version=llamarig.__version__,
         namespace=collection(),
         name="llamarig",

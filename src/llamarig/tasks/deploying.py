@@ -7,7 +7,7 @@ from llamarig.tasks import terminal
 from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.visit import Visit
 
-FORCE = "Go on although a model does not fit, end the hold after a rollback, and hash the downloaded models again."
+FORCE = "Go on although a model does not fit, bring back what a rollback undid, and hash the downloaded models again."
 
 
 @task(force=FORCE)
@@ -43,7 +43,8 @@ def deploy(
 ) -> None:
     """Provision, build, download, and start what the inventory says.
 
-    It never moves a pin, and a server that fails its gate is replaced by the one before it.
+    It keeps the versions in llamarig.lock; `rebuild` and `refresh` move those. A new server must pass
+    its gate, a set of test requests, or the one before it comes back.
 
     Example: invoke deploy --host spark
     """

@@ -86,7 +86,7 @@ def why(_: Context, host: str = "all", service: str = "", json: bool = False) ->
 
 @task(dry=False)
 def start(_: Context, host: str = "", service: str = "", json: bool = False) -> None:
-    """Start what is stopped or failing, through the gate.
+    """Start what is stopped or failing, and check that it answers.
 
     Example: invoke start --host spark --service gemma4-26b
     """
@@ -108,7 +108,7 @@ def stop(_: Context, host: str = "", service: str = "", json: bool = False) -> N
 
 @task(dry=False)
 def restart(_: Context, host: str = "", service: str = "", json: bool = False) -> None:
-    """Let requests finish, and start afresh, through the gate.
+    """Let requests finish, start afresh, and check that it answers.
 
     Example: invoke restart --host spark
     """
@@ -129,9 +129,9 @@ def cancel(_: Context, host: str = "", json: bool = False) -> None:
     visit.recap(visit.each(control.cancel))
 
 
-@task(dry=False, to="The service to run in place of the one that has the same `share`.")
+@task(dry=False, service_option="to", to="The service to run in place of the one that has the same `share`.")
 def switch(_: Context, host: str = "", to: str = "", json: bool = False) -> None:
-    """Run another of a share's alternatives. If it fails its gate, the first comes back.
+    """Run another of the services that take turns by one `share`. If it does not answer, the first comes back.
 
     Example: invoke switch --host spark --to gemma4-26b
     """

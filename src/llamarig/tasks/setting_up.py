@@ -11,9 +11,13 @@ from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.visit import Visit, print_json
 
 
-@task(dry=False, host="A machine that `ssh` reaches, as NAME or USER@NAME. It is probed, and added to the inventory.")
-def init(_: Context, host: str = "", json: bool = False) -> None:
-    """Make this folder a project. With --host, add a machine and propose the roles that fit it.
+@task(
+    dry=False,
+    words=("host",),
+    host="A machine that `ssh` reaches, as NAME or USER@NAME. It is probed, and added to the inventory.",
+)
+def init(_: Context, host: str | None = None, json: bool = False) -> None:
+    """Make this folder a project. With a host, add it and propose the roles that fit it; without, add a demo.
 
     Example: llamarig init --host spark
     """
@@ -25,15 +29,22 @@ def init(_: Context, host: str = "", json: bool = False) -> None:
     from llamarig.tasks.views import setting_up as views
     from llamarig.workflows.setting_up import init as workflow
 
-    for done in workflow.create(Path.cwd()):
+    for done in workflow.create(Path.cwd(), with_demo=host in (None, "", "local")):
         terminal.line(done, stderr=json)
     if not host:
-        return print_json({"hosts": {}}) if json else terminal.line("Next: llamarig deploy --host local")
+        if json:
+            print_json({"hosts": {}})
+        else:
+            terminal.line("Next: llamarig deploy")
+        return
     user, _at, name = host.rpartition("@")
     visit = Visit("init", name, json=json)
-    written = {"ansible_host": name} | ({"ansible_user": user} if user else {})
     if name in visit.lab.project.inventory.hosts:
-        return visit.report(workflow.proposals, views.proposals)
+        visit.report(workflow.proposals, views.proposals)
+        return
+    written = {"ansible_host": name}
+    if user:
+        written["ansible_user"] = user
 
     def add(session: Session) -> Proposals:
         workflow.add_host(visit.lab.project, name, written)
@@ -41,7 +52,7 @@ def init(_: Context, host: str = "", json: bool = False) -> None:
         return workflow.proposals(session)
 
     visit.hosts = [Host(name, validate(hosts.Variables, written, "--host"), {})]
-    return visit.report(add, views.proposals)
+    visit.report(add, views.proposals)
 
 
 @task()

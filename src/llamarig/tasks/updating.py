@@ -86,7 +86,7 @@ def rollback(
     yes: bool = False,
     json: bool = False,
 ) -> None:
-    """Bring back the binary, flags, model and drafter of the generation before. It needs no network.
+    """Bring back the binary, flags, model and drafter that ran before. It needs no network.
 
     Example: invoke rollback --host spark --last
     """
@@ -103,7 +103,7 @@ def rollback(
 
 @task()
 def history(_: Context, host: str = "all", service: str = "", json: bool = False) -> None:
-    """Show each generation: when, who, what changed, and the gate's figures.
+    """Show each version that a service has run: when, who, what changed, and how it measured.
 
     Example: invoke history --host spark
     """

@@ -46,13 +46,11 @@ class Visit:
 
     @functools.cached_property
     def hosts(self) -> list["Host"]:
-        if not self._pattern.strip():
-            known = ", ".join(self.lab.project.inventory.hosts[:20])
-            raise InputError(f"`{self.lab.task}` needs --host.", f"Give a host ({known}), a group, or all.")
-        if self._pattern == "all" or self.lab.task == "deploy":
+        pattern = self._pattern.strip() or self._the_only_host()
+        if pattern == "all" or self.lab.task == "deploy":
             for name in self.lab.project.departed:
                 terminal.warning(DEPARTED.format(name=name))
-        return self.lab.select(self._pattern, self._service)
+        return self.lab.select(pattern, self._service)
 
     def each(self, work: Callable[["Session"], T], claim: bool = False) -> dict[str, T | RigError]:
         from llamarig.connections import fanout
@@ -96,6 +94,18 @@ class Visit:
         elif reports:
             show(reports)
         finish(outcomes, any(map(is_bad, reports.values())))
+
+    def _the_only_host(self) -> str:
+        """Of the lab, or of those that have the service."""
+        names = self.lab.project.inventory.hosts
+        if self._service and len(names) > 1:
+            names = [host.name for host in self.lab.select("all", self._service)]
+        if not names:
+            raise InputError("The inventory has no hosts.", "Add one with `init --host NAME`.")
+        if len(names) > 1:
+            known = ", ".join(names[:20])
+            raise InputError(f"`{self.lab.task}` needs --host.", f"Give a host ({known}), a group, or all.")
+        return names[0]
 
     def _voice(self, host: str) -> "HostVoice":
         from llamarig.tasks.voice import HostVoice

@@ -19,11 +19,13 @@ from llamarig.workflows.measuring import fit
 from llamarig.workflows.steps import gathering
 from llamarig.workflows.steps.gathering import LookUp
 
-INVENTORY = """\
+EMPTY_INVENTORY = """\
 # yaml-language-server: $schema=../schema/inventory.json
 # A host is reached as `ssh NAME` reaches it. `llamarig init --host NAME` adds one, and proposes roles for it.
 all:
   hosts:
+"""
+DEMO_HOST = """\
     local:
       ansible_connection: local
       rig_runtime: process
@@ -33,19 +35,25 @@ all:
 TASKS = """\
 from llamarig.tasks import collection
 
+# Write tasks of your own here, and list them, as in `collection(nightly)`.
 namespace = collection()
 """
 
 
-def create(root: Path) -> list[str]:
-    """Returns what it did. The schemas are llamarig's own, and follow its version; nothing else is overwritten."""
-    wanted = {f"schema/{name}.json": json.dumps(each, indent=1) + "\n" for name, each in schema.schemas().items()}
-    wanted |= {} if inventory_files(root) else {"inventory/hosts.yml": INVENTORY}
-    wanted |= {} if (root / "tasks.py").exists() else {"tasks.py": TASKS}
+def create(root: Path, with_demo: bool) -> list[str]:
+    """Returns what it did. The schemas are llamarig's own, and follow its version; nothing else is replaced."""
+    wanted = {}
+    for name, content in schema.schemas().items():
+        there = files.read(root / f"schema/{name}.json")
+        if not there or schema.DIALECT["$comment"] in there:
+            wanted[f"schema/{name}.json"] = json.dumps(content, indent=1) + "\n"
+    if not inventory_files(root) or files.read(root / "inventory/hosts.yml") == EMPTY_INVENTORY:
+        wanted["inventory/hosts.yml"] = EMPTY_INVENTORY + DEMO_HOST if with_demo else EMPTY_INVENTORY
+    if not (root / "tasks.py").exists():
+        wanted["tasks.py"] = TASKS
     done = []
     for name, text in wanted.items():
-        there = files.read(root / name)
-        if there != text and (not there or schema.DIALECT["$comment"] in there):
+        if files.read(root / name) != text:
             files.write_atomic(root / name, text, 0o644)
             done.append(f"wrote {name}")
     if "llamarig" not in files.read(root / "tasks.py"):

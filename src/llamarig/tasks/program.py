@@ -1,0 +1,71 @@
+"""The `llamarig` command: Invoke, with the project's own tasks and a help of ours."""
+
+from pathlib import Path
+
+from invoke.collection import Collection
+from invoke.exceptions import ParseError
+from invoke.parser.argument import Argument
+from invoke.program import Program
+from invoke.tasks import Task
+
+from llamarig.common import files
+from llamarig.common.errors import suggest
+from llamarig.tasks import helping, terminal
+from llamarig.tasks.definition import RigTask, spare_needless_work, task_names
+
+
+class Llamarig(Program):
+    def core_args(self) -> list[Argument]:
+        return [*super().core_args(), *self.task_args()]
+
+    def parse_collection(self) -> None:
+        spare_needless_work()
+        super().parse_collection()
+        if folder := self._folder_with_tasks():
+            self._add_tasks_of(folder)
+
+    def parse_tasks(self) -> None:
+        words, known = self.core.unparsed, task_names(self.collection)
+        if words and words[0] not in known:
+            raise ParseError(f"There is no task or option '{words[0]}'. {suggest(words[0], known)}")
+        if words[1:2] == ["--dry"] and isinstance(self.collection[words[0]], RigTask):
+            del words[1]  # in `deploy --dry spark`, Invoke would take it for the host
+            self.args.dry.value = True
+        try:
+            super().parse_tasks()
+        except ParseError as error:
+            task = error.context.name if error.context else ""
+            raise ParseError(f"{error} `llamarig help {task}` lists its options.") from None
+
+    def print_help(self) -> None:
+        helping.overview(self.collection)
+
+    def print_task_help(self, name: str) -> None:
+        helping.explain(self.collection[name], self.parser.contexts[name])
+
+    def _folder_with_tasks(self) -> Path | None:
+        """The project's, if its tasks.py is one that uses llamarig."""
+        from llamarig.config.project import find_root
+
+        root = find_root(Path(self.args["search-root"].value or Path.cwd()))
+        return root if root and "llamarig" in files.read(root / "tasks.py") else None
+
+    def _add_tasks_of(self, folder: Path) -> None:
+        """None replaces one of ours, and ours still work when that file does not."""
+        try:
+            module, _ = self.loader_class(config=self.config, start=str(folder)).load("tasks")  # type: ignore[call-arg]
+            theirs = Collection.from_module(module)
+        except Exception as error:
+            terminal.warning(f"The tasks of {folder}/tasks.py are left out, as it fails with {error!r}.")
+            return
+        self.config.set_project_location(folder)
+        self.config.load_project()
+        self.collection.configure(theirs.configuration())
+        unlisted = {each.name: each for each in vars(module).values() if isinstance(each, Task)}
+        for name, each in {**unlisted, **theirs.tasks}.items():
+            if self.collection.transform(name) not in task_names(self.collection):
+                self.collection.add_task(each, name)
+        for name, inner in theirs.collections.items():
+            if name not in task_names(self.collection):
+                self.collection.add_collection(inner, name)
+        helping.introduce(self.collection)
