@@ -1,4 +1,4 @@
-"""The controller's end of a session with the host layer: one remote command for a whole task."""
+"""The controller's end of a session with the agent: one remote command for a whole task."""
 
 import contextlib
 import functools
@@ -23,10 +23,11 @@ from llamarig.protocol.operations import Operations
 
 # The same words in every shell. All else travels on standard input.
 LOADER = "import sys,json;exec(json.loads(sys.stdin.buffer.readline()))"
-PARTS = ("common", "protocol", "agent")
+PARTS = ("common", "protocol", "agent")  # of this package, which run on a host
 PULSE_SECONDS = 1
 SILENT_SECONDS = 30
-MARK = b"\x1e"
+MARK = b"\x1e"  # begins a line of the agent's
+KEPT_CHATTER = 4000
 
 
 class NoPython(RigError):
@@ -36,12 +37,16 @@ class NoPython(RigError):
 class Agent:
     def __init__(self, link: Link, python: str, root: str, libraries: list[str]) -> None:
         self._stream = link.start([python, "-I", "-c", LOADER])
-        self._buffer = self._chatter = b""
-        self._writing, self._closed = threading.Lock(), threading.Event()
+        self._buffer = b""
+        self._chatter = b""  # what the login shell printed, or a traceback
+        self._writing = threading.Lock()
+        self._closed = threading.Event()
         digest, archive = host_layer()
         hello = {"root": root, "host_layer": digest, "size": len(archive), "libraries": libraries}
-        self._send(f"{json.dumps(_sources()['llamarig/agent/bootstrap.py'].decode())}\n{json.dumps(hello)}\n".encode())
-        if self._receive()["result"]:
+        bootstrap = _sources()["llamarig/agent/bootstrap.py"].decode()
+        self._send(f"{json.dumps(bootstrap)}\n{json.dumps(hello)}\n".encode())
+        lacks_the_archive = self._receive()["result"]
+        if lacks_the_archive:
             self._send(archive)
         threading.Thread(target=self._pulse, daemon=True).start()
 
@@ -54,7 +59,8 @@ class Agent:
         hints = typing.get_type_hints(getattr(Operations, name))
 
         def call(*args: object, **named: object) -> Any:
-            self._send(wire.dumps([name, dict(zip(hints, args, strict=False)) | named]).encode() + b"\n")
+            arguments = dict(zip(hints, args, strict=False)) | named
+            self._send(f"{wire.dumps([name, arguments])}\n".encode())
             reply = self._receive()
             if "failure" in reply:
                 raise failures.revive(wire.decode(Failure, reply["failure"]))
@@ -88,18 +94,18 @@ class Agent:
                 self._buffer += self._read()
             line, _, self._buffer = self._buffer.partition(b"\n")
             chatter, _, message = line.partition(MARK)
-            self._chatter = (self._chatter + chatter + b"\n" * bool(chatter))[-4000:]
+            if chatter:
+                self._chatter = (self._chatter + chatter + b"\n")[-KEPT_CHATTER:]
             if message:
                 return json.loads(message)
 
     def _read(self) -> bytes:
         try:
-            data = self._stream.read(SILENT_SECONDS)
-            status = 0 if data else self._stream.finish()
+            if data := self._stream.read(SILENT_SECONDS):
+                return data
+            status = self._stream.finish()
         except OSError:
-            data, status = b"", -1
-        if data:
-            return data
+            status = -1  # as Paramiko reports a command whose end it did not see
         self._closed.set()
         said = files.last_lines((self._chatter + self._buffer).decode(errors="replace"), 15)
         if status == NOT_FOUND:
@@ -114,10 +120,10 @@ class Agent:
 @functools.cache
 def _sources() -> dict[str, bytes]:
     package = Path(llamarig.__file__).parent
-    paths = [package / "__init__.py", *(path for part in PARTS for path in sorted((package / part).rglob("*.*")))]
-    found = {
-        str(path.relative_to(package.parent)): path.read_bytes() for path in paths if "__pycache__" not in path.parts
-    }
+    paths = [package / "__init__.py"]
+    for part in PARTS:
+        paths += sorted(path for path in (package / part).rglob("*.*") if "__pycache__" not in path.parts)
+    found = {str(path.relative_to(package.parent)): path.read_bytes() for path in paths}
     return found | {"__main__.py": found["llamarig/agent/main.py"]}
 
 

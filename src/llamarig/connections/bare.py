@@ -2,6 +2,7 @@
 
 import re
 
+from llamarig.common import files
 from llamarig.common.commands import NOT_FOUND
 from llamarig.connections.link import Link, run
 from llamarig.protocol import nvidia_smi
@@ -10,7 +11,7 @@ from llamarig.protocol.facts import Facts, Nvidia
 
 def facts(link: Link, root: str) -> Facts:
     def last_line(*argv: str) -> str:  # the login shell may have spoken first
-        return (run(link, argv).output.splitlines() or [""])[-1]
+        return files.last_lines(run(link, argv).output, 1)
 
     def has(*argv: str) -> bool:
         return run(link, argv).status != NOT_FOUND

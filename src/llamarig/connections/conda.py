@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 import rattler
+from rattler.exceptions import InvalidMatchSpecError, SolverError
 
 from llamarig.common import files
 from llamarig.common.errors import InputError, RigError
@@ -14,7 +15,9 @@ PACKAGE = "llama.cpp"
 
 
 def resolve(spec: str, cpu: str, glibc: str, cuda: str) -> EnginePin:
-    virtual = {"__unix": "0", "__linux": "5.10", "__glibc": glibc or "2.28", **({"__cuda": cuda} if cuda else {})}
+    virtual = {"__unix": "0", "__linux": "5.10", "__glibc": glibc or "2.28"}
+    if cuda:
+        virtual["__cuda"] = cuda
     offered = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in virtual.items()
@@ -24,9 +27,9 @@ def resolve(spec: str, cpu: str, glibc: str, cuda: str) -> EnginePin:
         wanted = rattler.MatchSpec(spec if spec.startswith(PACKAGE) else f"{PACKAGE} {spec}", strict=False)
         gateway = rattler.Gateway(cache_dir=files.cache_folder() / "conda")
         records = asyncio.run(rattler.solve(["conda-forge"], [wanted], gateway, platforms, virtual_packages=offered))
+    except (InvalidMatchSpecError, SolverError) as error:
+        raise InputError(f"conda-forge has no `{spec}` for this host.", "Check the spec.", str(error)) from None
     except Exception as error:  # rattler's errors share no base class
-        if type(error).__name__.startswith(("Solver", "InvalidMatchSpec")):
-            raise InputError(f"conda-forge has no `{spec}` for this host.", "Check the spec.", str(error)) from None
         raise RigError("Cannot reach conda-forge.", "Check the connection.", str(error)) from None
     packages = sorted(f"{each.name.normalized} =={each.version} {each.build}" for each in records)
     engine = next(each for each in records if each.name.normalized == PACKAGE)

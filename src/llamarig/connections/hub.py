@@ -13,8 +13,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read at import
 import httpx2
 import huggingface_hub
 import requests
-from huggingface_hub import constants, errors
-from huggingface_hub.hf_api import HfApi, RepoFile
+from huggingface_hub import HfApi, RepoFile, constants, errors
 
 from llamarig.common import gguf
 from llamarig.common.errors import InputError, NoSuchRepository, RigError
@@ -48,7 +47,7 @@ def resolve(ref: ModelRef, part: str) -> ModelPin:
 
 def with_companions(pin: ModelPin) -> ModelPin:
     """For a pin of the first release, which did not look for them."""
-    listing = _listing(pin.repo, pin.revision)[1]
+    _, listing = _listing(pin.repo, pin.revision)
     return dataclasses.replace(pin, companions=modelfiles.companions(pin.files[0].path, listing))
 
 
@@ -69,12 +68,16 @@ def _listing(repo: str, revision: str) -> tuple[str, list[PinnedFile]]:
         entries = [
             each for each in api.list_repo_tree(repo, recursive=True, revision=commit) if isinstance(each, RepoFile)
         ]
-    for unsafe in (name for name in (commit, *(each.path for each in entries)) if {"", ".."} & set(name.split("/"))):
-        raise RigError(f"The Hub names a file or revision {unsafe!r} in {repo}.", "Check HF_ENDPOINT.")
-    return commit, [
-        PinnedFile(each.path, each.size, *((each.lfs.sha256, "") if each.lfs else ("", each.blob_id)))
-        for each in entries
-    ]
+    for name in (commit, *(each.path for each in entries)):
+        if {"", ".."} & set(name.split("/")):  # it would lead out of the model's folder
+            raise RigError(f"The Hub names a file or revision {name!r} in {repo}.", "Check HF_ENDPOINT.")
+    return commit, [_pinned(each) for each in entries]
+
+
+def _pinned(file: RepoFile) -> PinnedFile:
+    if file.lfs:
+        return PinnedFile(file.path, file.size, sha256=file.lfs.sha256)
+    return PinnedFile(file.path, file.size, git_oid=file.blob_id)
 
 
 def _config(pin: ModelPin) -> dict[str, Any]:
@@ -91,7 +94,8 @@ def _url(pin: ModelPin, path: str) -> str:
 def _read(pin: ModelPin, path: str, offset: int, length: int) -> bytes:
     token = huggingface_hub.get_token()
     headers = {"Range": f"bytes={offset}-{offset + length - 1}", "Accept-Encoding": "identity"}
-    headers |= {"Authorization": f"Bearer {token}"} if token else {}
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
     try:
         with requests.get(_url(pin, path), headers=headers, stream=True, timeout=TIMEOUT) as response:
             if response.status_code == 416:

@@ -35,11 +35,8 @@ class Strategy:
             methods = refusal.allowed_types
         except paramiko.AuthenticationException:
             pass
-        with contextlib.closing(self._keys()) as keys:
-            for key in keys if "publickey" in methods else ():
-                with contextlib.suppress(paramiko.SSHException):
-                    if transport.auth_publickey(user, key) or transport.is_authenticated():
-                        break
+        if "publickey" in methods:
+            self._offer_keys(transport)
         if not transport.is_authenticated() and transport.is_active():
             self._type_in(transport, methods)
         if not transport.is_authenticated():
@@ -50,10 +47,17 @@ class Strategy:
                 (transport.get_banner() or b"").decode(errors="replace").strip(),
             )
 
+    def _offer_keys(self, transport: paramiko.Transport) -> None:
+        with contextlib.closing(self._keys()) as keys:
+            for key in keys:
+                with contextlib.suppress(paramiko.SSHException):
+                    further_methods = transport.auth_publickey(self._settings.user, key)
+                    if further_methods or transport.is_authenticated():
+                        return
+
     def _keys(self) -> Generator[paramiko.PKey, None, None]:
-        public = {
-            word for path in self._files for name in (path, f"{path}.pub") for word in files.read(name).split()[1:2]
-        }
+        """The agent's come first, and of those the ones that the settings name."""
+        public = {_public_key(name) for path in self._files for name in (path, f"{path}.pub")}
         offered = set()
         with self._agent() as held:
             for key in sorted(held, key=lambda key: key.get_base64() not in public):
@@ -61,23 +65,22 @@ class Strategy:
                     offered.add(key.get_base64())
                     yield key
         for path in filter(os.path.isfile, self._files):
-            if not offered & set(files.read(f"{path}.pub").split()) and (loaded := self._load(path)):
+            if _public_key(f"{path}.pub") not in offered and (loaded := self._load(path)):
                 yield loaded
 
     @contextlib.contextmanager
     def _agent(self) -> Iterator[tuple[paramiko.AgentKey, ...]]:
-        named = self._settings.values.get("identityagent", ["SSH_AUTH_SOCK"])[0]
-        path = (
-            os.environ.get(named.lstrip("$"), "")
-            if named == "SSH_AUTH_SOCK" or (named[0] == "$" and "/" not in named)
-            else self._settings.path("identityagent")
-        )
         agent = AgentSSH()
         with socket.socket(socket.AF_UNIX) as connection:
             with contextlib.suppress(OSError, paramiko.SSHException):
-                connection.connect(path)
+                connection.connect(self._agent_socket())
                 agent._connect(connection)  # type: ignore[attr-defined]  # Paramiko's own reads only SSH_AUTH_SOCK
             yield agent.get_keys()
+
+    def _agent_socket(self) -> str:
+        named = self._settings.values.get("identityagent", ["SSH_AUTH_SOCK"])[0]
+        is_variable = named == "SSH_AUTH_SOCK" or (named.startswith("$") and "/" not in named)
+        return os.environ.get(named.lstrip("$"), "") if is_variable else self._settings.path("identityagent")
 
     def _load(self, path: str) -> paramiko.PKey | None:
         with _unlocking:
@@ -88,14 +91,17 @@ class Strategy:
         return _unlocked[path]
 
     def _unlock(self, path: str) -> paramiko.PKey | None:
-        passphrase = None
-        for attempt in range(ATTEMPTS + 1):
-            try:
-                return paramiko.PKey.from_path(Path(path), passphrase.encode() if passphrase else None)  # type: ignore[arg-type]
-            except Exception as error:  # cryptography and Paramiko raise many kinds between them
-                encrypted = passphrase or "password" in str(error).lower()
-                if not encrypted or attempt == ATTEMPTS or not (passphrase := self._ask(f"Passphrase for {path}")):
-                    break
+        try:
+            return paramiko.PKey.from_path(Path(path))
+        except (TypeError, paramiko.PasswordRequiredException):  # with the first, cryptography asks for a passphrase
+            pass
+        except Exception:  # the two libraries raise many kinds between them
+            return None
+        for _ in range(ATTEMPTS):
+            if not (passphrase := self._ask(f"Passphrase for {path}")):
+                break
+            with contextlib.suppress(Exception):
+                return paramiko.PKey.from_path(Path(path), passphrase.encode())  # type: ignore[arg-type]
         return None
 
     def _type_in(self, transport: paramiko.Transport, methods: list[str]) -> None:
@@ -111,3 +117,9 @@ class Strategy:
 
     def _ask(self, question: str) -> str | None:
         return None if self._settings.is_on("batchmode") else self._prompter.secret(question)
+
+
+def _public_key(path: str) -> str:
+    """In base64, from a file that holds one; else something that is no key."""
+    words = files.read(path).split()
+    return words[1] if len(words) > 1 else ""

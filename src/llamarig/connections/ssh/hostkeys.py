@@ -41,7 +41,7 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
             markers = {marker for marker, _, text in entries if text == key.get_base64()}
             if "@revoked" in markers:
                 raise RigError(f"The host key of {self._name} is marked as revoked.", "Give the host a new key.")
-            if "" in markers:
+            if "" in markers:  # a plain line has this key
                 return
             if any(not marker for marker, _, _ in entries):
                 raise RigError(
@@ -54,20 +54,16 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
         strictness = self._settings.get("stricthostkeychecking")
         question = f"{self._name} is new. Trust its {key.get_name()} key {key.fingerprint}?"
         may_ask = strictness == "ask" and not self._settings.is_on("batchmode")
-        if strictness not in ("false", "no", "off", "accept-new") and not (
-            may_ask and self._prompter.confirm(question)
-        ):
+        accepts_any = strictness in ("false", "no", "off", "accept-new")
+        if not (accepts_any or (may_ask and self._prompter.confirm(question))):
             raise RigError(
                 f"The host key of {self._name} is not known ({key.fingerprint}).",
                 f"Run this on a terminal, or `ssh {self._settings.name}` once, and accept it.",
             )
         name = paramiko.HostKeys.hash_host(self._name) if self._settings.is_on("hashknownhosts") else self._name
-        for path in self._own_files[:1]:
+        if self._own_files:
             with contextlib.suppress(OSError):  # ssh goes on too
-                path.parent.mkdir(mode=0o700, exist_ok=True)
-                unfinished = files.read(path)[-1:] not in ("", "\n")
-                with path.open("a") as file:
-                    file.write("\n" * unfinished + f"{name} {key.get_name()} {key.get_base64()}\n")
+                _append_line(self._own_files[0], f"{name} {key.get_name()} {key.get_base64()}")
 
     def _entries(self) -> Iterator[tuple[str, str, str]]:
         """The marker, kind and key of each line about this host."""
@@ -86,6 +82,15 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
             each for each in patterns.split(",") if re.fullmatch(_wildcard(each.lstrip("!")), self._name, re.IGNORECASE)
         ]
         return bool(matching) and not any(each.startswith("!") for each in matching)
+
+
+def _append_line(path: Path, line: str) -> None:
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    before = files.read(path)
+    with path.open("a") as file:
+        if before and not before.endswith("\n"):
+            file.write("\n")
+        file.write(f"{line}\n")
 
 
 def _wildcard(pattern: str) -> str:

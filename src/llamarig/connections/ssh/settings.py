@@ -1,6 +1,7 @@
 """What `ssh` would do for a host, in its own words."""
 
 import getpass
+import itertools
 import os
 import re
 import socket
@@ -45,8 +46,12 @@ class Settings:
         return self.expand(self.get(key))
 
     def expand(self, text: str) -> str:
-        tokens = {"h": self.hostname, "p": str(self.port), "r": self.user, "n": self.name, "%": "%"}
-        tokens |= {
+        tokens = {
+            "h": self.hostname,
+            "p": str(self.port),
+            "r": self.user,
+            "n": self.name,
+            "%": "%",
             "d": os.path.expanduser("~"),
             "u": getpass.getuser(),
             "i": str(os.getuid()),
@@ -60,14 +65,12 @@ class Settings:
         if not self.get("proxyjump"):
             return None
         *earlier, last = self.get("proxyjump").split(",")
-        files = [
-            word
-            for before, word in zip(["", *self.options], self.options, strict=False)
-            if word.startswith("-F") or before == "-F"
+        options = [
+            word for before, word in itertools.pairwise(["", *self.options]) if word.startswith("-F") or before == "-F"
         ]
-        return resolve(
-            last if "://" in last else f"ssh://{last}", [*files, *(["-J", ",".join(earlier)] * bool(earlier))]
-        )
+        if earlier:
+            options += ["-J", ",".join(earlier)]
+        return resolve(last if "://" in last else f"ssh://{last}", options)
 
 
 def resolve(destination: str, options: list[str]) -> Settings:
