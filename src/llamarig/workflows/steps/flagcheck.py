@@ -1,11 +1,15 @@
 """Lets the real binary judge a command line, before anything is stopped."""
 
+import functools
+
 from llamarig.common import files, signatures
+from llamarig.common.commands import Result
 from llamarig.common.errors import BrokenEngine, RigError
 from llamarig.connections.session import Session
 from llamarig.planning.engine import dialect, selection
+from llamarig.planning.engine.dialect import Setting
 from llamarig.planning.service.planned import PlannedService
-from llamarig.protocol.spec import Kind
+from llamarig.protocol.spec import Kind, Spec
 
 # Parsing these opens a file that only an activation writes, or needs workers that are not running yet.
 NOT_YET = ("--api-key-file", "--rpc")
@@ -14,38 +18,59 @@ NEED_WORKERS = ("device", "device-draft", "override-tensor")
 
 def spellings(session: Session, planned: PlannedService) -> dict[str, str]:
     spec = planned.spec
-    if not (planned.request and spec.kind is Kind.MODEL):
+    if not planned.request or spec.kind is not Kind.MODEL:
         return spec.spellings
-    unasked = (*planned.request.service.files, *(NEED_WORKERS if spec.peers else ()))
+    unasked = set(planned.request.service.files)
+    if spec.peers:
+        unasked.update(NEED_WORKERS)
     settings = [setting for setting in planned.settings if setting.flag not in unasked]
-    binary, *own = spec.launch.argv[: len(spec.launch.argv) - len(dialect.render(planned.settings, spec.spellings))]
-    start = [
-        binary,
-        *(word for pair in zip(own[::2], own[1::2], strict=True) if pair[0] not in NOT_YET for word in pair),
-    ]
-    refusals: dict[tuple[str, ...], str | None] = {}
+    start = _start_of_command(planned)
 
-    def refusal(words: list[str]) -> str | None:
-        if tuple(words) not in refusals:
-            result = session.ask.try_arguments(spec, [*start, *words, "--version"])
-            refusals[tuple(words)] = None if result.ok else result.output
-        return refusals[tuple(words)]
+    @functools.cache
+    def attempt(*words: str) -> Result:
+        return session.ask.try_arguments(spec, [*start, *words, "--version"])
 
-    if refusal(dialect.render(settings, spec.spellings)) is not None and (said := refusal([])) is not None:
-        known = signatures.match(said)
-        kind = RigError if known and known.name != "bad-flag" else BrokenEngine
-        cause = f"{spec.build} does not run on this host. {known.cause if known else ''}".strip()
-        raise kind(cause, known.remedy if known else "What it said follows.", files.last_lines(said, 10))
-    taken, culprit = dialect.negotiate(settings, spec.spellings, lambda words: refusal(words) is None)
-    if not culprit:
-        return taken
-    said = refusal(dialect.render(settings[: settings.index(culprit) + 1], taken)) or ""
-    others = " ".join(
-        selection.who_has(need, session.probed)
-        for need in selection.needs({culprit.flag: culprit.value}, session.probed.engines)
-    )
-    raise BrokenEngine(
-        f"{spec.build} does not take `{' '.join(culprit.written)}` of {spec.name}, in any spelling.",
-        f"{others or 'Correct or remove it, or choose another engine.'} Nothing was stopped.",
-        "\n".join(said.partition("\nusage:")[0].strip().splitlines()[-6:]),
+    if not attempt(*dialect.render(settings, spec.spellings)).ok and not attempt().ok:
+        raise _does_not_run(spec, attempt().output)
+    taken, culprit = dialect.negotiate(settings, spec.spellings, lambda words: attempt(*words).ok)
+    if culprit:
+        up_to_culprit = settings[: settings.index(culprit) + 1]
+        raise _does_not_take(session, spec, culprit, attempt(*dialect.render(up_to_culprit, taken)).output)
+    return taken
+
+
+def _start_of_command(planned: PlannedService) -> list[str]:
+    """The binary, and the flags that llamarig sets itself. Each of those has one value, and the role's follow."""
+    argv, of_the_role = planned.spec.launch.argv, dialect.render(planned.settings, planned.spec.spellings)
+    binary, *own = argv[: len(argv) - len(of_the_role)]
+    start = [binary]
+    for flag, value in zip(own[::2], own[1::2], strict=True):
+        if flag not in NOT_YET:
+            start += [flag, value]
+    return start
+
+
+def _server_of(spec: Spec) -> str:
+    """A user's own binary has no pin, and is known by its path."""
+    return f"The llama-server of {spec.name} ({spec.build if spec.pins.engine else spec.launch.argv[0]})"
+
+
+def _does_not_run(spec: Spec, said: str) -> RigError:
+    cause, detail = f"{_server_of(spec)} does not run on this host.", files.last_lines(said, 10)
+    known = signatures.match(said)
+    if not known:
+        return BrokenEngine(cause, "What it said follows.", detail)
+    if known.name == "bad-flag":
+        return BrokenEngine(f"{cause} {known.cause}", known.remedy, detail)
+    return RigError(f"{cause} {known.cause}", known.remedy, detail)  # the host is at fault, and not this version
+
+
+def _does_not_take(session: Session, spec: Spec, culprit: Setting, said: str) -> BrokenEngine:
+    needs = selection.needs({culprit.flag: culprit.value}, session.probed.engines)
+    others = " ".join(selection.who_has(need, session.probed) for need in needs)
+    complaint, _, _ = said.partition("\nusage:")
+    return BrokenEngine(
+        f"{_server_of(spec)} does not take `{' '.join(culprit.written)}`, nor any other spelling of it.",
+        f"{others or 'Correct or remove it under args, or choose another engine.'} Nothing was stopped.",
+        files.last_lines(complaint.strip(), 6),
     )
