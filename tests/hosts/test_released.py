@@ -93,7 +93,7 @@ def test_it_is_taken_over_with_no_rebuild_and_no_restart(lab):
     lock, engines = lab.lock(), lab.box.sh(f"ls {ROOT}/engines", "rig")
     assert lab.report("plan")["steps"] == ["run the watchdog, under systemd"]
     lab.hub.requests.clear()
-    assert "held is held" in lab.run("deploy --host box").err
+    assert "held stays on its rolled-back version" in lab.run("deploy --host box").err
     assert "changed=0" in lab.run("deploy --host box").out and lab.hub.requests == []
     for name, now in lab.report("status")["services"].items():
         kept = ("state", "pid", "generation", "drift")

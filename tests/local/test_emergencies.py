@@ -46,7 +46,7 @@ def test_conflict_markers_in_the_lock_stop_only_what_needs_pins(local, chat):
     copy = local.deploy(status=2).err.partition("last good copy is ")[2].strip(".\n")
     assert lock.read_text() == text
     os.replace(copy, lock)
-    assert "is held" in local.deploy().err and local.lock()["chat"]["generation"] == 3
+    assert "stays on its rolled-back version" in local.deploy().err and local.lock()["chat"]["generation"] == 3
 
 
 def test_a_read_only_project_is_refused_before_the_host_changes(local, chat):

@@ -93,7 +93,7 @@ def test_a_renamed_service_keeps_its_history(local, chat):
     assert len(local.report("history")["services"]["lab/talk"]["generations"]) == 4
     assert "--alias\0lab/talk" in open(f"/proc/{local.status('lab/talk')['pid']}/cmdline").read()  # noqa: SIM115
     local.hosts["local"]["rig_services"] = {"again": chat}
-    assert "again is held" in local.deploy().err and "changed=0" in local.deploy().out
+    assert "again stays on its rolled-back version" in local.deploy().err and "changed=0" in local.deploy().out
 
 
 def test_a_host_that_left_the_inventory_is_reported_and_can_be_destroyed(local, chat, tmp_path):

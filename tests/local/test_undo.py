@@ -48,5 +48,5 @@ def test_the_key_and_the_address_outlast_a_rollback_and_pass_a_hold(local, tiny)
 
     for keyed in (False, True):
         host["rig_api_key"] = keyed
-        assert "is held" in local.deploy().err and answers(moved) != keyed
+        assert "stays on its rolled-back version" in local.deploy().err and answers(moved) != keyed
     assert http("GET", f"{moved}/props", key).json()["default_generation_settings"]["params"]["top_k"] == 40

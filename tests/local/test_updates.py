@@ -48,7 +48,7 @@ def test_a_good_commit_is_promoted_and_rolled_back_after_its_fork_is_gone(local,
     shutil.rmtree(fork.folder)
     local.env["PATH"] = "/nonexistent"  # no git, and no compiler
     local.run("rollback --host local")
-    assert "is held" in local.run("deploy --host local").err
+    assert "stays on its rolled-back version" in local.run("deploy --host local").err
     local.run("rollback --host local")
     assert commit_of(local) == fork.first and answers(local.url)
     history = local.report("history")["services"]["chat"]["generations"]

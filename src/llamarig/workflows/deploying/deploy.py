@@ -4,6 +4,7 @@ import dataclasses
 import ipaddress
 import json
 import shlex
+import urllib.parse
 
 from llamarig.common import tcp
 from llamarig.config.services import Host
@@ -33,9 +34,9 @@ def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
     outcomes = fanout.visit(lab, others, lambda each: _deploy(each, scope), claim=True)
     outcomes |= fanout.visit(lab, borrowing, lambda each: _deploy(each, scope), claim=True, in_turn=True)
     deployed = fanout.succeeded(outcomes)
-    gateways = [host for host in hosts if host.name in deployed and host.variables.rig_gateway]
-    if not scope.covers(GATEWAY):
-        return dict(outcomes)
+    gateways = [
+        host for host in hosts if host.name in deployed and host.variables.rig_gateway and scope.covers(GATEWAY)
+    ]
     return {**outcomes, **fanout.visit(lab, gateways, lambda each: gateway.route_the_lab(each, deployed))}
 
 
@@ -84,11 +85,13 @@ def _checks_of_downloads(session: Session, plan: Plan, force: bool) -> list[Job]
 
 
 def _tell_how_it_stands(session: Session, plan: Plan) -> None:
-    say, touched = session.say, (*plan.start, *plan.park, *plan.stop, *plan.adjust)
+    say = session.say
+    touched = (*plan.start, *plan.park, *plan.stop, *plan.adjust)
     for name, planned in plan.services.items():
         if name in plan.held:
             say.warn(
-                f"{name} is held at {planned.spec.build} after a rollback. Change its inventory entry, or pass --force."
+                f"{name} stays on its rolled-back version. "
+                f"To deploy the inventory's again: `deploy --host {session.host.name} --force`"
             )
         if name in plan.start:
             _introduce(session, planned.spec)
@@ -113,14 +116,14 @@ def _introduce(session: Session, spec: Spec) -> None:
         session.say.note(
             f"{spec.name} listens on the host's loopback only; `ssh -L {spec.port}:{spec.bind}:{spec.port}` reaches it."
         )
-    elif spec.kind is not Kind.RPC_WORKER and not tcp.accepts(url.split("/")[2]):
+    elif spec.kind is not Kind.RPC_WORKER and not tcp.accepts(urllib.parse.urlsplit(url).netloc):
         session.say.warn(
             f"{spec.name} answers on its host, but {url} does not answer from here, so a firewall is in the way. "
             f"With ufw: sudo ufw allow {spec.port}/tcp. If the host has another address, set rig_address."
         )
     if spec.gate.kind in EXAMPLES:
         route, body = EXAMPLES[spec.gate.kind]
-        key = f' -H "Authorization: Bearer {session.key_command}"' * spec.keyed
+        key = f' -H "Authorization: Bearer {session.key_command}"' if spec.keyed else ""
         data = shlex.quote(json.dumps({"model": spec.name, **body}))
         session.say.note(
             f"Try it: curl {shlex.quote(f'{url}/v1/{route}')}{key} -H 'Content-Type: application/json' -d {data}"
