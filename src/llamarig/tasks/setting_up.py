@@ -122,4 +122,4 @@ def import_(
         for done in saving.write(Project.find(Path.cwd()), imported, host, force):
             terminal.line(done)
         for warning in imported.warnings:
-            terminal.line(warning, "warning: ", "cyan", stderr=True)
+            terminal.warning(warning)

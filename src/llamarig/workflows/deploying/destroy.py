@@ -24,7 +24,8 @@ class Destruction:
         if _has_a_new_name(session):
             return
         former = facts.other_rigs.get(ownership.former_root(session.probed))
-        names = [*(former.services if former else ()), *self._services(session)]
+        still_there = list(former.services) if former else []
+        names = still_there + self._services(session)
         rows = [(f"the service {name}", "") for name in dict.fromkeys(names) if self.only in ("", name)]
         if self._is_whole(session) and facts.python:
             sizes: collections.Counter[str] = collections.Counter()
@@ -32,7 +33,8 @@ class Destruction:
                 is_own_line = each.name.startswith(LISTED_ONE_BY_ONE) or "sha256:" in each.name
                 sizes[each.name if is_own_line else "the watchdog, history, logs and caches"] += each.frees
             rows += [(name, f"{size / 2**20:,.0f}") for name, size in sizes.items()]
-            rows += [("the API key, and everyone's key to the gateway", "")] if self.keys else []
+            if self.keys:
+                rows.append(("the API key, and everyone's key to the gateway", ""))
         say.table((f"to remove from {session.host.name}", "MiB"), rows)
         if self._is_whole(session):
             say.note(f"Kept: {self._kept()}.")
@@ -40,7 +42,8 @@ class Destruction:
     def run(self, session: Session) -> None:
         """The lock file keeps the host's pins, so that the next deploy brings the same versions back."""
         if _has_a_new_name(session):
-            return activating.save_lock(session, {}, Seen())
+            activating.save_lock(session, {}, Seen())
+            return
         activating.gather_services(session)
         names = self._services(session)
         if not self._is_whole(session):
@@ -55,7 +58,6 @@ class Destruction:
         if not self.only:
             checkout = session.checkout
             activating.save_lock(session, checkout.locked, dataclasses.replace(checkout.seen, destroyed=True))
-        return None
 
     def _services(self, session: Session) -> list[str]:
         """One that is named is meant, whoever deployed it."""

@@ -78,7 +78,8 @@ def _choices(session: Session, saved: HostBackup, new_key: bool) -> tuple[list[s
     start, stop = [], []
     for name, record in records.items():
         spec = record.current.spec
-        runs = name in ran or not (name in saved.services or record.stopped or spec.share in shares)
+        # One that is newer than the backup stays as it is, unless an alternative takes its place.
+        runs = name in ran if name in saved.services else not record.stopped and spec.share not in shares
         if runs and (record.stopped or (new_key and spec.keyed)):
             start.append(name)
         elif not runs and not record.stopped:

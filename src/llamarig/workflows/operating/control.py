@@ -8,14 +8,16 @@ from llamarig.workflows.steps import activating, jobs
 
 def start(session: Session, only: str) -> None:
     take_charge(session)
-    everything, starting = session.records(), []
-    taken = {record.current.spec.share: name for name, record in everything.items() if not record.stopped}
+    everything = session.records()
+    running_in_share = {record.current.spec.share: name for name, record in everything.items() if not record.stopped}
+    starting = []
     # Of alternatives that are all stopped, the one that ran last.
-    for name, record in sorted(session.records(only).items(), key=lambda item: -item[1].activated):
+    for name, record in sorted(session.records(only).items(), key=lambda item: item[1].activated, reverse=True):
         share, condition = record.current.spec.share, session.facts.services[name].condition
-        if share and taken.setdefault(share, name) != name:
+        chosen = running_in_share.setdefault(share, name) if share else name
+        if chosen != name:
             if only:
-                raise InputError(f"{taken[share]} runs in place of {name}.", f"Use `switch --to {name}`.")
+                raise InputError(f"{chosen} runs in place of {name}.", f"Use `switch --to {name}`.")
         elif condition in ("stopped", "failing", "blocked"):
             starting.append(name)
         else:
@@ -26,7 +28,10 @@ def start(session: Session, only: str) -> None:
 def restart(session: Session, only: str) -> None:
     take_charge(session)
     running = [name for name, record in session.records(only).items() if not record.stopped]
-    return _start(session, "restart", running) if running else start(session, only)
+    if running:
+        _start(session, "restart", running)
+    else:
+        start(session, only)
 
 
 def stop(session: Session, only: str) -> None:
@@ -35,7 +40,10 @@ def stop(session: Session, only: str) -> None:
     if running := [name for name, record in records.items() if not record.stopped]:
         activating.activate(session, Activation(session.lab.user, "stop", stop=running))
     for name in records:
-        session.say.changed(f"stop {name}") if name in running else session.say.ok(f"{name} is stopped")
+        if name in running:
+            session.say.changed(f"stop {name}")
+        else:
+            session.say.ok(f"{name} is stopped")
 
 
 def switch(session: Session, name: str) -> None:
@@ -44,12 +52,13 @@ def switch(session: Session, name: str) -> None:
     if not (share := record.current.spec.share):
         raise InputError(f"{name} has no alternatives.", "Give it and the others the same `share`, and deploy.")
     if not record.stopped:
-        return start(session, name)
+        start(session, name)
+        return
     others = [
         other for other, each in session.records().items() if each.current.spec.share == share and not each.stopped
     ]
     activating.activate(session, Activation(session.lab.user, "switch", [record.current.spec], stop=others))
-    return session.say.changed(f"switch from {', '.join(others) or 'nothing'} to {name}")
+    session.say.changed(f"switch from {', '.join(others) or 'nothing'} to {name}")
 
 
 def cancel(session: Session) -> None:

@@ -11,7 +11,8 @@ from llamarig.workflows.steps import gateway, jobs
 
 def activate(session: Session, work: Activation) -> None:
     locked = session.lab.project.lock.services(session.host.name)
-    records, changing = session.records(), [spec.name for spec in (*work.start, *work.park)]
+    records = session.records()
+    changing = [spec.name for spec in (*work.start, *work.park)]
     work = dataclasses.replace(
         work,
         after={name: each.generation for name, each in locked.items()},
@@ -34,13 +35,9 @@ def catch_up(session: Session) -> None:
     locked = session.lab.project.lock.services(session.host.name)
     strangers = ownership.strangers(session.probed)
     for name, record in session.records().items():
-        now = record.current
-        if (
-            name not in strangers
-            and name in locked
-            and now.number > locked[name].generation
-            and now.spec.pins != locked[name].pins
-        ):
+        now, known = record.current, locked.get(name)
+        has_moved = known and now.number > known.generation and now.spec.pins != known.pins
+        if has_moved and name not in strangers:
             session.say.changed(f"llamarig.lock follows {name} to {now.spec.build}, after a {now.reason} by {now.by}")
     write_lock(session)
 
@@ -84,12 +81,11 @@ def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
     if host.coverage.lists_services:
         entries = {name: each for name, each in entries.items() if name in records or name in host.names}
     said = checkout.seen.said | {name: record.source.said for name, record in known.items() if record.source}
+    is_deployed_whole = session.lab.task == "deploy" and not ownership.dropped(session.probed)
     seen = Seen(
-        {name: said[name] for name in sorted(entries) if name in said},
-        host.whereabouts,
-        host.coverage.files
-        if session.lab.task == "deploy" and not ownership.dropped(session.probed)
-        else checkout.seen.files,
+        said={name: said[name] for name in sorted(entries) if name in said},
+        whereabouts=host.whereabouts,
+        files=host.coverage.files if is_deployed_whole else checkout.seen.files,
         destroyed=checkout.seen.destroyed and not records,
     )
     save_lock(session, entries, seen)

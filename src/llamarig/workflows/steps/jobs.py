@@ -3,7 +3,7 @@
 from llamarig.common.errors import RigError
 from llamarig.connections.session import Session
 from llamarig.protocol import failures
-from llamarig.protocol.jobs import ACTIVATION, REVERT, HubAccess, Job, JobStatus
+from llamarig.protocol.jobs import ACTIVATION, REVERT, Download, HubAccess, Job, JobStatus
 
 POLL_SECONDS = 0.25
 
@@ -11,7 +11,7 @@ POLL_SECONDS = 0.25
 def prepare(session: Session, jobs: list[Job]) -> None:
     """Side by side. All run to their end, so that one's failure wastes none of the others."""
     access = HubAccess()
-    if any(job.kind == "Download" for job in jobs):
+    if any(isinstance(job.work, Download) for job in jobs):
         from llamarig.connections import hub
 
         access = hub.access()

@@ -11,7 +11,8 @@ from llamarig.workflows.steps.gathering import LookUp
 
 
 def prune(session: Session, agreed: bool, ask: bool) -> None:
-    named, needed = questions.about(session.host).paths, set[str]()
+    named = questions.about(session.host).paths
+    needed: set[str] = set()
     for service in session.host.services.values():
         with contextlib.suppress(RigError):
             spec = gathering.plan_service(session, service, LookUp.NOTHING).spec
@@ -21,10 +22,12 @@ def prune(session: Session, agreed: bool, ask: bool) -> None:
     unneeded = session.ask.leftovers(named)
     leftovers = [each for each in unneeded if each.name not in needed and not is_wanted(each, session.probed)]
     if not leftovers:
-        return session.say.ok("there is nothing to prune")
+        session.say.ok("there is nothing to prune")
+        return
     size = f"{sum(each.frees for each in leftovers) / 2**20:,.0f} MiB"
     session.say.table(("not needed", "MiB"), [(each.name, f"{each.frees / 2**20:,.0f}") for each in leftovers])
-    if not (agreed or (ask and session.say.confirm(f"Delete these, and free {size}?"))):
-        return session.say.note(f"Nothing was deleted. `prune --yes` frees {size}.")
-    session.ask.prune(named, [each.name for each in leftovers])
-    return session.say.changed(f"free {size}")
+    if agreed or (ask and session.say.confirm(f"Delete these, and free {size}?")):
+        session.ask.prune(named, [each.name for each in leftovers])
+        session.say.changed(f"free {size}")
+    else:
+        session.say.note(f"Nothing was deleted. `prune --yes` frees {size}.")

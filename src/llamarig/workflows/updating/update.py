@@ -40,10 +40,9 @@ def rebuild(lab: Lab, hosts: list[Host], scope: Scope, engine: str, ref: str, cl
             return None
         if not (new := resolving.engine(session, choice, ref, must_be_current=True)):
             raise RigError(f"The host cannot look up {choice.wanted}.", "Run `provision`.")
-        same = new.version == old.version
         if clean and not choice.image:
             return dataclasses.replace(serving.pins, engine=dataclasses.replace(new, clean_builds=old.clean_builds + 1))
-        return serving.pins if same else dataclasses.replace(serving.pins, engine=new)
+        return serving.pins if new.version == old.version else dataclasses.replace(serving.pins, engine=new)
 
     return _Rollout(scope, "rebuild", move, asked=scope.force or bool(ref) or clean).over(lab, hosts)
 
@@ -85,35 +84,43 @@ class _Rollout:
             raise errors[-1]
 
     def _service(self, session: Session, service: Service) -> None:
-        name, say, record = service.name, session.say, session.records().get(service.name)
-        # With the same address and key, or the watchdog's revert of this update would bring back the old ones.
-        deployed = record and record.current.spec.inputs == service.inputs
-        if not (record and deployed and session.host.gives_access_as(record.current.spec)):
-            return say.warn(
+        name, record = service.name, session.records().get(service.name)
+        if not record or not _runs_as_written(record.current.spec, service, session.host):
+            session.say.warn(
                 f"{name} is left out, as the host does not run what the inventory says. Run `deploy` first."
             )
-        serving = record.current.spec
+            return
         if record.stopped:
-            return say.note(f"{name} is left out, as it is stopped and an update could not be checked.")
+            session.say.note(f"{name} is left out, as it is stopped and an update could not be checked.")
+            return
+        serving = record.current.spec
         pins = self.move(session, service, serving)
-        if pins is None or pins == serving.pins:
-            return say.ok(
-                f"{name} is up to date, at {serving.build}" if pins else f"{name} has nothing to {self.reason}"
+        if pins is None:
+            session.say.ok(f"{name} has nothing to {self.reason}")
+        elif pins == serving.pins:
+            session.say.ok(f"{name} is up to date, at {serving.build}")
+        else:
+            self._update(session, dataclasses.replace(serving, pins=pins), record.rejected)
+
+    def _update(self, session: Session, wanted: Spec, rejected: dict[str, str]) -> None:
+        host, engine = session.host.name, wanted.pins.engine
+        # An engine that failed with one model is not tried with another on the next host.
+        version = engine.version if engine and self.reason == "rebuild" else wanted.version
+        failed_on = self.stopped_at.get(version)
+        if failed_on and failed_on != host:
+            session.say.warn(f"{wanted.name} stays as it is, since this update did not pass on {failed_on}.")
+            return
+        if wanted.version in rejected and not self.asked:
+            self.stopped_at[version] = host
+            session.say.ok(
+                f"{wanted.name} stays as it is; this update was rejected before, and --force tries it again. "
+                f"{rejected[wanted.version]}"
             )
-        wanted = dataclasses.replace(serving, pins=pins)
-        moving = wanted.version if self.reason == "refresh" or not pins.engine else pins.engine.version
-        if (first := self.stopped_at.get(moving, session.host.name)) != session.host.name:
-            return say.warn(f"{name} stays as it is, since this update did not pass on {first}.")
-        if wanted.version in record.rejected and not self.asked:
-            self.stopped_at[moving] = session.host.name
-            return say.ok(
-                f"{name} stays as it is; this update was rejected before, and --force tries it again. "
-                f"{record.rejected[wanted.version]}"
-            )
+            return
         try:
-            return self._promote(session, wanted)
+            self._promote(session, wanted)
         except RigError:
-            self.stopped_at[moving] = session.host.name
+            self.stopped_at[version] = host
             with contextlib.suppress(RigError):
                 _keep_report(session, wanted)
             raise
@@ -128,6 +135,11 @@ class _Rollout:
             raise
         with workers.aligned(session, [plan.services[wanted.name].spec]):
             converging.apply(session, plan, self.reason)
+
+
+def _runs_as_written(serving: Spec, service: Service, host: Host) -> bool:
+    """With the same address and key, or the watchdog's revert of an update would bring back the old ones."""
+    return serving.inputs == service.inputs and host.gives_access_as(serving)
 
 
 def _keep_report(session: Session, wanted: Spec) -> None:
