@@ -27,12 +27,16 @@ def source(tmp_path_factory):
 def test_init_and_deploy(local, source, tmp_path, way, program):
     """The wheel's run is the shipped one, with conda-forge and the real Hub. The other takes what is at hand."""
     pip, site = [sys.executable, "-m", "pip", "--quiet"], tmp_path / "site"
-    wanted = f"git+file://{source}"
-    if way == "wheel":
+    if way == "wheel":  # with only what it declares, so the host has to install the converter
         parts.run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
-        wanted = next(tmp_path.glob("*.whl"))
-    parts.run(*pip, "install", "--no-deps", "--target", site, wanted)
-    local.env["PYTHONPATH"], local.program, hosts, local.hosts = str(site), [site / "bin/llamarig"], local.hosts, {}
+        parts.run(sys.executable, "-m", "venv", "--without-pip", site)
+        parts.run(*pip, "--python", site / "bin/python", "install", "--no-compile", next(tmp_path.glob("*.whl")))
+        installed = {path.name for path in site.glob("lib/*/site-packages/*")}
+        assert "fabric" in installed and not installed & {"numpy", "gguf"}
+    else:
+        parts.run(*pip, "install", "--no-deps", "--target", site, f"git+file://{source}")
+        local.env["PYTHONPATH"] = str(site)
+    local.program, hosts, local.hosts = [site / "bin/llamarig"], local.hosts, {}
     shutil.rmtree(local.root / "inventory")
 
     assert "Run `llamarig init`" in local.run("deploy --host local", 2).err
