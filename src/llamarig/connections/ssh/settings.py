@@ -82,6 +82,7 @@ def resolve(destination: str, options: list[str]) -> Settings:
             f"ssh refuses its settings for {destination}.", "Correct what it names.", result.output.strip()
         )
     values: dict[str, list[str]] = {}
-    for key, _, value in (line.partition(" ") for line in result.output.splitlines()):
+    for line in result.output.splitlines():
+        key, _, value = line.partition(" ")
         values.setdefault(key, []).append(value)
     return Settings(destination, options, values)

@@ -24,7 +24,8 @@ def run(
 ) -> ByService[BenchRun]:
     folder = session.lab.project.root / "reports/bench"
     services = {}
-    for name in [only] if only else _chat_models(session):
+    names = [only] if only else _chat_models(session)
+    for name in names:
         require_running(session, name)
         prefix = f"{slug(session.host.name)}-{slug(name)}"
         earlier = [_load(each, sorted(folder.glob(f"{prefix}-????????-??????.json"))) for each in compare]
