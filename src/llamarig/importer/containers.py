@@ -66,7 +66,10 @@ def from_service(name: str, service: dict[str, Any]) -> Launch | None:
     env = {str(key): words.interpolate(value or "") for key, value in environment.items()}
     launch = Launch([], env, name=str(name))
     for volume in service.get("volumes") or ():
-        launch.mounts |= _long_mount(volume) if isinstance(volume, dict) else _short_mount(words.interpolate(volume))
+        if isinstance(volume, dict):
+            launch.mounts |= _long_mount(volume)
+        else:
+            launch.mounts |= _short_mount(words.interpolate(volume))
     command = _words_of(service.get("entrypoint")) + _words_of(service.get("command"))
     if len(command) == 3 and command[0].endswith("sh"):  # sh -c SCRIPT
         command = _longest_command(command[2], env)

@@ -30,7 +30,8 @@ StandardError=inherit
 
 
 def render(name: str, launch: Launch, probed: ProbedHost) -> str:
-    facts, names = probed.facts, probed.names
+    facts = probed.facts
+    names = probed.names
     environment = [f"Environment={unitfile.word(f'{key}={value}')}\n" for key, value in launch.env.items()]
     if launch.secret_env:
         environment.append(f"EnvironmentFile={unitfile.literal(names.service_file(name, SECRETS))}\n")
