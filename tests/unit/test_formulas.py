@@ -229,6 +229,11 @@ DFLASH = {"model": HYBRID, "drafter": model("dflash", block_size=16)}
             {"devices": TWO, "told": Told(is_newer=True)},
             {"compute A": 0.8 * (8 + 544 + 32), "compute B": 0.8 * (8 + 544)},
         ),
+        (
+            "-fa off -ngl 3",  # only the first card attends over the layers in RAM
+            {"devices": TWO, "told": Told(is_newer=True)},
+            {"compute A": 0.8 * (8 + 544 + 32), "compute B": 0.8 * (8 + 544)},
+        ),
         ("", {"told": Told(False, cache_mib=256)}, {"kv A": 256}),
         ("", {"told": Told(False, cache_mib=64)}, {"kv A": 128}),
         ("", {"devices": TWO}, {"pipeline A": 96 + 40 - 8, "pipeline B": 96, "context B": 350}),
@@ -242,6 +247,7 @@ DFLASH = {"model": HYBRID, "drafter": model("dflash", block_size=16)}
         ("--mmproj-device CUDA1", {"mmproj": PROJECTOR}, {"projector B": 512}),
         ("", {"drafter": DRAFTER}, {"drafter A": 256 + 32, "margin A": 162 + 258}),
         ("--ctx-size-draft 4096 --device-draft CUDA1", {"drafter": DRAFTER}, {"drafter B": 256 + 16}),
+        ("-np 2", {"drafter": HYBRID}, {"drafter A": 32 + 2 * 3 * STATE}),
         ("", {"model": WITH_MTP}, {"weights A": 1024, "drafter A": 0}),
         ("--spec-type draft-mtp", {"model": WITH_MTP}, {"weights A": 1280, "drafter A": 32, "margin A": 162 + 258}),
         ("--spec-type draft-mtp", {"model": WITH_MTP, "told": Told(is_newer=True)}, {"margin A": 24 + 120}),

@@ -114,6 +114,18 @@ def test_a_container_may_write_only_where_the_server_must(tmp_path):
     assert server.missing_paths(planned, probed) == ["/slots"]
 
 
+@pytest.mark.parametrize(
+    ("entry", "pins", "expected"),
+    [
+        (OWN, Pins(), []),
+        ("engine: {image: a/b}, model: o/r", Pins(), ["a/b", "o/r"]),
+        ("engine: {image: a/b}, model: o/r, drafter: o/d", Pins(EnginePin("a/b", "1"), {"model": DOWNLOAD}), ["o/d"]),
+    ],
+)
+def test_what_has_not_been_looked_up(tmp_path, entry, pins, expected):
+    assert draft(situation(tmp_path, f"{{{entry}}}", facts()), pins=pins).unresolved == expected
+
+
 OLD_WAY = {"flash-attn": "--flash-attn"}
 
 

@@ -127,6 +127,12 @@ def test_checkpoints_take_at_most_half_of_a_services_allowance():
     assert found.choose_caches("a", ["a"]) == {"cache-ram": "1024", "ctx-checkpoints": "6"}
 
 
+def test_with_no_ram_left_not_even_the_smallest_checkpoint_is_kept():
+    model = header(("lfm2", SHAPE | {"attention.head_count_kv": [0, 8, 8, 8], "shortconv.l_cache": 3}), 4)
+    found = Budget({RAM: 4000}, {"a": subject("-c 1024", {}, model)})
+    assert found.choose_caches("a", ["a"]) == {"cache-ram": "0", "ctx-checkpoints": "0"}
+
+
 @pytest.mark.parametrize(
     ("found", "said"),
     [
