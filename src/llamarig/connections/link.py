@@ -70,7 +70,8 @@ class _Child:
         # As over SSH, Ctrl-C does not reach it: it sees its input end.
         self._child = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True)
         assert self._child.stdin and self._child.stdout
-        self._input, self._output = self._child.stdin, self._child.stdout
+        self._input = self._child.stdin
+        self._output = self._child.stdout
 
     def write(self, data: bytes) -> None:
         if self._input.closed:

@@ -121,7 +121,8 @@ class Session:
         return SshLink(self.host.variables.ansible_host or self.host.name, self.host.ssh_options, self.say)
 
     def _start_agent(self) -> None:
-        root, python = self.host.variables.rig_root, self._python()
+        root = self.host.variables.rig_root
+        python = self._python()
         libraries = sys.path[1:] if self.host.is_local else []
         try:
             self._agent = Agent(self.link, python, root, libraries)

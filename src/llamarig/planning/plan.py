@@ -86,7 +86,8 @@ class Plan:
 def compare(services: dict[str, PlannedService], probed: ProbedHost, scope: Scope) -> Plan:
     """Sets the services as they are to be against the host as it is."""
     plan = Plan(dict(services), scope)
-    known, idle = ownership.records_by_new_name(probed), idle_alternatives(probed)
+    known = ownership.records_by_new_name(probed)
+    idle = idle_alternatives(probed)
     for name in services:
         _apply_hold(plan, name, known.get(name), probed)
         _choose_action(plan, name, known.get(name), name in idle, probed)
@@ -111,7 +112,8 @@ def _apply_hold(plan: Plan, name: str, record: Record | None, probed: ProbedHost
 
 
 def _choose_action(plan: Plan, name: str, record: Record | None, is_idle: bool, probed: ProbedHost) -> None:
-    planned, deployed = plan.services[name], probed.facts.state.services.get(name)
+    planned = plan.services[name]
+    deployed = probed.facts.state.services.get(name)
     was_stopped = bool(record and record.stopped)
     stays_stopped = is_idle or (was_stopped and not _is_alone_in_share(name, probed))
     if is_idle and deployed and not deployed.stopped:
@@ -127,7 +129,8 @@ def _choose_action(plan: Plan, name: str, record: Record | None, is_idle: bool, 
 
 def idle_alternatives(probed: ProbedHost) -> set[str]:
     """In each share, all but the one that runs; or, where none does yet, all but the first."""
-    services, records = probed.host.services.values(), ownership.records_by_new_name(probed)
+    services = probed.host.services.values()
+    records = ownership.records_by_new_name(probed)
     idle: set[str] = set()
     for share in {service.share for service in services if service.share}:
         members = [service.name for service in services if service.share == share]
@@ -139,7 +142,8 @@ def idle_alternatives(probed: ProbedHost) -> set[str]:
 
 def _why_restart(planned: PlannedService, facts: Facts, stays_stopped: bool) -> str:
     spec = planned.spec
-    old, seen = facts.state.serving(spec.name), facts.services.get(spec.name)
+    old = facts.state.serving(spec.name)
+    seen = facts.services.get(spec.name)
     if not old or not seen:
         return "it is new"
     if (old.launch, old.bind, old.port) != (spec.launch, spec.bind, spec.port):
@@ -154,7 +158,7 @@ def _why_restart(planned: PlannedService, facts: Facts, stays_stopped: bool) -> 
         return "its files are gone or cut short"
     if seen.downloads_changed:
         return "its model's files have changed"
-    return "its definition was edited on the host" if seen.definition != spec.launch.definition else ""
+    return "its unit or Compose file was edited on the host" if seen.definition != spec.launch.definition else ""
 
 
 def _check_alternatives(plan: Plan, records: dict[str, Record]) -> None:
@@ -169,7 +173,8 @@ def _check_alternatives(plan: Plan, records: dict[str, Record]) -> None:
 
 def _is_alone_in_share(name: str, probed: ProbedHost) -> bool:
     """Whether the alternative that ran in its place has left the inventory."""
-    service, state = probed.host.services.get(name), probed.facts.state
+    service = probed.host.services.get(name)
+    state = probed.facts.state
     left = set(ownership.dropped(probed)) - set(ownership.predecessors(probed).values())
     gone = [state.services[other] for other in left if not state.services[other].stopped]
     return bool(service and service.share and any(each.current.spec.share == service.share for each in gone))

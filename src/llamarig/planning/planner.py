@@ -31,7 +31,8 @@ class Inputs:
 
 def make_plan(inputs: Inputs) -> Plan:
     """It looks for trouble only in the services that change."""
-    probed, services = inputs.probed, plan_services(inputs)
+    probed = inputs.probed
+    services = plan_services(inputs)
     outline = compare(services, probed, inputs.scope)
     if not needs_sizes(outline, probed.facts):
         return outline
@@ -52,7 +53,8 @@ def request_for(
     service: Service, choice: Choice, pins: Pins, spellings: dict[str, str] | None, probed: ProbedHost
 ) -> Request:
     """With what llamarig chose for the service before, as far as that still holds."""
-    serving, unchanged = probed.facts.state.serving(service.name), probed.unchanged(service)
+    serving = probed.facts.state.serving(service.name)
+    unchanged = probed.unchanged(service)
     same_model = bool(unchanged and unchanged.pins.models == pins.models)
     earlier = serving.chosen if serving else {}
     chosen = {

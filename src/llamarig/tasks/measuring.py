@@ -65,7 +65,8 @@ def bench(
     for kind in kinds.split(","):
         if kind not in KINDS:
             raise InputError(f"There is no kind of prompt '{kind}'.", suggest(kind, KINDS))
-    prompt_tokens, output_tokens = _number("prompt", prompt), _number("tokens", tokens, least=2)
+    prompt_tokens = _number("prompt", prompt)
+    output_tokens = _number("tokens", tokens, least=2)
     depths = [_number("depth", each, least=0) for each in depth.split(",")]
     crowds = [_number("concurrency", each, most=256) for each in concurrency.split(",")]
     shapes = [
@@ -115,7 +116,8 @@ def tune(
         prompt=_number("prompt", prompt),
         output=_number("tokens", tokens, least=2),
     )
-    seconds, count = _number("budget", budget), _number("repeats", repeats, least=2)
+    seconds = _number("budget", budget)
+    count = _number("repeats", repeats, least=2)
 
     def search(session: Session) -> ByService[Tuning]:
         if not service and len(session.host.services) != 1:

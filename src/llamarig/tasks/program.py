@@ -25,7 +25,8 @@ class Llamarig(Program):
             self._add_tasks_of(folder)
 
     def parse_tasks(self) -> None:
-        words, known = self.core.unparsed, task_names(self.collection)
+        words = self.core.unparsed
+        known = task_names(self.collection)
         if words and words[0] not in known:
             raise ParseError(f"There is no task or option '{words[0]}'. {suggest(words[0], known)}")
         if words[1:2] == ["--dry"] and isinstance(self.collection[words[0]], RigTask):

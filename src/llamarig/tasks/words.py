@@ -34,7 +34,8 @@ def as_options(words: Sequence[str], service_option: str) -> dict[str, str]:
     """Each names hosts or a service, as the inventory shows. `service_option` is empty for a task without one."""
     from llamarig.config.project import Project
 
-    project, options = Project.find(Path.cwd()), {}
+    project = Project.find(Path.cwd())
+    options = {}
     for word in words:
         if "host" not in options and _names_hosts(word, project):
             options["host"] = word

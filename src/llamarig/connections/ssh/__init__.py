@@ -52,7 +52,8 @@ class SshLink:
     def _connect(self, resolved: Settings, hops: int = 0) -> fabric.Connection:
         if hops > MAX_HOPS:
             raise RigError("ProxyJump goes round in a circle.", "Correct it in your SSH configuration.")
-        keys, seconds = HostKeys(resolved, self._prompter), resolved.timeout
+        keys = HostKeys(resolved, self._prompter)
+        seconds = resolved.timeout
         try:
             arguments = {
                 "sock": self._socket(resolved, hops),

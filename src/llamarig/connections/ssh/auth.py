@@ -23,12 +23,14 @@ _unlocked: dict[str, paramiko.PKey | None] = {}  # a passphrase is asked for onc
 
 class Strategy:
     def __init__(self, settings: Settings, prompter: Prompter) -> None:
-        self._settings, self._prompter = settings, prompter
+        self._settings = settings
+        self._prompter = prompter
         self._files = [settings.expand(path) for path in settings.values.get("identityfile", [])]
         self._locked: list[str] = []
 
     def authenticate(self, transport: paramiko.Transport) -> None:
-        user, methods = self._settings.user, []
+        user = self._settings.user
+        methods = []
         try:
             transport.auth_none(user)  # Tailscale SSH lets us in here, and any other server lists its methods
         except paramiko.BadAuthenticationType as refusal:
@@ -105,7 +107,8 @@ class Strategy:
         return None
 
     def _type_in(self, transport: paramiko.Transport, methods: list[str]) -> None:
-        user, label = self._settings.user, f"{self._settings.user}@{self._settings.hostname}"
+        user = self._settings.user
+        label = f"{self._settings.user}@{self._settings.hostname}"
         with contextlib.suppress(paramiko.SSHException):
             if "password" in methods and self._settings.is_on("passwordauthentication"):
                 if password := self._ask(f"Password for {label}"):

@@ -19,7 +19,8 @@ _learning = threading.Lock()  # so that a jump host is asked about once
 
 class HostKeys(paramiko.MissingHostKeyPolicy):
     def __init__(self, settings: Settings, prompter: Prompter) -> None:
-        self._settings, self._prompter = settings, prompter
+        self._settings = settings
+        self._prompter = prompter
         host = settings.hostname.lower()
         self._name = settings.get("hostkeyalias") or (host if settings.port == 22 else f"[{host}]:{settings.port}")
         self._own_files = _paths(settings, "userknownhostsfile")

@@ -39,7 +39,9 @@ def lendable_mib(worker: str, facts: Facts) -> int:
 
 
 def budget_for(services: Services, sizes: Sizes, probed: ProbedHost) -> Budget:
-    facts, host, everything = probed.facts, probed.host, sizes.neighbours | services
+    facts = probed.facts
+    host = probed.host
+    everything = sizes.neighbours | services
     requests = llama_servers({name: everything[name] for name in host.services if name in everything})
     # What these hold is counted in the budget, or is about to be free. Other images and RPC workers keep theirs.
     ours = [name for name in facts.services if name in requests or name not in host.names]

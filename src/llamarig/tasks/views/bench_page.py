@@ -63,7 +63,8 @@ def _plot(title: str, metric: str, runs: list[BenchRun]) -> str:
         return ""
     largest = max(figure.mean + figure.std for bars in groups.values() for _, figure in bars)
     scale = LONGEST_BAR / (largest or 1)
-    parts, y = [], 0
+    parts = []
+    y = 0
     for label, bars in groups.items():
         parts.append(f'<text x="{LABEL_WIDTH - 8}" y="{y + 12}" text-anchor="end">{escape(label)}</text>')
         for colour, figure in bars:

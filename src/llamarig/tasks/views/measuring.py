@@ -122,7 +122,8 @@ def _cell(figure: Figure | None, style: str) -> str | None:
 
 def _variant_row(variant: Variant, holder: Variant) -> tuple[str, str, str]:
     """`holder` is the first of its stage, and the one to beat."""
-    args, held = variant.change.get("args", {}), holder.change.get("args", {})
+    args = variant.change.get("args", {})
+    held = holder.change.get("args", {})
     if own := {flag: value for flag, value in args.items() if flag not in held or held[flag] != value}:
         label = flow(own)
     else:

@@ -111,7 +111,8 @@ def _tell_how_it_stands(session: Session, plan: Plan) -> None:
 
 
 def _introduce(session: Session, spec: Spec) -> None:
-    host, url = session.host, session.url(spec)
+    host = session.host
+    url = session.url(spec)
     if not host.is_local and ipaddress.ip_address(spec.bind).is_loopback:
         session.say.note(
             f"{spec.name} listens on the host's loopback only; `ssh -L {spec.port}:{spec.bind}:{spec.port}` reaches it."

@@ -22,7 +22,8 @@ def backup(lab: Lab, hosts: list[Host], file: Path) -> Outcomes[HostBackup]:
     stored = _read(file) or Backup()
 
     def take(session: Session) -> HostBackup:
-        found, earlier = session.ask.backup(), stored.backups.get(session.host.name)
+        found = session.ask.backup()
+        earlier = stored.backups.get(session.host.name)
         if earlier and not found.services:
             session.say.warn("Nothing is deployed on it, so the earlier backup of it is kept.")
             return earlier
@@ -75,7 +76,8 @@ def _choices(session: Session, saved: HostBackup, new_key: bool) -> tuple[list[s
     records = session.records()
     ran = [name for name in records if name in saved.services and not saved.services[name].stopped]
     shares = {records[name].current.spec.share for name in ran} - {""}
-    start, stop = [], []
+    start = []
+    stop = []
     for name, record in records.items():
         spec = record.current.spec
         # One that is newer than the backup stays as it is, unless an alternative takes its place.

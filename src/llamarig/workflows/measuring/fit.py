@@ -48,7 +48,8 @@ def report(session: Session, only: str) -> Fit:
 
 
 def figures(budget: Budget, name: str) -> ServiceFit:
-    estimate, subject = budget.estimates[name], budget.subjects[name]
+    estimate = budget.estimates[name]
+    subject = budget.subjects[name]
 
     def size(part: str) -> float | None:
         return None if part in estimate.unknown else round(estimate.mib((part,)), 2)

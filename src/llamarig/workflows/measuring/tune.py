@@ -122,7 +122,8 @@ class Tuner:
 
     def _spec(self, args: Args) -> Spec:
         """Raises for what cannot run."""
-        session, service = self.session, self.session.host.service(self.name)
+        session = self.session
+        service = self.session.host.service(self.name)
         models = {part: ref for part, ref in service.models.items() if part != "drafter" or self._keeps_drafter(args)}
         planned = gathering.plan_service(
             session, dataclasses.replace(service, args=args, models=models), LookUp.NOTHING
@@ -143,7 +144,8 @@ class Tuner:
         return args.get("spec-type") == self.session.host.service(self.name).args.get("spec-type")
 
     def _as_entry(self, args: Args) -> EntryChange:
-        service, change = self.session.host.service(self.name), EntryChange()
+        service = self.session.host.service(self.name)
+        change = EntryChange()
         if changed := [flag for flag in service.args | args if args.get(flag) != service.args.get(flag)]:
             change["args"] = {flag: flags.as_written(args.get(flag)) for flag in changed}
         if "drafter" in service.models and not self._keeps_drafter(args):

@@ -27,13 +27,15 @@ def report(session: Session, only: str) -> Status:
 def why(session: Session, only: str) -> ByService[Incidents]:
     services = {}
     for name in session.records(only):
-        seen, latest = session.facts.services[name], session.ask.incidents(name)[-SHOWN_INCIDENTS:]
+        seen = session.facts.services[name]
+        latest = session.ask.incidents(name)[-SHOWN_INCIDENTS:]
         services[name] = Incidents(seen.condition, seen.reason, [_shown(each) for each in reversed(latest)])
     return ByService(services)
 
 
 def _deployed(session: Session, name: str) -> ServiceStatus:
-    record, seen = session.records()[name], session.facts.services[name]
+    record = session.records()[name]
+    seen = session.facts.services[name]
     spec = record.current.spec
     return ServiceStatus(
         state=seen.condition,

@@ -10,7 +10,8 @@ from llamarig.workflows.steps import gathering
 
 
 def examine(session: Session) -> Examination:
-    facts, found = session.facts, findings.about_host(session.probed)
+    facts = session.facts
+    found = findings.about_host(session.probed)
     for name in session.host.names:
         found += _about_service(session, name)
     return Examination(

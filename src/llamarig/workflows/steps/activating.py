@@ -35,7 +35,8 @@ def catch_up(session: Session) -> None:
     locked = session.lab.project.lock.services(session.host.name)
     strangers = ownership.strangers(session.probed)
     for name, record in session.records().items():
-        now, known = record.current, locked.get(name)
+        now = record.current
+        known = locked.get(name)
         has_moved = known and now.number > known.generation and now.spec.pins != known.pins
         if has_moved and name not in strangers:
             session.say.changed(f"llamarig.lock follows {name} to {now.spec.build}, after a {now.reason} by {now.by}")
@@ -70,7 +71,8 @@ def keep_watch(session: Session) -> None:
 
 def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
     """It learns only of services that this checkout knows, or a second run would take the others for dropped."""
-    host, records = session.host, session.records()
+    host = session.host
+    records = session.records()
     checkout = dataclasses.replace(session.checkout, takes_over=False)
     if ownership.newly_encrypted(host, session.checkout):
         return

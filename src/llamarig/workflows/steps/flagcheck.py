@@ -41,7 +41,8 @@ def spellings(session: Session, planned: PlannedService) -> dict[str, str]:
 
 def _start_of_command(planned: PlannedService) -> list[str]:
     """The binary, and the flags that llamarig sets itself. Each of those has one value, and the role's follow."""
-    argv, of_the_role = planned.spec.launch.argv, dialect.render(planned.settings, planned.spec.spellings)
+    argv = planned.spec.launch.argv
+    of_the_role = dialect.render(planned.settings, planned.spec.spellings)
     binary, *own = argv[: len(argv) - len(of_the_role)]
     start = [binary]
     for flag, value in zip(own[::2], own[1::2], strict=True):
@@ -56,7 +57,8 @@ def _server_of(spec: Spec) -> str:
 
 
 def _does_not_run(spec: Spec, said: str) -> RigError:
-    cause, detail = f"{_server_of(spec)} does not run on this host.", files.last_lines(said, 10)
+    cause = f"{_server_of(spec)} does not run on this host."
+    detail = files.last_lines(said, 10)
     known = signatures.match(said)
     if not known:
         return BrokenEngine(cause, "What it said follows.", detail)

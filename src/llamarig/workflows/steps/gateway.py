@@ -99,7 +99,8 @@ def _is_loopback(address: str) -> bool:
 
 def _gateways(session: Session, stack: contextlib.ExitStack) -> list[Session]:
     """Those that are deployed and answer. One that is down must not stop a model's deploy."""
-    lab, found = session.lab, []
+    lab = session.lab
+    found = []
     for name in lab.project.gateways:
         with _warned(session, name):
             each = session if name == session.host.name else stack.enter_context(Session(lab, lab.project.host(name)))

@@ -33,7 +33,8 @@ def engine(session: Session, choice: Choice, ref: str = "", must_be_current: boo
 
 def commit(session: Session, url: str, ref: str) -> gitremote.Commit | None:
     """The controller asks, or else the host, which may be alone in reaching the remote."""
-    lookups, host_has_git = session.lab.lookups, "git" in session.facts.commands
+    lookups = session.lab.lookups
+    host_has_git = "git" in session.facts.commands
     if not _is_the_hosts_own(session, url):
         try:
             return lookups.commits.get((url, ref), lambda: gitremote.resolve(url, ref, files.cache_folder()))

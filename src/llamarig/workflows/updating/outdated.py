@@ -18,14 +18,16 @@ def report(session: Session, only: str) -> ByService[Updates]:
     for name, record in session.records(only).items():
         service = session.host.services.get(name)
         if service and service.kind.serves_a_model:
-            engine, models = _engine(session, service, record), _models(session, service, record)
+            engine = _engine(session, service, record)
+            models = _models(session, service, record)
             outdated = any(each.outdated for each in (engine, *models.values()) if each)
             services[name] = Updates(outdated, engine, models)
     return ByService(services)
 
 
 def _engine(session: Session, service: Service, record: Record) -> EngineVersions | None:
-    serving, choice = record.current.spec, selection.choose(service, session.probed)
+    serving = record.current.spec
+    choice = selection.choose(service, session.probed)
     old = serving.pins.engine
     if not old or old.wanted != choice.wanted:
         return None

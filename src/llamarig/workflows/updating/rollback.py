@@ -40,7 +40,8 @@ def rollback(session: Session, only: str, number: int, ask: bool) -> None:
 
 def undo_latest(session: Session) -> None:
     control.take_charge(session)
-    records, latest = session.records(), _latest(session.facts.state)
+    records = session.records()
+    latest = _latest(session.facts.state)
     if latest.reason in ("rollback", "revert"):
         raise RigError(
             f"The latest change on {session.host.name} was itself a {latest.reason}.",
@@ -61,7 +62,8 @@ def undo_latest(session: Session) -> None:
 
 
 def _carry_out(session: Session, undo: Undo) -> None:
-    records, services = session.records(), session.host.services
+    records = session.records()
+    services = session.host.services
     specs = {name: records[name].current.spec for name in undo.start} | {
         name: access.carried_over(target.spec, records[name].current.spec, session.probed)
         for name, target in undo.targets.items()

@@ -35,7 +35,8 @@ def rebuild(lab: Lab, hosts: list[Host], scope: Scope, engine: str, ref: str, cl
         raise InputError(f"--ref cannot mean {' and '.join(sorted(sources))}.", "Narrow it with --engine or --service.")
 
     def move(session: Session, service: Service, serving: Spec) -> Pins | None:
-        choice, old = selection.choose(service, session.probed), serving.pins.engine
+        choice = selection.choose(service, session.probed)
+        old = serving.pins.engine
         if engine not in ("", choice.name) or not old or old.wanted != choice.wanted:
             return None
         if not (new := resolving.engine(session, choice, ref, must_be_current=True)):
@@ -84,7 +85,8 @@ class _Rollout:
             raise errors[-1]
 
     def _service(self, session: Session, service: Service) -> None:
-        name, record = service.name, session.records().get(service.name)
+        name = service.name
+        record = session.records().get(service.name)
         if not record or not _runs_as_written(record.current.spec, service, session.host):
             session.say.warn(
                 f"{name} is left out, as the host does not run what the inventory says. Run `deploy` first."
