@@ -4,6 +4,7 @@ import shlex
 from typing import Annotated, Any
 
 import pydantic
+from pydantic import Field
 
 from llamarig.config.validation import Model, Words, assignments, matching
 from llamarig.protocol.spec import Backend
@@ -43,51 +44,66 @@ class Image(Model):
     image: ImageName
     backend: Backend = "cpu"
     cpus: Words = ["x86_64"]
-    cuda: str = ""
-    """The version that it was built with."""
-    capabilities: list[int] = []
-    """The compute capabilities that it has code for."""
-    all_cache_pairs: bool = True
-    """Whether it has flash-attention kernels for mixed cache types."""
+    cuda: str = Field(default="", description="The version that it was built with.")
+    capabilities: list[int] = Field(default=[], description="The compute capabilities that it has code for.")
+    all_cache_pairs: bool = Field(
+        default=True, description="Whether it has flash-attention kernels for mixed cache types."
+    )
 
 
 class Engine(Model):
-    base: str = ""
-    """An engine from roles/engines/ that the other keys change."""
+    base: str = Field(default="", description="An engine from roles/engines/ that the other keys change.")
     description: str = ""
     git: Annotated[str, matching(r"[^\s-][^\0\n]*", "a git URL"), WITHOUT_PASSWORD] = ""
     ref: Ref = ""
     cmake: Cmake = {}
-    cuda: Annotated[str, matching(r"\d+\.\d+", "a version such as 13.0")] = ""
-    """The toolkit to build with, where llamarig's own choice will not do."""
+    cuda: Annotated[str, matching(r"\d+\.\d+", "a version such as 13.0")] = Field(
+        default="", description="The toolkit to build with, where llamarig's own choice will not do."
+    )
     image: ImageName = ""
     archive: Annotated[str, matching(r"https?://\S+", "an http or https URL"), WITHOUT_PASSWORD] = ""
-    sha256: Annotated[str, matching(r"[0-9a-fA-F]{64}", "64 hexadecimal digits")] = ""
-    """Of an archive that has no published sum."""
+    sha256: Annotated[str, matching(r"[0-9a-fA-F]{64}", "64 hexadecimal digits")] = Field(
+        default="", description="Of an archive that has no published sum."
+    )
     conda: str = ""
     path: Annotated[str, matching(r"~?/[^\0\n]+", "an absolute path on the host")] = ""
-    images: list[Image] = []
-    """For `rig_runtime: compose`. The first that suits the host is taken."""
-    features: dict[str, Words] | None = None
-    """Cache types, speculation types, drafter schemas and flags that not every engine has, each with its
-    backends; none means all. They are a prediction, and the binary has the last word."""
-    refuses: Words = []
-    """Spellings that its binary refuses, so that `plan` can show the right ones before it is built.
-    A trailing * matches any ending, and a trailing $ only a flag with no value."""
-    cache_bytes: dict[str, float] = {}
-    """Bytes per 128 elements, for cache types of its own."""
-    tensor_types: dict[int, str] = {}
-    """Those that mainline lacks, by their number in a GGUF."""
-    cache_pairs: Words = []
-    """K/V pairs, beyond mainline's, whose flash-attention kernels it builds without GGML_CUDA_FA_ALL_QUANTS."""
-    cmake_for_cards: dict[int, dict[CmakeName, str]] = {}
-    """Options that it needs on a host with a card of that compute capability."""
-    raises_turbo_k: bool = False
-    """It stores K as q8_0 when K and V have one turbo type and six or more heads share a KV head."""
-    drafts_whole_block: bool = False
-    """With DFlash, its draft depth is the drafter's block size less one unless the role sets it."""
-    fits_by_default: bool = True
-    """Unless told otherwise, it shrinks what the flags leave open to the memory that is free."""
+    images: list[Image] = Field(
+        default=[], description="For `rig_runtime: compose`. The first that suits the host is taken."
+    )
+    features: dict[str, Words] | None = Field(
+        default=None,
+        description="Cache types, speculation types, drafter schemas and flags that not every engine has, each "
+        "with its backends; none means all. They are a prediction, and the binary has the last word.",
+    )
+    refuses: Words = Field(
+        default=[],
+        description="Spellings that its binary refuses, so that `plan` can show the right ones before it is "
+        "built. A trailing * matches any ending, and a trailing $ only a flag with no value.",
+    )
+    cache_bytes: dict[str, float] = Field(default={}, description="Bytes per 128 elements, for cache types of its own.")
+    tensor_types: dict[int, str] = Field(
+        default={}, description="Those that mainline lacks, by their number in a GGUF."
+    )
+    cache_pairs: Words = Field(
+        default=[],
+        description="K/V pairs, beyond mainline's, whose flash-attention kernels it builds without "
+        "GGML_CUDA_FA_ALL_QUANTS.",
+    )
+    cmake_for_cards: dict[int, dict[CmakeName, str]] = Field(
+        default={}, description="Options that it needs on a host with a card of that compute capability."
+    )
+    raises_turbo_k: bool = Field(
+        default=False,
+        description="It stores K as q8_0 when K and V have one turbo type and six or more heads share a KV head.",
+    )
+    drafts_whole_block: bool = Field(
+        default=False,
+        description="With DFlash, its draft depth is the drafter's block size less one unless the role sets it.",
+    )
+    fits_by_default: bool = Field(
+        default=True,
+        description="Unless told otherwise, it shrinks what the flags leave open to the memory that is free.",
+    )
     hip_option: str = "GGML_HIP"
 
     @property

@@ -4,6 +4,7 @@ import ipaddress
 from typing import Annotated, Any, Literal
 
 import pydantic
+from pydantic import Field
 
 from llamarig.config.roles import Entry, Name
 from llamarig.config.validation import Model, Port, Seconds, listed, matching
@@ -33,19 +34,16 @@ Package = Annotated[str, matching(r"[A-Za-z0-9][\w.+:-]*(?<!-)", "a package's na
 
 
 class Tls(Model):
-    certificate: HostPath
-    """A PEM file on the host."""
-    key: HostPath = ""
-    """If the certificate's file does not hold it."""
+    certificate: HostPath = Field(description="A PEM file on the host.")
+    key: HostPath = Field(default="", description="If the certificate's file does not hold it.")
 
 
 class Gateway(Model):
     port: Port
     bind: Address | None = None
     tls: Tls | None = None
-    max_body_mib: Annotated[int, pydantic.Field(ge=1, le=256)] = 32
-    wait: Seconds = 120
-    """How long a request waits for a model that is restarting."""
+    max_body_mib: Annotated[int, Field(ge=1, le=256)] = 32
+    wait: Seconds = Field(default=120, description="How long a request waits for a model that is restarting.")
 
 
 class Alerts(Model):
@@ -61,8 +59,7 @@ class Metrics(Model):
 
 
 class Rpc(Model):
-    bind: Address
-    """RPC has no authentication, so this is never guessed."""
+    bind: Address = Field(description="RPC has no authentication, so this is never guessed.")
     port: Port = 50052
 
 
@@ -79,18 +76,21 @@ class Variables(Model):
     rig_root: HostPath = DEFAULT_ROOT
     rig_runtime: RuntimeName | None = None
     rig_bind: Address | None = None
-    rig_address: HostName = ""
-    """How clients and the gateway reach the host, if not as SSH does."""
+    rig_address: HostName = Field(
+        default="", description="How clients and the gateway reach the host, if not as SSH does."
+    )
     rig_api_key: bool | None = None
     rig_packages: Annotated[list[Package], pydantic.BeforeValidator(listed, list[str] | str)] = []
     rig_backend: Backend | None = None
-    rig_model_dirs: Annotated[list[HostPath], pydantic.BeforeValidator(listed, list[str] | str)] = []
-    """Folders on the host whose files are adopted by hash instead of downloaded."""
+    rig_model_dirs: Annotated[list[HostPath], pydantic.BeforeValidator(listed, list[str] | str)] = Field(
+        default=[], description="Folders on the host whose files are adopted by hash instead of downloaded."
+    )
     rig_gateway: Gateway | None = None
     rig_alerts: Alerts = Alerts.model_construct()
     rig_metrics: Metrics | None = None
-    rig_min_available_mib: pydantic.NonNegativeInt = 0
-    """Below this, the watchdog restarts the service that is growing."""
+    rig_min_available_mib: pydantic.NonNegativeInt = Field(
+        default=0, description="Below this, the watchdog restarts the service that is growing."
+    )
     rig_rpc: Rpc | None = None
 
 

@@ -4,6 +4,7 @@ import shlex
 from typing import Annotated, Any, Literal
 
 import pydantic
+from pydantic import Field
 
 from llamarig.config import flags, models
 from llamarig.config.engines import Engine
@@ -36,7 +37,7 @@ def _command(written: Any) -> Any:
 
 Engines = Annotated[
     list[Engine],
-    pydantic.Field(min_length=1),
+    Field(min_length=1),
     pydantic.BeforeValidator(_engines, json_schema_input_type=str | Engine | list[str | Engine]),
 ]
 ModelName = Annotated[models.ModelRef | None, pydantic.PlainValidator(_model, json_schema_input_type=str | None)]
@@ -70,41 +71,39 @@ class Health(Model):
 class Gate(Model):
     kind: Literal["chat", "completion", "embedding", "rerank", "health"] | None = None
     prompt: str | None = None
-    expect: str | None = None
-    """Text that the answer must hold, in any letter case."""
+    expect: str | None = Field(default=None, description="Text that the answer must hold, in any letter case.")
     timeout: Seconds | None = None
-    max_slowdown: Annotated[float, pydantic.Field(ge=0, le=1)] | None = None
-    """The share of its speed that an update may lose."""
+    max_slowdown: Annotated[float, Field(ge=0, le=1)] | None = Field(
+        default=None, description="The share of its speed that an update may lose."
+    )
 
 
 class Role(Model):
     description: str | None = None
-    engine: Engines | None = None
-    """The first that can run this role on the host is taken."""
+    engine: Engines | None = Field(default=None, description="The first that can run this role on the host is taken.")
     model: ModelName = None
     drafter: ModelName = None
     mmproj: ModelName = None
-    args: Arguments = {}
-    """llama-server's flags, without the dashes."""
+    args: Arguments = Field(default={}, description="llama-server's flags, without the dashes.")
     env: Environment = {}
     health: Health = Health.model_construct()
     gate: Gate = Gate.model_construct()
-    gpus: Indexes | None = None
-    """In nvidia-smi's order. An empty list means the CPU."""
+    gpus: Indexes | None = Field(default=None, description="In nvidia-smi's order. An empty list means the CPU.")
     backend: Backend | None = None
     runtime: RuntimeName | None = None
-    command: Annotated[list[str], pydantic.BeforeValidator(_command, list[str] | str)] | None = None
-    """For an image that is not llama-server: its arguments, with {port}, {name} and {model}."""
-    key_env: str | None = None
-    """The variable from which such an image takes its API key."""
-    allow: Words | None = None
-    """Known-bad combinations to run all the same."""
+    command: Annotated[list[str], pydantic.BeforeValidator(_command, list[str] | str)] | None = Field(
+        default=None,
+        description="For an image that is not llama-server: its arguments, with {port}, {name} and {model}.",
+    )
+    key_env: str | None = Field(default=None, description="The variable from which such an image takes its API key.")
+    allow: Words | None = Field(default=None, description="Known-bad combinations to run all the same.")
     port: Port | None = None
 
 
 class Entry(Role):
     role: str | None = None
-    share: Name | None = None
-    """Services with the same share are alternatives: one of them runs, and `switch` chooses which."""
-    rpc: Words | None = None
-    """Hosts that lend their memory as RPC workers."""
+    share: Name | None = Field(
+        default=None,
+        description="Services with the same share are alternatives: one of them runs, and `switch` chooses which.",
+    )
+    rpc: Words | None = Field(default=None, description="Hosts that lend their memory as RPC workers.")

@@ -23,9 +23,7 @@ _EXPECTED = {
 
 
 class Model(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(
-        extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -25,7 +25,7 @@ _BYTE_ORDER_MARKS = {  # UTF-32's come first, since one of them begins with UTF-
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-_NOT_PRINTABLE = re.compile(r"[^\t\n\x20-\x7e\x85\xa0-\ufffd\U00010000-\U0010ffff]")
+_NOT_PRINTABLE = r"[^\t\n\x20-\x7e\x85\xa0-\ufffd\U00010000-\U0010ffff]"  # slow to compile, and seldom used
 
 
 class Text(str):
@@ -139,7 +139,7 @@ def _refuse_deep_nesting(text: str, name: str) -> None:
 
 def _explained(error: yaml.YAMLError, text: str, name: str) -> InputError:
     if isinstance(error, yaml.reader.ReaderError):
-        found = _NOT_PRINTABLE.search(text)
+        found = re.search(_NOT_PRINTABLE, text)
         line = text.count("\n", 0, found.start() if found else 0) + 1
         return InputError(f"{name}:{line}: a control character.", "Remove it, and save the file as text.")
     mark = getattr(error, "problem_mark", None)

@@ -223,7 +223,7 @@ def _key_variable(service: Service, image: str, edition: int) -> str:
 
 def _gate(service: Service) -> Gate:
     types = set(dialect.spec_types(service.args)) - {"none"}
-    if not types or service.gate.kind not in ("chat", "completion"):
+    if not types or not service.gate.generates_text:
         return service.gate
     has_drafter = any(each.startswith("draft-") for each in types)  # n-grams may find nothing to draft
     return dataclasses.replace(service.gate, drafts="must" if has_drafter else "maybe")
