@@ -7,12 +7,11 @@ from typing import TypeVar
 
 from llamarig.common.errors import RigError
 from llamarig.config.services import Host
-from llamarig.connections.lab import Lab
+from llamarig.connections.lab import MAX_PARALLEL, Lab
 from llamarig.connections.session import Session
 
 T = TypeVar("T")
 Outcomes = dict[str, T | RigError]  # by host
-MAX_PARALLEL = 32
 
 
 def visit(

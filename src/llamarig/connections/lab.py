@@ -2,17 +2,22 @@
 
 import collections
 import getpass
+import importlib
 import socket
 import threading
 from collections.abc import Callable
 
+from llamarig.common.background import Background
 from llamarig.common.errors import InputError, suggest
 from llamarig.config.project import Project
 from llamarig.config.services import Host
+from llamarig.connections import contact
+from llamarig.connections.contact import Contact
 from llamarig.connections.lookups import Lookups, Memo
 from llamarig.connections.reporter import Reporter
 from llamarig.connections.sudo import NoSudo, Sudo
 
+MAX_PARALLEL = 32  # hosts
 # The other tasks go by the host's own records, and must work whatever has become of the project's files.
 READS_PINS = ("plan", "doctor", "fit", "init", "provision", "deploy", "rebuild", "refresh", "tune")
 WRITES_TO_PROJECT = ("deploy", "rebuild", "refresh", "bench", "tune")
@@ -41,6 +46,19 @@ class Lab:
         self.sudo = Memo[str, Sudo | NoSudo]()  # by host
         # By model: held while one of its replicas changes.
         self.replica_turns: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
+        self._early_contacts: dict[str, Background[Contact]] = {}
+
+    def call_ahead(self, hosts: list[Host]) -> None:
+        """Begins to log in, so that the hosts start their agents while the controller loads the task's code."""
+        if not all(host.is_local for host in hosts):
+            importlib.import_module("llamarig.connections.ssh")  # first, or it would take turns with that code
+        for host in hosts[:MAX_PARALLEL]:
+            self._early_contacts[host.name] = Background(contact.make, host, self.reporter(host.name))
+
+    def contact(self, host: Host) -> Contact:
+        if early := self._early_contacts.pop(host.name, None):
+            return early.result()
+        return contact.make(host, self.reporter(host.name))
 
     def select(self, pattern: str, service: str = "") -> list[Host]:
         """With a service, the hosts that have it, or that had it when they were last deployed."""

@@ -2,15 +2,14 @@
 
 import dataclasses
 import shlex
-import sys
 
 from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.config.hosts import DEFAULT_ROOT
 from llamarig.config.services import Host
 from llamarig.connections import bare
-from llamarig.connections.agent import Agent, NoPython
+from llamarig.connections.contact import Contact
 from llamarig.connections.lab import Lab
-from llamarig.connections.link import Link, LocalLink
+from llamarig.connections.link import Link
 from llamarig.planning import questions
 from llamarig.planning.probed import Checkout, ProbedHost
 from llamarig.protocol.facts import ANY_ADDRESS, Facts
@@ -23,7 +22,7 @@ EMERGENCIES = ("stop", "start", "restart", "rollback", "prune", "key", "cancel",
 
 class Session:
     facts: Facts
-    link: Link
+    _contact: Contact
 
     def __init__(self, lab: Lab, host: Host, claim: bool = False) -> None:
         """With a claim it may change the host, and no other controller may."""
@@ -31,34 +30,37 @@ class Session:
         self.host = host
         self.say = lab.reporter(host.name)
         self._claim = f"{lab.user} is running `{lab.task}`" if claim else ""
-        self._agent: Agent | None = None
         self.toolkit_trials: dict[str, str] = {}  # by root: what nvcc said if it failed, or nothing
 
     def __enter__(self) -> "Session":
-        self.link = self._connect()
+        self._contact = self.lab.contact(self.host)
         try:
-            self._start_agent()
+            if self._contact.agent:
+                self.probe()
+            else:
+                self.facts = bare.facts(self.link, self.host.variables.rig_root)
         except BaseException:
-            self.__exit__()
+            self._contact.close()
             raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._agent:
-            self._agent.close()
-        self.link.close()
+        self._contact.close()
 
     def reconnect(self) -> None:
         """A new group, or a new Python, is only there for a new login."""
         self.__exit__()
-        self._agent = None
         self.__enter__()
 
     @property
+    def link(self) -> Link:
+        return self._contact.link
+
+    @property
     def ask(self) -> Operations:
-        if not self._agent:
+        if not self._contact.agent:
             raise RigError(f"{self.host.name} has no python3.", "Run `provision` or `deploy`.")
-        return self._agent.ask
+        return self._contact.agent.ask
 
     @property
     def probed(self) -> ProbedHost:
@@ -112,31 +114,3 @@ class Session:
             return f"tcp://{address}:{spec.port}"
         scheme = "https" if spec.tls else "http"
         return f"{scheme}://{address}:{spec.port}{spec.prefix}"
-
-    def _connect(self) -> Link:
-        if self.host.is_local:
-            return LocalLink()
-        from llamarig.connections.ssh import SshLink
-
-        return SshLink(self.host.variables.ansible_host or self.host.name, self.host.ssh_options, self.say)
-
-    def _start_agent(self) -> None:
-        root = self.host.variables.rig_root
-        python = self._python()
-        libraries = sys.path[1:] if self.host.is_local else []
-        try:
-            self._agent = Agent(self.link, python, root, libraries)
-        except NoPython:
-            if python != "python3":
-                raise InputError(f"{self.host.name} has no {python}.", "Correct ansible_python_interpreter.") from None
-            self.facts = bare.facts(self.link, root)
-        else:
-            self.probe()
-
-    def _python(self) -> str:
-        if self.host.is_local:
-            return sys.executable
-        named = self.host.variables.ansible_python_interpreter
-        if not named or named.startswith("auto"):
-            return "python3"
-        return shlex.split(named)[-1]  # it may be `/usr/bin/env python3`

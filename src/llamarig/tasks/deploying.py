@@ -48,13 +48,15 @@ def deploy(
 
     Example: invoke deploy --host spark
     """
-    from llamarig.planning.plan import Scope
-    from llamarig.workflows.deploying import deploy as workflow
-
     if is_dry(context):
         plan.body(context, host, service, force, take_over=take_over, json=json)
         return
     visit = Visit("deploy", host, service, json, take_over=take_over)
+    visit.lab.call_ahead(visit.hosts)
+
+    from llamarig.planning.plan import Scope
+    from llamarig.workflows.deploying import deploy as workflow
+
     visit.recap(workflow.deploy(visit.lab, visit.hosts, Scope(service, force)))
 
 
