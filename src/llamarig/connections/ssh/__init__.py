@@ -4,6 +4,7 @@ import contextlib
 import logging
 import shlex
 import socket
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -93,7 +94,20 @@ class SshLink:
             return self._proxies[-1]
         direct = socket.create_connection(target, resolved.timeout)
         direct.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return direct
+        if sys.platform != "linux":
+            return direct
+        prompt = _PromptSocket(fileno=direct.detach())
+        prompt.settimeout(resolved.timeout)
+        return prompt
+
+
+class _PromptSocket(socket.socket):
+    """Acknowledges at once. sshd holds a small packet back until the one before is, which cost a login 40 ms."""
+
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        data = super().recv(size, flags)
+        self.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # Linux forgets it each time
+        return data
 
 
 class _Channel:
