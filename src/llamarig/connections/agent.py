@@ -6,20 +6,15 @@ import hashlib
 import io
 import json
 import threading
-import typing
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import llamarig
-from llamarig.common import files, wire
+from llamarig.common import files
 from llamarig.common.commands import NOT_FOUND
 from llamarig.common.errors import RigError, Unreachable
 from llamarig.connections.link import Link
-from llamarig.protocol import failures
-from llamarig.protocol.jobs import Failure
-from llamarig.protocol.operations import Operations
 
 # The same words in every shell. All else travels on standard input.
 LOADER = "import sys,json;exec(json.loads(sys.stdin.buffer.readline()))"
@@ -50,23 +45,10 @@ class Agent:
             self._send(archive)
         threading.Thread(target=self._pulse, daemon=True).start()
 
-    @property
-    def ask(self) -> Operations:
-        """The host's operations, called as if they were here."""
-        return typing.cast(Operations, self)
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        hints = typing.get_type_hints(getattr(Operations, name))
-
-        def call(*args: object, **named: object) -> Any:
-            arguments = dict(zip(hints, args, strict=False)) | named
-            self._send(f"{wire.dumps([name, arguments])}\n".encode())
-            reply = self._receive()
-            if "failure" in reply:
-                raise failures.revive(wire.decode(Failure, reply["failure"]))
-            return wire.decode(hints["return"], reply["result"])
-
-        return call
+    def exchange(self, request: str) -> Any:
+        """Sends one line of JSON, and returns the reply."""
+        self._send(f"{request}\n".encode())
+        return self._receive()
 
     def close(self) -> None:
         """Waits for the host to let go of its claim, so that the next task finds it free."""

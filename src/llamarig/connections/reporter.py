@@ -1,11 +1,13 @@
 """What a workflow may tell the user about one host."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from llamarig.common.errors import RigError
 from llamarig.connections.link import Prompter
-from llamarig.protocol.jobs import JobStatus
+
+if TYPE_CHECKING:
+    from llamarig.protocol.jobs import JobStatus
 
 
 class Reporter(Prompter, Protocol):
@@ -19,6 +21,6 @@ class Reporter(Prompter, Protocol):
 
     def warn(self, text: str) -> None: ...
 
-    def progress(self, title: str, status: JobStatus) -> None: ...
+    def progress(self, title: str, status: "JobStatus") -> None: ...
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None: ...

@@ -6,7 +6,7 @@ import shlex
 from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.config.hosts import DEFAULT_ROOT
 from llamarig.config.services import Host
-from llamarig.connections import bare
+from llamarig.connections import bare, remote
 from llamarig.connections.contact import Contact
 from llamarig.connections.lab import Lab
 from llamarig.connections.link import Link
@@ -60,7 +60,7 @@ class Session:
     def ask(self) -> Operations:
         if not self._contact.agent:
             raise RigError(f"{self.host.name} has no python3.", "Run `provision` or `deploy`.")
-        return self._contact.agent.ask
+        return remote.operations(self._contact.agent)
 
     @property
     def probed(self) -> ProbedHost:

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from llamarig.common.commands import Result
 from llamarig.connections.link import Link, Prompter, run
-from llamarig.protocol.facts import Facts
+
+if TYPE_CHECKING:
+    from llamarig.protocol.facts import Facts
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class NoSudo:
     cause: str
 
 
-def find(link: Link, facts: Facts, prompter: Prompter) -> Sudo | NoSudo:
+def find(link: Link, facts: "Facts", prompter: Prompter) -> Sudo | NoSudo:
     """It asks for a password only if sudo wants one."""
     if facts.uid == 0:
         return Sudo([])

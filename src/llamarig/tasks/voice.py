@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from llamarig.common.errors import RigError
-from llamarig.protocol.jobs import JobStatus
 from llamarig.protocol.reports.changes import Changes, Table
 from llamarig.tasks import terminal
+
+if TYPE_CHECKING:
+    from llamarig.protocol.jobs import JobStatus
 
 PLAIN_PROGRESS_SECONDS = 10
 
@@ -45,7 +48,7 @@ class HostVoice:
         self.changes.tables.append(Table(list(header), [list(row) for row in rows]))
         terminal.table(header, rows, self._stderr)
 
-    def progress(self, title: str, status: JobStatus) -> None:
+    def progress(self, title: str, status: "JobStatus") -> None:
         if terminal.can_draw() and not self._stderr:
             terminal.bar(f"{self._host}  {title}", status)
         elif not status.finished:
@@ -57,9 +60,9 @@ class HostVoice:
     def secret(self, question: str) -> str | None:
         return terminal.secret(f"{self._host}  {question}")
 
-    def _progress_line(self, title: str, status: JobStatus) -> None:
+    def _progress_line(self, title: str, status: "JobStatus") -> None:
         """For each new phase, and now and then within a long one."""
-        phase, at = self._progress_shown.get(title, (JobStatus.phase, 0))
+        phase, at = self._progress_shown.get(title, ("starting", 0))
         is_due = status.total and time.monotonic() - at > PLAIN_PROGRESS_SECONDS
         if status.phase == phase and not is_due:
             return

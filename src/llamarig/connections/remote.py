@@ -1,0 +1,34 @@
+"""A host's operations, called as if they were here."""
+
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from llamarig.common import wire
+from llamarig.connections.agent import Agent
+from llamarig.protocol import failures
+from llamarig.protocol.jobs import Failure
+from llamarig.protocol.operations import Operations
+
+
+def operations(agent: Agent) -> Operations:
+    return typing.cast(Operations, _Proxy(agent))
+
+
+class _Proxy:
+    """Each method's arguments and result are typed by the interface."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        hints = typing.get_type_hints(getattr(Operations, name))
+
+        def call(*args: object, **named: object) -> Any:
+            arguments = dict(zip(hints, args, strict=False)) | named
+            reply = self._agent.exchange(wire.dumps([name, arguments]))
+            if "failure" in reply:
+                raise failures.revive(wire.decode(Failure, reply["failure"]))
+            return wire.decode(hints["return"], reply["result"])
+
+        return call
