@@ -49,7 +49,7 @@ def after_deploy(probed, services=None):
         state=State(services=records, watchdog=supervision.settings(probed)),
         services=seen,
         artefacts=[artefact for spec in specs for artefact in spec.artefacts],
-        host_layer="layer",
+        agent_digest="layer",
         watchdog=f"layer {supervision.supervisor(specs, probed.facts)}" if specs else "",
     )
 

@@ -1,4 +1,4 @@
-"""Hosts and models as data, for the decisions."""
+"""Hosts and models as data, for planning."""
 
 import dataclasses
 

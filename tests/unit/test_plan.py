@@ -94,7 +94,7 @@ CASES = {
     "the running alternative is removed": (f"{X}, {Y}", [], Y, ["remove x", "start y: it is stopped"]),
     "the idle alternative is removed": (f"{X}, {Y}", [stopped("x")], X, ["remove y"]),
     "no watchdog": (A, [host(watchdog="")], A, [WATCHDOG]),
-    "an older watchdog": (A, [host(host_layer="newer")], A, [WATCHDOG]),
+    "an older watchdog": (A, [host(agent_digest="newer")], A, [WATCHDOG]),
     "only plain processes": (
         "",
         [],

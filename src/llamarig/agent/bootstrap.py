@@ -1,4 +1,4 @@
-"""Sent ahead of every session. It finds the host layer, asking for the archive only if the host lacks it.
+"""Sent ahead of every session. It finds the agent, asking for the archive only if the host lacks it.
 
 It must parse on old Pythons too, so that it can say that they are too old.
 """
@@ -16,7 +16,7 @@ def main() -> None:
         sys.exit("This is " + sys.platform + "; llamarig deploys to Linux only.")
     hello = json.loads(sys.stdin.buffer.readline())
     root = os.path.realpath(os.path.join(os.path.expanduser("~"), os.path.expanduser(hello["root"])))
-    source = os.path.join(root, "agent", hello["host_layer"])
+    source = os.path.join(root, "agent", hello["agent_digest"])
     missing = not os.path.isdir(source)
     print("\n\x1e" + json.dumps({"result": missing}), flush=True)
     if missing:
@@ -30,7 +30,7 @@ def main() -> None:
 
     from llamarig.agent import session
 
-    session.serve(root, hello["host_layer"], source, hello["libraries"])
+    session.serve(root, hello["agent_digest"], source, hello["libraries"])
 
 
 if __name__ == "__main__":

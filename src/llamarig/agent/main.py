@@ -1,4 +1,4 @@
-"""The `__main__` of the unpacked host layer, at rig_root/agent/DIGEST."""
+"""The `__main__` of the unpacked agent, at rig_root/agent/DIGEST."""
 
 import os
 import sys

@@ -34,7 +34,7 @@ class HostOperations(Operations):
     def __init__(self, rig: Rig, claim: Claim, source: str, libraries: list[str]) -> None:
         self._rig = rig
         self._claim = claim
-        self._source = source  # of this host layer: its folder, or its archive in memory
+        self._source = source  # of this agent: its folder, or its archive in memory
         self._libraries = libraries
         self._drain = Drain(rig)
         self._has_written = False
@@ -64,7 +64,7 @@ class HostOperations(Operations):
         runner.cancel(self._rig, job_id)
 
     def move_in(self, former_root: str) -> None:
-        moving.move_in(self._rig, Rig(former_root, self._rig.host_layer))
+        moving.move_in(self._rig, Rig(former_root, self._rig.agent_digest))
 
     def follow(self, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
         statuses = runner.follow(self._rig, job_ids, seconds)

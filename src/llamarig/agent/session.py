@@ -24,9 +24,9 @@ ABANDONED_SECONDS = 300
 _speaking = threading.Lock()
 
 
-def serve(root: str, host_layer: str, source: str, libraries: list[str]) -> None:
+def serve(root: str, agent_digest: str, source: str, libraries: list[str]) -> None:
     os.umask(0o022)
-    rig = Rig(root, host_layer)
+    rig = Rig(root, agent_digest)
     claim = Claim(rig)
     operations = HostOperations(rig, claim, source, libraries)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()

@@ -36,8 +36,8 @@ class Agent:
         self._chatter = b""  # what the login shell printed, or a traceback
         self._writing = threading.Lock()
         self._closed = threading.Event()
-        digest, archive = host_layer()
-        hello = {"root": root, "host_layer": digest, "size": len(archive), "libraries": libraries}
+        digest, archive = packed()
+        hello = {"root": root, "agent_digest": digest, "size": len(archive), "libraries": libraries}
         bootstrap = _sources()["llamarig/agent/bootstrap.py"].decode()
         self._send(f"{json.dumps(bootstrap)}\n{json.dumps(hello)}\n".encode())
         lacks_the_archive = self._receive()["result"]
@@ -110,7 +110,7 @@ def _sources() -> dict[str, bytes]:
 
 
 @functools.cache
-def host_layer() -> tuple[str, bytes]:
+def packed() -> tuple[str, bytes]:
     """Its digest, and the archive."""
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as zipped:

@@ -34,4 +34,4 @@ def settings(probed: ProbedHost) -> WatchdogSettings:
 
 def is_current(probed: ProbedHost, wanted_supervisor: str) -> bool:
     facts = probed.facts
-    return facts.watchdog == f"{facts.host_layer} {wanted_supervisor}" and facts.state.watchdog == settings(probed)
+    return facts.watchdog == f"{facts.agent_digest} {wanted_supervisor}" and facts.state.watchdog == settings(probed)

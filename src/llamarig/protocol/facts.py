@@ -182,8 +182,8 @@ class Facts:
     jobs: list[JobFacts] = field(default_factory=list)
     state: State = field(default_factory=State)
     services: dict[str, ServiceFacts] = field(default_factory=dict)
-    watchdog: str = ""  # the host layer that it runs, and under what; empty when it is not running
-    host_layer: str = ""
+    watchdog: str = ""  # the digest of the agent that it runs, and under what; empty when it is not running
+    agent_digest: str = ""
     holders: list[Holder] = field(default_factory=list)
     other_rigs: dict[str, State] = field(default_factory=dict)  # by root, where ours may have been one of them
     state_fault: str = ""  # what is wrong with the state file, where `state` is not from it

@@ -46,7 +46,7 @@ class Names:
         return f"{self.root}/api-key"
 
     @property
-    def host_layer(self) -> str:
+    def current_agent(self) -> str:
         return f"{self.root}/agent/current"
 
     def log(self, name: str) -> str:

@@ -66,6 +66,6 @@ def gather(rig: Rig, questions: Questions) -> Facts:
         other_rigs=salvage.other_rigs(rig, state, questions.locked_root),
         services=running,
         watchdog=supervision.running(rig),
-        host_layer=rig.host_layer,
+        agent_digest=rig.agent_digest,
         holders=services.attributed(holders, running),
     )

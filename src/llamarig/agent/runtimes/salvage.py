@@ -60,7 +60,7 @@ def other_rigs(rig: Rig, known: State, hint: str) -> dict[str, State]:
     states = {}
     for root in sorted(roots):
         with contextlib.suppress(RigError):  # a newer release's
-            states[root] = state(Rig(root, rig.host_layer))[0]
+            states[root] = state(Rig(root, rig.agent_digest))[0]
     return {root: each for root, each in states.items() if each.services}
 
 

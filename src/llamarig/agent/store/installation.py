@@ -1,4 +1,4 @@
-"""Puts the host layer in place."""
+"""Puts the agent in place."""
 
 import os
 import re
@@ -8,11 +8,11 @@ from pathlib import Path
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
 
-KEEP_OLD_LAYERS_SECONDS = 7 * 86400  # a job that an older controller started may still import from one
+KEEP_OLD_AGENTS_SECONDS = 7 * 86400  # a job that an older controller started may still import from one
 
 
 def install(rig: Rig, archive: str) -> None:
-    target = rig.root / "agent" / rig.host_layer
+    target = rig.root / "agent" / rig.agent_digest
     if not target.exists():
         import zipfile  # not for the many sessions that find it in place
 
@@ -21,7 +21,7 @@ def install(rig: Rig, archive: str) -> None:
         with zipfile.ZipFile(archive) as source:
             source.extractall(staged)
         files.publish(staged, target)
-    current = Path(rig.names.host_layer)
+    current = Path(rig.names.current_agent)
     if current.resolve() == target:
         return
     if current.exists():
@@ -30,10 +30,10 @@ def install(rig: Rig, archive: str) -> None:
     link.unlink(missing_ok=True)
     link.symlink_to(target.name)
     link.replace(current)
-    for old in layers(rig):
-        if old not in (target, current) and time.time() - old.stat().st_mtime > KEEP_OLD_LAYERS_SECONDS:
+    for old in agents(rig):
+        if old not in (target, current) and time.time() - old.stat().st_mtime > KEEP_OLD_AGENTS_SECONDS:
             files.remove(old)
 
 
-def layers(rig: Rig) -> list[Path]:
+def agents(rig: Rig) -> list[Path]:
     return [path for path in rig.root.glob("agent/*") if re.fullmatch(r"\.?([0-9a-f]{12}|current)", path.name)]

@@ -6,7 +6,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import disk
 from llamarig.common import files
 
-BASE_BYTES = 2 << 20  # a new host layer, and a job's files
+BASE_BYTES = 2 << 20  # a new agent, and a job's files
 STATE_COPIES = 4  # the state and its copy are each written beside the old one, and a job holds its specs
 
 

@@ -21,10 +21,10 @@ PYTHON = sys.executable if sys.prefix == sys.base_prefix else os.path.realpath(s
 
 
 class Rig:
-    def __init__(self, root: str, host_layer: str) -> None:
+    def __init__(self, root: str, agent_digest: str) -> None:
         self.root = Path(root)
         self.names = Names(root)
-        self.host_layer = host_layer  # the digest of the code that is running
+        self.agent_digest = agent_digest  # the digest of the code that is running
         self.store = Store(self.root / "state.json", self.run_file("state.copy"), State, FORMAT, essential="services")
         self.key_file = KeyFile(Path(self.names.key_file), self.run_file("api-key.copy"))
         self.fallback: State | None = None  # for when the state file and its copy are both lost
@@ -46,8 +46,8 @@ class Rig:
             (self.root / folder).mkdir(exist_ok=True, mode=0o700)
 
     def command(self, *args: str) -> list[str]:
-        """Runs another entry point of this same host layer."""
-        return [PYTHON, "-I", str(self.root / "agent" / self.host_layer), *args]
+        """Runs another entry point of this same agent."""
+        return [PYTHON, "-I", str(self.root / "agent" / self.agent_digest), *args]
 
     def run_file(self, name: str) -> Path:
         return self.root / "run" / name

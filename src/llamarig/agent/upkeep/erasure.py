@@ -34,7 +34,7 @@ def whole_rig(rig: Rig, models: bool, keys: bool) -> list[Path]:
     found += [rig.root / FOLDER / name for name in removal.GATEWAY_FILES]
     if keys:
         found += [rig.key_file.file, rig.key_file.damaged, *(rig.root / FOLDER / name for name in GATEWAY_KEY_FILES)]
-    found += [rig.store.copy, rig.store.file, rig.store.damaged, *runner.folders(rig), *installation.layers(rig)]
+    found += [rig.store.copy, rig.store.file, rig.store.damaged, *runner.folders(rig), *installation.agents(rig)]
     for folder, names in HOUSEKEEPING.items():
         found += [path for path in rig.root.glob(f"{folder}/*") if re.fullmatch(names, path.name, re.VERBOSE)]
     return [path for path in dict.fromkeys(found) if path.exists() or path.is_symlink()]

@@ -37,7 +37,7 @@ def watch(rig: Rig, supervisor: str) -> None:
     if not _settle_in(rig, supervisor):
         return
     watchdog = Watchdog(rig)
-    notes.log(f"started, on host layer {rig.host_layer}")
+    notes.log(f"started, on agent {rig.agent_digest}")
     for tick in itertools.count():
         if not (rig.root / MARKER).exists():
             return

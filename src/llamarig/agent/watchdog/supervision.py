@@ -1,4 +1,4 @@
-"""Keeps the watchdog itself running, on the current host layer."""
+"""Keeps the watchdog itself running, on the current agent."""
 
 import os
 import time
@@ -31,7 +31,7 @@ KillMode=process
 
 
 def running(rig: Rig) -> str:
-    """Its host layer and its supervisor; or nothing, if it is not there or not doing its rounds."""
+    """Its agent's digest and its supervisor; or nothing, if it is not there or not doing its rounds."""
     watchdog = Process.recorded(rig.run_file("watchdog.pid"))
     if not watchdog or watchdog.suspended:
         return ""
@@ -48,7 +48,7 @@ def pulse(rig: Rig) -> None:
 
 def announce(rig: Rig, supervisor: str) -> None:
     pulse(rig)
-    files.write_note(rig.run_file("watchdog.about"), f"{rig.host_layer} {supervisor}")
+    files.write_note(rig.run_file("watchdog.about"), f"{rig.agent_digest} {supervisor}")
     if myself := Process.find(os.getpid()):
         myself.record(rig.run_file("watchdog.pid"))
 
@@ -57,11 +57,11 @@ def ensure(rig: Rig, supervisor: str) -> None:
     if not supervisor:
         remove(rig)
         return
-    wanted = f"{rig.host_layer} {supervisor}"
+    wanted = f"{rig.agent_digest} {supervisor}"
     if running(rig) == wanted:
         return
     log = Path(rig.names.watchdog_log)
-    command = [PYTHON, "-I", rig.names.host_layer, "watchdog", supervisor]
+    command = [PYTHON, "-I", rig.names.current_agent, "watchdog", supervisor]
     if supervisor == "systemd":
         _stop(rig)
         install = unitfile.install_section(os.getuid())

@@ -1,5 +1,5 @@
 # A rule holds when every trait under `when` has a value that matches its pattern, and none under `unless` has.
-# decisions/known_bad.py lists the traits. A service runs in spite of a rule with `allow: [NAME]`.
+# planning/service/known_bad.py lists the traits. A service runs in spite of a rule with `allow: [NAME]`.
 
 - name: toolkit-too-old
   when: {toolkit_too_old: "yes"}

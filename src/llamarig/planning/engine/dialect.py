@@ -36,7 +36,7 @@ def spec_types(args: Args) -> list[str]:
 
 
 def modern(args: Args) -> Args:
-    """Under the newest names, which is what the other decisions read."""
+    """Under the newest names, which is what the rest of planning reads."""
     return {setting.flag: setting.value for setting in settings(args)}
 
 

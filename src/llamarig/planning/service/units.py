@@ -37,7 +37,7 @@ def render(name: str, launch: Launch, probed: ProbedHost) -> str:
         environment.append(f"EnvironmentFile={unitfile.literal(names.service_file(name, SECRETS))}\n")
     return UNIT.format(
         name=name,
-        wait=unitfile.command([facts.python or "python3", "-I", names.host_layer, "wait-turn", name]),
+        wait=unitfile.command([facts.python or "python3", "-I", names.current_agent, "wait-turn", name]),
         command=unitfile.command(launch.argv),
         environment="".join(environment),
         root=unitfile.literal(facts.root),
