@@ -56,6 +56,8 @@ def test_a_host_and_a_service_need_no_flags(local, tiny):
         ("logs chat coder", 2, "'coder' is a second service"),
         ("deploy spark --host tower", 2, "Both 'spark' and --host tower"),
         ("stop spark coder", 2, "spark has no service 'coder'"),
+        ("stop tower bench", 2, "'bench' is a task, and also a name in the inventory"),
+        ("stop --service bench", 1, "tower  failed   bench is not deployed"),
         ("stop coder --dry", 2, "has no dry run"),
         ("stop --dry coder", 2, "has no dry run"),
         ("stop coder", 1, "tower  failed   coder is not deployed"),
@@ -72,7 +74,8 @@ def test_words_that_cannot_be_followed_are_explained(project, tmp_path, line, st
     entry = {"model": "/srv/model.gguf", "port": 8080}
     here = {"ansible_connection": "local", "rig_root": str(tmp_path / "rig")}
     project.hosts["spark"] = here | {"rig_services": {"chat": entry}}
-    project.hosts["tower"] = here | {"rig_services": {"chat": entry, "coder": entry | {"port": 8081}}}
+    more = {"coder": entry | {"port": 8081}, "bench": entry | {"port": 8082}}
+    project.hosts["tower"] = here | {"rig_services": {"chat": entry, **more}}
     assert said in project.run(line, status).text
 
 

@@ -36,6 +36,7 @@ class RigTask(Task[Body]):
 
     words: Sequence[str] = ()  # the options that may be typed without their flags; else the host and the service
     siblings = Collection()  # a word that names one of these begins the next task
+    next_task = ""  # as it was typed after this one
 
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
         help_by_flag = dict(self.help)
@@ -44,6 +45,7 @@ class RigTask(Task[Body]):
         typed = bare_words.typed_after(self.name, options)
         if not self.words or "host" in self.words:  # a file or a person, though, may be called like a task
             tasks = task_names(self.siblings)
+            self.next_task = next((word for word in typed if word in tasks), "")
             typed = list(itertools.takewhile(lambda word: word not in tasks, typed))
         by_name = {each.name: each for each in options}
         if self.words:
@@ -78,6 +80,8 @@ def task(
             try:
                 if is_dry(context) and not dry:
                     raise InputError(f"`{name}` has no dry run.", "Run it without --dry.")
+                if defined.next_task and not words and "host" in options and options["host"] == defaults["host"]:
+                    bare_words.require_only_a_task(defined.next_task)
                 with interrupts.ending(f"error: Interrupted. {after_ctrl_c}", status=1):
                     body(context, *args, **_with_words_placed(options, defaults, service_option))
             except Exception as error:

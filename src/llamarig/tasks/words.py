@@ -46,6 +46,18 @@ def as_options(words: Sequence[str], service_option: str) -> dict[str, str]:
     return options
 
 
+def require_only_a_task(word: str) -> None:
+    """Or `stop bench`, for a service of that name, would stop every service and then run `bench`."""
+    from llamarig.config.project import Project
+
+    project = Project.find(Path.cwd())
+    if word in _hosts(project) or word in _services(project):
+        raise InputError(
+            f"'{word}' is a task, and also a name in the inventory.",
+            f"Write `--host {word}` or `--service {word}`. To run it as a second task, give the first one --host.",
+        )
+
+
 def _hosts(project: "Project") -> set[str]:
     return {*project.inventory.hosts, *project.inventory.groups, *project.departed}
 
