@@ -83,11 +83,12 @@ class Visit:
         is_bad: Callable[[T], bool] = lambda _: False,
         claim: bool = False,
     ) -> None:
+        from llamarig.connections import fanout
         from llamarig.protocol.reports import HostFailure
 
         outcomes = self.each(gather, claim)
         terminal.close()
-        reports = {host: each for host, each in outcomes.items() if not isinstance(each, RigError)}
+        reports = fanout.succeeded(outcomes)
         if self._json:
             shown = {host: each if host in reports else HostFailure({}, str(each)) for host, each in outcomes.items()}
             print_json({"hosts": shown})

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from llamarig.common import files, wire
-from llamarig.common.errors import InputError, RigError
+from llamarig.common.errors import InputError
 from llamarig.common.store import Store
 from llamarig.config.services import Host
 from llamarig.connections import fanout
@@ -31,7 +31,7 @@ def backup(lab: Lab, hosts: list[Host], file: Path) -> Outcomes[HostBackup]:
         return found
 
     outcomes = fanout.visit(lab, hosts, take)
-    stored.backups |= {host: each for host, each in outcomes.items() if not isinstance(each, RigError)}
+    stored.backups |= fanout.succeeded(outcomes)
     files.write_atomic(file, wire.dumps(stored, indent=1) + "\n")
     return outcomes
 
