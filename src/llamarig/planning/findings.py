@@ -1,8 +1,5 @@
 """What `doctor` has to say, each with its remedy."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 from llamarig.common import signatures
 from llamarig.planning import differences
 from llamarig.planning.plan import Plan
@@ -12,15 +9,9 @@ from llamarig.planning.service import cautions
 from llamarig.protocol import failures, shortcomings
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.jobs import Download
+from llamarig.protocol.reports.setting_up import Finding
 
 LITTLE_DISK_MIB = 10 * 1024
-
-
-@dataclass(frozen=True)
-class Finding:
-    level: Literal["problem", "warning"]  # a deploy mends or survives a warning
-    what: str
-    remedy: str = ""
 
 
 def about_host(probed: ProbedHost) -> list[Finding]:

@@ -27,10 +27,10 @@ class Proposals(Machine):
 
 
 @dataclass(frozen=True)
-class Remark:
-    level: Literal["problem", "warning"]
+class Finding:
+    level: Literal["problem", "warning"]  # a deploy mends or survives a warning
     what: str
-    remedy: str
+    remedy: str = ""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Examination(Machine):
     disk_free_mib: int
     driver: str
     toolkits: list[Toolkit]
-    findings: list[Remark]
+    findings: list[Finding]
 
     @property
     def has_problems(self) -> bool:

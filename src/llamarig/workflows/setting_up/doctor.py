@@ -3,9 +3,8 @@
 from llamarig.common.errors import RigError
 from llamarig.connections.session import Session
 from llamarig.planning import findings
-from llamarig.planning.findings import Finding
 from llamarig.planning.plan import Scope
-from llamarig.protocol.reports.setting_up import Examination, Remark
+from llamarig.protocol.reports.setting_up import Examination, Finding
 from llamarig.workflows.steps import gathering
 
 
@@ -23,7 +22,7 @@ def examine(session: Session) -> Examination:
         disk_free_mib=facts.disk_free_mib,
         driver=facts.nvidia.driver,
         toolkits=facts.toolkits,
-        findings=[Remark(each.level, each.what, each.remedy) for each in dict.fromkeys(found)],
+        findings=list(dict.fromkeys(found)),
     )
 
 
