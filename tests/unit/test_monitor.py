@@ -56,7 +56,7 @@ class Host:
 
     def _spawn(self):
         self.state = "running"
-        self.process = SimpleNamespace(alive=True, uptime=0, fault=None)
+        self.process = SimpleNamespace(alive=True, dying=False, uptime=0, fault=None)
 
     def _end(self, state):
         self.state = state
@@ -109,6 +109,11 @@ class Host:
                     self.process.fault = event
                 case "crash":
                     self._end("restarting" if self.supervised else "absent")
+                case "the kernel kills it":
+                    self.oom_kills += 1
+                    self.process.dying = True
+                case "the kernel kills another":
+                    self.oom_kills += 1
                 case "runtime restarts it":
                     self.restarts += 1
                     self._spawn()
@@ -143,6 +148,12 @@ UNSUPERVISED = {
     "not running at first": (["crash", 2], "start", [], "healthy"),
     "a crash": ([1, "crash", 2], "start", ["crash"], "healthy"),
     "a crash before it was seen": (["crash", 0.5, "crash", 2], "start start", ["crash"], "healthy"),
+    "an OOM kill whose memory takes long to free": (
+        [1, "the kernel kills it", 5, "crash", 2],
+        "start",
+        ["oom"],
+        "healthy",
+    ),
     "a hang": ([1, HANG, 3], "stop start", ["hang"], "healthy"),
     "the third crash brings a pause": ([*THREE_CRASHES, 2], "start start stop", ["crash"] * 3, "failing"),
     "the pause ends": ([*THREE_CRASHES, 4], "start start stop start", ["crash"] * 3, "healthy"),

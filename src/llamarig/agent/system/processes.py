@@ -17,6 +17,7 @@ from llamarig.common.errors import RigError
 
 TICKS = os.sysconf("SC_CLK_TCK")
 KILL_SECONDS = 30
+SIGKILL_BIT = 1 << (signal.SIGKILL - 1)  # in a mask of signals
 
 # Places in what `_stat` returns.
 STATE = 0
@@ -45,6 +46,11 @@ def memlock_mib(pid: int | str) -> int | None:
 def _stat(pid: int) -> list[str]:
     """The fields after the command's name, which may itself hold spaces."""
     return files.read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+def _was_sent_sigkill(pid: int) -> bool:
+    pending = re.search(r"^ShdPnd:\s+(\w+)", files.read(f"/proc/{pid}/status"), re.MULTILINE)
+    return pending is not None and bool(int(pending[1], 16) & SIGKILL_BIT)
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,11 @@ class Process:
     @property
     def alive(self) -> bool:
         return Process.find(self.pid) == self
+
+    @property
+    def dying(self) -> bool:
+        """It or a descendant was killed, or it has ended. A killed process is `alive` until its memory is freed."""
+        return any(map(_was_sent_sigkill, self.family())) or not self.alive
 
     @property
     def uptime(self) -> float:

@@ -149,7 +149,7 @@ class Monitor(threading.Thread):
         checkup = state.checkup
         interval = self._spec.health.interval
         state.next_look = time.monotonic() + interval
-        self._oom_kills = machine.oom_kills()
+        self._discount_oom_kills(checkup.process)
         fault = state.condemned or checkup.look()
         state.condemned = None
         problem = self._gpu_problem(max_age=0 if fault else GPU_QUERY_INTERVALS * interval)
@@ -170,6 +170,12 @@ class Monitor(threading.Thread):
                 self._show("loading")
         else:
             self._show_serving(checkup, problem)
+
+    def _discount_oom_kills(self, process: Process) -> None:
+        """The kernel counts them for the whole host. Those that the server has survived were other programs'."""
+        kills = machine.oom_kills()
+        if kills > self._oom_kills and not process.dying:
+            self._oom_kills = kills
 
     def _show_serving(self, checkup: Checkup, problem: Signature | None) -> None:
         watch = self.watch
