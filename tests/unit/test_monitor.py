@@ -157,6 +157,12 @@ UNSUPERVISED = {
     "a hang": ([1, HANG, 3], "stop start", ["hang"], "healthy"),
     "the third crash brings a pause": ([*THREE_CRASHES, 2], "start start stop", ["crash"] * 3, "failing"),
     "the pause ends": ([*THREE_CRASHES, 4], "start start stop start", ["crash"] * 3, "healthy"),
+    "another's OOM kill in a pause": (
+        [*THREE_CRASHES, 1, "the kernel kills another", 1.5, "crash", 0.5],
+        "start start stop start stop",
+        ["crash"] * 4,
+        "failing",
+    ),
     "the next pause is longer": (
         [*THREE_CRASHES, 4, "crash", 4],
         "start start stop start stop",

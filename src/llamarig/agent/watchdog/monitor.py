@@ -290,6 +290,7 @@ class Monitor(threading.Thread):
             self._pause(min(2, self._spec.health.interval))  # or the runtime would start it without
             return
         self._cursor = self._runtime.log_end()
+        self._oom_kills = machine.oom_kills()
         self._runtime.start()
         self.state = Started()
         self.watch.resume_at = 0
