@@ -46,6 +46,7 @@ def start_docker(box):
     box.sh("update-alternatives --set iptables /usr/sbin/iptables-legacy; systemctl start docker docker-registry")
 
 
+@pytest.mark.xdist_group("oom")  # the kernel has one OOM counter for all tests
 def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machine, remote_tiny):
     start_docker(machine)
     first = push(machine, 1)

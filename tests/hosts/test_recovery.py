@@ -32,6 +32,7 @@ def replaced(project, pid):
     )
 
 
+@pytest.mark.xdist_group("oom")  # the kernel has one OOM counter for all tests
 def test_faults_under_systemd_with_a_full_disk_and_a_late_driver(project, machine, remote_tiny):
     gpu = gpus.Gpus(machine.root / "usr/local/bin", 86)
     machine.sh("mkdir /small && mount -t tmpfs -o size=8m,uid=rig,mode=700 small /small")

@@ -25,6 +25,7 @@ def chat(local, tiny):
     return entry
 
 
+@pytest.mark.xdist_group("oom")  # the kernel has one OOM counter for all tests
 def test_a_crash_and_a_hang_are_mended_explained_and_announced(local, chat, alerts):
     local.hosts["local"]["rig_metrics"] = {"port": (port := free_port())}
     local.run("deploy --host local")
@@ -44,6 +45,7 @@ def test_a_crash_and_a_hang_are_mended_explained_and_announced(local, chat, aler
     assert eventually(lambda: local.status("chat")["tokens_per_second"]) > 1
 
 
+@pytest.mark.xdist_group("oom")  # the kernel has one OOM counter for all tests
 def test_a_crash_loop_backs_off_alerts_once_and_never_gives_up(local, chat, alerts, tmp_path):
     chat["model"] = link = tmp_path / "model.gguf"
     link.symlink_to(parts.model())
@@ -134,6 +136,7 @@ def test_the_growing_service_is_restarted_before_memory_runs_out(local, chat, ti
     assert local.incidents("steady") == []
 
 
+@pytest.mark.xdist_group("oom")  # the kernel has one OOM counter for all tests
 def test_a_kernel_oom_kill_is_reported_as_such(local, chat):
     """The server alone is put into a cgroup that is too small for its next request."""
     limits = {"/sys/fs/cgroup/memory": "memory.limit_in_bytes", "/sys/fs/cgroup": "memory.max"}
