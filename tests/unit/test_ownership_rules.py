@@ -15,9 +15,10 @@ from llamarig.planning.provision import Command, Step
 from llamarig.protocol.facts import Nvidia
 from llamarig.protocol.jobs import Download, Job, Leftover
 from llamarig.protocol.pins import ModelPin, PinnedFile, Pins
-from llamarig.protocol.state import Source
+from llamarig.protocol.state import Generation, Source
 
 A, CHANGED = "a: {args: -c 512}", "a: {args: -c 1024}"
+A_AND_B = A + ", b: {port: 8081}"
 THERE = Checkout("you@desk:/lab")
 FIRST_RELEASE = record("a", source=None)
 UNSEEN = "me@laptop:/lab deployed it, from an inventory that this checkout has not seen."
@@ -47,6 +48,19 @@ def test_whose_it_is(tmp_path, since, now, checkout, strangers, dropped):
     assert len(ownership.refusals(probed, "")) == (1 if strangers and now else 0)
     assert len(planner.left_alone(probed)) == (1 if strangers and not now else 0)
     assert ownership.refusals(probed, "another") == []
+
+
+@pytest.mark.parametrize(("locked", "strangers"), [(1, {"a": "you"}), (2, {}), (3, {})])
+def test_a_lock_of_the_first_release_must_have_seen_the_last_deploy(tmp_path, locked, strangers):
+    spec = later(tmp_path, A, [], A).facts.state.serving("a")
+    generations = [
+        Generation(1, 0, "me", "deploy", spec),
+        Generation(2, 0, "you", "deploy", spec),
+        Generation(3, 0, "me", "rebuild", spec),
+    ]
+    since = [record("a", source=None, generations=generations)]
+    checkout = Checkout(locked={"a": Locked(locked, Pins())})
+    assert ownership.strangers(later(tmp_path, A, since, "", checkout)) == strangers
 
 
 KNEW_THE_FILE = dataclasses.replace(HERE, seen=Seen(files=["box.yml"]))
@@ -84,6 +98,15 @@ def test_a_former_rig_root(tmp_path, checkout, has_lock, now, expected):
     if has_lock:
         checkout = dataclasses.replace(checkout, seen=Seen({"a": old.services["a"].source.said}))
     assert ownership.former_root(later(tmp_path, "", [host(other_rigs={"/old": old})], now, checkout)) == expected
+
+
+@pytest.mark.parametrize(("deployer_of_b", "expected"), [(HERE, "/old"), (THERE, "")])
+def test_a_rig_on_other_ports_is_a_former_one_only_if_this_checkout_deployed_all(tmp_path, deployer_of_b, expected):
+    source = Source("x", deployer_of_b.name, "box")
+    old = later(tmp_path, A_AND_B, [record("b", source=source)], A_AND_B).facts.state
+    checkout = dataclasses.replace(HERE, seen=Seen({"b": "x"}))
+    probed = later(tmp_path, "", [host(other_rigs={"/old": old})], "a: {port: 9000}", checkout)
+    assert ownership.former_root(probed) == expected
 
 
 @pytest.mark.parametrize(
@@ -176,6 +199,7 @@ HUB = "a: {model: 'o/r:Q8_0'}"
     [
         (A, Leftover("engines/x", 1), False),
         (CHANGED, Leftover("engines/x", 1), True),  # a deploy that was cut off may have built it
+        (A_AND_B, Leftover("engines/x", 1), True),
         (CHANGED, Leftover("engines/x", 1, has_served=True), False),
         (HUB, Leftover("cache/x", 1), False),
         (HUB, Leftover("models/o/r/1/m-q8_0.gguf", 1), True),
