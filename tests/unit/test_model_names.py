@@ -49,6 +49,29 @@ def test_the_model(name, part, files, expected):
     assert found == expected
 
 
+SAFETENSORS = "config.json model.safetensors tokenizer.json"
+NOT_MADE = "o/r has no GGUF files and cannot be converted: the converter makes only Q8_0, F16, BF16, F32."
+
+
+@pytest.mark.parametrize(
+    ("name", "beside", "expected"),
+    [
+        ("o/r", "README.md", (SAFETENSORS, "Q8_0")),
+        ("o/r:F16", "onnx/model.safetensors", (SAFETENSORS, "F16")),
+        ("o/r", "m-Q8_0.gguf", ("m-Q8_0.gguf", "")),
+        ("o/r:Q4_K_M", "", NOT_MADE),
+    ],
+)
+def test_safetensors_are_converted_only_where_there_is_no_gguf(name, beside, expected):
+    repository = [PinnedFile(path, 1) for path in f"{SAFETENSORS} {beside}".split()]
+    try:
+        files, converted_to = modelfiles.select(models.parse(name), "model", repository)
+        found = (" ".join(file.path for file in files), converted_to)
+    except InputError as error:
+        found = error.cause
+    assert found == expected
+
+
 def pinned(files, revision="1", size=1):
     found = listing(files, size)
     return ModelPin("o/r", "o/r", revision, found[:1], companions=modelfiles.companions(found[0].path, found))
