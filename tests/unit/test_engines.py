@@ -239,6 +239,17 @@ def test_each_known_bad_combination_is_caught_and_can_be_allowed(tmp_path, rule)
     assert verdict(f"{{allow: {rule}, {entry[1:]}") == ""
 
 
+def test_an_image_is_judged_by_the_cuda_that_it_was_built_with(tmp_path):
+    def check(cuda):
+        engine = {"base": "llama.cpp", "images": [{"image": "lab/server", "backend": "cuda", "cuda": cuda}]}
+        found = situation(tmp_path, {"runtime": "compose", "engine": engine}, facts("5090", "12.8", "595.1"))
+        return known_bad.check(draft(found), {"model": header("35b", types=["IQ3_S"])}, found)
+
+    assert check("13.0") == []
+    with pytest.raises(RigError, match=r"CUDA 13\.2 miscompiles"):
+        check("13.2")
+
+
 @pytest.mark.parametrize("role", sorted(path.stem for path in parts.REPO.glob("roles/*.yml")))
 def test_every_shipped_role_plans(tmp_path, role):
     found = situation(tmp_path, {"role": role}, facts("spark" if "spark" in role else "5090", "13.0"))
