@@ -249,7 +249,8 @@ class Machine:
         eventually(lambda: not self.exists("/run/nologin"))
 
     def cut_power(self):
-        if self._nspawn and (nspawn := Process.find(self._nspawn.pid)):
+        running = self._nspawn and self._nspawn.poll() is None  # once it has ended, its PID may be another's
+        if running and (nspawn := Process.find(self._nspawn.pid)):
             if descendants := nspawn.family()[1:]:
                 os.kill(descendants[0], signal.SIGKILL)  # its init, which ends its whole PID namespace
             self._nspawn.wait(60)
