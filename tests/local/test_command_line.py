@@ -1,6 +1,7 @@
 """The command line, as scripts and as people use it."""
 
 import json
+import os
 import sys
 
 import pytest
@@ -77,6 +78,19 @@ def test_words_that_cannot_be_followed_are_explained(project, tmp_path, line, st
     more = {"coder": entry | {"port": 8081}, "bench": entry | {"port": 8082}}
     project.hosts["tower"] = here | {"rig_services": {"chat": entry, **more}}
     assert said in project.run(line, status).text
+
+
+@pytest.mark.parametrize("line", ["--help", "deploy --help", "--list", "--version", "help", "roles"])
+def test_a_reader_that_has_left_causes_no_complaint(project, line):
+    """As with `| head`."""
+    project.run("init")
+    project.env.pop("PYTHONUNBUFFERED", None)
+    reader, writer = os.pipe()
+    os.close(reader)
+    child = project.start(line, stdout=writer)
+    os.close(writer)
+    _, said = child.communicate(timeout=60)
+    assert (child.returncode, said) == (1, "")
 
 
 def test_tasks_of_the_projects_own_run_beside_ours(project):

@@ -130,8 +130,8 @@ def _with_words_placed(options: dict[str, Any], defaults: dict[str, Any], servic
 
 
 def _explain(error: Exception) -> int:
-    if isinstance(error, BrokenPipeError):  # `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if isinstance(error, BrokenPipeError):
+        terminal.discard_output()
         return 1
     if isinstance(error, OSError) and error.filename:
         error = RigError(f"{error.filename}: {error.strerror}.", "Check that path and its permissions.")

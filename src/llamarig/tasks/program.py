@@ -1,5 +1,6 @@
 """The `llamarig` command: Invoke, with the project's own tasks and a help of ours."""
 
+import sys
 from pathlib import Path
 
 from invoke.collection import Collection
@@ -17,6 +18,16 @@ from llamarig.tasks.definition import RigTask, spare_needless_work, task_names
 class Llamarig(Program):
     def core_args(self) -> list[Argument]:
         return [*super().core_args(), *self.task_args()]
+
+    def run(self, argv: list[str] | None = None, exit: bool = True) -> None:
+        try:
+            try:
+                super().run(argv, exit)
+            finally:
+                print(end="", flush=True)  # Invoke's own output, such as --list, is still in the buffer
+        except BrokenPipeError:  # help is printed outside any task
+            terminal.discard_output()
+            sys.exit(1)
 
     def parse_collection(self) -> None:
         spare_needless_work()

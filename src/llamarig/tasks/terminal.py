@@ -45,6 +45,11 @@ def line(text: str = "", label: str = "", colour: str = "", stderr: bool = False
         print(painted, file=sys.stderr if stderr else sys.stdout, flush=True)
 
 
+def discard_output() -> None:
+    """For when its reader has left, as `| head` does. Python would complain of what is unwritten at its exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def error(label: str, failure: RigError) -> None:
     detail = [f"    | {each}" for each in failure.detail.rstrip().splitlines()]
     line("\n".join([str(failure), *detail]), label, "red", stderr=True)
