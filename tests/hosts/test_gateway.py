@@ -34,7 +34,11 @@ def lab(network, tmp_path_factory):
         )
         project.services("b")["embed"] = service(server, machines.inside(embedder), 8082, {"embeddings": True})
         (project.root / "strict.jinja").write_text(templates.STRICT)
-        project.services("b")["lab/only:1"]["args"] |= {"jinja": True, "chat-template-file": "strict.jinja"}
+        project.services("b")["lab/only:1"]["args"] |= {
+            "jinja": True,
+            "chat-template-file": "strict.jinja",
+            "api-prefix": "/llm",
+        }
         project.run("deploy --host all")
         project.machines = {"a": a, "b": b}
         project.url = f"http://{a.address}:8000"
@@ -107,7 +111,7 @@ def test_model_may_come_last(lab, before):
         ("/v1/chat/completions", {"messages": []}, 400, "missing_model"),
         ("/v1/chat/completions", {"pad": "x" * (25 << 20) + "x", "model": "chat"}, 413, "request_too_large"),
         ("/slots", {"model": "chat"}, 404, "not_found"),
-        ("/v1/models/%2e%2e/../props", {"model": "chat"}, 404, "not_found"),
+        ("/props", {"model": "chat"}, 405, "method_not_allowed"),
     ],
     ids=range(5),
 )

@@ -209,16 +209,20 @@ def test_what_the_probe_is_asked(tmp_path, entry, paths, packages, docker):
 
 
 @pytest.mark.parametrize(
-    ("variables", "beside_gateway", "address", "key"),
-    [
-        ({}, False, "box.lan", "secret"),
-        ({}, True, "127.0.0.1", "secret"),
-        ({"rig_bind": "10.0.0.5", "rig_api_key": False}, True, "10.0.0.5", ""),
-    ],
+    ("variables", "address", "key"),
+    [({}, "box.lan", "secret"), ({"rig_bind": "10.0.0.5", "rig_api_key": False}, "10.0.0.5", "")],
 )
-def test_how_the_gateway_reaches_a_model(tmp_path, variables, beside_gateway, address, key):
-    host = deployed.after_deploy(deployed.probe(tmp_path, "a: {}", rig_gateway={"port": 1}, **variables))
-    assert haproxy.replicas(host, "box.lan", "secret", beside_gateway) == [Replica("a", address, 8080, key)]
+def test_how_the_gateway_reaches_a_model(tmp_path, variables, address, key):
+    host = deployed.after_deploy(deployed.probe(tmp_path, "a: {aliases: b}", rig_gateway={"port": 1}, **variables))
+    assert haproxy.replicas(host, [], "box.lan", "secret") == [Replica("a", address, 8080, key, aliases=["b"])]
+
+
+def test_before_an_activation_the_gateway_gets_what_serves_and_what_is_coming(tmp_path):
+    host = deployed.after_deploy(deployed.probe(tmp_path, "a: {}"))
+    serving = host.state.serving("a")
+    coming = [serving, dataclasses.replace(serving, port=9), dataclasses.replace(serving, name="new")]
+    found = [(each.name, each.port, each.stopped) for each in haproxy.replicas(host, coming, "box.lan", "secret")]
+    assert found == [("a", 8080, False), ("a", 9, False), ("new", 8080, True)]
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from llamarig.agent import probe, runtimes
 from llamarig.agent.activation import recovery, rejection
-from llamarig.agent.gateway import control
-from llamarig.agent.gateway.drain import Drain
+from llamarig.agent.gateway import control, inspection
 from llamarig.agent.jobs import runner
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.store import images, installation, notes, reserve
@@ -16,6 +15,7 @@ from llamarig.agent.store.claim import Claim
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import toolchain
 from llamarig.agent.upkeep import backups, erasure, moving, pruning
+from llamarig.agent.uplink import report
 from llamarig.agent.watchdog import supervision
 from llamarig.common import files, gguf, gitremote, wire
 from llamarig.common.commands import Result
@@ -23,7 +23,7 @@ from llamarig.common.errors import RigError
 from llamarig.protocol import failures
 from llamarig.protocol.backup import HostBackup
 from llamarig.protocol.facts import Facts, Incident, Questions
-from llamarig.protocol.gateway import GatewayChange, GatewayView
+from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
 from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
 from llamarig.protocol.operations import Operations
 from llamarig.protocol.spec import Spec, WatchdogSettings
@@ -36,7 +36,6 @@ class HostOperations(Operations):
         self._claim = claim
         self._source = source  # of this agent: its folder, or its archive in memory
         self._libraries = libraries
-        self._drain = Drain(rig)
         self._has_written = False
         self._measuring = ""  # a job that is of no use once its controller has gone
 
@@ -125,7 +124,9 @@ class HostOperations(Operations):
     def header(self, path: str) -> gguf.Header:
         return gguf.join([gguf.read_file(Path(part)) for part in gguf.parts_of(path)])
 
-    def api_key(self) -> str:
+    def api_key(self, make: bool = False) -> str:
+        if make:
+            self._rig.key_file.ensure()
         return self._rig.key_file.first()
 
     def port_is_held(self, name: str, port: int) -> Failure:
@@ -140,8 +141,19 @@ class HostOperations(Operations):
     def gateway(self, change: GatewayChange) -> GatewayView:
         return control.apply(self._rig, change)
 
-    def drain(self, host: str, names: list[str]) -> None:
-        self._drain.hold(host, names)
+    def inspect_gateway(self) -> Inspection:
+        return inspection.inspect(self._rig)
+
+    def link(self, uplinks: dict[str, Uplink]) -> dict[str, Failure]:
+        with self._rig.changing_state() as state:
+            state.uplinks = uplinks
+        unreachable = {}
+        for gateway, uplink in uplinks.items():
+            try:
+                report.send(uplink, report.compose(self._rig))
+            except RigError as error:
+                unreachable[gateway] = failures.describe(error)
+        return unreachable
 
     def backup(self) -> HostBackup:
         return backups.take(self._rig)

@@ -44,6 +44,25 @@ class Gateway(Model):
     tls: Tls | None = None
     max_body_mib: Annotated[int, Field(ge=1, le=256)] = 32
     wait: Seconds = Field(default=120, description="How long a request waits for a model that is restarting.")
+    default_model: Name | None = Field(
+        default=None, description="Takes requests that name no model, or an unknown one."
+    )
+    max_connections: Annotated[int, Field(ge=4, le=8192)] = Field(
+        default=1024, description="Requests with a key that may be in progress at once."
+    )
+    max_waiting: Annotated[int, Field(ge=1, le=2048)] = Field(
+        default=256, description="Requests that may wait for a slot."
+    )
+    body_memory_mib: Annotated[int, Field(ge=1, le=16384)] = Field(
+        default=256, description="What the bodies of all requests may take together."
+    )
+    alert_after: Seconds = Field(default=60, description="How long a host may be silent, or a model out of reach.")
+
+    @pydantic.model_validator(mode="after")
+    def _holds_one_body(self) -> "Gateway":
+        if self.body_memory_mib < self.max_body_mib:
+            raise ValueError(f"body_memory_mib must be at least max_body_mib, which is {self.max_body_mib}")
+        return self
 
 
 class Alerts(Model):

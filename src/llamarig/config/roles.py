@@ -106,4 +106,7 @@ class Entry(Role):
         default=None,
         description="Services with the same share are alternatives: one of them runs, and `switch` chooses which.",
     )
+    aliases: Annotated[list[Name], pydantic.BeforeValidator(listed, list[str] | str)] | None = Field(
+        default=None, description="Further names by which the gateway's clients may ask for it."
+    )
     rpc: Words | None = Field(default=None, description="Hosts that lend their memory as RPC workers.")

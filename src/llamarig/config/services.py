@@ -37,6 +37,7 @@ class Service:
     key_env: str = ""
     allow: list[str] = field(default_factory=list)
     share: str = ""
+    aliases: list[str] = field(default_factory=list)
     rpc: dict[str, str] = field(default_factory=dict)  # its workers: host -> address:port
     lent_to: tuple[str, str] | None = None  # of a worker: the host and the service that it works for
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 
 from llamarig.common.background import Background
-from llamarig.common.errors import InputError, suggest
+from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.config.project import Project
 from llamarig.config.services import Host
 from llamarig.connections import contact
@@ -16,6 +16,7 @@ from llamarig.connections.contact import Contact
 from llamarig.connections.lookups import Lookups, Memo
 from llamarig.connections.reporter import Reporter
 from llamarig.connections.sudo import NoSudo, Sudo
+from llamarig.protocol.gateway import Inspection
 
 MAX_PARALLEL = 32  # hosts
 # The other tasks go by the host's own records, and must work whatever has become of the project's files.
@@ -44,6 +45,7 @@ class Lab:
         self.user = f"{getpass.getuser()}@{socket.gethostname()}"
         self.lookups = Lookups()
         self.sudo = Memo[str, Sudo | NoSudo]()  # by host
+        self.inspections = Memo[str, Inspection | RigError]()  # by the gateway's host
         # By model: held while one of its replicas changes.
         self.replica_turns: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
         self._early_contacts: dict[str, Background[Contact]] = {}

@@ -13,15 +13,20 @@ ADVICE = (
     "If this checkout is behind, pull its inventory and llamarig.lock. If it is another project, give it a rig_root "
     "of its own. If this inventory is to count all the same, add --take-over."
 )
+FIRST_GATEWAY_KEYS = {"port", "bind", "tls", "max_body_mib", "wait"}
 HOST_KEYS = {"rig_runtime", "rig_backend", "rig_alerts", "rig_metrics", "rig_min_available_mib"}
 
 
 def source(name: str, host: Host, checkout: Checkout) -> Source:
+    """Hosts store it, so a key that a later release adds counts only where the user has set it."""
     service = host.services.get(name)
     if service:
         entry: object = (service.inputs, service.health, service.gate, host.bind, host.keyed)
+        if service.aliases:
+            entry = (entry, service.aliases)
     else:
-        entry = host.variables.model_dump(include={"rig_gateway"})
+        gateway = host.variables.rig_gateway
+        entry = {"rig_gateway": gateway and gateway.model_dump(include=FIRST_GATEWAY_KEYS | gateway.model_fields_set)}
     return Source(wire.digest(entry, host.variables.model_dump(include=HOST_KEYS)), checkout.name, host.name)
 
 

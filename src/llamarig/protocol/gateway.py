@@ -1,12 +1,39 @@
 """What the gateway knows: its settings, each host's services, and people's keys."""
 
 from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from llamarig.common import wire
 
 FORMAT = 1  # the first release wrote no number
 GATEWAY = "rig-gateway"
 FOLDER = f"services/{GATEWAY}"
 CONFIGURATION = f"{FOLDER}/haproxy.cfg"
 ARGUMENTS = ["-W", "-db", "-f", CONFIGURATION]
+MAX_HEADER_KIB = 16
+SILENT_SECONDS = 5  # without a poll, after which a host is silent
+LUA_MODULES = (
+    "clock.lua",
+    "desk.lua",
+    "door.lua",
+    "gateway.lua",
+    "inspection.lua",
+    "keys.lua",
+    "memory.lua",
+    "messages.lua",
+    "models.lua",
+    "naming.lua",
+    "queue.lua",
+    "replicas.lua",
+    "replies.lua",
+    "reports.lua",
+    "shares.lua",
+    "slots.lua",
+)
+
+# What a host says of a service. `unknown` leaves it to the gateway's health check.
+HostWord = Literal["serving", "loading", "changing", "failing", "stopped", "unknown"]
+ReplicaState = Literal["serving", "loading", "changing", "failing", "stopped", "down"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +43,11 @@ class Settings:
     max_body_mib: int
     wait: float
     tls_files: list[str] = field(default_factory=list)
+    default_model: str = ""
+    max_connections: int = 1024
+    max_waiting: int = 256
+    body_memory_mib: int = 256
+    alert_after: float = 60
 
 
 @dataclass(frozen=True)
@@ -31,12 +63,35 @@ class Replica:
     health: str = "/health"
     tls: bool = False
     refuses_late_system: bool = False
+    llama: bool = True  # another image may not list its model under the service's name
+    aliases: list[str] = field(default_factory=list)
+    task: str = "chat"  # the kind of its gate
+    takes_images: bool = False
+
+    @staticmethod
+    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+        """The first release does not say what kind of server it is, but only a llama-server has slots."""
+        return {"llama": stored.get("slots") is not None} | stored
+
+    def id_on(self, host: str) -> str:
+        """While a change moves a service to another port or key, it is enrolled under two of these."""
+        return f"server-{wire.digest(host, self.name, self.address, self.port, self.key, self.prefix, self.tls)}"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Of one key."""
+
+    models: list[str] = field(default_factory=list)  # none for all
+    requests: int = 0  # at once; 0 for no limit
+    last_day: str = ""  # YYYY-MM-DD, by the clock of the gateway's host
 
 
 @dataclass(frozen=True)
 class Key:
     sha256: str
     added: float
+    limits: Limits = field(default_factory=Limits)
 
 
 @dataclass
@@ -46,22 +101,74 @@ class Registry:
     keys: dict[str, Key] = field(default_factory=dict)  # by person
     revoked: list[str] = field(default_factory=list)  # hashes, so that no backup brings them back
     format: int = FORMAT
+    tokens: dict[str, str] = field(default_factory=dict, repr=False)  # of the hosts that report
+    inspector: str = field(default="", repr=False)  # the token of `status` and of this host's watchdog
+    resolved: dict[str, str] = field(default_factory=dict)  # the IP address of each host that has a name
+
+
+@dataclass(frozen=True)
+class Uplink:
+    """How a host reports to one gateway."""
+
+    address: str
+    port: int
+    tls: bool
+    token: str = field(repr=False)
+    alert_after: float = 60
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    """All that a gateway is to know of one host."""
+
+    replicas: list[Replica]
+    reports: bool = False  # whether it has a way to the gateway
 
 
 @dataclass(frozen=True)
 class GatewayChange:
     settings: Settings | None = None
-    hosts: dict[str, list[Replica]] = field(default_factory=dict)
+    hosts: dict[str, Enrolment] = field(default_factory=dict)
     forget: list[str] = field(default_factory=list)  # hosts
     add: dict[str, Key] = field(default_factory=dict)
+    limit: dict[str, Limits] = field(default_factory=dict)  # by person
     revoke: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class GatewayView:
     changed: bool
-    contexts: dict[str, int | None]  # the smallest slot of each model that runs
     keys: dict[str, Key]
     requests: dict[str, int]
-    refusing_late_system: list[str] = field(default_factory=list)  # models
+    names: list[str] = field(default_factory=list)  # of all models, and their aliases
     revoked: list[str] = field(default_factory=list)  # the people who had a key until this change
+    tokens: dict[str, str] = field(default_factory=dict, repr=False)  # of the hosts that this change enrolled
+    alert_after: float = 60
+
+
+@dataclass(frozen=True)
+class Route:
+    """One replica, as the running gateway finds it."""
+
+    id: str
+    host: str
+    replica: Replica  # without its key, and with the figures that its host last gave
+    state: ReplicaState
+    problem: str = ""  # why a client would not be answered, where its host does not know of that
+
+
+@dataclass(frozen=True)
+class Inspection:
+    settings: Settings | None = None
+    routes: list[Route] = field(default_factory=list)
+    since_poll: dict[str, float | None] = field(default_factory=dict)  # seconds, for each host that is to report
+    is_live: bool = False  # otherwise HAProxy is not running or is an earlier release's, and all is as enrolled
+
+    def silent_hosts(self) -> list[str]:
+        return [host for host, seconds in self.since_poll.items() if seconds is None or seconds >= SILENT_SECONDS]
+
+    def problems(self) -> dict[tuple[str, str], str]:
+        """By host and service. Of two routes to one service, it is enough that one works."""
+        working = {(route.host, route.replica.name) for route in self.routes if not route.problem}
+        found = {(route.host, route.replica.name): route.problem for route in self.routes}
+        return {service: problem for service, problem in found.items() if service not in working}

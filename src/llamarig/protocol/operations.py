@@ -6,7 +6,7 @@ from llamarig.common import gguf, gitremote
 from llamarig.common.commands import Result
 from llamarig.protocol.backup import HostBackup
 from llamarig.protocol.facts import Facts, Incident, Questions
-from llamarig.protocol.gateway import GatewayChange, GatewayView
+from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
 from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
 from llamarig.protocol.spec import Spec, WatchdogSettings
 from llamarig.protocol.state import Source
@@ -47,7 +47,7 @@ class Operations(Protocol):
 
     def header(self, path: str) -> gguf.Header: ...
 
-    def api_key(self) -> str: ...
+    def api_key(self, make: bool = False) -> str: ...
 
     def port_is_held(self, name: str, port: int) -> Failure: ...
 
@@ -57,8 +57,11 @@ class Operations(Protocol):
 
     def gateway(self, change: GatewayChange) -> GatewayView: ...
 
-    def drain(self, host: str, names: list[str]) -> None:
-        """Keeps new requests from these replicas until the next call, or until this session ends."""
+    def inspect_gateway(self) -> Inspection:
+        """It changes nothing, and is empty where no gateway is deployed."""
+
+    def link(self, uplinks: dict[str, Uplink]) -> dict[str, Failure]:
+        """Has the host report to these gateways and no others. Returns why it cannot reach one."""
 
     def backup(self) -> HostBackup: ...
 

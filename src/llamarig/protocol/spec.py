@@ -116,6 +116,7 @@ class Spec:
     inputs: str = ""  # digest of what the inventory said
     edition: int = 0
     footprint: Footprint | None = None
+    aliases: list[str] = field(default_factory=list)  # further names at the gateway
     llama: bool = field(init=False)  # only written, for the releases that know no `kind`
 
     def __post_init__(self) -> None:

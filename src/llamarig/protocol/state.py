@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from llamarig.protocol import shortcomings
+from llamarig.protocol.gateway import Uplink
 from llamarig.protocol.spec import Kind, Spec, WatchdogSettings
 
 FORMAT = 1
@@ -46,6 +47,14 @@ class Generation:
     spec: Spec
     figures: Figures = field(default_factory=Figures)
     replaces: int = 0  # the generation that a rollback from this one goes to; 0 for none
+
+    @property
+    def takes_images(self) -> bool:
+        """A projector may be for audio alone. The gate of the first release did not look."""
+        checks = self.figures.checks
+        if shortcomings.LATE_SYSTEM in checks:
+            return checks.get(shortcomings.IMAGE, False)
+        return "--mmproj" in self.spec.launch.argv
 
 
 @dataclass(frozen=True)
@@ -119,6 +128,7 @@ class State:
     watchdog: WatchdogSettings = field(default_factory=WatchdogSettings)
     restored: dict[str, Record] = field(default_factory=dict)  # from a backup; each goes on when it is next deployed
     latest: Change | None = None  # of the activations that did more than restart something
+    uplinks: dict[str, Uplink] = field(default_factory=dict)  # by the gateway's host
 
     def serving(self, name: str) -> Spec | None:
         record = self.services.get(name)

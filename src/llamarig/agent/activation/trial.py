@@ -12,6 +12,7 @@ from llamarig.agent.jobs.context import Context, see_it_through
 from llamarig.agent.runtimes.api import SILENT, busy_slots
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.uplink import lease
 from llamarig.common import commands, files
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Trial
@@ -19,10 +20,10 @@ from llamarig.protocol.state import Trial
 
 @contextlib.contextmanager
 def holding(rig: Rig, names: list[str]) -> Iterator[None]:
-    """Keeps other trials and the watchdog from these services."""
+    """Keeps other trials, the watchdog and the gateways' new requests from these services."""
     with files.locked(rig.activation_lock):
         recovery.undo_abandoned(rig)
-        with files.locked(*map(rig.service_lock, names)):
+        with files.locked(*map(rig.service_lock, names)), lease.held(rig, names):
             yield
 
 
@@ -49,6 +50,8 @@ def _drain(runtime: Runtime) -> None:
     patience = runtime.spec.health.drain
 
     def has_finished() -> bool:
+        if runtime.spec.name in lease.tell_gateways(runtime.rig):  # one may be on its way to a slot
+            return False
         slots = api.slots(timeout=min(3, patience))
         return slots.status != SILENT and not busy_slots(slots)
 

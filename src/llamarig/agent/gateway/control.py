@@ -1,46 +1,44 @@
 """Changes the registry, and has HAProxy take the result without cutting a stream."""
 
-import os
-import signal
-import tempfile
-from pathlib import Path
+import dataclasses
+import secrets
 
-from llamarig.agent import runtimes
-from llamarig.agent.gateway import admin, counts, keymap, registries, rendering
+from llamarig.agent.gateway import addresses, counts, loading, maps, registries, rendering
 from llamarig.agent.store.rig import Rig
-from llamarig.agent.system import toolchain
-from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files, wire
-from llamarig.common.errors import RigError
-from llamarig.protocol.gateway import CONFIGURATION, FOLDER, GATEWAY, GatewayChange, GatewayView, Registry
+from llamarig.common.errors import InputError, RigError, suggest
+from llamarig.protocol.gateway import GATEWAY, GatewayChange, GatewayView, Limits, Registry, Replica
 
-RELOAD_SECONDS = 20
 CONFIRM_SECONDS = 5
 
 
 def apply(rig: Rig, change: GatewayChange) -> GatewayView:
     if not (change.settings or rig.state().serving(GATEWAY)):
         raise RigError("The gateway is not deployed.", "Run `deploy` for its host.")
+    enrolled = [replica for each in change.hosts.values() for replica in each.replicas]
+    resolved = addresses.resolve(enrolled, registries.read(rig).resolved)  # it may be slow, so it holds no lock
     changed = False
     revoked = []
     with files.locked(rig.run_file("gateway.lock")):
         registry = registries.read(rig)
         if change.revoke:  # HAProxy may still take a key that an interrupted run struck from the registry
-            revoked = sorted({*registry.keys, *keymap.in_use(rig).values()} & set(change.revoke))
-        _merge(registry, change)
-        if change.add or change.revoke:
+            revoked = sorted({*registry.keys, *maps.keys_in_use(rig, added=0)} & set(change.revoke))
+        if any(limits != Limits() for limits in _new_limits(change)):
+            loading.load(rig, registry)  # the first release's configuration knows no limits
+        _merge_keys(registry, change)
+        if change.add or change.limit or change.revoke:
             store_keys(rig, registry)
-        if change.settings or change.hosts:
-            changed = _store_routes(rig, registry, read_tls=bool(change.settings))
-    running = [replica for replicas in registry.hosts.values() for replica in replicas if not replica.stopped]
-    largest_first = sorted(running, key=lambda each: each.context or 0, reverse=True)
+        if change.settings or change.hosts or change.forget:
+            _merge_routes(registry, change, resolved)
+            changed = loading.load(rig, registry, read_tls=bool(change.settings))
     return GatewayView(
         changed=changed,
-        contexts={each.name: each.context for each in largest_first},  # so that a model's smallest is what stays
         keys=registry.keys,
         requests=counts.tally(rig),
-        refusing_late_system=[each.name for each in running if each.refuses_late_system],
+        names=sorted(rendering.names(registry)),
         revoked=revoked,
+        tokens={host: token for host, token in registry.tokens.items() if host in change.hosts},
+        alert_after=registry.settings.alert_after if registry.settings else 0,
     )
 
 
@@ -50,7 +48,9 @@ def store_keys(rig: Rig, registry: Registry) -> None:
         registries.store(rig).write(registry)
     finally:
         confirmed = commands.wait_until(
-            lambda: keymap.enforce(rig, registry.keys) or not _master(rig), CONFIRM_SECONDS, every=0.2
+            lambda: maps.enforce(rig, maps.KEYS, maps.of_keys(registry.keys)) or not loading.master(rig),
+            CONFIRM_SECONDS,
+            every=0.2,
         )
     if not confirmed:
         raise RigError(
@@ -60,76 +60,49 @@ def store_keys(rig: Rig, registry: Registry) -> None:
 
 
 def mend(rig: Rig) -> None:
-    """Finishes a change of keys that was cut off, and writes a damaged registry again."""
+    """Finishes a change that was cut off, and writes a damaged registry again."""
     with files.locked(rig.run_file("gateway.lock"), wait=False) as ours:
         if ours:
             registry = registries.read(rig)
-            keymap.enforce(rig, registry.keys)
+            maps.enforce(rig, maps.KEYS, maps.of_keys(registry.keys))
             registries.store(rig).write(registry)
+            if registry.settings and loading.was_cut_off(rig):
+                loading.load(rig, registry)
 
 
-def _store_routes(rig: Rig, registry: Registry, read_tls: bool) -> bool:
-    """Says whether HAProxy had to be told."""
-    folder = rig.root / FOLDER
-    pending = rig.run_file("gateway.pending")
-    if not registry.settings:
-        raise RigError(
-            "The gateway has lost its settings and routes; the keys are kept.", "Run `deploy` for the gateway's host."
-        )
-    wanted = rendering.files(registry, registry.settings)
-    if read_tls:
-        wanted["tls.pem"] = "\n".join(Path(path).expanduser().read_text() for path in registry.settings.tls_files)
-    else:
-        wanted["tls.pem"] = files.read(folder / "tls.pem")
-    changed = pending.exists() or any(files.read(folder / name) != text for name, text in wanted.items())
-    if changed:
-        _validate(wanted, registry)
-        pending.touch()  # or a run that ends before the reload would leave the next one nothing to do
-    registries.store(rig).write(registry)
-    if changed:
-        for name, text in wanted.items():
-            files.write_atomic(folder / name, text)
-        _reload(rig)
-        pending.unlink()
-    return changed
+def follow_names(rig: Rig, replicas: list[Replica]) -> None:
+    """Looks up the hosts of these replicas again, and has HAProxy go where they are now."""
+    known = registries.read(rig).resolved
+    moved = dict(addresses.resolve(replicas, known).items() - known.items())
+    if moved:
+        with files.locked(rig.run_file("gateway.lock")):
+            registry = registries.read(rig)
+            registry.resolved |= moved
+            loading.load(rig, registry)
 
 
-def _merge(registry: Registry, change: GatewayChange) -> None:
+def _new_limits(change: GatewayChange) -> list[Limits]:
+    return [*change.limit.values(), *(key.limits for key in change.add.values())]
+
+
+def _merge_keys(registry: Registry, change: GatewayChange) -> None:
     if known := sorted(change.add.keys() & registry.keys.keys()):
         raise RigError(f"{known[0]} has a key already.", "Revoke it first, or choose another name.")
-    registry.settings = wire.replacing(registry.settings, change.settings or registry.settings)
-    hosts = registry.hosts | change.hosts
-    registry.hosts = {host: hosts[host] for host in sorted(hosts) if host not in change.forget}
+    for person, limits in change.limit.items():
+        if not (key := registry.keys.get(person)):
+            raise InputError(f"'{person}' has no key.", suggest(person, registry.keys))
+        registry.keys[person] = wire.replacing(key, dataclasses.replace(key, limits=limits))
     registry.revoked += [key.sha256 for person, key in registry.keys.items() if person in change.revoke]
     registry.keys = {person: key for person, key in (registry.keys | change.add).items() if person not in change.revoke}
 
 
-def _validate(wanted: dict[str, str], registry: Registry) -> None:
-    with tempfile.TemporaryDirectory() as root:
-        for name, text in wanted.items():
-            files.write_atomic(Path(root, FOLDER, name), text)
-        result = commands.run([toolchain.which("haproxy") or "haproxy", "-c", "-f", CONFIGURATION], cwd=Path(root))
-    if not result.ok:
-        said = result.output
-        for key in {replica.key for replicas in registry.hosts.values() for replica in replicas} - {""}:
-            said = said.replace(key, "[secret]")
-        remedy = "The old one stays. The gateway needs HAProxy 2.4 or later, with Lua and OpenSSL."
-        raise RigError("HAProxy refuses the gateway's new configuration.", remedy, files.last_lines(said, 10))
-
-
-def _master(rig: Rig) -> Process | None:
-    spec = rig.state().serving(GATEWAY)
-    return runtimes.runtime_for(rig, spec).presence().process if spec else None
-
-
-def _reload(rig: Rig) -> None:
-    master = _master(rig)
-    if not master or master.folder != str(rig.root):  # one under an earlier rig_root is about to be replaced
-        return
-    # HAProxy ignores the signal while it starts.
-    commands.wait_until(lambda: admin.worker(rig), RELOAD_SECONDS)
-    old = admin.worker(rig)
-    counts.tally(rig)
-    os.kill(master.pid, signal.SIGUSR2)
-    if not commands.wait_until(lambda: admin.worker(rig) not in ("", old), RELOAD_SECONDS):
-        raise RigError("HAProxy did not reload.", f"See `logs --service {GATEWAY}`.")
+def _merge_routes(registry: Registry, change: GatewayChange, resolved: dict[str, str]) -> None:
+    registry.settings = wire.replacing(registry.settings, change.settings or registry.settings)
+    hosts = registry.hosts | {host: each.replicas for host, each in change.hosts.items()}
+    registry.hosts = {host: hosts[host] for host in sorted(hosts) if hosts[host] and host not in change.forget}
+    reporting = dict.fromkeys(registry.tokens, True) | {host: each.reports for host, each in change.hosts.items()}
+    registry.tokens = {
+        host: registry.tokens.get(host) or secrets.token_hex(24) for host in registry.hosts if reporting.get(host)
+    }
+    in_use = {replica.address for replicas in registry.hosts.values() for replica in replicas}
+    registry.resolved = {name: ip for name, ip in (registry.resolved | resolved).items() if name in in_use}

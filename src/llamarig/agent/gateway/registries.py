@@ -2,10 +2,10 @@
 
 import time
 
-from llamarig.agent.gateway import keymap
+from llamarig.agent.gateway import maps
 from llamarig.agent.store.rig import Rig
 from llamarig.common.store import Store
-from llamarig.protocol.gateway import FOLDER, FORMAT, Key, Registry
+from llamarig.protocol.gateway import FOLDER, FORMAT, Registry
 
 
 def store(rig: Rig) -> Store[Registry]:
@@ -16,4 +16,4 @@ def read(rig: Rig) -> Registry:
     """Where the file and its copy are both lost, HAProxy's map still has the keys. A deploy brings the rest."""
     if registry := store(rig).read().value:
         return registry
-    return Registry(keys={person: Key(sha256, time.time()) for sha256, person in keymap.in_use(rig).items()})
+    return Registry(keys=maps.keys_in_use(rig, added=time.time()))

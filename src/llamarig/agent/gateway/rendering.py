@@ -1,135 +1,132 @@
-"""HAProxy's files, from the registry.
+"""HAProxy's configuration and Lua code, from the registry. HAProxy reads them when it starts or reloads."""
 
-Each replica has a section of its own behind the model's, since HAProxy sets headers before it picks a
-server, and each host has its own key.
-"""
-
-import json
+import hashlib
 import pkgutil
 import string
+from collections.abc import Sequence
 
+from llamarig.agent.gateway import addresses, backends, quoting, refusals
+from llamarig.agent.gateway.paths import PATHS
 from llamarig.common import wire
-from llamarig.protocol.gateway import FOLDER, Key, Registry, Replica, Settings
+from llamarig.protocol.gateway import FOLDER, LUA_MODULES, MAX_HEADER_KIB, Registry, Replica, Settings
 
-ROUTES = "chat/completions completions embeddings rerank responses messages messages/count_tokens"
-DOWN = "The model is not answering. Try again shortly."
-
-MODEL = """
-backend {route}
-    balance leastconn
-    stick-table type string len 128 size 10k expire 1h peers reloads
-    stick on req.hdr(x-rig-person)
-    option redispatch
-    option http-server-close
-{servers}
-    server waiting-room unix@run/gateway-wait.sock backup non-stick
-"""
-SERVER = "    server {id} unix@run/{id}.sock track {id}/replica maxconn {slots} maxqueue 1"
-# A request that cannot connect goes round again, by the waiting room. HAProxy's `retry-on` would cover more,
-# but copies the whole of tune.bufsize for each request, which took 58 ms.
-REPLICA = """
-listen {id}
-    bind unix@run/{id}.sock
-    retries 1
-    option redispatch 1
-    option http-server-close
-    option httpchk GET {health}
-    http-request set-path {path}
-    http-request set-header authorization {authorization}
-    server replica {address} check inter 400ms fastinter 100ms downinter 250ms rise 4 fall 2 {options}
-    server waiting-room unix@run/gateway-wait.sock backup
-"""
-OPTIONS = "observe layer4 error-limit 1 on-error mark-down init-addr libc,none"
+# HAProxy's own errors, with the refusal whose words they take.
+OWN_ERRORS = {400: "bad_request", 408: "timeout", 500: "down", 502: "server_died", 503: "down", 504: "down"}
+# For each of `max_connections`: one with a key and two without at the door, and then the hops of those let in.
+DOOR_CONNECTIONS = 3
+ALL_CONNECTIONS = 7
+BUFFER = 128 << 10
 
 
-def replica_id(host: str, name: str) -> str:
-    return f"replica-{wire.digest(host, name)}"
-
-
-def files(registry: Registry, settings: Settings) -> dict[str, str]:
-    running = _running_replicas(registry)
-    routes = {name: f"model-{wire.digest(name)}" if replicas else "stopped" for name, replicas in running.items()}
-    served = [name for name, replicas in running.items() if replicas]
-    sections = [_model(routes[name], running[name]) for name in served]
-    listed = [{"id": name, "object": "model", "created": 0, "owned_by": "llamarig"} for name in sorted(served)]
+def files(registry: Registry, settings: Settings, former_sockets: Sequence[str] = ()) -> dict[str, str]:
+    """`former_sockets` are those that a worker of the first release sends its queued requests to."""
+    sections = [
+        backends.section(host, replica, addresses.ip_of(replica.address, registry), replicas)
+        for host, replicas in registry.hosts.items()
+        for replica in replicas
+    ]
     return {
-        "haproxy.cfg": _front(settings) + "".join(sections),
-        "gateway.lua": _resource("gateway.lua"),
-        "models.map": "".join(f"{name} {route}\n" for name, route in routes.items()),
-        "keys.map": key_map(registry.keys),
-        "models.json": json.dumps({"object": "list", "data": listed}),
+        "haproxy.cfg": _front(registry, settings, former_sockets) + "".join(sections),
+        "lab.lua": f"-- Written by llamarig.\nreturn {quoting.lua(_lab(registry, settings))}\n",
+        "tokens.map": "".join(f"{sha256(token)} {_reporter(host)}\n" for host, token in registry.tokens.items()),
+        **{name: _resource(name) for name in LUA_MODULES},
     }
 
 
-def key_map(keys: dict[str, Key]) -> str:
-    return "".join(f"{key.sha256.upper()} {person}\n" for person, key in keys.items())
+def sha256(secret: str) -> str:
+    """As HAProxy spells it."""
+    return hashlib.sha256(secret.encode()).hexdigest().upper()
 
 
-def _running_replicas(registry: Registry) -> dict[str, dict[str, Replica]]:
-    """By model, and then by ID. A model that is stopped everywhere is there, with none."""
-    running: dict[str, dict[str, Replica]] = {}
-    for host, replicas in registry.hosts.items():
-        for replica in replicas:
-            of_model = running.setdefault(replica.name, {})
-            if not replica.stopped:
-                of_model[replica_id(host, replica.name)] = replica
-    return running
+def names(registry: Registry) -> dict[str, str]:
+    """Each name that a request may give, with its model. A model's own name outranks another's alias."""
+    replicas = [replica for of_host in registry.hosts.values() for replica in of_host]
+    aliases = {alias: replica.name for replica in replicas for alias in replica.aliases}
+    return aliases | {replica.name: replica.name for replica in replicas}
 
 
-def _front(settings: Settings) -> str:
-    down = _error(DOWN, "model_unavailable", "server_error")
-    own_errors = {  # those that HAProxy raises by itself
-        400: _error("The request is malformed.", "bad_request"),
-        408: _error("The request came too slowly.", "timeout"),
-        **dict.fromkeys((500, 502, 503, 504), down),
-    }
+def _front(registry: Registry, settings: Settings, former_sockets: Sequence[str]) -> str:
+    known = refusals.table(settings)
+    errors = [f"    http-error {_reply(status, known[name])}" for status, name in OWN_ERRORS.items()]
+    before_lua = ("headers_too_large", "not_found", "invalid_key")
     tls = f" ssl crt {FOLDER}/tls.pem alpn http/1.1" if settings.tls_files else ""
+    sockets = ("gateway-wait.sock", *former_sockets)
     return string.Template(_resource("haproxy.cfg")).substitute(
         folder=FOLDER,
         bind=f"{settings.bind}:{settings.port}{tls}",
-        max_body=settings.max_body_mib << 20,
-        buffer=(settings.max_body_mib + 1) << 20,
-        wait=f"{settings.wait:.0f}",
-        routes=" ".join(f"/v1/{route}" for route in ROUTES.split()),
-        errors="\n".join(f"    http-error status {status} {error}" for status, error in own_errors.items()),
-        no_route=_error("The gateway passes only the API routes under /v1.", "not_found"),
-        bad_key=_error("The API key is missing, wrong or revoked.", "invalid_api_key", "authentication_error"),
-        bad_method=_error("This route takes POST.", "method_not_allowed"),
-        too_large=_error(f"The request is larger than {settings.max_body_mib} MiB.", "request_too_large"),
-        no_model=_error("The request must be a JSON object with a model.", "missing_model"),
-        unknown_model=_error("There is no such model; /v1/models lists them.", "model_not_found"),
-        stopped=_error("The model is stopped.", "model_unavailable", "server_error"),
-        down=down,
+        max_header=MAX_HEADER_KIB << 10,
+        max_connections=settings.max_connections,
+        door_connections=DOOR_CONNECTIONS * settings.max_connections,
+        all_connections=ALL_CONNECTIONS * settings.max_connections,
+        inspector=sha256(registry.inspector),
+        errors="\n".join(errors),
+        has_headers=r"{ req.payload(0,0) -m reg '\n\r?\n' }",
+        buffer=BUFFER,
+        desk="\n".join(f"    bind unix@run/{name} mode 600" for name in sockets),
+        paths=" ".join(PATHS),
+        **{name: _reply(known[name].status, known[name]) for name in before_lua},
     )
 
 
-def _model(route: str, replicas: dict[str, Replica]) -> str:
-    servers = "\n".join(SERVER.format(id=name, slots=each.slots or 0) for name, each in replicas.items())
-    sections = [_replica(name, replica) for name, replica in replicas.items()]
-    return MODEL.format(route=route, servers=servers) + "".join(sections)
+def _reply(status: int, refusal: refusals.Refusal) -> str:
+    retry = f" hdr retry-after {refusal.retry_after}" if refusal.retry_after else ""
+    return f"status {status} content-type application/json string {quoting.word(refusal.body)}{retry}"
 
 
-def _replica(name: str, replica: Replica) -> str:
-    return REPLICA.format(
-        id=name,
-        health=_word(replica.prefix + replica.health),
-        path=_word(replica.prefix.replace("%", "%%") + "%[req.hdr(x-rig-path)]"),
-        authorization=_word(f"Bearer {replica.key or 'none'}".replace("%", "%%")),
-        address=_word(f"{replica.address.strip('[]')}:{replica.port}"),
-        options=f"{OPTIONS} ssl verify none" if replica.tls else OPTIONS,
-    )
+def _lab(registry: Registry, settings: Settings) -> dict[str, object]:
+    known = names(registry)
+    described = {
+        replica.id_on(host): _described(host, replica, registry)
+        for host, replicas in registry.hosts.items()
+        for replica in replicas
+    }
+    models = {
+        _route(model): {
+            "name": model,
+            "route": _route(model),
+            "aliases": {name: True for name in known if known[name] == model},
+            "replicas": [each for each in described.values() if each["name"] == model],
+        }
+        for model in sorted(set(known.values()))
+    }
+    return {
+        "folder": FOLDER,
+        "buffer": BUFFER,
+        "wait": settings.wait,
+        "default_model": settings.default_model,
+        "max_body": settings.max_body_mib << 20,
+        "body_memory": settings.body_memory_mib << 20,
+        "max_connections": settings.max_connections,
+        "max_waiting": settings.max_waiting,
+        "listed": sorted(known),
+        "names": {name: _route(model) for name, model in known.items()},
+        "routes": models,
+        "replicas": described,
+        "hosts": {_reporter(host): host for host in registry.tokens},
+        "paths": PATHS,
+        "refusals": refusals.table(settings),
+    }
 
 
-def _error(message: str, code: str, kind: str = "invalid_request_error") -> str:
-    body = json.dumps({"error": {"message": message, "type": kind, "code": code}})
-    return f"content-type application/json string {_word(body)}"
+def _described(host: str, replica: Replica, registry: Registry) -> dict[str, object]:
+    return {
+        "id": replica.id_on(host),
+        "host": host,
+        "name": replica.name,
+        "prefix": replica.prefix,
+        "authorization": backends.authorization(replica),
+        "number": int(wire.digest(host, length=7), 16),  # for the table of who uses which, which holds only numbers
+        "reports": host in registry.tokens,
+    }
 
 
-def _word(text: str) -> str:
-    """Nothing is special within single quotes, but a line must not end there."""
-    escaped = "".join(f"'\\x{ord(char):02x}'" if char in "'\n\r" else char for char in text)
-    return f"'{escaped}'"
+def _route(model: str) -> str:
+    return f"model-{wire.digest(model)}"
+
+
+def _reporter(host: str) -> str:
+    return f"host-{wire.digest(host)}"
 
 
 def _resource(name: str) -> str:
-    return (pkgutil.get_data(__package__, name) or b"").decode()
+    return (pkgutil.get_data(__package__, f"haproxy/{name}") or b"").decode()

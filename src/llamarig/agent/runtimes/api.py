@@ -44,7 +44,6 @@ class Api:
 
     def __init__(self, spec: Spec, key: str) -> None:
         self.spec = spec
-        self._address = LOOPBACK.get(spec.bind, spec.bind)
         self._headers = {"Content-Type": "application/json"}
         if spec.keyed:
             self._headers["Authorization"] = f"Bearer {key}"
@@ -64,7 +63,7 @@ class Api:
 
     @contextlib.contextmanager
     def open(self, path: str, body: object, timeout: float) -> Iterator[http.client.HTTPResponse]:
-        with contextlib.closing(self._connection(timeout)) as connection:
+        with contextlib.closing(connect(self.spec.bind, self.spec.port, self.spec.tls, timeout)) as connection:
             if body is None:
                 connection.request("GET", self.spec.prefix + path, headers=self._headers)
             else:
@@ -100,17 +99,6 @@ class Api:
     def cache_options(self, cached: bool) -> dict[str, bool]:
         """What a request says to use the prompt cache, or to do without it."""
         return {}
-
-    def _connection(self, timeout: float) -> http.client.HTTPConnection:
-        if not self.spec.tls:
-            return http.client.HTTPConnection(self._address, self.spec.port, timeout=timeout)
-        import ssl
-
-        # The certificate names the host as others see it, not the address that we reach it by.
-        context = ssl.create_default_context()
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-        return http.client.HTTPSConnection(self._address, self.spec.port, timeout=timeout, context=context)
 
 
 class LlamaApi(Api):
@@ -150,6 +138,20 @@ _APIS: dict[Kind, type[Api]] = {
     Kind.GATEWAY: Api,
     Kind.RPC_WORKER: WorkerApi,
 }
+
+
+def connect(address: str, port: int, tls: bool, timeout: float) -> http.client.HTTPConnection:
+    """`address` may be one that a server on this host binds."""
+    address = LOOPBACK.get(address, address)
+    if not tls:
+        return http.client.HTTPConnection(address, port, timeout=timeout)
+    import ssl
+
+    # The certificate names the host as others see it, not the address that we reach it by.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    return http.client.HTTPSConnection(address, port, timeout=timeout, context=context)
 
 
 def api_for(spec: Spec, key: str) -> Api:

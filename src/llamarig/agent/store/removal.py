@@ -5,12 +5,13 @@ from pathlib import Path
 
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
-from llamarig.protocol.gateway import FOLDER
+from llamarig.protocol.gateway import FOLDER, LUA_MODULES
 from llamarig.protocol.names import SECRETS, slug
 
 SERVICE_FILES = (SECRETS, "compose.yml", "check.yml", "incidents.json", "report.md")
 SERVICE_NOTES = ("logs/{}.log", "logs/{}.log.1", "run/{}.watch", "run/{}.boot", "run/{}.service-pid")
-GATEWAY_FILES = ("haproxy.cfg", "gateway.lua", "models.map", "models.json", "tls.pem")
+FORMER_GATEWAY_FILES = ("models.map", "models.json")
+GATEWAY_FILES = ("haproxy.cfg", "lab.lua", "replicas.map", "tokens.map", "tls.pem", *LUA_MODULES, *FORMER_GATEWAY_FILES)
 
 
 def remove_service(rig: Rig, name: str) -> None:

@@ -16,8 +16,9 @@ HOUSEKEEPING = {
     "cache": r"conda | ccache | pulled | pages | \.?node-22 | \.?(git|python)-[0-9a-f]{12}",
     "logs": r"watchdog\.own\.log(\.1)?",
     "run": r"""\.?(
-        (activation|build|conda|counts|gateway|made|space|state|(python-)?[0-9a-f]{12})\.lock | .+\.service-lock
-        | (api-key|made|registry|state)\.copy | (gateway(-peer|-wait)?|replica-[0-9a-f]{12})\.sock
+        (activation|build|changing|conda|counts|gateway|made|space|state|(python-)?[0-9a-f]{12})\.lock
+        | .+\.service-lock
+        | (api-key|made|registry|state)\.copy | (gateway(-lab|-peer|-wait)?|replica-[0-9a-f]{12})\.sock
         | claim\.(lock|holder|pid) | watchdog\.(lock|about|pid|pulse) | gateway\.pending | reserve
     )(\.\w+)?""",
 }
@@ -70,7 +71,7 @@ def _settle_keys(rig: Rig) -> None:
     registry = registries.read(rig)
     if registry.keys or registry.revoked:
         registry.settings = None
-        registry.hosts = {}
+        registry.hosts, registry.tokens, registry.resolved = {}, {}, {}
         registries.store(rig).write(registry)
     else:
         for name in GATEWAY_KEY_FILES:

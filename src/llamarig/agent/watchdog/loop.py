@@ -23,6 +23,8 @@ from llamarig.agent.watchdog.gpu import GpuWatch
 from llamarig.agent.watchdog.memory import MemoryGuard
 from llamarig.agent.watchdog.metrics import Endpoint
 from llamarig.agent.watchdog.monitor import Monitor
+from llamarig.agent.watchdog.polling import Poll
+from llamarig.agent.watchdog.routes import RouteWatch
 from llamarig.common import files
 from llamarig.protocol import failures
 from llamarig.protocol.gateway import GATEWAY
@@ -67,11 +69,13 @@ class Watchdog:
         self._version: tuple[int, int] | None = None
         self._undone: Trial | None = None
         self._monitors: dict[str, Monitor] = {}
+        self._polls: dict[str, Poll] = {}  # by the gateway's host
         self._troubles: set[str] = set()  # the duties that failed when last tried
         self._alerts = Alerts()
         self._gpu = GpuWatch()
         self._memory = MemoryGuard(self._alerts)
         self._endpoint = Endpoint(self._monitors)
+        self._routes = RouteWatch(rig, self._alerts)
 
     def tick(self, chores: bool) -> None:
         """No duty keeps another from being done. The heartbeat says that every service is watched."""
@@ -79,6 +83,7 @@ class Watchdog:
         for name in self._state.services:
             if not self._try(f"watch {name}", functools.partial(self._monitor, name)):
                 watching = False
+        self._try("report to the gateways", self._keep_polls)
         self._try("keep its folders", self._rig.make_folders)
         self._try("undo an activation that was cut off", self._undo_abandoned_activation)
         self._try("guard the memory", self._guard_memory)
@@ -98,6 +103,7 @@ class Watchdog:
         if GATEWAY in self._state.services:
             self._try("count the gateway's requests", lambda: counts.tally(self._rig))
             self._try("keep the gateway's keys", lambda: control.mend(self._rig))
+            self._try("check the models through the gateway", self._routes.step)
         self._try("keep some disk in reserve", lambda: reserve.refill(self._rig))
 
     def _try(self, duty: str, do: Callable[[], object]) -> bool:
@@ -146,6 +152,15 @@ class Watchdog:
             notes.write_watch(self._rig, name, watch)
             raise
         self._monitors[name] = monitor
+
+    def _keep_polls(self) -> None:
+        uplinks = self._state.uplinks
+        for gateway, poll in list(self._polls.items()):
+            if poll.uplink != uplinks.get(gateway) or not poll.is_alive():
+                self._polls.pop(gateway).retire()
+        for gateway in uplinks.keys() - self._polls.keys():
+            self._polls[gateway] = Poll(self._rig, gateway, uplinks[gateway], self._alerts)
+            self._polls[gateway].start()
 
     def _guard_memory(self) -> None:
         self._memory.check(list(self._monitors.values()), self._state.watchdog.min_available_mib)

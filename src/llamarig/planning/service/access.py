@@ -13,7 +13,9 @@ from llamarig.protocol.spec import Kind, Launch, Spec
 
 
 def carried_over(old: Spec, today: Spec, probed: ProbedHost) -> Spec:
-    """`old`, with the name, address and key of `today`, and with what is now known as a secret kept as one."""
+    """`old`, with the names, address and key of `today`, and with what is now known as a secret kept as one."""
+    if old.aliases != today.aliases:
+        old = dataclasses.replace(old, aliases=today.aliases)
     exposed = secrets.only(old.launch.env)
     if (old.name, old.bind, old.keyed) == (today.name, today.bind, today.keyed) and not exposed:
         return old

@@ -1,5 +1,9 @@
 """The gateway as a service, and the models that it routes to."""
 
+import dataclasses
+import ipaddress
+from collections.abc import Sequence
+
 from llamarig.config.hosts import Gateway
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service import units
@@ -7,7 +11,9 @@ from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import ANY_ADDRESS, Facts
 from llamarig.protocol.gateway import ARGUMENTS, GATEWAY, Replica, Settings
 from llamarig.protocol.spec import Gate, Kind, Launch, RuntimeName, Spec
-from llamarig.protocol.state import Record
+from llamarig.protocol.state import Figures, Generation
+
+LOOPBACK = "127.0.0.1"
 
 
 def gateway_settings(gateway: Gateway, probed: ProbedHost) -> Settings:
@@ -18,6 +24,11 @@ def gateway_settings(gateway: Gateway, probed: ProbedHost) -> Settings:
         max_body_mib=gateway.max_body_mib,
         wait=gateway.wait,
         tls_files=tls_files,
+        default_model=gateway.default_model or "",
+        max_connections=gateway.max_connections,
+        max_waiting=gateway.max_waiting,
+        body_memory_mib=gateway.body_memory_mib,
+        alert_after=gateway.alert_after,
     )
 
 
@@ -38,26 +49,49 @@ def plan_gateway(settings: Settings, probed: ProbedHost) -> PlannedService:
     return PlannedService(units.with_unit(spec, probed))
 
 
-def replicas(facts: Facts, address: str, key: str, beside_gateway: bool) -> list[Replica]:
-    """A host's models, as the gateway reaches them."""
-    host_address = "127.0.0.1" if beside_gateway else address
-    records = facts.state.services.values()
-    return [_replica(record, host_address, key) for record in records if record.kind.serves_a_model]
+def replicas(facts: Facts, coming: Sequence[Spec], address: str, key: str) -> list[Replica]:
+    """A host's models as they are, and as an activation is about to make them. The gateway reaches it at `address`."""
+    records = facts.state.services
+    found = [
+        _replica(record.current, record.stopped, address, key)
+        for record in records.values()
+        if record.kind.serves_a_model
+    ]
+    for spec in coming:
+        if spec.kind.serves_a_model:
+            record = records.get(spec.name)
+            so_far = record.current if record else Generation(0, 0, "", "", spec, Figures())
+            found.append(_replica(dataclasses.replace(so_far, spec=spec), not record or record.stopped, address, key))
+    return list({replica.id_on(""): replica for replica in found}.values())
 
 
-def _replica(record: Record, host_address: str, key: str) -> Replica:
-    spec = record.current.spec
-    figures = record.current.figures
+def reached_at(spec: Spec, host_address: str) -> str:
+    return host_address if spec.bind in ANY_ADDRESS else spec.bind
+
+
+def is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address.strip("[]")).is_loopback
+    except ValueError:
+        return address == "localhost"
+
+
+def _replica(generation: Generation, stopped: bool, host_address: str, key: str) -> Replica:
+    spec, figures = generation.spec, generation.figures
     return Replica(
         name=spec.name,
-        address=host_address if spec.bind in ANY_ADDRESS else spec.bind,
+        address=reached_at(spec, host_address),
         port=spec.port,
         key=key if spec.keyed else "",
         slots=figures.slots,
         context=figures.slot_context,
-        stopped=record.stopped,
+        stopped=stopped,
         prefix=spec.prefix,
         health=spec.health.path,
         tls=spec.tls,
         refuses_late_system=figures.refuses_late_system,
+        llama=spec.kind is Kind.MODEL,
+        aliases=spec.aliases,
+        task=spec.gate.kind,
+        takes_images=generation.takes_images,
     )

@@ -66,6 +66,7 @@ def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
         spellings=spellings,
         chosen=request.chosen,
         share=service.share,
+        aliases=service.aliases,
         peers=list(service.rpc.values()),
         inputs=service.inputs,
         footprint=request.footprint,

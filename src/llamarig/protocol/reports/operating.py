@@ -5,6 +5,14 @@ from dataclasses import dataclass
 from llamarig.protocol.facts import Condition
 from llamarig.protocol.spec import RuntimeName
 
+# A first request, by the kind of a service's gate: its route under /v1, and its body without the model.
+EXAMPLES: dict[str, tuple[str, dict[str, object]]] = {
+    "chat": ("chat/completions", {"messages": [{"role": "user", "content": "Hello"}]}),
+    "completion": ("completions", {"prompt": "Once upon a time", "max_tokens": 32}),
+    "embedding": ("embeddings", {"input": "Hello"}),
+    "rerank": ("rerank", {"query": "Hello", "documents": ["Hi", "Bye"]}),
+}
+
 
 @dataclass(frozen=True)
 class NotDeployed:
@@ -76,6 +84,8 @@ class Endpoint:
     context: int | None  # of one slot
     key: str  # shell text
     refuses_late_system: bool = False
+    task: str = "chat"  # the kind of its gate
+    takes_images: bool = False
 
 
 @dataclass(frozen=True)

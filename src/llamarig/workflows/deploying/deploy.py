@@ -7,6 +7,7 @@ import shlex
 import urllib.parse
 
 from llamarig.common import tcp
+from llamarig.config import naming
 from llamarig.config.services import Host
 from llamarig.connections import fanout
 from llamarig.connections.fanout import Outcomes
@@ -14,30 +15,32 @@ from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
 from llamarig.planning import planner
 from llamarig.planning.plan import Plan, Scope
-from llamarig.protocol.gateway import GATEWAY, Replica
+from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.jobs import Download, Job
+from llamarig.protocol.reports.operating import EXAMPLES
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.workflows.steps import activating, converging, gateway, gathering, jobs, workers
 
-EXAMPLES: dict[str, tuple[str, dict[str, object]]] = {
-    "chat": ("chat/completions", {"messages": [{"role": "user", "content": "Hello"}]}),
-    "completion": ("completions", {"prompt": "Once upon a time", "max_tokens": 32}),
-    "embedding": ("embeddings", {"input": "Hello"}),
-    "rerank": ("rerank", {"query": "Hello", "documents": ["Hi", "Bye"]}),
-}
-
 
 def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
+    naming.check(lab.project)
+    gateways = [host for host in hosts if host.variables.rig_gateway and scope.covers(GATEWAY)]
+    other_gateways = [name for name in lab.project.gateways if name not in (host.name for host in gateways)]
+
+    def one(session: Session) -> gateway.Served:
+        _deploy(session, scope)
+        gateway.unlink_former_gateways(session)
+        gateway.enrol(session, other_gateways)
+        return gateway.served(session) if gateways else gateway.Served([], {})
+
     # One that borrows RPC workers claims their hosts too, so it waits until those are free.
     borrowing = [host for host in hosts if any(service.rpc for service in host.services.values())]
     others = [host for host in hosts if host not in borrowing]
-    outcomes = fanout.visit(lab, others, lambda each: _deploy(each, scope), claim=True)
-    outcomes |= fanout.visit(lab, borrowing, lambda each: _deploy(each, scope), claim=True, in_turn=True)
+    outcomes = fanout.visit(lab, others, one, claim=True)
+    outcomes |= fanout.visit(lab, borrowing, one, claim=True, in_turn=True)
     deployed = fanout.succeeded(outcomes)
-    gateways = [
-        host for host in hosts if host.name in deployed and host.variables.rig_gateway and scope.covers(GATEWAY)
-    ]
-    return {**outcomes, **fanout.visit(lab, gateways, lambda each: gateway.route_the_lab(each, deployed))}
+    ready = [host for host in gateways if host.name in deployed]
+    return {**outcomes, **fanout.visit(lab, ready, lambda each: gateway.route_the_lab(each, deployed))}
 
 
 def provision(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
@@ -48,8 +51,7 @@ def provision(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
     return fanout.visit(lab, hosts, one, claim=True)
 
 
-def _deploy(session: Session, scope: Scope) -> list[Replica]:
-    """Returns what a gateway has to know of the host."""
+def _deploy(session: Session, scope: Scope) -> None:
     activating.catch_up(session)
     if session.facts.api_key_fault:
         session.say.warn(session.facts.api_key_fault)
@@ -69,7 +71,6 @@ def _deploy(session: Session, scope: Scope) -> list[Replica]:
         else:
             converging.apply(session, plan, "deploy")
     _tell_how_it_stands(session, plan)
-    return gateway.replicas(session) if session.lab.project.gateways else []
 
 
 def _checks_of_downloads(session: Session, plan: Plan, force: bool) -> list[Job]:

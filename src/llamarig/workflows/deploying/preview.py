@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from llamarig.config import naming
 from llamarig.connections.session import Session
 from llamarig.planning import differences, ownership, planner
 from llamarig.planning.engine import dialect
@@ -11,10 +12,11 @@ from llamarig.protocol import secrets
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.reports import engine_version
 from llamarig.protocol.reports.deploying import Action, Preview, ServicePreview
-from llamarig.workflows.steps import flagcheck, gathering
+from llamarig.workflows.steps import flagcheck, gathering, routes
 
 
 def report(session: Session, scope: Scope) -> Preview:
+    naming.check(session.lab.project)
     plan = gathering.plan_host(session, dataclasses.replace(scope, strict=False))
     if at_hand := [planned for planned in plan.changing if _is_at_hand(planned, session.facts)]:
         spellings = {planned.spec.name: flagcheck.spellings(session, planned) for planned in at_hand}
@@ -22,7 +24,7 @@ def report(session: Session, scope: Scope) -> Preview:
     refusals = [str(refusal) for refusal in ownership.refusals(session.probed, scope.only)]
     return Preview(
         services={name: _preview(planned, plan, session.facts) for name, planned in plan.services.items()},
-        steps=plan.steps(optional=not plan.is_empty),
+        steps=[*plan.steps(optional=not plan.is_empty), *routes.steps(session)],
         warnings=[*refusals, *plan.warnings, *planner.left_alone(session.probed)],
     )
 

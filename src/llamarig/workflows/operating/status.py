@@ -1,20 +1,24 @@
 """status and why: how each service is doing, and what has gone wrong with it."""
 
+import dataclasses
+
 from llamarig.connections.session import Session
 from llamarig.planning import differences, ownership
 from llamarig.protocol.facts import Incident
 from llamarig.protocol.reports import ByService, moment
 from llamarig.protocol.reports.operating import Incidents, NotDeployed, ServiceStatus, ShownIncident, Status
+from llamarig.workflows.steps import routes
 
 SHOWN_INCIDENTS = 5
 
 
 def report(session: Session, only: str) -> Status:
     records = session.records()
+    unreachable = routes.problems(session)
     services: dict[str, ServiceStatus | NotDeployed] = {}
     for name in dict.fromkeys((*session.host.names, *records)):
         if only in ("", name):
-            services[name] = _deployed(session, name) if name in records else NotDeployed()
+            services[name] = _deployed(session, name, unreachable.get(name)) if name in records else NotDeployed()
     if former := ownership.former_root(session.probed):
         session.say.warn(f"Its services still run under the earlier rig_root, {former}. `deploy` moves them.")
     if session.facts.state_fault:
@@ -33,9 +37,11 @@ def why(session: Session, only: str) -> ByService[Incidents]:
     return ByService(services)
 
 
-def _deployed(session: Session, name: str) -> ServiceStatus:
+def _deployed(session: Session, name: str, gateways_problem: str | None) -> ServiceStatus:
     record = session.records()[name]
     seen = session.facts.services[name]
+    if gateways_problem and seen.condition in ("healthy", "sleeping"):
+        seen = dataclasses.replace(seen, condition="failing", reason=gateways_problem)
     spec = record.current.spec
     return ServiceStatus(
         state=seen.condition,

@@ -18,7 +18,7 @@ def activate(session: Session, work: Activation) -> None:
         after={name: each.generation for name, each in locked.items()},
         expected={name: records[name].current.number for name in changing if name in records},
     )
-    with gateway.attending(session, work.names):
+    with gateway.attending(session, work.names, coming=[*work.start, *work.park]):
         status = jobs.run(session, Job.create(work, work.reason, None))
         session.probe()
     write_lock(session)

@@ -1,65 +1,122 @@
-"""Tells the gateway what each host serves, and keeps requests from a replica while it changes."""
+"""Enrols each host's services with the gateways, stopped ones too, and tells the host where to report their states."""
 
 import contextlib
-import ipaddress
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from llamarig.common.errors import RigError
 from llamarig.connections import fanout
 from llamarig.connections.session import Session
 from llamarig.planning.service import haproxy
-from llamarig.protocol.gateway import GATEWAY, GatewayChange, Replica
-from llamarig.protocol.spec import Kind
+from llamarig.protocol.gateway import GATEWAY, Enrolment, GatewayChange, GatewayView, Replica, Uplink
+from llamarig.protocol.spec import Kind, Spec
+
+
+@dataclass(frozen=True)
+class Served:
+    """What a gateway has to know of another host."""
+
+    replicas: list[Replica]
+    uplinks: dict[str, Uplink]
 
 
 @contextlib.contextmanager
-def attending(session: Session, names: list[str]) -> Iterator[None]:
-    """Around an activation. Replicas of one model take turns, so that one of them always answers."""
+def attending(session: Session, names: list[str], coming: Sequence[Spec] = ()) -> Iterator[None]:
+    """Around an activation. Replicas of one model take turns, so that one of them always answers.
+
+    The gateways get both what serves and what is `coming`, so the routes are right however the activation ends.
+    """
     running = sorted(
         name
         for name, record in session.records().items()
         if name in names and record.kind is not Kind.GATEWAY and not record.stopped
     )
     with contextlib.ExitStack() as stack:
-        gateways = _gateways(session, stack)
+        gateways = _gateways(session, stack, session.lab.project.gateways)
         if gateways:
             for name in running:
                 stack.enter_context(session.lab.replica_turns[name])
         for each in gateways:
-            with _warned(session, each.host.name):
-                each.ask.drain(session.host.name, running)
+            _enrol(session, each, coming)
         yield
         for each in gateways:
             if GATEWAY in each.records():  # the activation may have removed it
-                with _warned(session, each.host.name):
-                    each.ask.gateway(GatewayChange(hosts={session.host.name: _reachable(session, each)}))
-                    each.ask.drain(session.host.name, [])
+                _enrol(session, each)
+
+
+def enrol(session: Session, gateways: list[str]) -> None:
+    with contextlib.ExitStack() as stack:
+        for each in _gateways(session, stack, gateways):
+            if _enrol(session, each):
+                session.say.changed(f"bring the routes of the gateway on {each.host.name} up to date")
 
 
 def forget(session: Session) -> None:
     with contextlib.ExitStack() as stack:
-        for each in _gateways(session, stack):
+        for each in _gateways(session, stack, session.lab.project.gateways):
             with _warned(session, each.host.name):
-                each.ask.gateway(GatewayChange(hosts={session.host.name: []}))
+                each.ask.gateway(GatewayChange(forget=[session.host.name]))
 
 
-def route_the_lab(gateway: Session, known: Mapping[str, list[Replica]]) -> None:
+def unlink_former_gateways(session: Session) -> None:
+    """A host that is in neither the inventory nor the lock file may be one that a newer checkout added."""
+    project = session.lab.project
+    former = {*project.inventory.hosts, *project.lock.hosts} - set(project.gateways)
+    uplinks = session.facts.state.uplinks
+    if former & uplinks.keys():
+        _link(session, {name: uplink for name, uplink in uplinks.items() if name not in former})
+
+
+def route_the_lab(gateway: Session, known: Mapping[str, Served]) -> None:
     """`known` has the hosts that need not be asked. One that cannot be asked keeps the routes that it had."""
-    project, wanted = gateway.lab.project, gateway.host.variables.rig_gateway
+    lab, wanted = gateway.lab, gateway.host.variables.rig_gateway
     assert wanted
-    routes = {gateway.host.name: _reachable(gateway, gateway)}
-    others = [name for name in project.inventory.hosts if name not in routes and project.variables(name).rig_services]
+    project, own_name = lab.project, gateway.host.name
+    others = [name for name in project.inventory.hosts if name != own_name and project.variables(name).rig_services]
     unasked = [project.host(name) for name in others if name not in known]
-    answers = {**known, **fanout.visit(gateway.lab, unasked, replicas, quiet=True)}
+    answers = {**known, **fanout.visit(lab, unasked, served, quiet=True)}
+    hosts = {own_name: served(gateway, beside_gateway=True)}
     for name in others:
         if isinstance(answer := answers[name], RigError):
             gateway.say.warn(f"The gateway's routes to {name} were not brought up to date. {answer}")
         else:
-            routes[name] = _without_loopback(answer, name, gateway)
+            hosts[name] = answer
+    enrolments = {name: _enrolment(name, each.replicas, gateway) for name, each in hosts.items()}
     # A host that is in neither file may be one that a newer checkout added.
     departed = [name for name in project.lock.hosts if name not in project.inventory.hosts]
-    view = gateway.ask.gateway(GatewayChange(haproxy.gateway_settings(wanted, gateway.probed), routes, departed))
-    step = f"route {', '.join(sorted(view.contexts)) or 'no model'} through the gateway"
+    view = gateway.ask.gateway(GatewayChange(haproxy.gateway_settings(wanted, gateway.probed), enrolments, departed))
+
+    _keep_linked(gateway, gateway, view)
+    outdated = [
+        project.host(name)
+        for name, each in hosts.items()
+        if name != own_name and each.uplinks.get(own_name) != _uplink(name, gateway, view)
+    ]
+    for name, outcome in fanout.visit(
+        lab, outdated, lambda each: _keep_linked(each, gateway, view), quiet=True
+    ).items():
+        if isinstance(outcome, RigError):
+            gateway.say.warn(f"{name} was not told where to report. {outcome}")
+    _tell_of_routes(gateway, view, [replica for each in enrolments.values() for replica in each.replicas])
+
+
+def served(session: Session, beside_gateway: bool = False, coming: Sequence[Spec] = ()) -> Served:
+    specs = [*coming, *(record.current.spec for record in session.records().values())]
+    key = ""
+    if any(spec.keyed for spec in specs):
+        key = session.ask.api_key(make=any(spec.keyed for spec in coming))
+    address = haproxy.LOOPBACK if beside_gateway else session.address
+    return Served(haproxy.replicas(session.facts, coming, address, key), session.facts.state.uplinks)
+
+
+def shares_a_machine(session: Session, one: str, other: str) -> bool:
+    project = session.lab.project
+    return one == other or all(project.variables(name).ansible_connection == "local" for name in (one, other))
+
+
+def _tell_of_routes(gateway: Session, view: GatewayView, replicas: list[Replica]) -> None:
+    running = sorted({replica.name for replica in replicas if not replica.stopped})
+    step = f"route {', '.join(running) or 'no model'} through the gateway"
     if view.changed:
         gateway.say.changed(step)
     else:
@@ -68,40 +125,72 @@ def route_the_lab(gateway: Session, known: Mapping[str, list[Replica]]) -> None:
         gateway.say.note("The gateway lets nobody in yet. Give each person a key: `key add NAME`.")
 
 
-def replicas(session: Session, beside_gateway: bool = False) -> list[Replica]:
-    keyed = any(record.current.spec.keyed for record in session.records().values())
-    key = session.ask.api_key() if keyed else ""
-    return haproxy.replicas(session.facts, session.address, key, beside_gateway)
+def _enrol(session: Session, gateway: Session, coming: Sequence[Spec] = ()) -> bool:
+    """Says whether the gateway had to reload."""
+    name = session.host.name
+    with _warned(session, gateway.host.name):
+        replicas = served(session, name == gateway.host.name, coming).replicas
+        view = gateway.ask.gateway(GatewayChange(hosts={name: _enrolment(name, replicas, gateway)}))
+        _keep_linked(session, gateway, view)
+        return view.changed
+    return False
 
 
-def _reachable(session: Session, gateway: Session) -> list[Replica]:
-    found = replicas(session, beside_gateway=session.host.name == gateway.host.name)
-    return _without_loopback(found, session.host.name, gateway)
-
-
-def _without_loopback(found: list[Replica], host: str, gateway: Session) -> list[Replica]:
-    if host == gateway.host.name or (gateway.host.is_local and gateway.lab.project.host(host).is_local):
-        return found
-    hidden = [each for each in found if _is_loopback(each.address)]
+def _enrolment(host: str, replicas: list[Replica], gateway: Session) -> Enrolment:
+    if shares_a_machine(gateway, host, gateway.host.name):
+        return Enrolment(replicas, reports=True)
+    hidden = [each for each in replicas if haproxy.is_loopback(each.address)]
     for each in hidden:
         gateway.say.warn(
             f"The gateway cannot reach {each.name} on {host}'s loopback. Set rig_bind or rig_address there."
         )
-    return [each for each in found if each not in hidden]
+    reports = not haproxy.is_loopback(_address_of(gateway, host))
+    if not reports and len(hidden) < len(replicas):
+        gateway.say.warn(
+            f"{host} cannot report to a gateway on loopback, so its models get requests while they are being changed. "
+            "Set `bind` under rig_gateway, and rig_address, to an address that it reaches."
+        )
+    return Enrolment([each for each in replicas if each not in hidden], reports)
 
 
-def _is_loopback(address: str) -> bool:
-    try:
-        return ipaddress.ip_address(address).is_loopback
-    except ValueError:
-        return address == "localhost"
+def _address_of(gateway: Session, for_host: str) -> str:
+    is_near = shares_a_machine(gateway, for_host, gateway.host.name)
+    return haproxy.reached_at(gateway.records()[GATEWAY].current.spec, haproxy.LOOPBACK if is_near else gateway.address)
 
 
-def _gateways(session: Session, stack: contextlib.ExitStack) -> list[Session]:
+def _uplink(host: str, gateway: Session, view: GatewayView) -> Uplink | None:
+    if host not in view.tokens:
+        return None
+    spec = gateway.records()[GATEWAY].current.spec
+    return Uplink(_address_of(gateway, host).strip("[]"), spec.port, spec.tls, view.tokens[host], view.alert_after)
+
+
+def _keep_linked(session: Session, gateway: Session, view: GatewayView) -> None:
+    name = gateway.host.name
+    uplinks = session.facts.state.uplinks
+    wanted = _uplink(session.host.name, gateway, view)
+    if uplinks.get(name) == wanted:
+        return
+    others = {other: uplink for other, uplink in uplinks.items() if other != name}
+    unreachable = _link(session, others | {name: wanted} if wanted else others)
+    if name in unreachable and not gateway.records()[GATEWAY].stopped:
+        session.say.warn(
+            f"This host cannot report to the gateway on {name}, so its models get requests while they are being "
+            f"changed. {unreachable[name]}"
+        )
+
+
+def _link(session: Session, uplinks: dict[str, Uplink]) -> dict[str, str]:
+    failures = session.ask.link(uplinks)
+    session.facts.state.uplinks = uplinks
+    return {name: f"{failure.cause} {failure.remedy}" for name, failure in failures.items()}
+
+
+def _gateways(session: Session, stack: contextlib.ExitStack, names: list[str]) -> list[Session]:
     """Those that are deployed and answer. One that is down must not stop a model's deploy."""
     lab = session.lab
     found = []
-    for name in lab.project.gateways:
+    for name in names:
         with _warned(session, name):
             each = session if name == session.host.name else stack.enter_context(Session(lab, lab.project.host(name)))
             if GATEWAY in each.records():

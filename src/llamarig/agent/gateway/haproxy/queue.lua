@@ -1,0 +1,145 @@
+-- Holds a request until a replica has a free slot for it. People take turns, whatever the size of their bursts.
+
+local clock = require("clock")
+local lab = require("lab")
+local replicas = require("replicas")
+local shares = require("shares")
+local slots = require("slots")
+
+local HOME_PATIENCE = 0.25 -- seconds for which a request prefers the replica that has its prompt cached
+local LIGHT_EXTRA = 2 -- requests that need no slot, beyond the slots; a server has few threads to spare
+local FIRST_PAUSE, LONGEST_PAUSE = 0.004, 0.25
+local GONE_AFTER = 0.25 -- HAProxy may end a request without a word to Lua
+
+local waiting = {} -- a set of tickets
+local turn_now = {} -- by line
+local arrivals = 0
+
+local queue = {}
+
+local function others_waiting(ticket)
+    local found, now = {}, clock.now()
+    for other in pairs(waiting) do
+        if now > other.due + GONE_AFTER then
+            waiting[other] = nil
+        elseif other ~= ticket then
+            found[#found + 1] = other
+        end
+    end
+    return found
+end
+
+-- A person's requests get one turn after another, beginning with the turn that is being served.
+local function new_ticket(request)
+    local passed = lab.paths[request.path]
+    local is_light = passed and not passed.takes_a_slot
+    arrivals = arrivals + 1
+    local ticket = {
+        person = request.person,
+        line = is_light and request.model.route .. " light" or request.model.route,
+        extra = is_light and LIGHT_EXTRA or 0,
+        number = arrivals,
+        arrived = clock.now(),
+        last_hope = clock.now(),
+        has_a_place = request.is_repeat,
+    }
+    local turn = turn_now[ticket.line] or 0
+    for _, other in ipairs(others_waiting(ticket)) do
+        if other.line == ticket.line and other.person == ticket.person then turn = math.max(turn, other.turn) end
+    end
+    ticket.turn = turn + 1
+    return ticket
+end
+
+local function count_ahead(ticket)
+    local ahead = 0
+    for _, other in ipairs(others_waiting(ticket)) do
+        local is_earlier = other.turn < ticket.turn or (other.turn == ticket.turn and other.number < ticket.number)
+        if other.line == ticket.line and is_earlier then ahead = ahead + 1 end
+    end
+    return ahead
+end
+
+local function is_place_free(ticket)
+    local others, mine = others_waiting(ticket), 0
+    for _, other in ipairs(others) do
+        if other.person == ticket.person then mine = mine + 1 end
+    end
+    return shares.has_room(mine, #others, lab.max_waiting)
+end
+
+-- Of those that serve: each with its `free` slots, and how many it has `taken`.
+local function offers(txn, model, ticket)
+    local found = {}
+    for _, replica in ipairs(model.replicas) do
+        if replicas.state(replica) == "serving" then
+            local count, taken = replicas.figures(replica).slots, slots.taken(txn, replica)
+            local free = count == 0 and math.huge or math.max(0, count + ticket.extra - taken)
+            found[#found + 1] = { replica = replica, free = free, taken = taken }
+        end
+    end
+    return found
+end
+
+local function choose(offered, home, ticket, ahead)
+    local free, emptiest, at_home = 0, nil, nil
+    for _, offer in ipairs(offered) do
+        free = free + offer.free
+        if offer.free > 0 and offer.replica.number == home then at_home = offer end
+        if offer.free > 0 and (not emptiest or offer.taken < emptiest.taken) then emptiest = offer end
+    end
+    if free <= ahead then return nil end
+    if at_home then return at_home.replica end
+    if home ~= 0 and clock.now() - ticket.arrived < HOME_PATIENCE then return nil end
+    return emptiest.replica
+end
+
+-- Where no replica serves.
+local function why_not_to_wait(model, ticket)
+    local all_stopped, may_return = true, false
+    for _, replica in ipairs(model.replicas) do
+        local state = replicas.state(replica)
+        if state ~= "stopped" then
+            all_stopped = false
+            local check = replicas.check(replica)
+            local is_long_gone = state ~= "changing" and not check.passes and check.seconds > lab.wait
+            may_return = may_return or not is_long_gone
+        end
+    end
+    if all_stopped then return "stopped" end
+    if not may_return or clock.now() - ticket.last_hope > lab.wait then return "down" end
+end
+
+function queue.leave(request)
+    if request.ticket then waiting[request.ticket] = nil end
+end
+
+-- Returns a `replica` and the seconds `waited`, or a `refusal`, or a `pause` after which to ask again.
+-- The request's `home` is the number of the replica that its person used last, or 0.
+function queue.ask(txn, request)
+    request.ticket = request.ticket or new_ticket(request)
+    request.home = txn.f:sc_get_gpt0(0) or 0
+    local ticket = request.ticket
+    local ahead, offered = count_ahead(ticket), offers(txn, request.model, ticket)
+    waiting[ticket] = nil
+
+    local replica = choose(offered, request.home, ticket, ahead)
+    if replica then
+        turn_now[ticket.line] = math.max(turn_now[ticket.line] or 0, ticket.turn)
+        if ticket.extra == 0 then request.home = replica.number end
+        return { replica = replica, waited = clock.now() - ticket.arrived }
+    end
+
+    if #offered > 0 then ticket.last_hope = clock.now() end
+    local refusal = #offered == 0 and why_not_to_wait(request.model, ticket)
+    if refusal then return { refusal = refusal } end
+    ticket.has_a_place = ticket.has_a_place or is_place_free(ticket)
+    if not ticket.has_a_place then return { refusal = "too_many_waiting" } end
+
+    local pause = math.min(FIRST_PAUSE * (ahead + 1), LONGEST_PAUSE)
+    ticket.due = clock.now() + pause
+    waiting[ticket] = true
+    return { pause = pause }
+end
+
+return queue

@@ -1,0 +1,53 @@
+"""The routes of a server that the gateway passes on. None of them changes a server, or shows others' prompts."""
+
+from dataclasses import dataclass
+
+UNDER_V1 = (
+    "audio/speech",
+    "audio/transcriptions",
+    "audio/translations",
+    "chat/completions",
+    "completions",
+    "embeddings",
+    "messages",
+    "rerank",
+    "reranking",
+    "responses",
+)
+NATIVE = (
+    "audio/transcriptions",
+    "chat/completions",
+    "completion",
+    "completions",
+    "embedding",
+    "embeddings",
+    "infill",
+    "rerank",
+    "reranking",
+    "responses",
+)
+WITHOUT_INFERENCE = (
+    "apply-template",
+    "chat/completions/input_tokens",
+    "detokenize",
+    "responses/input_tokens",
+    "tokenize",
+    "v1/chat/completions/input_tokens",
+    "v1/messages/count_tokens",
+    "v1/responses/input_tokens",
+)
+READ_ONLY = ("lora-adapters", "props")
+
+
+@dataclass(frozen=True)
+class Passed:
+    method: str
+    takes_a_slot: bool
+
+
+PATHS = {
+    **{f"/v1/{path}": Passed("POST", takes_a_slot=True) for path in UNDER_V1},
+    **{f"/{path}": Passed("POST", takes_a_slot=True) for path in NATIVE},
+    **{f"/{path}": Passed("POST", takes_a_slot=False) for path in WITHOUT_INFERENCE},
+    **{f"/{path}": Passed("GET", takes_a_slot=False) for path in READ_ONLY},
+}

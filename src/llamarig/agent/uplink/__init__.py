@@ -1,0 +1,1 @@
+"""What this host tells the gateways about its services. Its watchdog and its activations both do."""

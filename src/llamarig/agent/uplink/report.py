@@ -1,0 +1,86 @@
+"""The state of each service, as gateways hear it. The format is in `gateway/haproxy/reports.lua`."""
+
+import contextlib
+import http.client
+import time
+from pathlib import Path
+
+from llamarig.agent.runtimes import api
+from llamarig.agent.store import notes
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.system import processes
+from llamarig.agent.system.processes import Process
+from llamarig.common import files
+from llamarig.common.errors import RigError
+from llamarig.protocol.facts import Watch
+from llamarig.protocol.gateway import HostWord, Uplink
+from llamarig.protocol.state import Proof, Record, State
+
+TIMEOUT = 3
+
+
+def lease_file(rig: Rig) -> Path:
+    """It has the names of the services that are changing, for as long as it is locked."""
+    return rig.run_file("changing.lock")
+
+
+def compose(rig: Rig) -> str:
+    stamp = time.monotonic_ns() // 1000  # first, so that no report outranks one that knew more
+    leased = files.read(lease_file(rig)).split() if files.is_locked(lease_file(rig)) else []
+    state = rig.state()
+    lines = [f"{processes.boot_id()} {stamp}"]
+    for name, record in state.services.items():
+        word = "changing" if name in leased else word_for(rig, state, name)
+        figures = record.current.figures
+        lines.append(f"{name} {word} {figures.slots or 0} {figures.slot_context or 0}")
+    lines += [f"{name} changing 0 0" for name in leased if name not in state.services]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def send(uplink: Uplink, text: str, poll: bool = False) -> dict[str, int]:
+    """Returns the requests in progress, by service. The gateway holds a poll for up to a second."""
+    try:
+        with contextlib.closing(api.connect(uplink.address, uplink.port, uplink.tls, TIMEOUT)) as connection:
+            path = "/rig/report?poll" if poll else "/rig/report"
+            connection.request("POST", path, text, {"Authorization": f"Bearer {uplink.token}"})
+            response = connection.getresponse()
+            answer = response.read().decode(errors="replace")
+    except (OSError, http.client.HTTPException) as error:
+        remedy = "Check that it runs, and that no firewall is in the way."
+        raise RigError(f"It cannot be reached at {uplink.address}, port {uplink.port}: {error}.", remedy) from None
+    if response.status != 200:
+        raise RigError(f"It answers this host's report with HTTP {response.status}.", "Run `deploy` for both hosts.")
+    in_progress: dict[str, int] = {}
+    for line in answer.splitlines():
+        name, _, count = line.partition(" ")
+        if count.isdigit():
+            in_progress[name] = in_progress.get(name, 0) + int(count)
+    return in_progress
+
+
+def word_for(rig: Rig, state: State, name: str) -> HostWord:
+    record = state.services[name]
+    watch = _watch_of(rig, name, record)
+    has_passed = _still_runs(watch.proof or record.proof)
+    # The job of such a trial has died. On a full disk the trial stays in the state after it was undone.
+    if state.trial and name in state.trial.names and (files.is_locked(rig.activation_lock) or not has_passed):
+        return "changing"
+    if record.stopped or watch.condition == "stopped":
+        return "stopped"
+    if watch.condition == "blocked" or (watch.condition == "failing" and watch.streak):
+        return "failing"
+    if has_passed or watch.condition in ("healthy", "sleeping"):
+        return "serving"
+    return "unknown" if watch.condition == "failing" else "loading"  # the watchdog's own trouble says nothing of it
+
+
+def _watch_of(rig: Rig, name: str, record: Record) -> Watch:
+    """Right after an activation, the watchdog's note is still about the server before."""
+    watch = notes.read_watch(rig, name)
+    return watch if watch.activated == record.activated else Watch()
+
+
+def _still_runs(proof: Proof | None) -> bool:
+    """The process that answered the test question."""
+    boot, *process = proof.process.split(" ") if proof else [""]
+    return boot == processes.boot_id() and Process(*map(int, process)).alive

@@ -1,0 +1,51 @@
+"""Keeps one long poll to a gateway, which carries the states of this host's services."""
+
+import threading
+import time
+
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.uplink import report
+from llamarig.agent.watchdog.alerts import Alerts
+from llamarig.common.errors import RigError
+from llamarig.protocol.gateway import Uplink
+
+RETRY_SECONDS = 0.5
+LEAST_SECONDS = 0.05  # between two polls
+
+
+class Poll(threading.Thread):
+    def __init__(self, rig: Rig, gateway: str, uplink: Uplink, alerts: Alerts) -> None:
+        super().__init__(daemon=True)
+        self.uplink = uplink
+        self._rig = rig
+        self._gateway = gateway
+        self._alerts = alerts
+        self._retired = threading.Event()
+        self._last_answered = time.monotonic()
+        self._has_alerted = False
+
+    def retire(self) -> None:
+        self._retired.set()
+
+    def run(self) -> None:
+        while not self._retired.wait(LEAST_SECONDS):
+            try:
+                report.send(self.uplink, report.compose(self._rig), poll=True)
+            except RigError as error:
+                self._failed(error)
+                self._retired.wait(RETRY_SECONDS)
+            else:
+                self._answered()
+
+    def _failed(self, error: RigError) -> None:
+        is_overdue = time.monotonic() - self._last_answered >= self.uplink.alert_after
+        is_our_own = self._gateway == self._alerts.settings.host  # its monitor alerts, and knows of a stop
+        if is_overdue and not (self._has_alerted or is_our_own):
+            self._has_alerted = True
+            self._alerts.send(f"The gateway on {self._gateway} does not answer. {error}")
+
+    def _answered(self) -> None:
+        if self._has_alerted:
+            self._alerts.send(f"The gateway on {self._gateway} answers again.")
+        self._last_answered = time.monotonic()
+        self._has_alerted = False

@@ -1,0 +1,76 @@
+"""Sets a host's services against what the gateways make of them, for `status` and `plan`. It changes nothing."""
+
+import contextlib
+from collections.abc import Iterator
+
+from llamarig.common.errors import RigError
+from llamarig.connections import contact, remote
+from llamarig.connections.session import Session
+from llamarig.planning.service import haproxy
+from llamarig.protocol.gateway import Inspection, Replica
+from llamarig.workflows.steps import gateway
+
+
+def problems(session: Session) -> dict[str, str]:
+    """By service: why a gateway's clients would not be answered by it."""
+    host = session.host.name
+    found = {}
+    for name, inspection in _running_gateways(session):
+        routed = {route.replica.name for route in inspection.routes if route.host == host and route.state != "stopped"}
+        broken = inspection.problems()
+        for replica in _routable(session, name, haproxy.replicas(session.facts, (), session.address, key="")):
+            if problem := broken.get((host, replica.name)):
+                found[replica.name] = f"It answers here, but the gateway on {name} cannot use it: {problem}."
+            elif replica.name not in routed:
+                found[replica.name] = f"It answers here, but the gateway on {name} has no route to it; run `deploy`."
+        if host in inspection.silent_hosts() and session.facts.watchdog:
+            session.say.warn(
+                f"The gateway on {name} hears nothing from this host's watchdog. Run `deploy`, and see that "
+                "no firewall keeps this host from the gateway's port."
+            )
+    return found
+
+
+def steps(session: Session) -> list[str]:
+    """What a deploy would tell the gateways, even if it changed no service."""
+    host = session.host.name
+    found = []
+    for name, inspection in _running_gateways(session):
+        wanted = _routable(session, name, gateway.served(session, beside_gateway=name == host).replicas)
+        enrolled = {route.id: route.replica.aliases for route in inspection.routes if route.host == host}
+        lacks_uplink = host in inspection.since_poll and name not in session.facts.state.uplinks
+        if enrolled != {each.id_on(host): each.aliases for each in wanted} or lacks_uplink:
+            found.append(f"bring the routes of the gateway on {name} up to date")
+        own = session.host.variables.rig_gateway if name == host else None
+        if own and inspection.settings != haproxy.gateway_settings(own, session.probed):
+            found.append("give the gateway its new settings")
+    return found
+
+
+def _routable(session: Session, gateway_name: str, replicas: list[Replica]) -> list[Replica]:
+    if gateway.shares_a_machine(session, session.host.name, gateway_name):
+        return replicas
+    return [each for each in replicas if not haproxy.is_loopback(each.address)]
+
+
+def _running_gateways(session: Session) -> Iterator[tuple[str, Inspection]]:
+    """Each is asked once in a task. One that does not run shows in the status of its own host."""
+    if not session.records():
+        return
+    for name in session.lab.project.gateways:
+        answer = session.lab.inspections.get(name, lambda: _inspect(session, name))  # noqa: B023
+        if isinstance(answer, RigError):
+            session.say.warn(f"The gateway on {name} could not be asked. {answer.cause}")
+        elif answer.is_live:
+            yield name, answer
+
+
+def _inspect(session: Session, name: str) -> Inspection | RigError:
+    lab = session.lab
+    try:
+        if name == session.host.name:
+            return session.ask.inspect_gateway()
+        with contextlib.closing(contact.make(lab.project.host(name), lab.reporter(name))) as made:
+            return remote.operations(made.agent).inspect_gateway() if made.agent else Inspection()
+    except RigError as error:
+        return error

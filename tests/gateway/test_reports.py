@@ -1,0 +1,78 @@
+"""What hosts tell the gateway."""
+
+import time
+
+import pytest
+
+from harness.project import eventually
+from harness.project import http as request
+from harness.scripted_gateway import is_unanswered, refusal
+
+SERVING = "chat serving 1 512"
+
+
+@pytest.mark.parametrize("state", ["changing", "loading", "failing"])
+def test_a_server_gets_no_request_while_its_host_objects(gateway, state):
+    gateway.serve(reports=True)
+    gateway.report(f"chat {state} 1 512")
+    asked = gateway.begin()
+    assert is_unanswered(asked, 1)
+    gateway.report(SERVING)
+    assert not is_unanswered(asked, 1.5) and asked.getresponse().status == 200
+
+
+def test_a_reload_does_not_open_a_server_that_is_in_its_gate(gateway):
+    gateway.serve(reports=True)
+    gateway.report("chat changing 1 512")
+    asked = gateway.begin()
+    gateway.configure(wait=31)
+    assert is_unanswered(asked, 1.5)
+
+
+@pytest.mark.parametrize("lines", [["chat stopped 1 512"], []], ids=["stopped", "removed"])
+def test_a_service_that_was_stopped_on_its_host_is_unlisted_and_holds_no_request(gateway, lines):
+    gateway.serve(reports=True)
+    gateway.report(SERVING)
+    assert gateway.ask().ok
+    gateway.report(*lines)
+    assert gateway.get("/v1/models").json()["data"] == []
+    assert refusal(reply := gateway.ask()) == (503, "model_unavailable") and "stopped" in reply.text
+
+
+def test_without_its_hosts_word_the_health_check_alone_decides(gateway):
+    gateway.serve(reports=True, stopped=True)
+    assert gateway.ask().ok
+
+
+def test_a_report_brings_the_figures_and_is_told_of_the_requests_in_progress(gateway):
+    server = gateway.serve(reports=True)
+    gateway.report("chat serving 2 4096")
+    gateway.begin(hold=True), gateway.begin(hold=True)
+    eventually(lambda: server.open == 2, 2)
+    assert gateway.get("/v1/models/chat").json()["meta"] == {"n_ctx": 4096}
+    assert gateway.report("chat changing 2 4096").text == "chat 2\n"
+
+
+def test_a_report_that_was_overtaken_does_not_count(gateway):
+    gateway.serve(reports=True)
+    gateway.report("chat changing 1 512", stamp=200)
+    gateway.report(SERVING, stamp=100)
+    assert is_unanswered(gateway.begin(), 1)
+
+
+def test_a_host_speaks_only_for_its_own_services_and_its_token_opens_nothing_else(gateway):
+    gateway.serve()
+    gateway.serve("other", host="b", reports=True)
+    assert gateway.report("chat stopped 1 512", host="b").text == "other 0\n"
+    assert gateway.ask().ok
+    assert refusal(gateway.ask(gateway.tokens["b"])) == (401, "invalid_api_key")
+    assert gateway.get("/rig/replicas", gateway.tokens["b"]).status_code == 404
+    assert request("POST", f"{gateway.url}/rig/report", gateway.tokens["b"], data="nonsense").status_code == 400
+
+
+def test_a_change_that_takes_longer_than_wait_still_ends_a_request(gateway):
+    gateway.configure(wait=1)
+    gateway.serve(reports=True)
+    time.sleep(0.2)
+    gateway.report("chat changing 1 512")
+    assert refusal(gateway.ask()) == (503, "model_unavailable")

@@ -1,0 +1,138 @@
+"""Which model gets a request, and what the gateway passes on."""
+
+import json
+import time
+
+import pytest
+
+from harness.project import eventually
+from harness.project import http as request
+from harness.scripted_gateway import CHAT, SERVER_KEY, is_unanswered, refusal
+from llamarig.protocol.gateway import Enrolment
+
+FORM = (
+    '--X\r\nContent-Disposition: form-data; name="file"; filename="model"\r\n\r\n{file}\r\n'
+    '--X\r\nContent-Disposition: form-data; name="model"\r\n\r\nlab/two:1\r\n--X--\r\n'
+)
+NAMING_TWO = [
+    '{"model":"lab/two:1"}',
+    '\ufeff {\r\n  "model" :\t"lab\\/two\\u003A1"\r\n}',
+    '{"a": {"model": "one"}, "b": ["model", "one"], "c": "\\"model\\": \\"one\\" } \\\\", "model": "lab/two:1"}',
+    '{"a": "model", "b":' + "[" * 500 + "]" * 500 + ', "model": "lab/two:1"}',
+    json.dumps({"messages": ['say "hi" ' * 500_000], "model": "lab/two:1"}),
+]
+
+
+@pytest.fixture
+def two(gateway):
+    servers = [gateway.server("one"), gateway.server("lab/two:1", prefix="/a%20b")]
+    gateway.enrol(servers[0].replica(), servers[1].replica(aliases=["gpt-4o"], context=2048))
+    return servers
+
+
+def test_the_model_is_found_wherever_a_request_names_it(gateway, two):
+    for text in NAMING_TWO:
+        assert request("POST", gateway.url + CHAT, "ann", data=text.encode()).json()["model"] == "lab/two:1"
+    form = FORM.format(file='RIFF name="model"\r\n\r\none\r\n' * 9999)
+    headers = {"Content-Type": 'multipart/form-data; boundary="X"'}
+    assert request("POST", f"{gateway.url}/v1/audio/transcriptions", "ann", data=form, headers=headers).ok
+    assert gateway.get("/props?x=1&model=lab%2Ftwo%3A1").ok and gateway.ask(model="gpt-4o").ok
+    assert [body.decode() for *_, body in two[1].seen[:6]] == [*NAMING_TWO, form] and not two[0].seen
+    assert two[1].seen[6][0] == "/a%20b/props?x=1&model=lab%2Ftwo%3A1"
+
+
+def test_a_request_that_names_no_model_or_an_unknown_one(gateway, two):
+    for nothing in ({}, {"model": ""}, {"model": None}, {"metadata": {"model": "one"}}):
+        assert refusal(request("POST", gateway.url + CHAT, "ann", json=nothing)) == (400, "missing_model")
+    assert refusal(gateway.ask(model="nope")) == (404, "model_not_found")
+    gateway.configure(default_model="gpt-4o")
+    assert [gateway.ask(model=name).json()["model"] for name in (None, "nope", "one")] == ["lab/two:1"] * 2 + ["one"]
+
+
+def test_the_only_model_takes_requests_that_name_none(gateway):
+    running, stopped = gateway.server(), gateway.server("other")
+    stopped.kill()
+    gateway.enrol(running.replica(), stopped.replica(stopped=True))
+    eventually(lambda: len(gateway.get("/v1/models").json()["data"]) == 1)
+    assert gateway.ask(model=None).ok and gateway.get("/props").ok
+    assert refusal(gateway.ask(model="nope")) == (404, "model_not_found")
+    assert refusal(gateway.ask(model="other")) == (503, "model_unavailable")
+
+
+def test_the_list_of_models(gateway, two):
+    assert gateway.ask(model="one").ok and gateway.ask(model="gpt-4o").ok
+    two[0].kill()
+    eventually(lambda: gateway.get("/v1/models/one").json()["status"] == {"value": "unloaded", "failed": True})
+    listed = gateway.get("/models").json()["data"]
+    assert [(each["id"], each["meta"]["n_ctx"]) for each in listed] == [
+        ("gpt-4o", 2048),
+        ("lab/two:1", 2048),
+        ("one", 512),
+    ]
+    assert listed[1]["status"] == {"value": "loaded"}
+    assert gateway.get("/v1/models/lab/two:1").json() == gateway.get("/v1/models/lab%2Ftwo%3A1").json() == listed[1]
+    assert refusal(gateway.get("/v1/models/nope")) == (404, "model_not_found")
+
+
+def test_no_route_that_changes_a_server_or_shows_prompts_is_passed(gateway):
+    server = gateway.serve()
+    posted = ("/props", "/lora-adapters", "/slots/0?action=erase", "/models/load", "/tools", "/tokenize/../slots")
+    got = ("/slots", "/metrics", "/", "/cors-proxy", "/v1/chat/completions", "/rig/replicas", "/rig/try", "/modelsx")
+    replies = [gateway.ask(path=path) for path in (*posted, "/rig/report")] + [gateway.get(path) for path in got]
+    assert {reply.status_code for reply in replies} == {404, 405} and not server.seen
+
+
+def test_a_server_sees_its_own_key_and_a_client_cannot_steer_the_gateway(gateway, two):
+    forged = {"x-api-key": "ann", "x-rig-replica": two[1].replica().id_on("a"), "x-rig-path": "/slots", "x-own": "kept"}
+    assert request("POST", f"{gateway.url}/infill", json={"model": "one"}, headers=forged).json()["model"] == "one"
+    path, headers, _ = two[0].seen[0]
+    assert (path, headers.get_all("authorization")) == ("/infill", [f"Bearer {SERVER_KEY}"])
+    assert headers["x-own"] == "kept" and "x-api-key" not in headers
+
+
+def test_browsers_may_use_it(gateway):
+    gateway.serve()
+    origin = {"Origin": "http://localhost:5173"}
+    asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization,content-type"}
+    preflight = request("OPTIONS", gateway.url + CHAT, headers=origin | asking)
+    assert preflight.status_code == 204
+    assert preflight.headers["Access-Control-Allow-Headers"] == "authorization,content-type"
+    replies = [gateway.get(path, key, headers=origin) for path in ("/v1/models", "/props") for key in ("ann", "wrong")]
+    assert [reply.status_code for reply in replies] == [200, 401] * 2
+    assert {reply.headers["Access-Control-Allow-Origin"] for reply in (preflight, *replies)} == {origin["Origin"]}
+
+
+@pytest.mark.parametrize("llama", [True, False], ids=["llama-server", "other image"])
+def test_an_alternative_on_the_same_port_never_answers_for_the_other(gateway, llama):
+    first = gateway.server("first")
+    gateway.enrol(first.replica(llama=llama), first.replica(name="second", stopped=True, llama=llama))
+    assert gateway.ask(model="first").ok
+    first.kill()
+    time.sleep(0.7)
+    gateway.server("second", port=first.port)  # and nobody tells the gateway
+    eventually(lambda: gateway.ask(model="second").ok, 5)
+    assert is_unanswered(gateway.begin(model="first"), 1)
+    gateway.configure(wait=31)
+    assert is_unanswered(gateway.begin(model="first"), 1)
+
+
+def test_hosts_and_keys_stay_text(gateway):
+    server = gateway.server()
+    host = 'it\'s "100%" ${HOME} \\ ]] # ü'
+    gateway.change(hosts={host: Enrolment([server.replica()], reports=True)})
+    assert gateway.report("chat serving 1 512", host=host).ok
+    assert gateway.ask().ok
+
+
+@pytest.mark.parametrize("size", [500_000, 12_000_000])
+def test_a_long_answer_reaches_a_client_that_reads_slowly(gateway, size):
+    gateway.serve()
+    connection = gateway.connect()
+    body = json.dumps({"echo": "x" * size}).encode()
+    head = f"POST {CHAT} HTTP/1.1\r\nHost: lab\r\nx-api-key: ann\r\nConnection: close\r\nContent-Length: {len(body)}"
+    connection.sendall(head.encode() + b"\r\n\r\n" + body)
+    with connection.makefile("rb") as answer:
+        received = answer.read(size - 400_000)
+        time.sleep(1.5)
+        received += answer.read()
+    assert json.loads(received.partition(b"\r\n\r\n")[2])["echo"] == "x" * size

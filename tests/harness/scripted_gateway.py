@@ -1,0 +1,252 @@
+"""The real gateway on this machine, in front of servers that answer when a test tells them to.
+
+A real llama-server cannot be made to hold a request for exactly as long as a test needs, nor to answer in no time.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import http.client
+import http.server
+import json
+import re
+import select
+import socket
+import threading
+import time
+from pathlib import Path
+
+from harness.project import eventually, free_port
+from harness.project import http as request
+from llamarig.agent import runtimes
+from llamarig.agent.gateway import admin, control
+from llamarig.agent.store.rig import Rig
+from llamarig.common import files
+from llamarig.protocol import gateway
+from llamarig.protocol.gateway import GATEWAY, Enrolment, GatewayChange, Key, Limits, Replica, Settings
+from llamarig.protocol.spec import Gate, Kind, Launch, Spec
+from llamarig.protocol.state import Generation, Record
+
+CHAT = "/v1/chat/completions"
+TIMEOUT = 15
+SERVER_KEY = "it's 100% $secret"
+
+
+class Server:
+    """A request whose body has `"hold": true` is answered once `release` is called, or its client leaves."""
+
+    def __init__(self, name, port=0, prefix="", address="127.0.0.1"):
+        self.name, self.port, self.prefix, self.address = name, port, prefix, address
+        self.loading = False
+        self.seen = []  # path, headers and body of each request but the health checks
+        self.open = self.most_open = self.abandoned = 0
+        self._released = threading.Semaphore(0)
+        self._lock = threading.Lock()
+        self._connections = set()
+        self.start()
+
+    def start(self):
+        server = self
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+            disable_nagle_algorithm = True
+
+            def do_GET(self):
+                server._connections.add(self.connection)
+                with contextlib.suppress(OSError):
+                    server._handle(self)
+                server._connections.discard(self.connection)
+                self.close_connection = True
+
+            do_POST = do_GET
+
+            def log_message(self, *_):
+                pass
+
+        class Listener(http.server.ThreadingHTTPServer):
+            address_family = socket.AF_INET6 if ":" in self.address else socket.AF_INET
+
+            def handle_error(self, *_):
+                pass
+
+        self._listener = Listener((self.address, self.port), Handler)
+        self.port = self._listener.server_port
+        threading.Thread(target=self._listener.serve_forever, args=(0.01,), daemon=True).start()
+
+    def kill(self):
+        self._listener.shutdown()
+        self._listener.server_close()
+        for connection in list(self._connections):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def release(self, count=1):
+        self._released.release(count)
+
+    def replica(self, **more):
+        fields = {"key": SERVER_KEY, "slots": 1, "context": 512, "prefix": self.prefix}
+        return Replica(**{"name": self.name, "address": self.address, "port": self.port} | fields | more)
+
+    def _handle(self, asked):
+        body = asked.rfile.read(int(asked.headers["Content-Length"] or 0))
+        if self.loading:
+            return _reply(asked, 503, {"error": "Loading model"})
+        if not asked.path.startswith(self.prefix):
+            return _reply(asked, 404, {})
+        if asked.headers["Authorization"] != f"Bearer {SERVER_KEY}":
+            return _reply(asked, 401, {})
+        if asked.path == f"{self.prefix}/v1/models":
+            return _reply(asked, 200, {"data": [{"id": self.name}]})
+        if asked.headers["Host"] == "localhost":
+            return _reply(asked, 200, {})
+        self.seen.append((asked.path, asked.headers, body))
+        if body.startswith(b'{"echo"'):
+            return _reply(asked, 200, json.loads(body))
+        with self._taking_a_slot():
+            self._answer(asked, b'"hold": true' in body, b'"stream": true' in body)
+        return None
+
+    def _answer(self, asked, holds, streams):
+        if streams:
+            asked.send_response(200)
+            asked.send_header("Transfer-Encoding", "chunked")
+            asked.end_headers()
+            asked.wfile.write(b"c\r\ndata: first\n\r\n")
+        if holds and not self._wait(asked.connection):
+            self.abandoned += 1
+        elif streams:
+            asked.wfile.write(b"d\r\ndata: [DONE]\n\r\n0\r\n\r\n")
+        else:
+            _reply(asked, 200, {"model": self.name, "port": self.port})
+
+    def _wait(self, connection):
+        closing = select.poll()
+        closing.register(connection, select.POLLIN)
+        for _ in range(6000):
+            if self._released.acquire(timeout=0.01):
+                return True
+            if closing.poll(0):
+                break
+        return False
+
+    @contextlib.contextmanager
+    def _taking_a_slot(self):
+        with self._lock:
+            self.open += 1
+            self.most_open = max(self.most_open, self.open)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.open -= 1
+
+
+def _reply(asked, status, body):
+    text = json.dumps(body).encode()
+    head = f"HTTP/1.1 {status} Scripted\r\nContent-Length: {len(text)}\r\nAccess-Control-Allow-Origin: own\r\n\r\n"
+    asked.wfile.write(head.encode() + text)
+
+
+class Gateway:
+    """`haproxy` on PATH must be `program`. People's keys are their names."""
+
+    def __init__(self, root: Path, program: Path, **settings):
+        self.rig = Rig(str(root), "test")
+        self.rig.create()
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.settings = Settings("127.0.0.1", self.port, **{"max_body_mib": 32, "wait": 30} | settings)
+        self.tokens = {}
+        self._servers, self._connections = [], []
+        launch = Launch("process", [str(program), *gateway.ARGUMENTS])
+        spec = Spec(GATEWAY, "127.0.0.1", self.port, launch, kind=Kind.GATEWAY, gate=Gate("health"))
+        with self.rig.changing_state() as state:
+            state.services[GATEWAY] = Record([Generation(1, time.time(), "test", "deploy", spec)])
+        self.runtime = runtimes.runtime_for(self.rig, spec)
+
+    def __enter__(self):
+        self.change(settings=self.settings)
+        self.add_key("ann")
+        self.add_key("bob")
+        self.runtime.start()
+        eventually(lambda: "Loading success" in self.log or "New worker" in self.log, 10, 0.02)
+        return self
+
+    def __exit__(self, *_):
+        for connection in self._connections:
+            connection.close()
+        self.runtime.stop()
+        for server in self._servers:
+            server.kill()
+
+    @property
+    def log(self):
+        return files.read(self.runtime.log_file)
+
+    def change(self, **fields):
+        view = control.apply(self.rig, GatewayChange(**fields))
+        self.tokens |= view.tokens
+        return view
+
+    def configure(self, **settings):
+        self.settings = dataclasses.replace(self.settings, **settings)
+        return self.change(settings=self.settings)
+
+    def add_key(self, person, **limits):
+        self.change(add={person: Key(hashlib.sha256(person.encode()).hexdigest(), time.time(), Limits(**limits))})
+
+    def server(self, name="chat", **more):
+        self._servers.append(Server(name, **more))
+        return self._servers[-1]
+
+    def enrol(self, *replicas, host="a", reports=False):
+        return self.change(hosts={host: Enrolment(list(replicas), reports)})
+
+    def serve(self, name="chat", host="a", reports=False, **fields):
+        """One server as all that the host has."""
+        server = self.server(name)
+        self.enrol(server.replica(**fields), host=host, reports=reports)
+        return server
+
+    def report(self, *lines, host="a", stamp=None, poll=False):
+        text = "\n".join([f"boot {stamp or time.monotonic_ns()}", *lines, ""])
+        return request("POST", f"{self.url}/rig/report{'?poll' if poll else ''}", self.tokens[host], data=text)
+
+    def ask(self, key="ann", path=CHAT, model="chat", **body):
+        return request("POST", self.url + path, key, json=body | ({"model": model} if model else {}), timeout=TIMEOUT)
+
+    def get(self, path, key="ann", **options):
+        return request("GET", self.url + path, key, **options)
+
+    def begin(self, key="ann", model="chat", **body):
+        """Sends a request. `getresponse` of the result has its answer."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT)
+        self._connections.append(connection)
+        connection.connect()
+        connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)  # so that a small request arrives whole
+        connection.request("POST", CHAT, json.dumps(body | {"model": model}), {"Authorization": f"Bearer {key}"})
+        connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
+        return connection
+
+    def connect(self):
+        self._connections.append(socket.create_connection(("127.0.0.1", self.port), timeout=TIMEOUT))
+        return self._connections[-1]
+
+    def worker_mib(self):
+        """The most that it has taken."""
+        status = files.read(f"/proc/{admin.worker(self.rig)}/status")
+        return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) // 1024
+
+
+def is_unanswered(connection, seconds=0.3):
+    answer = select.poll()
+    answer.register(getattr(connection, "sock", connection), select.POLLIN)
+    return not answer.poll(1000 * seconds)
+
+
+def refusal(reply):
+    """Its status and code, from either client."""
+    if isinstance(reply, http.client.HTTPResponse):
+        return reply.status, json.loads(reply.read())["error"]["code"]
+    return reply.status_code, reply.json()["error"]["code"]
