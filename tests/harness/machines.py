@@ -265,6 +265,11 @@ class Machine:
         pids = Process.find(self._nspawn.pid).family()
         return [pid for pid in pids if re.search(pattern, files.read(f"/proc/{pid}/cmdline").replace("\0", " "))]
 
+    def add_address(self):
+        address = f"{self._net.prefix}.{256 - self._net.hosts}"
+        run("ip", "-n", self._name, "address", "add", f"{address}/24", "dev", "eth0")
+        return address
+
     def set_link(self, up):
         run("ip", "link", "set", self._name, "up" if up else "down")
 
