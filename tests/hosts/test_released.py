@@ -4,12 +4,13 @@ import inspect
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from harness import forks, machines, parts, web
-from harness.project import WORDY, Project, answers, eventually, service
+from harness.project import ENDLESS, WORDY, Project, answers, eventually, http, service
 from llamarig.tasks import collection
 
 pytestmark = pytest.mark.xdist_group("released")  # they share one lab, in this order
@@ -93,7 +94,17 @@ def test_it_is_taken_over_with_no_rebuild_and_no_restart(lab):
     lock, engines = lab.lock(), lab.box.sh(f"ls {ROOT}/engines", "rig")
     assert lab.report("plan")["steps"] == ["run the watchdog, under systemd"]
     lab.hub.requests.clear()
-    assert "held stays on its rolled-back version" in lab.run("deploy --host box").err
+    body = {"model": "chat", "prompt": "Once", "stream": True} | ENDLESS
+    with ThreadPoolExecutor(3) as pool:  # one streams through the upgrade, and the others are queued behind it
+        streams = [
+            pool.submit(http, "POST", f"{lab.url}/v1/completions", lab.key, json=body | {"max_tokens": tokens})
+            for tokens in (400, 200, 200)
+        ]
+        assert "held stays on its rolled-back version" in lab.run("deploy --host box").err
+        assert not all(each.done() for each in streams)
+    assert all(each.result().text.endswith("[DONE]\n\n") for each in streams)
+    assert lab.report("key list")["keys"]["laptop"]["requests"] == 3
+    assert http("GET", f"{lab.url}/v1/models/chat", lab.key).ok
     assert "changed=0" in lab.run("deploy --host box").out and lab.hub.requests == []
     for name, now in lab.report("status")["services"].items():
         kept = ("state", "pid", "generation", "drift")
