@@ -15,7 +15,7 @@ from llamarig.tasks.visit import Visit, finish
 
 WATCH_SECONDS = 3
 CLEAR_SCREEN = "\x1b[H\x1b[J"
-KEY_ACTIONS = ("add", "list", "revoke")
+KEY_ACTIONS = ("add", "limit", "list", "revoke")
 
 
 @task(watch="Show it again every few seconds, until Ctrl-C.")
@@ -173,14 +173,24 @@ def connect(
 
 @task(
     words=("action", "name"),
-    action="add, list or revoke.",
+    action="add, limit, list or revoke.",
     host="The gateway's host, where there are several.",
     name="Whose key.",
+    models="For add and limit: the models that it may use, as a comma list; or all.",
+    requests="For add and limit: how many it may have in progress at once; or any.",
+    until="For add and limit: its last day, as YYYY-MM-DD; or never.",
 )
 def key(
-    context: Context, action: str | None = None, name: str | None = None, host: str = "", json: bool = False
+    context: Context,
+    action: str | None = None,
+    name: str | None = None,
+    host: str = "",
+    json: bool = False,
+    models: str | None = None,
+    requests: str | None = None,
+    until: str | None = None,
 ) -> None:
-    """Give a person a key to the gateway, list the keys, or revoke one. It takes effect at once.
+    """Give a person a key to the gateway, limit it, list the keys, or revoke one. It takes effect at once.
 
     Example: invoke key add laptop
     """
@@ -192,10 +202,17 @@ def key(
         raise InputError(f"`key` cannot {action}.", suggest(action, KEY_ACTIONS))
     if action != "list" and (not person or is_dry(context)):
         raise InputError(f"`key {action}` needs a name, and has no dry run.", f"For example: key {action} laptop")
+    limits = keys.asked_limits(models, requests, until)
+    if action == "limit" and not limits.given:
+        raise InputError("`key limit` needs a limit.", "Give --models, --requests or --until.")
+    if action in ("list", "revoke") and limits.given:
+        raise InputError(f"`key {action}` takes no limits.", f"To change them: key limit {person or 'NAME'} ...")
     visit = Visit("key", host or _gateways(required=True), json=json)
     if action == "add":
         new = keys.make(person)  # the same for every gateway
-        visit.report(lambda each: keys.add(each, new), views.new_keys)
+        visit.report(lambda each: keys.add(each, new, limits), views.new_keys)
+    elif action == "limit":
+        visit.report(lambda each: keys.limit(each, person, limits), views.keys)
     elif action == "revoke":
         visit.report(lambda each: keys.revoke(each, person), views.revoked_keys)
     else:

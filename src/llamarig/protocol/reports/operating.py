@@ -112,6 +112,9 @@ class RevokedKey:
 class ListedKey:
     added: str
     requests: int
+    models: list[str] | None  # these three are its limits
+    at_once: int | None
+    last_day: str | None
 
 
 @dataclass(frozen=True)

@@ -69,8 +69,11 @@ def revoked_keys(reports: dict[str, RevokedKey]) -> None:
 
 def keys(reports: dict[str, Keys]) -> None:
     for report in reports.values():
-        rows = [(name, key.added, key.requests) for name, key in report.keys.items()]
-        terminal.table(("name", "added", "requests"), rows)
+        rows = [
+            (name, key.added, key.requests, ", ".join(key.models or ["all"]), key.at_once or "any", key.last_day)
+            for name, key in report.keys.items()
+        ]
+        terminal.table(("name", "added", "requests", "models", "at once", "last day"), rows)
 
 
 def _status_cells(service: ServiceStatus | NotDeployed) -> list[object]:

@@ -1,15 +1,42 @@
 """People's keys to the gateway."""
 
+import dataclasses
+import datetime
 import hashlib
 import re
 import secrets
 import time
+from dataclasses import dataclass
+from typing import Any
 
 from llamarig.common.errors import InputError, suggest
+from llamarig.config.validation import listed
 from llamarig.connections.session import Session
-from llamarig.protocol.gateway import GatewayChange, Key
+from llamarig.protocol.gateway import GatewayChange, GatewayView, Key, Limits
 from llamarig.protocol.reports import moment
 from llamarig.protocol.reports.operating import Keys, ListedKey, NewKey, RevokedKey
+
+
+@dataclass(frozen=True)
+class AskedLimits:
+    """None where the user said nothing of one."""
+
+    models: list[str] | None
+    requests: int | None
+    last_day: str | None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
+
+
+def asked_limits(models: str | None, requests: str | None, until: str | None) -> AskedLimits:
+    """From the command line's words."""
+    return AskedLimits(
+        models=None if models is None else _models(models),
+        requests=None if requests is None else _requests(requests),
+        last_day=None if until is None else _last_day(until),
+    )
 
 
 def make(person: str) -> NewKey:
@@ -18,11 +45,23 @@ def make(person: str) -> NewKey:
     return NewKey(person, f"rig-{secrets.token_hex(24)}")
 
 
-def add(session: Session, new: NewKey) -> NewKey:
+def add(session: Session, new: NewKey, asked: AskedLimits) -> NewKey:
     """The host keeps only its hash."""
-    stored = Key(hashlib.sha256(new.key.encode()).hexdigest(), time.time())
+    if asked.models:
+        _require_models(asked.models, session.ask.gateway(GatewayChange()))
+    stored = Key(hashlib.sha256(new.key.encode()).hexdigest(), time.time(), _changed(Limits(), asked))
     session.ask.gateway(GatewayChange(add={new.name: stored}))
     return new
+
+
+def limit(session: Session, person: str, asked: AskedLimits) -> Keys:
+    """Limits that were not asked about stay."""
+    view = session.ask.gateway(GatewayChange())
+    if person not in view.keys:
+        raise InputError(f"'{person}' has no key.", suggest(person, view.keys))
+    _require_models(asked.models or [], view)
+    view = session.ask.gateway(GatewayChange(limit={person: _changed(view.keys[person].limits, asked)}))
+    return Keys({person: _listed(person, view)})
 
 
 def revoke(session: Session, person: str) -> RevokedKey:
@@ -34,4 +73,55 @@ def revoke(session: Session, person: str) -> RevokedKey:
 
 def listing(session: Session) -> Keys:
     view = session.ask.gateway(GatewayChange())
-    return Keys({name: ListedKey(moment(key.added), view.requests.get(name, 0)) for name, key in view.keys.items()})
+    return Keys({person: _listed(person, view) for person in view.keys})
+
+
+def _listed(person: str, view: GatewayView) -> ListedKey:
+    key = view.keys[person]
+    limits = key.limits
+    return ListedKey(
+        added=moment(key.added),
+        requests=view.requests.get(person, 0),
+        models=limits.models or None,
+        at_once=limits.requests or None,
+        last_day=limits.last_day or None,
+    )
+
+
+def _changed(limits: Limits, asked: AskedLimits) -> Limits:
+    return dataclasses.replace(limits, **asked.given)
+
+
+def _require_models(names: list[str], view: GatewayView) -> None:
+    for name in names:
+        if name not in view.names:
+            raise InputError(f"The gateway has no model '{name}'.", suggest(name, view.names))
+
+
+def _models(text: str) -> list[str]:
+    names: list[str] = listed(text)
+    if not names:
+        raise InputError("--models names no model.", "Give a comma list, or `all`.")
+    return [] if names == ["all"] else names
+
+
+def _requests(text: str) -> int:
+    if text == "any":
+        return 0
+    if not re.fullmatch(r"[1-9][0-9]{0,5}", text):
+        raise InputError(f"--requests cannot be '{text}'.", "Give a number from 1 up, or `any`.")
+    return int(text)
+
+
+def _last_day(text: str) -> str:
+    if text == "never":
+        return ""
+    try:
+        day = datetime.datetime.strptime(text, "%Y-%m-%d").date()
+    except ValueError:
+        raise InputError(f"--until cannot be '{text}'.", "Give the key's last day as YYYY-MM-DD, or `never`.") from None
+    if day < datetime.date.today():
+        raise InputError(f"{day} is in the past.", "Give today or a later day. `key revoke` ends a key at once.")
+    if day.year >= datetime.MAXYEAR:
+        raise InputError(f"{day} is too far away.", "For a key with no last day, give `never`.")
+    return day.isoformat()
