@@ -1,6 +1,7 @@
 """Two hosts behind real HAProxy, used through the official clients."""
 
 import json
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -89,6 +90,51 @@ def test_every_route_through_the_official_clients(lab):
     claude = anthropic.Anthropic(base_url=lab.url, api_key=lab.key, max_retries=0)
     with claude.messages.stream(model="chat", messages=ASK, max_tokens=8, extra_body={"temperature": 0}) as events:
         assert "Paris" in "".join(events.text_stream)
+
+
+def test_what_works_on_a_servers_own_port_works_through_the_gateway(lab):
+    def post(path, **body):
+        return http("POST", lab.url + path, lab.key, json={"model": "lab/only:1"} | body)
+
+    assert (
+        "Paris" in post("/completion", prompt="The capital of France is", n_predict=4, temperature=0).json()["content"]
+    )
+    assert post("/detokenize", tokens=post("/tokenize", content="Hello").json()["tokens"]).json()["content"] == "Hello"
+    assert http("GET", f"{lab.url}/props?model=lab/only:1", lab.key).json()["model_alias"] == "lab/only:1"
+    assert "Infill is not supported" in post("/infill", input_prefix="a", input_suffix="b").text  # the server's words
+    form = {"data": {"model": "chat"}, "files": {"file": ("a.wav", b"RIFF")}}
+    assert "audio" in http("POST", f"{lab.url}/v1/audio/transcriptions", lab.key, **form).json()["error"]["message"]
+    assert client(lab).models.retrieve("lab/only:1").meta == {"n_ctx": 512}
+
+
+def test_aliases_and_a_default_model_come_and_go_with_no_restart(lab):
+    pid, gateway, entry = lab.status("lab/only:1", "b")["pid"], lab.hosts["a"]["rig_gateway"], lab.services("b")
+    entry["lab/only:1"]["aliases"] = ["embed"]
+    try:
+        assert "A name must mean one model" in lab.run("deploy --host b", 2).err
+        entry["lab/only:1"]["aliases"], gateway["default_model"] = ["gpt-4o"], "gpt-4"
+        assert "Did you mean 'gpt-4o'" in lab.run("deploy --host a", 2).err
+        gateway["default_model"] = "gpt-4o"
+        assert "give the gateway its new settings" in lab.report("plan --host a")["steps"]
+        lab.run("deploy --host all")
+        assert "gpt-4o" in [model.id for model in client(lab).models.list()]
+        assert [next(stream(lab, name)).model for name in ("gpt-4o", "unknown")] == ["lab/only:1"] * 2
+    finally:
+        del entry["lab/only:1"]["aliases"]
+        gateway.pop("default_model", None)
+        lab.run("deploy --host all")
+    assert lab.status("lab/only:1", "b")["pid"] == pid and not answers(lab.url, lab.key, "gpt-4o")
+
+
+def test_a_key_can_be_limited(lab):
+    assert "Did you mean 'embed'" in lab.run("key add guest --models embd", 2).err
+    key = lab.report("key add guest --models embed --until 2999-12-31")["key"]
+    with pytest.raises(openai.PermissionDeniedError):
+        stream(lab, key=key)
+    limits = lab.report("key limit guest --models all --requests 2")["keys"]["guest"]
+    assert (limits["models"], limits["at_once"], limits["last_day"]) == (None, 2, "2999-12-31")
+    assert answers(lab.url, key, "chat")
+    lab.run("key revoke guest")
 
 
 @pytest.mark.parametrize(
@@ -209,6 +255,18 @@ def test_the_settings_of_connect_work(lab):
     assert opencode["provider"]["llamarig"]["models"]["chat"]["limit"]["context"] == 512
     claude_code = f"{settings['claude-code']}\necho $ANTHROPIC_BASE_URL $ANTHROPIC_AUTH_TOKEN"
     assert parts.run("sh", "-c", claude_code, env=env).split() == [lab.url, lab.key]
+
+
+def test_connect_gives_one_configuration_for_all_models_and_the_right_kind_for_each(lab):
+    found = lab.report("connect")
+    opencode = json.loads(found["clients"]["opencode"].partition("\n")[2])
+    assert list(opencode["provider"]["llamarig"]["models"]) == ["chat", "lab/only:1"]
+    assert lab.run("connect").out.count("opencode.json") == 1
+    embedding = found["services"]["embed"]["clients"]
+    assert list(embedding) == ["curl", "openai"]
+    env = lab.env | {"LLAMARIG_API_KEY": lab.key}
+    assert len(json.loads(parts.run("sh", "-c", embedding["curl"], env=env))["data"][0]["embedding"]) == 384
+    assert len(json.loads(parts.run(sys.executable, "-c", embedding["openai"], env=env))) == 384
 
 
 def test_tls_a_refused_configuration_and_a_reboot(lab):

@@ -155,8 +155,7 @@ def connect(
     Example: invoke connect --service qwen3.6-35b --client opencode
     """
     from llamarig.connections.session import Session
-    from llamarig.protocol.reports import ByService
-    from llamarig.protocol.reports.operating import ClientSettings
+    from llamarig.protocol.reports.operating import Connections
     from llamarig.tasks.views import clients
     from llamarig.tasks.views import operating as views
     from llamarig.workflows.operating import connect as workflow
@@ -164,9 +163,8 @@ def connect(
     if client and client not in clients.CLIENTS:
         raise InputError(f"There is no client '{client}'.", suggest(client, clients.CLIENTS))
 
-    def gather(session: Session) -> ByService[ClientSettings]:
-        endpoints = workflow.endpoints(session, service, direct)
-        return ByService({each.model: clients.settings_for(each, client) for each in endpoints})
+    def gather(session: Session) -> Connections:
+        return clients.connections(workflow.endpoints(session, service, direct), client)
 
     Visit("connect", host or _gateways(required=False), json=json).report(gather, views.settings)
 

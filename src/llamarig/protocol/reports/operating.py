@@ -98,6 +98,12 @@ class ClientSettings:
 
 
 @dataclass(frozen=True)
+class Connections:
+    services: dict[str, ClientSettings]
+    clients: dict[str, str]  # for all of the models together
+
+
+@dataclass(frozen=True)
 class NewKey:
     name: str
     key: str

@@ -5,7 +5,7 @@ import textwrap
 from llamarig.common import files
 from llamarig.protocol.reports import ByService
 from llamarig.protocol.reports.operating import (
-    ClientSettings,
+    Connections,
     Incidents,
     Keys,
     NewKey,
@@ -43,15 +43,19 @@ def incidents(reports: dict[str, ByService[Incidents]]) -> None:
             _show_incident(incident, LOG_LINES_OF_THE_LATEST if at == 0 else LOG_LINES_OF_OTHERS)
 
 
-def settings(reports: dict[str, ByService[ClientSettings]]) -> None:
-    for _, name, each in each_service(reports):
-        context = each.context or "an unknown number of"
-        terminal.line(f"# {name} at {each.url}, with {context} tokens of context per slot", colour="bold")
-        for warning in each.warnings:
-            terminal.line(warning, "# warning: ", "cyan")
-        for text in (each.export, *each.clients.values()):
+def settings(reports: dict[str, Connections]) -> None:
+    for report in reports.values():
+        for name, each in report.services.items():
+            context = each.context or "an unknown number of"
+            terminal.line(f"# {name} at {each.url}, with {context} tokens of context per slot", colour="bold")
+            for warning in each.warnings:
+                terminal.line(warning, "# warning: ", "cyan")
+        exports = dict.fromkeys(each.export for each in report.services.values())
+        for text in (*exports, *report.clients.values()):
             terminal.line(f"{text}\n")
-    if not each_service(reports):
+        if report.services and not report.clients:
+            terminal.line("# That client needs a chat model, and none of these is one.")
+    if not any(report.services for report in reports.values()):
         terminal.line("No model is running. Run `deploy`.")
 
 
