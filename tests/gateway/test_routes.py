@@ -136,3 +136,12 @@ def test_a_long_answer_reaches_a_client_that_reads_slowly(gateway, size):
         time.sleep(1.5)
         received += answer.read()
     assert json.loads(received.partition(b"\r\n\r\n")[2])["echo"] == "x" * size
+
+
+def test_a_client_of_http_1_0_such_as_nginx_is_not_passed_off_as_a_newer_one(gateway):
+    server = gateway.serve()
+    connection = gateway.connect()
+    connection.sendall(f"POST {CHAT} HTTP/1.0\r\nx-api-key: ann\r\nContent-Length: 2\r\n\r\n{{}}".encode())
+    with connection.makefile("rb") as answer:
+        assert json.loads(answer.read().partition(b"\r\n\r\n")[2])["model"] == "chat"
+    assert server.versions == {"HTTP/1.0"}

@@ -37,9 +37,9 @@ class Server:
 
     def __init__(self, name, port=0, prefix="", address="127.0.0.1"):
         self.name, self.port, self.prefix, self.address = name, port, prefix, address
-        self.loading = False
         self.seen = []  # path, headers and body of each request but the health checks
-        self.open = self.most_open = self.abandoned = 0
+        self.versions = set()
+        self.open = self.abandoned = 0
         self._released = threading.Semaphore(0)
         self._lock = threading.Lock()
         self._connections = set()
@@ -90,8 +90,6 @@ class Server:
 
     def _handle(self, asked):
         body = asked.rfile.read(int(asked.headers["Content-Length"] or 0))
-        if self.loading:
-            return _reply(asked, 503, {"error": "Loading model"})
         if not asked.path.startswith(self.prefix):
             return _reply(asked, 404, {})
         if asked.headers["Authorization"] != f"Bearer {SERVER_KEY}":
@@ -101,6 +99,7 @@ class Server:
         if asked.headers["Host"] == "localhost":
             return _reply(asked, 200, {})
         self.seen.append((asked.path, asked.headers, body))
+        self.versions.add(asked.request_version)
         if body.startswith(b'{"echo"'):
             return _reply(asked, 200, json.loads(body))
         with self._taking_a_slot():
@@ -134,7 +133,6 @@ class Server:
     def _taking_a_slot(self):
         with self._lock:
             self.open += 1
-            self.most_open = max(self.most_open, self.open)
         try:
             yield
         finally:

@@ -5,18 +5,17 @@ import dataclasses
 import http.client
 import json
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from llamarig.agent.gateway import addresses, registries
 from llamarig.agent.runtimes import api
 from llamarig.agent.store.rig import Rig
 from llamarig.common import wire
+from llamarig.common.background import Background
 from llamarig.protocol.gateway import GATEWAY, Inspection, Registry, Replica, ReplicaState, Route
 from llamarig.protocol.spec import Spec
 
 TIMEOUT = 3
-AT_ONCE = 8
 SETTLE_SECONDS = 1.2
 
 # By HAProxy's name for the outcome of a health check.
@@ -71,8 +70,8 @@ def _look(rig: Rig) -> Inspection:
         shown = dataclasses.replace(replica, key="", context=found.context or replica.context)
         return Route(replica.id_on(host), host, shown, found.state, _problem(spec, registry, host, replica, found))
 
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        routes = list(pool.map(lambda each: route(*each), enrolled))
+    asked = [Background(route, host, replica) for host, replica in enrolled]
+    routes = [each.result() for each in asked]
     polls = {each.host: seen[each.id].since_poll for each in routes if each.host in registry.tokens and each.id in seen}
     return Inspection(registry.settings, routes, polls, is_live=True)
 

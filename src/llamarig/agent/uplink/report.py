@@ -1,6 +1,7 @@
 """The state of each service, as gateways hear it. The format is in `gateway/haproxy/reports.lua`."""
 
 import contextlib
+import functools
 import http.client
 import time
 from pathlib import Path
@@ -27,7 +28,7 @@ def lease_file(rig: Rig) -> Path:
 def compose(rig: Rig) -> str:
     stamp = time.monotonic_ns() // 1000  # first, so that no report outranks one that knew more
     leased = files.read(lease_file(rig)).split() if files.is_locked(lease_file(rig)) else []
-    state = rig.state()
+    state = _state(rig, files.read(rig.store.file))
     lines = [f"{processes.boot_id()} {stamp}"]
     for name, record in state.services.items():
         word = "changing" if name in leased else word_for(rig, state, name)
@@ -72,6 +73,12 @@ def word_for(rig: Rig, state: State, name: str) -> HostWord:
     if has_passed or watch.condition in ("healthy", "sleeping"):
         return "serving"
     return "unknown" if watch.condition == "failing" else "loading"  # the watchdog's own trouble says nothing of it
+
+
+@functools.lru_cache(maxsize=1)
+def _state(rig: Rig, _text: str) -> State:
+    """It is decoded again only when its text has changed, since the watchdog reports every second."""
+    return rig.state()
 
 
 def _watch_of(rig: Rig, name: str, record: Record) -> Watch:

@@ -81,12 +81,11 @@ local function take_in(txn, request, bytes)
     refusal = refusal or not request.is_repeat and memory.reserve(request, message.received + message.left)
     if refusal or not messages.is_complete(message) then return refusal end
 
-    request.body, message.pieces = table.concat(message.pieces), nil
-    memory.count_garbage(#request.body)
-    if request.key then
-        request.model, refusal = models.choose(request.key, naming.model(message, request.body))
-        if not request.model then return refusal end
-    end
+    request.is_whole = true
+    if not request.key then return nil end
+    request.model, refusal = models.choose(request.key, naming.model(message, table.concat(message.pieces)))
+    memory.count_garbage(2 * message.received)
+    if not request.model then return refusal end
 end
 
 -- It leaves a placeholder, since HAProxy frees an empty buffer, and Lua cannot get a new one to send from.
@@ -95,6 +94,7 @@ local function take_bytes(channel, request)
     local bytes = channel:get():sub(request.has_placeholder and 2 or 1)
     channel:append("-")
     request.has_placeholder = true
+    memory.count_garbage(2 * #bytes)
     return bytes
 end
 
@@ -109,7 +109,7 @@ function desk.read_request(txn)
     if has_left(request) then return abandon(txn, request) end
     local refusal = take_in(txn, request, bytes)
     if refusal then return refuse(txn, request, refusal) end
-    if not request.body then return look_again(LOOK_MS) end
+    if not request.is_whole then return look_again(LOOK_MS) end
     if request.model then txn:set_var("txn.visitor", request.person .. "/" .. request.model.route) end
     return act.CONTINUE
 end
@@ -152,18 +152,25 @@ end
 -- `send` is given only what fits: where it has to wait for room, it may garble the rest or never wake up.
 function desk.send_request(txn)
     local request = txn:get_priv()
-    if not request.sent then
+    local pieces = request.message.pieces
+    if not request.next_piece then
         txn.req:send(head_for(request))
-        request.sent = 0
+        request.next_piece = 1
     end
-    while request.sent < #request.body do
+    while pieces[request.next_piece] do
         if has_left(request) then return abandon(txn, request) end
+        local piece = pieces[request.next_piece]
         local room = lab.buffer - txn.req:get_in_len() - txn.req:get_out_len()
-        local count = txn.req:send(request.body:sub(request.sent + 1, request.sent + room))
-        if count == 0 then return look_again(ROOM_MS) end
+        local count = txn.req:send(#piece > room and piece:sub(1, room) or piece)
         if count < 0 then break end -- the server has closed, and its answer may say why
-        request.sent = request.sent + count
-        if request.sent < #request.body then core.yield() end
+        if count == 0 then return look_again(ROOM_MS) end
+        if count < #piece then
+            pieces[request.next_piece] = piece:sub(count + 1)
+            memory.count_garbage(#piece)
+            core.yield()
+        else
+            request.next_piece = request.next_piece + 1
+        end
     end
     memory.release(request)
     txn.req:get() -- the placeholder

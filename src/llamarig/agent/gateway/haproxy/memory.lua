@@ -3,11 +3,11 @@
 local lab = require("lab")
 local shares = require("shares")
 
-local WORTH_COLLECTING = 4 * 1024 * 1024
+local WORTH_COLLECTING = 16 * 1024 * 1024
 
 -- Bytes, by request. HAProxy may end one without a word to Lua, so it counts until it is released or collected.
 local reserved = setmetatable({}, { __mode = "k" })
-local released = 0 -- bytes, since the last collection
+local garbage = 0 -- bytes, since the last collection
 
 local memory = {}
 
@@ -35,16 +35,16 @@ end
 
 -- Lua would let as much garbage pile up as it has in use.
 function memory.count_garbage(size)
-    released = released + size
-    if released > WORTH_COLLECTING then
-        released = 0
+    garbage = garbage + size
+    if garbage > WORTH_COLLECTING then
+        garbage = 0
         collectgarbage()
     end
 end
 
 function memory.release(request)
     local size = reserved[request] or 0
-    reserved[request], request.message.pieces, request.body = nil, nil, nil
+    reserved[request], request.message.pieces = nil, nil
     memory.count_garbage(size)
 end
 

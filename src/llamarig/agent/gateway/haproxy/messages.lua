@@ -17,7 +17,7 @@ local function read_head(message)
     local head = message.unread:sub(1, head_end - 1)
     message.unread = message.unread:sub(body_before + 1)
     local target
-    message.method, target = head:match("^(%S+) (%S+)")
+    message.method, target, message.version = head:match("^(%S+) (%S+) (%S+)")
     message.path, message.query = target:gsub("^%a+://[^/]*", ""):match("^([^?]*)(.*)")
     message.headers, message.lines = {}, {}
     for name, value in head:gmatch("\r\n([^:]+): ?([^\r]*)") do
@@ -58,7 +58,7 @@ function messages.is_complete(message)
 end
 
 function messages.head(message, path, more_headers)
-    local lines = { ("%s %s%s HTTP/1.1"):format(message.method, path, message.query), "connection: close" }
+    local lines = { ("%s %s%s %s"):format(message.method, path, message.query, message.version), "connection: close" }
     table.move(message.lines, 1, #message.lines, #lines + 1, lines)
     for name, value in pairs(more_headers) do table.insert(lines, name .. ": " .. value) end
     table.insert(lines, "content-length: " .. message.received)

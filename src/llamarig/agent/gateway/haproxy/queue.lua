@@ -9,7 +9,7 @@ local slots = require("slots")
 local HOME_PATIENCE = 0.25 -- seconds for which a request prefers the replica that has its prompt cached
 local LIGHT_EXTRA = 2 -- requests that need no slot, beyond the slots; a server has few threads to spare
 local FIRST_PAUSE, LONGEST_PAUSE = 0.004, 0.25
-local GONE_AFTER = 0.25 -- HAProxy may end a request without a word to Lua
+local GONE_AFTER = 1 -- HAProxy may end a request without a word to Lua
 
 local waiting = {} -- a set of tickets
 local turn_now = {} -- by line
