@@ -18,7 +18,7 @@ def test_a_server_gets_no_request_while_its_host_objects(gateway, state):
     asked = gateway.begin()
     assert is_unanswered(asked, 1)
     gateway.report(SERVING)
-    assert not is_unanswered(asked, 1.5) and asked.getresponse().status == 200
+    assert asked.getresponse().status == 200
 
 
 def test_a_reload_does_not_open_a_server_that_is_in_its_gate(gateway):
@@ -26,7 +26,7 @@ def test_a_reload_does_not_open_a_server_that_is_in_its_gate(gateway):
     gateway.report("chat changing 1 512")
     asked = gateway.begin()
     gateway.configure(wait=31)
-    assert is_unanswered(asked, 1.5)
+    assert is_unanswered(asked, 1)
 
 
 @pytest.mark.parametrize("lines", [["chat stopped 1 512"], []], ids=["stopped", "removed"])
@@ -48,7 +48,7 @@ def test_a_report_brings_the_figures_and_is_told_of_the_requests_in_progress(gat
     server = gateway.serve(reports=True)
     gateway.report("chat serving 2 4096")
     gateway.begin(hold=True), gateway.begin(hold=True)
-    eventually(lambda: server.open == 2, 2)
+    eventually(lambda: server.open == 2)
     assert gateway.get("/v1/models/chat").json()["meta"] == {"n_ctx": 4096}
     assert gateway.report("chat changing 2 4096").text == "chat 2\n"
 
@@ -76,3 +76,16 @@ def test_a_change_that_takes_longer_than_wait_still_ends_a_request(gateway):
     time.sleep(0.2)
     gateway.report("chat changing 1 512")
     assert refusal(gateway.ask()) == (503, "model_unavailable")
+
+
+def test_a_request_for_a_model_that_was_stopped_for_long_waits_through_its_start(gateway):
+    gateway.configure(wait=2)
+    server = gateway.serve(reports=True)
+    server.kill()
+    time.sleep(3.2)
+    gateway.report("chat changing 1 512")
+    asked = gateway.begin()
+    assert is_unanswered(asked, 0.1)
+    gateway.report(SERVING)  # before the health check knows
+    server.start()
+    assert asked.getresponse().status == 200

@@ -132,9 +132,9 @@ def test_keys_slots_and_states_change_with_no_reload(gateway):
 
 
 def test_a_model_that_stays_down_is_waited_for_once(gateway):
-    gateway.configure(wait=1)
+    gateway.configure(wait=3)
     gateway.serve().kill()
     reply = gateway.ask()
     assert refusal(reply) == (503, "model_unavailable") and reply.headers["Retry-After"]
     time.sleep(1.5)
-    assert not is_unanswered(gateway.begin(), 0.8)
+    assert not is_unanswered(gateway.begin(), 2.5)

@@ -40,7 +40,6 @@ local function new_ticket(request)
         extra = is_light and LIGHT_EXTRA or 0,
         number = arrivals,
         arrived = clock.now(),
-        last_hope = clock.now(),
         has_a_place = request.is_repeat,
     }
     local turn = turn_now[ticket.line] or 0
@@ -68,17 +67,22 @@ local function is_place_free(ticket)
     return shares.has_room(mine, #others, lab.max_waiting)
 end
 
--- Of those that serve: each with its `free` slots, and how many it has `taken`.
-local function offers(txn, model, ticket)
+-- The slots of each replica that serves; 0 where they are not known.
+local function serving_slots(model)
     local found = {}
     for _, replica in ipairs(model.replicas) do
         if replicas.state(replica) == "serving" then
-            local count, taken = replicas.figures(replica).slots, slots.taken(txn, replica)
-            local free = count == 0 and math.huge or math.max(0, count + ticket.extra - taken)
-            found[#found + 1] = { replica = replica, free = free, taken = taken }
+            table.insert(found, { replica = replica, slots = replicas.figures(replica).slots })
         end
     end
     return found
+end
+
+local function count_free(txn, offered, ticket)
+    for _, offer in ipairs(offered) do
+        offer.taken = slots.taken(txn, offer.replica)
+        offer.free = offer.slots == 0 and math.huge or math.max(0, offer.slots + ticket.extra - offer.taken)
+    end
 end
 
 local function choose(offered, home, ticket, ahead)
@@ -94,10 +98,10 @@ local function choose(offered, home, ticket, ahead)
     return emptiest.replica
 end
 
--- Where no replica serves.
-local function why_not_to_wait(model, ticket)
-    local all_stopped, may_return = true, false
-    for _, replica in ipairs(model.replicas) do
+-- Where no replica serves. A request does not begin to wait for one that has been down for longer than `wait`.
+local function why_not_to_wait(request)
+    local all_stopped, may_return = true, request.ticket ~= nil
+    for _, replica in ipairs(request.model.replicas) do
         local state = replicas.state(replica)
         if state ~= "stopped" then
             all_stopped = false
@@ -107,7 +111,7 @@ local function why_not_to_wait(model, ticket)
         end
     end
     if all_stopped then return "stopped" end
-    if not may_return or clock.now() - ticket.last_hope > lab.wait then return "down" end
+    if not may_return or clock.now() - request.last_hope > lab.wait then return "down" end
 end
 
 function queue.leave(request)
@@ -117,10 +121,20 @@ end
 -- Returns a `replica` and the seconds `waited`, or a `refusal`, or a `pause` after which to ask again.
 -- The request's `home` is the number of the replica that its person used last, or 0.
 function queue.ask(txn, request)
+    local offered = serving_slots(request.model)
+    if #offered > 0 or not request.last_hope then request.last_hope = clock.now() end
+    local refusal = #offered == 0 and why_not_to_wait(request)
+    if refusal then
+        queue.leave(request)
+        return { refusal = refusal }
+    end
+
+    -- HAProxy 3.2 may run other requests while it reads a replica's state, but not from here on.
     request.ticket = request.ticket or new_ticket(request)
     request.home = txn.f:sc_get_gpt0(0) or 0
     local ticket = request.ticket
-    local ahead, offered = count_ahead(ticket), offers(txn, request.model, ticket)
+    local ahead = count_ahead(ticket)
+    count_free(txn, offered, ticket)
     waiting[ticket] = nil
 
     local replica = choose(offered, request.home, ticket, ahead)
@@ -130,9 +144,6 @@ function queue.ask(txn, request)
         return { replica = replica, waited = clock.now() - ticket.arrived }
     end
 
-    if #offered > 0 then ticket.last_hope = clock.now() end
-    local refusal = #offered == 0 and why_not_to_wait(request.model, ticket)
-    if refusal then return { refusal = refusal } end
     ticket.has_a_place = ticket.has_a_place or is_place_free(ticket)
     if not ticket.has_a_place then return { refusal = "too_many_waiting" } end
 
