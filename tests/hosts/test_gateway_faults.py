@@ -174,6 +174,15 @@ def test_a_host_that_falls_silent_raises_an_alert_and_so_does_the_gateway(lab):
 
 
 @pytest.mark.slow
+def test_deploying_the_gateway_does_not_write_over_another_hosts_lost_state(lab):
+    lab.b.lose_state()
+    lab.run("deploy --host a")
+    assert not lab.b.exists(f"{lab.b.rig_root}/state.json") and answers(lab.url, lab.key, "first")
+    lab.run("deploy --host b")
+    wait_until_well(lab)
+
+
+@pytest.mark.slow
 def test_a_request_does_not_hang_on_a_host_that_has_vanished(lab):
     body = {"model": "first", "prompt": "Once", "max_tokens": 400, "ignore_eos": True, "stop": ["never said"]}
     with ThreadPoolExecutor(1) as pool:

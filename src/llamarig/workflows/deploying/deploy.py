@@ -19,7 +19,7 @@ from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.jobs import Download, Job
 from llamarig.protocol.reports.operating import EXAMPLES
 from llamarig.protocol.spec import Kind, Spec
-from llamarig.workflows.steps import activating, converging, gateway, gathering, jobs, workers
+from llamarig.workflows.steps import activating, converging, gateway, gathering, jobs, linking, workers
 
 
 def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
@@ -29,7 +29,7 @@ def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
 
     def one(session: Session) -> gateway.Served:
         _deploy(session, scope)
-        gateway.unlink_former_gateways(session)
+        linking.unlink_former_gateways(session)
         gateway.enrol(session, other_gateways)
         return gateway.served(session) if gateways else gateway.Served([], {})
 

@@ -1,4 +1,4 @@
-"""Enrols each host's services with the gateways, stopped ones too, and tells the host where to report their states."""
+"""Enrols each host's services with the gateways, stopped ones too."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +10,7 @@ from llamarig.connections.session import Session
 from llamarig.planning.service import haproxy
 from llamarig.protocol.gateway import GATEWAY, Enrolment, GatewayChange, GatewayView, Replica, Uplink
 from llamarig.protocol.spec import Kind, Spec
+from llamarig.workflows.steps import linking
 
 
 @dataclass(frozen=True)
@@ -58,15 +59,6 @@ def forget(session: Session) -> None:
                 each.ask.gateway(GatewayChange(forget=[session.host.name]))
 
 
-def unlink_former_gateways(session: Session) -> None:
-    """A host that is in neither the inventory nor the lock file may be one that a newer checkout added."""
-    project = session.lab.project
-    former = {*project.inventory.hosts, *project.lock.hosts} - set(project.gateways)
-    uplinks = session.facts.state.uplinks
-    if former & uplinks.keys():
-        _link(session, {name: uplink for name, uplink in uplinks.items() if name not in former})
-
-
 def route_the_lab(gateway: Session, known: Mapping[str, Served]) -> None:
     """`known` has the hosts that need not be asked. One that cannot be asked keeps the routes that it had."""
     lab, wanted = gateway.lab, gateway.host.variables.rig_gateway
@@ -86,14 +78,14 @@ def route_the_lab(gateway: Session, known: Mapping[str, Served]) -> None:
     departed = [name for name in project.lock.hosts if name not in project.inventory.hosts]
     view = gateway.ask.gateway(GatewayChange(haproxy.gateway_settings(wanted, gateway.probed), enrolments, departed))
 
-    _keep_linked(gateway, gateway, view)
+    linking.keep_linked(gateway, gateway, view)
     outdated = [
         project.host(name)
         for name, each in hosts.items()
-        if name != own_name and each.uplinks.get(own_name) != _uplink(name, gateway, view)
+        if name != own_name and each.uplinks.get(own_name) != linking.uplink_for(name, gateway, view)
     ]
     for name, outcome in fanout.visit(
-        lab, outdated, lambda each: _keep_linked(each, gateway, view), quiet=True
+        lab, outdated, lambda each: linking.keep_linked(each, gateway, view), quiet=True
     ).items():
         if isinstance(outcome, RigError):
             gateway.say.warn(f"{name} was not told where to report. {outcome}")
@@ -107,11 +99,6 @@ def served(session: Session, beside_gateway: bool = False, coming: Sequence[Spec
         key = session.ask.api_key(make=any(spec.keyed for spec in coming))
     address = haproxy.LOOPBACK if beside_gateway else session.address
     return Served(haproxy.replicas(session.facts, coming, address, key), session.facts.state.uplinks)
-
-
-def shares_a_machine(session: Session, one: str, other: str) -> bool:
-    project = session.lab.project
-    return one == other or all(project.variables(name).ansible_connection == "local" for name in (one, other))
 
 
 def _tell_of_routes(gateway: Session, view: GatewayView, replicas: list[Replica]) -> None:
@@ -131,59 +118,26 @@ def _enrol(session: Session, gateway: Session, coming: Sequence[Spec] = ()) -> b
     with _warned(session, gateway.host.name):
         replicas = served(session, name == gateway.host.name, coming).replicas
         view = gateway.ask.gateway(GatewayChange(hosts={name: _enrolment(name, replicas, gateway)}))
-        _keep_linked(session, gateway, view)
+        linking.keep_linked(session, gateway, view)
         return view.changed
     return False
 
 
 def _enrolment(host: str, replicas: list[Replica], gateway: Session) -> Enrolment:
-    if shares_a_machine(gateway, host, gateway.host.name):
+    if linking.shares_a_machine(gateway, host, gateway.host.name):
         return Enrolment(replicas, reports=True)
     hidden = [each for each in replicas if haproxy.is_loopback(each.address)]
     for each in hidden:
         gateway.say.warn(
             f"The gateway cannot reach {each.name} on {host}'s loopback. Set rig_bind or rig_address there."
         )
-    reports = not haproxy.is_loopback(_address_of(gateway, host))
+    reports = not haproxy.is_loopback(linking.address_of(gateway, host))
     if not reports and len(hidden) < len(replicas):
         gateway.say.warn(
             f"{host} cannot report to a gateway on loopback, so its models get requests while they are being changed. "
             "Set `bind` under rig_gateway, and rig_address, to an address that it reaches."
         )
     return Enrolment([each for each in replicas if each not in hidden], reports)
-
-
-def _address_of(gateway: Session, for_host: str) -> str:
-    is_near = shares_a_machine(gateway, for_host, gateway.host.name)
-    return haproxy.reached_at(gateway.records()[GATEWAY].current.spec, haproxy.LOOPBACK if is_near else gateway.address)
-
-
-def _uplink(host: str, gateway: Session, view: GatewayView) -> Uplink | None:
-    if host not in view.tokens:
-        return None
-    spec = gateway.records()[GATEWAY].current.spec
-    return Uplink(_address_of(gateway, host).strip("[]"), spec.port, spec.tls, view.tokens[host], view.alert_after)
-
-
-def _keep_linked(session: Session, gateway: Session, view: GatewayView) -> None:
-    name = gateway.host.name
-    uplinks = session.facts.state.uplinks
-    wanted = _uplink(session.host.name, gateway, view)
-    if uplinks.get(name) == wanted:
-        return
-    others = {other: uplink for other, uplink in uplinks.items() if other != name}
-    unreachable = _link(session, others | {name: wanted} if wanted else others)
-    if name in unreachable and not gateway.records()[GATEWAY].stopped:
-        session.say.warn(
-            f"This host cannot report to the gateway on {name}, so its models get requests while they are being "
-            f"changed. {unreachable[name]}"
-        )
-
-
-def _link(session: Session, uplinks: dict[str, Uplink]) -> dict[str, str]:
-    failures = session.ask.link(uplinks)
-    session.facts.state.uplinks = uplinks
-    return {name: f"{failure.cause} {failure.remedy}" for name, failure in failures.items()}
 
 
 def _gateways(session: Session, stack: contextlib.ExitStack, names: list[str]) -> list[Session]:

@@ -8,7 +8,7 @@ from llamarig.connections import contact, remote
 from llamarig.connections.session import Session
 from llamarig.planning.service import haproxy
 from llamarig.protocol.gateway import Inspection, Replica
-from llamarig.workflows.steps import gateway
+from llamarig.workflows.steps import gateway, linking
 
 
 def problems(session: Session) -> dict[str, str]:
@@ -48,7 +48,7 @@ def steps(session: Session) -> list[str]:
 
 
 def _routable(session: Session, gateway_name: str, replicas: list[Replica]) -> list[Replica]:
-    if gateway.shares_a_machine(session, session.host.name, gateway_name):
+    if linking.shares_a_machine(session, session.host.name, gateway_name):
         return replicas
     return [each for each in replicas if not haproxy.is_loopback(each.address)]
 

@@ -1,0 +1,52 @@
+"""Tells a host where to report the states of its services, and with which token."""
+
+from llamarig.connections.session import Session
+from llamarig.planning.service import haproxy
+from llamarig.protocol.gateway import GATEWAY, GatewayView, Uplink
+
+
+def keep_linked(session: Session, gateway: Session, view: GatewayView) -> None:
+    name = gateway.host.name
+    uplinks = session.facts.state.uplinks
+    wanted = uplink_for(session.host.name, gateway, view)
+    if uplinks.get(name) == wanted or session.facts.state_fault:  # a lost state is for the host's own deploy to mend
+        return
+    others = {other: uplink for other, uplink in uplinks.items() if other != name}
+    unreachable = _link(session, others | {name: wanted} if wanted else others)
+    if name in unreachable and not gateway.records()[GATEWAY].stopped:
+        session.say.warn(
+            f"This host cannot report to the gateway on {name}, so its models get requests while they are being "
+            f"changed. {unreachable[name]}"
+        )
+
+
+def unlink_former_gateways(session: Session) -> None:
+    """A host that is in neither the inventory nor the lock file may be one that a newer checkout added."""
+    project = session.lab.project
+    former = {*project.inventory.hosts, *project.lock.hosts} - set(project.gateways)
+    uplinks = session.facts.state.uplinks
+    if former & uplinks.keys():
+        _link(session, {name: uplink for name, uplink in uplinks.items() if name not in former})
+
+
+def uplink_for(host: str, gateway: Session, view: GatewayView) -> Uplink | None:
+    if host not in view.tokens:
+        return None
+    spec = gateway.records()[GATEWAY].current.spec
+    return Uplink(address_of(gateway, host).strip("[]"), spec.port, spec.tls, view.tokens[host], view.alert_after)
+
+
+def address_of(gateway: Session, for_host: str) -> str:
+    is_near = shares_a_machine(gateway, for_host, gateway.host.name)
+    return haproxy.reached_at(gateway.records()[GATEWAY].current.spec, haproxy.LOOPBACK if is_near else gateway.address)
+
+
+def shares_a_machine(session: Session, one: str, other: str) -> bool:
+    project = session.lab.project
+    return one == other or all(project.variables(name).ansible_connection == "local" for name in (one, other))
+
+
+def _link(session: Session, uplinks: dict[str, Uplink]) -> dict[str, str]:
+    failures = session.ask.link(uplinks)
+    session.facts.state.uplinks = uplinks
+    return {name: f"{failure.cause} {failure.remedy}" for name, failure in failures.items()}
