@@ -1,120 +1,89 @@
-"""The gateway's delay and memory, and what eight streaming clients see when replicas come and go."""
+"""The gateway's delay, and what it does with crowds, in front of a server that answers at once."""
 
+import asyncio
 import contextlib
 import http.client
 import json
 import os
-import re
-import signal
+import resource
 import statistics
-import threading
+import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from common import entry, lab, say
-from harness import forks, machines, parts
-from llamarig.common import files
+from common import say
+from harness import haproxies, parts, scripted_gateway
+from harness.scripted_gateway import CHAT, SERVER_KEY
 
-
-def connect(port):
-    return http.client.HTTPConnection(a.address, port, timeout=120)
-
-
-def send(connection, key, tokens=1, padding=0):
-    body = {
-        "prompt": "Once upon a time",
-        "max_tokens": tokens,
-        "stream": True,
-        "ignore_eos": True,
-        "user": "x" * padding,
-        "model": "chat",
-    }
-    connection.request(
-        "POST",
-        "/v1/completions",
-        json.dumps(body).encode(),
-        {"Authorization": f"Bearer {key}", "Content-Type": "application/json"},
-    )
+# Source code has more quotes than prose, and each costs the search for `model`, which comes last.
+CODE = (parts.REPO / "src/llamarig/agent/watchdog/monitor.py").read_text()
 
 
-def first_token(port, key, padding):
-    with contextlib.closing(connect(port)) as connection:
+@contextlib.contextmanager
+def fresh_gateway():
+    with tempfile.TemporaryDirectory() as folder:
+        program = haproxies.install(haproxies.DEBIAN, Path(folder, "bin"))
+        os.environ["PATH"] = f"{program.parent}:{os.environ['PATH']}"
+        with scripted_gateway.Gateway(Path(folder, "rig"), program) as gateway:
+            server = gateway.serve(slots=4)
+            assert gateway.ask().ok
+            yield gateway, server
+
+
+def seconds_for(port, key, body):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=10)) as connection:
         began = time.perf_counter()
-        send(connection, key, padding=padding)
-        response = connection.getresponse()
-        assert response.readline().startswith(b"data:")
-        took = time.perf_counter() - began
-        response.read()
-        return took
+        connection.request("POST", CHAT, body, {"Authorization": f"Bearer {key}"})
+        assert b"chat" in connection.getresponse().read()
+        return time.perf_counter() - began
 
 
-def client(key, done):
-    """When each request began, when its answer did, and whether it came whole."""
-    seen = []
-    while not done.wait(0.5) and len(seen) < 5000:
-        began, answered, whole = time.monotonic(), None, False
-        with contextlib.suppress(OSError, http.client.HTTPException), contextlib.closing(connect(8000)) as connection:
-            send(connection, key, 12)
-            response, answered = connection.getresponse(), time.monotonic()
-            whole = b"[DONE]" in response.read()
-        seen.append((began, answered, whole))
-    return seen
-
-
-def under_load(action):
-    done = threading.Event()
-    with ThreadPoolExecutor(8) as pool:
-        clients = [pool.submit(client, key, done) for key in keys]
-        try:
-            time.sleep(3)
-            result = action()
-            time.sleep(8)
-        finally:
-            done.set()
-    return [request for each in clients for request in each.result()], result
-
-
-def haproxy_mib():
-    sizes = [
-        re.search(r"^Pss: +(\d+)", files.read(f"/proc/{pid}/smaps_rollup"), re.MULTILINE)
-        for pid in a.processes("^/usr/sbin/haproxy")
-    ]
-    return sum(int(size[1]) for size in sizes) // 1024
-
-
-with lab(2) as (project, (a, b), network):
-    fork = forks.Fork(project.root / "fork", machines.inside(parts.server()))
-    with forks.served(fork.folder, network.address) as fork.url:
-        chat = entry(8080, engine=fork.engine(), gate={"kind": "completion", "max_slowdown": 0.9})
-        project.hosts["h0"] |= {"rig_gateway": {"port": 8000}, "rig_services": {"chat": chat}}
-        project.run("deploy --host h0")
-        keys, own_key = [project.run(f"key add person{at}").out.strip() for at in range(8)], a.api_key()
-        for padding in (0, 400_000):
-            added = [first_token(8000, keys[0], padding) - first_token(8080, own_key, padding) for _ in range(400)]
-            low, median, high = (round(1000 * each, 2) for each in statistics.quantiles(added))
-            say(f"added to the first token at {padding} bytes, ms", f"{median} (quartiles {low} and {high})")
-
-        say("HAProxy when idle, MiB", haproxy_mib())
-        for padding in (0, 400_000):
-            with contextlib.ExitStack() as stack:
-                for _ in range(64):
-                    send(stack.enter_context(contextlib.closing(connect(8000))), keys[0], 400, padding)
-                time.sleep(3)
-                say(f"HAProxy with 64 open requests of {padding} bytes, MiB", haproxy_mib())
-            time.sleep(3)
-
-        project.services("h1")["chat"] = chat
-        project.run("deploy --host all")
-        fork.commit("Next")
-        seen, _ = under_load(lambda: project.run("rebuild --host all"))
-        say("failed during a rolling rebuild", f"{sum(not whole for *_, whole in seen)} of {len(seen)}")
-
-    seen, killed = under_load(
-        lambda: os.kill(b.processes("llama-server --model")[0], signal.SIGKILL) or time.monotonic()
+async def ask(port, person, body):
+    began = time.monotonic()
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.write(
+        f"POST {CHAT} HTTP/1.1\r\nHost: lab\r\nx-api-key: {person}\r\nContent-Length: {len(body)}\r\n\r\n".encode()
     )
-    failed = [answered for _, answered, whole in seen if not whole]
-    say("failed after a replica was killed", f"{len(failed)} of {len(seen)}")
+    writer.write(body)
+    status = (await asyncio.wait_for(reader.readline(), 120)).split()[1].decode()
+    writer.close()
+    return status, time.monotonic() - began
+
+
+async def crowd(gateway, server, count, padding=0, held_for=3):
+    """The server holds every request at first, so that the queue fills."""
+    body = json.dumps({"hold": True, "pad": "x" * padding, "model": "chat"}).encode()
+    asyncio.get_running_loop().call_later(held_for, server.release, count)
+    answers = await asyncio.gather(*(ask(gateway.port, ("ann", "bob")[at % 2], body) for at in range(count)))
+    by_status = {status: [took for other, took in answers if other == status] for status, _ in answers}
+    return ", ".join(f"{len(took)} got {status} within {max(took):.2f} s" for status, took in sorted(by_status.items()))
+
+
+_, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+with fresh_gateway() as (gateway, server):
+    say("HAProxy when idle, MiB", gateway.worker_mib())
+    for size in (0, 400_000):
+        body = json.dumps({"messages": [{"role": "user", "content": (CODE * 30)[:size]}], "model": "chat"}).encode()
+        added = [
+            seconds_for(gateway.port, "ann", body) - seconds_for(server.port, SERVER_KEY, body) for _ in range(400)
+        ]
+        low, median, high = (round(1000 * each, 2) for each in statistics.quantiles(added))
+        say(f"added to a request of {len(body)} bytes, ms", f"{median} (quartiles {low} and {high})")
+
+with fresh_gateway() as (gateway, server):
+    say("1,000 requests at once", asyncio.run(crowd(gateway, server, 1000)))
+    say("HAProxy's peak, MiB", gateway.worker_mib())
+
+with fresh_gateway() as (gateway, server):
+    say("40 requests of 30 MB at once", asyncio.run(crowd(gateway, server, 40, 30_000_000, held_for=10)))
+    say("HAProxy's peak, MiB", gateway.worker_mib())
+
+with fresh_gateway() as (gateway, server):
+    for _ in range(5000):
+        gateway.connect().sendall(b"GET / HTTP/1.1\r\nX-Long: " + b"x" * 15_000)
     say(
-        "of those, streaming when it was killed",
-        sum(bool(answered and answered <= killed + 0.05) for answered in failed),
+        "a request behind 5,000 keyless connections with unfinished headers, s", seconds_for(gateway.port, "ann", b"{}")
     )
+    say("HAProxy's peak, MiB", gateway.worker_mib())
