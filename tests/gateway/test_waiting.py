@@ -71,6 +71,18 @@ def test_a_client_that_leaves_frees_its_slot_or_its_place(gateway, padding, stre
     assert gateway.ask().ok and len(server.seen) == 2
 
 
+def test_a_client_that_leaves_after_its_request_went_round_again_costs_no_server_anything(gateway):
+    server = gateway.serve()
+    assert gateway.ask().ok
+    server.kill()
+    asked = gateway.begin()
+    assert is_unanswered(asked)
+    asked.close()
+    eventually(lambda: "ann asked chat: left" in gateway.log, 5)
+    server.start()
+    assert gateway.ask().ok and len(server.seen) == 2
+
+
 def test_one_persons_burst_does_not_starve_another(gateway):
     server = gateway.serve()
     assert gateway.ask().ok

@@ -16,6 +16,7 @@ local replies = require("replies")
 local LOOK_MS = 250 -- for a client that has left, while nothing arrives
 local ROOM_MS = 1 -- for room in the buffer
 local DISCARD_SECONDS = 30
+local SILENCE_SECONDS = 90 -- within a request. The lab gives up first, but an earlier worker's cannot say so
 
 local desk = {}
 
@@ -106,7 +107,8 @@ function desk.read_request(txn)
         if has_left(request) or clock.now() > request.discards_until then return txn:done() end
         return look_again(LOOK_MS)
     end
-    if has_left(request) then return abandon(txn, request) end
+    if bytes ~= "" or not request.last_heard then request.last_heard = clock.now() end
+    if has_left(request) or clock.now() - request.last_heard > SILENCE_SECONDS then return abandon(txn, request) end
     local refusal = take_in(txn, request, bytes)
     if refusal then return refuse(txn, request, refusal) end
     if not request.is_whole then return look_again(LOOK_MS) end
@@ -145,6 +147,7 @@ local function head_for(request)
         authorization = replica.authorization,
         ["x-rig-path"] = request.path,
         ["x-rig-person"] = request.person,
+        ["x-rig-request"] = request.message.headers["x-rig-request"],
         ["x-rig-route"] = request.model and request.model.route or "none",
     })
 end
