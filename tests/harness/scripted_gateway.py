@@ -33,7 +33,7 @@ SERVER_KEY = "it's 100% $secret"
 
 
 class Server:
-    """A request whose body has `"hold": true` is answered once `release` is called, or its client leaves."""
+    """A request whose body has `"hold": true` is `open` until `release` is called, or its client leaves."""
 
     def __init__(self, name, port=0, prefix="", address="127.0.0.1"):
         self.name, self.port, self.prefix, self.address = name, port, prefix, address
@@ -102,8 +102,9 @@ class Server:
         self.versions.add(asked.request_version)
         if body.startswith(b'{"echo"'):
             return _reply(asked, 200, json.loads(body))
-        with self._taking_a_slot():
-            self._answer(asked, b'"hold": true' in body, b'"stream": true' in body)
+        holds = b'"hold": true' in body
+        with self._counted_as_open() if holds else contextlib.nullcontext():
+            self._answer(asked, holds, b'"stream": true' in body)
         return None
 
     def _answer(self, asked, holds, streams):
@@ -130,7 +131,7 @@ class Server:
         return False
 
     @contextlib.contextmanager
-    def _taking_a_slot(self):
+    def _counted_as_open(self):
         with self._lock:
             self.open += 1
         try:
