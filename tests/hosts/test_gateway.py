@@ -214,6 +214,7 @@ def test_no_request_fails_while_replicas_and_a_lone_model_restart(lab):
 
     for host, name in (("a", "chat"), ("b", "chat"), ("b", "lab/only:1")):
         lab.services(host)[name]["args"]["top-k"] = 9
+    lab.services("b")["lab/only:1"]["args"] |= {"parallel": 2, "ctx-size": 1024}
     with ThreadPoolExecutor(3) as pool:
         asking = [pool.submit(ask, model) for model in ("chat", "chat", "lab/only:1")]
         try:
