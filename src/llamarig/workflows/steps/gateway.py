@@ -101,6 +101,13 @@ def served(session: Session, beside_gateway: bool = False, coming: Sequence[Spec
     return Served(haproxy.replicas(session.facts, coming, address, key), session.facts.state.uplinks)
 
 
+def routable(session: Session, host: str, gateway: str, replicas: list[Replica]) -> list[Replica]:
+    """Without those on another machine's loopback."""
+    if linking.shares_a_machine(session, host, gateway):
+        return replicas
+    return [each for each in replicas if not haproxy.is_loopback(each.address)]
+
+
 def _tell_of_routes(gateway: Session, view: GatewayView, replicas: list[Replica]) -> None:
     running = sorted({replica.name for replica in replicas if not replica.stopped})
     step = f"route {', '.join(running) or 'no model'} through the gateway"
@@ -126,18 +133,19 @@ def _enrol(session: Session, gateway: Session, coming: Sequence[Spec] = ()) -> b
 def _enrolment(host: str, replicas: list[Replica], gateway: Session) -> Enrolment:
     if linking.shares_a_machine(gateway, host, gateway.host.name):
         return Enrolment(replicas, reports=True)
-    hidden = [each for each in replicas if haproxy.is_loopback(each.address)]
+    reachable = routable(gateway, host, gateway.host.name, replicas)
+    hidden = [each for each in replicas if each not in reachable]
     for each in hidden:
         gateway.say.warn(
             f"The gateway cannot reach {each.name} on {host}'s loopback. Set rig_bind or rig_address there."
         )
     reports = not haproxy.is_loopback(linking.address_of(gateway, host))
-    if not reports and len(hidden) < len(replicas):
+    if not reports and reachable:
         gateway.say.warn(
             f"{host} cannot report to a gateway on loopback, so its models get requests while they are being changed. "
             "Set `bind` under rig_gateway, and rig_address, to an address that it reaches."
         )
-    return Enrolment([each for each in replicas if each not in hidden], reports)
+    return Enrolment(reachable, reports)
 
 
 def _gateways(session: Session, stack: contextlib.ExitStack, names: list[str]) -> list[Session]:

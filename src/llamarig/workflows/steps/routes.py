@@ -7,18 +7,19 @@ from llamarig.common.errors import RigError
 from llamarig.connections import contact, remote
 from llamarig.connections.session import Session
 from llamarig.planning.service import haproxy
-from llamarig.protocol.gateway import Inspection, Replica
-from llamarig.workflows.steps import gateway, linking
+from llamarig.protocol.gateway import Inspection
+from llamarig.workflows.steps import gateway
 
 
 def problems(session: Session) -> dict[str, str]:
     """By service: why a gateway's clients would not be answered by it."""
     host = session.host.name
+    replicas = haproxy.replicas(session.facts, (), session.address, key="")
     found = {}
     for name, inspection in _running_gateways(session):
         routed = {route.replica.name for route in inspection.routes if route.host == host and route.state != "stopped"}
         broken = inspection.problems()
-        for replica in _routable(session, name, haproxy.replicas(session.facts, (), session.address, key="")):
+        for replica in gateway.routable(session, host, name, replicas):
             if problem := broken.get((host, replica.name)):
                 found[replica.name] = f"It answers here, but the gateway on {name} cannot use it: {problem}."
             elif replica.name not in routed:
@@ -36,7 +37,7 @@ def steps(session: Session) -> list[str]:
     host = session.host.name
     found = []
     for name, inspection in _running_gateways(session):
-        wanted = _routable(session, name, gateway.served(session, beside_gateway=name == host).replicas)
+        wanted = gateway.routable(session, host, name, gateway.served(session, beside_gateway=name == host).replicas)
         enrolled = {route.id: route.replica.aliases for route in inspection.routes if route.host == host}
         lacks_uplink = host in inspection.since_poll and name not in session.facts.state.uplinks
         if enrolled != {each.id_on(host): each.aliases for each in wanted} or lacks_uplink:
@@ -45,12 +46,6 @@ def steps(session: Session) -> list[str]:
         if own and inspection.settings != haproxy.gateway_settings(own, session.probed):
             found.append("give the gateway its new settings")
     return found
-
-
-def _routable(session: Session, gateway_name: str, replicas: list[Replica]) -> list[Replica]:
-    if linking.shares_a_machine(session, session.host.name, gateway_name):
-        return replicas
-    return [each for each in replicas if not haproxy.is_loopback(each.address)]
 
 
 def _running_gateways(session: Session) -> Iterator[tuple[str, Inspection]]:
