@@ -77,13 +77,22 @@ class Process:
     @staticmethod
     def once_recorded(path: Path) -> "Process | None":
         """Since this boot. It may have ended."""
-        match files.read(path).split():
+        return Process.from_identity(files.read(path))
+
+    @staticmethod
+    def from_identity(text: str) -> "Process | None":
+        """None for one of another boot."""
+        match text.split():
             case [boot, pid, started] if boot == boot_id() and (pid + started).isdigit():
                 return Process(int(pid), int(started))
         return None
 
+    @property
+    def identity(self) -> str:
+        return f"{boot_id()} {self.pid} {self.started}"
+
     def record(self, path: Path) -> None:
-        files.write_note(path, f"{boot_id()} {self.pid} {self.started}")
+        files.write_note(path, self.identity)
 
     @property
     def alive(self) -> bool:

@@ -36,7 +36,7 @@ def held(rig: Rig, names: list[str]) -> Iterator[None]:
 def tell_gateways(rig: Rig) -> set[str]:
     """Returns the services that still have requests from them. A gateway that is down holds nothing up."""
     busy: set[str] = set()
-    for uplink in rig.state().uplinks.values():
+    for uplink in report.current_state(rig).uplinks.values():
         with contextlib.suppress(RigError):
             busy |= {name for name, count in report.send(uplink, report.compose(rig)).items() if count}
     return busy

@@ -28,7 +28,7 @@ def lease_file(rig: Rig) -> Path:
 def compose(rig: Rig) -> str:
     stamp = time.monotonic_ns() // 1000  # first, so that no report outranks one that knew more
     leased = files.read(lease_file(rig)).split() if files.is_locked(lease_file(rig)) else []
-    state = _state(rig, files.read(rig.store.file))
+    state = current_state(rig)
     lines = [f"{processes.boot_id()} {stamp}"]
     for name, record in state.services.items():
         word = "changing" if name in leased else word_for(rig, state, name)
@@ -41,22 +41,31 @@ def compose(rig: Rig) -> str:
 def send(uplink: Uplink, text: str, poll: bool = False) -> dict[str, int]:
     """Returns the requests in progress, by service. The gateway holds a poll for up to a second."""
     try:
-        with contextlib.closing(api.connect(uplink.address, uplink.port, uplink.tls, TIMEOUT)) as connection:
-            path = "/rig/report?poll" if poll else "/rig/report"
-            connection.request("POST", path, text, {"Authorization": f"Bearer {uplink.token}"})
-            response = connection.getresponse()
-            answer = response.read().decode(errors="replace")
+        status, answer = request(uplink, "/rig/report?poll" if poll else "/rig/report", text)
     except (OSError, http.client.HTTPException) as error:
         remedy = "Check that it runs, and that no firewall is in the way."
         raise RigError(f"It cannot be reached at {uplink.address}, port {uplink.port}: {error}.", remedy) from None
-    if response.status != 200:
-        raise RigError(f"It answers this host's report with HTTP {response.status}.", "Run `deploy` for both hosts.")
+    if status != 200:
+        raise RigError(f"It answers this host's report with HTTP {status}.", "Run `deploy` for both hosts.")
     in_progress: dict[str, int] = {}
     for line in answer.splitlines():
         name, _, count = line.partition(" ")
         if count.isdigit():
             in_progress[name] = in_progress.get(name, 0) + int(count)
     return in_progress
+
+
+def request(uplink: Uplink, path: str, body: str | None = None) -> tuple[int, str]:
+    """The status and text of the gateway's answer. Raises OSError or HTTPException."""
+    with contextlib.closing(api.connect(uplink.address, uplink.port, uplink.tls, TIMEOUT)) as connection:
+        connection.request("GET" if body is None else "POST", path, body, {"Authorization": f"Bearer {uplink.token}"})
+        response = connection.getresponse()
+        return response.status, response.read().decode(errors="replace")
+
+
+def current_state(rig: Rig) -> State:
+    """It is decoded again only when its text has changed, since reports go out every second, or more often."""
+    return _decoded_state(rig, files.read(rig.store.file))
 
 
 def word_for(rig: Rig, state: State, name: str) -> HostWord:
@@ -76,8 +85,7 @@ def word_for(rig: Rig, state: State, name: str) -> HostWord:
 
 
 @functools.lru_cache(maxsize=1)
-def _state(rig: Rig, _text: str) -> State:
-    """It is decoded again only when its text has changed, since the watchdog reports every second."""
+def _decoded_state(rig: Rig, _text: str) -> State:
     return rig.state()
 
 
@@ -89,5 +97,5 @@ def _watch_of(rig: Rig, name: str, record: Record) -> Watch:
 
 def _still_runs(proof: Proof | None) -> bool:
     """The process that answered the test question."""
-    boot, *process = proof.process.split(" ") if proof else [""]
-    return boot == processes.boot_id() and Process(*map(int, process)).alive
+    process = Process.from_identity(proof.process) if proof else None
+    return bool(process and process.alive)

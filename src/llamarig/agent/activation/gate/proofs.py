@@ -3,7 +3,6 @@
 import os
 
 from llamarig.agent.runtimes.base import Runtime
-from llamarig.agent.system import processes
 from llamarig.agent.system.processes import Process
 from llamarig.protocol.state import Proof
 
@@ -13,7 +12,7 @@ def current(runtime: Runtime, process: Process | None) -> Proof:
     if not process:
         return Proof()
     paths = [*runtime.spec.launch.stamps, *_downloads(runtime)]
-    return Proof(f"{processes.boot_id()} {process.pid} {process.started}", {path: _stamp(path) for path in paths})
+    return Proof(process.identity, {path: _stamp(path) for path in paths})
 
 
 def boot_of(proof: Proof) -> str:
