@@ -16,16 +16,8 @@ from llamarig.protocol.gateway import GATEWAY
 
 DEFAULT_ENGINE = "llama.cpp"
 
-PLAIN_KEYS = (
-    "aliases",
-    "gpus",
-    "backend",
-    "runtime",
-    "command",
-    "key_env",
-    "allow",
-    "share",
-)  # a service has them as written
+# A service has these as they were written.
+PLAIN_KEYS = ("aliases", "gpus", "backend", "runtime", "command", "key_env", "allow", "share")
 
 _NO_SECRETS = "Remove it: llamarig makes the API key, and takes the Hub's token from HF_TOKEN."
 MANAGED_FLAGS = {

@@ -105,6 +105,10 @@ class Registry:
     inspector: str = field(default="", repr=False)  # the token of `status` and of this host's watchdog
     resolved: dict[str, str] = field(default_factory=dict)  # the IP address of each host that has a name
 
+    def enrolled(self) -> list[tuple[str, Replica]]:
+        """Each replica, with its host."""
+        return [(host, replica) for host, replicas in self.hosts.items() for replica in replicas]
+
 
 @dataclass(frozen=True)
 class Uplink:

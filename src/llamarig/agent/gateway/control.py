@@ -104,5 +104,5 @@ def _merge_routes(registry: Registry, change: GatewayChange, resolved: dict[str,
     registry.tokens = {
         host: registry.tokens.get(host) or secrets.token_hex(24) for host in registry.hosts if reporting.get(host)
     }
-    in_use = {replica.address for replicas in registry.hosts.values() for replica in replicas}
+    in_use = {replica.address for _, replica in registry.enrolled()}
     registry.resolved = {name: ip for name, ip in (registry.resolved | resolved).items() if name in in_use}

@@ -1,6 +1,5 @@
 """Asks the running gateway, on its own port, whether a client of each replica would be answered."""
 
-import contextlib
 import dataclasses
 import http.client
 import json
@@ -8,14 +7,13 @@ import time
 from dataclasses import dataclass
 
 from llamarig.agent.gateway import addresses, registries
-from llamarig.agent.runtimes import api
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.uplink import report
 from llamarig.common import wire
 from llamarig.common.background import Background
-from llamarig.protocol.gateway import GATEWAY, Inspection, Registry, Replica, ReplicaState, Route
+from llamarig.protocol.gateway import GATEWAY, Inspection, Registry, Replica, ReplicaState, Route, Uplink
 from llamarig.protocol.spec import Spec
 
-TIMEOUT = 3
 SETTLE_SECONDS = 1.2
 
 # By HAProxy's name for the outcome of a health check.
@@ -34,7 +32,6 @@ class Seen:
     """One entry of /rig/replicas."""
 
     state: ReplicaState
-    said: str  # by its host
     check: str
     code: int
     context: int
@@ -59,14 +56,14 @@ def _look(rig: Rig) -> Inspection:
     if not spec:
         return Inspection()
     registry = registries.read(rig)
-    enrolled = [(host, replica) for host, replicas in registry.hosts.items() for replica in replicas]
+    enrolled = registry.enrolled()
     status, text = _get(spec, registry, "/rig/replicas")
     if status != 200:
         return Inspection(registry.settings, [_as_enrolled(host, replica) for host, replica in enrolled])
     seen = wire.loads(dict[str, Seen], text)
 
     def route(host: str, replica: Replica) -> Route:
-        found = seen.get(replica.id_on(host), Seen("loading", "", "", 0, 0, None))  # a reload is about to bring it
+        found = seen.get(replica.id_on(host), Seen("loading", "", 0, 0, None))  # a reload is about to bring it
         shown = dataclasses.replace(replica, key="", context=found.context or replica.context)
         return Route(replica.id_on(host), host, shown, found.state, _problem(spec, registry, host, replica, found))
 
@@ -106,9 +103,6 @@ def _refusal(status: int) -> str:
 def _get(spec: Spec, registry: Registry, path: str) -> tuple[int, str]:
     """The status is 0 where there was no answer."""
     try:
-        with contextlib.closing(api.connect(spec.bind, spec.port, spec.tls, TIMEOUT)) as connection:
-            connection.request("GET", path, headers={"Authorization": f"Bearer {registry.inspector}"})
-            response = connection.getresponse()
-            return response.status, response.read().decode(errors="replace")
+        return report.request(Uplink(spec.bind, spec.port, spec.tls, registry.inspector), path)
     except (OSError, http.client.HTTPException):
         return 0, ""

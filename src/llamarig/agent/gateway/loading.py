@@ -69,7 +69,7 @@ def _validate(wanted: dict[str, str], registry: Registry) -> None:
         result = commands.run([toolchain.which("haproxy") or "haproxy", "-c", "-f", CONFIGURATION], cwd=Path(root))
     if not result.ok:
         said = result.output
-        for key in {replica.key for replicas in registry.hosts.values() for replica in replicas} - {""}:
+        for key in {replica.key for _, replica in registry.enrolled()} - {""}:
             said = said.replace(key, "[secret]")
         remedy = "The old one stays. The gateway needs HAProxy 2.4.18 or later, with Lua and OpenSSL."
         raise RigError("HAProxy refuses the gateway's new configuration.", remedy, files.last_lines(said, 10))

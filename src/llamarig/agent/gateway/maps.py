@@ -6,7 +6,7 @@ import re
 from llamarig.agent.gateway import admin
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
-from llamarig.protocol.gateway import FOLDER, Key, Limits, Registry
+from llamarig.protocol.gateway import FOLDER, Key, Limits, Registry, Replica
 
 KEYS = "keys.map"
 REPLICAS = "replicas.map"
@@ -19,13 +19,7 @@ def of_keys(keys: dict[str, Key]) -> Entries:
 
 
 def of_replicas(registry: Registry) -> Entries:
-    return {
-        replica.id_on(
-            host
-        ): f"{'stopped' if replica.stopped else 'running'}|{replica.slots or 0}|{replica.context or 0}"
-        for host, replicas in registry.hosts.items()
-        for replica in replicas
-    }
+    return {replica.id_on(host): _figures(replica) for host, replica in registry.enrolled()}
 
 
 def text(entries: Entries) -> str:
@@ -58,6 +52,11 @@ def enforce(rig: Rig, name: str, wanted: Entries) -> bool:
     for key, value in wanted.items() - loaded.items():
         admin.ask(rig, f"{'set' if key in loaded else 'add'} map {FOLDER}/{name} {key} {value}")
     return loaded == wanted or _loaded(rig, name) == wanted
+
+
+def _figures(replica: Replica) -> str:
+    state = "stopped" if replica.stopped else "running"
+    return f"{state}|{replica.slots or 0}|{replica.context or 0}"
 
 
 def _limits(limits: Limits) -> str:

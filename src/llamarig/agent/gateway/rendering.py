@@ -21,9 +21,8 @@ BUFFER = 128 << 10
 def files(registry: Registry, settings: Settings, former_sockets: Sequence[str] = ()) -> dict[str, str]:
     """`former_sockets` are those that a worker of the first release sends its queued requests to."""
     sections = [
-        backends.section(host, replica, addresses.ip_of(replica.address, registry), replicas)
-        for host, replicas in registry.hosts.items()
-        for replica in replicas
+        backends.section(host, replica, addresses.ip_of(replica.address, registry), registry.hosts[host])
+        for host, replica in registry.enrolled()
     ]
     return {
         "haproxy.cfg": _front(registry, settings, former_sockets) + "".join(sections),
@@ -40,7 +39,7 @@ def sha256(secret: str) -> str:
 
 def names(registry: Registry) -> dict[str, str]:
     """Each name that a request may give, with its model. A model's own name outranks another's alias."""
-    replicas = [replica for of_host in registry.hosts.values() for replica in of_host]
+    replicas = [replica for _, replica in registry.enrolled()]
     aliases = {alias: replica.name for replica in replicas for alias in replica.aliases}
     return aliases | {replica.name: replica.name for replica in replicas}
 
@@ -75,16 +74,11 @@ def _reply(status: int, refusal: refusals.Refusal) -> str:
 
 def _lab(registry: Registry, settings: Settings) -> dict[str, object]:
     known = names(registry)
-    described = {
-        replica.id_on(host): _described(host, replica, registry)
-        for host, replicas in registry.hosts.items()
-        for replica in replicas
-    }
+    described = {replica.id_on(host): _described(host, replica, registry) for host, replica in registry.enrolled()}
     models = {
         _route(model): {
             "name": model,
             "route": _route(model),
-            "aliases": {name: True for name in known if known[name] == model},
             "replicas": [each for each in described.values() if each["name"] == model],
         }
         for model in sorted(set(known.values()))

@@ -8,7 +8,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.watchdog.alerts import Alerts
 from llamarig.common.errors import RigError
 from llamarig.protocol import failures
-from llamarig.protocol.gateway import SILENT_SECONDS, Inspection
+from llamarig.protocol.gateway import Inspection
 
 
 class RouteWatch:
@@ -68,7 +68,7 @@ class RouteWatch:
 
 
 def _recoveries(found: Inspection) -> set[str]:
-    hosts = [host for host, seconds in found.since_poll.items() if seconds is not None and seconds < SILENT_SECONDS]
+    hosts = found.since_poll.keys() - found.silent_hosts()
     serving = [route for route in found.routes if route.state == "serving" and not route.problem]
     return {*map(_host_is_back, hosts), *(_model_is_back(route.host, route.replica.name) for route in serving)}
 

@@ -5,7 +5,7 @@ local replicas = require("replicas")
 local replies = require("replies")
 local reports = require("reports")
 
-local ENTRY = '"%s":{"state":"%s","said":"%s","check":"%s","code":%d,"context":%d,"since_poll":%s}'
+local ENTRY = '"%s":{"state":"%s","check":"%s","code":%d,"context":%d,"since_poll":%s}'
 
 local inspection = {}
 
@@ -16,7 +16,6 @@ function inspection.show_replicas(applet)
         entries[#entries + 1] = ENTRY:format(
             id,
             replicas.state(replica),
-            reports.state(replica) or "",
             check.outcome,
             check.code,
             replicas.figures(replica).context,

@@ -18,7 +18,7 @@ end
 function keys.allows(key, model)
     if key.models == "" then return true end
     for name in key.models:gmatch("[^,]+") do
-        if name == model.name or model.aliases[name] then return true end
+        if lab.names[name] == model.route then return true end
     end
     return false
 end
