@@ -66,6 +66,14 @@ def test_what_cannot_load_is_refused_and_the_program_with_the_rest_is_named(loca
     assert on_cards(local.report("fit")) == [held]
 
 
+def test_a_lack_of_gpu_memory_is_named_where_the_log_does_not_say_so(local, add, cards):
+    """This build crashes when its cache does not fit, and now and then loses the lines that say why."""
+    add(DENSE, f"{ALL_ON_THE_CARD} --log-disable")
+    with cards.occupied("ollama", 6000):
+        said = local.run("deploy --host local --force", 1).err
+        assert "does not fit in GPU memory" in said and "cudaMalloc" not in said
+
+
 def test_a_model_that_is_partly_on_the_card_is_reported_after_restarts_too(local, add, cards):
     add(DENSE, "-c 4096")
     with web.inbox() as (url, received):

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 
+from llamarig.agent.activation.gate import room
 from llamarig.agent.activation.gate.verdict import Rejected, Wrong
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.system import processes
@@ -31,6 +32,7 @@ class Start:
 def start(runtime: Runtime) -> Start:
     spec = runtime.spec
     cursor = runtime.log_end()
+    shortage = room.shortage(spec)
     began = time.monotonic()
     runtime.start()
     process = _first_process(runtime)
@@ -42,7 +44,8 @@ def start(runtime: Runtime) -> Start:
             wrong = Wrong(f"it had not loaded after {spec.health.load_timeout:g} s", "Raise health.load_timeout.")
             raise Rejected(spec, wrong, runtime.log_since(cursor)[0])
         time.sleep(0.05)
-    raise Rejected(spec, Wrong(f"it {_ending(runtime, cursor)} while loading"), runtime.log_since(cursor)[0])
+    wrong = Wrong(f"it {_ending(runtime, cursor)} while loading")
+    raise Rejected(spec, wrong, runtime.log_since(cursor)[0], shortage)
 
 
 def _ending(runtime: Runtime, cursor: int) -> str:

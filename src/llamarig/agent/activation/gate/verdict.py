@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from llamarig.common import files, signatures
 from llamarig.common.errors import RigError
+from llamarig.common.signatures import Signature
 from llamarig.protocol.spec import Spec
 
 LOG_LINES = 20
@@ -26,10 +27,11 @@ class NoAnswer(Wrong):
 class Rejected(RigError):
     """The server itself is at fault, not the circumstances."""
 
-    def __init__(self, spec: Spec, wrong: Wrong, log: str) -> None:
+    def __init__(self, spec: Spec, wrong: Wrong, log: str, suspected: Signature | None = None) -> None:
+        """`suspected` stands in for a cause that the log does not name."""
         cause = f"{spec.name} failed its gate: {wrong}."
         remedy = wrong.remedy
-        if not remedy and (known := signatures.match(log)):
+        if not remedy and (known := signatures.match(log) or suspected):
             cause = f"{cause} {known.cause}"
             remedy = known.remedy
         super().__init__(cause, remedy or "The end of its log follows.", files.last_lines(log, LOG_LINES))
