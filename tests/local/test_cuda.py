@@ -73,6 +73,14 @@ def test_a_lack_of_gpu_memory_is_named_where_the_log_does_not_say_so(local, add,
         said = local.run("deploy --host local --force", 1).err
         assert "does not fit in GPU memory" in said and "cudaMalloc" not in said
 
+    local.run("deploy --host local")
+    pid = local.status("big")["pid"]
+    with cards.occupied("a-game", 6000):
+        os.kill(pid, signal.SIGKILL)
+        latest, *_, first = eventually(lambda: len(found := local.incidents("big")) > 1 and found)
+        assert "does not fit in GPU memory" in latest["cause"] and "Lower ctx-size" in latest["remedy"]
+        assert first["kind"] == "crash" and not first["cause"]
+
 
 def test_a_model_that_is_partly_on_the_card_is_reported_after_restarts_too(local, add, cards):
     add(DENSE, "-c 4096")

@@ -270,6 +270,14 @@ def test_an_incident_says_how_the_server_ended(host, status, oom_kills, kind, wh
     assert [(each.kind, each.what) for each in notes.incidents(box.rig, "chat")] == [(kind, what)]
 
 
+def test_a_lack_of_gpu_memory_explains_only_a_server_that_did_not_load(host, monkeypatch):
+    shortage = signatures.table()["gpu-memory-at-load"]
+    monkeypatch.setattr(monitor.room, "shortage", lambda _: shortage)
+    box = host()
+    box.play([1, "crash", 0.5, "crash", 5, "crash", 0.5])
+    assert [each.cause for each in notes.incidents(box.rig, "chat")] == ["", shortage.cause, ""]
+
+
 def test_failures_in_a_row_give_one_alert_and_so_does_the_recovery(host):
     box = host()
     box.play([*THREE_CRASHES, 10])

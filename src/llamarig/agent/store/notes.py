@@ -7,6 +7,7 @@ from pathlib import Path
 
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files, signatures, wire
+from llamarig.common.signatures import Signature
 from llamarig.protocol.facts import Incident, Watch
 from llamarig.protocol.names import slug
 from llamarig.protocol.spec import Spec
@@ -35,9 +36,18 @@ def incidents(rig: Rig, name: str) -> list[Incident]:
         return []
 
 
-def add_incident(rig: Rig, spec: Spec, generation: int, kind: str, what: str, log: str, remedy: str = "") -> Incident:
+def add_incident(
+    rig: Rig,
+    spec: Spec,
+    generation: int,
+    kind: str,
+    what: str,
+    log: str,
+    remedy: str = "",
+    suspected: Signature | None = None,
+) -> Incident:
     log = files.last_lines(log, KEPT_LOG_LINES)[-KEPT_LOG_BYTES:]
-    known = signatures.match(log)
+    known = signatures.match(log) or suspected
     incident = Incident(
         at=time.time(),
         kind=kind,

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from llamarig.common.signatures import Signature
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -9,3 +11,4 @@ class Fault:
     what: str
     remedy: str = ""
     still_answers: bool = False  # then a restart that could not succeed is worse than the fault
+    suspected: Signature | None = None  # the cause, if its log names none

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation.gate import proofs
+from llamarig.agent.activation.gate import proofs, room
 from llamarig.agent.runtimes.base import Presence
 from llamarig.agent.store import notes
 from llamarig.agent.store.rig import Rig
@@ -84,6 +84,7 @@ class Monitor(threading.Thread):
         self.state: Looking | Started | Watching | Paused = _first_state(self.watch)
         self._cursor = self._runtime.log_end()  # where the log of the next process begins
         self._oom_kills = machine.oom_kills()
+        self._shortage: Signature | None = None  # of GPU memory, when we started the server that is now loading
         self._unwell_at = time.monotonic()
 
     @property
@@ -179,6 +180,7 @@ class Monitor(threading.Thread):
 
     def _show_serving(self, checkup: Checkup, problem: Signature | None) -> None:
         watch = self.watch
+        self._shortage = None
         self._show(checkup.vitals.condition, f"{problem.cause} It works, so it is left alone." if problem else "")
         watch.tokens_per_second = checkup.log.tokens_per_second or watch.tokens_per_second
         watch.draft_acceptance = checkup.log.draft_acceptance or watch.draft_acceptance
@@ -261,7 +263,8 @@ class Monitor(threading.Thread):
         what = f"The server {processes.ending(status)}"
         if status in (None, -signal.SIGKILL):  # what an OOM kill would look like
             what += "; the kernel logged no OOM kill"
-        return Fault("crash", f"{what}.", "If it repeats, try another build with `rebuild` or `rollback`.")
+        remedy = "If it repeats, try another build with `rebuild` or `rollback`."
+        return Fault("crash", f"{what}.", remedy, suspected=self._shortage)
 
     def _record_failure(self, fault: Fault, restarts: int) -> None:
         watch = self.watch
@@ -291,6 +294,7 @@ class Monitor(threading.Thread):
             return
         self._cursor = self._runtime.log_end()
         self._oom_kills = machine.oom_kills()
+        self._shortage = room.shortage(self._spec)
         self._runtime.start()
         self.state = Started()
         self.watch.resume_at = 0
@@ -334,7 +338,9 @@ class Monitor(threading.Thread):
 
     def _add_incident(self, fault: Fault, log: str = "") -> Incident:
         generation = self.watch.generation
-        return notes.add_incident(self._rig, self._spec, generation, fault.kind, fault.what, log, fault.remedy)
+        return notes.add_incident(
+            self._rig, self._spec, generation, fault.kind, fault.what, log, fault.remedy, fault.suspected
+        )
 
     def _write_watch(self) -> None:
         notes.write_watch(self._rig, self._spec.name, self.watch)
