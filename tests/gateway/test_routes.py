@@ -124,6 +124,14 @@ def test_hosts_and_keys_stay_text(gateway):
     assert gateway.ask().ok
 
 
+def test_a_line_break_in_a_servers_key_costs_only_that_model(gateway):
+    sound, odd = gateway.server("chat"), gateway.server("odd")
+    gateway.enrol(sound.replica(), odd.replica(key="it's\n    disabled"))
+    gateway.configure(wait=1)
+    assert gateway.ask().ok
+    assert refusal(gateway.ask(model="odd")) == (503, "model_unavailable") and not odd.seen
+
+
 @pytest.mark.parametrize("size", [500_000, 12_000_000])
 def test_a_long_answer_reaches_a_client_that_reads_slowly(gateway, size):
     gateway.serve()
