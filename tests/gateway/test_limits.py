@@ -37,6 +37,14 @@ def test_headers_that_are_too_large(gateway, size):
     assert gateway.get("/v1/models", headers={"X-Long": "x" * 15_000}).ok
 
 
+@pytest.mark.parametrize("header", [b"no colon", b"Content-Length: many"])
+def test_what_is_not_http_is_refused_and_reaches_no_server(gateway, header):
+    server = gateway.serve()
+    connection = gateway.connect()
+    connection.sendall(b"POST /v1/messages HTTP/1.1\r\nHost: lab\r\nx-api-key: ann\r\n" + header + b"\r\n\r\n{}")
+    assert answer_on(connection).status == 400 and not server.seen
+
+
 def test_unfinished_headers_are_refused_as_soon_as_they_are_too_large(gateway):
     connection = gateway.connect()
     connection.sendall(b"GET / HTTP/1.1\r\nX-Long: " + b"x" * 17_000)
@@ -121,6 +129,21 @@ def test_one_body_is_limited(gateway, chunked):
 
 def test_a_body_that_is_announced_as_too_large_is_not_waited_for(gateway):
     assert refusal(answer_on(upload_slowly(gateway, "ann", 10**11))) == (413, "request_too_large")
+
+
+@pytest.mark.slow
+def test_an_upload_that_stalls_is_told_so_and_gives_back_what_it_held(gateway):
+    gateway.configure(max_body_mib=8, body_memory_mib=8)
+    gateway.add_key("cy", requests=1)
+    gateway.serve()
+    upload = upload_slowly(gateway, "cy", 8 * MIB)
+    upload.settimeout(100)
+    assert is_unanswered(upload) and refusal(gateway.ask("cy")) == (429, "too_many_requests")
+    assert refusal(gateway.ask()) == (503, "body_memory_full")
+    assert refusal(answer_on(upload)) == (408, "timeout")
+    assert gateway.ask().ok
+    upload.close()
+    eventually(lambda: gateway.ask("cy").ok, 5)
 
 
 def test_half_a_body_reaches_no_server(gateway):

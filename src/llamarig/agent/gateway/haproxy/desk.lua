@@ -16,7 +16,7 @@ local replies = require("replies")
 local LOOK_MS = 250 -- for a client that has left, while nothing arrives
 local ROOM_MS = 1 -- for room in the buffer
 local DISCARD_SECONDS = 30
-local SILENCE_SECONDS = 90 -- within a request. The lab gives up first, but an earlier worker's cannot say so
+local SILENCE_SECONDS = 50 -- within a request. Less than the lab's `timeout client`, which would blame the wrong thing
 
 local desk = {}
 
@@ -108,7 +108,8 @@ function desk.read_request(txn)
         return look_again(LOOK_MS)
     end
     if bytes ~= "" or not request.last_heard then request.last_heard = clock.now() end
-    if has_left(request) or clock.now() - request.last_heard > SILENCE_SECONDS then return abandon(txn, request) end
+    if has_left(request) then return abandon(txn, request) end
+    if clock.now() - request.last_heard > SILENCE_SECONDS then return refuse(txn, request, "timeout") end
     local refusal = take_in(txn, request, bytes)
     if refusal then return refuse(txn, request, refusal) end
     if not request.is_whole then return look_again(LOOK_MS) end
