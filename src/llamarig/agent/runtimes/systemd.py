@@ -28,7 +28,8 @@ class Systemd(Runtime):
         self.own_file(SECRETS).unlink(missing_ok=True)
 
     def _start(self) -> None:
-        systemctl.run("start", self.handle)
+        with files.locked(self.rig.start_lock(self.spec.name)):
+            systemctl.run("start", self.handle)
 
     def stop(self) -> None:
         systemctl.stop(self.handle)

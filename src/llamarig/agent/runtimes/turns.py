@@ -21,7 +21,7 @@ def wait(rig: Rig, name: str) -> None:
     marker = rig.run_file(f"{slug(name)}.boot")
     first_of_boot = files.read(marker) != processes.boot_id()
     files.write_note(marker, processes.boot_id())
-    if files.is_locked(rig.service_lock(name)):
+    if files.is_locked(rig.start_lock(name)):
         return  # an activation or the watchdog is starting it, and has seen to the GPU and the workers
     state = rig.state()
     spec = state.serving(name)

@@ -56,6 +56,10 @@ class Rig:
         """Held by whoever starts or stops the service, so that activation and watchdog never fight."""
         return self.run_file(f"{slug(name)}.service-lock")
 
+    def start_lock(self, name: str) -> Path:
+        """Held while llamarig waits for the service's unit to start. The watchdog takes `service_lock` just to look."""
+        return self.run_file(f"{slug(name)}.start-lock")
+
     @property
     def activation_lock(self) -> Path:
         return self.run_file("activation.lock")

@@ -17,7 +17,7 @@ HOUSEKEEPING = {
     "logs": r"watchdog\.own\.log(\.1)?",
     "run": r"""\.?(
         (activation|build|changing|conda|counts|gateway|made|space|state|(python-)?[0-9a-f]{12})\.lock
-        | .+\.service-lock
+        | .+\.(service|start)-lock
         | (api-key|made|registry|state)\.copy | (gateway(-lab|-peer|-wait)?|replica-[0-9a-f]{12})\.sock
         | claim\.(lock|holder|pid) | watchdog\.(lock|about|pid|pulse) | gateway\.pending | reserve
     )(\.\w+)?""",
