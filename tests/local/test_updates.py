@@ -172,3 +172,19 @@ def test_the_binary_outranks_the_catalogue(local, tiny, fork):
     assert "does not take `--spec-type ngram-mod`" in local.run("deploy --host local", 1).err
     fork.commit("With")
     assert "its binary will be asked" in local.run("deploy --host local").err
+
+
+def test_a_waiting_alternative_is_updated_and_rolled_back_through_the_gate(local, tiny, fork, chat):
+    chat["share"] = "gpu"
+    local.hosts["local"]["rig_services"] = {"first": (first := tiny(share="gpu")), "chat": chat}
+    local.deploy()
+    newest = fork.commit("Quicker kernels")
+    assert "tokens/s" in local.run("rebuild --host local").out and commit_of(local) == newest
+    fork.commit("Trouble", "GARBAGE")
+    assert "chat failed its gate" in local.run("rebuild --host local", 1).err and commit_of(local) == newest
+    assert "rejected before" in local.run("rebuild --host local").out
+
+    local.run("rollback --host local --service chat")
+    latest = local.report("history")["services"]["chat"]["generations"][0]
+    assert commit_of(local) == fork.first and latest["figures"]["checks"]["known answer"]
+    assert answers(f"http://127.0.0.1:{first['port']}") and local.status("chat")["state"] == "stopped"

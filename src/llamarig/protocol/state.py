@@ -133,3 +133,11 @@ class State:
     def serving(self, name: str) -> Spec | None:
         record = self.services.get(name)
         return record.current.spec if record else None
+
+    def running_in_place_of(self, name: str) -> str:
+        """The alternative that a stopped service waits for, if it does."""
+        share = self.services[name].current.spec.share
+        running = [
+            other for other, each in self.services.items() if each.current.spec.share == share and not each.stopped
+        ]
+        return running[0] if share and running and name not in running else ""

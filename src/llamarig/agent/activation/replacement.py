@@ -5,7 +5,7 @@ from pathlib import Path
 
 from llamarig.agent import runtimes
 from llamarig.agent.activation import promotion, rejection, trial
-from llamarig.agent.activation.gate import admission, proofs
+from llamarig.agent.activation.gate import admission, loading, proofs
 from llamarig.agent.activation.gate.verdict import Rejected
 from llamarig.agent.jobs.context import Context, see_it_through
 from llamarig.agent.runtimes import salvage
@@ -17,7 +17,7 @@ from llamarig.common.errors import Cancelled, RigError
 from llamarig.protocol import failures
 from llamarig.protocol.jobs import Activation, Comparison
 from llamarig.protocol.spec import Spec
-from llamarig.protocol.state import Record, State
+from llamarig.protocol.state import Figures, Generation, Record, State
 
 
 def run(context: Context, work: Activation) -> None:
@@ -30,7 +30,7 @@ def run(context: Context, work: Activation) -> None:
         _require_inputs(rig, candidates)
         context.status.gates = {spec.name: Comparison() for spec in candidates}
         if work.is_update:
-            _measure_baselines(context, old)
+            _measure_baselines(context, {spec.name: old[spec.name] for spec in candidates if _differs(spec, old)})
         trial.begin(context, work.names, candidates)
         try:
             refused = _replace(context, work, old)
@@ -43,8 +43,11 @@ def run(context: Context, work: Activation) -> None:
             removal.remove_service(rig, name)
     if refused:
         errors = list(refused.values())
+        for refusal in errors:
+            _remember_a_failed_update(context, work, refusal)
         causes = " ".join(error.cause for error in errors)
-        raise RigError(f"{causes} All else was deployed.", errors[0].remedy, errors[0].detail)
+        rest = "All else was deployed." if work.reason == "deploy" else "It stays as it was."
+        raise RigError(f"{causes} {rest}", errors[0].remedy, errors[0].detail)
 
 
 def _require_as_planned(state: State, work: Activation) -> None:
@@ -67,11 +70,17 @@ def _require_inputs(rig: Rig, specs: list[Spec]) -> None:
                 raise RigError(f"{spec.name} needs {path}, which is gone.", "Put it back, or run `deploy`.")
 
 
+def _differs(spec: Spec, old: dict[str, Record]) -> bool:
+    return spec.name in old and old[spec.name].current.spec != spec
+
+
 def _measure_baselines(context: Context, old: dict[str, Record]) -> None:
+    """One that is not running is measured when its turn comes."""
     for name, record in old.items():
-        context.phase(f"measuring {name} before the update")
-        runtime = runtimes.runtime_for(context.rig, record.current.spec)
-        context.status.gates[name].old = admission.baseline(runtime) or record.current.figures
+        if not record.stopped:
+            context.phase(f"measuring {name} before the update")
+            runtime = runtimes.runtime_for(context.rig, record.current.spec)
+            context.status.gates[name].old = admission.baseline(runtime) or record.current.figures
 
 
 def _replace(context: Context, work: Activation, old: dict[str, Record]) -> dict[str, RigError]:
@@ -89,6 +98,8 @@ def _replace(context: Context, work: Activation, old: dict[str, Record]) -> dict
             runtime.uninstall()
     refused = {}
     for spec in work.checked:
+        if work.is_update:
+            context.status.gates[spec.name].old = _measure_in_turn(context, old[spec.name].current)
         if error := _check_alternative(context, spec):
             refused[spec.name] = error
     for name, runtime in new.items():
@@ -119,6 +130,20 @@ def why_it_stops(work: Activation, running: Spec) -> str:
 
 def _alternatives(running: Spec, specs: list[Spec]) -> str:
     return ", ".join(spec.name for spec in specs if spec.share and spec.share == running.share)
+
+
+def _measure_in_turn(context: Context, old: Generation) -> Figures:
+    """Starts a generation just for that. Where it no longer loads, the figures from its own gate count."""
+    context.phase(f"measuring {old.spec.name} before the update")
+    runtime = runtimes.runtime_for(context.rig, old.spec)
+    try:
+        runtime.install()
+        loading.start(runtime)
+        return admission.baseline(runtime) or old.figures
+    except Rejected:
+        return old.figures
+    finally:
+        runtime.uninstall()
 
 
 def _check_alternative(context: Context, spec: Spec) -> RigError | None:
@@ -156,10 +181,14 @@ def _promote(context: Context, work: Activation, refused: dict[str, RigError]) -
 
 def _undo(context: Context, work: Activation, error: Exception) -> RigError:
     outcome = trial.undo(context)
+    _remember_a_failed_update(context, work, error)
     failure = failures.describe(error)
-    if isinstance(error, Rejected) and work.is_update:
-        rejection.remember(context.rig, error.spec, failure, context.status.gates[error.spec.name])
     return RigError(failure.cause, f"{failure.remedy} {outcome}".strip(), failure.detail)
+
+
+def _remember_a_failed_update(context: Context, work: Activation, error: Exception) -> None:
+    if isinstance(error, Rejected) and work.is_update:
+        rejection.remember(context.rig, error.spec, failures.describe(error), context.status.gates[error.spec.name])
 
 
 def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:

@@ -69,11 +69,15 @@ def _carry_out(session: Session, undo: Undo) -> None:
         for name, target in undo.targets.items()
     }
     running = [name for name in specs if name in undo.start or not (records[name].stopped or name in undo.stop)]
+    parked = [name for name in specs if name not in running]
+    rooms = {name: chosen for name in parked if (chosen := session.facts.state.running_in_place_of(name))}
+    displaced = [name for name in records if name in rooms.values() and name not in (*running, *undo.stop)]
     work = Activation(
         session.lab.user,
         "rollback",
-        start=[specs[name] for name in running],
-        park=[spec for name, spec in specs.items() if name not in running],
+        start=[*(specs[name] for name in running), *(records[name].current.spec for name in displaced)],
+        park=[specs[name] for name in parked],
+        check=list(rooms),
         stop=undo.stop,
         back_to={name: target.number for name, target in undo.targets.items()},
         held_inputs={name: services[name].inputs for name in undo.targets if name in services},

@@ -92,7 +92,7 @@ class _Rollout:
                 f"{name} is left out, as the host does not run what the inventory says. Run `deploy` first."
             )
             return
-        if record.stopped:
+        if record.stopped and not session.facts.state.running_in_place_of(name):
             session.say.note(f"{name} is left out, as it is stopped and an update could not be checked.")
             return
         serving = record.current.spec
