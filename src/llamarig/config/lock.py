@@ -29,6 +29,7 @@ class Seen:
     whereabouts: dict[str, str] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)  # of the inventory, that held its variables
     destroyed: bool = False
+    ports: dict[str, int] = field(default_factory=dict)  # of the services that left theirs to llamarig
 
 
 @dataclass

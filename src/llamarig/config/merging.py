@@ -56,7 +56,7 @@ def merge(
     merged["gate"].setdefault("kind", _gate_kind(args))
     return Service(
         name=name,
-        port=keys["port"],
+        port=keys.get("port", 0),
         engines=_engines(keys.get("engine") or [Engine(base=DEFAULT_ENGINE)], where, resolve),
         where=where,
         models={part: keys[part] for part in PARTS if part in keys},
@@ -72,8 +72,6 @@ def merge(
 def _check(name: str, where: str, keys: dict[str, Any], args: Args) -> None:
     if name == GATEWAY or name.startswith(spec.WORKER_PREFIX):
         raise InputError(f"{where}: llamarig keeps the name {name} for a service of its own.", "Choose another.")
-    if "port" not in keys:
-        raise InputError(f"{where}: {name} has no port.", "Add `port`.")
     if "model" not in keys and "command" not in keys:
         raise InputError(f"{where}: {name} has no model.", "Add `model` or `role`.")
     if managed := [flag for flag in args if flag in MANAGED_FLAGS]:

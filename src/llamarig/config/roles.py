@@ -97,7 +97,7 @@ class Role(Model):
     )
     key_env: str | None = Field(default=None, description="The variable from which such an image takes its API key.")
     allow: Words | None = Field(default=None, description="Known-bad combinations to run all the same.")
-    port: Port | None = None
+    port: Port | None = Field(default=None, description="Without it, one is chosen once and kept.")
 
 
 class Entry(Role):

@@ -21,7 +21,7 @@ def worker_name(host: str, service: str) -> str:
 @dataclass(frozen=True)
 class Service:
     name: str
-    port: int
+    port: int  # 0 where it is left to llamarig
     engines: dict[str, Engine]  # by the name to show, in order of preference
     where: str = ""
     models: dict[str, ModelRef] = field(default_factory=dict)
@@ -140,7 +140,7 @@ class Host:
         for service in self.services.values():
             other, share = taken.setdefault(service.port, (service.name, service.share))
             is_alternative = service.share and service.share == share
-            if other != service.name and not is_alternative:
+            if service.port and other != service.name and not is_alternative:
                 raise InputError(
                     f"{service.where}: {service.name} and {other} both use port {service.port} on {self.name}.",
                     "Give one of them another port.",

@@ -175,4 +175,4 @@ def _has_the_port_and_model_of(service: Service, record: Record, probed: ProbedH
     spec = record.current.spec
     model = service.models.get("model")
     served = [*spec.launch.stamps, *(pin.wanted for pin in spec.pins.models.values())]
-    return service.port == spec.port and probed.on_host(str(model)) in served
+    return service.port in (spec.port, 0) and probed.on_host(str(model)) in served

@@ -9,6 +9,7 @@ from llamarig.common.errors import InputError
 from llamarig.config.flags import Args, number
 from llamarig.config.models import PARTS
 from llamarig.config.services import Service
+from llamarig.planning import ports
 from llamarig.planning.engine import dialect, supply
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service import compose, units
@@ -49,7 +50,7 @@ def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
     spec = Spec(
         service.name,
         host.bind,
-        service.port,
+        ports.port_of(service, probed),
         launch,
         keyed=host.keyed,
         backend=choice.backend,
@@ -118,12 +119,13 @@ def missing_paths(planned: PlannedService, probed: ProbedHost) -> list[str]:
 def _arguments(request: Request, paths: dict[str, str], probed: ProbedHost) -> list[str]:
     service = request.service
     host = probed.host
+    port = str(ports.port_of(service, probed))
     if service.command is not None:
-        values = {"port": str(service.port), "name": service.name, "model": paths.get("model", "")}
+        values = {"port": port, "name": service.name, "model": paths.get("model", "")}
         return [re.sub(r"\{(port|name|model)\}", lambda found: values[found[1]], word) for word in service.command]
     bind = "0.0.0.0" if request.choice.runtime == "compose" else host.bind  # Docker publishes it on rig_bind
     arguments = [word for part, path in paths.items() for word in (MODEL_FLAGS[part], path)]
-    arguments += ["--alias", service.name, "--host", bind, "--port", str(service.port)]
+    arguments += ["--alias", service.name, "--host", bind, "--port", port]
     if service.rpc:
         arguments += ["--rpc", ",".join(service.rpc.values())]
     if host.keyed:

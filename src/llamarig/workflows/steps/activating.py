@@ -84,11 +84,13 @@ def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
         entries = {name: each for name, each in entries.items() if name in records or name in host.names}
     said = checkout.seen.said | {name: record.source.said for name, record in known.items() if record.source}
     is_deployed_whole = session.lab.task == "deploy" and not ownership.dropped(session.probed)
+    ports = checkout.seen.ports | {name: record.current.spec.port for name, record in known.items()}
     seen = Seen(
         said={name: said[name] for name in sorted(entries) if name in said},
         whereabouts=host.whereabouts,
         files=host.coverage.files if is_deployed_whole else checkout.seen.files,
         destroyed=checkout.seen.destroyed and not records,
+        ports={name: ports[name] for name, service in host.services.items() if name in ports and not service.port},
     )
     save_lock(session, entries, seen)
 

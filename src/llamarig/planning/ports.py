@@ -1,0 +1,36 @@
+"""The port of a service whose entry names none. It is chosen once; the host and the lock file both remember it."""
+
+import itertools
+
+from llamarig.config.services import Service
+from llamarig.planning import ownership
+from llamarig.planning.probed import ProbedHost
+
+FIRST_PORT = 18100  # clear of the ports that people pick, and below those that Linux gives to outgoing connections
+
+
+def port_of(service: Service, probed: ProbedHost) -> int:
+    return service.port or _chosen(probed)[service.name]
+
+
+def _chosen(probed: ProbedHost) -> dict[str, int]:
+    """A remembered port is given up only to a service that names it."""
+    host, facts = probed.host, probed.facts
+    records = ownership.records_by_new_name(probed)
+    remembered = probed.checkout.seen.ports | {name: record.current.spec.port for name, record in records.items()}
+    settings = (host.variables.rig_gateway, host.variables.rig_metrics)
+    shares = {setting.port: "" for setting in settings if setting}  # by port: the share of whoever has it
+    shares |= {service.port: service.share for service in host.services.values() if service.port}
+    in_use = {*shares, *remembered.values(), *(listener.port for listener in facts.listeners)}
+    unused = (port for port in itertools.count(FIRST_PORT) if port not in in_use)
+
+    chosen = {}
+    for name, service in host.services.items():
+        if service.port:
+            continue
+        port = remembered.get(name)
+        if not port or (port in shares and not (service.share and shares[port] == service.share)):
+            port = next(unused)
+        chosen[name] = port
+        shares[port] = service.share
+    return chosen
