@@ -7,7 +7,7 @@ from llamarig.planning.probed import ProbedHost
 from llamarig.planning.provision import Step
 from llamarig.planning.service import cautions
 from llamarig.protocol import failures, shortcomings
-from llamarig.protocol.facts import Facts
+from llamarig.protocol.facts import UNWELL, Facts
 from llamarig.protocol.jobs import Download
 from llamarig.protocol.reports.setting_up import Finding
 
@@ -33,7 +33,7 @@ def _about_service(name: str, probed: ProbedHost) -> list[Finding]:
     seen = probed.facts.services[name]
     record = probed.facts.state.services[name]
     found = []
-    if seen.condition in ("stopped", "failing", "blocked") and not record.stopped:
+    if seen.condition in UNWELL and not record.stopped:
         found.append(Finding("problem", f"{name} is {seen.condition}. {seen.reason}", f"See `why --service {name}`."))
     if seen.gpu_share:
         what = f"{name}: {shortcomings.partly_on_gpu(seen.gpu_share)}"

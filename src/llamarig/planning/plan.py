@@ -7,7 +7,7 @@ from llamarig.planning.probed import ProbedHost
 from llamarig.planning.provision import Step
 from llamarig.planning.service import access
 from llamarig.planning.service.planned import PlannedService
-from llamarig.protocol.facts import Facts
+from llamarig.protocol.facts import UNWELL, Facts
 from llamarig.protocol.jobs import Job
 from llamarig.protocol.state import Record
 
@@ -150,7 +150,7 @@ def _why_restart(planned: PlannedService, facts: Facts, stays_stopped: bool) -> 
         return ", ".join(differences.between(old, spec)) or "its address changed"
     if stays_stopped:
         return ""
-    if seen.condition in ("stopped", "failing", "blocked"):
+    if seen.condition in UNWELL:
         return f"it is {seen.condition}"
     if facts.state.trial and spec.name in facts.state.trial.names:
         return "an activation of it has not finished"

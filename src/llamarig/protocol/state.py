@@ -134,10 +134,12 @@ class State:
         record = self.services.get(name)
         return record.current.spec if record else None
 
+    def share_of(self, name: str) -> list[str]:
+        """The service and its alternatives; nothing where it has no share."""
+        share = self.services[name].current.spec.share
+        return [other for other, each in self.services.items() if share and each.current.spec.share == share]
+
     def running_in_place_of(self, name: str) -> str:
         """The alternative that a stopped service waits for, if it does."""
-        share = self.services[name].current.spec.share
-        running = [
-            other for other, each in self.services.items() if each.current.spec.share == share and not each.stopped
-        ]
-        return running[0] if share and running and name not in running else ""
+        running = [other for other in self.share_of(name) if not self.services[other].stopped]
+        return running[0] if running and name not in running else ""

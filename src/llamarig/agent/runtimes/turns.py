@@ -9,6 +9,7 @@ from llamarig.agent.store import notes
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia, processes, systemctl
 from llamarig.common import commands, files, tcp
+from llamarig.protocol.facts import UNWELL
 from llamarig.protocol.names import slug
 from llamarig.protocol.spec import Spec
 
@@ -51,6 +52,6 @@ def _wait_for_a_key(rig: Rig, name: str) -> None:
 def _has_settled(rig: Rig, spec: Spec) -> bool:
     if spec.launch.runtime != "systemd":
         return True
-    if notes.read_watch(rig, spec.name).condition in ("failing", "blocked", "stopped"):
+    if notes.read_watch(rig, spec.name).condition in UNWELL:
         return True
     return runtimes.runtime_for(rig, spec).api().health(timeout=1).ok

@@ -1,64 +1,30 @@
 """start, stop, restart, switch and cancel. They use the host's own records, and so need no network."""
 
-from llamarig.common.errors import InputError, RigError
+from llamarig.common.errors import RigError
 from llamarig.connections.session import Session
-from llamarig.protocol.jobs import ACTIVATION, REVERT, Activation
+from llamarig.protocol.jobs import ACTIVATION, REVERT
+from llamarig.protocol.orders import Order, Orders
 from llamarig.workflows.steps import activating, jobs
 
 
 def start(session: Session, only: str) -> None:
     take_charge(session)
-    everything = session.records()
-    running_in_share = {record.current.spec.share: name for name, record in everything.items() if not record.stopped}
-    starting = []
-    # Of alternatives that are all stopped, the one that ran last.
-    for name, record in sorted(session.records(only).items(), key=lambda item: item[1].activated, reverse=True):
-        share, condition = record.current.spec.share, session.facts.services[name].condition
-        chosen = running_in_share.setdefault(share, name) if share else name
-        if chosen != name:
-            if only:
-                raise InputError(f"{chosen} runs in place of {name}.", f"Use `switch --to {name}`.")
-        elif condition in ("stopped", "failing", "blocked"):
-            starting.append(name)
-        else:
-            session.say.ok(f"{name} is {condition}")
-    _start(session, "start", [name for name in everything if name in starting])
+    _carry_out(session, _orders(session, only).start(only))
 
 
 def restart(session: Session, only: str) -> None:
     take_charge(session)
-    running = [name for name, record in session.records(only).items() if not record.stopped]
-    if running:
-        _start(session, "restart", running)
-    else:
-        start(session, only)
+    _carry_out(session, _orders(session, only).restart(only))
 
 
 def stop(session: Session, only: str) -> None:
     activating.catch_up(session)
-    records = session.records(only)
-    if running := [name for name, record in records.items() if not record.stopped]:
-        activating.activate(session, Activation(session.lab.user, "stop", stop=running))
-    for name in records:
-        if name in running:
-            session.say.changed(f"stop {name}")
-        else:
-            session.say.ok(f"{name} is stopped")
+    _carry_out(session, _orders(session, only).stop(only))
 
 
 def switch(session: Session, name: str) -> None:
     take_charge(session)
-    record = session.records(name)[name]
-    if not (share := record.current.spec.share):
-        raise InputError(f"{name} has no alternatives.", "Give it and the others the same `share`, and deploy.")
-    if not record.stopped:
-        start(session, name)
-        return
-    others = [
-        other for other, each in session.records().items() if each.current.spec.share == share and not each.stopped
-    ]
-    activating.activate(session, Activation(session.lab.user, "switch", [record.current.spec], stop=others))
-    session.say.changed(f"switch from {', '.join(others) or 'nothing'} to {name}")
+    _carry_out(session, _orders(session, name).switch(name))
 
 
 def cancel(session: Session) -> None:
@@ -79,12 +45,18 @@ def cancel(session: Session) -> None:
     jobs.undo_abandoned(session)
 
 
-def _start(session: Session, reason: str, names: list[str]) -> None:
-    if names:
-        specs = [session.records()[name].current.spec for name in names]
-        activating.activate(session, Activation(session.lab.user, reason, specs))
-    for name in names:
-        session.say.changed(f"{reason} {name}")
+def _orders(session: Session, only: str = "") -> Orders:
+    session.records(only)  # refuses a name that is not deployed
+    return Orders(session.facts.state, session.facts.services, session.lab.user)
+
+
+def _carry_out(session: Session, order: Order) -> None:
+    for step in order.ok:
+        session.say.ok(step)
+    if order.work:
+        activating.activate(session, order.work)
+    for step in order.changed:
+        session.say.changed(step)
 
 
 def take_charge(session: Session) -> None:
