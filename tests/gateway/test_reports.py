@@ -89,3 +89,20 @@ def test_a_request_for_a_model_that_was_stopped_for_long_waits_through_its_start
     gateway.report(SERVING)  # before the health check knows
     server.start()
     assert asked.getresponse().status == 200
+
+
+def test_a_paused_hosts_clients_go_to_a_replica_or_are_told_until_when(gateway):
+    gateway.serve(reports=True)
+    other = gateway.serve(host="b", reports=True)
+    gateway.report('chat paused 1 512 90 It is paused until "noon" \\ 100%.')
+    gateway.report(SERVING, host="b")
+    assert gateway.ask().json()["port"] == other.port
+    gateway.report("chat changing 1 512", host="b")
+    waiting = gateway.begin()
+    assert is_unanswered(waiting)
+    gateway.report("chat stopped 1 512", host="b")
+    assert "noon" in waiting.getresponse().read().decode()
+    reply = gateway.ask()
+    assert refusal(reply) == (503, "model_unavailable") and reply.headers["Retry-After"] == "90"
+    assert reply.json()["error"]["message"] == 'It is paused until "noon" \\ 100%.'
+    assert gateway.get("/v1/models/chat").json()["status"] == {"value": "unloaded"}

@@ -40,7 +40,9 @@ REPORTS = {
     "tune": f"tune {SHORT} --budget 4",
     "failed-host": "why --service spare",
 }
-CHANGING = "deploy provision destroy rebuild refresh rollback prune backup restore start stop restart cancel switch"
+CHANGING = (
+    "deploy provision destroy rebuild refresh rollback prune backup restore start stop restart pause cancel switch"
+)
 ANY = {"<text>": str, "<number>": int | float, "<anything>": object}
 
 

@@ -51,7 +51,7 @@ class Host:
         patch.setattr(runtimes, "runtime_for", lambda *_: self)
         patch.setattr(machine, "oom_kills", lambda: self.oom_kills)
         gpu = SimpleNamespace(problem=lambda _: signatures.table().get(self.gpu_problem))
-        self.monitor = monitor.Monitor(self.rig, record, SimpleNamespace(send=self.alerts.append), gpu)
+        self.monitor = monitor.Monitor(self.rig, state, "chat", SimpleNamespace(send=self.alerts.append), gpu)
         self.calls.clear()
 
     def _spawn(self):
@@ -82,6 +82,9 @@ class Host:
     def stop(self):
         self.calls.append("stop")
         self._end("halted" if self.supervised else "absent")
+
+    def definition(self):
+        return "installed"
 
     def presence(self):
         return Presence(self.state, self.process if self.process.alive else None, self.restarts)

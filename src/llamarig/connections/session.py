@@ -17,7 +17,7 @@ from llamarig.protocol.operations import Operations
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Record
 
-EMERGENCIES = ("stop", "start", "restart", "rollback", "prune", "key", "cancel", "destroy")
+EMERGENCIES = ("stop", "start", "restart", "pause", "rollback", "prune", "key", "cancel", "destroy")
 
 
 class Session:

@@ -8,6 +8,7 @@ from llamarig.planning.provision import Step
 from llamarig.planning.service import access
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import UNWELL, Facts
+from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.jobs import Job
 from llamarig.protocol.state import Record
 
@@ -46,6 +47,7 @@ class Plan:
     renamed: dict[str, str] = field(default_factory=dict)  # each with its former name
     supervisor: str = ""  # set where the watchdog is to be started or told something
     warnings: list[str] = field(default_factory=list)
+    deferred: list[str] = field(default_factory=list)  # of those to start, the ones that wait for a pause to end
 
     @property
     def changing(self) -> list[PlannedService]:
@@ -70,9 +72,12 @@ class Plan:
         found = [f"remove {name}" for name in self.remove if name not in self.renamed.values()]
         found += [f"rename {former} to {name}" for name, former in self.renamed.items()]
         found += [f"stop {name}, as an alternative runs in its place" for name in self.stop]
-        found += [f"start {name}: {reason}" for name, reason in self.start.items()]
+        found += [f"{self._start(name)}: {reason}" for name, reason in self.start.items()]
         found += [f"restart {name}, to check an alternative in its place" for name in self.displaced]
         return found + [f"{self._preparation(name)}, and leave it stopped" for name in self.park]
+
+    def _start(self, name: str) -> str:
+        return f"make {name} ready, to start when the pause ends" if name in self.deferred else f"start {name}"
 
     def _preparation(self, name: str) -> str:
         return f"check that {name} answers" if name in self.check else f"make {name} ready"
@@ -93,7 +98,10 @@ def compare(services: dict[str, PlannedService], probed: ProbedHost, scope: Scop
         _choose_action(plan, name, known.get(name), name in idle, probed)
     plan.renamed = {name: former for name, former in ownership.predecessors(probed).items() if name in services}
     plan.remove = [name for name in ownership.dropped(probed) if scope.covers(name) or name in plan.renamed.values()]
-    _check_alternatives(plan, probed.facts.state.services)
+    if probed.facts.state.pause:
+        plan.deferred = [name for name in plan.start if name != GATEWAY]
+    else:
+        _check_alternatives(plan, probed.facts.state.services)
     jobs_by_id = {job.id: job for planned in plan.services.values() for job in planned.jobs}
     plan.jobs = list(jobs_by_id.values())
     plan.provision = provision.steps(plan.services.values(), probed)
@@ -148,7 +156,7 @@ def _why_restart(planned: PlannedService, facts: Facts, stays_stopped: bool) -> 
         return "it is new"
     if (old.launch, old.bind, old.port) != (spec.launch, spec.bind, spec.port):
         return ", ".join(differences.between(old, spec)) or "its address changed"
-    if stays_stopped:
+    if stays_stopped or seen.condition == "paused":
         return ""
     if seen.condition in UNWELL:
         return f"it is {seen.condition}"

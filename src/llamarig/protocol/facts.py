@@ -9,7 +9,8 @@ from llamarig.protocol.state import Proof, State
 ANY_ADDRESS = {"0.0.0.0", "::"}
 INTEGRATED = (53, 62, 72, 87, 101, 110, 121)  # the compute capabilities of Jetsons and the GB10
 
-Condition = Literal["healthy", "loading", "sleeping", "stopped", "failing", "blocked"]
+Condition = Literal["healthy", "loading", "sleeping", "stopped", "failing", "blocked", "paused"]
+WELL = ("healthy", "sleeping", "paused")
 UNWELL = ("stopped", "failing", "blocked")  # what `start` and `deploy` mend
 
 

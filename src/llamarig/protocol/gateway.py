@@ -32,8 +32,8 @@ LUA_MODULES = (
 )
 
 # What a host says of a service. `unknown` leaves it to the gateway's health check.
-HostWord = Literal["serving", "loading", "changing", "failing", "stopped", "unknown"]
-ReplicaState = Literal["serving", "loading", "changing", "failing", "stopped", "down"]
+HostWord = Literal["serving", "loading", "changing", "failing", "stopped", "paused", "unknown"]
+ReplicaState = Literal["serving", "loading", "changing", "failing", "stopped", "paused", "down"]
 
 
 @dataclass(frozen=True)

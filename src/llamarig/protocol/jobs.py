@@ -8,10 +8,12 @@ from llamarig.common import wire
 from llamarig.protocol.measurements import Benchmark, Contest, Measured
 from llamarig.protocol.pins import EnginePin, ModelPin, Pins
 from llamarig.protocol.spec import Spec
-from llamarig.protocol.state import Figures, Source
+from llamarig.protocol.state import Figures, Pause, Source
 
 ACTIVATION = "activation"  # the job of a controller that changes what serves
-REVERT = "revert"  # the watchdog's
+REVERT = "revert"  # the watchdog's, for an update that keeps failing
+RESUME = "resume"  # the watchdog's, at the set end of a pause
+ACTIVATIONS = (ACTIVATION, REVERT, RESUME)
 UPDATES = ("rebuild", "refresh")
 
 
@@ -66,10 +68,15 @@ class Activation:
     expected: dict[str, int] = field(default_factory=dict)  # the generations that it was planned from
     sources: dict[str, Source] = field(default_factory=dict)
     renamed: dict[str, str] = field(default_factory=dict)  # each with the name whose history it takes over
+    pause_for: float | None = None  # seconds; 0 for no set end
+    suspend: list[str] = field(default_factory=list)  # what that pause takes down
+    resume: Pause | None = None  # the pause that it ends
+    defer: list[Spec] = field(default_factory=list)  # recorded during a pause, to be gated when that ends
 
     @property
     def names(self) -> list[str]:
-        return [*self.remove, *self.stop, *self.check, *(spec.name for spec in self.start)]
+        recorded = [spec.name for spec in (*self.start, *self.defer)]
+        return [*self.remove, *self.stop, *self.suspend, *self.check, *recorded]
 
     @property
     def checked(self) -> list[Spec]:

@@ -1,13 +1,17 @@
-"""What start, stop, restart and switch do to a host's services. It goes by the host's own records alone."""
+"""What start, stop, restart, switch and pause do to a host's services. It goes by the host's own records alone."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from llamarig.common.errors import InputError
+from llamarig.common.errors import InputError, RigError
 from llamarig.protocol.facts import UNWELL, ServiceFacts
 from llamarig.protocol.jobs import Activation
-from llamarig.protocol.spec import Spec
-from llamarig.protocol.state import State
+from llamarig.protocol.spec import Kind, Spec
+from llamarig.protocol.state import Pause, State, Wanted
+
+UNIT_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+LONGEST_PAUSE_DAYS = 365
 
 
 @dataclass(frozen=True)
@@ -29,12 +33,17 @@ class Orders:
         records = self.state.services
         if only and (running := self.state.running_in_place_of(only)):
             raise InputError(f"{running} runs in place of {only}.", f"Use `switch --to {only}`.")
+        if self.state.pause and not self._is_the_gateway(only):
+            work = self.resume(only)
+            return Order(work, ["end the pause", *(f"start {spec.name}" for spec in work.start)])
         meant = [only] if only else [name for name in records if self._is_chosen(name)]
         starting = [name for name in meant if self.seen[name].condition in UNWELL]
         well = [f"{name} is {self.seen[name].condition}" for name in meant if name not in starting]
         return self._starting("start", starting, well)
 
     def restart(self, only: str) -> Order:
+        if not self._is_the_gateway(only):
+            refuse_while_paused(self.state)
         running = [name for name in self._meant(only) if not self.state.services[name].stopped]
         return self._starting("restart", running, []) if running else self.start(only)
 
@@ -50,11 +59,29 @@ class Orders:
         record = self.state.services[name]
         if not record.current.spec.share:
             raise InputError(f"{name} has no alternatives.", "Give it and the others the same `share`, and deploy.")
+        refuse_while_paused(self.state)
         if not record.stopped:
             return self.start(name)
         running = self.state.running_in_place_of(name)
         work = Activation(self.by, "switch", self._specs([name]), stop=[running] if running else [])
         return Order(work, [f"switch from {running or 'nothing'} to {name}"])
+
+    def pause(self, seconds: float) -> Order:
+        """With no seconds, it has no set end. A second pause replaces the end of the first."""
+        if self.state.pause == Pause() and not seconds:
+            return Order(ok=["the host is paused"])
+        running = to_suspend(self.state)
+        work = Activation(self.by, "pause", pause_for=seconds, suspend=running)
+        return Order(work, [f"pause {name}" for name in running] or ["set the end of the pause"])
+
+    def resume(self, only: str = "") -> Activation:
+        """What was stopped before the pause stays so, unless it is named."""
+        paused = self.state.names(Wanted.PAUSED)
+        names = [name for name in self.state.services if name in paused or name == only]
+        return Activation(self.by, "start", self._specs(names), resume=self.state.pause)
+
+    def _is_the_gateway(self, only: str) -> bool:
+        return bool(only) and self.state.services[only].kind is Kind.GATEWAY
 
     def _starting(self, reason: str, names: list[str], ok: list[str]) -> Order:
         work = Activation(self.by, reason, self._specs(names)) if names else None
@@ -73,3 +100,26 @@ class Orders:
 
     def _specs(self, names: list[str]) -> list[Spec]:
         return [self.state.services[name].current.spec for name in names]
+
+
+def to_suspend(state: State) -> list[str]:
+    """What a pause would take down."""
+    return [name for name in state.names(Wanted.RUNNING) if state.services[name].kind is not Kind.GATEWAY]
+
+
+def refuse_while_paused(state: State) -> None:
+    if state.pause:
+        raise RigError(f"The host is paused {state.pause.end}.", "`start` ends the pause.")
+
+
+def seconds_in(duration: str) -> float:
+    """Of a duration such as 3h, 90m or 1h30m."""
+    part = r"(\d+(?:\.\d+)?) *(min|[smhd]) *"
+    text = duration.strip().lower()
+    seconds = sum(float(count) * UNIT_SECONDS[unit] for count, unit in re.findall(part, text))
+    if not re.fullmatch(f"({part})+", text) or not 0 < seconds <= LONGEST_PAUSE_DAYS * UNIT_SECONDS["d"]:
+        raise InputError(
+            f"'{duration}' is not a length of time between a second and {LONGEST_PAUSE_DAYS} days.",
+            "Give a number with its unit, as in 45m, 3h, 1h30m or 2d.",
+        )
+    return seconds

@@ -1,5 +1,7 @@
 """The host's log of generations: the one record of what serves."""
 
+import enum
+import time
 from dataclasses import dataclass, field
 
 from llamarig.protocol import shortcomings
@@ -47,6 +49,11 @@ class Generation:
     spec: Spec
     figures: Figures = field(default_factory=Figures)
     replaces: int = 0  # the generation that a rollback from this one goes to; 0 for none
+
+    @property
+    def is_gated(self) -> bool:
+        """One that was deployed while its service was stopped or paused has yet to be."""
+        return bool(self.figures.checks)
 
     @property
     def takes_images(self) -> bool:
@@ -120,6 +127,26 @@ class Change:
     removed: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Pause:
+    """A time in which the host runs nothing but its gateway."""
+
+    until: float = 0  # 0 for no set end
+
+    @property
+    def end(self) -> str:
+        """Worded to follow "paused"."""
+        if not self.until:
+            return "until it is started again"
+        return time.strftime("until %Y-%m-%d %H:%M:%S %Z", time.localtime(self.until))
+
+
+class Wanted(enum.Enum):
+    RUNNING = enum.auto()
+    STOPPED = enum.auto()
+    PAUSED = enum.auto()
+
+
 @dataclass
 class State:
     format: int = FORMAT
@@ -129,6 +156,19 @@ class State:
     restored: dict[str, Record] = field(default_factory=dict)  # from a backup; each goes on when it is next deployed
     latest: Change | None = None  # of the activations that did more than restart something
     uplinks: dict[str, Uplink] = field(default_factory=dict)  # by the gateway's host
+    pause: Pause | None = None
+
+    def wanted(self, name: str) -> Wanted:
+        """It is stored in parts, so that each service is again what it was when a pause ends."""
+        record = self.services[name]
+        if record.stopped:
+            return Wanted.STOPPED
+        if self.pause and record.kind is not Kind.GATEWAY:
+            return Wanted.PAUSED
+        return Wanted.RUNNING
+
+    def names(self, *wanted: Wanted) -> list[str]:
+        return [name for name in self.services if self.wanted(name) in wanted]
 
     def serving(self, name: str) -> Spec | None:
         record = self.services.get(name)

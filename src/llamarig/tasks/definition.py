@@ -91,7 +91,7 @@ def task(
             finally:
                 terminal.close()
 
-        help_by_flag = {option.replace("_", "-"): (SHARED_HELP | helps)[option] for option in defaults}
+        help_by_flag = {option.rstrip("_").replace("_", "-"): (SHARED_HELP | helps)[option] for option in defaults}
         defined = RigTask(explained, name=name, positional=[], auto_shortflags=False, help=help_by_flag)
         defined.words = words
         return defined

@@ -1,4 +1,4 @@
-"""status, logs, why, start, stop, restart, cancel, switch, connect and key."""
+"""status, logs, why, start, stop, restart, pause, cancel, switch, connect and key."""
 
 import contextlib
 import sys
@@ -86,7 +86,7 @@ def why(_: Context, host: str = "all", service: str = "", json: bool = False) ->
 
 @task(dry=False)
 def start(_: Context, host: str = "", service: str = "", json: bool = False) -> None:
-    """Start what is stopped or failing, and check that it answers.
+    """Start what is stopped or failing, or end a pause, and check that it answers.
 
     Example: invoke start --host spark --service gemma4-26b
     """
@@ -115,6 +115,19 @@ def restart(_: Context, host: str = "", service: str = "", json: bool = False) -
     from llamarig.workflows.operating import control
 
     Visit("restart", host, service, json).change(lambda each: control.restart(each, service))
+
+
+@task(dry=False, for_="How long, as in 45m, 3h or 2d. Without it, until `start`.")
+def pause(_: Context, host: str = "", for_: str | None = None, json: bool = False) -> None:
+    """Free a host's GPUs, for a game or a training run. Its gateway stays up. It outlasts reboots and deploys.
+
+    Example: invoke pause --host rtx5090 --for 3h
+    """
+    from llamarig.protocol import orders
+    from llamarig.workflows.operating import control
+
+    seconds = 0 if for_ is None else orders.seconds_in(for_)
+    Visit("pause", host, json=json).change(lambda each: control.pause(each, seconds))
 
 
 @task(dry=False)

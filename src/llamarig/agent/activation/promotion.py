@@ -5,13 +5,13 @@ import time
 
 from llamarig.protocol.jobs import Activation, Comparison
 from llamarig.protocol.spec import Spec
-from llamarig.protocol.state import KEPT_GENERATIONS, Change, Figures, Generation, Record, State
+from llamarig.protocol.state import KEPT_GENERATIONS, Change, Figures, Generation, Pause, Proof, Record, State
 
 
 def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> None:
     running_before = _running(state)
     replaced = []
-    for spec in (*work.start, *work.park):
+    for spec in (*work.start, *work.park, *work.defer):
         record = state.services.get(spec.name) or _new_record(state, spec.name, work)
         record.source = work.sources.get(spec.name, record.source)
         figures = gates.get(spec.name, Comparison()).new or Figures()
@@ -19,7 +19,7 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
             if record.generations:
                 replaced.append(spec.name)
             _add_generation(record, spec, work, figures)
-        elif not record.current.figures.checks:  # it was parked, and has now met the gate
+        elif not record.current.is_gated:  # it was parked, and has now met the gate
             record.current.figures = figures
         elif spec in work.start:  # the newest is what `fit` and `doctor` go by
             record.current.figures.gpu_mib = figures.gpu_mib
@@ -27,10 +27,13 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
         record.stopped = spec in work.park
         if not record.stopped:
             record.activated = time.time()
+        if spec in work.defer:
+            record.proof, record.keys = Proof(), ""
     for name in work.stop:
         state.services[name].stopped = True
     for name in work.remove:
         state.services.pop(name, None)
+    _pause_or_resume(state, work)
     started = _running(state) - running_before
     stopped = running_before - _running(state) - set(work.remove)
     if replaced or started or stopped or work.remove:
@@ -42,6 +45,13 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
             removed=[name for name in work.remove if name not in work.renamed.values()],
         )
     state.trial = None
+
+
+def _pause_or_resume(state: State, work: Activation) -> None:
+    if work.pause_for is not None:
+        state.pause = Pause(time.time() + work.pause_for if work.pause_for else 0)
+    if work.resume:
+        state.pause = None
 
 
 def _new_record(state: State, name: str, work: Activation) -> Record:

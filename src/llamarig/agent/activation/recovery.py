@@ -10,7 +10,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.protocol.spec import Spec
-from llamarig.protocol.state import Proof, State
+from llamarig.protocol.state import Proof, State, Wanted
 
 
 def undo_abandoned(rig: Rig) -> None:
@@ -33,7 +33,7 @@ def restore(rig: Rig) -> str:
         return ""
     reserve.spend(rig)
     troubles = _withdraw_candidates(rig, state, state.trial.candidates)
-    names = [name for name, record in state.services.items() if name in state.trial.names and not record.stopped]
+    names = [name for name in state.names(Wanted.RUNNING) if name in state.trial.names]
     passed = {}
     for name in names:
         runtime = runtimes.runtime_for(rig, state.services[name].current.spec)
@@ -60,8 +60,9 @@ def _withdraw_candidates(rig: Rig, state: State, candidates: list[Spec]) -> list
     troubles = []
     for candidate in candidates:
         runtime = runtimes.runtime_for(rig, candidate)
-        record = state.services.get(candidate.name)
-        returning = runtimes.runtime_for(rig, record.current.spec) if record and not record.stopped else None
+        returning = None
+        if candidate.name in state.names(Wanted.RUNNING):
+            returning = runtimes.runtime_for(rig, state.services[candidate.name].current.spec)
         try:
             if returning and returning.handle == runtime.handle:
                 runtime.stop()

@@ -14,17 +14,20 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia, sockets
 from llamarig.common import commands, signatures
 from llamarig.common.errors import Cancelled, RigError
-from llamarig.protocol import failures
+from llamarig.protocol import failures, orders
 from llamarig.protocol.jobs import Activation, Comparison
-from llamarig.protocol.spec import Spec
-from llamarig.protocol.state import Figures, Generation, Record, State
+from llamarig.protocol.spec import Kind, Spec
+from llamarig.protocol.state import Figures, Generation, Record, State, Wanted
+
+STAYS_PAUSED = "The host stays paused. If a service is at fault, `stop` or `rollback` it, and `start` again."
 
 
 def run(context: Context, work: Activation) -> None:
     rig = context.rig
-    candidates = [*work.start, *work.checked]
     with trial.holding(rig, work.names):
         state = rig.state()
+        work = _as_a_pause_allows(state, work)
+        candidates = [*work.start, *work.checked]
         old = {name: state.services[name] for name in work.names if name in state.services}
         _require_as_planned(state, work)
         _require_inputs(rig, candidates)
@@ -50,8 +53,23 @@ def run(context: Context, work: Activation) -> None:
         raise RigError(f"{causes} {rest}", errors[0].remedy, errors[0].detail)
 
 
+def _as_a_pause_allows(state: State, work: Activation) -> Activation:
+    """Nothing is gated while the GPUs are someone else's. An update is of no use without its gate."""
+    if not state.pause or work.resume:
+        return work
+    if work.is_update:
+        orders.refuse_while_paused(state)
+    gateways = [spec for spec in work.start if spec.kind is Kind.GATEWAY]
+    return dataclasses.replace(
+        work, start=gateways, check=[], defer=[spec for spec in work.start if spec not in gateways]
+    )
+
+
 def _require_as_planned(state: State, work: Activation) -> None:
-    """A controller's activation and the watchdog's revert may each have waited for the other."""
+    """It may have had to wait for another activation, such as the watchdog's revert."""
+    pause_misses_one = work.pause_for is not None and set(work.suspend) != set(orders.to_suspend(state))
+    if pause_misses_one or work.resume not in (None, state.pause):
+        raise RigError("The host was changed meanwhile.", "See `status`, and run again.")
     for name, number in work.expected.items():
         record = state.services.get(name)
         if not record or record.current.number != number or (record.stopped and work.reason == "revert"):
@@ -88,9 +106,10 @@ def _replace(context: Context, work: Activation, old: dict[str, Record]) -> dict
     new = {spec.name: runtimes.runtime_for(context.rig, spec) for spec in work.start}
     for runtime in new.values():
         runtime.install()  # while the old ones still answer
+    running = context.rig.state().names(Wanted.RUNNING)
     for name, record in old.items():
         runtime = runtimes.runtime_for(context.rig, record.current.spec)
-        if not record.stopped:
+        if name in running:
             context.phase(f"stopping {name} {why_it_stops(work, runtime.spec)}")
         if name in new and new[name].handle == runtime.handle:
             runtime.stop()
@@ -116,6 +135,8 @@ def why_it_stops(work: Activation, running: Spec) -> str:
             return f"to start it as {new_name}"
     if name in work.remove:
         return "to remove it"
+    if name in work.suspend:
+        return "for the pause"
     if name in work.stop:
         successors = _alternatives(running, work.start)
         return f"so that {successors} can run in its place" if successors else "until it is started again"
@@ -181,9 +202,11 @@ def _promote(context: Context, work: Activation, refused: dict[str, RigError]) -
 
 def _undo(context: Context, work: Activation, error: Exception) -> RigError:
     outcome = trial.undo(context)
+    if work.resume:
+        outcome = f"{outcome} {STAYS_PAUSED}"
     _remember_a_failed_update(context, work, error)
     failure = failures.describe(error)
-    return RigError(failure.cause, f"{failure.remedy} {outcome}".strip(), failure.detail)
+    return RigError(failure.cause, f"{failure.remedy} {outcome.strip()}".strip(), failure.detail)
 
 
 def _remember_a_failed_update(context: Context, work: Activation, error: Exception) -> None:

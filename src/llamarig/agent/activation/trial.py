@@ -15,7 +15,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.uplink import lease
 from llamarig.common import commands, files
 from llamarig.protocol.spec import Spec
-from llamarig.protocol.state import Trial
+from llamarig.protocol.state import Trial, Wanted
 
 
 @contextlib.contextmanager
@@ -29,11 +29,11 @@ def holding(rig: Rig, names: list[str]) -> Iterator[None]:
 
 def begin(context: Context, names: list[str], candidates: list[Spec]) -> None:
     """After this, the caller must promote the candidates or call `undo`."""
-    records = context.rig.state().services
-    for name in names:
-        if name in records and not records[name].stopped:
+    before = context.rig.state()
+    for name in before.names(Wanted.RUNNING):
+        if name in names:
             context.phase(f"letting {name} finish its requests")
-            _drain(runtimes.runtime_for(context.rig, records[name].current.spec))
+            _drain(runtimes.runtime_for(context.rig, before.services[name].current.spec))
     with context.rig.changing_state() as state:
         state.trial = Trial(names, candidates)
 

@@ -10,6 +10,7 @@ from llamarig.agent.activation.gate import admission
 from llamarig.agent.bench import rounds
 from llamarig.agent.jobs.context import Context
 from llamarig.common.errors import Cancelled, RigError
+from llamarig.protocol import orders
 from llamarig.protocol.jobs import Comparison
 from llamarig.protocol.measurements import KINDS, Contest, Measured, Row
 from llamarig.protocol.spec import Spec
@@ -23,6 +24,7 @@ def run(context: Context, work: Contest) -> None:
     context.status.measured = Measured(rows)
     first = work.variants[0]  # the others have its name and its runtime, so it stands for them in the trial
     with trial.holding(context.rig, [first.name]):
+        orders.refuse_while_paused(context.rig.state())
         trial.begin(context, [first.name], [first])
         try:
             _try_in_turn(context, work, rows, deadline)

@@ -14,11 +14,11 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files, wire
 from llamarig.protocol.facts import JobFacts
-from llamarig.protocol.jobs import ACTIVATION, REVERT, Failure, HubAccess, Job, JobStatus
+from llamarig.protocol.jobs import ACTIVATIONS, Failure, HubAccess, Job, JobStatus
 
 KEEP_SECONDS = 7 * 86400
 START_SECONDS = 10
-JOB_ID = re.compile(rf"{ACTIVATION}|{REVERT}|[a-z]+-[0-9a-f]{{12}}")
+JOB_ID = re.compile("|".join([*ACTIVATIONS, "[a-z]+-[0-9a-f]{12}"]))
 
 
 def folder(rig: Rig, job_id: str) -> Path:
@@ -87,7 +87,7 @@ def cancel(rig: Rig, job_id: str) -> None:
     commands.wait_until(lambda: Process.recorded(pid_file) or not _is_running(rig, job_id), START_SECONDS)
     if not (process := Process.recorded(pid_file)):
         return
-    if job_id in (ACTIVATION, REVERT):
+    if job_id in ACTIVATIONS:
         with contextlib.suppress(ProcessLookupError):
             os.kill(process.pid, signal.SIGTERM)
     else:

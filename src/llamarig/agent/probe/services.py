@@ -14,7 +14,7 @@ from llamarig.common.background import Background
 from llamarig.common.errors import RigError
 from llamarig.protocol import shortcomings
 from llamarig.protocol.facts import Holder, ServiceFacts, Watch
-from llamarig.protocol.state import Record, State
+from llamarig.protocol.state import State, Wanted
 
 
 def observe(rig: Rig, state: State, holders: list[Holder]) -> dict[str, ServiceFacts]:
@@ -26,7 +26,7 @@ def observe(rig: Rig, state: State, holders: list[Holder]) -> dict[str, ServiceF
         if state.trial and name in state.trial.names:
             return ServiceFacts("loading", "It is being started, stopped or replaced.")
         try:
-            return _observe(rig, state.services[name], holders, watched)
+            return _observe(rig, state, name, holders, watched)
         except RigError as error:
             return ServiceFacts("failing", str(error))
 
@@ -45,7 +45,8 @@ def attributed(holders: list[Holder], running: dict[str, ServiceFacts]) -> list[
     return [dataclasses.replace(each, service=owners.get(each.pid, "")) for each in holders]
 
 
-def _observe(rig: Rig, record: Record, holders: list[Holder], watched: bool) -> ServiceFacts:
+def _observe(rig: Rig, state: State, name: str, holders: list[Holder], watched: bool) -> ServiceFacts:
+    record = state.services[name]
     runtime = runtimes.runtime_for(rig, record.current.spec)
     watch = notes.read_watch(rig, runtime.spec.name)
     if watch.activated != record.activated or not watched:
@@ -53,6 +54,8 @@ def _observe(rig: Rig, record: Record, holders: list[Holder], watched: bool) -> 
     changed = proofs.downloads_changed(runtime, record.proof)
     if record.stopped:
         return ServiceFacts("stopped", watch=watch, downloads_changed=changed)
+    if state.pause and state.wanted(name) is Wanted.PAUSED:
+        return ServiceFacts("paused", f"The host is paused {state.pause.end}.", watch=watch)
     presence = runtime.presence()
     condition, reason = health.condition(runtime, record, presence, watch)
     if not (process := presence.process):

@@ -12,6 +12,7 @@ from llamarig.common import commands, files, tcp
 from llamarig.protocol.facts import UNWELL
 from llamarig.protocol.names import slug
 from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import Wanted
 
 POLL_SECONDS = 1
 LONGEST_WAIT_SECONDS = 600
@@ -32,12 +33,11 @@ def wait(rig: Rig, name: str) -> None:
     while spec and not all(map(tcp.accepts, spec.peers)):
         time.sleep(POLL_SECONDS)
     if first_of_boot:
-        for other, record in state.services.items():
+        for other in state.names(Wanted.RUNNING):
             if other == name:
                 break
-            if not record.stopped:
-                settled = functools.partial(_has_settled, rig, record.current.spec)
-                commands.wait_until(settled, LONGEST_WAIT_SECONDS, POLL_SECONDS / 4)
+            settled = functools.partial(_has_settled, rig, state.services[other].current.spec)
+            commands.wait_until(settled, LONGEST_WAIT_SECONDS, POLL_SECONDS / 4)
 
 
 def _wait_for_a_key(rig: Rig, name: str) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import http.client
+import math
 import time
 from pathlib import Path
 
@@ -15,9 +16,10 @@ from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.protocol.facts import Watch
 from llamarig.protocol.gateway import HostWord, Uplink
-from llamarig.protocol.state import Proof, Record, State
+from llamarig.protocol.state import Proof, Record, State, Wanted
 
 TIMEOUT = 3
+RETRY_SECONDS = 60  # for the clients of a pause with no set end
 
 
 def lease_file(rig: Rig) -> Path:
@@ -33,7 +35,7 @@ def compose(rig: Rig) -> str:
     for name, record in state.services.items():
         word = "changing" if name in leased else word_for(rig, state, name)
         figures = record.current.figures
-        lines.append(f"{name} {word} {figures.slots or 0} {figures.slot_context or 0}")
+        lines.append(f"{name} {word} {figures.slots or 0} {figures.slot_context or 0}{_refusal(state, name, word)}")
     lines += [f"{name} changing 0 0" for name in leased if name not in state.services]
     return "".join(f"{line}\n" for line in lines)
 
@@ -75,6 +77,8 @@ def word_for(rig: Rig, state: State, name: str) -> HostWord:
     # The job of such a trial has died. On a full disk the trial stays in the state after it was undone.
     if state.trial and name in state.trial.names and (files.is_locked(rig.activation_lock) or not has_passed):
         return "changing"
+    if state.wanted(name) is Wanted.PAUSED:
+        return "paused"
     if record.stopped or watch.condition == "stopped":
         return "stopped"
     if watch.condition == "blocked" or (watch.condition == "failing" and watch.streak):
@@ -82,6 +86,14 @@ def word_for(rig: Rig, state: State, name: str) -> HostWord:
     if has_passed or watch.condition in ("healthy", "sleeping"):
         return "serving"
     return "unknown" if watch.condition == "failing" else "loading"  # the watchdog's own trouble says nothing of it
+
+
+def _refusal(state: State, name: str, word: HostWord) -> str:
+    """What its clients are told: when to try again, and why."""
+    if word != "paused" or not state.pause:
+        return ""
+    seconds = state.pause.until - time.time() if state.pause.until else RETRY_SECONDS
+    return f" {max(1, math.ceil(seconds))} The host of {name} is paused {state.pause.end}."
 
 
 @functools.lru_cache(maxsize=1)

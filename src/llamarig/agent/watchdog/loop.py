@@ -23,6 +23,7 @@ from llamarig.agent.watchdog.gpu import GpuWatch
 from llamarig.agent.watchdog.memory import MemoryGuard
 from llamarig.agent.watchdog.metrics import Endpoint
 from llamarig.agent.watchdog.monitor import Monitor
+from llamarig.agent.watchdog.pausing import PauseTimer
 from llamarig.agent.watchdog.polling import Poll
 from llamarig.agent.watchdog.routes import RouteWatch
 from llamarig.common import files
@@ -76,6 +77,7 @@ class Watchdog:
         self._memory = MemoryGuard(self._alerts)
         self._endpoint = Endpoint(self._monitors)
         self._routes = RouteWatch(rig, self._alerts)
+        self._pause_timer = PauseTimer(rig, self._alerts)
 
     def tick(self, chores: bool) -> None:
         """No duty keeps another from being done. The heartbeat says that every service is watched."""
@@ -86,6 +88,7 @@ class Watchdog:
         self._try("report to the gateways", self._keep_polls)
         self._try("keep its folders", self._rig.make_folders)
         self._try("undo an activation that was cut off", self._undo_abandoned_activation)
+        self._try("end the pause", lambda: self._pause_timer.step(self._state))
         self._try("guard the memory", self._guard_memory)
         if watching:
             self._alerts.beat()
@@ -128,10 +131,9 @@ class Watchdog:
             return
         self._state = self._rig.fallback = self._rig.state()
         self._alerts.settings = self._state.watchdog
-        services = self._state.services
         self._try("serve metrics", lambda: self._endpoint.configure(self._state.watchdog))
         for name, monitor in list(self._monitors.items()):
-            if name not in services or not monitor.watches(services[name]):
+            if not monitor.watches(self._state):
                 self._monitors.pop(name).retire()
         self._version = version
 
@@ -142,7 +144,7 @@ class Watchdog:
         try:
             if record.current.spec.launch.image and docker.group_is_pending():
                 docker.join_group()
-            monitor = Monitor(self._rig, record, self._alerts, self._gpu)
+            monitor = Monitor(self._rig, self._state, name, self._alerts, self._gpu)
             monitor.start()
         except Exception as error:
             watch = notes.read_watch(self._rig, name)

@@ -5,7 +5,7 @@ A monitor is in one of four states, and each step does what that state calls for
     Looking   finds a process: Watching. Finds none: starts one, and is Started.
     Started   finds the process: Watching. Finds none: it has failed.
     Watching  checks the process. On a failure: Started, or Looking where the runtime restarts it by itself.
-    Paused    after repeated failures, a missing GPU or a stop by hand. When its time is up: Looking.
+    Waiting   after repeated failures, a missing GPU or a stop by hand. When its time is up: Looking.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ from llamarig.common.errors import RigError
 from llamarig.common.signatures import Signature
 from llamarig.protocol import failures, shortcomings
 from llamarig.protocol.facts import Condition, Incident, Watch
-from llamarig.protocol.state import Record
+from llamarig.protocol.state import Record, State, Wanted
 
 POLL_SECONDS = 0.5
 STABLE_INTERVALS = 12  # healthy for this long, a service has recovered
@@ -66,22 +66,24 @@ class Watching:
 
 
 @dataclass
-class Paused:
+class Waiting:
     until: float  # by the monotonic clock, since the other may be set back by years
 
 
 class Monitor(threading.Thread):
-    def __init__(self, rig: Rig, record: Record, alerts: Alerts, gpu: GpuWatch) -> None:
+    def __init__(self, rig: Rig, state: State, name: str, alerts: Alerts, gpu: GpuWatch) -> None:
         super().__init__(daemon=True)
+        record = state.services[name]
         self._rig = rig
         self._record = record
+        self._wanted = state.wanted(name)
         self._alerts = alerts
         self._gpu = gpu
         self._spec = record.current.spec
         self._runtime = runtimes.runtime_for(rig, self._spec)
         self._retired = threading.Event()
         self.watch = _resumed(notes.read_watch(rig, self._spec.name), record)
-        self.state: Looking | Started | Watching | Paused = _first_state(self.watch)
+        self.state: Looking | Started | Watching | Waiting = _first_state(self.watch)
         self._cursor = self._runtime.log_end()  # where the log of the next process begins
         self._oom_kills = machine.oom_kills()
         self._shortage: Signature | None = None  # of GPU memory, when we started the server that is now loading
@@ -92,9 +94,12 @@ class Monitor(threading.Thread):
         state = self.state
         return state.checkup.process if isinstance(state, Watching) else None
 
-    def watches(self, record: Record) -> bool:
-        mine = self._record
-        return (record.activated, record.stopped, record.current.spec) == (mine.activated, mine.stopped, self._spec)
+    def watches(self, state: State) -> bool:
+        """Whether its service is still as it was when this monitor began."""
+        record = state.services.get(self._spec.name)
+        if not record or state.wanted(self._spec.name) is not self._wanted:
+            return False
+        return (record.activated, record.current.spec) == (self._record.activated, self._spec)
 
     def retire(self) -> None:
         self._retired.set()
@@ -121,10 +126,10 @@ class Monitor(threading.Thread):
             self._retired.wait(pause)
 
     def step(self) -> None:
-        if self._record.stopped:
-            self._show("stopped")
+        if self._wanted in (Wanted.STOPPED, Wanted.PAUSED):
+            self._show("stopped" if self._wanted is Wanted.STOPPED else "paused")
             return
-        if isinstance(self.state, Paused):
+        if isinstance(self.state, Waiting):
             if time.monotonic() < self.state.until:
                 return
             self.state = Looking()
@@ -141,8 +146,7 @@ class Monitor(threading.Thread):
     def _turn(self) -> Iterator[bool]:
         """Whether we may act: no activation holds the service or has replaced it."""
         with files.locked(self._rig.service_lock(self._spec.name), wait=False) as held:
-            record = self._rig.state().services.get(self._spec.name) if held else None
-            yield bool(record and self.watches(record))
+            yield held and self.watches(self._rig.state())
 
     # While its process runs.
 
@@ -202,7 +206,7 @@ class Monitor(threading.Thread):
     def _find(self, state: Looking | Started | Watching) -> None:
         presence = self._runtime.presence()
         if self._was_stopped_by_hand(presence):
-            self.state = Paused(time.monotonic() + self._spec.health.interval)
+            self.state = Waiting(time.monotonic() + self._spec.health.interval)
             self._show("stopped")
             self._alert(f"{self._spec.name} was stopped outside llamarig. `start` brings it back.")
         elif _has_exited(state, presence):
@@ -283,7 +287,7 @@ class Monitor(threading.Thread):
     def _pause(self, seconds: float) -> None:
         """Written down first, so that a watchdog that is killed now does not take the stop for the user's."""
         self.watch.resume_at = time.time() + seconds
-        self.state = Paused(time.monotonic() + seconds)
+        self.state = Waiting(time.monotonic() + seconds)
         self._write_watch()
         self._runtime.stop()
 
@@ -295,6 +299,8 @@ class Monitor(threading.Thread):
         self._cursor = self._runtime.log_end()
         self._oom_kills = machine.oom_kills()
         self._shortage = room.shortage(self._spec)
+        if not self._runtime.definition():  # as after a pause
+            self._runtime.install()
         self._runtime.start()
         self.state = Started()
         self.watch.resume_at = 0
@@ -354,10 +360,10 @@ def _has_exited(state: Looking | Started | Watching, presence: Presence) -> bool
     return state.restarts is not None and presence.restarts > state.restarts  # too quickly to be seen
 
 
-def _first_state(watch: Watch) -> Looking | Paused:
+def _first_state(watch: Watch) -> Looking | Waiting:
     """A pause that the last watchdog made goes on, but for no longer than it was meant to last."""
     left = min(watch.resume_at - time.time(), _pause_after(watch.streak))
-    return Paused(time.monotonic() + left) if left > 0 else Looking()
+    return Waiting(time.monotonic() + left) if left > 0 else Looking()
 
 
 def _pause_after(streak: int) -> float:

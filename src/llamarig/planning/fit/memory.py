@@ -23,7 +23,7 @@ def by_device(by_uuid: Mapping[str, int], facts: Facts) -> dict[str, float]:
 
 def capacity(facts: Facts, ours: Collection[str] = ()) -> dict[str, int]:
     """What is free, and what the services `ours` hold now. A card that gives no figure is left out."""
-    held = _held(facts, ours)
+    held = None if facts.state.pause else _held(facts, ours)  # what has a paused host's GPUs is to give them back
     found = {}
     for gpu in facts.nvidia.gpus:
         if gpu.total_mib and gpu.free_mib is not None and held is not None:

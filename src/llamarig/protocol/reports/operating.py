@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from llamarig.protocol.facts import Condition
+from llamarig.protocol.facts import WELL, Condition
 from llamarig.protocol.spec import RuntimeName
 
 # A first request, by the kind of a service's gate: its route under /v1, and its body without the model.
@@ -52,7 +52,7 @@ class Status:
     def is_unwell(self) -> bool:
         """A service that was stopped on purpose is as it should be."""
         wanted = [each for each in self.services.values() if each.wanted]
-        return self.watchdog is False or any(each.state not in ("healthy", "sleeping") for each in wanted)
+        return self.watchdog is False or any(each.state not in WELL for each in wanted)
 
 
 @dataclass(frozen=True)

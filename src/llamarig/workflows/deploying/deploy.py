@@ -94,7 +94,7 @@ def _tell_how_it_stands(session: Session, plan: Plan) -> None:
                 f"{name} stays on its rolled-back version. "
                 f"To deploy the inventory's again: `deploy --host {session.host.name} --force`"
             )
-        if name in plan.start:
+        if name in plan.start and name not in plan.deferred:
             _introduce(session, planned.spec)
         elif name not in touched:
             say.ok(f"{name} is {session.facts.services[name].condition} at {session.url(planned.spec)}")

@@ -1,8 +1,8 @@
-"""start, stop, restart, switch and cancel. They use the host's own records, and so need no network."""
+"""start, stop, restart, switch, pause and cancel. They use the host's own records, and so need no network."""
 
 from llamarig.common.errors import RigError
 from llamarig.connections.session import Session
-from llamarig.protocol.jobs import ACTIVATION, REVERT
+from llamarig.protocol.jobs import ACTIVATIONS
 from llamarig.protocol.orders import Order, Orders
 from llamarig.workflows.steps import activating, jobs
 
@@ -27,6 +27,14 @@ def switch(session: Session, name: str) -> None:
     _carry_out(session, _orders(session, name).switch(name))
 
 
+def pause(session: Session, seconds: float) -> None:
+    take_charge(session)
+    activating.keep_watch(session, current=True)  # an earlier release's would start the services again
+    _carry_out(session, _orders(session).pause(seconds))
+    if paused := session.facts.state.pause:
+        session.say.note(f"{session.host.name} is paused {paused.end}.")
+
+
 def cancel(session: Session) -> None:
     """It takes no claim, since the controller that holds one may be what is stuck."""
     running = {job.id: job.title for job in session.facts.jobs if job.running}
@@ -37,7 +45,7 @@ def cancel(session: Session) -> None:
             session.say.ok(f"too late to cancel: {running[job_id]}")
             continue
         session.say.changed(f"cancel: {running[job_id]}")
-        if job_id in (ACTIVATION, REVERT) and status.failure.remedy:
+        if job_id in ACTIVATIONS and status.failure.remedy:
             session.say.note(status.failure.remedy)
     if not running:
         session.say.ok("no job is running")

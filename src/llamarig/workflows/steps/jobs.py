@@ -3,7 +3,7 @@
 from llamarig.common.errors import RigError
 from llamarig.connections.session import Session
 from llamarig.protocol import failures
-from llamarig.protocol.jobs import ACTIVATION, REVERT, Download, HubAccess, Job, JobStatus
+from llamarig.protocol.jobs import ACTIVATIONS, Download, HubAccess, Job, JobStatus
 
 POLL_SECONDS = 0.25
 
@@ -49,7 +49,7 @@ def require(status: JobStatus) -> JobStatus:
 
 def attach(session: Session) -> None:
     """Waits for an activation that an earlier controller left running, since it decides what serves."""
-    if running := {job.id: job.title for job in session.facts.jobs if job.running and job.id in (ACTIVATION, REVERT)}:
+    if running := {job.id: job.title for job in session.facts.jobs if job.running and job.id in ACTIVATIONS}:
         session.say.note("attached to an activation that was running; `cancel` calls it off")
         for status in follow(session, running).values():
             if status.failure:

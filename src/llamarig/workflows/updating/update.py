@@ -70,6 +70,9 @@ class _Rollout:
 
     def _host(self, session: Session) -> None:
         activating.catch_up(session)
+        if pause := session.facts.state.pause:
+            session.say.note(f"The host is left out, as it is paused {pause.end} and an update could not be checked.")
+            return
         errors = []
         for name, service in session.host.services.items():
             if self.scope.covers(name) and service.kind.serves_a_model:

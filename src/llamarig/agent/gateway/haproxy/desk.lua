@@ -44,7 +44,7 @@ end
 
 local function refuse(txn, request, refusal)
     memory.release(request)
-    note(txn, request, refusal)
+    note(txn, request, type(refusal) == "table" and refusal.name or refusal)
     txn.res:send(replies.whole_refusal(refusal))
     if messages.is_complete(request.message) then return txn:done() end
     request.discards_until = clock.now() + DISCARD_SECONDS -- most clients read nothing before they have sent everything

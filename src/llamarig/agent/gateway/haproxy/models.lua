@@ -8,7 +8,8 @@ local replies = require("replies")
 
 local ENTRY = '{"id":"%s","object":"model","created":0,"owned_by":"llamarig","status":%s,"meta":{%s}}'
 -- In the words of llama-server's own router.
-local LOADED, LOADING, FAILED = '{"value":"loaded"}', '{"value":"loading"}', '{"value":"unloaded","failed":true}'
+local LOADED, LOADING = '{"value":"loaded"}', '{"value":"loading"}'
+local UNLOADED, FAILED = '{"value":"unloaded"}', '{"value":"unloaded","failed":true}'
 
 local models = {}
 
@@ -23,6 +24,7 @@ local function condition(model)
     if states.serving then return LOADED, context end
     if states.loading or states.changing then return LOADING, context end
     if states.failing or states.down then return FAILED, context end
+    if states.paused then return UNLOADED, context end
 end
 
 -- As JSON; or nil, where the list does not have it.

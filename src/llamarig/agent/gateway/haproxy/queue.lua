@@ -3,6 +3,7 @@
 local clock = require("clock")
 local lab = require("lab")
 local replicas = require("replicas")
+local reports = require("reports")
 local shares = require("shares")
 local slots = require("slots")
 
@@ -100,18 +101,20 @@ end
 
 -- Where no replica serves. A request does not begin to wait for one that has been down for longer than `wait`.
 local function why_not_to_wait(request)
-    local all_stopped, may_return = true, request.ticket ~= nil
+    local all_stopped, may_return, from_a_host = true, request.ticket ~= nil, nil
     for _, replica in ipairs(request.model.replicas) do
         local state = replicas.state(replica)
-        if state ~= "stopped" then
+        if state == "paused" then
+            from_a_host = from_a_host or reports.refusal(replica)
+        elseif state ~= "stopped" then
             all_stopped = false
             local check = replicas.check(replica)
             local is_long_gone = state ~= "changing" and not check.passes and check.seconds > lab.wait
             may_return = may_return or not is_long_gone
         end
     end
-    if all_stopped then return "stopped" end
-    if not may_return or clock.now() - request.last_hope > lab.wait then return "down" end
+    if all_stopped then return from_a_host or "stopped" end
+    if not may_return or clock.now() - request.last_hope > lab.wait then return from_a_host or "down" end
 end
 
 function queue.leave(request)

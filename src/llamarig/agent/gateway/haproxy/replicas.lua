@@ -37,7 +37,7 @@ function replicas.check(replica)
     return check
 end
 
--- One of serving, loading, changing, failing, down and stopped.
+-- One of serving, loading, changing, failing, down, paused and stopped.
 function replicas.state(replica)
     local said = reports.state(replica)
     if said and said ~= "serving" then return said end

@@ -1,10 +1,12 @@
 -- What each host last said of its services.
 --
 -- A report is a line `boot stamp`, and a line `name state slots context` for each service.
+-- Where its clients are to be refused, `seconds message` follows: when to try again, and why.
 -- The answer has a line `name requests` for each, with the number that it has taken and not finished.
 
 local clock = require("clock")
 local lab = require("lab")
+local replies = require("replies")
 local slots = require("slots")
 
 local TRUST_SECONDS = 3 -- that a service serves
@@ -20,8 +22,14 @@ local function parse(text)
     local boot, stamp = text:match("^(%S+) (%d+)\n")
     if not boot then return nil end
     local report = { boot = boot, stamp = tonumber(stamp), received = clock.now(), services = {} }
-    for name, state, count, context in text:gmatch("\n(%S+) (%a+) (%d+) (%d+)") do
-        report.services[name] = { state = state, slots = tonumber(count), context = tonumber(context) }
+    for name, state, count, context, rest in text:gmatch("\n(%S+) (%a+) (%d+) (%d+)([^\n]*)") do
+        local seconds, message = rest:match("^ (%d+) (.+)")
+        report.services[name] = {
+            state = state,
+            slots = tonumber(count),
+            context = tonumber(context),
+            refusal = message and replies.from_a_host(state, message, tonumber(seconds)),
+        }
     end
     return report
 end
@@ -74,6 +82,12 @@ end
 function reports.figures(replica)
     local report = latest[replica.host]
     if report and clock.now() - report.received <= DISTRUST_SECONDS then return report.services[replica.name] end
+end
+
+-- The one that its host has worded, if any.
+function reports.refusal(replica)
+    local service = reports.figures(replica)
+    return service and service.refusal
 end
 
 function reports.seconds_since_poll(host)
