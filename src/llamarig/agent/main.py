@@ -27,8 +27,12 @@ def main() -> None:
             from llamarig.agent.runtimes import turns
 
             turns.wait(rig, name)
+        case ["host", *words]:
+            from llamarig.agent import console
+
+            sys.exit(console.main(rig, words))
         case _:
-            sys.exit("usage: job ID | watchdog SUPERVISOR | wait-turn SERVICE")
+            sys.exit("usage: job ID | watchdog SUPERVISOR | wait-turn SERVICE | host TASK")
 
 
 if __name__ == "__main__":

@@ -4,14 +4,13 @@ from collections.abc import Iterable
 
 from llamarig.planning import ownership
 from llamarig.planning.probed import ProbedHost
+from llamarig.protocol import spec
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.spec import Spec, WatchdogSettings
 
 
 def supervisor(specs: Iterable[Spec], facts: Facts) -> str:
-    """What keeps the watchdog of these services running."""
-    outlive_a_reboot = any(spec.launch.runtime != "process" for spec in specs)
-    return "systemd" if facts.systemd and outlive_a_reboot else "process"
+    return spec.supervisor(specs, facts.systemd)
 
 
 def settings(probed: ProbedHost) -> WatchdogSettings:

@@ -13,7 +13,8 @@ from llamarig.protocol.state import Figures, Pause, Source
 ACTIVATION = "activation"  # the job of a controller that changes what serves
 REVERT = "revert"  # the watchdog's, for an update that keeps failing
 RESUME = "resume"  # the watchdog's, at the set end of a pause
-ACTIVATIONS = (ACTIVATION, REVERT, RESUME)
+BY_HAND = "by-hand"  # that of llamarig-host
+ACTIVATIONS = (ACTIVATION, REVERT, RESUME, BY_HAND)
 UPDATES = ("rebuild", "refresh")
 
 

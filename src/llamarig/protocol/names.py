@@ -7,6 +7,7 @@ from llamarig.common import wire
 
 PRIVATE_COMPOSE = "toolkits/compose"  # for a host whose system has no Compose v2
 SECRETS = "secrets.env"
+HOST_COMMAND = "bin/llamarig-host"
 NOBODY = 65534  # the user of a container on a host where llamarig is root
 FOLDERS = ("agent", "builds", "cache", "engines", "files", "jobs", "logs", "models", "run", "services", "toolkits")
 

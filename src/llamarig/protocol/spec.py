@@ -1,6 +1,7 @@
 """Everything that the host needs to run, check and watch one service without a controller."""
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -146,6 +147,12 @@ class Spec:
     @property
     def build(self) -> str:
         return f"{self.engine} {self.pins.engine.short}" if self.pins.engine else self.engine
+
+
+def supervisor(specs: Iterable[Spec], has_systemd: bool) -> str:
+    """What keeps the watchdog of these services running."""
+    outlive_a_reboot = any(spec.launch.runtime != "process" for spec in specs)
+    return "systemd" if has_systemd and outlive_a_reboot else "process"
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,15 @@
 """Puts the agent in place."""
 
+import contextlib
 import os
 import re
+import shlex
 import time
 from pathlib import Path
 
-from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.rig import PYTHON, Rig
 from llamarig.common import files
+from llamarig.protocol.names import HOST_COMMAND
 
 KEEP_OLD_AGENTS_SECONDS = 7 * 86400  # a job that an older controller started may still import from one
 
@@ -21,6 +24,7 @@ def install(rig: Rig, archive: str) -> None:
         with zipfile.ZipFile(archive) as source:
             source.extractall(staged)
         files.publish(staged, target)
+    _write_command(rig)
     current = Path(rig.names.current_agent)
     if current.resolve() == target:
         return
@@ -33,6 +37,15 @@ def install(rig: Rig, archive: str) -> None:
     for old in agents(rig):
         if old not in (target, current) and time.time() - old.stat().st_mtime > KEEP_OLD_AGENTS_SECONDS:
             files.remove(old)
+
+
+def _write_command(rig: Rig) -> None:
+    """It names its agent in full, so a link to it works from anywhere."""
+    command = shlex.join([PYTHON, "-I", rig.names.current_agent, "host"])
+    text = f'#!/bin/sh\n# Written by llamarig.\nexec {command} "$@"\n'
+    if files.read(rig.root / HOST_COMMAND) != text:
+        with contextlib.suppress(OSError):  # no task depends on it
+            files.write_atomic(rig.root / HOST_COMMAND, text, 0o755)
 
 
 def agents(rig: Rig) -> list[Path]:

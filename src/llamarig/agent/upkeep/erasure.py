@@ -9,7 +9,7 @@ from llamarig.agent.jobs import runner
 from llamarig.agent.store import installation, made, removal
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.protocol.gateway import FOLDER
-from llamarig.protocol.names import FOLDERS
+from llamarig.protocol.names import FOLDERS, HOST_COMMAND
 
 GATEWAY_KEY_FILES = ("registry.json", "registry.json.damaged", "keys.map", "counts.json")
 HOUSEKEEPING = {
@@ -36,6 +36,7 @@ def whole_rig(rig: Rig, models: bool, keys: bool) -> list[Path]:
     if keys:
         found += [rig.key_file.file, rig.key_file.damaged, *(rig.root / FOLDER / name for name in GATEWAY_KEY_FILES)]
     found += [rig.store.copy, rig.store.file, rig.store.damaged, *runner.folders(rig), *installation.agents(rig)]
+    found.append(rig.root / HOST_COMMAND)
     for folder, names in HOUSEKEEPING.items():
         found += [path for path in rig.root.glob(f"{folder}/*") if re.fullmatch(names, path.name, re.VERBOSE)]
     return [path for path in dict.fromkeys(found) if path.exists() or path.is_symlink()]
@@ -54,7 +55,7 @@ def erase(rig: Rig, models: bool, keys: bool) -> None:
     if kept:
         made.store(rig).write(made.Made(paths=kept))
         made.store(rig).copy.unlink(missing_ok=True)
-    for folder in FOLDERS:
+    for folder in (*FOLDERS, Path(HOST_COMMAND).parent):
         with contextlib.suppress(OSError):
             (rig.root / folder).rmdir()
     # The marker tells the next deploy that it may use folders with these names.

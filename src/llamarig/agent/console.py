@@ -1,0 +1,173 @@
+"""`llamarig-host`: the everyday tasks, on the host itself. Its lines are short enough for a phone.
+
+It takes no claim, so it can pause a host that is in the middle of a long build.
+"""
+
+import argparse
+import dataclasses
+import getpass
+import os
+import sys
+import time
+
+from llamarig.agent.jobs import runner
+from llamarig.agent.operations import HostOperations
+from llamarig.agent.probe import services
+from llamarig.agent.store import reserve
+from llamarig.agent.store.claim import Claim
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.system import machine, nvidia
+from llamarig.agent.watchdog import supervision
+from llamarig.common.errors import InputError, RigError, suggest
+from llamarig.protocol import failures, orders, spec
+from llamarig.protocol.facts import WELL, ServiceFacts
+from llamarig.protocol.jobs import ACTIVATIONS, BY_HAND, Activation, HubAccess, Job, JobStatus
+from llamarig.protocol.orders import Order, Orders
+from llamarig.protocol.state import State
+
+POLL_SECONDS = 0.25
+
+
+def main(rig: Rig, words: list[str]) -> int:
+    """Returns the exit status."""
+    asked = _parser().parse_args(words or ["--help"])
+    try:
+        return Console(rig).run(asked)
+    except KeyboardInterrupt:
+        if asked.task not in ("status", "logs"):
+            print("Interrupted. What has begun goes on.", file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (RigError, OSError) as error:
+        explained = failures.revive(failures.describe(error))
+        print(f"error: {explained}\n{explained.detail}".strip(), file=sys.stderr)
+        return explained.exit_status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="llamarig-host", description="Look after this host's models.")
+    tasks = parser.add_subparsers(dest="task", metavar="TASK", required=True)
+
+    def task(name: str, does: str, flag: str = "--service") -> argparse.ArgumentParser:
+        added = tasks.add_parser(name, help=does, description=does)
+        service = added.add_mutually_exclusive_group(required=flag == "--to")
+        service.add_argument("word", nargs="?", metavar="SERVICE")
+        service.add_argument(flag, dest="service", help="the same")
+        return added
+
+    task("status", "show how the services are doing")
+    logs = task("logs", "print the end of their logs")
+    logs.add_argument("-n", "--lines", type=int, default=30, help="how many")
+    logs.add_argument("-f", "--follow", action="store_true", help="go on, until Ctrl-C")
+    task("start", "start what is stopped or failing, or end a pause")
+    task("stop", "stop, until `start`")
+    task("switch", "run another of the services that take turns", flag="--to")
+    pause = tasks.add_parser("pause", help="free the GPUs, until `start` or a set time")
+    pause.add_argument("--for", dest="duration", metavar="TIME", help="as in 45m, 3h or 2d")
+    pause.set_defaults(word=None, service=None)
+    return parser
+
+
+class Console:
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+        self._host = HostOperations(rig, Claim(rig), source="", libraries=[])
+
+    def run(self, asked: argparse.Namespace) -> int:
+        only = asked.word or asked.service or ""
+        known = self._rig.state().services
+        if not known:
+            raise RigError("Nothing is deployed here.", "Run `deploy` from the project.")
+        if only and only not in known:
+            raise InputError(f"There is no service '{only}'.", suggest(only, known))
+        names = [only] if only else list(known)
+        match asked.task:
+            case "status":
+                return self._status(names)
+            case "logs":
+                self._logs(names, max(0, asked.lines), asked.follow)
+            case "start":
+                self._carry_out(self._orders().start(only))
+            case "stop":
+                self._carry_out(self._orders().stop(only))
+            case "switch":
+                self._carry_out(self._orders().switch(only))
+            case "pause":
+                seconds = 0 if asked.duration is None else orders.seconds_in(asked.duration)
+                self._carry_out(self._orders().pause(seconds))
+        return 0
+
+    def _status(self, names: list[str]) -> int:
+        state = self._rig.state()
+        seen = self._observe(state)
+        width = max(map(len, names))
+        for name in names:
+            memory = f"  {seen[name].gpu_mib:,} MiB GPU" if seen[name].gpu_mib else ""
+            print(f"{name:{width}}  {seen[name].condition}{memory}")
+            if seen[name].reason:
+                print(f"  {seen[name].reason}")
+        if not supervision.running(self._rig):
+            print("The watchdog is not running; `start` brings it back.")
+            return 1
+        wanted = [name for name in names if not state.services[name].stopped]
+        return 0 if all(seen[name].condition in WELL for name in wanted) else 1
+
+    def _logs(self, names: list[str], lines: int, follow: bool) -> None:
+        cursors: dict[str, int | None] = dict.fromkeys(names)
+        while True:
+            for name in names:
+                chunk = self._host.log(name, lines, cursors[name])
+                cursors[name] = chunk.cursor
+                for line in chunk.text.splitlines():
+                    print(f"{name}  {line}" if len(names) > 1 else line, flush=True)
+            if not follow:
+                return
+            time.sleep(POLL_SECONDS)
+
+    def _orders(self) -> Orders:
+        """From the host as it is once every change that has begun is over."""
+        reserve.spend(self._rig)
+        for job in runner.unfinished(self._rig):
+            if job.running and job.id in ACTIVATIONS:
+                print(f"waiting for a change that has begun: {job.title}", flush=True)
+                self._follow(job.id)
+        self._host.undo_abandoned()
+        state = self._rig.state()
+        specs = [record.current.spec for record in state.services.values()]
+        supervision.ensure(self._rig, spec.supervisor(specs, machine.runs_systemd()))
+        return Orders(state, self._observe(state), f"{getpass.getuser()} on the host")
+
+    def _carry_out(self, order: Order) -> None:
+        if order.work:
+            self._activate(order.work)
+        for step in (*order.ok, *order.changed):
+            print(step)
+        if pause := self._rig.state().pause:
+            print(f"The host is paused {pause.end}.")
+
+    def _activate(self, work: Activation) -> None:
+        """As a job, so that it ends properly if the connection drops."""
+        records = self._rig.state().services
+        work = dataclasses.replace(work, expected={each.name: records[each.name].current.number for each in work.start})
+        job = dataclasses.replace(Job.create(work, work.reason, None), id=BY_HAND)
+        while not runner.submit(self._rig, job, HubAccess(), []):
+            self._follow(job.id)
+        status = self._follow(job.id)
+        runner.collect(self._rig, job.id)
+        for warning in status.warnings:
+            print(f"warning: {warning}", file=sys.stderr)
+        if status.failure:
+            raise failures.revive(status.failure)
+
+    def _follow(self, job_id: str) -> JobStatus:
+        shown = JobStatus().phase
+        while not (status := runner.follow(self._rig, [job_id], POLL_SECONDS)[job_id]).finished:
+            if status.phase != shown:
+                shown = status.phase
+                print(f"{shown} ...", file=sys.stderr, flush=True)
+        return status
+
+    def _observe(self, state: State) -> dict[str, ServiceFacts]:
+        return services.observe(self._rig, state, nvidia.holders())
