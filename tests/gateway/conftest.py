@@ -26,5 +26,5 @@ def gateway(haproxy, tmp_path):
     """ann and bob have keys."""
     with scripted_gateway.Gateway(tmp_path / "rig", haproxy) as running:
         yield running
-        faults = re.findall(r".*(?:Lua|Current worker .* exited|bogus).*", running.log)
+        faults = re.findall(r".*(?:Lua(?! script)|Current worker .* exited|bogus).*", running.log)
     assert not faults

@@ -14,6 +14,7 @@ MAX_HEADER_KIB = 16
 SILENT_SECONDS = 5  # without a poll, after which a host is silent
 LUA_MODULES = (
     "clock.lua",
+    "demand.lua",
     "desk.lua",
     "door.lua",
     "gateway.lua",
@@ -29,11 +30,13 @@ LUA_MODULES = (
     "reports.lua",
     "shares.lua",
     "slots.lua",
+    "usage.lua",
 )
 
-# What a host says of a service. `unknown` leaves it to the gateway's health check.
-HostWord = Literal["serving", "loading", "changing", "failing", "stopped", "paused", "unknown"]
-ReplicaState = Literal["serving", "loading", "changing", "failing", "stopped", "paused", "down"]
+# What a host says of a service. One that loads on demand may be `idle`, `waking` or, for a while, `unable` to load.
+Said = Literal["serving", "loading", "changing", "failing", "stopped", "paused", "idle", "waking", "unable"]
+HostWord = Literal[Said, "unknown"]  # that leaves it to the gateway's health check
+ReplicaState = Literal[Said, "down"]
 
 
 @dataclass(frozen=True)

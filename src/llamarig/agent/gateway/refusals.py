@@ -50,6 +50,9 @@ def table(settings: Settings) -> dict[str, Refusal]:
             503, "body_memory_full", "The gateway holds too many large requests. Try again shortly.", retry_after=2
         ),
         "stopped": _refusal(503, "model_unavailable", "The model is stopped.", retry_after=60),
+        "not_loaded": _refusal(
+            503, "model_not_loaded", "The model is not loaded. A request that gives it work loads it.", retry_after=60
+        ),
         "down": _refusal(503, "model_unavailable", down, retry_after=10),
     }
 

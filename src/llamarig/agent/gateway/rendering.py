@@ -107,6 +107,7 @@ def _described(host: str, replica: Replica, registry: Registry) -> dict[str, obj
         "id": replica.id_on(host),
         "host": host,
         "name": replica.name,
+        "port": replica.port,
         "prefix": replica.prefix,
         "authorization": backends.authorization(replica),
         "number": int(wire.digest(host, length=7), 16),  # for the table of who uses which, which holds only numbers

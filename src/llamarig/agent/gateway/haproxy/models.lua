@@ -22,8 +22,9 @@ local function condition(model)
         if state ~= "stopped" and own > 0 then context = math.min(context or own, own) end
     end
     if states.serving then return LOADED, context end
-    if states.loading or states.changing then return LOADING, context end
-    if states.failing or states.down then return FAILED, context end
+    if states.loading or states.waking or states.changing then return LOADING, context end
+    if states.idle then return UNLOADED, context end
+    if states.failing or states.down or states.unable then return FAILED, context end
     if states.paused then return UNLOADED, context end
 end
 

@@ -1,11 +1,13 @@
 -- Holds a request until a replica has a free slot for it. People take turns, whatever the size of their bursts.
 
 local clock = require("clock")
+local demand = require("demand")
 local lab = require("lab")
 local replicas = require("replicas")
 local reports = require("reports")
 local shares = require("shares")
 local slots = require("slots")
+local usage = require("usage")
 
 local HOME_PATIENCE = 0.25 -- seconds for which a request prefers the replica that has its prompt cached
 local LIGHT_EXTRA = 2 -- requests that need no slot, beyond the slots; a server has few threads to spare
@@ -99,13 +101,22 @@ local function choose(offered, home, ticket, ahead)
     return emptiest.replica
 end
 
--- Where no replica serves. A request does not begin to wait for one that has been down for longer than `wait`.
+-- Such a request neither loads a model nor keeps it loaded.
+local function only_looks(request)
+    return request.message.method == "GET"
+end
+
+-- Where no replica serves, and none is to load. A request does not begin to wait for one that has been down for
+-- longer than `wait`.
 local function why_not_to_wait(request)
     local all_stopped, may_return, from_a_host = true, request.ticket ~= nil, nil
     for _, replica in ipairs(request.model.replicas) do
         local state = replicas.state(replica)
-        if state == "paused" then
+        if state == "paused" or state == "unable" then
             from_a_host = from_a_host or reports.refusal(replica)
+        elseif state == "idle" or state == "waking" then
+            if only_looks(request) then return "not_loaded" end
+            all_stopped, may_return = false, true -- its host's watchdog may just be starting again
         elseif state ~= "stopped" then
             all_stopped = false
             local check = replicas.check(replica)
@@ -125,8 +136,10 @@ end
 -- The request's `home` is the number of the replica that its person used last, or 0.
 function queue.ask(txn, request)
     local offered = serving_slots(request.model)
-    if #offered > 0 or not request.last_hope then request.last_hope = clock.now() end
-    local refusal = #offered == 0 and why_not_to_wait(request)
+    local to_load = #offered == 0 and not only_looks(request) and demand.choose(txn, request.model)
+    local has_hope = #offered > 0 or to_load
+    if has_hope or not request.last_hope then request.last_hope = clock.now() end
+    local refusal = not has_hope and why_not_to_wait(request)
     if refusal then
         queue.leave(request)
         return { refusal = refusal }
@@ -144,12 +157,14 @@ function queue.ask(txn, request)
     if replica then
         turn_now[ticket.line] = math.max(turn_now[ticket.line] or 0, ticket.turn)
         if ticket.extra == 0 then request.home = replica.number end
+        if not only_looks(request) then usage.note_work(replica) end
         return { replica = replica, waited = clock.now() - ticket.arrived }
     end
 
     ticket.has_a_place = ticket.has_a_place or is_place_free(ticket)
     if not ticket.has_a_place then return { refusal = "too_many_waiting" } end
 
+    if to_load then usage.note_waiting(to_load) end
     local pause = math.min(FIRST_PAUSE * (ahead + 1), LONGEST_PAUSE)
     ticket.due = clock.now() + pause
     waiting[ticket] = true

@@ -6,9 +6,11 @@ local reports = require("reports")
 
 local FIRST_WORD_SECONDS = 3 -- how long a host that should report gets to object to a server that has come up
 local CHECK_CACHE_SECONDS = 0.01
+local JUST_LOADED_SECONDS = 2
 
 local enrolled = Map.new(lab.folder .. "/replicas.map", Map._str) -- `stopped|slots|context`
 local checks = {} -- by ID
+local vouched_for = {} -- by ID: the load
 local started
 
 core.register_init(function() started = clock.now() end)
@@ -27,6 +29,7 @@ function replicas.check(replica)
         local outcome = (stats.check_status or ""):match("[%w/]+") or ""
         check = {
             read = clock.now(),
+            is_up = stats.status:find("^UP"),
             passes = stats.status:find("^UP") and outcome == "L7OK", -- a new worker takes an unchecked server for up
             seconds = stats.lastchg,
             outcome = outcome,
@@ -37,10 +40,23 @@ function replicas.check(replica)
     return check
 end
 
--- One of serving, loading, changing, failing, down, paused and stopped.
+-- Its host has just seen it answer on this port, so its waiters need not wait for the next health check too.
+local function state_after(load, replica)
+    if vouched_for[replica.id] ~= load then
+        vouched_for[replica.id], checks[replica.id] = load, nil
+        core.backends[replica.id].servers.replica:check_force_up()
+    end
+    return replicas.check(replica).is_up and "serving" or "waking"
+end
+
+-- One of those in `ReplicaState` of protocol/gateway.py.
 function replicas.state(replica)
     local said = reports.state(replica)
     if said and said ~= "serving" then return said end
+    local load = said and reports.load(replica)
+    if load and load.port == replica.port and clock.now() - load.ended < JUST_LOADED_SECONDS then
+        return state_after(load, replica)
+    end
     local check = replicas.check(replica)
     if said then return check.passes and "serving" or "down" end
     if check.passes then
