@@ -1,49 +1,13 @@
 """Real Docker, Compose and a registry, inside a test host."""
 
 import json
-import re
-import tarfile
 from pathlib import Path
 
 import pytest
 
 from harness import faults, gpus, machines, parts
+from harness.images import IMAGE, image_files, push, start_docker
 from harness.project import answers, eventually, http
-
-REGISTRY = (
-    "{version: 0.1, storage: {filesystem: {rootdirectory: /var/lib/docker-registry}}, http: {addr: '127.0.0.1:5000'}}"
-)
-IMAGE = "127.0.0.1:5000/lab/server:latest"
-
-
-def image_files():
-    """Without the BLAS library, which is large, and is not loaded for batches below 32."""
-
-    def make(staged):
-        server = parts.server().resolve()
-        libraries = {
-            path
-            for program in (server, "/usr/bin/curl")
-            for path in re.findall(r"(/\S+) \(0x", parts.run("ldd", program))
-        }
-        with tarfile.open(staged, "w", dereference=True) as archive:
-            for path in (str(server), "/usr/bin/curl", *libraries):
-                archive.add(path, path.replace(str(server.parents[1]), "/app").replace("/bin/../", "/"))
-
-    return machines.inside(parts.cached(parts.PARTS / "image.tar", make))
-
-
-def push(box, release):
-    changes = f"--change 'ENTRYPOINT [\"/app/bin/llama-server\"]' --change 'LABEL release={release}'"
-    pushed = box.sh(f"docker import {changes} {image_files()} {IMAGE} && docker push {IMAGE} && docker rmi {IMAGE}")
-    return re.search(r"digest: (sha256:\w+)", pushed)[1]
-
-
-def start_docker(box):
-    compose = parts.conda("compose", "docker-compose>=2") / "bin/docker-compose"
-    box.sh(f"install -D {machines.inside(compose.resolve())} /usr/local/lib/docker/cli-plugins/docker-compose")
-    box.sh("cat > /etc/docker/registry/config.yml", stdin=REGISTRY)
-    box.sh("update-alternatives --set iptables /usr/sbin/iptables-legacy; systemctl start docker docker-registry")
 
 
 @pytest.mark.xdist_group("oom")  # the kernel has one OOM counter for all tests
