@@ -1,12 +1,13 @@
 """Requests for a model that is loaded on demand. The tests play its hosts."""
 
+import re
 import time
 
 from harness.project import eventually
 from harness.scripted_gateway import is_unanswered, refusal
 
 IDLE, SERVING = "chat idle 1 512", "chat serving 1 512"
-UNWANTED, WANTED = "chat 0 0 0\n", "chat 0 0 1\n"
+UNWANTED, WANTED = "chat 0 - 0\n", "chat 0 - 1\n"
 
 
 def unloaded(gateway, host="a"):
@@ -36,7 +37,7 @@ def test_requests_share_a_load_that_may_take_longer_than_wait(gateway):
     server.start()
     gateway.report(SERVING)
     assert [each.getresponse().status for each in asked] == [200, 200]
-    assert poll(gateway, SERVING) == "chat 0 1 0\n" and poll(gateway, SERVING) == UNWANTED
+    assert re.fullmatch(r"chat 0 \d+ 0\n", poll(gateway, SERVING)) and poll(gateway, SERVING) == UNWANTED
 
 
 def test_a_waiter_that_hangs_up_is_dropped(gateway):
@@ -100,3 +101,17 @@ def test_a_hosts_word_opens_no_other_port_than_the_one_that_it_loaded_on(gateway
     asked = gateway.begin()
     gateway.report(SERVING)
     assert is_unanswered(asked, 1) and not wrong.seen
+
+
+def test_a_host_is_told_how_long_each_model_has_been_quiet(gateway):
+    first, second = gateway.server("first"), gateway.server("second")
+    gateway.enrol(first.replica(), second.replica(), reports=True)
+    serving = ("first serving 1 512", "second serving 1 512")
+    gateway.report(*serving)
+    assert gateway.ask(model="second").ok
+    held = gateway.begin(model="first", hold=True)
+    eventually(lambda: first.open)
+    told = dict(line.split(" ", 1) for line in gateway.report(*serving, poll=True).text.splitlines())
+    assert told["first"] == "1 0 0" and int(told["second"].split()[1]) >= 1000
+    first.release()
+    assert held.getresponse().status == 200

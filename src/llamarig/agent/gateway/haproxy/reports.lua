@@ -62,9 +62,9 @@ local function replicas_on(host)
     return found
 end
 
-local function any_is_waited_for(own)
+local function any_is_urgent(own)
     for _, replica in ipairs(own) do
-        if usage.is_waited_for(replica) then return true end
+        if usage.is_urgent(replica) then return true end
     end
     return false
 end
@@ -72,7 +72,8 @@ end
 -- It ends early for a request that needs a load, and at a reload, so that the new worker hears from the host at once.
 local function hold(applet, own)
     local deadline = clock.now() + POLL_SECONDS
-    while clock.now() < deadline and applet.sf:stopping() ~= "1" and not any_is_waited_for(own) do
+    while clock.now() < deadline and applet.sf:stopping() ~= "1" and not any_is_urgent(own) do
+        for _, replica in ipairs(own) do usage.follow_work(applet, replica) end
         core.msleep(LOOK_MS)
     end
 end
