@@ -6,7 +6,7 @@ import shutil
 import hypothesis
 import pytest
 
-from harness import card, forks, gpus, machines, parts, web
+from harness import card, forks, gpus, haproxies, machines, parts, web
 from harness import project as projects
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -40,6 +40,19 @@ def local(project, tmp_path):
 def tiny():
     """Makes an entry for the real model on the real server."""
     return lambda **more: projects.service(parts.server(), parts.model(), **more)
+
+
+@pytest.fixture
+def front(local, tmp_path):
+    """Gives the host a gateway. Returns a function that deploys, and that returns the gateway's URL and a key."""
+    local.env["PATH"] = f"{haproxies.install(haproxies.DEBIAN, tmp_path / 'bin').parent}:{local.env['PATH']}"
+    gateway = local.hosts["local"]["rig_gateway"] = {"port": projects.free_port()}
+
+    def deploy():
+        local.deploy()
+        return projects.url(gateway), local.run("key add laptop").out.strip()
+
+    return deploy
 
 
 @pytest.fixture

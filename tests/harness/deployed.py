@@ -6,7 +6,7 @@ from harness import situations
 from llamarig.config import yamlfile
 from llamarig.planning import ownership, planner, supervision
 from llamarig.planning.engine import selection
-from llamarig.planning.plan import Scope, idle_alternatives
+from llamarig.planning.plan import Scope, waiting_alternatives
 from llamarig.planning.probed import Checkout, ProbedHost
 from llamarig.planning.service.planned import Request
 from llamarig.protocol.facts import ServiceFacts
@@ -37,12 +37,14 @@ def inputs(probed, scope=None, **more):
 def after_deploy(probed, services=None):
     """The host's facts once all is as the inventory says."""
     services = services or planner.plan_services(inputs(probed))
-    idle = idle_alternatives(probed)
+    waiting = waiting_alternatives(probed)
     records, seen = {}, {}
     for name, planned in services.items():
         source = ownership.source(name, probed.host, probed.checkout)
-        records[name] = Record([Generation(1, 0, "me", "deploy", planned.spec)], stopped=name in idle, source=source)
-        seen[name] = ServiceFacts("stopped" if name in idle else "healthy", definition=planned.spec.launch.definition)
+        records[name] = Record([Generation(1, 0, "me", "deploy", planned.spec)], stopped=name in waiting, source=source)
+        seen[name] = ServiceFacts(
+            "stopped" if name in waiting else "healthy", definition=planned.spec.launch.definition
+        )
     specs = [planned.spec for planned in services.values()]
     return dataclasses.replace(
         probed.facts,

@@ -79,6 +79,11 @@ class Project:
     def status(self, name, host=None):
         return self.report(f"status --host {host or next(iter(self.hosts))}", None)["services"][name]
 
+    def states(self, host=None):
+        """Of its models."""
+        services = self.report(f"status --host {host or next(iter(self.hosts))}", None)["services"]
+        return {name: each["state"] for name, each in services.items() if name != "rig-gateway"}
+
     def incidents(self, name):
         return self.report(f"why --service {name}")["services"][name]["incidents"]
 

@@ -6,9 +6,9 @@ import signal
 
 import pytest
 
-from harness import card, hollow, web
+from harness import card, hollow, parts, web
 from harness.card import smi
-from harness.project import QUICK, eventually, free_port
+from harness.project import QUICK, eventually, free_port, http
 from llamarig.common import files
 
 DENSE, MOE = hollow.qwen3(), hollow.qwen3(moe=True)
@@ -167,3 +167,46 @@ def test_a_spark_has_one_pool_for_all(local, add, cards):
         assert list(report["devices"]) == ["RAM"] and 90000 < held < report["devices"]["RAM"]["used_mib"]
         assert [each["fits"] for each in report["services"].values()] == [True, True]
     local.program = program
+
+
+def test_room_is_made_by_measured_memory(local, add, cards, front):
+    """With such a context, each of the three takes over a third of the card, and under half."""
+
+    def ask(model):
+        return http("POST", f"{address}/tokenize", key, json={"model": model, "content": "a"}, timeout=120)
+
+    def loaded():
+        return {name for name, state in local.states().items() if state == "healthy"}
+
+    add(DENSE, "-c 65536 -ngl 99 -fa on", "always", model=parts.model())
+    for name in ("one", "two", "three"):
+        add(DENSE, "-c 393216 -ngl 99 -fa on", name, model=parts.model(), load="on_demand")
+    address, key = front()
+    pid, use = local.status("always")["pid"], local.report("fit")["devices"]["GPU 0"]
+    assert use["used_mib"] == use["services"]["always"] + use["services"]["one"]
+
+    assert all(ask(name).ok for name in ("one", "two", "one", "three"))
+    assert loaded() == {"always", "one", "three"}
+    with cards.occupied("a-game", cards.free_mib() - 200):
+        assert ask("two").ok and loaded() == {"always", "two", "three"}
+    local.run("stop two")
+    local.run("stop three")
+    with cards.occupied("a-game", cards.free_mib() - 2000) as game:
+        assert f"a-game (PID {game}) holds" in ask("one").json()["error"]["message"]
+        assert local.states()["one"] == "blocked"
+    eventually(lambda: ask("one").ok, every=1)
+    assert local.status("always")["pid"] == pid and [each["kind"] for each in local.incidents("one")] == ["no-room"]
+
+
+@pytest.mark.slow
+def test_a_gate_displaces_what_is_in_its_way_and_puts_it_back(local, add, front):
+    add(DENSE, "", "fills", load="on_demand")  # it takes what it finds free
+    add(DENSE, ALL_ON_THE_CARD, "chat", load="on_demand")
+    address, key = front()
+    context = http("GET", f"{address}/v1/models/fills", key).json()["meta"]["n_ctx"]
+    local.run("start chat")
+    add(DENSE, "--top-k 7", "fills", load="on_demand")
+    assert "GPU" not in local.deploy().err and local.states() == {"fills": "idle", "chat": "healthy"}
+    assert http("POST", f"{address}/tokenize", key, json={"model": "fills"}, timeout=120).ok
+    assert http("GET", f"{address}/props?model=fills", key).json()["default_generation_settings"]["n_ctx"] == context
+    assert local.states() == {"fills": "healthy", "chat": "idle"}

@@ -1,12 +1,8 @@
-"""A pause, on real servers. hosts/test_on_demand.py has it under systemd, through a reboot and behind a gateway."""
+"""A pause, on real servers. hosts/test_loading.py has it under systemd, through a reboot and behind a gateway."""
 
 import pytest
 
 from harness.project import answers, eventually, url
-
-
-def states(local):
-    return {name: each["state"] for name, each in local.report("status")["services"].items()}
 
 
 def test_it_outlasts_a_deploy_and_gives_back_what_ran(local, tiny):
@@ -16,17 +12,17 @@ def test_it_outlasts_a_deploy_and_gives_back_what_ran(local, tiny):
     local.run("stop spare")
     assert "1h30m" in local.run("pause --for 3", 2).err
     assert local.report("pause local --for 3h")["changed"] == ["pause chat"]
-    assert states(local) == {"chat": "paused", "spare": "stopped"} and not answers(url(services["chat"]))
+    assert local.states() == {"chat": "paused", "spare": "stopped"} and not answers(url(services["chat"]))
     assert "paused until 20" in local.run("restart", 1).err and "left out" in local.run("rebuild").out
     assert "until it is started again" in local.run("pause").out and "changed=0" in local.run("pause").out
 
     services["chat"]["args"]["rope-freq-base"] = 1  # it talks nonsense
     assert "make chat ready, to start when the pause ends" in local.deploy().out
-    assert "changed=0" in local.deploy().out and states(local)["chat"] == "paused"
-    assert "The host stays paused" in local.run("start", 1).err and states(local)["chat"] == "paused"
+    assert "changed=0" in local.deploy().out and local.states()["chat"] == "paused"
+    assert "The host stays paused" in local.run("start", 1).err and local.states()["chat"] == "paused"
     local.run("rollback chat")
     assert local.report("start")["changed"] == ["end the pause", "start chat"]
-    assert states(local) == {"chat": "healthy", "spare": "stopped"} and answers(url(services["chat"]))
+    assert local.states() == {"chat": "healthy", "spare": "stopped"} and answers(url(services["chat"]))
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ A, A_CHANGED = "a: {args: -c 512}", "a: {args: -c 1024}"
 B = "b: {port: 8081, model: /other.gguf}"
 X, X_CHANGED = "x: {share: gpu}", "x: {share: gpu, args: -c 1024}"
 Y, Y_CHANGED = "y: {share: gpu, model: /other.gguf}", "y: {share: gpu, model: /other.gguf, args: -c 1024}"
+LAZY = "a: {load: on_demand}"
 WATCHDOG = "run the watchdog, under systemd"
 THEIRS = Source("another digest", "you@desk:/lab", "box")
 
@@ -40,6 +41,16 @@ CASES = {
     "failing": (A, [seen("a", condition="failing")], A, ["start a: it is failing"]),
     "loading": (A, [seen("a", condition="loading")], A, []),
     "asleep": (A, [seen("a", condition="sleeping")], A, []),
+    "now on demand": ("a: {}", [], "a: {load: on_demand}", ["check a, to load it on demand: load always -> on_demand"]),
+    "idle": (LAZY, [seen("a", condition="idle", definition="")], LAZY, []),
+    "another idle time": (LAZY, [], "a: {load: on_demand, idle: never}", ["update the record of a, with no restart"]),
+    "no longer on demand": (LAZY, [seen("a", condition="idle")], "a: {}", ["start a: load on_demand -> always"]),
+    "a whole share, now on demand": (
+        f"{X}, {Y}",
+        [],
+        "x: {share: gpu, load: on_demand}, y: {share: gpu, model: /other.gguf, load: on_demand}",
+        [f"check {name}, to load it on demand: load always -> on_demand" for name in "xy"],
+    ),
     "half activated": (
         f"{A}, {B}",
         [state(trial=Trial(["a"], []))],

@@ -20,7 +20,7 @@ from llamarig.agent.system import machine, nvidia
 from llamarig.agent.watchdog import supervision
 from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.protocol import failures, orders, spec
-from llamarig.protocol.facts import WELL, ServiceFacts
+from llamarig.protocol.facts import ServiceFacts, is_well
 from llamarig.protocol.jobs import ACTIVATIONS, BY_HAND, Activation, HubAccess, Job, JobStatus
 from llamarig.protocol.orders import Order, Orders
 from llamarig.protocol.state import State
@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     logs = task("logs", "print the end of their logs")
     logs.add_argument("-n", "--lines", type=int, default=30, help="how many")
     logs.add_argument("-f", "--follow", action="store_true", help="go on, until Ctrl-C")
-    task("start", "start what is stopped or failing, or end a pause")
+    task("start", "start what is stopped or failing, load an idle model, or end a pause")
     task("stop", "stop, until `start`")
     task("switch", "run another of the services that take turns", flag="--to")
     pause = tasks.add_parser("pause", help="free the GPUs, until `start` or a set time")
@@ -111,8 +111,8 @@ class Console:
         if not supervision.running(self._rig):
             print("The watchdog is not running; `start` brings it back.")
             return 1
-        wanted = [name for name in names if not state.services[name].stopped]
-        return 0 if all(seen[name].condition in WELL for name in wanted) else 1
+        wanted = [state.services[name].current.spec for name in names if not state.services[name].stopped]
+        return 0 if all(is_well(seen[each.name].condition, each.load) for each in wanted) else 1
 
     def _logs(self, names: list[str], lines: int, follow: bool) -> None:
         cursors: dict[str, int | None] = dict.fromkeys(names)

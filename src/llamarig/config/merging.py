@@ -18,6 +18,7 @@ DEFAULT_ENGINE = "llama.cpp"
 
 # A service has these as they were written.
 PLAIN_KEYS = ("aliases", "gpus", "backend", "runtime", "command", "key_env", "allow", "share")
+DEMAND_KEYS = ("idle", "turn")
 
 _NO_SECRETS = "Remove it: llamarig makes the API key, and takes the Hub's token from HF_TOKEN."
 MANAGED_FLAGS = {
@@ -65,6 +66,7 @@ def merge(
         files={flag: _shipped(folders[flag], str(args[flag]), where) for flag in args if _is_shipped(flag, args)},
         health=spec.Health(**merged["health"]),
         gate=spec.Gate(**merged["gate"]),
+        demand=_demand(keys),
         **{key: keys[key] for key in PLAIN_KEYS if key in keys},
     )
 
@@ -74,10 +76,23 @@ def _check(name: str, where: str, keys: dict[str, Any], args: Args) -> None:
         raise InputError(f"{where}: llamarig keeps the name {name} for a service of its own.", "Choose another.")
     if "model" not in keys and "command" not in keys:
         raise InputError(f"{where}: {name} has no model.", "Add `model` or `role`.")
+    if "load" not in keys and (needless := [key for key in DEMAND_KEYS if key in keys]):
+        raise InputError(
+            f"{where}: {name} has `{needless[0]}`, which is for a service that is loaded on demand.",
+            "Add `load: on_demand`.",
+        )
     if managed := [flag for flag in args if flag in MANAGED_FLAGS]:
         raise InputError(f"{where}: {name} cannot set '{managed[0]}' under args.", MANAGED_FLAGS[managed[0]])
     if "command" in keys and (args or "drafter" in keys or "mmproj" in keys):
         raise InputError(f"{where}: {name} has both a command and llama-server's keys.", "Put it all in `command`.")
+
+
+def _demand(keys: dict[str, Any]) -> spec.Demand | None:
+    if keys.get("load") != "on_demand":
+        return None
+    usual = spec.Demand()
+    idle = keys.get("idle", usual.idle)
+    return spec.Demand(idle=None if idle == "never" else idle, turn=keys.get("turn", usual.turn))
 
 
 def _engines(

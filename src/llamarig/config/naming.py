@@ -5,6 +5,7 @@ import contextlib
 from llamarig.common.errors import InputError, suggest
 from llamarig.config.hosts import Variables
 from llamarig.config.project import Project
+from llamarig.config.services import Host
 
 
 def check(project: Project) -> None:
@@ -29,3 +30,13 @@ def check(project: Project) -> None:
         default = each.rig_gateway.default_model if each.rig_gateway else None
         if default and default not in meanings and has_read_all:
             raise InputError(f"The default_model of {host}, '{default}', is no service.", suggest(default, meanings))
+
+
+def lack_of_gateway(project: Project, host: Host) -> InputError | None:
+    on_demand = [name for name, service in host.services.items() if service.demand]
+    if project.gateways or not on_demand:
+        return None
+    return InputError(
+        f"A gateway is needed to load {', '.join(on_demand)} on demand, and no host has one.",
+        f"Give {host.name}, or a host that is always on, `rig_gateway: {{port: 8000}}`.",
+    )

@@ -52,6 +52,7 @@ class Project:
             services = self._own_services(name) | self._workers_on(name)
             host = Host(name, self.variables(name), services, self._coverage(name))
             host.check_ports()
+            host.check_shares()
             self._hosts[name] = host
         return self._hosts[name]
 

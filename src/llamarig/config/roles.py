@@ -1,5 +1,6 @@
 """What a role, or a service's own entry, may say."""
 
+import re
 import shlex
 from typing import Annotated, Any, Literal
 
@@ -9,7 +10,7 @@ from pydantic import Field
 from llamarig.config import flags, models
 from llamarig.config.engines import Engine
 from llamarig.config.validation import Model, Port, Seconds, Words, assignments, listed, matching
-from llamarig.protocol.spec import Backend, RuntimeName
+from llamarig.protocol.spec import Backend, Load, RuntimeName
 
 SERVICE_NAME = r"[A-Za-z0-9][A-Za-z0-9_./:@+-]{0,127}"
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -35,6 +36,18 @@ def _command(written: Any) -> Any:
     return shlex.split(written) if isinstance(written, str) else written
 
 
+def _idle(written: Any) -> float | Literal["never"] | None:
+    if written in (None, "never"):
+        return None if written is None else "never"
+    if not re.fullmatch(r"\d{1,9}(\.\d+)?", str(written)) or not float(written):
+        raise ValueError("it must be a number of seconds above 0, or never")
+    return float(written)
+
+
+Idle = Annotated[
+    float | Literal["never"] | None,
+    pydantic.PlainValidator(_idle, json_schema_input_type=Seconds | Literal["never"] | None),
+]
 Engines = Annotated[
     list[Engine],
     Field(min_length=1),
@@ -98,6 +111,11 @@ class Role(Model):
     key_env: str | None = Field(default=None, description="The variable from which such an image takes its API key.")
     allow: Words | None = Field(default=None, description="Known-bad combinations to run all the same.")
     port: Port | None = Field(default=None, description="Without it, one is chosen once and kept.")
+    load: Load | None = Field(default=None, description="on_demand: when a request through the gateway asks for it.")
+    idle: Idle = Field(default=None, description="Seconds without a request until it is unloaded, or never.")
+    turn: Seconds | None = Field(
+        default=None, description="How long it may stay busy while another waits for its room."
+    )
 
 
 class Entry(Role):

@@ -11,7 +11,7 @@ from llamarig.config.flags import Args
 from llamarig.config.hosts import Variables
 from llamarig.config.models import ModelRef
 from llamarig.protocol.gateway import GATEWAY
-from llamarig.protocol.spec import WORKER_PREFIX, Backend, Gate, Health, Kind, RuntimeName, Spec
+from llamarig.protocol.spec import WORKER_PREFIX, Backend, Demand, Gate, Health, Kind, RuntimeName, Spec
 
 
 def worker_name(host: str, service: str) -> str:
@@ -38,6 +38,7 @@ class Service:
     allow: list[str] = field(default_factory=list)
     share: str = ""
     aliases: list[str] = field(default_factory=list)
+    demand: Demand | None = None
     rpc: dict[str, str] = field(default_factory=dict)  # its workers: host -> address:port
     lent_to: tuple[str, str] | None = None  # of a worker: the host and the service that it works for
 
@@ -131,6 +132,17 @@ class Host:
         if name not in self.services:
             raise InputError(f"{self.name} has no service '{name}'.", suggest(name, self.services))
         return self.services[name]
+
+    def check_shares(self) -> None:
+        """A model that is always loaded would never make way for one that is asked for."""
+        first: dict[str, Service] = {}
+        for service in self.services.values():
+            other = first.setdefault(service.share, service)
+            if service.share and bool(other.demand) != bool(service.demand):
+                raise InputError(
+                    f"{service.where}: {service.name} has the share of {other.name}, and only one loads on demand.",
+                    "Give all of a share the same `load`.",
+                )
 
     def check_ports(self) -> None:
         """Alternatives never run together, so they may share one."""

@@ -23,6 +23,8 @@ def between(old: Spec, new: Spec) -> list[str]:
             found.append(f"{part} changed")
     if old.launch.runtime != new.launch.runtime:
         found.append(f"runtime {old.launch.runtime} -> {new.launch.runtime}")
+    if old.load != new.load:
+        found.append(f"load {old.load} -> {new.load}")
     found += _changed_flags(old, new)
     found += _changed_variables(old, new)
     for path, stamp in new.launch.stamps.items():
@@ -61,6 +63,7 @@ def drift(name: str, probed: ProbedHost) -> str:
         runtime = service.runtime or host.variables.rig_runtime
         if (
             service.inputs != spec.inputs
+            or service.demand != spec.demand
             or _has_moved(service, spec, host)
             or runtime not in (None, spec.launch.runtime)
         ):

@@ -24,6 +24,8 @@ def source(name: str, host: Host, checkout: Checkout) -> Source:
         entry: object = (service.inputs, service.health, service.gate, host.bind, host.keyed)
         if service.aliases:
             entry = (entry, service.aliases)
+        if service.demand:
+            entry = (entry, service.demand)
     else:
         gateway = host.variables.rig_gateway
         entry = {"rig_gateway": gateway and gateway.model_dump(include=FIRST_GATEWAY_KEYS | gateway.model_fields_set)}

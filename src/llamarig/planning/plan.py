@@ -10,6 +10,7 @@ from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import UNWELL, Facts
 from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.jobs import Job
+from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Record
 
 
@@ -77,7 +78,9 @@ class Plan:
         return found + [f"{self._preparation(name)}, and leave it stopped" for name in self.park]
 
     def _start(self, name: str) -> str:
-        return f"make {name} ready, to start when the pause ends" if name in self.deferred else f"start {name}"
+        if name in self.deferred:
+            return f"make {name} ready, to start when the pause ends"
+        return f"check {name}, to load it on demand" if self.services[name].spec.demand else f"start {name}"
 
     def _preparation(self, name: str) -> str:
         return f"check that {name} answers" if name in self.check else f"make {name} ready"
@@ -92,10 +95,10 @@ def compare(services: dict[str, PlannedService], probed: ProbedHost, scope: Scop
     """Sets the services as they are to be against the host as it is."""
     plan = Plan(dict(services), scope)
     known = ownership.records_by_new_name(probed)
-    idle = idle_alternatives(probed)
+    waiting = waiting_alternatives(probed)
     for name in services:
         _apply_hold(plan, name, known.get(name), probed)
-        _choose_action(plan, name, known.get(name), name in idle, probed)
+        _choose_action(plan, name, known.get(name), name in waiting, probed)
     plan.renamed = {name: former for name, former in ownership.predecessors(probed).items() if name in services}
     plan.remove = [name for name in ownership.dropped(probed) if scope.covers(name) or name in plan.renamed.values()]
     if probed.facts.state.pause:
@@ -119,12 +122,12 @@ def _apply_hold(plan: Plan, name: str, record: Record | None, probed: ProbedHost
         plan.release.append(name)
 
 
-def _choose_action(plan: Plan, name: str, record: Record | None, is_idle: bool, probed: ProbedHost) -> None:
+def _choose_action(plan: Plan, name: str, record: Record | None, waits: bool, probed: ProbedHost) -> None:
     planned = plan.services[name]
     deployed = probed.facts.state.services.get(name)
     was_stopped = bool(record and record.stopped)
-    stays_stopped = is_idle or (was_stopped and not _is_alone_in_share(name, probed))
-    if is_idle and deployed and not deployed.stopped:
+    stays_stopped = waits or (was_stopped and not _has_waited_enough(planned.spec, probed))
+    if waits and deployed and not deployed.stopped:
         plan.stop.append(name)
     reason = _why_restart(planned, probed.facts, stays_stopped)
     if reason and stays_stopped:
@@ -135,17 +138,17 @@ def _choose_action(plan: Plan, name: str, record: Record | None, is_idle: bool, 
         plan.adjust.append(name)
 
 
-def idle_alternatives(probed: ProbedHost) -> set[str]:
+def waiting_alternatives(probed: ProbedHost) -> set[str]:
     """In each share, all but the one that runs; or, where none does yet, all but the first."""
     services = probed.host.services.values()
     records = ownership.records_by_new_name(probed)
-    idle: set[str] = set()
-    for share in {service.share for service in services if service.share}:
+    waiting: set[str] = set()
+    for share in {service.share for service in services if service.share and not service.demand}:
         members = [service.name for service in services if service.share == share]
         running = [name for name in members if name in records and not records[name].stopped]
         chosen = running[0] if running else members[0]
-        idle |= set(members) - {chosen}
-    return idle
+        waiting |= set(members) - {chosen}
+    return waiting
 
 
 def _why_restart(planned: PlannedService, facts: Facts, stays_stopped: bool) -> str:
@@ -154,7 +157,7 @@ def _why_restart(planned: PlannedService, facts: Facts, stays_stopped: bool) -> 
     seen = facts.services.get(spec.name)
     if not old or not seen:
         return "it is new"
-    if (old.launch, old.bind, old.port) != (spec.launch, spec.bind, spec.port):
+    if (old.launch, old.bind, old.port, old.load) != (spec.launch, spec.bind, spec.port, spec.load):
         return ", ".join(differences.between(old, spec)) or "its address changed"
     if stays_stopped or seen.condition == "paused":
         return ""
@@ -166,6 +169,8 @@ def _why_restart(planned: PlannedService, facts: Facts, stays_stopped: bool) -> 
         return "its files are gone or cut short"
     if seen.downloads_changed:
         return "its model's files have changed"
+    if seen.condition == "idle" and not seen.definition:  # its next load writes that
+        return ""
     return "its unit or Compose file was edited on the host" if seen.definition != spec.launch.definition else ""
 
 
@@ -174,9 +179,18 @@ def _check_alternatives(plan: Plan, records: dict[str, Record]) -> None:
     leaving = (*plan.start, *plan.stop, *plan.remove)
     staying = {name: each.current.spec for name, each in records.items() if not each.stopped and name not in leaving}
     running = {spec.share for spec in staying.values()} | {plan.services[name].spec.share for name in plan.start}
-    plan.check = [name for name in plan.park if plan.services[name].spec.share in running - {""}]
+    parked = [plan.services[name].spec for name in plan.park]
+    plan.check = [spec.name for spec in parked if spec.share in running - {""} and not spec.demand]
     shares = {plan.services[name].spec.share for name in plan.check}
     plan.displaced = [name for name, spec in staying.items() if spec.share in shares]
+
+
+def _has_waited_enough(spec: Spec, probed: ProbedHost) -> bool:
+    """Whether a stopped service only waited for an alternative, and no longer has to."""
+    state = probed.facts.state
+    if spec.demand:
+        return spec.name in state.services and bool(state.running_in_place_of(spec.name))
+    return _is_alone_in_share(spec.name, probed)
 
 
 def _is_alone_in_share(name: str, probed: ProbedHost) -> bool:

@@ -88,11 +88,12 @@ def blocked_ports(plan: Plan, probed: ProbedHost) -> list[Spec]:
     """The services that are to start on a port which something holds, and will go on holding."""
     facts = probed.facts
     leaving = (*plan.start, *plan.stop, *plan.remove)
-    freed = {
-        record.current.spec.port
-        for name, record in facts.state.services.items()
-        if name in leaving and not record.stopped
-    }
+    freed = set()
+    for name, record in facts.state.services.items():
+        spec = record.current.spec
+        makes_way = facts.services[name].pid if spec.demand else name in leaving and not record.stopped
+        if makes_way:
+            freed.add(spec.port)
     if former := ownership.former_root(probed):  # a deploy takes its services over first
         freed |= {record.current.spec.port for record in facts.other_rigs[former].services.values()}
     starting = [plan.services[name].spec for name in plan.start]

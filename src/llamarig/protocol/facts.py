@@ -4,14 +4,19 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from llamarig.protocol.pins import ModelPin, Pins
+from llamarig.protocol.spec import Load
 from llamarig.protocol.state import Proof, State
 
 ANY_ADDRESS = {"0.0.0.0", "::"}
 INTEGRATED = (53, 62, 72, 87, 101, 110, 121)  # the compute capabilities of Jetsons and the GB10
 
-Condition = Literal["healthy", "loading", "sleeping", "stopped", "failing", "blocked", "paused"]
-WELL = ("healthy", "sleeping", "paused")
+Condition = Literal["healthy", "loading", "sleeping", "stopped", "failing", "blocked", "paused", "idle"]
 UNWELL = ("stopped", "failing", "blocked")  # what `start` and `deploy` mend
+
+
+def is_well(condition: Condition, load: Load) -> bool:
+    """Loading is everyday work for a service that does it on demand."""
+    return condition in ("healthy", "sleeping", "paused", "idle") or (condition, load) == ("loading", "on_demand")
 
 
 @dataclass(frozen=True)

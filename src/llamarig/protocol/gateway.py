@@ -125,6 +125,19 @@ class Uplink:
 
 
 @dataclass(frozen=True)
+class Usage:
+    """What a gateway tells a host of one service."""
+
+    requests: int = 0  # in progress
+    quiet: float | None = None  # the seconds since it had work; None where there was none since the last poll
+    waited_for: bool = False  # a request waits for it to be loaded
+
+    @property
+    def is_busy(self) -> bool:
+        return self.waited_for or (self.quiet == 0 and self.requests > 0)
+
+
+@dataclass(frozen=True)
 class Enrolment:
     """All that a gateway is to know of one host."""
 

@@ -73,6 +73,7 @@ class Activation:
     suspend: list[str] = field(default_factory=list)  # what that pause takes down
     resume: Pause | None = None  # the pause that it ends
     defer: list[Spec] = field(default_factory=list)  # recorded during a pause, to be gated when that ends
+    load: list[str] = field(default_factory=list)  # of those that load on demand, the ones to stay loaded
 
     @property
     def names(self) -> list[str]:

@@ -37,15 +37,20 @@ class Orders:
             work = self.resume(only)
             return Order(work, ["end the pause", *(f"start {spec.name}" for spec in work.start)])
         meant = [only] if only else [name for name in records if self._is_chosen(name)]
-        starting = [name for name in meant if self.seen[name].condition in UNWELL]
+        to_start = (*UNWELL, "idle") if only else UNWELL
+        starting = [name for name in meant if self.seen[name].condition in to_start]
         well = [f"{name} is {self.seen[name].condition}" for name in meant if name not in starting]
-        return self._starting("start", starting, well)
+        return self._starting("start", starting, only, well)
 
     def restart(self, only: str) -> Order:
         if not self._is_the_gateway(only):
             refuse_while_paused(self.state)
         running = [name for name in self._meant(only) if not self.state.services[name].stopped]
-        return self._starting("restart", running, []) if running else self.start(only)
+        if not running:
+            return self.start(only)
+        idle = [name for name in running if self.seen[name].condition == "idle" and not only]
+        loaded = [name for name in running if name not in idle]
+        return self._starting("restart", loaded, only, [f"{name} is idle" for name in idle])
 
     def stop(self, only: str) -> Order:
         running = [name for name in self._meant(only) if not self.state.services[name].stopped]
@@ -60,7 +65,7 @@ class Orders:
         if not record.current.spec.share:
             raise InputError(f"{name} has no alternatives.", "Give it and the others the same `share`, and deploy.")
         refuse_while_paused(self.state)
-        if not record.stopped:
+        if record.current.spec.demand or not record.stopped:
             return self.start(name)
         running = self.state.running_in_place_of(name)
         work = Activation(self.by, "switch", self._specs([name]), stop=[running] if running else [])
@@ -76,15 +81,19 @@ class Orders:
 
     def resume(self, only: str = "") -> Activation:
         """What was stopped before the pause stays so, unless it is named."""
-        paused = self.state.names(Wanted.PAUSED)
-        names = [name for name in self.state.services if name in paused or name == only]
-        return Activation(self.by, "start", self._specs(names), resume=self.state.pause)
+        names = []
+        for name, record in self.state.services.items():
+            can_stay_idle = record.current.spec.demand and record.current.is_gated
+            if name == only or (self.state.wanted(name) is Wanted.PAUSED and not can_stay_idle):
+                names.append(name)
+        return Activation(self.by, "start", self._specs(names), resume=self.state.pause, load=[only] if only else [])
 
     def _is_the_gateway(self, only: str) -> bool:
         return bool(only) and self.state.services[only].kind is Kind.GATEWAY
 
-    def _starting(self, reason: str, names: list[str], ok: list[str]) -> Order:
-        work = Activation(self.by, reason, self._specs(names)) if names else None
+    def _starting(self, reason: str, names: list[str], only: str, ok: list[str]) -> Order:
+        """A service that loads on demand stays loaded if it was named."""
+        work = Activation(self.by, reason, self._specs(names), load=[only] if only else []) if names else None
         return Order(work, [f"{reason} {name}" for name in names], ok)
 
     def _is_chosen(self, name: str) -> bool:
@@ -104,7 +113,8 @@ class Orders:
 
 def to_suspend(state: State) -> list[str]:
     """What a pause would take down."""
-    return [name for name in state.names(Wanted.RUNNING) if state.services[name].kind is not Kind.GATEWAY]
+    wanted = state.names(Wanted.RUNNING, Wanted.ON_DEMAND)
+    return [name for name in wanted if state.services[name].kind is not Kind.GATEWAY]
 
 
 def refuse_while_paused(state: State) -> None:

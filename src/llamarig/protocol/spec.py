@@ -20,6 +20,13 @@ WORKER_PREFIX = "rpc:"  # of the name of an RPC worker
 RuntimeName = Literal["systemd", "compose", "process"]
 Backend = Literal["cpu", "cuda", "rocm", "vulkan"]
 GateKind = Literal["chat", "completion", "embedding", "rerank", "health", "port"]
+Load = Literal["always", "on_demand"]
+
+RAM = "RAM"  # among the devices that have memory
+
+
+def gpu_device(index: int) -> str:
+    return f"GPU {index}"
 
 
 class Kind(str, enum.Enum):
@@ -90,6 +97,17 @@ class Footprint:
     gpu_mib: int = 0  # weights and caches, with every layer where the flags allow it to be
     placed_by_server: bool = False  # the flags let it keep layers in RAM
     savable_tokens: int = 0  # the longest prompt whose state fits in cache-ram
+    # These only say how much room to make, so another figure is no other version of the service.
+    expected_mib: dict[str, int] = field(default_factory=dict, compare=False)  # by device; empty where not known
+    spare_mib: int = field(default=0, compare=False)  # what a server that fits itself leaves free on each card
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Of a service that is loaded when it is asked for. Seconds."""
+
+    idle: float | None = 900  # without a request, until it is unloaded; None for never
+    turn: float = 30  # for which it keeps its room while it is busy and another is waiting
 
 
 @dataclass(frozen=True)
@@ -118,6 +136,7 @@ class Spec:
     edition: int = 0
     footprint: Footprint | None = None
     aliases: list[str] = field(default_factory=list)  # further names at the gateway
+    demand: Demand | None = None  # None for one that is always loaded
     llama: bool = field(init=False)  # only written, for the releases that know no `kind`
 
     def __post_init__(self) -> None:
@@ -137,6 +156,10 @@ class Spec:
         else:
             kind = Kind.OTHER_IMAGE
         return stored | {"kind": kind.value}
+
+    @property
+    def load(self) -> Load:
+        return "on_demand" if self.demand else "always"
 
     @property
     def version(self) -> str:

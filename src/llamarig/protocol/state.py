@@ -23,6 +23,7 @@ class Figures:
     slots: int | None = None
     slot_context: int | None = None
     gpu_mib: dict[str, int] = field(default_factory=dict)  # by the card's UUID
+    ram_mib: int | None = None
 
     @property
     def refuses_late_system(self) -> bool:
@@ -143,6 +144,7 @@ class Pause:
 
 class Wanted(enum.Enum):
     RUNNING = enum.auto()
+    ON_DEMAND = enum.auto()
     STOPPED = enum.auto()
     PAUSED = enum.auto()
 
@@ -165,7 +167,7 @@ class State:
             return Wanted.STOPPED
         if self.pause and record.kind is not Kind.GATEWAY:
             return Wanted.PAUSED
-        return Wanted.RUNNING
+        return Wanted.ON_DEMAND if record.current.spec.demand else Wanted.RUNNING
 
     def names(self, *wanted: Wanted) -> list[str]:
         return [name for name in self.services if self.wanted(name) in wanted]
@@ -175,8 +177,9 @@ class State:
         return record.current.spec if record else None
 
     def share_of(self, name: str) -> list[str]:
-        """The service and its alternatives; nothing where it has no share."""
-        share = self.services[name].current.spec.share
+        """The service and its alternatives, of which the user chooses one. On demand, the requests choose."""
+        spec = self.services[name].current.spec
+        share = "" if spec.demand else spec.share
         return [other for other, each in self.services.items() if share and each.current.spec.share == share]
 
     def running_in_place_of(self, name: str) -> str:

@@ -23,6 +23,7 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
             record.current.figures = figures
         elif spec in work.start:  # the newest is what `fit` and `doctor` go by
             record.current.figures.gpu_mib = figures.gpu_mib
+            record.current.figures.ram_mib = figures.ram_mib
             record.current.figures.checks |= figures.checks
         record.stopped = spec in work.park
         if not record.stopped:

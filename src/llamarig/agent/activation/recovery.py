@@ -1,5 +1,6 @@
 """Undoes an activation that did not finish, from nothing but the state file."""
 
+import contextlib
 import time
 
 from llamarig.agent import runtimes
@@ -46,13 +47,21 @@ def restore(rig: Rig) -> str:
             troubles.append(f"{name} did not come back either: {error}")
         except Wrong as wrong:
             troubles.append(f"The previous generation of {name} fails too: {wrong}. Its model may be damaged.")
+    on_demand = [name for name in state.names(Wanted.ON_DEMAND) if name in state.trial.names]
+    for name in on_demand:
+        with contextlib.suppress(RigError, OSError):  # its next load tries again
+            runtimes.runtime_for(rig, state.services[name].current.spec).install()
     with rig.changing_state() as state:
         state.trial = None
+        for name in on_demand:
+            state.services[name].activated = time.time()
         for name in names:
             state.services[name].activated = time.time()
             state.services[name].proof = passed.get(name, Proof())
     if names and not troubles:
         return f"The previous generation of {', '.join(names)} is serving again."
+    if on_demand and not troubles:
+        return f"Requests load the previous generation of {', '.join(on_demand)}, as before."
     return " ".join(troubles)
 
 

@@ -4,42 +4,45 @@ import dataclasses
 from pathlib import Path
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import promotion, rejection, trial
-from llamarig.agent.activation.gate import admission, loading, proofs
+from llamarig.agent.activation import guests, promotion, rejection, trial
+from llamarig.agent.activation.gate import proofs
 from llamarig.agent.activation.gate.verdict import Rejected
+from llamarig.agent.activation.gating import Gating
 from llamarig.agent.jobs.context import Context, see_it_through
-from llamarig.agent.runtimes import salvage
 from llamarig.agent.store import notes, removal
 from llamarig.agent.store.rig import Rig
-from llamarig.agent.system import nvidia, sockets
-from llamarig.common import commands, signatures
-from llamarig.common.errors import Cancelled, RigError
+from llamarig.agent.system import nvidia
+from llamarig.common import signatures
+from llamarig.common.errors import RigError
 from llamarig.protocol import failures, orders
-from llamarig.protocol.jobs import Activation, Comparison
+from llamarig.protocol.jobs import Activation
 from llamarig.protocol.spec import Kind, Spec
-from llamarig.protocol.state import Figures, Generation, Record, State, Wanted
+from llamarig.protocol.state import Proof, Record, State
 
 STAYS_PAUSED = "The host stays paused. If a service is at fault, `stop` or `rollback` it, and `start` again."
 
 
 def run(context: Context, work: Activation) -> None:
     rig = context.rig
-    with trial.holding(rig, work.names):
+    with trial.holding(context, work.names):
         state = rig.state()
         work = _as_a_pause_allows(state, work)
         candidates = [*work.start, *work.checked]
         old = {name: state.services[name] for name in work.names if name in state.services}
         _require_as_planned(state, work)
         _require_inputs(rig, candidates)
-        context.status.gates = {spec.name: Comparison() for spec in candidates}
-        if work.is_update:
-            _measure_baselines(context, {spec.name: old[spec.name] for spec in candidates if _differs(spec, old)})
+        running = trial.running(rig)
+        gating = Gating(context, work, old)
+        gating.measure_baselines(running)
         trial.begin(context, work.names, candidates)
         try:
-            refused = _replace(context, work, old)
+            _stop_the_old(context, work, old, running)
+            refused = gating.check_alternatives()
+            loaded = gating.start_the_new()
             _promote(context, work, refused)
         except Exception as error:
             raise _undo(context, work, error) from error
+        guests.hand_back(rig, loaded)
         for name, former in work.renamed.items():
             notes.hand_over(rig, former, name)
         for name in work.remove:
@@ -88,43 +91,20 @@ def _require_inputs(rig: Rig, specs: list[Spec]) -> None:
                 raise RigError(f"{spec.name} needs {path}, which is gone.", "Put it back, or run `deploy`.")
 
 
-def _differs(spec: Spec, old: dict[str, Record]) -> bool:
-    return spec.name in old and old[spec.name].current.spec != spec
-
-
-def _measure_baselines(context: Context, old: dict[str, Record]) -> None:
-    """One that is not running is measured when its turn comes."""
-    for name, record in old.items():
-        if not record.stopped:
-            context.phase(f"measuring {name} before the update")
-            runtime = runtimes.runtime_for(context.rig, record.current.spec)
-            context.status.gates[name].old = admission.baseline(runtime) or record.current.figures
-
-
-def _replace(context: Context, work: Activation, old: dict[str, Record]) -> dict[str, RigError]:
-    """Returns the alternatives that failed their gate. They would not have served, so they undo nothing."""
+def _stop_the_old(context: Context, work: Activation, old: dict[str, Record], running: list[str]) -> None:
     new = {spec.name: runtimes.runtime_for(context.rig, spec) for spec in work.start}
     for runtime in new.values():
-        runtime.install()  # while the old ones still answer
-    running = context.rig.state().names(Wanted.RUNNING)
+        if not runtime.spec.demand:
+            runtime.install()  # while the old ones still answer
     for name, record in old.items():
         runtime = runtimes.runtime_for(context.rig, record.current.spec)
         if name in running:
             context.phase(f"stopping {name} {why_it_stops(work, runtime.spec)}")
-        if name in new and new[name].handle == runtime.handle:
+        has_a_successor = name in new and new[name].handle == runtime.handle
+        if has_a_successor or (name in work.suspend and runtime.spec.demand):  # no boot starts that one
             runtime.stop()
         else:
             runtime.uninstall()
-    refused = {}
-    for spec in work.checked:
-        if work.is_update:
-            context.status.gates[spec.name].old = _measure_in_turn(context, old[spec.name].current)
-        if error := _check_alternative(context, spec):
-            refused[spec.name] = error
-    for name, runtime in new.items():
-        _require_port(context.rig, runtime.spec)
-        admission.admit(context, runtime, context.status.gates[name])
-    return refused
 
 
 def why_it_stops(work: Activation, running: Spec) -> str:
@@ -153,45 +133,6 @@ def _alternatives(running: Spec, specs: list[Spec]) -> str:
     return ", ".join(spec.name for spec in specs if spec.share and spec.share == running.share)
 
 
-def _measure_in_turn(context: Context, old: Generation) -> Figures:
-    """Starts a generation just for that. Where it no longer loads, the figures from its own gate count."""
-    context.phase(f"measuring {old.spec.name} before the update")
-    runtime = runtimes.runtime_for(context.rig, old.spec)
-    try:
-        runtime.install()
-        loading.start(runtime)
-        return admission.baseline(runtime) or old.figures
-    except Rejected:
-        return old.figures
-    finally:
-        runtime.uninstall()
-
-
-def _check_alternative(context: Context, spec: Spec) -> RigError | None:
-    runtime = runtimes.runtime_for(context.rig, spec)
-    try:
-        runtime.install()
-        _require_port(context.rig, spec)
-        admission.admit(context, runtime, context.status.gates[spec.name])
-    except Cancelled:
-        raise
-    except RigError as error:
-        return error
-    finally:
-        runtime.uninstall()
-    return None
-
-
-def _require_port(rig: Rig, spec: Spec) -> None:
-    """Otherwise the gate could pass on the answers of whatever holds it."""
-
-    def free() -> bool:
-        return not any(listener.blocks(spec.bind, spec.port) for listener in sockets.listeners())
-
-    if not commands.wait_until(free, 2):
-        raise salvage.port_is_held(rig, spec.name, spec.port)
-
-
 def _promote(context: Context, work: Activation, refused: dict[str, RigError]) -> None:
     passed = dataclasses.replace(work, park=[spec for spec in work.park if spec.name not in refused])
     see_it_through()
@@ -218,5 +159,6 @@ def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:
     for spec in work.start:
         runtime = runtimes.runtime_for(rig, spec)
         record = state.services[spec.name]
-        record.proof = proofs.current(runtime, runtime.presence().process)
+        process = runtime.presence().process
+        record.proof = Proof(files=proofs.stamps(runtime)) if spec.demand else proofs.current(runtime, process)
         record.keys = rig.key_file.digest() if spec.keyed else ""

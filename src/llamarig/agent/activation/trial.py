@@ -7,10 +7,11 @@ import contextlib
 from collections.abc import Iterator
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import recovery
+from llamarig.agent.activation import guests, recovery
+from llamarig.agent.demand import unloading
 from llamarig.agent.jobs.context import Context, see_it_through
-from llamarig.agent.runtimes.api import SILENT, busy_slots
 from llamarig.agent.runtimes.base import Runtime
+from llamarig.agent.store import residency
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.uplink import lease
 from llamarig.common import commands, files
@@ -19,23 +20,35 @@ from llamarig.protocol.state import Trial, Wanted
 
 
 @contextlib.contextmanager
-def holding(rig: Rig, names: list[str]) -> Iterator[None]:
+def holding(context: Context, names: list[str]) -> Iterator[None]:
     """Keeps other trials, the watchdog and the gateways' new requests from these services."""
-    with files.locked(rig.activation_lock):
-        recovery.undo_abandoned(rig)
-        with files.locked(*map(rig.service_lock, names)), lease.held(rig, names):
-            yield
+    rig = context.rig
+    try:
+        with files.locked(rig.activation_lock):
+            recovery.undo_abandoned(rig)
+            with files.locked(*map(rig.service_lock, names)), lease.held(rig, names):
+                yield
+    finally:
+        guests.await_the_displaced(context)
+
+
+def running(rig: Rig) -> list[str]:
+    """The services that should have a server now."""
+    state = rig.state()
+    loaded = residency.read(rig).stays
+    return [*state.names(Wanted.RUNNING), *(name for name in state.names(Wanted.ON_DEMAND) if name in loaded)]
 
 
 def begin(context: Context, names: list[str], candidates: list[Spec]) -> None:
     """After this, the caller must promote the candidates or call `undo`."""
     before = context.rig.state()
-    for name in before.names(Wanted.RUNNING):
+    for name in running(context.rig):
         if name in names:
             context.phase(f"letting {name} finish its requests")
             _drain(runtimes.runtime_for(context.rig, before.services[name].current.spec))
     with context.rig.changing_state() as state:
         state.trial = Trial(names, candidates)
+    guests.take_over(context.rig, names)
 
 
 def undo(context: Context) -> str:
@@ -46,14 +59,4 @@ def undo(context: Context) -> str:
 
 
 def _drain(runtime: Runtime) -> None:
-    api = runtime.api()
-    patience = runtime.spec.health.drain
-
-    def has_finished() -> bool:
-        if runtime.spec.name in lease.tell_gateways(runtime.rig):  # one may be on its way to a slot
-            return False
-        slots = api.slots(timeout=min(3, patience))
-        return slots.status != SILENT and not busy_slots(slots)
-
-    if not api.sleeping():
-        commands.wait_until(has_finished, patience, every=0.1)
+    commands.wait_until(lambda: unloading.has_finished(runtime), runtime.spec.health.drain, unloading.RETRY_SECONDS)

@@ -5,7 +5,7 @@ import statistics
 import time
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import trial
+from llamarig.agent.activation import guests, trial
 from llamarig.agent.activation.gate import admission
 from llamarig.agent.bench import rounds
 from llamarig.agent.jobs.context import Context
@@ -23,11 +23,12 @@ def run(context: Context, work: Contest) -> None:
     rows = [Row(work.shape, skipped="the time was up") for _ in work.variants]
     context.status.measured = Measured(rows)
     first = work.variants[0]  # the others have its name and its runtime, so it stands for them in the trial
-    with trial.holding(context.rig, [first.name]):
+    with trial.holding(context, [first.name]):
         orders.refuse_while_paused(context.rig.state())
         trial.begin(context, [first.name], [first])
         try:
-            _try_in_turn(context, work, rows, deadline)
+            with guests.room_for(context, first):
+                _try_in_turn(context, work, rows, deadline)
         finally:
             trial.undo(context)
 

@@ -6,6 +6,7 @@ from llamarig.agent.activation.gate import answers, proofs
 from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
 from llamarig.agent.runtimes.api import SILENT, Api, api_for
 from llamarig.agent.runtimes.base import Presence, Runtime
+from llamarig.agent.store import residency
 from llamarig.agent.system import nvidia
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.vitals import WORKING_SHARE_OF_A_CORE
@@ -15,6 +16,7 @@ from llamarig.protocol.state import Record
 
 SILENT_SECONDS = 2
 ANSWER_SECONDS = 8
+NEW_KEY = "The API key has changed since it was started; `deploy` restarts it."
 
 
 def condition(runtime: Runtime, record: Record, presence: Presence, watch: Watch) -> tuple[Condition, str]:
@@ -35,8 +37,8 @@ def condition(runtime: Runtime, record: Record, presence: Presence, watch: Watch
         return "failing", "It does not answer, and does no work."
     if too_busy:
         return "healthy", "It is too busy to answer a health check."
-    if record.keys not in ("", runtime.rig.key_file.digest()) or api.refuses_our_key():
-        return "failing", "The API key has changed since it was started; `deploy` restarts it."
+    if _has_other_keys(runtime, record) or api.refuses_our_key():
+        return "failing", NEW_KEY
     if api.is_open():
         return "failing", f"{shortcomings.OPEN} `deploy` restarts it."
     if api.sleeping():
@@ -45,6 +47,30 @@ def condition(runtime: Runtime, record: Record, presence: Presence, watch: Watch
     if proof and proof != proofs.current(runtime, presence.process):
         return _ask_the_model(runtime)
     return "healthy", watch.reason
+
+
+def on_demand(runtime: Runtime, record: Record, presence: Presence, watch: Watch) -> tuple[Condition, str]:
+    """It may be loaded or unloaded during this look, which is no fault."""
+    rig, name = runtime.rig, runtime.spec.name
+    stay = residency.read(rig).stays.get(name)
+    if stay and stay.ready and not stay.leaving and presence.process:
+        found = condition(runtime, record, presence, watch)
+        after = residency.read(rig).stays.get(name)
+        if after and after.since == stay.since and not after.leaving:
+            return found
+    loads = residency.read(rig)
+    if unable := loads.unable.get(name):
+        reason = f"It could not be loaded. {unable.cause} {unable.remedy}".strip()
+        return "blocked" if unable.obstacle else "failing", reason
+    if stay := loads.stays.get(name):
+        return ("idle", "It is being unloaded.") if stay.leaving else ("loading", "")
+    if gone := [path for path, stamp in proofs.stamps(runtime).items() if not stamp]:
+        return "failing", f"It needs {gone[0]}, which is gone. Put it back, or run `deploy`."
+    return ("failing", NEW_KEY) if _has_other_keys(runtime, record) else ("idle", "")
+
+
+def _has_other_keys(runtime: Runtime, record: Record) -> bool:
+    return record.keys not in ("", runtime.rig.key_file.digest())
 
 
 def _is_hung(api: Api, process: Process) -> bool:

@@ -57,7 +57,8 @@ def _observe(rig: Rig, state: State, name: str, holders: list[Holder], watched: 
     if state.pause and state.wanted(name) is Wanted.PAUSED:
         return ServiceFacts("paused", f"The host is paused {state.pause.end}.", watch=watch)
     presence = runtime.presence()
-    condition, reason = health.condition(runtime, record, presence, watch)
+    judge = health.on_demand if runtime.spec.demand else health.condition
+    condition, reason = judge(runtime, record, presence, watch)
     if not (process := presence.process):
         return ServiceFacts(condition, reason, runtime.definition(), watch=watch, downloads_changed=changed)
     gpu_mib = sum(each.mib for each in nvidia.held_by(process.family(), holders))

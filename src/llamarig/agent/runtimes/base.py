@@ -69,7 +69,7 @@ class Runtime(abc.ABC):
         return commands.run(argv, CHECK_SECONDS, self.spec.launch.env)
 
     def install(self) -> None:
-        """Writes what `start` needs, and has it start at boot where the runtime can."""
+        """Writes what `start` needs, and has one that is always loaded start at boot, where the runtime can."""
         self.write_inputs()
 
     def write_inputs(self) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from llamarig.agent.runtimes import process
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import docker, sockets, systemctl
-from llamarig.common import files
+from llamarig.common import commands, files
 from llamarig.common.errors import RigError
 from llamarig.protocol import gateway, secrets, unitfile
 from llamarig.protocol.names import SECRETS, Names, slug
@@ -62,6 +62,16 @@ def other_rigs(rig: Rig, known: State, hint: str) -> dict[str, State]:
         with contextlib.suppress(RigError):  # a newer release's
             states[root] = state(Rig(root, rig.agent_digest))[0]
     return {root: each for root, each in states.items() if each.services}
+
+
+def require_port(rig: Rig, spec: Spec) -> None:
+    """Before its server starts. Otherwise the answers of whatever holds the port would pass for its own."""
+
+    def is_free() -> bool:
+        return not any(listener.blocks(spec.bind, spec.port) for listener in sockets.listeners())
+
+    if not commands.wait_until(is_free, 2):
+        raise port_is_held(rig, spec.name, spec.port)
 
 
 def port_is_held(rig: Rig, name: str, port: int) -> RigError:

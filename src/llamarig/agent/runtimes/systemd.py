@@ -21,7 +21,7 @@ class Systemd(Runtime):
             files.write_atomic(self.own_file(SECRETS), unitfile.environment_file(secrets))
         else:
             self.own_file(SECRETS).unlink(missing_ok=True)
-        systemctl.install(self.handle, self.spec.launch.definition)
+        systemctl.install(self.handle, self.spec.launch.definition, at_boot=not self.spec.demand)
 
     def uninstall(self) -> None:
         systemctl.uninstall(self.handle)

@@ -33,12 +33,12 @@ def unit_file(unit: str) -> Path:
     return Path.home() / ".config/systemd/user" / unit
 
 
-def install(unit: str, text: str) -> None:
+def install(unit: str, text: str, at_boot: bool = True) -> None:
     # A reload can take the GPU from containers, so there is none unless the unit changed.
     changed = files.read(unit_file(unit)) != text
     if changed:
         files.write_atomic(unit_file(unit), text, 0o644)
-    run("enable", "--no-reload", unit)
+    run("enable" if at_boot else "disable", "--no-reload", unit)
     if changed or show(unit, "NeedDaemonReload")["NeedDaemonReload"] == "yes":
         run("daemon-reload")
 

@@ -16,10 +16,10 @@ HOUSEKEEPING = {
     "cache": r"conda | ccache | pulled | pages | \.?node-22 | \.?(git|python)-[0-9a-f]{12}",
     "logs": r"watchdog\.own\.log(\.1)?",
     "run": r"""\.?(
-        (activation|build|changing|conda|counts|gateway|made|space|state|(python-)?[0-9a-f]{12})\.lock
+        (activation|build|changing|conda|counts|gateway|made|residency|space|state|(python-)?[0-9a-f]{12})\.lock
         | .+\.(service|start)-lock
         | (api-key|made|registry|state)\.copy | (gateway(-lab|-peer|-wait)?|replica-[0-9a-f]{12})\.sock
-        | claim\.(lock|holder|pid) | watchdog\.(lock|about|pid|pulse) | gateway\.pending | reserve
+        | claim\.(lock|holder|pid) | watchdog\.(lock|about|pid|pulse) | gateway\.pending | reserve | residency
     )(\.\w+)?""",
 }
 

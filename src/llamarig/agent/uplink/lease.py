@@ -38,5 +38,5 @@ def tell_gateways(rig: Rig) -> set[str]:
     busy: set[str] = set()
     for uplink in report.current_state(rig).uplinks.values():
         with contextlib.suppress(RigError):
-            busy |= {name for name, count in report.send(uplink, report.compose(rig)).items() if count}
+            busy |= {name for name, usage in report.send(uplink, report.compose(rig)) if usage.requests}
     return busy

@@ -4,21 +4,24 @@ import contextlib
 import functools
 import http.client
 import math
+import re
 import time
 from pathlib import Path
 
 from llamarig.agent.runtimes import api
-from llamarig.agent.store import notes
+from llamarig.agent.store import notes, residency
+from llamarig.agent.store.residency import Residency
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import processes
 from llamarig.agent.system.processes import Process
 from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.protocol.facts import Watch
-from llamarig.protocol.gateway import HostWord, Uplink
+from llamarig.protocol.gateway import HostWord, Uplink, Usage
 from llamarig.protocol.state import Proof, Record, State, Wanted
 
 TIMEOUT = 3
+MAX_MESSAGE = 1000
 RETRY_SECONDS = 60  # for the clients of a pause with no set end
 
 
@@ -31,17 +34,20 @@ def compose(rig: Rig) -> str:
     stamp = time.monotonic_ns() // 1000  # first, so that no report outranks one that knew more
     leased = files.read(lease_file(rig)).split() if files.is_locked(lease_file(rig)) else []
     state = current_state(rig)
+    loads = residency.read(rig)
     lines = [f"{processes.boot_id()} {stamp}"]
     for name, record in state.services.items():
-        word = "changing" if name in leased else word_for(rig, state, name)
+        word = "changing" if name in leased else word_for(rig, state, loads, name)
         figures = record.current.figures
-        lines.append(f"{name} {word} {figures.slots or 0} {figures.slot_context or 0}{_refusal(state, name, word)}")
+        lines.append(
+            f"{name} {word} {figures.slots or 0} {figures.slot_context or 0}{_details(state, loads, name, word)}"
+        )
     lines += [f"{name} changing 0 0" for name in leased if name not in state.services]
     return "".join(f"{line}\n" for line in lines)
 
 
-def send(uplink: Uplink, text: str, poll: bool = False) -> dict[str, int]:
-    """Returns the requests in progress, by service. The gateway holds a poll for up to a second."""
+def send(uplink: Uplink, text: str, poll: bool = False) -> list[tuple[str, Usage]]:
+    """Returns the use of each service; twice, while its port changes. The gateway holds a poll for up to a second."""
     try:
         status, answer = request(uplink, "/rig/report?poll" if poll else "/rig/report", text)
     except (OSError, http.client.HTTPException) as error:
@@ -49,12 +55,11 @@ def send(uplink: Uplink, text: str, poll: bool = False) -> dict[str, int]:
         raise RigError(f"It cannot be reached at {uplink.address}, port {uplink.port}: {error}.", remedy) from None
     if status != 200:
         raise RigError(f"It answers this host's report with HTTP {status}.", "Run `deploy` for both hosts.")
-    in_progress: dict[str, int] = {}
-    for line in answer.splitlines():
-        name, _, count = line.partition(" ")
-        if count.isdigit():
-            in_progress[name] = in_progress.get(name, 0) + int(count)
-    return in_progress
+    lines = re.findall(r"^(\S+) (\d+)(?: (\S+) (\d))?", answer, re.MULTILINE)
+    return [
+        (name, Usage(int(requests), int(quiet) / 1000 if quiet.isdigit() else None, waited_for == "1"))
+        for name, requests, quiet, waited_for in lines
+    ]
 
 
 def request(uplink: Uplink, path: str, body: str | None = None) -> tuple[int, str]:
@@ -70,7 +75,7 @@ def current_state(rig: Rig) -> State:
     return _decoded_state(rig, files.read(rig.store.file))
 
 
-def word_for(rig: Rig, state: State, name: str) -> HostWord:
+def word_for(rig: Rig, state: State, loads: Residency, name: str) -> HostWord:
     record = state.services[name]
     watch = _watch_of(rig, name, record)
     has_passed = _still_runs(watch.proof or record.proof)
@@ -79,6 +84,8 @@ def word_for(rig: Rig, state: State, name: str) -> HostWord:
         return "changing"
     if state.wanted(name) is Wanted.PAUSED:
         return "paused"
+    if state.wanted(name) is Wanted.ON_DEMAND:
+        return _word_on_demand(loads, name, watch)
     if record.stopped or watch.condition == "stopped":
         return "stopped"
     if watch.condition == "blocked" or (watch.condition == "failing" and watch.streak):
@@ -88,12 +95,31 @@ def word_for(rig: Rig, state: State, name: str) -> HostWord:
     return "unknown" if watch.condition == "failing" else "loading"  # the watchdog's own trouble says nothing of it
 
 
-def _refusal(state: State, name: str, word: HostWord) -> str:
-    """What its clients are told: when to try again, and why."""
-    if word != "paused" or not state.pause:
-        return ""
-    seconds = state.pause.until - time.time() if state.pause.until else RETRY_SECONDS
-    return f" {max(1, math.ceil(seconds))} The host of {name} is paused {state.pause.end}."
+def _word_on_demand(loads: Residency, name: str, watch: Watch) -> HostWord:
+    stay = loads.stays.get(name)
+    if not stay or stay.leaving:
+        return "unable" if loads.refusing(name, time.monotonic()) else "idle"
+    if not _still_runs(stay.proof):
+        return "waking"
+    return "failing" if watch.condition == "blocked" else "serving"
+
+
+def _details(state: State, loads: Residency, name: str, word: HostWord) -> str:
+    if word == "waking":
+        return f" {state.services[name].current.spec.port}"
+    if word == "unable":
+        unable = loads.unable[name]
+        return _refusal(unable.until - time.monotonic(), f"{name} could not be loaded. {unable.cause}")
+    if word == "paused" and state.pause:
+        seconds = state.pause.until - time.time() if state.pause.until else RETRY_SECONDS
+        return _refusal(seconds, f"The host of {name} is paused {state.pause.end}.")
+    return ""
+
+
+def _refusal(seconds: float, message: str) -> str:
+    """In ASCII, as the request is sent, and on one line."""
+    words = message[:MAX_MESSAGE].encode("ascii", "replace").decode().split()
+    return f" {max(1, math.ceil(seconds))} {' '.join(words)}"
 
 
 @functools.lru_cache(maxsize=1)

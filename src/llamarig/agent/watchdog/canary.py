@@ -39,9 +39,13 @@ class Canary:
         self._our_tasks: dict[int, object] = {}  # by slot
         self._failures: list[Wrong] = []
 
+    @property
+    def is_asking(self) -> bool:
+        return bool(self._thread and self._thread.is_alive())
+
     def step(self, slots: Reply | None) -> Fault | None:
         """`slots` is None where the server was not asked."""
-        if self._thread and self._thread.is_alive():
+        if self.is_asking:
             return None
         if len(self._failures) >= FAILURES_TO_CONDEMN:
             what = f"The server was running, but failed its test question: {self._failures[-1]}."

@@ -3,6 +3,7 @@
 import time
 
 from llamarig.agent.activation.gate import placement
+from llamarig.agent.runtimes.api import busy_slots, listed_slots
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.runtimes.compose import Compose
 from llamarig.agent.system import sockets
@@ -30,8 +31,35 @@ class Checkup:
         self._wants_its_key = False
         self._gpu_due = 0.0
         self.gpu_share: float | None = None  # where it is short of what was planned
+        self.used = 0.0  # when a client last gave it work, as far as that shows
+        self._tasks: list[object] | None = None  # these three are from the latest look at its slots
+        self._looked = 0.0
+        self._was_asking = False
 
     def look(self) -> Fault | None:
+        was_asking = self._is_asking()
+        fault = self._look()
+        self._note_use(was_asking)
+        return fault
+
+    def _note_use(self, was_asking: bool) -> None:
+        """By its slots, so that requests on its own port count too. Our own questions do not."""
+        slots = self.vitals.slots
+        if not (slots and slots.ok):
+            return
+        now = time.monotonic()
+        tasks = [slot.get("id_task") for slot in listed_slots(slots)]
+        if self._tasks is not None and not self._was_asking:
+            if busy_slots(slots):
+                self.used = now
+            elif tasks != self._tasks:
+                self.used = self._looked  # the earliest that it can have been
+        self._tasks, self._looked, self._was_asking = tasks, now, was_asking or self._is_asking()
+
+    def _is_asking(self) -> bool:
+        return self._canary.is_asking or self.exam.is_asking
+
+    def _look(self) -> Fault | None:
         fault = self.vitals.look()
         if fault or self.vitals.condition != "healthy":
             return fault

@@ -16,6 +16,11 @@ PATIENCE_SECONDS = 15  # after these, the question is taken to be queued behind 
 REMEDY = "Its model may be damaged: `deploy` checks what it downloaded, and fetches that again."
 
 
+def fault_for(wrong: Wrong) -> Fault:
+    what = f"The server was running, but failed its test question: {wrong}."
+    return Fault("degenerate", what, REMEDY, still_answers=True)
+
+
 class Exam:
     def __init__(self, runtime: Runtime, process: Process, passed: Proof | None) -> None:
         self._runtime = runtime
@@ -33,13 +38,16 @@ class Exam:
     def failed(self) -> bool:
         return bool(self._wrong)
 
+    @property
+    def is_asking(self) -> bool:
+        return bool(self._thread and self._thread.is_alive())
+
     def step(self) -> Fault | None:
-        if self._thread and self._thread.is_alive():
+        if self.is_asking:
             return None
         self._thread = None
         if self._wrong:
-            what = f"The server was running, but failed its test question: {self._wrong}."
-            return Fault("degenerate", what, REMEDY, still_answers=True)
+            return fault_for(self._wrong)
         current = proofs.current(self._runtime, self._process)
         if current != self.passed:
             self._began = time.monotonic()

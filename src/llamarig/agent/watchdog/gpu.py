@@ -7,20 +7,22 @@ import time
 from llamarig.agent.system import nvidia
 from llamarig.common import signatures
 from llamarig.common.signatures import Signature
+from llamarig.protocol.facts import Nvidia
 
 
 class GpuWatch:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._asked = -math.inf
-        self._problem = ""
+        self._cards = Nvidia()
 
-    def problem(self, max_age: float) -> Signature | None:
+    def cards(self, max_age: float) -> Nvidia:
         with self._lock:
             if time.monotonic() - self._asked > max_age:
-                found = nvidia.query()
-                self._problem = found.problem
-                if not (found.gpus or found.problem):
-                    self._problem = "driver-not-loaded"
+                self._cards = nvidia.query()
                 self._asked = time.monotonic()
-            return signatures.table().get(self._problem)
+            return self._cards
+
+    def problem(self, max_age: float) -> Signature | None:
+        found = self.cards(max_age)
+        return signatures.table().get(found.problem or ("" if found.gpus else "driver-not-loaded"))

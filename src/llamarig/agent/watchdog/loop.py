@@ -23,13 +23,15 @@ from llamarig.agent.watchdog.gpu import GpuWatch
 from llamarig.agent.watchdog.memory import MemoryGuard
 from llamarig.agent.watchdog.metrics import Endpoint
 from llamarig.agent.watchdog.monitor import Monitor
+from llamarig.agent.watchdog.on_demand import OnDemandMonitor
 from llamarig.agent.watchdog.pausing import PauseTimer
 from llamarig.agent.watchdog.polling import Poll
 from llamarig.agent.watchdog.routes import RouteWatch
+from llamarig.agent.watchdog.scheduler import Scheduler
 from llamarig.common import files
 from llamarig.protocol import failures
 from llamarig.protocol.gateway import GATEWAY
-from llamarig.protocol.state import State, Trial
+from llamarig.protocol.state import State, Trial, Wanted
 
 TICK_SECONDS = 0.5
 CHORE_TICKS = 10
@@ -74,6 +76,7 @@ class Watchdog:
         self._troubles: set[str] = set()  # the duties that failed when last tried
         self._alerts = Alerts()
         self._gpu = GpuWatch()
+        self._scheduler = Scheduler(rig, self._gpu, self._wake_monitors)
         self._memory = MemoryGuard(self._alerts)
         self._endpoint = Endpoint(self._monitors)
         self._routes = RouteWatch(rig, self._alerts)
@@ -85,6 +88,8 @@ class Watchdog:
         for name in self._state.services:
             if not self._try(f"watch {name}", functools.partial(self._monitor, name)):
                 watching = False
+        if not self._try("load models on demand", lambda: self._scheduler.keep_working(self._state)):
+            watching = False
         self._try("report to the gateways", self._keep_polls)
         self._try("keep its folders", self._rig.make_folders)
         self._try("undo an activation that was cut off", self._undo_abandoned_activation)
@@ -144,7 +149,7 @@ class Watchdog:
         try:
             if record.current.spec.launch.image and docker.group_is_pending():
                 docker.join_group()
-            monitor = Monitor(self._rig, self._state, name, self._alerts, self._gpu)
+            monitor = self._new_monitor(name)
             monitor.start()
         except Exception as error:
             watch = notes.read_watch(self._rig, name)
@@ -155,13 +160,23 @@ class Watchdog:
             raise
         self._monitors[name] = monitor
 
+    def _new_monitor(self, name: str) -> Monitor:
+        if self._state.wanted(name) is Wanted.ON_DEMAND:
+            return OnDemandMonitor(self._rig, self._state, name, self._alerts, self._gpu, self._scheduler.wake)
+        return Monitor(self._rig, self._state, name, self._alerts, self._gpu)
+
+    def _wake_monitors(self) -> None:
+        for monitor in list(self._monitors.values()):
+            if isinstance(monitor, OnDemandMonitor):
+                monitor.wake()
+
     def _keep_polls(self) -> None:
         uplinks = self._state.uplinks
         for gateway, poll in list(self._polls.items()):
             if poll.uplink != uplinks.get(gateway) or not poll.is_alive():
                 self._polls.pop(gateway).retire()
         for gateway in uplinks.keys() - self._polls.keys():
-            self._polls[gateway] = Poll(self._rig, gateway, uplinks[gateway], self._alerts)
+            self._polls[gateway] = Poll(self._rig, gateway, uplinks[gateway], self._alerts, self._scheduler)
             self._polls[gateway].start()
 
     def _guard_memory(self) -> None:

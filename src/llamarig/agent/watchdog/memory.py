@@ -4,6 +4,7 @@ import collections
 import time
 from dataclasses import dataclass
 
+from llamarig.agent.demand import survey
 from llamarig.agent.system import nvidia, processes
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.alerts import Alerts
@@ -32,7 +33,7 @@ class MemoryGuard:
         self._samples: collections.deque[Sample] = collections.deque(maxlen=WINDOW_SAMPLES)
         self._next_sample = self._next_action = 0.0
         self._alerted = False
-        self._default_floor = max(512, min(processes.memory_mib("MemTotal") * 3 // 100, 4096))
+        self._default_floor = survey.default_floor_mib()
         self._cards = Nvidia()
 
     def check(self, monitors: list[Monitor], floor: int) -> None:

@@ -58,7 +58,7 @@ def render(monitors: Mapping[str, Monitor]) -> str:
             sample = f'{{{label},state="{state}"}} {int(state == watch.condition)}'
             samples.setdefault("service_state", []).append(sample)
         figures = {
-            "service_up": int(watch.condition in ("healthy", "sleeping")),
+            "service_up": int(watch.condition in ("healthy", "sleeping", "idle")),
             "service_restarts_total": watch.restarts,
             "service_generation": watch.generation,
             "service_uptime_seconds": round(process.uptime) if process else None,

@@ -82,6 +82,7 @@ class Monitor(threading.Thread):
         self._spec = record.current.spec
         self._runtime = runtimes.runtime_for(rig, self._spec)
         self._retired = threading.Event()
+        self._wake = threading.Event()
         self.watch = _resumed(notes.read_watch(rig, self._spec.name), record)
         self.state: Looking | Started | Watching | Waiting = _first_state(self.watch)
         self._cursor = self._runtime.log_end()  # where the log of the next process begins
@@ -103,6 +104,10 @@ class Monitor(threading.Thread):
 
     def retire(self) -> None:
         self._retired.set()
+        self.wake()
+
+    def wake(self) -> None:
+        self._wake.set()
 
     def condemn(self, fault: Fault) -> None:
         state = self.state
@@ -112,9 +117,10 @@ class Monitor(threading.Thread):
     def run(self) -> None:
         written = None
         while not self._retired.is_set():
-            pause = POLL_SECONDS
+            self._wake.clear()
             try:
                 self.step()
+                pause = self._seconds_to_next_step()
             except Exception as error:
                 notes.log(f"{self._spec.name}: {error if isinstance(error, RigError) else traceback.format_exc()}")
                 self._show("failing", str(error))
@@ -123,7 +129,10 @@ class Monitor(threading.Thread):
             if self.watch != written and not self._retired.is_set():
                 written = dataclasses.replace(self.watch)
                 self._write_watch()
-            self._retired.wait(pause)
+            self._wake.wait(pause)
+
+    def _seconds_to_next_step(self) -> float:
+        return POLL_SECONDS
 
     def step(self) -> None:
         if self._wanted in (Wanted.STOPPED, Wanted.PAUSED):
@@ -270,7 +279,7 @@ class Monitor(threading.Thread):
         remedy = "If it repeats, try another build with `rebuild` or `rollback`."
         return Fault("crash", f"{what}.", remedy, suspected=self._shortage)
 
-    def _record_failure(self, fault: Fault, restarts: int) -> None:
+    def _record_failure(self, fault: Fault, restarts: int) -> Incident:
         watch = self.watch
         incident = self._add_incident(fault, self._runtime.log_tail(notes.KEPT_LOG_LINES))
         watch.restarts += 1
@@ -283,6 +292,7 @@ class Monitor(threading.Thread):
         self._write_watch()
         if message := probation.revert_if_due(self._rig, self._record, watch, incident):
             self._alerts.send(message)
+        return incident
 
     def _pause(self, seconds: float) -> None:
         """Written down first, so that a watchdog that is killed now does not take the stop for the user's."""
@@ -296,9 +306,12 @@ class Monitor(threading.Thread):
             self._block(problem)
             self._pause(min(2, self._spec.health.interval))  # or the runtime would start it without
             return
+        self._shortage = room.shortage(self._spec)
+        self._launch()
+
+    def _launch(self) -> None:
         self._cursor = self._runtime.log_end()
         self._oom_kills = machine.oom_kills()
-        self._shortage = room.shortage(self._spec)
         if not self._runtime.definition():  # as after a pause
             self._runtime.install()
         self._runtime.start()
@@ -307,11 +320,11 @@ class Monitor(threading.Thread):
         if not self.watch.streak:
             self._show("loading")
 
-    def _obstacle(self) -> Signature | None:
+    def _obstacle(self, max_age: float = 0) -> Signature | None:
         """What a server that started now would have to do without."""
         if not all(map(tcp.accepts, self._spec.peers)):
             return signatures.table()["rpc-worker"]
-        return self._gpu_problem(max_age=0)
+        return self._gpu_problem(max_age)
 
     def _gpu_problem(self, max_age: float) -> Signature | None:
         return self._gpu.problem(max_age) if self._spec.backend == "cuda" else None
@@ -319,9 +332,12 @@ class Monitor(threading.Thread):
     # What others are told.
 
     def _block(self, problem: Signature) -> None:
+        self._show_blocked(Fault(problem.name, problem.cause, problem.remedy))
+
+    def _show_blocked(self, fault: Fault) -> None:
         if self.watch.condition != "blocked":
-            self._add_incident(Fault(problem.name, problem.cause, problem.remedy))
-        self._show("blocked", f"{problem.cause} {problem.remedy}")
+            self._add_incident(fault)
+        self._show("blocked", f"{fault.what} {fault.remedy}")
         self._alert(f"{self._spec.name} is blocked. {self.watch.reason}")
 
     def _show(self, condition: Condition, reason: str = "") -> None:

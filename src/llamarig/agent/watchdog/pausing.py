@@ -46,7 +46,10 @@ class PauseTimer:
                     return
                 paused = {name: state.services[name] for name in state.names(Wanted.PAUSED)}
                 earlier = {name: good for name, each in paused.items() if has_gated and (good := _last_gated(each))}
-                specs = [earlier.get(name, record.current).spec for name, record in paused.items()]
+                specs = [
+                    dataclasses.replace(earlier.get(name, record.current).spec, demand=record.current.spec.demand)
+                    for name, record in paused.items()
+                ]
                 back_to = {name: generation.number for name, generation in earlier.items()}
                 promotion.promote(state, Activation(BY, "revert", defer=specs, back_to=back_to, resume=pause), {})
         reverted = f" What was deployed of {', '.join(earlier)} during the pause is taken back." if earlier else ""

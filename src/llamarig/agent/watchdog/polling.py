@@ -1,4 +1,4 @@
-"""Keeps one long poll to a gateway, which carries the states of this host's services."""
+"""Keeps one long poll to a gateway, which carries the states of this host's services there, and their use back."""
 
 import threading
 import time
@@ -6,6 +6,7 @@ import time
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.uplink import report
 from llamarig.agent.watchdog.alerts import Alerts
+from llamarig.agent.watchdog.scheduler import Scheduler
 from llamarig.common.errors import RigError
 from llamarig.protocol.gateway import Uplink
 
@@ -14,12 +15,13 @@ LEAST_SECONDS = 0.05  # between two polls
 
 
 class Poll(threading.Thread):
-    def __init__(self, rig: Rig, gateway: str, uplink: Uplink, alerts: Alerts) -> None:
+    def __init__(self, rig: Rig, gateway: str, uplink: Uplink, alerts: Alerts, scheduler: Scheduler) -> None:
         super().__init__(daemon=True)
         self.uplink = uplink
         self._rig = rig
         self._gateway = gateway
         self._alerts = alerts
+        self._scheduler = scheduler
         self._retired = threading.Event()
         self._last_answered = time.monotonic()
         self._has_alerted = False
@@ -30,11 +32,12 @@ class Poll(threading.Thread):
     def run(self) -> None:
         while not self._retired.wait(LEAST_SECONDS):
             try:
-                report.send(self.uplink, report.compose(self._rig), poll=True)
+                usage = report.send(self.uplink, report.compose(self._rig), poll=True)
             except RigError as error:
                 self._failed(error)
                 self._retired.wait(RETRY_SECONDS)
             else:
+                self._scheduler.hear(self._gateway, usage)
                 self._answered()
 
     def _failed(self, error: RigError) -> None:

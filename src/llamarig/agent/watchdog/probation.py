@@ -29,7 +29,7 @@ def revert_if_due(rig: Rig, record: Record, watch: Watch, incident: Incident) ->
     work = Activation(
         by="the watchdog",
         reason="revert",
-        start=[target.spec],
+        start=[dataclasses.replace(target.spec, demand=spec.demand)],
         back_to={spec.name: target.number},
         expected={spec.name: current.number},
     )

@@ -1,7 +1,7 @@
 """All the services of a host against its memory."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from llamarig.planning.fit import loading
@@ -30,10 +30,11 @@ class Budget:
     pools: Mapping[str, str] = field(default_factory=dict)  # devices that draw on another's memory
     others: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # by device: the MiB of other programs
     estimates: dict[str, Estimate] = field(default_factory=dict)
+    on_demand: Collection[str] = ()  # these make way for each other too
 
     def __post_init__(self) -> None:
-        """Each finds free what those before it have left, and those that are running come first."""
-        for name in sorted(self.subjects, key=lambda name: not self.subjects[name].running):
+        """Each finds free what those before it have left. Those that run come first; those on demand, last."""
+        for name in sorted(self.subjects, key=lambda name: (name in self.on_demand, not self.subjects[name].running)):
             if name not in self.estimates:
                 self.estimates[name] = Estimate()
                 free = {device: size - self.used(device, LOADED, name) for device, size in self.capacity.items()}
@@ -51,15 +52,18 @@ class Budget:
         return self.estimates[name].mib(parts, *drawing)
 
     def used(self, device: str, parts: tuple[str, ...] = PARTS, running: str = "") -> float:
-        """With `running`, that service stands for its share."""
+        """Services that take turns count as their largest. With `running`, that one stands for its group."""
         groups: dict[str, list[float]] = {}
         for name in self.estimates:
-            share = self.shares.get(name)
-            makes_way = share and name != running and share == self.shares.get(running)
+            makes_way = name != running and self._group(name) == self._group(running)
             if not makes_way:
-                group = f"share {share}" if share else name
-                groups.setdefault(group, []).append(self.used_by(name, device, parts))
+                groups.setdefault(self._group(name), []).append(self.used_by(name, device, parts))
         return sum(max(sizes) for sizes in groups.values())
+
+    def _group(self, name: str) -> str:
+        if name in self.on_demand:
+            return "on demand"
+        return f"share {self.shares[name]}" if self.shares.get(name) else name
 
     def overfull(self, name: str, parts: tuple[str, ...] = PARTS) -> list[str]:
         """The devices that this service uses and that cannot hold all that is on them."""

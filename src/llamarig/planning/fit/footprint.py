@@ -1,31 +1,53 @@
 """What a host is told to expect of a service's memory."""
 
+import dataclasses
+
 from llamarig.config import flags
 from llamarig.config.flags import number
 from llamarig.config.services import Service
 from llamarig.planning.fit import loading
-from llamarig.planning.fit.estimate import CERTAIN, DEFAULT_CACHE_RAM, DEFAULT_CHECKPOINTS, Estimate, Subject, estimate
+from llamarig.planning.fit.estimate import (
+    CERTAIN,
+    DEFAULT_CACHE_RAM,
+    DEFAULT_CHECKPOINTS,
+    LOADED,
+    Estimate,
+    Subject,
+    estimate,
+)
 from llamarig.planning.fit.layers import Geometry
 from llamarig.protocol import shortcomings
-from llamarig.protocol.spec import Footprint
+from llamarig.protocol.spec import RAM, Footprint
 
 ANY_LENGTH = 2**31  # tokens, where cache-ram has no limit
 
 
-def footprint_for(service: Service, subject: Subject) -> Footprint | None:
+def footprint_for(service: Service, subject: Subject, predicted: Estimate | None = None) -> Footprint | None:
+    """`predicted` is what it would take beside the host's other services."""
     if "model" not in subject.headers:
         return None
     whole = estimate(loading.at_least_context(subject))
-    savable = _savable_tokens(subject, whole)
+    fits_itself = loading.leaves_context_open(subject) or loading.leaves_layers_open(subject)
+    anywhere = Footprint(
+        savable_tokens=_savable_tokens(subject, whole),
+        expected_mib=_expected_mib(subject, predicted or whole),
+        spare_mib=max(loading.left_spare(subject).values()) if fits_itself else 0,
+    )
     # With RPC workers, this host's share goes by the memory that each machine has free at the time.
     if not subject.devices or service.rpc or shortcomings.PARTLY_ON_GPU in service.allow:
-        return Footprint(savable_tokens=savable)
-    return Footprint(
+        return anywhere
+    return dataclasses.replace(
+        anywhere,
         gpu_weights_mib=int(whole.mib(("weights",), *subject.devices)),
         gpu_mib=int(whole.mib(CERTAIN, *subject.devices)),
         placed_by_server=loading.leaves_layers_open(subject) or subject.overflows or _has_unknown_settings(service),
-        savable_tokens=savable,
     )
+
+
+def _expected_mib(subject: Subject, predicted: Estimate) -> dict[str, int]:
+    if predicted.unknown.keys() & set(CERTAIN):
+        return {}
+    return {device: round(predicted.mib(LOADED, device)) for device in (*subject.devices, RAM)}
 
 
 def _has_unknown_settings(service: Service) -> bool:

@@ -20,7 +20,7 @@ DEFAULT_LEAST_CONTEXT = 4096
 
 def predict(subject: Subject, free: Mapping[str, float]) -> Estimate:
     """`free` has the MiB of each device whose memory is known."""
-    spare = _left_spare(subject)
+    spare = left_spare(subject)
     room = {**free, **{device: size + spare.get(device, 0) for device, size in subject.measured.items()}}
     devices = {device: room.get(device, size) for device, size in subject.devices.items()}
     subject = dataclasses.replace(subject, devices=devices)
@@ -53,7 +53,7 @@ def at_least_context(subject: Subject) -> Subject:
     return subject.with_args({"ctx-size": str(_contexts(subject)[-1])})
 
 
-def _left_spare(subject: Subject) -> dict[str, int]:
+def left_spare(subject: Subject) -> dict[str, int]:
     """The MiB that --fit keeps free on each device."""
     targets = [int(each) for each in re.findall(r"\d{1,9}", str(subject.args.get("fit-target", "")))]
     devices = list(subject.devices) or [RAM]

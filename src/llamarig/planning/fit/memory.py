@@ -6,19 +6,20 @@ from collections.abc import Collection, Mapping
 from llamarig.planning.fit.placement import RAM
 from llamarig.planning.service.planned import Request
 from llamarig.protocol.facts import Facts, Gpu
+from llamarig.protocol.spec import gpu_device
 
 DRIVER_MIB = 450  # of nvidia-smi's total, which is never free
 NOTICED_MIB = 200
 
 
 def device_name(gpu: Gpu) -> str:
-    return f"GPU {gpu.index}"
+    return gpu_device(gpu.index)
 
 
 def by_device(by_uuid: Mapping[str, int], facts: Facts) -> dict[str, float]:
     """Nothing unless every card is still there."""
     uuids = facts.nvidia.uuids
-    return {f"GPU {uuids[uuid]}": mib for uuid, mib in by_uuid.items()} if set(by_uuid) <= set(uuids) else {}
+    return {gpu_device(uuids[uuid]): mib for uuid, mib in by_uuid.items()} if set(by_uuid) <= set(uuids) else {}
 
 
 def capacity(facts: Facts, ours: Collection[str] = ()) -> dict[str, int]:

@@ -9,8 +9,9 @@ from llamarig.common.gguf import Header
 from llamarig.config.flags import Args, number
 from llamarig.config.tables import table
 from llamarig.planning.fit.layers import MAX_LAYERS, Unknown
+from llamarig.protocol import spec
 
-RAM = "RAM"
+RAM = spec.RAM
 BLOCK = re.compile(r"blk\.(\d+)\.")
 INPUTS = ("token_embd.", "per_layer_token_embd.", "position_embd.", "token_types.")  # looked up, and not multiplied
 EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"

@@ -53,7 +53,8 @@ def budget_for(services: Services, sizes: Sizes, probed: ProbedHost) -> Budget:
         headers = {part: sizes.headers.get(path) for part, path in everything[name].paths.items()}
         found[name] = subjects.subject_for(everything[name], request, headers, lent, facts)
     shares = {name: everything[name].spec.share for name in found}
-    return Budget(capacity, found, shares, memory.pools(facts), memory.others(facts, ours))
+    on_demand = [name for name in found if everything[name].spec.demand]
+    return Budget(capacity, found, shares, memory.pools(facts), memory.others(facts, ours), on_demand=on_demand)
 
 
 def fitted(services: Services, changing: Collection[str], sizes: Sizes, probed: ProbedHost) -> tuple[Services, Budget]:
@@ -71,7 +72,7 @@ def with_footprints(services: Services, names: Collection[str], budget: Budget, 
     found = dict(services)
     for name, request in llama_servers(services).items():
         if name in names:
-            expected = footprint.footprint_for(request.service, budget.subjects[name])
+            expected = footprint.footprint_for(request.service, budget.subjects[name], budget.estimates[name])
             found[name] = server.plan_server(dataclasses.replace(request, footprint=expected), probed)
     return found
 

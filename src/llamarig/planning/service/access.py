@@ -13,9 +13,9 @@ from llamarig.protocol.spec import Kind, Launch, Spec
 
 
 def carried_over(old: Spec, today: Spec, probed: ProbedHost) -> Spec:
-    """`old`, with the names, address and key of `today`, and with what is now known as a secret kept as one."""
-    if old.aliases != today.aliases:
-        old = dataclasses.replace(old, aliases=today.aliases)
+    """`old`, with the names, address, key and `load` of `today`, and with what is now known as a secret kept as one."""
+    if (old.aliases, old.demand) != (today.aliases, today.demand):
+        old = dataclasses.replace(old, aliases=today.aliases, demand=today.demand)
     exposed = secrets.only(old.launch.env)
     if (old.name, old.bind, old.keyed) == (today.name, today.bind, today.keyed) and not exposed:
         return old

@@ -68,6 +68,7 @@ def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
         chosen=request.chosen,
         share=service.share,
         aliases=service.aliases,
+        demand=service.demand,
         peers=list(service.rpc.values()),
         inputs=service.inputs,
         footprint=request.footprint,

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from llamarig.protocol.facts import WELL, Condition
-from llamarig.protocol.spec import RuntimeName
+from llamarig.protocol.facts import Condition, is_well
+from llamarig.protocol.spec import Load, RuntimeName
 
 # A first request, by the kind of a service's gate: its route under /v1, and its body without the model.
 EXAMPLES: dict[str, tuple[str, dict[str, object]]] = {
@@ -21,6 +21,7 @@ class NotDeployed:
     url: None = None
     restarts: int = 0
     drift: str = "It is not deployed."
+    load: Load = "always"
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class ServiceStatus:
     tokens_per_second: float | None
     draft_acceptance: float | None
     drift: str  # how it differs from the inventory
+    load: Load
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Status:
     def is_unwell(self) -> bool:
         """A service that was stopped on purpose is as it should be."""
         wanted = [each for each in self.services.values() if each.wanted]
-        return self.watchdog is False or any(each.state not in WELL for each in wanted)
+        return self.watchdog is False or not all(is_well(each.state, each.load) for each in wanted)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,9 @@ from llamarig.workflows.steps import activating, converging, gateway, gathering,
 
 def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
     naming.check(lab.project)
+    for host in hosts:
+        if lack := naming.lack_of_gateway(lab.project, host):
+            raise lack
     gateways = [host for host in hosts if host.variables.rig_gateway and scope.covers(GATEWAY)]
     other_gateways = [name for name in lab.project.gateways if name not in (host.name for host in gateways)]
 
@@ -114,6 +117,9 @@ def _tell_how_it_stands(session: Session, plan: Plan) -> None:
 def _introduce(session: Session, spec: Spec) -> None:
     host = session.host
     url = session.url(spec)
+    if spec.demand:
+        session.say.note(f"A request through the gateway loads {spec.name}. `connect` has the settings for that.")
+        return
     if not host.is_local and ipaddress.ip_address(spec.bind).is_loopback:
         session.say.note(
             f"{spec.name} listens on the host's loopback only; `ssh -L {spec.port}:{spec.bind}:{spec.port}` reaches it."

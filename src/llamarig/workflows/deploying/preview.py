@@ -22,6 +22,8 @@ def report(session: Session, scope: Scope) -> Preview:
         spellings = {planned.spec.name: flagcheck.spellings(session, planned) for planned in at_hand}
         plan = gathering.plan_again(session, plan, spellings)
     refusals = [str(refusal) for refusal in ownership.refusals(session.probed, scope.only)]
+    if lack := naming.lack_of_gateway(session.lab.project, session.host):
+        refusals.append(str(lack))
     return Preview(
         services={name: _preview(planned, plan, session.facts) for name, planned in plan.services.items()},
         steps=[*plan.steps(optional=not plan.is_empty), *routes.steps(session)],

@@ -75,7 +75,7 @@ def _choices(session: Session, saved: HostBackup, new_key: bool) -> tuple[list[s
     """What to start and what to stop, so that those run which ran then, and with the key that they had."""
     records = session.records()
     ran = [name for name in records if name in saved.services and not saved.services[name].stopped]
-    shares = {records[name].current.spec.share for name in ran} - {""}
+    shares = {records[name].current.spec.share for name in ran if session.facts.state.share_of(name)}
     start = []
     stop = []
     for name, record in records.items():

@@ -40,7 +40,7 @@ def why(session: Session, only: str) -> ByService[Incidents]:
 def _deployed(session: Session, name: str, gateways_problem: str | None) -> ServiceStatus:
     record = session.records()[name]
     seen = session.facts.services[name]
-    if gateways_problem and seen.condition in ("healthy", "sleeping"):
+    if gateways_problem and seen.condition in ("healthy", "sleeping", "idle"):
         seen = dataclasses.replace(seen, condition="failing", reason=gateways_problem)
     spec = record.current.spec
     return ServiceStatus(
@@ -60,6 +60,7 @@ def _deployed(session: Session, name: str, gateways_problem: str | None) -> Serv
         tokens_per_second=seen.watch.tokens_per_second,
         draft_acceptance=seen.watch.draft_acceptance,
         drift=differences.drift(name, session.probed),
+        load=spec.load,
     )
 
 

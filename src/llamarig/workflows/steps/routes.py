@@ -10,12 +10,18 @@ from llamarig.planning.service import haproxy
 from llamarig.protocol.gateway import Inspection
 from llamarig.workflows.steps import gateway
 
+HEARD = ("idle", "waking", "serving", "changing", "unable")  # an idle service may be any of these a moment later
+UNHEARD = (
+    "No request can load it, since no gateway hears from this host. Run `deploy` for it and for the gateway's host."
+)
+
 
 def problems(session: Session) -> dict[str, str]:
     """By service: why a gateway's clients would not be answered by it."""
     host = session.host.name
     replicas = haproxy.replicas(session.facts, (), session.address, key="")
-    found = {}
+    idle = [name for name, seen in session.facts.services.items() if seen.condition == "idle"]
+    found = {} if session.facts.state.uplinks else dict.fromkeys(idle, UNHEARD)
     for name, inspection in _running_gateways(session):
         routed = {route.replica.name for route in inspection.routes if route.host == host and route.state != "stopped"}
         broken = inspection.problems()
@@ -24,6 +30,8 @@ def problems(session: Session) -> dict[str, str]:
                 found[replica.name] = f"It answers here, but the gateway on {name} cannot use it: {problem}."
             elif replica.name not in routed:
                 found[replica.name] = f"It answers here, but the gateway on {name} has no route to it; run `deploy`."
+        heard = {route.replica.name for route in inspection.routes if route.host == host and route.state in HEARD}
+        found |= {service: UNHEARD for service in idle if service not in heard or host in inspection.silent_hosts()}
         if host in inspection.silent_hosts() and session.facts.watchdog:
             session.say.warn(
                 f"The gateway on {name} hears nothing from this host's watchdog. Run `deploy`, and see that "

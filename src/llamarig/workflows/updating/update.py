@@ -144,7 +144,7 @@ class _Rollout:
 
 def _runs_as_written(serving: Spec, service: Service, host: Host) -> bool:
     """With the same address and key, or the watchdog's revert of an update would bring back the old ones."""
-    return serving.inputs == service.inputs and host.gives_access_as(serving)
+    return (serving.inputs, serving.demand) == (service.inputs, service.demand) and host.gives_access_as(serving)
 
 
 def _keep_report(session: Session, wanted: Spec) -> None:

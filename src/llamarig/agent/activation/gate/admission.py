@@ -40,6 +40,7 @@ def admit(context: Context, runtime: Runtime, gate: Comparison) -> None:
         if gate.old:
             context.phase(f"comparing {spec.name} with the generation before")
             context.status.warnings += comparison.compare(api, gate.old, figures)
+        figures.ram_mib = start.process.memory_mib()
         if not start.process.alive:
             raise Wrong("it exited")
     except Wrong as wrong:

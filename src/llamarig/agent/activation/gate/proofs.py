@@ -11,8 +11,12 @@ def current(runtime: Runtime, process: Process | None) -> Proof:
     """A server maps its model, so a file that changes under it changes its answers."""
     if not process:
         return Proof()
-    paths = [*runtime.spec.launch.stamps, *_downloads(runtime)]
-    return Proof(process.identity, {path: _stamp(path) for path in paths})
+    return Proof(process.identity, stamps(runtime))
+
+
+def stamps(runtime: Runtime) -> dict[str, str]:
+    """Of the files that it reads, by path. One that is gone has none."""
+    return {path: _stamp(path) for path in (*runtime.spec.launch.stamps, *_downloads(runtime))}
 
 
 def boot_of(proof: Proof) -> str:

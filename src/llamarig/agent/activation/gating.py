@@ -1,0 +1,91 @@
+"""Takes the candidates of an activation through the gate, each in the room that it is to have."""
+
+from collections.abc import Collection
+
+from llamarig.agent import runtimes
+from llamarig.agent.activation import guests
+from llamarig.agent.activation.gate import admission, loading
+from llamarig.agent.activation.gate.verdict import Rejected
+from llamarig.agent.jobs.context import Context
+from llamarig.agent.runtimes import salvage
+from llamarig.agent.runtimes.base import Runtime
+from llamarig.agent.store import residency
+from llamarig.common.errors import Cancelled, RigError
+from llamarig.protocol.jobs import Activation, Comparison
+from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import Figures, Generation, Record
+
+
+class Gating:
+    def __init__(self, context: Context, work: Activation, old: dict[str, Record]) -> None:
+        self._context = context
+        self._work = work
+        candidates = [*work.start, *work.checked]
+        self._gates = context.status.gates = {spec.name: Comparison() for spec in candidates}
+        self._updated = {  # the generations to compare with
+            spec.name: old[spec.name].current
+            for spec in candidates
+            if work.is_update and spec.name in old and old[spec.name].current.spec != spec
+        }
+
+    def measure_baselines(self, running: Collection[str]) -> None:
+        """One that is not running is measured when its turn comes."""
+        for name, generation in self._updated.items():
+            if name in running:
+                self._context.phase(f"measuring {name} before the update")
+                self._gates[name].old = admission.baseline(self._runtime(generation.spec)) or generation.figures
+
+    def check_alternatives(self) -> dict[str, RigError]:
+        """Returns those that failed. They would not have served, so they undo nothing."""
+        refused = {}
+        for spec in self._work.checked:
+            try:
+                self._gate(spec, install=True)
+            except Cancelled:
+                raise
+            except RigError as error:
+                refused[spec.name] = error
+            finally:
+                self._runtime(spec).uninstall()
+        return refused
+
+    def start_the_new(self) -> Runtime | None:
+        """Those on demand come last, in turn. Returns the last of them if it is to stay loaded, as it then still is."""
+        for spec in self._work.start:
+            if not spec.demand:
+                self._gate(spec, install=False)
+        last_used = residency.read(self._context.rig).displaced | dict.fromkeys(self._work.load, float("inf"))
+        in_turn = [spec for spec in self._work.start if spec.demand]
+        in_turn.sort(key=lambda spec: last_used.get(spec.name, 0))
+        for spec in in_turn:
+            self._gate(spec, install=True)
+            if spec is in_turn[-1] and spec.name in last_used:
+                return self._runtime(spec)
+            self._runtime(spec).stop()
+        return None
+
+    def _gate(self, spec: Spec, install: bool) -> None:
+        gate, runtime = self._gates[spec.name], self._runtime(spec)
+        with guests.room_for(self._context, spec):
+            salvage.require_port(self._context.rig, spec)
+            if spec.name in self._updated and not gate.old:
+                gate.old = self._measure_in_turn(self._updated[spec.name])
+            if install:
+                runtime.install()
+            admission.admit(self._context, runtime, gate)
+
+    def _measure_in_turn(self, old: Generation) -> Figures:
+        """Starts a generation just for that. Where it no longer loads, the figures from its own gate count."""
+        self._context.phase(f"measuring {old.spec.name} before the update")
+        runtime = self._runtime(old.spec)
+        try:
+            runtime.install()
+            loading.start(runtime)
+            return admission.baseline(runtime) or old.figures
+        except Rejected:
+            return old.figures
+        finally:
+            runtime.uninstall()
+
+    def _runtime(self, spec: Spec) -> Runtime:
+        return runtimes.runtime_for(self._context.rig, spec)

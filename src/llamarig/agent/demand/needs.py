@@ -1,0 +1,62 @@
+"""What a service needs of this host: what its gate measured, or else what the controller expects."""
+
+import collections
+
+from llamarig.agent.store.residency import Need
+from llamarig.protocol.facts import Nvidia
+from llamarig.protocol.spec import RAM, Footprint, Spec, gpu_device
+from llamarig.protocol.state import Figures, Generation, Record
+
+CERTAIN_SHARE = 0.95  # of a measurement, which includes working memory that a server takes only later
+MEASURED_MARGIN_MIB, ESTIMATE_MARGIN_MIB = 128, 512  # on each card
+
+
+def of_generation(generation: Generation, cards: Nvidia) -> Need:
+    spec = generation.spec
+    footprint = spec.footprint or Footprint()
+    measured = _measured(generation.figures, cards)
+    on_gpus = {device: mib for device, mib in measured.items() if device != RAM}
+    makes_do = footprint.placed_by_server or footprint.spare_mib
+    certain = {} if makes_do else {device: int(mib * CERTAIN_SHARE) for device, mib in on_gpus.items()}
+    mib = measured if on_gpus else footprint.expected_mib | measured
+    return _need(spec, cards, mib, max(footprint.spare_mib, MEASURED_MARGIN_MIB), certain)
+
+
+def of_candidate(spec: Spec, record: Record | None, cards: Nvidia) -> Need:
+    """For its gate. A server that fits itself must find there all the room that it is ever to have."""
+    footprint = spec.footprint or Footprint()
+    mib = collections.Counter(footprint.expected_mib)
+    if record and record.current.spec.inputs == spec.inputs:
+        mib |= collections.Counter(_measured(record.current.figures, cards))  # the larger of each
+    return _need(spec, cards, dict(mib), max(footprint.spare_mib, ESTIMATE_MARGIN_MIB), certain={})
+
+
+def by_device(by_uuid: dict[str, int], cards: Nvidia) -> dict[str, int]:
+    return {gpu_device(cards.uuids[uuid]): mib for uuid, mib in by_uuid.items() if uuid in cards.uuids and mib}
+
+
+def pooled(mib: dict[str, int], cards: Nvidia) -> dict[str, int]:
+    """A Spark's GPU draws on its RAM."""
+    sharing = {gpu_device(gpu.index) for gpu in cards.gpus if gpu.shares_memory}
+    found: collections.Counter[str] = collections.Counter()
+    for device, size in mib.items():
+        found[RAM if device in sharing else device] += size
+    return {device: size for device, size in found.items() if size}
+
+
+def _measured(figures: Figures, cards: Nvidia) -> dict[str, int]:
+    return by_device(figures.gpu_mib, cards) | ({RAM: figures.ram_mib} if figures.ram_mib else {})
+
+
+def _need(spec: Spec, cards: Nvidia, mib: dict[str, int], spare_mib: int, certain: dict[str, int]) -> Need:
+    with_figures = [gpu_device(gpu.index) for gpu in cards.gpus if gpu.free_mib is not None or gpu.shares_memory]
+    on_gpus = [device for device in with_figures if mib.get(device)]
+    return Need(
+        name=spec.name,
+        port=spec.port,
+        share=spec.share,
+        mib=pooled(mib, cards),
+        spare_mib=pooled(dict.fromkeys(on_gpus, spare_mib), cards),
+        certain_mib=pooled(certain, cards),
+        gpu="none" if spec.backend == "cpu" else "known" if on_gpus else "unknown",
+    )

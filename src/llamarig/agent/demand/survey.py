@@ -1,0 +1,82 @@
+"""Measures the host's memory: what is free, what each server holds, and what each has yet to take."""
+
+import collections
+import contextlib
+
+from llamarig.agent import runtimes
+from llamarig.agent.demand import needs
+from llamarig.agent.demand.room import Room
+from llamarig.agent.store import notes
+from llamarig.agent.store.residency import Need, Residency
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.system import nvidia, processes
+from llamarig.agent.system.processes import Process
+from llamarig.common.errors import RigError
+from llamarig.protocol.facts import Holder, Nvidia, by_card
+from llamarig.protocol.spec import RAM, Spec, gpu_device
+from llamarig.protocol.state import State, Wanted
+
+
+def take(
+    rig: Rig, state: State, loads: Residency, cards: Nvidia, holders: list[Holder], for_guest: bool = False
+) -> Room:
+    """The services in a trial keep their room, so that it can be undone. Only the trial's own guest may take that."""
+    known = {name: needs.of_generation(record.current, cards) for name, record in state.services.items()}
+    in_trial = state.trial.names if state.trial and for_guest else []
+    always = [name for name in state.names(Wanted.RUNNING) if name not in in_trial]
+    loaded = [name for name in loads.stays if name in known]
+    promises = {name: (state.services[name].current.spec, known[name]) for name in (*always, *loaded)}
+    fixed = [known[name] for name in always]
+    if (guest := loads.guest) and not for_guest and (candidate := _candidate(state, guest)):
+        promises[guest.name] = (candidate, guest)
+        fixed.append(guest)
+
+    free = collections.Counter({gpu_device(gpu.index): gpu.free_mib for gpu in cards.gpus if gpu.free_mib is not None})
+    free[RAM] = processes.memory_mib("MemAvailable")
+    keep_free = state.watchdog.min_available_mib or default_floor_mib()
+    takes = {}
+    ours: set[int] = set()
+    for name, (spec, need) in promises.items():
+        process = _process_of(rig, state, loads, spec)
+        held = collections.Counter(_held(process, need, cards, holders) if process else {})
+        takes[name] = held | collections.Counter(need.mib)  # the larger of each
+        free.subtract({device: mib for device, mib in (takes[name] - held).items() if device in free})
+        if process:
+            keep_free += process.memory_mib("RssFile")  # Linux counts a mapped model as available
+            ours.update(process.family())
+    return Room(
+        free=dict(free),
+        keep_free={RAM: keep_free},
+        needs=known,
+        fixed=fixed,
+        loaded={name: dict(takes[name]) for name in loaded},
+        others={f"{each.program} (PID {each.pid})": each.mib for each in holders if each.mib and each.pid not in ours},
+    )
+
+
+def default_floor_mib() -> int:
+    """Of available memory, where the inventory sets none."""
+    return max(512, min(processes.memory_mib("MemTotal") * 3 // 100, 4096))
+
+
+def _candidate(state: State, guest: Need) -> Spec | None:
+    return next((spec for spec in state.trial.candidates if spec.name == guest.name), None) if state.trial else None
+
+
+def _process_of(rig: Rig, state: State, loads: Residency, spec: Spec) -> Process | None:
+    """The runtime is asked only where no note says, since that can take a command."""
+    stay, record = loads.stays.get(spec.name), state.services.get(spec.name)
+    for proof in (stay and stay.proof, record and record.proof, notes.read_watch(rig, spec.name).proof):
+        if proof and (process := Process.from_identity(proof.process)) and process.alive:
+            return process
+    with contextlib.suppress(RigError):  # Docker's trouble is not that of every model
+        return runtimes.runtime_for(rig, spec).presence().process
+    return None
+
+
+def _held(process: Process, need: Need, cards: Nvidia, holders: list[Holder]) -> dict[str, int]:
+    """Where nvidia-smi lists no processes, as under WSL2, one that runs is taken to hold what it needs."""
+    in_ram = {RAM: process.memory_mib()}
+    if not any(each.mib for each in holders):
+        return need.mib | in_ram
+    return needs.pooled(needs.by_device(by_card(nvidia.held_by(process.family(), holders)), cards) | in_ram, cards)

@@ -1,0 +1,39 @@
+"""Ends a server that has been asked to leave, once it has nothing left to do. No request is cut for that."""
+
+from collections.abc import Callable
+
+from llamarig.agent.runtimes.api import SILENT, busy_slots
+from llamarig.agent.runtimes.base import Runtime
+from llamarig.agent.store import residency
+from llamarig.agent.store.residency import Stay
+from llamarig.agent.uplink import lease
+from llamarig.common import files
+
+RETRY_SECONDS = 0.1
+
+
+def attempt(runtime: Runtime, at_the_end: Callable[[Stay], None] = lambda _: None) -> bool:
+    """Says whether it is gone. A monitor and a trial may both try."""
+    rig, name = runtime.rig, runtime.spec.name
+    with files.locked(rig.service_lock(name), wait=False) as ours:
+        stay = residency.read(rig).stays.get(name)
+        if not stay:
+            return True
+        if not (ours and stay.leaving and has_finished(runtime)):
+            return False
+        at_the_end(stay)
+        runtime.stop()
+        with residency.changing(rig) as loads:
+            loads.release(name)
+        return True
+
+
+def has_finished(runtime: Runtime) -> bool:
+    """For a service of which the gateways are now told to send it nothing."""
+    if runtime.spec.name in lease.tell_gateways(runtime.rig):  # one may be on its way to a slot
+        return False
+    api = runtime.api()
+    if api.sleeping():
+        return True
+    slots = api.slots(timeout=min(3, runtime.spec.health.drain))
+    return slots.status != SILENT and not busy_slots(slots)

@@ -1,0 +1,120 @@
+"""Real servers that load on demand, behind real HAProxy."""
+
+import os
+import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import faults, parts
+from harness.project import ENDLESS, QUICK, WORDY, answers, eventually, free_port, http, url
+
+
+def ask(gateway, model, **more):
+    body = {"model": model, "prompt": "The capital of France is", "max_tokens": 4} | more
+    return http("POST", f"{gateway[0]}/v1/completions", gateway[1], json=body)
+
+
+def loads(local, name):
+    return (local.rig_root / f"logs/{name}.log").read_text().count("model loaded")
+
+
+def test_requests_share_a_load_and_looking_does_not_keep_it(local, tiny, front):
+    health = QUICK | {"check_every": 0.5, "check_idle_after": 0.5}
+    local.services()["chat"] = tiny(load="on_demand", idle=3, health=health)
+    gateway = address, key = front()
+    assert local.report("status")["services"]["chat"]["state"] == "idle" and "changed=0" in local.deploy().out
+
+    def looks_unloaded():
+        http("GET", f"{address}/props?model=chat", key)
+        return http("GET", f"{address}/v1/models/chat", key).json()["status"] == {"value": "unloaded"}
+
+    assert looks_unloaded() and loads(local, "chat") == 1  # in its gate
+    with ThreadPoolExecutor(3) as pool:
+        assert all(pool.map(lambda _: answers(address, key, "chat"), range(3)))
+    assert loads(local, "chat") == 2
+    eventually(lambda: looks_unloaded() and local.states() == {"chat": "idle"}, 20)
+    assert ask(gateway, "chat").ok and loads(local, "chat") == 3 and not local.incidents("chat")
+    assert len(local.report("history")["services"]["chat"]["generations"]) == 1
+
+
+@pytest.mark.slow
+def test_requests_on_its_own_port_keep_it_loaded(local, tiny, front):
+    local.services()["chat"] = chat = tiny(load="on_demand", idle=4)
+    assert ask(front(), "chat").ok
+    for _ in range(10):
+        assert answers(url(chat))
+        time.sleep(0.8)
+    eventually(lambda: local.states() == {"chat": "idle"})
+
+
+def test_rivals_take_turns_and_no_request_is_cut(local, tiny, front):
+    port = free_port()
+    for name in ("one", "two"):
+        local.services()[name] = tiny(port=port, args=WORDY, load="on_demand", share="gpu", turn=1)
+    gateway = front()
+    with ThreadPoolExecutor(2) as pool:
+        long = pool.submit(ask, gateway, "one", max_tokens=200, **ENDLESS)
+        eventually(lambda: loads(local, "one") == 2)
+        assert ask(gateway, "two").json()["model"] == "two"
+        assert long.result().json()["usage"]["completion_tokens"] == 200
+
+        def keep_busy():
+            return {ask(gateway, "two").json()["model"] for _ in range(300) if not waiter.done()}
+
+        waiter = pool.submit(lambda: time.sleep(0.5) or ask(gateway, "one"))
+        began = time.monotonic()
+        assert keep_busy() == {"two"} and waiter.result().json()["model"] == "one" and time.monotonic() - began < 30
+
+    assert ask(gateway, "two").ok
+    local.services()["one"]["args"]["top-k"] = 7
+    assert "check one, to load it on demand" in local.deploy().out
+    assert local.states() == {"one": "idle", "two": "healthy"}  # it was put back
+    local.run("switch --to one")
+    assert local.states() == {"one": "healthy", "two": "idle"}
+    local.run("stop two")
+    assert "stopped" in ask(gateway, "two").text and not local.incidents("one") + local.incidents("two")
+
+
+def test_a_load_that_fails_tells_its_waiters_and_is_not_repeated(local, tiny, front, alerts, tmp_path):
+    model = shutil.copy(parts.model(), tmp_path / "own.gguf")
+    local.services()["chat"] = tiny(load="on_demand") | {"model": model}
+    gateway = front()
+    assert ask(gateway, "chat").ok
+    os.kill(local.status("chat")["pid"], signal.SIGKILL)
+    eventually(lambda: local.states() == {"chat": "idle"})
+    assert ask(gateway, "chat").ok and local.incidents("chat")[0]["kind"] == "crash"
+
+    local.run("pause --for 1h")
+    assert "is paused until 20" in ask(gateway, "chat").json()["error"]["message"]
+    local.run("start")
+    os.truncate(model, 50 << 20)
+    for _ in range(3):
+        reply = ask(gateway, "chat")
+        assert reply.status_code == 503 and "could not be loaded. The server exited with status 1" in reply.text
+    assert local.incidents("chat")[0]["count"] == 1 and local.report("status", 1)["services"]["chat"]["reason"]
+    eventually(lambda: any("chat failed" in each for each in alerts()))
+
+    shutil.copy(parts.model(), model)
+    local.deploy()
+    assert local.states() == {"chat": "idle"} and ask(gateway, "chat").ok
+
+
+@pytest.mark.slow
+def test_a_model_that_was_damaged_while_idle_answers_nobody(local, tiny, front, tmp_path):
+    model = shutil.copy(parts.model(), tmp_path / "own.gguf")
+    local.services()["chat"] = tiny(load="on_demand") | {"model": model}
+    gateway = front()
+    faults.damage(model)
+    assert "failed its test question" in ask(gateway, "chat").json()["error"]["message"]
+    os.unlink(model)
+    local.run("restart chat", 1)
+    assert local.states() == {"chat": "failing"}
+
+
+def test_without_a_gateway_plan_says_that_one_is_needed(local, tiny):
+    local.services()["chat"] = tiny(load="on_demand")
+    assert "A gateway is needed to load chat" in local.run("plan").text
+    assert "A gateway is needed" in local.deploy(status=2).err and not local.rig_root.exists()
