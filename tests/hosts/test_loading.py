@@ -56,9 +56,11 @@ def test_under_compose_through_a_reboot(project, machine, remote_tiny):
         project.services()[name] = remote_tiny(
             8080, engine={"image": images.IMAGE}, args={"ubatch-size": 16}, **ON_DEMAND
         )
-    project.deploy()
+    project.services()["one"]["keep_cache"] = True
+    assert "keep_cache" not in project.deploy().err
     url, key = f"http://{machine.address}:8000", project.run("key add laptop").out.strip()
     assert not servers(machine) and answers(url, key, "one") and answers(url, key, "two")
+    assert machine.sh(f"ls {machine.rig_root}/cache/prompts/one")
 
     machine.reboot()  # Docker brings back the one that was loaded
     wait_for_states(project, one="idle", two="healthy")

@@ -114,6 +114,35 @@ def test_a_model_that_was_damaged_while_idle_answers_nobody(local, tiny, front, 
     assert local.states() == {"chat": "failing"}
 
 
+def test_a_conversation_outlasts_a_swap_but_not_its_model(local, tiny, front, tmp_path):
+    def reused(turn):
+        timings = ask(gateway, "chat", prompt="Once upon a time. " * (30 + turn)).json()["timings"]
+        return timings["cache_n"] / (timings["cache_n"] + timings["prompt_n"])
+
+    def swap():
+        assert ask(gateway, "other").ok
+        return list(local.rig_root.glob("cache/prompts/chat/*"))
+
+    model = shutil.copy(parts.model(), tmp_path / "own.gguf")
+    local.services()["chat"] = chat = tiny(load="on_demand", share="gpu", keep_cache=True) | {"model": model}
+    local.services()["other"] = tiny(load="on_demand", share="gpu", gate={"kind": "health"})
+    gateway = front()
+    assert "keep_cache" not in local.run("doctor").out
+    assert reused(0) == 0 and swap() and reused(1) > 0.9
+    local.run("pause")
+    local.run("start")
+    assert reused(2) > 0.9 and swap()
+    os.utime(model)
+    assert reused(3) < 0.1
+
+    chat["keep_cache_mib"] = 1
+    local.deploy()
+    assert reused(4) < 0.1 and not swap()
+    del chat["keep_cache"]
+    local.deploy()
+    assert not list(local.rig_root.glob("cache/prompts/*"))
+
+
 def test_without_a_gateway_plan_says_that_one_is_needed(local, tiny):
     local.services()["chat"] = tiny(load="on_demand")
     assert "A gateway is needed to load chat" in local.run("plan").text

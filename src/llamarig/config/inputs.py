@@ -53,4 +53,6 @@ def digest(service: "Service") -> str:
     engines = [engine.model_dump(include=ENGINE_KEYS) for engine in service.engines.values()]
     models = {part: {key: getattr(ref, key) for key in MODEL_KEYS} for part, ref in service.models.items()}
     said = {key: getattr(service, key) for key in SERVICE_KEYS}
+    if service.keep_cache:
+        said["keep_cache"] = True
     return wire.digest(engines, {**CONSTANTS, **said, "models": models})

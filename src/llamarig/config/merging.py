@@ -18,7 +18,7 @@ DEFAULT_ENGINE = "llama.cpp"
 
 # A service has these as they were written.
 PLAIN_KEYS = ("aliases", "gpus", "backend", "runtime", "command", "key_env", "allow", "share")
-DEMAND_KEYS = ("idle", "turn")
+DEMAND_KEYS = ("idle", "turn", "keep_cache", "keep_cache_mib")
 
 _NO_SECRETS = "Remove it: llamarig makes the API key, and takes the Hub's token from HF_TOKEN."
 MANAGED_FLAGS = {
@@ -67,6 +67,7 @@ def merge(
         health=spec.Health(**merged["health"]),
         gate=spec.Gate(**merged["gate"]),
         demand=_demand(keys),
+        keep_cache=_keeps_cache(keys),
         **{key: keys[key] for key in PLAIN_KEYS if key in keys},
     )
 
@@ -76,11 +77,15 @@ def _check(name: str, where: str, keys: dict[str, Any], args: Args) -> None:
         raise InputError(f"{where}: llamarig keeps the name {name} for a service of its own.", "Choose another.")
     if "model" not in keys and "command" not in keys:
         raise InputError(f"{where}: {name} has no model.", "Add `model` or `role`.")
-    if "load" not in keys and (needless := [key for key in DEMAND_KEYS if key in keys]):
+    if "load" not in keys and (needless := [key for key in DEMAND_KEYS if keys.get(key)]):
         raise InputError(
             f"{where}: {name} has `{needless[0]}`, which is for a service that is loaded on demand.",
             "Add `load: on_demand`.",
         )
+    if _keeps_cache(keys) and "command" in keys:
+        raise InputError(f"{where}: {name} is no llama-server, so it has no slots to keep.", "Remove keep_cache.")
+    if _keeps_cache(keys) and "slot-save-path" in args:
+        raise InputError(f"{where}: keep_cache sets the slot-save-path of {name}.", "Remove that under args.")
     if managed := [flag for flag in args if flag in MANAGED_FLAGS]:
         raise InputError(f"{where}: {name} cannot set '{managed[0]}' under args.", MANAGED_FLAGS[managed[0]])
     if "command" in keys and (args or "drafter" in keys or "mmproj" in keys):
@@ -90,9 +95,14 @@ def _check(name: str, where: str, keys: dict[str, Any], args: Args) -> None:
 def _demand(keys: dict[str, Any]) -> spec.Demand | None:
     if keys.get("load") != "on_demand":
         return None
-    usual = spec.Demand()
-    idle = keys.get("idle", usual.idle)
-    return spec.Demand(idle=None if idle == "never" else idle, turn=keys.get("turn", usual.turn))
+    given = {key: keys[key] for key in ("idle", "turn", "keep_cache_mib") if key in keys}
+    if given.get("idle") == "never":
+        given["idle"] = None
+    return spec.Demand(**given)
+
+
+def _keeps_cache(keys: dict[str, Any]) -> bool:
+    return keys.get("load") == "on_demand" and bool(keys.get("keep_cache"))
 
 
 def _engines(

@@ -116,6 +116,8 @@ class Role(Model):
     turn: Seconds | None = Field(
         default=None, description="How long it may stay busy while another waits for its room."
     )
+    keep_cache: bool | None = Field(default=None, description="Save its slots before an unload, and restore them.")
+    keep_cache_mib: pydantic.PositiveInt | None = Field(default=None, description="The disk that those may take.")
 
 
 class Entry(Role):

@@ -39,6 +39,7 @@ class Service:
     share: str = ""
     aliases: list[str] = field(default_factory=list)
     demand: Demand | None = None
+    keep_cache: bool = False
     rpc: dict[str, str] = field(default_factory=dict)  # its workers: host -> address:port
     lent_to: tuple[str, str] | None = None  # of a worker: the host and the service that it works for
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from llamarig.common import wire
 
 PRIVATE_COMPOSE = "toolkits/compose"  # for a host whose system has no Compose v2
+PROMPTS = "cache/prompts"  # a folder for each service that keeps its slots between loads
 SECRETS = "secrets.env"
 HOST_COMMAND = "bin/llamarig-host"
 NOBODY = 65534  # the user of a container on a host where llamarig is root
@@ -52,6 +53,9 @@ class Names:
 
     def log(self, name: str) -> str:
         return f"{self.root}/logs/{slug(name)}.log"
+
+    def prompt_folder(self, name: str) -> str:
+        return f"{self.root}/{PROMPTS}/{slug(name)}"
 
     def unit(self, name: str) -> str:
         return f"{self.service(name)}.service"

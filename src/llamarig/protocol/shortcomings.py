@@ -4,6 +4,7 @@
 IMAGE = "image"
 LATE_SYSTEM = "late system message"
 LONG_INPUT = "long input"
+SAVED_PROMPT = "saved prompt"
 
 PARTLY_ON_GPU = "partly-on-gpu"  # an incident's kind, and a name for `allow`
 
@@ -11,6 +12,7 @@ CAUSES = {
     IMAGE: "It has a projector, and fails on images.",
     LATE_SYSTEM: "Its chat template refuses a system message that is not the first, which Claude Code and Codex send.",
     LONG_INPUT: "It fails on an input that is nearly as long as its context.",
+    SAVED_PROMPT: "Its engine cannot save a prompt of this model and use it again, so keep_cache gains nothing.",
 }
 REMEDIES = {
     IMAGE: "Try it without its drafter, or with another build. To serve text alone, remove `mmproj` and set "
@@ -18,6 +20,8 @@ REMEDIES = {
     LATE_SYSTEM: "Save `chat_template` from the server's /props beside the role, make it print such a message where "
     "it now calls raise_exception, and name that file under args as `chat-template-file`.",
     LONG_INPUT: "Set batch-size and ubatch-size to the context of a slot, or lower ctx-size.",
+    SAVED_PROMPT: "That is so with recurrent layers, and in older builds with a projector. Try a newer build, or "
+    "remove keep_cache.",
 }
 OPEN = "It takes requests without its API key."
 OPEN_REMEDY = "Check that a wrapper script passes on all of its arguments, or that `key_env` is what the image reads."

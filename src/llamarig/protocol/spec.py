@@ -104,10 +104,11 @@ class Footprint:
 
 @dataclass(frozen=True)
 class Demand:
-    """Of a service that is loaded when it is asked for. Seconds."""
+    """Of a service that is loaded when it is asked for."""
 
-    idle: float | None = 900  # without a request, until it is unloaded; None for never
-    turn: float = 30  # for which it keeps its room while it is busy and another is waiting
+    idle: float | None = 900  # seconds without a request, until it is unloaded; None for never
+    turn: float = 30  # seconds for which it keeps its room while it is busy and another is waiting
+    keep_cache_mib: int = 8192  # of disk, for the prompts that it saves
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,7 @@ class Spec:
     footprint: Footprint | None = None
     aliases: list[str] = field(default_factory=list)  # further names at the gateway
     demand: Demand | None = None  # None for one that is always loaded
+    prompt_folder: str = ""  # where its slots are saved between loads, if they are
     llama: bool = field(init=False)  # only written, for the releases that know no `kind`
 
     def __post_init__(self) -> None:

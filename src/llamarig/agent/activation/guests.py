@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from llamarig.agent import runtimes
 from llamarig.agent.activation.gate import proofs
-from llamarig.agent.demand import needs, survey, unloading
+from llamarig.agent.demand import needs, prompts, survey, unloading
 from llamarig.agent.demand.room import Room
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.runtimes.base import Runtime
@@ -57,6 +57,8 @@ def hand_back(rig: Rig, loaded: Runtime | None) -> None:
     """After a promotion. `loaded` is a candidate that stays so. What is now stopped or paused is not put back."""
     on_demand = rig.state().names(Wanted.ON_DEMAND)
     proof = proofs.current(loaded, loaded.presence().process) if loaded else None
+    if loaded and proof:
+        prompts.restore(loaded, proof)
     now = time.monotonic()
     with residency.changing(rig) as loads:
         loads.displaced = {name: used for name, used in loads.displaced.items() if name in on_demand}

@@ -8,6 +8,7 @@ from llamarig.agent.activation import guests, promotion, rejection, trial
 from llamarig.agent.activation.gate import proofs
 from llamarig.agent.activation.gate.verdict import Rejected
 from llamarig.agent.activation.gating import Gating
+from llamarig.agent.demand import prompts
 from llamarig.agent.jobs.context import Context, see_it_through
 from llamarig.agent.store import notes, removal
 from llamarig.agent.store.rig import Rig
@@ -47,6 +48,7 @@ def run(context: Context, work: Activation) -> None:
             notes.hand_over(rig, former, name)
         for name in work.remove:
             removal.remove_service(rig, name)
+        prompts.remove_unused(rig, rig.state())
     if refused:
         errors = list(refused.values())
         for refusal in errors:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from llamarig.agent import runtimes
 from llamarig.agent.activation import guests, recovery
-from llamarig.agent.demand import unloading
+from llamarig.agent.demand import prompts, unloading
 from llamarig.agent.jobs.context import Context, see_it_through
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store import residency
@@ -45,7 +45,7 @@ def begin(context: Context, names: list[str], candidates: list[Spec]) -> None:
     for name in running(context.rig):
         if name in names:
             context.phase(f"letting {name} finish its requests")
-            _drain(runtimes.runtime_for(context.rig, before.services[name].current.spec))
+            _wind_down(runtimes.runtime_for(context.rig, before.services[name].current.spec), candidates)
     with context.rig.changing_state() as state:
         state.trial = Trial(names, candidates)
     guests.take_over(context.rig, names)
@@ -58,5 +58,12 @@ def undo(context: Context) -> str:
     return recovery.restore(context.rig)
 
 
-def _drain(runtime: Runtime) -> None:
-    commands.wait_until(lambda: unloading.has_finished(runtime), runtime.spec.health.drain, unloading.RETRY_SECONDS)
+def _wind_down(runtime: Runtime, candidates: list[Spec]) -> None:
+    """Its prompts are of no use to a successor with another command."""
+    spec = runtime.spec
+    has_finished = commands.wait_until(
+        lambda: unloading.has_finished(runtime), spec.health.drain, unloading.RETRY_SECONDS
+    )
+    is_replaced = any(each.name == spec.name and each.launch != spec.launch for each in candidates)
+    if has_finished and not is_replaced and (stay := residency.read(runtime.rig).stays.get(spec.name)):
+        prompts.save(runtime, stay.proof)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from llamarig.agent.demand import prompts
 from llamarig.agent.runtimes.api import SILENT, busy_slots
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store import residency
@@ -21,6 +22,7 @@ def attempt(runtime: Runtime, at_the_end: Callable[[Stay], None] = lambda _: Non
             return True
         if not (ours and stay.leaving and has_finished(runtime)):
             return False
+        prompts.save(runtime, stay.proof)
         at_the_end(stay)
         runtime.stop()
         with residency.changing(rig) as loads:

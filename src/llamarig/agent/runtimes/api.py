@@ -14,6 +14,7 @@ REFUSED = -1
 SILENT = 0
 NOT_OFFERED = 404
 NO_SLOTS = 501  # what /slots answers under --no-slots
+SLOT_FILE_SECONDS = 300
 LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -92,6 +93,10 @@ class Api:
 
     def slots(self, timeout: float = 3) -> Reply:
         return Reply(NOT_OFFERED)
+
+    def slot_action(self, slot: int, action: str, filename: str = "") -> Reply:
+        """One of save, restore and erase."""
+        return self.request(f"/slots/{slot}?action={action}", {"filename": filename}, SLOT_FILE_SECONDS)
 
     def takes_images(self) -> bool:
         return False

@@ -79,6 +79,8 @@ class Runtime(abc.ABC):
             made.change(self.rig, add=[made.service_folder(self.spec.name), *self.spec.launch.files])
         if self.spec.keyed:
             self.rig.key_file.ensure()
+        if self.spec.prompt_folder:
+            Path(self.spec.prompt_folder).mkdir(parents=True, exist_ok=True, mode=0o700)
         for path, text in self.spec.launch.files.items():
             if files.read(self.rig.root / path) != text:
                 files.write_atomic(self.rig.root / path, text, 0o644)

@@ -30,6 +30,8 @@ class Compose(Runtime):
         super().write_inputs()
         if self.spec.keyed and os.getuid() == 0:
             os.chown(self.rig.names.key_file, NOBODY, NOBODY)  # the container's user; rig_root stays root's
+        if self.spec.prompt_folder and os.getuid() == 0:
+            os.chown(self.spec.prompt_folder, NOBODY, NOBODY)
 
     def try_arguments(self, argv: list[str]) -> commands.Result:
         self.write_inputs()  # they are mounted

@@ -103,6 +103,8 @@ class Canary:
     def _can_be_saved(self, tokens: int) -> bool:
         """The server moves a slot's prompt to cache-ram, and drops one that is too large for that."""
         footprint = self._api.spec.footprint
+        if self._api.spec.prompt_folder:  # only what is in a slot outlasts an unload
+            return tokens <= NEGLIGIBLE_TOKENS
         return not footprint or tokens <= max(footprint.savable_tokens, NEGLIGIBLE_TOKENS)
 
     def _ask(self, options: dict[str, int]) -> None:

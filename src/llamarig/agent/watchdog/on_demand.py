@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from llamarig.agent.activation.gate import answers, proofs
 from llamarig.agent.activation.gate.verdict import Wrong
-from llamarig.agent.demand import unloading
+from llamarig.agent.demand import prompts, unloading
 from llamarig.agent.demand.turns import BLOCKED_SECONDS
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.base import Presence
@@ -173,8 +173,11 @@ class OnDemandMonitor(Monitor):
     def _show_serving(self, checkup: Checkup, problem: Signature | None) -> None:
         super()._show_serving(checkup, problem)
         if self._stay and not self._stay.ready:
+            proof = proofs.current(self._runtime, checkup.process)
+            if self._has_launched:  # otherwise its slots may be in use
+                prompts.restore(self._runtime, proof)
             self._write_watch()
-            self._note_ready(proofs.current(self._runtime, checkup.process))
+            self._note_ready(proof)
 
     def _note_ready(self, proof: Proof | None) -> None:
         """With a proof, the gateways may send it requests."""

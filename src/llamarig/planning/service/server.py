@@ -69,6 +69,7 @@ def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
         share=service.share,
         aliases=service.aliases,
         demand=service.demand,
+        prompt_folder=probed.names.prompt_folder(service.name) if service.keep_cache else "",
         peers=list(service.rpc.values()),
         inputs=service.inputs,
         footprint=request.footprint,
@@ -105,6 +106,8 @@ def _with_compose_file(spec: Spec, request: Request, probed: ProbedHost) -> Spec
     if spec.keyed and spec.kind is Kind.MODEL:
         read.append(probed.names.key_file)
     mounts = dict.fromkeys(read, False) | own_paths.further_mounts(request.service, probed)
+    if spec.prompt_folder:
+        mounts[spec.prompt_folder] = True
     definition = compose.render(spec, request.choice, mounts, probed)
     return dataclasses.replace(spec, launch=dataclasses.replace(spec.launch, definition=definition))
 
@@ -131,6 +134,8 @@ def _arguments(request: Request, paths: dict[str, str], probed: ProbedHost) -> l
         arguments += ["--rpc", ",".join(service.rpc.values())]
     if host.keyed:
         arguments += ["--api-key-file", probed.names.key_file]
+    if service.keep_cache:
+        arguments += ["--slot-save-path", probed.names.prompt_folder(service.name)]
     return arguments
 
 

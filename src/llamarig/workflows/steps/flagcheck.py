@@ -11,8 +11,8 @@ from llamarig.planning.engine.dialect import Setting
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.spec import Kind, Spec
 
-# Parsing these opens a file that only an activation writes, or needs workers that are not running yet.
-NOT_YET = ("--api-key-file", "--rpc")
+# Parsing these opens a file or folder that only an activation writes, or needs workers that are not running yet.
+NOT_YET = ("--api-key-file", "--slot-save-path", "--rpc")
 NEED_WORKERS = ("device", "device-draft", "override-tensor")
 
 

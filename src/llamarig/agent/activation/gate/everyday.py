@@ -3,6 +3,7 @@
 import base64
 import struct
 import zlib
+from pathlib import Path
 
 from llamarig.agent.activation.gate import answers
 from llamarig.agent.activation.gate.verdict import Checks, Wrong
@@ -13,6 +14,7 @@ from llamarig.protocol.state import Figures
 IMAGE_SIDE = 64
 LONGEST_INPUT = 8192  # tokens; more would take minutes on a CPU
 LEFT_FOR_TEMPLATE = 0.1
+SAVED_TOKENS, CHECK_FILE = 48, "check.bin"
 
 
 def checks_for(api: Api, slot_context: int | None) -> Checks:
@@ -24,6 +26,8 @@ def checks_for(api: Api, slot_context: int | None) -> Checks:
         found[shortcomings.IMAGE] = lambda: _show_image(api)
     if kind in ("embedding", "rerank") and slot_context:
         found[shortcomings.LONG_INPUT] = lambda: _long_input(api, min(slot_context, LONGEST_INPUT))
+    if api.spec.prompt_folder and api.spec.gate.generates_text:
+        found[shortcomings.SAVED_PROMPT] = lambda: _saved_prompt(api)
     return found
 
 
@@ -48,6 +52,24 @@ def _late_system_message(api: Api) -> None:
     turns = [("system", "Be kind."), ("user", "Hello."), ("system", "Be brief."), ("user", "Hello again.")]
     messages = [{"role": role, "content": text} for role, text in turns]
     answers.post(api, "/v1/chat/completions", {"messages": messages, "max_tokens": 1})
+
+
+def _saved_prompt(api: Api) -> None:
+    """A server may say that it has restored a slot, and still read the whole prompt again."""
+
+    def tokens_read(ending: str) -> int:
+        body = {"prompt": f"{'a ' * SAVED_TOKENS}{ending}", "n_predict": 2, "id_slot": 0, "cache_prompt": True}
+        return int(answers.post(api, "/completion", body).get("timings", "prompt_n") or 0)
+
+    tokens_read("one")
+    try:
+        for action in ("save", "erase", "restore"):
+            if not (reply := api.slot_action(0, action, CHECK_FILE)).ok:
+                raise Wrong(f"it cannot {action} a slot: {reply.get('error', 'message')}")
+    finally:
+        Path(api.spec.prompt_folder, CHECK_FILE).unlink(missing_ok=True)
+    if tokens_read("two") > SAVED_TOKENS / 2:
+        raise Wrong("it reads a restored prompt again")
 
 
 def _show_image(api: Api) -> None:
