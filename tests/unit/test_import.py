@@ -8,7 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness import situations
 from llamarig.common.errors import InputError
+from llamarig.config.project import Project
 from llamarig.importer import saving
 
 EXPECTED = {"ctx-size": 4096, "flash-attn": "on", "chat-template-kwargs": {"think": True}}
@@ -98,3 +100,53 @@ def test_expansion_is_bounded(text):
 def test_a_damaged_paste_gives_valid_roles_or_a_clear_error(text, at, lost, junk):
     with contextlib.suppress(InputError):
         assert all("model" in role for role in read(text[:at] + junk + text[at + lost :]).roles.values())
+
+
+def services_from(text, folder):
+    """By name: the port, the share, the aliases, and the seconds until it is idle or else `always`."""
+    project = situations.project(folder, {"box": {"rig_gateway": {"port": 8081}, "rig_services": {}}})
+    for _ in range(2):
+        saving.write(Project(project.root), read(text), "box", force=False)
+    return {
+        name: (each.port, each.share, each.aliases, each.demand.idle if each.demand else "always")
+        for name, each in Project(project.root).host("box").services.items()
+    }
+
+
+SWAP_MODELS = """
+globalTTL: 600
+models:
+  coder: {cmd: "llama-server -hf a/coder --port ${PORT}", ttl: 60, aliases: [gpt-4o, "two words"]}
+  chat: {cmd: "llama-server -hf a/chat --alias talk --port ${PORT}"}
+  embed: {cmd: "llama-server -hf a/embed --port ${PORT}", ttl: 0}
+  rare: {cmd: "llama-server -hf a/rare --port ${PORT}", ttl: 0}
+"""
+GROUPS = "{big ones: {members: [coder, chat]}, small: {swap: false, persistent: true, members: [embed]}}"
+
+
+@pytest.mark.parametrize("groups", [f"groups: {GROUPS}", f"routing: {{router: {{settings: {{groups: {GROUPS}}}}}}}"])
+def test_llama_swaps_ttl_aliases_and_groups_are_kept(tmp_path, groups):
+    assert services_from(SWAP_MODELS + groups, tmp_path) == {
+        "coder": (8080, "big-ones", ["gpt-4o"], 60),
+        "talk": (8080, "big-ones", ["chat"], 600),
+        "embed": (8082, "", [], "always"),
+        "rare": (8083, "", [], None),
+    }
+    assert "'two words' cannot be a model's name" in " ".join(read(SWAP_MODELS).warnings)
+
+
+def test_a_routers_presets_load_on_demand(tmp_path):
+    presets = "[one]\nhf = a/one\nalias = first, gpt-4o\n[two]\nhf = a/two\nload-on-startup = true\n"
+    assert services_from(presets, tmp_path) == {
+        "first": (8080, "", ["one", "gpt-4o"], 900),
+        "two": (8082, "", [], "always"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("program", "ports", "share"),
+    [("llama-server", [9000, 9000], "port-9000"), ("docker run ghcr.io/ggml-org/llama.cpp:server", [9000, 9001], "")],
+)
+def test_two_commands_on_one_port_become_a_share(tmp_path, program, ports, share):
+    text = f"{program} -hf a/one --port 9000\n{program} -hf a/two --port 9000\n"
+    assert list(services_from(text, tmp_path).values()) == [(port, share, [], "always") for port in ports]

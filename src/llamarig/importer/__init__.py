@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from llamarig.config.engines import Engine
-from llamarig.importer import documents, pasted, role
+from llamarig.importer import documents, pasted, role, services
 from llamarig.importer.found import Found, Imported
 from llamarig.importer.script import Script
 
@@ -17,5 +17,5 @@ def read(text: str, name: str, engines: Mapping[str, Engine]) -> Imported:
     imported = Imported(warnings=list(found.warnings))
     for launch in found.launches:
         role.add(imported, launch, found.build_near(launch), engines)
-    imported.warnings = list(dict.fromkeys(imported.warnings))
+    imported.warnings = list(dict.fromkeys([*imported.warnings, *services.unusable_names(imported)]))
     return imported

@@ -5,25 +5,21 @@ from typing import Any
 
 from llamarig.common.errors import InputError
 from llamarig.config import flags, yamlfile
-from llamarig.config.validation import assignments
-from llamarig.importer import containers, words
-from llamarig.importer.found import Found, Launch, unknown
+from llamarig.config.validation import listed
+from llamarig.importer import containers, swap, words
+from llamarig.importer.found import Found, Launch, is_true, unknown
 from llamarig.importer.script import Script
 
 # By these, each kind is known.
 EXEC_START = re.compile(r"(?m)^\s*ExecStart\s*=")
-YAML_COMMAND_KEY = re.compile(r"(?m)^\s*(?:image|cmd|command|entrypoint)\s*:(?:\s|$)")
+YAML_COMMAND_KEY = re.compile(r"(?m)^\s*(?:image|command|entrypoint)\s*:(?:\s|$)")
 YAML_TOP_KEY = re.compile(r"(?m)^[\w\"'.-]+:\s*(?:#.*)?$")
-SWAP_COMMAND_KEY = re.compile(r"(?m)^\s*cmd\s*:")
+SWAP_COMMAND_KEY = re.compile(r"(?m)(?:^|[{,])\s*cmd\s*:")
 INI_SECTION_WITH_A_KEY = re.compile(
     r"(?m)^\[[^\]\s][^\]\n]*\]\s*(?:[;#].*)?\n"  # [name]
     r"(?:\s*(?:[;#].*)?\n)*"  # blank lines and comments
     r"\s*[\w-]+\s*="
 )
-
-MAX_MACRO_DEPTH = 10
-MACRO = re.compile(r"\$\{([\w.-]+)\}")
-SWAP_KEYS_NOT_MISSED = ("cmd", "env", "macros", "proxy", "cmdStop", "checkEndpoint")
 
 UNIT_COMMENT = re.compile(r"(?m)^\s*[#;].*\n")
 UNIT_CONTINUATION = re.compile(
@@ -41,7 +37,7 @@ def read(text: str, name: str, found: Found) -> bool:
     """Says whether the text was one of them."""
     if EXEC_START.search(text):
         _unit(text, found)
-    elif YAML_COMMAND_KEY.search(text) and YAML_TOP_KEY.search(text):
+    elif (YAML_COMMAND_KEY.search(text) or SWAP_COMMAND_KEY.search(text)) and YAML_TOP_KEY.search(text):
         _yaml(text, name, found)
     elif INI_SECTION_WITH_A_KEY.search(text):
         _presets(text, found)
@@ -55,7 +51,7 @@ def _yaml(text: str, name: str, found: Found) -> None:
     tree = yamlfile.parse(without_tabs, name)
     try:
         if SWAP_COMMAND_KEY.search(text):
-            _swap(tree, found)
+            swap.read(tree, found)
         else:
             _compose(tree, found)
     except (AttributeError, TypeError, ValueError):
@@ -77,49 +73,6 @@ def _compose(tree: dict[str, Any], found: Found) -> None:
                 found.warnings.append(f"The env_file of {name} was not read; paste its values in.")
         elif "image" in service:
             found.warnings.append(f"The service {name} is not a model server, and was left out.")
-
-
-def _swap(tree: dict[str, Any], found: Found) -> None:
-    for name, model in (tree.get("models") or tree).items():
-        if isinstance(model, dict) and model.get("cmd"):
-            macros = {**(tree.get("macros") or {}), **(model.get("macros") or {}), "MODEL_ID": name}
-            _swap_model(str(name), model, macros, found)
-    if len(found.launches) > 1:
-        found.warnings.append(
-            "llama-swap runs one model at a time. For that, give the services the same `share: NAME`, "
-            "and choose the one that runs with `switch`."
-        )
-
-
-def _swap_model(name: str, model: dict[str, Any], macros: dict[str, Any], found: Found) -> None:
-    command = _on_one_line(_expanded(model["cmd"], macros))
-    command = re.sub(r"--port[\s=]+\$\{PORT\}", "", command)
-    env = assignments(_expanded(entry, macros) for entry in model.get("env") or ())
-    launches_before = len(found.launches)
-    Script(found, env, name).statement(command, "windows" if ".exe" in command else "sh")
-    if len(found.launches) == launches_before:
-        found.warnings.append(f"{name} does not start llama-server, and was left out.")
-    elif left := [key for key in model if key not in SWAP_KEYS_NOT_MISSED]:
-        found.warnings.append(f"{name}: llama-swap's {', '.join(left)} could not be carried over.")
-
-
-def _on_one_line(command: str) -> str:
-    """Without its comments and continuations."""
-    lines = [line for line in command.splitlines() if not line.lstrip().startswith("#")]
-    return " ".join(re.sub(r"\s#\s.*|\\\s*$", "", line) for line in lines)
-
-
-def _expanded(text: str, macros: dict[str, Any]) -> str:
-    def value(found: re.Match[str]) -> str:
-        return str(macros[found[1]] or "") if found[1] in macros else found[0]
-
-    for _ in range(MAX_MACRO_DEPTH):
-        if sum(len(value(found)) for found in MACRO.finditer(text)) > words.MAX_EXPANDED:
-            raise InputError(
-                f"A macro expands to over {words.MAX_EXPANDED} characters.", "Look for one that names itself."
-            )
-        text = MACRO.sub(value, text)
-    return text
 
 
 def _unit(text: str, found: Found) -> None:
@@ -165,14 +118,17 @@ def _presets(text: str, found: Found) -> None:
     sections = _sections(text)
     shared = sections.pop("*")
     for name, own in sections.items():
-        launch = Launch([], name=name)
+        launch = Launch([], name=name, loading={"load": "on_demand"}, aliases=[name])
         for key, value in (*shared.items(), *own.items()):
             if key.startswith("LLAMA_ARG_"):
                 launch.env[key] = value
             elif key not in ROUTER_ONLY:
                 launch.words.append(f"--{key.lstrip('-')}={value}")
+            elif key == "load-on-startup":
+                launch.loading = {} if is_true(value) else {"load": "on_demand"}
             elif key != "version":
                 found.warnings.append(f"{name}: the router's {key} could not be carried over.")
+        launch.aliases += listed(own.get("alias", ""))
         named = {flags.lookup(key).name for key in (*shared, *own)} | set(launch.env)
         names_a_model = named & {"model", "hf-repo", "LLAMA_ARG_MODEL", "LLAMA_ARG_HF_REPO"}
         if "/" in name and not names_a_model:  # the section is named for its repository

@@ -13,6 +13,10 @@ def unknown(name: str) -> str:
     return f"\0{name}\0"
 
 
+def is_true(written: object) -> bool:
+    return str(written).lower() in ("true", "yes", "on", "1")
+
+
 def has_unknown(word: str) -> bool:
     return "\0" in word
 
@@ -27,6 +31,9 @@ class Launch:
     folder: str = ""
     name: str = ""
     position: int = 0  # its line in the input
+    loading: dict[str, Any] = field(default_factory=dict)  # a role's `load` and `idle`
+    aliases: list[str] = field(default_factory=list)  # the names that its clients ask for
+    share: str = ""
 
 
 @dataclass
@@ -54,4 +61,5 @@ class Found:
 class Imported:
     roles: dict[str, dict[str, Any]] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)  # role -> the model's name in the API
+    launches: dict[str, Launch] = field(default_factory=dict)  # by role
     warnings: list[str] = field(default_factory=list)

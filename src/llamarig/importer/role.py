@@ -34,9 +34,11 @@ def add(imported: Imported, launch: Launch, build: Build, engines: Mapping[str, 
     is_other = containers.NOT_LLAMA_SERVER.search(launch.image)
     role = maker.other_server() if is_other else maker.llama_server(build, engines)
     if "model" in role or "command" in role:
+        role |= launch.loading
         stem = GGUF_ENDING.sub("", posixpath.basename(role.get("model", "model")))
         name = _free_name(launch.name or maker.alias or stem, role, imported)
         imported.roles[name] = role
+        imported.launches[name] = launch
         imported.aliases[name] = maker.alias or launch.name
     elif len(launch.words) > 1 or launch.env or launch.name:
         name = launch.name or "A command"

@@ -11,9 +11,10 @@ from llamarig.common.errors import InputError
 from llamarig.config import entries, yamlfile
 from llamarig.config.catalogue import Catalogue
 from llamarig.config.project import Project
-from llamarig.config.roles import SERVICE_NAME, Role
+from llamarig.config.roles import Role
 from llamarig.config.services import Host
 from llamarig.config.validation import validate
+from llamarig.importer import services
 from llamarig.importer.found import Imported
 
 FIRST_PORT = 8080
@@ -33,6 +34,7 @@ def read(data: bytes, source: str, root: Path | None, name: str) -> Imported:
             (former,) = imported.roles
             imported.roles = {name: imported.roles[former]}
             imported.aliases = {name: imported.aliases[former]}
+            imported.launches = {name: imported.launches[former]}
     for called, role in imported.roles.items():
         validate(Role, yamlfile.parse(_text(role), f"{source}, as the role {called}"), called)
     return imported
@@ -61,25 +63,44 @@ def write(project: Project, imported: Imported, host: str, force: bool) -> list[
 
 
 def _add_services(project: Project, host: Host, imported: Imported) -> list[str]:
-    """Each is named as clients knew its model, where a service can have that name."""
-    taken = {service.port for service in host.services.values()}
-    services: dict[str, dict[str, object]] = {}
+    shares = {service.port: service.share for service in host.services.values()}  # by port: that of whoever has it
+    shares |= {each.port: "" for each in (host.variables.rig_gateway, host.variables.rig_metrics) if each}
+    new: dict[str, dict[str, object]] = {}
     done = []
-    for role_name, role in imported.roles.items():
-        alias = imported.aliases.get(role_name, "")
-        name = alias if re.fullmatch(SERVICE_NAME, alias) and alias not in services else role_name
+    for name, entry in services.entries_for(imported).items():
         if name in host.services:
             done.append(f"{host.name} has a service {name} already, which is left as it is")
             continue
+        role, share = imported.roles[entry["role"]], entry.get("share", "")
+        _require_the_same_load(host, share, role)
         port = role.get("port", FIRST_PORT)
-        while port in taken:
+        while port in shares and not (share and shares[port] == share):
             port += 1
-        taken.add(port)
-        services[name] = {"role": role_name, "port": port}
-    if services:
-        file = entries.add_services(project, host.name, services)
-        done += [f"added {name} to {host.name}, on port {entry['port']}, in {file}" for name, entry in services.items()]
+        shares[port] = share
+        new[name] = {"role": entry["role"], "port": port} | entry
+    if new:
+        file = entries.add_services(project, host.name, new)
+        done += [f"added {name} to {host.name}, on port {entry['port']}, in {file}" for name, entry in new.items()]
     return done
+
+
+def _require_the_same_load(host: Host, share: str, role: dict[str, object]) -> None:
+    for service in host.services.values():
+        if share and service.share == share and bool(service.demand) != ("load" in role):
+            raise InputError(
+                f"{service.name} on {host.name} has the share {share} already, with another `load`.",
+                "Give it another share, and import again.",
+            )
+
+
+def advice(project: Project, imported: Imported, host: str) -> list[str]:
+    """What is left for the user to do."""
+    found = []
+    if any("load" in role for role in imported.roles.values()) and not project.gateways:
+        found.append("A gateway is needed to load models on demand. Give a host `rig_gateway: {port: 8000}`.")
+    if not host and any(len(entry) > 1 for entry in services.entries_for(imported).values()):
+        found.append("Shares and aliases belong to services. Import again with --host to keep them.")
+    return found
 
 
 def _text(role: object) -> str:

@@ -101,7 +101,7 @@ def import_(
     """
     from llamarig.config.project import Project, find_root
     from llamarig.config.yamlfile import MAX_BYTES
-    from llamarig.importer import saving
+    from llamarig.importer import saving, services
 
     piped = file in (None, "-")
     if piped and sys.stdin.isatty():
@@ -113,13 +113,14 @@ def import_(
         raise InputError(f"{file}: {error.strerror}.", "Check the path.") from None
     imported = saving.read(data, "the input" if piped else str(file), find_root(Path.cwd()), name)
     if json or is_dry(context):
-        print_json({"roles": imported.roles, "warnings": imported.warnings})
+        print_json({"roles": imported.roles, "services": services.entries_for(imported), "warnings": imported.warnings})
     if not imported.roles:
         raise InputError(
             "Found no llama-server command with a model.", " ".join(imported.warnings) or "Paste the whole command."
         )
     if not (json or is_dry(context)):
-        for done in saving.write(Project.find(Path.cwd()), imported, host, force):
+        project = Project.find(Path.cwd())
+        for done in saving.write(project, imported, host, force):
             terminal.line(done)
-        for warning in imported.warnings:
+        for warning in (*imported.warnings, *saving.advice(project, imported, host)):
             terminal.warning(warning)

@@ -1,0 +1,111 @@
+"""A llama-swap configuration. Its models become services that load on demand."""
+
+import re
+from typing import Any
+
+from llamarig.common.errors import InputError
+from llamarig.config.validation import assignments, listed
+from llamarig.importer import words
+from llamarig.importer.found import Found, Launch, is_true
+from llamarig.importer.script import Script
+
+MAX_MACRO_DEPTH = 10
+MACRO = re.compile(r"\$\{([\w.-]+)\}")
+KEYS_NOT_MISSED = ("cmd", "env", "macros", "proxy", "cmdStop", "checkEndpoint", "ttl", "aliases")
+FOLLOWS_GLOBAL_TTL = "-1"
+
+
+def read(tree: dict[str, Any], found: Found) -> None:
+    launches = {}
+    for name, model in (tree.get("models") or tree).items():
+        if isinstance(model, dict) and model.get("cmd"):
+            macros = {**(tree.get("macros") or {}), **(model.get("macros") or {}), "MODEL_ID": name}
+            if launch := _launch(str(name), model, macros, found):
+                launch.aliases = [str(name), *(_expanded(each, macros) for each in listed(model.get("aliases") or []))]
+                ttl = _expanded(str(model.get("ttl") or FOLLOWS_GLOBAL_TTL), macros)
+                if ttl == FOLLOWS_GLOBAL_TTL:
+                    ttl = str(tree.get("globalTTL") or 0)
+                launch.loading = {"load": "on_demand", **_idle(str(name), ttl, found)}
+                launches[str(name)] = launch
+    settings = _at(tree, "routing", "router", "settings") or tree
+    resident = _read_groups(settings.get("groups") or {}, launches, found)
+    _keep_loaded([*resident, *listed(_at(tree, "hooks", "on_startup", "preload") or [])], launches, found)
+    if settings.get("matrix"):
+        found.warnings.append("llama-swap's matrix was left out. Models that fit together are loaded together.")
+
+
+def _at(tree: Any, *keys: str) -> Any:
+    for key in keys:
+        tree = (tree or {}).get(key)
+    return tree
+
+
+def _idle(name: str, ttl: str, found: Found) -> dict[str, object]:
+    if not re.fullmatch(r"\d{1,9}", ttl):
+        found.warnings.append(f"{name}: its ttl is not a number of seconds, and was left out.")
+        return {}
+    return {"idle": int(ttl) or "never"}
+
+
+def _read_groups(groups: dict[str, Any], launches: dict[str, Launch], found: Found) -> list[str]:
+    """One that swaps becomes a share. Returns the members of the persistent ones."""
+    persistent = []
+    for name, group in groups.items():
+        members = [member for member in listed(group.get("members") or []) if member in launches]
+        if is_true(group.get("swap", True)) and len(members) > 1:
+            for member in members:
+                launches[member].share = re.sub(r"[^A-Za-z0-9_.]+", "-", str(name)).strip("-_.")[:100] or "group"
+        if is_true(group.get("persistent")):
+            persistent += members
+    if len(launches) > 1:
+        found.warnings.append(
+            "Models that fit together are loaded together, unless they have the same `share`. "
+            "llama-swap's groups that swap became shares; `exclusive` has no counterpart."
+        )
+    return persistent
+
+
+def _keep_loaded(names: list[str], launches: dict[str, Launch], found: Found) -> None:
+    """Only a model that nothing was ever to unload can be always loaded."""
+    for name, launch in launches.items():
+        if not set(names) & set(launch.aliases):
+            continue
+        if launch.share or launch.loading.get("idle") != "never":
+            found.warnings.append(
+                f"{name} is preloaded or persistent, but also swaps or has a ttl, so it loads on demand."
+            )
+        else:
+            launch.loading = {}
+
+
+def _launch(name: str, model: dict[str, Any], macros: dict[str, Any], found: Found) -> Launch | None:
+    command = _on_one_line(_expanded(model["cmd"], macros))
+    command = re.sub(r"--port[\s=]+\$\{PORT\}", "", command)
+    env = assignments(_expanded(entry, macros) for entry in model.get("env") or ())
+    launches_before = len(found.launches)
+    Script(found, env, name).statement(command, "windows" if ".exe" in command else "sh")
+    if len(found.launches) == launches_before:
+        found.warnings.append(f"{name} does not start llama-server, and was left out.")
+        return None
+    if left := [key for key in model if key not in KEYS_NOT_MISSED]:
+        found.warnings.append(f"{name}: llama-swap's {', '.join(left)} could not be carried over.")
+    return found.launches[-1]
+
+
+def _on_one_line(command: str) -> str:
+    """Without its comments and continuations."""
+    lines = [line for line in command.splitlines() if not line.lstrip().startswith("#")]
+    return " ".join(re.sub(r"\s#\s.*|\\\s*$", "", line) for line in lines)
+
+
+def _expanded(text: str, macros: dict[str, Any]) -> str:
+    def value(found: re.Match[str]) -> str:
+        return str(macros[found[1]] or "") if found[1] in macros else found[0]
+
+    for _ in range(MAX_MACRO_DEPTH):
+        if sum(len(value(found)) for found in MACRO.finditer(text)) > words.MAX_EXPANDED:
+            raise InputError(
+                f"A macro expands to over {words.MAX_EXPANDED} characters.", "Look for one that names itself."
+            )
+        text = MACRO.sub(value, text)
+    return text
