@@ -17,7 +17,7 @@ from llamarig.common import commands, files
 from llamarig.common.errors import RigError
 from llamarig.protocol import gateway, secrets, unitfile
 from llamarig.protocol.names import SECRETS, Names, slug
-from llamarig.protocol.spec import WORKER_PREFIX, Gate, Kind, Launch, Spec
+from llamarig.protocol.spec import WORKER_PREFIX, Demand, Gate, Kind, Launch, Spec
 from llamarig.protocol.state import Generation, Record, State
 
 
@@ -27,6 +27,7 @@ class Found:
     name: str
     launch: Launch
     published: tuple[str, int] | None = None  # where Docker listens for it
+    is_at_rest: bool = False  # no boot would start it, so it is taken to load on demand
 
 
 def state(rig: Rig) -> tuple[State, str]:
@@ -102,8 +103,11 @@ def _units() -> Iterator[Found]:
         if argv and file.name == names.unit(name):
             argv[1:] = [word.replace("$$", "$") for word in argv[1:]]
             env = _assigned(unitfile.words(" ".join(unitfile.settings(text, "Environment"))))
+            is_enabled = any(file.parent.glob(f"*.wants/{file.name}"))
             secret_env = unitfile.variables(files.read(names.service_file(name, SECRETS)))
-            yield Found(names.root, name, Launch("systemd", argv, env, secret_env, definition=text))
+            yield Found(
+                names.root, name, Launch("systemd", argv, env, secret_env, definition=text), is_at_rest=not is_enabled
+            )
 
 
 def _containers() -> Iterator[Found]:
@@ -123,7 +127,8 @@ def _containers() -> Iterator[Found]:
                     definition=files.read(file),
                     image=config["Image"],
                 )
-                yield Found(place[1], name, launch, (bound["HostIp"] or "0.0.0.0", int(bound["HostPort"])))
+                published = (bound["HostIp"] or "0.0.0.0", int(bound["HostPort"]))
+                yield Found(place[1], name, launch, published, is_at_rest=container["State"]["Status"] == "exited")
 
 
 def _processes() -> Iterator[Found]:
@@ -178,6 +183,7 @@ def _spec(rig: Rig, found: Found) -> Spec | None:
         tls="--ssl-cert-file" in flags,
         gate=Gate("port" if kind is Kind.RPC_WORKER else "health"),
         engine="unknown",
+        demand=Demand() if found.is_at_rest and kind.serves_a_model else None,
     )
 
 
