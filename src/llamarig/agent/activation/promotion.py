@@ -29,7 +29,7 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
         if not record.stopped:
             record.activated = time.time()
         if spec in work.defer:
-            record.proof, record.keys = Proof(), ""
+            record.proof, record.keys = Proof(files=record.proof.files if record.proof else {}), ""
     for name in work.stop:
         state.services[name].stopped = True
     for name in work.remove:

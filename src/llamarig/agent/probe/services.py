@@ -55,7 +55,7 @@ def _observe(rig: Rig, state: State, name: str, holders: list[Holder], watched: 
     if record.stopped:
         return ServiceFacts("stopped", watch=watch, downloads_changed=changed)
     if state.pause and state.wanted(name) is Wanted.PAUSED:
-        return ServiceFacts("paused", f"The host is paused {state.pause.end}.", watch=watch)
+        return ServiceFacts("paused", f"The host is paused {state.pause.end}.", watch=watch, downloads_changed=changed)
     presence = runtime.presence()
     judge = health.on_demand if runtime.spec.demand else health.condition
     condition, reason = judge(runtime, record, presence, watch)

@@ -141,7 +141,7 @@ class OnDemandMonitor(Monitor):
             stay.ready = 0
         passed = self.watch.proof or self._record.proof
         proof = stay.proof
-        if self._has_launched and passed and not self.watch.streak:
+        if self._has_launched and passed and self._record.current.is_gated and not self.watch.streak:
             proof = Proof(process.identity, passed.files)
         checkup = Checkup(self._runtime, process, self._cursor, loaded=bool(stay.ready), proof=proof)
         self.state = Watching(checkup, restarts=0)
