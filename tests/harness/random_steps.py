@@ -9,8 +9,8 @@ import subprocess
 import time
 
 from harness import faults, machines, parts
-from harness.project import eventually, finish
-from harness.watched_lab import COPIES, OWN_MODEL, PLACES, PORTS, ROOT
+from harness.project import eventually, finish, http
+from harness.watched_lab import COPIES, GATEWAY_PORT, OWN_MODEL, PLACES, PORTS, RIVALS, ROOT
 
 STEPS = {}  # each with its kind and its weight
 INTERRUPTED_SHARE = 0.25
@@ -84,9 +84,38 @@ def stop(lab, chance):
 
 @step("tasks", 4)
 def start(lab, chance):
-    name = chance.choice(list(PORTS))
-    if attempt(lab, chance, f"{chance.choice(('start', 'restart'))} --service {name}") is not None:
+    name, task = chance.choice(list(PORTS)), chance.choice(("start", "restart"))
+    lab.must_be_paused &= task != "start"
+    if attempt(lab, chance, f"{task} --service {name}") is not None:
         lab.may_be_stopped.discard(name)
+        lab.may_be_paused = False
+
+
+@step("tasks", 3)
+def pause(lab, chance):
+    """One that is cut off may have set its end all the same."""
+    length = chance.choice(("", "--for 1h", "--for 3s"))
+    lab.may_be_paused, lab.must_be_paused = True, lab.must_be_paused and length != "--for 3s"
+    if attempt(lab, chance, f"pause {length}") is not None:
+        lab.must_be_paused = length != "--for 3s"
+
+
+@step("loads", 12)
+def ask_for_a_model(lab, chance):
+    for _ in range(chance.randint(1, 3)):
+        lab.check_request(chance.choice(RIVALS))
+
+
+@step("loads", 3)
+def hang_up_on_a_load(lab, chance):
+    url, body = f"{lab.url(GATEWAY_PORT)}/v1/completions", {"model": chance.choice(RIVALS), "prompt": "Once"}
+    with contextlib.suppress(OSError):
+        http("POST", url, lab.keys["laptop"], json=body, timeout=chance.uniform(0.05, 0.6))
+
+
+@step("loads", 2)
+def leave_it_idle(lab, chance):
+    time.sleep(chance.uniform(4, 6))
 
 
 @step("tasks", 7)
@@ -96,6 +125,7 @@ def prune_or_cancel(lab, chance):
 
 @step("tasks", 2)
 def destroy(lab, chance):
+    lab.must_be_paused = False
     attempt(lab, chance, f"destroy --yes {chance.choice(('', '--models', '--service own'))}")
 
 
@@ -137,7 +167,7 @@ def run_another_project(lab, chance):
 
 @step("inventory edits", 5)
 def edit_flags(lab, chance):
-    args = lab.services[chance.choice(("fetched", "own"))]["args"]
+    args = lab.services[chance.choice(("fetched", "own", "lazy"))]["args"]
     args.update(chance.choice([{"top-k": chance.randrange(1, 50)}] * 3 + [{"rope-freq-base": 1}]))  # it talks nonsense
 
 
@@ -213,6 +243,7 @@ def damage_a_record(lab, chance):
 
 @step("damage", 1)
 def lose_the_state_and_its_copy(lab, chance):
+    lab.must_be_paused = lab.knows_its_shares = False
     lab.box.sh(f"rm -f {ROOT}/state.json {ROOT}/{COPIES['state.json']}", "rig")
 
 
@@ -253,8 +284,9 @@ def repair(lab, chance=None):
     for entry in lab.services.values():
         entry["args"].pop("rope-freq-base", None)
     lab.deploy_begins()
-    for task in ("deploy", "start"):
+    for task in ("deploy", "start", "start"):  # the first may only end a pause
         print(lab.project.run(f"{task} --host box").text)
     lab.deploy_passed()
     lab.may_be_stopped.clear()
+    lab.may_be_paused = lab.must_be_paused = False
     eventually(lambda: lab.project.run("status", None).status == 0, 60, every=1)

@@ -15,7 +15,8 @@ from llamarig.common import files
 from llamarig.protocol.names import FOLDERS
 
 ROOT = "/home/rig/rig"
-PORTS = {"fetched": 8080, "own": 8081, "extra": 8082}
+PORTS = {"fetched": 8080, "own": 8081, "extra": 8082, "lazy": 8083, "lazier": 8084}
+RIVALS = ("lazy", "lazier")  # they load on demand, in one share
 GATEWAY_PORT = 8000
 OWN_MODEL = "models/own.gguf"
 REGISTRY = "services/rig-gateway/registry.json"
@@ -48,6 +49,8 @@ class WatchedLab:
         self.keys, self.revoked = {}, {}  # by person
         self.keyed = True  # whether the models' own ports must ask for a key
         self.may_be_stopped, self.stopped_in_backup = set(), set()
+        self.may_be_paused = self.must_be_paused = False
+        self.knows_its_shares = True  # not where the state was lost, until the next deploy
         self.good_lock = ""  # while the lock file has conflict markers
         self.counts = collections.Counter()
 
@@ -57,12 +60,14 @@ class WatchedLab:
             self.plant(f"{place}/notes.txt")
         self.put_own_model()
         self.add_service("own", f"{ROOT}/{OWN_MODEL}")
+        for name, model in zip(RIVALS, (machines.inside(parts.model()), f"{ROOT}/{OWN_MODEL}"), strict=True):
+            self.add_service(name, model, load="on_demand", share="room", idle=5, gate={"kind": "completion"})
         self.project.deploy()
         self.api_key = self.read("api-key").strip()
         self.keys["laptop"] = self.project.run("key add laptop").out.strip()
 
-    def add_service(self, name, model):
-        self.services[name] = service(machines.inside(parts.server()), model, PORTS[name])
+    def add_service(self, name, model, **more):
+        self.services[name] = service(machines.inside(parts.server()), model, PORTS[name], **more)
 
     def deploy_begins(self):
         """One that drops the key may open the ports, even if it is cut off."""
@@ -70,6 +75,7 @@ class WatchedLab:
 
     def deploy_passed(self):
         self.keyed = self.host.get("rig_api_key", True)
+        self.knows_its_shares = True
 
     def plant(self, path):
         self.box.sh(f"mkdir -p $(dirname {ROOT}/{path}) && echo mine > {ROOT}/{path}", "rig")
@@ -96,6 +102,7 @@ class WatchedLab:
         self.check_files()
         self.check_keys()
         self.check_ports()
+        self.check_servers()
         self.check_status()
 
     def check_files(self):
@@ -118,6 +125,28 @@ class WatchedLab:
         for name, port in PORTS.items():
             assert self._status_of(f"{self.url(port)}/props", "") != 200, f"the port of {name} is open"
 
+    def check_servers(self):
+        def running(names):
+            return [name for name in names if self.box.processes(rf"^\S+llama-server .*--port {PORTS[name]}")]
+
+        assert not (self.must_be_paused and running(PORTS)), "the host is paused, and a server runs"
+        if self.knows_its_shares and running(RIVALS) == list(RIVALS):  # one may have followed the other meanwhile
+            assert running(RIVALS) != list(RIVALS), "two of one share run together"
+
+    def check_request(self, name):
+        """Through the gateway. It is answered by that model or refused, and refused only where `status` says why."""
+        was_well = self._servers_if_all_is_well()
+        body = {"model": name, "prompt": "The capital of France is", "max_tokens": 4, "temperature": 0}
+        try:
+            reply = http("POST", f"{self.url(GATEWAY_PORT)}/v1/completions", self.keys["laptop"], json=body, timeout=30)
+        except requests.RequestException:
+            reply = None
+        if reply is not None and reply.ok:
+            self.counts["answered on demand"] += 1
+            assert reply.json()["model"] == name and not self.must_be_paused, f"{name} was asked: {reply.text}"
+        elif was_well and was_well.get("rig-gateway") and not (self.may_be_paused or name in self.may_be_stopped):
+            assert self._servers_if_all_is_well() is None, f"status exits 0, and {name} is not loaded for a request"
+
     def check_status(self):
         """A server may be restarted between two looks, so only one that was well before and after counts."""
         servers = self._servers_if_all_is_well()
@@ -125,7 +154,9 @@ class WatchedLab:
             self.counts["status exited 1"] += 1
             return
         self.counts["status exited 0"] += 1
-        for name in sorted(set(self.services) - self.may_be_stopped):
+        for name in sorted(set(self.services) - self.may_be_stopped - set(RIVALS)):
+            if self.may_be_paused and not servers[name]:
+                continue
             self.counts["answers checked"] += 1
             if not answers(self.url(PORTS[name]), self.api_key):
                 assert self._servers_if_all_is_well() != servers, f"status exits 0, and {name} does not answer"

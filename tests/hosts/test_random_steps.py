@@ -16,12 +16,20 @@ def test_the_promises_hold_after_every_step(lab):
     random_steps.walk(lab, seed=1, count=25)
     random_steps.repair(lab)
     lab.check()
-    assert lab.counts["status exited 1"] and lab.counts["answers checked"]
+    lab.check_request("lazy")
+    assert lab.counts["status exited 1"] and lab.counts["answers checked"] and lab.counts["answered on demand"]
 
     # Each check can fail.
     (lab.root / "models/notes.txt").unlink()
     with pytest.raises(AssertionError, match="files are gone"):
         lab.check_files()
+    lab.must_be_paused = True
+    with pytest.raises(AssertionError, match="a server runs"):
+        lab.check_servers()
+    lab.must_be_paused = False
+    lab.project.run("stop --host box --service lazy")
+    with pytest.raises(AssertionError, match="lazy is not loaded"):
+        lab.check_request("lazy")
     lab.project.run("stop --host box --service own")
     with pytest.raises(AssertionError, match="own does not answer"):
         lab.check_status()
