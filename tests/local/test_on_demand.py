@@ -1,10 +1,13 @@
 """Real servers that load on demand, behind real HAProxy."""
 
+import contextlib
+import json
 import os
 import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import pytest
 
@@ -76,6 +79,23 @@ def test_rivals_take_turns_and_no_request_is_cut(local, tiny, front):
     assert local.states() == {"one": "healthy", "two": "idle"}
     local.run("stop two")
     assert "stopped" in ask(gateway, "two").text and not local.incidents("one") + local.incidents("two")
+
+
+@pytest.mark.slow
+def test_a_model_that_was_to_go_stays_once_its_rivals_waiter_has_hung_up(local, tiny, front):
+    for name in ("one", "two"):
+        local.services()[name] = tiny(
+            args=WORDY | {"parallel": 2, "ctx-size": 4096}, load="on_demand", share="gpu", turn=1
+        )
+    gateway = address, key = front()
+    body = {"model": "one", "prompt": "Once", "max_tokens": 2000, "stream": True} | ENDLESS
+    with contextlib.closing(HTTPConnection(address.removeprefix("http://"))) as stream:
+        stream.request("POST", "/v1/completions", json.dumps(body), {"Authorization": f"Bearer {key}"})
+        assert stream.getresponse().read(5) == b"data:"
+        with pytest.raises(OSError, match="timed out"):
+            http("POST", f"{address}/v1/completions", key, json={"model": "two"}, timeout=3)
+        assert local.status("one")["reason"] == "It is being unloaded."
+        assert ask(gateway, "one").ok and (loads(local, "one"), loads(local, "two")) == (2, 1)
 
 
 def test_a_load_that_fails_tells_its_waiters_and_is_not_repeated(local, tiny, front, alerts, tmp_path):

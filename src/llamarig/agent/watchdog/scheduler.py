@@ -1,6 +1,6 @@
 """Hears what the gateways ask for, and decides which of the models that load on demand have room."""
 
-import dataclasses
+import contextlib
 import threading
 import time
 from collections.abc import Callable
@@ -78,13 +78,15 @@ class Scheduler:
         self._note_waiting(state, before, usage)
         has_work = self._waiting.keys() - before.stays.keys() or (before.displaced and not state.trial)
         room = self._survey(state, before) if has_work else None
-        with residency.changing(self._rig) as loads:
+        with contextlib.ExitStack() as locks, residency.changing(self._rig) as loads:
             if report.current_state(self._rig) is not state or _servers(loads) != _servers(before):
                 self.wake()
                 return
             busy = {name for name, each in usage if each.is_busy}
             turns = Turns(loads, _demands(state), busy, time.monotonic(), in_trial=bool(state.trial))
             self._decide(state, turns, room)
+            if not (state.trial and loads.guest):
+                self._call_back(turns, locks)
             has_news = _orders(loads) != _orders(before)
         if has_news:
             self._wake_monitors()
@@ -103,9 +105,6 @@ class Scheduler:
             )
         elif room and loads.displaced:
             turns.put_back(room)
-        if not (state.trial and loads.guest):
-            for name in self._waiting.keys() & loads.stays.keys() - turns.in_the_way:
-                self._call_back(name, loads)
 
     def _latest_usage(self) -> list[tuple[str, Usage]]:
         recent = [usage for at, usage in list(self._heard.values()) if time.monotonic() - at < HEARD_SECONDS]
@@ -143,11 +142,15 @@ class Scheduler:
             if state.services[name].current.spec.backend == "cuda" and (problem := self._gpu.problem(HEARD_SECONDS)):
                 turns.block(name, problem.name, problem.cause, problem.remedy)
 
-    def _call_back(self, name: str, loads: Residency) -> None:
-        """It is asked for again and is in nobody's way, so it need not go, unless it is already being stopped."""
-        with files.locked(self._rig.service_lock(name), wait=False) as ours:
-            if ours and loads.stays[name].leaving != "fault":
-                loads.stays[name] = dataclasses.replace(loads.stays[name], leaving="")
+    def _call_back(self, turns: Turns, locks: contextlib.ExitStack) -> None:
+        """One that is asked for again and is in nobody's way need not go, unless it is already being stopped.
+
+        Its lock is kept until the change is written.
+        """
+        for name, stay in turns.loads.stays.items():
+            may_stay = name in self._waiting and name not in turns.in_the_way and stay.leaving != "fault"
+            if may_stay and locks.enter_context(files.locked(self._rig.service_lock(name), wait=False)):
+                stay.leaving = ""
 
 
 def _demands(state: State) -> dict[str, Demand]:
