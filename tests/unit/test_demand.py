@@ -51,9 +51,9 @@ def stay(ready=100, quiet=50, **more):
     return Stay(since=0, used=NOW - quiet, ready=ready and NOW - ready, **more)
 
 
-def arranged(stays, waiting, busy=(), freed=0, in_trial=False, **of_room):
+def arranged(stays, waiting, busy=(), freed=0, due=0, in_trial=False, **of_room):
     """`waiting` has the seconds for which each has."""
-    loads = Residency(stays=dict(stays), freed=freed and NOW - freed)
+    loads = Residency(stays=dict(stays), freed=freed and NOW - freed, due_mib={GPU: due})
     turns = Turns(loads, dict.fromkeys(NEEDS, Demand(turn=30)), busy, NOW, in_trial)
     turns.arrange({name: NOW - seconds for name, seconds in waiting.items()}, room(stays, **of_room))
     said = [f"{name} loads" for name in loads.stays if name not in stays]
@@ -81,7 +81,20 @@ CASES = {
         ["other card loads"],
     ),
     "asked for while it leaves": ({"tiny": stay(leaving="idle")}, {"tiny": 1}, {}, ["tiny leaves"]),
-    "memory that is slow to come free": ({"tiny": stay()}, {"large": 2}, {"taken": 10000, "freed": 1}, []),
+    "memory that is slow to come free": (
+        {"small": stay()},
+        {"medium": 2},
+        {"taken": 9000, "freed": 1, "due": 18000},
+        [],
+    ),
+    "or never does": ({"small": stay()}, {"medium": 9}, {"taken": 9000, "freed": 6, "due": 18000}, ["small leaves"]),
+    "no refusal while it may": ({}, {"large": 0}, {"taken": 10000, "freed": 1}, []),
+    "no wait for what was never there": (
+        {},
+        {"large": 2},
+        {"keep_free": {GPU: 5000}, "freed": 1, "due": 19000},
+        ["large loads"],
+    ),
     "a game has the card, and nobody goes in vain": (
         {"tiny": stay()},
         {"large": 9},

@@ -37,9 +37,11 @@ class Room:
         return {
             device
             for device, mib in need.mib.items()
-            if device in self.free
-            and mib + need.spare_mib.get(device, 0) + self.keep_free.get(device, 0) > self._free(device, without)
+            if device in self.free and mib + need.spare_mib.get(device, 0) > self.usable(device, without)
         }
+
+    def usable(self, device: str, without: Collection[str] = ()) -> int:
+        return self._free(device, without) - self.keep_free.get(device, 0)
 
     def fixed_rival(self, need: Need) -> str:
         return next((other.name for other in self.fixed if other.name != need.name and _take_turns(need, other)), "")

@@ -14,6 +14,7 @@ from llamarig.protocol.spec import Demand
 PATIENCE_SECONDS = 2  # for the next request of clients that were at work while another model was waited for
 SAME_MOMENT_SECONDS = 0.1
 BLOCKED_SECONDS = 10
+NOISE_MIB = 256  # of other programs, between two measurements
 NO_ROOM = "no-room"
 
 
@@ -45,13 +46,14 @@ class Turns:
             lacking = room.lacking(need)
             if self.in_trial and (room.lacking(need, without=victims) or self._has_a_rival_in_trial(need, room)):
                 continue  # the trial's end will tell
-            if lacking and self._is_settling(waiting[name]):
-                pass
-            elif obstacle := _obstacle(need, room):
+            obstacle = _obstacle(need, room)
+            if self._is_settling() and (obstacle or self._is_owed(lacking, room)):
+                pass  # a moment will tell
+            elif obstacle:
                 self.block(name, NO_ROOM, obstacle, "End what holds its room, or `stop` another service.")
                 continue
             elif victims:
-                self._ask_to_leave(victims, waiting[name])
+                self._ask_to_leave(victims, waiting[name], room)
             else:
                 self.loads.admit(name, Stay(since=self.now, used=self.now))
                 self.in_the_way.update(self.loads.stays)  # nothing is known of those after it
@@ -65,7 +67,7 @@ class Turns:
         name = max(self.loads.displaced, key=lambda name: self.loads.displaced[name])
         need = room.needs[name]
         has_a_rival = room.fixed_rival(need) or any(are_rivals(need, room.needs[other]) for other in room.loaded)
-        if not has_a_rival and room.lacking(need) and self._is_settling(since=0):
+        if not has_a_rival and room.lacking(need) and self._is_settling():
             return
         used = self.loads.displaced.pop(name)
         if not (name in self.loads.stays or _obstacle(need, room) or room.victims(need, self.loads.first_to_go())):
@@ -78,14 +80,19 @@ class Turns:
         guest = self.loads.guest
         return bool(room.fixed_rival(need) or (guest and are_rivals(need, guest)))
 
-    def _is_settling(self, since: float) -> bool:
-        """A server has ended since then, and its memory may not show as free yet."""
-        freed = self.loads.freed
-        return freed > since and self.now - freed < SETTLE_SECONDS
+    def _is_settling(self) -> bool:
+        """A server has just ended, and its memory may not show as free yet."""
+        return bool(self.loads.freed) and self.now - self.loads.freed < SETTLE_SECONDS
 
-    def _ask_to_leave(self, victims: list[str], waited_since: float) -> None:
+    def _is_owed(self, devices: set[str], room: Room) -> bool:
+        due = self.loads.due_mib
+        return any(room.usable(device) < due[device] - NOISE_MIB for device in devices & due.keys())
+
+    def _ask_to_leave(self, victims: list[str], waited_since: float, room: Room) -> None:
         """All together, or none."""
         if all(self._yields(name, waited_since) for name in victims):
+            if any(self.loads.stays[name].leaving != "room" for name in victims):  # once, while they hold their memory
+                self.loads.due_mib = {device: room.usable(device, without=victims) for device in room.free}
             for name in victims:
                 stay = self.loads.stays[name]
                 stay.leaving = "fault" if stay.leaving == "fault" else "room"

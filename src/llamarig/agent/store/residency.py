@@ -60,11 +60,14 @@ class Residency:
     guest: Need | None = None  # of the server that a trial is about to start, or is checking
     displaced: dict[str, float] = field(default_factory=dict)  # by a trial; each with when it was last used
     freed: float = 0  # when a server last ended, if none has been given room since
+    due_mib: dict[str, int] = field(
+        default_factory=dict
+    )  # by device: what is to be usable once those leaving have gone
 
     def admit(self, name: str, stay: Stay) -> None:
         self.stays[name] = stay
         self.displaced.pop(name, None)
-        self.freed = 0
+        self.freed, self.due_mib = 0, {}
 
     def release(self, name: str) -> None:
         if self.stays.pop(name, None):
