@@ -58,13 +58,14 @@ class Gating:
         in_turn = [spec for spec in self._work.start if spec.demand]
         in_turn.sort(key=lambda spec: last_used.get(spec.name, 0))
         for spec in in_turn:
-            self._gate(spec, install=True)
-            if spec is in_turn[-1] and spec.name in last_used:
+            stays = spec is in_turn[-1] and spec.name in last_used
+            self._gate(spec, install=True, stays=stays)
+            if stays:
                 return self._runtime(spec)
             self._runtime(spec).stop()
         return None
 
-    def _gate(self, spec: Spec, install: bool) -> None:
+    def _gate(self, spec: Spec, install: bool, stays: bool = False) -> None:
         gate, runtime = self._gates[spec.name], self._runtime(spec)
         with guests.room_for(self._context, spec):
             salvage.require_port(self._context.rig, spec)
@@ -73,6 +74,8 @@ class Gating:
             if install:
                 runtime.install()
             admission.admit(self._context, runtime, gate)
+            if stays:
+                guests.hold_room(self._context.rig, spec.name)
 
     def _measure_in_turn(self, old: Generation) -> Figures:
         """Starts a generation just for that. Where it no longer loads, the figures from its own gate count."""

@@ -53,6 +53,13 @@ def room_for(context: Context, spec: Spec) -> Iterator[None]:
             loads.freed = time.monotonic()
 
 
+def hold_room(rig: Rig, name: str) -> None:
+    """For a guest that is to stay loaded, until `hand_back`."""
+    now = time.monotonic()
+    with residency.changing(rig) as loads:
+        loads.admit(name, Stay(since=now, used=now, is_put_back=True))
+
+
 def hand_back(rig: Rig, loaded: Runtime | None) -> None:
     """After a promotion. `loaded` is a candidate that stays so. What is now stopped or paused is not put back."""
     on_demand = rig.state().names(Wanted.ON_DEMAND)
@@ -71,7 +78,7 @@ def await_the_displaced(context: Context) -> None:
     rig = context.rig
     state = rig.state()
     loads = residency.read(rig)
-    loading = [name for name, stay in loads.stays.items() if not stay.ready and stay.used < stay.since]
+    loading = [name for name, stay in loads.stays.items() if stay.is_put_back and not stay.ready]
     for name in state.names(Wanted.ON_DEMAND):
         if name in (*loads.displaced, *loading):
             context.phase(f"putting {name} back")

@@ -71,7 +71,7 @@ class Turns:
             return
         used = self.loads.displaced.pop(name)
         if not (name in self.loads.stays or _obstacle(need, room) or room.victims(need, self.loads.first_to_go())):
-            self.loads.admit(name, Stay(since=self.now, used=used))
+            self.loads.admit(name, Stay(since=self.now, used=used, is_put_back=True))
 
     def block(self, name: str, kind: str, cause: str, remedy: str) -> None:
         self.loads.unable[name] = Inability(self.now + BLOCKED_SECONDS, cause, remedy, obstacle=kind)
