@@ -24,6 +24,7 @@ from llamarig.agent.store import notes
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import machine, processes
 from llamarig.agent.system.processes import Process
+from llamarig.agent.uplink import report
 from llamarig.agent.watchdog import probation
 from llamarig.agent.watchdog.alerts import Alerts
 from llamarig.agent.watchdog.checkup import Checkup
@@ -155,7 +156,7 @@ class Monitor(threading.Thread):
     def _turn(self) -> Iterator[bool]:
         """Whether we may act: no activation holds the service or has replaced it."""
         with files.locked(self._rig.service_lock(self._spec.name), wait=False) as held:
-            yield held and self.watches(self._rig.state())
+            yield held and self.watches(report.current_state(self._rig))
 
     # While its process runs.
 

@@ -63,6 +63,7 @@ class OnDemandMonitor(Monitor):
             if self._stay and not self._stay.ready:  # its waiters must not wait for ever
                 failure = failures.describe(error)
                 self._release(Inability(time.monotonic() + FIRST_PAUSE_SECONDS, failure.cause, failure.remedy))
+                self._next_search = 0  # its server may have started all the same
             raise
 
     def _step(self) -> None:
