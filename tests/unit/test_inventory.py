@@ -110,6 +110,7 @@ def test_yaml_does_not_mangle_a_ref(tmp_path, ref):
         ("port: 8080", "idle: 60", "has `idle`, which is for a service that is loaded on demand"),
         ("port: 8080", "load: on-demand", "Did you mean 'on_demand'"),
         ("port: 8080", "idle: 15m", "a number of seconds above 0, or never"),
+        ("port: 8080", "turn: 0.1", "turn is wrong"),
         ("port: 8080", "idle: 0", "a number of seconds above 0, or never"),
         (ARGS, "share: a\n        other: {share: a, load: on_demand, model: /m.gguf}", "only one loads on demand"),
         ("8080", "80800", "hosts.yml:6: rig_services.chat.port is wrong"),

@@ -113,7 +113,7 @@ class Role(Model):
     port: Port | None = Field(default=None, description="Without it, one is chosen once and kept.")
     load: Load | None = Field(default=None, description="on_demand: when a request through the gateway asks for it.")
     idle: Idle = Field(default=None, description="Seconds without a request until it is unloaded, or never.")
-    turn: Seconds | None = Field(
+    turn: Annotated[float, Field(ge=1)] | None = Field(
         default=None, description="How long it may stay busy while another waits for its room."
     )
     keep_cache: bool | None = Field(default=None, description="Save its slots before an unload, and restore them.")
