@@ -166,4 +166,5 @@ def test_a_conversation_outlasts_a_swap_but_not_its_model(local, tiny, front, tm
 def test_without_a_gateway_plan_says_that_one_is_needed(local, tiny):
     local.services()["chat"] = tiny(load="on_demand")
     assert "A gateway is needed to load chat" in local.run("plan").text
+    assert "A gateway is needed" in local.run("doctor", 1).out
     assert "A gateway is needed" in local.deploy(status=2).err and not local.rig_root.exists()

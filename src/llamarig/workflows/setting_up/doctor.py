@@ -1,6 +1,7 @@
 """Checks a host and its part of the inventory. It changes nothing."""
 
 from llamarig.common.errors import RigError
+from llamarig.config import naming
 from llamarig.connections.session import Session
 from llamarig.planning import findings
 from llamarig.planning.plan import Scope
@@ -11,6 +12,8 @@ from llamarig.workflows.steps import gathering
 def examine(session: Session) -> Examination:
     facts = session.facts
     found = findings.about_host(session.probed)
+    if lack := naming.lack_of_gateway(session.lab.project, session.host):
+        found.append(Finding("problem", lack.cause, lack.remedy))
     for name in session.host.names:
         found += _about_service(session, name)
     return Examination(
