@@ -1,0 +1,117 @@
+"""Models that load on demand, beside updates, slow gates and interruptions."""
+
+import os
+import signal
+import socket
+from concurrent import futures
+
+import pytest
+
+from harness import parts
+from harness.project import answers, eventually, finish, http
+
+pytestmark = pytest.mark.slow
+
+LAZY = {"load": "on_demand", "share": "gpu"}
+PLAIN = {"kind": "completion", "max_slowdown": 0.9}
+
+
+@pytest.fixture
+def held_up(tmp_path):
+    """The real server, which does not begin to load while the file `hold` is there."""
+    hold, wrapper = tmp_path / "hold", tmp_path / "llama-server"
+    wait = f'case "$*" in *--version*) ;; *) while [ -e {hold} ]; do echo waiting; sleep 0.2; done ;; esac'
+    wrapper.write_text(f'#!/bin/sh\n{wait}\nexec {parts.server()} "$@"\n')
+    wrapper.chmod(0o755)
+    return {"path": wrapper}, hold
+
+
+def is_waiting(local, name):
+    log = local.rig_root / f"logs/{name}.log"
+    return log.exists() and log.read_text().endswith("waiting\n")
+
+
+def test_idle_models_are_updated_and_rolled_back_in_turn(local, tiny, fork, front):
+    def commits():
+        return {each["pins"]["engine"]["version"] for name, each in local.lock().items() if name != "rig-gateway"}
+
+    for name in ("one", "two"):
+        local.services()[name] = tiny(engine=fork.engine(), gate=PLAIN, **LAZY)
+    url, key = front()
+    assert answers(url, key, "one")
+    newest = fork.commit("Quicker kernels")
+    assert local.run("rebuild").out.count("tokens/s") == 2 and commits() == {newest}
+    assert local.states() == {"one": "healthy", "two": "idle"}
+
+    fork.commit("Trouble", "GARBAGE")
+    assert local.run("rebuild", 1).err.count("failed its gate") == 2 and commits() == {newest}
+    assert local.states() == {"one": "healthy", "two": "idle"} and answers(url, key, "two")
+    local.run("rollback --yes")
+    assert commits() == {fork.first} and local.states() == {"one": "idle", "two": "healthy"}
+    assert answers(url, key, "one")
+
+
+def test_a_load_waits_for_no_other_gate_unless_it_needs_that_room(local, tiny, front, held_up):
+    engine, hold = held_up
+    services = local.services()
+    services.update(free=tiny(load="on_demand"), rival=tiny(**LAZY))
+    url, key = front()
+    assert answers(url, key, "rival")
+    services["slow"] = tiny(engine=engine, **LAZY)
+    for interrupt in ("cancel", "kill the job", None):
+        hold.touch()
+        deploy = local.start("deploy")
+        eventually(lambda: is_waiting(local, "slow"), 60)
+        assert answers(url, key, "free") and local.states()["rival"] == "idle"
+        if interrupt == "cancel":
+            local.run("cancel")
+        elif interrupt:
+            os.kill(int((local.rig_root / "jobs/activation/pid").read_text().split()[1]), signal.SIGKILL)
+        else:
+            hold.unlink()
+        assert finish(deploy).status == (1 if interrupt else 0)
+        eventually(lambda: local.states()["rival"] == "healthy")
+        (local.rig_root / "logs/slow.log").unlink(missing_ok=True)
+    assert answers(url, key, "slow")
+
+
+def test_a_long_load_outlasts_wait_and_a_new_watchdog(local, tiny, front, held_up):
+    engine, hold = held_up
+    local.hosts["local"]["rig_gateway"]["wait"] = 5
+    local.services()["slow"] = tiny(engine=engine, load="on_demand")
+    url, key = front()
+    hold.touch()
+    with futures.ThreadPoolExecutor(1) as pool:
+        asked = pool.submit(http, "POST", f"{url}/tokenize", key, json={"model": "slow"}, timeout=120)
+        eventually(lambda: is_waiting(local, "slow"))
+        os.kill(local.watchdog(), signal.SIGKILL)
+        local.run("start")
+        with pytest.raises(futures.TimeoutError):
+            asked.result(timeout=7)
+        assert local.report("status")["services"]["slow"]["state"] == "loading"
+        hold.unlink()
+        assert asked.result().ok
+
+
+def test_a_port_that_was_taken_meanwhile_is_named(local, tiny, front):
+    local.services()["chat"] = chat = tiny(load="on_demand")
+    url, key = front()
+    with socket.create_server(("127.0.0.1", chat["port"])):
+        assert f"Port {chat['port']} of chat is held by" in http("POST", f"{url}/tokenize", key, json={}).text
+    local.run("start chat")
+    assert answers(url, key, "chat")
+
+
+def test_it_can_be_measured_and_become_always_loaded(local, tiny, front):
+    local.services()["chat"] = chat = tiny(load="on_demand")
+    url, key = front()
+    short = "--service chat --prompt 8 --tokens 4 --repeats 2"
+    assert "start --service chat" in local.run(f"bench {short}", 1).err
+    local.run("start chat")
+    local.run(f"tune {short} --budget 4")
+    assert local.states() == {"chat": "healthy"}
+    local.run(f"bench {short} --kinds code")
+    chat["load"] = "always"
+    local.deploy()
+    local.crash()
+    assert answers(url, key, "chat")
