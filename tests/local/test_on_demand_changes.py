@@ -8,7 +8,7 @@ from concurrent import futures
 import pytest
 
 from harness import parts
-from harness.project import answers, eventually, finish, http
+from harness.project import ENDLESS, WORDY, answers, eventually, finish, http
 
 pytestmark = pytest.mark.slow
 
@@ -115,3 +115,24 @@ def test_it_can_be_measured_and_become_always_loaded(local, tiny, front):
     local.deploy()
     local.crash()
     assert answers(url, key, "chat")
+
+
+def test_a_server_that_lists_no_slots_finishes_a_request_from_before_a_reload(local, tiny, front):
+    local.services().update(one=tiny(args=WORDY | {"no-slots": True}, turn=1, **LAZY), two=tiny(**LAZY))
+    url, key = front()
+    body = {"model": "one", "prompt": "Once", "max_tokens": 480} | ENDLESS
+    with futures.ThreadPoolExecutor(1) as pool:
+        asked = pool.submit(http, "POST", f"{url}/v1/completions", key, json=body, timeout=200)
+        eventually(lambda: local.states()["one"] == "healthy")
+        local.hosts["local"]["rig_gateway"]["wait"] = 99
+        local.deploy()
+        assert not asked.done() and http("POST", f"{url}/tokenize", key, json={"model": "two"}, timeout=200).ok
+        assert asked.result().json()["usage"]["completion_tokens"] == 480
+
+
+def test_the_gate_warns_where_an_engine_cannot_keep_a_cache(local, tiny, fork, front):
+    fork.commit("No saving", 'DROPS "--slot-save-path"')
+    local.services()["chat"] = tiny(engine=fork.engine(), keep_cache=True, **LAZY)
+    url, key = front()
+    assert "keep_cache gains nothing" in local.run("doctor").out and answers(url, key, "chat")
+    local.run("pause")

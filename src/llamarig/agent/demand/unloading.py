@@ -7,6 +7,8 @@ from llamarig.agent.runtimes.api import SILENT, busy_slots
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store import residency
 from llamarig.agent.store.residency import Stay
+from llamarig.agent.system import sockets
+from llamarig.agent.system.processes import Process
 from llamarig.agent.uplink import lease
 from llamarig.common import files
 
@@ -20,7 +22,7 @@ def attempt(runtime: Runtime, at_the_end: Callable[[Stay], None] = lambda _: Non
         stay = residency.read(rig).stays.get(name)
         if not stay:
             return True
-        if not (ours and stay.leaving and has_finished(runtime)):
+        if not (ours and stay.leaving and has_finished(runtime)) or _may_be_answering(runtime, stay):
             return False
         prompts.save(runtime, stay.proof)
         at_the_end(stay)
@@ -39,3 +41,12 @@ def has_finished(runtime: Runtime) -> bool:
         return True
     slots = api.slots(timeout=min(3, runtime.spec.health.drain))
     return slots.status != SILENT and not busy_slots(slots)
+
+
+def _may_be_answering(runtime: Runtime, stay: Stay) -> bool:
+    """For a server that lists no slots. A gateway counts neither direct requests nor those from before its reload."""
+    process = Process.from_identity(stay.proof.process) if stay.proof else None
+    if not (process and process.alive and sockets.has_clients(process.pid, runtime.spec.port)):
+        return False
+    api = runtime.api()
+    return not (api.sleeping() or api.slots().ok)

@@ -41,6 +41,11 @@ def is_connected(peer: str) -> bool:
     return any(f"{end.address}:{end.port}" == peer for end in ends)
 
 
+def has_clients(pid: int, port: int) -> bool:
+    """Of a server, in its own network, which may be a container's."""
+    return any(_end(row[LOCAL]).port == port for row in _rows(ESTABLISHED, f"/proc/{pid}/net"))
+
+
 def connect_unix(connection: socket.socket, path: Path) -> None:
     """By way of its folder's descriptor, since a socket's path may have only 107 bytes."""
     folder = os.open(path.parent, os.O_PATH)
@@ -50,8 +55,8 @@ def connect_unix(connection: socket.socket, path: Path) -> None:
         os.close(folder)
 
 
-def _rows(state: str) -> list[list[str]]:
-    lines = [line for table in ("tcp", "tcp6") for line in files.read(f"/proc/net/{table}").splitlines()]
+def _rows(state: str, folder: str = "/proc/net") -> list[list[str]]:
+    lines = [line for table in ("tcp", "tcp6") for line in files.read(f"{folder}/{table}").splitlines()]
     return [row for row in map(str.split, lines) if row[STATE] == state]
 
 
