@@ -1,5 +1,6 @@
 """Models from a Hub that misbehaves."""
 
+import os
 import shutil
 
 import pytest
@@ -112,3 +113,14 @@ def test_a_file_that_the_user_has_is_adopted_and_never_deleted(local, hub, chat,
 def test_another_architecture_is_refused_before_its_download(local, tiny):
     local.services()["chat"] = tiny() | {"model": "distilbert/distilgpt2"}
     assert "its architecture is GPT2LMHeadModel" in local.run("plan", 2).err
+
+
+def test_a_model_that_was_cut_short_is_fetched_again_for_a_service_on_hold(local, tiny, hub):
+    hub.publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model()})
+    local.services()["chat"] = entry = tiny(gate={"kind": "health"}) | {"model": "lab/tiny:Q8_0"}
+    local.deploy()
+    entry["args"]["top-k"] = 7
+    local.deploy()
+    local.run("rollback chat")
+    os.truncate(next(local.rig_root.glob("models/**/*.gguf")), 50 << 20)
+    assert "stays on its rolled-back version" in local.deploy().err and local.status("chat")["state"] == "healthy"

@@ -81,8 +81,11 @@ def _checks_of_downloads(session: Session, plan: Plan, force: bool) -> list[Job]
     found = {}
     for name, planned in plan.services.items():
         seen = session.facts.services.get(name)
-        if force or (seen and (seen.condition == "failing" or seen.downloads_changed)):
-            for pin in filter(session.facts.has, planned.spec.pins.models.values()):
+        is_in_doubt = force or (seen and (seen.condition == "failing" or seen.downloads_changed))
+        for pin in planned.spec.pins.models.values():
+            # The plan fetches what is gone or cut short, but has no jobs for a service that a rollback holds.
+            needs_a_check = is_in_doubt if session.facts.has(pin) else name in plan.held
+            if needs_a_check:
                 work = Download(pin, session.host.variables.rig_model_dirs, verify=True)
                 found[pin.content] = Job.create(work, f"check the files of {pin.wanted}", ["check", pin.artefacts])
     return list(found.values())
