@@ -125,8 +125,11 @@ def test_a_load_that_fails_tells_its_waiters_and_is_not_repeated(local, tiny, fr
 @pytest.mark.slow
 def test_a_model_that_was_damaged_while_idle_answers_nobody(local, tiny, front, tmp_path):
     model = shutil.copy(parts.model(), tmp_path / "own.gguf")
-    local.services()["chat"] = tiny(load="on_demand") | {"model": model}
+    local.services()["chat"] = tiny(load="on_demand", idle=1) | {"model": model}
     gateway = front()
+    os.utime(model)
+    assert "has changed since it last answered" in local.run("status", 1).out and ask(gateway, "chat").ok
+    eventually(lambda: local.states() == {"chat": "idle"})
     faults.damage(model)
     assert "failed its test question" in ask(gateway, "chat").json()["error"]["message"]
     os.unlink(model)

@@ -12,7 +12,7 @@ from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.vitals import WORKING_SHARE_OF_A_CORE
 from llamarig.protocol import shortcomings
 from llamarig.protocol.facts import Condition, Watch
-from llamarig.protocol.state import Record
+from llamarig.protocol.state import Proof, Record
 
 SILENT_SECONDS = 2
 ANSWER_SECONDS = 8
@@ -64,8 +64,12 @@ def on_demand(runtime: Runtime, record: Record, presence: Presence, watch: Watch
         return "blocked" if unable.obstacle else "failing", reason
     if stay := loads.stays.get(name):
         return ("idle", "It is being unloaded.") if stay.leaving else ("loading", "")
-    if gone := [path for path, stamp in proofs.stamps(runtime).items() if not stamp]:
-        return "failing", f"It needs {gone[0]}, which is gone. Put it back, or run `deploy`."
+    passed = watch.proof or record.proof or Proof()
+    for path, stamp in proofs.stamps(runtime).items():
+        if not stamp:
+            return "failing", f"It needs {path}, which is gone. Put it back, or run `deploy`."
+        if passed.files.get(path, stamp) != stamp:
+            return "failing", f"{path} has changed since it last answered. `deploy` or its next load checks it."
     return ("failing", NEW_KEY) if _has_other_keys(runtime, record) else ("idle", "")
 
 
