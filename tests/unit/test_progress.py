@@ -10,7 +10,7 @@ from llamarig.agent.jobs import context
 from llamarig.agent.store.rig import Rig
 from llamarig.protocol.jobs import Activation
 from llamarig.protocol.spec import Kind, Launch, Spec
-from llamarig.protocol.state import Generation, Record
+from llamarig.protocol.state import Generation, Pause, Record
 
 # Of a kind that has no slots to wait for, so that nothing is asked of its port.
 CHAT = Spec("chat", "127.0.0.1", 0, Launch("process", ["server"]), kind=Kind.OTHER_IMAGE, share="gpu")
@@ -47,3 +47,15 @@ def test_only_the_service_that_runs_is_said_to_stop_and_why(tmp_path, monkeypatc
     job.phase = phases.append
     replacement.run(job, Activation("me", "deploy", **work))
     assert phases == ["letting chat finish its requests", said]
+
+
+def test_a_pause_that_has_just_ended_is_not_ended_again(tmp_path, monkeypatch):
+    rig, phases = Rig(str(tmp_path), ""), []
+    rig.create()
+    with rig.changing_state() as state:
+        state.services["chat"] = Record([Generation(2, 0, "me", "deploy", CHAT)])
+    monkeypatch.setattr(replacement, "see_it_through", lambda: None)
+    job = context.Context(rig)
+    job.phase = phases.append
+    replacement.run(job, Activation("me", "start", [CHAT], resume=Pause(until=1)))
+    assert phases == [] and rig.state().services["chat"].activated == 0

@@ -18,7 +18,7 @@ from llamarig.common.errors import RigError
 from llamarig.protocol import failures, orders
 from llamarig.protocol.jobs import Activation
 from llamarig.protocol.spec import Kind, Spec
-from llamarig.protocol.state import Proof, Record, State
+from llamarig.protocol.state import Proof, Record, State, Wanted
 
 STAYS_PAUSED = "The host stays paused. If a service is at fault, `stop` or `rollback` it, and `start` again."
 
@@ -60,6 +60,9 @@ def run(context: Context, work: Activation) -> None:
 
 def _as_a_pause_allows(state: State, work: Activation) -> Activation:
     """Nothing is gated while the GPUs are someone else's. An update is of no use without its gate."""
+    if work.resume and not state.pause:  # `start` and the set end came together, and the other was first
+        stopped = state.names(Wanted.STOPPED)
+        return dataclasses.replace(work, resume=None, start=[spec for spec in work.start if spec.name in stopped])
     if not state.pause or work.resume:
         return work
     if work.is_update:
