@@ -1,6 +1,7 @@
 """Models that load on demand, beside updates, slow gates and interruptions."""
 
 import os
+import shutil
 import signal
 import socket
 from concurrent import futures
@@ -136,3 +137,16 @@ def test_the_gate_warns_where_an_engine_cannot_keep_a_cache(local, tiny, fork, f
     url, key = front()
     assert "keep_cache gains nothing" in local.run("doctor").out and answers(url, key, "chat")
     local.run("pause")
+
+
+def test_the_gateway_and_a_loaded_model_outlast_the_loss_of_the_run_folder(local, tiny, front):
+    local.services()["chat"] = tiny(load="on_demand")
+    url, key = front()
+    assert answers(url, key, "chat")
+    pid = eventually(lambda: local.status("rig-gateway")["uptime_seconds"] > 5 and local.status("chat")["pid"])
+    shutil.rmtree(local.rig_root / "run")
+    local.services()["chat"]["aliases"] = ["talk"]  # it takes a reload
+    local.deploy()
+    assert answers(url, key, "talk") and local.status("chat")["pid"] == pid
+    shutil.rmtree(local.rig_root / "run")
+    eventually(lambda: answers(url, key, "talk"), 30)

@@ -5,6 +5,10 @@ import socket
 
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import sockets
+from llamarig.agent.system.processes import Process
+
+START_SECONDS = 5
+SOCKETS_GONE = "Its sockets under rig_root/run are gone, so it passes no request on."
 
 
 def ask(rig: Rig, command: str) -> str:
@@ -17,6 +21,12 @@ def ask(rig: Rig, command: str) -> str:
             return connection.makefile(errors="replace").read()
     except OSError:
         return ""
+
+
+def has_lost_its_sockets(rig: Rig, master: Process) -> bool:
+    """A reload would hand the same ones to the next worker, so only a restart mends that."""
+    is_ours = master.folder == str(rig.root) and master.uptime > START_SECONDS
+    return is_ours and not rig.run_file("gateway.sock").exists()
 
 
 def worker(rig: Rig) -> str:

@@ -79,8 +79,14 @@ def _reload(rig: Rig) -> None:
     process = master(rig)
     if not process or process.folder != str(rig.root):  # one under an earlier rig_root is about to be replaced
         return
+
+    def needs_a_restart() -> bool:  # which reads the new files too
+        return not process.alive or admin.has_lost_its_sockets(rig, process)
+
     # HAProxy ignores the signal while it starts.
-    commands.wait_until(lambda: admin.worker(rig), RELOAD_SECONDS)
+    commands.wait_until(lambda: admin.worker(rig) or needs_a_restart(), RELOAD_SECONDS)
+    if needs_a_restart():
+        return
     old = admin.worker(rig)
     counts.tally(rig)
     os.kill(process.pid, signal.SIGUSR2)
