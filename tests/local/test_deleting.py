@@ -11,6 +11,7 @@ from llamarig.protocol.names import FOLDERS
 THEIRS = [
     *(f"{folder}/{name}" for folder in FOLDERS for name in ("notes.txt", "my-fork/build/llama-server")),
     *("logs/mine.log", "run/mine.lock", "services/mine/compose.yml", "services/chat/notes.txt", "models/lab/a/x.gguf"),
+    "bin/my-script",
 ]
 
 
@@ -40,7 +41,7 @@ def test_the_users_files_outlast_prune_and_destroy(local, chat, fork, tmp_path):
         return {path for top in (local.rig_root, disk) for path in top.rglob("*") if path.is_file()}
 
     theirs = files() - set(local.rig_root.glob("agent/[0-9a-f]*/**/*")) - set(local.rig_root.glob("run/claim.*"))
-    theirs -= {local.rig_root / "run/reserve"}
+    theirs -= {local.rig_root / "run/reserve", local.rig_root / "bin/llamarig-host"}
     local.deploy()
     key = (local.rig_root / "api-key").read_text()
 
