@@ -152,6 +152,7 @@ EXPECTED = Footprint(expected_mib={GPU: 9000, "RAM": 100})
         (CARD, MEASURED, EXPECTED, {GPU: 10000, "RAM": 500}, {GPU: 9500}, "known"),
         (SPARK, MEASURED, EXPECTED, {"RAM": 10500}, {"RAM": 9500}, "known"),
         (CARD, MEASURED, Footprint(spare_mib=1024), {GPU: 10000, "RAM": 500}, {}, "known"),  # it fits itself
+        (CARD, MEASURED, Footprint(0, 15000, True, expected_mib={GPU: 16000}), {GPU: 16000, "RAM": 500}, {}, "known"),
         (CARD, Figures(ram_mib=500), EXPECTED, {GPU: 9000, "RAM": 500}, {}, "known"),  # as under WSL2
         (CARD, Figures(gpu_mib={"a card that is gone": 1}), None, {}, {}, "unknown"),
     ],

@@ -19,6 +19,8 @@ def of_generation(generation: Generation, cards: Nvidia) -> Need:
     makes_do = footprint.placed_by_server or footprint.spare_mib
     certain = {} if makes_do else {device: int(mib * CERTAIN_SHARE) for device, mib in on_gpus.items()}
     mib = measured if on_gpus else footprint.expected_mib | measured
+    if footprint.placed_by_server and 0 < sum(on_gpus.values()) < footprint.gpu_mib:  # it was short of room then
+        mib = dict(collections.Counter(mib) | collections.Counter(footprint.expected_mib))
     return _need(spec, cards, mib, max(footprint.spare_mib, MEASURED_MARGIN_MIB), certain)
 
 
