@@ -129,6 +129,13 @@ class Host:
     def gives_access_as(self, spec: Spec) -> bool:
         return (spec.bind, spec.keyed) == (self.bind, self.keyed)
 
+    @property
+    def named_ports(self) -> dict[int, str]:
+        """Those that the inventory names, each with the share of whoever has it."""
+        settings = (self.variables.rig_gateway, self.variables.rig_metrics)
+        of_settings = {setting.port: "" for setting in settings if setting}
+        return of_settings | {service.port: service.share for service in self.services.values() if service.port}
+
     def service(self, name: str) -> Service:
         if name not in self.services:
             raise InputError(f"{self.name} has no service '{name}'.", suggest(name, self.services))

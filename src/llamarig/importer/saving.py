@@ -63,8 +63,7 @@ def write(project: Project, imported: Imported, host: str, force: bool) -> list[
 
 
 def _add_services(project: Project, host: Host, imported: Imported) -> list[str]:
-    shares = {service.port: service.share for service in host.services.values()}  # by port: that of whoever has it
-    shares |= {each.port: "" for each in (host.variables.rig_gateway, host.variables.rig_metrics) if each}
+    shares = host.named_ports
     new: dict[str, dict[str, object]] = {}
     done = []
     for name, entry in services.entries_for(imported).items():

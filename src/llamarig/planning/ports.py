@@ -18,9 +18,7 @@ def _chosen(probed: ProbedHost) -> dict[str, int]:
     host, facts = probed.host, probed.facts
     records = ownership.records_by_new_name(probed)
     remembered = probed.checkout.seen.ports | {name: record.current.spec.port for name, record in records.items()}
-    settings = (host.variables.rig_gateway, host.variables.rig_metrics)
-    shares = {setting.port: "" for setting in settings if setting}  # by port: the share of whoever has it
-    shares |= {service.port: service.share for service in host.services.values() if service.port}
+    shares = host.named_ports
     in_use = {*shares, *remembered.values(), *(listener.port for listener in facts.listeners)}
     unused = (port for port in itertools.count(FIRST_PORT) if port not in in_use)
 
