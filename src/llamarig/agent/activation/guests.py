@@ -76,11 +76,13 @@ def hand_back(rig: Rig, loaded: Runtime | None) -> None:
 def await_the_displaced(context: Context) -> None:
     """After a trial. The watchdog loads them, as far as they still fit, and reports one that fails."""
     rig = context.rig
-    state = rig.state()
     loads = residency.read(rig)
-    loading = [name for name, stay in loads.stays.items() if stay.is_put_back and not stay.ready]
+    returning = [*loads.displaced, *(name for name, stay in loads.stays.items() if stay.is_put_back and not stay.ready)]
+    if not returning:
+        return
+    state = rig.state()
     for name in state.names(Wanted.ON_DEMAND):
-        if name in (*loads.displaced, *loading):
+        if name in returning:
             context.phase(f"putting {name} back")
             _await_return(rig, state.services[name].current.spec)
 

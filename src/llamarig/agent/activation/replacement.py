@@ -164,6 +164,8 @@ def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:
     for spec in work.start:
         runtime = runtimes.runtime_for(rig, spec)
         record = state.services[spec.name]
-        process = runtime.presence().process
-        record.proof = Proof(files=proofs.stamps(runtime)) if spec.demand else proofs.current(runtime, process)
+        if spec.demand:
+            record.proof = Proof(files=proofs.stamps(runtime))
+        else:
+            record.proof = proofs.current(runtime, runtime.presence().process)
         record.keys = rig.key_file.digest() if spec.keyed else ""
