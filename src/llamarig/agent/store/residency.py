@@ -61,9 +61,7 @@ class Residency:
     guest: Need | None = None  # of the server that a trial is about to start, or is checking
     displaced: dict[str, float] = field(default_factory=dict)  # by a trial; each with when it was last used
     freed: float = 0  # when a server last ended, if none has been given room since
-    due_mib: dict[str, int] = field(
-        default_factory=dict
-    )  # by device: what is to be usable once those leaving have gone
+    due_mib: dict[str, int] = field(default_factory=dict)  # by device: usable once those leaving have gone
 
     def admit(self, name: str, stay: Stay) -> None:
         self.stays[name] = stay
