@@ -8,6 +8,7 @@ import pytest
 
 from harness.project import eventually
 from harness.scripted_gateway import is_unanswered, refusal
+from llamarig.agent.gateway import admin
 
 LARGE = "x" * 400_000
 
@@ -78,7 +79,7 @@ def test_a_client_that_leaves_after_its_request_went_round_again_costs_no_server
     asked = gateway.begin()
     assert is_unanswered(asked)
     asked.close()
-    eventually(lambda: "ann asked chat: left" in gateway.log, 5)
+    eventually(lambda: "fe=desk" not in admin.ask(gateway.rig, "show sess"), 5)
     server.start()
     assert gateway.ask().ok and len(server.seen) == 2
 

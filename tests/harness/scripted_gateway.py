@@ -102,6 +102,8 @@ class Server:
         self.versions.add(asked.request_version)
         if body.startswith(b'{"echo"'):
             return _reply(asked, 200, json.loads(body))
+        if body.startswith(b'{"pieces"'):
+            return _stream(asked, json.loads(body)["pieces"])
         holds = b'"hold": true' in body
         with self._counted_as_open() if holds else contextlib.nullcontext():
             self._answer(asked, holds, b'"stream": true' in body)
@@ -145,6 +147,13 @@ def _reply(asked, status, body):
     text = json.dumps(body).encode()
     head = f"HTTP/1.1 {status} Scripted\r\nContent-Length: {len(text)}\r\nAccess-Control-Allow-Origin: own\r\n\r\n"
     asked.wfile.write(head.encode() + text)
+
+
+def _stream(asked, pieces):
+    asked.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
+    for piece in (*pieces, ""):
+        asked.wfile.write(b"%x\r\n%s\r\n" % (len(piece.encode()), piece.encode()))
+        time.sleep(0.01)
 
 
 class Gateway:

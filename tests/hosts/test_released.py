@@ -43,6 +43,7 @@ REPORTS = {
 CHANGING = (
     "deploy provision destroy rebuild refresh rollback prune backup restore start stop restart pause cancel switch"
 )
+NEWER = "try usage"
 ANY = {"<text>": str, "<number>": int | float, "<anything>": object}
 
 
@@ -144,9 +145,9 @@ def test_a_report_still_says_what_the_release_said(lab, name):
 
 
 def test_every_task_that_had_a_report_has_a_golden_file():
-    """Those that change a host had none, and local/test_command_line.py has theirs. The release had no `try`."""
+    """Those that change a host had none, and local/test_command_line.py has theirs. The release had no others."""
     with_json = {name for name, task in collection().tasks.items() if "json" in inspect.signature(task.body).parameters}
-    assert with_json - {*CHANGING.split(), "try"} == {line.split()[0] for line in REPORTS.values()}
+    assert with_json - {*CHANGING.split(), *NEWER.split()} == {line.split()[0] for line in REPORTS.values()}
 
 
 def test_its_services_are_updated_like_any_other(lab):

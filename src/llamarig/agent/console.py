@@ -19,8 +19,9 @@ from llamarig.agent.store.claim import Claim
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import gpus, machine
 from llamarig.agent.watchdog import supervision
+from llamarig.common import times
 from llamarig.common.errors import InputError, RigError, suggest
-from llamarig.protocol import failures, orders, spec
+from llamarig.protocol import failures, spec
 from llamarig.protocol.facts import ServiceFacts, is_well
 from llamarig.protocol.jobs import ACTIVATIONS, BY_HAND, Activation, HubAccess, Job, JobStatus
 from llamarig.protocol.orders import Order, Orders
@@ -96,7 +97,7 @@ class Console:
             case "switch":
                 self._carry_out(self._orders().switch(only))
             case "pause":
-                seconds = 0 if asked.duration is None else orders.seconds_in(asked.duration)
+                seconds = 0 if asked.duration is None else times.seconds_in(asked.duration)
                 self._carry_out(self._orders().pause(seconds))
         return 0
 

@@ -32,6 +32,7 @@ from llamarig.protocol.jobs import ACTIVATION, Failure, HubAccess, Job, JobStatu
 from llamarig.protocol.operations import Operations
 from llamarig.protocol.spec import Spec, WatchdogSettings
 from llamarig.protocol.state import Source, State
+from llamarig.protocol.usage import DayTotal, Request
 
 
 class HostOperations(Operations):
@@ -186,6 +187,18 @@ class HostOperations(Operations):
 
     def inspect_gateway(self) -> Inspection:
         return inspection.inspect(self._rig)
+
+    def usage(self, since: float, person: str, model: str) -> list[DayTotal]:
+        from llamarig.agent.usage import database, queries
+
+        with database.opened(self._rig) as opened:
+            return queries.totals(opened, since, person, model)
+
+    def requests(self, count: int, since: float, person: str, model: str) -> list[Request]:
+        from llamarig.agent.usage import database, queries
+
+        with database.opened(self._rig) as opened:
+            return queries.recent(opened, count, since, person, model)
 
     def link(self, uplinks: dict[str, Uplink]) -> dict[str, Failure]:
         with self._rig.changing_state() as state:

@@ -61,3 +61,7 @@ def visit(
 
 def succeeded(outcomes: Outcomes[T]) -> dict[str, T]:
     return {host: each for host, each in outcomes.items() if not isinstance(each, RigError)}
+
+
+def failed(outcomes: Outcomes[T]) -> dict[str, str]:
+    return {host: str(each) for host, each in outcomes.items() if isinstance(each, RigError)}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from llamarig.protocol.gateway import Key
 from llamarig.protocol.state import Record
+from llamarig.protocol.usage import DayTotal
 
 FORMAT = 1
 
@@ -15,6 +16,7 @@ class HostBackup:
     revoked: list[str] = field(default_factory=list)
     requests: dict[str, int] = field(default_factory=dict)
     services: dict[str, Record] = field(default_factory=dict)
+    usage: dict[str, list[DayTotal]] = field(default_factory=dict)  # by the database that counted them
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """What the gateway knows: its settings, each host's services, and people's keys."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,6 +11,8 @@ GATEWAY = "rig-gateway"
 FOLDER = f"services/{GATEWAY}"
 CONFIGURATION = f"{FOLDER}/haproxy.cfg"
 ARGUMENTS = ["-W", "-db", "-f", CONFIGURATION]
+USAGE_DATABASE = "usage.sqlite"  # these two are in FOLDER
+USAGE_SPOOLS = "usage-*.spool"
 MAX_HEADER_KIB = 16
 SILENT_SECONDS = 5  # without a poll, after which a host is silent
 LUA_MODULES = (
@@ -22,6 +25,7 @@ LUA_MODULES = (
     "keys.lua",
     "memory.lua",
     "messages.lua",
+    "meter.lua",
     "models.lua",
     "naming.lua",
     "queue.lua",
@@ -30,6 +34,8 @@ LUA_MODULES = (
     "reports.lua",
     "shares.lua",
     "slots.lua",
+    "spool.lua",
+    "tokens.lua",
     "usage.lua",
 )
 
@@ -78,7 +84,8 @@ class Replica:
 
     def id_on(self, host: str) -> str:
         """While a change moves a service to another port or key, it is enrolled under two of these."""
-        return f"server-{wire.digest(host, self.name, self.address, self.port, self.key, self.prefix, self.tls)}"
+        digest = wire.digest(host, self.name, self.address, self.port, self.key, self.prefix, self.tls, length=8)
+        return re.sub(r"[^A-Za-z0-9.-]", "_", f"{self.name}-on-{host}-{digest}")  # HAProxy's log calls it that
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Up
 from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
 from llamarig.protocol.spec import Spec, WatchdogSettings
 from llamarig.protocol.state import Source
+from llamarig.protocol.usage import DayTotal, Request
 
 
 class Operations(Protocol):
@@ -88,6 +89,11 @@ class Operations(Protocol):
 
     def inspect_gateway(self) -> Inspection:
         """It changes nothing, and is empty where no gateway is deployed."""
+
+    def usage(self, since: float, person: str, model: str) -> list[DayTotal]:
+        """An empty name stands for all."""
+
+    def requests(self, count: int, since: float, person: str, model: str) -> list[Request]: ...
 
     def link(self, uplinks: dict[str, Uplink]) -> dict[str, Failure]:
         """Has the host report to these gateways and no others. Returns why it cannot reach one."""

@@ -1,6 +1,5 @@
 """What start, stop, restart, switch and pause do to a host's services. It goes by the host's own records alone."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -9,9 +8,6 @@ from llamarig.protocol.facts import UNWELL, ServiceFacts
 from llamarig.protocol.jobs import Activation
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Pause, State, Wanted
-
-UNIT_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-LONGEST_PAUSE_DAYS = 365
 
 
 @dataclass(frozen=True)
@@ -120,16 +116,3 @@ def to_suspend(state: State) -> list[str]:
 def refuse_while_paused(state: State) -> None:
     if state.pause:
         raise RigError(f"The host is paused {state.pause.end}.", "`start` ends the pause.")
-
-
-def seconds_in(duration: str) -> float:
-    """Of a duration such as 3h, 90m or 1h30m."""
-    part = r"(\d+(?:\.\d+)?) *(min|[smhd]) *"
-    text = duration.strip().lower()
-    seconds = sum(float(count) * UNIT_SECONDS[unit] for count, unit in re.findall(part, text))
-    if not re.fullmatch(f"({part})+", text) or not 0 < seconds <= LONGEST_PAUSE_DAYS * UNIT_SECONDS["d"]:
-        raise InputError(
-            f"'{duration}' is not a length of time between a second and {LONGEST_PAUSE_DAYS} days.",
-            "Give a number with its unit, as in 45m, 3h, 1h30m or 2d.",
-        )
-    return seconds

@@ -26,6 +26,7 @@ SHARED_HELP = {
     "host": "A host, a group, a comma list, or all.",
     "service": "Only this service.",
     "json": "Print JSON, and nothing else, on standard output.",
+    "since": "Only from then on: 2h, 7d, today, 21:00, 2027-01-31 or '2027-01-31 21:00'.",
     "offline": "Ask no Hub, git remote or registry.",
     "take_over": "Also change and remove services that another project or a newer checkout deployed.",
 }

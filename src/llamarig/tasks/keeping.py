@@ -11,7 +11,7 @@ from llamarig.tasks.visit import Visit
 
 @task(dry=False, words=("file",), file="Where to write it. It holds the hosts' API keys, so keep it out of git.")
 def backup(_: Context, file: str | None = None, host: str = "all", json: bool = False) -> None:
-    """Save what only the hosts know: keys, which services run, history and request counts.
+    """Save what only the hosts know: keys, which services run, history and usage.
 
     Example: invoke backup ~/lab.backup
     """

@@ -3,7 +3,6 @@
 import contextlib
 import sys
 import time
-from pathlib import Path
 
 from invoke.context import Context
 from invoke.exceptions import Exit
@@ -11,7 +10,7 @@ from invoke.exceptions import Exit
 from llamarig.common.errors import InputError, suggest
 from llamarig.tasks import interrupts, terminal
 from llamarig.tasks.definition import is_dry, task
-from llamarig.tasks.visit import Visit, finish
+from llamarig.tasks.visit import Visit, finish, gateways
 
 WATCH_SECONDS = 3
 CLEAR_SCREEN = "\x1b[H\x1b[J"
@@ -124,10 +123,10 @@ def pause(_: Context, host: str = "", for_: str | None = None, json: bool = Fals
 
     Example: invoke pause --host rtx5090 --for 3h
     """
-    from llamarig.protocol import orders
+    from llamarig.common import times
     from llamarig.workflows.operating import control
 
-    seconds = 0 if for_ is None else orders.seconds_in(for_)
+    seconds = 0 if for_ is None else times.seconds_in(for_)
     Visit("pause", host, json=json).change(lambda each: control.pause(each, seconds))
 
 
@@ -180,7 +179,7 @@ def connect(
     def gather(session: Session) -> Connections:
         return clients.connections(workflow.endpoints(session, service, direct), client)
 
-    Visit("connect", host or _gateways(required=False), json=json).report(gather, views.settings)
+    Visit("connect", host or gateways(required=False), json=json).report(gather, views.settings)
 
 
 @task(
@@ -231,7 +230,7 @@ def key(
         raise InputError("`key limit` needs a limit.", "Give --models, --requests or --until.")
     if action in ("list", "revoke") and limits.given:
         raise InputError(f"`key {action}` takes no limits.", f"To change them: key limit {person or 'NAME'} ...")
-    visit = Visit("key", host or _gateways(required=True), json=json)
+    visit = Visit("key", host or gateways(otherwise=f"For a host's own servers: {ADD_TO_A_HOST}"), json=json)
     if stdin:
         adopted = keys.make(person, keys.as_typed(_read_key()))
         visit.report(lambda each: keys.adopt(each, adopted, limits), views.keys)
@@ -252,12 +251,3 @@ def _read_key() -> str:
     if sys.stdin.isatty():
         return terminal.secret("The key") or ""
     return yamlfile.decode(sys.stdin.buffer.read(yamlfile.MAX_BYTES + 1), "standard input")
-
-
-def _gateways(required: bool) -> str:
-    from llamarig.config.project import Project
-
-    if not (gateways := Project.find(Path.cwd()).gateways) and required:
-        remedy = f"Give one `rig_gateway: {{port: 8000}}`, and deploy it. For a host's own servers: {ADD_TO_A_HOST}"
-        raise InputError("No host has a gateway.", remedy)
-    return ",".join(gateways) or "all"

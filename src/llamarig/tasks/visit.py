@@ -105,6 +105,14 @@ class Visit:
             show(reports)
         finish(outcomes, any(map(is_bad, reports.values())))
 
+    def sum_up(self, outcomes: Mapping[str, object], report: T, show: Callable[[T], None]) -> None:
+        """With one report for the whole lab."""
+        if self._json:
+            print_json(report)
+        elif not all(isinstance(each, RigError) for each in outcomes.values()):
+            show(report)
+        finish(outcomes)
+
     def _the_only_host(self) -> str:
         """Of the lab, or of those that have the service."""
         project = self.lab.project
@@ -132,6 +140,16 @@ class Visit:
         from llamarig.tasks.voice import HostVoice
 
         return self._voices.setdefault(host, HostVoice(host, stderr=self._json))
+
+
+def gateways(required: bool = True, otherwise: str = "") -> str:
+    """Their hosts, as --host takes them; or all hosts. `otherwise` is a second remedy for a lab that has none."""
+    from llamarig.config.project import Project
+
+    if not (hosts := Project.find(Path.cwd()).gateways) and required:
+        remedy = f"Give one `rig_gateway: {{port: 8000}}`, and deploy it. {otherwise}"
+        raise InputError("No host has a gateway.", remedy.strip())
+    return ",".join(hosts) or "all"
 
 
 def finish(outcomes: Mapping[str, object], bad: bool = False) -> None:

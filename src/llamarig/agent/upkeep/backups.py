@@ -6,7 +6,9 @@ from llamarig.agent.gateway import control, counts, registries
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
 from llamarig.protocol.backup import HostBackup
+from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE
 from llamarig.protocol.state import KEPT_GENERATIONS, Record, State
+from llamarig.protocol.usage import DayTotal
 
 
 def take(rig: Rig) -> HostBackup:
@@ -18,6 +20,7 @@ def take(rig: Rig) -> HostBackup:
         revoked=registry.revoked,
         requests=counts.stored(rig).totals,
         services=state.restored | state.services,
+        usage=usage_of(rig),
     )
 
 
@@ -32,7 +35,28 @@ def restore(rig: Rig, saved: HostBackup) -> list[str]:
         for name, record in saved.services.items():
             if _restore_history(state, name, record):
                 done.append(f"restore the history of {name}")
+    if add_usage(rig, saved.usage):
+        done.append("restore the usage of each day")
     return done
+
+
+def usage_of(rig: Rig) -> dict[str, list[DayTotal]]:
+    if not files.exists(rig.root / FOLDER / USAGE_DATABASE):
+        return {}
+    from llamarig.agent.usage import database, queries
+
+    with database.opened(rig) as opened:
+        return queries.days_by_origin(opened)
+
+
+def add_usage(rig: Rig, saved: dict[str, list[DayTotal]]) -> bool:
+    """Says whether any of it was lacking."""
+    if not saved:
+        return False
+    from llamarig.agent.usage import database, queries
+
+    with database.opened(rig) as opened:
+        return queries.add_days(opened, saved)
 
 
 def _restore_gateway_keys(rig: Rig, saved: HostBackup) -> list[str]:

@@ -8,15 +8,18 @@ from llamarig.agent.gateway import registries
 from llamarig.agent.jobs import runner
 from llamarig.agent.store import installation, made, removal
 from llamarig.agent.store.rig import MARKER, Rig
-from llamarig.protocol.gateway import FOLDER
+from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE, USAGE_SPOOLS
 from llamarig.protocol.names import FOLDERS, HOST_COMMAND
 
-GATEWAY_KEY_FILES = ("registry.json", "registry.json.damaged", "keys.map", "counts.json")
+GATEWAY_KEY_FILES = (  # and what was counted for those keys
+    *("registry.json", "registry.json.damaged", "keys.map", "counts.json"),
+    *(USAGE_DATABASE, f"{USAGE_DATABASE}-journal", f"{USAGE_DATABASE}.damaged", USAGE_SPOOLS),
+)
 HOUSEKEEPING = {
     "cache": r"conda | ccache | pulled | pages | prompts | \.?node-22 | \.?(git|python)-[0-9a-f]{12}",
     "logs": r"(watchdog|foreign)\.own\.log(\.1)?",
     "run": r"""\.?(
-        (activation|build|changing|conda|counts|gateway|made|residency|space|state|(python-)?[0-9a-f]{12})\.lock
+        (activation|build|changing|conda|counts|gateway|made|residency|space|state|usage|(python-)?[0-9a-f]{12})\.lock
         | .+\.(service|start)-lock
         | (api-key|made|registry|state)\.copy | (gateway(-lab|-peer|-wait)?|replica-[0-9a-f]{12})\.sock
         | claim\.(lock|holder|pid) | watchdog\.(lock|about|pid|pulse) | gateway\.pending | reserve | residency
@@ -34,7 +37,7 @@ def whole_rig(rig: Rig, models: bool, keys: bool) -> list[Path]:
             found += made.traces(rig, path)
     found += [rig.root / FOLDER / name for name in removal.GATEWAY_FILES]
     if keys:
-        found += [rig.key_file.file, rig.key_file.damaged, *(rig.root / FOLDER / name for name in GATEWAY_KEY_FILES)]
+        found += [rig.key_file.file, rig.key_file.damaged, *_gateway_key_files(rig)]
     found += [rig.store.copy, rig.store.file, rig.store.damaged, *runner.folders(rig), *installation.agents(rig)]
     found.append(rig.root / HOST_COMMAND)
     for folder, names in HOUSEKEEPING.items():
@@ -75,5 +78,9 @@ def _settle_keys(rig: Rig) -> None:
         registry.hosts, registry.tokens, registry.resolved = {}, {}, {}
         registries.store(rig).write(registry)
     else:
-        for name in GATEWAY_KEY_FILES:
-            removal.remove(rig, rig.root / FOLDER / name)
+        for path in _gateway_key_files(rig):
+            removal.remove(rig, path)
+
+
+def _gateway_key_files(rig: Rig) -> list[Path]:
+    return [path for pattern in GATEWAY_KEY_FILES for path in (rig.root / FOLDER).glob(pattern)]

@@ -9,6 +9,7 @@ from llamarig.agent.activation import recovery
 from llamarig.agent.gateway import registries
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.store.rig import MARKER, Rig
+from llamarig.agent.upkeep import backups
 from llamarig.agent.watchdog import supervision
 from llamarig.common import files
 from llamarig.protocol.names import slug
@@ -29,6 +30,7 @@ def move_in(rig: Rig, former: Rig) -> None:
             state = former.state()
         supervision.remove(former)
         _copy_keys(rig, former)
+        backups.add_usage(rig, backups.usage_of(former))
         with rig.changing_state() as ours:
             if not ours.services:
                 ours.watchdog = state.watchdog

@@ -78,7 +78,7 @@ class Watchdog:
         self._gpu = GpuWatch()
         self._scheduler = Scheduler(rig, self._gpu, self._wake_monitors)
         self._memory = MemoryGuard(self._alerts)
-        self._endpoint = Endpoint(self._monitors)
+        self._endpoint = Endpoint(rig, self._monitors)
         self._routes = RouteWatch(rig, self._alerts)
         self._pause_timer = PauseTimer(rig, self._alerts)
 
@@ -110,6 +110,7 @@ class Watchdog:
         self._try("rotate the logs", self._rotate_logs)
         if GATEWAY in self._state.services:
             self._try("count the gateway's requests", lambda: counts.tally(self._rig))
+            self._try("keep the record of usage", self._record_usage)
             self._try("keep the gateway's keys", lambda: control.mend(self._rig))
             self._try("check the models through the gateway", self._routes.step)
         self._try("keep some disk in reserve", lambda: reserve.refill(self._rig))
@@ -179,6 +180,12 @@ class Watchdog:
         for gateway in uplinks.keys() - self._polls.keys():
             self._polls[gateway] = Poll(self._rig, gateway, uplinks[gateway], self._alerts, self._scheduler)
             self._polls[gateway].start()
+
+    def _record_usage(self) -> None:
+        from llamarig.agent.usage import database
+
+        with database.opened(self._rig):
+            pass
 
     def _guard_memory(self) -> None:
         self._memory.check(list(self._monitors.values()), self._state.watchdog.min_available_mib)

@@ -8,10 +8,15 @@ import typing
 from collections.abc import Mapping
 
 from llamarig.agent.store import notes
+from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import processes
 from llamarig.agent.watchdog.monitor import Monitor
+from llamarig.common.errors import RigError
+from llamarig.protocol import usage
 from llamarig.protocol.facts import Condition
+from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.spec import WatchdogSettings
+from llamarig.protocol.usage import DayTotal
 
 HEAD = "HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\r\n"
 
@@ -19,7 +24,8 @@ HEAD = "HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4; charset=utf-
 class Endpoint:
     """Answers every request alike, so it needs no HTTP server and none of its memory."""
 
-    def __init__(self, monitors: Mapping[str, Monitor]) -> None:
+    def __init__(self, rig: Rig, monitors: Mapping[str, Monitor]) -> None:
+        self._rig = rig
         self._monitors = monitors
         self._address = ("", 0)
         self._socket: socket.socket | None = None
@@ -45,10 +51,20 @@ class Endpoint:
                 with client, contextlib.suppress(OSError):
                     client.settimeout(2)
                     client.recv(8192)
-                    client.sendall((HEAD + render(dict(self._monitors))).encode())
+                    client.sendall((HEAD + render(dict(self._monitors), self._usage())).encode())
+
+    def _usage(self) -> list[DayTotal]:
+        """A failure is left to the watchdog's own duty to tell of."""
+        with contextlib.suppress(RigError, OSError, ImportError):
+            if GATEWAY in self._monitors:
+                from llamarig.agent.usage import database, queries
+
+                with database.opened(self._rig) as opened:
+                    return queries.totals(opened, since=0)
+        return []
 
 
-def render(monitors: Mapping[str, Monitor]) -> str:
+def render(monitors: Mapping[str, Monitor], days: list[DayTotal]) -> str:
     samples: dict[str, list[str]] = {"available_memory_bytes": [f" {processes.memory_mib('MemAvailable') << 20}"]}
     for name, monitor in monitors.items():
         label = f"service={json.dumps(name)}"
@@ -66,11 +82,25 @@ def render(monitors: Mapping[str, Monitor]) -> str:
             "service_tokens_per_second": watch.tokens_per_second,
             "service_draft_acceptance_ratio": watch.draft_acceptance,
         }
-        for metric, value in figures.items():
-            if value is not None:
-                samples.setdefault(metric, []).append(f"{{{label}}} {value}")
+        _add(samples, label, figures)
+    for (person, model), counts in usage.by_person_and_model(days).items():
+        figures = {
+            "requests_total": counts.requests,
+            "request_errors_total": counts.errors,
+            "uncounted_requests_total": counts.uncounted,
+            "prompt_tokens_total": counts.prompt_tokens,
+            "cached_tokens_total": counts.cached_tokens,
+            "completion_tokens_total": counts.completion_tokens,
+        }
+        _add(samples, f"person={json.dumps(person)},model={json.dumps(model)}", figures)
     lines = []
     for metric, rows in samples.items():
         lines.append(f"# TYPE llamarig_{metric} {'counter' if metric.endswith('_total') else 'gauge'}")
         lines += [f"llamarig_{metric}{row}" for row in rows]
     return "\n".join(lines) + "\n"
+
+
+def _add(samples: dict[str, list[str]], labels: str, figures: Mapping[str, float | None]) -> None:
+    for metric, value in figures.items():
+        if value is not None:
+            samples.setdefault(metric, []).append(f"{{{labels}}} {value}")

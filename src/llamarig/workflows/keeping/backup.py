@@ -1,4 +1,4 @@
-"""backup and restore, of what only the hosts know: keys, which services run, history and request counts."""
+"""backup and restore, of what only the hosts know: keys, which services run, history and usage."""
 
 from pathlib import Path
 

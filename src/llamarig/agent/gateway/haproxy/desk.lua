@@ -8,6 +8,7 @@ local keys = require("keys")
 local lab = require("lab")
 local memory = require("memory")
 local messages = require("messages")
+local meter = require("meter")
 local models = require("models")
 local naming = require("naming")
 local queue = require("queue")
@@ -20,9 +21,13 @@ local SILENCE_SECONDS = 50 -- within a request. Less than the lab's `timeout cli
 
 local desk = {}
 
+local function id_of(request)
+    return request.message.headers and request.message.headers["x-rig-request"]
+end
+
 -- The lab counts each request for as long as its client is there. An earlier worker's lab has a table of its own.
 local function has_left(request)
-    local id = request.message.headers and request.message.headers["x-rig-request"]
+    local id = id_of(request)
     local entry = id and core.backends.requests.stktable:lookup(id)
     return entry and entry.conn_cur == 0
 end
@@ -32,19 +37,14 @@ local function look_again(milliseconds)
     return act.YIELD
 end
 
-local function note(txn, request, outcome)
-    txn:Info(("%s asked %s: %s"):format(request.person, request.model and request.model.name or "-", outcome))
-end
-
-local function abandon(txn, request)
+local function abandon(request)
     memory.release(request)
-    note(txn, request, "left")
     return act.ABORT
 end
 
 local function refuse(txn, request, refusal)
     memory.release(request)
-    note(txn, request, type(refusal) == "table" and refusal.name or refusal)
+    meter.note_refusal(id_of(request), type(refusal) == "table" and refusal.name or refusal)
     txn.res:send(replies.whole_refusal(refusal))
     if messages.is_complete(request.message) then return txn:done() end
     request.discards_until = clock.now() + DISCARD_SECONDS -- most clients read nothing before they have sent everything
@@ -108,12 +108,15 @@ function desk.read_request(txn)
         return look_again(LOOK_MS)
     end
     if bytes ~= "" or not request.last_heard then request.last_heard = clock.now() end
-    if has_left(request) then return abandon(txn, request) end
+    if has_left(request) then return abandon(request) end
     if clock.now() - request.last_heard > SILENCE_SECONDS then return refuse(txn, request, "timeout") end
     local refusal = take_in(txn, request, bytes)
     if refusal then return refuse(txn, request, refusal) end
     if not request.is_whole then return look_again(LOOK_MS) end
-    if request.model then txn:set_var("txn.visitor", request.person .. "/" .. request.model.route) end
+    if request.model then
+        txn:set_var("txn.visitor", request.person .. "/" .. request.model.route)
+        meter.note_route(id_of(request), request.model.name)
+    end
     return act.CONTINUE
 end
 
@@ -128,7 +131,7 @@ function desk.wait_for_slot(txn)
     if request.replica then return go_to(txn, request, request.replica.id) end -- an inspection needs no slot
     if has_left(request) then
         queue.leave(request)
-        return abandon(txn, request)
+        return abandon(request)
     end
     if txn.sf:stopping() == "1" then
         queue.leave(request)
@@ -138,7 +141,7 @@ function desk.wait_for_slot(txn)
     if answer.pause then return look_again(1000 * answer.pause) end
     if answer.refusal then return refuse(txn, request, answer.refusal) end
     request.replica = answer.replica
-    note(txn, request, ("sent to %s after %.0f ms"):format(answer.replica.host, 1000 * answer.waited))
+    meter.note_route(id_of(request), request.model.name, answer.replica.host)
     return go_to(txn, request, answer.replica.id)
 end
 
@@ -148,7 +151,7 @@ local function head_for(request)
         authorization = replica.authorization,
         ["x-rig-path"] = request.path,
         ["x-rig-person"] = request.person,
-        ["x-rig-request"] = request.message.headers["x-rig-request"],
+        ["x-rig-request"] = id_of(request),
         ["x-rig-route"] = request.model and request.model.route or "none",
     })
 end
@@ -162,7 +165,7 @@ function desk.send_request(txn)
         request.next_piece = 1
     end
     while pieces[request.next_piece] do
-        if has_left(request) then return abandon(txn, request) end
+        if has_left(request) then return abandon(request) end
         local piece = pieces[request.next_piece]
         local room = lab.buffer - txn.req:get_in_len() - txn.req:get_out_len()
         local count = txn.req:send(#piece > room and piece:sub(1, room) or piece)

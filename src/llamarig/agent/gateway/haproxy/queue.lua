@@ -132,7 +132,7 @@ function queue.leave(request)
     if request.ticket then waiting[request.ticket] = nil end
 end
 
--- Returns a `replica` and the seconds `waited`, or a `refusal`, or a `pause` after which to ask again.
+-- Returns a `replica`, or a `refusal`, or a `pause` after which to ask again.
 -- The request's `home` is the number of the replica that its person used last, or 0.
 function queue.ask(txn, request)
     local offered = serving_slots(request.model)
@@ -158,7 +158,7 @@ function queue.ask(txn, request)
         turn_now[ticket.line] = math.max(turn_now[ticket.line] or 0, ticket.turn)
         if ticket.extra == 0 then request.home = replica.number end
         if not only_looks(request) then usage.note_work(replica) end
-        return { replica = replica, waited = clock.now() - ticket.arrived }
+        return { replica = replica }
     end
 
     ticket.has_a_place = ticket.has_a_place or is_place_free(ticket)

@@ -1,0 +1,72 @@
+"""The database of requests, on the gateway's host. Any process may open it, and finds it up to date."""
+
+import contextlib
+import secrets
+import sqlite3
+from collections.abc import Iterator
+
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.usage import intake
+from llamarig.common import files
+from llamarig.common.errors import RigError
+from llamarig.protocol import failures
+from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE
+
+FORMAT = 1
+
+# A day's totals are kept apart by the database that counted them, so that a backup can be added to them twice.
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE origin (name TEXT NOT NULL);
+INSERT INTO origin VALUES ('{{origin}}');
+CREATE TABLE spools (name TEXT PRIMARY KEY, bytes_read INTEGER NOT NULL);
+CREATE TABLE unfinished (id TEXT PRIMARY KEY, record TEXT NOT NULL);
+CREATE TABLE requests (
+    at REAL NOT NULL, person TEXT NOT NULL, address TEXT NOT NULL, path TEXT NOT NULL, model TEXT NOT NULL, host TEXT,
+    status INTEGER NOT NULL, waited REAL, first_token REAL, seconds REAL,
+    prompt_tokens INTEGER, cached_tokens INTEGER, completion_tokens INTEGER, tokens_per_second REAL
+);
+CREATE INDEX requests_by_time ON requests (at);
+CREATE INDEX requests_by_person ON requests (person, at);
+CREATE TABLE days (
+    day TEXT, person TEXT, model TEXT, origin TEXT, requests INTEGER, errors INTEGER, uncounted INTEGER,
+    prompt_tokens INTEGER, cached_tokens INTEGER, completion_tokens INTEGER,
+    PRIMARY KEY (day, person, model, origin)
+) WITHOUT ROWID;
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+@contextlib.contextmanager
+def opened(rig: Rig) -> Iterator[sqlite3.Connection]:
+    """One at a time. What the caller changes is stored when it leaves."""
+    file = rig.root / FOLDER / USAGE_DATABASE
+    file.parent.mkdir(exist_ok=True)
+    with files.locked(rig.run_file("usage.lock")):
+        try:
+            with contextlib.closing(sqlite3.connect(file)) as database:
+                _require_schema(database)
+                intake.catch_up(database, file.parent)
+                with database:
+                    yield database
+        except sqlite3.OperationalError as error:
+            raise RigError(f"{file} cannot be used: {error}.", failures.FREE_SPACE) from None
+        except sqlite3.DatabaseError as error:
+            if type(error) is not sqlite3.DatabaseError:  # its other kinds are faults of a statement
+                raise
+            damaged = file.replace(f"{file}.damaged")
+            raise RigError(
+                f"The record of usage is damaged ({error}), and was moved to {damaged}.",
+                "Counting goes on in a new one. `restore` brings the days of a backup back.",
+            ) from None
+
+
+def _require_schema(database: sqlite3.Connection) -> None:
+    (stored,) = database.execute("PRAGMA user_version").fetchone()
+    if stored > FORMAT:
+        raise RigError(
+            f"The record of usage has format {stored}, and this llamarig knows only {FORMAT}.", "Upgrade llamarig."
+        )
+    if not stored:
+        database.executescript(SCHEMA.format(origin=secrets.token_hex(8)))

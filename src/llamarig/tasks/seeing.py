@@ -1,0 +1,47 @@
+"""usage."""
+
+from invoke.context import Context
+
+from llamarig.common.errors import InputError
+from llamarig.tasks.definition import task
+from llamarig.tasks.visit import Visit, gateways
+
+MOST_REQUESTS = 10_000
+
+
+@task(
+    host="The gateway's host; by default, all that have one.",
+    person="Only the requests with this person's key.",
+    model="Only the requests for this model.",
+    daily="A row for each day.",
+    recent="List single requests, with those in progress.",
+    lines="How many of those.",
+)
+def usage(
+    _: Context,
+    host: str = "",
+    since: str | None = None,
+    person: str = "",
+    model: str = "",
+    daily: bool = False,
+    recent: bool = False,
+    lines: int = 30,
+    json: bool = False,
+) -> None:
+    """Show the requests, errors and tokens of each person and model, as the gateway counted them.
+
+    Example: invoke usage --since 7d
+    """
+    from llamarig.common import times
+    from llamarig.tasks.views import seeing as views
+    from llamarig.workflows.seeing import usage as workflow
+
+    if not 1 <= lines <= MOST_REQUESTS:
+        raise InputError(f"--lines cannot be {lines}.", f"Give a number from 1 to {MOST_REQUESTS}.")
+    start = times.since(since)
+    visit = Visit("usage", host or gateways(), json=json)
+    outcomes = visit.each(lambda each: workflow.ask(each, start, person, model, lines if recent else 0))
+    if recent:
+        visit.sum_up(outcomes, workflow.report(outcomes), views.requests)
+    else:
+        visit.sum_up(outcomes, workflow.report(outcomes), lambda report: views.usage(report, daily))

@@ -1,0 +1,1 @@
+"""Who used the lab, what happened in it, and whether its owner would be told."""
