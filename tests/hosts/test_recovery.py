@@ -46,7 +46,7 @@ def test_faults_under_systemd_with_a_full_disk_and_a_late_driver(project, machin
     pid = replaced(project, pid)
     eventually(lambda: [each["kind"] for each in project.incidents("chat")] == ["crash"])
     # systemd forgets the signal when it starts the next server, which a busy watchdog may not see in time.
-    assert project.incidents("chat")[0]["what"].startswith(("The server was killed by SIGSEGV.", "The server exited;"))
+    assert project.incidents("chat")[0]["what"] == "The server was killed by SIGSEGV."
 
     machine.sh("cat /dev/zero > /small/filler", check=False)
     machine.sh(f"timeout 60 python3 - hang {pid}", stdin=Path(faults.__file__).read_text())

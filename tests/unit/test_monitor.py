@@ -49,6 +49,7 @@ class Host:
         patch.setattr(monitor, "time", SimpleNamespace(monotonic=lambda: self.now, time=time.time))
         patch.setattr(monitor, "Checkup", self._checkup)
         patch.setattr(runtimes, "runtime_for", lambda *_: self)
+        patch.setattr(monitor.processes, "when_ended", lambda *_: None)
         patch.setattr(machine, "oom_kills", lambda: self.oom_kills)
         gpu = SimpleNamespace(problem=lambda _: signatures.table().get(self.gpu_problem))
         self.monitor = monitor.Monitor(self.rig, state, "chat", SimpleNamespace(send=self.alerts.append), gpu)

@@ -1,12 +1,13 @@
 """A detached process. The watchdog starts it again, and nothing does after a reboot."""
 
 import os
-import subprocess
 from pathlib import Path
 
+from llamarig.agent.runtimes import keeper
 from llamarig.agent.runtimes.base import EXIT_NOTICE_SECONDS, Presence, Runtime
 from llamarig.agent.system import processes
 from llamarig.agent.system.processes import Process
+from llamarig.common import commands
 from llamarig.protocol.names import slug
 
 # Nothing else is inherited: a stray LLAMA_ARG_* in someone's shell would change the server.
@@ -18,7 +19,7 @@ def inherited() -> dict[str, str]:
 
 
 class Detached(Runtime):
-    _child: subprocess.Popen[bytes] | None = None  # where this object started the server
+    _pid = 0  # of the latest server that this object started or saw
 
     @property
     def pid_file(self) -> Path:
@@ -29,7 +30,9 @@ class Detached(Runtime):
             return
         self.stop()  # a wrapper script that died may have left its server
         env = inherited() | self.spec.launch.env | self.secrets()
-        self._child = processes.detach(self.spec.launch.argv, self.log_file, env, self.rig.root, self.pid_file)
+        self._pid = keeper.start(self.spec.launch.argv, self.log_file, env, self.rig.root)
+        if process := Process.find(self._pid):
+            process.record(self.pid_file)
 
     def stop(self) -> None:
         if leader := self._leader():
@@ -37,14 +40,17 @@ class Detached(Runtime):
 
     def presence(self) -> Presence:
         leader = self._leader()
-        return Presence("running", leader) if leader and leader.alive else Presence("absent")
+        if not (leader and leader.alive):
+            return Presence("absent")
+        self._pid = leader.pid
+        return Presence("running", leader)
 
     def exit_status(self, cursor: int) -> int | None:
-        """Only a process's parent is told."""
-        try:
-            return self._child.wait(EXIT_NOTICE_SECONDS) if self._child else None
-        except subprocess.TimeoutExpired:
-            return None
+        def noted() -> int | None:
+            return keeper.exit_status(self.log_since(cursor)[0], self._pid)
+
+        commands.wait_until(lambda: noted() is not None, EXIT_NOTICE_SECONDS)
+        return noted()
 
     def _leader(self) -> Process | None:
         """The process that was started last. Where nothing says which that was, it is known by its log."""

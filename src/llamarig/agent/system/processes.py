@@ -4,11 +4,12 @@ import contextlib
 import glob
 import os
 import re
+import selectors
 import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -278,6 +279,20 @@ def detach(
         process.record(pid_file)
     threading.Thread(target=child.wait, daemon=True).start()  # leaves no zombie while we live
     return child
+
+
+def when_ended(process: Process, call: Callable[[], object]) -> None:
+    """At once, from a thread. It does nothing where the kernel cannot tell, as before 5.3."""
+
+    def wait(descriptor: int) -> None:
+        with selectors.DefaultSelector() as selector:
+            selector.register(descriptor, selectors.EVENT_READ)
+            selector.select()
+        os.close(descriptor)
+        call()
+
+    with contextlib.suppress(OSError, AttributeError):  # a Python that was built for older kernels lacks the call
+        threading.Thread(target=wait, args=(os.pidfd_open(process.pid),), daemon=True).start()
 
 
 def ending(status: int | None) -> str:

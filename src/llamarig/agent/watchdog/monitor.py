@@ -224,7 +224,7 @@ class Monitor(threading.Thread):
         elif _has_exited(state, presence):
             self._revive(restarts=max(presence.restarts, (state.restarts or 0) + 1))
         elif presence.process:
-            self.state = Watching(self._new_checkup(presence.process), presence.restarts)
+            self._begin_watching(self._new_checkup(presence.process), presence.restarts)
             self.watch.boot = processes.boot_id()
             self.watch.resume_at = 0
         elif presence.state == "restarting":
@@ -235,6 +235,10 @@ class Monitor(threading.Thread):
                 self._block(problem)
         else:
             self._start()
+
+    def _begin_watching(self, checkup: Checkup, restarts: int) -> None:
+        self.state = Watching(checkup, restarts)
+        processes.when_ended(checkup.process, self.wake)  # systemd soon forgets how it ended
 
     def _was_stopped_by_hand(self, presence: Presence) -> bool:
         """One that has not run since the boot was not stopped by anyone: systemd gave up, as on a late disk."""

@@ -145,7 +145,7 @@ class OnDemandMonitor(Monitor):
         if self._has_launched and passed and self._record.current.is_gated and not self.watch.streak:
             proof = Proof(process.identity, passed.files)
         checkup = Checkup(self._runtime, process, self._cursor, loaded=bool(stay.ready), proof=proof)
-        self.state = Watching(checkup, restarts=0)
+        self._begin_watching(checkup, restarts=0)
         if not (stay.ready or self.watch.streak):
             self._show("loading")
         self.wake()
