@@ -1,6 +1,7 @@
 """Claude Code, Codex and opencode, with the settings of `connect`, on a test host that reaches nothing but its lab."""
 
 import platform
+import re
 import shlex
 import shutil
 
@@ -61,5 +62,5 @@ def test_it_is_answered_through_the_gateway(lab, client):
     environment = f"env -i PATH=/usr/bin HOME={home} LLAMARIG_API_KEY={key}"
     assert lab.box.sh(f"cd {home} && {environment} sh -c {shlex.quote(script)}", "rig")
     log = lab.run("logs --service rig-gateway --lines 500").out
-    statuses = [line.split()[4] for line in log.splitlines() if f" {client} POST {route} " in line]
+    statuses = re.findall(rf" {client} at \S+: POST {route} took \d+ ms: (\d+)", log)
     assert statuses and set(statuses) == {"200"}

@@ -53,7 +53,7 @@ def test_the_watchdogs_revert_is_not_taken_for_a_controllers_activation(rig, mon
     record = Record(
         [Generation(1, 0, "me", "deploy", SPEC), Generation(2, time.time(), "me", "rebuild", SPEC, replaces=1)]
     )
-    incident = notes.add_incident(rig, SPEC, 2, "crash", "The server exited.", "", "")
+    incident = notes.add_incident(rig, SPEC, 2, "crash", "The server exited.", [], "")
     assert "goes back" in probation.revert_if_due(rig, record, Watch(failures=3), incident)
     assert runner.submit(rig, Job.create(Activation("me", "stop"), "stop", None), HubAccess(), [])
     assert sorted(job.title for job in runner.unfinished(rig)) == ["revert chat", "stop"]

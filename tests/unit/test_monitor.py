@@ -96,8 +96,8 @@ class Host:
     def log_end(self):
         return 0
 
-    def log_tail(self, lines):
-        return ""
+    def latest_lines(self, count):
+        return SimpleNamespace(lines=[])
 
     # What happens to it.
 

@@ -8,7 +8,6 @@ import dataclasses
 import getpass
 import os
 import sys
-import time
 
 from llamarig.agent.jobs import runner
 from llamarig.agent.operations import HostOperations
@@ -24,10 +23,12 @@ from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.protocol import failures, spec
 from llamarig.protocol.facts import ServiceFacts, is_well
 from llamarig.protocol.jobs import ACTIVATIONS, BY_HAND, Activation, HubAccess, Job, JobStatus
+from llamarig.protocol.logs import WATCHDOG, count_for, follow
 from llamarig.protocol.orders import Order, Orders
 from llamarig.protocol.state import State
 
 POLL_SECONDS = 0.25
+USUAL_LINES = 30
 
 
 def main(rig: Rig, words: list[str]) -> int:
@@ -61,7 +62,9 @@ def _parser() -> argparse.ArgumentParser:
 
     task("status", "show how the services are doing")
     logs = task("logs", "print the end of their logs")
-    logs.add_argument("-n", "--lines", type=int, default=30, help="how many")
+    logs.add_argument("-n", "--lines", type=int, help=f"how many; by default {USUAL_LINES}, or all with --since")
+    logs.add_argument("--since", metavar="WHEN", help="as in 2h, 21:00 or 2027-01-31")
+    logs.add_argument("--watchdog", action="store_true", help="the watchdog's own")
     logs.add_argument("-f", "--follow", action="store_true", help="go on, until Ctrl-C")
     task("start", "start what is stopped or failing, load an idle model, or end a pause")
     task("stop", "stop, until `start`")
@@ -89,7 +92,7 @@ class Console:
             case "status":
                 return self._status(names)
             case "logs":
-                self._logs(names, max(0, asked.lines), asked.follow)
+                self._logs([WATCHDOG] if asked.watchdog else names, asked.lines, times.since(asked.since), asked.follow)
             case "start":
                 self._carry_out(self._orders().start(only))
             case "stop":
@@ -116,17 +119,10 @@ class Console:
         wanted = [state.services[name].current.spec for name in names if not state.services[name].stopped]
         return 0 if all(is_well(seen[each.name].condition, each.load) for each in wanted) else 1
 
-    def _logs(self, names: list[str], lines: int, follow: bool) -> None:
-        cursors: dict[str, int | None] = dict.fromkeys(names)
-        while True:
-            for name in names:
-                chunk = self._host.log(name, lines, cursors[name])
-                cursors[name] = chunk.cursor
-                for line in chunk.text.splitlines():
-                    print(f"{name}  {line}" if len(names) > 1 else line, flush=True)
-            if not follow:
-                return
-            time.sleep(POLL_SECONDS)
+    def _logs(self, names: list[str], lines: int | None, since: float, go_on: bool) -> None:
+        count = count_for(lines, since, USUAL_LINES)
+        for name, line in follow(lambda name, cursor: self._host.log(name, count, since, cursor), names, go_on):
+            print(f"{name}  {line}" if len(names) > 1 else line, flush=True)
 
     def _orders(self) -> Orders:
         """From the host as it is once every change that has begun is over."""

@@ -13,7 +13,7 @@ from llamarig.agent.jobs import runner
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.foreign import checkouts, launches
 from llamarig.agent.runtimes.foreign import control as foreign_control
-from llamarig.agent.store import images, installation, notes, reserve
+from llamarig.agent.store import images, installation, logs, notes, reserve
 from llamarig.agent.store.claim import Claim
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import registries, toolchain
@@ -28,7 +28,8 @@ from llamarig.protocol.backup import HostBackup
 from llamarig.protocol.facts import Facts, Incident, Questions
 from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
-from llamarig.protocol.jobs import ACTIVATION, Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
+from llamarig.protocol.jobs import ACTIVATION, Failure, HubAccess, Job, JobStatus, Leftover
+from llamarig.protocol.logs import WATCHDOG, LogChunk
 from llamarig.protocol.operations import Operations
 from llamarig.protocol.spec import Spec, WatchdogSettings
 from llamarig.protocol.state import Source, State
@@ -126,16 +127,15 @@ class HostOperations(Operations):
     def report(self, name: str) -> str:
         return files.read(rejection.report_file(self._rig, name))
 
-    def log(self, name: str, lines: int, cursor: int | None) -> LogChunk:
+    def log(self, name: str, lines: int, since: float, cursor: int | None) -> LogChunk:
+        if name == WATCHDOG:
+            file = Path(self._rig.names.watchdog_log)
+            return logs.latest(self._rig, file, lines, since) if cursor is None else logs.following(file, cursor)
         spec = self._rig.state().serving(name)
         if not spec:
             raise RigError(f"{name} is not deployed.", "Run `deploy`.")
         runtime = runtimes.runtime_for(self._rig, spec)
-        if cursor is not None:
-            return LogChunk(*runtime.log_since(cursor))
-        end = runtime.log_end()
-        tail = runtime.log_tail(lines)
-        return LogChunk(f"{tail}\n" if tail else "", end)
+        return runtime.latest_lines(lines, since) if cursor is None else runtime.following_lines(cursor)
 
     def incidents(self, name: str) -> list[Incident]:
         return notes.incidents(self._rig, name)

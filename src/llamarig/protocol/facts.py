@@ -5,6 +5,7 @@ from typing import Literal
 
 from llamarig.protocol import os_release
 from llamarig.protocol.foreign import ForeignServer
+from llamarig.protocol.logs import LogLine
 from llamarig.protocol.pins import ModelPin, Pins
 from llamarig.protocol.spec import Load
 from llamarig.protocol.state import Proof, State
@@ -200,6 +201,12 @@ class Incident:
     remedy: str = ""
     log: str = ""
     count: int = 1  # repeats in a row are kept as one
+    log_times: list[float | None] = field(default_factory=list)  # of its lines, where they are from the server's log
+
+    @property
+    def evidence(self) -> list[LogLine]:
+        lines = self.log.split("\n") if self.log else []
+        return [LogLine(at, text) for at, text in zip(self.log_times or [None] * len(lines), lines, strict=False)]
 
 
 @dataclass(frozen=True)

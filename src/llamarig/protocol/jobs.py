@@ -191,12 +191,6 @@ class JobStatus:
 
 
 @dataclass(frozen=True)
-class LogChunk:
-    text: str
-    cursor: int
-
-
-@dataclass(frozen=True)
 class Leftover:
     """Something that `prune` may remove."""
 

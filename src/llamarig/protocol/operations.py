@@ -8,7 +8,8 @@ from llamarig.protocol.backup import HostBackup
 from llamarig.protocol.facts import Facts, Incident, Questions
 from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
-from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover, LogChunk
+from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover
+from llamarig.protocol.logs import LogChunk
 from llamarig.protocol.spec import Spec, WatchdogSettings
 from llamarig.protocol.state import Source
 from llamarig.protocol.usage import DayTotal, Request
@@ -52,7 +53,8 @@ class Operations(Protocol):
 
     def report(self, name: str) -> str: ...
 
-    def log(self, name: str, lines: int, cursor: int | None) -> LogChunk: ...
+    def log(self, name: str, lines: int, since: float, cursor: int | None) -> LogChunk:
+        """Its last lines; or, with the cursor of an earlier chunk, those that have come since."""
 
     def incidents(self, name: str) -> list[Incident]: ...
 

@@ -13,6 +13,7 @@ from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.visit import Visit, finish, gateways
 
 WATCH_SECONDS = 3
+USUAL_LINES = 50
 CLEAR_SCREEN = "\x1b[H\x1b[J"
 KEY_ACTIONS = ("add", "limit", "list", "revoke")
 ADD_TO_A_HOST = "key add --direct --stdin --host NAME"
@@ -47,26 +48,44 @@ def status(_: Context, host: str = "all", service: str = "", watch: bool = False
             time.sleep(WATCH_SECONDS)
 
 
-@task(lines="How many lines to start with.", follow="Keep printing new lines, until Ctrl-C.")
-def logs(_: Context, host: str = "all", service: str = "", lines: int = 50, follow: bool = False) -> None:
-    """Print the end of the servers' logs.
+@task(
+    lines=f"How many lines to start with; by default {USUAL_LINES}, or all with --since.",
+    follow="Keep printing new lines, until Ctrl-C.",
+    watchdog="The watchdog's own log, instead of the servers'.",
+)
+def logs(
+    _: Context,
+    host: str = "all",
+    service: str = "",
+    lines: int = -1,
+    follow: bool = False,
+    since: str | None = None,
+    watchdog: bool = False,
+) -> None:
+    """Print the end of the servers' logs, with times, and without the lines that health checks cause.
 
     Example: invoke logs --host spark --service gemma4-26b --follow
     """
+    from llamarig.common import times
     from llamarig.connections.session import Session
+    from llamarig.protocol.logs import WATCHDOG, count_for
     from llamarig.workflows.operating import logs as workflow
 
+    if watchdog and service:
+        raise InputError("A host has one watchdog for all its services.", "Leave --service or --watchdog out.")
+    start = times.since(since)
+    count = count_for(None if lines == -1 else lines, start, USUAL_LINES)
+    only = WATCHDOG if watchdog else service
     visit = Visit("logs", host, service)
-    streams = len(visit.hosts) if service else sum(len(each.names) for each in visit.hosts)
+    is_one_log = len(visit.hosts) == 1 and (only or len(visit.hosts[0].names) == 1)
 
     def show(session: Session) -> None:
-        def write(name: str, text: str) -> None:
-            if streams > 1:
-                terminal.line(text, f"{session.host.name} {name}  ", "dim")
+        width = len(only) or max(map(len, session.records()), default=0)
+        for name, line in workflow.lines(session, only, count, start, follow):
+            if is_one_log:
+                terminal.line(str(line))
             else:
-                terminal.line(text)
-
-        workflow.show(session, service, max(0, lines), follow, write)
+                terminal.line(str(line), f"{session.host.name} {name:{width}}  ", "dim")
 
     with interrupts.ending():
         finish(visit.each(show))

@@ -27,7 +27,7 @@ def undo_abandoned(rig: Rig) -> None:
     for name in set(state.trial.names) & set(state.services):
         current = state.services[name].current
         what = f"A change to this service was interrupted, and has been undone. {outcome}"
-        notes.add_incident(rig, current.spec, current.number, "interrupted", what, "")
+        notes.add_incident(rig, current.spec, current.number, "interrupted", what, [])
 
 
 def restore(rig: Rig) -> str:

@@ -35,7 +35,8 @@ def run(context: Context, work: Tryout) -> None:
         while server and server.alive:
             orders.refuse_while_paused(rig.state())
             time.sleep(POLL_SECONDS)
-        raise explained("The server has ended.", runtime.log_tail(100), "The end of its log follows.")
+        log = "\n".join(line.text for line in runtime.latest_lines(100).lines)
+        raise explained("The server has ended.", log, "The end of its log follows.")
     finally:
         see_it_through()
         _remove(rig, spec)

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Literal
 
 from llamarig.agent.runtimes.api import Api, api_for
-from llamarig.agent.store import made
+from llamarig.agent.store import logs, made
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files
 from llamarig.protocol import unitfile
+from llamarig.protocol.logs import LogChunk
 from llamarig.protocol.names import Names
 from llamarig.protocol.spec import STOP_GRACE_SECONDS, Spec
 
@@ -93,8 +94,12 @@ class Runtime(abc.ABC):
         """As it is on disk."""
         return ""
 
-    def log_tail(self, lines: int) -> str:
-        return files.tail(self.log_file, lines)
+    def latest_lines(self, count: int, since: float = 0) -> LogChunk:
+        """For people: with their times, and without what our polling causes."""
+        return logs.latest(self.rig, self.log_file, count, since)
+
+    def following_lines(self, cursor: int) -> LogChunk:
+        return logs.following(self.log_file, cursor)
 
     def log_end(self) -> int:
         """A cursor for `log_since`."""

@@ -10,7 +10,11 @@ from llamarig.agent.store import images
 from llamarig.agent.system import docker, nvidia
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files
+from llamarig.common.loglines import NOISE
+from llamarig.protocol.logs import MOST_LINES, LogChunk
 from llamarig.protocol.names import NOBODY, PRIVATE_COMPOSE, UVM_NODE
+
+NOISE_LINES, NIGHTS_NOISE_LINES = 1000, 200_000  # that our polling may have put behind those that are asked for
 
 
 class Compose(Runtime):
@@ -87,8 +91,20 @@ class Compose(Runtime):
     def inside(self, *argv: str) -> str:
         return docker.run_inside(self.handle, list(argv)).output
 
-    def log_tail(self, lines: int) -> str:
-        return docker.log_tail(self.handle, lines).rstrip("\n")
+    def latest_lines(self, count: int, since: float = 0) -> LogChunk:
+        return self._lines_after(int(since * docker.NANOSECONDS), count)
+
+    def following_lines(self, cursor: int) -> LogChunk:
+        return self._lines_after(cursor + 1, MOST_LINES)
+
+    def _lines_after(self, start_ns: int, count: int) -> LogChunk:
+        now = self.log_end()
+        for reach in (count + NOISE_LINES, MOST_LINES + NIGHTS_NOISE_LINES):
+            written = docker.log_lines(self.handle, start_ns, now, reach)
+            lines = [line for line in written if not NOISE.search(line.text)]
+            if len(lines) >= count or len(written) < reach:
+                break
+        return LogChunk(lines[-count:] if count else [], now)
 
     def log_end(self) -> int:
         return time.time_ns()

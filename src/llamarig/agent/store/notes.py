@@ -3,12 +3,14 @@
 import contextlib
 import dataclasses
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files, signatures, wire
 from llamarig.common.signatures import Signature
 from llamarig.protocol.facts import Incident, Watch
+from llamarig.protocol.logs import TIME_FORMAT, LogLine
 from llamarig.protocol.names import slug
 from llamarig.protocol.spec import Spec
 
@@ -42,11 +44,12 @@ def add_incident(
     generation: int,
     kind: str,
     what: str,
-    log: str,
+    lines: Sequence[LogLine],
     remedy: str = "",
     suspected: Signature | None = None,
 ) -> Incident:
-    log = files.last_lines(log, KEPT_LOG_LINES)[-KEPT_LOG_BYTES:]
+    lines = lines[-KEPT_LOG_LINES:]
+    log = "\n".join(line.text for line in lines)[-KEPT_LOG_BYTES:]
     known = signatures.match(log) or suspected
     incident = Incident(
         at=time.time(),
@@ -57,9 +60,13 @@ def add_incident(
         cause=known.cause if known else "",
         remedy=known.remedy if known else remedy,
         log=log,
+        log_times=[line.at for line in lines[-len(log.split("\n")) :]],
     )
     kept = incidents(rig, spec.name)
-    is_repeat = kept and dataclasses.replace(kept[-1], at=incident.at, log=log, count=1) == incident
+    is_repeat = (
+        kept
+        and dataclasses.replace(kept[-1], at=incident.at, log=log, log_times=incident.log_times, count=1) == incident
+    )
     if is_repeat:
         incident = dataclasses.replace(incident, count=kept.pop().count + 1)
     with contextlib.suppress(OSError):  # on a full disk the old records stay whole
@@ -76,7 +83,7 @@ def hand_over(rig: Rig, former: str, name: str) -> None:
 
 def log(message: str) -> None:
     with contextlib.suppress(OSError):
-        print(time.strftime("%Y-%m-%d %H:%M:%S"), message, flush=True)
+        print(time.strftime(TIME_FORMAT), message, flush=True)
 
 
 def _incident_file(rig: Rig, name: str) -> Path:

@@ -9,7 +9,8 @@ from llamarig.protocol.gateway import FOLDER, LUA_MODULES
 from llamarig.protocol.names import SECRETS, slug
 
 SERVICE_FILES = (SECRETS, "compose.yml", "check.yml", "incidents.json", "report.md")
-SERVICE_NOTES = ("logs/{}.log", "logs/{}.log.1", "run/{}.watch", "run/{}.boot", "run/{}.service-pid")
+LOGS = ("logs/{}.log", "logs/{}.log.clock", "logs/{}.log.1", "logs/{}.log.1.clock")
+SERVICE_NOTES = (*LOGS, "run/{}.watch", "run/{}.boot", "run/{}.service-pid")
 FORMER_GATEWAY_FILES = ("models.map", "models.json")
 GATEWAY_FILES = ("haproxy.cfg", "lab.lua", "replicas.map", "tokens.map", "tls.pem", *LUA_MODULES, *FORMER_GATEWAY_FILES)
 

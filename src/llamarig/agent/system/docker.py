@@ -4,11 +4,13 @@ Most of it goes to the daemon's socket, since the watchdog asks often and the `d
 """
 
 import contextlib
+import datetime
 import grp
 import http.client
 import json
 import os
 import pwd
+import re
 import shlex
 import shutil
 import signal
@@ -21,6 +23,7 @@ from typing import Any
 
 from llamarig.common import commands
 from llamarig.common.errors import RigError
+from llamarig.protocol.logs import LogLine
 
 PLUGIN_FOLDERS = (
     "~/.docker",
@@ -148,8 +151,12 @@ def exit_status(name: str, since_ns: int) -> int | None:
     return -signal_number if signal_number in signal.valid_signals() else code
 
 
-def log_tail(name: str, lines: int) -> str:
-    return _log(name, f"tail={lines}")
+def log_lines(name: str, since_ns: int, until_ns: int, most: int) -> list[LogLine]:
+    text = _log(name, f"timestamps=1&tail={most}&since={_timestamp(since_ns)}&until={_timestamp(until_ns)}")
+    return [
+        LogLine(datetime.datetime.fromisoformat(f"{at}+00:00").timestamp(), line.rstrip())
+        for at, line in re.findall(r"^([\d-]{10}T[\d:]{8})\S*Z (.*)", text, re.MULTILINE)
+    ]
 
 
 def log_between(name: str, since_ns: int, until_ns: int) -> str:

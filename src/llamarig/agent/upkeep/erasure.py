@@ -17,7 +17,7 @@ GATEWAY_KEY_FILES = (  # and what was counted for those keys
 )
 HOUSEKEEPING = {
     "cache": r"conda | ccache | pulled | pages | prompts | \.?node-22 | \.?(git|python)-[0-9a-f]{12}",
-    "logs": r"(watchdog|foreign)\.own\.log(\.1)?",
+    "logs": r"(watchdog|foreign)\.own\.log(\.1)?(\.clock)?",
     "run": r"""\.?(
         (activation|build|changing|conda|counts|gateway|made|residency|space|state|usage|(python-)?[0-9a-f]{12})\.lock
         | .+\.(service|start)-lock

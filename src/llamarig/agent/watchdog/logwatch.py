@@ -5,8 +5,8 @@ import time
 
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.common import signatures
+from llamarig.common.loglines import WORK
 
-WORK = re.compile(r"\bslot +\w+:|eval time|kv cache rm|prompt processing|n_decoded|tokens/s|tokens per second")
 TASK = re.compile(
     r"(?P<begun>processing task|slot is processing)|stop processing|slot released|(?P<all_idle>all slots are idle)"
 )

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import os
-import shutil
 import sys
 import threading
 import time
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from llamarig.agent.activation import recovery
 from llamarig.agent.gateway import control, counts
-from llamarig.agent.store import notes, reserve
+from llamarig.agent.store import logs, notes, reserve
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import docker, machine
 from llamarig.agent.watchdog import supervision
@@ -35,7 +34,6 @@ from llamarig.protocol.state import State, Trial, Wanted
 
 TICK_SECONDS = 0.5
 CHORE_TICKS = 10
-MAX_LOG = 16 << 20
 
 
 def watch(rig: Rig, supervisor: str) -> None:
@@ -74,6 +72,7 @@ class Watchdog:
         self._monitors: dict[str, Monitor] = {}
         self._polls: dict[str, Poll] = {}  # by the gateway's host
         self._troubles: set[str] = set()  # the duties that failed when last tried
+        self._clocks: dict[Path, logs.Clock] = {}
         self._alerts = Alerts()
         self._gpu = GpuWatch()
         self._scheduler = Scheduler(rig, self._gpu, self._wake_monitors)
@@ -93,6 +92,7 @@ class Watchdog:
         self._try("report to the gateways", self._keep_polls)
         self._try("keep its folders", self._rig.make_folders)
         self._try("undo an activation that was cut off", self._undo_abandoned_activation)
+        self._try("note the times of the logs' lines", self._time_the_logs)
         self._try("end the pause", lambda: self._pause_timer.step(self._state))
         self._try("guard the memory", self._guard_memory)
         if watching:
@@ -212,13 +212,18 @@ class Watchdog:
 
         threading.Thread(target=undo, daemon=True).start()
 
+    def _logs(self) -> list[Path]:
+        names, trial = self._rig.names, self._state.trial
+        services = dict.fromkeys([*self._state.services, *(trial.names if trial else [])])
+        return [Path(path) for path in (names.watchdog_log, *map(names.log, services))]
+
+    def _time_the_logs(self) -> None:
+        """In the first round it finds what was written while no watchdog ran."""
+        was_watching = bool(self._clocks)
+        self._clocks = {log: self._clocks.get(log) or logs.Clock(log, was_watching) for log in self._logs()}
+        for clock in self._clocks.values():
+            clock.tick()
+
     def _rotate_logs(self) -> None:
-        """By copying, since the servers keep their logs open."""
-        names = self._rig.names
-        for log in map(Path, (names.watchdog_log, *map(names.log, self._state.services))):
-            if log.is_file() and log.stat().st_size > MAX_LOG:
-                with log.open("r+b") as file:
-                    file.seek(-MAX_LOG, os.SEEK_END)
-                    with contextlib.suppress(OSError), log.with_suffix(".log.1").open("wb") as older:
-                        shutil.copyfileobj(file, older)
-                    file.truncate(0)
+        for log in self._logs():
+            logs.rotate(log)

@@ -14,7 +14,7 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from llamarig.agent import runtimes
@@ -37,6 +37,7 @@ from llamarig.common.errors import RigError
 from llamarig.common.signatures import Signature
 from llamarig.protocol import failures, shortcomings
 from llamarig.protocol.facts import Condition, Incident, Watch
+from llamarig.protocol.logs import LogLine
 from llamarig.protocol.state import Record, State, Wanted
 
 POLL_SECONDS = 0.5
@@ -289,7 +290,7 @@ class Monitor(threading.Thread):
 
     def _record_failure(self, fault: Fault, restarts: int) -> Incident:
         watch = self.watch
-        incident = self._add_incident(fault, self._runtime.log_tail(notes.KEPT_LOG_LINES))
+        incident = self._add_incident(fault, self._runtime.latest_lines(notes.KEPT_LOG_LINES).lines)
         watch.restarts += 1
         watch.streak += 1
         watch.failures += 1
@@ -366,7 +367,7 @@ class Monitor(threading.Thread):
         self.watch.streak = 0
         self.watch.alerted = False
 
-    def _add_incident(self, fault: Fault, log: str = "") -> Incident:
+    def _add_incident(self, fault: Fault, log: Sequence[LogLine] = ()) -> Incident:
         generation = self.watch.generation
         return notes.add_incident(
             self._rig, self._spec, generation, fault.kind, fault.what, log, fault.remedy, fault.suspected

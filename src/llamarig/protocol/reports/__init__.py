@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from llamarig.protocol.logs import TIME_FORMAT
 from llamarig.protocol.pins import Pins
 
 T = TypeVar("T")
@@ -23,7 +24,7 @@ class HostFailure:
 
 
 def moment(at: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+    return time.strftime(TIME_FORMAT, time.localtime(at))
 
 
 def engine_version(pins: Pins) -> str | None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from llamarig.protocol.facts import Condition, is_well
+from llamarig.protocol.logs import LogLine
 from llamarig.protocol.spec import Load, RuntimeName
 
 # A first request, by the kind of a service's gate: its route under /v1, and its body without the model.
@@ -68,6 +69,7 @@ class ShownIncident:
     remedy: str
     log: str
     count: int
+    evidence: list[LogLine]  # the same lines, with their times
 
 
 @dataclass(frozen=True)

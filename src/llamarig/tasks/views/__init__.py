@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
+from llamarig.protocol.logs import LogLine
 from llamarig.protocol.reports import ByService
+from llamarig.tasks import terminal
 
 T = TypeVar("T")
 
@@ -15,3 +17,8 @@ def each_service(reports: Mapping[str, ByService[T]]) -> list[tuple[str, str, T]
 
 def sentences(*texts: str) -> str:
     return " ".join(text for text in texts if text)
+
+
+def evidence(lines: list[LogLine]) -> None:
+    for line in lines:
+        terminal.line(f"    | {line if line.at else line.text}", colour="dim")

@@ -1,8 +1,5 @@
 """Status, incidents, client settings and keys."""
 
-import textwrap
-
-from llamarig.common import files
 from llamarig.protocol.reports import ByService
 from llamarig.protocol.reports.operating import (
     Connections,
@@ -16,7 +13,7 @@ from llamarig.protocol.reports.operating import (
     Status,
 )
 from llamarig.tasks import terminal
-from llamarig.tasks.views import each_service, sentences
+from llamarig.tasks.views import each_service, evidence, sentences
 
 STATUS_COLUMNS = ("host", "service", "state", "up", "restarts", "build", "MiB", "tokens/s", "drafts", "url")
 UNIT_SECONDS = {"d": 86400, "h": 3600, "min": 60}
@@ -121,5 +118,4 @@ def _show_incident(incident: ShownIncident, log_lines: int) -> None:
     terminal.line(f"  {sentences(incident.what, incident.cause)}")
     if incident.remedy:
         terminal.line(f"  What to change: {incident.remedy}")
-    if incident.log:
-        terminal.line(textwrap.indent(files.last_lines(incident.log, log_lines), "    | "), colour="dim")
+    evidence(incident.evidence[-log_lines:])

@@ -1,24 +1,19 @@
-"""The servers' logs."""
+"""The servers' logs, and the watchdog's."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from llamarig.connections.session import Session
+from llamarig.protocol import logs
+from llamarig.protocol.logs import LogChunk, LogLine
 
-POLL_SECONDS = 0.3
 
+def lines(session: Session, only: str, count: int, since: float, follow: bool) -> Iterator[tuple[str, LogLine]]:
+    """Each with the name of its service."""
 
-def show(session: Session, only: str, lines: int, follow: bool, write: Callable[[str, str], None]) -> None:
-    """`write` takes a service's name and one line."""
-    cursors: dict[str, int | None] = dict.fromkeys(session.records(only))
-    unfinished = dict.fromkeys(cursors, "")
-    while True:
-        for name, cursor in cursors.items():
-            chunk = session.ask.log(name, lines, cursor)
-            *whole, unfinished[name] = (unfinished[name] + chunk.text).split("\n")
-            cursors[name] = chunk.cursor
-            for line in whole:
-                write(name, line)
-        if not (follow and cursors):
-            return
-        time.sleep(POLL_SECONDS)
+    def read(name: str, cursor: int | None) -> LogChunk:
+        chunk = session.ask.log(name, count, since, cursor)
+        if len(chunk.lines) == logs.MOST_LINES:
+            session.say.warn(f"Only the last {logs.MOST_LINES:,} lines of {name} are shown.")
+        return chunk
+
+    return logs.follow(read, [only] if only == logs.WATCHDOG else list(session.records(only)), follow)

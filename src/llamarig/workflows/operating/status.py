@@ -75,4 +75,5 @@ def _shown(incident: Incident) -> ShownIncident:
         remedy=incident.remedy,
         log=incident.log,
         count=incident.count,
+        evidence=incident.evidence,
     )

@@ -76,7 +76,7 @@ def _service(session: Session, name: str) -> dict[str, Any]:
         "models": model_versions(current.spec.pins),
         "argv": current.spec.launch.argv,
         "gate": current.figures,
-        "incidents": [dataclasses.replace(incident, log="") for incident in session.ask.incidents(name)],
+        "incidents": [dataclasses.replace(incident, log="", log_times=[]) for incident in session.ask.incidents(name)],
     }
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from llamarig.common import files, signatures
+from llamarig.common import signatures
 from llamarig.common.errors import RigError
+from llamarig.common.loglines import NOISE
 from llamarig.common.signatures import Signature
 from llamarig.protocol.spec import Spec
 
@@ -34,5 +35,6 @@ class Rejected(RigError):
         if not remedy and (known := signatures.match(log) or suspected):
             cause = f"{cause} {known.cause}"
             remedy = known.remedy
-        super().__init__(cause, remedy or "The end of its log follows.", files.last_lines(log, LOG_LINES))
+        lines = [line for line in log.splitlines() if not NOISE.search(line)]
+        super().__init__(cause, remedy or "The end of its log follows.", "\n".join(lines[-LOG_LINES:]))
         self.spec = spec

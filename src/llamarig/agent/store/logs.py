@@ -1,0 +1,154 @@
+"""Log files, with a time for each line.
+
+Servers write no time of day, and a flag for it would restart them. So the watchdog notes in NAME.log.clock how long
+each log was at which time: a line `size seconds`, or `size ?` for what was written while it was away.
+"""
+
+import bisect
+import contextlib
+import os
+import re
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.system.processes import Process
+from llamarig.common import files
+from llamarig.common.loglines import NOISE
+from llamarig.protocol.logs import TIME_FORMAT, LogChunk, LogLine
+
+MAX_BYTES = 16 << 20
+REACHES = (1 << 16, 1 << 20, 2 * MAX_BYTES)  # bytes from the end; a night's polling may lie between
+OWN_TIME = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) (.*)")  # the watchdog and the gateway write theirs
+
+
+@dataclass(frozen=True)
+class Mark:
+    size: int
+    at: float | None  # of the last write until then
+
+
+def latest(rig: Rig, log: Path, count: int, since: float) -> LogChunk:
+    """The last lines that were written from then on, from the older file too."""
+    end = _size(log)
+    lines = _last_lines(rig, log, end, count, since)
+    if len(lines) < count:
+        lines = _last_lines(rig, _older(log), _size(_older(log)), count - len(lines), since) + lines
+    return LogChunk(lines, end)
+
+
+def following(log: Path, cursor: int) -> LogChunk:
+    """The whole lines that have just come."""
+    end = _size(log)
+    start = max(cursor if cursor <= end else 0, end - REACHES[1])  # it may have been rotated
+    text = _read(log, start, end)
+    text = text[: text.rfind(b"\n") + 1]
+    return LogChunk(_lines(text, start, [Mark(end, time.time())]), start + len(text))
+
+
+class Clock:
+    """Notes the growth of one log."""
+
+    def __init__(self, log: Path, was_watching: bool) -> None:
+        self._log = log
+        marks = _marks(log)
+        self._size = marks[-1].size if marks else 0
+        self._was_watching = was_watching
+
+    def tick(self) -> None:
+        with contextlib.suppress(OSError):  # a line without its time is no reason for an alert
+            self._note(self._log.stat())
+        self._was_watching = True
+
+    def _note(self, status: os.stat_result) -> None:
+        if status.st_size < self._size:
+            _clock(self._log).unlink(missing_ok=True)
+            self._size = 0
+        if status.st_size > self._size:
+            with _clock(self._log).open("a") as clock:
+                clock.write(_written(Mark(status.st_size, status.st_mtime if self._was_watching else None)))
+            self._size = status.st_size
+
+
+def rotate(log: Path) -> None:
+    """By copying, since the servers keep their logs open."""
+    if not log.is_file() or log.stat().st_size <= MAX_BYTES:
+        return
+    with log.open("r+b") as file:
+        dropped = file.seek(-MAX_BYTES, os.SEEK_END)
+        with contextlib.suppress(OSError), _older(log).open("wb") as older:
+            shutil.copyfileobj(file, older)
+        file.truncate(0)
+    kept = [Mark(mark.size - dropped, mark.at) for mark in _marks(log) if mark.size > dropped]
+    files.write_note(_clock(_older(log)), "".join(map(_written, kept)))
+    _clock(log).unlink(missing_ok=True)
+
+
+def _last_lines(rig: Rig, log: Path, end: int, count: int, since: float) -> list[LogLine]:
+    if not (end and count) or (changed := log.stat().st_mtime) < since:
+        return []
+    is_about_to_be_noted = _clock(log).exists() and Process.recorded(rig.run_file("watchdog.pid"))
+    marks = [*(mark for mark in _marks(log) if mark.size <= end), Mark(end, changed if is_about_to_be_noted else None)]
+    first = max((mark.size for mark in marks if mark.at and mark.at < int(since)), default=0)
+    first -= len(_read(log, max(0, first - REACHES[0]), first).rpartition(b"\n")[2])  # to where its line begins
+    for reach in REACHES:
+        start = max(first, end - reach)
+        lines = _lines(_read(log, start, end), start, marks)
+        if start == first:
+            break
+        del lines[:1]  # it may lack its beginning
+        if len(lines) >= count:
+            break
+    return [line for line in lines if not line.at or line.at >= int(since)][-count:]
+
+
+def _lines(text: bytes, offset: int, marks: list[Mark]) -> list[LogLine]:
+    sizes = [mark.size for mark in marks]
+    found = []
+    for raw in text.splitlines(keepends=True):
+        offset += len(raw)
+        line = raw.decode(errors="replace").rstrip()
+        if not NOISE.search(line):
+            found.append(_with_own_time(line) or LogLine(marks[bisect.bisect_left(sizes, offset)].at, line))
+    return found
+
+
+def _with_own_time(line: str) -> LogLine | None:
+    if found := OWN_TIME.fullmatch(line):
+        with contextlib.suppress(ValueError):
+            return LogLine(time.mktime(time.strptime(found[1], TIME_FORMAT)), found[2])
+    return None
+
+
+def _marks(log: Path) -> list[Mark]:
+    noted = re.findall(r"^(\d+) (\d+|\?)$", files.read(_clock(log)), re.MULTILINE)
+    return [Mark(int(size), None if at == "?" else int(at)) for size, at in noted]
+
+
+def _written(mark: Mark) -> str:
+    return f"{mark.size} {int(mark.at) if mark.at else '?'}\n"
+
+
+def _read(log: Path, start: int, end: int) -> bytes:
+    if start >= end:
+        return b""
+    with log.open("rb") as file:
+        file.seek(start)
+        return file.read(end - start)
+
+
+def _size(log: Path) -> int:
+    try:
+        return log.stat().st_size
+    except OSError:
+        return 0
+
+
+def _older(log: Path) -> Path:
+    return log.with_name(f"{log.name}.1")
+
+
+def _clock(log: Path) -> Path:
+    return log.with_name(f"{log.name}.clock")

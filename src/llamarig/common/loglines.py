@@ -1,0 +1,20 @@
+"""Tells a server's work, and the traces of our own polling, from the rest of its log."""
+
+import re
+
+WORK = re.compile(r"\bslot +\w+:|eval time|kv cache rm|prompt processing|n_decoded|tokens/s|tokens per second")
+
+POLLED = r"\S*/(?:health|slots|props|models|metrics)"
+NOISE = re.compile(
+    "|".join(
+        [
+            r"^\s*$",
+            r"all slots are idle",
+            r"process_single_task\] slot data",  # ik_llama.cpp
+            rf'status=200 method="GET" path="{POLLED}"',  # the same
+            rf"request: GET {POLLED} \S+ 200",  # llama.cpp, until early 2026
+            rf'"GET {POLLED} HTTP/1.1" 200',  # vLLM and SGLang
+            r"Proxy \S+ stopped \(cumulated|haproxy version is|path to executable is",  # at each reload
+        ]
+    )
+)
