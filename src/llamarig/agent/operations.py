@@ -13,7 +13,7 @@ from llamarig.agent.jobs import runner
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.foreign import checkouts, launches
 from llamarig.agent.runtimes.foreign import control as foreign_control
-from llamarig.agent.store import images, installation, logs, notes, reserve
+from llamarig.agent.store import images, installation, logs, notes, reserve, timeline
 from llamarig.agent.store.claim import Claim
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import registries, toolchain
@@ -33,6 +33,7 @@ from llamarig.protocol.logs import WATCHDOG, LogChunk
 from llamarig.protocol.operations import Operations
 from llamarig.protocol.spec import Spec, WatchdogSettings
 from llamarig.protocol.state import Source, State
+from llamarig.protocol.timeline import Event
 from llamarig.protocol.usage import DayTotal, Request
 
 
@@ -139,6 +140,9 @@ class HostOperations(Operations):
 
     def incidents(self, name: str) -> list[Incident]:
         return notes.incidents(self._rig, name)
+
+    def timeline(self, since: float) -> list[Event]:
+        return [event for event in timeline.events(self._rig, self._rig.state()) if event.at >= since]
 
     def header(self, path: str) -> gguf.Header:
         return gguf.join([gguf.read_file(Path(part)) for part in gguf.parts_of(path)])

@@ -204,6 +204,10 @@ class Incident:
     log_times: list[float | None] = field(default_factory=list)  # of its lines, where they are from the server's log
 
     @property
+    def summary(self) -> str:
+        return f"{self.what} {self.cause}".strip()
+
+    @property
     def evidence(self) -> list[LogLine]:
         lines = self.log.split("\n") if self.log else []
         return [LogLine(at, text) for at, text in zip(self.log_times or [None] * len(lines), lines, strict=False)]

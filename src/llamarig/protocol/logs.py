@@ -21,6 +21,10 @@ class LogLine:
         return f"{shown:19}  {self.text}"
 
 
+def untimed(text: str) -> list[LogLine]:
+    return [LogLine(None, line) for line in text.splitlines()]
+
+
 @dataclass(frozen=True)
 class LogChunk:
     lines: list[LogLine]

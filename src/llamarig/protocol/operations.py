@@ -12,6 +12,7 @@ from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover
 from llamarig.protocol.logs import LogChunk
 from llamarig.protocol.spec import Spec, WatchdogSettings
 from llamarig.protocol.state import Source
+from llamarig.protocol.timeline import Event
 from llamarig.protocol.usage import DayTotal, Request
 
 
@@ -57,6 +58,8 @@ class Operations(Protocol):
         """Its last lines; or, with the cursor of an earlier chunk, those that have come since."""
 
     def incidents(self, name: str) -> list[Incident]: ...
+
+    def timeline(self, since: float) -> list[Event]: ...
 
     def header(self, path: str) -> gguf.Header: ...
 

@@ -101,16 +101,30 @@ def rollback(
         visit.change(lambda each: workflow.rollback(each, service, to, ask=sys.stdin.isatty() and not yes))
 
 
-@task()
-def history(_: Context, host: str = "all", service: str = "", json: bool = False) -> None:
+@task(timeline="One list of the whole lab's deploys, incidents, swaps, starts and stops. --since implies it.")
+def history(
+    _: Context,
+    host: str = "all",
+    service: str = "",
+    json: bool = False,
+    timeline: bool = False,
+    since: str | None = None,
+) -> None:
     """Show each version that a service has run: when, who, what changed, and how it measured.
 
     Example: invoke history --host spark
     """
+    from llamarig.common import times
     from llamarig.tasks.views import updating as views
     from llamarig.workflows.updating import history as workflow
 
-    Visit("history", host, service, json).report(lambda each: workflow.report(each, service), views.history)
+    start = times.since(since)
+    visit = Visit("history", host, service, json)
+    if timeline or start:
+        outcomes = visit.each(lambda each: each.ask.timeline(start))
+        visit.sum_up(outcomes, workflow.timeline(outcomes, service), views.timeline)
+    else:
+        visit.report(lambda each: workflow.report(each, service), views.history)
 
 
 @task(yes="Delete without asking.")

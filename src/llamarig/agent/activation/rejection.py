@@ -10,7 +10,7 @@ from llamarig.agent.system import nvidia, processes
 from llamarig.common import files
 from llamarig.protocol import secrets
 from llamarig.protocol.jobs import Comparison, Failure
-from llamarig.protocol.logs import LogLine
+from llamarig.protocol.logs import untimed
 from llamarig.protocol.spec import Spec
 
 KEPT_REJECTIONS = 50
@@ -30,8 +30,7 @@ def remember(rig: Rig, spec: Spec, failure: Failure, comparison: Comparison | No
     report = secrets.masked(report, [rig.key_file.first(), *spec.launch.secret_env.values()])
     report = report.replace(str(rig.root), "$RIG_ROOT").replace(f"{Path.home()}/", "~/")
     files.write_atomic(report_file(rig, spec.name), report)
-    evidence = [LogLine(None, line) for line in failure.detail.splitlines()]
-    notes.add_incident(rig, spec, record.current.number, "rejected", failure.cause, evidence)
+    notes.add_incident(rig, spec, record.current.number, "rejected", failure.cause, untimed(failure.detail))
 
 
 def _report(old: Spec, new: Spec, failure: Failure, comparison: Comparison) -> str:

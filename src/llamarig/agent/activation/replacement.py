@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import guests, promotion, rejection, takeover, trial
+from llamarig.agent.activation import chronicle, guests, promotion, rejection, takeover, trial
 from llamarig.agent.activation.gate import proofs
 from llamarig.agent.activation.gate.verdict import Rejected
 from llamarig.agent.activation.gating import Gating
@@ -45,6 +45,7 @@ def run(context: Context, work: Activation) -> None:
         except Exception as error:
             raise _undo(context, work, error) from error
         guests.hand_back(rig, loaded)
+        chronicle.note_success(rig, work, old)
         for name, former in work.renamed.items():
             notes.hand_over(rig, former, name)
         for name in work.remove:
@@ -53,7 +54,7 @@ def run(context: Context, work: Activation) -> None:
     if refused:
         errors = list(refused.values())
         for refusal in errors:
-            _remember_a_failed_update(context, work, refusal)
+            _note_failure(context, work, refusal)
         causes = " ".join(error.cause for error in errors)
         rest = "All else was deployed." if work.reason == "deploy" else "It stays as it was."
         raise RigError(f"{causes} {rest}", errors[0].remedy, errors[0].detail)
@@ -154,14 +155,16 @@ def _undo(context: Context, work: Activation, error: Exception) -> RigError:
     outcome = trial.undo(context)
     if work.resume:
         outcome = f"{outcome} {STAYS_PAUSED}"
-    _remember_a_failed_update(context, work, error)
+    _note_failure(context, work, error)
     failure = failures.describe(error)
     return RigError(failure.cause, f"{failure.remedy} {outcome.strip()}".strip(), failure.detail)
 
 
-def _remember_a_failed_update(context: Context, work: Activation, error: Exception) -> None:
+def _note_failure(context: Context, work: Activation, error: Exception) -> None:
     if isinstance(error, Rejected) and work.is_update:
         rejection.remember(context.rig, error.spec, failures.describe(error), context.status.gates[error.spec.name])
+    else:
+        chronicle.note_failure(context.rig, work, failures.describe(error))
 
 
 def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:

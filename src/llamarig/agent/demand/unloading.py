@@ -5,7 +5,7 @@ from collections.abc import Callable
 from llamarig.agent.demand import prompts
 from llamarig.agent.runtimes.api import SILENT, busy_slots
 from llamarig.agent.runtimes.base import Runtime
-from llamarig.agent.store import residency
+from llamarig.agent.store import journal, residency
 from llamarig.agent.store.residency import Stay
 from llamarig.agent.system import sockets
 from llamarig.agent.system.processes import Process
@@ -13,6 +13,11 @@ from llamarig.agent.uplink import lease
 from llamarig.common import files
 
 RETRY_SECONDS = 0.1
+UNLOADED = {
+    "idle": "Unloaded, as it was idle.",
+    "room": "Unloaded, to make room for another.",
+    "fault": "Unloaded, after a failure.",
+}
 
 
 def attempt(runtime: Runtime, at_the_end: Callable[[Stay], None] = lambda _: None) -> bool:
@@ -29,6 +34,7 @@ def attempt(runtime: Runtime, at_the_end: Callable[[Stay], None] = lambda _: Non
         runtime.stop()
         with residency.changing(rig) as loads:
             loads.release(name)
+        journal.add(rig, "swap", name, UNLOADED[stay.leaving])
         return True
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from llamarig.agent.store import journal
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files, signatures, wire
 from llamarig.common.signatures import Signature
@@ -62,6 +63,7 @@ def add_incident(
         log=log,
         log_times=[line.at for line in lines[-len(log.split("\n")) :]],
     )
+    journal.add(rig, "incident", spec.name, incident.summary, at=incident.at)
     kept = incidents(rig, spec.name)
     is_repeat = (
         kept

@@ -17,12 +17,12 @@ GATEWAY_KEY_FILES = (  # and what was counted for those keys
 )
 HOUSEKEEPING = {
     "cache": r"conda | ccache | pulled | pages | prompts | \.?node-22 | \.?(git|python)-[0-9a-f]{12}",
-    "logs": r"(watchdog|foreign)\.own\.log(\.1)?(\.clock)?",
+    "logs": r"(watchdog|foreign|journal)\.own\.log(\.1)?(\.clock)?",
     "run": r"""\.?(
-        (activation|build|changing|conda|counts|gateway|made|residency|space|state|usage|(python-)?[0-9a-f]{12})\.lock
+        (activation|build|changing|conda|counts|gateway|journal|made|residency|space|state|usage|(python-)?[0-9a-f]{12})\.lock
         | .+\.(service|start)-lock
         | (api-key|made|registry|state)\.copy | (gateway(-lab|-peer|-wait)?|replica-[0-9a-f]{12})\.sock
-        | claim\.(lock|holder|pid) | watchdog\.(lock|about|pid|pulse) | gateway\.pending | reserve | residency
+        | claim\.(lock|holder|pid) | watchdog\.(lock|about|boot|pid|pulse) | gateway\.pending | reserve | residency
     )(\.\w+)?""",
 }
 

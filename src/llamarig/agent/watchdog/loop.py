@@ -13,9 +13,9 @@ from pathlib import Path
 
 from llamarig.agent.activation import recovery
 from llamarig.agent.gateway import control, counts
-from llamarig.agent.store import logs, notes, reserve
+from llamarig.agent.store import journal, logs, notes, reserve
 from llamarig.agent.store.rig import MARKER, Rig
-from llamarig.agent.system import docker, machine
+from llamarig.agent.system import docker, machine, processes
 from llamarig.agent.watchdog import supervision
 from llamarig.agent.watchdog.alerts import Alerts
 from llamarig.agent.watchdog.gpu import GpuWatch
@@ -39,6 +39,7 @@ CHORE_TICKS = 10
 def watch(rig: Rig, supervisor: str) -> None:
     if not _settle_in(rig, supervisor):
         return
+    _note_boot(rig)
     watchdog = Watchdog(rig)
     notes.log(f"started, on agent {rig.agent_digest}")
     for tick in itertools.count():
@@ -61,6 +62,13 @@ def _settle_in(rig: Rig, supervisor: str) -> bool:
         return False
     supervision.announce(rig, supervisor)
     return True
+
+
+def _note_boot(rig: Rig) -> None:
+    file = rig.run_file("watchdog.boot")
+    if files.read(file) not in ("", processes.boot_id()):
+        journal.add(rig, "boot", "", "The host has started again.")
+    files.write_note(file, processes.boot_id())
 
 
 class Watchdog:

@@ -22,7 +22,7 @@ from llamarig.agent.activation.gate import proofs, room
 from llamarig.agent.runtimes import prerequisites
 from llamarig.agent.runtimes.base import Presence
 from llamarig.agent.runtimes.foreign import discovery
-from llamarig.agent.store import notes
+from llamarig.agent.store import journal, notes
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import machine, processes
 from llamarig.agent.system.processes import Process
@@ -296,7 +296,7 @@ class Monitor(threading.Thread):
         watch.failures += 1
         self.state = Looking(restarts)
         self._cursor = self._runtime.log_end()
-        self._show("failing", f"{incident.what} {incident.cause}".strip())
+        self._show("failing", incident.summary)
         self._alert(f"{self._spec.name} failed. {watch.reason} {incident.remedy}")
         self._write_watch()
         if message := probation.revert_if_due(self._rig, self._record, watch, incident):
@@ -364,6 +364,7 @@ class Monitor(threading.Thread):
     def _recovered(self) -> None:
         if self.watch.alerted:
             self._alerts.send(f"{self._spec.name} has recovered.")
+            journal.add(self._rig, "recovery", self._spec.name, "It has recovered.")
         self.watch.streak = 0
         self.watch.alerted = False
 

@@ -13,7 +13,7 @@ from llamarig.agent.demand import prompts, unloading
 from llamarig.agent.demand.turns import BLOCKED_SECONDS
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.base import Presence
-from llamarig.agent.store import residency
+from llamarig.agent.store import journal, residency
 from llamarig.agent.store.residency import Inability, Stay
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system.processes import Process
@@ -179,6 +179,8 @@ class OnDemandMonitor(Monitor):
                 prompts.restore(self._runtime, proof)
             self._write_watch()
             self._note_ready(proof)
+            if self._has_launched:
+                journal.add(self._rig, "swap", self._name, f"Loaded in {checkup.process.uptime:.1f} s.")
 
     def _note_ready(self, proof: Proof | None) -> None:
         """With a proof, the gateways may send it requests."""

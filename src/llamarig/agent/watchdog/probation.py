@@ -25,7 +25,7 @@ def revert_if_due(rig: Rig, record: Record, watch: Watch, incident: Incident) ->
     if (target.spec.bind, target.spec.keyed) != (spec.bind, spec.keyed):  # an earlier release's update could do that
         return ""
     cause = f"It failed {watch.failures} times soon after its update, within health.probation."
-    cause = f"{cause} {incident.what} {incident.cause}".strip()
+    cause = f"{cause} {incident.summary}"
     work = Activation(
         by="the watchdog",
         reason="revert",

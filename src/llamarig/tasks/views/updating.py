@@ -1,9 +1,13 @@
-"""What is new, and the generations."""
+"""What is new, the generations, and the timeline."""
 
-from llamarig.protocol.reports import ByService
+from llamarig.protocol.reports import ByService, moment
+from llamarig.protocol.reports.seeing import Timeline
 from llamarig.protocol.reports.updating import History, ShownGeneration, SourceVersions, Updates, Versions
 from llamarig.tasks import terminal
-from llamarig.tasks.views import each_service
+from llamarig.tasks.views import each_service, evidence
+
+EVENT_COLOURS = {"incident": "red", "recovery": "green", "deploy": "cyan"}
+EVIDENCE_LINES = 3
 
 
 def news(reports: dict[str, ByService[Updates]]) -> None:
@@ -29,6 +33,18 @@ def history(reports: dict[str, ByService[History]]) -> None:
             _show_generation(generation, marks.get(generation.number, ""))
         for version, reason in each.rejected.items():
             terminal.line(reason, f"  rejected {_short_hash(version)}: ", "red")
+
+
+def timeline(report: Timeline) -> None:
+    subjects = [f"{event.host} {event.service}" for event in report.events]
+    width = max(map(len, subjects), default=0)
+    for subject, event in zip(subjects, report.events, strict=True):
+        label = f"{moment(event.at)}  {subject:{width}}  {event.kind:8}  "
+        terminal.line(event.what, label, EVENT_COLOURS.get(event.kind, "dim"))
+        if event.kind == "incident":
+            evidence(event.evidence[-EVIDENCE_LINES:])
+    if not report.events:
+        terminal.line("Nothing has happened in that time.")
 
 
 def _show_update(part: Versions) -> None:

@@ -1,14 +1,29 @@
-"""The generations that a host remembers."""
+"""The generations that a host remembers, and the timeline of the lab."""
 
+from llamarig.connections import fanout
+from llamarig.connections.fanout import Outcomes
 from llamarig.connections.session import Session
 from llamarig.planning import differences
 from llamarig.protocol.reports import ByService, engine_version, model_versions, moment
+from llamarig.protocol.reports.seeing import LabEvent, Timeline
 from llamarig.protocol.reports.updating import History, ShownGeneration
 from llamarig.protocol.state import Generation, Record
+from llamarig.protocol.timeline import Event
 
 
 def report(session: Session, only: str) -> ByService[History]:
     return ByService({name: _history(record) for name, record in session.records(only).items()})
+
+
+def timeline(outcomes: Outcomes[list[Event]], only: str) -> Timeline:
+    """What befell a whole host befell each of its services."""
+    events = [
+        LabEvent.on(host, event)
+        for host, own in fanout.succeeded(outcomes).items()
+        for event in own
+        if not only or event.service in ("", only)
+    ]
+    return Timeline(sorted(events, key=lambda event: event.at), fanout.failed(outcomes))
 
 
 def _history(record: Record) -> History:

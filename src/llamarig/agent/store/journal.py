@@ -1,0 +1,35 @@
+"""The events that leave no other lasting trace, a JSON line each. Nothing fails for want of it."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from llamarig.agent.store.rig import Rig
+from llamarig.common import files, wire
+from llamarig.protocol.logs import LogLine
+from llamarig.protocol.timeline import EVIDENCE_LINES, Event, EventKind
+
+MAX_BYTES = 1 << 20  # some 6,000 events; then the older half goes
+
+
+def file(rig: Rig) -> Path:
+    return rig.root / "logs/journal.own.log"
+
+
+def add(rig: Rig, kind: EventKind, service: str, what: str, evidence: Sequence[LogLine] = (), at: float = 0) -> None:
+    event = Event(at or time.time(), kind, service, what, evidence=list(evidence[-EVIDENCE_LINES:]))
+    with contextlib.suppress(OSError), files.locked(rig.run_file("journal.lock")):
+        with file(rig).open("a", encoding="utf-8") as journal:
+            journal.write(f"\n{wire.dumps(event)}")  # the line before may have been cut short
+            is_full = journal.tell() > MAX_BYTES
+        if is_full:
+            files.write_atomic(file(rig), files.read(file(rig))[-MAX_BYTES // 2 :].partition("\n")[2])
+
+
+def read(rig: Rig) -> list[Event]:
+    events = []
+    for line in files.read(file(rig)).split("\n"):
+        with contextlib.suppress(ValueError, TypeError):
+            events.append(wire.loads(Event, line))
+    return events

@@ -1,0 +1,32 @@
+"""A host's generations, incidents and journal, as one list."""
+
+from llamarig.agent.store import journal, notes
+from llamarig.agent.store.rig import Rig
+from llamarig.protocol.facts import Incident
+from llamarig.protocol.logs import LogLine
+from llamarig.protocol.state import Generation, Record, State
+from llamarig.protocol.timeline import EVIDENCE_LINES, Event
+
+
+def events(rig: Rig, state: State) -> list[Event]:
+    """Oldest first. The journal has every incident, and a service's own file the evidence for the latest."""
+    found = {(event.at, event.service): event for event in journal.read(rig)}
+    for name, record in state.services.items():
+        own = [_of_incident(name, incident) for incident in notes.incidents(rig, name)]
+        own += [_of_generation(name, record, generation) for generation in record.generations]
+        found |= {(event.at, name): event for event in own}
+    return sorted(found.values(), key=lambda event: event.at)
+
+
+def _of_incident(name: str, incident: Incident) -> Event:
+    return Event(incident.at, "incident", name, incident.summary, incident.remedy, incident.evidence[-EVIDENCE_LINES:])
+
+
+def _of_generation(name: str, record: Record, generation: Generation) -> Event:
+    build = generation.spec.build
+    before = record.generation(generation.number - 1)
+    if before and before.spec.build != build:
+        build = f"{before.spec.build} to {build}"
+    what = f"{generation.reason.capitalize()} by {generation.by}: generation {generation.number}, {build}."
+    figures = [LogLine(None, f"{label}: {value}") for label, value in generation.figures.shown().items()]
+    return Event(generation.at, "deploy", name, what, evidence=figures)
