@@ -6,6 +6,7 @@ import re
 import signal
 import time
 
+from harness import web
 from harness.project import eventually, free_port, http
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -73,3 +74,25 @@ def test_usage_is_the_servers_own_count_and_the_night_can_be_read(local, tiny, f
     timeline = local.run("history --since 10m").out
     expected = ("chat +deploy +Deploy by", "embed +swap +Loaded in", "gateway +order +Restarted", "chat +incident +The")
     assert re.search(".*".join(expected), timeline, re.S) and "Unloaded, as it was idle" in timeline
+
+
+def test_a_dead_webhook_shows_and_its_alerts_come_later(local, tiny):
+    local.services()["chat"] = tiny()
+    assert "no webhook" in local.run("alert test", 1).err
+    local.hosts["local"]["rig_alerts"] = hooks = {"webhook": f"http://127.0.0.1:{free_port()}/sesame"}
+    assert "Run `deploy`" in local.run("alert test", 1).err
+    local.deploy()
+    said = local.run("doctor", 1).text
+    assert "The webhook fails: it cannot be reached" in said
+    local.crash()
+    said += local.run("alert test", 1).text + local.run("logs --watchdog").text
+    assert "Alerts that wait to be sent" in local.run("status").out and "sesame" not in said
+
+    with web.inbox() as (url, received):
+        hooks["webhook"] = f"{url}/hook"
+        os.kill(local.watchdog(), signal.SIGKILL)
+        local.deploy()
+        eventually(lambda: received)
+        assert "the webhook has taken the test" in local.run("alert test").out
+        assert "chat failed" in received[0][1] and any("test alert" in body for _, body in received)
+        assert "webhook" not in local.run("status").text + local.run("doctor", None).text

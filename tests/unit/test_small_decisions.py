@@ -1,4 +1,3 @@
-import json
 import random
 
 import pytest
@@ -7,12 +6,10 @@ from harness.parts import run
 from harness.project import BIN
 from llamarig.agent.activation.gate.answers import is_degenerate
 from llamarig.agent.jobs.build import parallel_jobs
-from llamarig.agent.watchdog import alerts
 from llamarig.common.errors import InputError
 from llamarig.config import models
 from llamarig.planning import modelfiles, tuning
 from llamarig.protocol.pins import PinnedFile
-from llamarig.protocol.spec import WatchdogSettings
 from llamarig.tasks import collection
 
 NAMES = "m-Q4_K_M m-UD-Q4_K_M m-IQ4_XS mmproj-F16 mmproj-BF16 a-Q8_0 b-Q8_0"
@@ -75,15 +72,6 @@ def test_degenerate_answers(text, expected):
 
 def test_a_build_is_bounded_by_cores_and_memory():
     assert [parallel_jobs(20, mib, for_gpu=True) for mib in (500, 12000, 120000)] == [1, 4, 20]
-
-
-def test_alerts_in_each_style():
-    def body(url):
-        return alerts.payload(WatchdogSettings(webhook=url), "<!channel> down")[0].decode()
-
-    assert body("https://ntfy.sh/lab") == "<!channel> down"
-    assert json.loads(body("https://discord.com/api/webhooks/1"))["allowed_mentions"] == {"parse": []}
-    assert json.loads(body("https://hooks.slack.com/x")) == {"text": "&lt;!channel&gt; down"}
 
 
 def test_every_task_explains_each_option_and_shows_an_example():

@@ -13,7 +13,7 @@ from llamarig.agent.jobs import runner
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.foreign import checkouts, launches
 from llamarig.agent.runtimes.foreign import control as foreign_control
-from llamarig.agent.store import images, installation, logs, notes, reserve, timeline
+from llamarig.agent.store import images, installation, logs, notes, outbox, reserve, timeline
 from llamarig.agent.store.claim import Claim
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import registries, toolchain
@@ -143,6 +143,13 @@ class HostOperations(Operations):
 
     def timeline(self, since: float) -> list[Event]:
         return [event for event in timeline.events(self._rig, self._rig.state()) if event.at >= since]
+
+    def alert(self, message: str) -> None:
+        outbox.add(self._rig, outbox.new_file(self._rig), message)
+
+    def try_alerts(self, message: str) -> dict[str, str]:
+        settings = self._rig.state().watchdog
+        return outbox.try_each(self._rig, settings, message) if message else outbox.knock_at_each(settings)
 
     def header(self, path: str) -> gguf.Header:
         return gguf.join([gguf.read_file(Path(part)) for part in gguf.parts_of(path)])

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from llamarig.protocol import os_release
+from llamarig.protocol.alerting import Delivery
 from llamarig.protocol.foreign import ForeignServer
 from llamarig.protocol.logs import LogLine
 from llamarig.protocol.pins import ModelPin, Pins
@@ -297,6 +298,7 @@ class Facts:
     state_fault: str = ""  # what is wrong with the state file, where `state` is not from it
     api_key_fault: str = ""
     foreign: list[ForeignServer] = field(default_factory=list)
+    alerts: Delivery = field(default_factory=Delivery)
 
     @property
     def cards(self) -> Cards:

@@ -61,6 +61,12 @@ class Operations(Protocol):
 
     def timeline(self, since: float) -> list[Event]: ...
 
+    def alert(self, message: str) -> None:
+        """The watchdog delivers it."""
+
+    def try_alerts(self, message: str) -> dict[str, str]:
+        """Why each channel fails, or nothing. Without a message, it only connects to them."""
+
     def header(self, path: str) -> gguf.Header: ...
 
     def api_key(self, make: bool = False) -> str: ...

@@ -206,3 +206,8 @@ class WatchdogSettings:
     metrics_port: int = 0
     metrics_bind: str = "127.0.0.1"
     min_available_mib: int = 0
+
+    @property
+    def channels(self) -> dict[str, str]:
+        """The URLs that are set."""
+        return {name: url for name, url in (("webhook", self.webhook), ("heartbeat", self.heartbeat)) if url}

@@ -1,4 +1,4 @@
-"""usage."""
+"""usage and alert."""
 
 from invoke.context import Context
 
@@ -45,3 +45,17 @@ def usage(
         visit.sum_up(outcomes, workflow.report(outcomes), views.requests)
     else:
         visit.sum_up(outcomes, workflow.report(outcomes), lambda report: views.usage(report, daily))
+
+
+@task(dry=False, words=("action",), action="test.")
+def alert(_: Context, action: str | None = None, host: str = "all", json: bool = False) -> None:
+    """Have each host send a test alert and a heartbeat, and say whether they were taken.
+
+    Example: invoke alert test --host spark
+    """
+    from llamarig.workflows.seeing import alert as workflow
+
+    if action != "test":
+        raise InputError("`alert` can only test.", "Run `alert test`.")
+    visit = Visit("alert", host, json=json)
+    visit.recap(visit.each(workflow.test))

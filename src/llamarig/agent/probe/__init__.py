@@ -8,6 +8,7 @@ from llamarig.agent.jobs import runner
 from llamarig.agent.probe import containers, services
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.foreign import discovery
+from llamarig.agent.store import outbox
 from llamarig.agent.store.rig import PYTHON, Rig
 from llamarig.agent.system import amd, gpus, machine, nvidia, packages, processes, sockets, toolchain
 from llamarig.agent.watchdog import supervision
@@ -82,4 +83,5 @@ def gather(rig: Rig, questions: Questions) -> Facts:
         agent_digest=rig.agent_digest,
         holders=services.attributed(holders, running),
         foreign=foreign,
+        alerts=outbox.delivery(rig, state.watchdog),
     )

@@ -1,76 +1,77 @@
-"""Posts to the user's webhook and heartbeat URL, from threads that nothing waits for."""
+"""Delivers the alerts and the heartbeat, from threads that nothing waits for. An alert is kept until it is taken."""
 
 import contextlib
-import json
-import queue
 import threading
 import time
-import urllib.parse
+from pathlib import Path
 
-from llamarig.agent.store import notes
+from llamarig.agent.store import notes, outbox
+from llamarig.agent.store.rig import Rig
+from llamarig.common import files
 from llamarig.protocol.spec import WatchdogSettings
 
-TIMEOUT = 10
-RETRY_AFTER = (2, 20, 120)
-MAX_WAITING = 50
-MAX_TEXT = 1800  # Discord takes 2000 characters
+FIRST_PAUSE, LONGEST_PAUSE = 2, 60  # seconds
 
 
 class Alerts:
-    def __init__(self) -> None:
+    def __init__(self, rig: Rig) -> None:
         self.settings = WatchdogSettings()
-        self._waiting: queue.Queue[str] = queue.Queue(MAX_WAITING)
+        self._rig = rig
+        self._unwritten: dict[Path, str] = {}  # for a full disk, which is when they matter
+        self._wake = threading.Event()
         self._next_beat = 0.0
+        self._failures: dict[str, str] = {}  # by channel, as last logged
         threading.Thread(target=self._deliver, daemon=True).start()
+
+    def configure(self, settings: WatchdogSettings) -> None:
+        if settings != self.settings:
+            self.settings = settings
+            self._wake.set()
 
     def send(self, message: str) -> None:
         notes.log(message)
-        if self.settings.webhook:
-            with contextlib.suppress(queue.Full):
-                self._waiting.put_nowait(f"{self.settings.host}: {message}"[:MAX_TEXT])
+        if not self.settings.webhook:
+            return
+        file = outbox.new_file(self._rig)
+        try:
+            outbox.add(self._rig, file, message)
+        except OSError:
+            if len(self._unwritten) < outbox.MOST_WAITING:
+                self._unwritten[file] = message
+        self._wake.set()
 
     def beat(self) -> None:
         if self.settings.heartbeat and time.monotonic() >= self._next_beat:
             self._next_beat = time.monotonic() + self.settings.heartbeat_every
-            threading.Thread(target=_request, args=("heartbeat", self.settings.heartbeat), daemon=True).start()
+            threading.Thread(target=self._beat, daemon=True).start()
+
+    def _beat(self) -> None:
+        self._log("heartbeat", outbox.beat(self._rig, self.settings))
 
     def _deliver(self) -> None:
-        while message := self._waiting.get():
-            for pause in RETRY_AFTER:
-                if _request("webhook", self.settings.webhook, *payload(self.settings, message)):
-                    break
-                time.sleep(pause)
+        """Other processes put alerts in the outbox too, so it also looks unasked."""
+        pause = FIRST_PAUSE
+        while True:
+            self._wake.wait(pause)
+            self._wake.clear()
+            is_empty = False
+            with contextlib.suppress(OSError):
+                is_empty = not self.settings.webhook or self._empty_the_outbox()
+            pause = FIRST_PAUSE if is_empty else min(2 * pause, LONGEST_PAUSE)
 
+    def _empty_the_outbox(self) -> bool:
+        """In their order. Says whether all were taken."""
+        for file in sorted([*outbox.waiting(self._rig), *self._unwritten]):
+            message = self._unwritten.get(file) or files.read(file)
+            failure = outbox.post(self._rig, self.settings, outbox.as_sent(file, message)) if message else ""
+            self._log("webhook", failure)
+            if failure:
+                return False
+            self._unwritten.pop(file, None)
+            file.unlink(missing_ok=True)
+        return True
 
-def payload(settings: WatchdogSettings, message: str) -> tuple[bytes, str]:
-    """The body and its type."""
-    style = settings.webhook_style
-    if style == "auto":
-        style = _style_of(settings.webhook)
-    if style == "ntfy":
-        return message.encode(), "text/plain; charset=utf-8"
-    if style == "discord":
-        return json.dumps({"content": message, "allowed_mentions": {"parse": []}}).encode(), "application/json"
-    escaped = message.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return json.dumps({"text": escaped}).encode(), "application/json"
-
-
-def _style_of(webhook: str) -> str:
-    host = urllib.parse.urlsplit(webhook).hostname or ""
-    if "ntfy" in host:
-        return "ntfy"
-    if "discord" in host:
-        return "discord"
-    return "slack"
-
-
-def _request(purpose: str, url: str, body: bytes | None = None, content_type: str = "text/plain") -> bool:
-    import urllib.request  # 2 MB that a host without alerts never needs
-
-    try:
-        request = urllib.request.Request(url, body, {"Content-Type": content_type, "User-Agent": "llamarig"})
-        urllib.request.urlopen(request, timeout=TIMEOUT).close()
-    except Exception as error:
-        notes.log(f"the {purpose} failed: {getattr(error, 'code', type(error).__name__)}")  # its URL is a secret
-        return False
-    return True
+    def _log(self, channel: str, failure: str) -> None:
+        if failure != self._failures.get(channel, ""):
+            notes.log(f"The {channel} fails: {failure}." if failure else f"The {channel} works again.")
+        self._failures[channel] = failure

@@ -81,7 +81,7 @@ class Watchdog:
         self._polls: dict[str, Poll] = {}  # by the gateway's host
         self._troubles: set[str] = set()  # the duties that failed when last tried
         self._clocks: dict[Path, logs.Clock] = {}
-        self._alerts = Alerts()
+        self._alerts = Alerts(rig)
         self._gpu = GpuWatch()
         self._scheduler = Scheduler(rig, self._gpu, self._wake_monitors)
         self._memory = MemoryGuard(self._alerts)
@@ -144,7 +144,7 @@ class Watchdog:
         if version and version == self._version:
             return
         self._state = self._rig.fallback = self._rig.state()
-        self._alerts.settings = self._state.watchdog
+        self._alerts.configure(self._state.watchdog)
         self._try("serve metrics", lambda: self._endpoint.configure(self._state.watchdog))
         for name, monitor in list(self._monitors.items()):
             if not monitor.watches(self._state):

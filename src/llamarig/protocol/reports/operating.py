@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from llamarig.protocol.alerting import Delivery
 from llamarig.protocol.facts import Condition, is_well
 from llamarig.protocol.logs import LogLine
 from llamarig.protocol.spec import Load, RuntimeName
@@ -50,6 +51,7 @@ class ServiceStatus:
 class Status:
     services: dict[str, ServiceStatus | NotDeployed]
     watchdog: bool | None  # whether it runs; None where there is nothing to watch
+    alerts: Delivery
 
     @property
     def is_unwell(self) -> bool:

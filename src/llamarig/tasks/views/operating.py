@@ -30,6 +30,8 @@ def status(reports: dict[str, Status]) -> None:
     for host, report in reports.items():
         if report.watchdog is False:
             terminal.line("The watchdog is not running; `start` or `deploy` brings it back.", f"{host}: ", "red")
+        for problem in report.alerts.problems():
+            terminal.line(f"{problem} See `alert test`.", f"{host}: ", "red")
 
 
 def incidents(reports: dict[str, ByService[Incidents]]) -> None:

@@ -25,7 +25,7 @@ def report(session: Session, only: str) -> Status:
         session.say.warn(f"{session.facts.state_fault} `deploy` writes it again.")
     if session.facts.api_key_fault:
         session.say.warn(session.facts.api_key_fault)
-    return Status(services, watchdog=bool(session.facts.watchdog) if records else None)
+    return Status(services, watchdog=bool(session.facts.watchdog) if records else None, alerts=session.facts.alerts)
 
 
 def why(session: Session, only: str) -> ByService[Incidents]:

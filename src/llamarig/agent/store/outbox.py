@@ -1,0 +1,87 @@
+"""The alerts that the webhook has yet to take, a file each, and how each channel's latest use went."""
+
+import time
+from pathlib import Path
+
+from llamarig.agent.store.rig import Rig
+from llamarig.common import files, webhooks, wire
+from llamarig.protocol.alerting import Channel, Delivery
+from llamarig.protocol.spec import WatchdogSettings
+
+MOST_WAITING = 200  # then the oldest go
+LATE_SECONDS = 60
+
+
+def new_file(rig: Rig) -> Path:
+    return rig.run_file(f"alert-{time.time_ns():020d}.waiting")
+
+
+def add(rig: Rig, file: Path, message: str) -> None:
+    files.write_atomic(file, message)
+    for oldest in waiting(rig)[:-MOST_WAITING]:
+        oldest.unlink(missing_ok=True)
+
+
+def waiting(rig: Rig) -> list[Path]:
+    return sorted(rig.root.glob("run/alert-*[0-9].waiting"))
+
+
+def as_sent(file: Path, message: str) -> str:
+    """One that is late says when it was raised."""
+    raised = int(file.stem.removeprefix("alert-")) / 1e9
+    if time.time() - raised < LATE_SECONDS:
+        return message
+    return f"(from {time.strftime('%Y-%m-%d %H:%M %Z', time.localtime(raised))}) {message}"
+
+
+def post(rig: Rig, settings: WatchdogSettings, message: str) -> str:
+    """Returns why it failed, or nothing."""
+    try:
+        webhooks.post(settings.webhook, settings.webhook_style, f"{settings.host}: {message}")
+    except webhooks.Undelivered as error:
+        return _note(rig, "webhook", settings.webhook, error.cause)
+    return _note(rig, "webhook", settings.webhook, "")
+
+
+def beat(rig: Rig, settings: WatchdogSettings) -> str:
+    """Likewise."""
+    try:
+        webhooks.fetch(settings.heartbeat)
+    except webhooks.Undelivered as error:
+        return _note(rig, "heartbeat", settings.heartbeat, error.cause)
+    return _note(rig, "heartbeat", settings.heartbeat, "")
+
+
+def try_each(rig: Rig, settings: WatchdogSettings, message: str) -> dict[str, str]:
+    """Why each channel fails, or nothing."""
+    found = {}
+    if settings.webhook:
+        found["webhook"] = post(rig, settings, message)
+    if settings.heartbeat:
+        found["heartbeat"] = beat(rig, settings)
+    return found
+
+
+def knock_at_each(settings: WatchdogSettings) -> dict[str, str]:
+    """Likewise, as far as a connection shows."""
+    found = dict.fromkeys(settings.channels, "")
+    for channel, url in settings.channels.items():
+        try:
+            webhooks.knock(url)
+        except webhooks.Undelivered as error:
+            found[channel] = error.cause
+    return found
+
+
+def delivery(rig: Rig, settings: WatchdogSettings) -> Delivery:
+    failures = {}
+    for channel, url in settings.channels.items():
+        digest, _, cause = files.read(rig.run_file(f"{channel}.outcome")).partition(" ")
+        if cause and digest == wire.digest(url):  # or it was another URL that failed
+            failures[channel] = cause
+    return Delivery(len(waiting(rig)) if settings.webhook else 0, failures)
+
+
+def _note(rig: Rig, channel: Channel, url: str, cause: str) -> str:
+    files.write_note(rig.run_file(f"{channel}.outcome"), f"{wire.digest(url)} {cause}")
+    return cause

@@ -1,0 +1,107 @@
+"""Posts to the user's webhook, and fetches the heartbeat's URL. Both are secrets, so no message has them."""
+
+import base64
+import json
+import socket
+import urllib.parse
+
+from llamarig.common.errors import RigError
+
+TIMEOUT = 10
+MAX_TEXT = 1900  # Discord takes 2000 characters
+MOST_REDIRECTS = 5
+MOVED = (301, 307, 308)
+SEE_ELSEWHERE = (302, 303)  # as to a page for logging in, which would take any POST
+REMEDY = "Check its URL under rig_alerts, `deploy`, and run `alert test`."
+
+
+class Undelivered(RigError):
+    """Its cause is worded to follow a colon."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, REMEDY)
+
+
+def post(url: str, style: str, message: str) -> None:
+    _send(url, *payload(url, style, message[:MAX_TEXT]))
+
+
+def fetch(url: str) -> None:
+    _send(url, None, "text/plain")
+
+
+def knock(url: str) -> None:
+    """Only connects, so that nobody is woken. Through a proxy that would say nothing."""
+    import urllib.request
+
+    try:
+        parts = urllib.parse.urlsplit(url)
+        if parts.scheme not in urllib.request.getproxies() or urllib.request.proxy_bypass(parts.hostname or ""):
+            port = parts.port or (443 if parts.scheme == "https" else 80)
+            socket.create_connection((parts.hostname, port), TIMEOUT).close()
+    except (OSError, ValueError) as error:
+        raise Undelivered(_cause(error)) from None
+
+
+def payload(url: str, style: str, message: str) -> tuple[bytes, str]:
+    """The body and its type."""
+    if style == "auto":
+        style = _style_of(url)
+    if style == "ntfy":
+        return message.encode(), "text/plain; charset=utf-8"
+    if style == "discord":
+        return json.dumps({"content": message, "allowed_mentions": {"parse": []}}).encode(), "application/json"
+    escaped = message.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return json.dumps({"text": escaped}).encode(), "application/json"
+
+
+def _style_of(url: str) -> str:
+    host = url.split("/")[2].rpartition("@")[2].lower()
+    if "ntfy" in host:
+        return "ntfy"
+    if "discord" in host:
+        return "discord"
+    return "slack"
+
+
+def _send(url: str, body: bytes | None, content_type: str) -> None:
+    """urllib would follow a redirect with an empty GET, and take a password for a part of the host's name."""
+    import http.client
+    import urllib.error
+    import urllib.request  # 2 MB that a host without alerts never needs
+
+    opener = urllib.request.OpenerDirector()
+    for handler in (urllib.request.ProxyHandler, urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+        opener.add_handler(handler())
+    followed = MOVED if body else (*MOVED, *SEE_ELSEWHERE)
+    try:
+        first = parts = urllib.parse.urlsplit(url)
+        for _ in range(MOST_REDIRECTS):
+            headers = {"Content-Type": content_type, "User-Agent": "llamarig"} | _login(first, parts)
+            bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+            with opener.open(urllib.request.Request(bare, body, headers), timeout=TIMEOUT) as answer:
+                status, location = answer.status, answer.headers["Location"] or ""
+            if 200 <= status < 300:
+                return
+            parts = urllib.parse.urlsplit(urllib.parse.urljoin(bare, location))
+            if not (status in followed and location and parts.scheme in ("http", "https")):
+                raise Undelivered(f"it answers with HTTP {status}")
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise Undelivered(_cause(error.reason if isinstance(error, urllib.error.URLError) else error)) from None
+    raise Undelivered("it redirects in a circle")
+
+
+def _login(given: urllib.parse.SplitResult, target: urllib.parse.SplitResult) -> dict[str, str]:
+    """It goes to no other host, and not from https to http."""
+    if given.username is None or target.hostname != given.hostname or target.scheme not in (given.scheme, "https"):
+        return {}
+    login = urllib.parse.unquote_to_bytes(f"{given.username}:{given.password or ''}")
+    return {"Authorization": f"Basic {base64.b64encode(login).decode()}"}
+
+
+def _cause(error: object) -> str:
+    if isinstance(error, TimeoutError):
+        return f"it gives no answer in {TIMEOUT} s"
+    if isinstance(error, OSError) and error.strerror:
+        return f"it cannot be reached ({error.strerror})"
+    return f"its URL or its answer is not valid ({type(error).__name__})"
