@@ -111,3 +111,9 @@ def test_a_container_gets_the_group_of_the_devices(tmp_path):
     host = facts(gpu_nodes=[CLOSED, dataclasses.replace(CLOSED, path="/dev/kfd")])
     found = situation(tmp_path, "{backend: rocm, engine: {image: lab/server}}", host)
     assert 'group_add: ["104"]' in draft(found).spec.launch.definition
+
+
+def test_heat_and_power_are_each_cards_own(fitted):
+    hot = RX_7900 | {"hwmon/hwmon3/temp1_input": 71000, "hwmon/hwmon3/power1_average": 302_000_000}
+    read = [amd.sensors(card) for card in fitted(RYZEN, hot)]
+    assert [(each.celsius, each.watts) for each in read] == [(None, None), (71, 302)]

@@ -10,13 +10,15 @@ from llamarig.agent import probe, runtimes
 from llamarig.agent.activation import recovery, rejection, tryout
 from llamarig.agent.gateway import control, inspection
 from llamarig.agent.jobs import runner
+from llamarig.agent.probe import services
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.foreign import checkouts, launches
 from llamarig.agent.runtimes.foreign import control as foreign_control
 from llamarig.agent.store import images, installation, logs, notes, outbox, reserve, timeline
 from llamarig.agent.store.claim import Claim
 from llamarig.agent.store.rig import MARKER, Rig
-from llamarig.agent.system import registries, toolchain
+from llamarig.agent.system import gauges, registries, toolchain
+from llamarig.agent.system.processes import Process
 from llamarig.agent.upkeep import backups, erasure, moving, pruning
 from llamarig.agent.uplink import report
 from llamarig.agent.watchdog import supervision
@@ -28,6 +30,7 @@ from llamarig.protocol.backup import HostBackup
 from llamarig.protocol.facts import Facts, Incident, Questions
 from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
+from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.jobs import ACTIVATION, Failure, HubAccess, Job, JobStatus, Leftover
 from llamarig.protocol.logs import WATCHDOG, LogChunk
 from llamarig.protocol.operations import Operations
@@ -140,6 +143,13 @@ class HostOperations(Operations):
 
     def incidents(self, name: str) -> list[Incident]:
         return notes.incidents(self._rig, name)
+
+    def gauges(self, pids: dict[str, int]) -> Gauges:
+        servers = {name: server for name, pid in pids.items() if (server := Process.find(pid))}
+        return gauges.read(self._rig.root, servers)
+
+    def busy_slots(self, names: list[str]) -> dict[str, int]:
+        return services.count_busy_slots(self._rig, names)
 
     def timeline(self, since: float) -> list[Event]:
         return [event for event in timeline.events(self._rig, self._rig.state()) if event.at >= since]

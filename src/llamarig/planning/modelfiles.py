@@ -11,11 +11,10 @@ from llamarig.config.models import ModelRef
 from llamarig.config.tables import table
 from llamarig.planning.fit.layers import MAX_LAYERS
 from llamarig.protocol import convertible
+from llamarig.protocol.model_names import quant_in
 from llamarig.protocol.pins import PinnedFile
 
 DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
-# A quant's name as a word of a path: Q4_K_M, UD-IQ2_XXS, TQ1_0, BF16, MXFP4_MOE.
-QUANT = re.compile(r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d\w*?|B?F(?:16|32)|MXFP4\w*?))(?=[-./]|$)", re.IGNORECASE)
 # What marks a file as a model's companion: the projector, or the drafter for a spec-type.
 COMPANIONS = {
     "mmproj": re.compile(r"(?i)mmproj[^/]*$"),
@@ -51,7 +50,7 @@ def every_quant(repository: ModelRef, listing: list[PinnedFile]) -> list[ModelRe
     paths = next((group for group in _candidates("model", ggufs) if group), None)
     if not paths:
         raise InputError(f"{repository.repo} has no GGUF of a model.", "Look for one whose name ends in -GGUF.")
-    quants = [_quant(path) for path in paths]
+    quants = [quant_in(path) for path in paths]
     return [
         dataclasses.replace(repository, quant=quant)
         if quant and quants.count(quant) == 1
@@ -70,7 +69,7 @@ def companions(model: str, listing: list[PinnedFile]) -> dict[str, list[PinnedFi
         return parent.parent if parent.name.lower() == "mtp" else parent
 
     def distance(path: str) -> tuple[int, bool, int]:
-        return folders.index(folder(path)), _quant(path) != _quant(model), abs(_bits(path) - _bits(model))
+        return folders.index(folder(path)), quant_in(path) != quant_in(model), abs(_bits(path) - _bits(model))
 
     whole = [path for path in _first_parts(listing) if set(gguf.parts_of(path)) <= set(by_path)]
     found = {}
@@ -110,7 +109,7 @@ def _candidates(part: str, ggufs: list[str]) -> list[list[str]]:
 
 
 def _is_calibration_data(path: str) -> bool:
-    return "imatrix" in _name(path).lower() and not _quant(_name(path))
+    return "imatrix" in _name(path).lower() and not quant_in(_name(path))
 
 
 def _by_quant(ref: ModelRef, part: str, ggufs: list[str]) -> str:
@@ -127,7 +126,7 @@ def _by_quant(ref: ModelRef, part: str, ggufs: list[str]) -> str:
                 return found[0]
         if not ref.quant:
             return files[0]
-    have = ", ".join(sorted({_quant(path) or path for files in groups for path in files}))
+    have = ", ".join(sorted({quant_in(path) or path for files in groups for path in files}))
     kind = "projector" if part == "mmproj" else "GGUF"
     wanted = f"{ref.quant} {kind}" if ref.quant else kind
     raise InputError(f"{ref.repo} has no {wanted}.", f"It has: {have}." if have else "It has none at all.")
@@ -135,24 +134,19 @@ def _by_quant(ref: ModelRef, part: str, ggufs: list[str]) -> str:
 
 def _with_quant(quant: str, files: list[str]) -> list[str]:
     """Q4_K_M means UD-Q4_K_M only where no file has exactly that quant."""
-    if exact := [path for path in files if _quant(path) == quant]:
+    if exact := [path for path in files if quant_in(path) == quant]:
         return exact
     mention = re.compile(rf"(^|[-._/]){re.escape(quant)}([-./]|$)", re.IGNORECASE)
     return [path for path in files if mention.search(path)]
 
 
 def _bits(path: str) -> int:
-    found = re.search(r"\d+", _quant(path))
+    found = re.search(r"\d+", quant_in(path))
     return int(found[0]) if found else 0
 
 
 def _name(path: str) -> str:
     return PurePosixPath(path).name
-
-
-def _quant(path: str) -> str:
-    found = QUANT.findall(path)
-    return str(found[-1]).upper() if found else ""
 
 
 def _to_convert(ref: ModelRef, listing: list[PinnedFile]) -> tuple[list[PinnedFile], str]:

@@ -182,6 +182,8 @@ class Route:
     replica: Replica  # without its key, and with the figures that its host last gave
     state: ReplicaState
     problem: str = ""  # why a client would not be answered, where its host does not know of that
+    requests: int = 0  # that it has taken
+    waiting: int = 0  # for any replica of its model
 
 
 @dataclass(frozen=True)

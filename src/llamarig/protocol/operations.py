@@ -8,6 +8,7 @@ from llamarig.protocol.backup import HostBackup
 from llamarig.protocol.facts import Facts, Incident, Questions
 from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
+from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover
 from llamarig.protocol.logs import LogChunk
 from llamarig.protocol.spec import Spec, WatchdogSettings
@@ -58,6 +59,12 @@ class Operations(Protocol):
         """Its last lines; or, with the cursor of an earlier chunk, those that have come since."""
 
     def incidents(self, name: str) -> list[Incident]: ...
+
+    def gauges(self, pids: dict[str, int]) -> Gauges:
+        """The PIDs are those of the services' servers."""
+
+    def busy_slots(self, names: list[str]) -> dict[str, int]:
+        """Of those that say."""
 
     def timeline(self, since: float) -> list[Event]: ...
 

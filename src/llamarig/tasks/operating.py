@@ -26,13 +26,13 @@ def status(_: Context, host: str = "all", service: str = "", watch: bool = False
     Example: invoke status --watch
     """
     from llamarig.protocol.reports.operating import Status
-    from llamarig.tasks.views import operating as views
+    from llamarig.tasks.views import status as view
     from llamarig.workflows.operating import status as workflow
 
     def show(reports: dict[str, Status]) -> None:
         if watch and sys.stdout.isatty():
             print(CLEAR_SCREEN, end="")
-        views.status(reports)
+        view.show(reports)
 
     def look() -> None:
         visit = Visit("status", host, service, json)

@@ -39,6 +39,7 @@ def cards(folder):
             "memory.total": "[N/A]" if shared else int(usable) + DRIVER_MIB,
             "memory.free": "[N/A]" if shared else free,
             "driver_version": "580.95.05",
+            "temperature.gpu": "[N/A]",
             "power.draw": "[N/A]",
         }
 

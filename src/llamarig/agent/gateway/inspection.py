@@ -36,14 +36,16 @@ class Seen:
     code: int
     context: int
     since_poll: float | None
+    requests: int = 0
+    waiting: int = 0
 
 
 def inspect(rig: Rig) -> Inspection:
     """It looks twice at a trouble, since a health check or a report may just be on its way."""
-    found = _look(rig)
+    found = look(rig, tries_each=True)
     if found.problems() or found.silent_hosts() or any(_may_lag(route) for route in found.routes):
         time.sleep(SETTLE_SECONDS)
-        return _look(rig)
+        return look(rig, tries_each=True)
     return found
 
 
@@ -51,7 +53,8 @@ def _may_lag(route: Route) -> bool:
     return route.state == "stopped" and not route.replica.stopped
 
 
-def _look(rig: Rig) -> Inspection:
+def look(rig: Rig, tries_each: bool) -> Inspection:
+    """Without trying each replica it finds no problem, and asks no server."""
     spec = rig.state().serving(GATEWAY)
     if not spec:
         return Inspection()
@@ -65,7 +68,8 @@ def _look(rig: Rig) -> Inspection:
     def route(host: str, replica: Replica) -> Route:
         found = seen.get(replica.id_on(host), Seen("loading", "", 0, 0, None))  # a reload is about to bring it
         shown = dataclasses.replace(replica, key="", context=found.context or replica.context)
-        return Route(replica.id_on(host), host, shown, found.state, _problem(spec, registry, host, replica, found))
+        problem = _problem(spec, registry, host, replica, found) if tries_each else ""
+        return Route(replica.id_on(host), host, shown, found.state, problem, found.requests, found.waiting)
 
     asked = [Background(route, host, replica) for host, replica in enrolled]
     routes = [each.result() for each in asked]

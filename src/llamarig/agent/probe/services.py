@@ -5,6 +5,7 @@ import dataclasses
 from llamarig.agent import runtimes
 from llamarig.agent.activation.gate import placement, proofs
 from llamarig.agent.probe import health
+from llamarig.agent.runtimes.api import busy_slots
 from llamarig.agent.store import notes
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import gpus, processes
@@ -16,6 +17,8 @@ from llamarig.protocol import shortcomings
 from llamarig.protocol.facts import Holder, ServiceFacts, Watch
 from llamarig.protocol.foreign import ForeignServer
 from llamarig.protocol.state import State, Wanted
+
+SLOTS_SECONDS = 1
 
 
 def observe(rig: Rig, state: State, holders: list[Holder], foreign: list[ForeignServer]) -> dict[str, ServiceFacts]:
@@ -49,6 +52,14 @@ def attributed(holders: list[Holder], running: dict[str, ServiceFacts]) -> list[
         if seen.pid and (process := Process.find(seen.pid)):
             owners.update(dict.fromkeys(process.family(), name))
     return [dataclasses.replace(each, service=owners.get(each.pid, "")) for each in holders]
+
+
+def count_busy_slots(rig: Rig, names: list[str]) -> dict[str, int]:
+    """A server that may sleep is not asked, as that would keep it awake. One in a long prefill does not answer."""
+    state = rig.state()
+    specs = [spec for name in names if (spec := state.serving(name)) and not spec.sleep_after]
+    asked = {spec.name: Background(runtimes.runtime_for(rig, spec).api().slots, SLOTS_SECONDS) for spec in specs}
+    return {name: len(busy_slots(each.result())) for name, each in asked.items() if each.result().ok}
 
 
 def _observe(rig: Rig, state: State, name: str, holders: list[Holder], watched: bool) -> ServiceFacts:

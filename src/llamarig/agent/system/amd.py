@@ -8,6 +8,7 @@ from pathlib import Path
 from llamarig.agent.system import processes
 from llamarig.common import files
 from llamarig.protocol.facts import AmdGpu, Holder
+from llamarig.protocol.gauges import Sensors
 
 CLASSES = Path("/sys/class")
 SERVERS = ("llama", "rpc-server", "ggml")  # looking into every process would take too long
@@ -32,6 +33,16 @@ def _card(index: int, device: Path) -> AmdGpu:
         total, used = max(total, mib("gtt_total")), used + mib("gtt_used")
     name = files.read(device / "product_name").strip() or f"AMD device {files.read(device / 'device').strip()}"
     return AmdGpu(index, name, 0, total, max(0, total - used), address=device.resolve().name, integrated=integrated)
+
+
+def sensors(card: AmdGpu) -> Sensors:
+    """An older driver averages the power, and a newer one may not."""
+
+    def first(*names: str) -> int:
+        paths = [path for name in names for path in CLASSES.glob(f"drm/renderD*/device/hwmon/hwmon*/{name}")]
+        return next((_number(path) for path in paths if path.parents[2].resolve().name == card.address), 0)
+
+    return Sensors(first("temp1_input") / 1e3 or None, first("power1_average", "power1_input") / 1e6 or None)
 
 
 def holders() -> list[Holder]:

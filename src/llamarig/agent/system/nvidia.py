@@ -9,6 +9,7 @@ from llamarig.agent.system import processes
 from llamarig.common import commands, files
 from llamarig.protocol import nvidia_smi
 from llamarig.protocol.facts import Holder, Nvidia, Power
+from llamarig.protocol.gauges import Sensors
 from llamarig.protocol.names import UVM_NODE
 
 TIMEOUT = 15
@@ -50,11 +51,18 @@ def is_working(pids: list[int]) -> bool:
     return False
 
 
+def sensors() -> dict[int, Sensors]:
+    """By the card's index."""
+    fields = "index,temperature.gpu,power.draw"
+    result = commands.run([command() or "nvidia-smi", f"--query-gpu={fields}", nvidia_smi.CSV], TIMEOUT)
+    rows = nvidia_smi.rows_of(result.output) if result.ok else []
+    return {int(row[0]): Sensors(_decimal(row[1]), _decimal(row[2])) for row in rows if len(row) == 3}
+
+
 def watts() -> float | None:
     """Of all cards together."""
-    result = commands.run([command() or "nvidia-smi", "--query-gpu=index,power.draw", nvidia_smi.CSV], TIMEOUT)
-    draws = [draw for row in nvidia_smi.rows_of(result.output) if (draw := _decimal(row[-1])) is not None]
-    return sum(draws) if result.ok and draws else None
+    draws = [each.watts for each in sensors().values() if each.watts is not None]
+    return sum(draws) if draws else None
 
 
 def power() -> list[Power]:

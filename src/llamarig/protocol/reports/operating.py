@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from llamarig.protocol.alerting import Delivery
 from llamarig.protocol.facts import Condition, is_well
+from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.logs import LogLine
 from llamarig.protocol.spec import Load, RuntimeName
 
@@ -45,6 +46,12 @@ class ServiceStatus:
     draft_acceptance: float | None
     drift: str  # how it differs from the inventory
     load: Load
+    model: str | None
+    quant: str | None
+    context: int | None  # of one slot
+    slots: int | None
+    busy_slots: int | None
+    queue: int | None  # the requests for its model that wait in a gateway
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,7 @@ class Status:
     services: dict[str, ServiceStatus | NotDeployed]
     watchdog: bool | None  # whether it runs; None where there is nothing to watch
     alerts: Delivery
+    gauges: Gauges | None  # None where the host has no Python yet
 
     @property
     def is_unwell(self) -> bool:

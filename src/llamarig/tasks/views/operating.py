@@ -1,4 +1,4 @@
-"""Status, incidents, client settings and keys."""
+"""Incidents, client settings and keys."""
 
 from llamarig.protocol.reports import ByService
 from llamarig.protocol.reports.operating import (
@@ -6,32 +6,13 @@ from llamarig.protocol.reports.operating import (
     Incidents,
     Keys,
     NewKey,
-    NotDeployed,
     RevokedKey,
-    ServiceStatus,
     ShownIncident,
-    Status,
 )
 from llamarig.tasks import terminal
 from llamarig.tasks.views import each_service, evidence, sentences
 
-STATUS_COLUMNS = ("host", "service", "state", "up", "restarts", "build", "MiB", "tokens/s", "drafts", "url")
-UNIT_SECONDS = {"d": 86400, "h": 3600, "min": 60}
 LOG_LINES_OF_THE_LATEST, LOG_LINES_OF_OTHERS = 12, 3
-
-
-def status(reports: dict[str, Status]) -> None:
-    services = [(host, name, each) for host, report in reports.items() for name, each in report.services.items()]
-    terminal.table(STATUS_COLUMNS, [(host, name, *_status_cells(each)) for host, name, each in services])
-    for host, name, each in services:
-        reason = each.reason if isinstance(each, ServiceStatus) else ""
-        if remarks := sentences(reason, each.drift):
-            terminal.line(remarks, f"{host} {name}: ", "red" if each.state in ("failing", "blocked") else "cyan")
-    for host, report in reports.items():
-        if report.watchdog is False:
-            terminal.line("The watchdog is not running; `start` or `deploy` brings it back.", f"{host}: ", "red")
-        for problem in report.alerts.problems():
-            terminal.line(f"{problem} See `alert test`.", f"{host}: ", "red")
 
 
 def incidents(reports: dict[str, ByService[Incidents]]) -> None:
@@ -77,39 +58,6 @@ def keys(reports: dict[str, Keys]) -> None:
             for name, key in report.keys.items()
         ]
         terminal.table(("name", "added", "requests", "models", "at once", "last day"), rows)
-
-
-def _status_cells(service: ServiceStatus | NotDeployed) -> list[object]:
-    if isinstance(service, NotDeployed):
-        return [service.state, None, service.restarts, None, None, None, None, None]
-    speed, acceptance = service.tokens_per_second, service.draft_acceptance
-    return [
-        service.state,
-        _duration(service.uptime_seconds),
-        service.restarts,
-        service.build,
-        _memory(service),
-        None if speed is None else f"{speed:.1f}",
-        None if acceptance is None else f"{acceptance:.0%}",
-        service.url,
-    ]
-
-
-def _memory(service: ServiceStatus) -> str | None:
-    if service.memory_mib is None:
-        return None
-    if service.gpu_mib:
-        return f"{service.memory_mib:,} + {service.gpu_mib:,} GPU"
-    return f"{service.memory_mib:,}"
-
-
-def _duration(seconds: int | None) -> str | None:
-    if seconds is None:
-        return None
-    for unit, size in UNIT_SECONDS.items():
-        if seconds >= 2 * size:
-            return f"{seconds // size} {unit}"
-    return f"{seconds} s"
 
 
 def _show_incident(incident: ShownIncident, log_lines: int) -> None:

@@ -5,6 +5,8 @@ import dataclasses
 from llamarig.connections.session import Session
 from llamarig.planning import differences, ownership
 from llamarig.protocol.facts import Incident
+from llamarig.protocol.gateway import Route
+from llamarig.protocol.model_names import model_and_quant
 from llamarig.protocol.reports import ByService, moment
 from llamarig.protocol.reports.operating import Incidents, NotDeployed, ServiceStatus, ShownIncident, Status
 from llamarig.workflows.steps import routes
@@ -15,17 +17,29 @@ SHOWN_INCIDENTS = 5
 def report(session: Session, only: str) -> Status:
     records = session.records()
     unreachable = routes.problems(session)
+    at_gateways = routes.by_service(session)
+    observed = session.facts.services
+    healthy = [name for name, seen in observed.items() if seen.condition == "healthy" and only in ("", name)]
+    busy = session.ask.busy_slots(healthy) if healthy else {}
     services: dict[str, ServiceStatus | NotDeployed] = {}
     for name in dict.fromkeys((*session.host.names, *records)):
-        if only in ("", name):
-            services[name] = _deployed(session, name, unreachable.get(name)) if name in records else NotDeployed()
+        if only in ("", name) and name in records:
+            services[name] = _deployed(session, name, unreachable.get(name), busy.get(name), at_gateways.get(name, []))
+        elif only in ("", name):
+            services[name] = NotDeployed()
     if former := ownership.former_root(session.probed):
         session.say.warn(f"Its services still run under the earlier rig_root, {former}. `deploy` moves them.")
     if session.facts.state_fault:
         session.say.warn(f"{session.facts.state_fault} `deploy` writes it again.")
     if session.facts.api_key_fault:
         session.say.warn(session.facts.api_key_fault)
-    return Status(services, watchdog=bool(session.facts.watchdog) if records else None, alerts=session.facts.alerts)
+    pids = {name: seen.pid for name, seen in observed.items() if seen.pid}
+    return Status(
+        services,
+        watchdog=bool(session.facts.watchdog) if records else None,
+        alerts=session.facts.alerts,
+        gauges=session.ask.gauges(pids) if session.facts.python else None,
+    )
 
 
 def why(session: Session, only: str) -> ByService[Incidents]:
@@ -37,12 +51,17 @@ def why(session: Session, only: str) -> ByService[Incidents]:
     return ByService(services)
 
 
-def _deployed(session: Session, name: str, gateways_problem: str | None) -> ServiceStatus:
+def _deployed(
+    session: Session, name: str, gateways_problem: str | None, busy: int | None, at_gateways: list[Route]
+) -> ServiceStatus:
     record = session.records()[name]
     seen = session.facts.services[name]
     if gateways_problem and seen.condition in ("healthy", "sleeping", "idle"):
         seen = dataclasses.replace(seen, condition="failing", reason=gateways_problem)
-    spec = record.current.spec
+    spec, figures = record.current.spec, record.current.figures
+    model, quant = model_and_quant(spec)
+    if busy is None and (at_gateways or seen.condition != "healthy"):
+        busy = sum(route.requests for route in at_gateways)
     return ServiceStatus(
         state=seen.condition,
         wanted=not record.stopped,
@@ -61,6 +80,12 @@ def _deployed(session: Session, name: str, gateways_problem: str | None) -> Serv
         draft_acceptance=seen.watch.draft_acceptance,
         drift=differences.drift(name, session.probed),
         load=spec.load,
+        model=model,
+        quant=quant,
+        context=figures.slot_context,
+        slots=figures.slots,
+        busy_slots=busy if spec.kind.serves_a_model else None,
+        queue=sum(route.waiting for route in at_gateways) if at_gateways else None,
     )
 
 

@@ -7,7 +7,7 @@ from llamarig.common.errors import RigError
 from llamarig.connections import contact, remote
 from llamarig.connections.session import Session
 from llamarig.planning.service import haproxy
-from llamarig.protocol.gateway import Inspection
+from llamarig.protocol.gateway import Inspection, Route
 from llamarig.workflows.steps import gateway
 
 HEARD = ("idle", "waking", "serving", "changing", "unable")  # an idle service may be any of these a moment later
@@ -37,6 +37,16 @@ def problems(session: Session) -> dict[str, str]:
                 f"The gateway on {name} hears nothing from this host's watchdog. Run `deploy`, and see that "
                 "no firewall keeps this host from the gateway's port."
             )
+    return found
+
+
+def by_service(session: Session) -> dict[str, list[Route]]:
+    """Its route at each running gateway."""
+    found: dict[str, list[Route]] = {}
+    for _, inspection in _running_gateways(session):
+        own = {route.replica.name: route for route in inspection.routes if route.host == session.host.name}
+        for name, route in own.items():
+            found.setdefault(name, []).append(route)
     return found
 
 

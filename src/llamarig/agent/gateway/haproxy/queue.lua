@@ -39,6 +39,7 @@ local function new_ticket(request)
     arrivals = arrivals + 1
     local ticket = {
         person = request.person,
+        model = request.model.name,
         line = is_light and request.model.route .. " light" or request.model.route,
         extra = is_light and LIGHT_EXTRA or 0,
         number = arrivals,
@@ -126,6 +127,13 @@ local function why_not_to_wait(request)
     end
     if all_stopped then return from_a_host or "stopped" end
     if not may_return or clock.now() - request.last_hope > lab.wait then return from_a_host or "down" end
+end
+
+-- By the name of their model.
+function queue.count_waiting()
+    local counts = {}
+    for _, ticket in ipairs(others_waiting(nil)) do counts[ticket.model] = (counts[ticket.model] or 0) + 1 end
+    return counts
 end
 
 function queue.leave(request)

@@ -1,0 +1,41 @@
+"""Reads a host's gauges."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+
+from llamarig.agent.system import amd, gpus, nvidia, processes
+from llamarig.agent.system.processes import Process
+from llamarig.common import files
+from llamarig.common.background import Background
+from llamarig.protocol.facts import AmdGpu, Gpu, Holder
+from llamarig.protocol.gauges import Gauges, Memory, Sensors
+from llamarig.protocol.spec import RAM
+
+
+def read(root: Path, servers: Mapping[str, Process]) -> Gauges:
+    """`servers` are by service."""
+    of_nvidia, holding = Background(nvidia.sensors), Background(gpus.holders)
+    cards = gpus.cards()
+    total = processes.memory_mib("MemTotal")
+    # Without what they map from files, which the kernel counts as available.
+    in_ram = {name: server.memory_mib("RssAnon") for name, server in servers.items()}
+    ram = Memory(RAM, total, total - processes.memory_mib("MemAvailable"), in_ram)
+    found = []
+    for gpu in cards.gpus:
+        on_it = [each for each in holding.result() if len(cards.gpus) == 1 or cards.devices.get(each.gpu) == gpu.device]
+        sensors = amd.sensors(gpu) if isinstance(gpu, AmdGpu) else of_nvidia.result().get(gpu.index, Sensors())
+        found.append(dataclasses.replace(_memory(gpu, ram, _by_service(on_it, servers)), sensors=sensors))
+    return Gauges(found, ram, files.free_bytes(root) >> 20)
+
+
+def _by_service(holders: list[Holder], servers: Mapping[str, Process]) -> dict[str, int]:
+    held = {name: sum(each.mib for each in gpus.held_by(server.family(), holders)) for name, server in servers.items()}
+    return {name: mib for name, mib in held.items() if mib}
+
+
+def _memory(gpu: Gpu, ram: Memory, services: dict[str, int]) -> Memory:
+    if gpu.shares_memory:
+        return Memory(gpu.name, ram.total_mib, ram.used_mib, services, is_shared=True)
+    used = None if gpu.total_mib is None or gpu.free_mib is None else gpu.total_mib - gpu.free_mib
+    return Memory(gpu.name, gpu.total_mib, used, services)

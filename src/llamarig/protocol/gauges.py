@@ -1,0 +1,28 @@
+"""How full and how hot a host is now."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Sensors:
+    celsius: float | None = None
+    watts: float | None = None
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Of a card, or the RAM. None is for what its driver does not say."""
+
+    name: str
+    total_mib: int | None
+    used_mib: int | None
+    services: dict[str, int]  # the MiB that each holds of it
+    is_shared: bool = False  # a card that has the host's RAM for its own, as a Spark's
+    sensors: Sensors = field(default_factory=Sensors)
+
+
+@dataclass(frozen=True)
+class Gauges:
+    cards: list[Memory]
+    ram: Memory
+    disk_free_mib: int  # under rig_root

@@ -1,0 +1,26 @@
+"""What the name of a model's file says."""
+
+import itertools
+import re
+from pathlib import PurePosixPath
+
+from llamarig.protocol.spec import Spec
+
+# A quant's name as a word of a path: Q4_K_M, UD-IQ2_XXS, TQ1_0, BF16, MXFP4_MOE.
+QUANT = re.compile(r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d\w*?|B?F(?:16|32)|MXFP4\w*?))(?=[-./]|$)", re.IGNORECASE)
+
+
+def quant_in(path: str) -> str:
+    found = QUANT.findall(path)
+    return str(found[-1]).upper() if found else ""
+
+
+def model_and_quant(spec: Spec) -> tuple[str | None, str | None]:
+    """Of what a service runs. None where its file's name does not say."""
+    pin = spec.pins.models.get("model")
+    path = pin.artefacts[0] if pin else dict(itertools.pairwise(spec.launch.argv)).get("--model", "")
+    name = re.sub(r"(?i)(-\d{5}-of-\d{5})?\.gguf$", "", PurePosixPath(path).name)
+    quant = quant_in(name)
+    if quant:
+        name = re.sub(rf"(?i)[-._]{quant}(?=[-.]|$)", "", name)
+    return name or None, quant or None
