@@ -1,14 +1,16 @@
 """Updates from a real git remote whose commits are good and bad in turn."""
 
+import contextlib
 import json
 import os
 import shutil
 import signal
+import threading
 
 import pytest
 
 from harness import ggufs, parts
-from harness.project import Project, answers, eventually
+from harness.project import ENDLESS, Project, answers, eventually, finish, http, url
 
 PLAIN = {"kind": "completion", "max_slowdown": 0.9}  # fewer questions, and no verdict on a busy machine's speed
 
@@ -93,7 +95,49 @@ def test_a_slower_commit_is_rejected(local, fork, chat):
     chat["args"]["reverse-prompt"] = [".", " the"]
     local.run("deploy --host local")
     fork.commit("Four times slower", "SLOW")
-    assert "slower, in two measurements" in local.run("rebuild --host local", 1).err
+    # While other tests keep the machine busy, the measurement is unclear.
+    eventually(lambda: "slower, in two measurements" in local.run("rebuild --host local", 1).err, 900)
+
+
+@contextlib.contextmanager
+def kept_busy(entry):
+    ended = threading.Event()
+
+    def ask():
+        for _ in range(5000):
+            if not ended.is_set():
+                http("POST", f"{url(entry)}/v1/completions", json={"prompt": "Once", "max_tokens": 40, **ENDLESS})
+
+    asking = threading.Thread(target=ask)
+    asking.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        asking.join()
+
+
+@pytest.mark.slow
+def test_an_update_beside_a_busy_model_is_unclear_and_tried_again(local, fork, chat, tiny):
+    chat["gate"]["max_slowdown"] = 0.3
+    chat["args"]["reverse-prompt"] = [".", " the"]
+    local.services()["other"] = other = tiny()
+    local.deploy()
+    pid, newest = local.status("chat")["pid"], fork.commit("As good")
+    with kept_busy(other):
+        assert "could not be measured before its update, as other had work" in local.run("rebuild chat", 1).err
+    assert local.status("chat")["pid"] == pid
+
+    fork.commit("As slow as beside a neighbour that takes the GPU", "SLOW")
+    rebuild = local.start("rebuild chat")
+    assert any("loading chat" in line for line in rebuild.stdout)
+    with kept_busy(other):
+        assert "slower, but other had work meanwhile" in finish(rebuild).err
+    assert commit_of(local) == fork.first and not local.report("history")["services"]["chat"]["rejected"]
+
+    fork.git("reset", "--hard", newest)
+    with kept_busy(other):
+        assert "speed was not compared" in local.run("rebuild chat --force").err and commit_of(local) == newest
 
 
 def test_a_missed_promotion_is_picked_up_and_a_crash_loop_on_probation_reverted(local, fork, chat):

@@ -78,6 +78,7 @@ class Activation:
     load: list[str] = field(default_factory=list)  # of those that load on demand, the ones to stay loaded
     replace: list[Replacement] = field(default_factory=list)  # foreign servers that make way for good
     compare: bool = False  # it is no update, and is to meet the gate for updates all the same
+    force: bool = False  # an update may go without a comparison of speeds
 
     @property
     def names(self) -> list[str]:

@@ -8,7 +8,7 @@ from llamarig.common.errors import InputError
 from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.visit import Visit
 
-FORCE = "Try again what was rejected before, and go on although it does not fit."
+FORCE = "Try again what was rejected before, and go on although it does not fit or is too busy to be measured."
 
 
 @task()

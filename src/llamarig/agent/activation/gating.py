@@ -21,6 +21,7 @@ class Gating:
     def __init__(self, context: Context, work: Activation, old: dict[str, Record]) -> None:
         self._context = context
         self._work = work
+        self._insists = work.is_update and not work.force  # on a clear measurement
         self._old = old | {name: old[former] for name, former in work.renamed.items()}
         candidates = [*work.start, *work.checked]
         self._gates = context.status.gates = {spec.name: Comparison() for spec in candidates}
@@ -40,7 +41,8 @@ class Gating:
         for name, generation in self._updated.items():
             if generation.spec.name in running:
                 self._context.phase(f"measuring {name} before the change")
-                self._gates[name].old = admission.baseline(self._runtime(generation.spec)) or generation.figures
+                measured = admission.baseline(self._runtime(generation.spec), self._insists)
+                self._gates[name].old = measured or generation.figures
         for each in self._work.replace:
             for spec in self._work.start:
                 if spec.name == each.successor:
@@ -84,7 +86,7 @@ class Gating:
                 gate.old = self._measure_in_turn(self._updated[spec.name])
             if install:
                 runtime.install()
-            admission.admit(self._context, runtime, gate, self._remedy_for_a_loss())
+            admission.admit(self._context, runtime, gate, self._remedy_for_a_loss(), self._insists)
             if gate.new and self._runs_own_check(spec):
                 own_check.run(self._context, runtime, gate.new)
             self._warn_of_lost_context(spec.name)
@@ -115,7 +117,7 @@ class Gating:
         try:
             runtime.install()
             loading.start(runtime)
-            return admission.baseline(runtime) or old.figures
+            return admission.baseline(runtime, self._insists) or old.figures
         except Rejected:
             return old.figures
         finally:

@@ -161,7 +161,7 @@ def _undo(context: Context, work: Activation, error: Exception) -> RigError:
 
 
 def _note_failure(context: Context, work: Activation, error: Exception) -> None:
-    if isinstance(error, Rejected) and work.is_update:
+    if isinstance(error, Rejected) and work.is_update and not error.lacked_room:
         rejection.remember(context.rig, error.spec, failures.describe(error), context.status.gates[error.spec.name])
     else:
         chronicle.note_failure(context.rig, work, failures.describe(error))

@@ -38,7 +38,7 @@ def baseline(context: Context, old: ForeignLaunch, successor: Spec) -> Figures:
             f"{old.server} does not answer, or not with the key that it was started with. Nothing was stopped.",
             "Wait until it has loaded, or add --force to replace it without a comparison.",
         )
-    return comparison.measure(api)
+    return comparison.measure(context.rig, api)
 
 
 def drain(context: Context, work: Activation) -> None:

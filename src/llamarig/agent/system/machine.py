@@ -117,3 +117,9 @@ def may_raise_limits() -> bool:
     # In a user namespace, as under unprivileged LXC, root has every capability and none counts for this.
     is_real_root = files.read("/proc/self/uid_map").split() in (EVERY_USER, [])
     return is_real_root or processes.memlock_mib(1) is None
+
+
+def busy_cpu_seconds() -> float:
+    """Of all cores since the boot, with what a hypervisor gave to others."""
+    _, user, nice, system, _idle, _iowait, _irq, _softirq, steal, *_ = files.read("/proc/stat").split()
+    return (int(user) + int(nice) + int(system) + int(steal)) / os.sysconf("SC_CLK_TCK")

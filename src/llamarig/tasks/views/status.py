@@ -96,8 +96,7 @@ def _show_details(service: ServiceStatus | NotDeployed) -> None:
             details.append(f"up {_duration(service.uptime_seconds)}")
         if service.gpu_mib and service.memory_mib:
             details.append(f"RAM {service.memory_mib / 1024:.1f} GiB")
-        if service.restarts:
-            details.append(f"restarts {service.restarts}")
+        details.append(f"restarts {service.restarts}")
         if service.draft_acceptance is not None:
             details.append(f"drafts {service.draft_acceptance:.0%}")
         _remark(", ".join(details), "dim")

@@ -95,6 +95,7 @@ def _activation(session: Session, plan: Plan, reason: str) -> Activation:
         sources=_sources(session, plan),
         renamed=plan.renamed,
         compare=plan.scope.compare,
+        force=plan.scope.force,
     )
 
 

@@ -1,25 +1,28 @@
 """Decides whether a newly started server may stay."""
 
-from llamarig.agent.activation.gate import acceleration, answers, comparison, everyday, loading, placement
-from llamarig.agent.activation.gate.verdict import Rejected, Wrong
+from llamarig.agent.activation.gate import acceleration, answers, comparison, everyday, loading, placement, speed
+from llamarig.agent.activation.gate.verdict import NoAnswer, Rejected, Unclear, Wrong
 from llamarig.agent.jobs.context import Context
+from llamarig.agent.runtimes.activity import Activity
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.protocol import shortcomings
 from llamarig.protocol.jobs import Comparison
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Figures
 
+NOT_COMPARED = "speed was not compared, as one generation was too busy or not running."
 
-def baseline(runtime: Runtime) -> Figures | None:
+
+def baseline(runtime: Runtime, insists: bool) -> Figures | None:
     """What the server about to be replaced can do. None if it is not answering."""
     api = runtime.api()
-    return comparison.measure(api) if api.health().ok else None
+    return comparison.measure(runtime.rig, api, insists) if api.health().ok else None
 
 
-def admit(context: Context, runtime: Runtime, gate: Comparison, on_loss: str = "") -> None:
+def admit(context: Context, runtime: Runtime, gate: Comparison, on_loss: str = "", insists: bool = False) -> None:
     """Starts the server, and raises Rejected unless it passes. Fills in `gate.new` either way.
 
-    `on_loss` is the remedy for one that falls short of `gate.old`.
+    `on_loss` is the remedy for one that falls short of `gate.old`. With `insists`, speeds must be compared.
     """
     spec = runtime.spec
     figures = Figures()
@@ -29,6 +32,7 @@ def admit(context: Context, runtime: Runtime, gate: Comparison, on_loss: str = "
     figures.load_seconds = start.seconds
     context.phase(f"checking {spec.name}")
     api = runtime.api()
+    neighbours = Activity(runtime.rig, but=spec.name) if insists else None
     try:
         if api.is_open():
             raise Wrong("it takes requests without its API key", shortcomings.OPEN_REMEDY)
@@ -42,12 +46,19 @@ def admit(context: Context, runtime: Runtime, gate: Comparison, on_loss: str = "
         context.status.warnings += acceleration.check_drafts(api, figures)
         if gate.old:
             context.phase(f"comparing {spec.name} with what served before")
-            context.status.warnings += comparison.compare(api, gate.old, figures, on_loss)
+            comparison.compare(api, gate.old, figures, on_loss)
+            if spec.gate.generates_text and not speed.compare(
+                runtime.rig, api, start.process, gate.old, figures, insists
+            ):
+                context.status.warnings.append(f"{spec.name}: {NOT_COMPARED}")
         figures.ram_mib = start.process.memory_mib()
         if not start.process.alive:
             raise Wrong("it exited")
     except Wrong as wrong:
-        raise Rejected(spec, start.blame(wrong), start.log()) from None
+        blamed = start.blame(wrong)
+        if isinstance(blamed, NoAnswer) and neighbours and (busy := neighbours.busy()):
+            raise Unclear(f"{spec.name} failed its gate: {blamed}. But {', '.join(busy)} had work meanwhile.") from None
+        raise Rejected(spec, blamed, start.log()) from None
 
 
 def _check_placement(spec: Spec, start: loading.Start, figures: Figures) -> list[str]:

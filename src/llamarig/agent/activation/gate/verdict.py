@@ -25,11 +25,20 @@ class NoAnswer(Wrong):
     """Silence, a dropped connection or an HTTP error. Unlike a wrong answer, load alone can cause these."""
 
 
+class Unclear(RigError):
+    """The machine was too busy to judge the server, so nothing is held against it."""
+
+    def __init__(self, cause: str, otherwise: str = "") -> None:
+        super().__init__(
+            cause, f"The new version is not rejected; run again when the host is idle. {otherwise}".strip()
+        )
+
+
 class Rejected(RigError):
     """The server itself is at fault, not the circumstances."""
 
     def __init__(self, spec: Spec, wrong: Wrong, log: str, suspected: Signature | None = None) -> None:
-        """`suspected` stands in for a cause that the log does not name."""
+        """`suspected` is a certain lack of memory, and stands in for a cause that the log does not name."""
         cause = f"{spec.name} failed its gate: {wrong}."
         remedy = wrong.remedy
         if not remedy and (known := signatures.match(log) or suspected):
@@ -38,3 +47,4 @@ class Rejected(RigError):
         lines = [line for line in log.splitlines() if not NOISE.search(line)]
         super().__init__(cause, remedy or "The end of its log follows.", "\n".join(lines[-LOG_LINES:]))
         self.spec = spec
+        self.lacked_room = bool(suspected)  # which no version of it would have had

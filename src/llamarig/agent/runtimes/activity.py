@@ -1,0 +1,58 @@
+"""Which of a host's models are at work. It asks none of them, so it wakes none and keeps none awake."""
+
+import time
+
+from llamarig.agent import runtimes
+from llamarig.agent.runtimes.base import Runtime
+from llamarig.agent.store.rig import Rig
+from llamarig.common.loglines import WORK
+from llamarig.protocol.spec import Kind
+from llamarig.protocol.state import Wanted
+
+BUSY_SHARE_OF_A_CORE = 0.25
+QUIET_INTERVALS = 12  # without work for this long, a host is idle
+LOOK_SECONDS = 1
+
+
+class Activity:
+    def __init__(self, rig: Rig, but: str = "") -> None:
+        state = rig.state()
+        wanted = [state.services[name].current.spec for name in state.names(Wanted.RUNNING, Wanted.ON_DEMAND)]
+        self.specs = [spec for spec in wanted if spec.kind is not Kind.GATEWAY and spec.name != but]
+        self._servers = [_Server(runtimes.runtime_for(rig, spec)) for spec in self.specs]
+
+    def busy(self) -> list[str]:
+        """Those that have worked since the last look."""
+        return [each.runtime.spec.name for each in self._servers if each.has_worked()]
+
+
+def busy_models(rig: Rig) -> list[str]:
+    """Watches until one works, or until the host counts as idle."""
+    activity = Activity(rig)
+    quiet = QUIET_INTERVALS * max((spec.health.interval for spec in activity.specs), default=0)
+    deadline = time.monotonic() + quiet
+    while time.monotonic() < deadline:
+        time.sleep(LOOK_SECONDS)
+        if busy := activity.busy():
+            return busy
+    return []
+
+
+class _Server:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self._cursor = runtime.log_end()
+        # Another image may spin while it is idle, as vLLM can.
+        self._process = None if runtime.spec.kind is Kind.OTHER_IMAGE else runtime.presence().process
+        self._cpu, self._looked = self._cpu_seconds(), time.monotonic()
+
+    def has_worked(self) -> bool:
+        """A long answer may log nothing until its end, and a short one on a GPU takes little CPU."""
+        text, self._cursor = self.runtime.log_since(self._cursor)
+        cpu, now = self._cpu_seconds(), time.monotonic()
+        share = (cpu - self._cpu) / max(now - self._looked, LOOK_SECONDS / 5)
+        self._cpu, self._looked = cpu, now
+        return bool(WORK.search(text)) or share > BUSY_SHARE_OF_A_CORE
+
+    def _cpu_seconds(self) -> float:
+        return self._process.cpu_seconds() if self._process else 0
