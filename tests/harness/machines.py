@@ -24,7 +24,7 @@ NEEDED = (
     "python3 python3-venv ca-certificates git cmake ninja-build build-essential ccache libssl-dev haproxy docker.io"
 )
 FOR_TESTS = "iptables docker-registry fish zsh curl"
-OFFERED = "tree python3-apt"  # for rig_packages, and for Ansible in a benchmark
+OFFERED = "tree python3-apt cron"  # for rig_packages, for Ansible in a benchmark, and for `schedule`
 PASSWORD = "sesame"
 DEFAULT_ROOT = ".local/share/llamarig"  # below a user's home
 CONTENTS = f"{BASE}{NEEDED}{FOR_TESTS}{OFFERED}{libraries.HUB.requirement}"

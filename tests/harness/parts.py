@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from llamarig.common import files
+from llamarig.common import files, wire
 
 CACHE = Path(os.environ.get("LLAMARIG_TEST_CACHE") or Path.home() / ".cache/llamarig-tests")
 PARTS = CACHE / "parts"  # test hosts see it as /srv/parts
@@ -79,6 +80,17 @@ def server(build=CURRENT):
 
 def python(version):
     return conda(f"python-{version}", f"python {version}.*") / "bin/python"
+
+
+def dependencies():
+    """A folder with what llamarig needs on Debian 12's Python, for a test host that is a controller too."""
+    wanted = [each for each in importlib.metadata.requires("llamarig") if "extra ==" not in each]
+    options = ["--quiet", "--python-version", "3.11", "--only-binary", ":all:", "--no-compile"]
+
+    def make(staged):
+        run(sys.executable, "-m", "pip", "install", *options, "--target", staged, *wanted)
+
+    return cached(PARTS / f"dependencies-{wire.digest(wanted)}", make)
 
 
 def snapshot(repo):

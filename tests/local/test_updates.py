@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import threading
+import time
 
 import pytest
 
@@ -138,6 +139,24 @@ def test_an_update_beside_a_busy_model_is_unclear_and_tried_again(local, fork, c
     fork.git("reset", "--hard", newest)
     with kept_busy(other):
         assert "speed was not compared" in local.run("rebuild chat --force").err and commit_of(local) == newest
+
+
+def test_an_unattended_rebuild_takes_a_commit_of_age_waits_for_idle_and_tells(local, fork, chat, alerts, monkeypatch):
+    chat["health"]["interval"], chat["gate"] = 0.2, {"kind": "health"}
+    local.deploy()
+    fork.commit("Too young")
+    assert "younger than --min-age" in local.run("rebuild --min-age 1d").out and commit_of(local) == fork.first
+    monkeypatch.setenv("GIT_COMMITTER_DATE", f"{time.time() - 3 * 86400:.0f} +0000")
+    aged = fork.commit("Three days old")
+    monkeypatch.delenv("GIT_COMMITTER_DATE")
+    fork.commit("Too young", "GARBAGE")
+    with kept_busy(chat):
+        assert "put off to the next run: chat still had work" in local.run("rebuild --min-age 2d --wait 1s --alert").err
+    assert commit_of(local) == fork.first
+    local.run("rebuild --min-age 2d --wait 1m --alert")
+    assert commit_of(local) == aged and "up to date" in local.run("rebuild --min-age 1w").out
+    eventually(lambda: len(alerts()) == 2)
+    assert "put off" in alerts()[0] and aged[:10] in alerts()[1]
 
 
 def test_a_missed_promotion_is_picked_up_and_a_crash_loop_on_probation_reverted(local, fork, chat):

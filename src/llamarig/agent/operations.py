@@ -11,7 +11,7 @@ from llamarig.agent.activation import recovery, rejection, tryout
 from llamarig.agent.gateway import control, inspection
 from llamarig.agent.jobs import runner
 from llamarig.agent.probe import services
-from llamarig.agent.runtimes import salvage
+from llamarig.agent.runtimes import activity, salvage
 from llamarig.agent.runtimes.foreign import checkouts, launches
 from llamarig.agent.runtimes.foreign import control as foreign_control
 from llamarig.agent.store import images, installation, logs, notes, outbox, reserve, timeline
@@ -202,6 +202,12 @@ class HostOperations(Operations):
 
     def git_news(self, url: str, old: str, new: gitremote.Commit) -> gitremote.News:
         return gitremote.news(url, old, new)
+
+    def git_of_age(self, url: str, old: str, newest: gitremote.Commit, before: float) -> gitremote.Commit:
+        return gitremote.of_age(url, old, newest, before)
+
+    def busy_models(self) -> list[str]:
+        return activity.busy_models(self._rig)
 
     def gateway(self, change: GatewayChange) -> GatewayView:
         return control.apply(self._rig, change)

@@ -69,6 +69,15 @@ def news(url: str, old: str, new: Commit, cache: Path | None = None) -> News:
         )
 
 
+def of_age(url: str, old: str, newest: Commit, before: float, cache: Path | None = None) -> Commit:
+    """The last that the ref had by then, by the commits' own dates. It never leads back from `old`."""
+    with _history(url, newest.ref, cache) as git:
+        argv = [*git, "rev-list", "--max-count=1", "--first-parent", f"--min-age={before:.0f}", newest.id]
+        found = _git(url, argv, 60).strip()
+        is_behind = commands.run([*git, "merge-base", "--is-ancestor", found, old], env={"GIT_NO_LAZY_FETCH": "1"}).ok
+        return Commit(old if is_behind or not found else found, newest.ref)
+
+
 def _list(url: str, *patterns: str) -> dict[str, str]:
     output = _git(url, ["git", "ls-remote", "--", url, *patterns], 60)
     return {name: commit for commit, name in re.findall(r"^([0-9a-f]{40})\t(\S+)$", output, re.MULTILINE)}

@@ -15,6 +15,7 @@ class Invocation:
     ask_secret: Callable[[str], str | None] = lambda _: None
     # By the encrypted text. A task may read the project several times, and opens each only once.
     decrypted: dict[str, str | InputError] = field(default_factory=dict, repr=False)
+    variables_read: set[str] = field(default_factory=set)  # from the environment, by the inventory's templates
 
     @functools.cached_property
     def vault_password(self) -> str:

@@ -103,6 +103,11 @@ class Operations(Protocol):
 
     def git_news(self, url: str, old: str, new: gitremote.Commit) -> gitremote.News: ...
 
+    def git_of_age(self, url: str, old: str, newest: gitremote.Commit, before: float) -> gitremote.Commit: ...
+
+    def busy_models(self) -> list[str]:
+        """It watches until one works, or until the host counts as idle."""
+
     def gateway(self, change: GatewayChange) -> GatewayView: ...
 
     def inspect_gateway(self) -> Inspection:

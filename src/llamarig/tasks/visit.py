@@ -105,6 +105,9 @@ class Visit:
             show(reports)
         finish(outcomes, any(map(is_bad, reports.values())))
 
+    def changes_on(self, host: str) -> "Changes":
+        return self._voice(host).changes
+
     def sum_up(self, outcomes: Mapping[str, object], report: T, show: Callable[[T], None]) -> None:
         """With one report for the whole lab."""
         if self._json:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from llamarig.config import yamlfile
+from llamarig.config import invocation, yamlfile
 
 
 class Undefined(Exception):
@@ -25,6 +25,7 @@ class Unset(str):
 
 
 def environment(name: str, default: str | None = None) -> str:
+    invocation.current().variables_read.add(name)
     if name in os.environ or default is not None:
         return os.environ.get(name, default or "")
     unset = Unset()

@@ -1,6 +1,6 @@
-"""The reports of outdated and history."""
+"""The reports of outdated, history and schedule."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from llamarig.protocol.state import Figures
 
@@ -53,3 +53,13 @@ class History:
     generations: list[ShownGeneration]  # newest first
     rollback_to: int | None
     rejected: dict[str, str]  # version -> why
+
+
+@dataclass(frozen=True)
+class Schedule:
+    timer: str | None = None  # systemd or cron; None where there is none
+    when: str | None = None
+    script: str | None = None  # that it runs
+    command: str | None = None  # that the script runs
+    last_run: str | None = None  # what that printed
+    warnings: list[str] = field(default_factory=list)

@@ -2,7 +2,7 @@
 
 from llamarig.protocol.reports import ByService, moment
 from llamarig.protocol.reports.seeing import Timeline
-from llamarig.protocol.reports.updating import History, ShownGeneration, SourceVersions, Updates, Versions
+from llamarig.protocol.reports.updating import History, Schedule, ShownGeneration, SourceVersions, Updates, Versions
 from llamarig.tasks import terminal
 from llamarig.tasks.views import each_service, evidence
 
@@ -45,6 +45,18 @@ def timeline(report: Timeline) -> None:
             evidence(event.evidence[-EVIDENCE_LINES:])
     if not report.events:
         terminal.line("Nothing has happened in that time.")
+
+
+def schedule(report: Schedule) -> None:
+    if not report.timer:
+        terminal.line("No rebuild is scheduled for this project.")
+        return
+    terminal.line(f"{report.when}, under {report.timer}: {report.command}")
+    terminal.line(f"{report.script} runs that now. `schedule --show` has what its last run said.", colour="dim")
+    if report.last_run:
+        terminal.line(f"\n{report.last_run}")
+    for warning in report.warnings:
+        terminal.warning(warning)
 
 
 def _show_update(part: Versions) -> None:

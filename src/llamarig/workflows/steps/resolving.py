@@ -57,6 +57,13 @@ def news(session: Session, url: str, old: str, new: gitremote.Commit) -> gitremo
     return session.ask.git_news(url, old, new)
 
 
+def of_age(session: Session, url: str, old: str, newest: gitremote.Commit, before: float) -> gitremote.Commit:
+    if not _is_the_hosts_own(session, url):
+        with contextlib.suppress(RigError):
+            return gitremote.of_age(url, old, newest, before, files.cache_folder())
+    return session.ask.git_of_age(url, old, newest, before)
+
+
 def model(session: Session, ref: ModelRef, part: str) -> ModelPin:
     from llamarig.connections import hub
 

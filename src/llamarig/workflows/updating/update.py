@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from llamarig.common import files
+from llamarig.common import files, gitremote
 from llamarig.common.errors import BrokenEngine, InputError, RigError, Unreachable, suggest
 from llamarig.config.services import Host, Service
 from llamarig.connections import fanout
@@ -21,11 +21,20 @@ from llamarig.protocol.names import slug
 from llamarig.protocol.pins import Pins
 from llamarig.protocol.spec import Spec
 from llamarig.workflows.steps import activating, converging, gathering, resolving, workers
+from llamarig.workflows.updating import idling
 
 Mover = Callable[[Session, Service, Spec], Pins | None]  # None: the service is not among those meant
 
 
-def rebuild(lab: Lab, hosts: list[Host], scope: Scope, engine: str, ref: str, clean: bool) -> Outcomes[None]:
+@dataclass(frozen=True)
+class Caution:
+    """In seconds; 0 for none."""
+
+    min_age: float = 0  # of a commit
+    wait: float = 0  # for each host to be idle, at most
+
+
+def require_one_source(hosts: list[Host], scope: Scope, engine: str, ref: str) -> None:
     services = [each for host in hosts for each in host.services.values() if scope.covers(each.name)]
     if engine and engine not in (known := {name for service in services for name in service.engines}):
         raise InputError(f"None of these services has the engine '{engine}'.", suggest(engine, known))
@@ -34,6 +43,13 @@ def rebuild(lab: Lab, hosts: list[Host], scope: Scope, engine: str, ref: str, cl
     if ref and (len(sources) > 1 or "archive" in sources):
         raise InputError(f"--ref cannot mean {' and '.join(sorted(sources))}.", "Narrow it with --engine or --service.")
 
+
+def rebuild(
+    lab: Lab, hosts: list[Host], scope: Scope, engine: str, ref: str, clean: bool, caution: Caution
+) -> Outcomes[None]:
+    require_one_source(hosts, scope, engine, ref)
+    made_before = time.time() - caution.min_age
+
     def move(session: Session, service: Service, serving: Spec) -> Pins | None:
         choice = selection.choose(service, session.probed)
         old = serving.pins.engine
@@ -41,11 +57,17 @@ def rebuild(lab: Lab, hosts: list[Host], scope: Scope, engine: str, ref: str, cl
             return None
         if not (new := resolving.engine(session, choice, ref, must_be_current=True)):
             raise RigError(f"The host cannot look up {choice.wanted}.", "Run `provision`.")
+        if caution.min_age and choice.source == "git" and new.version != old.version:
+            newest = gitremote.Commit(new.version, new.ref)
+            aged = resolving.of_age(session, choice.engine.git, old.version, newest, made_before)
+            if aged != newest:
+                session.say.note(f"{service.name}: the newest commit, {new.short}, is younger than --min-age.")
+            new = dataclasses.replace(new, version=aged.id)
         if clean and not choice.image:
             return dataclasses.replace(serving.pins, engine=dataclasses.replace(new, clean_builds=old.clean_builds + 1))
         return serving.pins if new.version == old.version else dataclasses.replace(serving.pins, engine=new)
 
-    return _Rollout(scope, "rebuild", move, asked=scope.force or bool(ref) or clean).over(lab, hosts)
+    return _Rollout(scope, "rebuild", move, asked=scope.force or bool(ref) or clean, wait=caution.wait).over(lab, hosts)
 
 
 def refresh(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
@@ -63,6 +85,8 @@ class _Rollout:
     reason: str
     move: Mover
     asked: bool  # to try again what was rejected
+    wait: float = 0
+    deadline: float = 0  # of that wait, on the present host
     stopped_at: dict[str, str] = dataclasses.field(default_factory=dict)  # version -> the host where it failed
 
     def over(self, lab: Lab, hosts: list[Host]) -> Outcomes[None]:
@@ -74,6 +98,7 @@ class _Rollout:
             session.say.note(f"The host is left out, as it is paused {pause.end} and an update could not be checked.")
             return
         errors = []
+        self.deadline = 0
         for name, service in session.host.services.items():
             if self.scope.covers(name) and service.kind.serves_a_model:
                 try:
@@ -138,6 +163,11 @@ class _Rollout:
         except BrokenEngine as error:
             session.ask.reject(plan.services[wanted.name].spec, failures.describe(error))
             raise
+        if self.wait:
+            self.deadline = self.deadline or time.monotonic() + self.wait
+            if obstacle := idling.obstacle(session, self.deadline):
+                session.say.warn(f"The update of {wanted.name} is built, and put off to the next run: {obstacle}.")
+                return
         with workers.aligned(session, [plan.services[wanted.name].spec]):
             converging.apply(session, plan, self.reason)
 

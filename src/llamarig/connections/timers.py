@@ -1,0 +1,137 @@
+"""Has the controller's own machine run a script at a set time: by the user's systemd, or else by cron."""
+
+import getpass
+import re
+import shlex
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from llamarig.common import commands, files
+from llamarig.common.errors import InputError, RigError, suggest
+from llamarig.protocol import unitfile
+
+DAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
+SYSTEMCTL = ["systemctl", "--user"]
+SERVICE = """\
+[Unit]
+Description=llamarig: rebuild
+
+[Service]
+Type=oneshot
+ExecStart={command}
+# On a host that is this machine, the servers and the watchdog outlive it.
+KillMode=process
+"""
+TIMER = """\
+[Unit]
+Description=llamarig: rebuild
+
+[Timer]
+OnCalendar={day}*-*-* {hour:02d}:{minute:02d}
+Persistent=true
+
+[Install]
+WantedBy=timers.target
+"""
+
+
+@dataclass(frozen=True)
+class When:
+    hour: int
+    minute: int
+    day: str  # of the week; empty for each
+
+    @staticmethod
+    def as_typed(at: str, on: str) -> "When":
+        if not (found := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", at.strip(), re.ASCII)):
+            raise InputError(f"--at cannot be '{at}'.", "Give a time of day, as in 04:17 or 23:30.")
+        day = next((each for each in DAYS if on.strip().lower() in (each, each[:3])), "")
+        if on and not day:
+            raise InputError(f"--on cannot be '{on}'.", suggest(on, DAYS))
+        return When(int(found[1]), int(found[2]), day)
+
+    def __str__(self) -> str:
+        return f"Every {self.day.capitalize() or 'day'} at {self.hour:02d}:{self.minute:02d}"
+
+
+def available() -> str:
+    if commands.run([*SYSTEMCTL, "show-environment"]).ok:
+        return "systemd"
+    if shutil.which("crontab"):
+        return "cron"
+    raise RigError(
+        "This machine has neither a systemd for this user nor cron.", "Install cron, or schedule it on another machine."
+    )
+
+
+def installed(script: Path) -> str | None:
+    if _unit_file(script, "timer").exists():
+        return "systemd"
+    return "cron" if any(_is_ours(line, script) for line in _crontab()) else None
+
+
+def install(timer: str, script: Path, when: When) -> None:
+    if installed(script) not in (None, timer):
+        remove(script)
+    if timer == "cron":
+        command = shlex.quote(str(script)).replace("%", r"\%")
+        day = DAYS.index(when.day) if when.day else "*"
+        _write_crontab(script, [f"{when.minute} {when.hour} * * {day} {command}"])
+        return
+    day = f"{when.day.capitalize()} " if when.day else ""
+    service = SERVICE.format(command=unitfile.command(["/bin/sh", str(script)]))
+    files.write_atomic(_unit_file(script, "service"), service, 0o644)
+    files.write_atomic(_unit_file(script, "timer"), TIMER.format(day=day, hour=when.hour, minute=when.minute), 0o644)
+    _stop(script)
+    commands.must([*SYSTEMCTL, "daemon-reload"])
+    commands.must([*SYSTEMCTL, "enable", "--now", _unit_file(script, "timer").name])
+
+
+def remove(script: Path) -> None:
+    """A run that has begun goes on."""
+    timer = installed(script)
+    if timer == "cron":
+        _write_crontab(script, [])
+    elif timer:
+        _stop(script)
+        for kind in ("service", "timer"):
+            _unit_file(script, kind).unlink(missing_ok=True)
+
+
+def needs_a_login(timer: str) -> bool:
+    return timer == "systemd" and not Path("/var/lib/systemd/linger", getpass.getuser()).exists()
+
+
+def _stop(script: Path) -> None:
+    """It forgets its last run too, or a new time that lies between then and now would count as missed."""
+    name = _unit_file(script, "timer").name
+    commands.run([*SYSTEMCTL, "disable", "--no-reload", "--now", name])
+    commands.run([*SYSTEMCTL, "clean", "--what=state", name])
+
+
+def _unit_file(script: Path, kind: str) -> Path:
+    return Path.home() / f".config/systemd/user/{script.stem}.{kind}"
+
+
+def _is_ours(line: str, script: Path) -> bool:
+    return script.name in line
+
+
+def _crontab() -> list[str]:
+    """Missing and unreadable are two things: writing after a failed read would lose the user's own lines."""
+    result = commands.run(["crontab", "-l"])
+    if result.ok:
+        return result.output.splitlines()
+    if result.status == commands.NOT_FOUND or re.search(r"no crontab|No such file", result.output):
+        return []
+    raise RigError("The crontab cannot be read.", "What cron said follows.", result.output)
+
+
+def _write_crontab(script: Path, ours: list[str]) -> None:
+    lines = [*(line for line in _crontab() if not _is_ours(line, script)), *ours]
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        file.write("".join(f"{line}\n" for line in lines))
+        file.flush()
+        commands.must(["crontab", file.name])

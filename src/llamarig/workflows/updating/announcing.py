@@ -1,0 +1,45 @@
+"""Sends the result of an unattended `rebuild` as an alert."""
+
+from llamarig.common import webhooks
+from llamarig.common.errors import RigError
+from llamarig.config.services import Host
+from llamarig.connections.lab import Lab
+from llamarig.connections.session import Session
+from llamarig.protocol.reports.changes import Changes
+
+
+def announce(lab: Lab, host: Host, changes: Changes) -> None:
+    """Through the host, which keeps it until it is taken. The result may be that the host does not answer."""
+    alerts, say = host.variables.rig_alerts, lab.reporter(host.name)
+    if not alerts.webhook:
+        say.warn("It has no webhook under rig_alerts, so nobody is told.")
+        return
+    message = summary(changes)
+    try:
+        if not _is_taken_by_the_host(lab, host, message):
+            webhooks.post(alerts.webhook, alerts.style, f"{host.name}: {message}")
+    except webhooks.Undelivered as error:
+        say.warn(f"The result was not sent, as the webhook fails: {error.cause}.")
+
+
+def summary(changes: Changes) -> str:
+    if changes.failed:
+        outcome = "failed"
+    elif changes.changed:
+        outcome = "is done"
+    else:
+        outcome = "changed nothing"
+    said = [*changes.failed, *changes.warnings, *changes.changed, *changes.ok, *changes.notes]
+    return "\n- ".join([f"The rebuild {outcome}.", *said])
+
+
+def _is_taken_by_the_host(lab: Lab, host: Host, message: str) -> bool:
+    try:
+        with Session(lab, host) as session:
+            facts = session.facts
+            if not (facts.state.watchdog.webhook and facts.watchdog.startswith(facts.agent_digest)):
+                return False
+            session.ask.alert(message)
+    except RigError:
+        return False
+    return True
