@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from llamarig.protocol import clients
 from llamarig.protocol.reports.operating import Endpoint
-from llamarig.tasks.views import clients
 
 
 def endpoint(model, url="http://lab:8000", **more):

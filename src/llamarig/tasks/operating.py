@@ -187,8 +187,8 @@ def connect(
     Example: invoke connect --service qwen3.6-35b --client opencode
     """
     from llamarig.connections.session import Session
+    from llamarig.protocol import clients
     from llamarig.protocol.reports.operating import Connections
-    from llamarig.tasks.views import clients
     from llamarig.tasks.views import operating as views
     from llamarig.workflows.operating import connect as workflow
 
