@@ -6,7 +6,7 @@ import shutil
 import hypothesis
 import pytest
 
-from harness import card, forks, gpus, haproxies, machines, parts, web
+from harness import browser, card, forks, gpus, haproxies, machines, parts, web
 from harness import project as projects
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -66,6 +66,20 @@ def alerts(local):
         }
         local.beats = lambda: sum(path == "/beat" for path, _ in received)
         yield lambda: [json.loads(body)["text"] for path, body in received if path == "/hook"]
+
+
+@pytest.fixture
+def visit():
+    """Opens a URL in a real browser, as a new person. No page may have had a fault."""
+    pages = []
+
+    def open_page(url, **options):
+        pages.append(browser.open_page(chromium, url, **options))
+        return pages[-1]
+
+    with browser.chromium() as chromium:
+        yield open_page
+    assert not [fault for page in pages for fault in page.faults]
 
 
 @pytest.fixture

@@ -43,7 +43,7 @@ REPORTS = {
 CHANGING = (
     "deploy provision destroy rebuild refresh rollback prune backup restore start stop restart pause cancel switch"
 )
-NEWER = "try usage alert schedule"
+NEWER = "try usage alert schedule page"
 ANY = {"<text>": str, "<number>": int | float, "<anything>": object}
 
 

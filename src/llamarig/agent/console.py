@@ -35,7 +35,7 @@ def main(rig: Rig, words: list[str]) -> int:
     """Returns the exit status."""
     asked = _parser().parse_args(words or ["--help"])
     try:
-        return Console(rig).run(asked)
+        return Console(rig, asked.by).run(asked)
     except KeyboardInterrupt:
         if asked.task not in ("status", "logs"):
             print("Interrupted. What has begun goes on.", file=sys.stderr)
@@ -51,6 +51,7 @@ def main(rig: Rig, words: list[str]) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="llamarig-host", description="Look after this host's models.")
+    parser.add_argument("--by", default=f"{getpass.getuser()} on the host", help=argparse.SUPPRESS)  # for the page
     tasks = parser.add_subparsers(dest="task", metavar="TASK", required=True)
 
     def task(name: str, does: str, flag: str = "--service") -> argparse.ArgumentParser:
@@ -76,8 +77,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 class Console:
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Rig, by: str) -> None:
         self._rig = rig
+        self._by = by
         self._host = HostOperations(rig, Claim(rig), source="", libraries=[])
 
     def run(self, asked: argparse.Namespace) -> int:
@@ -135,7 +137,7 @@ class Console:
         state = self._rig.state()
         specs = [record.current.spec for record in state.services.values()]
         supervision.ensure(self._rig, spec.supervisor(specs, machine.runs_systemd()))
-        return Orders(state, self._observe(state), f"{getpass.getuser()} on the host")
+        return Orders(state, self._observe(state), self._by)
 
     def _carry_out(self, order: Order) -> None:
         if order.work:

@@ -44,6 +44,12 @@ def add_services(project: Project, host: str, services: dict[str, Any]) -> Path:
     return file
 
 
+def add_variable(project: Project, host: str, name: str, value: Any) -> Path:
+    file, path = _place_for_variables(project, host)
+    editing.write(file, {(*path, name): value})
+    return file
+
+
 def add_host(project: Project, name: str, variables: dict[str, str]) -> Path:
     if not project.inventory.files:
         raise InputError(

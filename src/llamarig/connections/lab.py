@@ -20,8 +20,8 @@ from llamarig.protocol.gateway import Inspection
 
 MAX_PARALLEL = 32  # hosts
 # The other tasks go by the host's own records, and must work whatever has become of the project's files.
-READS_PINS = ("plan", "doctor", "fit", "init", "provision", "deploy", "rebuild", "refresh", "tune")
-WRITES_TO_PROJECT = ("deploy", "rebuild", "refresh", "bench", "tune")
+READS_PINS = ("plan", "doctor", "fit", "init", "provision", "deploy", "page", "rebuild", "refresh", "tune")
+WRITES_TO_PROJECT = ("deploy", "page", "rebuild", "refresh", "bench", "tune")
 
 
 class Lab:

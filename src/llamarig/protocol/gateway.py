@@ -38,6 +38,10 @@ LUA_MODULES = (
     "tokens.lua",
     "usage.lua",
 )
+PAGE_FILES = (
+    *("index.html", "icon.svg", "page.css", "page.js", "api.js", "dom.js", "words.js"),
+    *("chat.js", "connect.js", "hosts.js", "models.js", "requests.js", "timeline.js", "usage.js"),
+)
 
 # What a host says of a service. One that loads on demand may be `idle`, `waking` or, for a while, `unable` to load.
 Said = Literal["serving", "loading", "changing", "failing", "stopped", "paused", "idle", "waking", "unable"]
@@ -95,6 +99,7 @@ class Limits:
     models: list[str] = field(default_factory=list)  # none for all
     requests: int = 0  # at once; 0 for no limit
     last_day: str = ""  # YYYY-MM-DD, by the clock of the gateway's host
+    admin: bool = False  # the page shows it the whole lab, and takes its orders
 
 
 @dataclass(frozen=True)

@@ -209,6 +209,8 @@ def connect(
     models="For add and limit: the models that it may use, as a comma list; or all.",
     requests="For add and limit: how many it may have in progress at once; or any.",
     until="For add and limit: its last day, as YYYY-MM-DD; or never.",
+    admin="For add and limit: on the page, it sees the whole lab, and may load, unload and pause.",
+    no_admin="For limit: no longer.",
     stdin="For add: take a key that clients have already from standard input, instead of making one.",
     direct="With add --stdin, and no name: it is for the host's own servers, and not for the gateway.",
 )
@@ -223,6 +225,8 @@ def key(
     until: str | None = None,
     stdin: bool = False,
     direct: bool = False,
+    admin: bool = False,
+    no_admin: bool = False,
 ) -> None:
     """Give a person a key to the gateway, limit it, list the keys, or revoke one. It takes effect at once.
 
@@ -234,7 +238,7 @@ def key(
     action, person = action or "list", name or ""
     if action not in KEY_ACTIONS:
         raise InputError(f"`key` cannot {action}.", suggest(action, KEY_ACTIONS))
-    limits = keys.asked_limits(models, requests, until)
+    limits = keys.asked_limits(models, requests, until, admin, no_admin)
     if stdin and action != "add":
         raise InputError(f"`key {action}` reads no key.", "Leave --stdin out.")
     if direct:
@@ -246,7 +250,7 @@ def key(
     if action != "list" and (not person or is_dry(context)):
         raise InputError(f"`key {action}` needs a name, and has no dry run.", f"For example: key {action} laptop")
     if action == "limit" and not limits.given:
-        raise InputError("`key limit` needs a limit.", "Give --models, --requests or --until.")
+        raise InputError("`key limit` needs a limit.", "Give --models, --requests, --until, --admin or --no-admin.")
     if action in ("list", "revoke") and limits.given:
         raise InputError(f"`key {action}` takes no limits.", f"To change them: key limit {person or 'NAME'} ...")
     visit = Visit("key", host or gateways(otherwise=f"For a host's own servers: {ADD_TO_A_HOST}"), json=json)

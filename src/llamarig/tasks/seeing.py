@@ -1,12 +1,43 @@
-"""usage and alert."""
+"""page, usage and alert."""
+
+from collections.abc import Mapping
 
 from invoke.context import Context
 
-from llamarig.common.errors import InputError
+from llamarig.common.errors import InputError, RigError
 from llamarig.tasks.definition import task
 from llamarig.tasks.visit import Visit, gateways
 
 MOST_REQUESTS = 10_000
+
+
+@task(dry=False, host="The gateway's host; or, in a lab without one, the host that is to get it.")
+def page(_: Context, host: str = "", json: bool = False) -> None:
+    """Print a link to the lab's page. It sets up a gateway if there is none, and replaces the key of the last link.
+
+    Example: invoke page --host spark
+    """
+    from llamarig.planning.plan import Scope
+    from llamarig.protocol.gateway import GATEWAY
+    from llamarig.tasks.views import seeing as views
+    from llamarig.workflows.deploying import deploy
+    from llamarig.workflows.seeing import page as workflow
+
+    visit = Visit("page", host, json=json)
+    if not (known := visit.lab.project.gateways):
+        host = visit.one_host("A new gateway").name
+        _require(visit, visit.each(workflow.add_gateway))
+    visit = Visit("page", host or ",".join(known), json=json)  # the inventory may have changed
+    chosen = visit.one_host("`page`")
+    if not chosen.variables.rig_gateway:
+        raise InputError(f"{chosen.name} has no gateway.", f"Run `page --host {known[0]}`.")
+    _require(visit, deploy.deploy(visit.lab, [chosen], Scope(GATEWAY)))
+    visit.report(workflow.link, views.links)
+
+
+def _require(visit: Visit, outcomes: Mapping[str, object]) -> None:
+    if any(isinstance(each, RigError) for each in outcomes.values()):
+        visit.recap(outcomes, as_text=False)
 
 
 @task(

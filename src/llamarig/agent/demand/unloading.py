@@ -17,6 +17,7 @@ UNLOADED = {
     "idle": "Unloaded, as it was idle.",
     "room": "Unloaded, to make room for another.",
     "fault": "Unloaded, after a failure.",
+    "asked": "Unloaded.",
 }
 
 

@@ -16,7 +16,8 @@ def ask(rig: Rig, command: str) -> str:
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(5)
-            sockets.connect_unix(connection, rig.run_file("gateway.sock"))
+            with sockets.short_path(rig.run_file("gateway.sock")) as path:
+                connection.connect(path)
             connection.sendall(f"{command}\n".encode())
             return connection.makefile(errors="replace").read()
     except OSError:

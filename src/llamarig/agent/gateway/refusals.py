@@ -53,6 +53,9 @@ def table(settings: Settings) -> dict[str, Refusal]:
         "not_loaded": _refusal(
             503, "model_not_loaded", "The model is not loaded. A request that gives it work loads it.", retry_after=60
         ),
+        "no_page": _refusal(
+            503, "page_unavailable", "The watchdog on the gateway's host does not answer. `status` says more."
+        ),
         "down": _refusal(503, "model_unavailable", down, retry_after=10),
     }
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from llamarig.agent.gateway import addresses, backends, quoting, refusals
 from llamarig.agent.gateway.paths import PATHS
 from llamarig.common import wire
-from llamarig.protocol.gateway import FOLDER, LUA_MODULES, MAX_HEADER_KIB, Registry, Replica, Settings
+from llamarig.protocol.gateway import FOLDER, LUA_MODULES, MAX_HEADER_KIB, PAGE_FILES, Registry, Replica, Settings
 
 # HAProxy's own errors, with the refusal whose words they take.
 OWN_ERRORS = {400: "bad_request", 408: "timeout", 500: "down", 502: "server_died", 503: "down", 504: "down"}
@@ -16,6 +16,7 @@ OWN_ERRORS = {400: "bad_request", 408: "timeout", 500: "down", 502: "server_died
 DOOR_CONNECTIONS = 3
 ALL_CONNECTIONS = 7
 BUFFER = 128 << 10
+CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 
 def files(registry: Registry, settings: Settings, former_sockets: Sequence[str] = ()) -> dict[str, str]:
@@ -27,8 +28,9 @@ def files(registry: Registry, settings: Settings, former_sockets: Sequence[str] 
     return {
         "haproxy.cfg": _front(registry, settings, former_sockets) + "".join(sections),
         "lab.lua": f"-- Written by llamarig.\nreturn {quoting.lua(_lab(registry, settings))}\n",
-        "tokens.map": "".join(f"{sha256(token)} {_reporter(host)}\n" for host, token in registry.tokens.items()),
-        **{name: _resource(name) for name in LUA_MODULES},
+        "tokens.map": "".join(f"{sha256(token)} {reporter(host)}\n" for host, token in registry.tokens.items()),
+        **{name: _resource(f"haproxy/{name}") for name in LUA_MODULES},
+        **{name: _resource(f"ui/{name}") for name in PAGE_FILES},
     }
 
 
@@ -47,10 +49,10 @@ def names(registry: Registry) -> dict[str, str]:
 def _front(registry: Registry, settings: Settings, former_sockets: Sequence[str]) -> str:
     known = refusals.table(settings)
     errors = [f"    http-error {_reply(status, known[name])}" for status, name in OWN_ERRORS.items()]
-    before_lua = ("headers_too_large", "not_found", "invalid_key")
+    before_lua = ("headers_too_large", "not_found", "invalid_key", "no_page")
     tls = f" ssl crt {FOLDER}/tls.pem alpn http/1.1" if settings.tls_files else ""
     sockets = ("gateway-wait.sock", *former_sockets)
-    return string.Template(_resource("haproxy.cfg")).substitute(
+    return string.Template(_resource("haproxy/haproxy.cfg")).substitute(
         folder=FOLDER,
         bind=f"{settings.bind}:{settings.port}{tls}",
         max_header=MAX_HEADER_KIB << 10,
@@ -62,9 +64,18 @@ def _front(registry: Registry, settings: Settings, former_sockets: Sequence[str]
         has_headers=r"{ req.payload(0,0) -m reg '\n\r?\n' }",
         buffer=BUFFER,
         desk="\n".join(f"    bind unix@run/{name} mode 600" for name in sockets),
+        page_is_late=_reply(504, known["no_page"]),
+        page_files="\n".join(map(_page_file, PAGE_FILES)),
         paths=" ".join(PATHS),
         **{name: _reply(known[name].status, known[name]) for name in before_lua},
     )
+
+
+def _page_file(name: str) -> str:
+    """HAProxy has them in memory, so no request without a key reaches Python."""
+    kind = quoting.word(f"{CONTENT_TYPES[name.rpartition('.')[2]]}; charset=utf-8")
+    path = "/ui/" if name == "index.html" else f"/ui/{name}"
+    return f"    http-request return status 200 content-type {kind} file {FOLDER}/{name} if {{ path {path} }}"
 
 
 def _reply(status: int, refusal: refusals.Refusal) -> str:
@@ -96,7 +107,7 @@ def _lab(registry: Registry, settings: Settings) -> dict[str, object]:
         "names": {name: _route(model) for name, model in known.items()},
         "routes": models,
         "replicas": described,
-        "hosts": {_reporter(host): host for host in registry.tokens},
+        "hosts": {reporter(host): host for host in registry.tokens},
         "paths": PATHS,
         "refusals": refusals.table(settings),
     }
@@ -119,9 +130,10 @@ def _route(model: str) -> str:
     return f"model-{wire.digest(model)}"
 
 
-def _reporter(host: str) -> str:
+def reporter(host: str) -> str:
+    """What HAProxy calls the host whose token a request has."""
     return f"host-{wire.digest(host)}"
 
 
-def _resource(name: str) -> str:
-    return (pkgutil.get_data(__package__, f"haproxy/{name}") or b"").decode()
+def _resource(path: str) -> str:
+    return (pkgutil.get_data(__package__, path) or b"").decode()

@@ -5,14 +5,15 @@ from pathlib import Path
 
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
-from llamarig.protocol.gateway import FOLDER, LUA_MODULES
+from llamarig.protocol.gateway import FOLDER, LUA_MODULES, PAGE_FILES
 from llamarig.protocol.names import SECRETS, slug
 
 SERVICE_FILES = (SECRETS, "compose.yml", "check.yml", "incidents.json", "report.md")
 LOGS = ("logs/{}.log", "logs/{}.log.clock", "logs/{}.log.1", "logs/{}.log.1.clock")
 SERVICE_NOTES = (*LOGS, "run/{}.watch", "run/{}.boot", "run/{}.service-pid")
 FORMER_GATEWAY_FILES = ("models.map", "models.json")
-GATEWAY_FILES = ("haproxy.cfg", "lab.lua", "replicas.map", "tokens.map", "tls.pem", *LUA_MODULES, *FORMER_GATEWAY_FILES)
+RENDERED_FILES = ("haproxy.cfg", "lab.lua", "replicas.map", "tokens.map", "tls.pem")
+GATEWAY_FILES = (*RENDERED_FILES, *LUA_MODULES, *PAGE_FILES, *FORMER_GATEWAY_FILES)
 
 
 def remove_service(rig: Rig, name: str) -> None:

@@ -26,7 +26,7 @@ class Stay:
     used: float
     ready: float = 0  # when it began to serve
     proof: Proof | None = None  # the process that serves, and its files as they were then
-    leaving: Literal["", "idle", "room", "fault"] = ""  # why it takes no new requests
+    leaving: Literal["", "idle", "room", "fault", "asked"] = ""  # why it takes no new requests
     is_put_back: bool = False  # after a trial, and not for a request
 
 

@@ -2,6 +2,8 @@
 
 from llamarig.agent.store import journal, notes
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.system import machine
+from llamarig.common import wire
 from llamarig.protocol.facts import Incident
 from llamarig.protocol.logs import LogLine
 from llamarig.protocol.state import Generation, Record, State
@@ -16,6 +18,12 @@ def events(rig: Rig, state: State) -> list[Event]:
         own += [_of_generation(name, record, generation) for generation in record.generations]
         found |= {(event.at, name): event for event in own}
     return sorted(found.values(), key=lambda event: event.at)
+
+
+def version(rig: Rig) -> str:
+    """It changes with the events, and takes no reading of them."""
+    sources = [journal.file(rig), rig.store.file, *sorted(rig.root.glob("services/*/incidents.json"))]
+    return wire.digest(machine.stamps([str(each) for each in sources]))
 
 
 def _of_incident(name: str, incident: Incident) -> Event:

@@ -18,9 +18,9 @@ def read(root: Path, servers: Mapping[str, Process]) -> Gauges:
     of_nvidia, holding = Background(nvidia.sensors), Background(gpus.holders)
     cards = gpus.cards()
     total = processes.memory_mib("MemTotal")
-    # Without what they map from files, which the kernel counts as available.
-    in_ram = {name: server.memory_mib("RssAnon") for name, server in servers.items()}
-    ram = Memory(RAM, total, total - processes.memory_mib("MemAvailable"), in_ram)
+    mapped = sum(server.memory_mib("RssFile") for server in servers.values())  # the kernel counts that as available
+    used = min(total, total - processes.memory_mib("MemAvailable") + mapped)
+    ram = Memory(RAM, total, used, {name: server.memory_mib() for name, server in servers.items()})
     found = []
     for gpu in cards.gpus:
         on_it = [each for each in holding.result() if len(cards.gpus) == 1 or cards.devices.get(each.gpu) == gpu.device]

@@ -4,7 +4,7 @@ import contextlib
 import glob
 import ipaddress
 import os
-import socket
+from collections.abc import Iterator
 from pathlib import Path
 
 from llamarig.common import files
@@ -61,11 +61,12 @@ def has_clients(pid: int, port: int) -> bool:
     return any(_end(row[LOCAL]).port == port for row in _rows(ESTABLISHED, f"/proc/{pid}/net"))
 
 
-def connect_unix(connection: socket.socket, path: Path) -> None:
+@contextlib.contextmanager
+def short_path(path: Path) -> Iterator[str]:
     """By way of its folder's descriptor, since a socket's path may have only 107 bytes."""
     folder = os.open(path.parent, os.O_PATH)
     try:
-        connection.connect(f"/proc/self/fd/{folder}/{path.name}")
+        yield f"/proc/self/fd/{folder}/{path.name}"
     finally:
         os.close(folder)
 

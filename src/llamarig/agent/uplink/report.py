@@ -62,9 +62,9 @@ def send(uplink: Uplink, text: str, poll: bool = False) -> list[tuple[str, Usage
     ]
 
 
-def request(uplink: Uplink, path: str, body: str | None = None) -> tuple[int, str]:
+def request(uplink: Uplink, path: str, body: str | None = None, timeout: float = TIMEOUT) -> tuple[int, str]:
     """The status and text of the gateway's answer. Raises OSError or HTTPException."""
-    with contextlib.closing(api.connect(uplink.address, uplink.port, uplink.tls, TIMEOUT)) as connection:
+    with contextlib.closing(api.connect(uplink.address, uplink.port, uplink.tls, timeout)) as connection:
         connection.request("GET" if body is None else "POST", path, body, {"Authorization": f"Bearer {uplink.token}"})
         response = connection.getresponse()
         return response.status, response.read().decode(errors="replace")

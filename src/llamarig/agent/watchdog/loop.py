@@ -10,6 +10,7 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from llamarig.agent.activation import recovery
 from llamarig.agent.gateway import control, counts
@@ -18,6 +19,7 @@ from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import docker, machine, processes
 from llamarig.agent.watchdog import supervision
 from llamarig.agent.watchdog.alerts import Alerts
+from llamarig.agent.watchdog.errands import Errands
 from llamarig.agent.watchdog.gpu import GpuWatch
 from llamarig.agent.watchdog.memory import MemoryGuard
 from llamarig.agent.watchdog.metrics import Endpoint
@@ -27,10 +29,14 @@ from llamarig.agent.watchdog.pausing import PauseTimer
 from llamarig.agent.watchdog.polling import Poll
 from llamarig.agent.watchdog.routes import RouteWatch
 from llamarig.agent.watchdog.scheduler import Scheduler
+from llamarig.agent.watchdog.snapshots import SnapshotPoll
 from llamarig.common import files
 from llamarig.protocol import failures
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.gateway import GATEWAY, Uplink
 from llamarig.protocol.state import State, Trial, Wanted
+
+if TYPE_CHECKING:
+    from llamarig.agent.page.server import PageServer
 
 TICK_SECONDS = 0.5
 CHORE_TICKS = 10
@@ -79,6 +85,9 @@ class Watchdog:
         self._undone: Trial | None = None
         self._monitors: dict[str, Monitor] = {}
         self._polls: dict[str, Poll] = {}  # by the gateway's host
+        self._snapshot_polls: dict[Uplink, SnapshotPoll] = {}
+        self._errands = Errands(rig)
+        self._page: PageServer | None = None
         self._troubles: set[str] = set()  # the duties that failed when last tried
         self._clocks: dict[Path, logs.Clock] = {}
         self._alerts = Alerts(rig)
@@ -98,7 +107,10 @@ class Watchdog:
         if not self._try("load models on demand", lambda: self._scheduler.keep_working(self._state)):
             watching = False
         self._try("report to the gateways", self._keep_polls)
+        self._try("report to the gateways' pages", self._keep_snapshot_polls)
         self._try("keep its folders", self._rig.make_folders)
+        if GATEWAY in self._state.services:
+            self._try("serve the page", self._serve_page)
         self._try("undo an activation that was cut off", self._undo_abandoned_activation)
         self._try("note the times of the logs' lines", self._time_the_logs)
         self._try("end the pause", lambda: self._pause_timer.step(self._state))
@@ -188,6 +200,21 @@ class Watchdog:
         for gateway in uplinks.keys() - self._polls.keys():
             self._polls[gateway] = Poll(self._rig, gateway, uplinks[gateway], self._alerts, self._scheduler)
             self._polls[gateway].start()
+
+    def _keep_snapshot_polls(self) -> None:
+        uplinks = set(self._state.uplinks.values())
+        for uplink, poll in list(self._snapshot_polls.items()):
+            if uplink not in uplinks or not poll.is_alive():
+                self._snapshot_polls.pop(uplink).retire()
+        for uplink in uplinks - self._snapshot_polls.keys():
+            self._snapshot_polls[uplink] = SnapshotPoll(self._rig, uplink, self._monitors, self._errands)
+            self._snapshot_polls[uplink].start()
+
+    def _serve_page(self) -> None:
+        from llamarig.agent.page.server import PageServer  # other hosts need neither it nor its memory
+
+        self._page = self._page or PageServer(self._rig)
+        self._page.keep_serving()
 
     def _record_usage(self) -> None:
         from llamarig.agent.usage import database

@@ -22,7 +22,7 @@ def steps_for(services: Collection[PlannedService], probed: ProbedHost) -> list[
     if required or own or helpful:
         found.append(packages.install(required + helpful, facts, own, optional=not (required or own)))
     if variables.rig_gateway and "haproxy" not in facts.commands:
-        found.append(_haproxy_step(facts))
+        found.append(haproxy_step(facts))
     if in_containers:
         found += containers.steps(facts)
     if any(planned.spec.backend == "cuda" for planned in in_containers):
@@ -30,7 +30,7 @@ def steps_for(services: Collection[PlannedService], probed: ProbedHost) -> list[
     return found + account.steps(services, facts) + power.steps(probed)
 
 
-def _haproxy_step(facts: Facts) -> Step:
+def haproxy_step(facts: Facts) -> Step:
     step = packages.install(["haproxy"], facts)
     if facts.package_manager != "apt-get":
         return step

@@ -135,6 +135,7 @@ class ListedKey:
     models: list[str] | None  # these three are its limits
     at_once: int | None
     last_day: str | None
+    admin: bool
 
 
 @dataclass(frozen=True)

@@ -44,3 +44,9 @@ class LabEvent:
 class Timeline:
     events: list[LabEvent]  # the oldest first
     errors: dict[str, str]  # by the host that could not be asked
+
+
+@dataclass(frozen=True)
+class PageLink:
+    name: str  # of the key that it has
+    link: str

@@ -5,6 +5,7 @@ from llamarig.protocol.reports.operating import (
     Connections,
     Incidents,
     Keys,
+    ListedKey,
     NewKey,
     RevokedKey,
     ShownIncident,
@@ -53,11 +54,13 @@ def revoked_keys(reports: dict[str, RevokedKey]) -> None:
 
 def keys(reports: dict[str, Keys]) -> None:
     for report in reports.values():
-        rows = [
-            (name, key.added, key.requests, ", ".join(key.models or ["all"]), key.at_once or "any", key.last_day)
-            for name, key in report.keys.items()
-        ]
-        terminal.table(("name", "added", "requests", "models", "at once", "last day"), rows)
+        rows = [(name, *_key_cells(key)) for name, key in report.keys.items()]
+        terminal.table(("name", "added", "requests", "models", "at once", "last day", "admin"), rows)
+
+
+def _key_cells(key: ListedKey) -> tuple[object, ...]:
+    models = ", ".join(key.models or ["all"])
+    return key.added, key.requests, models, key.at_once or "any", key.last_day, "yes" if key.admin else "no"
 
 
 def _show_incident(incident: ShownIncident, log_lines: int) -> None:

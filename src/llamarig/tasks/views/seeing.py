@@ -1,7 +1,7 @@
-"""Usage."""
+"""Usage, and the link to the page."""
 
 from llamarig.protocol.reports import moment
-from llamarig.protocol.reports.seeing import LabUsage, PersonsUsage
+from llamarig.protocol.reports.seeing import LabUsage, PageLink, PersonsUsage
 from llamarig.protocol.usage import LEFT, Counts, Request
 from llamarig.tasks import terminal
 
@@ -31,6 +31,12 @@ def requests(report: LabUsage) -> None:
         terminal.table(REQUEST_COLUMNS, [_request_row(each) for each in reversed(report.recent)])
     else:
         terminal.line(NO_REQUESTS)
+
+
+def links(reports: dict[str, PageLink]) -> None:
+    for report in reports.values():
+        terminal.line(f"\nOpen this link. It holds the admin key {report.name}, so keep it to yourself:", stderr=True)
+        terminal.line(report.link)
 
 
 def _usage_rows(people: dict[str, PersonsUsage]) -> list[tuple[str, ...]]:

@@ -27,18 +27,24 @@ class AskedLimits:
     models: list[str] | None
     requests: int | None
     last_day: str | None
+    admin: bool | None
 
     @property
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
 
 
-def asked_limits(models: str | None, requests: str | None, until: str | None) -> AskedLimits:
+def asked_limits(
+    models: str | None, requests: str | None, until: str | None, admin: bool = False, no_admin: bool = False
+) -> AskedLimits:
     """From the command line's words."""
+    if admin and no_admin:
+        raise InputError("Both --admin and --no-admin were given.", "Leave one of them out.")
     return AskedLimits(
         models=None if models is None else _models(models),
         requests=None if requests is None else _requests(requests),
         last_day=None if until is None else _last_day(until),
+        admin=admin if admin or no_admin else None,
     )
 
 
@@ -126,6 +132,7 @@ def _listed(person: str, view: GatewayView) -> ListedKey:
         models=limits.models or None,
         at_once=limits.requests or None,
         last_day=limits.last_day or None,
+        admin=limits.admin,
     )
 
 

@@ -69,10 +69,10 @@ def route_the_lab(gateway: Session, known: Mapping[str, Served]) -> None:
     answers = {**known, **fanout.visit(lab, unasked, served, quiet=True)}
     hosts = {own_name: served(gateway, beside_gateway=True)}
     for name in others:
-        if isinstance(answer := answers[name], RigError):
-            gateway.say.warn(f"The gateway's routes to {name} were not brought up to date. {answer}")
-        else:
+        if not isinstance(answer := answers[name], RigError):
             hosts[name] = answer
+        elif name in project.lock.hosts:  # an inventory may list machines that were never deployed
+            gateway.say.warn(f"The gateway's routes to {name} were not brought up to date. {answer}")
     enrolments = {name: _enrolment(name, each.replicas, gateway) for name, each in hosts.items()}
     # A host that is in neither file may be one that a newer checkout added.
     departed = project.former_hosts

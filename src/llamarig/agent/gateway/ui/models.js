@@ -1,0 +1,58 @@
+// Each model's state and figures, and for an admin its replicas and what was asked of them.
+
+import { byId, draw, h, quiet } from "./dom.js";
+import { colourOf, count, speed, stateBadge, swatch } from "./words.js";
+
+const LOADED = ["serving", "waking", "loading", "changing"];
+const DOING = { load: "Loading", unload: "Unloading", pause: "Pausing", resume: "Resuming" };
+
+export function showModels(lab) {
+  const none = lab.is_admin ? "No model is deployed yet. Add one to the inventory, and deploy." : "This key has no model.";
+  draw(byId("model-list"), lab.models.length ? h("ul", { class: "models" }, lab.models.map(row)) : quiet(none));
+}
+
+export function showErrands(lab, own) {
+  const lines = lab.hosts.flatMap((host) =>
+    host.outcomes.map(({ errand, is_done, failure }) => {
+      const what = `${DOING[errand.action]} ${errand.service ? `${errand.service} on ` : ""}${host.name}`;
+      if (failure) return h("p", { class: "bad" }, `${what} failed. ${failure}`);
+      return !is_done && !host.is_silent && quiet(`${what}…`);
+    }),
+  );
+  draw(byId("errands"), own.text && h("p", { class: own.isRefused ? "bad" : "quiet" }, own.text), lines);
+}
+
+function row(model) {
+  const figure = (label, value) => h("div", {}, h("dt", {}, label), h("dd", {}, value ?? "–"));
+  const file = [model.model, model.quant].filter(Boolean).join(" ");
+  return h(
+    "li",
+    { "data-key": model.name },
+    h("div", { class: "name" }, h("h3", {}, swatch(colourOf(model.name)), model.name, stateBadge(model.state)), quiet(file)),
+    h(
+      "dl",
+      {},
+      figure("context", count(model.context)),
+      figure("tokens/s", speed(model.tokens_per_second)),
+      figure("busy", model.slots ? `${model.busy} of ${model.slots}` : model.busy),
+      figure("queue", model.waiting),
+    ),
+    h("div", { class: "replicas" }, model.replicas.map((each) => replica(model, each))),
+    model.replicas.map((each) => each.reason && h("p", { class: "reason" }, `${each.host}: ${each.reason}`)),
+  );
+}
+
+function replica(model, { host, state, build, on_demand }) {
+  const isLoaded = LOADED.includes(state);
+  const text = isLoaded ? "Unload" : "Load";
+  const button = {
+    "data-action": text.toLowerCase(),
+    "data-host": host,
+    "data-service": model.name,
+    "data-warning": isLoaded && !on_demand && `${model.name} will stay stopped on ${host} until someone loads it.`,
+    "aria-label": `${text} ${model.name} on ${host}`,
+    disabled: state === "paused",
+  };
+  const name = h("span", { class: "quiet", title: build }, host);
+  return h("p", { class: "row" }, name, model.replicas.length > 1 && stateBadge(state), h("button", button, text));
+}

@@ -1,0 +1,59 @@
+"""What a host's watchdog tells a gateway's page, and what it hears back."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from llamarig.protocol.gauges import Gauges
+from llamarig.protocol.timeline import Event
+
+IDLE_HOLD_SECONDS = 10  # for which a snapshot's answer is held while nobody looks at the page
+MOST_EVENTS = 200
+
+Action = Literal["load", "unload", "pause", "resume"]
+
+
+@dataclass(frozen=True)
+class ServiceSnapshot:
+    reason: str  # why it is unwell
+    on_demand: bool
+    model: str | None
+    quant: str | None
+    build: str
+    tokens_per_second: float | None
+    load_seconds: float | None  # at its gate
+
+
+@dataclass(frozen=True)
+class Errand:
+    """What an admin has asked of a host."""
+
+    id: str
+    action: Action
+    by: str
+    service: str = ""
+    seconds: float = 0  # of a pause; 0 for no set end
+
+
+@dataclass(frozen=True)
+class Outcome:
+    errand: Errand
+    is_done: bool = False
+    failure: str = ""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    services: dict[str, ServiceSnapshot]
+    pause: str  # worded to follow "paused"; empty where there is none
+    problems: list[str]  # with its alerts
+    outcomes: list[Outcome]  # of its latest errands
+    gauges: Gauges | None  # only while someone looks
+    timeline_version: str
+    timeline: list[Event] | None  # None where the gateway has that version
+
+
+@dataclass(frozen=True)
+class Reply:
+    errands: list[Errand] = field(default_factory=list)
+    is_watched: bool = False
+    timeline_version: str = ""  # that the gateway has

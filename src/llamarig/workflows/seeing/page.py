@@ -1,0 +1,38 @@
+"""page: all that it takes to get to /ui/, from a lab that may have no gateway yet."""
+
+import getpass
+import itertools
+import re
+
+from llamarig.config import entries
+from llamarig.connections.session import Session
+from llamarig.planning.provision.host import haproxy_step
+from llamarig.planning.service import haproxy
+from llamarig.protocol.gateway import GATEWAY, GatewayChange
+from llamarig.protocol.reports.seeing import PageLink
+from llamarig.workflows.operating import keys
+from llamarig.workflows.steps import provisioning
+
+USUAL_PORT = 8000
+
+
+def add_gateway(session: Session) -> None:
+    """HAProxy comes first, so that a host which cannot have it keeps an inventory that deploys."""
+    if "haproxy" not in session.facts.commands:
+        provisioning.run(session, haproxy_step(session.facts))
+    taken = {*session.host.named_ports, *(listener.port for listener in session.facts.listeners)}
+    port = next(port for port in itertools.count(USUAL_PORT) if port not in taken)
+    file = entries.add_variable(session.lab.project, session.host.name, "rig_gateway", {"port": port})
+    session.say.changed(f"give it a gateway on port {port}, in {file}")
+
+
+def link(session: Session) -> PageLink:
+    """A key is shown only once, so each link has a new one, which takes the place of the last."""
+    user = re.sub(r"[^A-Za-z0-9]", "", getpass.getuser())[:40] or "admin"
+    new = keys.make(f"{user}-page")
+    session.ask.gateway(GatewayChange(revoke=[new.name]))
+    keys.add(session, new, keys.AskedLimits(None, None, None, admin=True))
+    spec = session.records()[GATEWAY].current.spec
+    if not session.host.is_local and haproxy.is_loopback(spec.bind):
+        session.say.note(f"It listens on the host's loopback; `ssh -L {spec.port}:{spec.bind}:{spec.port}` reaches it.")
+    return PageLink(new.name, f"{session.url(spec)}/ui/#key={new.key}")
