@@ -14,6 +14,8 @@ NOISE = re.compile(
             rf'status=200 method="GET" path="{POLLED}"',  # the same
             rf"request: GET {POLLED} \S+ 200",  # llama.cpp, until early 2026
             rf'"GET {POLLED} HTTP/1.1" 200',  # vLLM and SGLang
+            r"(?i:unauthorized): Invalid API Key",  # we try each port without a key. A client's own line follows
+            r"request: POST \S*/v1/chat/completions (?:127\.0\.0\.1|::1|172\.\d+\.0\.1) 401",  # from the host itself
             r"Proxy \S+ stopped \(cumulated|haproxy version is|path to executable is",  # at each reload
         ]
     )
