@@ -81,6 +81,8 @@ def _decode_record(kind: Any, data: dict[str, Any]) -> Any:
 
 
 def _decode(kind: Any, data: Any) -> Any:
+    if type(data) is kind:  # most are plain numbers and strings
+        return data
     origin, inner = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):  # always `X | None`
         return None if data is None else _decode(inner[0], data)
