@@ -5,14 +5,16 @@ import secrets
 import sqlite3
 from collections.abc import Iterator
 
+from llamarig.agent.store import journal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.usage import intake
 from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.protocol import failures
-from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE
+from llamarig.protocol.gateway import FOLDER, GATEWAY, USAGE_DATABASE
 
 FORMAT = 1
+LOCK = "usage.lock"
 
 # A day's totals are kept apart by the database that counted them, so that a backup can be added to them twice.
 SCHEMA = f"""
@@ -43,7 +45,7 @@ def opened(rig: Rig) -> Iterator[sqlite3.Connection]:
     """One at a time. What the caller changes is stored when it leaves."""
     file = rig.root / FOLDER / USAGE_DATABASE
     file.parent.mkdir(exist_ok=True)
-    with files.locked(rig.run_file("usage.lock")):
+    with files.locked(rig.run_file(LOCK)):
         try:
             with contextlib.closing(sqlite3.connect(file)) as database:
                 _require_schema(database)
@@ -56,10 +58,16 @@ def opened(rig: Rig) -> Iterator[sqlite3.Connection]:
             if type(error) is not sqlite3.DatabaseError:  # its other kinds are faults of a statement
                 raise
             damaged = file.replace(f"{file}.damaged")
-            raise RigError(
-                f"The record of usage is damaged ({error}), and was moved to {damaged}.",
-                "Counting goes on in a new one. `restore` brings the days of a backup back.",
-            ) from None
+            cause = f"The record of usage is damaged ({error}), and was moved to {damaged}."
+            journal.add(rig, "incident", GATEWAY, cause)
+            raise RigError(cause, "Counting goes on in a new one. `restore` adds the days of a backup.") from None
+
+
+def catch_up(rig: Rig) -> None:
+    """Whoever has it open now has just done so."""
+    if not files.is_locked(rig.run_file(LOCK)):
+        with opened(rig):
+            pass
 
 
 def _require_schema(database: sqlite3.Connection) -> None:

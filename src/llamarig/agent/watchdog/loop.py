@@ -219,8 +219,7 @@ class Watchdog:
     def _record_usage(self) -> None:
         from llamarig.agent.usage import database
 
-        with database.opened(self._rig):
-            pass
+        database.catch_up(self._rig)
 
     def _guard_memory(self) -> None:
         self._memory.check(list(self._monitors.values()), self._state.watchdog.min_available_mib)
