@@ -1,10 +1,12 @@
 """Which of a host's models are at work. It asks none of them, so it wakes none and keeps none awake."""
 
+import contextlib
 import time
 
 from llamarig.agent import runtimes
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store.rig import Rig
+from llamarig.common.errors import RigError
 from llamarig.common.loglines import WORK
 from llamarig.protocol.spec import Kind
 from llamarig.protocol.state import Wanted
@@ -19,7 +21,10 @@ class Activity:
         state = rig.state()
         wanted = [state.services[name].current.spec for name in state.names(Wanted.RUNNING, Wanted.ON_DEMAND)]
         self.specs = [spec for spec in wanted if spec.kind is not Kind.GATEWAY and spec.name != but]
-        self._servers = [_Server(runtimes.runtime_for(rig, spec)) for spec in self.specs]
+        self._servers = []
+        for spec in self.specs:
+            with contextlib.suppress(RigError, OSError):  # one whose Docker is down has no work
+                self._servers.append(_Server(runtimes.runtime_for(rig, spec)))
 
     def busy(self) -> list[str]:
         """Those that have worked since the last look."""
