@@ -148,11 +148,11 @@ class HostOperations(Operations):
         servers = {name: server for name, pid in pids.items() if (server := Process.find(pid))}
         return gauges.read(self._rig.root, servers)
 
-    def busy_slots(self, names: list[str]) -> dict[str, int]:
-        return services.count_busy_slots(self._rig, names)
+    def busy_slots(self, specs: list[Spec]) -> dict[str, int]:
+        return services.count_busy_slots(self._rig, specs)
 
     def timeline(self, since: float) -> list[Event]:
-        return [event for event in timeline.events(self._rig, self._rig.state()) if event.at >= since]
+        return [event for event in timeline.events(self._rig, salvage.state(self._rig)[0]) if event.at >= since]
 
     def alert(self, message: str) -> None:
         outbox.add(self._rig, outbox.new_file(self._rig), message)

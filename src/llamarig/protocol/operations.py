@@ -63,7 +63,7 @@ class Operations(Protocol):
     def gauges(self, pids: dict[str, int]) -> Gauges:
         """The PIDs are those of the services' servers."""
 
-    def busy_slots(self, names: list[str]) -> dict[str, int]:
+    def busy_slots(self, specs: list[Spec]) -> dict[str, int]:
         """Of those that say."""
 
     def timeline(self, since: float) -> list[Event]: ...

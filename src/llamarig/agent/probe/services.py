@@ -16,6 +16,7 @@ from llamarig.common.errors import RigError
 from llamarig.protocol import shortcomings
 from llamarig.protocol.facts import Holder, ServiceFacts, Watch
 from llamarig.protocol.foreign import ForeignServer
+from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import State, Wanted
 
 SLOTS_SECONDS = 1
@@ -54,11 +55,10 @@ def attributed(holders: list[Holder], running: dict[str, ServiceFacts]) -> list[
     return [dataclasses.replace(each, service=owners.get(each.pid, "")) for each in holders]
 
 
-def count_busy_slots(rig: Rig, names: list[str]) -> dict[str, int]:
+def count_busy_slots(rig: Rig, specs: list[Spec]) -> dict[str, int]:
     """A server that may sleep is not asked, as that would keep it awake. One in a long prefill does not answer."""
-    state = rig.state()
-    specs = [spec for name in names if (spec := state.serving(name)) and not spec.sleep_after]
-    asked = {spec.name: Background(runtimes.runtime_for(rig, spec).api().slots, SLOTS_SECONDS) for spec in specs}
+    awake = [spec for spec in specs if not spec.sleep_after]
+    asked = {spec.name: Background(runtimes.runtime_for(rig, spec).api().slots, SLOTS_SECONDS) for spec in awake}
     return {name: len(busy_slots(each.result())) for name, each in asked.items() if each.result().ok}
 
 

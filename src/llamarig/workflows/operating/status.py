@@ -20,7 +20,7 @@ def report(session: Session, only: str) -> Status:
     at_gateways = routes.by_service(session)
     observed = session.facts.services
     healthy = [name for name, seen in observed.items() if seen.condition == "healthy" and only in ("", name)]
-    busy = session.ask.busy_slots(healthy) if healthy else {}
+    busy = session.ask.busy_slots([records[name].current.spec for name in healthy]) if healthy else {}
     services: dict[str, ServiceStatus | NotDeployed] = {}
     for name in dict.fromkeys((*session.host.names, *records)):
         if only in ("", name) and name in records:
