@@ -41,15 +41,19 @@ COMMIT;
 
 
 @contextlib.contextmanager
-def opened(rig: Rig) -> Iterator[sqlite3.Connection]:
-    """One at a time. What the caller changes is stored when it leaves."""
+def opened(rig: Rig, may_lag: bool = True) -> Iterator[sqlite3.Connection]:
+    """One at a time. What the caller changes is stored when it leaves. On a full disk it can still be read."""
     file = rig.root / FOLDER / USAGE_DATABASE
     file.parent.mkdir(exist_ok=True)
     with files.locked(rig.run_file(LOCK)):
         try:
             with contextlib.closing(sqlite3.connect(file)) as database:
                 _require_schema(database)
-                intake.catch_up(database, file.parent)
+                try:
+                    intake.catch_up(database, file.parent)
+                except sqlite3.OperationalError:
+                    if not may_lag:
+                        raise
                 with database:
                     yield database
         except sqlite3.OperationalError as error:
@@ -66,7 +70,7 @@ def opened(rig: Rig) -> Iterator[sqlite3.Connection]:
 def catch_up(rig: Rig) -> None:
     """Whoever has it open now has just done so."""
     if not files.is_locked(rig.run_file(LOCK)):
-        with opened(rig):
+        with opened(rig, may_lag=False):
             pass
 
 
