@@ -23,7 +23,7 @@ def add(rig: Rig, file: Path, message: str) -> None:
 
 
 def waiting(rig: Rig) -> list[Path]:
-    return sorted(rig.root.glob("run/alert-*[0-9].waiting"))
+    return sorted(rig.root.glob(f"run/alert-{'[0-9]' * 20}.waiting"))
 
 
 def as_sent(file: Path, message: str) -> str:
