@@ -87,6 +87,7 @@ def test_one_command_leads_to_a_page_that_shows_and_steers_the_lab(local, tiny, 
 
     local.run("stop rig-gateway")
     expect(page.get_by_role("alert")).to_contain_text("The gateway cannot be reached. What you see is from")
+    assert "The gateway is stopped" in local.run("page", 1).err
     local.run("start")
     expect(page.locator("#trouble")).to_be_hidden()
     local.run("page")

@@ -4,6 +4,7 @@ import getpass
 import itertools
 import re
 
+from llamarig.common.errors import RigError
 from llamarig.config import entries
 from llamarig.connections.session import Session
 from llamarig.planning.provision.host import haproxy_step
@@ -28,6 +29,8 @@ def add_gateway(session: Session) -> None:
 
 def link(session: Session) -> PageLink:
     """A key is shown only once, so each link has a new one, which takes the place of the last."""
+    if (seen := session.facts.services[GATEWAY]).condition != "healthy":
+        raise RigError(f"The gateway is {seen.condition}. {seen.reason}".strip(), f"Run `start --service {GATEWAY}`.")
     user = re.sub(r"[^A-Za-z0-9]", "", getpass.getuser())[:40] or "admin"
     new = keys.make(f"{user}-page")
     session.ask.gateway(GatewayChange(revoke=[new.name]))
