@@ -47,7 +47,7 @@ def test_it_holds_no_secret_and_is_written_for_a_host_that_cannot_be_planned(loc
     assert "sesame" not in text and (local.rig_root / "api-key").read_text().strip() not in text
 
     del entry["args"]["--judge-token"]
-    text, found = report(local)
+    text, found = report(local, 1)  # for its webhook
     assert "sesame" not in text and found["plan"]["services"]["chat"]["env"] == {"SHOWN": "in the open"}
 
     entry["backend"] = "cuda"
