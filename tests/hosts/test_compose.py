@@ -80,6 +80,7 @@ def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machin
     assert not machine.sh("docker ps --all --quiet && docker images --quiet")
 
 
+@pytest.mark.slow
 def test_a_container_stays_keyed_and_is_recognised_without_the_state(project, machine, remote_tiny):
     start_docker(machine)
     push(machine, 1)

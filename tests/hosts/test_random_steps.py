@@ -12,8 +12,9 @@ def lab(network, tmp_path):
         yield made
 
 
-def test_the_promises_hold_after_every_step(lab):
-    random_steps.walk(lab, seed=1, count=25)
+@pytest.mark.parametrize("count", [12, pytest.param(25, marks=pytest.mark.slow)])
+def test_the_promises_hold_after_every_step(lab, count):
+    random_steps.walk(lab, seed=1, count=count)
     random_steps.repair(lab)
     lab.check()
     lab.check_request("lazy")

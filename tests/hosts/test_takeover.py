@@ -15,6 +15,7 @@ def until(task, phase):
     assert any(phase in line for line in task.stdout), finish(task).text
 
 
+@pytest.mark.slow
 def test_a_replacement_that_fails_brings_the_old_unit_back_with_the_controller_gone(project, machine, remote_tiny):
     file = hand_made.unit(machine)
     url, written = hand_made.serving(machine), machine.sh(f"stat --format=%y {file}; cat {file}")

@@ -52,6 +52,7 @@ def test_fit_predicts_what_the_server_takes(local, add, shape, args, cuda):
     assert (on_cards(measured), measured["services"]["big"]["compute_from"]) == ([held], "measured")
 
 
+@pytest.mark.slow
 def test_what_cannot_load_is_refused_and_the_program_with_the_rest_is_named(local, add, cards):
     add(DENSE, ALL_ON_THE_CARD)
     with cards.occupied("ollama", 6000) as pid:
