@@ -115,7 +115,7 @@ def _tell_of_routes(gateway: Session, view: GatewayView, replicas: list[Replica]
         gateway.say.changed(step)
     else:
         gateway.say.ok(step)
-    if not view.keys:
+    if not view.keys and gateway.lab.task != "page":  # that is about to make one
         gateway.say.note("The gateway lets nobody in yet. Give each person a key: `key add NAME`.")
 
 
