@@ -80,6 +80,7 @@ def test_deleted_folders_leave_no_service_down_or_doubled(local, chat):
         shutil.rmtree(local.rig_root / folder)
     eventually(lambda: local.run("status", None).status == 0)
     assert local.status("chat")["pid"] == pid
+    eventually((local.rig_root / "run/chat.watch").exists, 10)  # which the gateways' routes go by
     local.crash()
     assert answers(url(chat)) and "model loaded" in local.run("logs").out
 

@@ -20,15 +20,19 @@ KEPT_LOG_LINES = 30
 KEPT_LOG_BYTES = 6000
 
 
+def watch_file(rig: Rig, name: str) -> Path:
+    return rig.run_file(f"{slug(name)}.watch")
+
+
 def read_watch(rig: Rig, name: str) -> Watch:
     try:
-        return wire.loads(Watch, files.read(rig.run_file(f"{slug(name)}.watch")))
+        return wire.loads(Watch, files.read(watch_file(rig, name)))
     except (ValueError, TypeError):
         return Watch()
 
 
 def write_watch(rig: Rig, name: str, watch: Watch) -> None:
-    files.write_note(rig.run_file(f"{slug(name)}.watch"), wire.dumps(watch))
+    files.write_note(watch_file(rig, name), wire.dumps(watch))
 
 
 def incidents(rig: Rig, name: str) -> list[Incident]:

@@ -130,7 +130,8 @@ class Monitor(threading.Thread):
                 self._show("failing", str(error))
                 self._alert(f"The watchdog cannot check or restart {self._spec.name}. {failures.describe(error).cause}")
                 pause = self._spec.health.interval
-            if self.watch != written and not self._retired.is_set():
+            is_noted = self.watch == written and notes.watch_file(self._rig, self._spec.name).exists()
+            if not is_noted and not self._retired.is_set():
                 written = dataclasses.replace(self.watch)
                 self._write_watch()
             self._wake.wait(pause)
