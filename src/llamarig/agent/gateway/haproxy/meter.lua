@@ -14,12 +14,14 @@ local worker -- its PID
 
 local meter = {}
 
+-- It must return nothing: after an action that returned a value, HAProxy leaves the filter out without a word.
 function meter.begin(txn)
     local id, path = txn.sf:unique_id(), txn.sf:path()
     requests[id] = { path = path, head = "", tail = "" }
-    if not lab.paths[path].takes_a_slot then return end
-    worker = worker or core.get_info().Pid
-    spool.write("begin", id, txn:get_var("txn.person"), txn.sf:src(), path, worker)
+    if lab.paths[path].takes_a_slot then
+        worker = worker or core.get_info().Pid
+        spool.write("begin", id, txn:get_var("txn.person"), txn.sf:src(), path, worker)
+    end
 end
 
 -- From the desk: once the model is known, and again with the host that has a slot.
@@ -44,7 +46,7 @@ end
 function meter.Filter:http_headers(txn, message)
     self.request = message:is_resp() and requests[txn.sf:unique_id()]
     if not self.request then return end
-    self.request.is_unfinished = true
+    self.request.is_watched = true
     self.request.is_stream = txn.sf:res_fhdr("content-type"):find("event-stream", 1, true)
     filter.register_data_filter(self, message.channel)
 end
@@ -59,7 +61,7 @@ function meter.Filter:http_payload(_, message)
 end
 
 function meter.Filter:http_end(_, message)
-    if self.request and message:is_resp() then self.request.is_unfinished = false end
+    if self.request and message:is_resp() then self.request.is_whole = true end
 end
 
 -- Before 2.9 Lua cannot ask which side broke off a request, but HAProxy counts how often it was the server.
@@ -77,9 +79,10 @@ local function status_of(txn, request, counts)
     local status = txn:get_var("txn.status")
     local is_own_400 = status == 400 and not txn:get_var("txn.is_answered") -- for a client that has closed
     if not status or is_own_400 then return LEFT end
-    if request.is_unfinished and was_cut_by_its_server() then return CUT end
+    if not request.is_whole and was_cut_by_its_server() then return CUT end
     if request.is_stream and reports_an_error(request.tail) then return 500 end
-    return request.is_unfinished and not counts and LEFT or status
+    if request.is_watched and not (request.is_whole or counts) then return LEFT end
+    return status
 end
 
 -- When the first token came, and how many came in a second.
