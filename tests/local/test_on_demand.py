@@ -128,7 +128,8 @@ def test_a_model_that_was_damaged_while_idle_answers_nobody(local, tiny, front, 
     local.services()["chat"] = tiny(load="on_demand", idle=1) | {"model": model}
     gateway = front()
     os.utime(model)
-    assert "has changed since it last answered" in local.run("status", 1).out and ask(gateway, "chat").ok
+    assert "has changed since it last answered" in local.report("status", 1)["services"]["chat"]["reason"]
+    assert ask(gateway, "chat").ok
     eventually(lambda: local.states() == {"chat": "idle"})
     faults.damage(model)
     assert "failed its test question" in ask(gateway, "chat").json()["error"]["message"]
