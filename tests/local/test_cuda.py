@@ -83,6 +83,7 @@ def test_a_lack_of_gpu_memory_is_named_where_the_log_does_not_say_so(local, add,
         assert first["kind"] == "crash" and not first["cause"]
 
 
+@pytest.mark.slow
 def test_a_model_that_is_partly_on_the_card_is_reported_after_restarts_too(local, add, cards):
     add(DENSE, "-c 4096")
     with web.inbox() as (url, received):

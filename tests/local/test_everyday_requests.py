@@ -39,6 +39,7 @@ def test_a_template_that_refuses_a_late_system_message_is_reported(local, tiny):
     assert "Codex send" not in local.run("deploy --host local").text + local.run("doctor").text
 
 
+@pytest.mark.slow
 def test_an_embedding_service_takes_an_input_as_long_as_its_context(local, tiny):
     local.services()["chat"] = entry = tiny(args={"ctx-size": 768, "embeddings": True, "pooling": "mean"})
     local.run("deploy --host local")

@@ -86,6 +86,7 @@ def test_tune_finds_that_a_drafter_as_large_as_the_model_is_a_loss(local, tiny):
     assert Path(f"/proc/{local.status('chat', 'local')['pid']}/cmdline").read_text().split("\0")[:-1] == argv
 
 
+@pytest.mark.slow
 def test_the_original_serves_again_when_tune_is_killed(local, tiny):
     local.services()["chat"] = entry = tiny()
     local.run("deploy --host local")

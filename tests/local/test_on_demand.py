@@ -98,6 +98,7 @@ def test_a_model_that_was_to_go_stays_once_its_rivals_waiter_has_hung_up(local, 
         assert ask(gateway, "one").ok and (loads(local, "one"), loads(local, "two")) == (2, 1)
 
 
+@pytest.mark.slow
 def test_a_load_that_fails_tells_its_waiters_and_is_not_repeated(local, tiny, front, alerts, tmp_path):
     model = shutil.copy(parts.model(), tmp_path / "own.gguf")
     local.services()["chat"] = tiny(load="on_demand") | {"model": model}

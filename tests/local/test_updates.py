@@ -195,6 +195,7 @@ def test_one_host_goes_first_and_a_wiped_one_gets_the_same_versions(local, fork,
         local.run("destroy --host next --yes")
 
 
+@pytest.mark.slow
 def test_refs_and_a_stale_checkout(local, fork, chat, tmp_path):
     tagged = fork.commit("Tagged")
     fork.git("tag", "-a", "0.10", "-m", "Release")
@@ -212,6 +213,7 @@ def test_refs_and_a_stale_checkout(local, fork, chat, tmp_path):
     assert "no branch, tag or commit 'mian'" in local.run("rebuild --host local --ref mian", 2).err
 
 
+@pytest.mark.slow
 def test_refresh_moves_a_model_only_when_its_bytes_change(local, hub, tiny, tmp_path):
     first = hub.publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model()})
     local.services()["chat"] = tiny(gate=PLAIN) | {"model": "lab/tiny:Q8_0"}

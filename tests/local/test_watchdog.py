@@ -163,6 +163,7 @@ def test_a_kernel_oom_kill_is_reported_as_such(local, chat):
         group.rmdir()
 
 
+@pytest.mark.slow
 def test_gpu_faults(local, chat, gpu):
     chat["health"]["hang_after"] = 60  # only the GPU's faults are to restart it
     local.run("deploy --host local")
