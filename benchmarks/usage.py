@@ -117,7 +117,14 @@ def when_full(project, gateway, keys):
     say("taking them in at once, s", timed(lambda: project.run("usage")))
     os.kill(project.watchdog(), signal.SIGCONT)
     say("the database, MiB", (project.rig_root / FOLDER / USAGE_DATABASE).stat().st_size >> 20)
-    lines = ("usage", "usage --since 7d", "usage --daily", "usage --recent", "usage --recent --model nothing")
+    lines = (
+        "key list",
+        "usage",
+        "usage --since 7d",
+        "usage --daily",
+        "usage --recent",
+        "usage --recent --model nothing",
+    )
     for line, took in side_by_side({line: lambda line=line: project.run(line) for line in lines}, 5).items():
         say(f"{line}, s", took)
 
