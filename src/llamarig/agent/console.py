@@ -102,7 +102,7 @@ class Console:
             case "switch":
                 self._carry_out(self._orders().switch(only))
             case "pause":
-                seconds = 0 if asked.duration is None else times.seconds_in(asked.duration)
+                seconds = times.seconds_in(asked.duration)
                 self._carry_out(self._orders().pause(seconds))
         return 0
 

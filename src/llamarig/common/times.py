@@ -13,8 +13,10 @@ LONGEST_DAYS = 365
 PART = r"(\d+(?:\.\d+)?) *(min|[smhdw]) *"
 
 
-def seconds_in(duration: str) -> float:
-    """Of a duration such as 3h, 90m or 1h30m."""
+def seconds_in(duration: str | None) -> float:
+    """Of a duration such as 3h, 90m or 1h30m. 0 for None."""
+    if duration is None:
+        return 0
     seconds = _length_of(duration)
     if not 0 < seconds <= LONGEST_DAYS * DAY:
         raise InputError(

@@ -145,7 +145,7 @@ def pause(_: Context, host: str = "", for_: str | None = None, json: bool = Fals
     from llamarig.common import times
     from llamarig.workflows.operating import control
 
-    seconds = 0 if for_ is None else times.seconds_in(for_)
+    seconds = times.seconds_in(for_)
     Visit("pause", host, json=json).change(lambda each: control.pause(each, seconds))
 
 

@@ -52,10 +52,11 @@ def rebuild(
 
     Example: invoke rebuild --host spark --engine beellama
     """
+    from llamarig.common import times
     from llamarig.planning.plan import Scope
     from llamarig.workflows.updating import announcing, update
 
-    caution = update.Caution(_seconds(min_age), _seconds(wait))
+    caution = update.Caution(times.seconds_in(min_age), times.seconds_in(wait))
     if is_dry(context):
         outdated.body(context, host, service, json=json)
         return
@@ -94,6 +95,7 @@ def schedule(
 
     Example: invoke schedule --at 04:00 --min-age 2d
     """
+    from llamarig.common import times
     from llamarig.planning.plan import Scope
     from llamarig.tasks.views import updating as views
     from llamarig.workflows.updating import schedule as workflow
@@ -108,7 +110,7 @@ def schedule(
         report = workflow.remove(visit.lab.project)
     else:
         for duration in (min_age, wait):
-            _seconds(duration)  # refuses a wrong one now, and not at night
+            times.seconds_in(duration)  # refuses a wrong one now, and not at night
         update.require_one_source(visit.hosts, Scope(service), engine, ref="")
         given = {"--host": host, "--service": service, "--engine": engine, "--min-age": min_age, "--wait": wait}
         options = [f"{flag}={value}" for flag, value in given.items() if value]
@@ -202,9 +204,3 @@ def prune(context: Context, host: str = "", yes: bool = False, json: bool = Fals
     visit = Visit("prune", host, json=json)
     deleting = not is_dry(context)
     visit.recap(visit.each(lambda each: workflow.prune(each, yes and deleting, deleting), claim=deleting))
-
-
-def _seconds(duration: str | None) -> float:
-    from llamarig.common import times
-
-    return 0 if duration is None else times.seconds_in(duration)
