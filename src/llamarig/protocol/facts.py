@@ -305,6 +305,11 @@ class Facts:
         return Cards(self.nvidia, self.amd)
 
     @property
+    def watchdog_is_current(self) -> bool:
+        """Whether it is running, on this release's agent."""
+        return self.watchdog.startswith(self.agent_digest)
+
+    @property
     def gpu_groups(self) -> list[int]:
         return sorted({node.gid for node in self.gpu_nodes})
 

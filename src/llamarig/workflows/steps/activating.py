@@ -63,7 +63,7 @@ def gather_services(session: Session) -> None:
 def keep_watch(session: Session, current: bool = False) -> None:
     """With `current`, a watchdog of another release is replaced."""
     facts = session.facts
-    if not facts.watchdog or (current and not facts.watchdog.startswith(facts.agent_digest)):
+    if not facts.watchdog or (current and not facts.watchdog_is_current):
         specs = [record.current.spec for record in facts.state.services.values()]
         session.ask.supervise(facts.state.watchdog, supervision.supervisor(specs, facts))
         session.say.changed("run the watchdog")

@@ -37,7 +37,7 @@ def _is_taken_by_the_host(lab: Lab, host: Host, message: str) -> bool:
     try:
         with Session(lab, host) as session:
             facts = session.facts
-            if not (facts.state.watchdog.webhook and facts.watchdog.startswith(facts.agent_digest)):
+            if not (facts.state.watchdog.webhook and facts.watchdog_is_current):
                 return False
             session.ask.alert(message)
     except RigError:
