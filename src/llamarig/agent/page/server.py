@@ -106,7 +106,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             case "GET", "timeline":
                 return viewer.timeline()
             case "GET", "connect":
-                return viewer.connect(asked.get("url", ""), asked.get("model", ""))
+                return viewer.connect(asked.get("url", ""))
             case "POST", "orders":
                 return viewer.order(self._body(Wish, MAX_WISH))
         raise InputError("The page has no such route.")

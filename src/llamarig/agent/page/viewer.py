@@ -85,9 +85,9 @@ class Viewer:
         events = [LabEvent.on(host, event) for host, each in heard.items() for event in each.timeline]
         return sorted(events, key=lambda event: -event.at)[:MOST_EVENTS]
 
-    def connect(self, url: str, model: str) -> Connections:
+    def connect(self, url: str) -> Connections:
         """`url` is the gateway's, as the browser reaches it."""
-        return clients.connections(endpoints.at_a_gateway(self._its_models(), url, model), only="")
+        return clients.connections(endpoints.at_a_gateway(self._its_models(), url, only=""), only="")
 
     def order(self, wish: Wish) -> Errand:
         self._require_admin()
