@@ -1,4 +1,4 @@
--- Writes down what becomes of each request, for `usage/spool.py` to read. Nothing needs to be listening.
+-- Writes down what becomes of each request, for `usage/intake.py` to read. Nothing needs to be listening.
 --
 -- A line has a kind, the request's ID and the time, and then:
 --   begin   person, address, path, and the worker's PID
