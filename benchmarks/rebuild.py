@@ -1,7 +1,5 @@
 """A cold deploy of the real llama.cpp, and a rebuild after a change to one file."""
 
-import time
-
 from common import entry, lab, say, timed
 from harness import forks, parts, web
 
@@ -15,16 +13,10 @@ def job_seconds(box, kind):
     return (folder / "status.json").stat().st_mtime - (folder / "job.json").stat().st_mtime
 
 
-def slow_hub(request):
-    """1 MiB/s, so that the download is of the same order as the build."""
-    write = request.wfile.write
-    if not request.headers["Range"]:
-        request.wfile.write = lambda data: (time.sleep(len(data) / 2**20), write(data))
-    hub(request)
-
-
-with lab(1) as (project, (box,), network), web.serving(slow_hub, network.address) as project.env["HF_ENDPOINT"]:
-    (hub := web.Hub()).publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model()})
+hub = web.Hub()
+hub.bytes_per_second = 128 << 10  # so that the download is of the same order as the build
+with lab(1) as (project, (box,), network), web.serving(hub, network.address) as project.env["HF_ENDPOINT"]:
+    hub.publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model()})
     parts.run("git", "clone", parts.source(), fork := project.root / "fork")
     with forks.served(fork, network.address) as url:
         engine, gate = {"git": url, "cmake": parts.QUICK_BUILD}, {"kind": "completion", "max_slowdown": 0.5}

@@ -7,6 +7,7 @@ import http.server
 import json
 import re
 import threading
+import time
 import urllib.parse
 from pathlib import Path
 
@@ -64,12 +65,20 @@ def inbox(address="127.0.0.1"):
         yield url, received
 
 
+PORTAL = b"<html><body>Accept the terms to go online.</body></html>"
+
+
 class Hub:
     def __init__(self):
         self.repos, self.tokens, self.requests = {}, {}, []
         self.claimed_size = 0  # of every file, in place of the true one
-        self.faults = []  # one for each coming transfer: corrupt, cut, stall or 503
+        self.faults = []  # one for each coming transfer: corrupt, cut, stall, or one that `_refuses` knows
+        self.lookup_faults = []  # one for each other request
+        self.ignores_ranges = False
+        self.bytes_per_second = 0  # of each transfer
+        self.sent = 0  # bytes, by transfers
         self.stalled, self.resume = threading.Event(), threading.Event()
+        self._transfers, self._counting = [], threading.Lock()
 
     def publish(self, repo, contents):
         """Takes paths by name. Returns the new revision."""
@@ -78,15 +87,21 @@ class Hub:
         return revision
 
     def transfers(self):
-        return [
-            span
-            for method, path, span in self.requests
-            if method == "GET" and "/resolve/" in path and not re.search(r"-\d", span)
-        ]
+        """The Range of each request that a host made for a file's bytes."""
+        return list(self._transfers)
 
     def __call__(self, request):
         path, span = urllib.parse.unquote(request.path.partition("?")[0]), request.headers["Range"] or ""
         self.requests.append((request.command, path, span))
+        reads_a_header = "python-requests" in request.headers["User-Agent"]
+        is_transfer = request.command == "GET" and "/resolve/" in path and not reads_a_header
+        faults = self.faults if is_transfer else self.lookup_faults
+        with self._counting:
+            fault = faults.pop(0) if faults else ""
+            if is_transfer:
+                self._transfers.append(span)
+        if self._refuses(request, fault):
+            return None
         found = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?", path)
         if not found or found[1] not in self.repos:
             return reply(request, 404, X_Error_Code="RepoNotFound")
@@ -100,18 +115,32 @@ class Hub:
             return reply(request, 200, {"id": repo, "sha": revision})
         if repo in self.tokens and request.headers["Authorization"] != f"Bearer {self.tokens[repo]}":
             return reply(request, 401, X_Error_Code="GatedRepo")
-        return self._send(request, contents[name], revision, span)
+        return self._send(request, contents[name], revision, "" if self.ignores_ranges else span, fault, is_transfer)
 
-    def _send(self, request, file, revision, span):
+    def _refuses(self, request, fault):
+        """`503`, `429 25` with the seconds to wait, `portal`, `garbage`, `silence` or `reset`."""
+        status, _, seconds = fault.partition(" ")
+        if status.isdigit():
+            reply(request, int(status), **{"Retry_After": seconds} if seconds else {})
+        elif fault == "portal":
+            reply(request, 200, PORTAL, Content_Type="text/html; charset=utf-8")
+        elif fault == "garbage":
+            reply(request, 200, b"OK")
+        elif fault == "silence":
+            self.resume.wait(20)
+        else:
+            return fault == "reset"
+        return True
+
+    def _send(self, request, file, revision, span, fault, is_transfer):
         size = file.stat().st_size
         first, last = re.fullmatch(r"bytes=(\d+)-(\d*)", span or "bytes=0-").groups()
         start, end = int(first), min(size, int(last or size) + 1)
-        fault = self.faults.pop(0) if self.faults and request.command == "GET" and not last else ""
-        if fault == "503":
-            return reply(request, 503)
-        reply(
-            request, 206 if span else 200, Content_Length=end - start, ETag=f'"{_sha256(file)}"', X_Repo_Commit=revision
-        )
+        headers = {"Content_Length": end - start, "ETag": f'"{_sha256(file)}"', "X_Repo_Commit": revision}
+        if span:
+            headers["Content_Range"] = f"bytes {start}-{end - 1}/{size}"
+        reply(request, 206 if span else 200, **headers)
+        began = time.monotonic()
         with file.open("rb") as source:
             source.seek(start)
             for at in range(start, end if request.command == "GET" else 0, 1 << 20):
@@ -119,7 +148,12 @@ class Hub:
                     self.stalled.set()
                     return self.resume.wait(20 * (fault == "stall"))
                 chunk = source.read(min(1 << 20, end - at))
+                if is_transfer and self.bytes_per_second:
+                    time.sleep(max(0, began + (at - start + len(chunk)) / self.bytes_per_second - time.monotonic()))
                 request.wfile.write(chunk[::-1] if fault == "corrupt" else chunk)
+                if is_transfer:
+                    with self._counting:
+                        self.sent += len(chunk)
         return None
 
 

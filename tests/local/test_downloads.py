@@ -45,6 +45,26 @@ def test_a_corrupt_download_is_never_served(local, hub, chat):
     assert models(local) == []
 
 
+def test_looking_a_model_up_outlasts_trouble_at_every_step(local, hub, chat):
+    info, tree, access, header = ["429 3", ""], ["503", "", "garbage", "", ""], ["502", ""], ["portal", "reset"]
+    hub.lookup_faults = [*info, *tree, *access, *header]
+    said = local.run("plan").err
+    assert "waiting 3 s, as the Hub answers 429; it tries for up to 15 min" in said and hub.lookup_faults == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ("portal", "a web page came in place of the Hub's answer, as from a captive portal"),
+        ("429 7200", "the Hub answers 429, and asks to be left alone for 2.0 h"),
+        pytest.param("silence", "the Hub is silent", marks=pytest.mark.slow),
+    ],
+)
+def test_a_lookup_that_keeps_failing_names_the_cause(local, hub, chat, fault, said):
+    hub.lookup_faults, local.env["LLAMARIG_HUB_PATIENCE"] = [fault] * 20, "0.5s"
+    assert said in local.run("plan", 1).err
+
+
 def test_free_disk_is_checked_first(local, hub, chat):
     hub.claimed_size = 1 << 50
     assert "not enough disk space" in local.run("deploy --host local --force", 1).err and hub.transfers() == []

@@ -26,6 +26,14 @@ def seconds_in(duration: str | None) -> float:
     return seconds
 
 
+def in_words(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
+
+
 def since(typed: str | None) -> float:
     """When that was, by this machine's clock: a while ago, a day, or the latest such time of day. 0 for None."""
     if typed is None:

@@ -5,8 +5,8 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read at import
 
@@ -15,63 +15,87 @@ import huggingface_hub
 import requests
 from huggingface_hub import HfApi, RepoFile, constants, errors
 
-from llamarig.common import gguf
+from llamarig.common import gguf, patience, times
 from llamarig.common.errors import InputError, NoSuchRepository, RigError
+from llamarig.common.patience import Patience, Trouble
 from llamarig.config.models import ModelRef
 from llamarig.planning import modelfiles
 from llamarig.protocol import convertible
 from llamarig.protocol.jobs import HubAccess
 from llamarig.protocol.pins import ModelPin, PinnedFile
 
-TIMEOUT = 30
 TOKEN = "set HF_TOKEN or run `hf auth login`"
+UNASKED_SECONDS = 30  # someone is waiting at the terminal, and may simply be offline
+
+T = TypeVar("T")
+Show = Callable[[str], None]  # tells the user of a wait
 
 
 def access() -> HubAccess:
     """The host uses its own endpoint and token where the controller has none."""
-    stall = float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or HubAccess.stall_seconds)
-    return HubAccess(os.environ.get("HF_ENDPOINT", "").rstrip("/"), huggingface_hub.get_token() or "", stall)
+    return HubAccess(
+        endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/"),
+        token=huggingface_hub.get_token() or "",
+        stall_seconds=_stall_seconds(),
+        patience_seconds=_patience_seconds(),
+    )
 
 
-def resolve(ref: ModelRef, part: str) -> ModelPin:
-    revision, listing = _listing(ref.repo, ref.revision)
+def resolve(ref: ModelRef, part: str, show: Show) -> ModelPin:
+    revision, listing = _ask(ref.repo, show, lambda: _listing(ref.repo, ref.revision))
     files, convert_to = modelfiles.select(ref, part, listing)
     companions = modelfiles.companions(files[0].path, listing) if part == "model" else None
     pin = ModelPin(str(ref), ref.repo, revision, files, convert_to, companions)
-    with _explained(ref.repo):  # a gated repository lists its files to anyone
-        huggingface_hub.get_hf_file_metadata(_url(pin, files[0].path), timeout=TIMEOUT)
+    # A gated repository lists its files to anyone.
+    _ask(ref.repo, show, lambda: huggingface_hub.get_hf_file_metadata(_url(pin, files[0].path)))
     if convert_to:
-        convertible.check(_config(pin), ref.repo)
+        convertible.check(_config(pin, show), ref.repo)
     return pin
 
 
-def every_quant(repository: ModelRef) -> list[ModelRef]:
-    return modelfiles.every_quant(repository, _listing(repository.repo, repository.revision)[1])
+def every_quant(repository: ModelRef, show: Show) -> list[ModelRef]:
+    _, listing = _ask(repository.repo, show, lambda: _listing(repository.repo, repository.revision))
+    return modelfiles.every_quant(repository, listing)
 
 
-def with_companions(pin: ModelPin) -> ModelPin:
+def with_companions(pin: ModelPin, show: Show) -> ModelPin:
     """For a pin of the first release, which did not look for them."""
-    _, listing = _listing(pin.repo, pin.revision)
+    _, listing = _ask(pin.repo, show, lambda: _listing(pin.repo, pin.revision))
     return dataclasses.replace(pin, companions=modelfiles.companions(pin.files[0].path, listing))
 
 
-def header(pin: ModelPin) -> gguf.Header:
+def header(pin: ModelPin, show: Show) -> gguf.Header:
     if pin.convert_to:
-        return modelfiles.converted_header(_config(pin), pin.convert_to)
-    parts = [
-        gguf.read(functools.partial(_read, pin, file.path), file.size, f"{pin.repo}/{file.path}") for file in pin.files
-    ]
+        return modelfiles.converted_header(_config(pin, show), pin.convert_to)
+
+    def read(path: str, offset: int, length: int) -> bytes:
+        return _ask(pin.repo, show, lambda: _read(pin, path, offset, length))
+
+    parts = [gguf.read(functools.partial(read, file.path), file.size, f"{pin.repo}/{file.path}") for file in pin.files]
     return gguf.join(parts)
+
+
+def _stall_seconds() -> float:
+    return float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or HubAccess.stall_seconds)
+
+
+def _patience_seconds() -> float:
+    try:
+        return times.seconds_in(os.environ.get("LLAMARIG_HUB_PATIENCE") or None) or HubAccess.patience_seconds
+    except InputError as error:
+        raise InputError(f"LLAMARIG_HUB_PATIENCE: {error.cause}", error.remedy) from None
 
 
 @functools.cache
 def _listing(repo: str, revision: str) -> tuple[str, list[PinnedFile]]:
     api = HfApi()
-    with _explained(repo):
-        commit = api.model_info(repo, revision=revision or None, timeout=TIMEOUT).sha or ""
+    try:
+        commit = api.model_info(repo, revision=revision or None).sha or ""
         entries = [
             each for each in api.list_repo_tree(repo, recursive=True, revision=commit) if isinstance(each, RepoFile)
         ]
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+        raise Trouble("what came is no answer of the Hub's") from None
     for name in (commit, *(each.path for each in entries)):
         if {"", ".."} & set(name.split("/")):  # it would lead out of the model's folder
             raise RigError(f"The Hub names a file or revision {name!r} in {repo}.", "Check HF_ENDPOINT.")
@@ -84,9 +108,10 @@ def _pinned(file: RepoFile) -> PinnedFile:
     return PinnedFile(file.path, file.size, git_oid=file.blob_id)
 
 
-def _config(pin: ModelPin) -> dict[str, Any]:
+def _config(pin: ModelPin, show: Show) -> dict[str, Any]:
+    text = _ask(pin.repo, show, lambda: _read(pin, "config.json", 0, 1 << 20))
     try:
-        return dict(json.loads(_read(pin, "config.json", 0, 1 << 20)))
+        return dict(json.loads(text))
     except (ValueError, TypeError):
         raise convertible.refusal(pin.repo, "its config.json cannot be read") from None
 
@@ -100,22 +125,55 @@ def _read(pin: ModelPin, path: str, offset: int, length: int) -> bytes:
     headers = {"Range": f"bytes={offset}-{offset + length - 1}", "Accept-Encoding": "identity"}
     if token:
         headers["Authorization"] = f"Bearer {token}"
+    with requests.get(_url(pin, path), headers=headers, stream=True, timeout=_stall_seconds()) as response:
+        patience.raise_for_trouble("the Hub", response.status_code, response.headers)
+        if response.status_code == 416:
+            return b""
+        if not response.ok:
+            raise RigError(f"The Hub did not send {pin.repo}/{path} ({response.status_code}).", "Run again later.")
+        skipped = offset if response.status_code == 200 else 0  # a mirror may ignore the range
+        data = bytearray()
+        for chunk in response.iter_content(1 << 16):
+            data += chunk[skipped:]
+            skipped = max(0, skipped - len(chunk))
+            if len(data) >= length:
+                break
+        return bytes(data[:length])
+
+
+def _ask(repo: str, show: Show, question: Callable[[], T]) -> T:
+    """Again and again while there is trouble that may pass."""
+    seconds = _patience_seconds()
+    waiting = Patience(min(seconds, UNASKED_SECONDS), seconds, show)
     try:
-        with requests.get(_url(pin, path), headers=headers, stream=True, timeout=TIMEOUT) as response:
-            if response.status_code == 416:
-                return b""
-            response.raise_for_status()
-            skipped = offset if response.status_code == 200 else 0  # a mirror may ignore the range
-            data = bytearray()
-            for chunk in response.iter_content(1 << 16):
-                data += chunk[skipped:]
-                skipped = max(0, skipped - len(chunk))
-                if len(data) >= length:
-                    break
-            return bytes(data[:length])
-    except requests.RequestException as error:
-        status = error.response.status_code if error.response is not None else type(error).__name__
-        raise RigError(f"The Hub did not send {pin.repo}/{path} ({status}).", "Run again later.") from None
+        while True:
+            try:
+                _watch_the_librarys_client()
+                with _explained(repo):
+                    return question()
+            except Trouble as trouble:
+                waiting.wait(trouble)
+    except Trouble as trouble:
+        raise RigError(
+            f"{repo} could not be looked up at {constants.ENDPOINT}: {trouble}.",
+            "Check the connection and HF_ENDPOINT, or run again later.",
+        ) from None
+
+
+def _watch_the_librarys_client() -> None:
+    """Some of its calls have no time limit, some never retry, and some wait for as long as they are told."""
+    hooks = huggingface_hub.get_session().event_hooks
+    if _limit_time not in hooks["request"]:
+        hooks["request"].append(_limit_time)
+        hooks["response"].append(_raise_for_trouble)
+
+
+def _limit_time(request: httpx2.Request) -> None:
+    request.extensions["timeout"] = httpx2.Timeout(_stall_seconds()).as_dict()
+
+
+def _raise_for_trouble(response: httpx2.Response) -> None:
+    patience.raise_for_trouble("the Hub", response.status_code, response.headers)
 
 
 @contextlib.contextmanager
@@ -139,7 +197,13 @@ def _explained(repo: str) -> Iterator[None]:
                 f"The Hub has no repository {repo}.", f"Check its name. If it is private, {TOKEN}."
             ) from None
         raise RigError(f"The Hub answers {status} for {repo}.", "Run again later.") from None
-    except (httpx2.HTTPError, errors.OfflineModeIsEnabled) as error:
+    except (httpx2.UnsupportedProtocol, httpx2.InvalidURL, errors.OfflineModeIsEnabled) as error:
         raise RigError(
-            f"Cannot reach {constants.ENDPOINT}: {error}.", "Check the connection and HF_ENDPOINT."
+            f"Cannot reach {constants.ENDPOINT}: {error}.", "Check HF_ENDPOINT and HF_HUB_OFFLINE."
         ) from None
+    except (httpx2.TimeoutException, requests.Timeout):
+        raise Trouble("the Hub is silent") from None
+    except httpx2.HTTPError as error:
+        raise Trouble(f"the Hub cannot be reached ({error})") from None
+    except requests.RequestException as error:  # its text may hold a signed URL
+        raise Trouble(f"the Hub cannot be reached ({type(error).__name__})") from None

@@ -143,6 +143,7 @@ class HubAccess:
     endpoint: str = ""
     token: str = field(default="", repr=False)
     stall_seconds: float = 30
+    patience_seconds: float = 15 * 60  # without a byte; the Hub's rate limits last five minutes
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def _quants(session: Session, named: ModelRef) -> list[ModelRef]:
     """All of them where only a repository was named. Their headers are fetched side by side."""
     if named.path or named.file or named.quant:
         return [named]
-    refs = hub.every_quant(named)
+    refs = hub.every_quant(named, session.say.warn)
 
     def fetch_header(ref: ModelRef) -> None:
         with contextlib.suppress(RigError):  # it is told when that quant's turn comes

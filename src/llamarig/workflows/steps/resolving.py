@@ -67,7 +67,7 @@ def of_age(session: Session, url: str, old: str, newest: gitremote.Commit, befor
 def model(session: Session, ref: ModelRef, part: str) -> ModelPin:
     from llamarig.connections import hub
 
-    return session.lab.lookups.models.get((ref, part), lambda: hub.resolve(ref, part))
+    return session.lab.lookups.models.get((ref, part), lambda: hub.resolve(ref, part, session.say.warn))
 
 
 def own_model(session: Session, ref: ModelRef, known: ModelPin | None) -> ModelPin:
@@ -94,7 +94,7 @@ def with_companions(session: Session, pin: ModelPin) -> ModelPin:
 
     def look() -> ModelPin:
         try:
-            return hub.with_companions(pin)
+            return hub.with_companions(pin, session.say.warn)
         except RigError as error:
             session.say.warn(f"{error.cause} So {pin.wanted} goes without any projector or drafter that it has there.")
             return pin
@@ -118,7 +118,10 @@ def header(session: Session, path: str, pin: ModelPin | None) -> Header | None:
 def header_from_the_hub(session: Session, pin: ModelPin) -> Header:
     from llamarig.connections import hub
 
-    return session.lab.lookups.hub_headers.get(pin.content, lambda: cache.keep_header(pin, hub.header(pin)))
+    def look() -> Header:
+        return cache.keep_header(pin, hub.header(pin, session.say.warn))
+
+    return session.lab.lookups.hub_headers.get(pin.content, look)
 
 
 def _header_of_own_file(session: Session, path: str) -> Header | None:

@@ -18,6 +18,7 @@ from llamarig.protocol.reports.updating import Schedule
 
 KEPT_VARIABLES = re.compile(
     r"PATH|PYTHONPATH|LANG|XDG_(CACHE_HOME|RUNTIME_DIR)|(HF|ANSIBLE|SSL_CERT)_\w+|REQUESTS_CA_BUNDLE|(?i:\w+_proxy)"
+    r"|LLAMARIG_HUB_PATIENCE"
 )
 PASSING_SOCKET = re.compile(r"(/private)?/tmp/")  # such an SSH agent ends with the login
 REHEARSAL_SECONDS = 1200
