@@ -90,7 +90,7 @@ def test_downloads_that_the_inventory_still_wants_are_kept(local, hub, chat):
     deploy.communicate(timeout=60)
     shutil.rmtree(local.rig_root / "jobs")  # as after a week
     local.run("prune --host local --yes")
-    assert downloads(local) == [".a-Q8_0.gguf.part"]
+    assert downloads(local) == [".a-Q8_0.gguf.part", ".a-Q8_0.gguf.spans"]
 
     chat["args"]["rope-freq-base"] = 1
     assert "failed its gate" in local.deploy(status=1).err

@@ -7,6 +7,7 @@ import pytest
 
 from harness import faults, ggufs, parts
 from harness.project import eventually
+from llamarig.agent.jobs import partial
 
 REPO = "lab/tiny-GGUF"
 
@@ -22,25 +23,37 @@ def models(project):
     return sorted(path.name for path in (project.rig_root / "models").rglob("*") if path.is_file())
 
 
-def test_stalls_cuts_and_refusals_are_retried_from_where_they_stopped(local, hub, chat):
-    hub.faults = ["stall", "503", "cut"]
-    local.run("deploy --host local")
-    starts = [int(span[6:-1] or 0) for span in hub.transfers()]
-    assert 0 == starts[0] < starts[1] == starts[2] < starts[3]
+def arrived(project):
+    """The bytes that the record of the download names."""
+    records = project.rig_root.glob("models/**/.*.spans")
+    return sum(partial.bytes_in(partial.recorded(each.with_name("tiny-Q8_0.gguf"))) for each in records)
 
 
-def test_a_killed_transfer_continues_from_its_part(local, hub, chat):
-    hub.faults, local.env["HF_HUB_DOWNLOAD_TIMEOUT"] = ["stall"], "60"
+def test_trouble_is_waited_out_in_plain_sight_and_costs_no_bytes(local, hub, chat):
+    hub.faults = ["429 3", "stall", "portal", "cut"]
+    said = local.run("deploy --host local").out
+    assert "waiting 3 s, as the Hub answers 429; it tries for up to 15 min" in said
+    assert hub.sent == parts.model().stat().st_size and models(local) == ["tiny-Q8_0.gguf"]
+
+
+def test_a_killed_transfer_continues_each_of_its_ranges(local, hub, chat):
+    hub.faults, local.env["HF_HUB_DOWNLOAD_TIMEOUT"] = ["stall"] * 8, "60"
     deploy = local.start("deploy --host local")
-    assert hub.stalled.wait(60)
-    eventually(lambda: next(local.rig_root.glob("models/**/.*.part")).stat().st_size > 40 << 20)
+    eventually(lambda: arrived(local) == 8 * (6 << 20))  # a third of each
     faults.kill_job(local.rig_root, "download-*")
     assert "The job was killed" in deploy.communicate(timeout=60)[1]
-    assert "continued tiny-Q8_0.gguf from 4" in local.run("deploy --host local").out
+    assert "continued tiny-Q8_0.gguf from 48 MiB" in local.deploy("--prepare").out
+    assert hub.sent == parts.model().stat().st_size
+
+
+def test_it_gives_up_when_its_time_is_over_and_keeps_what_it_has(local, hub, chat):
+    hub.faults, local.env["LLAMARIG_HUB_PATIENCE"] = ["cut"] + ["503"] * 100, "1s"
+    assert "keeps failing: the Hub answers 503, and nothing has come for" in local.deploy(status=1).err
+    assert arrived(local) == hub.sent > 0
 
 
 def test_a_corrupt_download_is_never_served(local, hub, chat):
-    hub.faults = ["corrupt", "corrupt"]
+    hub.faults = ["corrupt"] * 16
     assert "arrived corrupt twice" in local.run("deploy --host local", 1).err
     assert models(local) == []
 

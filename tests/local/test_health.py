@@ -35,7 +35,7 @@ def test_a_download_that_went_bad_is_fetched_again(local, hub, tiny, harm):
     hub.publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model()})
     local.services()["chat"] = entry = tiny() | {"model": "lab/tiny:Q8_0"}
     local.deploy()
-    assert "changed=0" in local.deploy("--force").out and len(hub.transfers()) == 1
+    assert "changed=0" in local.deploy("--force").out and hub.sent == parts.model().stat().st_size
     file = next(local.rig_root.glob("models/**/*.gguf"))
     before = file.stat()
     if harm == "truncated":

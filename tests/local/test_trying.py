@@ -54,7 +54,7 @@ def test_it_answers_beside_a_deploy_ends_with_ctrl_c_and_can_be_kept(local, tiny
     eventually(lambda: has_gone(local, endpoint))
 
     assert [step.split()[0] for step in local.report("deploy")["changed"]] == ["start"]
-    assert answers(endpoint["url"]) and answers(url(chat)) and len(hub.transfers()) == 1
+    assert answers(endpoint["url"]) and answers(url(chat)) and hub.sent == parts.model().stat().st_size
     assert "kept already" in local.run("try lab/tiny --keep kept", 2).err
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from llamarig.agent.jobs import partial
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.jobs.hashing import Checksum
 from llamarig.protocol.pins import PinnedFile
@@ -22,6 +23,7 @@ def adopt(context: Context, pinned: PinnedFile, target: Path, folders: list[str]
                     target.hardlink_to(candidate)
                 except OSError:
                     target.symlink_to(candidate)
+                partial.discard(target)
                 context.status.notes.append(f"adopted {candidate}")
                 return True
     return False

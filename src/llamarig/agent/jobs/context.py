@@ -37,6 +37,11 @@ class Context:
         self.status.fills_disk = fills_disk
         self.report()
 
+    def tell(self, phase: str) -> None:
+        """Another phase of the same work, whose progress goes on."""
+        self.status.phase = phase
+        self.report()
+
     def advance(self, done: int, total: int | None = None) -> None:
         self.status.done = done
         if total:

@@ -30,7 +30,7 @@ class Checksum:
         self._digest.update(chunk)
         self.size += len(chunk)
         if self.size - self._released >= RELEASE_EVERY:
-            disk.release_cache(descriptor)
+            disk.release_cache(descriptor, up_to=self.size)
             self._released = self.size
 
     def add_file(self, path: Path, progress: Callable[[int], None]) -> "Checksum":

@@ -18,9 +18,7 @@ def settle(context: Context, work: Download, lacking: list[PinnedFile]) -> None:
         part = made.part_file(target)
         if _is_sound(context, file, part):
             files.publish(part, target)
-        elif adoption.adopt(context, file, target, work.search):
-            part.unlink(missing_ok=True)
-        else:
+        elif not adoption.adopt(context, file, target, work.search):
             part.parent.mkdir(parents=True, exist_ok=True)
             part.touch()
             awaited.append(Awaited(file.path, str(part), part.stat().st_size, file.size))

@@ -50,7 +50,7 @@ def traces(rig: Rig, path: str) -> list[Path]:
     """What there is of it: the thing itself, and what is left of making it."""
     whole = rig.root / path
     if path.startswith("models/"):
-        found = [whole, part_file(whole), sum_file(whole)]
+        found = [whole, part_file(whole), spans_file(whole), sum_file(whole)]
     elif path.startswith("engines/"):
         found = [whole, whole.with_name(f".{whole.name}"), rig.root / "builds" / whole.name]
     else:
@@ -89,6 +89,11 @@ def _products(job: jobs.Job) -> list[str]:
 def part_file(target: Path) -> Path:
     """Where a file grows until it has been checked."""
     return target.with_name(f".{target.name}.part")
+
+
+def spans_file(target: Path) -> Path:
+    """Which bytes of that part have arrived."""
+    return target.with_name(f".{target.name}.spans")
 
 
 def sum_file(target: Path) -> Path:

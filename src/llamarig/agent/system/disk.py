@@ -3,10 +3,14 @@
 import os
 
 
-def release_cache(descriptor: int) -> None:
-    """On a Spark the page cache competes with the GPU. Only clean pages can go."""
+def flush(descriptor: int) -> None:
     os.fdatasync(descriptor)
-    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def release_cache(descriptor: int, up_to: int = 0) -> None:
+    """On a Spark the page cache competes with the GPU. Only clean pages can go. 0 stands for the file's end."""
+    flush(descriptor)
+    os.posix_fadvise(descriptor, 0, up_to, os.POSIX_FADV_DONTNEED)
 
 
 def allocate(descriptor: int, offset: int, size: int) -> None:

@@ -1,0 +1,117 @@
+"""A file that arrives in any order, and the record of which of its bytes are there."""
+
+import json
+import os
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+from llamarig.agent.store import made
+from llamarig.agent.system import disk
+from llamarig.common import files
+
+RECORD_BYTES = 4096  # it is rewritten in place, which also works on a full disk
+
+
+class Span(NamedTuple):
+    start: int
+    end: int  # the first byte after it
+
+
+def recorded(target: Path) -> list[Span]:
+    """A part without a record was written from its start in one stream, as earlier releases did."""
+    try:
+        length = made.part_file(target).stat().st_size
+    except FileNotFoundError:
+        return []
+    try:
+        spans = [Span(int(start), int(end)) for start, end in json.loads(made.spans_file(target).read_bytes())]
+    except FileNotFoundError:
+        spans = [Span(0, length)]
+    except (ValueError, TypeError):
+        spans = []
+    return merged([Span(max(0, start), min(end, length)) for start, end in spans])
+
+
+def merged(spans: list[Span]) -> list[Span]:
+    joined: list[Span] = []
+    for span in sorted(each for each in spans if each.start < each.end):
+        if joined and span.start <= joined[-1].end:
+            joined[-1] = Span(joined[-1].start, max(span.end, joined[-1].end))
+        else:
+            joined.append(span)
+    return joined
+
+
+def bytes_in(spans: list[Span]) -> int:
+    return sum(end - start for start, end in spans)
+
+
+def discard(target: Path) -> None:
+    made.part_file(target).unlink(missing_ok=True)
+    made.spans_file(target).unlink(missing_ok=True)
+
+
+def publish(target: Path) -> None:
+    files.publish(made.part_file(target), target)
+    made.spans_file(target).unlink(missing_ok=True)
+
+
+class Partial:
+    """Several threads may write to it."""
+
+    def __init__(self, target: Path, size: int) -> None:
+        self._size = size
+        self._spans = merged([Span(start, min(end, size)) for start, end in recorded(target)])
+        self._lock = threading.Lock()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        self._record = made.spans_file(target)
+        made.part_file(target).touch()
+        self._file = made.part_file(target).open("r+b", buffering=0)
+        self._file.truncate(self._spans[-1].end if self._spans else 0)
+        self.save()
+        files.sync(self._record)  # a part with holes must never be found without it
+        files.sync(target.parent)
+
+    @property
+    def arrived(self) -> int:
+        return bytes_in(self._spans)
+
+    @property
+    def front(self) -> int:
+        """How far it reaches from its start without a gap."""
+        spans = self._spans
+        return spans[0].end if spans and spans[0].start == 0 else 0
+
+    @property
+    def gaps(self) -> list[Span]:
+        spans = self._spans
+        starts = [0, *(span.end for span in spans)]
+        ends = [*(span.start for span in spans), self._size]
+        return merged([Span(start, end) for start, end in zip(starts, ends, strict=True)])
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def write(self, offset: int, chunk: bytes) -> None:
+        """What lies before the front may have been hashed, so it is never written again."""
+        with self._lock:
+            start = max(offset, self.front)
+            rest = memoryview(chunk)[start - offset : self._size - offset]
+            while rest:
+                written = os.pwrite(self.fileno(), rest, start)
+                self._spans = merged([*self._spans, Span(start, start + written)])
+                start += written
+                rest = rest[written:]
+
+    def save(self) -> None:
+        """The bytes reach the disk before the record names them, so that it holds after a power cut."""
+        text = json.dumps(self._spans).ljust(RECORD_BYTES)
+        disk.flush(self.fileno())
+        with open(os.open(self._record, os.O_WRONLY | os.O_CREAT, 0o644), "w") as record:
+            record.write(text)
+            record.truncate()
+
+    def close(self) -> None:
+        with self._lock:
+            self._file.close()
