@@ -24,6 +24,7 @@ from llamarig.protocol.pins import ModelPin, PinnedFile
 MIB = 1 << 20
 CONTENT = random.Random(1).randbytes(16 * MIB + 5)
 FILE = PinnedFile("m.gguf", len(CONTENT), hashlib.sha256(CONTENT).hexdigest())
+PIN = ModelPin("m", "lab/m", "main", [FILE])
 
 
 @pytest.fixture
@@ -44,14 +45,14 @@ def hub(tmp_path, monkeypatch):
 @pytest.fixture
 def fetch(target):
     def fetch(server, seconds=30):
-        """Whether the file arrives whole. Its hash must agree with that."""
+        """Whether the file is published."""
         context = Context(Rig(str(target.parent), ""))
-        with web.serving(server) as url, transfer.Transfer(context, FILE, target, 0) as running:
-            access = HubAccess(url, "hf_sesame", patience_seconds=seconds)
-            running.complete(sources.Hub(access, ModelPin("m", "lab/m", "main", [FILE])))
-            matches = running.matches()
-        assert matches == (made.part_file(target).read_bytes() == CONTENT)
-        return matches
+        with web.serving(server) as url:
+            source = sources.Hub(HubAccess(url, "hf_sesame", patience_seconds=seconds), PIN)
+            if not transfer.fetch(context, source, FILE, target, 0):
+                return False
+        assert target.read_bytes() == CONTENT and not list(target.parent.glob(".*"))
+        return True
 
     return fetch
 

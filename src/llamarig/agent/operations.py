@@ -31,9 +31,10 @@ from llamarig.protocol.facts import Facts, Incident, Questions
 from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
 from llamarig.protocol.gauges import Gauges
-from llamarig.protocol.jobs import ACTIVATION, Failure, HubAccess, Job, JobStatus, Leftover
+from llamarig.protocol.jobs import ACTIVATION, Failure, HubAccess, Job, JobStatus, Leftover, Loan
 from llamarig.protocol.logs import WATCHDOG, LogChunk
 from llamarig.protocol.operations import Operations
+from llamarig.protocol.pins import ModelPin
 from llamarig.protocol.spec import Spec, WatchdogSettings
 from llamarig.protocol.state import Source, State
 from llamarig.protocol.timeline import Event
@@ -67,11 +68,16 @@ class HostOperations(Operations):
     def mend_state(self) -> None:
         self._rig.mend_state()
 
-    def submit(self, job: Job, hub: HubAccess) -> bool:
-        started = runner.submit(self._rig, job, hub, self._libraries)
+    def submit(self, job: Job, hub: HubAccess, loan: Loan | None = None) -> bool:
+        started = runner.submit(self._rig, job, hub, self._libraries, loan)
         if started and (self._ties_all_jobs or job.kind in ("Benchmark", "Contest")):
             self._tied.add(job.id)
         return started
+
+    def lend(self, name: str, pin: ModelPin, borrower: str) -> Loan | None:
+        from llamarig.agent.jobs import lending
+
+        return lending.lend(self._rig, name, pin, borrower)
 
     def tie_jobs(self) -> None:
         self._ties_all_jobs = True

@@ -30,8 +30,9 @@ MODULES = {
 
 def work(rig: Rig, job_id: str) -> None:
     home = runner.folder(rig, job_id)
-    hub, libraries = json.load(sys.stdin)
+    hub, libraries, loan = json.load(sys.stdin)
     context = Context(rig, home, wire.decode(jobs.HubAccess, hub), libraries)
+    context.loan = wire.decode(jobs.Loan, loan) if loan else None
     try:
         signal.signal(signal.SIGTERM, _interrupt)
         if process := Process.find(os.getpid()):

@@ -5,7 +5,7 @@ import email.utils
 import re
 import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from llamarig.common import times
 
@@ -14,6 +14,8 @@ WORTH_RETRYING = (408, 425, 429, 500, 502, 503, 504, 511, 520, 521, 522, 523, 52
 FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 15
 UNREMARKABLE_SECONDS = 2
+
+T = TypeVar("T")
 
 
 class Headers(Protocol):
@@ -58,6 +60,14 @@ class Patience:
         """Something has worked."""
         self._since = time.monotonic()
         self._pause = FIRST_PAUSE
+
+    def insist(self, attempt: Callable[[], T]) -> T:
+        """Tries until it works, or until the time is up."""
+        while True:
+            try:
+                return attempt()
+            except Trouble as trouble:
+                self.wait(trouble)
 
     def wait(self, trouble: Trouble) -> None:
         """Returns when it is time to try again. Raises Trouble when the time is up."""

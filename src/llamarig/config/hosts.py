@@ -131,6 +131,7 @@ class Variables(Model):
     rig_model_dirs: Annotated[list[HostPath], pydantic.BeforeValidator(listed, list[str] | str)] = Field(
         default=[], description="Folders on the host whose files are adopted by hash instead of downloaded."
     )
+    rig_lending: bool = Field(default=True, description="Whether models are copied to and from the lab's other hosts.")
     rig_gateway: Gateway | None = None
     rig_alerts: Alerts = Alerts.model_construct()
     rig_metrics: Metrics | None = None

@@ -143,16 +143,15 @@ def _read(pin: ModelPin, path: str, offset: int, length: int) -> bytes:
 
 def _ask(repo: str, show: Show, question: Callable[[], T]) -> T:
     """Again and again while there is trouble that may pass."""
+
+    def attempt() -> T:
+        _watch_the_librarys_client()
+        with _explained(repo):
+            return question()
+
     seconds = _patience_seconds()
-    waiting = Patience(min(seconds, UNASKED_SECONDS), seconds, show)
     try:
-        while True:
-            try:
-                _watch_the_librarys_client()
-                with _explained(repo):
-                    return question()
-            except Trouble as trouble:
-                waiting.wait(trouble)
+        return Patience(min(seconds, UNASKED_SECONDS), seconds, show).insist(attempt)
     except Trouble as trouble:
         raise RigError(
             f"{repo} could not be looked up at {constants.ENDPOINT}: {trouble}.",

@@ -147,6 +147,16 @@ class HubAccess:
 
 
 @dataclass(frozen=True)
+class Loan:
+    """Where another host offers a model to one download. It travels as HubAccess does."""
+
+    lender: str
+    address: str
+    port: int
+    token: str = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Failure:
     cause: str
     remedy: str = ""

@@ -9,8 +9,9 @@ from llamarig.protocol.facts import Facts, Incident, Questions
 from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
 from llamarig.protocol.gauges import Gauges
-from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover
+from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover, Loan
 from llamarig.protocol.logs import LogChunk
+from llamarig.protocol.pins import ModelPin
 from llamarig.protocol.spec import Spec, WatchdogSettings
 from llamarig.protocol.state import Source
 from llamarig.protocol.timeline import Event
@@ -23,7 +24,10 @@ class Operations(Protocol):
 
     def mend_state(self) -> None: ...
 
-    def submit(self, job: Job, hub: HubAccess) -> bool: ...
+    def submit(self, job: Job, hub: HubAccess, loan: Loan | None = None) -> bool: ...
+
+    def lend(self, name: str, pin: ModelPin, borrower: str) -> Loan | None:
+        """Offers the model to the host at that address, if this one, of that name, has it or is fetching it."""
 
     def tie_jobs(self) -> None:
         """The jobs that this session starts from now on end with it."""

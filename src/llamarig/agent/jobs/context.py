@@ -12,7 +12,7 @@ from typing import Literal
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files, signatures, wire
 from llamarig.common.errors import RigError
-from llamarig.protocol.jobs import HubAccess, JobStatus
+from llamarig.protocol.jobs import HubAccess, JobStatus, Loan
 
 REPORT_SECONDS = 0.1
 SHOWN_LINES = 25
@@ -24,6 +24,7 @@ class Context:
     home: Path | None = None  # None where nobody follows the work
     hub: HubAccess = field(default_factory=HubAccess)
     libraries: list[str] = field(default_factory=list)  # the controller's, on a local host
+    loan: Loan | None = None
     status: JobStatus = field(default_factory=JobStatus)
     _reported: float = 0
 

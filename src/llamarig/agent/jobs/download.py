@@ -1,10 +1,9 @@
-"""Brings a pinned model's files to the host."""
+"""Brings a pinned model's files to the host: from its own disk, from another host, or from the Hub."""
 
 from pathlib import Path
 
-from llamarig.agent.jobs import adoption, hashing, libraries, partial, receiving, sources, space
+from llamarig.agent.jobs import adoption, borrowing, hashing, libraries, partial, receiving, sources, space, transfer
 from llamarig.agent.jobs.context import Context
-from llamarig.agent.jobs.transfer import Transfer
 from llamarig.agent.store import made
 from llamarig.common import files, wire
 from llamarig.common.errors import RigError
@@ -17,7 +16,8 @@ def run(context: Context, work: Download) -> None:
     pin = work.pin
     root = context.rig.root
     folder = root / pin.folder
-    with files.locked(*(context.rig.run_file(f"{wire.digest(pin.folder, file.path)}.lock") for file in pin.files)):
+    locks = [context.rig.run_file(f"{wire.digest(pin.folder, file.path)}.lock") for file in pin.files]
+    with borrowing.Borrower(context, pin) as borrower, files.locked(*locks):
         if pin.convert_to and _is_converted(context, root / pin.artefacts[0], work.verify):
             context.status.changed = False
             return
@@ -27,10 +27,18 @@ def run(context: Context, work: Download) -> None:
             receiving.settle(context, work, lacking)
             return
         missing = [file for file in lacking if not adoption.adopt(context, file, folder / file.path, work.search)]
-        if missing or pin.convert_to:
-            _fetch(context, pin, missing)
-        if pin.convert_to:
+        if not (missing or pin.convert_to):
+            return
+        _require_space(context, pin, missing)
+        if not pin.convert_to:
+            _download(context, pin, borrower.take(missing))
+            return
+        if not (missing and borrower.take_converted()):
+            _download(context, pin, missing)
             _convert(context, pin)
+        for file in pin.files:
+            (folder / file.path).unlink(missing_ok=True)
+            partial.discard(folder / file.path)
 
 
 def _is_whole(context: Context, file: PinnedFile, path: Path, verify: bool) -> bool:
@@ -56,16 +64,36 @@ def _sha256(context: Context, path: Path) -> str:
     return hashing.Checksum(PinnedFile(path.name, 0, "unknown")).add_file(path, context.advance).digest
 
 
-def _fetch(context: Context, pin: ModelPin, missing: list[PinnedFile]) -> None:
-    if missing:
-        libraries.provide(context, libraries.HUB)
+def _require_space(context: Context, pin: ModelPin, missing: list[PinnedFile]) -> None:
     converted = sum(file.size for file in pin.files) if pin.convert_to else 0
-    size = sum(file.size for file in missing)
     begun = sum(partial.bytes_in(partial.recorded(context.rig.root / pin.folder / file.path)) for file in missing)
-    space.require(context, size + converted - begun, pin.wanted)
-    context.phase("downloading", size, "bytes", fills_disk=True)
+    space.require(context, sum(file.size for file in missing) + converted - begun, pin.wanted, phase="starting")
+
+
+def _download(context: Context, pin: ModelPin, missing: list[PinnedFile]) -> None:
+    if not missing:
+        return
+    libraries.provide(context, libraries.HUB)
+    hub = sources.Hub(context.hub, pin)
+    context.phase(hub.phase, sum(file.size for file in missing), "bytes", fills_disk=True)
     for at, file in enumerate(missing):
-        _download(context, pin, file, before=sum(each.size for each in missing[:at]))
+        _download_file(context, hub, pin, file, before=sum(each.size for each in missing[:at]))
+
+
+def _download_file(context: Context, hub: sources.Hub, pin: ModelPin, file: PinnedFile, before: int) -> None:
+    try:
+        for _ in range(2):  # the second time from the start, in case the part that we continued was the bad one
+            if transfer.fetch(context, hub, file, context.rig.root / pin.folder / file.path, before):
+                return
+    except Trouble as trouble:
+        raise RigError(
+            f"The download of {pin.repo}/{file.path} keeps failing: {trouble}.",
+            "Check the host's connection to the Hub, and run again: it continues where it stopped.",
+        ) from None
+    raise RigError(
+        f"{pin.repo}/{file.path} arrived corrupt twice: its checksum is not the published one.",
+        "Run again later. If it repeats, check HF_ENDPOINT and any proxy between the host and the Hub.",
+    )
 
 
 def _convert(context: Context, pin: ModelPin) -> None:
@@ -73,39 +101,8 @@ def _convert(context: Context, pin: ModelPin) -> None:
     from llamarig.agent.jobs import convert
 
     context.phase(f"converting to {pin.convert_to}")
-    folder = context.rig.root / pin.folder
     target = context.rig.root / pin.artefacts[0]
     part = made.part_file(target)
-    convert.convert(folder, part, pin.convert_to, pin.repo)
+    convert.convert(context.rig.root / pin.folder, part, pin.convert_to, pin.repo)
     files.write_atomic(made.sum_file(target), _sha256(context, part))
-    files.publish(part, target)
-    for file in pin.files:
-        (folder / file.path).unlink()
-
-
-def _download(context: Context, pin: ModelPin, file: PinnedFile, before: int) -> None:
-    target = context.rig.root / pin.folder / file.path
-    for _ in range(2):  # the second time from the start, in case the part that we continued was the bad one
-        with Transfer(context, file, target, before) as transfer:
-            if transfer.arrived:
-                context.status.notes.append(f"continued {file.path} from {transfer.arrived >> 20} MiB")
-            _from_the_hub(context, pin, file, transfer)
-            is_sound = transfer.matches()
-        if is_sound:
-            partial.publish(target)
-            return
-        partial.discard(target)
-    raise RigError(
-        f"{pin.repo}/{file.path} arrived corrupt twice: its checksum is not the published one.",
-        "Run again later. If it repeats, check HF_ENDPOINT and any proxy between the host and the Hub.",
-    )
-
-
-def _from_the_hub(context: Context, pin: ModelPin, file: PinnedFile, transfer: Transfer) -> None:
-    try:
-        transfer.complete(sources.Hub(context.hub, pin))
-    except Trouble as trouble:
-        raise RigError(
-            f"The download of {pin.repo}/{file.path} keeps failing: {trouble}.",
-            "Check the host's connection to the Hub, and run again: it continues where it stopped.",
-        ) from None
+    partial.publish(target)

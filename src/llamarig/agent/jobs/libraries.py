@@ -41,7 +41,7 @@ def provide(context: Context, library: Library) -> None:
     environment = context.rig.root / "cache" / name
     with files.locked(context.rig.run_file(f"{name}.lock")):
         if not environment.exists():
-            context.phase(f"installing {library.name}")
+            context.tell(f"installing {library.name}")
             staged = environment.with_name(f".{name}")
             files.remove(staged)
             context.run([PYTHON, "-m", "venv", str(staged)], "Python could not make an environment.")

@@ -14,7 +14,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files, wire
 from llamarig.protocol.facts import JobFacts
-from llamarig.protocol.jobs import ACTIVATIONS, Failure, HubAccess, Job, JobStatus
+from llamarig.protocol.jobs import ACTIVATIONS, Failure, HubAccess, Job, JobStatus, Loan
 
 KEEP_SECONDS = 7 * 86400
 START_SECONDS = 10
@@ -25,7 +25,7 @@ def folder(rig: Rig, job_id: str) -> Path:
     return rig.root / "jobs" / job_id
 
 
-def submit(rig: Rig, job: Job, hub: HubAccess, libraries: list[str]) -> bool:
+def submit(rig: Rig, job: Job, hub: HubAccess, libraries: list[str], loan: Loan | None = None) -> bool:
     """False if it was running already. The job's work may be a record, or its JSON."""
     job = wire.loads(Job, wire.dumps(job))
     home = folder(rig, job.id)
@@ -52,7 +52,7 @@ def submit(rig: Rig, job: Job, hub: HubAccess, libraries: list[str]) -> bool:
             )
     finally:
         os.close(lock)
-    threading.Thread(target=child.communicate, args=(wire.dumps([hub, libraries]).encode(),)).start()
+    threading.Thread(target=child.communicate, args=(wire.dumps([hub, libraries, loan]).encode(),)).start()
     return True
 
 
@@ -87,15 +87,20 @@ def unfinished(rig: Rig) -> list[JobFacts]:
 
 def cancel(rig: Rig, job_id: str) -> None:
     """One that replaces services is only told, since it has to bring the old ones back."""
-    pid_file = folder(rig, job_id) / "pid"
-    commands.wait_until(lambda: Process.recorded(pid_file) or not is_running(rig, job_id), START_SECONDS)
-    if not (process := Process.recorded(pid_file)):
+    if not (process := process_of(rig, job_id)):
         return
     if job_id in ACTIVATIONS:
         with contextlib.suppress(ProcessLookupError):
             os.kill(process.pid, signal.SIGTERM)
     else:
         process.end(grace=2)
+
+
+def process_of(rig: Rig, job_id: str) -> Process | None:
+    """It waits for one that has only just been started."""
+    pid_file = folder(rig, job_id) / "pid"
+    commands.wait_until(lambda: Process.recorded(pid_file) or not is_running(rig, job_id), START_SECONDS)
+    return Process.recorded(pid_file)
 
 
 def kill_all(rig: Rig) -> None:

@@ -1,7 +1,9 @@
 """Where a model's bytes come from."""
 
 import contextlib
+import http.client
 import os
+import urllib.parse
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ from llamarig.agent.jobs.partial import Span
 from llamarig.common import patience
 from llamarig.common.errors import RigError
 from llamarig.common.patience import Headers, Trouble
-from llamarig.protocol.jobs import HubAccess
+from llamarig.protocol.jobs import HubAccess, Loan
 from llamarig.protocol.pins import ModelPin
 
 
@@ -22,6 +24,10 @@ class Reply:
     chunks: Iterator[bytes]
 
 
+class Unavailable(Exception):
+    """A lender cannot supply the file. Its text is a clause, as that of Trouble is."""
+
+
 class Source(Protocol):
     name: str
     phase: str  # of a job while bytes come from it
@@ -30,7 +36,7 @@ class Source(Protocol):
     patience_seconds_if_asked: float
 
     def get(self, path: str, span: Span) -> AbstractContextManager[Reply]:
-        """Raises Trouble for what may pass, also while the chunks are read, and RigError for what will not."""
+        """Raises Trouble for what may pass, also while the chunks are read, and another error for what will not."""
 
 
 def range_headers(span: Span) -> dict[str, str]:
@@ -82,3 +88,59 @@ class Hub:
             raise Trouble("the Hub is silent") from None
         except httpx2.RequestError as error:
             raise Trouble(f"the connection to the Hub fails ({str(error) or type(error).__name__})") from None
+
+
+class Lender:
+    """Another host of the lab, at the far end of a loan. No proxy is asked."""
+
+    connections = 1
+    patience_seconds: float = 5
+    CONNECT_SECONDS = 5
+
+    def __init__(self, loan: Loan, access: HubAccess) -> None:
+        self._loan = loan
+        self._stall_seconds = access.stall_seconds
+        self.name = loan.lender
+        self.phase = f"copying from {loan.lender}"
+        self.patience_seconds_if_asked = access.patience_seconds  # for as long as it may be waiting for the Hub
+
+    @contextlib.contextmanager
+    def get(self, path: str, span: Span) -> Iterator[Reply]:
+        with self._request("GET", path, range_headers(span)) as response:
+            if response.status == 503:
+                raise Trouble(f"{self.name} is still fetching it", retry_after=1)
+            if response.status != 206:
+                raise Unavailable("it does not have all of it")
+            yield Reply(response.status, response.headers, self._chunks(response))
+
+    def give_back(self) -> None:
+        """Its port closes now, and not only once it has been idle."""
+        with contextlib.suppress(Trouble), self._request("DELETE", "", {}):
+            pass
+
+    @contextlib.contextmanager
+    def _request(self, method: str, path: str, headers: dict[str, str]) -> Iterator[http.client.HTTPResponse]:
+        loan = self._loan
+        connection = http.client.HTTPConnection(loan.address, loan.port, timeout=self.CONNECT_SECONDS)
+        with contextlib.closing(connection):
+            with self._as_trouble():
+                connection.request(
+                    method, f"/{urllib.parse.quote(path)}", headers=headers | {"Authorization": f"Bearer {loan.token}"}
+                )
+                connection.sock.settimeout(self._stall_seconds)
+                response = connection.getresponse()
+            with response:
+                yield response
+
+    def _chunks(self, response: http.client.HTTPResponse) -> Iterator[bytes]:
+        with self._as_trouble():
+            while chunk := response.read1(1 << 20):
+                yield chunk
+
+    @contextlib.contextmanager
+    def _as_trouble(self) -> Iterator[None]:
+        """Only around the connection's own calls, since a full disk is an OSError too."""
+        try:
+            yield
+        except (OSError, http.client.HTTPException) as error:
+            raise Trouble(f"the connection to {self._loan.address}:{self._loan.port} fails ({error})") from None

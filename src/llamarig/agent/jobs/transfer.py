@@ -11,9 +11,9 @@ import threading
 import time
 from pathlib import Path
 
-from llamarig.agent.jobs import hashing
+from llamarig.agent.jobs import hashing, partial
 from llamarig.agent.jobs.context import Context
-from llamarig.agent.jobs.partial import Partial, Span, bytes_in
+from llamarig.agent.jobs.partial import Partial, Span
 from llamarig.agent.jobs.sources import Reply, Source
 from llamarig.agent.system import disk
 from llamarig.common.background import Background
@@ -29,17 +29,37 @@ LOOK_SECONDS = 0.02
 HASHED_AT_A_TIME = 32 << 20
 
 
+def fetch(context: Context, source: Source, file: PinnedFile, target: Path, before: int) -> bool:
+    """Publishes it, or says that its hash is wrong. `before` is the size of the job's earlier files, for its progress.
+
+    Raises Trouble when the source's time is up. What has come then stays, for the next source or the next run.
+    """
+    with _Transfer(context, file, target, before) as transfer:
+        if transfer.arrived:
+            context.status.notes.append(f"continued {target.name} from {transfer.arrived >> 20} MiB")
+        transfer.complete(source)
+        is_sound = transfer.matches()
+    if is_sound:
+        partial.publish(target)
+    else:
+        partial.discard(target)
+    return is_sound
+
+
+def patience_with(source: Source, context: Context) -> Patience:
+    return Patience(source.patience_seconds, source.patience_seconds_if_asked, context.tell)
+
+
 def pieces(gaps: list[Span], connections: int) -> list[Span]:
     """In the file's order, for the hash; and of one size, so that the connections end together."""
-    missing = bytes_in(gaps)
+    missing = partial.bytes_in(gaps)
     each = math.ceil(missing / (connections * LARGEST_PIECE))
     size = max(SMALLEST_PIECE, math.ceil(missing / (connections * each)))
     return [Span(start, min(start + size, gap.end)) for gap in gaps for start in range(gap.start, gap.end, size)]
 
 
-class Transfer:
+class _Transfer:
     def __init__(self, context: Context, file: PinnedFile, target: Path, before: int) -> None:
-        """`before` is the size of the job's earlier files, for its progress."""
         self._context = context
         self._file = file
         self._before = before
@@ -47,7 +67,7 @@ class Transfer:
         self._checksum = hashing.Checksum(file)
         self._saved = time.monotonic()
 
-    def __enter__(self) -> "Transfer":
+    def __enter__(self) -> "_Transfer":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -62,8 +82,7 @@ class Transfer:
         return self._partial.arrived
 
     def complete(self, source: Source) -> None:
-        """Raises Trouble when the source's time is up. What has come stays, for the next source or the next run."""
-        patience = Patience(source.patience_seconds, source.patience_seconds_if_asked, self._context.tell)
+        patience = patience_with(source, self._context)
         self._context.tell(source.phase)
         while self._partial.gaps:
             before = self.arrived
@@ -113,11 +132,11 @@ class _Attempt:
     It opens one connection, and the others once that has been given a range.
     """
 
-    def __init__(self, source: Source, file: PinnedFile, partial: Partial) -> None:
+    def __init__(self, source: Source, file: PinnedFile, part: Partial) -> None:
         self._source = source
         self._file = file
-        self._partial = partial
-        self._pieces = collections.deque(pieces(partial.gaps, source.connections))
+        self._partial = part
+        self._pieces = collections.deque(pieces(part.gaps, source.connections))
         self._ranges_work = False
         self._whole_file = threading.Lock()  # taken by the connection that is sent all of it
         self._workers = [Background(self._work)]

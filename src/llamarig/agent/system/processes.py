@@ -281,6 +281,20 @@ def detach(
     return child
 
 
+def fork_away(work: Callable[[], object]) -> None:
+    """Does it in a copy of this process, which outlives it and its SSH session. It needs nothing on the disk."""
+    if os.fork():
+        return
+    try:
+        os.setsid()
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for stream in (0, 1, 2):
+            os.dup2(nowhere, stream)
+        work()
+    finally:
+        os._exit(0)
+
+
 def when_ended(process: Process, call: Callable[[], object]) -> None:
     """At once, from a thread. It does nothing where the kernel cannot tell, as before 5.3."""
 

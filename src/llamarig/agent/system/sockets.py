@@ -4,6 +4,7 @@ import contextlib
 import glob
 import ipaddress
 import os
+import socket
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -59,6 +60,16 @@ def is_connected(peer: str) -> bool:
 def has_clients(pid: int, port: int) -> bool:
     """Of a server, in its own network, which may be a container's."""
     return any(_end(row[LOCAL]).port == port for row in _rows(ESTABLISHED, f"/proc/{pid}/net"))
+
+
+def private_address_towards(other: str) -> str:
+    """This machine's, on its way to that one. Empty if there is no way, or if either is an address of the internet."""
+    with contextlib.suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((other, 9))  # it only looks up the route
+        own: str = probe.getsockname()[0]
+        if not any(ipaddress.ip_address(each).is_global for each in (own, probe.getpeername()[0])):
+            return own
+    return ""
 
 
 @contextlib.contextmanager

@@ -1,10 +1,12 @@
 """Starts jobs on a host, and follows them."""
 
+import contextlib
+
 from llamarig.common.errors import RigError
 from llamarig.connections.session import Session
 from llamarig.protocol import failures
 from llamarig.protocol.jobs import ACTIVATIONS, Download, Failure, HubAccess, Job, JobStatus
-from llamarig.workflows.steps import sending
+from llamarig.workflows.steps import borrowing, sending
 
 POLL_SECONDS = 0.25
 
@@ -16,9 +18,11 @@ def prepare(session: Session, jobs: list[Job]) -> None:
         from llamarig.connections import hub
 
         access = hub.access()
-    for job in jobs:
-        if not session.ask.submit(job, access):
-            session.say.note(f"attached to a job that was running: {job.title}")
+    with contextlib.closing(borrowing.Lenders(session, jobs)) as lenders:
+        for job in jobs:
+            with lenders.loan_for(job) as loan:
+                if not session.ask.submit(job, access, loan):
+                    session.say.note(f"attached to a job that was running: {job.title}")
     statuses = {job.id: _with_its_files(session, job) for job in jobs if _is_sent(job)}
     statuses |= follow(session, {job.id: job.title for job in jobs if job.id not in statuses})
     errors: list[RigError] = []
