@@ -4,6 +4,7 @@ git: https://github.com/ggml-org/llama.cpp.git
 ref: master
 features: {draft-mtp: [], draft-dflash: [], draft-eagle3: [], draft-dspark: [], dflash-schema: [], ngram-mod: []}
 refuses: [--no-mmap, --mmap, --mlock, --direct-io]
+chooses_cache_pairs: true
 images:
   - image: ghcr.io/ggml-org/llama.cpp:server-cuda13
     backend: cuda

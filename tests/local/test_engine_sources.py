@@ -58,6 +58,18 @@ def test_a_private_toolkit_builds_for_each_architecture(local, tiny, fork, gpu):
 
 
 @pytest.mark.slow
+def test_one_build_serves_two_services_and_an_older_commit_gets_all_kernels(local, tiny, fork, gpu):
+    engine = fork.engine(base="llama.cpp")
+    local.services()["plain"] = tiny(engine=engine)
+    local.services()["mixed"] = tiny(engine=engine, args={"cache-type-k": "q5_0"})
+    assert local.deploy().out.count("changed  build") == 1
+    (built,) = (local.rig_root / "engines").iterdir()
+    assert built.name.endswith(".q5_0-f16") and (built / "bin/all-kernels").exists()
+    del local.services()["mixed"]
+    assert "build" not in local.deploy().out
+
+
+@pytest.mark.slow
 def test_the_web_page_is_made_from_the_commit_or_left_out(local, tiny, fork, tmp_path):
     def commit_page(script):
         (folder := fork.folder / "tools/ui").mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 import dataclasses
 
 import pytest
+import yaml
 
 from harness.situations import draft, facts, serving, situation
 from llamarig.common import signatures
@@ -111,13 +112,81 @@ def test_a_toolkit_must_suit_the_c_library(tmp_path, toolkit, glibc, trial, priv
         ("{engine: beellama, args: -ctk q5_0 -ctv q4_1}", False),
         ("{engine: beellama, args: -ctk q4_0 -ctv q8_0}", True),
         ("{engine: beellama-0.3, args: -ctk turbo4 -ctv turbo4}", True),
-        ("{args: -ctk q5_0 -ctv q4_1}", True),
+        ("{args: -ctk q5_0 -ctv q4_1}", False),
+        ("{engine: {base: llama.cpp, cmake: {GGML_CUDA_FA_QUANTS: f16-f16}}, args: -ctk q5_0 -ctv q4_1}", True),
+        ("{engine: {base: llama.cpp, cmake: {GGML_CUDA_FA_ALL_QUANTS: on}}, args: -c 512}", True),
     ],
 )
 def test_all_kernels_are_built_only_where_the_fork_lacks_the_pair(tmp_path, entry, all_kernels):
     found = situation(tmp_path, entry, facts("3090", "13.0"))
     assert ("-DGGML_CUDA_FA_ALL_QUANTS=ON" in draft(found).supplied.cmake) == all_kernels
     assert known_bad.check(draft(found), {}, found) == []
+
+
+def test_mainline_is_given_the_pairs_that_the_host_uses(tmp_path):
+    found = several(tmp_path, facts("3090", "13.0"), "{args: -ctk q5_0 -ctv q4_1}", "{args: -ctk q8_0 -ctkd q4_0}")
+    supplied = planned(found)[0].supplied
+    pairs = "f16-f16;bf16-bf16;q8_0-q8_0;q4_0-q4_0;q4_0-f16;q5_0-q4_1;q8_0-f16"
+    assert f"-DGGML_CUDA_FA_QUANTS={pairs}" in supplied.cmake
+    assert supplied.artefacts[0].endswith(".q4_0-f16.q5_0-q4_1.q8_0-f16")
+
+
+def several(tmp_path, host, *entries):
+    """A host with the services s0, s1, ..."""
+    services = {
+        f"s{at}": {"port": 8080 + at, "model": "/m.gguf"} | yaml.safe_load(entry) for at, entry in enumerate(entries)
+    }
+    return situation(tmp_path, "{}", host, rig_services=services)
+
+
+def planned(found):
+    wanted = {name: draft(found, name).request.choice.wanted for name in found.host.services}
+    return [draft(found, name, pins=Pins(EnginePin(wanted[name], "a" * 40))) for name in wanted]
+
+
+PLAIN, TLS = "{args: -c 512}", "{args: --ssl-cert-file /c --ssl-key-file /k}"
+PAIR, OTHER_PAIR, ALL = "{args: -ctk q5_0 -ctv q4_1}", "{args: -ctk q8_0 -ctv q5_1}", "{args: -ctk f32}"
+
+
+@pytest.mark.parametrize(
+    ("entries", "count"),
+    [
+        ((PLAIN, PAIR, OTHER_PAIR, TLS), 1),
+        ((PAIR, ALL), 1),
+        (("{engine: atomic, args: -ctk turbo4 -ctv turbo4}", "{engine: atomic, args: -ctk q5_0}"), 1),
+        ((PAIR, "{engine: atomic}"), 2),
+        ((PAIR, "{backend: cpu}"), 2),
+        ((PAIR, "{engine: {base: llama.cpp, cmake: -DGGML_CUDA_FORCE_MMQ=ON}}"), 2),
+    ],
+)
+def test_services_that_can_share_a_build_do(tmp_path, entries, count):
+    assert len({each.jobs[0].id for each in planned(several(tmp_path, facts("3090", "13.0"), *entries))}) == count
+
+
+def test_another_engines_needs_add_nothing_to_a_build(tmp_path):
+    alone = planned(several(tmp_path, facts("3090", "13.0"), PLAIN))[0]
+    beside = planned(several(tmp_path, facts("3090", "13.0"), PLAIN, "{engine: atomic, args: -ctk q5_0}"))[0]
+    assert alone.supplied == beside.supplied
+
+
+@pytest.mark.parametrize(
+    ("built_for", "entry", "will_do"),
+    [
+        (PAIR, PLAIN, True),
+        (PAIR, PAIR, True),
+        (ALL, PAIR, True),
+        (TLS, PLAIN, True),
+        (PAIR, OTHER_PAIR, False),
+        (PAIR, ALL, False),
+        (PLAIN, TLS, False),
+    ],
+)
+def test_a_new_service_takes_a_build_on_the_host_that_has_what_it_needs(tmp_path, built_for, entry, will_do):
+    host = facts("3090", "13.0")
+    built = planned(several(tmp_path, host, built_for))[0].spec
+    first, second = planned(several(tmp_path, serving(host, built), built_for, entry))
+    assert (first.jobs, first.spec.artefacts) == ([], built.artefacts)
+    assert (second.jobs == [], second.spec.artefacts == built.artefacts) == (will_do, will_do)
 
 
 @pytest.mark.parametrize(("card", "told"), [("spark", True), ("5090", False)])

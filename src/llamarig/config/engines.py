@@ -89,6 +89,9 @@ class Engine(Model):
         description="K/V pairs, beyond mainline's, whose flash-attention kernels it builds without "
         "GGML_CUDA_FA_ALL_QUANTS.",
     )
+    chooses_cache_pairs: bool = Field(
+        default=False, description="It has GGML_CUDA_FA_QUANTS, which builds the kernels of the pairs that it names."
+    )
     cmake_for_cards: dict[int, dict[CmakeName, str]] = Field(
         default={}, description="Options that it needs on a host with a card of that compute capability."
     )

@@ -18,6 +18,9 @@ BY_HAND = "by-hand"  # that of llamarig-host
 ACTIVATIONS = (ACTIVATION, REVERT, RESUME, BY_HAND)
 SERVING = "serving"  # the phase of a tryout that has passed its gate
 UPDATES = ("rebuild", "refresh")
+# CMake's options for the flash-attention kernels of further pairs of cache types. Older trees have only the first.
+ALL_KERNELS = "GGML_CUDA_FA_ALL_QUANTS"
+CHOSEN_KERNELS = "GGML_CUDA_FA_QUANTS"
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,9 @@ if(GGML_CUDA)
     find_package(CUDAToolkit REQUIRED)
     target_sources(llama-server PRIVATE kernel.cu)
 endif()
+if(GGML_CUDA_FA_ALL_QUANTS)  # like a tree from before GGML_CUDA_FA_QUANTS
+    file(WRITE ${CMAKE_BINARY_DIR}/bin/all-kernels "")
+endif()
 if(WAIT_FOR)  # lets a test hold a build
     add_custom_command(TARGET llama-server PRE_LINK VERBATIM
         COMMAND timeout 120 sh -c "until test -e '${WAIT_FOR}'; do sleep 0.1; done")

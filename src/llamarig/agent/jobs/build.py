@@ -9,7 +9,7 @@ from llamarig.agent.jobs.context import Context
 from llamarig.agent.system import machine, processes
 from llamarig.common import commands, files, signatures
 from llamarig.common.errors import BrokenEngine, Cancelled, RigError
-from llamarig.protocol.jobs import Build
+from llamarig.protocol.jobs import ALL_KERNELS, CHOSEN_KERNELS, Build
 
 MIB_PER_CPU_JOB = 1200
 MIB_PER_GPU_JOB = 2500
@@ -60,8 +60,12 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
     page_options = webpage.provide(context, work, home / "source", lock)
     context.phase("configuring")
     configure = ["cmake", "-S", str(home / "source"), "-B", build, *work.cmake, *page_options]
-    context.run(configure, f"CMake could not configure {work.pin.short}.", env, keep_open=[lock])
-    if "OPENSSL_INCLUDE_DIR-NOTFOUND" in files.read(home / "build/CMakeCache.txt"):
+    failure = f"CMake could not configure {work.pin.short}."
+    context.run(configure, failure, env, keep_open=[lock])
+    settings = files.read(home / "build/CMakeCache.txt")
+    if f"\n{CHOSEN_KERNELS}:UNINITIALIZED=" in settings:  # this commit is older than that option
+        context.run([*configure, f"-D{ALL_KERNELS}=ON"], failure, env, keep_open=[lock])
+    if "OPENSSL_INCLUDE_DIR-NOTFOUND" in settings:
         context.status.warnings.append(
             f"{work.pin.short} is built without TLS, so it cannot fetch images from https URLs. "
             "Install OpenSSL's headers (libssl-dev), and run `rebuild --clean`."

@@ -1,17 +1,18 @@
 """The CMake options of a build from source, and whether a service may keep the build that it has."""
 
 import dataclasses
-import itertools
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from llamarig.config.engines import Engine
-from llamarig.config.flags import Args
 from llamarig.config.services import Service
 from llamarig.config.tables import table
-from llamarig.planning.engine import build_names, cuda
+from llamarig.planning.engine import build_names, cuda, extras
+from llamarig.planning.engine.extras import Extras
 from llamarig.planning.engine.selection import Choice
 from llamarig.planning.probed import ProbedHost
 from llamarig.protocol.facts import Facts
+from llamarig.protocol.jobs import ALL_KERNELS, CHOSEN_KERNELS
 from llamarig.protocol.pins import EnginePin
 
 DEFAULTS = {
@@ -27,7 +28,6 @@ DEFAULTS = {
     "LLAMA_USE_PREBUILT_UI": "OFF",
     "LLAMA_USE_PREBUILT_WEBUI": "OFF",
 }
-ALL_KERNELS = "GGML_CUDA_FA_ALL_QUANTS"
 
 
 @dataclass(frozen=True)
@@ -38,32 +38,29 @@ class Recipe:
 
 
 def recipe(choice: Choice, service: Service, pin: EnginePin | None, probed: ProbedHost) -> Recipe:
-    if kept := _serving(choice, service, pin, probed):
+    """The build that the service has; or else one on the host that will do; or else a new one."""
+    facts = probed.facts
+    needed = extras.needed_by(service, choice)
+    if kept := _serving(choice, service, pin, facts, needed):
         return kept
     toolkit = None
     if choice.backend == "cuda":
-        serving = probed.facts.state.serving(service.name)
+        serving = facts.state.serving(service.name)
         in_use = serving.toolkit if serving else ""
-        toolkit = cuda.choose(choice.engine, probed.facts, in_use, probed.toolkit_trials)
-    return _recipe(choice, service, pin, probed.facts, toolkit, _needs_all_kernels(choice, service.args))
+        toolkit = cuda.choose(choice.engine, facts, in_use, probed.toolkit_trials)
+    if built := _among(facts.artefacts, choice, pin, facts, toolkit, needed):
+        return built
+    return _recipe(choice, pin, facts, toolkit, extras.for_a_new_build(service, choice, probed))
 
 
-def cache_pair(args: Args, ending: str = "") -> str:
-    return f"{args.get(f'cache-type-k{ending}', 'f16')}/{args.get(f'cache-type-v{ending}', 'f16')}"
+def has_kernel(cmake: list[str], pair: str) -> bool:
+    """Whether those options ask for it."""
+    chosen = [each for each in cmake if each.startswith(f"-D{CHOSEN_KERNELS}=")]
+    return f"-D{ALL_KERNELS}=ON" in cmake or any(pair.replace("/", "-") in re.split("[=;]", each) for each in chosen)
 
 
-def always_has_kernel(engine: Engine, pair: str) -> bool:
-    return pair in table("cuda")["default_cache_pairs"] or pair in engine.cache_pairs
-
-
-def _needs_all_kernels(choice: Choice, args: Args) -> bool:
-    pairs = [cache_pair(args), cache_pair(args, "-draft")]
-    return choice.backend in ("cuda", "rocm") and not all(always_has_kernel(choice.engine, pair) for pair in pairs)
-
-
-def _serving(choice: Choice, service: Service, pin: EnginePin | None, probed: ProbedHost) -> Recipe | None:
+def _serving(choice: Choice, service: Service, pin: EnginePin | None, facts: Facts, needed: Extras) -> Recipe | None:
     """The build that the service has, if it is still what is required, though it might be made otherwise today."""
-    facts = probed.facts
     serving = facts.state.serving(service.name)
     if not (serving and pin and serving.pins.engine == pin and serving.backend == choice.backend):
         return None
@@ -75,31 +72,42 @@ def _serving(choice: Choice, service: Service, pin: EnginePin | None, probed: Pr
         toolkit = cuda.still_usable(serving.toolkit, choice.engine, facts)
         if not toolkit:
             return None
-    # No record says which g++ nvcc was given, or whether the build has more kernels than are needed now.
-    compilers = ["", *facts.compilers, cuda.own_compiler(toolkit.root, facts)] if toolkit else [""]
-    kernels = [True] if _needs_all_kernels(choice, service.args) else [False, True]
-    for compiler, all_kernels in itertools.product(compilers, kernels):
+    # No record says which g++ nvcc was given.
+    for compiler in ["", *facts.compilers, cuda.own_compiler(toolkit.root, facts)] if toolkit else [""]:
         used = dataclasses.replace(toolkit, host_compiler=compiler) if toolkit else None
-        candidate = _recipe(choice, service, pin, facts, used, all_kernels)
-        if candidate.artefacts[0] in artefacts:
-            return dataclasses.replace(candidate, artefacts=artefacts)
+        if found := _among(artefacts, choice, pin, facts, used, needed):
+            return dataclasses.replace(found, artefacts=artefacts)
     return None
 
 
-def _recipe(
+def _among(
+    artefacts: Collection[str],
     choice: Choice,
-    service: Service,
     pin: EnginePin | None,
     facts: Facts,
     toolkit: cuda.Chosen | None,
-    all_kernels: bool,
-) -> Recipe:
+    needed: Extras,
+) -> Recipe | None:
+    """One of those builds that has what is needed. A name is a digest, so each set of extras is tried for it."""
+    for candidate in extras.WITHOUT_PAIRS:
+        name = _recipe(choice, pin, facts, toolkit, candidate).artefacts[0]
+        for artefact in artefacts:
+            pairs = build_names.pairs_in(artefact, name)
+            if pairs is not None and (has := dataclasses.replace(candidate, pairs=pairs)).covers(needed):
+                return _recipe(choice, pin, facts, toolkit, has)
+    return None
+
+
+def _recipe(choice: Choice, pin: EnginePin | None, facts: Facts, toolkit: cuda.Chosen | None, has: Extras) -> Recipe:
     required = _backend_options(choice, facts, toolkit)  # their order is part of the build's name
-    if all_kernels:
+    if has.all_kernels:
         required[ALL_KERNELS] = "ON"
-    if service.uses_rpc:
+    if has.rpc:
         required["GGML_RPC"] = "ON"
-    artefacts = [build_names.artefact(choice, service, pin, required, toolkit)]
+    artefacts = [build_names.artefact(choice, pin, required, toolkit, has)]
+    if has.pairs:
+        pairs = [*table("cuda")["default_cache_pairs"], *sorted(has.pairs)]
+        required[CHOSEN_KERNELS] = ";".join(pair.replace("/", "-") for pair in pairs)
     defaults = dict(DEFAULTS)
     for gpu in facts.nvidia.gpus:
         defaults |= choice.engine.cmake_for_cards.get(gpu.capability, {})

@@ -7,7 +7,7 @@ from llamarig.common.errors import InputError, suggest
 from llamarig.common.gguf import Header
 from llamarig.config.merging import DEFAULT_ENGINE
 from llamarig.config.tables import table
-from llamarig.planning.engine import builds, cuda, dialect, selection
+from llamarig.planning.engine import builds, cuda, dialect, extras, selection
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service.planned import PlannedService, Request
 from llamarig.protocol import shortcomings
@@ -82,7 +82,7 @@ def _traits(planned: PlannedService, request: Request, probed: ProbedHost) -> Tr
         "not_on_backend": selection.not_on_backend(choice, selection.needs(args, probed.engines)),
         "spec_type": dialect.spec_types(args),
         "slots": [str(args.get("parallel", ""))],
-        "cache_pair": [builds.cache_pair(args)],
+        "cache_pair": [extras.cache_pair(args)],
         "cache_pair_built": _yes(_has_kernel_for_caches(planned, choice)),
         "flash_attn": [str(args.get("flash-attn", "auto"))],
         "mmproj_offload": _yes(args.get("mmproj-offload", True)),
@@ -113,12 +113,13 @@ def _has_old_number(request: Request) -> bool:
 
 
 def _has_kernel_for_caches(planned: PlannedService, choice: selection.Choice) -> bool:
-    if builds.always_has_kernel(choice.engine, builds.cache_pair(planned.args)):
+    pair = extras.cache_pair(planned.args)
+    if extras.always_has_kernel(choice.engine, pair):
         return True
     if choice.image:
         return choice.image.all_cache_pairs
     if planned.supplied.toolkit:
-        return f"-D{builds.ALL_KERNELS}=ON" in planned.supplied.cmake
+        return builds.has_kernel(planned.supplied.cmake, pair)
     return not choice.engine.conda
 
 

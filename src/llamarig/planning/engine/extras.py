@@ -1,0 +1,70 @@
+"""What a build has beyond the least that any service needs. A service can use every build that has its extras."""
+
+import contextlib
+import itertools
+from dataclasses import dataclass
+
+from llamarig.common.errors import RigError
+from llamarig.config.engines import Engine
+from llamarig.config.flags import Args
+from llamarig.config.services import Service
+from llamarig.config.tables import table
+from llamarig.planning.engine import selection
+from llamarig.planning.engine.selection import Choice
+from llamarig.planning.probed import ProbedHost
+from llamarig.protocol.jobs import ALL_KERNELS, CHOSEN_KERNELS
+
+
+@dataclass(frozen=True)
+class Extras:
+    all_kernels: bool = False
+    rpc: bool = False
+    tls: bool = False  # every build has it today, but those of the first release only where it was needed
+    pairs: frozenset[str] = frozenset()  # of cache types, such as q5_0/q4_1, whose kernels are chosen one by one
+
+    def joined(self, other: "Extras") -> "Extras":
+        all_kernels = self.all_kernels or other.all_kernels
+        pairs = frozenset() if all_kernels else self.pairs | other.pairs
+        return Extras(all_kernels, self.rpc or other.rpc, self.tls or other.tls, pairs)
+
+    def covers(self, other: "Extras") -> bool:
+        return self.joined(other) == self
+
+
+WITHOUT_PAIRS = [Extras(kernels, rpc, tls) for kernels, rpc, tls in itertools.product((False, True), repeat=3)]
+
+
+def needed_by(service: Service, choice: Choice) -> Extras:
+    pairs = set()
+    if choice.backend in ("cuda", "rocm"):
+        used = [cache_pair(service.args), cache_pair(service.args, "-draft")]
+        pairs = {pair for pair in used if not always_has_kernel(choice.engine, pair)}
+    all_kernels = not all(_can_be_chosen(choice.engine, pair) for pair in pairs)
+    chosen = frozenset() if all_kernels else frozenset(pairs)
+    return Extras(all_kernels, service.uses_rpc, "ssl-cert-file" in service.args, chosen)
+
+
+def for_a_new_build(service: Service, choice: Choice, probed: ProbedHost) -> Extras:
+    """With those of the host's other services on that engine, so that one build serves them all."""
+    found = needed_by(service, choice)
+    for other in probed.host.services.values():
+        with contextlib.suppress(RigError):  # it is reported when that service's turn comes
+            its = selection.choose(other, probed)
+            is_built_alike = (its.name, its.engine, its.backend) == (choice.name, choice.engine, choice.backend)
+            if other.name != service.name and its.source == "git" and is_built_alike:
+                found = found.joined(needed_by(other, its))
+    return found
+
+
+def cache_pair(args: Args, ending: str = "") -> str:
+    return f"{args.get(f'cache-type-k{ending}', 'f16')}/{args.get(f'cache-type-v{ending}', 'f16')}"
+
+
+def always_has_kernel(engine: Engine, pair: str) -> bool:
+    return pair in table("cuda")["default_cache_pairs"] or pair in engine.cache_pairs
+
+
+def _can_be_chosen(engine: Engine, pair: str) -> bool:
+    is_the_users_choice = ALL_KERNELS in engine.cmake or CHOSEN_KERNELS in engine.cmake
+    has_kernels = set(pair.split("/")) <= set(table("cuda")["cache_types_with_kernels"])
+    return engine.chooses_cache_pairs and has_kernels and not is_the_users_choice
