@@ -1,6 +1,7 @@
 """Faults injected into a real server, and healthy states that must be left alone."""
 
 import contextlib
+import json
 import os
 import signal
 import sys
@@ -92,6 +93,7 @@ def test_a_long_prefill_a_full_queue_and_a_sleeper_are_left_alone(local, chat, t
     assert answers(f"http://127.0.0.1:{sleeper['port']}")
 
 
+@pytest.mark.slow
 def test_a_server_that_turns_to_garbage_is_noticed(local, chat, tmp_path):
     chat["model"] = copy = tmp_path / "model.gguf"
     copy.write_bytes(parts.model().read_bytes())
@@ -102,6 +104,31 @@ def test_a_server_that_turns_to_garbage_is_noticed(local, chat, tmp_path):
     faults.damage(copy)  # the server maps this file
     os.utime(copy, ns=(before.st_atime_ns, before.st_mtime_ns))  # so that only the occasional question can tell
     assert eventually(lambda: local.incidents("chat"))[-1]["kind"] == "degenerate"
+
+
+def test_a_client_that_never_rests_keeps_its_prompt_and_does_not_hide_garbage(local, chat):
+    chat["args"] |= {"no-mmap": True, "cache-ram": 100}
+    chat["health"] |= {"check_every": 1, "check_idle_after": 3}
+    local.run("deploy --host local")
+    log, evaluated = local.rig_root / "logs/chat.log", []
+
+    def works():
+        body = {"prompt": "The river runs past the mill. " * 25, "max_tokens": 1}
+        with contextlib.suppress(OSError, KeyError):
+            evaluated.append(http("POST", f"{local.url}/v1/completions", json=body).json()["timings"]["prompt_n"])
+
+    def questions():
+        return log.read_text().count("processing task") - len(evaluated)
+
+    works()
+    before = questions()
+    eventually(lambda: works() or questions() > before + 1, every=0.4)
+    works()
+    assert evaluated[0] > 150 and set(evaluated[1:]) == {1}
+    faults.garble(local.status("chat")["pid"])
+    note = local.rig_root / "run/chat.watch"  # a task would be a pause in the client's work
+    eventually(lambda: works() or json.loads(note.read_text())["restarts"], every=0.4)
+    assert local.incidents("chat")[-1]["kind"] == "degenerate"
 
 
 def test_a_server_that_spins_is_caught_after_stuck_after(local, chat, tmp_path):

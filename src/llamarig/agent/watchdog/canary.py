@@ -66,8 +66,26 @@ class Canary:
             return {}  # vLLM and SGLang batch requests, and share their cache
         if slots and slots.status == NO_SLOTS:
             return {} if self._seems_unused() else None
-        slot = self._spare_slot(slots) if slots else None
-        return {"id_slot": slot["id"]} if slot else None
+        if not slots:
+            return None
+        if slot := self._spare_slot(slots):
+            return {"id_slot": slot["id"]}
+        # A server saves the prompt of a slot that it chooses itself, and not always that of one that is named.
+        return {} if self._is_overdue() and self._can_make_room(slots) else None
+
+    def _is_overdue(self) -> bool:
+        """Clients who keep trying a server that talks garbage would otherwise keep it from being asked."""
+        return bool(self._failures) or time.monotonic() >= self._due + self._health.check_idle_after
+
+    def _can_make_room(self, slots: Reply) -> bool:
+        """Whether the question would keep nobody from a slot, and the prompts in its way fit in cache-ram."""
+        busy = busy_slots(slots)
+        free = [slot for slot in listed_slots(slots) if slot not in busy]
+        has_room = len(free) > 1 if busy else bool(free) and not self._api.spec.sleep_after
+        return has_room and self._can_be_saved(sum(map(self._tokens_in, free)))
+
+    def _tokens_in(self, slot: Slot) -> int:
+        return int(slot.get("n_prompt_tokens") or self._log.held_tokens.get(slot["id"], 0))
 
     def _seems_unused(self) -> bool:
         """By the log, for a server that does not list its slots."""
@@ -96,7 +114,7 @@ class Canary:
         taken = (unused or stale)[0]
         emptied = free if _clears_idle_slots(spec.launch.argv) else [taken]
         with_prompts = [slot for slot in emptied if slot not in unused and slot.get("n_prompt_tokens") != 0]
-        tokens = sum(slot.get("n_prompt_tokens") or self._log.held_tokens.get(slot["id"], 0) for slot in with_prompts)
+        tokens = sum(map(self._tokens_in, with_prompts))
         harmless = all(slot in stale for slot in with_prompts) and self._can_be_saved(tokens)
         return taken if harmless else None
 
