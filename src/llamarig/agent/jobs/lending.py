@@ -88,7 +88,6 @@ class _Server(socketserver.ThreadingTCPServer):
         self.is_returned = False
 
     def serve_until_returned(self) -> None:
-        processes.yield_to_others()
         while not self.is_returned and time.monotonic() - self.used < IDLE_SECONDS:
             self.handle_request()
 
