@@ -13,7 +13,7 @@ from llamarig.common import times
 WORTH_RETRYING = (408, 425, 429, 500, 502, 503, 504, 511, 520, 521, 522, 523, 524)
 FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 15
-UNREMARKABLE_SECONDS = 2
+UNREMARKABLE_SECONDS = 5
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ class Patience:
             raise Trouble(f"{trouble}, and asks to be left alone for {times.in_words(trouble.retry_after)}")
         pause = trouble.retry_after or min(self._pause, limit - waited)
         self._pause = min(LONGEST_PAUSE, 2 * self._pause)
-        if waited + pause > UNREMARKABLE_SECONDS:
-            asked = f" {times.in_words(pause)}" if trouble.retry_after > UNREMARKABLE_SECONDS else ""
+        asked = f" {times.in_words(pause)}" if trouble.retry_after > 1 else ""
+        if asked or waited + pause > UNREMARKABLE_SECONDS:
             self._show(f"waiting{asked}, as {trouble}; it tries for up to {times.in_words(limit)}")
         time.sleep(pause)
