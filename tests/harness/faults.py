@@ -23,13 +23,13 @@ def hang(pid):
 
 
 def garble(pid):
-    """Wipes half of the weights that a server has read into its own memory, as a fault of the card might."""
+    """Overwrites half of the weights in a server's own memory. Zeros would only skip layers, which it half survives."""
     with open(f"/proc/{pid}/maps") as maps:
         anonymous = [row[0].split("-") for row in map(str.split, maps) if len(row) == 5 and row[1] == "rw-p"]
     start, end = max(((int(start, 16), int(end, 16)) for start, end in anonymous), key=lambda each: each[1] - each[0])
     with open(f"/proc/{pid}/mem", "r+b", buffering=0) as memory:
         memory.seek(start + (end - start) // 4)
-        memory.write(bytes((end - start) // 2))
+        memory.write(b"\x2c" * ((end - start) // 2))
 
 
 def damage(model):
