@@ -1,6 +1,5 @@
-"""The controller's memory, a download's memory, and the time to read a large header."""
+"""The controller's memory, and the time to read a large header."""
 
-import os
 import tempfile
 from pathlib import Path
 
@@ -8,19 +7,17 @@ from common import say, side_by_side
 from harness import ggufs, parts, web
 from harness.project import Project, free_port, service
 from llamarig.agent.system import processes
-from llamarig.common import commands, files, gguf
+from llamarig.common import commands, gguf
 
 
-def peaks(project, line):
-    """MiB of the controller, and of the largest download job."""
-    child, controller, download = project.start(line), 0, 0
+def peak(project, line):
+    """In MiB."""
+    child, most = project.start(line), 0
     while child.poll() is None:
-        controller = max(controller, processes.memory_mib("VmHWM", f"/proc/{child.pid}/status"))
-        for pid in filter(None, map(processes.Process.recorded, (project.root / "rig").glob("jobs/download-*/pid"))):
-            download = max(download, processes.memory_mib("VmHWM", f"/proc/{pid.pid}/status"))
+        most = max(most, processes.memory_mib("VmHWM", f"/proc/{child.pid}/status"))
         commands.wait_until(lambda: child.poll() is not None, 0.02)
     assert child.returncode == 0, child.communicate()
-    return controller, download
+    return most
 
 
 with tempfile.TemporaryDirectory() as temporary:
@@ -32,15 +29,11 @@ with tempfile.TemporaryDirectory() as temporary:
     project.hosts["local"] = {"ansible_connection": "local", "rig_runtime": "process", "rig_root": project.root / "rig"}
     try:
         project.services()["chat"] = {"role": "smollm2-135m", "port": free_port()}
-        say("controller in the first deploy of `local`, MiB", peaks(project, "deploy --host local")[0])
-        say("controller with nothing to do, MiB", peaks(project, "deploy --host local")[0])
+        say("controller in the first deploy of `local`, MiB", peak(project, "deploy --host local"))
+        say("controller with nothing to do, MiB", peak(project, "deploy --host local"))
         with web.serving(hub := web.Hub()) as project.env["HF_ENDPOINT"]:
-            for mib in (150, 3000):
-                (padded := folder / f"{mib}.gguf").write_bytes(parts.model().read_bytes())
-                os.truncate(padded, mib << 20)
-                hub.publish(f"lab/{mib}", {"tiny-Q8_0.gguf": padded})
-                project.services()["chat"] = service(parts.server(), f"lab/{mib}:Q8_0")
-                say(f"controller and download job for {mib} MiB, MiB", peaks(project, "deploy --host local"))
-                files.remove(padded)
+            hub.publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model()})
+            project.services()["chat"] = service(parts.server(), "lab/tiny:Q8_0")
+            say("controller during a download, MiB", peak(project, "deploy --host local"))
     finally:
         project.run("destroy --host local --yes --models")
