@@ -94,10 +94,14 @@ def dependencies():
 
 
 def snapshot(repo):
-    from huggingface_hub import snapshot_download
+    """File by file, since not every mirror of the Hub lists a commit's tree."""
+    from huggingface_hub import hf_hub_download
 
-    wanted = ["config.json", "tokenizer*.json", "model.safetensors"]
-    return cached(CACHE / "hub" / repo, lambda staged: snapshot_download(repo, local_dir=staged, allow_patterns=wanted))
+    def make(staged):
+        for name in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+            hf_hub_download(repo, name, local_dir=staged)
+
+    return cached(CACHE / "hub" / repo, make)
 
 
 def model():
