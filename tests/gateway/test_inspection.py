@@ -79,7 +79,7 @@ def test_a_name_whose_ipv6_address_sorts_first(gateway, names):
 def test_a_silent_host_and_a_broken_path_each_raise_one_alert_and_a_recovery(gateway, monkeypatch):
     monkeypatch.setattr(inspection, "SETTLE_SECONDS", 0)
     sent = []
-    watch = RouteWatch(gateway.rig, types.SimpleNamespace(send=sent.append))
+    watch = RouteWatch(gateway.rig, types.SimpleNamespace(announce=lambda kind, message: sent.append(message)))
     silent, broken = gateway.serve(host="a", reports=True), gateway.serve("other", host="b")
     gateway.serve("released", host="c", reports=True)  # its watchdog never polls
 

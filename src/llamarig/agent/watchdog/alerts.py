@@ -5,10 +5,11 @@ import threading
 import time
 from pathlib import Path
 
-from llamarig.agent.store import notes, outbox
+from llamarig.agent.store import journal, notes, outbox
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
 from llamarig.protocol.spec import WatchdogSettings
+from llamarig.protocol.timeline import EventKind
 
 FIRST_PAUSE, LONGEST_PAUSE = 2, 60  # seconds
 
@@ -39,6 +40,11 @@ class Alerts:
             if len(self._unwritten) < outbox.MOST_WAITING:
                 self._unwritten[file] = message
         self._wake.set()
+
+    def announce(self, kind: EventKind, message: str) -> None:
+        """Sends it, and enters it in the host's timeline."""
+        self.send(message)
+        journal.add(self._rig, kind, "", message)
 
     def beat(self) -> None:
         if self.settings.heartbeat and time.monotonic() >= self._next_beat:

@@ -3,14 +3,12 @@
 import threading
 import time
 
-from llamarig.agent.store import journal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.uplink import report
 from llamarig.agent.watchdog.alerts import Alerts
 from llamarig.agent.watchdog.scheduler import Scheduler
 from llamarig.common.errors import RigError
 from llamarig.protocol.gateway import Uplink
-from llamarig.protocol.timeline import EventKind
 
 RETRY_SECONDS = 0.5
 LEAST_SECONDS = 0.05  # between two polls
@@ -47,14 +45,10 @@ class Poll(threading.Thread):
         is_our_own = self._gateway == self._alerts.settings.host  # its monitor alerts, and knows of a stop
         if is_overdue and not (self._has_alerted or is_our_own):
             self._has_alerted = True
-            self._tell("incident", f"The gateway on {self._gateway} does not answer. {error}")
+            self._alerts.announce("incident", f"The gateway on {self._gateway} does not answer. {error}")
 
     def _answered(self) -> None:
         if self._has_alerted:
-            self._tell("recovery", f"The gateway on {self._gateway} answers again.")
+            self._alerts.announce("recovery", f"The gateway on {self._gateway} answers again.")
         self._last_answered = time.monotonic()
         self._has_alerted = False
-
-    def _tell(self, kind: EventKind, message: str) -> None:
-        self._alerts.send(message)
-        journal.add(self._rig, kind, "", message)

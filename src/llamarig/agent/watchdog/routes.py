@@ -4,7 +4,6 @@ import threading
 import time
 
 from llamarig.agent.gateway import control, inspection
-from llamarig.agent.store import journal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.watchdog.alerts import Alerts
 from llamarig.common.errors import RigError
@@ -38,12 +37,10 @@ class RouteWatch:
         for recovery, message in troubles.items():
             if recovery not in self._alerted and now - self._since[recovery] >= found.settings.alert_after:
                 self._alerted.add(recovery)
-                self._alerts.send(message)
-                journal.add(self._rig, "incident", "", message)
+                self._alerts.announce("incident", message)
         for recovery in self._alerted & _recoveries(found):
             self._alerted.remove(recovery)
-            self._alerts.send(recovery)
-            journal.add(self._rig, "recovery", "", recovery)
+            self._alerts.announce("recovery", recovery)
 
     def _look(self) -> None:
         try:
