@@ -202,6 +202,7 @@ class JobStatus:
     gates: dict[str, Comparison] = field(default_factory=dict)
     measured: Measured | None = None
     awaited: list[Awaited] = field(default_factory=list)
+    seconds_left: float | None = None  # of this phase, where that can be told
     fills_disk: bool = False  # what is left of `total` is bytes that it has yet to write
 
 

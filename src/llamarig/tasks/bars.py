@@ -2,6 +2,7 @@
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
+from llamarig.common import times
 from llamarig.protocol.jobs import JobStatus
 
 
@@ -30,6 +31,7 @@ class Bars:
 def _phase(status: JobStatus) -> str:
     if not status.total:
         return status.phase
+    left = "" if status.seconds_left is None else f", about {times.in_words(status.seconds_left)} left"
     if status.unit == "bytes":
-        return f"{status.phase} {status.done >> 20:,}/{status.total >> 20:,} MiB"
-    return f"{status.phase} {status.done:,}/{status.total:,}"
+        return f"{status.phase} {status.done >> 20:,}/{status.total >> 20:,} MiB{left}"
+    return f"{status.phase} {status.done:,}/{status.total:,}{left}"

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from llamarig.common import times
 from llamarig.common.errors import RigError
 from llamarig.protocol.reports.changes import Changes, Table
 from llamarig.tasks import terminal
@@ -70,6 +71,8 @@ class HostVoice:
         text = f"{title}: {status.phase}"
         if status.done and status.total:
             text += f", {status.done / status.total:.0%}"
+        if status.seconds_left is not None:
+            text += f", about {times.in_words(status.seconds_left)} left"
         terminal.line(text, self._label(""), "dim", self._stderr)
 
     def _label(self, outcome: str) -> str:

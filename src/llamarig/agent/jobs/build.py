@@ -2,9 +2,10 @@
 
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
-from llamarig.agent.jobs import checkout, conda, webpage
+from llamarig.agent.jobs import build_steps, checkout, conda, webpage
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.system import machine, processes
 from llamarig.common import commands, files, signatures
@@ -73,16 +74,13 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
     offered = commands.run(["cmake", "--build", build, "--target", "help"]).output
     targets = ["llama-server", *(name for name in work.extra_targets if f"\n{name}: " in offered)]
 
-    def on_line(line: str) -> None:
-        if step := re.match(r"\[(\d+)/(\d+)\]", line):
-            context.advance(int(step[1]), int(step[2]))
-
     for_gpu = any(re.fullmatch(r"-DGGML_(CUDA|HIP|HIPBLAS)=ON", option) for option in work.cmake)
     jobs = parallel_jobs(machine.cores(), processes.memory_mib("MemAvailable"), for_gpu)
     while True:
-        context.phase(f"compiling, {jobs} at a time")
         command = ["cmake", "--build", build, "--parallel", str(jobs), "--target", *targets]
         try:
+            context.phase(f"compiling, {jobs} at a time")
+            on_line = _follower(context, command, env)
             context.run(command, f"Commit {work.pin.short} does not compile.", env, on_line, keep_open=[lock])
             return
         except Cancelled:
@@ -94,6 +92,18 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
             if known.name != "compiler-killed" or jobs == 1:
                 raise
             jobs //= 2
+
+
+def _follower(context: Context, command: list[str], env: dict[str, str]) -> Callable[[str], None]:
+    """Reports the progress of that build from the lines that it prints."""
+    steps = build_steps.Steps(commands.run([*command, "--", "-n"], env=env).output)
+    context.advance(0, share=0)
+
+    def on_line(line: str) -> None:
+        if step := build_steps.STEP.match(line):
+            context.advance(int(step[1]), int(step[2]), share=steps.finish(step[3]))
+
+    return on_line
 
 
 def _publish(binaries: Path, target: Path) -> None:

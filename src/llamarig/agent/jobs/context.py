@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from llamarig.agent.jobs.pace import Pace
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files, signatures, wire
 from llamarig.common.errors import RigError
@@ -16,6 +17,7 @@ from llamarig.protocol.jobs import HubAccess, JobStatus, Loan
 
 REPORT_SECONDS = 0.1
 SHOWN_LINES = 25
+LINK_WINDOW_SECONDS = 30  # a link's speed changes, where that of a compiler does not
 
 
 @dataclass
@@ -27,26 +29,33 @@ class Context:
     loan: Loan | None = None
     status: JobStatus = field(default_factory=JobStatus)
     _reported: float = 0
+    _pace: Pace = field(default_factory=Pace)
 
     def phase(
         self, phase: str, total: int = 0, unit: Literal["bytes", "steps"] = "steps", fills_disk: bool = False
     ) -> None:
-        self.status.phase = phase
         self.status.done = 0
         self.status.total = total
         self.status.unit = unit
         self.status.fills_disk = fills_disk
-        self.report()
+        self.tell(phase)
 
     def tell(self, phase: str) -> None:
         """Another phase of the same work, whose progress goes on."""
         self.status.phase = phase
+        self.status.seconds_left = None
+        self._pace = Pace(LINK_WINDOW_SECONDS) if self.status.unit == "bytes" else Pace()
         self.report()
 
-    def advance(self, done: int, total: int | None = None) -> None:
-        self.status.done = done
+    def advance(self, done: int, total: int | None = None, share: float | None = None) -> None:
+        """The time that is left follows from bytes, and for steps from the share of the work that they make up."""
+        status = self.status
+        status.done = done
         if total:
-            self.status.total = total
+            status.total = total
+        if status.unit == "bytes" and status.total:
+            share = done / status.total
+        status.seconds_left = None if share is None else self._pace.seconds_left(time.monotonic(), share)
         if time.monotonic() - self._reported > REPORT_SECONDS:
             self.report()
 

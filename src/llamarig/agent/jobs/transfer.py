@@ -108,7 +108,8 @@ class _Transfer:
                 time.sleep(LOOK_SECONDS)
             if self.arrived > reported:
                 reported = self.arrived
-                self._context.status.phase = phase
+                if self._context.status.phase != phase:  # it has been waiting
+                    self._context.tell(phase)
             self._context.advance(self._before + reported)
             if time.monotonic() - self._saved > SAVE_SECONDS:
                 self._partial.save()
