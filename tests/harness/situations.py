@@ -12,7 +12,8 @@ from llamarig.planning.probed import ProbedHost
 from llamarig.planning.provision import tools
 from llamarig.planning.service import server
 from llamarig.planning.service.planned import Request
-from llamarig.protocol.facts import Docker, Facts, Gpu, Nvidia, Toolkit
+from llamarig.protocol.cards import Gpu, Nvidia
+from llamarig.protocol.facts import Docker, Facts, Toolkit
 from llamarig.protocol.state import Generation, Record, State
 
 CARDS = {

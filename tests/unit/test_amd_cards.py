@@ -14,7 +14,7 @@ from llamarig.agent.system import amd
 from llamarig.common import files
 from llamarig.planning.fit import sizing
 from llamarig.planning.provision.host import steps_for
-from llamarig.protocol.facts import GpuNode
+from llamarig.protocol.cards import GpuNode
 from llamarig.protocol.spec import Footprint, Launch, Spec
 
 

@@ -9,7 +9,8 @@ from llamarig.agent.activation.gate import placement
 from llamarig.planning.fit import choices, footprint, memory, subjects
 from llamarig.planning.fit.budget import Budget
 from llamarig.planning.fit.estimate import RAM
-from llamarig.protocol.facts import Gpu, Holder, Nvidia, ServiceFacts
+from llamarig.protocol.cards import Gpu, Holder, Nvidia
+from llamarig.protocol.facts import ServiceFacts
 from llamarig.protocol.pins import ModelPin, PinnedFile, Pins
 
 GIB = 1 << 30

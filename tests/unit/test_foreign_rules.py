@@ -9,7 +9,7 @@ from llamarig.common.errors import RigError
 from llamarig.planning import planner
 from llamarig.planning.fit.sizing import Sizes
 from llamarig.planning.plan import Scope
-from llamarig.protocol.facts import Gpu, Holder, Nvidia
+from llamarig.protocol.cards import Gpu, Holder, Nvidia
 from llamarig.protocol.foreign import ForeignServer, Keeper
 
 UNIT = Keeper("unit", "llm.service")

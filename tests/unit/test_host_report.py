@@ -10,7 +10,7 @@ from llamarig.agent.system import processes
 from llamarig.agent.system.processes import Process
 from llamarig.agent.uplink import lease, report
 from llamarig.common import files
-from llamarig.protocol.facts import Watch
+from llamarig.protocol.health import Watch
 from llamarig.protocol.spec import Launch, Spec
 from llamarig.protocol.state import Figures, Generation, Proof, Record, Trial
 

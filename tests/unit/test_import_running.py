@@ -8,7 +8,7 @@ from llamarig.agent.runtimes.foreign import checkouts
 from llamarig.config.catalogue import Catalogue
 from llamarig.importer import running
 from llamarig.importer.found import Imported
-from llamarig.protocol.facts import Gpu, Holder, Nvidia
+from llamarig.protocol.cards import Gpu, Holder, Nvidia
 from llamarig.protocol.foreign import ForeignLaunch, ForeignServer
 
 MIXED = Nvidia([Gpu(0, "RTX 3090", 86), Gpu(1, "RTX 5090", 120)], uuids={"GPU-a": 0, "GPU-b": 1})

@@ -16,7 +16,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.watchdog import probation
 from llamarig.common import files
 from llamarig.common.errors import RigError
-from llamarig.protocol.facts import Watch
+from llamarig.protocol.health import Watch
 from llamarig.protocol.jobs import Activation, HubAccess, Job, Pull
 from llamarig.protocol.spec import Launch, Spec, WatchdogSettings
 from llamarig.protocol.state import Generation, Record

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from harness import gpus, parts
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.memory import MemoryGuard
-from llamarig.protocol.facts import Watch
+from llamarig.protocol.health import Watch
 
 
 def test_a_spark_whose_driver_came_late_has_its_gpu_memory_counted(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from llamarig.agent.system import machine, processes
 from llamarig.agent.watchdog import monitor
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.common import files, signatures
-from llamarig.protocol.facts import Watch
+from llamarig.protocol.health import Watch
 from llamarig.protocol.spec import Health, Launch, Spec
 from llamarig.protocol.state import Generation, Record
 

@@ -12,7 +12,7 @@ from llamarig.planning import differences, findings, leftovers, ownership, plann
 from llamarig.planning.plan import Plan, Scope
 from llamarig.planning.probed import Checkout
 from llamarig.planning.provision.step import Command, Step
-from llamarig.protocol.facts import Nvidia
+from llamarig.protocol.cards import Nvidia
 from llamarig.protocol.jobs import Download, Job, Leftover
 from llamarig.protocol.pins import ModelPin, PinnedFile, Pins
 from llamarig.protocol.state import Generation, Source

@@ -7,7 +7,7 @@ import pytest
 from harness.situations import facts, situation
 from llamarig.common.errors import InputError
 from llamarig.planning.provision import power
-from llamarig.protocol.facts import Nvidia, Power
+from llamarig.protocol.cards import Nvidia, Power
 
 CARD = Power(0, "GPU-a", 350, 100, 390, is_persistent=False)
 SECOND = dataclasses.replace(CARD, index=1, uuid="GPU-b")

@@ -6,7 +6,7 @@ from llamarig.agent.demand import needs
 from llamarig.agent.demand.room import Room
 from llamarig.agent.demand.turns import Turns
 from llamarig.agent.store.residency import Need, Residency, Stay
-from llamarig.protocol.facts import Cards, Gpu, Nvidia
+from llamarig.protocol.cards import Cards, Gpu, Nvidia
 from llamarig.protocol.spec import Demand, Footprint, Launch, Spec
 from llamarig.protocol.state import Figures, Generation
 

@@ -4,7 +4,7 @@ import pytest
 
 from llamarig.agent.activation.gate import room
 from llamarig.agent.system import nvidia
-from llamarig.protocol.facts import Gpu, Nvidia
+from llamarig.protocol.cards import Gpu, Nvidia
 from llamarig.protocol.spec import Footprint, Launch, Spec
 
 WHOLE = Footprint(gpu_weights_mib=17000, gpu_mib=21000)

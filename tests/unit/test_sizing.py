@@ -13,7 +13,8 @@ from llamarig.planning import planner
 from llamarig.planning.fit import advice, footprint, loading, memory, sizing
 from llamarig.planning.fit.budget import Budget
 from llamarig.planning.fit.estimate import CERTAIN, LOADED, RAM, Subject
-from llamarig.protocol.facts import Gpu, Holder, Nvidia, ServiceFacts
+from llamarig.protocol.cards import Gpu, Holder, Nvidia
+from llamarig.protocol.facts import ServiceFacts
 from llamarig.protocol.spec import Footprint
 from llamarig.protocol.state import Figures
 

@@ -7,7 +7,7 @@ from llamarig.agent.runtimes import turns
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia, systemctl
 from llamarig.common import files
-from llamarig.protocol.facts import Gpu, Nvidia
+from llamarig.protocol.cards import Gpu, Nvidia
 from llamarig.protocol.spec import Launch, Spec
 from llamarig.protocol.state import Generation, Record
 

@@ -21,7 +21,8 @@ from llamarig.agent.watchdog import supervision
 from llamarig.common import times
 from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.protocol import failures, spec
-from llamarig.protocol.facts import ServiceFacts, is_well
+from llamarig.protocol.facts import ServiceFacts
+from llamarig.protocol.health import is_well
 from llamarig.protocol.jobs import ACTIVATIONS, BY_HAND, Activation, HubAccess, Job, JobStatus
 from llamarig.protocol.logs import WATCHDOG, count_for, follow
 from llamarig.protocol.orders import Order, Orders

@@ -27,10 +27,11 @@ from llamarig.common.commands import Result
 from llamarig.common.errors import RigError
 from llamarig.protocol import failures
 from llamarig.protocol.backup import HostBackup
-from llamarig.protocol.facts import Facts, Incident, Questions
+from llamarig.protocol.facts import Facts, Questions
 from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
 from llamarig.protocol.gauges import Gauges
+from llamarig.protocol.health import Incident
 from llamarig.protocol.jobs import ACTIVATION, Failure, HubAccess, Job, JobStatus, Leftover, Loan
 from llamarig.protocol.logs import WATCHDOG, LogChunk
 from llamarig.protocol.operations import Operations

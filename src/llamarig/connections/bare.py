@@ -6,7 +6,8 @@ from llamarig.common import files
 from llamarig.common.commands import NOT_FOUND
 from llamarig.connections.link import Link, run
 from llamarig.protocol import nvidia_smi, os_release
-from llamarig.protocol.facts import Facts, Nvidia
+from llamarig.protocol.cards import Nvidia
+from llamarig.protocol.facts import Facts
 
 
 def facts(link: Link, root: str) -> Facts:

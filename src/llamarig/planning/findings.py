@@ -7,7 +7,8 @@ from llamarig.planning.probed import ProbedHost
 from llamarig.planning.provision.step import Step
 from llamarig.planning.service import cautions
 from llamarig.protocol import failures, shortcomings
-from llamarig.protocol.facts import UNWELL, Facts
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.health import UNWELL
 from llamarig.protocol.jobs import Download
 from llamarig.protocol.reports.setting_up import Finding
 

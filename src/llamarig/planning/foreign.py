@@ -4,7 +4,8 @@ import dataclasses
 from typing import TypeVar
 
 from llamarig.planning.probed import ProbedHost
-from llamarig.protocol.facts import Facts, Gpu
+from llamarig.protocol.cards import Gpu
+from llamarig.protocol.facts import Facts
 from llamarig.protocol.foreign import ForeignServer
 from llamarig.protocol.reports.setting_up import Finding
 

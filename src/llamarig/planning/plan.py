@@ -8,8 +8,9 @@ from llamarig.planning.provision.host import steps_for
 from llamarig.planning.provision.step import Step
 from llamarig.planning.service import access
 from llamarig.planning.service.planned import PlannedService
-from llamarig.protocol.facts import UNWELL, Facts
+from llamarig.protocol.facts import Facts
 from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.health import UNWELL
 from llamarig.protocol.jobs import Job
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Record

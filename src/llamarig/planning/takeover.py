@@ -4,8 +4,9 @@ from llamarig.common.errors import InputError, RigError
 from llamarig.planning.plan import Plan
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service.server import LLAMA_KEY_VARIABLE
-from llamarig.protocol.facts import ANY_ADDRESS, is_well
+from llamarig.protocol.facts import ANY_ADDRESS
 from llamarig.protocol.foreign import ForeignLaunch, ForeignServer, Replacement
+from llamarig.protocol.health import is_well
 from llamarig.protocol.spec import Kind, Spec
 
 BY_HAND = "Stop it yourself, and deploy without --replace."

@@ -5,119 +5,15 @@ from typing import Literal
 
 from llamarig.protocol import os_release
 from llamarig.protocol.alerting import Delivery
+from llamarig.protocol.cards import AmdGpu, Cards, GpuNode, Holder, Nvidia, Power, by_card
 from llamarig.protocol.foreign import ForeignServer
-from llamarig.protocol.logs import LogLine
+from llamarig.protocol.health import Condition, Watch
 from llamarig.protocol.pins import ModelPin, Pins
-from llamarig.protocol.spec import Load
-from llamarig.protocol.state import Proof, State
+from llamarig.protocol.state import State
 
 ANY_ADDRESS = {"0.0.0.0", "::"}
-INTEGRATED = (53, 62, 72, 87, 101, 110, 121)  # the compute capabilities of Jetsons and the GB10
 
-Condition = Literal["healthy", "loading", "sleeping", "stopped", "failing", "blocked", "paused", "idle"]
 DockerKind = Literal["engine", "rootless", "remapped", "snap", "desktop"]
-UNWELL = ("stopped", "failing", "blocked")  # what `start` and `deploy` mend
-
-
-def is_well(condition: Condition, load: Load) -> bool:
-    """Loading is everyday work for a service that does it on demand."""
-    return condition in ("healthy", "sleeping", "paused", "idle") or (condition, load) == ("loading", "on_demand")
-
-
-@dataclass(frozen=True)
-class Gpu:
-    index: int
-    name: str
-    capability: int  # 86, 120, ...; 0 for AMD's
-    total_mib: int | None = None  # None where nvidia-smi gives no figure
-    free_mib: int | None = None
-
-    @property
-    def device(self) -> str:
-        """Its name among the devices that have memory."""
-        return f"GPU {self.index}"
-
-    @property
-    def shares_memory(self) -> bool:
-        """With the host. A separate card may give no figure either, as under MIG."""
-        return self.total_mib is None and self.capability in INTEGRATED
-
-
-@dataclass(frozen=True)
-class AmdGpu(Gpu):
-    address: str = ""  # on the PCI bus; it stands for a UUID
-    integrated: bool = False
-
-    @property
-    def device(self) -> str:
-        return f"AMD GPU {self.index}"
-
-
-@dataclass(frozen=True)
-class Holder:
-    """A process with memory on one card."""
-
-    pid: int
-    gpu: str  # its UUID
-    mib: int
-    program: str = ""
-    service: str = ""  # where it is one of ours
-
-
-@dataclass(frozen=True)
-class Nvidia:
-    gpus: list[Gpu] = field(default_factory=list)
-    driver: str = ""
-    problem: str = ""  # a signature's name, where nvidia-smi exists and fails
-    message: str = ""
-    uuids: dict[str, int] = field(default_factory=dict)  # each with its card's index
-
-    @property
-    def unified(self) -> bool:
-        return any(gpu.shares_memory for gpu in self.gpus)
-
-
-@dataclass(frozen=True)
-class Power:
-    """Of one NVIDIA card, in watts. None where it takes no limit."""
-
-    index: int
-    uuid: str
-    limit: float | None
-    lowest: float | None
-    highest: float | None
-    is_persistent: bool  # otherwise the driver forgets the limit whenever the card is unused
-
-
-@dataclass(frozen=True)
-class Cards:
-    """Of either make."""
-
-    nvidia: Nvidia = field(default_factory=Nvidia)
-    amd: list[AmdGpu] = field(default_factory=list)
-
-    @property
-    def gpus(self) -> list[Gpu]:
-        return [*self.nvidia.gpus, *self.amd]
-
-    @property
-    def devices(self) -> dict[str, str]:
-        """By UUID."""
-        by_index = {gpu.index: gpu.device for gpu in self.nvidia.gpus}
-        of_nvidia = {uuid: by_index[index] for uuid, index in self.nvidia.uuids.items() if index in by_index}
-        return of_nvidia | {gpu.address: gpu.device for gpu in self.amd}
-
-
-@dataclass(frozen=True)
-class GpuNode:
-    """A device that ROCm or Vulkan opens."""
-
-    path: str
-    driver: str
-    gid: int
-    group: str
-    is_open: bool  # to the user's services, now
-    stays_open: bool  # after a boot
 
 
 @dataclass(frozen=True)
@@ -169,49 +65,6 @@ class Listener:
     def blocks(self, address: str, port: int) -> bool:
         overlaps = self.address == address or self.address in ANY_ADDRESS or address in ANY_ADDRESS
         return self.port == port and overlaps
-
-
-@dataclass
-class Watch:
-    """The watchdog's view of one service."""
-
-    generation: int = 0
-    activated: float = 0
-    condition: Condition = "loading"
-    reason: str = ""
-    restarts: int = 0
-    streak: int = 0  # failures since it last stayed up
-    failures: int = 0  # of this generation
-    alerted: bool = False
-    resume_at: float = 0  # when a pause that the watchdog made ends
-    tokens_per_second: float | None = None
-    draft_acceptance: float | None = None
-    gpu_share: float | None = None  # where it is short of what was planned
-    proof: Proof | None = None  # where the watchdog has asked since the gate did
-    boot: str = ""  # in which it was last known to run
-
-
-@dataclass(frozen=True)
-class Incident:
-    at: float
-    kind: str
-    build: str
-    generation: int
-    what: str
-    cause: str = ""
-    remedy: str = ""
-    log: str = ""
-    count: int = 1  # repeats in a row are kept as one
-    log_times: list[float | None] = field(default_factory=list)  # of its lines, where they are from the server's log
-
-    @property
-    def summary(self) -> str:
-        return f"{self.what} {self.cause}".strip()
-
-    @property
-    def evidence(self) -> list[LogLine]:
-        lines = self.log.split("\n") if self.log else []
-        return [LogLine(at, text) for at, text in zip(self.log_times or [None] * len(lines), lines, strict=False)]
 
 
 @dataclass(frozen=True)
@@ -326,11 +179,3 @@ class Facts:
 
     def gpu_mib_of(self, service: str) -> dict[str, int]:
         return by_card([each for each in self.holders if each.service == service])
-
-
-def by_card(holders: list[Holder]) -> dict[str, int]:
-    """MiB by UUID."""
-    mib: dict[str, int] = {}
-    for holder in holders:
-        mib[holder.gpu] = mib.get(holder.gpu, 0) + holder.mib
-    return mib

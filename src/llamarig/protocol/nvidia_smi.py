@@ -1,7 +1,7 @@
 """How nvidia-smi's answer becomes facts. The agent asks it, or the controller where a host has no Python yet."""
 
 from llamarig.common import commands, signatures
-from llamarig.protocol.facts import Gpu, Nvidia
+from llamarig.protocol.cards import Gpu, Nvidia
 
 SEARCH = "/usr/bin:/usr/local/bin:/usr/lib/wsl/lib:/usr/local/nvidia/bin:/usr/local/cuda/bin"
 FIELDS = "index,name,compute_cap,memory.total,memory.free,driver_version,uuid"

@@ -5,10 +5,11 @@ from typing import Protocol
 from llamarig.common import gguf, gitremote
 from llamarig.common.commands import Result
 from llamarig.protocol.backup import HostBackup
-from llamarig.protocol.facts import Facts, Incident, Questions
+from llamarig.protocol.facts import Facts, Questions
 from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
 from llamarig.protocol.gauges import Gauges
+from llamarig.protocol.health import Incident
 from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover, Loan
 from llamarig.protocol.logs import LogChunk
 from llamarig.protocol.pins import ModelPin

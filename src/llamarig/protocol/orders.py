@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from llamarig.common.errors import InputError, RigError
-from llamarig.protocol.facts import UNWELL, ServiceFacts
+from llamarig.protocol.facts import ServiceFacts
+from llamarig.protocol.health import UNWELL
 from llamarig.protocol.jobs import Activation
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Pause, State, Wanted

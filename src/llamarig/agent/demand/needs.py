@@ -3,7 +3,7 @@
 import collections
 
 from llamarig.agent.store.residency import Need
-from llamarig.protocol.facts import Cards
+from llamarig.protocol.cards import Cards
 from llamarig.protocol.spec import RAM, Footprint, Spec
 from llamarig.protocol.state import Figures, Generation, Record
 

@@ -12,7 +12,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import gpus, processes
 from llamarig.agent.system.processes import Process
 from llamarig.common.errors import RigError
-from llamarig.protocol.facts import Cards, Holder, by_card
+from llamarig.protocol.cards import Cards, Holder, by_card
 from llamarig.protocol.spec import RAM, Spec
 from llamarig.protocol.state import State, Wanted
 

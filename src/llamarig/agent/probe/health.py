@@ -12,7 +12,7 @@ from llamarig.agent.system import nvidia
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.vitals import WORKING_SHARE_OF_A_CORE
 from llamarig.protocol import shortcomings
-from llamarig.protocol.facts import Condition, Watch
+from llamarig.protocol.health import Condition, Watch
 from llamarig.protocol.spec import Kind
 from llamarig.protocol.state import Proof, Record
 

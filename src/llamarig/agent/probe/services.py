@@ -14,8 +14,10 @@ from llamarig.agent.watchdog import supervision
 from llamarig.common.background import Background
 from llamarig.common.errors import RigError
 from llamarig.protocol import shortcomings
-from llamarig.protocol.facts import Holder, ServiceFacts, Watch
+from llamarig.protocol.cards import Holder
+from llamarig.protocol.facts import ServiceFacts
 from llamarig.protocol.foreign import ForeignServer
+from llamarig.protocol.health import Watch
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import State, Wanted
 

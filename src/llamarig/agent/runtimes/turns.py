@@ -10,7 +10,7 @@ from llamarig.agent.store import notes
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia, processes, systemctl
 from llamarig.common import commands, files
-from llamarig.protocol.facts import UNWELL
+from llamarig.protocol.health import UNWELL
 from llamarig.protocol.names import slug
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Wanted

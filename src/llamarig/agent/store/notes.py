@@ -10,7 +10,7 @@ from llamarig.agent.store import journal
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files, signatures, wire
 from llamarig.common.signatures import Signature
-from llamarig.protocol.facts import Incident, Watch
+from llamarig.protocol.health import Incident, Watch
 from llamarig.protocol.logs import TIME_FORMAT, LogLine
 from llamarig.protocol.names import slug
 from llamarig.protocol.spec import Spec

@@ -4,7 +4,7 @@ from llamarig.agent.store import journal, notes
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import machine
 from llamarig.common import wire
-from llamarig.protocol.facts import Incident
+from llamarig.protocol.health import Incident
 from llamarig.protocol.logs import LogLine
 from llamarig.protocol.state import Generation, Record, State
 from llamarig.protocol.timeline import EVIDENCE_LINES, Event

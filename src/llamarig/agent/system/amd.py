@@ -7,7 +7,7 @@ from pathlib import Path
 
 from llamarig.agent.system import processes
 from llamarig.common import files
-from llamarig.protocol.facts import AmdGpu, Holder
+from llamarig.protocol.cards import AmdGpu, Holder
 from llamarig.protocol.gauges import Sensors
 
 CLASSES = Path("/sys/class")

@@ -8,7 +8,7 @@ from llamarig.agent.system import amd, gpus, nvidia, processes
 from llamarig.agent.system.processes import Process
 from llamarig.common import files
 from llamarig.common.background import Background
-from llamarig.protocol.facts import AmdGpu, Gpu, Holder
+from llamarig.protocol.cards import AmdGpu, Gpu, Holder
 from llamarig.protocol.gauges import Gauges, Memory, Sensors
 from llamarig.protocol.spec import RAM
 

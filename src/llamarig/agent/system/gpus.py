@@ -9,7 +9,7 @@ import stat
 import struct
 
 from llamarig.agent.system import amd, machine, nvidia
-from llamarig.protocol.facts import Cards, GpuNode, Holder
+from llamarig.protocol.cards import Cards, GpuNode, Holder
 
 KFD = "/dev/kfd"
 FOR_EVERYONE = stat.S_IROTH | stat.S_IWOTH

@@ -8,7 +8,7 @@ import shutil
 from llamarig.agent.system import processes
 from llamarig.common import commands, files
 from llamarig.protocol import nvidia_smi
-from llamarig.protocol.facts import Holder, Nvidia, Power
+from llamarig.protocol.cards import Holder, Nvidia, Power
 from llamarig.protocol.gauges import Sensors
 from llamarig.protocol.names import UVM_NODE
 

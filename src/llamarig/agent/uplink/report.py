@@ -16,8 +16,8 @@ from llamarig.agent.system import processes
 from llamarig.agent.system.processes import Process
 from llamarig.common import files
 from llamarig.common.errors import RigError
-from llamarig.protocol.facts import Watch
 from llamarig.protocol.gateway import HostWord, Uplink, Usage
+from llamarig.protocol.health import Watch
 from llamarig.protocol.state import Proof, Record, State, Wanted
 
 TIMEOUT = 3

@@ -7,7 +7,7 @@ import time
 from llamarig.agent.system import nvidia
 from llamarig.common import signatures
 from llamarig.common.signatures import Signature
-from llamarig.protocol.facts import Nvidia
+from llamarig.protocol.cards import Nvidia
 
 
 class GpuWatch:

@@ -10,7 +10,7 @@ from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.alerts import Alerts
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.agent.watchdog.monitor import Monitor
-from llamarig.protocol.facts import Nvidia
+from llamarig.protocol.cards import Nvidia
 
 SAMPLE_SECONDS = 10
 WINDOW_SAMPLES = 60

@@ -13,8 +13,8 @@ from llamarig.agent.system import processes
 from llamarig.agent.watchdog.monitor import Monitor
 from llamarig.common.errors import RigError
 from llamarig.protocol import usage
-from llamarig.protocol.facts import Condition
 from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.health import Condition
 from llamarig.protocol.spec import WatchdogSettings
 from llamarig.protocol.usage import DayTotal
 

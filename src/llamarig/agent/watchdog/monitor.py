@@ -36,7 +36,7 @@ from llamarig.common import files, signatures
 from llamarig.common.errors import RigError
 from llamarig.common.signatures import Signature
 from llamarig.protocol import failures, shortcomings
-from llamarig.protocol.facts import Condition, Incident, Watch
+from llamarig.protocol.health import Condition, Incident, Watch
 from llamarig.protocol.logs import LogLine
 from llamarig.protocol.state import Record, State, Wanted
 

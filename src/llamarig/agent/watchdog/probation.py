@@ -7,7 +7,7 @@ import time
 from llamarig.agent.activation import rejection
 from llamarig.agent.jobs import runner
 from llamarig.agent.store.rig import Rig
-from llamarig.protocol.facts import Incident, Watch
+from llamarig.protocol.health import Incident, Watch
 from llamarig.protocol.jobs import REVERT, UPDATES, Activation, Failure, HubAccess, Job
 from llamarig.protocol.state import Record
 

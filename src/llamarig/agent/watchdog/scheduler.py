@@ -16,7 +16,7 @@ from llamarig.agent.uplink import report
 from llamarig.agent.watchdog.gpu import GpuWatch
 from llamarig.common import files
 from llamarig.common.background import Background
-from llamarig.protocol.facts import Cards
+from llamarig.protocol.cards import Cards
 from llamarig.protocol.gateway import Usage
 from llamarig.protocol.spec import Demand
 from llamarig.protocol.state import State, Wanted

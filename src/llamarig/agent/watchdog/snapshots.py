@@ -12,8 +12,8 @@ from llamarig.agent.watchdog.errands import Errands
 from llamarig.agent.watchdog.monitor import Monitor
 from llamarig.common import wire
 from llamarig.common.errors import RigError
-from llamarig.protocol.facts import Watch
 from llamarig.protocol.gateway import Uplink
+from llamarig.protocol.health import Watch
 from llamarig.protocol.model_names import model_and_quant
 from llamarig.protocol.page import IDLE_HOLD_SECONDS, MOST_EVENTS, Reply, ServiceSnapshot, Snapshot
 from llamarig.protocol.state import Record

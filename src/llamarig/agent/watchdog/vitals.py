@@ -12,7 +12,7 @@ from llamarig.agent.system import nvidia
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.agent.watchdog.logwatch import LogWatch
-from llamarig.protocol.facts import Condition
+from llamarig.protocol.health import Condition
 
 WORKING_SHARE_OF_A_CORE = 0.05
 FATAL_PATIENCE = 10

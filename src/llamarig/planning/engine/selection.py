@@ -12,7 +12,8 @@ from llamarig.config.flags import Args
 from llamarig.config.services import Service
 from llamarig.planning.engine import cuda, dialect
 from llamarig.planning.probed import ProbedHost
-from llamarig.protocol.facts import Facts, Gpu
+from llamarig.protocol.cards import Gpu
+from llamarig.protocol.facts import Facts
 from llamarig.protocol.names import slug
 from llamarig.protocol.pins import UNRESOLVED, EnginePin
 from llamarig.protocol.spec import Backend, Kind, RuntimeName

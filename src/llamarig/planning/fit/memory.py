@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping
 
 from llamarig.planning.fit.placement import RAM
 from llamarig.planning.service.planned import Request
-from llamarig.protocol.facts import AmdGpu, Facts, Gpu
+from llamarig.protocol.cards import AmdGpu, Gpu
+from llamarig.protocol.facts import Facts
 
 DRIVER_MIB = 450  # of nvidia-smi's total, which is never free
 NOTICED_MIB = 200

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from llamarig.planning.provision import packages
 from llamarig.planning.provision.step import Command, Step, write
 from llamarig.planning.service.planned import PlannedService
-from llamarig.protocol.facts import Facts, GpuNode
+from llamarig.protocol.cards import GpuNode
+from llamarig.protocol.facts import Facts
 from llamarig.protocol.names import memlock_file
 
 GPU_GROUPS = {"render", "video"}

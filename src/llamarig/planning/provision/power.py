@@ -5,7 +5,7 @@ from llamarig.planning import ownership
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.provision.step import Command, Step, write
 from llamarig.protocol import unitfile
-from llamarig.protocol.facts import Power
+from llamarig.protocol.cards import Power
 from llamarig.protocol.names import POWER_UNIT, POWER_UNIT_FILE
 
 # Its first command fails until the driver is there. systemd passes over the settings that begin with X-.

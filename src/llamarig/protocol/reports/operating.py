@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from llamarig.protocol.alerting import Delivery
-from llamarig.protocol.facts import Condition, is_well
 from llamarig.protocol.gauges import Gauges
+from llamarig.protocol.health import Condition, is_well
 from llamarig.protocol.logs import LogLine
 from llamarig.protocol.spec import Load, RuntimeName
 

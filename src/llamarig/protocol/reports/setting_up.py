@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from llamarig.common import wire
-from llamarig.protocol.facts import AmdGpu, Gpu, Toolkit
+from llamarig.protocol.cards import AmdGpu, Gpu
+from llamarig.protocol.facts import Toolkit
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A machine, the roles that fit it, the doctor's findings, and the catalogue."""
 
-from llamarig.protocol.facts import Gpu
+from llamarig.protocol.cards import Gpu
 from llamarig.protocol.reports.setting_up import Examination, Listing, Machine, Proposals
 from llamarig.tasks import terminal
 

@@ -4,8 +4,8 @@ import dataclasses
 
 from llamarig.connections.session import Session
 from llamarig.planning import differences, ownership
-from llamarig.protocol.facts import Incident
 from llamarig.protocol.gateway import Route
+from llamarig.protocol.health import Incident
 from llamarig.protocol.model_names import model_and_quant
 from llamarig.protocol.reports import ByService, moment
 from llamarig.protocol.reports.operating import Incidents, NotDeployed, ServiceStatus, ShownIncident, Status

@@ -9,7 +9,7 @@ from llamarig.agent.system import gpus, machine
 from llamarig.agent.system.processes import Process
 from llamarig.common import signatures
 from llamarig.protocol import shortcomings
-from llamarig.protocol.facts import by_card
+from llamarig.protocol.cards import by_card
 from llamarig.protocol.spec import Spec
 
 # When too little on the GPU fails the gate. Earlier services were admitted without that, and must still start.

@@ -1,0 +1,59 @@
+"""How a service is doing, and what the watchdog has noted of it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from llamarig.protocol.logs import LogLine
+from llamarig.protocol.spec import Load
+from llamarig.protocol.state import Proof
+
+Condition = Literal["healthy", "loading", "sleeping", "stopped", "failing", "blocked", "paused", "idle"]
+UNWELL = ("stopped", "failing", "blocked")  # what `start` and `deploy` mend
+
+
+def is_well(condition: Condition, load: Load) -> bool:
+    """Loading is everyday work for a service that does it on demand."""
+    return condition in ("healthy", "sleeping", "paused", "idle") or (condition, load) == ("loading", "on_demand")
+
+
+@dataclass
+class Watch:
+    """The watchdog's view of one service."""
+
+    generation: int = 0
+    activated: float = 0
+    condition: Condition = "loading"
+    reason: str = ""
+    restarts: int = 0
+    streak: int = 0  # failures since it last stayed up
+    failures: int = 0  # of this generation
+    alerted: bool = False
+    resume_at: float = 0  # when a pause that the watchdog made ends
+    tokens_per_second: float | None = None
+    draft_acceptance: float | None = None
+    gpu_share: float | None = None  # where it is short of what was planned
+    proof: Proof | None = None  # where the watchdog has asked since the gate did
+    boot: str = ""  # in which it was last known to run
+
+
+@dataclass(frozen=True)
+class Incident:
+    at: float
+    kind: str
+    build: str
+    generation: int
+    what: str
+    cause: str = ""
+    remedy: str = ""
+    log: str = ""
+    count: int = 1  # repeats in a row are kept as one
+    log_times: list[float | None] = field(default_factory=list)  # of its lines, where they are from the server's log
+
+    @property
+    def summary(self) -> str:
+        return f"{self.what} {self.cause}".strip()
+
+    @property
+    def evidence(self) -> list[LogLine]:
+        lines = self.log.split("\n") if self.log else []
+        return [LogLine(at, text) for at, text in zip(self.log_times or [None] * len(lines), lines, strict=False)]
