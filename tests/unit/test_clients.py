@@ -5,7 +5,7 @@ import json
 import pytest
 
 from llamarig.protocol import clients
-from llamarig.protocol.reports.operating import Endpoint
+from llamarig.protocol.reports.connecting import Endpoint
 
 
 def endpoint(model, url="http://lab:8000", **more):

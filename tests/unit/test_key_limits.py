@@ -3,7 +3,7 @@
 import pytest
 
 from llamarig.common.errors import InputError
-from llamarig.workflows.operating import keys
+from llamarig.workflows.connecting import keys
 
 
 @pytest.mark.parametrize(

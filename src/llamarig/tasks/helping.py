@@ -12,13 +12,14 @@ from invoke.parser.context import ParserContext
 from invoke.tasks import Task
 
 from llamarig.common.errors import InputError, suggest
-from llamarig.tasks import deploying, keeping, measuring, operating, seeing, setting_up, terminal, updating
+from llamarig.tasks import connecting, deploying, keeping, measuring, operating, seeing, setting_up, terminal, updating
 from llamarig.tasks.definition import RigTask, task
 
 GROUPS = {
     "Set up": setting_up,
     "Deploy": deploying,
     "Operate": operating,
+    "Connect": connecting,
     "See": seeing,
     "Update": updating,
     "Back up": keeping,

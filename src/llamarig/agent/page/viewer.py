@@ -16,7 +16,7 @@ from llamarig.common.errors import InputError, RigError
 from llamarig.protocol import clients, endpoints, usage
 from llamarig.protocol.gateway import Inspection
 from llamarig.protocol.page import MOST_EVENTS, Action, Errand
-from llamarig.protocol.reports.operating import Connections
+from llamarig.protocol.reports.connecting import Connections
 from llamarig.protocol.reports.seeing import LabEvent
 from llamarig.protocol.usage import Request
 

@@ -1,4 +1,4 @@
-"""The reports of status, why, connect and key."""
+"""The reports of status and why."""
 
 from dataclasses import dataclass
 
@@ -87,57 +87,3 @@ class Incidents:
     state: Condition
     reason: str
     incidents: list[ShownIncident]  # newest first
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    """What the settings of clients are made from."""
-
-    url: str
-    model: str
-    context: int | None  # of one slot
-    key: str  # shell text
-    refuses_late_system: bool = False
-    task: str = "chat"  # the kind of its gate
-    takes_images: bool = False
-
-
-@dataclass(frozen=True)
-class ClientSettings:
-    url: str
-    context: int | None
-    export: str  # the line that sets the key's variable
-    clients: dict[str, str]
-    warnings: list[str]
-
-
-@dataclass(frozen=True)
-class Connections:
-    services: dict[str, ClientSettings]
-    clients: dict[str, str]  # for all of the models together
-
-
-@dataclass(frozen=True)
-class NewKey:
-    name: str
-    key: str
-
-
-@dataclass(frozen=True)
-class RevokedKey:
-    revoked: str
-
-
-@dataclass(frozen=True)
-class ListedKey:
-    added: str
-    requests: int
-    models: list[str] | None  # these three are its limits
-    at_once: int | None
-    last_day: str | None
-    admin: bool
-
-
-@dataclass(frozen=True)
-class Keys:
-    keys: dict[str, ListedKey]  # by person

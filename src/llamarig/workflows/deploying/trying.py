@@ -19,7 +19,7 @@ from llamarig.planning import visitor
 from llamarig.planning.plan import Scope
 from llamarig.protocol import orders
 from llamarig.protocol.jobs import SERVING, HubAccess, Job, JobStatus, Tryout
-from llamarig.protocol.reports.operating import Endpoint
+from llamarig.protocol.reports.connecting import Endpoint
 from llamarig.protocol.spec import TRYOUT_PREFIX, Spec
 from llamarig.workflows.deploying import deploy
 from llamarig.workflows.steps import converging, gathering, jobs, visitors

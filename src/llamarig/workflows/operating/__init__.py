@@ -1,1 +1,1 @@
-"""status, logs, why, start, stop, restart, cancel, switch, connect and key."""
+"""status, logs, why, start, stop, restart, pause, cancel and switch."""

@@ -11,7 +11,7 @@ from llamarig.planning.provision.host import haproxy_step
 from llamarig.planning.service import haproxy
 from llamarig.protocol.gateway import GATEWAY, GatewayChange
 from llamarig.protocol.reports.seeing import PageLink
-from llamarig.workflows.operating import keys
+from llamarig.workflows.connecting import keys
 from llamarig.workflows.steps import provisioning
 
 USUAL_PORT = 8000

@@ -3,7 +3,7 @@
 from llamarig.connections.session import Session
 from llamarig.protocol.endpoints import at_a_gateway
 from llamarig.protocol.gateway import GATEWAY
-from llamarig.protocol.reports.operating import Endpoint
+from llamarig.protocol.reports.connecting import Endpoint
 
 
 def endpoints(session: Session, only: str, direct: bool) -> list[Endpoint]:

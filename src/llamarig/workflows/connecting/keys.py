@@ -14,7 +14,7 @@ from llamarig.config.validation import listed
 from llamarig.connections.session import Session
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Key, Limits
 from llamarig.protocol.reports import moment
-from llamarig.protocol.reports.operating import Keys, ListedKey, NewKey, RevokedKey
+from llamarig.protocol.reports.connecting import Keys, ListedKey, NewKey, RevokedKey
 from llamarig.workflows.steps import activating
 
 KEY = r"(?!#)[!-~]{1,1024}"

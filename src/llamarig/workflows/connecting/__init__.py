@@ -1,0 +1,1 @@
+"""connect and key."""
