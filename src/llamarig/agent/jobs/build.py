@@ -7,7 +7,7 @@ from pathlib import Path
 
 from llamarig.agent.jobs import build_steps, checkout, conda, webpage
 from llamarig.agent.jobs.context import Context
-from llamarig.agent.system import machine, processes
+from llamarig.agent.system import background, machine, processes
 from llamarig.common import commands, files, signatures
 from llamarig.common.errors import BrokenEngine, Cancelled, RigError
 from llamarig.protocol.jobs import ALL_KERNELS, CHOSEN_KERNELS, Build
@@ -18,7 +18,7 @@ RESERVE_MIB = 1024
 
 
 def run(context: Context, work: Build) -> None:
-    processes.yield_to_others()
+    background.yield_to_others()
     if work.toolkit:
         conda.run(context, work.toolkit)
     context.phase("waiting for another build")

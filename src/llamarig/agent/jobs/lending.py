@@ -20,7 +20,7 @@ from llamarig.agent.jobs import partial, runner
 from llamarig.agent.jobs.partial import Span
 from llamarig.agent.store import made
 from llamarig.agent.store.rig import Rig
-from llamarig.agent.system import disk, processes, sockets
+from llamarig.agent.system import background, disk, sockets
 from llamarig.agent.system.processes import Process
 from llamarig.common import files
 from llamarig.protocol.jobs import Loan
@@ -46,7 +46,7 @@ def lend(rig: Rig, name: str, pin: ModelPin, borrower: str) -> Loan | None:
     if not (address and holding):
         return None
     with _Server(address, holding) as server:
-        processes.fork_away(server.serve_until_returned)
+        background.fork_away(server.serve_until_returned)
         return Loan(name, address, server.server_address[1], server.token)
 
 

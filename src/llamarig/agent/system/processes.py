@@ -6,10 +6,9 @@ import os
 import re
 import selectors
 import signal
-import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -254,45 +253,6 @@ def end(members: list[Process], grace: float) -> None:
         if commands.wait_until(lambda: not any(member.alive for member in members), patience):
             return
     raise RigError(f"Process {members[0].pid} survived SIGKILL.", "It is stuck in a driver: reboot the host.")
-
-
-def yield_to_others() -> None:
-    """This process and its children come last for the processor and the disk, and first for an OOM kill."""
-    os.nice(19)
-    # Where the kernel groups by session, a process's own niceness counts for nothing.
-    with contextlib.suppress(OSError):
-        Path("/proc/self/autogroup").write_text("19")
-    commands.run(["ionice", "--class", "2", "--classdata", "7", "--pid", str(os.getpid())])
-    Path("/proc/self/oom_score_adj").write_text("1000")
-
-
-def detach(
-    argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path, pid_file: Path | None = None
-) -> subprocess.Popen[bytes]:
-    """Starts a process that outlives this one and its SSH session, and writes it down."""
-    log.parent.mkdir(exist_ok=True, mode=0o700)
-    with log.open("ab") as output:
-        child = subprocess.Popen(
-            argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env, cwd=cwd, start_new_session=True
-        )
-    if pid_file and (process := Process.find(child.pid)):
-        process.record(pid_file)
-    threading.Thread(target=child.wait, daemon=True).start()  # leaves no zombie while we live
-    return child
-
-
-def fork_away(work: Callable[[], object]) -> None:
-    """Does it in a copy of this process, which outlives it and its SSH session. It needs nothing on the disk."""
-    if os.fork():
-        return
-    try:
-        os.setsid()
-        nowhere = os.open(os.devnull, os.O_RDWR)
-        for stream in (0, 1, 2):
-            os.dup2(nowhere, stream)
-        work()
-    finally:
-        os._exit(0)
 
 
 def when_ended(process: Process, call: Callable[[], object]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from llamarig.agent.runtimes import process
 from llamarig.agent.store.rig import PYTHON, Rig
-from llamarig.agent.system import processes, systemctl
+from llamarig.agent.system import background, systemctl
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files
 from llamarig.common.errors import RigError
@@ -70,7 +70,7 @@ def ensure(rig: Rig, supervisor: str) -> None:
         systemctl.run("start", rig.names.watchdog_unit)
     else:
         remove(rig)
-        processes.detach(command, log, process.inherited(), rig.root, rig.run_file("watchdog.pid"))
+        background.detach(command, log, process.inherited(), rig.root, rig.run_file("watchdog.pid"))
     if not commands.wait_until(lambda: running(rig) == wanted, START_SECONDS):
         raise RigError("The watchdog did not start.", "The end of its log follows.", files.tail(log, 20))
 

@@ -13,7 +13,7 @@ from llamarig.agent.jobs.context import Context
 from llamarig.agent.runtimes import process
 from llamarig.agent.runtimes.api import LOOPBACK
 from llamarig.agent.runtimes.base import Runtime
-from llamarig.agent.system import processes
+from llamarig.agent.system import background, processes
 from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.protocol import secrets
@@ -57,7 +57,7 @@ def run(context: Context, runtime: Runtime, figures: Figures) -> None:
 def _exit_status(spec: Spec, argv: list[str], env: dict[str, str], log: Path) -> int | None:
     """None where it took too long. Nothing that it has started outlives it."""
     try:
-        child = processes.detach(argv, log, env, cwd=log.parent)
+        child = background.detach(argv, log, env, cwd=log.parent)
     except OSError as error:
         cause = f"The {NAME} of {spec.name} cannot be started: {error.strerror}."
         raise RigError(cause, "Check that the host has the program that its first line names.") from None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from llamarig.agent.runtimes import process
 from llamarig.agent.runtimes.foreign import keepers
-from llamarig.agent.system import docker, processes, systemctl
+from llamarig.agent.system import background, docker, systemctl
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands
 from llamarig.common.errors import RigError
@@ -55,7 +55,7 @@ def bring_back(old: ForeignLaunch, log: Path) -> None:
     if not keeper:
         running = Process.from_identity(old.identity)
         if not (running and running.alive):
-            processes.detach(old.argv, log, process.inherited() | old.env, Path(old.folder))
+            background.detach(old.argv, log, process.inherited() | old.env, Path(old.folder))
         return
     found = _commands(keeper, old.startup)
     if old.server.pids:
