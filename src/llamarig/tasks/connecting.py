@@ -7,7 +7,7 @@ from invoke.context import Context
 from llamarig.common.errors import InputError, suggest
 from llamarig.tasks import terminal
 from llamarig.tasks.definition import is_dry, task
-from llamarig.tasks.visit import Visit, gateways
+from llamarig.tasks.visit import Visit
 
 KEY_ACTIONS = ("add", "limit", "list", "revoke")
 ADD_TO_A_HOST = "key add --direct --stdin --host NAME"
@@ -37,7 +37,9 @@ def connect(
     def gather(session: Session) -> Connections:
         return clients.connections(workflow.endpoints(session, service, direct), client)
 
-    Visit("connect", host or gateways(required=False), json=json).report(gather, views.settings)
+    visit = Visit("connect", host, json=json)
+    visit.default_to_gateways(required=False)
+    visit.report(gather, views.settings)
 
 
 @task(
@@ -92,7 +94,8 @@ def key(
         raise InputError("`key limit` needs a limit.", "Give --models, --requests, --until, --admin or --no-admin.")
     if action in ("list", "revoke") and limits.given:
         raise InputError(f"`key {action}` takes no limits.", f"To change them: key limit {person or 'NAME'} ...")
-    visit = Visit("key", host or gateways(otherwise=f"For a host's own servers: {ADD_TO_A_HOST}"), json=json)
+    visit = Visit("key", host, json=json)
+    visit.default_to_gateways(otherwise=f"For a host's own servers: {ADD_TO_A_HOST}")
     if stdin:
         adopted = keys.make(person, keys.as_typed(_read_key()))
         visit.report(lambda each: keys.adopt(each, adopted, limits), views.keys)

@@ -6,7 +6,7 @@ from invoke.context import Context
 
 from llamarig.common.errors import InputError, RigError
 from llamarig.tasks.definition import task
-from llamarig.tasks.visit import Visit, gateways
+from llamarig.tasks.visit import Visit
 
 MOST_REQUESTS = 10_000
 
@@ -70,7 +70,8 @@ def usage(
     if not 1 <= lines <= MOST_REQUESTS:
         raise InputError(f"--lines cannot be {lines}.", f"Give a number from 1 to {MOST_REQUESTS}.")
     start = times.since(since)
-    visit = Visit("usage", host or gateways(), json=json)
+    visit = Visit("usage", host, json=json)
+    visit.default_to_gateways()
     outcomes = visit.each(lambda each: workflow.ask(each, start, person, model, lines if recent else 0))
     if recent:
         visit.sum_up(outcomes, workflow.report(outcomes), views.requests)

@@ -56,6 +56,16 @@ class Visit:
             self._mention_skipped(pattern)
         return hosts
 
+    def default_to_gateways(self, required: bool = True, otherwise: str = "") -> None:
+        """Where no host was named. `otherwise` is a second remedy for a lab that has no gateway."""
+        if self._pattern:
+            return
+        gateways = self.lab.project.gateways
+        if required and not gateways:
+            remedy = f"Give one `rig_gateway: {{port: 8000}}`, and deploy it. {otherwise}"
+            raise InputError("No host has a gateway.", remedy.strip())
+        self._pattern = ",".join(gateways) or "all"
+
     def one_host(self, what: str) -> "Host":
         if len(self.hosts) > 1:
             raise InputError(f"{what} is for one host at a time.", "Name it with --host.")
@@ -143,16 +153,6 @@ class Visit:
         from llamarig.tasks.voice import HostVoice
 
         return self._voices.setdefault(host, HostVoice(host, stderr=self._json))
-
-
-def gateways(required: bool = True, otherwise: str = "") -> str:
-    """Their hosts, as --host takes them; or all hosts. `otherwise` is a second remedy for a lab that has none."""
-    from llamarig.config.project import Project
-
-    if not (hosts := Project.find(Path.cwd()).gateways) and required:
-        remedy = f"Give one `rig_gateway: {{port: 8000}}`, and deploy it. {otherwise}"
-        raise InputError("No host has a gateway.", remedy.strip())
-    return ",".join(hosts) or "all"
 
 
 def finish(outcomes: Mapping[str, object], bad: bool = False) -> None:
