@@ -75,6 +75,7 @@ class Hub:
         self.faults = []  # one for each coming transfer: corrupt, cut, stall, or one that `_refuses` knows
         self.lookup_faults = []  # one for each other request
         self.ignores_ranges = False
+        self.lists_commits = True  # a mirror may list files only by branch
         self.bytes_per_second = 0  # of each transfer
         self.sent = 0  # bytes, by transfers
         self.stalled, self.resume = threading.Event(), threading.Event()
@@ -109,6 +110,8 @@ class Hub:
         if (named or "main") not in self.repos[repo]:
             return reply(request, 404, X_Error_Code="RevisionNotFound")
         revision, contents = self.repos[repo][named or "main"]
+        if kind == "tree" and named == revision and not self.lists_commits:
+            return reply(request, 404)
         if kind == "tree":
             return reply(request, 200, [_entry(name, file, self.claimed_size) for name, file in contents.items()])
         if kind != "resolve":

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness import faults, ggufs, parts
+from harness import faults, ggufs, parts, web
 from harness.project import eventually
 from llamarig.agent.jobs import partial
 
@@ -76,6 +76,18 @@ def test_looking_a_model_up_outlasts_trouble_at_every_step(local, hub, chat):
 def test_a_lookup_that_keeps_failing_names_the_cause(local, hub, chat, fault, said):
     hub.lookup_faults, local.env["LLAMARIG_HUB_PATIENCE"] = [fault] * 20, "0.5s"
     assert said in local.run("plan", 1).err
+
+
+def test_a_mirror_that_lists_only_branches_gives_the_files_of_one_commit(local, hub, chat):
+    def moving_on(request):
+        hub(request)
+        if "/tree/main" in request.path and not newer:
+            newer.append(hub.publish(REPO, {"renamed-Q8_0.gguf": parts.model()}))
+
+    hub.lists_commits, newer = False, []
+    with web.serving(moving_on) as local.env["HF_ENDPOINT"]:
+        local.deploy("--prepare")
+    assert [path.parts[-2:] for path in local.rig_root.glob("models/**/*.gguf")] == [(newer[0], "renamed-Q8_0.gguf")]
 
 
 def test_free_disk_is_checked_first(local, hub, chat):

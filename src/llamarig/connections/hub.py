@@ -88,18 +88,32 @@ def _patience_seconds() -> float:
 
 @functools.cache
 def _listing(repo: str, revision: str) -> tuple[str, list[PinnedFile]]:
-    api = HfApi()
     try:
-        commit = api.model_info(repo, revision=revision or None).sha or ""
-        entries = [
-            each for each in api.list_repo_tree(repo, recursive=True, revision=commit) if isinstance(each, RepoFile)
-        ]
+        commit = _commit_of(repo, revision)
+        entries = _files_at(repo, commit, revision)
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
         raise Trouble("what came is no answer of the Hub's") from None
     for name in (commit, *(each.path for each in entries)):
         if {"", ".."} & set(name.split("/")):  # it would lead out of the model's folder
             raise RigError(f"The Hub names a file or revision {name!r} in {repo}.", "Check HF_ENDPOINT.")
     return commit, [_pinned(each) for each in entries]
+
+
+def _commit_of(repo: str, revision: str) -> str:
+    return HfApi().model_info(repo, revision=revision or None).sha or ""
+
+
+def _files_at(repo: str, commit: str, revision: str) -> list[RepoFile]:
+    """Some mirrors list files only by the name of the revision, which may move meanwhile."""
+    try:
+        entries = list(HfApi().list_repo_tree(repo, recursive=True, revision=commit))
+    except errors.HfHubHTTPError as error:
+        if error.response.status_code != 404:
+            raise
+        entries = list(HfApi().list_repo_tree(repo, recursive=True, revision=revision or None))
+        if _commit_of(repo, revision) != commit:
+            raise Trouble("the repository changed while it was read") from None
+    return [each for each in entries if isinstance(each, RepoFile)]
 
 
 def _pinned(file: RepoFile) -> PinnedFile:
