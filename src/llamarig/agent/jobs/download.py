@@ -60,7 +60,7 @@ def _is_converted(context: Context, path: Path, verify: bool) -> bool:
 
 
 def _sha256(context: Context, path: Path) -> str:
-    context.phase(f"hashing {path.name}", path.stat().st_size, "bytes")
+    context.phase("hashing the converted model", path.stat().st_size, "bytes")
     return hashing.Checksum(PinnedFile(path.name, 0, "unknown")).add_file(path, context.advance).digest
 
 
@@ -97,6 +97,7 @@ def _download_file(context: Context, hub: sources.Hub, pin: ModelPin, file: Pinn
 
 
 def _convert(context: Context, pin: ModelPin) -> None:
+    context.phase("downloaded")  # or its 100% would be shown for what follows
     libraries.provide(context, libraries.GGUF)
     from llamarig.agent.jobs import convert
 
