@@ -27,9 +27,10 @@ def add(rig: Rig, kind: EventKind, service: str, what: str, evidence: Sequence[L
             files.write_atomic(file(rig), files.read(file(rig))[-MAX_BYTES // 2 :].partition("\n")[2])
 
 
-def read(rig: Rig) -> list[Event]:
+def read(rig: Rig, latest: int | None = None) -> list[Event]:
     events = []
-    for line in files.read(file(rig)).split("\n"):
+    lines = files.read(file(rig)).split("\n")
+    for line in lines[-latest:] if latest else lines:
         with contextlib.suppress(ValueError, TypeError):
             events.append(wire.loads(Event, line))
     return events

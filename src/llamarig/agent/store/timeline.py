@@ -10,14 +10,15 @@ from llamarig.protocol.state import Generation, Record, State
 from llamarig.protocol.timeline import EVIDENCE_LINES, Event
 
 
-def events(rig: Rig, state: State) -> list[Event]:
+def events(rig: Rig, state: State, latest: int | None = None) -> list[Event]:
     """Oldest first. The journal has every incident, and a service's own file the evidence for the latest."""
-    found = {(event.at, event.service): event for event in journal.read(rig)}
+    found = {(event.at, event.service): event for event in journal.read(rig, latest)}
     for name, record in state.services.items():
         own = [_of_incident(name, incident) for incident in notes.incidents(rig, name)]
         own += [_of_generation(name, record, generation) for generation in record.generations]
         found |= {(event.at, name): event for event in own}
-    return sorted(found.values(), key=lambda event: event.at)
+    in_order = sorted(found.values(), key=lambda event: event.at)
+    return in_order[-latest:] if latest else in_order
 
 
 def version(rig: Rig) -> str:

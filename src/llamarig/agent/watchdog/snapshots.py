@@ -63,7 +63,7 @@ class SnapshotPoll(threading.Thread):
             outcomes=self._errands.outcomes(),
             gauges=gauges.read(self._rig.root, servers) if latest.is_watched else None,
             timeline_version=version,
-            timeline=None if version == latest.timeline_version else timeline.events(self._rig, state)[-MOST_EVENTS:],
+            timeline=None if version == latest.timeline_version else timeline.events(self._rig, state, MOST_EVENTS),
         )
 
 
