@@ -42,6 +42,12 @@ def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machin
         "model loaded" in project.run("logs --service chat --lines 9999").out
     )  # each of the watchdog's looks adds one
 
+    under_sg = machine.processes("agent/current watchdog")
+    assert len(under_sg) == 2
+    machine.sh("systemctl --user restart 'llamarig-*.watchdog.service'", "rig")
+    eventually(lambda: (now := machine.processes("agent/current watchdog")) and not set(now) & set(under_sg))
+    eventually(lambda: project.run("status", None).status == 0)
+
     for fault in ("kill -KILL {}", "timeout 60 python3 - hang {}"):
         pid = project.status("chat")["pid"]
         machine.sh(fault.format(pid), stdin=Path(faults.__file__).read_text())

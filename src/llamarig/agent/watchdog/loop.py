@@ -48,7 +48,10 @@ def watch(rig: Rig, supervisor: str) -> None:
     _note_boot(rig)
     watchdog = Watchdog(rig)
     notes.log(f"started, on agent {rig.agent_digest}")
+    parent = os.getppid()
     for tick in itertools.count():
+        if supervisor == "systemd" and os.getppid() != parent:
+            return  # systemd has ended the `sg` that started us, and takes that for the watchdog
         if not (rig.root / MARKER).exists():
             return
         if not rig.run_file("watchdog.lock").exists() and not _settle_in(rig, supervisor):
