@@ -4,16 +4,15 @@ import re
 
 STEP = re.compile(r"\[(\d+)/(\d+)\] (.*)")  # as NINJA_STATUS has it
 
-# The mean CPU seconds of a step; the first match counts. Only their ratios matter.
+# The mean CPU seconds of a step, by the profile in docs/benchmarks.md. The first match counts. Only ratios matter.
 SECONDS = {
-    r"CUDA object .*/fattn-mma": 50,
-    r"CUDA object .*/fattn-tile-instance": 37,
-    r"CUDA object .*/fattn-vec": 25,
-    r"CUDA object .*/mmq-instance": 25,
+    r"CUDA object .*/mmq-instance": 37,
+    r"CUDA object .*/fattn-mma": 28,
     r"CUDA object .*/mmf-instance": 25,
-    r"CUDA object": 12,
-    r"CXX object .*/models/": 3,
-    r"CXX object": 12,
+    r"CUDA object .*/fattn-tile-instance": 22,
+    r"CUDA object .*/fattn-vec": 17,
+    r"CXX object src/.*/models/": 1,
+    r"(CUDA|CXX) object": 6,
     r"": 1,
 }
 
