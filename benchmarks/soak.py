@@ -1,135 +1,119 @@
-"""100 random faults for two models under streaming load, beside plain `Restart=always` units given the same ones."""
+"""1,000 seeded faults for a whole lab under streaming clients, beside plain `Restart=always` units.
+
+It runs in four parts, each on a fresh lab: `PARTS="1 2" ./run benchmark soak`. A part's result is kept for as long as
+the agent's code is the same, and the summary is of all that are kept.
+"""
 
 import collections
 import contextlib
+import json
 import os
 import random
-import signal
 import statistics
-import sys
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
-import requests
-
-from common import entry, lab, say
-from harness import faults, machines, parts
-from harness.project import http
-from llamarig.agent.jobs import convert
-from llamarig.agent.system.processes import Process
+import soak_faults
+import soak_lab
+from common import say
+from harness import parts
+from llamarig.agent.system import processes
+from llamarig.common import files
 from llamarig.common.commands import wait_until
+from llamarig.connections import agent
 
-KINDS = ("SIGKILL", "SIGSEGV", "SIGTERM", "SIGSTOP", "hang")
-HANGS = KINDS[3:]
-QUICK = {"interval": 0.5, "hang_after": 4}  # so that the run takes minutes; the defaults are measured first
-QUIET_SECONDS = 11  # between two faults of one service; sooner, the watchdog would back off as from a crash loop
-PATIENCE = QUICK["hang_after"] + 15 + 5
-BODY = {"prompt": "Once upon a time", "max_tokens": 24, "stream": True, "ignore_eos": True}
-
-
-def stream(port, tokens=24):
-    with contextlib.suppress(requests.RequestException):
-        return (
-            "[DONE]"
-            in http(
-                "POST", f"http://{box.address}:{port}/v1/completions", json=BODY | {"max_tokens": tokens}, timeout=6
-            ).text
-        )
-    return False
+PARTS = [int(each) for each in os.environ.get("PARTS", "1 2 3 4").split()]
+FAULTS = int(os.environ.get("FAULTS", "250"))  # of each part
+RESULTS = parts.CACHE / "soak" / agent.packed()[0]
+WELL_WITHIN = 120
+PLAIN_WELL_WITHIN = 4  # more, once llamarig's lab is; it loads in under a second
 
 
-def load(port):
-    for _ in range(5000):
-        if done.wait(2):
-            return
-        stream(port)
+def endure(lab, fault, chance):
+    pids, restarts, began = lab.pids(), lab.restarts_on_demand(), time.monotonic()
+    with contextlib.ExitStack() as lab.tracers:
+        strike = fault(lab, chance)
+        wrong = strike.wrong or lab.wait_until_well(WELL_WITHIN)
+        seconds = time.monotonic() - began
+        plain = wait_until(lambda: lab.plain_answers(strike.plain), PLAIN_WELL_WITHIN, 0.5) if strike.plain else None
+        if plain is False or fault is soak_faults.bad_update:
+            soak_faults.mend_plain_unit(lab, strike.plain)
+    changed = [place for place, pid in lab.pids().items() if pid != pids[place]]
+    changed += [place for place, count in lab.restarts_on_demand().items() if (count or 0) > (restarts[place] or 0)]
+    false_restarts = [" ".join(place) for place in changed if place not in strike.may_restart]
+    if wrong or false_restarts:
+        print(lab.project.run("history --timeline --since 3m", None).text, flush=True)
+    if wrong:
+        lab.project.run("deploy --host all", None)
+        assert not (still := lab.wait_until_well(WELL_WITHIN)), still
+    return {
+        "kind": fault.__name__,
+        "what": strike.what,
+        "began": began,
+        "ended": time.monotonic(),
+        "seconds": seconds,
+        "wrong": wrong,
+        "false_restarts": false_restarts,
+        "plain_recovered": plain,
+        "may_fail": strike.may_fail,
+    }
 
 
-def server(port):
-    return next(iter(box.processes(rf"^\S+llama-server .*--port {port}")), None)
+def run_part(number):
+    """One host is spared what would end its watchdog, so that the memory is that of one process from start to end."""
+    seeds, done = random.Random(number), []
+    with soak_lab.running() as lab:
+        spared, lab.exposed = ("h0", "h1") if number % 2 else ("h1", "h0")
+        assert not (wrong := lab.wait_until_well(WELL_WITHIN)), wrong
+        watchdog = lab.watchdog(spared)
+        for at in range(1, FAULTS + 1):
+            chance = random.Random(seeds.random())
+            (fault,) = chance.choices(list(soak_faults.WEIGHTS), list(soak_faults.WEIGHTS.values()))
+            done.append(each := endure(lab, fault, chance))
+            assert watchdog.alive, f"the watchdog of {spared} has ended"
+            each["watchdog_mib"] = processes.memory_mib("VmRSS", f"/proc/{watchdog.pid}/status")  # without its servers
+            verdict = each["wrong"] or f"well after {each['seconds']:.1f} s"
+            say(f"{number}.{at} {each['what']}", f"{verdict}; false restarts: {each['false_restarts'] or 'none'}")
+    outcomes = collections.Counter(request.outcome for request in lab.requests)
+    unexcused = [excuse for request in lab.requests if (excuse := without_excuse(request, done))]
+    result = {"spared": spared, "faults": done, "requests": outcomes, "unexcused": unexcused}
+    files.write_atomic(RESULTS / f"{number}.json", json.dumps(result))
 
 
-def strike(port, kind, patience):
-    """Seconds until a new process began and until it answered; None if none did."""
-    pid, began = server(port), time.monotonic()
-    with parts.running(sys.executable, faults.__file__, kind, pid) if kind == "hang" else contextlib.nullcontext():
-        if kind != "hang":
-            os.kill(pid, getattr(signal, kind))
-        if wait_until(lambda: server(port) not in (None, pid), patience, 0.1):
-            restarted = time.monotonic() - began
-            if wait_until(lambda: stream(port, 1), 30, 0.2):
-                return restarted, time.monotonic() - began
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)  # as its owner would in the morning
-    wait_until(lambda: stream(port, 1), 30, 0.2)
-    return None
+def without_excuse(request, faults):
+    """Describes a request that failed though no fault was on its path."""
+    during = [each for each in faults if each["began"] <= request.ended and request.began <= each["ended"]]
+    excused = [each for each in during if request.model in each["may_fail"]]
+    if request.outcome == "garbage":
+        excused = [each for each in excused if each["kind"] == "garbage"]
+    if request.outcome == "answered" or (excused and request.outcome not in ("wrong model", "hung")):
+        return ""
+    return f"{request.model}: {request.outcome}, during {[each['what'] for each in during]}"
 
 
-def endure(port, kinds, quiet):
-    outcomes = []
-    for kind in kinds:
-        time.sleep(quiet)
-        outcomes.append((kind, strike(port, kind, PATIENCE)))
-        memory.append(watchdog().memory_mib())
-    return outcomes
+def summarise(results):
+    faults = [each for result in results.values() for each in result["faults"]]
+    say("parts", sorted(results))
+    say("recovered", f"{sum(not each['wrong'] for each in faults)} of {len(faults)}")
+    say("false restarts", sum(len(each["false_restarts"]) for each in faults))
+    for kind in (fault.__name__ for fault in soak_faults.WEIGHTS):
+        if found := [each for each in faults if each["kind"] == kind]:
+            seconds = [each["seconds"] for each in found]
+            plain = [each["plain_recovered"] for each in found if each["plain_recovered"] is not None]
+            say(
+                kind,
+                f"{sum(not each['wrong'] for each in found)} of {len(found)}, median {statistics.median(seconds):.0f} "
+                f"s, worst {max(seconds):.0f} s; Restart=always {sum(plain)} of {len(plain)}",
+            )
+    outcomes = collections.Counter()
+    for result in results.values():
+        outcomes.update(result["requests"])
+    say("requests", dict(outcomes))
+    say("failed with no fault on their path", [each for result in results.values() for each in result["unexcused"]])
+    for number, result in sorted(results.items()):
+        mib = [each["watchdog_mib"] for each in result["faults"]]
+        say(f"part {number}: MiB of the watchdog of {result['spared']}, every 25th fault", [mib[0], *mib[24::25]])
 
 
-def watchdog():
-    return Process.find(box.processes("agent/current watchdog")[0])
-
-
-def restarts():
-    return sum(each["restarts"] for each in project.report("status", None)["services"].values())
-
-
-def summarise(label, outcomes):
-    say(f"{label}: recovered", f"{sum(bool(times) for _, times in outcomes)} of {len(outcomes)}")
-    groups = collections.defaultdict(list)
-    for kind, times in outcomes:
-        groups["hangs" if kind in HANGS else kind if kind == "SIGTERM" else "crashes"] += [times] if times else []
-    for group, found in groups.items():
-        figures = [
-            f"median {statistics.median(each):.1f} s, worst {max(each):.1f} s" for each in zip(*found, strict=True)
-        ]
-        say(f"{label}: {len(found)} {group}; new process, and first answer", figures)
-
-
-unquantised = parts.cached(
-    parts.PARTS / "smollm2-f32.gguf",
-    lambda staged: convert.convert(parts.snapshot(parts.MODEL_REPO), staged, "F32", "x"),
-)
-models, done, memory = [machines.inside(each) for each in (parts.model(), unquantised)], threading.Event(), []
-with lab(1) as (project, (box,), _), ThreadPoolExecutor(8) as pool:
-    project.hosts["h0"]["rig_api_key"] = False
-    project.services().update({f"m{at}": entry(8080 + at, model=model) for at, model in enumerate(models)})
-    project.run("deploy --host h0")
-    try:
-        loads = [pool.submit(load, port) for port in (8080, 8081)]
-        time.sleep(10)
-        before = watchdog().cpu_seconds()
-        default_hang = pool.submit(lambda: (time.sleep(30), strike(8080, "hang", 100))[1])
-        time.sleep(120)
-        say("default settings: watchdog, % of a core", (watchdog().cpu_seconds() - before) / 1.2)
-        say("default settings: a hang, new process and first answer, s", default_hang.result())
-
-        for at, (service, model) in enumerate(zip(project.services().values(), models, strict=True)):
-            service["health"] = QUICK
-            command = f"{machines.inside(parts.server())} -m {model} -c 2048 -t 1 --host 0.0.0.0 --port {8090 + at}"
-            box.sh(f"systemd-run -p Restart=always -p StartLimitIntervalSec=0 {command}")
-        project.run("deploy --host h0")
-        loads += [pool.submit(load, port) for port in (8090, 8091)]
-        time.sleep(5)
-        chance, counted = random.Random(4), restarts()
-        plans = [chance.choices(KINDS, k=50) for _ in models]
-        ours = [pool.submit(endure, 8080 + at, plan, QUIET_SECONDS) for at, plan in enumerate(plans)]
-        plain = [pool.submit(endure, 8090 + at, plan, 1) for at, plan in enumerate(plans)]
-        for label, runs in (("llamarig", ours), ("Restart=always", plain)):
-            summarise(label, [outcome for run in runs for outcome in run.result()])
-        say("restarts beyond the faults", restarts() - counted - 100)
-        say(
-            "watchdog MiB after the first, 20th and last fault, and at most",
-            (memory[0], memory[19], memory[-1], max(memory)),
-        )
-    finally:
-        done.set()
+for part in PARTS:
+    run_part(part)
+summarise({int(file.stem): json.loads(file.read_text()) for file in RESULTS.glob("*.json")})
