@@ -28,7 +28,7 @@ def test(context: Context, slow: bool = False, only: str = "") -> None:
     """
     _run(
         context,
-        shlex.join(["pytest", "--numprocesses=2", "--dist=loadgroup", *(["-m", "slow"] if slow else []), "-k", only]),
+        shlex.join(["pytest", "--numprocesses=3", "--dist=loadgroup", *(["-m", "slow"] if slow else []), "-k", only]),
     )
 
 
