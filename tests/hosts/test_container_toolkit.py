@@ -5,6 +5,8 @@ import pytest
 from harness import gpus, machines, nvidia_site
 from harness.images import build, start_docker
 
+pytestmark = pytest.mark.slow
+
 SOURCES = "/etc/apt/sources.list.d"
 OURS = "llamarig-nvidia-container.list"
 THEIRS = "nvidia-container-toolkit.list"
@@ -34,7 +36,6 @@ def test_a_toolkit_behind_a_denied_socket_is_left_alone_and_earlier_harm_is_mend
     box.sh("apt-get update --error-on=any")
 
 
-@pytest.mark.slow
 def test_a_source_that_fails_is_taken_away_and_one_that_works_agrees_with_the_guide(project, box):
     box.sh(f"cd {nvidia_site.FOLDER} && mv InRelease good && echo '<html>' > InRelease")
     said = project.run("provision", 1).err
@@ -48,7 +49,6 @@ def test_a_source_that_fails_is_taken_away_and_one_that_works_agrees_with_the_gu
     box.sh(f"{nvidia_site.GUIDE} apt-get update --error-on=any")
 
 
-@pytest.mark.slow
 def test_the_users_own_source_is_used(project, box):
     box.sh(nvidia_site.GUIDE)
     project.run("provision")

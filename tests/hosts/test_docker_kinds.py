@@ -6,6 +6,8 @@ from harness import machines
 from harness.images import build, start_docker
 from harness.project import answers, eventually
 
+pytestmark = pytest.mark.slow
+
 ROOTLESS = """
 apt-get install -y --no-install-recommends rootlesskit iproute2 slirp4netns uidmap dbus-user-session < /dev/null
 ln -s /usr/share/docker.io/contrib/dockerd-rootless*.sh /usr/bin/docker /usr/local/bin
@@ -29,7 +31,6 @@ def box(project, boot, remote_tiny):
     return booted
 
 
-@pytest.mark.slow
 def test_rootless_docker_reads_the_key_and_is_started_without_root(project, box):
     start_docker(box)
     box.sh("sh -e", stdin=ROOTLESS)

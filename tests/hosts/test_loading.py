@@ -9,6 +9,8 @@ from harness import images
 from harness.project import answers, eventually, http
 from llamarig.protocol.names import HOST_COMMAND, Names
 
+pytestmark = pytest.mark.slow
+
 ON_DEMAND = {"load": "on_demand", "share": "gpu"}
 
 
@@ -46,7 +48,6 @@ def test_under_systemd_through_reboots(project, machine, remote_tiny):
     assert not any(project.incidents(name) for name in project.services())
 
 
-@pytest.mark.slow
 def test_under_compose_through_a_reboot(project, machine, remote_tiny):
     images.start_docker(machine)
     machine.sh("systemctl enable docker")
@@ -71,7 +72,6 @@ def test_under_compose_through_a_reboot(project, machine, remote_tiny):
     assert answers(url, key, "one")
 
 
-@pytest.mark.slow
 def test_replicas_on_two_hosts(project, boot, remote_tiny):
     boxes = {"a": boot(), "b": boot()}
     for name, box in boxes.items():

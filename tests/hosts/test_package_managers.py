@@ -5,6 +5,8 @@ import pytest
 from harness import machines
 from harness.project import eventually, finish
 
+pytestmark = pytest.mark.slow
+
 HOLD_A_LOCK = """
 import fcntl, sys, time
 with open(sys.argv[1], "w") as lock:
@@ -43,7 +45,7 @@ def until_it_waits(project):
     return task
 
 
-@pytest.mark.parametrize("lock", ["apt/lists/lock", pytest.param("dpkg/lock-frontend", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("lock", ["apt/lists/lock", "dpkg/lock-frontend"])
 def test_it_waits_while_unattended_upgrades_have_apt(project, box, lock):
     box.sh("rm -r /var/lib/apt/lists/*; cat > hold.py", stdin=HOLD_A_LOCK)
     box.sh(f"systemd-run --unit=upgrades python3 /root/hold.py /var/lib/{lock}")
@@ -54,7 +56,6 @@ def test_it_waits_while_unattended_upgrades_have_apt(project, box, lock):
     assert finish(task).status == 0 and box.exists("/usr/bin/tree")
 
 
-@pytest.mark.slow
 def test_a_lost_link_leaves_no_package_half_installed(project, box):
     talkative = "#!/bin/sh -e\ntouch /run/begun\nfor at in 1 2 3 4 5 6; do sleep 1; echo setting up; done\n"
     control = "Package: slow\nVersion: 1\nArchitecture: all\nDescription: x\n"
@@ -70,7 +71,6 @@ def test_a_lost_link_leaves_no_package_half_installed(project, box):
     assert box.sh("dpkg --audit; dpkg-query --show --showformat='${Status}' slow") == "install ok installed"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("system", "ask"), [(FEDORA, "rpm -q"), (ARCH, "pacman -Q")], ids=["dnf", "pacman"])
 def test_other_package_managers(project, box, system, ask):
     box.sh("sh -e", stdin=system)
@@ -89,14 +89,12 @@ def test_other_package_managers(project, box, system, ask):
     assert "Could not install no-such-thing" in said and ("pacman -Syu" in said) == (system is ARCH)
 
 
-@pytest.mark.slow
 def test_what_a_vulkan_build_needs_is_installed_and_then_seen(project, box, served_fork, remote_tiny):
     project.services()["chat"] = remote_tiny(8080, engine=served_fork.engine(), backend="vulkan")
     assert "changed  install libvulkan-dev, spirv-headers, glslc" in project.run("provision").out
     assert "changed=0" in project.run("provision").out
 
 
-@pytest.mark.slow
 def test_docker_ce_gets_none_of_the_systems_packages(project, boot, remote_tiny):
     """Debian's programs stand in for Docker's own, under its package's name."""
     box = boot(release=machines.DEBIAN_13)

@@ -12,9 +12,9 @@ def lab(network, tmp_path):
         yield made
 
 
-@pytest.mark.parametrize("count", [12, pytest.param(25, marks=pytest.mark.slow)])
-def test_the_promises_hold_after_every_step(lab, count):
-    random_steps.walk(lab, seed=1, count=count)
+@pytest.mark.slow
+def test_the_promises_hold_after_every_step(lab):
+    random_steps.walk(lab, seed=1, count=25)
     random_steps.repair(lab)
     lab.check()
     lab.check_request("lazy")

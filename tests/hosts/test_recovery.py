@@ -66,7 +66,9 @@ def test_faults_under_systemd_with_a_full_disk_and_a_late_driver(project, machin
     replaced(project, None)
 
 
-@pytest.mark.parametrize("victim", ["controller", "job", pytest.param("host", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "victim", ["job", pytest.param("controller", marks=pytest.mark.slow), pytest.param("host", marks=pytest.mark.slow)]
+)
 def test_a_whole_generation_serves_whatever_is_killed_when(project, machine, remote_tiny, victim):
     project.services().update(one=remote_tiny(8080), two=remote_tiny(8081))
     project.run("deploy --host box")

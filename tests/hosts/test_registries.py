@@ -9,6 +9,8 @@ from harness import machines
 from harness.images import IMAGE, REGISTRY, push, start_docker
 from harness.project import eventually
 
+pytestmark = pytest.mark.slow
+
 HTPASSWD = "perl -e 'print q(me:), crypt(q(sesame), q($2b$04$).q(a)x22)' > /etc/docker/registry/users"
 PRIVATE = REGISTRY.replace("http:", "auth: {htpasswd: {realm: lab, path: /etc/docker/registry/users}}, http:")
 LOGIN = json.dumps({"auths": {"127.0.0.1:5000": {"auth": base64.b64encode(b"me:sesame").decode()}}})
@@ -33,7 +35,6 @@ def test_a_leftover_of_docker_desktop_on_either_side_does_not_hide_a_public_imag
     assert "changed  pull" in project.deploy("--prepare").out
 
 
-@pytest.mark.slow
 def test_a_private_image_takes_the_hosts_login(project, box):
     box.sh(f"{HTPASSWD}; cat > /etc/docker/registry/config.yml; systemctl restart docker-registry", stdin=PRIVATE)
     eventually(lambda: "UNAUTHORIZED" in box.sh("curl --silent 127.0.0.1:5000/v2/", check=False))

@@ -9,14 +9,13 @@ import pytest
 from harness import machines, parts, web
 from harness.project import QUICK, eventually, service
 
+pytestmark = pytest.mark.slow
+
 FOLDER = "/home/rig/my 100% lab"
 
 
-@pytest.mark.parametrize(
-    ("timer", "waits_for_its_time"),
-    [("systemd", False), *(pytest.param(each, True, marks=pytest.mark.slow) for each in ("systemd", "cron"))],
-)
-def test_the_timer_rebuilds_and_tells(boot, network, served_fork, timer, waits_for_its_time):
+@pytest.mark.parametrize("timer", ["systemd", "cron"])
+def test_the_timer_rebuilds_and_tells(boot, network, served_fork, timer):
     dependencies, box = parts.dependencies(), boot()
     for name in ("src", "roles", "inventory", "compose"):
         shutil.copytree(parts.REPO / name, box.root / "opt/llamarig" / name)
@@ -49,10 +48,8 @@ def test_the_timer_rebuilds_and_tells(boot, network, served_fork, timer, waits_f
 
         llamarig("deploy")
         newest = served_fork.commit("Quicker kernels")
-        at = box.sh(f"date -d '{80 if waits_for_its_time else 7200} seconds' +%H:%M")
+        at = box.sh("date -d '80 seconds' +%H:%M")
         assert f"Every day at {at}, under {timer}" in llamarig(f"schedule --at {at}")
-        if not waits_for_its_time:
-            box.sh("systemctl --user start $(basename .config/systemd/user/llamarig-rebuild-*.service)", "rig")
         eventually(lambda: received, 150)
         assert "The rebuild is done" in received[0][1] and newest[:10] in received[0][1]
         eventually(lambda: "failed=0" in llamarig("schedule --show"), every=1)

@@ -30,7 +30,10 @@ def test_a_model_that_is_damaged_in_place_is_never_called_healthy(local, tiny, a
     assert answers(url(entry))
 
 
-@pytest.mark.parametrize("harm", ["truncated", "damaged", "rotten"])
+@pytest.mark.parametrize(
+    "harm",
+    [pytest.param("truncated", marks=pytest.mark.slow), pytest.param("damaged", marks=pytest.mark.slow), "rotten"],
+)
 def test_a_download_that_went_bad_is_fetched_again(local, hub, tiny, harm):
     hub.publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model()})
     local.services()["chat"] = entry = tiny() | {"model": "lab/tiny:Q8_0"}
