@@ -89,7 +89,8 @@ def test_it_configures_with_our_options_and_compiles_a_kernel(tmp_path, card, co
         *situations.draft(situations.situation(tmp_path, entry, host)).supplied.cmake,
     )
     targets = parts.run("ninja", "-C", tmp_path, "-t", "targets", "all")
-    assert "fattn-vec-instance-q5_0-q4_1" in targets
+    pairs = set(re.findall(r"fattn-vec-instance-([\w-]+)\.cu\.o", targets))
+    assert pairs == {"q5_0-q4_1", "f16-f16", "bf16-bf16", "q8_0-q8_0", "q4_0-q4_0"}
     kernel = re.search(r"^\S*/scale\.cu\.o(?=:)", targets, re.MULTILINE)[0]
     parts.run("ninja", "-C", tmp_path, kernel)
     assert re.findall(r"sm_\w+", parts.run(toolkit / "bin/cuobjdump", "--list-elf", tmp_path / kernel)) == [code]
