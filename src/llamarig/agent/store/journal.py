@@ -1,5 +1,6 @@
 """The events that leave no other lasting trace, a JSON line each. Nothing fails for want of it."""
 
+import collections
 import contextlib
 import time
 from collections.abc import Sequence
@@ -29,8 +30,8 @@ def add(rig: Rig, kind: EventKind, service: str, what: str, evidence: Sequence[L
 
 def read(rig: Rig, latest: int | None = None) -> list[Event]:
     events = []
-    lines = files.read(file(rig)).split("\n")
-    for line in lines[-latest:] if latest else lines:
-        with contextlib.suppress(ValueError, TypeError):
-            events.append(wire.loads(Event, line))
+    with contextlib.suppress(OSError), file(rig).open(encoding="utf-8", errors="replace") as journal:
+        for line in collections.deque(journal, maxlen=latest):
+            with contextlib.suppress(ValueError, TypeError):
+                events.append(wire.loads(Event, line))
     return events
