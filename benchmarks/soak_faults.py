@@ -136,6 +136,12 @@ def bad_update(lab, chance):
     return strike
 
 
+def _is_activating(lab, host):
+    """A walk of its processes alone can miss the job, which changes parents as its session ends."""
+    has_job = lab.hosts[host].processes(r"agent/\w+ job ")
+    return has_job or json.loads(files.read(lab.root(host) / "state.json"))["trial"]
+
+
 def controller_dies(lab, chance):
     host, name = place = chance.choice([*ALWAYS, *ON_DEMAND])
     lab.project.services(host)[name]["args"]["top-k"] = chance.randrange(5, 5000)
@@ -146,9 +152,8 @@ def controller_dies(lab, chance):
     time.sleep(2)
     controller.kill()
     finish(controller)
-    wait_until(lambda: not lab.hosts[host].processes(r"agent/\w+ job "), REPLACED_WITHIN, every=0.2)
     strike = Strike(f"{how} for a deploy of {name} on {host}, after {seconds:.1f} s", [place])
-    if json.loads(files.read(lab.root(host) / "state.json"))["trial"]:
+    if not wait_until(lambda: not _is_activating(lab, host), REPLACED_WITHIN, every=0.2):
         strike.wrong = "its activation did not end"
     strike.wrong = strike.wrong or lab.wait_until_well(REPLACED_WITHIN)
     lab.project.run(f"deploy --host {host} --service {name}")  # or `rebuild` would leave it out, as not deployed
