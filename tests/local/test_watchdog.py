@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import sys
 import time
@@ -252,6 +253,18 @@ def test_a_service_that_cannot_be_watched_is_reported_and_the_others_are_watched
     assert local.beats() <= beats + 1
     log.unlink()
     eventually(lambda: local.run("status", None).status == 0 and local.beats() > beats + 1)
+
+
+def thread_heaps(pid):
+    """glibc reserves 64 MiB for each, of which the unused rest has no access."""
+    reserved = re.findall(r"^(\w+)-(\w+) ---p", Path(f"/proc/{pid}/maps").read_text(), re.MULTILINE)
+    return sum(int(end, 16) - int(start, 16) > 32 << 20 for start, end in reserved)
+
+
+def test_its_threads_share_one_heap_and_a_server_that_it_starts_is_not_made_to(local, chat):
+    local.deploy()
+    server = local.crash()["pid"]
+    assert thread_heaps(local.watchdog()) == 0 and thread_heaps(server) > 0
 
 
 def test_a_frozen_watchdog_is_reported_and_replaced(local, chat):

@@ -14,6 +14,8 @@ from llamarig.protocol import unitfile
 
 START_SECONDS = 15
 STALLED_SECONDS = 60  # a round may have to wait for nvidia-smi
+# Or glibc gives threads heaps of their own, up to eight a core, and each keeps the most that it ever held.
+ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
 UNIT = """\
 [Unit]
@@ -22,6 +24,7 @@ StartLimitIntervalSec=0
 
 [Service]
 ExecStart={command}
+Environment={environment}
 Restart=always
 RestartSec=1
 # The servers and jobs that it started outlive it.
@@ -65,12 +68,13 @@ def ensure(rig: Rig, supervisor: str) -> None:
     if supervisor == "systemd":
         _stop(rig)
         install = unitfile.install_section(os.getuid())
-        text = UNIT.format(command=unitfile.command(command), install=install)
+        environment = " ".join(f"{name}={value}" for name, value in ONE_HEAP.items())
+        text = UNIT.format(command=unitfile.command(command), environment=environment, install=install)
         systemctl.install(rig.names.watchdog_unit, text)
         systemctl.run("start", rig.names.watchdog_unit)
     else:
         remove(rig)
-        background.detach(command, log, process.inherited(), rig.root, rig.run_file("watchdog.pid"))
+        background.detach(command, log, process.inherited() | ONE_HEAP, rig.root, rig.run_file("watchdog.pid"))
     if not commands.wait_until(lambda: running(rig) == wanted, START_SECONDS):
         raise RigError("The watchdog did not start.", "The end of its log follows.", files.tail(log, 20))
 
