@@ -49,6 +49,10 @@ def variables(environment: str) -> dict[str, str]:
     return {name: re.sub(r"\\(.)", r"\1", value) for name, value in found}
 
 
+def environment_lines(variables: dict[str, str]) -> str:
+    return "".join(f"Environment={word(f'{name}={value}')}\n" for name, value in variables.items())
+
+
 def environment_file(variables: dict[str, str]) -> str:
     escaped = {name: re.sub(r'(["\\`$])', r"\\\1", value) for name, value in variables.items()}
     return "".join(f'{name}="{value}"\n' for name, value in escaped.items())

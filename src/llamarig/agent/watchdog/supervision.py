@@ -24,8 +24,7 @@ StartLimitIntervalSec=0
 
 [Service]
 ExecStart={command}
-Environment={environment}
-Restart=always
+{environment}Restart=always
 RestartSec=1
 # The servers and jobs that it started outlive it.
 KillMode=process
@@ -68,7 +67,7 @@ def ensure(rig: Rig, supervisor: str) -> None:
     if supervisor == "systemd":
         _stop(rig)
         install = unitfile.install_section(os.getuid())
-        environment = " ".join(f"{name}={value}" for name, value in ONE_HEAP.items())
+        environment = unitfile.environment_lines(ONE_HEAP)
         text = UNIT.format(command=unitfile.command(command), environment=environment, install=install)
         systemctl.install(rig.names.watchdog_unit, text)
         systemctl.run("start", rig.names.watchdog_unit)

@@ -32,14 +32,14 @@ StandardError=inherit
 def render(name: str, launch: Launch, probed: ProbedHost) -> str:
     facts = probed.facts
     names = probed.names
-    environment = [f"Environment={unitfile.word(f'{key}={value}')}\n" for key, value in launch.env.items()]
+    environment = unitfile.environment_lines(launch.env)
     if launch.secret_env:
-        environment.append(f"EnvironmentFile={unitfile.literal(names.service_file(name, SECRETS))}\n")
+        environment += f"EnvironmentFile={unitfile.literal(names.service_file(name, SECRETS))}\n"
     return UNIT.format(
         name=name,
         wait=unitfile.command([facts.python or "python3", "-I", names.current_agent, "wait-turn", name]),
         command=unitfile.command(launch.argv),
-        environment="".join(environment),
+        environment=environment,
         root=unitfile.literal(facts.root),
         grace=STOP_GRACE_SECONDS,
         log=unitfile.literal(names.log(name)),
