@@ -25,6 +25,7 @@ else:
     how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
     print(f"llamarig: process {server.pid} {how}", file=sys.stderr)
 """
+ENDING = re.compile(r"llamarig: process (\d+) (?:was killed by signal (\d+)|exited with status (\d+))")
 
 
 def start(argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path) -> int:
@@ -52,7 +53,7 @@ def start(argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path) -> 
 
 def exit_status(log: str, pid: int) -> int | None:
     """Negative for a signal. None until it is noted."""
-    found = re.search(rf"llamarig: process {pid} (?:was killed by signal (\d+)|exited with status (\d+))", log)
-    if not found:
-        return None
-    return -int(found[1]) if found[1] else int(found[2])
+    for noted_pid, signal_number, status in ENDING.findall(log):
+        if int(noted_pid) == pid:
+            return -int(signal_number) if signal_number else int(status)
+    return None
