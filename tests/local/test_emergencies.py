@@ -99,6 +99,19 @@ def test_cancel_calls_off_an_activation_and_a_build(local, chat, fork, tmp_path)
     assert local.report("status")["services"]["chat"]["generation"] == 2
 
 
+def test_a_server_that_hangs_while_it_loads_is_given_up_with_no_controller(local, chat, tmp_path):
+    frozen = tmp_path / "llama-server"
+    frozen.write_text(f'#!/bin/sh\ncase "$*" in *--version) ;; *) kill -STOP $$ ;; esac\nexec {parts.server()} "$@"\n')
+    frozen.chmod(0o755)
+    chat["engine"], chat["health"]["load_timeout"] = {"path": frozen}, 2
+    deploy = local.start("deploy")
+    assert any("loading" in line for line in deploy.stdout)
+    deploy.kill()
+    deploy.communicate()
+    eventually(lambda: answers(url(chat)), 60)
+    eventually(lambda: "had not loaded after 2 s" in local.run("history --timeline").out)
+
+
 def test_ctrl_c_ends_a_tune(local, chat):
     tune = local.start("tune --host local --prompt 8 --tokens 8 --repeats 500 --budget 600", start_new_session=True)
     assert any("measuring" in line for line in tune.stdout)
