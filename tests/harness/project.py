@@ -130,6 +130,8 @@ def finish(child, stdin=None, timeout=400):
     """Waits for a task that was started. It may fail, but not crash."""
     try:
         out, err = child.communicate(stdin, timeout=timeout)
+    except subprocess.TimeoutExpired as late:
+        raise AssertionError(f"{late}, and had said {late.stdout} {late.stderr}") from None
     finally:
         child.kill()
     assert "Traceback" not in out + err and "Unexpected error" not in out + err, out + err
