@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from common import entry, lab, say
+from harness.project import finish
 
 SECONDS = 600
 TASKS, FAULTS = 55, 45
@@ -23,7 +24,8 @@ SEED = int(os.environ.get("SEED", "1"))
 HANGS_AFTER = 150  # longer than the gateway's `wait`
 ALTERNATIVES = ("first", "second")
 MODELS = ("chat",) * 4 + ALTERNATIVES * 2  # one for each client
-HEALTH = {"interval": 0.5, "hang_after": 6, "drain": 15}
+HEALTH = {"interval": 0.5, "hang_after": 6, "drain": 15, "load_timeout": 30}
+GATE = {"timeout": 30}  # with load_timeout, how long a server that is frozen in its gate holds up its host
 ASK = [{"role": "user", "content": "What is the capital of France?"}]
 
 
@@ -96,8 +98,7 @@ def run_task(line, rng):
         controller.send_signal(signal.SIGKILL if fate == "killed" else signal.SIGSTOP)
         time.sleep(4)
         controller.kill()
-    output = "".join(controller.communicate(timeout=300))
-    assert "Traceback" not in output and "Unexpected error" not in output, output
+    finish(controller, timeout=300)
 
 
 def deploy(rng, garbage=False):
@@ -178,7 +179,7 @@ with lab(2) as (project, machines, _):
     hosts = dict(zip(project.hosts, machines, strict=True))
 
     def served(port, **more):
-        return entry(port, health=HEALTH, **more) | {"args": {"ctx-size": 512, "threads": 1, "parallel": 1}}
+        return entry(port, health=HEALTH, gate=GATE, args={"ctx-size": 512, "threads": 1, "parallel": 1}, **more)
 
     project.hosts["h0"] |= {"rig_gateway": {"port": 8000}, "rig_services": {"chat": served(8080)}}
     project.services("h1").update(chat=served(8080), **{name: served(8081, share="gpu") for name in ALTERNATIVES})
