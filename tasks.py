@@ -26,10 +26,8 @@ def test(context: Context, slow: bool = False, only: str = "") -> None:
 
     Example: ./run test --only inventory
     """
-    _run(
-        context,
-        shlex.join(["pytest", "--numprocesses=3", "--dist=loadgroup", *(["-m", "slow"] if slow else []), "-k", only]),
-    )
+    parallel = ["--numprocesses=3", "--dist=loadgroup", "--no-loadscope-reorder"]  # tests/conftest.py has the order
+    _run(context, shlex.join(["pytest", *parallel, *(["-m", "slow"] if slow else []), "-k", only]))
 
 
 @task

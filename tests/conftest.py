@@ -12,6 +12,16 @@ from harness import project as projects
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 hypothesis.settings.load_profile("seeded")
 
+# On a new machine, one worker builds the test hosts' image while the others run what needs none.
+ORDER = ("tests/hosts/test_released.py", "tests/gateway", "tests/unit", "tests/hosts")
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        return next((at for at, start in enumerate(ORDER) if item.nodeid.startswith(start)), len(ORDER))
+
+    items.sort(key=place)
+
 
 @pytest.fixture
 def project(tmp_path):
