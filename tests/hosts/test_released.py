@@ -99,11 +99,11 @@ def test_it_is_taken_over_with_no_rebuild_and_no_restart(lab):
     lab.hub.requests.clear()
     body = {"model": "chat", "prompt": "Once", "stream": True} | ENDLESS
 
-    def stream(tokens):  # the last hears nothing until 600 tokens are made, which takes a busy machine over a minute
+    def stream(tokens):  # the last hears nothing until 300 tokens are made, which can take a busy machine a minute
         return http("POST", f"{lab.url}/v1/completions", lab.key, json=body | {"max_tokens": tokens}, timeout=300)
 
     with ThreadPoolExecutor(3) as pool:  # one streams through the upgrade, and the others are queued behind it
-        streams = [pool.submit(stream, tokens) for tokens in (400, 200, 200)]
+        streams = [pool.submit(stream, tokens) for tokens in (200, 100, 100)]
         assert "held stays on its rolled-back version" in lab.run("deploy --host box").err
         assert not all(each.done() for each in streams)
     assert all(each.result().text.endswith("[DONE]\n\n") for each in streams)
