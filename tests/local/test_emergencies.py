@@ -85,10 +85,16 @@ def test_deleted_folders_leave_no_service_down_or_doubled(local, chat):
     assert answers(url(chat)) and "model loaded" in local.run("logs").out
 
 
+def server_held_up_by(command, folder):
+    """The real server, which runs that before it loads. It tells its version at once."""
+    script = folder / "llama-server"
+    script.write_text(f'#!/bin/sh\ncase "$*" in *--version) ;; *) {command} ;; esac\nexec {parts.server()} "$@"\n')
+    script.chmod(0o755)
+    return script
+
+
 def test_cancel_calls_off_an_activation_and_a_build(local, chat, fork, tmp_path):
-    slow = tmp_path / "llama-server"
-    slow.write_text(f'#!/bin/sh\ncase "$*" in *--version) ;; *) sleep 300 ;; esac\nexec {parts.server()} "$@"\n')
-    slow.chmod(0o755)
+    slow = server_held_up_by("sleep 300", tmp_path)
     for engine, phase in (({"path": slow}, "loading"), (fork.engine(cmake={"WAIT_FOR": "/never"}), "compiling")):
         chat["engine"] = engine
         deploy = local.start("deploy --host local")
@@ -100,9 +106,7 @@ def test_cancel_calls_off_an_activation_and_a_build(local, chat, fork, tmp_path)
 
 
 def test_a_server_that_hangs_while_it_loads_is_given_up_with_no_controller(local, chat, tmp_path):
-    frozen = tmp_path / "llama-server"
-    frozen.write_text(f'#!/bin/sh\ncase "$*" in *--version) ;; *) kill -STOP $$ ;; esac\nexec {parts.server()} "$@"\n')
-    frozen.chmod(0o755)
+    frozen = server_held_up_by("kill -STOP $$", tmp_path)
     chat["engine"], chat["health"]["load_timeout"] = {"path": frozen}, 2
     deploy = local.start("deploy")
     assert any("loading" in line for line in deploy.stdout)
