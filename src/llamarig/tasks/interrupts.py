@@ -9,7 +9,7 @@ import os
 import signal
 import termios
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 STDIN, STDOUT, STDERR = range(3)
@@ -20,14 +20,14 @@ WORK_GOES_ON = "Work that had begun on a host goes on there. Run again to attach
 @contextlib.contextmanager
 def ending(message: str = "", status: int = 0) -> Iterator[None]:
     """Inside it, Ctrl-C prints the message and exits with the status."""
-    before = signal.getsignal(signal.SIGINT)
-    is_ours = before is not signal.SIG_IGN and threading.current_thread() is threading.main_thread()
+    is_ignored = signal.getsignal(signal.SIGINT) is signal.SIG_IGN
+    is_ours = not is_ignored and threading.current_thread() is threading.main_thread()
     if not is_ours or os.environ.get("LLAMARIG_TRACEBACK"):
         yield
         return
     modes = _terminal_modes()
 
-    def end(*_: object) -> None:
+    def end() -> None:
         with contextlib.suppress(OSError, termios.error):
             if _terminal_modes() != modes:  # a question for a password has turned the echo off
                 termios.tcsetattr(STDIN, termios.TCSANOW, modes)
@@ -37,11 +37,33 @@ def ending(message: str = "", status: int = 0) -> Iterator[None]:
                 os.write(STDERR, f"{message}\n".encode())
         os._exit(status)
 
-    signal.signal(signal.SIGINT, end)
+    with _at_ctrl_c(end):
+        yield
+
+
+@contextlib.contextmanager
+def _at_ctrl_c(end: Callable[[], None]) -> Iterator[None]:
+    """A thread calls it. Handlers run in the main thread, which sleeps through a signal that comes as a wait begins."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+
+    def listen() -> None:
+        while numbers := os.read(reading, 64):
+            if signal.SIGINT in numbers:
+                end()
+
+    listener = threading.Thread(target=listen, daemon=True)
+    listener.start()
+    pipe_before = signal.set_wakeup_fd(writing)  # Python writes each signal's number there as it comes
+    handler_before = signal.signal(signal.SIGINT, lambda *_: listener.join())  # the main thread goes no further
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, before)
+        signal.signal(signal.SIGINT, handler_before)
+        signal.set_wakeup_fd(pipe_before)
+        os.close(writing)
+        listener.join()
+        os.close(reading)
 
 
 def _terminal_modes() -> list[Any]:
