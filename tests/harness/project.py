@@ -1,5 +1,6 @@
 """A project folder, driven through the real command line."""
 
+import contextlib
 import copy
 import json
 import os
@@ -15,11 +16,15 @@ from pathlib import Path
 import requests
 import yaml
 
+from harness import parts
+from llamarig.common import files
+
 BIN = Path(sys.executable).parent
 SMALL = {"ctx-size": 512, "threads": 1, "parallel": 1, "reverse-prompt": "."}  # one sentence is answer enough
 WORDY = {"reverse-prompt": None}
 ENDLESS = {"ignore_eos": True, "stop": ["never said"]}  # for a request
 QUICK = {"interval": 0.5, "hang_after": 4, "drain": 5}
+PORTS = range(20000, 32000)  # above those that llamarig chooses, and below those that Linux gives out
 
 
 @dataclass
@@ -149,8 +154,22 @@ def url(entry):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        return holder.getsockname()[1]
+    """One that stays free until the test uses it, however many tests run."""
+    for _ in PORTS:
+        port = _next_port()
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError(f"No port in {PORTS} is free.")
+
+
+def _next_port():
+    """All test processes take their turn at one counter."""
+    counter = parts.CACHE / "ports-given"
+    parts.CACHE.mkdir(parents=True, exist_ok=True)
+    with files.locked(parts.CACHE / ".ports-given.lock"):
+        given = int(files.read(counter) or 0)
+        counter.write_text(str(given + 1))
+    return PORTS[given % len(PORTS)]
 
 
 def eventually(condition, seconds=40, every=0.1):
