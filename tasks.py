@@ -4,7 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from invoke import Context, task
+from invoke import Context, Exit, task
 
 from llamarig.tasks import collection
 
@@ -17,17 +17,28 @@ def _run(context: Context, *commands: str) -> None:
 
 @task(
     help={
-        "slow": "Run only the slow tests, such as those that build real llama.cpp source.",
-        "only": "A pytest -k expression.",
-    }
+        "unit": "Only the unit tests, in about a minute.",
+        "all": "All that CI runs, in under an hour. The test hosts need root.",
+        "rest": "Those of --all that a run without options leaves out.",
+        "slow": "Only the slow tests, such as those that build real llama.cpp source.",
+        "only": "A pytest -k expression. Alone, it chooses from --all.",
+    },
+    auto_shortflags=False,
 )
-def test(context: Context, slow: bool = False, only: str = "") -> None:
-    """Run the tests.
+def test(
+    context: Context, unit: bool = False, all: bool = False, rest: bool = False, slow: bool = False, only: str = ""
+) -> None:
+    """Run the unit tests and the main paths on a real server. That needs no root, and takes about five minutes.
 
     Example: ./run test --only inventory
     """
+    sizes = {"unit": unit, "not slow": all, "not (smoke or slow)": rest, "slow": slow}
+    chosen = [marks for marks, is_chosen in sizes.items() if is_chosen] or ["not slow" if only else "smoke"]
+    if len(chosen) > 1:
+        raise Exit("Give only one of --unit, --all, --rest and --slow.", code=2)
+    selection = ["tests/unit"] if unit else ["-m", chosen[0]]
     parallel = ["--numprocesses=3", "--dist=loadgroup", "--no-loadscope-reorder"]  # tests/conftest.py has the order
-    _run(context, shlex.join(["pytest", *parallel, *(["-m", "slow"] if slow else []), "-k", only]))
+    _run(context, shlex.join(["pytest", *parallel, *selection, "-k", only]))
 
 
 @task

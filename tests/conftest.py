@@ -16,11 +16,15 @@ hypothesis.settings.load_profile("seeded")
 ORDER = ("tests/hosts/test_released.py", "tests/gateway", "tests/unit", "tests/hosts")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
 def pytest_collection_modifyitems(items):
     def place(item):
         return next((at for at, start in enumerate(ORDER) if item.nodeid.startswith(start)), len(ORDER))
 
     items.sort(key=place)
+    for item in items:
+        if item.nodeid.startswith("tests/unit"):
+            item.add_marker("smoke")
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from harness import haproxies, scripted_gateway
 
 VERSIONS = [
     haproxies.DEBIAN,
-    *(pytest.param(release, marks=pytest.mark.slow) for release in haproxies.NEWER_DEBIANS),
+    *haproxies.NEWER_DEBIANS,
     *haproxies.OWN,
 ]
 

@@ -131,7 +131,6 @@ def test_a_body_that_is_announced_as_too_large_is_not_waited_for(gateway):
     assert refusal(answer_on(upload_slowly(gateway, "ann", 10**11))) == (413, "request_too_large")
 
 
-@pytest.mark.slow
 def test_an_upload_that_stalls_is_told_so_and_gives_back_what_it_held(gateway):
     gateway.configure(max_body_mib=8, body_memory_mib=8)
     gateway.add_key("cy", requests=1)

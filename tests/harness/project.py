@@ -26,6 +26,10 @@ ENDLESS = {"ignore_eos": True, "stop": ["never said"]}  # for a request
 QUICK = {"interval": 0.5, "hang_after": 4, "drain": 5}
 PORTS = range(20000, 32000)  # above those that llamarig chooses, and below those that Linux gives out
 
+# A shell starts a background job with Ctrl-C ignored, and the tasks that we start would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @dataclass
 class Run:

@@ -1,8 +1,6 @@
 """A host with amdgpu's files and device nodes. The server is real and runs on the CPU, behind a script that does what
 ROCm would: it opens the devices, and has its memory counted."""
 
-import pytest
-
 from harness import machines, parts, radeon
 
 CARD = """
@@ -24,7 +22,6 @@ esac
 """
 
 
-@pytest.mark.slow
 def test_it_joins_the_render_group_and_fit_and_the_gate_know_the_card(project, boot, remote_tiny):
     box = boot(release=machines.DEBIAN_13)
     radeon.lay_out(box.root / "srv/class", radeon.RX_7900)

@@ -86,7 +86,6 @@ def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machin
     assert not machine.sh("docker ps --all --quiet && docker images --quiet")
 
 
-@pytest.mark.slow
 def test_a_container_stays_keyed_and_is_recognised_without_the_state(project, machine, remote_tiny):
     start_docker(machine)
     push(machine, 1)
@@ -117,7 +116,6 @@ def test_a_container_stays_keyed_and_is_recognised_without_the_state(project, ma
     assert not machine.sh("docker ps --all --quiet")
 
 
-@pytest.mark.slow
 def test_provisioning_docker_and_haproxy_and_a_container_that_lost_its_gpu(project, boot, remote_tiny, tmp_path):
     box = boot(machines.bare)
     project.hosts["box"] = box.variables(rig_gateway={"port": 8000})

@@ -8,8 +8,6 @@ from harness import gpus, machines
 from harness.images import build, start_docker
 from harness.project import eventually
 
-pytestmark = pytest.mark.slow
-
 NODE = "mknod --mode=666 /dev/{} c 10 229"
 # The first card on the bus has the second node, and nothing has used CUDA since the boot.
 DRIVER = f"""

@@ -5,8 +5,6 @@ import pytest
 from harness import gpus, machines, nvidia_site
 from harness.images import build, start_docker
 
-pytestmark = pytest.mark.slow
-
 SOURCES = "/etc/apt/sources.list.d"
 OURS = "llamarig-nvidia-container.list"
 THEIRS = "nvidia-container-toolkit.list"

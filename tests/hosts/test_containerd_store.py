@@ -6,8 +6,6 @@ from harness import machines
 from harness.images import IMAGE, build, push, start_docker
 from harness.project import answers
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def box(project, boot, remote_tiny):

@@ -1,12 +1,8 @@
 """Debian 13 from bare, with what Ubuntu 26.04 has changed: no `sg`, and sudo and coreutils in Rust."""
 
-import pytest
-
 from harness import machines, parts
 from harness.images import build
 from harness.project import answers
-
-pytestmark = pytest.mark.slow
 
 LIKE_UBUNTU = """
 apt-get update && apt-get install -y --no-install-recommends rust-coreutils sudo-rs iptables < /dev/null

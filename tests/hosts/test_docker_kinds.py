@@ -6,8 +6,6 @@ from harness import machines
 from harness.images import build, start_docker
 from harness.project import answers, eventually
 
-pytestmark = pytest.mark.slow
-
 ROOTLESS = """
 apt-get install -y --no-install-recommends rootlesskit iproute2 slirp4netns uidmap dbus-user-session < /dev/null
 ln -s /usr/share/docker.io/contrib/dockerd-rootless*.sh /usr/bin/docker /usr/local/bin

@@ -1,12 +1,9 @@
 """Servers that llamarig did not start are noticed, and named by what would start them again."""
 
-import pytest
-
 from harness import hand_made
 from harness.project import answers, eventually
 
 
-@pytest.mark.slow
 def test_a_unit_that_has_our_port_is_named_before_a_deploy_and_after_a_boot(project, machine, remote_tiny):
     hand_made.unit(machine)
     url = hand_made.serving(machine)

@@ -102,9 +102,7 @@ def test_a_switch_whose_controller_is_interrupted_leaves_the_routes_right(lab):
     lab.run("switch --host b --to first")
 
 
-@pytest.mark.parametrize(
-    "how", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)], ids=["killed", "frozen"]
-)
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_a_server_in_its_gate_gets_no_request_though_the_controller_is_gone(lab, how):
     args = lab.services()["first"]["args"]
     args |= GARBAGE
@@ -127,7 +125,6 @@ def test_a_service_that_is_stopped_on_its_host_is_unlisted_and_holds_no_request(
     assert answers(lab.url, lab.key, "first")
 
 
-@pytest.mark.slow
 def test_a_service_moves_to_another_port_though_the_controller_is_killed(lab):
     for entry in lab.services().values():
         entry["port"] = 8085
@@ -156,7 +153,6 @@ def test_a_path_that_breaks_shows_in_status_and_alerts_and_is_found_again_by_its
     assert lab.report("status --host b")["services"]["first"]["pid"] == pid
 
 
-@pytest.mark.slow
 def test_a_host_that_falls_silent_raises_an_alert_and_so_does_the_gateway(lab):
     before = len(lab.alerts())
     lab.b.stop_watchdog()
@@ -173,7 +169,6 @@ def test_a_host_that_falls_silent_raises_an_alert_and_so_does_the_gateway(lab):
     assert answers(lab.url, lab.key, "first")
 
 
-@pytest.mark.slow
 def test_deploying_the_gateway_does_not_write_over_another_hosts_lost_state(lab):
     lab.b.lose_state()
     lab.run("deploy --host a")
@@ -182,7 +177,6 @@ def test_deploying_the_gateway_does_not_write_over_another_hosts_lost_state(lab)
     wait_until_well(lab)
 
 
-@pytest.mark.slow
 def test_a_request_does_not_hang_on_a_host_that_has_vanished(lab):
     body = {"model": "first", "prompt": "Once", "max_tokens": 400, "ignore_eos": True, "stop": ["never said"]}
     with ThreadPoolExecutor(1) as pool:

@@ -125,7 +125,6 @@ def test_a_blank_key_file_and_a_deleted_logs_folder_under_systemd(lab):
     assert answers(lab.url, lab.key, "chat") and answers(direct, "replaced-sesame") and not answers(direct, key)
 
 
-@pytest.mark.slow
 def test_a_backup_brings_keys_choices_and_history_to_a_wiped_host(lab, tmp_path):
     file, gone, direct = tmp_path / "lab.backup", add(lab, "gone"), f"http://{lab.box.address}:8080"
     lab.run("switch --host box --to spare")

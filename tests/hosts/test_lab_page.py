@@ -3,14 +3,12 @@
 import json
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from harness import images
 from harness.project import answers
 
 
-@pytest.mark.slow
 def test_a_second_host_is_shown_steered_and_missed(project, boot, network, remote_tiny, visit):
     a, b = boot(), boot()
     images.start_docker(b)

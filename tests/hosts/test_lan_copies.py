@@ -44,7 +44,6 @@ def test_the_copy_goes_on_without_the_controller_and_leaves_no_port_open(lab):
     assert answers(f"http://{lab.second.address}:8080", lab.second.api_key())
 
 
-@pytest.mark.slow
 def test_a_lender_behind_a_firewall_or_switched_off_leaves_the_hub(lab):
     lab.run("deploy --host first")
     lab.first.sh(f"iptables --append INPUT --source {lab.second.address} --jump DROP")

@@ -1,11 +1,7 @@
 """A boot at which the disks and the network come after the services."""
 
-import pytest
-
 from harness import machines, parts
 from harness.project import answers, eventually
-
-pytestmark = pytest.mark.slow
 
 
 def test_a_service_waits_for_its_disks_and_its_address_and_then_starts(project, boot, remote_tiny):

@@ -3,13 +3,9 @@
 import os
 import signal
 
-import pytest
-
 from harness import images
 from harness.project import answers, eventually, http
 from llamarig.protocol.names import HOST_COMMAND, Names
-
-pytestmark = pytest.mark.slow
 
 ON_DEMAND = {"load": "on_demand", "share": "gpu"}
 

@@ -5,7 +5,6 @@ import json
 import shutil
 import threading
 
-import pytest
 import requests
 import yaml
 
@@ -109,7 +108,6 @@ def test_a_hand_made_unit_is_imported_prepared_and_replaced_under_a_streaming_cl
     assert not answers(url) and "All is well" in project.run("doctor").out
 
 
-@pytest.mark.slow
 def test_a_server_in_a_terminal_comes_back_or_makes_way(project, machine):
     command = (
         f"{machines.inside(parts.server())} -m {machines.inside(parts.model())} {hand_made.FLAGS} --api-key-file key"
@@ -127,7 +125,6 @@ def test_a_server_in_a_terminal_comes_back_or_makes_way(project, machine):
     assert answers(url, KEY) and machine.sh("pgrep llama-server") == str(project.status("chat")["pid"])
 
 
-@pytest.mark.slow
 def test_a_container_keeps_its_image_and_no_boot_starts_it_again(project, machine):
     start_docker(machine)
     digest = push(machine, 1)
@@ -153,7 +150,6 @@ def test_a_container_keeps_its_image_and_no_boot_starts_it_again(project, machin
     )
 
 
-@pytest.mark.slow
 def test_a_file_from_here_is_tried_in_a_container_that_no_boot_starts_again(project, machine):
     start_docker(machine)
     push(machine, 1)
@@ -173,7 +169,6 @@ def test_a_file_from_here_is_tried_in_a_container_that_no_boot_starts_again(proj
     assert not machine.sh("docker ps --all --quiet")
 
 
-@pytest.mark.slow
 def test_a_container_that_a_unit_runs_means_that_unit(project, machine):
     start_docker(machine)
     push(machine, 1)
@@ -188,7 +183,6 @@ def test_a_container_that_a_unit_runs_means_that_unit(project, machine):
     assert answers(url, KEY) and hand_made.state(machine).endswith("disabled")
 
 
-@pytest.mark.slow
 def test_a_model_that_is_being_sent_outlasts_a_cut_link(project, machine, remote_tiny):
     with open(shutil.copy(parts.model(), project.root / "mine.gguf"), "ab") as padded:
         padded.truncate(1 << 30)

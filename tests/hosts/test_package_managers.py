@@ -5,8 +5,6 @@ import pytest
 from harness import machines
 from harness.project import eventually, finish
 
-pytestmark = pytest.mark.slow
-
 HOLD_A_LOCK = """
 import fcntl, sys, time
 with open(sys.argv[1], "w") as lock:

@@ -1,14 +1,11 @@
 """rig_power_limit under real systemd, with a stand-in for nvidia-smi."""
 
-import pytest
-
 from harness import machines, parts
 from harness.project import eventually
 
 AS_IT_WAS = ["350.00, Disabled", "300.00, Enabled"]
 
 
-@pytest.mark.slow
 def test_it_is_set_kept_across_a_boot_and_undone(project, boot, remote_tiny):
     box = boot(release=machines.DEBIAN_13)
     stand_in = (parts.REPO / "tests/harness/power_smi.py").read_text()

@@ -12,7 +12,6 @@ def lab(network, tmp_path):
         yield made
 
 
-@pytest.mark.slow
 def test_the_promises_hold_after_every_step(lab):
     random_steps.walk(lab, seed=1, count=25)
     random_steps.repair(lab)

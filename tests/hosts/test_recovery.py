@@ -66,9 +66,7 @@ def test_faults_under_systemd_with_a_full_disk_and_a_late_driver(project, machin
     replaced(project, None)
 
 
-@pytest.mark.parametrize(
-    "victim", ["job", pytest.param("controller", marks=pytest.mark.slow), pytest.param("host", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("victim", ["job", "controller", "host"])
 def test_a_whole_generation_serves_whatever_is_killed_when(project, machine, remote_tiny, victim):
     project.services().update(one=remote_tiny(8080), two=remote_tiny(8081))
     project.run("deploy --host box")
@@ -97,7 +95,6 @@ def test_a_whole_generation_serves_whatever_is_killed_when(project, machine, rem
         assert [each.get("--top-k") for each in flags] == [serving, serving], step
 
 
-@pytest.mark.slow
 def test_a_unit_whose_disk_came_late_starts_and_one_stopped_by_hand_is_announced(
     project, machine, remote_tiny, network
 ):
@@ -126,7 +123,6 @@ def test_a_unit_whose_disk_came_late_starts_and_one_stopped_by_hand_is_announced
         project.run("status")
 
 
-@pytest.mark.slow
 def test_units_are_recognised_without_the_state_and_follow_rig_root(project, machine, remote_tiny):
     project.hosts["box"]["rig_gateway"] = {"port": 8000}
     project.services()["chat"] = remote_tiny(8080, env={"MY_TOKEN": "hunter2"})

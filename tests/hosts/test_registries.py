@@ -9,8 +9,6 @@ from harness import machines
 from harness.images import IMAGE, REGISTRY, push, start_docker
 from harness.project import eventually
 
-pytestmark = pytest.mark.slow
-
 HTPASSWD = "perl -e 'print q(me:), crypt(q(sesame), q($2b$04$).q(a)x22)' > /etc/docker/registry/users"
 PRIVATE = REGISTRY.replace("http:", "auth: {htpasswd: {realm: lab, path: /etc/docker/registry/users}}, http:")
 LOGIN = json.dumps({"auths": {"127.0.0.1:5000": {"auth": base64.b64encode(b"me:sesame").decode()}}})

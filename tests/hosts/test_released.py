@@ -1,4 +1,4 @@
-"""A lab that the first release made, in the hands of today's code."""
+"""A lab that an earlier release made, in the hands of today's code."""
 
 import inspect
 import json
@@ -13,9 +13,10 @@ from harness import forks, machines, parts, web
 from harness.project import ENDLESS, WORDY, Project, answers, eventually, http, service
 from llamarig.tasks import collection
 
-pytestmark = pytest.mark.xdist_group("released")  # they share one lab, in this order
-
-RELEASE = "27b3c38"
+FIRST, LATEST = "27b3c38", "7efdaee"
+# The tests share one lab for each, in this order.
+RELEASES = [pytest.param(each, marks=pytest.mark.xdist_group(f"released {each}")) for each in (FIRST, LATEST)]
+ENTRY_POINTS = {FIRST: "llamarig.tasks", LATEST: "llamarig.__main__"}
 ROOT = ".local/share/llamarig"
 THEIRS = ("models/mine.gguf", "engines/my-fork/llama-server")
 GOLDEN = Path(__file__).with_name("golden")
@@ -47,21 +48,22 @@ NEWER = "try usage alert schedule page"
 ANY = {"<text>": str, "<number>": int | float, "<anything>": object}
 
 
-def released_source():
-    if subprocess.run(["git", "-C", parts.REPO, "cat-file", "-e", RELEASE], capture_output=True).returncode:
-        pytest.skip(f"This clone's history does not reach {RELEASE}.")
+def released_source(release):
+    if subprocess.run(["git", "-C", parts.REPO, "cat-file", "-e", release], capture_output=True).returncode:
+        pytest.skip(f"This clone's history does not reach {release}.")
 
     def unpack(staged):
         staged.mkdir()
-        parts.git(parts.REPO, "archive", "--output", staged / "all.tar", RELEASE)
+        parts.git(parts.REPO, "archive", "--output", staged / "all.tar", release)
         parts.run("tar", "-xf", "all.tar", cwd=staged)
 
-    return parts.cached(parts.CACHE / f"llamarig-{RELEASE}", unpack) / "src"
+    return parts.cached(parts.CACHE / f"llamarig-{release}", unpack) / "src"
 
 
-@pytest.fixture(scope="module")
-def lab(network, tmp_path_factory):
+@pytest.fixture(scope="module", params=RELEASES)
+def lab(request, network, tmp_path_factory):
     """A source build, a Hub model with a projector beside it, a hold, an incident, and a gateway with a key."""
+    release = request.param
     folder, hub = tmp_path_factory.mktemp("released"), web.Hub()
     hub.publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model()})
     hub.publish("lab/eyes", {"eyes-Q8_0.gguf": parts.model(), "mmproj-F16.gguf": parts.model()})
@@ -76,10 +78,13 @@ def lab(network, tmp_path_factory):
             "chat": service("", "lab/eyes:Q8_0", 8080, WORDY, engine=fork.engine(), gate=gate),
             "held": service("", "lab/tiny:Q8_0", 8081, engine=fork.engine(), gate=gate),
         }
+        if release != FIRST:  # it would fetch the projector, which is none
+            services["chat"]["args"]["no-mmproj"] = True
+        project.release = release
         project.hosts["box"] = box.variables(rig_gateway={"port": 8000}, rig_services=services)
-        project.env["PYTHONPATH"] = str(released_source())
-        project.program = [sys.executable, "-c", "from llamarig.tasks import main; main()"]  # the release's entry point
-        assert RELEASE in json.loads(project.run("roles --json").out)["roles"]["smollm2-135m"]["file"]
+        project.env["PYTHONPATH"] = str(released_source(release))
+        project.program = [sys.executable, "-c", f"from {ENTRY_POINTS[release]} import main; main()"]
+        assert release in json.loads(project.run("roles --json").out)["roles"]["smollm2-135m"]["file"]
         project.run("deploy --host box")
         project.key = project.run("key add laptop").out.strip()
         services["held"]["args"]["top-k"] = 7

@@ -9,8 +9,6 @@ import pytest
 from harness import machines, parts, web
 from harness.project import QUICK, eventually, service
 
-pytestmark = pytest.mark.slow
-
 FOLDER = "/home/rig/my 100% lab"
 
 

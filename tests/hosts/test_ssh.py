@@ -147,7 +147,7 @@ def test_sudo_is_asked_for_once_and_only_when_something_is_missing(project, box)
     assert "changed=0" in project.run("provision --host box").out
 
 
-@pytest.mark.parametrize("method", ["password", pytest.param("keyboard-interactive", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("method", ["password", "keyboard-interactive"])
 def test_ansible_password_logs_in(project, box, method):
     settings = f"Match User careful\nKbdInteractiveAuthentication yes\nAuthenticationMethods {method}\n"
     box.sh("cat > /etc/ssh/sshd_config.d/password.conf", stdin=f"KbdInteractiveAuthentication yes\n{settings}")

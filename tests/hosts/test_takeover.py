@@ -15,7 +15,6 @@ def until(task, phase):
     assert any(phase in line for line in task.stdout), finish(task).text
 
 
-@pytest.mark.slow
 def test_a_replacement_that_fails_brings_the_old_unit_back_with_the_controller_gone(project, machine, remote_tiny):
     file = hand_made.unit(machine)
     url, written = hand_made.serving(machine), machine.sh(f"stat --format=%y {file}; cat {file}")
@@ -41,7 +40,6 @@ def test_a_replacement_that_fails_brings_the_old_unit_back_with_the_controller_g
     assert not machine.search("grep -rls llama-server /home/rig/.config /home/careful/.config")
 
 
-@pytest.mark.slow
 def test_only_a_llama_server_is_replaced_and_only_if_its_clients_go_on(project, machine, remote_tiny):
     hand_made.unit(machine, user="rig", settings="", flags="-c 1024 -t 1 -np 2 --port 8080")
     eventually(lambda: "ok" in machine.sh("curl -s localhost:8080/health", check=False))
@@ -61,7 +59,6 @@ def test_only_a_llama_server_is_replaced_and_only_if_its_clients_go_on(project, 
     assert "changed=0" in project.deploy("--replace llm").out and project.status("chat")["state"] == "healthy"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("end", ["cancel", "kill", "power cut"])
 def test_a_takeover_that_is_cut_off_leaves_the_old_unit_serving(project, machine, remote_tiny, end):
     """With a sudo that wants a password, which the host never has."""
@@ -90,7 +87,6 @@ def test_a_takeover_that_is_cut_off_leaves_the_old_unit_serving(project, machine
     assert answers(url, KEY) and hand_made.state(machine) == "inactive disabled" and not machine.exists(RULES)
 
 
-@pytest.mark.slow
 def test_a_linked_unit_keeps_its_link_and_a_key_opens_no_more_than_it_did(project, machine, remote_tiny):
     file = hand_made.unit(machine, settings="", flags=f"{hand_made.FLAGS} --api-key {KEY}")
     machine.sh(

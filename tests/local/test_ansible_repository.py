@@ -1,7 +1,5 @@
 """A lab inside someone's Ansible repository, from `init` to a model that answers."""
 
-import pytest
-
 from harness import ansible_repo
 from harness.ansible_repo import write
 from harness.project import answers, url
@@ -10,7 +8,6 @@ from llamarig.config.editing import flow
 SECRET = "family-sesame"
 
 
-@pytest.mark.slow
 def test_a_vaulted_key_serves_and_is_seen_nowhere_and_another_inventory_removes_nothing(local, tiny):
     here = f"local ansible_connection=ansible.builtin.local rig_runtime=process rig_root={local.rig_root}"
     chat = tiny(env={"LLAMA_API_KEY": "{{ vault_key }}"})

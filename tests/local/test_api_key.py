@@ -23,6 +23,7 @@ def test_a_blank_key_file_gets_its_key_back_before_a_start(local, chat, blank):
     assert answers(url(chat), key) and not answers(url(chat))
 
 
+@pytest.mark.smoke
 def test_keys_that_are_added_and_replaced_reach_the_server(local, chat):
     local.deploy()
     first = local.key_file.read_text().strip()

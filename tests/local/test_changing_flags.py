@@ -27,6 +27,7 @@ def test_lost_context_is_warned_of_once_and_before_anything_stops(local, chat):
     assert "each slot gets 512 tokens of context, down from 1024" in local.deploy().err
 
 
+@pytest.mark.smoke
 def test_compare_refuses_a_change_that_loses_something_and_blames_no_build(local, chat):
     local.deploy("--compare")  # there is nothing to compare a new one with
     chat["args"]["parallel"] = 8
@@ -74,7 +75,6 @@ def test_the_users_own_check_decides_and_its_words_stay_text(local, chat, tmp_pa
     assert len(runs.read_text().splitlines()) == 2
 
 
-@pytest.mark.slow
 def test_a_check_that_hangs_is_ended_with_all_that_it_started(local, chat, tmp_path):
     chat["gate"] |= {"timeout": 8, "command": ["sh", "-c", f"sleep 600 & echo $! > {tmp_path}/pid; wait"]}
     assert "had not ended after 8 s. Raise gate.timeout." in local.deploy(status=1).err

@@ -10,6 +10,7 @@ import yaml
 from llamarig.workflows.setting_up import init
 
 
+@pytest.mark.smoke
 def test_tasks_that_change_a_host_report_as_json(local, tiny, tmp_path):
     def changes(line, status=0):
         return json.loads(local.run(f"{line} --host local --json", status).out)["hosts"]["local"]
@@ -33,6 +34,7 @@ def test_tasks_that_change_a_host_report_as_json(local, tiny, tmp_path):
     assert changes("destroy --service spare --yes")["changed"] == ["remove spare"]
 
 
+@pytest.mark.smoke
 def test_a_host_and_a_service_need_no_flags(local, tiny):
     local.services().update(chat=tiny(share="one"), spare=tiny(share="one"))
     assert "start chat" in local.run("deploy --dry local").out and not local.rig_root.exists()
@@ -76,6 +78,7 @@ def test_a_host_and_a_service_need_no_flags(local, tiny):
         ("--help", 0, "Operate\n  status"),
     ],
 )
+@pytest.mark.smoke
 def test_words_that_cannot_be_followed_are_explained(project, tmp_path, line, status, said):
     entry = {"model": "/srv/model.gguf", "port": 8080}
     here = {"ansible_connection": "local", "rig_root": str(tmp_path / "rig")}
@@ -98,6 +101,7 @@ def test_a_reader_that_has_left_causes_no_complaint(project, line):
     assert (child.returncode, said) == (1, "")
 
 
+@pytest.mark.smoke
 def test_tasks_of_the_projects_own_run_beside_ours(project):
     project.run("init")
     file = project.root / "tasks.py"
@@ -114,6 +118,7 @@ def test_tasks_of_the_projects_own_run_beside_ours(project):
     assert project.run("roles").err == ""
 
 
+@pytest.mark.smoke
 def test_init_adds_the_demo_only_without_a_host(project):
     def hosts():
         return yaml.safe_load((project.root / "inventory/hosts.yml").read_text())["all"]["hosts"]

@@ -36,6 +36,7 @@ def test_trouble_is_waited_out_in_plain_sight_and_costs_no_bytes(local, hub, cha
     assert hub.sent == parts.model().stat().st_size and models(local) == ["tiny-Q8_0.gguf"]
 
 
+@pytest.mark.smoke
 def test_a_killed_transfer_continues_each_of_its_ranges(local, hub, chat):
     hub.faults, local.env["HF_HUB_DOWNLOAD_TIMEOUT"] = ["stall"] * 8, "60"
     deploy = local.start("deploy --host local")
@@ -52,6 +53,7 @@ def test_it_gives_up_when_its_time_is_over_and_keeps_what_it_has(local, hub, cha
     assert arrived(local) == hub.sent > 0
 
 
+@pytest.mark.smoke
 def test_a_corrupt_download_is_never_served(local, hub, chat):
     hub.faults = ["corrupt"] * 16
     assert "arrived corrupt twice" in local.run("deploy --host local", 1).err
@@ -70,7 +72,7 @@ def test_looking_a_model_up_outlasts_trouble_at_every_step(local, hub, chat):
     [
         ("portal", "a web page came in place of the Hub's answer, as from a captive portal"),
         ("429 7200", "the Hub answers 429, and asks to be left alone for 2.0 h"),
-        pytest.param("silence", "the Hub is silent", marks=pytest.mark.slow),
+        ("silence", "the Hub is silent"),
     ],
 )
 def test_a_lookup_that_keeps_failing_names_the_cause(local, hub, chat, fault, said):
@@ -125,7 +127,6 @@ def test_fit_reads_only_the_header_and_deploy_refuses_before_downloading(local, 
     assert not [path for method, path, _ in hub.requests if method == "GET" and "/resolve/" in path]
 
 
-@pytest.mark.slow
 def test_a_split_model_in_a_subfolder_with_a_drafter(local, hub, chat, tmp_path):
     pieces = ggufs.split(parts.model(), tmp_path, "tiny-Q8_0")
     hub.publish(REPO, {f"Q8_0/{piece.name}": piece for piece in pieces} | {"mmproj-Q8_0.gguf": pieces[0]})

@@ -35,7 +35,6 @@ def test_an_archive_is_checked_against_its_published_sum(local, tiny, tmp_path):
     assert local.lock()["chat"]["pins"]["engine"]["version"] == second
 
 
-@pytest.mark.slow
 def test_a_private_toolkit_builds_for_each_architecture(local, tiny, fork, gpu):
     """The system's g++ comes to declare cospi as glibc 2.41 does, which a real nvcc 12.9 cannot take."""
     local.env["CUDA_HOME"] = str(parts.conda("nvcc-12.9", "cuda-version=12.9", "cuda-nvcc", "libcublas-dev"))
@@ -57,7 +56,6 @@ def test_a_private_toolkit_builds_for_each_architecture(local, tiny, fork, gpu):
     assert answers(f"http://127.0.0.1:{entry['port']}")
 
 
-@pytest.mark.slow
 def test_one_build_serves_two_services_and_an_older_commit_gets_all_kernels(local, tiny, fork, gpu):
     engine = fork.engine(base="llama.cpp")
     local.services()["plain"] = tiny(engine=engine)
@@ -69,7 +67,6 @@ def test_one_build_serves_two_services_and_an_older_commit_gets_all_kernels(loca
     assert "build" not in local.deploy().out
 
 
-@pytest.mark.slow
 def test_the_web_page_is_made_from_the_commit_or_left_out(local, tiny, fork, tmp_path):
     def commit_page(script):
         (folder := fork.folder / "tools/ui").mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ from harness import faults, parts
 from harness.project import answers, eventually, url
 
 
+@pytest.mark.smoke
 def test_a_model_that_is_damaged_in_place_is_never_called_healthy(local, tiny, alerts, tmp_path):
     model = shutil.copy(parts.model(), tmp_path / "model.gguf")
     local.services()["chat"] = entry = tiny() | {"model": model}
@@ -32,7 +33,7 @@ def test_a_model_that_is_damaged_in_place_is_never_called_healthy(local, tiny, a
 
 @pytest.mark.parametrize(
     "harm",
-    [pytest.param("truncated", marks=pytest.mark.slow), pytest.param("damaged", marks=pytest.mark.slow), "rotten"],
+    ["truncated", "damaged", "rotten"],
 )
 def test_a_download_that_went_bad_is_fetched_again(local, hub, tiny, harm):
     hub.publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model()})

@@ -4,9 +4,12 @@ import os
 import signal
 import subprocess
 
+import pytest
+
 from harness.project import answers, eventually, finish, url
 
 
+@pytest.mark.smoke
 def test_it_looks_after_the_host_by_itself(local, tiny, tmp_path):
     def host(line, status=0):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -23,9 +23,7 @@ def source(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(
-    ("way", "program"), [("wheel", "llamarig"), pytest.param("git", "invoke", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("way", "program"), [("wheel", "llamarig"), ("git", "invoke")])
 def test_init_and_deploy(local, source, tmp_path, way, program):
     """The wheel's run is the shipped one, with conda-forge and the real Hub. The other takes what is at hand."""
     pip, site = [sys.executable, "-m", "pip", "--quiet"], tmp_path / "site"

@@ -40,7 +40,6 @@ def test_three_hosts_take_one_copy_from_the_hub_while_it_arrives(lab, hub):
     assert all(is_sound(lab, host) for host in "abc")
 
 
-@pytest.mark.slow
 def test_so_do_three_tasks(lab, hub):
     hub.bytes_per_second = 3 << 20
     lab.save()
@@ -69,7 +68,6 @@ def test_when_the_lender_dies_only_the_rest_comes_from_the_hub(lab, hub):
     assert is_sound(lab, "b") and sum(span.startswith("bytes=0-") for span in hub.transfers()) == 1
 
 
-@pytest.mark.slow
 def test_another_revision_with_the_same_bytes_is_lent_but_not_by_a_host_that_says_no(lab, hub):
     lab.run("deploy --host a --prepare")
     hub.publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model(), "README.md": parts.REPO / "README.md"})
@@ -78,7 +76,6 @@ def test_another_revision_with_the_same_bytes_is_lent_but_not_by_a_host_that_say
     assert "copied" not in lab.run("deploy --host c --prepare").out and copies_sent(hub) == 2
 
 
-@pytest.mark.slow
 def test_a_model_is_converted_once(lab, hub):
     published = {path.name: path for path in parts.snapshot(parts.MODEL_REPO).glob("*.*") if path.is_file()}
     hub.publish("lab/raw", published)

@@ -60,7 +60,7 @@ def test_without_a_copy_the_servers_are_recognised_by_themselves(local, chat):
         assert not answers(url(chat))
 
 
-@pytest.mark.parametrize("moved_by_hand", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("moved_by_hand", [False, True])
 def test_the_services_follow_a_change_of_rig_root(local, chat, tmp_path, moved_by_hand):
     local.hosts["local"]["rig_api_key"] = True
     local.deploy()

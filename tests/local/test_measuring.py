@@ -38,6 +38,7 @@ def test_the_kv_cache_is_what_a_real_server_logs(line, tmp_path):
     assert predicted.mib(("kv",)) == pytest.approx(float(logged[-1]), abs=0.01)
 
 
+@pytest.mark.smoke
 def test_bench_counts_tokens_saves_its_runs_and_fills_the_context(local, tiny, gpu):
     local.services()["chat"] = tiny(args=WORDY | {"ctx-size": 256, "reasoning-budget-message": "<script>"})
     local.run("deploy --host local")
@@ -55,7 +56,6 @@ def test_bench_counts_tokens_saves_its_runs_and_fills_the_context(local, tiny, g
     assert "cannot be 'many'" in local.run("bench --host local --repeats many", 2).err
 
 
-@pytest.mark.slow
 def test_tune_finds_that_a_drafter_as_large_as_the_model_is_a_loss(local, tiny):
     entry = tiny(
         drafter=parts.model(),
@@ -86,7 +86,6 @@ def test_tune_finds_that_a_drafter_as_large_as_the_model_is_a_loss(local, tiny):
     assert Path(f"/proc/{local.status('chat', 'local')['pid']}/cmdline").read_text().split("\0")[:-1] == argv
 
 
-@pytest.mark.slow
 def test_the_original_serves_again_when_tune_is_killed(local, tiny):
     local.services()["chat"] = entry = tiny()
     local.run("deploy --host local")

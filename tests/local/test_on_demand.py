@@ -43,7 +43,6 @@ def test_requests_share_a_load_and_looking_does_not_keep_it(local, tiny, front):
     assert len(local.report("history")["services"]["chat"]["generations"]) == 1
 
 
-@pytest.mark.slow
 def test_requests_on_its_own_port_keep_it_loaded(local, tiny, front):
     local.services()["chat"] = chat = tiny(load="on_demand", idle=4)
     assert ask(front(), "chat").ok
@@ -81,7 +80,6 @@ def test_rivals_take_turns_and_no_request_is_cut(local, tiny, front):
     assert "stopped" in ask(gateway, "two").text and not local.incidents("one") + local.incidents("two")
 
 
-@pytest.mark.slow
 def test_a_model_that_was_to_go_stays_once_its_rivals_waiter_has_hung_up(local, tiny, front):
     for name in ("one", "two"):
         local.services()[name] = tiny(
@@ -98,7 +96,6 @@ def test_a_model_that_was_to_go_stays_once_its_rivals_waiter_has_hung_up(local, 
         assert ask(gateway, "one").ok and (loads(local, "one"), loads(local, "two")) == (2, 1)
 
 
-@pytest.mark.slow
 def test_a_load_that_fails_tells_its_waiters_and_is_not_repeated(local, tiny, front, alerts, tmp_path):
     model = shutil.copy(parts.model(), tmp_path / "own.gguf")
     local.services()["chat"] = tiny(load="on_demand") | {"model": model}
@@ -123,7 +120,6 @@ def test_a_load_that_fails_tells_its_waiters_and_is_not_repeated(local, tiny, fr
     assert local.states() == {"chat": "idle"} and ask(gateway, "chat").ok
 
 
-@pytest.mark.slow
 def test_a_model_that_was_damaged_while_idle_answers_nobody(local, tiny, front, tmp_path):
     model = shutil.copy(parts.model(), tmp_path / "own.gguf")
     local.services()["chat"] = tiny(load="on_demand", idle=1) | {"model": model}
@@ -139,7 +135,6 @@ def test_a_model_that_was_damaged_while_idle_answers_nobody(local, tiny, front, 
     assert local.states() == {"chat": "failing"}
 
 
-@pytest.mark.slow
 def test_a_conversation_outlasts_a_swap_but_not_its_model(local, tiny, front, tmp_path):
     def reused(turn):
         timings = ask(gateway, "chat", prompt="Once upon a time. " * (30 + turn)).json()["timings"]

@@ -11,8 +11,6 @@ import pytest
 from harness import parts
 from harness.project import ENDLESS, WORDY, answers, eventually, finish, http
 
-pytestmark = pytest.mark.slow
-
 LAZY = {"load": "on_demand", "share": "gpu"}
 PLAIN = {"kind": "completion", "max_slowdown": 0.9}
 

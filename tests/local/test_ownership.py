@@ -40,7 +40,6 @@ def test_a_second_project_leaves_the_first_one_alone(local, chat, tiny, alerts, 
     assert list(pids(local)) == ["chat"]
 
 
-@pytest.mark.slow
 def test_a_clone_that_is_behind_reverts_and_removes_nothing(local, chat, tiny, tmp_path):
     local.deploy()
     behind = local.clone(tmp_path / "behind")
@@ -82,7 +81,6 @@ def test_what_was_not_read_is_not_dropped(local, chat):
     assert "remove chat" in local.deploy().out and not answers(url(chat))
 
 
-@pytest.mark.slow
 def test_a_renamed_service_keeps_its_history(local, chat):
     local.deploy()
     chat["args"]["top-k"] = 3

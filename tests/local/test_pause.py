@@ -5,6 +5,7 @@ import pytest
 from harness.project import answers, eventually, url
 
 
+@pytest.mark.smoke
 def test_it_outlasts_a_deploy_and_gives_back_what_ran(local, tiny):
     services = local.services()
     services.update(chat=tiny(), spare=tiny())
@@ -25,7 +26,6 @@ def test_it_outlasts_a_deploy_and_gives_back_what_ran(local, tiny):
     assert local.states() == {"chat": "healthy", "spare": "stopped"} and answers(url(services["chat"]))
 
 
-@pytest.mark.slow
 def test_at_its_set_end_a_change_that_fails_its_gate_is_taken_back(local, tiny, alerts):
     local.services()["chat"] = chat = tiny()
     local.deploy()

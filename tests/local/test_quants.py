@@ -34,7 +34,6 @@ def test_every_quant_has_its_largest_context_and_the_best_follows_the_free_room(
     assert "llamarig try lab/big:Q2_K --host local" in shown and "does not fit" in shown
 
 
-@pytest.mark.slow
 def test_the_largest_context_loads_and_a_running_service_takes_its_room(local, cards, big):
     largest = local.report("fit --model lab/big")["quants"]["lab/big:Q4_K_M"]["max_ctx"]
     build = card.conda_build()

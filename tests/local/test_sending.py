@@ -2,8 +2,6 @@
 
 import shutil
 
-import pytest
-
 from harness import faults, ggufs, parts
 from harness.project import answers, eventually, url
 
@@ -38,7 +36,6 @@ def test_it_is_sent_once_continued_after_a_kill_and_sent_again_when_it_changes(l
     assert "send ./my models" in refused.out and "failed its gate" in refused.err and answers(url(chat))
 
 
-@pytest.mark.slow
 def test_a_split_one_from_anywhere_and_what_is_no_model(local, tiny, tmp_path):
     (tmp_path / "notes.gguf").write_text("Not a model")
     local.services()["chat"] = chat = tiny()
@@ -56,7 +53,6 @@ def test_a_split_one_from_anywhere_and_what_is_no_model(local, tiny, tmp_path):
     assert not local.rig_root.exists() and len(list(tmp_path.glob("tiny-*.gguf"))) > 1
 
 
-@pytest.mark.slow
 def test_refresh_takes_a_changed_one_through_the_gate_and_a_rollback_holds(local, tiny):
     mine = shutil.copy(parts.model(), local.root / "tuned.gguf")
     local.services()["chat"] = tiny(gate={"kind": "completion", "max_slowdown": 0.9}) | {"model": "./tuned.gguf"}

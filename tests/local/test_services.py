@@ -11,6 +11,7 @@ from harness.project import ENDLESS, WORDY, Project, answers, eventually, http, 
 from llamarig.common import files
 
 
+@pytest.mark.smoke
 def test_start_stop_restart_logs_and_status(local, tiny):
     local.services()["chat"] = entry = tiny()
     assert local.report("status", 1)["services"]["chat"]["drift"] == "It is not deployed."
@@ -41,6 +42,7 @@ def test_start_stop_restart_logs_and_status(local, tiny):
     assert "with no restart" in local.run("deploy --host local").out and local.status("chat")["pid"] == pid
 
 
+@pytest.mark.smoke
 def test_bad_input_leaves_the_old_server_alone(local, tiny, tmp_path):
     local.services()["chat"] = entry = tiny()
     local.run("deploy --host local")
@@ -68,7 +70,6 @@ def test_bad_input_leaves_the_old_server_alone(local, tiny, tmp_path):
     assert local.status("chat")["pid"] == pid
 
 
-@pytest.mark.slow
 def test_ports_are_swapped_and_alternatives_switched_in_one_activation(local, tiny, tmp_path):
     services = local.services()
     services |= {"kept": tiny(), "one": tiny(share="second"), "two": tiny(share="second")}
@@ -148,6 +149,7 @@ def test_two_projects_on_one_machine_keep_apart(local, tiny, tmp_path):
     assert [path.name for path in (tmp_path / "other-rig").iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.smoke
 def test_stored_formats_open_and_newer_ones_are_refused(local, tiny):
     local.services()["chat"] = tiny()
     local.run("deploy --host local")

@@ -58,9 +58,7 @@ def test_it_answers_beside_a_deploy_ends_with_ctrl_c_and_can_be_kept(local, tiny
     assert "kept already" in local.run("try lab/tiny --keep kept", 2).err
 
 
-@pytest.mark.parametrize(
-    "killed", ["controller", *(pytest.param(each, marks=pytest.mark.slow) for each in ("job", "session"))]
-)
+@pytest.mark.parametrize("killed", ["controller", "job", "session"])
 def test_nothing_is_left_whoever_is_killed(local, trying, killed):
     task, endpoint = trying(parts.model())
     if killed == "controller":
@@ -76,7 +74,6 @@ def test_nothing_is_left_whoever_is_killed(local, trying, killed):
     assert not local.rig_root.exists()
 
 
-@pytest.mark.slow
 def test_a_pause_ends_it_and_a_download_ends_with_its_controller(local, tiny, hub, trying):
     local.services()["chat"] = tiny()
     local.deploy()

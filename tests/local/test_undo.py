@@ -1,5 +1,7 @@
 """A rollback is no surprise."""
 
+import pytest
+
 from harness.project import answers, http, url
 
 
@@ -35,6 +37,7 @@ def test_last_undoes_a_switch(local, tiny):
     assert running(local) == ["one"]
 
 
+@pytest.mark.smoke
 def test_the_key_and_the_address_outlast_a_rollback_and_pass_a_hold(local, tiny):
     host = local.hosts["local"]
     local.services()["chat"] = entry = tiny()

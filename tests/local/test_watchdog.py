@@ -16,6 +16,7 @@ from harness import faults, gpus, parts
 from harness.project import ENDLESS, QUICK, answers, eventually, free_port, http
 from llamarig.agent.system import processes
 from llamarig.agent.watchdog import checkup
+from llamarig.common import files
 
 MOST_SENTENCES = 1000  # of seven tokens, in a context of 8,192
 
@@ -28,6 +29,7 @@ def chat(local, tiny):
 
 
 @pytest.mark.xdist_group("oom")  # the kernel has one OOM counter for all tests
+@pytest.mark.smoke
 def test_a_crash_and_a_hang_are_mended_explained_and_announced(local, chat, alerts):
     local.hosts["local"]["rig_metrics"] = {"port": (port := free_port())}
     local.run("deploy --host local")
@@ -94,7 +96,6 @@ def test_a_long_prefill_a_full_queue_and_a_sleeper_are_left_alone(local, chat, t
     assert answers(f"http://127.0.0.1:{sleeper['port']}")
 
 
-@pytest.mark.slow
 def test_a_server_that_turns_to_garbage_is_noticed(local, chat, tmp_path):
     chat["model"] = copy = tmp_path / "model.gguf"
     copy.write_bytes(parts.model().read_bytes())
@@ -152,7 +153,6 @@ exec timeout 60 sh -c 'while :; do :; done'
     assert [each["kind"] for each in local.incidents("chat")] == ["stuck"]
 
 
-@pytest.mark.slow
 def test_the_growing_service_is_restarted_before_memory_runs_out(local, chat, tiny):
     """Its prompt cache grows for real; the floor is set above what this machine has."""
     chat["args"] |= {"ctx-size": 4096}
@@ -191,7 +191,6 @@ def test_a_kernel_oom_kill_is_reported_as_such(local, chat):
         group.rmdir()
 
 
-@pytest.mark.slow
 def test_gpu_faults(local, chat, gpu):
     chat["health"]["hang_after"] = 60  # only the GPU's faults are to restart it
     local.run("deploy --host local")
@@ -240,13 +239,16 @@ def test_a_new_watchdog_adopts_the_servers(local, chat, tmp_path):
 def test_a_service_that_cannot_be_watched_is_reported_and_the_others_are_watched(local, chat, tiny, alerts):
     local.services()["other"] = tiny()
     local.deploy()
+    # A monitor that began only now would fail at once, and the next deploy would then restart the server.
+    eventually(lambda: '"healthy"' in files.read(local.rig_root / "run/other.watch"))
     log = local.rig_root / "logs/other.log"
     log.unlink()
     log.symlink_to("x" * 300)  # asking for its size fails
     local.services()["other"]["health"]["drain"] = chat["health"]["drain"] = 6  # both get a new monitor
     local.deploy(status=None)
     eventually(lambda: any("cannot watch other" in each for each in alerts()))
-    assert "not watched" in local.report("status", 1)["services"]["other"]["reason"]
+    eventually(lambda: "not watched" in local.report("status", None)["services"]["other"]["reason"])
+    local.run("status", 1)
     beats = local.beats()
     local.crash()
     time.sleep(2)
