@@ -70,12 +70,16 @@ def test_a_host_speaks_only_for_its_own_services_and_its_token_opens_nothing_els
     assert request("POST", f"{gateway.url}/rig/report", gateway.tokens["b"], data="nonsense").status_code == 400
 
 
-def test_a_change_that_takes_longer_than_wait_still_ends_a_request(gateway):
+@pytest.mark.parametrize("ending", ["serving", "failing"])
+def test_a_request_waits_for_as_long_as_its_host_says_that_a_change_is_under_way(gateway, ending):
     gateway.configure(wait=1)
     gateway.serve(reports=True)
     time.sleep(0.2)
     gateway.report("chat changing 1 512")
-    assert refusal(gateway.ask()) == (503, "model_unavailable")
+    asked = gateway.begin()
+    assert is_unanswered(asked, 3)
+    gateway.report(f"chat {ending} 1 512")
+    assert asked.getresponse().status == (200 if ending == "serving" else 503)
 
 
 def test_a_request_for_a_model_that_was_stopped_for_long_waits_through_its_start(gateway):

@@ -9,6 +9,11 @@ from harness.project import eventually, free_port
 from llamarig.common import tcp
 
 
+def skewed(base):
+    """A fault that changes what the model computes, and not what it answers. Its own base for RoPE is 100,000."""
+    return f'ADDS "--rope-freq-base", "{base}"'
+
+
 class Fork:
     def __init__(self, folder, real_server):
         self.folder, self.url, self._real = folder, str(folder), real_server
@@ -20,7 +25,10 @@ class Fork:
         return git(self.folder, *args)
 
     def commit(self, subject, *faults, amend=False):
-        """Faults: GARBAGE, SLOW, `CRASHES_AT 3`, `LACKS "--flag"`, `DROPS "--flag"`, or a line that begins with #."""
+        """Faults: GARBAGE, SLOW, `CRASHES_AT 3`, `LACKS "--flag"`, `DROPS "--flag"`, `ADDS "--flag", "value"`.
+
+        `DOES_NOT_KNOW "path"` takes that model for one of a new architecture. One that begins with # is a line of C.
+        """
         lines = [
             f"/* {subject} */",
             f'#define REAL "{self._real}"',

@@ -34,11 +34,11 @@ def on_cards(report):
 @pytest.mark.parametrize(
     ("shape", "args", "cuda"),
     [
-        pytest.param(DENSE, "-c 36864 -ngl 99 -fa on -ctk q8_0 -ctv q8_0 -ub 1024", 13, marks=pytest.mark.slow),
+        (DENSE, "-c 36864 -ngl 99 -fa on -ctk q8_0 -ctv q8_0 -ub 1024", 13),
         (MOE, r"-c 131072 -ngl 99 -ot 'blk\.(1[0-9]|2[0-9]|3[0-9])\.ffn_.*_exps=CPU'", 12),
         (MOE, "-c 131072", 12),
         (DENSE, "", 12),
-        pytest.param(hollow.deepseek2(), "-c 65536 -ngl 99", 12, marks=pytest.mark.slow),
+        (hollow.deepseek2(), "-c 65536 -ngl 99", 12),
         (hollow.nemotron_h(), "-c 65536 -ngl 99 -np 2", 12),
     ],
     ids=["CUDA 13", "override-tensor", "server moves experts", "server picks context", "deepseek2", "nemotron_h"],
@@ -52,7 +52,6 @@ def test_fit_predicts_what_the_server_takes(local, add, shape, args, cuda):
     assert (on_cards(measured), measured["services"]["big"]["compute_from"]) == ([held], "measured")
 
 
-@pytest.mark.slow
 def test_what_cannot_load_is_refused_and_the_program_with_the_rest_is_named(local, add, cards):
     add(DENSE, ALL_ON_THE_CARD)
     with cards.occupied("ollama", 6000) as pid:
@@ -83,7 +82,6 @@ def test_a_lack_of_gpu_memory_is_named_where_the_log_does_not_say_so(local, add,
         assert first["kind"] == "crash" and not first["cause"]
 
 
-@pytest.mark.slow
 def test_a_model_that_is_partly_on_the_card_is_reported_after_restarts_too(local, add, cards):
     add(DENSE, "-c 4096")
     with web.inbox() as (url, received):
@@ -132,7 +130,7 @@ def test_a_service_of_the_first_release_is_checked_too_with_no_restart(local, ad
     ("args", "env"),
     [
         ("--device CUDA1", {}),
-        pytest.param("", {"CUDA_VISIBLE_DEVICES": "1"}, marks=pytest.mark.slow),
+        ("", {"CUDA_VISIBLE_DEVICES": "1"}),
         ("", {"CUDA_VISIBLE_DEVICES": smi.uuid(1)}),
     ],
 )
@@ -171,7 +169,6 @@ def test_a_spark_has_one_pool_for_all(local, add, cards):
     local.program = program
 
 
-@pytest.mark.slow
 def test_room_is_made_by_measured_memory(local, add, cards, front):
     """With such a context, each of the three takes over a third of the card, and under half."""
 
@@ -201,7 +198,6 @@ def test_room_is_made_by_measured_memory(local, add, cards, front):
     assert local.status("always")["pid"] == pid and [each["kind"] for each in local.incidents("one")] == ["no-room"]
 
 
-@pytest.mark.slow
 def test_a_gate_displaces_what_is_in_its_way_and_puts_it_back(local, add, front):
     add(DENSE, "", "fills", load="on_demand")  # it takes what it finds free
     add(DENSE, ALL_ON_THE_CARD, "chat", load="on_demand")
@@ -215,7 +211,6 @@ def test_a_gate_displaces_what_is_in_its_way_and_puts_it_back(local, add, front)
     assert local.states() == {"fills": "healthy", "chat": "idle"}
 
 
-@pytest.mark.slow
 def test_a_server_that_fills_the_card_is_imported_and_replaced(local, cards):
     build, port = card.conda_build(), free_port()
     flags = f"-m {hollow.model(DENSE)} --port {port} {ALL_ON_THE_CARD} --no-warmup --no-direct-io --mmap"
@@ -228,3 +223,20 @@ def test_a_server_that_fills_the_card_is_imported_and_replaced(local, cards):
         assert held > cards.free_mib() and local.report("fit")["services"]["big"]["fits"]
         local.deploy(f"--replace {old.pid}")
         assert old.poll() is not None and local.status("big")["gpu_mib"] == held
+
+
+def test_a_change_that_takes_the_room_of_a_model_on_demand_fails_the_comparison(local, add, front):
+    """A context of 393,216 takes over a third of the card."""
+
+    def always(context):
+        add(DENSE, f"-c {context} -ngl 99 -fa on", "always", model=parts.model())
+
+    always(65536)
+    add(DENSE, "-c 393216 -ngl 99 -fa on", "lazy", model=parts.model(), load="on_demand")
+    front()
+    always(131072)
+    (table,) = local.report("deploy --compare")["tables"]
+    old, new = next([int(mib.replace(",", "")) for mib in row[1:]] for row in table["rows"] if row[0] == "MiB of GPU 0")
+    assert new - old > 1000
+    always(786432)
+    assert "MiB more of GPU 0, which leaves too little for lazy" in local.deploy("--compare --force", 1).err

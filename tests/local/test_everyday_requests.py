@@ -17,13 +17,17 @@ def test_a_repositorys_projector_is_fetched_and_shown_an_image(local, hub, tiny,
     hub.publish("lab/eyes", {"eyes-Q8_0.gguf": parts.model(), "mmproj-F16.gguf": projector})
     local.services()["chat"] = entry = tiny(engine=fork.engine()) | {"model": "lab/eyes"}
     local.run("deploy --host local")
-    assert checks(local)["image"] and "mmproj" in local.lock()["chat"]["pins"]["models"]
+    assert (
+        checks(local)["image"] and checks(local)["large image"] and "mmproj" in local.lock()["chat"]["pins"]["models"]
+    )
     hub.requests.clear()
     assert "changed=0" in local.run("deploy --host local").out and hub.requests == []
 
     entry["engine"] = fork.engine(ref=fork.commit("Text works, and images get 500", 'DROPS "--mmproj"'))
     said = local.run("deploy --host local", 1).err
     assert "it fails the image check" in said and "500" in said and "serving again" in said
+    entry["engine"] = fork.engine(ref=fork.commit("The gate's last request is a photo", "CRASHES_AT 4"))
+    assert "died of an image as large as a phone's photo. Set `image-max-tokens`" in local.deploy(status=1).err
     entry["args"]["no-mmproj"] = True
     local.run("deploy --host local")
     assert "image" not in checks(local)
@@ -39,7 +43,6 @@ def test_a_template_that_refuses_a_late_system_message_is_reported(local, tiny):
     assert "Codex send" not in local.run("deploy --host local").text + local.run("doctor").text
 
 
-@pytest.mark.slow
 def test_an_embedding_service_takes_an_input_as_long_as_its_context(local, tiny):
     local.services()["chat"] = entry = tiny(args={"ctx-size": 768, "embeddings": True, "pooling": "mean"})
     local.run("deploy --host local")

@@ -90,14 +90,14 @@ def test_bad_commits_are_rejected_remembered_and_reported(local, fork, chat):
     assert commit_of(local) == rewritten
 
 
-@pytest.mark.slow
 def test_a_slower_commit_is_rejected(local, fork, chat):
     chat["gate"]["max_slowdown"] = 0.3
     chat["args"]["reverse-prompt"] = [".", " the"]
     local.run("deploy --host local")
     fork.commit("Four times slower", "SLOW")
     # While other tests keep the machine busy, the measurement is unclear.
-    eventually(lambda: "slower, in two measurements" in local.run("rebuild --host local", 1).err, 900)
+    eventually(lambda: "failed its gate: it is " in local.run("rebuild --host local", 1).err, 900)
+    assert "% slower" in next(iter(local.report("history")["services"]["chat"]["rejected"].values()))
 
 
 @contextlib.contextmanager
@@ -118,7 +118,6 @@ def kept_busy(entry):
         asking.join()
 
 
-@pytest.mark.slow
 def test_an_update_beside_a_busy_model_is_unclear_and_tried_again(local, fork, chat, tiny):
     chat["gate"]["max_slowdown"] = 0.3
     chat["args"]["reverse-prompt"] = [".", " the"]
@@ -133,7 +132,7 @@ def test_an_update_beside_a_busy_model_is_unclear_and_tried_again(local, fork, c
     rebuild = local.start("rebuild chat")
     assert any("loading chat" in line for line in rebuild.stdout)
     with kept_busy(other):
-        assert "slower, but other had work meanwhile" in finish(rebuild).err
+        assert "but other had work meanwhile" in finish(rebuild).err
     assert commit_of(local) == fork.first and not local.report("history")["services"]["chat"]["rejected"]
 
     fork.git("reset", "--hard", newest)
@@ -155,8 +154,10 @@ def test_an_unattended_rebuild_takes_a_commit_of_age_waits_for_idle_and_tells(lo
     assert commit_of(local) == fork.first
     local.run("rebuild --min-age 2d --wait 1m --alert")
     assert commit_of(local) == aged and "up to date" in local.run("rebuild --min-age 1w").out
-    eventually(lambda: len(alerts()) == 2)
-    assert "put off" in alerts()[0] and aged[:10] in alerts()[1]
+    local.run("rebuild --min-age 1w --alert")
+    local.run("rebuild --min-age 1w --alert-unchanged")
+    eventually(lambda: "up to date" in alerts()[-1])
+    assert len(alerts()) == 3 and "put off" in alerts()[0] and aged[:10] in alerts()[1]
 
 
 def test_a_missed_promotion_is_picked_up_and_a_crash_loop_on_probation_reverted(local, fork, chat):
@@ -174,7 +175,8 @@ def test_a_missed_promotion_is_picked_up_and_a_crash_loop_on_probation_reverted(
         os.kill(killed[-1], signal.SIGKILL)
     eventually(lambda: (now := local.status("chat"))["generation"] == 3 and now["state"] == "healthy")
     local.run("deploy --host local")
-    assert commit_of(local) == fork.first and "probation" in local.run("rebuild --host local").out
+    assert commit_of(local) == fork.first and "where a revert put it" in local.run("rebuild --host local").out
+    assert "probation" in local.run("outdated").out
 
 
 def test_one_host_goes_first_and_a_wiped_one_gets_the_same_versions(local, fork, chat, tiny, tmp_path):
@@ -195,7 +197,6 @@ def test_one_host_goes_first_and_a_wiped_one_gets_the_same_versions(local, fork,
         local.run("destroy --host next --yes")
 
 
-@pytest.mark.slow
 def test_refs_and_a_stale_checkout(local, fork, chat, tmp_path):
     tagged = fork.commit("Tagged")
     fork.git("tag", "-a", "0.10", "-m", "Release")
@@ -213,7 +214,6 @@ def test_refs_and_a_stale_checkout(local, fork, chat, tmp_path):
     assert "no branch, tag or commit 'mian'" in local.run("rebuild --host local --ref mian", 2).err
 
 
-@pytest.mark.slow
 def test_refresh_moves_a_model_only_when_its_bytes_change(local, hub, tiny, tmp_path):
     first = hub.publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model()})
     local.services()["chat"] = tiny(gate=PLAIN) | {"model": "lab/tiny:Q8_0"}
@@ -225,8 +225,9 @@ def test_refresh_moves_a_model_only_when_its_bytes_change(local, hub, tiny, tmp_
     local.run("refresh --host local")
     assert local.lock()["chat"]["pins"]["models"]["model"]["revision"] == second
     hub.repos.clear()
-    local.run("rollback --host local")
+    assert "model tiny Q8_0 from lab/tiny at " in local.run("rollback --host local").out
     assert local.lock()["chat"]["pins"]["models"]["model"]["revision"] == first
+    assert "is held at" in local.run("refresh --host local").out
 
 
 def test_the_binary_outranks_the_catalogue(local, tiny, fork):
@@ -240,7 +241,6 @@ def test_the_binary_outranks_the_catalogue(local, tiny, fork):
     assert "its binary will be asked" in local.run("deploy --host local").err
 
 
-@pytest.mark.slow
 def test_a_waiting_alternative_is_updated_and_rolled_back_through_the_gate(local, tiny, fork, chat):
     chat["share"] = "gpu"
     local.hosts["local"]["rig_services"] = {"first": (first := tiny(share="gpu")), "chat": chat}

@@ -64,7 +64,7 @@ def test_a_lease_counts_for_as_long_as_it_is_held(tmp_path):
 
 @pytest.mark.parametrize(
     ("proof", "is_being_undone", "word"),
-    [(ENDED, False, "changing"), (RUNS, True, "changing"), (RUNS, False, "serving")],
+    [(ENDED, False, "loading"), (RUNS, True, "changing"), (RUNS, False, "serving")],
 )
 def test_a_trial_whose_job_has_died(tmp_path, proof, is_being_undone, word):
     rig = host(tmp_path, Watch(condition="healthy"), Trial(["chat"], []), proof=proof)

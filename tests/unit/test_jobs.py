@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import time
 
 import pytest
 
@@ -10,13 +9,10 @@ from llamarig.agent.activation import replacement
 from llamarig.agent.jobs import runner, space
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.operations import HostOperations
-from llamarig.agent.store import notes
 from llamarig.agent.store.claim import Claim
 from llamarig.agent.store.rig import Rig
-from llamarig.agent.watchdog import probation
 from llamarig.common import files
 from llamarig.common.errors import RigError
-from llamarig.protocol.health import Watch
 from llamarig.protocol.jobs import Activation, HubAccess, Job, Pull
 from llamarig.protocol.spec import Launch, Spec, WatchdogSettings
 from llamarig.protocol.state import Generation, Record
@@ -46,17 +42,6 @@ def test_of_several_who_submit_one_job_one_starts_it_and_nobody_waits(rig, monke
     for thread in threads:
         thread.join()
     assert sorted(started) == [False] * 7 + [True]
-
-
-def test_the_watchdogs_revert_is_not_taken_for_a_controllers_activation(rig, monkeypatch):
-    monkeypatch.setattr(rig, "command", lambda *_: ["sleep", "2"])
-    record = Record(
-        [Generation(1, 0, "me", "deploy", SPEC), Generation(2, time.time(), "me", "rebuild", SPEC, replaces=1)]
-    )
-    incident = notes.add_incident(rig, SPEC, 2, "crash", "The server exited.", [], "")
-    assert "goes back" in probation.revert_if_due(rig, record, Watch(failures=3), incident)
-    assert runner.submit(rig, Job.create(Activation("me", "stop"), "stop", None), HubAccess(), [])
-    assert sorted(job.title for job in runner.unfinished(rig)) == ["revert chat", "stop"]
 
 
 def test_an_activation_that_was_planned_from_an_earlier_generation_is_refused(rig):

@@ -1,24 +1,29 @@
 """The verdict on an update's speed, from its samples. The old generation made 100 tokens/s."""
 
+import math
 from types import SimpleNamespace
 
 import pytest
 
 from llamarig.agent.activation.gate import speed
-from llamarig.agent.activation.gate.speed import CLIENTS, PROGRAMS, Sample
-from llamarig.agent.activation.gate.verdict import Unclear, Wrong
+from llamarig.agent.activation.gate.speed import CLIENTS, PROGRAMS, Sample, Stopwatch
+from llamarig.agent.activation.gate.verdict import Slower, Unclear
+from llamarig.agent.activation.gate.workloads import Workload
 from llamarig.protocol.spec import Launch, Spec
-from llamarig.protocol.state import Figures
 
 API = SimpleNamespace(spec=Spec("chat", "::1", 1, Launch("process", [])))
+READING = Workload("prompt tokens/s", "at reading a long prompt", lambda: 0)
 
 
 @pytest.fixture
 def measured(monkeypatch):
+    """Returns the samples that have not been taken."""
+
     def script(*rounds):
-        left = [[Sample(*each)] * speed.SAMPLES for each in rounds]
-        monkeypatch.setattr(speed, "_samples", lambda *_, **__: left.pop(0))
+        left = [Sample(*each) for each in rounds for _ in range(speed.SAMPLES)]
+        monkeypatch.setattr(Stopwatch, "sample", lambda *_: left.pop(0))
         monkeypatch.setattr(speed, "SETTLE_SECONDS", 0)
+        return left
 
     return script
 
@@ -28,8 +33,8 @@ def measured(monkeypatch):
     [
         ([(90, "other")], True, True),
         ([(50, "other"), (90, "")], True, True),
-        ([(50, ""), (60, "")], True, Wrong),
-        ([(50, "other"), (60, "")], True, Wrong),
+        ([(50, ""), (60, "")], True, Slower),
+        ([(50, "other"), (60, "")], True, Slower),
         ([(50, "other"), (60, PROGRAMS)], True, Unclear),
         ([(50, PROGRAMS), (60, PROGRAMS)], False, Unclear),
         ([(50, CLIENTS), (60, CLIENTS)], True, Unclear),
@@ -38,17 +43,26 @@ def measured(monkeypatch):
 )
 def test_only_samples_without_a_rival_can_reject(measured, rounds, insists, verdict):
     measured(*rounds)
+    stopwatch = Stopwatch(None, API, math.inf)
     try:
-        outcome = speed.compare(None, API, None, Figures(tokens_per_second=100), Figures(), insists)
-    except (Wrong, Unclear) as error:
+        outcome = stopwatch.judge(READING, stopwatch.until_as_fast(READING, 100), 100, insists)
+    except (Slower, Unclear) as error:
+        assert "40% slower at reading a long prompt" in str(error)
         outcome = type(error)
     assert outcome is verdict
 
 
+@pytest.mark.parametrize(("speed_now", "deadline", "taken"), [(90, math.inf, 1), (50, math.inf, 6), (50, 0, 1)])
+def test_clients_wait_for_no_more_samples_than_it_takes(measured, speed_now, deadline, taken):
+    measured((speed_now, ""), (speed_now, ""), (speed_now, ""))
+    assert len(Stopwatch(None, API, deadline).until_as_fast(READING, 100)) == taken
+
+
 def test_the_old_one_is_measured_when_it_is_alone_or_not_at_all(measured):
+    stopwatch = Stopwatch(None, API, math.inf)
     measured((50, "other"), (100, ""))
-    assert speed.of_the_old(None, API, insists=True) == 100
+    assert stopwatch.usual(READING, insists=True) == 100
     measured(*[(50, "other")] * 4)
-    assert speed.of_the_old(None, API, insists=False) is None
+    assert stopwatch.usual(READING, insists=False) is None
     with pytest.raises(Unclear, match="other had work"):
-        speed.of_the_old(None, API, insists=True)
+        stopwatch.usual(READING, insists=True)

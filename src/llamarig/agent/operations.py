@@ -1,6 +1,7 @@
 """Carries out what a controller asks of this host."""
 
 import contextlib
+import dataclasses
 import errno
 import os
 from collections.abc import Iterator
@@ -32,12 +33,12 @@ from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
 from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.health import Incident
-from llamarig.protocol.jobs import ACTIVATION, Failure, HubAccess, Job, JobStatus, Leftover, Loan
+from llamarig.protocol.jobs import ACTIVATION, Failure, HubAccess, Job, JobStatus, Leftover, Loan, Retention
 from llamarig.protocol.logs import WATCHDOG, LogChunk
 from llamarig.protocol.operations import Operations
 from llamarig.protocol.pins import ModelPin
 from llamarig.protocol.spec import Spec, WatchdogSettings
-from llamarig.protocol.state import Source, State
+from llamarig.protocol.state import ScheduledUpdate, Source, State
 from llamarig.protocol.timeline import Event
 from llamarig.protocol.usage import DayTotal, Request
 
@@ -48,6 +49,7 @@ class HostOperations(Operations):
         self._claim = claim
         self._source = source  # of this agent: its folder, or its archive in memory
         self._libraries = libraries
+        self._user = ""  # of the controller, once it has a claim
         self._has_written = False
         self._ties_all_jobs = False
         self._tied: set[str] = set()  # the jobs that are of no use once their controller has gone
@@ -62,6 +64,7 @@ class HostOperations(Operations):
             self._rig.store.read()  # refuses a newer format before anything is written
             self._rig.create()
             self._claim.take(claim)
+            self._user = claim.partition(" ")[0]
             self._install(questions.emergency)
             tryout.clear_away(self._rig)
         return probe.gather(self._rig, questions)
@@ -70,7 +73,9 @@ class HostOperations(Operations):
         self._rig.mend_state()
 
     def submit(self, job: Job, hub: HubAccess, loan: Loan | None = None) -> bool:
-        started = runner.submit(self._rig, job, hub, self._libraries, loan)
+        started = runner.submit(
+            self._rig, dataclasses.replace(job, by=job.by or self._user), hub, self._libraries, loan
+        )
         if started and (self._ties_all_jobs or job.kind in ("Benchmark", "Contest")):
             self._tied.add(job.id)
         return started
@@ -251,11 +256,15 @@ class HostOperations(Operations):
     def restore(self, saved: HostBackup) -> list[str]:
         return backups.restore(self._rig, saved)
 
-    def leftovers(self, named: list[str]) -> list[Leftover]:
-        return pruning.leftovers(self._rig, named)
+    def stored(self, named: list[str], retention: Retention) -> list[Leftover]:
+        return pruning.stored(self._rig, named, retention)
 
-    def prune(self, named: list[str], agreed: list[str]) -> None:
-        pruning.delete(self._rig, named, agreed)
+    def prune(self, named: list[str], retention: Retention, agreed: list[str]) -> None:
+        pruning.delete(self._rig, named, retention, agreed)
+
+    def note_schedule(self, schedule: ScheduledUpdate | None) -> None:
+        with self._rig.changing_state() as state:
+            state.schedule = schedule
 
     def to_destroy(self, models: bool, keys: bool) -> list[Leftover]:
         rig = self._rig

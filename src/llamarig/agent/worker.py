@@ -19,6 +19,7 @@ MODULES = {
     "Activation": "llamarig.agent.activation.replacement",
     "Archive": "llamarig.agent.jobs.archive",
     "Benchmark": "llamarig.agent.bench",
+    "Bisection": "llamarig.agent.activation.bisection",
     "Contest": "llamarig.agent.bench.contest",
     "Build": "llamarig.agent.jobs.build",
     "CondaEnvironment": "llamarig.agent.jobs.conda",

@@ -31,6 +31,14 @@ class BrokenEngine(RigError):
     """This version of an engine is at fault, so trying it again would not help."""
 
 
+class MiscomputingEngine(BrokenEngine):
+    """It runs, and computes something else than it should."""
+
+
+class PutOff(RigError):
+    """An update has to wait for the next run. Its cause is a clause, worded to follow "it is put off:"."""
+
+
 class Unreachable(RigError):
     """The host does not answer."""
 

@@ -23,11 +23,20 @@ class Commit:
 
 
 @dataclass(frozen=True)
+class Entry:
+    id: str
+    subject: str
+
+
+@dataclass(frozen=True)
 class News:
     commits: int = 0
     subjects: list[str] = field(default_factory=list)  # of the newest
     tags: list[str] = field(default_factory=list)  # on commits after the old one, on any branch
     rewritten: bool = False  # the old commit is no longer an ancestor
+    old_date: str = ""  # empty where the remote no longer has that commit
+    new_date: str = ""
+    line: list[Entry] = field(default_factory=list)  # the ref's own new commits, oldest first, without those merged in
 
 
 def resolve(url: str, ref: str, cache: Path | None = None) -> Commit:
@@ -60,12 +69,20 @@ def news(url: str, old: str, new: Commit, cache: Path | None = None) -> News:
             return result.output.splitlines() if result.ok else []
 
         rewritten = not commands.run([*git, "merge-base", "--is-ancestor", old, new.id]).ok
-        span = f"{old}..{new.id}" if lines("rev-parse", "--verify", f"{old}^{{commit}}") else new.id
+        old_date, new_date = ("".join(lines("log", "-1", "--format=%cs", each, "--")) for each in (old, new.id))
+        span = f"{old}..{new.id}" if old_date else new.id
+        line = lines("log", "--first-parent", "--reverse", "--format=%H %s", span) if old_date else []
         subjects = lines("log", "--format=%s", span)
         own_tags = lines("tag", "--points-at", old)
         newer = [tag for tag in lines("tag", "--contains", old, "--sort=-creatordate") if tag not in own_tags]
         return News(
-            commits=len(subjects), subjects=subjects[:SHOWN_SUBJECTS], tags=newer[:SHOWN_SUBJECTS], rewritten=rewritten
+            commits=len(subjects),
+            subjects=subjects[:SHOWN_SUBJECTS],
+            tags=newer[:SHOWN_SUBJECTS],
+            rewritten=rewritten,
+            old_date=old_date,
+            new_date=new_date,
+            line=[Entry(each[:40], each[41:]) for each in line if re.match("[0-9a-f]{40} ", each)],
         )
 
 

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import re
 import time
+from dataclasses import dataclass
 
 from llamarig.common.errors import InputError
 
@@ -11,6 +12,53 @@ DAY = 86400
 UNIT_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
 LONGEST_DAYS = 365
 PART = r"(\d+(?:\.\d+)?) *(min|[smhdw]) *"
+
+
+@dataclass(frozen=True)
+class Window:
+    """A part of each day, by this machine's clock. It may reach past midnight."""
+
+    start: datetime.time
+    end: datetime.time
+
+    @staticmethod
+    def as_typed(typed: str) -> "Window":
+        start, _, end = typed.replace("\N{EN DASH}", "-").partition("-")
+        opens, closes = time_of_day(start), time_of_day(end)
+        if opens is None or closes is None or opens == closes:
+            raise InputError(f"--between cannot be '{typed}'.", "Give two different times of day, as in 02:00-06:00.")
+        return Window(opens, closes)
+
+    @property
+    def minutes(self) -> int:
+        return (60 * (self.end.hour - self.start.hour) + self.end.minute - self.start.minute) % (DAY // 60)
+
+    def has(self, moment: datetime.time) -> bool:
+        return self.start <= moment < self.end if self.start < self.end else not self.end <= moment < self.start
+
+    def opens_in(self) -> float:
+        """Seconds; 0 while it is open."""
+        return 0 if self.has(datetime.datetime.now().time()) else seconds_until(self.start)
+
+    def closes_in(self) -> float:
+        """Seconds; 0 while it is closed."""
+        return 0 if self.opens_in() else seconds_until(self.end)
+
+    def __str__(self) -> str:
+        """Worded to follow "between"."""
+        return f"{self.start:%H:%M} and {self.end:%H:%M}"
+
+
+def time_of_day(typed: str) -> datetime.time | None:
+    found = re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", typed.strip(), re.ASCII)
+    return datetime.time(int(found[1]), int(found[2])) if found else None
+
+
+def seconds_until(clock: datetime.time, weekday: int | None = None) -> float:
+    """Until this machine's clock next shows that, on any day or on that one. Monday is 0."""
+    now = datetime.datetime.now()
+    moments = (datetime.datetime.combine(now.date() + datetime.timedelta(days=days), clock) for days in range(8))
+    return next(each for each in moments if each > now and weekday in (None, each.weekday())).timestamp() - time.time()
 
 
 def seconds_in(duration: str | None) -> float:

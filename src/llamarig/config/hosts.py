@@ -138,6 +138,9 @@ class Variables(Model):
     rig_min_available_mib: pydantic.NonNegativeInt = Field(
         default=0, description="Below this, the watchdog restarts the service that is growing."
     )
+    rig_min_free_disk_mib: pydantic.NonNegativeInt = Field(
+        default=0, description="Below this much free space under rig_root, the watchdog sends an alert."
+    )
     rig_power_limit: PowerLimit = Field(
         default=[], description="Watts for every NVIDIA card; or a list with one for each, where null leaves it alone."
     )

@@ -76,6 +76,7 @@ class Health(Model):
     stuck_after: Seconds | None = None
     load_timeout: Seconds | None = None
     drain: Seconds | None = None
+    drain_limit: Seconds | None = Field(default=None, description="The longest wait for an answer that still flows.")
     check_every: Seconds | None = None
     check_idle_after: Seconds | None = None
     probation: pydantic.NonNegativeFloat | None = None
@@ -89,6 +90,10 @@ class Gate(Model):
     max_slowdown: Annotated[float, Field(ge=0, le=1)] | None = Field(
         default=None, description="The share of its speed that an update may lose."
     )
+    max_divergence: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = Field(
+        default=None, description="How far an update's next-token probabilities may be from the old build's."
+    )
+    budget: Seconds | None = Field(default=None, description="Seconds for the whole comparison of two builds.")
     command: (
         Annotated[list[VariableValue], Field(min_length=1), pydantic.BeforeValidator(_command, list[str] | str)] | None
     ) = Field(

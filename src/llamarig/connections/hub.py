@@ -25,6 +25,8 @@ from llamarig.protocol.jobs import HubAccess
 from llamarig.protocol.pins import ModelPin, PinnedFile
 
 TOKEN = "set HF_TOKEN or run `hf auth login`"
+GONE = "It no longer has the locked revision, nor the same bytes elsewhere. `refresh` takes those that it has now."
+BRIEF_SECONDS = 3
 UNASKED_SECONDS = 30  # someone is waiting at the terminal, and may simply be offline
 
 T = TypeVar("T")
@@ -62,6 +64,41 @@ def with_companions(pin: ModelPin, show: Show) -> ModelPin:
     """For a pin of the first release, which did not look for them."""
     _, listing = _ask(pin.repo, show, lambda: _listing(pin.repo, pin.revision))
     return dataclasses.replace(pin, companions=modelfiles.companions(pin.files[0].path, listing))
+
+
+def relocated(pin: ModelPin, revision: str, show: Show) -> ModelPin:
+    """Where the Hub has dropped the pin's revision: the same bytes in `revision`, whatever they are called now."""
+    if not _is_gone(pin):
+        return pin
+    commit, listing = _ask(pin.repo, show, lambda: _listing(pin.repo, revision))
+    by_content = {dataclasses.replace(file, path=""): file for file in listing}
+
+    def found_again(files: list[PinnedFile]) -> list[PinnedFile]:
+        found = [file if file in listing else by_content.get(dataclasses.replace(file, path="")) for file in files]
+        return [file for file in found if file] if all(found) else []
+
+    if not (files := found_again(pin.files)):
+        return pin
+    companions = None
+    if pin.companions is not None:
+        companions = {kind: found_again(each) for kind, each in pin.companions.items()}
+        if not all(companions.values()):
+            return pin
+    return dataclasses.replace(pin, revision=commit, files=files, companions=companions)
+
+
+def _is_gone(pin: ModelPin) -> bool:
+    """It asks once and briefly, since the host may have the bytes from elsewhere."""
+    try:
+        response = requests.head(_url(pin, pin.files[0].path), headers=_credentials(), timeout=BRIEF_SECONDS)
+    except requests.RequestException:
+        return False
+    return response.status_code == 404
+
+
+def _credentials() -> dict[str, str]:
+    token = huggingface_hub.get_token()
+    return {"Authorization": f"Bearer {token}"} if token else {}
 
 
 def header(pin: ModelPin, show: Show) -> gguf.Header:
@@ -135,16 +172,14 @@ def _url(pin: ModelPin, path: str) -> str:
 
 
 def _read(pin: ModelPin, path: str, offset: int, length: int) -> bytes:
-    token = huggingface_hub.get_token()
-    headers = {"Range": f"bytes={offset}-{offset + length - 1}", "Accept-Encoding": "identity"}
-    if token:
-        headers["Authorization"] = f"Bearer {token}"
+    headers = {"Range": f"bytes={offset}-{offset + length - 1}", "Accept-Encoding": "identity", **_credentials()}
     with requests.get(_url(pin, path), headers=headers, stream=True, timeout=_stall_seconds()) as response:
         patience.raise_for_trouble("the Hub", response.status_code, response.headers)
         if response.status_code == 416:
             return b""
         if not response.ok:
-            raise RigError(f"The Hub did not send {pin.repo}/{path} ({response.status_code}).", "Run again later.")
+            remedy = GONE if response.status_code == 404 else "Run again later."
+            raise RigError(f"The Hub did not send {pin.repo}/{path} ({response.status_code}).", remedy)
         skipped = offset if response.status_code == 200 else 0  # a mirror may ignore the range
         data = bytearray()
         for chunk in response.iter_content(1 << 16):

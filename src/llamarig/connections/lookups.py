@@ -38,6 +38,7 @@ class Lookups:
         self.images = Memo[tuple[str, str], EnginePin]()  # by host and image
         self.models = Memo[tuple[ModelRef, str], ModelPin]()  # by name and part
         self.companions = Memo[tuple[str, str], ModelPin]()  # by the model's revision and content
+        self.relocations = Memo[tuple[str, str], ModelPin]()  # the same
         self.hub_headers = Memo[str, Header]()  # by content
         self.file_headers = Memo[tuple[str, str], Header]()  # by host and path
         self.lent_mib = Memo[tuple[str, str], int]()  # by the worker's host and name

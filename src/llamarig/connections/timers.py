@@ -1,5 +1,6 @@
 """Has the controller's own machine run a script at a set time: by the user's systemd, or else by cron."""
 
+import datetime
 import getpass
 import re
 import shlex
@@ -8,7 +9,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from llamarig.common import commands, files
+from llamarig.common import commands, files, times
 from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.protocol import unitfile
 
@@ -45,12 +46,19 @@ class When:
 
     @staticmethod
     def as_typed(at: str, on: str) -> "When":
-        if not (found := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", at.strip(), re.ASCII)):
+        if not (clock := times.time_of_day(at)):
             raise InputError(f"--at cannot be '{at}'.", "Give a time of day, as in 04:17 or 23:30.")
         day = next((each for each in DAYS if on.strip().lower() in (each, each[:3])), "")
         if on and not day:
             raise InputError(f"--on cannot be '{on}'.", suggest(on, DAYS))
-        return When(int(found[1]), int(found[2]), day)
+        return When(clock.hour, clock.minute, day)
+
+    @property
+    def clock(self) -> datetime.time:
+        return datetime.time(self.hour, self.minute)
+
+    def seconds_to_next(self) -> float:
+        return times.seconds_until(self.clock, (DAYS.index(self.day) - 1) % 7 if self.day else None)
 
     def __str__(self) -> str:
         return f"Every {self.day.capitalize() or 'day'} at {self.hour:02d}:{self.minute:02d}"

@@ -10,6 +10,7 @@ from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol import secrets
 from llamarig.protocol.facts import Facts
+from llamarig.protocol.model_names import MODEL_FLAGS, model_and_quant, path_of
 from llamarig.protocol.spec import Spec
 
 SHOWN_LENGTH = 60  # of a flag's value
@@ -20,9 +21,10 @@ def between(old: Spec, new: Spec) -> list[str]:
     found = []
     if old.build != new.build:
         found.append(f"engine {old.build} -> {new.build}")
-    for part in sorted({*old.pins.models, *new.pins.models}):
+    for part in MODEL_FLAGS:
         if _content(old, part) != _content(new, part):
-            found.append(f"{part} changed")
+            before, now = _model_names(old, new, part)
+            found.append(f"{part} {before} -> {now}")
     if old.launch.runtime != new.launch.runtime:
         found.append(f"runtime {old.launch.runtime} -> {new.launch.runtime}")
     if old.load != new.load:
@@ -107,13 +109,29 @@ def _holds_a_secret(line: str) -> bool:
 
 
 def _content(spec: Spec, part: str) -> str:
-    return spec.pins.models[part].content if part in spec.pins.models else ""
+    """A file of the user's own is known by its path."""
+    return spec.pins.models[part].content if part in spec.pins.models else path_of(spec, part)
+
+
+def _model_names(old: Spec, new: Spec, part: str) -> tuple[str, str]:
+    """The shortest that tell the two apart. A new quant of the same model is named alone."""
+    (old_name, old_quant), (new_name, new_quant) = model_and_quant(old, part), model_and_quant(new, part)
+    before = " ".join(filter(None, (old_name, old_quant))) or "none"
+    now = " ".join(filter(None, (new_name, new_quant))) or "none"
+    if before != now:
+        return before, new_quant if old_name == new_name and old_quant and new_quant else now
+    return f"{before} from {_origin(old, part)}", f"from {_origin(new, part)}"
+
+
+def _origin(spec: Spec, part: str) -> str:
+    pin = spec.pins.models.get(part)
+    return f"{pin.repo} at {pin.revision[:10]}" if pin else path_of(spec, part)
 
 
 def _by_flag(spec: Spec) -> dict[str, str]:
     """Without the paths of models, whose changes are told by their content."""
     found = {}
     for flag, value in flags.pairs(spec.launch.argv[1:]):
-        if flag and "/models/" not in str(value):
+        if flag and flag not in MODEL_FLAGS.values() and "/models/" not in str(value):
             found[flag] = "set" if value is None else str(value)[:SHOWN_LENGTH]
     return found

@@ -6,7 +6,7 @@ from llamarig.common import wire
 from llamarig.common.errors import InputError, RigError
 from llamarig.config.services import Host, Service
 from llamarig.planning.probed import Checkout, ProbedHost
-from llamarig.protocol.spec import Kind
+from llamarig.protocol.spec import Gate, Health, Kind
 from llamarig.protocol.state import Record, Source
 
 ADVICE = (
@@ -18,6 +18,7 @@ OPEN_THE_VAULT = (
     "ask_vault_pass in ansible.cfg."
 )
 FIRST_GATEWAY_KEYS = {"port", "bind", "tls", "max_body_mib", "wait"}
+LATER_KEYS = {"drain_limit", "max_divergence", "budget"}  # of `health` and `gate`
 HOST_KEYS = {"rig_runtime", "rig_backend", "rig_alerts", "rig_metrics", "rig_min_available_mib"}
 
 
@@ -25,7 +26,7 @@ def source(name: str, host: Host, checkout: Checkout) -> Source:
     """Hosts store it, so a key that a later release adds counts only where the user has set it."""
     service = host.services.get(name)
     if service:
-        entry: object = (service.inputs, service.health, service.gate, host.bind, host.keyed)
+        entry: object = (service.inputs, _as_set(service.health), _as_set(service.gate), host.bind, host.keyed)
         if service.aliases:
             entry = (entry, service.aliases)
         if service.demand:
@@ -37,7 +38,15 @@ def source(name: str, host: Host, checkout: Checkout) -> Source:
         entry = {"rig_gateway": gateway and gateway.model_dump(include=FIRST_GATEWAY_KEYS | gateway.model_fields_set)}
     if host.variables.rig_power_limit:
         entry = (entry, host.variables.rig_power_limit)
+    if host.variables.rig_min_free_disk_mib:
+        entry = (entry, host.variables.rig_min_free_disk_mib)
     return Source(wire.digest(entry, host.variables.model_dump(include=HOST_KEYS)), checkout.name, host.name)
+
+
+def _as_set(settings: Health | Gate) -> dict[str, object]:
+    defaults = type(settings)()
+    values = dataclasses.asdict(settings).items()
+    return {key: value for key, value in values if key not in LATER_KEYS or value != getattr(defaults, key)}
 
 
 def knows(name: str, record: Record, host: Host, checkout: Checkout) -> bool:

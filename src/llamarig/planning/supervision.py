@@ -28,6 +28,7 @@ def settings(probed: ProbedHost) -> WatchdogSettings:
         metrics_port=metrics.port if metrics else 0,
         metrics_bind=metrics.bind if metrics else "",
         min_available_mib=variables.rig_min_available_mib,
+        min_free_disk_mib=variables.rig_min_free_disk_mib,
     )
 
 

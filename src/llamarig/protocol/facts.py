@@ -88,6 +88,8 @@ class JobFacts:
     running: bool
     pins: Pins = field(default_factory=Pins)
     title: str = ""
+    by: str = ""
+    finished: bool = False  # one that is neither this nor running was killed
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,8 @@ class Facts:
     api_key_fault: str = ""
     foreign: list[ForeignServer] = field(default_factory=list)
     alerts: Delivery = field(default_factory=Delivery)
+    task: str = ""  # who is running what here, and since when
+    now: float = 0  # by its clock
 
     @property
     def cards(self) -> Cards:

@@ -3,7 +3,7 @@
 import errno
 import traceback
 
-from llamarig.common.errors import BrokenEngine, InputError, RigError
+from llamarig.common.errors import BrokenEngine, InputError, MiscomputingEngine, PutOff, RigError
 from llamarig.protocol.jobs import Failure
 
 FREE_SPACE = "Free some space (`prune` removes what llamarig no longer needs) and run again."
@@ -21,5 +21,6 @@ def describe(error: Exception) -> Failure:
 
 
 def revive(failure: Failure) -> RigError:
-    kind = {"InputError": InputError, "BrokenEngine": BrokenEngine}.get(failure.kind, RigError)
+    kinds = {each.__name__: each for each in (InputError, BrokenEngine, MiscomputingEngine, PutOff)}
+    kind = kinds.get(failure.kind, RigError)
     return kind(failure.cause, failure.remedy, failure.detail)

@@ -1,5 +1,6 @@
 """What the controller asks a detached job to do, and what the job reports."""
 
+import dataclasses
 import typing
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -15,9 +16,12 @@ ACTIVATION = "activation"  # the job of a controller that changes what serves
 REVERT = "revert"  # the watchdog's, for an update that keeps failing
 RESUME = "resume"  # the watchdog's, at the set end of a pause
 BY_HAND = "by-hand"  # that of llamarig-host
-ACTIVATIONS = (ACTIVATION, REVERT, RESUME, BY_HAND)
+BISECT_TRIAL = "bisect-trial"  # that of a bisection, for one commit
+ACTIVATIONS = (ACTIVATION, REVERT, RESUME, BY_HAND, BISECT_TRIAL)
 SERVING = "serving"  # the phase of a tryout that has passed its gate
 UPDATES = ("rebuild", "refresh")
+# The generations whose files are kept: the one that serves; also the one that a rollback goes to; also the latest few.
+Retention = Literal["current", "rollback", "recent"]
 # CMake's options for the flash-attention kernels of further pairs of cache types. Older trees have only the first.
 ALL_KERNELS = "GGML_CUDA_FA_ALL_QUANTS"
 CHOSEN_KERNELS = "GGML_CUDA_FA_QUANTS"
@@ -82,6 +86,14 @@ class Activation:
     replace: list[Replacement] = field(default_factory=list)  # foreign servers that make way for good
     compare: bool = False  # it is no update, and is to meet the gate for updates all the same
     force: bool = False  # an update may go without a comparison of speeds
+    accept: bool = False  # an update may compute other numbers
+    only_tries: bool = False  # the old generations come back whatever the gate says, and nothing is remembered
+    within: float | None = None  # seconds from its start, after which it is too late to stop anything
+
+    def with_spec(self, new: Spec) -> "Activation":
+        """With that spec in place of the one of the same name."""
+        start, park = ([new if each.name == new.name else each for each in specs] for specs in (self.start, self.park))
+        return dataclasses.replace(self, start=start, park=park)
 
     @property
     def names(self) -> list[str]:
@@ -113,7 +125,35 @@ class Tryout:
     spec: Spec
 
 
-Work = CondaEnvironment | Build | Archive | Pull | Download | Activation | Benchmark | Contest | Tryout
+@dataclass(frozen=True)
+class Candidate:
+    """A service at one commit of its engine."""
+
+    subject: str
+    specs: list[Spec]  # which differ in how their flags are spelt
+    build: Build | None  # None where the host has it
+
+    @property
+    def commit(self) -> str:
+        engine = self.specs[0].pins.engine
+        return engine.version if engine else ""
+
+    def __str__(self) -> str:
+        return f"{self.commit[:10]} ({self.subject})"
+
+
+@dataclass(frozen=True)
+class Bisection:
+    service: str
+    candidates: list[Candidate]  # oldest first
+    activation: Activation  # of the newest
+
+
+def bisection_id(service: str) -> str:
+    return f"bisection-{wire.digest(service)}"
+
+
+Work = CondaEnvironment | Build | Archive | Pull | Download | Activation | Benchmark | Contest | Tryout | Bisection
 
 
 @dataclass(frozen=True)
@@ -123,6 +163,7 @@ class Job:
     kind: str
     work: Any
     pins: Pins = field(default_factory=Pins)  # so that a rerun attaches even if a branch has moved
+    by: str = ""  # who started it
 
     def typed_work(self) -> Work:
         """`work` crosses the link as plain JSON."""
@@ -136,7 +177,8 @@ class Job:
         """Named by what it produces, so that two requests for one thing share a job."""
         kind = type(work).__name__
         name = ACTIVATION if isinstance(work, Activation | Contest) else f"{kind.lower()}-{wire.digest(produces)}"
-        return Job(id=name, title=title, kind=kind, work=work, pins=pins or Pins())
+        by = work.by if isinstance(work, Activation) else ""
+        return Job(id=name, title=title, kind=kind, work=work, pins=pins or Pins(), by=by)
 
 
 @dataclass(frozen=True)
@@ -175,7 +217,8 @@ class Comparison:
     def rows(self) -> list[tuple[str, str, str]]:
         old = self.old.shown() if self.old else {}
         new = self.new.shown() if self.new else {}
-        return [(label, old.get(label, "-"), new.get(label, "-")) for label in old | new]
+        checks = {name: "" for each in (self.old, self.new) if each for name in each.checks}
+        return [(label, old.get(label, "-"), new.get(label, "-")) for label in checks | new | old]
 
 
 @dataclass(frozen=True)
@@ -204,12 +247,14 @@ class JobStatus:
     awaited: list[Awaited] = field(default_factory=list)
     seconds_left: float | None = None  # of this phase, where that can be told
     fills_disk: bool = False  # what is left of `total` is bytes that it has yet to write
+    has_report: bool = False  # a bisection has written one for the fork's tracker
 
 
 @dataclass(frozen=True)
 class Leftover:
-    """Something that `prune` may remove."""
+    """Something that llamarig made, and that `prune` removes unless it is kept for something."""
 
     name: str
     frees: int  # bytes; none for a link to a file that was adopted
     has_served: bool = False
+    kept_for: str = ""

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from llamarig.protocol.spec import Spec
 
+MODEL_FLAGS = {"model": "--model", "drafter": "--model-draft", "mmproj": "--mmproj"}
 # A quant's name as a word of a path: Q4_K_M, UD-IQ2_XXS, TQ1_0, BF16, MXFP4_MOE.
 QUANT = re.compile(r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d\w*?|B?F(?:16|32)|MXFP4\w*?))(?=[-./]|$)", re.IGNORECASE)
 
@@ -15,10 +16,14 @@ def quant_in(path: str) -> str:
     return str(found[-1]).upper() if found else ""
 
 
-def model_and_quant(spec: Spec) -> tuple[str | None, str | None]:
+def path_of(spec: Spec, part: str = "model") -> str:
+    pin = spec.pins.models.get(part)
+    return pin.artefacts[0] if pin else dict(itertools.pairwise(spec.launch.argv)).get(MODEL_FLAGS[part], "")
+
+
+def model_and_quant(spec: Spec, part: str = "model") -> tuple[str | None, str | None]:
     """Of what a service runs. None where its file's name does not say."""
-    pin = spec.pins.models.get("model")
-    path = pin.artefacts[0] if pin else dict(itertools.pairwise(spec.launch.argv)).get("--model", "")
+    path = path_of(spec, part)
     name = re.sub(r"(?i)(-\d{5}-of-\d{5})?\.gguf$", "", PurePosixPath(path).name)
     quant = quant_in(name)
     if quant:

@@ -10,18 +10,18 @@ from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
 from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.health import Incident
-from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover, Loan
+from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover, Loan, Retention
 from llamarig.protocol.logs import LogChunk
 from llamarig.protocol.pins import ModelPin
 from llamarig.protocol.spec import Spec, WatchdogSettings
-from llamarig.protocol.state import Source
+from llamarig.protocol.state import ScheduledUpdate, Source
 from llamarig.protocol.timeline import Event
 from llamarig.protocol.usage import DayTotal, Request
 
 
 class Operations(Protocol):
     def probe(self, questions: Questions, claim: str = "") -> Facts:
-        """With a claim, the session may go on to change the host."""
+        """With a claim, which begins with who makes it, the session may go on to change the host."""
 
     def mend_state(self) -> None: ...
 
@@ -130,9 +130,12 @@ class Operations(Protocol):
 
     def restore(self, saved: HostBackup) -> list[str]: ...
 
-    def leftovers(self, named: list[str]) -> list[Leftover]: ...
+    def stored(self, named: list[str], retention: Retention) -> list[Leftover]:
+        """All that llamarig made and that takes room. `named` has the paths that the inventory names."""
 
-    def prune(self, named: list[str], agreed: list[str]) -> None: ...
+    def prune(self, named: list[str], retention: Retention, agreed: list[str]) -> None: ...
+
+    def note_schedule(self, schedule: ScheduledUpdate | None) -> None: ...
 
     def to_destroy(self, models: bool, keys: bool) -> list[Leftover]: ...
 

@@ -2,6 +2,7 @@
 
 # The names of checks, as hosts store them.
 IMAGE = "image"
+LARGE_IMAGE = "large image"
 LATE_SYSTEM = "late system message"
 LONG_INPUT = "long input"
 SAVED_PROMPT = "saved prompt"
@@ -10,6 +11,7 @@ PARTLY_ON_GPU = "partly-on-gpu"  # an incident's kind, and a name for `allow`
 
 CAUSES = {
     IMAGE: "It has a projector, and fails on images.",
+    LARGE_IMAGE: "It fails on an image as large as a phone's photo.",
     LATE_SYSTEM: "Its chat template refuses a system message that is not the first, which Claude Code and Codex send.",
     LONG_INPUT: "It fails on an input that is nearly as long as its context.",
     SAVED_PROMPT: "Its engine cannot save a prompt of this model and use it again, so keep_cache gains nothing.",
@@ -17,6 +19,8 @@ CAUSES = {
 REMEDIES = {
     IMAGE: "Try it without its drafter, or with another build. To serve text alone, remove `mmproj` and set "
     "`no-mmproj: true` under args.",
+    LARGE_IMAGE: "Set `image-max-tokens` under args to no more than its ubatch-size, or try another build. To serve "
+    "text alone, remove `mmproj` and set `no-mmproj: true` under args.",
     LATE_SYSTEM: "Save `chat_template` from the server's /props beside the role, make it print such a message where "
     "it now calls raise_exception, and name that file under args as `chat-template-file`.",
     LONG_INPUT: "Set batch-size and ubatch-size to the context of a slot, or lower ctx-size.",

@@ -66,6 +66,7 @@ class Health:
     check_every: float = 600
     check_idle_after: float = 1800
     probation: float = 3600
+    drain_limit: float = 900
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ class Gate:
     timeout: float = 300
     max_slowdown: float = 0.15
     drafts: Literal["no", "maybe", "must"] = "no"
+    max_divergence: float = 0.025
+    budget: float = 600  # seconds, for the whole comparison of two builds
 
     @property
     def asks_a_question(self) -> bool:
@@ -206,6 +209,7 @@ class WatchdogSettings:
     metrics_port: int = 0
     metrics_bind: str = "127.0.0.1"
     min_available_mib: int = 0
+    min_free_disk_mib: int = 0
 
     @property
     def channels(self) -> dict[str, str]:

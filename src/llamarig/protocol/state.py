@@ -11,6 +11,7 @@ from llamarig.protocol.spec import Kind, Spec, WatchdogSettings
 
 FORMAT = 1
 KEPT_GENERATIONS = 20
+GENERATING = "tokens/s"  # the speed of a short answer to a short prompt
 
 
 @dataclass
@@ -25,6 +26,21 @@ class Figures:
     slot_context: int | None = None
     gpu_mib: dict[str, int] = field(default_factory=dict)  # by the card's UUID
     ram_mib: int | None = None
+    # These are measured only in a comparison.
+    speeds: dict[str, float] = field(default_factory=dict)  # the further ones, by name
+    depth: int | None = None  # the longest prompt, in tokens
+    divergence: dict[str, float] = field(default_factory=dict)  # from the old build, by how the text was read
+    used_mib: dict[str, int] = field(default_factory=dict)  # by device, after all that
+    remarks: dict[str, str] = field(default_factory=dict)  # by what they are about
+
+    def speed(self, name: str) -> float | None:
+        return self.tokens_per_second if name == GENERATING else self.speeds.get(name)
+
+    def set_speed(self, name: str, value: float | None) -> None:
+        if name == GENERATING:
+            self.tokens_per_second = value
+        elif value:
+            self.speeds[name] = value
 
     @property
     def refuses_late_system(self) -> bool:
@@ -32,13 +48,17 @@ class Figures:
 
     def shown(self) -> dict[str, str]:
         numbers = {
-            "tokens/s": (self.tokens_per_second, ".1f"),
+            **{f"divergence {where}": (value, ".4f") for where, value in self.divergence.items()},
+            "depth in tokens": (self.depth, ",d"),
+            GENERATING: (self.tokens_per_second, ".1f"),
+            **{name: (value, ".1f") for name, value in self.speeds.items()},
             "draft acceptance": (self.draft_acceptance, ".0%"),
             "context per slot": (self.slot_context, "d"),
-            "MiB on the GPU": (sum(self.gpu_mib.values()) or None, ",d"),
+            **{f"MiB of {device}": (mib, ",d") for device, mib in self.used_mib.items()},
+            "MiB on the GPU": (None if self.used_mib else sum(self.gpu_mib.values()) or None, ",d"),
             "seconds to load": (self.load_seconds, ".1f"),
         }
-        shown = {name: "passed" if passed else "failed" for name, passed in self.checks.items()}
+        shown = {name: "passed" if passed else "failed" for name, passed in self.checks.items()} | self.remarks
         return shown | {name: format(value, style) for name, (value, style) in numbers.items() if value is not None}
 
 
@@ -92,6 +112,8 @@ class Record:
     rejected: dict[str, str] = field(default_factory=dict)  # version -> why
     source: Source | None = None  # None where an earlier release deployed it
     proof: Proof | None = None  # from its gate; None where an earlier release started it
+    miscomputing: list[str] = field(default_factory=list)  # of those rejected, the engines that failed for their output
+    to_revert: int = 0  # a generation that has failed its probation
     keys: str = ""  # the digest of the API keys that it had at its gate
 
     @property
@@ -145,6 +167,24 @@ class Pause:
         return time.strftime("until %Y-%m-%d %H:%M:%S %Z", time.localtime(self.until))
 
 
+@dataclass(frozen=True)
+class ScheduledUpdate:
+    """A controller's timer, as the host knows of it. The times are by the host's clock."""
+
+    when: str  # as in "every day at 04:17"
+    checkout: str  # user@machine:folder
+    due: float  # when the next run counts as missed
+    last_run: float = 0
+    outcome: str = ""  # of the last run
+
+    @property
+    def missed(self) -> str:
+        return (
+            f"A scheduled update was missed. It should run {self.when} from {self.checkout}. "
+            "See `schedule --show` there. If it is no longer wanted, run `schedule --remove` in any checkout."
+        )
+
+
 class Wanted(enum.Enum):
     RUNNING = enum.auto()
     ON_DEMAND = enum.auto()
@@ -162,6 +202,7 @@ class State:
     latest: Change | None = None  # of the activations that did more than restart something
     uplinks: dict[str, Uplink] = field(default_factory=dict)  # by the gateway's host
     pause: Pause | None = None
+    schedule: ScheduledUpdate | None = None
 
     def wanted(self, name: str) -> Wanted:
         """It is stored in parts, so that each service is again what it was when a pause ends."""

@@ -39,7 +39,7 @@ def plan(
     force=FORCE,
     replace=REPLACE,
     prepare="Only provision, build and download. Nothing is stopped or started.",
-    compare="Use the gate for updates: a changed service must be as fast and as able as it was, with as much context.",
+    compare="Use the gate for updates: a changed service must compute the same, as fast, with as much context.",
 )
 def deploy(
     context: Context,
@@ -84,6 +84,7 @@ def deploy(
     args='llama-server\'s flags, as in --args="-c 32768 -ctk q8_0".',
     engine="One that `roles` lists, or the path of a llama-server on the host. llama.cpp by default.",
     force="Go on although it does not fit.",
+    ref="A branch, tag, commit, image tag or conda spec of the engine, or latest. By default, what the host has.",
 )
 def try_(
     _: Context,
@@ -94,6 +95,7 @@ def try_(
     engine: str = "",
     force: bool = False,
     json: bool = False,
+    ref: str = "",
 ) -> None:
     """Serve a model in the memory that is free, until Ctrl-C. No service is touched, and no file need be written.
 
@@ -105,7 +107,8 @@ def try_(
     if not model:
         raise InputError("`try` needs a model.", "`fit --model REPO` shows which of a repository's quants fit.")
     visit = Visit("try", host or "", json=json)
-    with trying.serving(visit.lab, visit.one_host("`try`"), trying.Wish(model, args, engine, keep, force)) as served:
+    wish = trying.Wish(model, args, engine, keep, force, ref)
+    with trying.serving(visit.lab, visit.one_host("`try`"), wish) as served:
         terminal.close()
         endpoint = served.endpoint
         with interrupts.ending("It ends now. What was built and downloaded for it stays until `prune`."):

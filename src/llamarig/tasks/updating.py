@@ -8,7 +8,10 @@ from llamarig.common.errors import InputError
 from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.visit import Visit, print_json
 
-FORCE = "Try again what was rejected before, and go on although it does not fit or is too busy to be measured."
+FORCE = "Lift a hold, try again what was rejected, and go on although it does not fit or is too busy to be measured."
+BETWEEN = "Restart nothing outside this time of day, by this machine's clock, as in 02:00-06:00."
+ALERT_UNCHANGED = "Send an alert also when nothing has changed."
+USUAL_TIME, USUAL_WAIT = "04:17", "2h"
 MIN_AGE = "Take the newest commit that is at least this old, as in 2d. It is for engines that are built from git."
 
 
@@ -26,12 +29,17 @@ def outdated(_: Context, host: str = "all", service: str = "", json: bool = Fals
 
 @task(
     engine="Only the services that run this engine.",
-    ref="Move to this branch, tag, commit, image tag or conda spec, instead of the inventory's.",
+    ref="Move to this branch, tag, commit, image tag or conda spec, instead of the inventory's. It lifts a hold.",
     clean="Build again from nothing, even at the same commit.",
     force=FORCE,
     min_age=MIN_AGE,
     wait="Once it is built, wait for this long at most until the host is idle, as in 2h. Otherwise put it off.",
-    alert="Send each host's result to its webhook.",
+    alert="Send each host's result to its webhook, unless nothing has changed.",
+    alert_unchanged=ALERT_UNCHANGED,
+    accept="Take the build although it computes other numbers, as it does where the fork has mended a bug.",
+    bisect="If the newest commit fails, find the first that does, and serve the last that passes.",
+    between=BETWEEN,
+    scheduled="For the timer of `schedule`: its time, so that the hosts know when to expect the next run.",
 )
 def rebuild(
     context: Context,
@@ -45,36 +53,55 @@ def rebuild(
     min_age: str | None = None,
     wait: str | None = None,
     alert: bool = False,
+    alert_unchanged: bool = False,
+    accept: bool = False,
+    bisect: bool = False,
+    between: str | None = None,
+    scheduled: str = "",
 ) -> None:
     """Move engines to their newest version, one host after another. `schedule` has that done every night.
 
-    The old server answers during the build, and comes back unless the new one is as good.
+    The old server answers during the build, and comes back unless the new one computes the same, as fast.
 
     Example: invoke rebuild --host spark --engine beellama
     """
     from llamarig.common import times
+    from llamarig.connections.timers import When
     from llamarig.planning.plan import Scope
-    from llamarig.workflows.updating import announcing, update
+    from llamarig.workflows.updating import announcing, rollout, update
+    from llamarig.workflows.updating import schedule as scheduling
 
-    caution = update.Caution(times.seconds_in(min_age), times.seconds_in(wait))
+    if bisect and (clean or accept or wait or between):
+        raise InputError("--bisect goes with none of --clean, --accept, --wait and --between.", "Leave those out.")
+    target = update.Target(engine, ref, clean, times.seconds_in(min_age))
+    window = None if between is None else times.Window.as_typed(between)
+    is_unattended = bool(alert or alert_unchanged or wait or between or scheduled)
+    options = rollout.Options(accept, bisect, times.seconds_in(wait), window, is_unattended)
+    at, _, on = scheduled.partition(" ")
+    when = When.as_typed(at, on) if scheduled else None
     if is_dry(context):
         outdated.body(context, host, service, json=json)
         return
     visit = Visit("rebuild", host, service, json)
-    outcomes = update.rebuild(visit.lab, visit.hosts, Scope(service, force), engine, ref, clean, caution)
-    if alert:
-        for each in visit.hosts:
-            announcing.announce(visit.lab, each, visit.changes_on(each.name))
+    outcomes = update.rebuild(visit.lab, visit.hosts, Scope(service, force), target, options)
+    for each in visit.hosts:
+        changes = visit.changes_on(each.name)
+        if when:
+            scheduling.note_run(visit.lab, each, when, announcing.in_brief(changes))
+        if alert or alert_unchanged:
+            announcing.announce(visit.lab, each, changes, alert_unchanged)
     visit.recap(outcomes)
 
 
 @task(
     host="A host, a group or a comma list; by default, all.",
     engine="Only the services that run this engine.",
-    at="The time of day, by this machine's clock.",
+    at=f"The time of day, by this machine's clock. By default {USUAL_TIME}, or the start of --between.",
+    between=BETWEEN,
+    alert_unchanged=ALERT_UNCHANGED,
     on="A day of the week, such as sun; by default, every day.",
     min_age=MIN_AGE,
-    wait="How long to wait at most until a host is idle.",
+    wait=f"How long to wait at most until a host is idle. By default {USUAL_WAIT}, or until the end of --between.",
     show="Change nothing, and show the timer and what its last run said.",
     remove="Take the timer away.",
 )
@@ -83,19 +110,22 @@ def schedule(
     host: str = "all",
     service: str = "",
     engine: str = "",
-    at: str = "04:17",
+    at: str | None = None,
     on: str = "",
     min_age: str | None = None,
-    wait: str = "2h",
+    wait: str | None = None,
     show: bool = False,
     remove: bool = False,
     json: bool = False,
+    between: str | None = None,
+    alert_unchanged: bool = False,
 ) -> None:
-    """Install a timer on this machine that runs `rebuild` when the hosts are idle, and alerts you of each result.
+    """Install a timer on this machine that runs `rebuild` when the hosts are idle, and alerts you of each change.
 
-    Example: invoke schedule --at 04:00 --min-age 2d
+    Example: invoke schedule --between 02:00-06:00 --min-age 2d
     """
     from llamarig.common import times
+    from llamarig.connections.timers import When
     from llamarig.planning.plan import Scope
     from llamarig.tasks.views import updating as views
     from llamarig.workflows.updating import schedule as workflow
@@ -107,14 +137,23 @@ def schedule(
     if show:
         report = workflow.show(visit.lab.project)
     elif remove:
-        report = workflow.remove(visit.lab.project)
+        report = workflow.remove(visit.lab, visit.hosts)
     else:
+        window = None if between is None else times.Window.as_typed(between)
+        if at is None:
+            at = f"{window.start:%H:%M}" if window else USUAL_TIME
+        when = When.as_typed(at, on)
+        if window and not window.has(when.clock):
+            raise InputError(f"--at {at} is not between {window}.", "Leave --at out, or give a time in between.")
+        if wait is None:
+            wait = f"{window.minutes}m" if window else USUAL_WAIT
         for duration in (min_age, wait):
             times.seconds_in(duration)  # refuses a wrong one now, and not at night
         update.require_one_source(visit.hosts, Scope(service), engine, ref="")
         given = {"--host": host, "--service": service, "--engine": engine, "--min-age": min_age, "--wait": wait}
-        options = [f"{flag}={value}" for flag, value in given.items() if value]
-        report = workflow.install(visit.lab.project, visit.hosts, at, on, options, is_dry(context))
+        options = [f"{flag}={value}" for flag, value in (given | {"--between": between}).items() if value]
+        options += ["--alert-unchanged"] if alert_unchanged else []
+        report = workflow.install(visit.lab, visit.hosts, when, options, is_dry(context))
     if json:
         print_json(report)
     else:
@@ -193,9 +232,9 @@ def history(
         visit.report(lambda each: workflow.report(each, service), views.history)
 
 
-@task(yes="Delete without asking.")
-def prune(context: Context, host: str = "", yes: bool = False, json: bool = False) -> None:
-    """List what neither a service nor its rollback needs, and then free it.
+@task(yes="Delete without asking.", rollbacks="Also free what only a rollback needs.")
+def prune(context: Context, host: str = "", yes: bool = False, json: bool = False, rollbacks: bool = False) -> None:
+    """List what llamarig keeps on a host and why, and free what neither a service nor its rollback needs.
 
     Example: invoke prune --host spark --yes
     """
@@ -203,4 +242,4 @@ def prune(context: Context, host: str = "", yes: bool = False, json: bool = Fals
 
     visit = Visit("prune", host, json=json)
     deleting = not is_dry(context)
-    visit.recap(visit.each(lambda each: workflow.prune(each, yes and deleting, deleting), claim=deleting))
+    visit.recap(visit.each(lambda each: workflow.prune(each, yes and deleting, deleting, rollbacks), claim=deleting))

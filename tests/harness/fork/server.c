@@ -9,7 +9,7 @@
 #include "commit.h"
 
 int main(int argc, char **argv) {
-    char *args[argc + 3], line[4096];
+    char *args[argc + 16], line[4096];
     int count = 0, output[2], status = 0, requests = 0;
     args[count++] = REAL;
 #ifdef GARBAGE
@@ -20,10 +20,17 @@ int main(int argc, char **argv) {
         if (!strcmp(argv[at], DROPS) || !strcmp(argv[at - 1], DROPS)) continue;
 #endif
         args[count++] = argv[at];
+#ifdef DOES_NOT_KNOW
+        if (!strcmp(argv[at], DOES_NOT_KNOW) && strcmp(argv[argc - 1], "--version"))
+            return fputs("error loading model: unknown model architecture: 'modern'\n", stderr), 1;
+#endif
 #ifdef LACKS
         if (!strcmp(argv[at], LACKS)) return fprintf(stderr, "error: invalid argument: %s\n", LACKS), 1;
 #endif
     }
+#ifdef ADDS
+    for (char **word = (char *[]){ADDS, NULL}; *word; word++) args[count++] = *word;
+#endif
     args[count] = NULL;
 #if defined(CRASHES_AT) || defined(SLOW)
     if (pipe(output)) return 1;

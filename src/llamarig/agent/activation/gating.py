@@ -4,8 +4,10 @@ from collections.abc import Collection
 
 from llamarig.agent import runtimes
 from llamarig.agent.activation import guests, takeover
-from llamarig.agent.activation.gate import admission, loading, own_check
-from llamarig.agent.activation.gate.verdict import Rejected
+from llamarig.agent.activation.gate import admission, baseline, loading, own_check
+from llamarig.agent.activation.gate.baseline import Baseline
+from llamarig.agent.activation.gate.comparison import Terms
+from llamarig.agent.activation.gate.verdict import Rejected, Slower, Unclear
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.base import Runtime
@@ -14,7 +16,7 @@ from llamarig.common.errors import Cancelled, RigError
 from llamarig.protocol import shortcomings
 from llamarig.protocol.jobs import Activation, Comparison
 from llamarig.protocol.spec import Spec
-from llamarig.protocol.state import Figures, Generation, Record
+from llamarig.protocol.state import Generation, Record, Wanted
 
 
 class Gating:
@@ -25,6 +27,8 @@ class Gating:
         self._old = old | {name: old[former] for name, former in work.renamed.items()}
         candidates = [*work.start, *work.checked]
         self._gates = context.status.gates = {spec.name: Comparison() for spec in candidates}
+        self._candidates = {spec.name: spec for spec in candidates}
+        self._baselines: dict[str, Baseline] = {}
         self._updated = {  # the generations to compare with
             spec.name: self._old[spec.name].current
             for spec in candidates
@@ -41,12 +45,23 @@ class Gating:
         for name, generation in self._updated.items():
             if generation.spec.name in running:
                 self._context.phase(f"measuring {name} before the change")
-                measured = admission.baseline(self._runtime(generation.spec), self._insists)
-                self._gates[name].old = measured or generation.figures
+                self._note_baseline(name, self._measure(generation, self._candidates[name]))
         for each in self._work.replace:
             for spec in self._work.start:
                 if spec.name == each.successor:
-                    self._gates[spec.name].old = takeover.baseline(self._context, each.old, spec)
+                    self._note_baseline(spec.name, takeover.baseline(self._context, each.old, spec))
+
+    def reconsidered(self, error: Exception) -> Exception:
+        """Once the old server is back: a new one that was too slow is not to blame if the old one is as slow now."""
+        if not (isinstance(error, Rejected) and isinstance(slower := error.wrong, Slower)):
+            return error
+        old = self._baselines[error.spec.name]
+        if not (old.spec and self._context.rig.state().wanted(old.spec.name) is Wanted.RUNNING):
+            return error
+        self._context.phase(f"measuring {old.spec.name} again")
+        if baseline.explains_slowness(self._runtime(old.spec), old, slower, error.spec):
+            return Unclear(f"{error.cause} But the old build is now as slow, so the machine has changed meanwhile.")
+        return error
 
     def check_alternatives(self) -> dict[str, RigError]:
         """Returns those that failed. They would not have served, so they undo nothing."""
@@ -83,10 +98,10 @@ class Gating:
         with guests.room_for(self._context, spec):
             salvage.require_port(self._context.rig, spec)
             if spec.name in self._updated and not gate.old:
-                gate.old = self._measure_in_turn(self._updated[spec.name])
+                self._note_baseline(spec.name, self._measure_in_turn(self._updated[spec.name], spec))
             if install:
                 runtime.install()
-            admission.admit(self._context, runtime, gate, self._remedy_for_a_loss(), self._insists)
+            admission.admit(self._context, runtime, gate, self._terms(spec), self._is_new(spec))
             if gate.new and self._runs_own_check(spec):
                 own_check.run(self._context, runtime, gate.new)
             self._warn_of_lost_context(spec.name)
@@ -99,10 +114,24 @@ class Gating:
             return not self._old[spec.name].current.is_gated
         return self._work.is_update or self._work.reason in ("deploy", "restart")
 
-    def _remedy_for_a_loss(self) -> str:
-        if self._work.is_update:
-            return "Stay on the old generation, and send the report to the fork."
-        return "To accept that, add --force." if self._work.replace else "To accept that, deploy without --compare."
+    def _is_new(self, spec: Spec) -> bool:
+        """Whether no gate has passed this command yet."""
+        earlier = self._old[spec.name].generations if spec.name in self._old else []
+        return not any(each.is_gated and each.spec.launch == spec.launch for each in earlier)
+
+    def _note_baseline(self, name: str, old: Baseline) -> None:
+        self._baselines[name] = old
+        self._gates[name].old = old.figures
+
+    def _terms(self, spec: Spec) -> Terms | None:
+        work = self._work
+        if spec.name not in self._baselines:
+            return None
+        if work.is_update:
+            remedy = "Stay on the old generation, and send the report to the fork."
+        else:
+            remedy = "To accept that, add --force." if work.replace else "To accept that, deploy without --compare."
+        return Terms(self._baselines[spec.name], remedy, work.is_update, self._insists, work.accept)
 
     def _warn_of_lost_context(self, name: str) -> None:
         """The plan cannot foresee it where the server chooses its own context."""
@@ -110,16 +139,19 @@ class Gating:
             before = self._old[name].current.figures.slot_context
             self._context.status.warnings += shortcomings.lost_context(name, before, new.slot_context)
 
-    def _measure_in_turn(self, old: Generation) -> Figures:
+    def _measure(self, old: Generation, new: Spec) -> Baseline:
+        return baseline.of_generation(self._runtime(old.spec), old, new, self._insists)
+
+    def _measure_in_turn(self, old: Generation, new: Spec) -> Baseline:
         """Starts a generation just for that. Where it no longer loads, the figures from its own gate count."""
         self._context.phase(f"measuring {old.spec.name} before the change")
         runtime = self._runtime(old.spec)
         try:
             runtime.install()
             loading.start(runtime)
-            return admission.baseline(runtime, self._insists) or old.figures
+            return self._measure(old, new)
         except Rejected:
-            return old.figures
+            return baseline.as_recorded(self._context.rig, old)
         finally:
             runtime.uninstall()
 

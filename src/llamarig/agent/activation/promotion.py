@@ -74,6 +74,8 @@ def _add_generation(record: Record, spec: Spec, work: Activation, figures: Figur
     number = max(replaces, work.after.get(spec.name, 0)) + 1
     record.held_inputs = work.held_inputs.get(spec.name, "")
     record.rejected.pop(spec.version, None)
+    if spec.pins.engine:
+        record.miscomputing = [each for each in record.miscomputing if each != spec.pins.engine.version]
     if previous and (target := record.generation(work.back_to.get(spec.name, 0))):
         replaces = target.replaces
         record.held_inputs = record.held_inputs or previous.spec.inputs

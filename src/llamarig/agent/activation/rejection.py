@@ -8,10 +8,12 @@ from llamarig.agent.store import notes
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia, processes
 from llamarig.common import files
+from llamarig.common.errors import MiscomputingEngine
 from llamarig.protocol import secrets
 from llamarig.protocol.jobs import Comparison, Failure
 from llamarig.protocol.logs import untimed
 from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import Record
 
 KEPT_REJECTIONS = 50
 
@@ -20,20 +22,27 @@ def report_file(rig: Rig, name: str) -> Path:
     return Path(rig.names.service_file(name, "report.md"))
 
 
-def remember(rig: Rig, spec: Spec, failure: Failure, comparison: Comparison | None = None) -> None:
+def remember(rig: Rig, spec: Spec, failure: Failure, comparison: Comparison | None = None, finding: str = "") -> None:
+    """`finding` is what a bisection has to say."""
     with rig.changing_state() as state:
         record = state.services[spec.name]
         rejections = [*record.rejected.items(), (spec.version, failure.cause)]
         record.rejected = dict(rejections[-KEPT_REJECTIONS:])
+        if spec.pins.engine and failure.kind == MiscomputingEngine.__name__ and _has_same_models(record, spec):
+            record.miscomputing = [*record.miscomputing, spec.pins.engine.version][-KEPT_REJECTIONS:]
     good = record.current if record.current.spec.version != spec.version else record.rollback_target
-    report = _report(good.spec if good else spec, spec, failure, comparison or Comparison())
+    report = _report(good.spec if good else spec, spec, failure, comparison or Comparison(), finding)
     report = secrets.masked(report, [rig.key_file.first(), *spec.launch.secret_env.values()])
     report = report.replace(str(rig.root), "$RIG_ROOT").replace(f"{Path.home()}/", "~/")
     files.write_atomic(report_file(rig, spec.name), report)
     notes.add_incident(rig, spec, record.current.number, "rejected", failure.cause, untimed(failure.detail))
 
 
-def _report(old: Spec, new: Spec, failure: Failure, comparison: Comparison) -> str:
+def _has_same_models(record: Record, spec: Spec) -> bool:
+    return record.current.spec.pins.models == spec.pins.models
+
+
+def _report(old: Spec, new: Spec, failure: Failure, comparison: Comparison, finding: str) -> str:
     found = nvidia.query()
     gpus = ", ".join(f"{gpu.name} (sm_{gpu.capability})" for gpu in found.gpus)
     system = os.uname()
@@ -42,6 +51,11 @@ def _report(old: Spec, new: Spec, failure: Failure, comparison: Comparison) -> s
     lines = [
         f"# {new.build}: {failure.cause}",
         "",
+        *(
+            [finding, "The figures under *works* are of the build that served when the search began.", ""]
+            if finding
+            else []
+        ),
         f"- works: {_versions(old)}",
         f"- fails: {_versions(new)}",
         f"- GPUs: {gpus}; driver {found.driver}" if gpus else "- GPUs: none",

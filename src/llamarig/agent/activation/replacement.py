@@ -1,20 +1,23 @@
 """Replaces a set of services as one: all of the new generations serve afterwards, or all of the old ones."""
 
 import dataclasses
+import shlex
+import time
 from pathlib import Path
 
 from llamarig.agent import runtimes
 from llamarig.agent.activation import chronicle, guests, promotion, rejection, takeover, trial
 from llamarig.agent.activation.gate import proofs
-from llamarig.agent.activation.gate.verdict import Rejected
+from llamarig.agent.activation.gate.verdict import Rejected, WrongOutput
 from llamarig.agent.activation.gating import Gating
 from llamarig.agent.demand import prompts
 from llamarig.agent.jobs.context import Context, see_it_through
 from llamarig.agent.store import notes, removal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia
+from llamarig.agent.uplink import lease
 from llamarig.common import signatures
-from llamarig.common.errors import RigError
+from llamarig.common.errors import BrokenEngine, MiscomputingEngine, PutOff, RigError
 from llamarig.protocol import failures, orders
 from llamarig.protocol.jobs import Activation
 from llamarig.protocol.spec import Kind, Spec
@@ -23,28 +26,43 @@ from llamarig.protocol.state import Proof, Record, State, Wanted
 STAYS_PAUSED = "The host stays paused. If a service is at fault, `stop` or `rollback` it, and `start` again."
 
 
+class _Passed(Exception):
+    """Ends an activation that only tries its candidates."""
+
+
 def run(context: Context, work: Activation) -> None:
-    rig = context.rig
+    rig, began = context.rig, time.monotonic()
     with trial.holding(context, work.names), takeover.rights_of(work):
         state = rig.state()
         work = _as_a_pause_allows(state, work)
         candidates = [*work.start, *work.checked]
         old = {name: state.services[name] for name in work.names if name in state.services}
         _require_as_planned(state, work)
-        _require_inputs(rig, candidates)
+        _require_inputs(rig, candidates, work)
         running = trial.running(rig)
         gating = Gating(context, work, old)
         gating.require_own_checks()
         gating.measure_baselines(running)
-        trial.begin(context, work.names, candidates, work.replaced)
-        try:
-            _stop_the_old(context, work, old, running)
-            refused = gating.check_alternatives()
-            loaded = gating.start_the_new()
-            _promote(context, work, refused)
-        except Exception as error:
-            raise _undo(context, work, error) from error
-        guests.hand_back(rig, loaded)
+        error = None
+        with lease.held(rig, work.names):  # only now, so that clients are served while the old ones are measured
+            trial.drain(context, work.names, candidates, is_urgent=work.reason in ("stop", "pause"))
+            _require_time(work, began)
+            trial.begin(context, work.names, candidates, work.replaced)
+            try:
+                _stop_the_old(context, work, old, running)
+                refused = gating.check_alternatives()
+                loaded = gating.start_the_new()
+                if work.only_tries:
+                    raise next(iter(refused.values()), _Passed())
+                _promote(context, work, refused)
+            except Exception as raised:
+                error, outcome = raised, trial.undo(context)
+            else:
+                guests.hand_back(rig, loaded)
+        if isinstance(error, _Passed):
+            return
+        if error:
+            raise _failed(context, work, gating.reconsidered(error), outcome) from error
         chronicle.note_success(rig, work, old)
         for name, former in work.renamed.items():
             notes.hand_over(rig, former, name)
@@ -82,11 +100,17 @@ def _require_as_planned(state: State, work: Activation) -> None:
         raise RigError("The host was changed meanwhile.", "See `status`, and run again.")
     for name, number in work.expected.items():
         record = state.services.get(name)
-        if not record or record.current.number != number or (record.stopped and work.reason == "revert"):
+        would_start_it = (work.is_update or work.reason == "revert") and any(each.name == name for each in work.start)
+        if not record or record.current.number != number or (record.stopped and would_start_it):
             raise RigError(f"{name} was changed on the host meanwhile.", "See `history`, and run again.")
 
 
-def _require_inputs(rig: Rig, specs: list[Spec]) -> None:
+def _require_time(work: Activation, began: float) -> None:
+    if work.within is not None and time.monotonic() - began > work.within:
+        raise PutOff("the time for updates ended while the old server was measured and finished its requests")
+
+
+def _require_inputs(rig: Rig, specs: list[Spec], work: Activation) -> None:
     if any(spec.backend == "cuda" for spec in specs) and (problem := nvidia.query().problem):
         known = signatures.table()[problem]
         raise RigError(f"{known.cause} No service was stopped, since it could not start again.", known.remedy)
@@ -94,8 +118,14 @@ def _require_inputs(rig: Rig, specs: list[Spec]) -> None:
         made = [rig.root / artefact for artefact in spec.artefacts]
         users_own = [Path(path) for path in spec.launch.stamps]
         for path in made + users_own:
-            if not path.exists():
-                raise RigError(f"{spec.name} needs {path}, which is gone.", "Put it back, or run `deploy`.")
+            if path.exists():
+                continue
+            remedy = "Put it back, or run `deploy`."
+            if spec.name in work.back_to and spec.pins.engine and path.is_relative_to(rig.root / "engines"):
+                remedy = (
+                    f"`rebuild --service {spec.name} --ref {shlex.quote(spec.pins.engine.version)}` brings it back."
+                )
+            raise RigError(f"{spec.name} needs {path}, which is gone.", remedy)
 
 
 def _stop_the_old(context: Context, work: Activation, old: dict[str, Record], running: list[str]) -> None:
@@ -151,20 +181,30 @@ def _promote(context: Context, work: Activation, refused: dict[str, RigError]) -
         _note_what_passed(context.rig, state, passed)
 
 
-def _undo(context: Context, work: Activation, error: Exception) -> RigError:
-    outcome = trial.undo(context)
+def _failed(context: Context, work: Activation, error: Exception, outcome: str) -> RigError:
+    """`outcome` says how the undo went."""
     if work.resume:
         outcome = f"{outcome} {STAYS_PAUSED}"
     _note_failure(context, work, error)
     failure = failures.describe(error)
-    return RigError(failure.cause, f"{failure.remedy} {outcome.strip()}".strip(), failure.detail)
+    return _kind_of(error)(failure.cause, f"{failure.remedy} {outcome.strip()}".strip(), failure.detail)
+
+
+def _kind_of(error: Exception) -> type[RigError]:
+    """Whether the version is at fault, and whether for what it computes."""
+    if not isinstance(error, Rejected) or error.lacked_room:
+        return RigError
+    return MiscomputingEngine if isinstance(error.wrong, WrongOutput) else BrokenEngine
 
 
 def _note_failure(context: Context, work: Activation, error: Exception) -> None:
+    failure = dataclasses.replace(failures.describe(error), kind=_kind_of(error).__name__)
+    if work.only_tries:
+        return
     if isinstance(error, Rejected) and work.is_update and not error.lacked_room:
-        rejection.remember(context.rig, error.spec, failures.describe(error), context.status.gates[error.spec.name])
+        rejection.remember(context.rig, error.spec, failure, context.status.gates[error.spec.name])
     else:
-        chronicle.note_failure(context.rig, work, failures.describe(error))
+        chronicle.note_failure(context.rig, work, failure)
 
 
 def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:

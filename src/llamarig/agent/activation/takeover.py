@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from llamarig.agent.activation.gate import comparison
+from llamarig.agent.activation.gate.baseline import Baseline, measure
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.runtimes.api import REFUSED, busy_slots
 from llamarig.agent.runtimes.foreign import control, launches
@@ -15,7 +15,6 @@ from llamarig.protocol.foreign import ForeignLaunch
 from llamarig.protocol.jobs import Activation
 from llamarig.protocol.names import FOREIGN_LOG
 from llamarig.protocol.spec import Health, Spec
-from llamarig.protocol.state import Figures
 
 APPEAR_SECONDS = 120  # until it listens; a unit may pull an image or wait for the GPU first
 
@@ -29,7 +28,7 @@ def rights_of(work: Activation) -> Iterator[None]:
         control.give_up_rights(work.replaced)
 
 
-def baseline(context: Context, old: ForeignLaunch, successor: Spec) -> Figures:
+def baseline(context: Context, old: ForeignLaunch, successor: Spec) -> Baseline:
     """Raises for one that does not answer, since nothing would then be compared."""
     context.phase(f"measuring {old.server}")
     api = launches.api(old, like=successor)
@@ -38,7 +37,7 @@ def baseline(context: Context, old: ForeignLaunch, successor: Spec) -> Figures:
             f"{old.server} does not answer, or not with the key that it was started with. Nothing was stopped.",
             "Wait until it has loaded, or add --force to replace it without a comparison.",
         )
-    return comparison.measure(context.rig, api)
+    return measure(context.rig, api, successor.gate.budget)
 
 
 def drain(context: Context, work: Activation) -> None:

@@ -7,14 +7,12 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import guests, recovery
-from llamarig.agent.demand import prompts, unloading
+from llamarig.agent.activation import draining, guests, recovery
+from llamarig.agent.demand import prompts
 from llamarig.agent.jobs.context import Context, see_it_through
-from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store import residency
 from llamarig.agent.store.rig import Rig
-from llamarig.agent.uplink import lease
-from llamarig.common import commands, files
+from llamarig.common import files
 from llamarig.protocol.foreign import ForeignLaunch
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Trial, Wanted
@@ -22,12 +20,12 @@ from llamarig.protocol.state import Trial, Wanted
 
 @contextlib.contextmanager
 def holding(context: Context, names: list[str]) -> Iterator[None]:
-    """Keeps other trials, the watchdog and the gateways' new requests from these services."""
+    """Keeps other trials and the watchdog from these services."""
     rig = context.rig
     try:
         with files.locked(rig.activation_lock):
             recovery.undo_abandoned(rig)
-            with files.locked(*map(rig.service_lock, names)), lease.held(rig, names):
+            with files.locked(*map(rig.service_lock, names)):
                 yield
     finally:
         guests.await_the_displaced(context)
@@ -40,13 +38,24 @@ def running(rig: Rig) -> list[str]:
     return [*state.names(Wanted.RUNNING), *(name for name in state.names(Wanted.ON_DEMAND) if name in loaded)]
 
 
+def drain(context: Context, names: list[str], candidates: list[Spec], is_urgent: bool = False) -> None:
+    """Lets their requests finish. The caller holds the lease, so that the gateways send no new ones."""
+    rig = context.rig
+    state = rig.state()
+    for name in running(rig):
+        if name not in names:
+            continue
+        context.phase(f"letting {name} finish its requests")
+        runtime = runtimes.runtime_for(rig, state.services[name].current.spec)
+        has_finished = draining.wait(runtime, is_urgent)
+        # Its prompts are of no use to a successor with another command.
+        is_replaced = any(each.name == name and each.launch != runtime.spec.launch for each in candidates)
+        if has_finished and not is_replaced and (stay := residency.read(rig).stays.get(name)):
+            prompts.save(runtime, stay.proof)
+
+
 def begin(context: Context, names: list[str], candidates: list[Spec], replaced: Sequence[ForeignLaunch] = ()) -> None:
     """After this, the caller must promote the candidates or call `undo`."""
-    before = context.rig.state()
-    for name in running(context.rig):
-        if name in names:
-            context.phase(f"letting {name} finish its requests")
-            _wind_down(runtimes.runtime_for(context.rig, before.services[name].current.spec), candidates)
     with context.rig.changing_state() as state:
         state.trial = Trial(names, candidates, list(replaced))
     guests.take_over(context.rig, names)
@@ -57,14 +66,3 @@ def undo(context: Context) -> str:
     see_it_through()
     context.phase("restoring what served before")
     return recovery.restore(context.rig)
-
-
-def _wind_down(runtime: Runtime, candidates: list[Spec]) -> None:
-    """Its prompts are of no use to a successor with another command."""
-    spec = runtime.spec
-    has_finished = commands.wait_until(
-        lambda: unloading.has_finished(runtime), spec.health.drain, unloading.RETRY_SECONDS
-    )
-    is_replaced = any(each.name == spec.name and each.launch != spec.launch for each in candidates)
-    if has_finished and not is_replaced and (stay := residency.read(runtime.rig).stays.get(spec.name)):
-        prompts.save(runtime, stay.proof)

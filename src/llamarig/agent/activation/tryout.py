@@ -29,7 +29,7 @@ def run(context: Context, work: Tryout) -> None:
     salvage.require_port(rig, spec)
     try:
         runtime.install()
-        admission.admit(context, runtime, context.status.gates.setdefault(spec.name, Comparison()))
+        admission.admit(context, runtime, context.status.gates.setdefault(spec.name, Comparison()), is_new=True)
         server = runtime.presence().process
         context.phase(SERVING)
         while server and server.alive:

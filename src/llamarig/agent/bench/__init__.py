@@ -4,7 +4,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation.gate import comparison
 from llamarig.agent.bench import prompts, rounds, stream
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.runtimes.api import Api
@@ -20,12 +19,12 @@ def run(context: Context, work: Benchmark) -> None:
     state = context.rig.state()
     api = runtimes.runtime_for(context.rig, state.services[work.service].current.spec).api()
     rounds.warm_up(api)
-    slots, slot_context = comparison.slots(api)
+    slots, slot_context = api.slots_and_context()
     measured = context.status.measured = Measured([Row(shape) for shape in work.shapes])
     for row in measured.rows:
         shape = row.shape
         needed = shape.depth + shape.prompt + shape.output + TEMPLATE_TOKENS
-        if _shares_context(api):
+        if api.shares_context:
             needed *= min(shape.concurrency, slots or 1)
         if slot_context and needed > slot_context:
             row.skipped = f"it needs {needed} tokens of context, and there are {slot_context}"
@@ -39,12 +38,7 @@ def run(context: Context, work: Benchmark) -> None:
         if not (slots and slot_context):
             raise RigError(f"{work.service} does not say how large its context is.", "Run without --fill.")
         context.phase("filling the context")
-        measured.fill = _fill(api, 1 if _shares_context(api) else slots, slot_context)
-
-
-def _shares_context(api: Api) -> bool:
-    argv = api.spec.launch.argv
-    return "--kv-unified" in argv or "--parallel" not in argv
+        measured.fill = _fill(api, 1 if api.shares_context else slots, slot_context)
 
 
 def _fill(api: Api, slots: int, slot_context: int) -> Fill:

@@ -9,6 +9,7 @@ from llamarig.agent.activation import guests, trial
 from llamarig.agent.activation.gate import admission
 from llamarig.agent.bench import rounds
 from llamarig.agent.jobs.context import Context
+from llamarig.agent.uplink import lease
 from llamarig.common.errors import Cancelled, RigError
 from llamarig.protocol import orders
 from llamarig.protocol.jobs import Comparison
@@ -23,8 +24,9 @@ def run(context: Context, work: Contest) -> None:
     rows = [Row(work.shape, skipped="the time was up") for _ in work.variants]
     context.status.measured = Measured(rows)
     first = work.variants[0]  # the others have its name and its runtime, so it stands for them in the trial
-    with trial.holding(context, [first.name]):
+    with trial.holding(context, [first.name]), lease.held(context.rig, [first.name]):
         orders.refuse_while_paused(context.rig.state())
+        trial.drain(context, [first.name], [first])
         trial.begin(context, [first.name], [first])
         try:
             with guests.room_for(context, first):

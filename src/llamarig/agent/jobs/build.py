@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from llamarig.agent.jobs import build_steps, checkout, conda, webpage
+from llamarig.agent.jobs import build_steps, checkout, conda, space, webpage
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.system import background, machine, processes
 from llamarig.common import commands, files, signatures
@@ -15,6 +15,9 @@ from llamarig.protocol.jobs import ALL_KERNELS, CHOSEN_KERNELS, Build
 MIB_PER_CPU_JOB = 1200
 MIB_PER_GPU_JOB = 2500
 RESERVE_MIB = 1024
+SOURCE_SUFFIXES = (".c", ".cpp", ".cu", ".cuh", ".h", ".hpp")
+# The disk that the objects, their copies in ccache and the binaries take, over the size of those files.
+DISK_PER_CPU_SOURCE, DISK_PER_GPU_SOURCE = 40, 100
 
 
 def run(context: Context, work: Build) -> None:
@@ -31,7 +34,9 @@ def run(context: Context, work: Build) -> None:
     home = context.rig.root / "builds" / target.name
     home.mkdir(exist_ok=True)
     try:
+        space.require(context, 0, f"the source of {work.pin.short}", phase="starting")
         checkout.check_out(context, work.url, work.pin, home / "source")
+        _require_space(context, work, home / "source")
         _compile(context, work, home, lock)
         _publish(home / "build/bin", target)
     finally:
@@ -42,6 +47,16 @@ def parallel_jobs(cores: int, available_mib: int, for_gpu: bool) -> int:
     mib_per_job = MIB_PER_GPU_JOB if for_gpu else MIB_PER_CPU_JOB
     fitting = (available_mib - RESERVE_MIB) // mib_per_job
     return max(1, min(cores, fitting))
+
+
+def _require_space(context: Context, work: Build, source: Path) -> None:
+    size = sum(file.lstat().st_size for file in source.rglob("*") if file.suffix in SOURCE_SUFFIXES)
+    times = DISK_PER_GPU_SOURCE if _is_for_gpu(work) else DISK_PER_CPU_SOURCE
+    space.require(context, size * times, f"a build of {work.pin.short}", phase="starting")
+
+
+def _is_for_gpu(work: Build) -> bool:
+    return any(re.fullmatch(r"-DGGML_(CUDA|HIP|HIPBLAS)=ON", option) for option in work.cmake)
 
 
 def _environment(context: Context, work: Build, home: Path) -> dict[str, str]:
@@ -62,7 +77,12 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
     context.phase("configuring")
     configure = ["cmake", "-S", str(home / "source"), "-B", build, *work.cmake, *page_options]
     failure = f"CMake could not configure {work.pin.short}."
-    context.run(configure, failure, env, keep_open=[lock])
+    try:
+        context.run(configure, failure, env, keep_open=[lock])
+    except RigError as error:
+        if isinstance(error, Cancelled) or signatures.match(error.detail):
+            raise
+        raise BrokenEngine(error.cause, error.remedy, error.detail) from error
     settings = files.read(home / "build/CMakeCache.txt")
     if f"\n{CHOSEN_KERNELS}:UNINITIALIZED=" in settings:  # this commit is older than that option
         context.run([*configure, f"-D{ALL_KERNELS}=ON"], failure, env, keep_open=[lock])
@@ -74,8 +94,7 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
     offered = commands.run(["cmake", "--build", build, "--target", "help"]).output
     targets = ["llama-server", *(name for name in work.extra_targets if f"\n{name}: " in offered)]
 
-    for_gpu = any(re.fullmatch(r"-DGGML_(CUDA|HIP|HIPBLAS)=ON", option) for option in work.cmake)
-    jobs = parallel_jobs(machine.cores(), processes.memory_mib("MemAvailable"), for_gpu)
+    jobs = parallel_jobs(machine.cores(), processes.memory_mib("MemAvailable"), _is_for_gpu(work))
     while True:
         command = ["cmake", "--build", build, "--parallel", str(jobs), "--target", *targets]
         try:

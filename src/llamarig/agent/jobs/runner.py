@@ -81,15 +81,15 @@ def unfinished(rig: Rig) -> list[JobFacts]:
             status = _written_status(rig, job.id)
             unseen_success = not status.failure and not (path.parent / "collected").exists()
             if running or not status.finished or unseen_success:
-                found.append(JobFacts(job.id, running, job.pins, job.title))
+                found.append(JobFacts(job.id, running, job.pins, job.title, job.by, status.finished))
     return found
 
 
 def cancel(rig: Rig, job_id: str) -> None:
-    """One that replaces services is only told, since it has to bring the old ones back."""
+    """One that replaces services, or waits for such a job, is only told, since the old ones have to come back."""
     if not (process := process_of(rig, job_id)):
         return
-    if job_id in ACTIVATIONS:
+    if job_id in ACTIVATIONS or job_id.startswith("bisection-"):
         with contextlib.suppress(ProcessLookupError):
             os.kill(process.pid, signal.SIGTERM)
     else:

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import time
 from pathlib import Path
 
 from llamarig.agent.jobs import runner
@@ -9,6 +10,7 @@ from llamarig.agent.probe import containers, services
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.foreign import discovery
 from llamarig.agent.store import outbox
+from llamarig.agent.store.claim import Claim
 from llamarig.agent.store.rig import PYTHON, Rig
 from llamarig.agent.system import amd, gpus, machine, nvidia, packages, processes, sockets, toolchain
 from llamarig.agent.watchdog import supervision
@@ -84,4 +86,6 @@ def gather(rig: Rig, questions: Questions) -> Facts:
         holders=services.attributed(holders, running),
         foreign=foreign,
         alerts=outbox.delivery(rig, state.watchdog),
+        task=Claim(rig).holder(),
+        now=time.time(),
     )

@@ -24,7 +24,7 @@ class Activity:
         self._servers = []
         for spec in self.specs:
             with contextlib.suppress(RigError, OSError):  # one whose Docker is down has no work
-                self._servers.append(_Server(runtimes.runtime_for(rig, spec)))
+                self._servers.append(ServerActivity(runtimes.runtime_for(rig, spec)))
 
     def busy(self) -> list[str]:
         """Those that have worked since the last look."""
@@ -43,7 +43,7 @@ def busy_models(rig: Rig) -> list[str]:
     return []
 
 
-class _Server:
+class ServerActivity:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self._cursor = runtime.log_end()
@@ -53,11 +53,14 @@ class _Server:
 
     def has_worked(self) -> bool:
         """A long answer may log nothing until its end, and a short one on a GPU takes little CPU."""
-        text, self._cursor = self.runtime.log_since(self._cursor)
         cpu, now = self._cpu_seconds(), time.monotonic()
         share = (cpu - self._cpu) / max(now - self._looked, LOOK_SECONDS / 5)
         self._cpu, self._looked = cpu, now
-        return bool(WORK.search(text)) or share > BUSY_SHARE_OF_A_CORE
+        return self.has_logged_work() or share > BUSY_SHARE_OF_A_CORE
+
+    def has_logged_work(self) -> bool:
+        text, self._cursor = self.runtime.log_since(self._cursor)
+        return bool(WORK.search(text))
 
     def _cpu_seconds(self) -> float:
         return self._process.cpu_seconds() if self._process else 0

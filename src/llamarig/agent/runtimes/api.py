@@ -49,6 +49,12 @@ class Api:
         if spec.keyed:
             self._headers["Authorization"] = f"Bearer {key}"
 
+    @property
+    def shares_context(self) -> bool:
+        """Whether all slots draw on one context."""
+        argv = self.spec.launch.argv
+        return "--kv-unified" in argv or "--parallel" not in argv
+
     def request(self, path: str, body: object = None, timeout: float = 3) -> Reply:
         try:
             with self.open(path, body, timeout) as response:
@@ -93,6 +99,11 @@ class Api:
 
     def slots(self, timeout: float = 3) -> Reply:
         return Reply(NOT_OFFERED)
+
+    def slots_and_context(self) -> tuple[int | None, int | None]:
+        """How many slots it has, and the context of each."""
+        properties = self.properties()
+        return properties.get("total_slots"), properties.get("default_generation_settings", "n_ctx")
 
     def slot_action(self, slot: int, action: str, filename: str = "") -> Reply:
         """One of save, restore and erase."""

@@ -34,6 +34,10 @@ class Claim:
         if process := Process.find(os.getpid()):
             process.record(self._pid)
 
+    def holder(self) -> str:
+        """The task that took it last, if that still runs. It may have let go of it for a long wait."""
+        return files.read(self._holder) if Process.recorded(self._pid) else ""
+
     def release(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:

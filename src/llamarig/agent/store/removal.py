@@ -8,7 +8,7 @@ from llamarig.common import files
 from llamarig.protocol.gateway import FOLDER, LUA_MODULES, PAGE_FILES
 from llamarig.protocol.names import SECRETS, slug
 
-SERVICE_FILES = (SECRETS, "compose.yml", "check.yml", "incidents.json", "report.md")
+SERVICE_FILES = (SECRETS, "compose.yml", "check.yml", "incidents.json", "report.md", "first-build.json")
 LOGS = ("logs/{}.log", "logs/{}.log.clock", "logs/{}.log.1", "logs/{}.log.1.clock")
 SERVICE_NOTES = (*LOGS, "run/{}.watch", "run/{}.boot", "run/{}.service-pid")
 FORMER_GATEWAY_FILES = ("models.map", "models.json")

@@ -20,7 +20,7 @@ HOUSEKEEPING = {
     "logs": r"(watchdog|foreign|journal)\.own\.log(\.1)?(\.clock)?",
     "run": r"""\.?(
         (activation|build|changing|conda|counts|gateway|journal|made|residency|space|state|usage|(python-)?[0-9a-f]{12})\.lock
-        | .+\.(service|start)-lock | alert-\d+\.waiting | (webhook|heartbeat)\.outcome
+        | .+\.(service|start)-lock | alert-\d+\.waiting | (webhook|heartbeat)\.outcome | (disk|schedule)\.alerted
         | (api-key|made|registry|state)\.copy | (gateway(-lab|-page|-peer|-wait)?|replica-[0-9a-f]{12})\.sock
         | claim\.(lock|holder|pid) | watchdog\.(lock|about|boot|pid|pulse) | gateway\.pending | reserve | residency
     )(\.\w+)?""",

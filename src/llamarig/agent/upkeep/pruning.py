@@ -1,4 +1,4 @@
-"""Frees what llamarig made, and neither a current generation nor its rollback target needs."""
+"""Lists what llamarig made, with why it is kept, and frees the rest."""
 
 import os
 import re
@@ -10,35 +10,51 @@ from llamarig.agent.store import images, made, removal
 from llamarig.agent.store.rig import Rig
 from llamarig.common import gguf
 from llamarig.common.errors import RigError
-from llamarig.protocol.jobs import Leftover
+from llamarig.protocol.jobs import Leftover, Retention
+from llamarig.protocol.names import PROMPTS
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import State
 
 CONDA_CACHE = "cache/conda"
+RECENT_GENERATIONS = 3
+CACHES = {
+    "cache/ccache": "it makes the next build quicker, and ccache bounds its size",
+    "cache/git-*": "the next build fetches only what is new",
+    "cache/node-22": "it builds the server's web page",
+    "cache/pages": "they are the web pages of the latest builds",
+    PROMPTS: "keep_cache restores these prompts",
+}
 
 
-def leftovers(rig: Rig, named: list[str]) -> list[Leftover]:
+def stored(rig: Rig, named: list[str], retention: Retention) -> list[Leftover]:
     """`named` has the paths that the inventory names, which may lead to something of ours."""
     if any(job.running for job in runner.unfinished(rig)):
         raise RigError("A build, a download or a change to a service is under way.", "Wait for it, or run `cancel`.")
     state = rig.state()
-    specs = _needed_specs(state)
-    in_use = _in_use(rig, specs, named)
+    needed = _needed_specs(state, retention)
+    in_use = [(why, _in_use(rig, [spec], [])) for why, spec in needed]
+    in_use.append(("the inventory names it", _in_use(rig, [], named)))
     served = made.in_history(state)
     found = []
     for path in made.paths(rig):
-        traces = made.traces(rig, path)
-        if traces and not path.startswith("services/") and not _leads_to(rig.root / path, in_use):
-            found.append(Leftover(path, frees=sum(map(frees, traces)), has_served=path in served))
+        if (traces := made.traces(rig, path)) and not path.startswith("services/"):
+            why = next((why for why, paths in in_use if _leads_to(rig.root / path, paths)), "")
+            found.append(Leftover(path, sum(map(frees, traces)), has_served=path in served, kept_for=why))
     if (rig.root / CONDA_CACHE).exists():
         found.append(Leftover(CONDA_CACHE, frees(rig.root / CONDA_CACHE)))
-    used_images = {images.own_name(rig, spec.launch.image) for spec in specs}
-    return found + [Leftover(image, size) for image, size in images.pulled(rig).items() if image not in used_images]
+    for image, size in images.pulled(rig).items():
+        why = next((why for why, spec in needed if images.own_name(rig, spec.launch.image) == image), "")
+        found.append(Leftover(image, size, kept_for=why))
+    for pattern, why in CACHES.items():
+        found += [
+            Leftover(str(path.relative_to(rig.root)), frees(path), kept_for=why) for path in rig.root.glob(pattern)
+        ]
+    return found
 
 
-def delete(rig: Rig, named: list[str], agreed: list[str]) -> None:
+def delete(rig: Rig, named: list[str], retention: Retention, agreed: list[str]) -> None:
     """Those that were shown, and are still not needed."""
-    names = [each.name for each in leftovers(rig, named) if each.name in agreed]
+    names = [each.name for each in stored(rig, named, retention) if each.name in agreed and not each.kept_for]
     pulled = images.pulled(rig)
     for name in names:
         if name in pulled:
@@ -57,15 +73,17 @@ def frees(path: Path) -> int:
     return sum(status.st_size for status in statuses if stat.S_ISREG(status.st_mode) and status.st_nlink == 1)
 
 
-def _needed_specs(state: State) -> list[Spec]:
-    specs = []
-    for record in state.services.values():
-        specs.append(record.current.spec)
-        if target := record.rollback_target:
-            specs.append(target.spec)
-    if state.trial:
-        specs += state.trial.candidates
-    return specs
+def _needed_specs(state: State, retention: Retention) -> list[tuple[str, Spec]]:
+    """Each with the reason, the strongest first."""
+    records = state.services.items()
+    needed = [(f"{name} uses it", record.current.spec) for name, record in records]
+    needed += [(f"{spec.name} is being changed", spec) for spec in (state.trial.candidates if state.trial else [])]
+    for name, record in records:
+        if retention != "current" and (target := record.rollback_target):
+            needed.append((f"a rollback of {name} needs it; --rollbacks frees it", target.spec))
+        if retention == "recent":
+            needed += [(f"{name} used it lately", each.spec) for each in record.generations[-RECENT_GENERATIONS:]]
+    return needed
 
 
 def _in_use(rig: Rig, specs: list[Spec], named: list[str]) -> set[Path]:

@@ -79,9 +79,13 @@ def word_for(rig: Rig, state: State, loads: Residency, name: str) -> HostWord:
     record = state.services[name]
     watch = _watch_of(rig, name, record)
     has_passed = _still_runs(watch.proof or record.proof)
-    # The job of such a trial has died. On a full disk the trial stays in the state after it was undone.
-    if state.trial and name in state.trial.names and (files.is_locked(rig.activation_lock) or not has_passed):
-        return "changing"
+    if state.trial and name in state.trial.names:  # its job has died
+        if files.is_locked(rig.activation_lock):
+            return "changing"
+        # Its undo may keep failing, and requests wait for a change without end. On a full disk the trial stays in the
+        # state after it was undone.
+        if not has_passed:
+            return "loading"
     if state.wanted(name) is Wanted.PAUSED:
         return "paused"
     if state.wanted(name) is Wanted.ON_DEMAND:

@@ -5,14 +5,12 @@ import functools
 import itertools
 import os
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from llamarig.agent.activation import recovery
 from llamarig.agent.gateway import control, counts
 from llamarig.agent.store import journal, logs, notes, reserve
 from llamarig.agent.store.rig import MARKER, Rig
@@ -27,13 +25,15 @@ from llamarig.agent.watchdog.monitor import Monitor
 from llamarig.agent.watchdog.on_demand import OnDemandMonitor
 from llamarig.agent.watchdog.pausing import PauseTimer
 from llamarig.agent.watchdog.polling import Poll
+from llamarig.agent.watchdog.reminders import Reminders
+from llamarig.agent.watchdog.repairs import Repairs
 from llamarig.agent.watchdog.routes import RouteWatch
 from llamarig.agent.watchdog.scheduler import Scheduler
 from llamarig.agent.watchdog.snapshots import SnapshotPoll
 from llamarig.common import files
 from llamarig.protocol import failures
 from llamarig.protocol.gateway import GATEWAY, Uplink
-from llamarig.protocol.state import State, Trial, Wanted
+from llamarig.protocol.state import State, Wanted
 
 if TYPE_CHECKING:
     from llamarig.agent.page.server import PageServer
@@ -85,7 +85,6 @@ class Watchdog:
         self._rig = rig
         self._state = State()
         self._version: tuple[int, int] | None = None
-        self._undone: Trial | None = None
         self._monitors: dict[str, Monitor] = {}
         self._polls: dict[str, Poll] = {}  # by the gateway's host
         self._snapshot_polls: dict[Uplink, SnapshotPoll] = {}
@@ -100,6 +99,8 @@ class Watchdog:
         self._endpoint = Endpoint(rig, self._monitors)
         self._routes = RouteWatch(rig, self._alerts)
         self._pause_timer = PauseTimer(rig, self._alerts)
+        self._repairs = Repairs(rig, self._alerts)
+        self._reminders = Reminders(rig, self._alerts)
 
     def tick(self, chores: bool) -> None:
         """No duty keeps another from being done. The heartbeat says that every service is watched."""
@@ -114,7 +115,7 @@ class Watchdog:
         self._try("keep its folders", self._rig.make_folders)
         if GATEWAY in self._state.services:
             self._try("serve the page", self._serve_page)
-        self._try("undo an activation that was cut off", self._undo_abandoned_activation)
+        self._try("undo a change that was cut off or keeps failing", lambda: self._repairs.step(self._state))
         self._try("note the times of the logs' lines", self._time_the_logs)
         self._try("end the pause", lambda: self._pause_timer.step(self._state))
         self._try("guard the memory", self._guard_memory)
@@ -137,6 +138,8 @@ class Watchdog:
             self._try("keep the gateway's keys", lambda: control.mend(self._rig))
             self._try("check the models through the gateway", self._routes.step)
         self._try("keep some disk in reserve", lambda: reserve.refill(self._rig))
+        self._try("watch the disk", lambda: self._reminders.check_disk(self._state))
+        self._try("watch the scheduled updates", lambda: self._reminders.check_schedule(self._state))
 
     def _try(self, duty: str, do: Callable[[], object]) -> bool:
         try:
@@ -235,19 +238,6 @@ class Watchdog:
             self._rig.mend_state()
             if fault:
                 self._alerts.send(f"{store.file} {fault}. It was written again from its last good copy.")
-
-    def _undo_abandoned_activation(self) -> None:
-        """Once only: on a full disk the trial cannot be struck from the state."""
-        trial = self._state.trial
-        if trial is None or trial is self._undone or files.is_locked(self._rig.activation_lock):
-            return
-        self._undone = trial
-
-        def undo() -> None:
-            with files.locked(self._rig.activation_lock):
-                recovery.undo_abandoned(self._rig)
-
-        threading.Thread(target=undo, daemon=True).start()
 
     def _logs(self) -> list[Path]:
         names, trial = self._rig.names, self._state.trial

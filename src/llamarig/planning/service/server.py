@@ -17,10 +17,10 @@ from llamarig.planning.service import paths as own_paths
 from llamarig.planning.service.planned import PlannedService, Request
 from llamarig.protocol import secrets
 from llamarig.protocol.jobs import Download, Job
+from llamarig.protocol.model_names import MODEL_FLAGS
 from llamarig.protocol.pins import UNRESOLVED, ModelPin, Pins
 from llamarig.protocol.spec import Gate, Kind, Launch, Spec
 
-MODEL_FLAGS = {"model": "--model", "drafter": "--model-draft", "mmproj": "--mmproj"}
 LLAMA_KEY_VARIABLE = "LLAMA_API_KEY"
 
 

@@ -1,6 +1,6 @@
 """The reports of status and why."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from llamarig.protocol.alerting import Delivery
 from llamarig.protocol.gauges import Gauges
@@ -55,11 +55,29 @@ class ServiceStatus:
 
 
 @dataclass(frozen=True)
+class RunningJob:
+    title: str
+    by: str
+
+
+@dataclass(frozen=True)
+class ScheduleStatus:
+    when: str
+    checkout: str  # user@machine:folder
+    last_run: str | None
+    outcome: str | None  # of that run
+    missed: bool
+
+
+@dataclass(frozen=True)
 class Status:
     services: dict[str, ServiceStatus | NotDeployed]
     watchdog: bool | None  # whether it runs; None where there is nothing to watch
     alerts: Delivery
     gauges: Gauges | None  # None where the host has no Python yet
+    task: str | None = None  # who is running what on the host, and since when
+    jobs: list[RunningJob] = field(default_factory=list)  # they go on when their task has gone
+    schedule: ScheduleStatus | None = None
 
     @property
     def is_unwell(self) -> bool:

@@ -26,13 +26,21 @@ class SourceVersions(EngineVersions):
     subjects: list[str]
     tags: list[str]
     rewritten: bool
+    current_date: str  # of the commit; empty where the fork no longer has it
+    latest_date: str
+
+
+@dataclass(frozen=True)
+class ModelVersions(Versions):
+    gone: str = ""  # why the Hub has no latest, if it has none
 
 
 @dataclass(frozen=True)
 class Updates:
     outdated: bool
     engine: EngineVersions | None
-    models: dict[str, Versions]  # by part
+    models: dict[str, ModelVersions]  # by part
+    held: bool  # after a rollback
 
 
 @dataclass(frozen=True)

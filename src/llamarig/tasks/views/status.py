@@ -43,6 +43,17 @@ def _show_host(host: str, report: Status) -> None:
         _remark("The watchdog is not running; `start` or `deploy` brings it back.", "red", indent=2)
     for problem in report.alerts.problems():
         _remark(f"{problem} See `alert test`.", "red", indent=2)
+    if report.task:
+        _remark(f"{report.task}.", "cyan", indent=2)
+    for job in report.jobs:
+        _remark(f"Under way: {job.title}{f', started by {job.by}' if job.by else ''}.", "cyan", indent=2)
+    if schedule := report.schedule:
+        last = (
+            f"The last run, at {schedule.last_run}, {schedule.outcome}." if schedule.last_run else "None has run yet."
+        )
+        _remark(f"Updates run {schedule.when} from {schedule.checkout}. {last}", "dim", indent=2)
+        if schedule.missed:
+            _remark("A scheduled update was missed. See `schedule --show` there.", "red", indent=2)
 
 
 def _gauges(gauges: Gauges) -> list[str]:

@@ -2,7 +2,14 @@
 
 from llamarig.protocol.reports import ByService, moment
 from llamarig.protocol.reports.seeing import Timeline
-from llamarig.protocol.reports.updating import History, Schedule, ShownGeneration, SourceVersions, Updates, Versions
+from llamarig.protocol.reports.updating import (
+    EngineVersions,
+    History,
+    Schedule,
+    ShownGeneration,
+    SourceVersions,
+    Updates,
+)
 from llamarig.tasks import terminal
 from llamarig.tasks.views import each_service, evidence
 
@@ -11,18 +18,68 @@ EVIDENCE_LINES = 3
 
 
 def news(reports: dict[str, ByService[Updates]]) -> None:
+    """The services first, and then each engine once, however many of them run it."""
+    engines: dict[tuple[str, str, str], list[tuple[str, EngineVersions]]] = {}
     for host, name, each in each_service(reports):
-        if each.outdated:
-            terminal.line("outdated", f"{host} {name}: ", "yellow")
-        else:
-            terminal.line("up to date", f"{host} {name}: ", "green")
-        for part in (each.engine, *each.models.values()):
-            if part and part.outdated:
-                _show_update(part)
-        if isinstance(each.engine, SourceVersions) and each.engine.tags:
-            terminal.line(f"  newer tags: {', '.join(each.engine.tags)}")
-        if each.engine and each.engine.rejected:
-            terminal.line(f"  The newest was rejected: {each.engine.rejected}", colour="red")
+        _show_service(f"{host} {name}", each)
+        if (engine := each.engine) and (engine.outdated or (isinstance(engine, SourceVersions) and engine.tags)):
+            engines.setdefault((engine.name, engine.current, engine.latest), []).append((f"{host} {name}", engine))
+    for users in engines.values():
+        terminal.line()
+        _show_engine(users[0][1], [service for service, _ in users])
+    if tasks := _next_tasks(reports):
+        terminal.line(f"\nNext: {', and '.join(f'`{task}`' for task in tasks)}", colour="bold")
+
+
+def _show_service(label: str, updates: Updates) -> None:
+    gone = [model for model in updates.models.values() if model.gone]
+    if updates.outdated:
+        terminal.line("outdated, and held after a rollback" if updates.held else "outdated", f"{label}: ", "yellow")
+    elif gone:
+        terminal.line("its model is gone from the Hub, so keep the host's copy", f"{label}: ", "yellow")
+    else:
+        terminal.line("up to date", f"{label}: ", "green")
+    for model in updates.models.values():
+        if model.gone or model.outdated:
+            terminal.line(f"  {model.name}: {model.gone or f'{_version(model.current)} -> {_version(model.latest)}'}")
+    if updates.engine and updates.engine.rejected:
+        terminal.line(f"  The newest engine was rejected: {updates.engine.rejected}", colour="red")
+
+
+def _show_engine(engine: EngineVersions, services: list[str]) -> None:
+    current, latest, count = _version(engine.current), _version(engine.latest), ""
+    if isinstance(engine, SourceVersions):
+        current += f" ({engine.current_date or 'no longer there'})"
+        latest += f" ({engine.latest_date})"
+        count = ", 1 new commit" if engine.commits == 1 else f", {engine.commits} new commits"
+        count += ", after a force-push" if engine.rewritten else ""
+    terminal.line(f"{current} -> {latest}{count}" if engine.outdated else current, f"{engine.name}: ", "bold")
+    terminal.line(f"  for {', '.join(services)}")
+    if isinstance(engine, SourceVersions):
+        for subject in engine.subjects:
+            terminal.line(f"    {subject}", colour="dim")
+        if engine.tags:
+            terminal.line(f"  newer tags: {', '.join(engine.tags)}")
+
+
+def _next_tasks(reports: dict[str, ByService[Updates]]) -> list[str]:
+    for_hosts: dict[str, dict[str, None]] = {"rebuild": {}, "refresh": {}}
+    special = []
+    for host, name, each in each_service(reports):
+        only = f"--host {host} --service {name}"
+        if (engine := each.engine) and engine.outdated:
+            if each.held:
+                special.append(f"rebuild {only} --force")
+            elif not engine.rejected:
+                for_hosts["rebuild"][host] = None
+            elif isinstance(engine, SourceVersions) and engine.commits > 1:
+                special.append(f"rebuild {only} --bisect")
+        if any(model.outdated for model in each.models.values()):
+            if each.held:
+                special.append(f"refresh {only} --force")
+            else:
+                for_hosts["refresh"][host] = None
+    return [f"{task} --host {','.join(hosts)}" for task, hosts in for_hosts.items() if hosts] + special
 
 
 def history(reports: dict[str, ByService[History]]) -> None:
@@ -50,26 +107,13 @@ def timeline(report: Timeline) -> None:
 def schedule(report: Schedule) -> None:
     if not report.timer:
         terminal.line("No rebuild is scheduled for this project.")
-        return
-    terminal.line(f"{report.when}, under {report.timer}: {report.command}")
-    terminal.line(f"{report.script} runs that now. `schedule --show` has what its last run said.", colour="dim")
+    else:
+        terminal.line(f"{report.when}, under {report.timer}: {report.command}")
+        terminal.line(f"{report.script} runs that now. `schedule --show` has what its last run said.", colour="dim")
     if report.last_run:
         terminal.line(f"\n{report.last_run}")
     for warning in report.warnings:
         terminal.warning(warning)
-
-
-def _show_update(part: Versions) -> None:
-    line = f"  {part.name}: {_version(part.current)} -> {_version(part.latest)}"
-    if not isinstance(part, SourceVersions):
-        terminal.line(line)
-        return
-    line += ", 1 new commit" if part.commits == 1 else f", {part.commits} new commits"
-    if part.rewritten:
-        line += ", after a force-push"
-    terminal.line(line)
-    for subject in part.subjects:
-        terminal.line(f"    {subject}", colour="dim")
 
 
 def _show_generation(generation: ShownGeneration, mark: str) -> None:

@@ -5,6 +5,7 @@ import ipaddress
 import json
 import shlex
 import urllib.parse
+from collections.abc import Mapping
 
 from llamarig.common import tcp
 from llamarig.config import naming
@@ -17,6 +18,7 @@ from llamarig.planning import foreign, planner
 from llamarig.planning.plan import Plan, Scope
 from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.jobs import Download, Job
+from llamarig.protocol.pins import Pins
 from llamarig.protocol.reports.operating import EXAMPLES
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.workflows.deploying import takeover
@@ -32,7 +34,8 @@ def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
     other_gateways = [name for name in lab.project.gateways if name not in (host.name for host in gateways)]
 
     def one(session: Session) -> gateway.Served:
-        _deploy(session, scope)
+        activating.catch_up(session)
+        converge(session, scope)
         linking.unlink_former_gateways(session)
         gateway.enrol(session, other_gateways)
         return gateway.served(session) if gateways else gateway.Served([], {})
@@ -72,14 +75,14 @@ def provision(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
     return fanout.visit(lab, hosts, one, claim=True)
 
 
-def _deploy(session: Session, scope: Scope) -> None:
-    activating.catch_up(session)
+def converge(session: Session, scope: Scope, pinned: Mapping[str, Pins] | None = None) -> None:
+    """Brings one host to what its inventory says. `pinned` stands in for the lock file, by service."""
     if session.facts.api_key_fault:
         session.say.warn(session.facts.api_key_fault)
     for warning in planner.left_alone(session.probed):
         session.say.warn(warning)
     replaced = takeover.find(session, scope.replace)
-    plan = gathering.plan_host(session, scope)
+    plan = gathering.plan_host(session, scope, pinned)
     takeover.check(session, replaced, plan)
     if checks := _checks_of_downloads(session, plan, scope.force):
         jobs.prepare(session, checks)

@@ -1,7 +1,9 @@
 """try: serves one model in the room that is free, for as long as the controller stays."""
 
 import contextlib
+import dataclasses
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,17 +14,21 @@ from llamarig.common import files
 from llamarig.common.errors import InputError, RigError
 from llamarig.config import editing, entries
 from llamarig.config.project import Project
-from llamarig.config.services import Host
+from llamarig.config.services import Host, Service
 from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
 from llamarig.planning import visitor
 from llamarig.planning.plan import Scope
 from llamarig.protocol import orders
 from llamarig.protocol.jobs import SERVING, HubAccess, Job, JobStatus, Tryout
+from llamarig.protocol.pins import Pins
 from llamarig.protocol.reports.connecting import Endpoint
 from llamarig.protocol.spec import TRYOUT_PREFIX, Spec
 from llamarig.workflows.deploying import deploy
-from llamarig.workflows.steps import converging, gathering, jobs, visitors
+from llamarig.workflows.steps import converging, gathering, jobs, resolving, visitors
+from llamarig.workflows.steps.gathering import LookUp
+
+LATEST = "latest"  # as --ref: the head of the ref that the engine names
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,7 @@ class Wish:
     engine: str = ""
     keep: str = ""
     force: bool = False
+    ref: str = ""  # of the engine
 
 
 class TryoutSession(Session):
@@ -74,15 +81,30 @@ def serving(lab: Lab, host: Host, wish: Wish) -> Iterator[Served]:
         entry["port"] = visitor.port_for(host, session.facts)
         service = visitor.passing(visitors.service_for(f"{TRYOUT_PREFIX}{entry['port']}", entry, project, host), host)
         session.move_in(visitor.host_of(service, host))
-        plan = converging.prepare(session, gathering.plan_host(session, Scope(force=wish.force, starts=False)))
+        pinned = {service.name: _pins_at(session, service, wish.ref)} if wish.ref else {}
+        plan = converging.prepare(session, gathering.plan_host(session, Scope(force=wish.force, starts=False), pinned))
         spec = visitor.without_restarts(plan.services[service.name].spec)
         job = Job.create(Tryout(spec), f"try {wish.model}", spec.name)
         status = _start(session, job)
         session.ask.let_go()
         if wish.keep:
-            _keep(session, wish.keep, entry)
+            _keep(session, wish.keep, entry, wish.ref)
         deploy.introduce(session, spec)
         yield Served(_endpoint(session, spec, status), session, job)
+
+
+def _pins_at(session: Session, service: Service, ref: str) -> Pins:
+    """Without a ref, it would share the engine that the host's services have."""
+    request = gathering.request_for(session, service, LookUp.MODELS)
+    choice = request.choice
+    if not choice.wanted or (choice.source == "archive" and ref != LATEST):
+        raise InputError(f"The engine {choice.name} has no other versions to choose with --ref.", "Leave --ref out.")
+    engine = resolving.engine(session, choice, "" if ref == LATEST else ref, must_be_current=True)
+    if not engine:
+        raise RigError(
+            f"The host cannot look up {choice.wanted}.", "Run `try` without --ref once, which provisions it."
+        )
+    return dataclasses.replace(request.pins, engine=engine)
 
 
 def _require_a_ready_host(session: Session) -> None:
@@ -119,7 +141,7 @@ def _require_a_free_name(name: str, entry: dict[str, Any], project: Project, hos
     project.require_writable()
 
 
-def _keep(session: Session, name: str, entry: dict[str, Any]) -> None:
+def _keep(session: Session, name: str, entry: dict[str, Any], ref: str) -> None:
     """A role that was tried is named by the service, and not copied."""
     project = session.lab.project
     if "role" not in entry:
@@ -135,4 +157,7 @@ def _keep(session: Session, name: str, entry: dict[str, Any]) -> None:
     except InputError as error:  # the model is served all the same
         session.say.warn(f"{error} Under rig_services: `{name}: {editing.flow(entry)}`")
         return
-    session.say.changed(f"add {name} to {inventory}. Once this has ended, `deploy` keeps it running")
+    task = "deploy"
+    if ref:  # `deploy` would take the engine that the host's services have
+        task = shlex.join(["rebuild", "--service", name, *(["--ref", ref] if ref != LATEST else [])])
+    session.say.changed(f"add {name} to {inventory}. Once this has ended, `{task}` keeps it running")

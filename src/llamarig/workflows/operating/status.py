@@ -4,11 +4,20 @@ import dataclasses
 
 from llamarig.connections.session import Session
 from llamarig.planning import differences, ownership
+from llamarig.protocol.facts import Facts
 from llamarig.protocol.gateway import Route
 from llamarig.protocol.health import Incident
 from llamarig.protocol.model_names import model_and_quant
 from llamarig.protocol.reports import ByService, moment
-from llamarig.protocol.reports.operating import Incidents, NotDeployed, ServiceStatus, ShownIncident, Status
+from llamarig.protocol.reports.operating import (
+    Incidents,
+    NotDeployed,
+    RunningJob,
+    ScheduleStatus,
+    ServiceStatus,
+    ShownIncident,
+    Status,
+)
 from llamarig.workflows.steps import routes
 
 SHOWN_INCIDENTS = 5
@@ -39,6 +48,18 @@ def report(session: Session, only: str) -> Status:
         watchdog=bool(session.facts.watchdog) if records else None,
         alerts=session.facts.alerts,
         gauges=session.ask.gauges(pids) if session.facts.python else None,
+        task=session.facts.task or None,
+        jobs=[RunningJob(job.title, job.by) for job in session.facts.jobs if job.running],
+        schedule=_schedule(session.facts),
+    )
+
+
+def _schedule(facts: Facts) -> ScheduleStatus | None:
+    if not (schedule := facts.state.schedule):
+        return None
+    last_run = moment(schedule.last_run) if schedule.last_run else None
+    return ScheduleStatus(
+        schedule.when, schedule.checkout, last_run, schedule.outcome or None, facts.now > schedule.due
     )
 
 

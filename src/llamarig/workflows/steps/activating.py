@@ -5,27 +5,36 @@ import dataclasses
 from llamarig.config.lock import Locked, Seen
 from llamarig.connections.session import Session
 from llamarig.planning import ownership, pins, supervision
-from llamarig.protocol.jobs import Activation, Job
+from llamarig.protocol.jobs import Activation, Job, JobStatus
 from llamarig.workflows.steps import gateway, jobs
 
 
 def activate(session: Session, work: Activation) -> None:
-    locked = session.lab.project.lock.services(session.host.name)
-    records = session.records()
-    changing = [spec.name for spec in (*work.start, *work.park)]
-    work = dataclasses.replace(
-        work,
-        after={name: each.generation for name, each in locked.items()},
-        expected={name: records[name].current.number for name in changing if name in records},
-    )
+    work = as_planned(session, work)
     with gateway.attending(session, work.names, coming=[*work.start, *work.park]):
         status = jobs.run(session, Job.create(work, work.reason, None))
         session.probe()
     write_lock(session)
-    for name, comparison in status.gates.items():
-        if comparison.old:
-            session.say.table((name, "old", "new"), comparison.rows())
+    show_comparisons(session, status)
     jobs.require(status)
+
+
+def as_planned(session: Session, work: Activation) -> Activation:
+    """With the generations that it was planned from, so that the host refuses it if they have changed."""
+    locked = session.lab.project.lock.services(session.host.name)
+    records = session.records()
+    changing = [spec.name for spec in (*work.start, *work.park)]
+    return dataclasses.replace(
+        work,
+        after={name: each.generation for name, each in locked.items()},
+        expected={name: records[name].current.number for name in changing if name in records},
+    )
+
+
+def show_comparisons(session: Session, status: JobStatus) -> None:
+    for name, comparison in status.gates.items():
+        if comparison.old and comparison.new:
+            session.say.table((name, "old", "new"), comparison.rows())
 
 
 def catch_up(session: Session) -> None:

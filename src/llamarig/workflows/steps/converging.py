@@ -48,14 +48,18 @@ def provision(session: Session, plan: Plan) -> Plan:
     return plan
 
 
-def apply(session: Session, plan: Plan, reason: str, replace: Sequence[Replacement] = ()) -> None:
+def apply(
+    session: Session, plan: Plan, reason: str, replace: Sequence[Replacement] = (), within: float | None = None
+) -> None:
+    """After `within` seconds, it is too late to stop a server."""
     if GATEWAY in plan.start and (gateway := session.host.variables.rig_gateway):
         session.ask.gateway(GatewayChange(haproxy.gateway_settings(gateway, session.probed)))
     if plan.supervisor:
         session.ask.supervise(supervision.settings(session.probed), plan.supervisor)
         session.say.changed(f"run the watchdog, under {plan.supervisor}")
     if plan.activates or replace:
-        activating.activate(session, dataclasses.replace(_activation(session, plan, reason), replace=list(replace)))
+        work = dataclasses.replace(activation(session, plan, reason), replace=list(replace), within=within)
+        activating.activate(session, work)
         for step in plan.activation_steps():
             session.say.changed(step)
     update_records(session, plan)
@@ -81,7 +85,7 @@ def update_records(session: Session, plan: Plan) -> None:
         session.say.changed(step)
 
 
-def _activation(session: Session, plan: Plan, reason: str) -> Activation:
+def activation(session: Session, plan: Plan, reason: str) -> Activation:
     displaced = [session.records()[name].current.spec for name in plan.displaced]
     return Activation(
         session.lab.user,
@@ -96,6 +100,7 @@ def _activation(session: Session, plan: Plan, reason: str) -> Activation:
         renamed=plan.renamed,
         compare=plan.scope.compare,
         force=plan.scope.force,
+        accept=plan.scope.accept,
     )
 
 

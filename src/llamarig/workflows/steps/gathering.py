@@ -87,7 +87,7 @@ def request_for(
         known.insert(0, _own_models(session, service, known))
     if session.lab.offline:
         look_up = LookUp.NOTHING
-    models = _models(session, service, known, look_up)
+    models = _models(session, service, known, look_up, may_relocate=not pinned)
     choice = selection.choose(service, session.probed, _tensor_types(session, service, models))
     engine = pins.engine(choice, known)
     if not engine and choice.wanted and look_up is LookUp.MODELS_AND_ENGINES:
@@ -136,10 +136,14 @@ def _own_models(session: Session, service: Service, known: list[Pins]) -> Pins:
     return Pins(models={part: resolving.own_model(session, ref, before.get(part)) for part, ref in own.items()})
 
 
-def _models(session: Session, service: Service, known: list[Pins], look_up: LookUp) -> dict[str, ModelPin]:
+def _models(
+    session: Session, service: Service, known: list[Pins], look_up: LookUp, may_relocate: bool
+) -> dict[str, ModelPin]:
     named = pins.models(service, known)
     if look_up is not LookUp.NOTHING:
         on_the_hub = {part: ref for part, ref in service.models.items() if ref.repo}
+        if may_relocate:
+            named = {part: resolving.relocated(session, service.models[part], pin) for part, pin in named.items()}
         named = {part: named.get(part) or resolving.model(session, ref, part) for part, ref in on_the_hub.items()}
         if "model" in named and named["model"].companions is None and not session.probed.unchanged(service):
             named["model"] = resolving.with_companions(session, named["model"])

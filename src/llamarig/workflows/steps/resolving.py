@@ -70,6 +70,26 @@ def model(session: Session, ref: ModelRef, part: str) -> ModelPin:
     return session.lab.lookups.models.get((ref, part), lambda: hub.resolve(ref, part, session.say.warn))
 
 
+def relocated(session: Session, ref: ModelRef, pin: ModelPin) -> ModelPin:
+    """The pin, unless the host has yet to download it and the Hub has moved its bytes to another revision."""
+    if pin.is_sent or session.facts.has(pin):
+        return pin
+    from llamarig.connections import hub
+
+    def look() -> ModelPin:
+        with contextlib.suppress(RigError):  # the download says what is wrong
+            return hub.relocated(pin, ref.revision, session.say.warn)
+        return pin
+
+    found = session.lab.lookups.relocations.get((pin.revision, pin.content), look)
+    if found != pin:
+        session.say.warn(
+            f"The Hub has dropped revision {pin.revision[:10]} of {pin.repo}. "
+            f"The same bytes are taken from {found.revision[:10]}."
+        )
+    return found
+
+
 def own_model(session: Session, ref: ModelRef, known: ModelPin | None) -> ModelPin:
     """As the controller has it now. A checkout without the file goes on with what another has sent."""
     root = session.lab.project.root

@@ -8,8 +8,10 @@ from llamarig.connections.session import Session
 from llamarig.protocol.reports.changes import Changes
 
 
-def announce(lab: Lab, host: Host, changes: Changes) -> None:
+def announce(lab: Lab, host: Host, changes: Changes, also_unchanged: bool) -> None:
     """Through the host, which keeps it until it is taken. The result may be that the host does not answer."""
+    if not (changes.failed or changes.changed or changes.warnings or also_unchanged):
+        return
     alerts, say = host.variables.rig_alerts, lab.reporter(host.name)
     if not alerts.webhook:
         say.warn("It has no webhook under rig_alerts, so nobody is told.")
@@ -20,6 +22,15 @@ def announce(lab: Lab, host: Host, changes: Changes) -> None:
             webhooks.post(alerts.webhook, alerts.style, f"{host.name}: {message}")
     except webhooks.Undelivered as error:
         say.warn(f"The result was not sent, as the webhook fails: {error.cause}.")
+
+
+def in_brief(changes: Changes) -> str:
+    """For `status`. Worded to follow "the last run"."""
+    if changes.failed:
+        return f"failed: {changes.failed[0].rstrip('.')}"
+    if changes.changed:
+        return f"made this change: {'; '.join(changes.changed)}"
+    return f"changed nothing: {changes.warnings[0].rstrip('.')}" if changes.warnings else "changed nothing"
 
 
 def summary(changes: Changes) -> str:

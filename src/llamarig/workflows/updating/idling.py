@@ -1,22 +1,38 @@
-"""Waits with an update until nobody uses the host."""
+"""Waits with an update until its time has come and nobody uses the host."""
 
 import time
 
+from llamarig.common.errors import PutOff
+from llamarig.common.times import Window
 from llamarig.connections.session import Session
 from llamarig.protocol.state import State
 
 
-def obstacle(session: Session, deadline: float) -> str:
-    """Why the update is put off, or nothing. Other tasks may change the host meanwhile, since this can take hours."""
-    session.say.note("Waiting until no model has work.")
+def wait(session: Session, deadline: float, window: Window | None) -> None:
+    """Raises PutOff. Without a deadline it waits for nothing.
+
+    Other tasks may change the host meanwhile, since this can take hours.
+    """
+    opens_in = window.opens_in() if window else 0
+    if opens_in > max(0, deadline - time.monotonic()):
+        raise PutOff(f"it is not between {window}")
+    if not deadline:
+        return
     before = _as_planned(session.facts.state)
     session.ask.let_go()
-    while (busy := session.ask.busy_models()) and time.monotonic() < deadline:
+    if opens_in:
+        session.say.note(f"Waiting until it is between {window}.")
+        time.sleep(opens_in)
+    session.say.note("Waiting until no model has work.")
+    while (busy := session.ask.busy_models()) and time.monotonic() < deadline and not (window and window.opens_in()):
         pass
     session.probe()
     if busy:
-        return f"{', '.join(busy)} still had work"
-    return "" if _as_planned(session.facts.state) == before else "the host was changed meanwhile"
+        raise PutOff(f"{', '.join(busy)} still had work")
+    if window and window.opens_in():
+        raise PutOff(f"it is no longer between {window}")
+    if _as_planned(session.facts.state) != before:
+        raise PutOff("the host was changed meanwhile")
 
 
 def _as_planned(state: State) -> object:

@@ -2,13 +2,15 @@
 
 import dataclasses
 
+from llamarig.common.errors import InputError
 from llamarig.common.gitremote import Commit
 from llamarig.config.services import Service
 from llamarig.connections.session import Session
 from llamarig.planning import pins
 from llamarig.planning.engine import selection
+from llamarig.protocol.pins import ModelPin
 from llamarig.protocol.reports import ByService
-from llamarig.protocol.reports.updating import EngineVersions, SourceVersions, Updates, Versions
+from llamarig.protocol.reports.updating import EngineVersions, ModelVersions, SourceVersions, Updates
 from llamarig.protocol.state import Record
 from llamarig.workflows.steps import resolving
 
@@ -21,7 +23,7 @@ def report(session: Session, only: str) -> ByService[Updates]:
             engine = _engine(session, service, record)
             models = _models(session, service, record)
             outdated = any(each.outdated for each in (engine, *models.values()) if each)
-            services[name] = Updates(outdated, engine, models)
+            services[name] = Updates(outdated, engine, models, held=record.held_inputs == service.inputs)
     return ByService(services)
 
 
@@ -46,14 +48,29 @@ def _engine(session: Session, service: Service, record: Record) -> EngineVersion
         return found
     # Even at the same commit, since an engine that is pinned to a tag has newer tags.
     news = resolving.news(session, choice.engine.git, old.version, Commit(new.version, new.ref))
-    return SourceVersions(**dataclasses.asdict(found), **dataclasses.asdict(news))
+    return SourceVersions(
+        **dataclasses.asdict(found),
+        commits=news.commits,
+        subjects=news.subjects,
+        tags=news.tags,
+        rewritten=news.rewritten,
+        current_date=news.old_date,
+        latest_date=news.new_date,
+    )
 
 
-def _models(session: Session, service: Service, record: Record) -> dict[str, Versions]:
+def _models(session: Session, service: Service, record: Record) -> dict[str, ModelVersions]:
     serving = record.current.spec.pins.models
-    newest = pins.with_companions(service, resolving.newest_models(session, service, serving))
-    return {
-        part: Versions(old.wanted, old.revision, newest[part].revision, outdated=newest[part].content != old.content)
+    found = {}
+    named: dict[str, ModelPin] = {}
+    for part, old in serving.items():
+        try:
+            named |= resolving.newest_models(session, service, {part: old})
+        except InputError as error:  # the name was right when it was deployed
+            found[part] = ModelVersions(old.wanted, old.revision, old.revision, outdated=False, gone=error.cause)
+    newest = pins.with_companions(service, named)
+    return found | {
+        part: ModelVersions(old.wanted, old.revision, newest[part].revision, newest[part].content != old.content)
         for part, old in serving.items()
         if part in newest
     }

@@ -91,7 +91,8 @@ def _carry_out(session: Session, undo: Undo) -> None:
     with workers.aligned(session, work.start):
         activating.activate(session, work)
     for name, target in undo.targets.items():
-        session.say.changed(f"roll {name} back to generation {target.number}, {target.spec.build}")
+        changes = ", ".join(differences.between(records[name].current.spec, specs[name])) or target.spec.build
+        session.say.changed(f"roll {name} back to generation {target.number}: {changes}")
         if (target.spec.bind, target.spec.keyed) != (specs[name].bind, specs[name].keyed):
             session.say.note(f"{name} keeps the address and key that it had just now. Only `deploy` changes those.")
     for name in undo.stop:

@@ -1,5 +1,7 @@
 """schedule: a script that runs `rebuild` as this process would, and a timer for it. A project has one."""
 
+import contextlib
+import dataclasses
 import os
 import re
 import shlex
@@ -12,15 +14,19 @@ from llamarig.common.errors import RigError
 from llamarig.config import invocation
 from llamarig.config.project import Project
 from llamarig.config.services import Host
-from llamarig.connections import timers
+from llamarig.connections import fanout, timers
+from llamarig.connections.lab import Lab
+from llamarig.connections.session import Session
 from llamarig.connections.timers import When
 from llamarig.protocol.reports.updating import Schedule
+from llamarig.protocol.state import ScheduledUpdate
 
 KEPT_VARIABLES = re.compile(
     r"PATH|PYTHONPATH|LANG|XDG_(CACHE_HOME|RUNTIME_DIR)|(HF|ANSIBLE|SSL_CERT)_\w+|REQUESTS_CA_BUNDLE|(?i:\w+_proxy)"
     r"|LLAMARIG_HUB_PATIENCE"
 )
 PASSING_SOCKET = re.compile(r"(/private)?/tmp/")  # such an SSH agent ends with the login
+MISSED_AFTER_SECONDS = 12 * 3600  # a run may wait for hours, and a laptop makes up for it when it wakes
 REHEARSAL_SECONDS = 1200
 SHOWN_LINES = 40
 SCRIPT = """\
@@ -35,10 +41,13 @@ cd {folder} && exec {python} -m llamarig "$@" {arguments}
 """
 
 
-def install(project: Project, hosts: list[Host], at: str, on: str, options: list[str], dry: bool) -> Schedule:
-    when, timer, script = When.as_typed(at, on), timers.available(), _script(project)
+def install(lab: Lab, hosts: list[Host], when: When, options: list[str], dry: bool) -> Schedule:
+    project = lab.project
+    timer, script = timers.available(), _script(project)
     inventories = [f"--inventory={each}" for each in invocation.current().inventories]
-    arguments = shlex.join(["rebuild", *inventories, *options, "--alert"])
+    arguments = shlex.join(
+        ["rebuild", *inventories, *options, "--alert", f"--scheduled={when.clock:%H:%M} {when.day}".strip()]
+    )
     command = " ".join(f"llamarig {arguments}".split("\n"))
     text = SCRIPT.format(
         when=when,
@@ -62,6 +71,7 @@ def install(project: Project, hosts: list[Host], at: str, on: str, options: list
     else:
         files.write_atomic(script, text, 0o700)
         timers.install(timer, script, when)
+        warnings += _tell_hosts(lab, hosts, when)
     return Schedule(timer, str(when), str(script), command, warnings=warnings)
 
 
@@ -76,12 +86,55 @@ def show(project: Project) -> Schedule:
     return Schedule(timer, about.get("when"), str(script), about.get("command"), last_run or None)
 
 
-def remove(project: Project) -> Schedule:
-    script = _script(project)
+def remove(lab: Lab, hosts: list[Host]) -> Schedule:
+    script = _script(lab.project)
     timers.remove(script)
     for file in (script, script.with_suffix(".log")):
         file.unlink(missing_ok=True)
-    return Schedule()
+    return Schedule(warnings=_tell_hosts(lab, hosts, None))
+
+
+def note_run(lab: Lab, host: Host, when: When, outcome: str) -> None:
+    """Tells a host that the timer has run. One that does not answer will report it as missed."""
+    with contextlib.suppress(RigError), Session(lab, host) as session:
+        if session.records():
+            session.ask.note_schedule(
+                dataclasses.replace(_expected(session, when), last_run=session.facts.now, outcome=outcome)
+            )
+
+
+def _tell_hosts(lab: Lab, hosts: list[Host], when: When | None) -> list[str]:
+    """So that each notices a run that is missed. Returns warnings.
+
+    A new schedule replaces the project's old one, which may have been for other hosts.
+    """
+    meant = {host.name for host in hosts}
+
+    def tell(session: Session) -> str:
+        known = session.facts.state.schedule
+        if when and session.host.name in meant and session.records():
+            expected = _expected(session, when)
+            session.ask.note_schedule(
+                dataclasses.replace(expected, last_run=known.last_run, outcome=known.outcome) if known else expected
+            )
+            if not session.facts.watchdog_is_current:
+                return f"{session.host.name} notices a missed run only after its next `deploy`."
+        elif known and (session.host.name in meant or known.checkout == session.checkout.name):
+            session.ask.note_schedule(None)
+        return ""
+
+    deployed = [host for host in lab.project.hosts("all") if host.name in meant or host.name in lab.project.lock.hosts]
+    outcomes = fanout.visit(lab, deployed, tell, quiet=True)
+    untold = [
+        f"{name} was not told, so run this again once it answers. {why}"
+        for name, why in fanout.failed(outcomes).items()
+    ]
+    return [*filter(None, fanout.succeeded(outcomes).values()), *untold]
+
+
+def _expected(session: Session, when: When) -> ScheduledUpdate:
+    due = session.facts.now + when.seconds_to_next() + MISSED_AFTER_SECONDS
+    return ScheduledUpdate(str(when).replace("Every", "every"), session.checkout.name, due)
 
 
 def _script(project: Project) -> Path:
@@ -116,6 +169,6 @@ def _rehearse(script: str) -> None:
     if done.returncode:
         raise RigError(
             "The timer would fail, so nothing was changed.",
-            "It must get by with no password and no passing SSH agent. What its dry run said follows.",
+            "The timer cannot type a password or use this login's SSH agent. What its dry run said follows.",
             files.last_lines(done.stderr, SHOWN_LINES),
         )

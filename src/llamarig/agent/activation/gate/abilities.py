@@ -2,10 +2,16 @@
 
 import json
 
-from llamarig.agent.activation.gate import answers
+from llamarig.agent.activation.gate import acceleration, answers, everyday, own_check
+from llamarig.agent.activation.gate.outputs import Reader
 from llamarig.agent.activation.gate.verdict import Checks, Wrong
 from llamarig.agent.runtimes.api import Api
+from llamarig.protocol import shortcomings
+from llamarig.protocol.state import Figures
 
+KNOWN_ANSWER, SEVERAL, SAME_WITH_DRAFTS = "known answer", "several in a row", "same answer with drafts"
+# A server that has clients is spared these, so its own gate's result stands for them.
+NOT_REPEATED = (shortcomings.LARGE_IMAGE, own_check.NAME)
 IN_A_ROW = 5
 RECALL_TOKENS = 3000
 FILLER = "The river runs past the old mill, and the road follows it down to the sea. "
@@ -17,22 +23,25 @@ WEATHER = {
 }
 
 
-def required(api: Api) -> Checks:
-    """What every update must pass, whatever the generation before it did."""
-    return {"several in a row": lambda: _in_a_row(api)}
+def checks_for(reader: Reader, slot_context: int | None) -> Checks:
+    api = reader.api
+    found = {KNOWN_ANSWER: lambda: answers.check(api), SEVERAL: lambda: _in_a_row(api)}
+    if api.spec.gate.kind == "chat":
+        recall_tokens = min(RECALL_TOKENS, (slot_context or RECALL_TOKENS) // 2)
+        found |= {
+            "second answer": lambda: answers.expect(api, "What is the capital of Japan?", "Tokyo"),
+            "long recall": lambda: _recall(api, recall_tokens),
+            "tool call": lambda: _call_tool(api),
+            "JSON output": lambda: _write_json(api),
+        }
+    if api.spec.gate.drafts != "no" and reader.tokens:
+        found[SAME_WITH_DRAFTS] = lambda: acceleration.check_answer(reader)
+    return found | everyday.checks_for(api, slot_context)
 
 
-def optional(api: Api, slot_context: int | None) -> Checks:
-    """What an update must pass only if the generation before it did."""
-    if api.spec.gate.kind != "chat":
-        return {}
-    recall_tokens = min(RECALL_TOKENS, (slot_context or RECALL_TOKENS) // 2)
-    return {
-        "second answer": lambda: answers.expect(api, "What is the capital of Japan?", "Tokyo"),
-        "long recall": lambda: _recall(api, recall_tokens),
-        "tool call": lambda: _call_tool(api),
-        "JSON output": lambda: _write_json(api),
-    }
+def is_required(name: str, old: Figures) -> bool:
+    """Whether an update must pass that check."""
+    return name in (KNOWN_ANSWER, SEVERAL) or old.checks.get(name, name == SAME_WITH_DRAFTS)
 
 
 def _in_a_row(api: Api) -> None:

@@ -1,10 +1,16 @@
-"""Proves that a server uses its drafter. It answers correctly without, only slowly."""
+"""Proves that a server uses its drafter, and that this changes its speed and not its answers."""
+
+import statistics
 
 from llamarig.agent.activation.gate import answers
-from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.activation.gate.outputs import Reader
+from llamarig.agent.activation.gate.verdict import Wrong, WrongOutput
 from llamarig.agent.runtimes.api import Api
 from llamarig.protocol.state import Figures
 
+ANSWER_TOKENS = 32
+PASSAGE_TOKENS, REPEATED_TOKENS = 96, 32
+NOISE_FACTOR = 3  # over gate.max_divergence, as one close call weighs more in a short answer
 REPETITIVE = "Repeat this line ten times: " + "The quick brown fox jumps over the lazy dog by the river bank. " * 12
 
 
@@ -27,3 +33,23 @@ def acceptance(api: Api) -> float | None:
     drafted = reply.get("timings", "draft_n")
     accepted = reply.get("timings", "draft_n_accepted") or 0
     return float(accepted / drafted) if drafted else None
+
+
+def check_answer(reader: Reader) -> None:
+    """Each token that it answers with drafts must be the one that it finds most likely without, or a close second.
+
+    A request for one token drafts nothing. The second prompt repeats itself, which makes n-grams draft.
+    """
+    passage = reader.tokens[:PASSAGE_TOKENS]
+    shortfalls = []
+    for prompt in (passage, passage + passage[1:REPEATED_TOKENS]):
+        answer = reader.complete(prompt, n_predict=ANSWER_TOKENS, return_tokens=True).get("tokens") or []
+        for at, token in enumerate(answer):
+            if likely := reader.next_token(prompt + answer[:at]):
+                shortfalls.append(max(likely.values()) - likely.get(str(token), min(likely.values())))
+    if shortfalls and statistics.fmean(shortfalls) > NOISE_FACTOR * reader.api.spec.gate.max_divergence:
+        differing = sum(map(bool, shortfalls))
+        raise WrongOutput(
+            f"with drafts, {differing} of {len(shortfalls)} tokens are not those that it chooses without",
+            "Try another build or drafter, or turn speculation off.",
+        )

@@ -1,6 +1,7 @@
 """Decides whether a newly started server may stay."""
 
-from llamarig.agent.activation.gate import acceleration, answers, comparison, everyday, loading, placement, speed
+from llamarig.agent.activation.gate import abilities, acceleration, answers, everyday, loading, placement
+from llamarig.agent.activation.gate.comparison import Comparer, Terms
 from llamarig.agent.activation.gate.verdict import NoAnswer, Rejected, Unclear, Wrong
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.runtimes.activity import Activity
@@ -10,19 +11,14 @@ from llamarig.protocol.jobs import Comparison
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Figures
 
-NOT_COMPARED = "speed was not compared, as one generation was too busy or not running."
 
-
-def baseline(runtime: Runtime, insists: bool) -> Figures | None:
-    """What the server about to be replaced can do. None if it is not answering."""
-    api = runtime.api()
-    return comparison.measure(runtime.rig, api, insists) if api.health().ok else None
-
-
-def admit(context: Context, runtime: Runtime, gate: Comparison, on_loss: str = "", insists: bool = False) -> None:
+def admit(
+    context: Context, runtime: Runtime, gate: Comparison, terms: Terms | None = None, is_new: bool = False
+) -> None:
     """Starts the server, and raises Rejected unless it passes. Fills in `gate.new` either way.
 
-    `on_loss` is the remedy for one that falls short of `gate.old`. With `insists`, speeds must be compared.
+    With `terms`, it is compared with what served before. Only one that `is_new` is shown a photo, which may crash it:
+    one that has served before must be able to start again.
     """
     spec = runtime.spec
     figures = Figures()
@@ -32,26 +28,26 @@ def admit(context: Context, runtime: Runtime, gate: Comparison, on_loss: str = "
     figures.load_seconds = start.seconds
     context.phase(f"checking {spec.name}")
     api = runtime.api()
-    neighbours = Activity(runtime.rig, but=spec.name) if insists else None
+    neighbours = Activity(runtime.rig, but=spec.name) if terms and terms.insists else None
     try:
         if api.is_open():
             raise Wrong("it takes requests without its API key", shortcomings.OPEN_REMEDY)
         if spec.backend != "cpu":
             context.status.warnings += _check_placement(spec, start, figures)
-        figures.checks["known answer"] = False
+        figures.checks[abilities.KNOWN_ANSWER] = False
         answers.check(api)
-        figures.checks["known answer"] = True
-        figures.slots, figures.slot_context = comparison.slots(api)
+        figures.checks[abilities.KNOWN_ANSWER] = True
+        figures.slots, figures.slot_context = api.slots_and_context()
         context.status.warnings += everyday.check(api, figures, gate.old)
         context.status.warnings += acceleration.check_drafts(api, figures)
-        if gate.old:
+        figures.ram_mib = start.process.memory_mib()  # before the comparison fills its cache-ram
+        if terms:
             context.phase(f"comparing {spec.name} with what served before")
-            comparison.compare(api, gate.old, figures, on_loss)
-            if spec.gate.generates_text and not speed.compare(
-                runtime.rig, api, start.process, gate.old, figures, insists
-            ):
-                context.status.warnings.append(f"{spec.name}: {NOT_COMPARED}")
-        figures.ram_mib = start.process.memory_mib()
+            comparer = Comparer(runtime, start.process, terms, figures)
+            comparer.run()
+            context.status.warnings += [f"{spec.name}: {warning}" for warning in comparer.warnings]
+        if is_new:
+            context.status.warnings += everyday.check_photo(api, start.process, figures, gate.old)
         if not start.process.alive:
             raise Wrong("it exited")
     except Wrong as wrong:

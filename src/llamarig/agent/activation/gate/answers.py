@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
+from llamarig.agent.activation.gate.verdict import NoAnswer, Silence, WrongOutput
 from llamarig.agent.runtimes.api import REFUSED, SILENT, Api, Reply
 
 QUESTIONS = {"chat": "What is the capital of France?", "completion": "The capital of France is"}
@@ -40,12 +40,12 @@ def expect(api: Api, prompt: str, answer: str, options: Options | None = None) -
         reply = ask(api, prompt, {"max_tokens": budget, **(options or {})})
         text = text_of(reply)
         if is_degenerate(text):
-            raise Wrong(f"its answer is degenerate: {text[:120]!r}", ADVICE)
+            raise WrongOutput(f"its answer is degenerate: {text[:120]!r}", ADVICE)
         if answer.casefold() in text.casefold():
             return
         if reply.get("choices", 0, "finish_reason") != "length" or not _is_thinking(reply):
             break
-    raise Wrong(f"asked {prompt[-80:]!r}, it said {text[:120]!r}, without {answer!r}", ADVICE)
+    raise WrongOutput(f"asked {prompt[-80:]!r}, it said {text[:120]!r}, without {answer!r}", ADVICE)
 
 
 def ask(api: Api, prompt: str, options: Options) -> Reply:
@@ -79,9 +79,9 @@ def _is_thinking(reply: Reply) -> bool:
 def post(api: Api, path: str, body: Options) -> Reply:
     reply = api.request(path, {"model": api.spec.name, **body}, api.spec.gate.timeout)
     if reply.status == SILENT:
-        raise NoAnswer(f"it gave no answer in {api.spec.gate.timeout:g} s")
+        raise Silence(f"it gave no answer in {api.spec.gate.timeout:g} s")
     if reply.status == REFUSED:
-        raise NoAnswer("it dropped the connection")
+        raise Silence("it dropped the connection")
     if not reply.ok:
         said = str(reply.get("error", "message") or reply.body)
         raise NoAnswer(f"{path} answered {reply.status}: {said[:200]}")
@@ -94,7 +94,7 @@ def _check_embedding(api: Api) -> None:
     cat, kitten, rates = (reply.get("data", at, "embedding") or [] for at in range(3))
     tells_apart = _cosine(cat, kitten) > _cosine(cat, rates)  # false for NaN too
     if not tells_apart:
-        raise Wrong(
+        raise WrongOutput(
             "its embeddings do not tell related sentences from unrelated ones", "Check the model and `pooling`."
         )
 
@@ -115,4 +115,6 @@ def _check_ranking(api: Api) -> None:
         scores = {result.get("index"): result.get("relevance_score") or 0 for result in results}
         others = [score for index, score in scores.items() if index != at]
         if len(scores) != len(documents) or max(others) >= scores.get(at, 0):
-            raise Wrong("it does not rank the document with the answer first", "Check that the model is a reranker.")
+            raise WrongOutput(
+                "it does not rank the document with the answer first", "Check that the model is a reranker."
+            )

@@ -1,55 +1,188 @@
 """The stricter gate for updates: the new generation beside the one that it replaces."""
 
-import contextlib
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from llamarig.agent.activation.gate import abilities, acceleration, answers, everyday, speed
-from llamarig.agent.activation.gate.verdict import Wrong
-from llamarig.agent.runtimes.api import Api
-from llamarig.agent.store.rig import Rig
+from llamarig.agent.activation.gate import abilities, divergence, memory, reference, speed
+from llamarig.agent.activation.gate.baseline import EACH_BUILD, Baseline
+from llamarig.agent.activation.gate.outputs import LEAST_DEPTH, Outputs, Reader
+from llamarig.agent.activation.gate.verdict import Silence, Slower, Unclear, Wrong, WrongOutput
+from llamarig.agent.runtimes.base import Runtime
+from llamarig.agent.system.processes import Process
 from llamarig.protocol import shortcomings
 from llamarig.protocol.state import Figures
 
 MAX_ACCEPTANCE_DROP = 0.2
+SAME_OUTPUT = "same output"
+NOT_COMPARED = "speed was not compared, as one generation was too busy or not running."
 
 
-def measure(rig: Rig, api: Api, insists: bool = False) -> Figures:
-    """With `insists`, it raises Unclear where the machine is too busy for a figure of speed."""
-    figures = Figures()
-    figures.slots, figures.slot_context = slots(api)
-    checks = {
-        "known answer": lambda: answers.check(api),
-        **abilities.required(api),
-        **abilities.optional(api, figures.slot_context),
-        **everyday.checks_for(api, figures.slot_context),
-    }
-    for name, check in checks.items():
-        figures.checks[name] = False
-        with contextlib.suppress(Wrong):
+@dataclass(frozen=True)
+class Terms:
+    """What a new server is held to."""
+
+    old: Baseline
+    remedy: str  # for a loss that has none of its own
+    is_update: bool = False
+    insists: bool = False  # on a comparison of speeds
+    accepts_output: bool = False  # the user has said that other numbers are welcome
+
+
+class Comparer:
+    """Runs every check, so that the report is whole, and then raises the first loss."""
+
+    def __init__(self, runtime: Runtime, server: Process, terms: Terms, figures: Figures) -> None:
+        self._rig, self._spec, self._server = runtime.rig, runtime.spec, server
+        self._terms, self._old, self._new = terms, terms.old, figures
+        self._reader = Reader(runtime.api(), figures.slots, figures.slot_context)
+        deadline = time.monotonic() + EACH_BUILD * self._spec.gate.budget
+        self._stopwatch = speed.Stopwatch(self._rig, self._reader.api, deadline, server)
+        self._losses: list[Wrong] = []
+        self._doubts: list[Unclear] = []
+        self.warnings: list[str] = []
+
+    def run(self) -> None:
+        self._compare_abilities()
+        for step in (self._compare_context, self._compare_drafts, self._compare_outputs, self._compare_speeds):
+            self._attempt(step)
+        self._attempt(self._compare_memory)
+        for failure in (*self._losses, *self._doubts):
+            raise failure
+        if self._terms.is_update and self._old.first and self._new.checks.get(reference.CHECK):
+            reference.keep(self._rig, self._old.first, self._spec)
+
+    def _attempt(self, step: Callable[[], None]) -> None:
+        if any(isinstance(loss, Silence) for loss in self._losses):  # each further request might take gate.timeout
+            return
+        try:
+            step()
+        except Wrong as wrong:
+            self._losses.append(wrong)
+        except Unclear as doubt:
+            self._doubts.append(doubt)
+
+    def _compare_abilities(self) -> None:
+        for name, check in abilities.checks_for(self._reader, self._old.figures.slot_context).items():
+            if name not in self._new.checks:
+                self._attempt(functools.partial(self._compare_ability, name, check))
+
+    def _compare_ability(self, name: str, check: Callable[[], None]) -> None:
+        self._new.checks[name] = False
+        try:
             check()
-            figures.checks[name] = True
-    with contextlib.suppress(Wrong):
-        if api.spec.gate.drafts != "no":
-            figures.draft_acceptance = acceleration.acceptance(api)
-        figures.tokens_per_second = speed.of_the_old(rig, api, insists)
-    return figures
+            self._new.checks[name] = True
+        except Wrong:
+            if abilities.is_required(name, self._old.figures) or not self._server.alive:
+                raise
+
+    def _compare_context(self) -> None:
+        old, new = self._old.figures.slot_context, self._new.slot_context
+        if shortcomings.has_lost_context(old, new):
+            raise Wrong(f"each slot has {new} tokens of context, down from {old}", self._terms.remedy)
+
+    def _compare_drafts(self) -> None:
+        lost = (self._old.figures.draft_acceptance or 0) - (self._new.draft_acceptance or 0)
+        if lost > MAX_ACCEPTANCE_DROP:
+            raise Wrong(f"its draft acceptance fell by {lost * 100:.0f} points", self._terms.remedy)
+
+    def _compare_outputs(self) -> None:
+        if not self._spec.gate.asks_a_question:
+            return
+        reader, old, first = self._reader, self._old.outputs, self._old.first
+        reader.read_vectors()
+        reader.read_in_slots()
+        rivals = speed.Rivals(self._rig, reader.api, self._server)
+        is_in_time = reader.read_like(old, self._stopwatch.deadline)
+        new = reader.outputs
+        self._new.depth = new.depth or None
+        self._new.divergence = divergence.between(old, new)
+        if not self._new.divergence:
+            self._remark(f"not measured: {_why_not_measured(old, new)}")
+        if old.depth and old.depth < min(LEAST_DEPTH, reader.context // 2):
+            self.warnings.append(f"its output was compared only up to {old.depth:,} tokens. Raise gate.budget.")
+        if old.text or old.vectors:
+            self._attempt(lambda: self._require_the_same(SAME_OUTPUT, "the old build", old))
+        if first and self._is_held_to_its_output():
+            figures = divergence.between(first.outputs, new)
+            self._new.divergence |= {"from the first build": max(figures.values())} if figures else {}
+            self._attempt(
+                lambda: self._require_the_same(reference.CHECK, f"the first build, {first.build},", first.outputs)
+            )
+        if not is_in_time:
+            slow = f"read only {new.depth:,} of {old.depth:,} tokens in its half of gate.budget"
+            if rival := rivals.found():
+                raise Unclear(f"{self._spec.name} {slow}, but {rival} had work meanwhile.")
+            raise Slower(f"it {slow}", "To accept that, raise gate.budget and gate.max_slowdown.")
+
+    def _require_the_same(self, check: str, other: str, old: Outputs) -> None:
+        new, limit = self._reader.outputs, self._spec.gate.max_divergence
+        figures = divergence.between(old, new)
+        where = max(figures, key=lambda name: figures[name], default="")
+        if where and figures[where] <= limit:
+            self._new.checks[check] = True
+            return
+        if where:
+            what = f"it computes other numbers than {other} did: their divergence {where} is {figures[where]:.3f}"
+            what += f", and gate.max_divergence is {limit:g}{_likelihood(old, new)}"
+        else:
+            what = f"it cannot be compared with {other.rstrip(',')}, as {_why_not_measured(old, new)}"
+        if not self._is_held_to_its_output():
+            if where:
+                self._remark("expected, with another model, quant or cache type" if self._old.spec else "not judged")
+            return
+        self._new.checks[check] = False
+        if self._terms.accepts_output:
+            self.warnings.append(f"{what}. That is accepted, and later builds are compared with this one.")
+        elif self._terms.is_update:
+            raise WrongOutput(what, "If the fork has mended a fault and you want this build: `rebuild --accept`.")
+        else:
+            raise WrongOutput(what, self._terms.remedy)
+
+    def _is_held_to_its_output(self) -> bool:
+        """Nothing says which files and flags a foreign server should be held to."""
+        return bool(self._old.spec and reference.should_compute_the_same(self._old.spec, self._spec))
+
+    def _remark(self, text: str) -> None:
+        self._new.remarks["divergence"] = text
+
+    def _compare_speeds(self) -> None:
+        if any(isinstance(loss, Slower) for loss in self._losses):  # its time is up
+            return
+        for workload in self._old.workloads(self._reader):
+            old = self._old.figures.speed(workload.name)
+            is_settled = bool(self._losses or self._doubts)
+            samples = self._stopwatch.until_as_fast(workload, 0 if is_settled else old or 0)
+            if any(each.rival != speed.CLIENTS for each in samples):
+                self._new.set_speed(workload.name, speed.best(samples))
+            try:
+                if not (is_settled or (old and self._stopwatch.judge(workload, samples, old, self._terms.insists))):
+                    self.warnings.append(NOT_COMPARED)
+            except Slower as slower:
+                self._losses.append(slower)
+            except Unclear as doubt:
+                self._doubts.append(doubt)
+
+    def _compare_memory(self) -> None:
+        self._new.used_mib = memory.held_by(self._server, self._spec)
+        memory.check(self._rig, self._spec, self._old.figures.used_mib, self._new.used_mib)
 
 
-def compare(api: Api, old: Figures, new: Figures, remedy: str) -> None:
-    """In all but speed. Raises Wrong at the first loss. `remedy` is for a loss that has none of its own."""
-    optional = abilities.optional(api, old.slot_context)
-    passed_before = {name: check for name, check in optional.items() if old.checks.get(name)}
-    for name, check in (abilities.required(api) | passed_before).items():
-        new.checks[name] = False
-        check()
-        new.checks[name] = True
-    if shortcomings.has_lost_context(old.slot_context, new.slot_context):
-        raise Wrong(f"each slot has {new.slot_context} tokens of context, down from {old.slot_context}", remedy)
-    lost = (old.draft_acceptance or 0) - (new.draft_acceptance or 0)
-    if lost > MAX_ACCEPTANCE_DROP:
-        raise Wrong(f"its draft acceptance fell by {lost * 100:.0f} points", remedy)
+def _why_not_measured(old: Outputs, new: Outputs) -> str:
+    if not (new.text or new.vectors) and (old.steps or not old.vocabulary):
+        return "it gives no probabilities"
+    if not (old.text or old.vectors):
+        return "the old server gave no probabilities"
+    return "its vectors have another length" if old.vectors else "it splits the text into other tokens"
 
 
-def slots(api: Api) -> tuple[int | None, int | None]:
-    """How many there are, and the context of each."""
-    properties = api.properties()
-    return properties.get("total_slots"), properties.get("default_generation_settings", "n_ctx")
+def _likelihood(old: Outputs, new: Outputs) -> str:
+    if not old.text:
+        return ""
+    gain = divergence.likelihood_gain(old, new)
+    if gain is None:
+        return ". The test text has become neither clearly more nor less likely"
+    if gain > 0:
+        return f". The test text has become {gain:.1%} more likely for each token, as it would if a bug was mended"
+    return f". The test text has become {-gain:.1%} less likely for each token, which points to a fault"

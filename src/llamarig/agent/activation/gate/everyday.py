@@ -6,14 +6,18 @@ import zlib
 from pathlib import Path
 
 from llamarig.agent.activation.gate import answers
-from llamarig.agent.activation.gate.verdict import Checks, Wrong
+from llamarig.agent.activation.gate.verdict import Checks, Explained, Wrong
 from llamarig.agent.runtimes.api import Api
+from llamarig.agent.system.processes import Process
+from llamarig.common import commands
 from llamarig.protocol import shortcomings
 from llamarig.protocol.state import Figures
 
-IMAGE_SIDE = 64
+SMALL_IMAGE = (64, 64)
+PHOTO = (4032, 3024)  # as a phone takes it. Some builds crash only on an image of more tokens than their ubatch-size
 LONGEST_INPUT = 8192  # tokens; more would take minutes on a CPU
 LEFT_FOR_TEMPLATE = 0.1
+DYING_SECONDS = 3
 SAVED_TOKENS, CHECK_FILE = 48, "check.bin"
 
 
@@ -23,7 +27,7 @@ def checks_for(api: Api, slot_context: int | None) -> Checks:
     if kind == "chat":
         found[shortcomings.LATE_SYSTEM] = lambda: _late_system_message(api)
     if kind == "chat" and api.takes_images():
-        found[shortcomings.IMAGE] = lambda: _show_image(api)
+        found[shortcomings.IMAGE] = lambda: _show_image(api, *SMALL_IMAGE)
     if kind in ("embedding", "rerank") and slot_context:
         found[shortcomings.LONG_INPUT] = lambda: _long_input(api, min(slot_context, LONGEST_INPUT))
     if api.spec.prompt_folder and api.spec.gate.generates_text:
@@ -46,6 +50,24 @@ def check(api: Api, new: Figures, old: Figures | None) -> list[str]:
                 raise Wrong(f"it fails the {name} check: {wrong}", shortcomings.REMEDIES[name]) from None
             warnings.append(f"{api.spec.name}: {shortcomings.CAUSES[name]} {shortcomings.REMEDIES[name]}")
     return warnings
+
+
+def check_photo(api: Api, server: Process, new: Figures, old: Figures | None) -> list[str]:
+    """Returns warnings. Raises Wrong if the server dies of it, or if the one before it could take it."""
+    name = shortcomings.LARGE_IMAGE
+    if not new.checks.get(shortcomings.IMAGE):
+        return []
+    new.checks[name] = False
+    try:
+        _show_image(api, *PHOTO)
+    except Wrong as wrong:
+        has_died = commands.wait_until(lambda: not server.alive, DYING_SECONDS)
+        if has_died or (old and old.checks.get(name)):
+            what = "it died of an image as large as a phone's photo" if has_died else f"it fails on a photo: {wrong}"
+            raise Explained(what, shortcomings.REMEDIES[name]) from None
+        return [f"{api.spec.name}: {shortcomings.CAUSES[name]} {shortcomings.REMEDIES[name]}"]
+    new.checks[name] = True
+    return []
 
 
 def _late_system_message(api: Api) -> None:
@@ -72,21 +94,21 @@ def _saved_prompt(api: Api) -> None:
         raise Wrong("it reads a restored prompt again")
 
 
-def _show_image(api: Api) -> None:
+def _show_image(api: Api, width: int, height: int) -> None:
     picture = {
         "type": "image_url",
-        "image_url": {"url": f"data:image/png;base64,{base64.b64encode(_red_png()).decode()}"},
+        "image_url": {"url": f"data:image/png;base64,{base64.b64encode(_red_png(width, height)).decode()}"},
     }
     content = [picture, {"type": "text", "text": "What colour is this?"}]
     answers.post(api, "/v1/chat/completions", {"messages": [{"role": "user", "content": content}], "max_tokens": 8})
 
 
-def _red_png() -> bytes:
+def _red_png(width: int, height: int) -> bytes:
     def chunk(kind: bytes, data: bytes) -> bytes:
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
-    shape = struct.pack(">IIBBBBB", IMAGE_SIDE, IMAGE_SIDE, 8, 2, 0, 0, 0)  # eight bits each of red, green and blue
-    rows = (b"\0" + b"\xff\0\0" * IMAGE_SIDE) * IMAGE_SIDE
+    shape = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)  # eight bits each of red, green and blue
+    rows = (b"\0" + b"\xff\0\0" * width) * height
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", shape) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 

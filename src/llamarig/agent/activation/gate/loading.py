@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from llamarig.agent.activation.gate import room
-from llamarig.agent.activation.gate.verdict import Rejected, Wrong
+from llamarig.agent.activation.gate.verdict import Explained, Rejected, Wrong
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.system import processes
 from llamarig.agent.system.processes import Process
@@ -25,7 +25,7 @@ class Start:
 
     def blame(self, wrong: Wrong) -> Wrong:
         """A crash explains a bad answer better than the answer does."""
-        crashed = commands.wait_until(lambda: not self.process.alive, 0.3)
+        crashed = not isinstance(wrong, Explained) and commands.wait_until(lambda: not self.process.alive, 0.3)
         return Wrong(f"it {_ending(self.runtime, self.cursor)} while answering") if crashed else wrong
 
 

@@ -4,21 +4,20 @@ import statistics
 import time
 from dataclasses import dataclass
 
-from llamarig.agent.activation.gate import answers
-from llamarig.agent.activation.gate.verdict import Unclear, Wrong
+from llamarig.agent.activation.gate.verdict import Slower, Unclear
+from llamarig.agent.activation.gate.workloads import Workload
 from llamarig.agent.runtimes.activity import Activity
 from llamarig.agent.runtimes.api import Api, busy_slots
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import machine, nvidia
 from llamarig.agent.system.processes import Process
-from llamarig.protocol.state import Figures
 
 SAMPLES = 3
-SAMPLE_TOKENS = 64
 BASELINE_ROUNDS = 3
 SETTLE_SECONDS = 2
 RIVAL_CORES = 0.5  # that other programs may take without spoiling a sample
 CLIENTS, PROGRAMS = "its own clients", "other programs"
+REMEDY = "To accept that, raise gate.max_slowdown."
 
 
 @dataclass(frozen=True)
@@ -27,81 +26,94 @@ class Sample:
     rival: str  # who else had work meanwhile, if anyone
 
 
-def of_the_old(rig: Rig, api: Api, insists: bool) -> float | None:
-    """A figure that is too low would let a slow build in. Without `insists`, a busy server has none."""
-    if not api.spec.gate.generates_text:
+class Rivals:
+    """Watches for other work from now on. With the `server`, any program can be a rival, and else only our models."""
+
+    def __init__(self, rig: Rig, api: Api, server: Process | None) -> None:
+        self._api, self._server = api, server
+        self._neighbours = Activity(rig, but=api.spec.name)
+        self._had_clients = self._has_clients()
+        self._began, self._others_cpu = time.monotonic(), self._others_cpu_seconds()
+
+    def found(self) -> str:
+        cores = (self._others_cpu_seconds() - self._others_cpu) / (time.monotonic() - self._began)
+        if self._had_clients or self._has_clients():
+            return CLIENTS
+        return ", ".join(self._neighbours.busy()) or (PROGRAMS if cores > RIVAL_CORES else "")
+
+    def _has_clients(self) -> bool:
+        return bool(busy_slots(self._api.slots()))
+
+    def _others_cpu_seconds(self) -> float:
+        return machine.busy_cpu_seconds() - self._server.cpu_seconds() if self._server else 0
+
+
+@dataclass(frozen=True)
+class Stopwatch:
+    """Times one server by the clock, as a build's own timings may be wrong. Past the deadline it repeats nothing."""
+
+    rig: Rig
+    api: Api
+    deadline: float
+    server: Process | None = None  # of a new build
+
+    def sample(self, workload: Workload) -> Sample:
+        workload.prepare()
+        rivals = Rivals(self.rig, self.api, self.server)
+        began = time.monotonic()
+        tokens = workload.run()
+        return Sample(tokens / (time.monotonic() - began), rivals.found())
+
+    def usual(self, workload: Workload, insists: bool) -> float | None:
+        """The old build's median. A figure that is too low would let a slow build in, so a busy server has none."""
+        samples: list[Sample] = []
+        for count in range(1, SAMPLES * (BASELINE_ROUNDS if insists else 1) + 1):
+            samples.append(self.sample(workload))
+            clear = [each.tokens_per_second for each in samples if not each.rival]
+            is_late = time.monotonic() > self.deadline
+            if clear and (count % SAMPLES == 0 or is_late):
+                return statistics.median(clear) or None
+            if is_late:
+                break
+        if insists:
+            cause = f"{self.api.spec.name} could not be measured before its update, as {samples[-1].rival} had work."
+            raise Unclear(cause, "--force goes on without comparing speeds.")
         return None
-    samples: list[Sample] = []
-    for _ in range(BASELINE_ROUNDS if insists else 1):
-        samples += _samples(rig, api, server=None)
-        if clear := [each.tokens_per_second for each in samples if not each.rival]:
-            return statistics.median(clear)
-    if insists and samples:
-        cause = f"{api.spec.name} could not be measured before its update, as {samples[-1].rival} had work."
-        raise Unclear(cause, "--force goes on without comparing speeds.")
-    return None
+
+    def until_as_fast(self, workload: Workload, old: float) -> list[Sample]:
+        """Noise only ever slows a sample down, so one that is fast enough settles it."""
+        samples = [self.sample(workload)]
+        while best(samples) < self.floor(old) and len(samples) < 2 * SAMPLES and time.monotonic() < self.deadline:
+            if len(samples) == SAMPLES:
+                time.sleep(SETTLE_SECONDS)
+            samples.append(self.sample(workload))
+        return samples
+
+    def judge(self, workload: Workload, samples: list[Sample], old: float, insists: bool) -> bool:
+        """Raises Slower or Unclear. Says whether there was anything to compare."""
+        if best(samples) >= self.floor(old):
+            return True
+        if not insists and all(each.rival == CLIENTS for each in samples):
+            return False
+        slower = f"{1 - best(samples) / old:.0%} slower {workload.doing}"
+        if rival := self._excuse(samples):
+            raise Unclear(f"{self.api.spec.name} was {slower}, but {rival} had work meanwhile.")
+        raise Slower(f"it is {slower}", REMEDY, workload.name, best(samples))
+
+    def floor(self, old: float) -> float:
+        return old * (1 - self.api.spec.gate.max_slowdown)
+
+    def _excuse(self, samples: list[Sample]) -> str:
+        """It takes a whole round of samples without a rival to blame the build."""
+        rivals = [each.rival for each in samples if each.rival]
+        if rivals and len(samples) - len(rivals) < SAMPLES:
+            return rivals[-1]
+        if self.api.spec.backend == "cuda" and self.server:
+            others = {each.pid for each in nvidia.holders()} - set(self.server.family())
+            if others and nvidia.is_working(list(others)):
+                return f"{PROGRAMS} on the GPU"
+        return ""
 
 
-def compare(rig: Rig, api: Api, server: Process, old: Figures, new: Figures, insists: bool) -> bool:
-    """The new one's best against the old one's median: noise only ever slows a sample down.
-
-    Says whether there was anything to compare.
-    """
-    floor = (old.tokens_per_second or 0) * (1 - api.spec.gate.max_slowdown)
-    samples = _samples(rig, api, server)
-    if _best(samples) <= floor:
-        time.sleep(SETTLE_SECONDS)
-        samples += _samples(rig, api, server)
-    alone = [each.tokens_per_second for each in samples if each.rival != CLIENTS]
-    new.tokens_per_second = statistics.median(alone) if alone else None
-    if not (samples and old.tokens_per_second and (alone or insists)):
-        return False
-    if _best(samples) >= floor:
-        return True
-    slower = f"{1 - _best(samples) / old.tokens_per_second:.0%} slower"
-    if rival := _excuse(samples, api, server):
-        raise Unclear(f"{api.spec.name} was {slower}, but {rival} had work meanwhile.")
-    raise Wrong(f"it is {slower}, in two measurements", "To accept that, raise gate.max_slowdown.")
-
-
-def _best(samples: list[Sample]) -> float:
-    return max((each.tokens_per_second for each in samples), default=0)
-
-
-def _excuse(samples: list[Sample], api: Api, server: Process) -> str:
-    """It takes a whole round of samples without a rival to blame the build."""
-    rivals = [each.rival for each in samples if each.rival]
-    if rivals and len(samples) - len(rivals) < SAMPLES:
-        return rivals[-1]
-    if api.spec.backend == "cuda":
-        others = {each.pid for each in nvidia.holders()} - set(server.family())
-        if others and nvidia.is_working(list(others)):
-            return f"{PROGRAMS} on the GPU"
-    return ""
-
-
-def _samples(rig: Rig, api: Api, server: Process | None) -> list[Sample]:
-    """By the clock, as a build's own timings may be wrong. With the `server`, any program can be a rival."""
-    neighbours = Activity(rig, but=api.spec.name)
-    found = []
-    for _ in range(SAMPLES):
-        had_clients = _is_busy(api)
-        began, others_cpu = time.monotonic(), _others_cpu_seconds(server)
-        reply = answers.ask(api, "Write a story about a lighthouse.", {"max_tokens": SAMPLE_TOKENS, "ignore_eos": True})
-        seconds, others_cpu = time.monotonic() - began, _others_cpu_seconds(server) - others_cpu
-        rival = ", ".join(neighbours.busy())
-        if had_clients or _is_busy(api):
-            rival = CLIENTS
-        elif not rival and others_cpu > RIVAL_CORES * seconds:
-            rival = PROGRAMS
-        if tokens := reply.get("usage", "completion_tokens"):
-            found.append(Sample(tokens / seconds, rival))
-    return found
-
-
-def _others_cpu_seconds(server: Process | None) -> float:
-    return machine.busy_cpu_seconds() - server.cpu_seconds() if server else 0
-
-
-def _is_busy(api: Api) -> bool:
-    return bool(busy_slots(api.slots()))
+def best(samples: list[Sample]) -> float:
+    return max(each.tokens_per_second for each in samples)

@@ -25,6 +25,24 @@ class NoAnswer(Wrong):
     """Silence, a dropped connection or an HTTP error. Unlike a wrong answer, load alone can cause these."""
 
 
+class Silence(NoAnswer):
+    """It took gate.timeout, or the server is gone."""
+
+
+class WrongOutput(Wrong):
+    """It computes something else, which it would probably do with other models too."""
+
+
+class Explained(Wrong):
+    """It says more than that the server has crashed."""
+
+
+class Slower(Wrong):
+    def __init__(self, what: str, remedy: str, workload: str = "", tokens_per_second: float = 0) -> None:
+        super().__init__(what, remedy)
+        self.workload, self.tokens_per_second = workload, tokens_per_second
+
+
 class Unclear(RigError):
     """The machine was too busy to judge the server, so nothing is held against it."""
 
@@ -46,5 +64,5 @@ class Rejected(RigError):
             remedy = known.remedy
         lines = [line for line in log.splitlines() if not NOISE.search(line)]
         super().__init__(cause, remedy or "The end of its log follows.", "\n".join(lines[-LOG_LINES:]))
-        self.spec = spec
+        self.spec, self.wrong = spec, wrong
         self.lacked_room = bool(suspected)  # which no version of it would have had

@@ -107,8 +107,15 @@ local function only_looks(request)
     return request.message.method == "GET"
 end
 
--- Where no replica serves, and none is to load. A request does not begin to wait for one that has been down for
--- longer than `wait`.
+local function is_changing(model)
+    for _, replica in ipairs(model.replicas) do
+        if reports.state(replica) == "changing" then return true end
+    end
+    return false
+end
+
+-- Where no replica serves, none is to load and none is being changed.
+-- A request does not begin to wait for one that has been down for longer than `wait`.
 local function why_not_to_wait(request)
     local all_stopped, may_return, from_a_host = true, request.ticket ~= nil, nil
     for _, replica in ipairs(request.model.replicas) do
@@ -121,7 +128,7 @@ local function why_not_to_wait(request)
         elseif state ~= "stopped" then
             all_stopped = false
             local check = replicas.check(replica)
-            local is_long_gone = state ~= "changing" and not check.passes and check.seconds > lab.wait
+            local is_long_gone = not check.passes and check.seconds > lab.wait
             may_return = may_return or not is_long_gone
         end
     end
@@ -145,7 +152,7 @@ end
 function queue.ask(txn, request)
     local offered = serving_slots(request.model)
     local to_load = #offered == 0 and not only_looks(request) and demand.choose(txn, request.model)
-    local has_hope = #offered > 0 or to_load
+    local has_hope = #offered > 0 or to_load or is_changing(request.model)
     if has_hope or not request.last_hope then request.last_hope = clock.now() end
     local refusal = not has_hope and why_not_to_wait(request)
     if refusal then

@@ -1,0 +1,111 @@
+"""Measures the server that is about to be replaced. It goes on serving meanwhile."""
+
+import contextlib
+import time
+from dataclasses import dataclass, field
+
+from llamarig.agent.activation.gate import abilities, acceleration, memory, reference, speed
+from llamarig.agent.activation.gate.outputs import Outputs, Reader
+from llamarig.agent.activation.gate.reference import Reference
+from llamarig.agent.activation.gate.verdict import Slower, Wrong
+from llamarig.agent.activation.gate.workloads import Workload, workloads_for
+from llamarig.agent.runtimes.api import Api
+from llamarig.agent.runtimes.base import Runtime
+from llamarig.agent.store.rig import Rig
+from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import Figures, Generation
+
+# Shares of gate.budget.
+EACH_BUILD = 0.5
+READING, LONGEST_READING = 0.1, 0.25
+ONE_PROMPT = 0.01
+USUAL_PROMPT_TOKENS, SHORTEST_PROMPT_TOKENS = 1024, 512
+USUAL_SLOTS = 4  # of a server that does not say, such as vLLM
+
+
+@dataclass
+class Baseline:
+    figures: Figures
+    spec: Spec | None = None  # None for a foreign server
+    outputs: Outputs = field(default_factory=Outputs)
+    first: Reference | None = None
+    prompt_tokens: int = USUAL_PROMPT_TOKENS  # of the prompt that is timed
+
+    def workloads(self, reader: Reader) -> list[Workload]:
+        """The same for both builds."""
+        slots = self.figures.slots or (1 if reader.api.has_slots else USUAL_SLOTS)
+        prompt_tokens = min(self.prompt_tokens, reader.context // 2 or self.prompt_tokens)
+        return workloads_for(reader, prompt_tokens, self.outputs.depth, slots)
+
+
+def of_generation(runtime: Runtime, old: Generation, new: Spec, insists: bool) -> Baseline:
+    """For a server that is not answering, the figures from its own gate count."""
+    api = runtime.api()
+    if not api.health().ok:
+        return as_recorded(runtime.rig, old)
+    found = measure(runtime.rig, api, new.gate.budget, insists)
+    found.spec, found.first = old.spec, reference.for_generation(runtime.rig, old, found.outputs)
+    figures = found.figures
+    figures.checks |= {name: old.figures.checks[name] for name in abilities.NOT_REPEATED if name in old.figures.checks}
+    figures.load_seconds = old.figures.load_seconds
+    if server := runtime.presence().process:
+        figures.used_mib = memory.held_by(server, old.spec)
+    return found
+
+
+def as_recorded(rig: Rig, old: Generation) -> Baseline:
+    """Without the figures that depend on how much was read."""
+    stored = old.figures
+    figures = Figures(
+        load_seconds=stored.load_seconds,
+        checks={name: passed for name, passed in stored.checks.items() if not name.startswith("same output")},
+        tokens_per_second=stored.tokens_per_second,
+        draft_acceptance=stored.draft_acceptance,
+        slots=stored.slots,
+        slot_context=stored.slot_context,
+    )
+    first = reference.for_generation(rig, old, Outputs())
+    return Baseline(figures, old.spec, Outputs(steps=first.outputs.steps if first else []), first)
+
+
+def measure(rig: Rig, api: Api, budget: float, insists: bool = False) -> Baseline:
+    """With `insists`, it raises Unclear where the machine is too busy for a figure of speed."""
+    stopwatch = speed.Stopwatch(rig, api, time.monotonic() + EACH_BUILD * budget)
+    figures = Figures()
+    figures.slots, figures.slot_context = api.slots_and_context()
+    reader = Reader(api, figures.slots, figures.slot_context)
+    found = Baseline(figures, outputs=reader.outputs)
+    for name, check in abilities.checks_for(reader, figures.slot_context).items():
+        figures.checks[name] = False
+        with contextlib.suppress(Wrong):
+            check()
+            figures.checks[name] = True
+    with contextlib.suppress(Wrong):
+        if api.spec.gate.drafts != "no":
+            figures.draft_acceptance = acceleration.acceptance(api)
+    with contextlib.suppress(Wrong):
+        reader.read_vectors()
+        reader.read_in_slots()
+    began = time.monotonic()
+    with contextlib.suppress(Wrong):
+        reader.read_for(READING * budget, LONGEST_READING * budget)
+    if depth := reader.outputs.depth:
+        figures.depth = depth
+        in_time = int(depth / (time.monotonic() - began) * ONE_PROMPT * budget)
+        found.prompt_tokens = max(SHORTEST_PROMPT_TOKENS, min(in_time, depth))
+    for workload in found.workloads(reader):
+        with contextlib.suppress(Wrong):
+            figures.set_speed(workload.name, stopwatch.usual(workload, insists))
+    return found
+
+
+def explains_slowness(runtime: Runtime, old: Baseline, slower: Slower, new: Spec) -> bool:
+    """Whether the old server, which is back, is now as slow as the new one was, as on a card that has become hot."""
+    api = runtime.api()
+    stopwatch = speed.Stopwatch(runtime.rig, api, time.monotonic() + READING * new.gate.budget)
+    workloads = old.workloads(Reader(api, old.figures.slots, old.figures.slot_context))
+    with contextlib.suppress(Wrong):
+        for workload in workloads:
+            if workload.name == slower.workload and (now := stopwatch.usual(workload, insists=False)):
+                return slower.tokens_per_second >= now * (1 - new.gate.max_slowdown)
+    return False

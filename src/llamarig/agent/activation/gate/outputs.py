@@ -1,0 +1,160 @@
+"""Records what a server computes for the fixed text: next-token probabilities, or vectors and scores."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from llamarig.agent.activation.gate import answers, sample
+from llamarig.agent.activation.gate.verdict import NoAnswer
+from llamarig.agent.runtimes.api import Api, Reply, busy_slots
+from llamarig.common import commands, wire
+
+TOP_TOKENS = 20
+LEAST_DEPTH = 8192
+MOST_DEPTH = 262_144
+CHARACTERS_PER_TOKEN = 5  # more than any vocabulary takes of this text
+LEFT_FOR_ANSWERS = 232  # tokens of context, for the answers that are timed at depth
+BATCH_UP_TO = {512: 32, 2048: 64, 4096: 128, 8192: 256, MOST_DEPTH + 1: 512}  # depth -> tokens in each step
+SINGLE_STEPS = 24  # tokens that are read one by one, as they are when they are generated
+FIRST_SINGLE_STEPS_AT = 256
+MOST_SLOTS = 4
+SLOT_STEPS = [*range(16, 193, 16), *range(193, 213)]
+CLIENTS_SECONDS = 30
+# Without the stop words and penalties that the server's own flags may set.
+GREEDY = {
+    "temperature": 0,
+    "stop": ["never said"],
+    "cache_prompt": True,
+    "repeat_penalty": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "dry_multiplier": 0,
+}
+
+Distribution = dict[str, float]  # the logarithm of each likely token's probability, by its ID
+
+
+@dataclass
+class Outputs:
+    vocabulary: str = ""  # a digest of the text's first tokens
+    steps: list[int] = field(default_factory=list)  # the lengths of the prompts, in their order
+    text: dict[str, Distribution] = field(default_factory=dict)  # by the prompt's length
+    next_tokens: dict[str, str] = field(default_factory=dict)  # the same; what the text really goes on with
+    slots: list[dict[str, Distribution]] = field(default_factory=list)  # the same, for prompts that are read at once
+    vectors: dict[str, list[float]] = field(default_factory=dict)  # embeddings or scores, by how they were asked for
+
+    @property
+    def depth(self) -> int:
+        return max(self.steps, default=0)
+
+
+class Reader:
+    """Has one llama-server read the fixed text. It raises NoAnswer, and keeps what it has recorded until then."""
+
+    def __init__(self, api: Api, slots: int | None, context: int | None) -> None:
+        self.api = api
+        self.outputs = Outputs()
+        self.slots = slots or 1
+        self.context = context or 0
+        self.tokens: list[int] = []
+        if api.has_slots and api.spec.gate.generates_text and context:
+            text = sample.text(max(min(context, MOST_DEPTH), 2048) * CHARACTERS_PER_TOKEN)
+            self.tokens = api.request("/tokenize", {"content": text, "add_special": True}, 60).get("tokens") or []
+            self.outputs.vocabulary = wire.digest(self.tokens[:1024])
+
+    def read_for(self, seconds: float, most_seconds: float) -> None:
+        """Reads for `seconds`, and for up to `most_seconds` if it takes that to reach LEAST_DEPTH."""
+        began = time.monotonic()
+        room = min(self.context - min(LEFT_FOR_ANSWERS, self.context // 2), len(self.tokens) - 2)
+        for length in _batch_steps(room - SINGLE_STEPS):
+            self._step(length)
+            if length == FIRST_SINGLE_STEPS_AT:
+                self._single_steps()
+            if time.monotonic() - began > (seconds if length >= LEAST_DEPTH else most_seconds):
+                break
+        if self.outputs.depth not in (0, FIRST_SINGLE_STEPS_AT + SINGLE_STEPS):
+            self._single_steps()
+
+    def read_like(self, other: Outputs, deadline: float) -> bool:
+        """Takes the same steps, as far as its context goes. Returns False if the time ran out."""
+        for length in other.steps:
+            if time.monotonic() > deadline:
+                return False
+            if length < min(self.context, len(self.tokens)) - 2:
+                self._step(length)
+        return True
+
+    def read_in_slots(self) -> None:
+        """Several prompts go in one request, since the server then puts them into the same batch."""
+        count, longest = min(self.slots, MOST_SLOTS), SLOT_STEPS[-1]
+        if count < 2 or not self.tokens or self.context <= longest * (count if self.api.shares_context else 1):
+            return
+        texts = [self.tokens[:1] + self.tokens[(at + 1) * longest :] for at in range(count)]
+        found: list[dict[str, Distribution]] = [{} for _ in texts]
+        for length in SLOT_STEPS:
+            options = {"n_probs": TOP_TOKENS, "cache_prompt": length != SLOT_STEPS[0]}
+            reply = self.complete([text[:length] for text in texts], **options)
+            for at, distributions in enumerate(found):
+                if (distribution := _distribution_in(Reply(200, reply.get(at)))) is not None:
+                    distributions[str(length)] = distribution
+        self.outputs.slots = found
+
+    def read_vectors(self) -> None:
+        kind, passages = self.api.spec.gate.kind, sample.passages()
+        if kind in ("embedding", "rerank"):
+            ask = _embeddings if kind == "embedding" else _scores
+            self.outputs.vectors["in batches"] = ask(self.api, passages)
+            self.outputs.vectors["one by one"] = [value for each in passages for value in ask(self.api, [each])]
+
+    def next_token(self, prompt: list[int], cached: bool = True) -> Distribution | None:
+        return _distribution_in(self.complete(prompt, n_probs=TOP_TOKENS, cache_prompt=cached))
+
+    def complete(self, prompt: list[int] | list[list[int]], **options: Any) -> Reply:
+        """Where slots share a context, a long prompt beside a client's would fail both. So it lets clients go first."""
+        is_in_the_way = self.slots > 1 and self.api.shares_context and len(prompt) > self.context / 4
+        if is_in_the_way and not commands.wait_until(lambda: not busy_slots(self.api.slots()), CLIENTS_SECONDS, 0.2):
+            raise NoAnswer("its clients left it no room for a long prompt")
+        return answers.post(self.api, "/completion", {"prompt": prompt, "n_predict": 1, **GREEDY, **options})
+
+    def _step(self, length: int) -> None:
+        """Each prompt extends the one before, so that the server reads only what is new, with any kind of cache."""
+        distribution = self.next_token(self.tokens[:length], cached=bool(self.outputs.steps))
+        self.outputs.steps.append(length)
+        if distribution is not None:
+            self.outputs.text[str(length)] = distribution
+            self.outputs.next_tokens[str(length)] = str(self.tokens[length])
+
+    def _single_steps(self) -> None:
+        for _ in range(SINGLE_STEPS):
+            self._step(self.outputs.depth + 1)
+
+
+def _batch_steps(longest: int) -> Iterator[int]:
+    length = 0
+    while length < MOST_DEPTH:
+        length += next(size for depth, size in BATCH_UP_TO.items() if length < depth)
+        if length > longest:
+            return
+        yield length
+
+
+def _distribution_in(reply: Reply) -> Distribution | None:
+    """None where the server lists none, as for half a character. NaN arrives as null, and leaves it empty."""
+    listed = reply.get("completion_probabilities", 0, "top_logprobs")
+    if not listed:
+        return None
+    return {str(each["id"]): round(each["logprob"], 4) for each in listed if each["logprob"] is not None}
+
+
+def _embeddings(api: Api, texts: list[str]) -> list[float]:
+    listed = answers.post(api, "/v1/embeddings", {"input": texts}).get("data") or []
+    return [round(value or 0, 6) for each in listed for value in each["embedding"]]
+
+
+def _scores(api: Api, texts: list[str]) -> list[float]:
+    scores = []
+    for query in ("Why does bread rise?", "How do I count words?"):
+        results = answers.post(api, "/v1/rerank", {"query": query, "documents": texts}).get("results") or []
+        scores += [each["relevance_score"] or 0 for each in sorted(results, key=lambda each: each["index"])]
+    return scores

@@ -1,0 +1,90 @@
+"""The requests by which a server's speed is measured."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from llamarig.agent.activation.gate import answers, sample
+from llamarig.agent.activation.gate.outputs import MOST_SLOTS, Reader
+from llamarig.agent.runtimes.api import Api
+from llamarig.common.background import Background
+from llamarig.protocol.state import GENERATING
+
+STORY_TOKENS, SHORT_TOKENS = 64, 32
+CHARACTERS_PER_TOKEN = 3  # fewer than any vocabulary takes of the sample text
+CERTAIN = 100  # as a logit's bias
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str  # of its figure
+    doing: str  # worded to follow "it is 30% slower"
+    run: Callable[[], int]  # returns the tokens that count
+    prepare: Callable[[], object] = lambda: None  # is not timed
+
+
+def workloads_for(reader: Reader, prompt_tokens: int, depth: int, at_once: int) -> list[Workload]:
+    """The one at depth comes first, while the server still has that prompt."""
+    api = reader.api
+    if not api.spec.gate.asks_a_question:
+        return []
+    if not api.spec.gate.generates_text:
+        return [Workload("input tokens/s", "at reading its input", lambda: _read_passages(api))]
+    found = []
+    if 0 < depth < reader.context - 2 * SHORT_TOKENS and depth < len(reader.tokens):
+        deep = _DeepAnswers(reader, depth)
+        found.append(Workload("tokens/s at depth", f"at generating after {depth:,} tokens", deep.answer, deep.read))
+    found.append(Workload(GENERATING, "at generating", lambda: _tell_a_story(api, STORY_TOKENS)))
+    found.append(Workload("prompt tokens/s", "at reading a long prompt", lambda: _read_prompt(api, prompt_tokens)))
+    if (count := min(at_once, MOST_SLOTS)) > 1:
+        name, doing = f"tokens/s, {count} at once", f"with {count} requests at once"
+        found.append(Workload(name, doing, lambda: _tell_stories(api, count)))
+    return found
+
+
+def _tell_a_story(api: Api, tokens: int, subject: str = "a lighthouse") -> int:
+    reply = answers.ask(api, f"Write a story about {subject}.", {"max_tokens": tokens, "ignore_eos": True})
+    return int(reply.get("usage", "completion_tokens") or 0)
+
+
+def _tell_stories(api: Api, count: int) -> int:
+    stories = [Background(_tell_a_story, api, SHORT_TOKENS, f"{at + 2} sailors") for at in range(count)]
+    return sum(story.result() for story in stories)
+
+
+def _read_prompt(api: Api, tokens: int) -> int:
+    """Its first line is new each time, for a server whose cache cannot be turned off."""
+    prompt = f"{uuid.uuid4().hex[:8]}\n{sample.text(tokens * CHARACTERS_PER_TOKEN)}"
+    reply = answers.ask(api, prompt, {"max_tokens": 1, **api.cache_options(False)})
+    return int(reply.get("usage", "prompt_tokens") or 0)
+
+
+def _read_passages(api: Api) -> int:
+    if api.spec.gate.kind == "rerank":
+        reply = answers.post(api, "/v1/rerank", {"query": "Why does bread rise?", "documents": sample.passages()})
+    else:
+        reply = answers.post(api, "/v1/embeddings", {"input": sample.passages()})
+    return int(reply.get("usage", "prompt_tokens") or 0)
+
+
+class _DeepAnswers:
+    """Answers that follow one another after a long prompt, since not every kind of cache can be wound back.
+
+    Each is one token over and over. So both builds do the same work, also where a drafter guesses the answer.
+    """
+
+    def __init__(self, reader: Reader, depth: int) -> None:
+        self._reader = reader
+        self._start = self._prompt = reader.tokens[: depth + 1]
+        self._token = reader.tokens[1]
+
+    def read(self) -> None:
+        if len(self._prompt) + SHORT_TOKENS + 2 >= self._reader.context:
+            self._prompt = self._start
+        self._reader.complete(self._prompt)
+
+    def answer(self) -> int:
+        prompt = [*self._prompt, self._token]
+        reply = self._reader.complete(prompt, n_predict=SHORT_TOKENS, logit_bias=[[self._token, CERTAIN]])
+        self._prompt = prompt + [self._token] * SHORT_TOKENS
+        return int(reply.get("tokens_predicted") or 0)
