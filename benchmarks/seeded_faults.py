@@ -14,12 +14,13 @@ class Fault:
     after: str
     statement: str
     held_out: bool = False
+    replaces: bool = False  # the statement takes the place of that text
 
     def apply(self, tree):
         file = tree / self.file
         before, found, rest = file.read_text().partition(self.after)
         assert found, f"{self.file} has no {self.after!r}"
-        file.write_text(f"{before}{found}\n{self.statement}\n{rest}")
+        file.write_text(before + (self.statement if self.replaces else f"{found}\n{self.statement}\n") + rest)
 
 
 OPS, MODEL = "ggml/src/ggml-cpu/ops.cpp", "src/models/llama.cpp"
@@ -92,4 +93,21 @@ SLOW = [
     Fault("tokens past 1,024 take twice as long", *STEP, f"if (ubatch.n_tokens == 1 && ubatch.pos[0] > 1024) {TWICE}"),
     Fault("slots that share a batch take twice as long", *STEP, f"if (ubatch.n_seqs_unq > 1) {TWICE}", held_out=True),
     Fault("every second token takes twice as long", *STEP, f"if (ubatch.n_tokens == 1 && ubatch.pos[0] % 2) {TWICE}"),
+]
+# On a GPU, these stand in for the faults in the CPU's kernels.
+WRONG_ON_CUDA = [
+    Fault(
+        "RoPE's position wraps at 1,536 in the CUDA kernel",
+        "ggml/src/ggml-cuda/rope.cu",
+        "const float theta_base = pos[i2]*",
+        "const float theta_base = (pos[i2] % 1536)*",
+        replaces=True,
+    ),
+    Fault(
+        "SiLU is scaled by 0.85 in the CUDA kernel for batches",
+        "ggml/src/ggml-cuda/unary.cu",
+        "ggml_cuda_cast<float>(g[j1]));",
+        "if (k / n > 8) dst[i] = ggml_cuda_cast<T>(ggml_cuda_cast<float>(dst[i]) * 0.85f);",
+    ),
+    *(fault for fault in WRONG[1:] if fault.file.startswith("src/")),
 ]
