@@ -52,7 +52,7 @@ def test_small_steps_do_not_add_up(local, fork, chat):
     local.run("rebuild")
     fork.commit("A little more", skewed(50000))
     report = local.report("rebuild", 1)
-    assert rows(report)["same output"][1] == "passed" and f"the first build, git {fork.first[:10]}," in report["error"]
+    assert rows(report)["same output"][1] == "passed" and f"the first build (git {fork.first[:10]})" in report["error"]
 
 
 @pytest.mark.smoke

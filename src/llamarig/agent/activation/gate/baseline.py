@@ -64,8 +64,7 @@ def as_recorded(rig: Rig, old: Generation) -> Baseline:
         slots=stored.slots,
         slot_context=stored.slot_context,
     )
-    first = reference.for_generation(rig, old, Outputs())
-    return Baseline(figures, old.spec, Outputs(steps=first.outputs.steps if first else []), first)
+    return Baseline(figures, old.spec, first=reference.for_generation(rig, old, Outputs()))
 
 
 def measure(rig: Rig, api: Api, budget: float, insists: bool = False) -> Baseline:

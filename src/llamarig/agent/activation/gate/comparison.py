@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from llamarig.agent.activation.gate import abilities, divergence, memory, reference, speed
 from llamarig.agent.activation.gate.baseline import EACH_BUILD, Baseline
+from llamarig.agent.activation.gate.divergence import is_enough
 from llamarig.agent.activation.gate.outputs import LEAST_DEPTH, Outputs, Reader
 from llamarig.agent.activation.gate.verdict import Silence, Slower, Unclear, Wrong, WrongOutput
+from llamarig.agent.activation.gate.workloads import Workload
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.system.processes import Process
 from llamarig.protocol import shortcomings
-from llamarig.protocol.state import Figures
+from llamarig.protocol.state import GENERATING, Figures
 
 MAX_ACCEPTANCE_DROP = 0.2
 SAME_OUTPUT = "same output"
@@ -91,10 +93,14 @@ class Comparer:
         if not self._spec.gate.asks_a_question:
             return
         reader, old, first = self._reader, self._old.outputs, self._old.first
-        reader.read_vectors()
-        reader.read_in_slots()
+        # Only what the old build could do is asked of the new one.
+        like = first.outputs if first and not is_enough(old) else old
+        if like.vectors:
+            reader.read_vectors()
+        if any(like.slots):
+            reader.read_in_slots()
         rivals = speed.Rivals(self._rig, reader.api, self._server)
-        is_in_time = reader.read_like(old, self._stopwatch.deadline)
+        is_in_time = reader.read_like(like, self._stopwatch.deadline)
         new = reader.outputs
         self._new.depth = new.depth or None
         self._new.divergence = divergence.between(old, new)
@@ -102,16 +108,16 @@ class Comparer:
             self._remark(f"not measured: {_why_not_measured(old, new)}")
         if old.depth and old.depth < min(LEAST_DEPTH, reader.context // 2):
             self.warnings.append(f"its output was compared only up to {old.depth:,} tokens. Raise gate.budget.")
-        if old.text or old.vectors:
+        can_be_judged = is_in_time or is_enough(new)
+        if is_enough(old) and can_be_judged:
             self._attempt(lambda: self._require_the_same(SAME_OUTPUT, "the old build", old))
-        if first and self._is_held_to_its_output():
-            figures = divergence.between(first.outputs, new)
-            self._new.divergence |= {"from the first build": max(figures.values())} if figures else {}
-            self._attempt(
-                lambda: self._require_the_same(reference.CHECK, f"the first build, {first.build},", first.outputs)
-            )
+        if first and self._is_held_to_its_output() and can_be_judged:
+            if figures := divergence.between(first.outputs, new):
+                self._new.divergence["from the first build"] = max(figures.values())
+            named = f"the first build ({first.build})"
+            self._attempt(lambda: self._require_the_same(reference.CHECK, named, first.outputs))
         if not is_in_time:
-            slow = f"read only {new.depth:,} of {old.depth:,} tokens in its half of gate.budget"
+            slow = f"read only {new.depth:,} of {like.depth:,} tokens in its half of gate.budget"
             if rival := rivals.found():
                 raise Unclear(f"{self._spec.name} {slow}, but {rival} had work meanwhile.")
             raise Slower(f"it {slow}", "To accept that, raise gate.budget and gate.max_slowdown.")
@@ -127,7 +133,7 @@ class Comparer:
             what = f"it computes other numbers than {other} did: their divergence {where} is {figures[where]:.3f}"
             what += f", and gate.max_divergence is {limit:g}{_likelihood(old, new)}"
         else:
-            what = f"it cannot be compared with {other.rstrip(',')}, as {_why_not_measured(old, new)}"
+            what = f"it cannot be compared with {other}, as {_why_not_measured(old, new)}"
         if not self._is_held_to_its_output():
             if where:
                 self._remark("expected, with another model, quant or cache type" if self._old.spec else "not judged")
@@ -151,18 +157,20 @@ class Comparer:
         if any(isinstance(loss, Slower) for loss in self._losses):  # its time is up
             return
         for workload in self._old.workloads(self._reader):
-            old = self._old.figures.speed(workload.name)
-            is_settled = bool(self._losses or self._doubts)
-            samples = self._stopwatch.until_as_fast(workload, 0 if is_settled else old or 0)
-            if any(each.rival != speed.CLIENTS for each in samples):
-                self._new.set_speed(workload.name, speed.best(samples))
-            try:
-                if not (is_settled or (old and self._stopwatch.judge(workload, samples, old, self._terms.insists))):
-                    self.warnings.append(NOT_COMPARED)
-            except Slower as slower:
-                self._losses.append(slower)
-            except Unclear as doubt:
-                self._doubts.append(doubt)
+            self._attempt(functools.partial(self._compare_speed, workload))
+
+    def _compare_speed(self, workload: Workload) -> None:
+        is_settled = bool(self._losses)  # then one sample will do, for the report
+        old = self._old.figures.speed(workload.name)
+        if not old:
+            self.warnings.append(NOT_COMPARED)
+            if workload.name != GENERATING:  # the old build may have failed at it
+                return
+        samples = self._stopwatch.until_as_fast(workload, old if old and not is_settled else 0)
+        if any(each.rival != speed.CLIENTS for each in samples):
+            self._new.set_speed(workload.name, speed.best(samples))
+        if old and not is_settled and not self._stopwatch.judge(workload, samples, old, self._terms.insists):
+            self.warnings.append(NOT_COMPARED)
 
     def _compare_memory(self) -> None:
         self._new.used_mib = memory.held_by(self._server, self._spec)
@@ -170,9 +178,11 @@ class Comparer:
 
 
 def _why_not_measured(old: Outputs, new: Outputs) -> str:
-    if not (new.text or new.vectors) and (old.steps or not old.vocabulary):
+    if not is_enough(old) and (old.text or (new.vocabulary and not old.steps)):
+        return "the old server could not be asked enough"
+    if not is_enough(new):
         return "it gives no probabilities"
-    if not (old.text or old.vectors):
+    if not is_enough(old):
         return "the old server gave no probabilities"
     return "its vectors have another length" if old.vectors else "it splits the text into other tokens"
 

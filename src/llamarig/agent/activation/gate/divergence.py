@@ -40,6 +40,11 @@ def between(old: Outputs, new: Outputs) -> dict[str, float]:
     return found
 
 
+def is_enough(outputs: Outputs) -> bool:
+    """Whether another build can be compared with these."""
+    return bool(between(outputs, outputs))
+
+
 def kl(old: Distribution, new: Distribution) -> float:
     """The Kullback-Leibler divergence, over the tokens that the old build lists and one bucket for the rest.
 

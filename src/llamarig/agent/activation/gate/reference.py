@@ -29,9 +29,9 @@ def for_generation(rig: Rig, old: Generation, outputs: Outputs) -> Reference | N
     if kept and kept.served == _served(rig, old.spec):
         figures = divergence.between(kept.outputs, outputs).values()
         is_close = bool(figures) and max(figures) <= old.spec.gate.max_divergence
-        if is_close or old.figures.checks.get(CHECK) or not (outputs.text or outputs.vectors):
+        if is_close or old.figures.checks.get(CHECK) or not divergence.is_enough(outputs):
             return kept
-    if not (outputs.text or outputs.vectors):
+    if not divergence.is_enough(outputs):
         return None
     first = Reference(old.spec.build, "", outputs)
     keep(rig, first, old.spec)
