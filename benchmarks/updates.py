@@ -1,6 +1,7 @@
 """Whether `rebuild` rejects faulty builds of the real llama.cpp tree, and promotes harmless ones.
 
 PARTS names those to run, with commas. `slow` and `quiet` need an idle machine, and the others may run side by side.
+`busy` keeps a core spinning, unless SPIN=0 says that other work does that.
 On a machine with an NVIDIA card, the builds are for that.
 """
 
@@ -141,7 +142,7 @@ def bisect(lab):
 def run(part, folder):
     threads = 2 if part in ("slow", "quiet") else 1
     with contextlib.ExitStack() as stack:
-        if part == "busy":
+        if part == "busy" and os.environ.get("SPIN") != "0":
             spinning = "import time\nend = time.time() + 7200\nwhile time.time() < end: pass"
             stack.enter_context(parts.running(sys.executable, "-c", spinning))
         with Lab(folder, threads) as lab:
