@@ -56,7 +56,7 @@ def test_a_low_disk_is_alerted(local, tiny, alerts):
 
 
 def test_a_build_checks_for_room_before_it_compiles(local, fork, chat):
-    """10 MiB of source ask for 400 MiB."""
+    """10 MiB of source ask for 200 MiB."""
     if os.getuid():
         parts.unavailable("A small disk needs root.")
     local.rig_root.mkdir()

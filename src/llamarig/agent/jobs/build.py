@@ -17,7 +17,7 @@ MIB_PER_GPU_JOB = 2500
 RESERVE_MIB = 1024
 SOURCE_SUFFIXES = (".c", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 # The disk that the objects, their copies in ccache and the binaries take, over the size of those files.
-DISK_PER_CPU_SOURCE, DISK_PER_GPU_SOURCE = 40, 100
+DISK_PER_CPU_SOURCE, DISK_PER_GPU_SOURCE = 20, 50
 
 
 def run(context: Context, work: Build) -> None:

@@ -160,13 +160,16 @@ class Comparer:
             self._attempt(functools.partial(self._compare_speed, workload))
 
     def _compare_speed(self, workload: Workload) -> None:
-        is_settled = bool(self._losses)  # then one sample will do, for the report
+        is_settled = bool(self._losses)  # then a figure for the report will do
         old = self._old.figures.speed(workload.name)
         if not old:
             self.warnings.append(NOT_COMPARED)
             if workload.name != GENERATING:  # the old build may have failed at it
                 return
-        samples = self._stopwatch.until_as_fast(workload, old if old and not is_settled else 0)
+        if old and not is_settled:
+            samples = self._stopwatch.until_as_fast(workload, old)
+        else:
+            samples = self._stopwatch.roughly(workload)
         if any(each.rival != speed.CLIENTS for each in samples):
             self._new.set_speed(workload.name, speed.best(samples))
         if old and not is_settled and not self._stopwatch.judge(workload, samples, old, self._terms.insists):

@@ -89,6 +89,11 @@ class Stopwatch:
             samples.append(self.sample(workload))
         return samples
 
+    def roughly(self, workload: Workload) -> list[Sample]:
+        """Twice, since the first sample may include the saving of the prompt that was in its slot."""
+        samples = [self.sample(workload)]
+        return samples if time.monotonic() > self.deadline else [*samples, self.sample(workload)]
+
     def judge(self, workload: Workload, samples: list[Sample], old: float, insists: bool) -> bool:
         """Raises Slower or Unclear. Says whether there was anything to compare."""
         if best(samples) >= self.floor(old):

@@ -53,8 +53,12 @@ def _tell_stories(api: Api, count: int) -> int:
 
 
 def _read_prompt(api: Api, tokens: int) -> int:
-    """Its first line is new each time, for a server whose cache cannot be turned off."""
-    prompt = f"{uuid.uuid4().hex[:8]}\n{sample.text(tokens * CHARACTERS_PER_TOKEN)}"
+    """Where the cache cannot be turned off, the first line is new each time.
+
+    A llama-server would first copy the last prompt to its cache-ram for that, which on a fast card adds a half.
+    """
+    first_line = "" if api.has_slots else f"{uuid.uuid4().hex[:8]}\n"
+    prompt = first_line + sample.text(tokens * CHARACTERS_PER_TOKEN)
     reply = answers.ask(api, prompt, {"max_tokens": 1, **api.cache_options(False)})
     return int(reply.get("usage", "prompt_tokens") or 0)
 
