@@ -36,9 +36,12 @@ def test(
     chosen = [marks for marks, is_chosen in sizes.items() if is_chosen] or ["not slow" if only else "smoke"]
     if len(chosen) > 1:
         raise Exit("Give only one of --unit, --all, --rest and --slow.", code=2)
-    selection = ["tests/unit"] if unit else ["-m", chosen[0]]
     parallel = ["--numprocesses=3", "--dist=loadgroup", "--no-loadscope-reorder"]  # tests/conftest.py has the order
+    has_two_parts = (all or rest) and not only
+    selection = ["tests/unit"] if unit else ["-m", f"({chosen[0]}) and not alone" if has_two_parts else chosen[0]]
     _run(context, shlex.join(["pytest", *parallel, *selection, "-k", only]))
+    if has_two_parts:
+        _run(context, "pytest -m alone")
 
 
 @task

@@ -41,9 +41,11 @@ REPORTS = {
     "tune": f"tune {SHORT} --budget 4",
     "failed-host": "why --service spare",
 }
+OF_ANY_LAB = [name for name in REPORTS if name not in ("plan", "bench", "tune")]  # those have a service's flags
 CHANGING = (
     "deploy provision destroy rebuild refresh rollback prune backup restore start stop restart pause cancel switch"
 )
+LOOKING = ("status", "why", "history", "outdated", "doctor", "connect", "fit", "key list")
 NEWER = "try usage alert schedule page"
 ANY = {"<text>": str, "<number>": int | float, "<anything>": object}
 
@@ -93,6 +95,7 @@ def lab(request, network, tmp_path_factory):
         box.sh(f"kill -9 {project.status('held')['pid']}")
         eventually(lambda: project.incidents("held") and project.status("held")["state"] == "healthy")
         project.before = project.report("status")["services"]
+        project.shapes = {line: shape(project.run(f"{line} --json", None).out) for line in LOOKING}
         del project.env["PYTHONPATH"]
         project.box, project.fork, project.hub, project.url = box, fork, hub, f"http://{box.address}:8000"
         yield project
@@ -135,6 +138,20 @@ def differences(golden, now, at=""):
     return [] if same else [f"{at} is {now!r}, and was {golden!r}"]
 
 
+def shape(text):
+    """A report with its keys, and none of its values or lists."""
+
+    def without_values(part):
+        return {key: without_values(value) for key, value in part.items()} if isinstance(part, dict) else "<anything>"
+
+    return without_values(json.loads(text))
+
+
+def test_no_report_has_lost_a_key(lab):
+    for line, released in lab.shapes.items():
+        assert differences(released, json.loads(lab.run(f"{line} --json", None).out)) == []
+
+
 def report(lab, name):
     if name == "failed-host":
         lab.services()["spare"] = service("/opt/llama-server", "/srv/spare.gguf", 8082)
@@ -144,10 +161,11 @@ def report(lab, name):
         lab.services().pop("spare", None)
 
 
-@pytest.mark.parametrize("name", REPORTS)
-def test_a_report_still_says_what_the_release_said(lab, name):
-    """The files are the release's own output, with what varies between runs or machines named by its type."""
-    assert differences(json.loads((GOLDEN / f"{name}.json").read_text()), report(lab, name)) == []
+def test_each_report_still_says_what_the_first_release_said(lab):
+    """The files are that release's own output, with what varies between runs or machines named by its type."""
+    names = REPORTS if lab.release == FIRST else OF_ANY_LAB
+    found = {name: differences(json.loads((GOLDEN / f"{name}.json").read_text()), report(lab, name)) for name in names}
+    assert not any(found.values()), found
 
 
 def test_every_task_that_had_a_report_has_a_golden_file():

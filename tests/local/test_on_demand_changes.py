@@ -39,11 +39,12 @@ def test_idle_models_are_updated_and_rolled_back_in_turn(local, tiny, fork, fron
     url, key = front()
     assert answers(url, key, "one")
     newest = fork.commit("Quicker kernels")
-    assert local.run("rebuild").out.count("tokens/s") == 2 and commits() == {newest}
+    assert local.run("rebuild").out.count("prompt tokens/s") == 2 and commits() == {newest}
     assert local.states() == {"one": "healthy", "two": "idle"}
 
     fork.commit("Trouble", "GARBAGE")
-    assert local.run("rebuild", 1).err.count("failed its gate") == 2 and commits() == {newest}
+    refused = local.run("rebuild", 1)
+    assert "one failed its gate" in refused.err and "two stays as it is" in refused.out and commits() == {newest}
     assert local.states() == {"one": "healthy", "two": "idle"} and answers(url, key, "two")
     local.run("rollback --yes")
     assert commits() == {fork.first} and local.states() == {"one": "idle", "two": "healthy"}

@@ -90,13 +90,14 @@ def test_bad_commits_are_rejected_remembered_and_reported(local, fork, chat):
     assert commit_of(local) == rewritten
 
 
+@pytest.mark.alone
 def test_a_slower_commit_is_rejected(local, fork, chat):
     chat["gate"]["max_slowdown"] = 0.3
     chat["args"]["reverse-prompt"] = [".", " the"]
     local.run("deploy --host local")
     fork.commit("Four times slower", "SLOW")
-    # While other tests keep the machine busy, the measurement is unclear.
-    eventually(lambda: "failed its gate: it is " in local.run("rebuild --host local", 1).err, 900)
+    # While anything else keeps the machine busy, the measurement is unclear.
+    eventually(lambda: "is not rejected" not in local.run("rebuild --host local", 1).err, 600)
     assert "% slower" in next(iter(local.report("history")["services"]["chat"]["rejected"].values()))
 
 

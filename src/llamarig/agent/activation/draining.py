@@ -1,47 +1,66 @@
 """Waits for the requests that a server is answering, before it is stopped."""
 
 import time
+from collections.abc import Callable
 
 from llamarig.agent.demand import unloading
 from llamarig.agent.runtimes.activity import ServerActivity
-from llamarig.agent.runtimes.api import SILENT, Reply, busy_slots
+from llamarig.agent.runtimes.api import SILENT, Api, Reply, busy_slots
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.uplink import lease
 from llamarig.common import commands
+from llamarig.protocol.spec import Health
 
 LOOK_SECONDS = 1
 
 
 def wait(runtime: Runtime, is_urgent: bool) -> bool:
-    """Says whether all have finished.
+    """Says whether all have finished. Where it is urgent, they get no more than health.drain."""
+    health = runtime.spec.health
 
-    Each gets health.drain. Unless it is urgent, an answer that still flows then gets up to health.drain_limit.
-    """
-    health, api = runtime.spec.health, runtime.api()
-    if unloading.has_finished(runtime):
+    def has_finished() -> bool:
+        return unloading.has_finished(runtime)
+
+    if is_urgent:
+        return commands.wait_until(has_finished, health.drain, unloading.RETRY_SECONDS)
+    if has_finished():
         return True
-    began = flowed = time.monotonic()
-    activity, before = ServerActivity(runtime), api.slots()
-    awaited = _tasks(before)
-    while not commands.wait_until(lambda: unloading.has_finished(runtime), LOOK_SECONDS, unloading.RETRY_SECONDS):
-        slots = api.slots()
-        # Clients of its own port may never stop sending, so requests that came later are not waited for.
-        is_awaited = not (slots.ok and before.ok and awaited) or bool(awaited & _tasks(slots))
-        if not is_urgent and (is_awaited or runtime.spec.name in lease.tell_gateways(runtime.rig)):
-            flowed = time.monotonic() if _has_moved(before, slots, activity) else flowed
-        if slots.ok:
-            before, awaited = slots, awaited or _tasks(slots)
+    flow = Flow(runtime.api(), ServerActivity(runtime))
+    return while_flowing(
+        health, has_finished, lambda: flow.has_moved(runtime.spec.name in lease.tell_gateways(runtime.rig))
+    )
+
+
+def while_flowing(health: Health, has_finished: Callable[[], bool], has_moved: Callable[[], bool]) -> bool:
+    """Gives up when nothing has moved for health.drain, or after health.drain_limit. Says whether all finished."""
+    began = moved = time.monotonic()
+    while not commands.wait_until(has_finished, LOOK_SECONDS, unloading.RETRY_SECONDS):
+        if has_moved():
+            moved = time.monotonic()
         now = time.monotonic()
-        if now - flowed > health.drain or now - began > max(health.drain, health.drain_limit):
+        if now - moved > health.drain or now - began > max(health.drain, health.drain_limit):
             return False
     return True
 
 
-def _has_moved(before: Reply, now: Reply, activity: ServerActivity) -> bool:
-    """A server that is silent may be in a long batch, or be spinning. Only the first shows in its log."""
-    if now.ok:
-        return busy_slots(now) != busy_slots(before)
-    return activity.has_logged_work() if now.status == SILENT else activity.has_worked()
+class Flow:
+    """Follows the answers that a server is giving now. Clients of its own port may never stop sending further ones."""
+
+    def __init__(self, api: Api, activity: ServerActivity | None = None) -> None:
+        self._api, self._activity = api, activity
+        self._before = api.slots()
+        self._awaited = _tasks(self._before)
+
+    def has_moved(self, also_later_ones: bool = False) -> bool:
+        """Since the last look. A silent server may be in a long batch, which shows in its log, or be spinning."""
+        slots = self._api.slots()
+        if not slots.ok:
+            if not self._activity:
+                return False
+            return self._activity.has_logged_work() if slots.status == SILENT else self._activity.has_worked()
+        before, self._before = self._before, slots
+        self._awaited = self._awaited or _tasks(slots)
+        return (also_later_ones or bool(self._awaited & _tasks(slots))) and busy_slots(slots) != busy_slots(before)
 
 
 def _tasks(slots: Reply) -> set[object]:

@@ -1,8 +1,10 @@
 """The part that foreign servers have in an activation: they are measured, make way, and may have to come back."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
+from llamarig.agent.activation import draining
 from llamarig.agent.activation.gate.baseline import Baseline, measure
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.runtimes.api import REFUSED, busy_slots
@@ -41,11 +43,12 @@ def baseline(context: Context, old: ForeignLaunch, successor: Spec) -> Baseline:
 
 
 def drain(context: Context, work: Activation) -> None:
-    seconds = max((spec.health.drain for spec in work.start), default=Health.drain)
+    health = max((spec.health for spec in work.start), key=lambda each: each.drain, default=Health())
     for old in work.replaced:
         if old.server.pids and old.server.port:
             context.phase(f"letting {old.server} finish its requests")
-            commands.wait_until(lambda: not _is_answering(old), seconds, every=0.05)  # noqa: B023
+            flow = draining.Flow(launches.api(old))
+            draining.while_flowing(health, functools.partial(_has_finished, old), flow.has_moved)
 
 
 def stop(context: Context, work: Activation) -> None:
@@ -75,9 +78,9 @@ def bring_back(rig: Rig, replaced: list[ForeignLaunch]) -> list[str]:
     return outcomes
 
 
-def _is_answering(old: ForeignLaunch) -> bool:
+def _has_finished(old: ForeignLaunch) -> bool:
     slots = launches.api(old).slots()
-    return bool(busy_slots(slots)) if slots.ok else sockets.has_clients(old.server.pids[0], old.server.port)
+    return not (busy_slots(slots) if slots.ok else sockets.has_clients(old.server.pids[0], old.server.port))
 
 
 def _loads(old: ForeignLaunch) -> bool:

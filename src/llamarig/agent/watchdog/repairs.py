@@ -38,7 +38,8 @@ class Repairs:
         if self._running and not self._running.ends_within(0):
             return
         due = self._due(state)
-        self._attempts = {what: self._attempts.get(what, Attempts()) for what in due}
+        remembered = [*due, *self._attempts] if state.trial else due  # a revert is only put off by another change
+        self._attempts = {what: self._attempts.get(what, Attempts()) for what in remembered}
         ready = [what for what in due if time.monotonic() >= self._attempts[what].next_at]
         if ready and not files.is_locked(self._rig.activation_lock):
             self._running = Background(self._attempt, ready[0], due[ready[0]], self._attempts[ready[0]])

@@ -55,7 +55,7 @@ def _tell_stories(api: Api, count: int) -> int:
 def _read_prompt(api: Api, tokens: int) -> int:
     """Where the cache cannot be turned off, the first line is new each time.
 
-    A llama-server would first copy the last prompt to its cache-ram for that, which on a fast card adds a half.
+    A llama-server would first copy the last prompt to its cache-ram for that, which takes a fast card long.
     """
     first_line = "" if api.has_slots else f"{uuid.uuid4().hex[:8]}\n"
     prompt = first_line + sample.text(tokens * CHARACTERS_PER_TOKEN)
