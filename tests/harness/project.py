@@ -24,6 +24,8 @@ SMALL = {"ctx-size": 512, "threads": 1, "parallel": 1, "reverse-prompt": "."}  #
 WORDY = {"reverse-prompt": None}
 ENDLESS = {"ignore_eos": True, "stop": ["never said"]}  # for a request
 QUICK = {"interval": 0.5, "hang_after": 4, "drain": 5}
+# A gate with few questions and samples, and no verdict on a busy machine's speed.
+LENIENT = {"kind": "completion", "max_slowdown": 0.9, "budget": 12}
 PORTS = range(20000, 32000)  # above those that llamarig chooses, and below those that Linux gives out
 
 # A shell starts a background job with Ctrl-C ignored, and the tasks that we start would inherit that.

@@ -7,7 +7,7 @@ import pytest
 
 from harness import faults, gpus, machines, parts
 from harness.images import IMAGE, build, push, start_docker
-from harness.project import answers, eventually, http
+from harness.project import LENIENT, answers, eventually, http
 
 
 @pytest.mark.xdist_group("oom")  # the kernel has one OOM counter for all tests
@@ -27,7 +27,7 @@ def test_an_image_serves_is_watched_updated_and_moved_to_systemd(project, machin
         args={"reasoning-budget-message": text, "ubatch-size": 16},
         env={"MY_TOKEN": "hunter2"},
     )
-    entry["gate"] = {"kind": "completion", "max_slowdown": 0.9}
+    entry["gate"] = dict(LENIENT)
     assert "let rig use it" in project.run("deploy --host box").out
     key = machine.api_key()
     assert answers(url, key) and not answers(url) and project.lock()["chat"]["pins"]["engine"]["version"] == first

@@ -4,7 +4,7 @@ import pytest
 
 from harness import machines
 from harness.images import IMAGE, build, push, start_docker
-from harness.project import answers
+from harness.project import LENIENT, answers
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def box(project, boot, remote_tiny):
     start_docker(booted, features={"containerd-snapshotter": True})
     assert "io.containerd.snapshotter.v1" in booted.sh("docker info")
     project.hosts["box"] = booted.variables(rig_api_key=False)
-    gate = {"kind": "completion", "max_slowdown": 0.9}
+    gate = dict(LENIENT)
     project.services()["chat"] = remote_tiny(8080, args={"ubatch-size": 16}, gate=gate)
     return booted
 

@@ -11,9 +11,7 @@ import yaml
 from harness import hand_made, machines, parts
 from harness.hand_made import KEY
 from harness.images import IMAGE, push, start_docker
-from harness.project import answers, eventually, finish, http
-
-LENIENT = {"kind": "completion", "max_slowdown": 0.9}  # fewer questions, and no verdict on a busy machine's speed
+from harness.project import LENIENT, answers, eventually, finish, http
 
 
 def stream(url, tokens):

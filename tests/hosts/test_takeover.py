@@ -4,9 +4,9 @@ import pytest
 
 from harness import hand_made, machines, parts
 from harness.hand_made import KEY
-from harness.project import answers, eventually, finish
+from harness.project import LENIENT, answers, eventually, finish
 
-LIKE_THE_OLD = {"args": {"ctx-size": 1024, "parallel": 2}, "gate": {"kind": "completion", "max_slowdown": 0.9}}
+LIKE_THE_OLD = {"args": {"ctx-size": 1024, "parallel": 2}, "gate": dict(LENIENT)}
 SLOW_TO_LOAD = '#!/bin/sh\ncase $* in *--version) ;; *) sleep 6 ;; esac\nexec {} "$@"\n'
 RULES = "/etc/sudoers.d/zz-llamarig*"
 

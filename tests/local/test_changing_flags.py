@@ -2,13 +2,13 @@
 
 import pytest
 
-from harness.project import answers, url
+from harness.project import LENIENT, answers, url
 from llamarig.agent.system.processes import Process
 
 
 @pytest.fixture
 def chat(local, tiny):
-    gate = {"kind": "completion", "max_slowdown": 0.9}
+    gate = dict(LENIENT)
     local.services()["chat"] = entry = tiny(args={"ctx-size": 2048, "parallel": 2}, gate=gate)
     return entry
 

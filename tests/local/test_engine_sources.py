@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import faults, gpus, parts, web
-from harness.project import answers, eventually
+from harness.project import LENIENT, answers, eventually
 
 
 def test_an_archive_is_checked_against_its_published_sum(local, tiny, tmp_path):
@@ -22,9 +22,7 @@ def test_an_archive_is_checked_against_its_published_sum(local, tiny, tmp_path):
         return hashlib.sha256((tmp_path / "fork.tar.gz").read_bytes()).hexdigest()
 
     with web.folder(tmp_path) as url:
-        local.services()["chat"] = tiny(
-            engine={"archive": f"{url}/fork.tar.gz"}, gate={"kind": "completion", "max_slowdown": 0.9}
-        )
+        local.services()["chat"] = tiny(engine={"archive": f"{url}/fork.tar.gz"}, gate=dict(LENIENT))
         (tmp_path / "SHA256SUMS.txt").write_text(f"{publish('one')}  fork.tar.gz\n")
         local.run("deploy --host local")
         second = publish("two")

@@ -9,10 +9,9 @@ from concurrent import futures
 import pytest
 
 from harness import parts
-from harness.project import ENDLESS, WORDY, answers, eventually, finish, http
+from harness.project import ENDLESS, LENIENT, WORDY, answers, eventually, finish, http
 
 LAZY = {"load": "on_demand", "share": "gpu"}
-PLAIN = {"kind": "completion", "max_slowdown": 0.9}
 
 
 @pytest.fixture
@@ -35,7 +34,7 @@ def test_idle_models_are_updated_and_rolled_back_in_turn(local, tiny, fork, fron
         return {each["pins"]["engine"]["version"] for name, each in local.lock().items() if name != "rig-gateway"}
 
     for name in ("one", "two"):
-        local.services()[name] = tiny(engine=fork.engine(), gate=PLAIN, **LAZY)
+        local.services()[name] = tiny(engine=fork.engine(), gate=LENIENT, **LAZY)
     url, key = front()
     assert answers(url, key, "one")
     newest = fork.commit("Quicker kernels")

@@ -55,7 +55,6 @@ def test_small_steps_do_not_add_up(local, fork, chat):
     assert rows(report)["same output"][1] == "passed" and f"the first build (git {fork.first[:10]})" in report["error"]
 
 
-@pytest.mark.smoke
 def test_the_users_own_cache_type_is_reported_and_a_flag_that_harms_is_refused(local, tiny):
     local.services()["chat"] = entry = tiny(gate=dict(PLAIN))
     local.deploy()

@@ -3,7 +3,7 @@
 import shutil
 
 from harness import faults, ggufs, parts
-from harness.project import answers, eventually, url
+from harness.project import LENIENT, answers, eventually, url
 
 
 def steps(project, more=""):
@@ -55,7 +55,7 @@ def test_a_split_one_from_anywhere_and_what_is_no_model(local, tiny, tmp_path):
 
 def test_refresh_takes_a_changed_one_through_the_gate_and_a_rollback_holds(local, tiny):
     mine = shutil.copy(parts.model(), local.root / "tuned.gguf")
-    local.services()["chat"] = tiny(gate={"kind": "completion", "max_slowdown": 0.9}) | {"model": "./tuned.gguf"}
+    local.services()["chat"] = tiny(gate=dict(LENIENT)) | {"model": "./tuned.gguf"}
     local.deploy()
     with open(mine, "ab") as file:
         file.write(bytes(32))

@@ -11,15 +11,13 @@ import time
 import pytest
 
 from harness import ggufs, parts
-from harness.project import ENDLESS, Project, answers, eventually, finish, http, url
-
-PLAIN = {"kind": "completion", "max_slowdown": 0.9}  # fewer questions, and no verdict on a busy machine's speed
+from harness.project import ENDLESS, LENIENT, Project, answers, eventually, finish, http, url
 
 
 @pytest.fixture
 def chat(local, tiny, fork):
     local.services()["chat"] = entry = tiny(
-        engine=fork.engine(), args={"top-k": 20}, gate=dict(PLAIN), env={"MY_TOKEN": "hunter2"}
+        engine=fork.engine(), args={"top-k": 20}, gate=dict(LENIENT), env={"MY_TOKEN": "hunter2"}
     )
     local.url = f"http://127.0.0.1:{entry['port']}"
     return entry
@@ -92,7 +90,7 @@ def test_bad_commits_are_rejected_remembered_and_reported(local, fork, chat):
 
 @pytest.mark.alone
 def test_a_slower_commit_is_rejected(local, fork, chat):
-    chat["gate"]["max_slowdown"] = 0.3
+    chat["gate"] |= {"max_slowdown": 0.3, "budget": 120}
     chat["args"]["reverse-prompt"] = [".", " the"]
     local.run("deploy --host local")
     fork.commit("Four times slower", "SLOW")
@@ -120,7 +118,7 @@ def kept_busy(entry):
 
 
 def test_an_update_beside_a_busy_model_is_unclear_and_tried_again(local, fork, chat, tiny):
-    chat["gate"]["max_slowdown"] = 0.3
+    chat["gate"] |= {"max_slowdown": 0.3, "budget": 120}
     chat["args"]["reverse-prompt"] = [".", " the"]
     local.services()["other"] = other = tiny()
     local.deploy()
@@ -183,7 +181,7 @@ def test_a_missed_promotion_is_picked_up_and_a_crash_loop_on_probation_reverted(
 def test_one_host_goes_first_and_a_wiped_one_gets_the_same_versions(local, fork, chat, tiny, tmp_path):
     local.hosts["next"] = local.hosts["local"] | {
         "rig_root": tmp_path / "next",
-        "rig_services": {"chat": tiny(engine=fork.engine(), gate=PLAIN)},
+        "rig_services": {"chat": tiny(engine=fork.engine(), gate=LENIENT)},
     }
     try:
         local.run("deploy --host all")
@@ -217,7 +215,7 @@ def test_refs_and_a_stale_checkout(local, fork, chat, tmp_path):
 
 def test_refresh_moves_a_model_only_when_its_bytes_change(local, hub, tiny, tmp_path):
     first = hub.publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model()})
-    local.services()["chat"] = tiny(gate=PLAIN) | {"model": "lab/tiny:Q8_0"}
+    local.services()["chat"] = tiny(gate=LENIENT) | {"model": "lab/tiny:Q8_0"}
     local.run("deploy --host local")
     hub.publish("lab/tiny", {"tiny-Q8_0.gguf": parts.model(), "README.md": parts.REPO / "README.md"})
     assert "up to date" in local.run("refresh --host local").out

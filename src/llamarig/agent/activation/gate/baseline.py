@@ -29,6 +29,7 @@ class Baseline:
     spec: Spec | None = None  # None for a foreign server
     outputs: Outputs = field(default_factory=Outputs)
     first: Reference | None = None
+    reading_seconds: float = 0  # that the text took
     prompt_tokens: int = USUAL_PROMPT_TOKENS  # of the prompt that is timed
 
     def workloads(self, reader: Reader) -> list[Workload]:
@@ -88,9 +89,10 @@ def measure(rig: Rig, api: Api, budget: float, insists: bool = False) -> Baselin
     began = time.monotonic()
     with contextlib.suppress(Wrong):
         reader.read_for(READING * budget, LONGEST_READING * budget)
+    found.reading_seconds = time.monotonic() - began
     if depth := reader.outputs.depth:
         figures.depth = depth
-        in_time = int(depth / (time.monotonic() - began) * ONE_PROMPT * budget)
+        in_time = int(depth / found.reading_seconds * ONE_PROMPT * budget)
         found.prompt_tokens = max(SHORTEST_PROMPT_TOKENS, min(in_time, depth))
     for workload in found.workloads(reader):
         with contextlib.suppress(Wrong):

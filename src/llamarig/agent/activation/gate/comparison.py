@@ -17,6 +17,7 @@ from llamarig.protocol import shortcomings
 from llamarig.protocol.state import GENERATING, Figures
 
 MAX_ACCEPTANCE_DROP = 0.2
+LEAST_SPEED = 0.1  # of the old build's, for a gate.max_slowdown of 1
 SAME_OUTPUT = "same output"
 NOT_COMPARED = "speed was not compared, as one generation was too busy or not running."
 
@@ -100,7 +101,9 @@ class Comparer:
         if any(like.slots):
             reader.read_in_slots()
         rivals = speed.Rivals(self._rig, reader.api, self._server)
-        is_in_time = reader.read_like(like, self._stopwatch.deadline)
+        # However little of the budget is left, it may be as much slower as the user allows.
+        allowed = self._old.reading_seconds / max(1 - self._spec.gate.max_slowdown, LEAST_SPEED)
+        is_in_time = reader.read_like(like, max(self._stopwatch.deadline, time.monotonic() + allowed))
         new = reader.outputs
         self._new.depth = new.depth or None
         self._new.divergence = divergence.between(old, new)
@@ -120,7 +123,7 @@ class Comparer:
             slow = f"read only {new.depth:,} of {like.depth:,} tokens in its half of gate.budget"
             if rival := rivals.found():
                 raise Unclear(f"{self._spec.name} {slow}, but {rival} had work meanwhile.")
-            raise Slower(f"it {slow}", "To accept that, raise gate.budget and gate.max_slowdown.")
+            raise Slower(f"it {slow}", "To accept that, raise gate.max_slowdown.")
 
     def _require_the_same(self, check: str, other: str, old: Outputs) -> None:
         new, limit = self._reader.outputs, self._spec.gate.max_divergence
