@@ -38,7 +38,7 @@ def test_updates_keep_three_engines_and_prune_says_what_it_keeps(local, fork, ch
     assert len(engines(local)) == 4
 
     gone = local.run("rollback --service chat --to 1", 1).err
-    kept = {why for _, _, why in local.report("prune")["tables"][0]["rows"]}
+    kept = {why for _, _, why in local.report("prune")["tables"][-1]["rows"]}
     assert {"chat uses it", "a rollback of chat needs it; --rollbacks frees it"} <= kept
     local.run("prune --yes")
     assert len(engines(local)) == 3

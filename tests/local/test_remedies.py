@@ -79,8 +79,8 @@ def test_a_locked_revision_that_the_hub_has_dropped(local, hub, tiny, tmp_path, 
     if has_the_same_bytes:
         assert "The same bytes are taken from" in local.deploy().err
     else:
-        assert "`refresh`" in local.deploy(status=1).err
-        local.run("refresh")
+        assert "`refresh --service NAME`" in local.deploy(status=1).err
+        local.run("refresh --service chat")
     assert answers(url(entry)) and local.lock()["chat"]["pins"]["models"]["model"]["revision"] == revision
     assert "changed=0" in local.deploy().out
 
@@ -101,3 +101,12 @@ def test_outdated_goes_on_after_a_deleted_quant_and_lists_an_engine_once(local, 
 
     local.services()["a"]["model"] = "lab/tiny:Q8_0"
     assert "start a: model t Q4_K_M -> Q8_0" in local.run("plan").out
+
+
+def test_a_plain_rebuild_deploys_only_what_has_never_run(local, chat, tiny, fork):
+    local.deploy()
+    local.hosts["local"]["rig_services"] = {"renamed": chat, "new": tiny(engine=fork.engine(), gate=HEALTH)}
+    assert "renamed is left out" in local.run("rebuild").err
+    assert local.states() == {"chat": "healthy", "renamed": "stopped", "new": "healthy"}
+    local.run("destroy --yes")
+    assert local.run("rebuild").err.count("is left out") == 2

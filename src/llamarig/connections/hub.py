@@ -25,7 +25,7 @@ from llamarig.protocol.jobs import HubAccess
 from llamarig.protocol.pins import ModelPin, PinnedFile
 
 TOKEN = "set HF_TOKEN or run `hf auth login`"
-GONE = "It no longer has the locked revision, nor the same bytes elsewhere. `refresh` takes those that it has now."
+GONE = "It no longer has the locked revision, nor the same bytes. `refresh --service NAME` takes what it has now."
 BRIEF_SECONDS = 3
 UNASKED_SECONDS = 30  # someone is waiting at the terminal, and may simply be offline
 

@@ -82,7 +82,7 @@ class Hub:
                     raise RigError(
                         f"The Hub answers {status} for {pin.repo}/{path}.",
                         "If the repository is gated, accept its licence and set HF_TOKEN. "
-                        "If the pinned revision is gone, `refresh` pins the current one.",
+                        "If the pinned revision is gone, `refresh --service NAME` takes the current one.",
                     )
         except httpx2.TimeoutException:
             raise Trouble("the Hub is silent") from None

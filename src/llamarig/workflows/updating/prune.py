@@ -23,14 +23,15 @@ def prune(session: Session, agreed: bool, ask: bool, rollbacks: bool) -> None:
         for each in _stored(session, retention)
     ]
     leftovers = [each for each in stored if not each.kept_for]
+    if leftovers:
+        session.say.table(("not needed", "MiB"), [(each.name, _mib([each])) for each in leftovers])
     if kept := [each for each in stored if each.kept_for]:
         session.say.table(("kept", "MiB", "why"), [(each.name, _mib([each]), each.kept_for) for each in kept])
     if not leftovers:
         session.say.ok("there is nothing to prune")
         return
     size = f"{_mib(leftovers)} MiB"
-    session.say.table(("not needed", "MiB"), [(each.name, _mib([each])) for each in leftovers])
-    if agreed or (ask and session.say.confirm(f"Delete these, and free {size}?")):
+    if agreed or (ask and session.say.confirm(f"Delete what is not needed, and free {size}?")):
         _delete(session, leftovers, retention)
         session.say.changed(f"free {size}")
     else:

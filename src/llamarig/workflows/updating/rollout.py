@@ -13,7 +13,9 @@ from llamarig.connections import fanout
 from llamarig.connections.fanout import Outcomes
 from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
+from llamarig.planning import ownership
 from llamarig.planning.plan import Plan, Scope
+from llamarig.planning.service import server
 from llamarig.protocol import failures
 from llamarig.protocol.pins import Pins
 from llamarig.protocol.spec import Spec
@@ -89,10 +91,14 @@ class Rollout:
             say.note(f"{name} is left out, as it is stopped and an update could not be checked.")
         elif record and _runs_as_written(record.current.spec, service, session.host):
             self._update_if_outdated(session, service, record, is_held)
-        elif self.options.is_unattended or (record and not self._may_deploy_over(session, record, is_held)):
-            say.warn(f"{name} is left out, as the host does not run what the inventory says. Run `deploy` first.")
+        elif not self._may_deploy(session, name, record, is_held):
+            otherwise = f", or `{self.reason} --service {name}` if it needs the newest versions"
+            say.warn(
+                f"{name} is left out, as the host does not run what the inventory says. "
+                f"Run `deploy` first{'' if self.scope.only else otherwise}."
+            )
         else:
-            self._deploy(session, service, record)
+            self._deploy(session, service)
 
     def _stays_held(self, session: Session, record: Record) -> str:
         now = record.current
@@ -102,19 +108,25 @@ class Rollout:
             f"`{self.reason} --host {session.host.name} --service {now.spec.name}` with {flags} lifts the hold."
         )
 
-    def _may_deploy_over(self, session: Session, record: Record, is_held: bool) -> bool:
-        """A changed entry is deployed only where that was asked for. Only `deploy` changes an address or a key."""
-        return bool(self.scope.only or is_held) and session.host.gives_access_as(record.current.spec)
+    def _may_deploy(self, session: Session, name: str, record: Record | None, is_held: bool) -> bool:
+        """What has run before is deployed only if it was asked for. Only `deploy` changes an address or a key."""
+        if self.options.is_unattended:
+            return False
+        if record:
+            return bool(self.scope.only or is_held) and session.host.gives_access_as(record.current.spec)
+        has_run = session.checkout.seen.destroyed or name in ownership.predecessors(session.probed)
+        return bool(self.scope.only) or not has_run
 
-    def _deploy(self, session: Session, service: Service, record: Record | None) -> None:
+    def _deploy(self, session: Session, service: Service) -> None:
         """For an entry that has not run yet, and may not run on the versions that `deploy` would take."""
         known = gathering.request_for(session, service, LookUp.MODELS).pins
         pins = self.move(session, service, known)
         if pins is None or (pins == known and self.reason == "refresh"):
             session.say.warn(f"{service.name} has nothing to {self.reason}, and is not deployed yet. Run `deploy`.")
             return
-        has_same_models = bool(record and record.current.spec.pins.models == pins.models)
-        scope = Scope(service.name, self.scope.force, updating=True, compare=has_same_models)
+        before = ownership.records_by_new_name(session.probed).get(service.name)
+        has_same_model = bool(before and _runs_the_model_of(before.current.spec, service, pins, session))
+        scope = Scope(service.name, self.scope.force, updating=True, compare=has_same_model)
         deploy.converge(session, scope, {service.name: pins})
 
     def _update_if_outdated(self, session: Session, service: Service, record: Record, is_held: bool) -> None:
@@ -192,6 +204,12 @@ class Rollout:
         idling.wait(session, self._deadline if options.wait else 0, options.window)
         with workers.aligned(session, [plan.services[name].spec]):
             converging.apply(session, plan, self.reason, within=options.window.closes_in() if options.window else None)
+
+
+def _runs_the_model_of(serving: Spec, service: Service, pins: Pins, session: Session) -> bool:
+    """Another model may well be slower, so it is not compared."""
+    path = server.model_paths(service, pins.models, session.probed).get("model")
+    return path in serving.launch.argv
 
 
 def _runs_as_written(serving: Spec, service: Service, host: Host) -> bool:
