@@ -88,7 +88,7 @@ def test_drafts_are_checked_and_the_report_has_what_the_old_one_failed(local, ti
         (
             "cross-encoder/ms-marco-MiniLM-L6-v2",
             "reranking",
-            '"--override-kv", "bert.attention.layer_norm_epsilon=float:0.01"',
+            '"--override-kv", "bert.attention.layer_norm_epsilon=float:0.002"',
         ),
     ],
 )
