@@ -25,7 +25,7 @@ from harness.project import Project, free_port, http, url
 
 HAS_A_GPU = bool(shutil.which("nvidia-smi"))
 HARMLESS = int(os.environ.get("HARMLESS", "17"))  # commits, in each of `quiet` and `busy`
-CONDA_BUILDS = {"quiet": (8224, 8606, 8646, 9222), "busy": (7423, 7700, 7880, 8224)}
+CONDA_BUILDS = {"older": (7423, 7700, 7880, 8224), "newer": (8224, 8606, 8646, 9222)}  # each is a part
 COMMENTED = ("README.md", "src/llama-vocab.cpp", "README.md", "ggml/src/ggml-cpu/vec.cpp", "src/llama-batch.cpp")
 QUICK_KERNELS = "target_compile_options(ggml-cpu PRIVATE -O3)\ntarget_compile_options(ggml-base PRIVATE -O3)\n"
 CLIENT_PAUSE, MOST_REQUESTS = 5, 5000
@@ -117,8 +117,8 @@ def harmless(lab):
     return outcomes
 
 
-def versions(folder, threads, builds):
-    with Lab(folder / "conda", threads, conda=builds[0]) as lab:
+def versions(folder, builds):
+    with Lab(folder, 1, conda=builds[0]) as lab:
         steps = [lab.update(f"to build {each}", "rebuild", "--ref", f"=={each} cpu*") for each in builds[1:]]
     return collections.Counter(steps)
 
@@ -140,6 +140,8 @@ def bisect(lab):
 
 
 def run(part, folder):
+    if part in CONDA_BUILDS:
+        return say(part, dict(versions(folder, CONDA_BUILDS[part])))
     threads = 2 if part in ("slow", "quiet") else 1
     with contextlib.ExitStack() as stack:
         if part == "busy" and os.environ.get("SPIN") != "0":
@@ -152,13 +154,10 @@ def run(part, folder):
                 return say(part, dict(faulty(lab, seeded_faults.WRONG_ON_CUDA if HAS_A_GPU else seeded_faults.WRONG)))
             if part == "slow":
                 return say(part, dict(faulty(lab, seeded_faults.SLOW)))
-            outcomes = harmless(lab)
-        if not HAS_A_GPU:
-            outcomes += versions(folder, threads, CONDA_BUILDS[part])
-        return say(part, dict(outcomes))
+            return say(part, dict(harmless(lab)))
 
 
 if __name__ == "__main__":
-    for name in os.environ.get("PARTS", "wrong,slow,quiet,busy,bisect").split(","):
+    for name in os.environ.get("PARTS", "wrong,slow,quiet,busy,older,newer,bisect").split(","):
         with tempfile.TemporaryDirectory() as temporary:
             run(name, Path(temporary))

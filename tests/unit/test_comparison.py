@@ -112,6 +112,20 @@ def test_how_deep_it_reads(monkeypatch, context, seconds, most_seconds, depth):
     assert reader.outputs.depth == depth and reader.outputs.steps[-2] == depth - 1
 
 
+def test_answers_in_the_wrong_order_are_sorted_out():
+    class Reversing(Counting):
+        def request(self, path, body=None, timeout=3):
+            if path == "/tokenize":
+                return super().request(path, body)
+            listed = [[{"top_logprobs": [{"id": prompt[1], "logprob": -0.1}]}] for prompt in body["prompt"]]
+            answers = zip(map(len, body["prompt"]), listed, strict=True)
+            return Reply(200, [{"tokens_evaluated": n, "completion_probabilities": each} for n, each in answers][::-1])
+
+    reader = Reader(Reversing(spec(), ""), 3, 4096)
+    reader.read_in_slots()
+    assert [list(slot["16"]) for slot in reader.outputs.slots] == [["212"], ["424"], ["636"]]
+
+
 @pytest.mark.parametrize(("second", "passes"), [(0.49, True), (0.1, False)])
 def test_drafts_may_change_only_a_close_call(second, passes):
     reader = SimpleNamespace(

@@ -86,18 +86,23 @@ class Reader:
         return True
 
     def read_in_slots(self) -> None:
-        """Several prompts go in one request, since the server then puts them into the same batch."""
+        """Several prompts go in one request, since the server then puts them into the same batch.
+
+        Their lengths differ, and tell the answers apart: some builds, such as 7700, list those in the wrong order.
+        """
         count, longest = min(self.slots, MOST_SLOTS), SLOT_STEPS[-1]
-        if count < 2 or not self.tokens or self.context <= longest * (count if self.api.shares_context else 1):
+        needed = (longest + count) * (count if self.api.shares_context else 1)
+        if count < 2 or not self.tokens or self.context <= needed:
             return
         texts = [self.tokens[:1] + self.tokens[(at + 1) * longest :] for at in range(count)]
         found: list[dict[str, Distribution]] = [{} for _ in texts]
         for length in SLOT_STEPS:
             options = {"n_probs": TOP_TOKENS, "cache_prompt": length != SLOT_STEPS[0]}
-            reply = self.complete([text[:length] for text in texts], **options)
-            for at, distributions in enumerate(found):
-                if (distribution := _distribution_in(Reply(200, reply.get(at)))) is not None:
-                    distributions[str(length)] = distribution
+            reply = self.complete([text[: length + at] for at, text in enumerate(texts)], **options)
+            for answer in (Reply(200, reply.get(at)) for at in range(count)):
+                at = (answer.get("tokens_evaluated") or 0) - length
+                if 0 <= at < count and (distribution := _distribution_in(answer)) is not None:
+                    found[at][str(length)] = distribution
         self.outputs.slots = found
 
     def read_vectors(self) -> None:
