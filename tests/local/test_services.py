@@ -207,3 +207,14 @@ def test_a_server_behind_a_wrapper_that_moves_elsewhere_is_still_known_as_ours(l
     local.services()["chat"] = tiny(engine={"path": str(wrapper)})
     local.deploy()
     assert local.status("chat")["state"] == "healthy"
+
+
+def test_a_newer_build_waits_for_the_port_that_an_older_ones_connections_still_hold(local, tiny):
+    local.services()["chat"] = entry = tiny() | {"engine": {"path": parts.server(6191)}}
+    local.deploy()
+    with socket.create_connection(("127.0.0.1", entry["port"])) as client:  # the server closes it, so it lingers there
+        client.sendall(b"GET /health HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n")
+        assert b"200 OK" in client.makefile("rb").read()
+    entry["engine"] = {"path": parts.server()}
+    local.deploy()
+    assert answers(url(entry))

@@ -1,6 +1,7 @@
 """Who listens on which TCP port, and how to reach a Unix socket."""
 
 import contextlib
+import errno
 import glob
 import ipaddress
 import os
@@ -24,6 +25,17 @@ INODE = 9
 
 def listeners() -> list[Listener]:
     return [_end(row[LOCAL]) for row in _rows(LISTENING)]
+
+
+def is_in_use(address: str, port: int, reusing: bool = False) -> bool:
+    """Whether a server could not bind it now. `reusing` is for one that sets SO_REUSEADDR."""
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, reusing)
+        try:
+            probe.bind((address, port))
+        except OSError as error:
+            return error.errno == errno.EADDRINUSE
+    return False
 
 
 def owner(port: int) -> int:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from llamarig.agent.activation.gate import room
 from llamarig.agent.activation.gate.verdict import Explained, Rejected, Wrong
 from llamarig.agent.runtimes.base import Runtime
-from llamarig.agent.system import processes
+from llamarig.agent.system import processes, sockets
 from llamarig.agent.system.processes import Process
-from llamarig.common import commands
+from llamarig.common import commands, signatures
+from llamarig.protocol.spec import Spec
 
 APPEAR_SECONDS = 10
+LINGER_SECONDS = 75  # Linux keeps a closed connection for 60
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,30 @@ class Start:
 
 
 def start(runtime: Runtime) -> Start:
+    """Raises Rejected.
+
+    Builds up to 8224 share their port by SO_REUSEPORT, and those from 8606 by SO_REUSEADDR. So neither kind can bind it
+    while the other's closed connections linger, which is no fault of the build.
+    """
+    spec = runtime.spec
+    try:
+        return _start(runtime)
+    except Rejected as rejected:
+        if not _port_lingers(spec, rejected.detail):
+            raise
+    runtime.stop()
+    commands.wait_until(lambda: not sockets.is_in_use(spec.bind, spec.port), LINGER_SECONDS, every=0.5)
+    return _start(runtime)
+
+
+def _port_lingers(spec: Spec, log: str) -> bool:
+    """A server may exit before its log says that it could not bind."""
+    if spec.launch.image or any(listener.port == spec.port for listener in sockets.listeners()):
+        return False
+    return sockets.is_in_use(spec.bind, spec.port, reusing=not signatures.shows("port-taken", log))
+
+
+def _start(runtime: Runtime) -> Start:
     spec = runtime.spec
     cursor = runtime.log_end()
     shortage = room.shortage(spec)
