@@ -88,12 +88,12 @@ def test_drafts_are_checked_and_the_report_has_what_the_old_one_failed(local, ti
         (
             "cross-encoder/ms-marco-MiniLM-L6-v2",
             "reranking",
-            '"--override-kv", "bert.attention.layer_norm_epsilon=float:0.002"',
+            '"--override-kv", "bert.attention.layer_norm_epsilon=float:0.0003"',
         ),
     ],
 )
 def test_vectors_and_scores_are_compared(local, tiny, fork, repo, flag, harm):
-    entry = tiny(engine=fork.engine(), args={flag: True}, gate={"max_slowdown": 0.9})
+    entry = tiny(engine=fork.engine(), args={flag: True}, gate={"max_slowdown": 0.9, "max_divergence": 0.0015})
     local.services()["small"] = entry | {"model": ggufs.encoder(repo)}
     local.deploy()
     fork.commit("Harmless")
