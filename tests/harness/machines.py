@@ -301,6 +301,8 @@ class Machine:
 
     def set_link(self, up):
         run("ip", "link", "set", self._name, "up" if up else "down")
+        if up:  # for a second more, a connection may wait for an ARP request that was lost, and get "No route to host"
+            eventually(lambda: tcp.accepts(f"{self.address}:22"))
 
     def sh(self, command, user="root", check=True, stdin=None):
         done = self._run(command, user, stdin)
