@@ -2,12 +2,14 @@
 
 import itertools
 import json
+import signal
 from pathlib import Path
 
 import pytest
 
 from harness import faults, gpus, web
-from harness.project import answers, eventually
+from harness.project import answers, eventually, finish
+from llamarig.protocol.jobs import BISECT_TRIAL
 
 SIGNALS = {"controller": "SIGCONT", "job": "SIGKILL", "host": "SIGSTOP"}  # for the job, at the chosen step
 NEEDS_DISK = "[Unit]\nAssertPathIsMountPoint=/late\n"
@@ -93,6 +95,28 @@ def test_a_whole_generation_serves_whatever_is_killed_when(project, machine, rem
         running = machine.search("pgrep --list-full llama-server")
         flags = [dict(itertools.pairwise(line.split())) for line in running]
         assert [each.get("--top-k") for each in flags] == [serving, serving], step
+
+
+def test_a_bisection_goes_on_after_ctrl_c_and_a_power_cut_in_a_trial(project, machine, served_fork, remote_tiny):
+    project.services()["chat"] = remote_tiny(8080, engine=served_fork.engine(), gate={"kind": "health"})
+    project.deploy()
+    commits = [served_fork.commit(f"Change {at}", *['LACKS "--ctx-size"'] * (at > 2)) for at in range(5)]
+    bisect = project.start("rebuild --bisect")
+    assert any("Bisecting 5 commits" in line for line in bisect.stdout)
+    bisect.send_signal(signal.SIGINT)
+    assert "goes on there" in finish(bisect).err
+
+    job = f"{machine.rig_root}/jobs/{BISECT_TRIAL}"
+    eventually(lambda: "(Change 2)" in machine.sh(f"cat {job}/job.json", check=False), 120, every=0.02)
+    machine.sh(f"python3 - {job} 'loading chat' SIGSTOP", stdin=STRIKE)
+    machine.reboot()
+    replaced(project, None)
+    assert served_fork.first[:10] in project.status("chat")["build"]
+
+    said = project.run("rebuild --bisect").out
+    assert f"fails the gate is {commits[3][:10]}" in said and "(Change 4) fails." not in said
+    assert commits[2][:10] in project.status("chat")["build"]
+    assert answers(f"http://{machine.address}:8080", machine.api_key())
 
 
 def test_a_unit_whose_disk_came_late_starts_and_one_stopped_by_hand_is_announced(
