@@ -9,6 +9,7 @@ from llamarig.agent.activation.gate import speed
 from llamarig.agent.activation.gate.speed import CLIENTS, PROGRAMS, Sample, Stopwatch
 from llamarig.agent.activation.gate.verdict import Slower, Unclear
 from llamarig.agent.activation.gate.workloads import Workload
+from llamarig.common import commands
 from llamarig.protocol.spec import Launch, Spec
 
 API = SimpleNamespace(spec=Spec("chat", "::1", 1, Launch("process", [])))
@@ -66,3 +67,16 @@ def test_the_old_one_is_measured_when_it_is_alone_or_not_at_all(measured):
     assert stopwatch.usual(READING, insists=False) is None
     with pytest.raises(Unclear, match="other had work"):
         stopwatch.usual(READING, insists=True)
+
+
+@pytest.mark.parametrize(("busy_from", "busy_until", "rival"), [(9, 10.5, ""), (9, 11.5, CLIENTS), (0, 1, CLIENTS)])
+def test_a_short_request_that_a_sample_of_10_s_has_held_up_is_no_rival(monkeypatch, busy_from, busy_until, rival):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
+    for module in (speed, commands):
+        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(speed, "Activity", lambda *_, **__: SimpleNamespace(busy=list))
+    monkeypatch.setattr(speed.Rivals, "_has_clients", lambda _: busy_from <= clock.now < busy_until)
+    rivals = speed.Rivals(None, API, None)
+    clock.sleep(10)
+    assert rivals.found() == rival

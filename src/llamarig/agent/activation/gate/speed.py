@@ -11,11 +11,14 @@ from llamarig.agent.runtimes.api import Api, busy_slots
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import machine, nvidia
 from llamarig.agent.system.processes import Process
+from llamarig.common import commands
 
 SAMPLES = 3
 BASELINE_ROUNDS = 3
 SETTLE_SECONDS = 2
 RIVAL_CORES = 0.5  # that other programs may take without spoiling a sample
+# A share of a sample's time. A long prompt holds up even a monitor's few tokens, which then outlast every such sample.
+SHORT_REQUEST = 0.1
 CLIENTS, PROGRAMS = "its own clients", "other programs"
 REMEDY = "To accept that, raise gate.max_slowdown."
 
@@ -36,8 +39,9 @@ class Rivals:
         self._began, self._others_cpu = time.monotonic(), self._others_cpu_seconds()
 
     def found(self) -> str:
-        cores = (self._others_cpu_seconds() - self._others_cpu) / (time.monotonic() - self._began)
-        if self._had_clients or self._has_clients():
+        seconds = time.monotonic() - self._began
+        cores = (self._others_cpu_seconds() - self._others_cpu) / seconds
+        if self._had_clients or not commands.wait_until(lambda: not self._has_clients(), SHORT_REQUEST * seconds):
             return CLIENTS
         return ", ".join(self._neighbours.busy()) or (PROGRAMS if cores > RIVAL_CORES else "")
 
