@@ -1,12 +1,13 @@
 """Whether `rebuild` rejects faulty builds of the real llama.cpp tree, and promotes harmless ones.
 
-PARTS names those to run, with commas. `slow` and `quiet` need an idle machine, and the others may run side by side.
+PARTS names those to run, with commas. `slow`, `quiet` and `versions` need an idle machine, and the others do not.
 `busy` keeps a core spinning, unless SPIN=0 says that other work does that.
 On a machine with an NVIDIA card, the builds are for that.
 """
 
 import collections
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -25,7 +26,7 @@ from harness.project import Project, free_port, http, url
 
 HAS_A_GPU = bool(shutil.which("nvidia-smi"))
 HARMLESS = int(os.environ.get("HARMLESS", "17"))  # commits, in each of `quiet` and `busy`
-CONDA_BUILDS = {"older": (7423, 7700, 7880, 8224), "newer": (8224, 8606, 8646, 9222)}  # each is a part
+CONDA_BUILDS = os.environ.get("BUILDS", "5649,6191,6402,6441,6999,7126,7327,7423,7700,7880,8224,8606,8646,9222")
 COMMENTED = ("README.md", "src/llama-vocab.cpp", "README.md", "ggml/src/ggml-cpu/vec.cpp", "src/llama-batch.cpp")
 QUICK_KERNELS = "target_compile_options(ggml-cpu PRIVATE -O3)\ntarget_compile_options(ggml-base PRIVATE -O3)\n"
 CLIENT_PAUSE, MOST_REQUESTS = 5, 5000
@@ -118,9 +119,15 @@ def harmless(lab):
 
 
 def versions(folder, builds):
+    """Each is compared with the one before it. So one that is not promoted is deployed, which compares nothing."""
+    outcomes = collections.Counter()
     with Lab(folder, 1, conda=builds[0]) as lab:
-        steps = [lab.update(f"to build {each}", "rebuild", "--ref", f"=={each} cpu*") for each in builds[1:]]
-    return collections.Counter(steps)
+        for before, build in itertools.pairwise(builds):
+            outcomes[outcome := lab.update(f"{before} to {build}", "rebuild", "--ref", f"=={build} cpu*")] += 1
+            if outcome != "promoted":
+                lab.entry["engine"] = {"conda": f"llama.cpp =={build} cpu*"}
+                lab.project.run("deploy", timeout=7200)
+    return outcomes
 
 
 def bisect(lab):
@@ -140,8 +147,8 @@ def bisect(lab):
 
 
 def run(part, folder):
-    if part in CONDA_BUILDS:
-        return say(part, dict(versions(folder, CONDA_BUILDS[part])))
+    if part == "versions":
+        return say(part, dict(versions(folder, CONDA_BUILDS.split(","))))
     threads = 2 if part in ("slow", "quiet") else 1
     with contextlib.ExitStack() as stack:
         if part == "busy" and os.environ.get("SPIN") != "0":
@@ -158,6 +165,6 @@ def run(part, folder):
 
 
 if __name__ == "__main__":
-    for name in os.environ.get("PARTS", "wrong,slow,quiet,busy,older,newer,bisect").split(","):
+    for name in os.environ.get("PARTS", "wrong,slow,quiet,busy,versions,bisect").split(","):
         with tempfile.TemporaryDirectory() as temporary:
             run(name, Path(temporary))
