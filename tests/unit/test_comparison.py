@@ -158,7 +158,7 @@ def test_what_is_expected_to_diverge(new, same):
     ("flags", "is_far", "passed", "stays"),
     [
         ([], False, {}, True),
-        ([], True, {reference.CHECK: True}, True),
+        ([], True, {reference.SAME_AS_FIRST: True}, True),
         ([], True, {}, False),
         (["-x"], False, {}, False),
     ],

@@ -153,6 +153,10 @@ def bisection_id(service: str) -> str:
     return f"bisection-{wire.digest(service)}"
 
 
+def is_bisection(job_id: str) -> bool:
+    return job_id.startswith("bisection-")
+
+
 Work = CondaEnvironment | Build | Archive | Pull | Download | Activation | Benchmark | Contest | Tryout | Bisection
 
 

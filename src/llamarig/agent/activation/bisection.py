@@ -79,6 +79,7 @@ class _Search:
             notes.append(f"{candidates[at]} {verdict.outcome}.")
             if is_newest and verdict.outcome == "passes":
                 self._context.status.gates = {self._work.service: verdict.comparison}
+                self._file.unlink(missing_ok=True)
                 return
             self._progress.verdicts[candidates[at].commit] = verdict
             files.write_atomic(self._file, wire.dumps(self._progress))
@@ -140,11 +141,12 @@ class _Search:
         return Verdict("fails" if status.failure else "passes", spec, status.failure, comparison)
 
     def _as_its_binary_takes_it(self, specs: list[Spec]) -> Spec:
-        for spec in specs[1:]:
-            runtime = runtimes.runtime_for(self._rig, spec)
-            if not runtime.try_arguments([*specs[0].launch.argv, "--version"]).ok:
-                return spec
-        return specs[0]
+        """The flags as the old build took them, unless this one refuses those."""
+        as_taken, as_predicted = specs[0], specs[-1]
+        if as_taken == as_predicted:
+            return as_taken
+        runtime = runtimes.runtime_for(self._rig, as_predicted)
+        return as_taken if runtime.try_arguments([*as_taken.launch.argv, "--version"]).ok else as_predicted
 
     def _wait_for(self, job: Job) -> JobStatus:
         rig = self._rig

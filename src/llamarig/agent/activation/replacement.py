@@ -26,10 +26,6 @@ from llamarig.protocol.state import Proof, Record, State, Wanted
 STAYS_PAUSED = "The host stays paused. If a service is at fault, `stop` or `rollback` it, and `start` again."
 
 
-class _Passed(Exception):
-    """Ends an activation that only tries its candidates."""
-
-
 def run(context: Context, work: Activation) -> None:
     rig, began = context.rig, time.monotonic()
     with trial.holding(context, work.names), takeover.rights_of(work):
@@ -43,7 +39,7 @@ def run(context: Context, work: Activation) -> None:
         gating = Gating(context, work, old)
         gating.require_own_checks()
         gating.measure_baselines(running)
-        error = None
+        error: Exception | None = None
         with lease.held(rig, work.names):  # only now, so that clients are served while the old ones are measured
             trial.drain(context, work.names, candidates, is_urgent=work.reason in ("stop", "pause"))
             _require_time(work, began)
@@ -52,17 +48,19 @@ def run(context: Context, work: Activation) -> None:
                 _stop_the_old(context, work, old, running)
                 refused = gating.check_alternatives()
                 loaded = gating.start_the_new()
-                if work.only_tries:
-                    raise next(iter(refused.values()), _Passed())
-                _promote(context, work, refused)
+                if not work.only_tries:
+                    _promote(context, work, refused)
             except Exception as raised:
                 error, outcome = raised, trial.undo(context)
             else:
-                guests.hand_back(rig, loaded)
-        if isinstance(error, _Passed):
-            return
+                if work.only_tries:
+                    error, outcome = next(iter(refused.values()), None), trial.undo(context)
+                else:
+                    guests.hand_back(rig, loaded)
         if error:
             raise _failed(context, work, gating.reconsidered(error), outcome) from error
+        if work.only_tries:
+            return
         chronicle.note_success(rig, work, old)
         for name, former in work.renamed.items():
             notes.hand_over(rig, former, name)
@@ -198,9 +196,9 @@ def _kind_of(error: Exception) -> type[RigError]:
 
 
 def _note_failure(context: Context, work: Activation, error: Exception) -> None:
-    failure = dataclasses.replace(failures.describe(error), kind=_kind_of(error).__name__)
     if work.only_tries:
         return
+    failure = dataclasses.replace(failures.describe(error), kind=_kind_of(error).__name__)
     if isinstance(error, Rejected) and work.is_update and not error.lacked_room:
         rejection.remember(context.rig, error.spec, failure, context.status.gates[error.spec.name])
     else:

@@ -54,6 +54,12 @@ def take(
     )
 
 
+def held_by(process: Process, cards: Cards, holders: list[Holder]) -> dict[str, int]:
+    """MiB by device."""
+    on_cards = needs.by_device(by_card(gpus.held_by(process.family(), holders)), cards)
+    return needs.pooled(on_cards | {RAM: process.memory_mib()}, cards)
+
+
 def default_floor_mib() -> int:
     """Of available memory, where the inventory sets none."""
     return max(512, min(processes.memory_mib("MemTotal") * 3 // 100, 4096))
@@ -76,7 +82,6 @@ def _process_of(rig: Rig, state: State, loads: Residency, spec: Spec) -> Process
 
 def _held(process: Process, need: Need, cards: Cards, holders: list[Holder]) -> dict[str, int]:
     """Where nvidia-smi lists no processes, as under WSL2, one that runs is taken to hold what it needs."""
-    in_ram = {RAM: process.memory_mib()}
     if not any(each.mib for each in holders):
-        return need.mib | in_ram
-    return needs.pooled(needs.by_device(by_card(gpus.held_by(process.family(), holders)), cards) | in_ram, cards)
+        return need.mib | {RAM: process.memory_mib()}
+    return held_by(process, cards, holders)

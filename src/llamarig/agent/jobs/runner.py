@@ -14,7 +14,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files, wire
 from llamarig.protocol.facts import JobFacts
-from llamarig.protocol.jobs import ACTIVATIONS, Failure, HubAccess, Job, JobStatus, Loan
+from llamarig.protocol.jobs import ACTIVATIONS, Failure, HubAccess, Job, JobStatus, Loan, is_bisection
 
 KEEP_SECONDS = 7 * 86400
 START_SECONDS = 10
@@ -89,7 +89,7 @@ def cancel(rig: Rig, job_id: str) -> None:
     """One that replaces services, or waits for such a job, is only told, since the old ones have to come back."""
     if not (process := process_of(rig, job_id)):
         return
-    if job_id in ACTIVATIONS or job_id.startswith("bisection-"):
+    if job_id in ACTIVATIONS or is_bisection(job_id):
         with contextlib.suppress(ProcessLookupError):
             os.kill(process.pid, signal.SIGTERM)
     else:

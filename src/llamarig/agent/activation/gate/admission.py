@@ -2,7 +2,7 @@
 
 from llamarig.agent.activation.gate import abilities, acceleration, answers, everyday, loading, placement
 from llamarig.agent.activation.gate.comparison import Comparer, Terms
-from llamarig.agent.activation.gate.verdict import NoAnswer, Rejected, Unclear, Wrong
+from llamarig.agent.activation.gate.verdict import NoAnswer, Rejected, Unclear, Wrong, record
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.runtimes.activity import Activity
 from llamarig.agent.runtimes.base import Runtime
@@ -34,9 +34,7 @@ def admit(
             raise Wrong("it takes requests without its API key", shortcomings.OPEN_REMEDY)
         if spec.backend != "cpu":
             context.status.warnings += _check_placement(spec, start, figures)
-        figures.checks[abilities.KNOWN_ANSWER] = False
-        answers.check(api)
-        figures.checks[abilities.KNOWN_ANSWER] = True
+        record(figures, abilities.KNOWN_ANSWER, lambda: answers.check(api))
         figures.slots, figures.slot_context = api.slots_and_context()
         context.status.warnings += everyday.check(api, figures, gate.old)
         context.status.warnings += acceleration.check_drafts(api, figures)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from llamarig.agent.activation.gate import abilities, acceleration, memory, reference, speed
 from llamarig.agent.activation.gate.outputs import Outputs, Reader
-from llamarig.agent.activation.gate.reference import Reference
-from llamarig.agent.activation.gate.verdict import Slower, Wrong
+from llamarig.agent.activation.gate.reference import OUTPUT_CHECKS, Reference
+from llamarig.agent.activation.gate.verdict import Slower, Wrong, record
 from llamarig.agent.activation.gate.workloads import Workload, workloads_for
 from llamarig.agent.runtimes.api import Api
 from llamarig.agent.runtimes.base import Runtime
@@ -59,7 +59,7 @@ def as_recorded(rig: Rig, old: Generation) -> Baseline:
     stored = old.figures
     figures = Figures(
         load_seconds=stored.load_seconds,
-        checks={name: passed for name, passed in stored.checks.items() if not name.startswith("same output")},
+        checks={name: passed for name, passed in stored.checks.items() if name not in OUTPUT_CHECKS},
         tokens_per_second=stored.tokens_per_second,
         draft_acceptance=stored.draft_acceptance,
         slots=stored.slots,
@@ -76,10 +76,8 @@ def measure(rig: Rig, api: Api, budget: float, insists: bool = False) -> Baselin
     reader = Reader(api, figures.slots, figures.slot_context)
     found = Baseline(figures, outputs=reader.outputs)
     for name, check in abilities.checks_for(reader, figures.slot_context).items():
-        figures.checks[name] = False
         with contextlib.suppress(Wrong):
-            check()
-            figures.checks[name] = True
+            record(figures, name, check)
     with contextlib.suppress(Wrong):
         if api.spec.gate.drafts != "no":
             figures.draft_acceptance = acceleration.acceptance(api)

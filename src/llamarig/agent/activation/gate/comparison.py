@@ -9,7 +9,8 @@ from llamarig.agent.activation.gate import abilities, divergence, memory, refere
 from llamarig.agent.activation.gate.baseline import EACH_BUILD, Baseline
 from llamarig.agent.activation.gate.divergence import is_enough
 from llamarig.agent.activation.gate.outputs import LEAST_DEPTH, Outputs, Reader
-from llamarig.agent.activation.gate.verdict import Silence, Slower, Unclear, Wrong, WrongOutput
+from llamarig.agent.activation.gate.reference import SAME_AS_FIRST, SAME_AS_OLD
+from llamarig.agent.activation.gate.verdict import Silence, Slower, Unclear, Wrong, WrongOutput, record
 from llamarig.agent.activation.gate.workloads import Workload
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.system.processes import Process
@@ -18,7 +19,6 @@ from llamarig.protocol.state import GENERATING, Figures
 
 MAX_ACCEPTANCE_DROP = 0.2
 LEAST_SPEED = 0.1  # of the old build's, for a gate.max_slowdown of 1
-SAME_OUTPUT = "same output"
 NOT_COMPARED = "speed was not compared, as one generation was too busy or not running."
 
 
@@ -48,12 +48,14 @@ class Comparer:
 
     def run(self) -> None:
         self._compare_abilities()
-        for step in (self._compare_context, self._compare_drafts, self._compare_outputs, self._compare_speeds):
-            self._attempt(step)
+        self._attempt(self._compare_context)
+        self._attempt(self._compare_drafts)
+        self._attempt(self._compare_outputs)
+        self._attempt(self._compare_speeds)
         self._attempt(self._compare_memory)
         for failure in (*self._losses, *self._doubts):
             raise failure
-        if self._terms.is_update and self._old.first and self._new.checks.get(reference.CHECK):
+        if self._terms.is_update and self._old.first and self._new.checks.get(SAME_AS_FIRST):
             reference.keep(self._rig, self._old.first, self._spec)
 
     def _attempt(self, step: Callable[[], None]) -> None:
@@ -72,10 +74,8 @@ class Comparer:
                 self._attempt(functools.partial(self._compare_ability, name, check))
 
     def _compare_ability(self, name: str, check: Callable[[], None]) -> None:
-        self._new.checks[name] = False
         try:
-            check()
-            self._new.checks[name] = True
+            record(self._new, name, check)
         except Wrong:
             if abilities.is_required(name, self._old.figures) or not self._server.alive:
                 raise
@@ -113,12 +113,12 @@ class Comparer:
             self.warnings.append(f"its output was compared only up to {old.depth:,} tokens. Raise gate.budget.")
         can_be_judged = is_in_time or is_enough(new)
         if is_enough(old) and can_be_judged:
-            self._attempt(lambda: self._require_the_same(SAME_OUTPUT, "the old build", old))
+            self._attempt(lambda: self._require_the_same(SAME_AS_OLD, "the old build", old))
         if first and self._is_held_to_its_output() and can_be_judged:
             if figures := divergence.between(first.outputs, new):
                 self._new.divergence["from the first build"] = max(figures.values())
             named = f"the first build ({first.build})"
-            self._attempt(lambda: self._require_the_same(reference.CHECK, named, first.outputs))
+            self._attempt(lambda: self._require_the_same(SAME_AS_FIRST, named, first.outputs))
         if not is_in_time:
             slow = f"read only {new.depth:,} of {like.depth:,} tokens in its half of gate.budget"
             if rival := rivals.found():

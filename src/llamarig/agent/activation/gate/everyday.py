@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 
 from llamarig.agent.activation.gate import answers
-from llamarig.agent.activation.gate.verdict import Checks, Explained, Wrong
+from llamarig.agent.activation.gate.verdict import Checks, Explained, Wrong, record
 from llamarig.agent.runtimes.api import Api
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands
@@ -39,10 +39,8 @@ def check(api: Api, new: Figures, old: Figures | None) -> list[str]:
     """Returns warnings. Raises Wrong for a new service that cannot see, and for what an update would lose."""
     warnings = []
     for name, attempt in checks_for(api, new.slot_context).items():
-        new.checks[name] = False
         try:
-            attempt()
-            new.checks[name] = True
+            record(new, name, attempt)
         except Wrong as wrong:
             # A service of the first release was admitted without this, and must still be able to start.
             required = name == shortcomings.IMAGE and api.spec.edition >= 1
@@ -57,16 +55,14 @@ def check_photo(api: Api, server: Process, new: Figures, old: Figures | None) ->
     name = shortcomings.LARGE_IMAGE
     if not new.checks.get(shortcomings.IMAGE):
         return []
-    new.checks[name] = False
     try:
-        _show_image(api, *PHOTO)
+        record(new, name, lambda: _show_image(api, *PHOTO))
     except Wrong as wrong:
         has_died = commands.wait_until(lambda: not server.alive, DYING_SECONDS)
         if has_died or (old and old.checks.get(name)):
             what = "it died of an image as large as a phone's photo" if has_died else f"it fails on a photo: {wrong}"
             raise Explained(what, shortcomings.REMEDIES[name]) from None
         return [f"{api.spec.name}: {shortcomings.CAUSES[name]} {shortcomings.REMEDIES[name]}"]
-    new.checks[name] = True
     return []
 
 

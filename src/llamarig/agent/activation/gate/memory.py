@@ -3,14 +3,13 @@
 import collections
 
 from llamarig.agent.activation.gate.verdict import Wrong
-from llamarig.agent.demand import needs, survey
+from llamarig.agent.demand import survey
 from llamarig.agent.demand.room import Room, are_rivals
 from llamarig.agent.store import residency
 from llamarig.agent.store.residency import Need
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import gpus
 from llamarig.agent.system.processes import Process
-from llamarig.protocol.cards import by_card
 from llamarig.protocol.spec import RAM, Kind, Spec
 from llamarig.protocol.state import Wanted
 
@@ -22,9 +21,7 @@ def held_by(server: Process, spec: Spec) -> dict[str, int]:
     """MiB by device."""
     if spec.backend == "cpu":
         return {RAM: server.memory_mib()}
-    cards = gpus.cards()
-    on_cards = needs.by_device(by_card(gpus.held_by(server.family(), gpus.holders())), cards)
-    return needs.pooled(on_cards | {RAM: server.memory_mib()}, cards)
+    return survey.held_by(server, gpus.cards(), gpus.holders())
 
 
 def check(rig: Rig, spec: Spec, old: dict[str, int], new: dict[str, int]) -> None:

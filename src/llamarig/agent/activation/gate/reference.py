@@ -12,7 +12,7 @@ from llamarig.common import files, wire
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Generation
 
-CHECK = "same output as the first build"
+SAME_AS_OLD, SAME_AS_FIRST = OUTPUT_CHECKS = ("same output", "same output as the first build")
 CACHE_FLAGS = ("--cache-type-k", "--cache-type-v")
 
 
@@ -25,13 +25,13 @@ class Reference:
 
 def for_generation(rig: Rig, old: Generation, outputs: Outputs) -> Reference | None:
     """`outputs` are those of that generation. It becomes the first build itself, where the user chose its numbers."""
-    kept = _read(rig, old.spec)
+    kept, is_enough = _read(rig, old.spec), divergence.is_enough(outputs)
     if kept and kept.served == _served(rig, old.spec):
         figures = divergence.between(kept.outputs, outputs).values()
         is_close = bool(figures) and max(figures) <= old.spec.gate.max_divergence
-        if is_close or old.figures.checks.get(CHECK) or not divergence.is_enough(outputs):
+        if is_close or old.figures.checks.get(SAME_AS_FIRST) or not is_enough:
             return kept
-    if not divergence.is_enough(outputs):
+    if not is_enough:
         return None
     first = Reference(old.spec.build, "", outputs)
     keep(rig, first, old.spec)

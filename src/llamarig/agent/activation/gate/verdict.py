@@ -7,10 +7,18 @@ from llamarig.common.errors import RigError
 from llamarig.common.loglines import NOISE
 from llamarig.common.signatures import Signature
 from llamarig.protocol.spec import Spec
+from llamarig.protocol.state import Figures
 
 LOG_LINES = 20
 
 Checks = dict[str, Callable[[], None]]  # by name; each raises Wrong
+
+
+def record(figures: Figures, name: str, check: Callable[[], None]) -> None:
+    """Runs a check, and notes whether it passed. What it raises is the caller's to judge."""
+    figures.checks[name] = False
+    check()
+    figures.checks[name] = True
 
 
 class Wrong(Exception):
