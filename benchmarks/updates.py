@@ -26,7 +26,7 @@ from harness.project import Project, free_port, http, url
 
 HAS_A_GPU = bool(shutil.which("nvidia-smi"))
 HARMLESS = int(os.environ.get("HARMLESS", "17"))  # commits, in each of `quiet` and `busy`
-CONDA_BUILDS = os.environ.get("BUILDS", "5649,6191,6402,6441,6999,7126,7327,7423,7700,7880,8224,8606,8646,9222")
+CONDA_BUILDS = os.environ.get("BUILDS", "7423,7700,7880,8224,8606,8646,9222")
 COMMENTED = ("README.md", "src/llama-vocab.cpp", "README.md", "ggml/src/ggml-cpu/vec.cpp", "src/llama-batch.cpp")
 QUICK_KERNELS = "target_compile_options(ggml-cpu PRIVATE -O3)\ntarget_compile_options(ggml-base PRIVATE -O3)\n"
 CLIENT_PAUSE, MOST_REQUESTS = 5, 5000

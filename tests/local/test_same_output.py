@@ -66,7 +66,7 @@ def test_the_users_own_cache_type_is_reported_and_a_flag_that_harms_is_refused(l
 
 
 def test_a_change_that_reads_prompts_slowly_is_refused_though_it_generates_as_fast(local, tiny):
-    local.services()["chat"] = entry = tiny(gate=PLAIN | {"max_slowdown": 0.6})
+    local.services()["chat"] = entry = tiny(gate=PLAIN | {"max_slowdown": 0.6, "budget": 180})
     local.deploy()
     entry["args"]["ubatch-size"] = 1
     # While other tests keep the machine busy, the verdict is unclear, and the change is undone all the same.

@@ -23,7 +23,7 @@ def measured(monkeypatch):
     def script(*rounds):
         left = [Sample(*each) for each in rounds for _ in range(speed.SAMPLES)]
         monkeypatch.setattr(Stopwatch, "sample", lambda *_: left.pop(0))
-        monkeypatch.setattr(speed, "SETTLE_SECONDS", 0)
+        monkeypatch.setattr(speed, "PAUSE", 0)
         return left
 
     return script
@@ -53,7 +53,9 @@ def test_only_samples_without_a_rival_can_reject(measured, rounds, insists, verd
     assert outcome is verdict
 
 
-@pytest.mark.parametrize(("speed_now", "deadline", "taken"), [(90, math.inf, 1), (50, math.inf, 6), (50, 0, 1)])
+@pytest.mark.parametrize(
+    ("speed_now", "deadline", "taken"), [(90, math.inf, 1), (50, math.inf, 6), (50, 0, 3), (90, 0, 1)]
+)
 def test_clients_wait_for_no_more_samples_than_it_takes(measured, speed_now, deadline, taken):
     measured((speed_now, ""), (speed_now, ""), (speed_now, ""))
     assert len(Stopwatch(None, API, deadline).until_as_fast(READING, 100)) == taken
@@ -67,6 +69,23 @@ def test_the_old_one_is_measured_when_it_is_alone_or_not_at_all(measured):
     assert stopwatch.usual(READING, insists=False) is None
     with pytest.raises(Unclear, match="other had work"):
         stopwatch.usual(READING, insists=True)
+
+
+@pytest.mark.parametrize(
+    ("speeds", "deadline", "is_as_slow"),
+    [
+        ([100] * 15, math.inf, False),
+        ([100] * 10 + [80] * 5, math.inf, True),
+        ([100, 50, 50] * 5, math.inf, False),  # no whole round
+        ([100] * 10 + [(50, CLIENTS)] * 5, math.inf, False),
+        ([80] * 3, 0, True),
+        ([100] * 3 + [80] * 3, 0, False),
+    ],
+)
+def test_a_slow_spell_of_the_old_build_excuses_a_new_one_at_70(monkeypatch, speeds, deadline, is_as_slow):
+    left = [Sample(*each) if isinstance(each, tuple) else Sample(each, "") for each in speeds]
+    monkeypatch.setattr(Stopwatch, "sample", lambda *_: left.pop(0))
+    assert Stopwatch(None, API, deadline).is_ever_as_slow(READING, 70) is is_as_slow
 
 
 @pytest.mark.parametrize(("busy_from", "busy_until", "rival"), [(9, 10.5, ""), (9, 11.5, CLIENTS), (0, 1, CLIENTS)])

@@ -60,7 +60,7 @@ class Gating:
             return error
         self._context.phase(f"measuring {old.spec.name} again")
         if baseline.explains_slowness(self._runtime(old.spec), old, slower, error.spec):
-            return Unclear(f"{error.cause} But the old build is now as slow, so the machine has changed meanwhile.")
+            return Unclear(f"{error.cause} But the old build is now as slow at times, so the machine is to blame.")
         return error
 
     def check_alternatives(self) -> dict[str, RigError]:

@@ -99,12 +99,12 @@ def measure(rig: Rig, api: Api, budget: float, insists: bool = False) -> Baselin
 
 
 def explains_slowness(runtime: Runtime, old: Baseline, slower: Slower, new: Spec) -> bool:
-    """Whether the old server, which is back, is now as slow as the new one was, as on a card that has become hot."""
+    """Whether the old server, which is back, is at times as slow as the new one was, as on a hot card."""
     api = runtime.api()
     stopwatch = speed.Stopwatch(runtime.rig, api, time.monotonic() + READING * new.gate.budget)
     workloads = old.workloads(Reader(api, old.figures.slots, old.figures.slot_context))
     with contextlib.suppress(Wrong):
         for workload in workloads:
-            if workload.name == slower.workload and (now := stopwatch.usual(workload, insists=False)):
-                return slower.tokens_per_second >= now * (1 - new.gate.max_slowdown)
+            if workload.name == slower.workload:
+                return stopwatch.is_ever_as_slow(workload, slower.tokens_per_second)
     return False

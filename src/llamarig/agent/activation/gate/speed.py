@@ -15,7 +15,8 @@ from llamarig.common import commands
 
 SAMPLES = 3
 BASELINE_ROUNDS = 3
-SETTLE_SECONDS = 2
+PAUSE = 1 / 60  # of gate.budget, before each sample of a second round, so that a slow spell of the machine can pass
+SAMPLES_AFTERWARDS = 15  # of the old build, at most
 RIVAL_CORES = 0.5  # that other programs may take without spoiling a sample
 # A share of a sample's time. A long prompt holds up even a monitor's few tokens, which then outlast every such sample.
 SHORT_REQUEST = 0.1
@@ -54,7 +55,7 @@ class Rivals:
 
 @dataclass(frozen=True)
 class Stopwatch:
-    """Times one server by the clock, as a build's own timings may be wrong. Past the deadline it repeats nothing."""
+    """Times a server by the clock, as a build's timings may be wrong. Past the deadline it takes few samples."""
 
     rig: Rig
     api: Api
@@ -85,13 +86,27 @@ class Stopwatch:
         return None
 
     def until_as_fast(self, workload: Workload, old: float) -> list[Sample]:
-        """Noise only ever slows a sample down, so one that is fast enough settles it."""
+        """Noise only ever slows a sample down, so one that is fast enough settles it. Else it takes a whole round."""
         samples = [self.sample(workload)]
-        while best(samples) < self.floor(old) and len(samples) < 2 * SAMPLES and time.monotonic() < self.deadline:
-            if len(samples) == SAMPLES:
-                time.sleep(SETTLE_SECONDS)
+        while best(samples) < self.floor(old) and len(samples) < 2 * SAMPLES:
+            if len(samples) >= SAMPLES:
+                if time.monotonic() > self.deadline:
+                    break
+                time.sleep(PAUSE * self.api.spec.gate.budget)
             samples.append(self.sample(workload))
         return samples
+
+    def is_ever_as_slow(self, workload: Workload, new: float) -> bool:
+        """Whether the old build has a round of samples by the deadline against which the new one would pass."""
+        clear: list[Sample] = []
+        for count in range(1, SAMPLES_AFTERWARDS + 1):
+            if not (sample := self.sample(workload)).rival:
+                clear.append(sample)
+                if len(clear) >= SAMPLES and new >= self.floor(best(clear[-SAMPLES:])):
+                    return True
+            if count >= SAMPLES and time.monotonic() > self.deadline:
+                break
+        return False
 
     def roughly(self, workload: Workload) -> list[Sample]:
         """Twice, since the first sample may include the saving of the prompt that was in its slot."""
