@@ -9,6 +9,7 @@ import pytest
 from harness import ggufs, parts
 from harness.forks import skewed
 from harness.project import ENDLESS, answers, eventually, finish, http, url
+from llamarig.agent.activation.gate import workloads
 
 PLAIN = {"kind": "completion", "max_slowdown": 0.9}  # fewer questions, and no verdict on a busy machine's speed
 
@@ -155,3 +156,12 @@ def test_a_drain_waits_for_an_answer_that_still_flows(local, tiny, task, limit, 
         pass
     assert (last == b"data: [DONE]") is is_whole and time.monotonic() - began > 2
     assert finish(ordered).status == 0 and answers(url(entry)) is (task == "restart")
+
+
+def test_the_timed_answer_has_its_whole_length_on_a_build_that_does_not_honour_ignore_eos(local, tiny):
+    local.services()["chat"] = entry = tiny()
+    local.deploy()
+    prompt = workloads.STORIES["completion"].format("a lighthouse")
+    body = {"prompt": prompt, "max_tokens": workloads.STORY_TOKENS, "temperature": 0, "stop": ENDLESS["stop"]}
+    reply = http("POST", f"{url(entry)}/v1/completions", json=body).json()
+    assert reply["usage"]["completion_tokens"] == workloads.STORY_TOKENS

@@ -91,7 +91,6 @@ def test_bad_commits_are_rejected_remembered_and_reported(local, fork, chat):
 @pytest.mark.alone
 def test_a_slower_commit_is_rejected(local, fork, chat):
     chat["gate"] |= {"max_slowdown": 0.3, "budget": 120}
-    chat["args"]["reverse-prompt"] = [".", " the"]
     local.run("deploy --host local")
     fork.commit("Four times slower", "SLOW")
     # While anything else keeps the machine busy, the measurement is unclear.
@@ -119,7 +118,6 @@ def kept_busy(entry):
 
 def test_an_update_beside_a_busy_model_is_unclear_and_tried_again(local, fork, chat, tiny):
     chat["gate"] |= {"max_slowdown": 0.3, "budget": 120}
-    chat["args"]["reverse-prompt"] = [".", " the"]
     local.services()["other"] = other = tiny()
     local.deploy()
     pid, newest = local.status("chat")["pid"], fork.commit("As good")

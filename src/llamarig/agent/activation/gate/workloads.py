@@ -10,6 +10,8 @@ from llamarig.agent.runtimes.api import Api
 from llamarig.common.background import Background
 from llamarig.protocol.state import GENERATING
 
+# A completion stops in mid-sentence, since some builds do not honour ignore_eos, and one token is too few to time.
+STORIES = {"chat": "Write a story about {}.", "completion": "This is the story of {}. Once upon a"}
 STORY_TOKENS, SHORT_TOKENS = 64, 32
 CHARACTERS_PER_TOKEN = 3  # fewer than any vocabulary takes of the sample text
 CERTAIN = 100  # as a logit's bias
@@ -43,7 +45,8 @@ def workloads_for(reader: Reader, prompt_tokens: int, depth: int, at_once: int) 
 
 
 def _tell_a_story(api: Api, tokens: int, subject: str = "a lighthouse") -> int:
-    reply = answers.ask(api, f"Write a story about {subject}.", {"max_tokens": tokens, "ignore_eos": True})
+    prompt = STORIES[api.spec.gate.kind].format(subject)
+    reply = answers.ask(api, prompt, {"max_tokens": tokens, "ignore_eos": True})
     return int(reply.get("usage", "completion_tokens") or 0)
 
 
