@@ -123,7 +123,7 @@ class Comparer:
             slow = f"read only {new.depth:,} of {like.depth:,} tokens in its half of gate.budget"
             if rival := rivals.found():
                 raise Unclear(f"{self._spec.name} {slow}, but {rival} had work meanwhile.")
-            raise Slower(f"it {slow}", "To accept that, raise gate.max_slowdown.")
+            raise Slower(f"it {slow}", speed.REMEDY)
 
     def _require_the_same(self, check: str, other: str, old: Outputs) -> None:
         new, limit = self._reader.outputs, self._spec.gate.max_divergence

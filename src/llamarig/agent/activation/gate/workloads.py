@@ -10,7 +10,7 @@ from llamarig.agent.runtimes.api import Api
 from llamarig.common.background import Background
 from llamarig.protocol.state import GENERATING
 
-# A completion stops in mid-sentence, since some builds do not honour ignore_eos, and one token is too few to time.
+# A completion's prompt ends in mid-sentence, since some builds ignore ignore_eos and one token is too few to time.
 STORIES = {"chat": "Write a story about {}.", "completion": "This is the story of {}. Once upon a"}
 STORY_TOKENS, SHORT_TOKENS = 64, 32
 CHARACTERS_PER_TOKEN = 3  # fewer than any vocabulary takes of the sample text
