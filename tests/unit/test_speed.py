@@ -85,7 +85,7 @@ def test_the_old_one_is_measured_when_it_is_alone_or_not_at_all(measured):
 def test_a_slow_spell_of_the_old_build_excuses_a_new_one_at_70(monkeypatch, speeds, deadline, is_as_slow):
     left = [Sample(*each) if isinstance(each, tuple) else Sample(each, "") for each in speeds]
     monkeypatch.setattr(Stopwatch, "sample", lambda *_: left.pop(0))
-    assert Stopwatch(None, API, deadline).is_ever_as_slow(READING, 70) is is_as_slow
+    assert Stopwatch(None, API, deadline).is_ever_as_slow(READING, 70, 0.15) is is_as_slow
 
 
 @pytest.mark.parametrize(("busy_from", "busy_until", "rival"), [(9, 10.5, ""), (9, 11.5, CLIENTS), (0, 1, CLIENTS)])

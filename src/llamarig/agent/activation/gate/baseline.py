@@ -106,5 +106,5 @@ def explains_slowness(runtime: Runtime, old: Baseline, slower: Slower, new: Spec
     with contextlib.suppress(Wrong):
         for workload in workloads:
             if workload.name == slower.workload:
-                return stopwatch.is_ever_as_slow(workload, slower.tokens_per_second)
+                return stopwatch.is_ever_as_slow(workload, slower.tokens_per_second, new.gate.max_slowdown)
     return False

@@ -96,13 +96,13 @@ class Stopwatch:
             samples.append(self.sample(workload))
         return samples
 
-    def is_ever_as_slow(self, workload: Workload, new: float) -> bool:
+    def is_ever_as_slow(self, workload: Workload, new: float, max_slowdown: float) -> bool:
         """Whether the old build has a round of samples by the deadline against which the new one would pass."""
         clear: list[Sample] = []
         for count in range(1, SAMPLES_AFTERWARDS + 1):
             if not (sample := self.sample(workload)).rival:
                 clear.append(sample)
-                if len(clear) >= SAMPLES and new >= self.floor(best(clear[-SAMPLES:])):
+                if len(clear) >= SAMPLES and new >= best(clear[-SAMPLES:]) * (1 - max_slowdown):
                     return True
             if count >= SAMPLES and time.monotonic() > self.deadline:
                 break
