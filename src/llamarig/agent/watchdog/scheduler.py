@@ -23,7 +23,7 @@ from llamarig.protocol.state import State, Wanted
 
 TICK_SECONDS = 0.25
 HEARD_SECONDS = 3  # for which a gateway's last word counts
-SURVEY_SECONDS = 1  # for which a measurement counts, while no server comes or goes
+SURVEY_SECONDS = 1  # for which a measurement counts, while no server or request comes or goes
 
 
 class Scheduler:
@@ -119,7 +119,7 @@ class Scheduler:
 
     def _survey(self, state: State, loads: Residency) -> Room:
         now = time.monotonic()
-        subject = (_servers(loads), loads.freed, state)
+        subject = (_servers(loads), loads.freed, state, self._waiting)
         is_settling = now - loads.freed < SETTLE_SECONDS
         if (
             self._surveyed
