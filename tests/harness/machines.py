@@ -27,7 +27,7 @@ FOR_TESTS = "iptables docker-registry fish zsh curl"
 OFFERED = "tree python3-apt cron"  # for rig_packages, for Ansible in a benchmark, and for `schedule`
 PASSWORD = "sesame"
 DEFAULT_ROOT = ".local/share/llamarig"  # below a user's home
-CONTENTS = f"{BASE}{NEEDED}{FOR_TESTS}{OFFERED}{libraries.HUB.requirement}"
+CONTENTS = f"{BASE}{NEEDED}{FOR_TESTS}{OFFERED}{libraries.HUB.pins.read_text()}"
 IMAGES = parts.CACHE / f"hosts-{hashlib.sha256(CONTENTS.encode()).hexdigest()[:8]}"
 APT = ["apt-get", "--quiet", "--yes", "--no-install-recommends"]
 
@@ -86,7 +86,9 @@ def bare(release=DEBIAN_12):
         _chroot(root, *APT, "install", "--download-only", "--reinstall", *offered.split())
         _make_repository(root)
         wheels = [
-            libraries.HUB.requirement,
+            "--no-deps",
+            "--requirement",
+            libraries.HUB.pins,
             "--python-version",
             release.python,
             "--only-binary",

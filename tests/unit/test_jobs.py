@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from llamarig.agent.activation import replacement
-from llamarig.agent.jobs import runner, space
+from llamarig.agent.jobs import libraries, runner, space
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.operations import HostOperations
 from llamarig.agent.store.claim import Claim
@@ -69,3 +69,10 @@ def test_what_another_job_has_yet_to_write_is_not_free(rig, monkeypatch, fills_d
     Context(rig, runner.folder(rig, other.id)).phase("working", 8 << 30, "bytes", fills_disk=fills_disk)
     with contextlib.nullcontext() if fits else pytest.raises(RigError, match=r"2\.00 GiB is free"):
         space.require(Context(rig), 4 << 30, "a model")
+
+
+@pytest.mark.parametrize("library", [libraries.HUB, libraries.CONDA, libraries.GGUF], ids=lambda each: each.name)
+def test_a_librarys_pins_are_of_its_version_and_each_has_a_hash(library):
+    entries = library.pins.read_text().replace("\\\n", "").splitlines()[1:]
+    assert any(entry.startswith(library.requirement.replace("_", "-")) for entry in entries)
+    assert all("==" in entry and "--hash=sha256:" in entry for entry in entries)

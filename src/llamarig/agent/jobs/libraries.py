@@ -2,9 +2,11 @@
 
 import contextlib
 import importlib.metadata
+import platform
 import sys
 import sysconfig
 from dataclasses import dataclass
+from pathlib import Path
 
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.store.rig import PYTHON
@@ -22,12 +24,19 @@ class Library:
         return f"{self.name}=={self.version}"
 
     @property
+    def pins(self) -> Path:
+        """It and all that it needs, by hash."""
+        return Path(__file__).with_name("requirements") / f"{self.name}.txt"
+
+    @property
     def installed(self) -> bool:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             return importlib.metadata.version(self.name).startswith(f"{self.series}.")
         return False
 
 
+# A source release would be built with tools that are not pinned.
+ONLY_AS_PINNED = ("--require-hashes", "--no-deps", "--only-binary", ":all:")
 HUB = Library("huggingface_hub", "2", "2.8.0")
 CONDA = Library("py-rattler", "0.30", "0.30.0")
 GGUF = Library("gguf", "0", "0.19.0")
@@ -37,7 +46,7 @@ def provide(context: Context, library: Library) -> None:
     sys.path[1:1] = [path for path in context.libraries if path not in sys.path]
     if library.installed:
         return
-    name = f"python-{wire.digest(sys.version_info[:2], library)}"
+    name = f"python-{wire.digest(sys.version_info[:2], library.pins.read_text())}"
     environment = context.rig.root / "cache" / name
     with files.locked(context.rig.run_file(f"{name}.lock")):
         if not environment.exists():
@@ -45,8 +54,12 @@ def provide(context: Context, library: Library) -> None:
             staged = environment.with_name(f".{name}")
             files.remove(staged)
             context.run([PYTHON, "-m", "venv", str(staged)], "Python could not make an environment.")
-            install = ["-m", "pip", "install", "--no-cache-dir", "--quiet", library.requirement]
-            context.run([f"{staged}/bin/python", *install], f"pip could not install {library.name}.")
+            install = ["-m", "pip", "install", *ONLY_AS_PINNED, "--no-cache-dir", "--quiet", "-r", str(library.pins)]
+            failure = (
+                f"pip could not install {library.name}. If it finds no wheel for Python {platform.python_version()}, "
+                "upgrade llamarig, or name an older Python in ansible_python_interpreter."
+            )
+            context.run([f"{staged}/bin/python", *install], failure)
             files.publish(staged, environment)
     sys.path.insert(1, sysconfig.get_path("platlib", "posix_prefix", {"platbase": str(environment)}))
     importlib.invalidate_caches()
