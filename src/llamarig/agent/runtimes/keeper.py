@@ -1,5 +1,6 @@
 """Starts a server under a small parent that notes in the log how it ended. Nobody but its parent is told of that."""
 
+import fcntl
 import json
 import re
 import subprocess
@@ -11,8 +12,8 @@ from llamarig.agent.store.rig import PYTHON
 
 # The command comes on standard input, so that `ps` and `pkill -f` find the server only once.
 KEEPER = """\
-import json, subprocess, sys  # llamarig: it waits for a server to end
-argv, env, cwd = json.load(sys.stdin)
+import json, os, subprocess, sys  # llamarig: it waits for a server to end
+argv, env, cwd, lock = json.load(sys.stdin)
 try:
     server = subprocess.Popen(
         argv, stdin=subprocess.DEVNULL, stdout=sys.stderr, env=env, cwd=cwd, start_new_session=True
@@ -20,6 +21,7 @@ try:
 except OSError as error:
     print(json.dumps([error.errno, error.strerror, error.filename]))
 else:
+    os.close(lock)
     print(server.pid, flush=True)
     status = server.wait()
     how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
@@ -28,10 +30,14 @@ else:
 ENDING = re.compile(r"llamarig: process (\d+) (?:was killed by signal (\d+)|exited with status (\d+))")
 
 
-def start(argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path) -> int:
-    """Returns the server's PID. Both outlive this process and its SSH session."""
+def start(argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path, lock_file: Path) -> int:
+    """Returns the server's PID. Both outlive this process and its SSH session.
+
+    The keeper holds the lock until the server exists, so that nobody misses one that is just about to.
+    """
     log.parent.mkdir(exist_ok=True, mode=0o700)
-    with log.open("ab") as output:
+    with log.open("ab") as output, lock_file.open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         keeper = subprocess.Popen(
             [PYTHON, "-I", "-S", "-c", KEEPER],
             stdin=subprocess.PIPE,
@@ -39,11 +45,12 @@ def start(argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path) -> 
             stderr=output,
             cwd="/",
             start_new_session=True,
+            pass_fds=[lock.fileno()],
         )
+        assert keeper.stdin and keeper.stdout
+        with keeper.stdin:
+            keeper.stdin.write(json.dumps([argv, env, str(cwd), lock.fileno()]).encode())
     threading.Thread(target=keeper.wait, daemon=True).start()  # leaves no zombie while we live
-    assert keeper.stdin and keeper.stdout
-    with keeper.stdin:
-        keeper.stdin.write(json.dumps([argv, env, str(cwd)]).encode())
     with keeper.stdout:
         answer = json.loads(keeper.stdout.readline())
     if isinstance(answer, list):

@@ -7,11 +7,12 @@ from llamarig.agent.runtimes import keeper
 from llamarig.agent.runtimes.base import EXIT_NOTICE_SECONDS, Presence, Runtime
 from llamarig.agent.system import processes
 from llamarig.agent.system.processes import Process
-from llamarig.common import commands
+from llamarig.common import commands, files
 from llamarig.protocol.names import slug
 
 # Nothing else is inherited: a stray LLAMA_ARG_* in someone's shell would change the server.
 INHERITED = ("PATH", "HOME", "USER", "LANG")
+START_SECONDS = 30  # for a keeper to start its server
 
 
 def inherited() -> dict[str, str]:
@@ -25,17 +26,22 @@ class Detached(Runtime):
     def pid_file(self) -> Path:
         return self.rig.run_file(f"{slug(self.spec.name)}.service-pid")
 
+    @property
+    def _start_lock(self) -> Path:
+        return self.rig.start_lock(self.spec.name)
+
     def _start(self) -> None:
         if self.presence().process:
             return
         self.stop()  # a wrapper script that died may have left its server
         env = inherited() | self.spec.launch.env | self.secrets()
-        self._pid = keeper.start(self.spec.launch.argv, self.log_file, env, self.rig.root)
+        self.pid_file.unlink(missing_ok=True)  # so that it is looked for by its log, if this is cut off
+        self._pid = keeper.start(self.spec.launch.argv, self.log_file, env, self.rig.root, self._start_lock)
         if process := Process.find(self._pid):
             process.record(self.pid_file)
 
     def stop(self) -> None:
-        if leader := self._leader():
+        for leader in filter(None, {self._leader(), leaders().get(str(self.log_file))}):
             processes.end([*leader.members(), *self._orphans(leader)], self.grace)
 
     def presence(self) -> Presence:
@@ -56,6 +62,7 @@ class Detached(Runtime):
         """The process that was started last. Where nothing says which that was, it is known by its log."""
         if recorded := Process.once_recorded(self.pid_file):
             return recorded
+        commands.wait_until(lambda: not files.is_locked(self._start_lock), START_SECONDS)
         return leaders().get(str(self.log_file))
 
     def _orphans(self, leader: Process) -> list[Process]:
