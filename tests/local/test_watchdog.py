@@ -133,6 +133,15 @@ def test_a_client_that_never_rests_keeps_its_prompt_and_does_not_hide_garbage(lo
     assert local.incidents("chat")[-1]["kind"] == "degenerate"
 
 
+def test_a_prompt_too_large_for_cache_ram_does_not_hide_garbage(local, chat):
+    chat["args"] |= {"no-mmap": True, "cache-ram": 1}
+    chat["health"] |= {"check_every": 1, "check_idle_after": 1}
+    local.run("deploy --host local")
+    assert http("POST", f"{local.url}/v1/completions", json={"prompt": "The river runs. " * 60, "max_tokens": 1}).ok
+    faults.garble(local.status("chat")["pid"])
+    assert eventually(lambda: local.incidents("chat"))[-1]["kind"] == "degenerate"
+
+
 def test_a_server_that_spins_is_caught_after_stuck_after(local, chat, tmp_path):
     """The real server is a child here, so that it can be frozen while its parent burns the processor."""
     wrapper = tmp_path / "llama-server"

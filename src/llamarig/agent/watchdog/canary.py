@@ -13,6 +13,7 @@ from llamarig.agent.watchdog.fault import Fault
 from llamarig.agent.watchdog.logwatch import LogWatch
 
 FAILURES_TO_CONDEMN = 2
+SPARED_PERIODS = 4  # of health.check_idle_after, for which a prompt that would be lost puts the question off
 NEGLIGIBLE_TOKENS = 128  # such as the gate's own last question
 
 NEVER_USED = -1  # a slot's task before its first
@@ -82,7 +83,7 @@ class Canary:
         busy = busy_slots(slots)
         free = [slot for slot in listed_slots(slots) if slot not in busy]
         has_room = len(free) > 1 if busy else bool(free) and not self._api.spec.sleep_after
-        return has_room and self._can_be_saved(sum(map(self._tokens_in, free)))
+        return has_room and self._may_displace(sum(map(self._tokens_in, free)))
 
     def _tokens_in(self, slot: Slot) -> int:
         return int(slot.get("n_prompt_tokens") or self._log.held_tokens.get(slot["id"], 0))
@@ -92,7 +93,7 @@ class Canary:
         if self._api.spec.sleep_after:
             return False
         idle = time.monotonic() - self._log.last_work >= self._health.check_idle_after
-        return idle and self._can_be_saved(sum(self._log.held_tokens.values()))
+        return idle and self._may_displace(sum(self._log.held_tokens.values()))
 
     def _spare_slot(self, slots: Reply) -> Slot | None:
         spec = self._api.spec
@@ -115,12 +116,17 @@ class Canary:
         emptied = free if _clears_idle_slots(spec.launch.argv) else [taken]
         with_prompts = [slot for slot in emptied if slot not in unused and slot.get("n_prompt_tokens") != 0]
         tokens = sum(map(self._tokens_in, with_prompts))
-        harmless = all(slot in stale for slot in with_prompts) and self._can_be_saved(tokens)
+        harmless = all(slot in stale for slot in with_prompts) and self._may_displace(tokens)
         return taken if harmless else None
 
-    def _can_be_saved(self, tokens: int) -> bool:
-        """The server moves a slot's prompt to cache-ram, and drops one that is too large for that."""
+    def _may_displace(self, tokens: int) -> bool:
+        """The server moves a slot's prompt to cache-ram, and drops one that is too large for that.
+
+        In the end that is accepted too: reading it again costs its user less than garbage that nobody notices.
+        """
         footprint = self._api.spec.footprint
+        if self._failures or time.monotonic() >= self._due + SPARED_PERIODS * self._health.check_idle_after:
+            return True
         if self._api.spec.prompt_folder:  # only what is in a slot outlasts an unload
             return tokens <= NEGLIGIBLE_TOKENS
         return not footprint or tokens <= max(footprint.savable_tokens, NEGLIGIBLE_TOKENS)
