@@ -10,7 +10,7 @@ from harness.project import eventually
 from harness.project import http as request
 from harness.scripted_gateway import CHAT, is_unanswered, refusal
 from llamarig.agent.gateway import registries
-from llamarig.protocol.gateway import Limits
+from llamarig.protocol.access import Limits
 
 MIB = 1 << 20
 
@@ -181,9 +181,9 @@ def test_a_key_with_a_last_day(gateway):
     tomorrow, yesterday = (datetime.date.today() + datetime.timedelta(days) for days in (1, -1))
     gateway.add_key("guest", last_day=tomorrow.isoformat())
     assert gateway.ask("guest").ok
-    gateway.change(limit={"guest": Limits(last_day=yesterday.isoformat())})
+    gateway.change(limit={"guest": {"last_day": yesterday.isoformat()}})
     assert refusal(reply := gateway.ask("guest")) == (401, "invalid_api_key") and "last day" in reply.text
-    gateway.change(limit={"guest": Limits()})
+    gateway.change(limit={"guest": {"last_day": ""}})
     assert gateway.ask("guest").ok
 
 
@@ -191,4 +191,4 @@ def test_limits_outlast_the_loss_of_the_registry(gateway):
     limits = {"models": ["a/b:1", "c"], "requests": 2, "last_day": "2030-03-31"}
     gateway.add_key("guest", **limits)
     registries.store(gateway.rig).delete()
-    assert registries.read(gateway.rig).keys["guest"].limits == Limits(**limits)
+    assert registries.read(gateway.rig).people.live()["guest"].limits == Limits(**limits)

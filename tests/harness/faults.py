@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import signal
 import sys
 import time
@@ -38,6 +39,11 @@ def damage(model):
     with open(model, "r+b") as weights:
         weights.seek(size // 2)
         weights.write(bytes(size - size // 2))
+
+
+def delete_folder(folder):
+    """At one stroke, since the watchdog may write to it meanwhile."""
+    shutil.rmtree(folder.rename(folder.with_name(f"{folder.name}.deleted")))
 
 
 def kill_job(rig_root, pattern):

@@ -16,29 +16,29 @@ STEPS = {}  # each with its kind and its weight
 INTERRUPTED_SHARE = 0.25
 
 
-def walk(lab, seed, count):
+def walk(lab, seed, count, steps=STEPS):
     """Checks every promise after every step. The seed fixes the steps, though not where an interruption lands."""
     seeds = random.Random(seed)
     for number in range(1, count + 1):
         chance = random.Random(seeds.random())
-        (take,) = chance.choices(list(STEPS), [weight for _, weight in STEPS.values()])
+        (take,) = chance.choices(list(steps), [weight for _, weight in steps.values()])
         print(f"seed {seed}, step {number}: {take.__name__}")
-        lab.counts[STEPS[take][0]] += 1
+        lab.counts[steps[take][0]] += 1
         take(lab, chance)
         lab.check()
 
 
-def step(kind, weight):
+def step(kind, weight, steps=STEPS):
     def register(function):
-        STEPS[function] = kind, weight
+        steps[function] = kind, weight
         return function
 
     return register
 
 
-def attempt(lab, chance, line, project=None):
+def attempt(lab, chance, line, project=None, host="box"):
     """Runs a task, and sometimes cuts it off. Returns its output if it went through, or None."""
-    child = (project or lab.project).start(f"{line} --host box")
+    child = (project or lab.project).start(f"{line} --host {host}")
     if chance.random() < INTERRUPTED_SHARE:
         seconds, cut = chance.uniform(0.3, 2.5), chance.choice((signal.SIGINT, signal.SIGKILL))
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -236,7 +236,7 @@ def cut_the_power(lab, chance):
 def damage_a_record(lab, chance):
     path, harm = chance.choice(list(COPIES)), chance.choice((": >", "rm", "truncate -s 9", "echo '{}' >"))
     if path == "api-key":
-        harm = chance.choice((": >", "rm", "echo >"))  # any text would be a new key
+        harm = chance.choice((": >", "echo >"))  # any text, and deleting it, would replace the key
     if has_its_copy(lab, path):
         lab.box.sh(f"{harm} {ROOT}/{path}", "rig", check=False)
 

@@ -5,7 +5,6 @@ A real llama-server cannot be made to hold a request for exactly as long as a te
 
 import contextlib
 import dataclasses
-import hashlib
 import http.client
 import http.server
 import json
@@ -23,7 +22,8 @@ from llamarig.agent.gateway import admin, control
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
 from llamarig.protocol import gateway
-from llamarig.protocol.gateway import GATEWAY, Enrolment, GatewayChange, Key, Limits, Replica, Settings
+from llamarig.protocol.access import Limits, sha256
+from llamarig.protocol.gateway import GATEWAY, Enrolment, GatewayChange, HashedKey, Replica, Settings
 from llamarig.protocol.spec import Gate, Kind, Launch, Spec
 from llamarig.protocol.state import Generation, Record
 
@@ -202,7 +202,7 @@ class Gateway:
         return self.change(settings=self.settings)
 
     def add_key(self, person, **limits):
-        self.change(add={person: Key(hashlib.sha256(person.encode()).hexdigest(), time.time(), Limits(**limits))})
+        self.change(add={person: HashedKey(sha256(person), Limits(**limits))})
 
     def server(self, name="chat", **more):
         self._servers.append(Server(name, **more))

@@ -11,7 +11,8 @@ import requests
 
 from harness import machines, parts, web
 from harness.project import Project, answers, http, service
-from llamarig.common import files
+from llamarig.common import files, wire
+from llamarig.protocol.gateway import Registry
 from llamarig.protocol.names import FOLDERS
 
 ROOT = "/home/rig/rig"
@@ -169,8 +170,8 @@ class WatchedLab:
 
     def _hashes_in(self, registry):
         try:
-            return {key["sha256"] for key in json.loads(self.read(registry))["keys"].values()}
-        except (ValueError, KeyError):
+            return {key.sha256 for key in wire.loads(Registry, self.read(registry)).people.live().values()}
+        except ValueError:
             return set()
 
     def _gateway_says(self, key):

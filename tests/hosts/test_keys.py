@@ -62,7 +62,7 @@ def test_a_revocation_that_was_cut_off_is_finished(lab):
     def cut_off(person):
         """After the files were written, and before HAProxy was told."""
         registry = json.loads(lab.box.sh(f"cat {GATEWAY}/registry.json"))
-        del registry["keys"][person]
+        del registry["people"]["keys"][person]
         write = f"tee {ROOT}/run/registry.copy > {GATEWAY}/registry.json; sed -i /{person}/d {GATEWAY}/keys.map"
         lab.box.sh(write, "rig", stdin=json.dumps(registry))
 
@@ -134,7 +134,7 @@ def test_a_backup_brings_keys_choices_and_history_to_a_wiped_host(lab, tmp_path)
     assert file.stat().st_mode & 0o077 == 0 and lab.key not in file.read_text()
     lab.run("key revoke gone")
     said = lab.run(f"restore {file} --host box").out
-    assert "changed=0" in said and "lost nothing" in said and not opens(lab, gone)
+    assert "changed=0" in said and "lost nothing else" in said and not opens(lab, gone)
 
     for order in (("restore", "deploy"), ("deploy", "restore")):
         lab.run("destroy --host box --yes --keys")
@@ -142,7 +142,7 @@ def test_a_backup_brings_keys_choices_and_history_to_a_wiped_host(lab, tmp_path)
         for task in order:
             lab.run(f"{task} {file if task == 'restore' else ''} --host box")
         assert answers(lab.url, lab.key, "spare") and answers(direct, api_key) and lab.run("status").status == 0
-        assert lab.report("history")["services"]["spare"]["generations"][-1] == history[-1]
+        assert lab.report("history")["services"]["spare"]["generations"][-1] == history[-1] and not opens(lab, gone)
         assert lab.report("key list")["keys"]["laptop"]["requests"] > 1 and "changed=0" in lab.deploy().out
     lab.run("switch --host box --to chat")
 

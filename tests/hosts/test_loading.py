@@ -44,7 +44,7 @@ def test_under_systemd_through_reboots(project, machine, remote_tiny):
     assert not any(project.incidents(name) for name in project.services())
 
 
-def test_under_compose_through_a_reboot(project, machine, remote_tiny):
+def test_under_compose_through_a_reboot_a_move_and_a_new_key(project, machine, remote_tiny):
     images.start_docker(machine)
     machine.sh("systemctl enable docker")
     images.push(machine, 1)
@@ -66,6 +66,15 @@ def test_under_compose_through_a_reboot(project, machine, remote_tiny):
     wait_for_states(project, one="idle", two="idle")
     eventually(lambda: not servers(machine), 10)
     assert answers(url, key, "one")
+
+    old, direct = machine.api_key(), f"http://{machine.address}:8080"
+    project.hosts["box"]["rig_root"] = "/home/rig/moved"
+    project.deploy()
+    assert not machine.exists(machine.rig_root) and answers(url, key, "one")
+    project.run("key replace --direct")
+    project.run("rollback --service one")
+    assert answers(url, key, "one") and not answers(direct, old)
+    assert answers(direct, machine.sh("cat /home/rig/moved/api-key")) and len(servers(machine)) == 1
 
 
 def test_replicas_on_two_hosts(project, boot, remote_tiny):

@@ -96,6 +96,9 @@ def lab(request, network, tmp_path_factory):
         eventually(lambda: project.incidents("held") and project.status("held")["state"] == "healthy")
         project.before = project.report("status")["services"]
         project.shapes = {line: shape(project.run(f"{line} --json", None).out) for line in LOOKING}
+        if release != FIRST:
+            project.run("key add guest")
+            project.run(f"backup {project.root}/old.backup")
         del project.env["PYTHONPATH"]
         project.box, project.fork, project.hub, project.url = box, fork, hub, f"http://{box.address}:8000"
         yield project
@@ -123,6 +126,29 @@ def test_it_is_taken_over_with_no_rebuild_and_no_restart(lab):
         assert [now[key] for key in kept] == [lab.before[name][key] for key in kept]
     assert differences(lock, lab.lock()) == [] and lab.box.sh(f"ls {ROOT}/engines", "rig") == engines
     assert answers(lab.url, lab.key, "chat") and answers(lab.url, lab.key, "held")
+
+
+def test_the_release_no_longer_touches_it_even_with_its_own_lock_file(lab, tmp_path):
+    """It would lift the limits of keys, and lose their history."""
+    lab.run("key limit laptop --models chat,held")
+    old = lab.clone(tmp_path / "old")
+    old.program, old.env["PYTHONPATH"] = lab.program, str(released_source(lab.release))
+    assert "llamarig.lock has format 2" in old.run("key add phone", 2).err
+    (old.root / "llamarig.lock").unlink()
+    for task in ("key add phone", "deploy --host box"):
+        assert "state.json has format 2" in old.run(task, 1).err
+    assert lab.report("key list")["keys"]["laptop"]["models"] == ["chat", "held"]
+    lab.run("key limit laptop --models all")
+
+
+def test_its_backup_opens_and_brings_back_no_key_that_was_ended(lab):
+    if lab.release == FIRST:  # it had no such task
+        lab.run("key add guest")
+        lab.run(f"backup {lab.root}/old.backup")
+    lab.run("key revoke guest")
+    said = lab.run(f"restore {lab.root}/old.backup").out
+    assert "lost nothing else" in said and "The keys of guest in the backup were revoked" in said
+    assert "An API key" not in said and list(lab.report("key list")["keys"]) == ["laptop"]
 
 
 def differences(golden, now, at=""):

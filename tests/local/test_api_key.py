@@ -1,9 +1,14 @@
 """A port that has a key never opens."""
 
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from harness import parts
-from harness.project import answers, eventually, url
+from harness.project import ENDLESS, WORDY, answers, eventually, http, url
+from llamarig.protocol.access import sha256
 
 
 @pytest.fixture
@@ -14,13 +19,71 @@ def chat(local, tiny):
     return entry
 
 
-@pytest.mark.parametrize("blank", ["", "\n \r\n", None])
+@pytest.mark.parametrize("blank", ["", "\n \r\n"])
 def test_a_blank_key_file_gets_its_key_back_before_a_start(local, chat, blank):
     local.deploy()
     key = local.key_file.read_text().strip()
-    local.key_file.unlink() if blank is None else local.key_file.write_text(blank)
+    local.key_file.write_text(blank)
     local.crash()
-    assert answers(url(chat), key) and not answers(url(chat))
+    assert answers(url(chat), key) and not answers(url(chat)) and "key replace --direct" in local.run("status").err
+
+
+def test_replacing_the_key_cuts_no_stream_and_refuses_no_client_of_the_gateway(local, chat, tiny, front):
+    def stream():
+        body = {"model": "chat", "prompt": "Once", "stream": True, "max_tokens": 400} | ENDLESS
+        return http("POST", f"{gateway}/v1/completions", key, json=body, stream=True, timeout=200)
+
+    def keep_asking():
+        asked = (http("POST", f"{gateway}/tokenize", key, json={"model": "lazy"}) for _ in range(3000) if not done)
+        return {reply.status_code for reply in asked if not time.sleep(0.1)}
+
+    chat["args"] |= WORDY
+    local.services()["lazy"] = tiny(load="on_demand", gate={"kind": "health"})
+    gateway, key = front()
+    old, done = local.key_file.read_text().strip(), []
+    with ThreadPoolExecutor(2) as pool:
+        answer, statuses = pool.submit(getattr, stream(), "text"), pool.submit(keep_asking)
+        said = local.run("key replace --direct").text
+        done.append(True)
+    new = local.key_file.read_text().strip()
+    assert answer.result().endswith("[DONE]\n\n") and statuses.result() == {200} and new not in said
+    assert answers(url(chat), new) and not answers(url(chat), old) and local.run("status").status == 0
+
+    local.run("pause")
+    local.key_file.unlink()  # as people do when it has leaked
+    local.deploy()
+    local.run("start")
+    assert local.states() == {"chat": "healthy", "lazy": "idle"} and not answers(url(chat), new)
+    assert answers(gateway, key, "chat")
+
+
+def test_a_backup_gets_no_poorer_and_brings_back_nothing_that_was_ended(local, chat, front, tmp_path):
+    chat |= {"gate": {"kind": "health"}, "env": {"MY_TOKEN": "hunter2"}}
+    gateway, key = front()
+    file, gone, leaked = (
+        tmp_path / "lab.backup",
+        local.run("key add gone").out.strip(),
+        local.key_file.read_text().strip(),
+    )
+    local.run(f"backup {file}")
+    local.run("key revoke gone")
+    local.run("key limit laptop --requests 1")
+    local.run("key replace --direct")
+    lock = (local.root / "llamarig.lock").read_text()
+    said = json.loads((local.rig_root / "state.json").read_text())["services"]["chat"]["source"]["said"]
+    assert said not in lock and not any(sha256(each) in lock for each in (key, gone, leaked))
+
+    local.run("destroy --yes --keys")
+    local.deploy()
+    assert "earlier backup" in local.run(f"backup {file}").err
+    assert "restore the key of laptop" in local.run(f"restore {file}").out
+    assert answers(gateway, key, "chat") and not answers(gateway, gone, "chat") and not answers(url(chat), leaked)
+    assert local.report("key list")["keys"]["laptop"]["at_once"] == 1
+
+    local.hosts["other"] = {"ansible_connection": "local", "rig_root": tmp_path / "other", "rig_services": {}}
+    said = local.run(f"restore {file} --from local --host other").text
+    assert "lost nothing" not in said and "are for a gateway's host" in said
+    assert "has nothing of nobody" in local.run(f"restore {file} --from nobody --host other", 2).err
 
 
 @pytest.mark.smoke

@@ -37,16 +37,14 @@ def test_it_holds_no_secret_and_is_written_for_a_host_that_cannot_be_planned(loc
     local.env["FROM_OUTSIDE"] = "sesame-1"
     local.hosts["local"] |= {"rig_api_key": True, "rig_alerts": {"webhook": "http://127.0.0.1:9/sesame-2"}}
     env = {"MY_TOKEN": 'sesame-3 "x"', "PLAIN": "{{ lookup('env', 'FROM_OUTSIDE') }}", "SHOWN": "in the open"}
-    entry = local.services()["chat"] = tiny(
-        env=env, args={"reasoning-budget-message": "http://me:sesame-4@h/?k=sesame"}
-    )
+    entry = local.services()["chat"] = tiny(env=env, args={"reasoning-budget-message": "http://sesame-4@h/?k=sesame"})
     local.deploy()
     entry["env"]["MY_TOKEN"] = "sesame-5"
-    entry["args"]["--judge-token"] = "sesame-6" + "x" * 80
+    entry["args"]["--judge-webhook"] = "sesame-6" + "x" * 80
     text, found = report(local, None)
     assert "sesame" not in text and (local.rig_root / "api-key").read_text().strip() not in text
 
-    del entry["args"]["--judge-token"]
+    del entry["args"]["--judge-webhook"]
     text, found = report(local, 1)  # for its webhook
     assert "sesame" not in text and found["plan"]["services"]["chat"]["env"] == {"SHOWN": "in the open"}
 

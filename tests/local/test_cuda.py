@@ -198,7 +198,7 @@ def test_room_is_made_by_measured_memory(local, add, cards, front):
     assert local.status("always")["pid"] == pid and [each["kind"] for each in local.incidents("one")] == ["no-room"]
 
 
-def test_a_gate_displaces_what_is_in_its_way_and_puts_it_back(local, add, front):
+def test_a_gate_displaces_what_is_in_its_way_and_no_load_has_less_context_than_promised(local, add, cards, front):
     add(DENSE, "", "fills", load="on_demand")  # it takes what it finds free
     add(DENSE, ALL_ON_THE_CARD, "chat", load="on_demand")
     address, key = front()
@@ -207,8 +207,14 @@ def test_a_gate_displaces_what_is_in_its_way_and_puts_it_back(local, add, front)
     add(DENSE, "--top-k 7", "fills", load="on_demand")
     assert "GPU" not in local.deploy().err and local.states() == {"fills": "idle", "chat": "healthy"}
     assert http("POST", f"{address}/tokenize", key, json={"model": "fills"}, timeout=120).ok
-    assert http("GET", f"{address}/props?model=fills", key).json()["default_generation_settings"]["n_ctx"] == context
+    assert http("GET", f"{address}/props?model=fills", key).json()["default_generation_settings"]["n_ctx"] >= context
     assert local.states() == {"fills": "healthy", "chat": "idle"}
+
+    local.run("start chat")  # which unloads the other
+    assert local.report("connect")["services"]["fills"]["context"] == context
+    with cards.occupied("a-game", 2000):
+        refused = http("POST", f"{address}/tokenize", key, json={"model": "fills"}, timeout=120)
+        assert refused.status_code == 503 and f"its clients count on {context:,}" in refused.text
 
 
 def test_a_server_that_fills_the_card_is_imported_and_replaced(local, cards):

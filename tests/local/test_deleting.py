@@ -75,7 +75,7 @@ def test_a_download_that_is_served_by_its_path_is_kept(local, chat, tiny):
     file = next(local.rig_root.glob("models/**/*.gguf"))
     local.hosts["local"]["rig_services"] = {"other": (other := tiny() | {"model": file})}
     local.deploy()
-    assert "nothing to prune" in local.run("prune --host local --yes").out
+    assert "free 0 MiB" in local.run("prune --host local --yes").out and file.exists()
     local.crash("other")
     assert answers(url(other))
 

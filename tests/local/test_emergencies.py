@@ -3,15 +3,15 @@
 import contextlib
 import functools
 import os
-import shutil
 import signal
 import time
 
 import pytest
 
-from harness import parts
-from harness.project import answers, eventually, url
-from llamarig.common import files
+from harness import faults, parts
+from harness.project import answers, eventually, finish, url
+from llamarig.agent.system.processes import Process
+from llamarig.common import files, tcp
 
 
 @pytest.fixture
@@ -49,6 +49,40 @@ def test_conflict_markers_in_the_lock_stop_only_what_needs_pins(local, chat):
     assert "stays on its rolled-back version" in local.deploy().err and local.lock()["chat"]["generation"] == 3
 
 
+def test_a_missing_secret_and_a_refused_flag_stop_only_what_needs_the_entry(local, chat, tiny, front):
+    local.env["TOKEN"] = "hunter2"
+    local.services()["other"] = other = tiny(env={"MY_TOKEN": "{{ lookup('env', 'TOKEN') }}"}, gate={"kind": "health"})
+    local.hosts["local"]["rig_alerts"] = {"webhook": "http://127.0.0.1:9/{{ lookup('env', 'TOKEN') }}"}
+    front()
+    del local.env["TOKEN"]
+    chat["args"]["port"], lock = 1, local.lock()
+    for task in ("status", "key revoke laptop", "stop other", "start other", "prune --yes", "pause"):
+        said = local.run(task).err
+        assert "TOKEN is not set" in said and "cannot set 'port'" in said and "no longer in the inventory" not in said
+    assert local.lock() == lock and not answers(url(other)) and "TOKEN is not set" in local.deploy(status=2).err
+
+
+def test_a_server_whose_start_was_cut_off_is_found_and_stopped(local, tiny):
+    """A job is killed as soon as it has asked for the new server, before it can note which process that is."""
+    local.services()["chat"] = chat = tiny(gate={"kind": "health"})
+    local.deploy()
+    chat["args"]["top-k"] = 3
+    deploy = local.start("deploy")
+    job = eventually(lambda: Process.recorded(local.rig_root / "jobs/activation/pid"), every=0.002)
+    children = f"/proc/{job.pid}/task/{job.pid}/children"
+    eventually(
+        lambda: any("llamarig: it waits" in files.read(f"/proc/{pid}/cmdline") for pid in files.read(children).split()),
+        every=0,
+    )
+    os.kill(job.pid, signal.SIGKILL)
+    finish(deploy)
+    local.run("cancel")
+    pid = eventually(lambda: local.status("chat")["state"] == "healthy" and local.status("chat")["pid"])
+    assert "--top-k" not in Process.find(pid).argv
+    local.run("stop")
+    assert not tcp.accepts(f"127.0.0.1:{chat['port']}")
+
+
 def test_a_read_only_project_is_refused_before_the_host_changes(local, chat):
     pid, chat["args"]["top-k"] = local.status("chat")["pid"], 4
     local.save()
@@ -77,7 +111,7 @@ def test_a_wrapper_script_without_exec_leaves_no_orphan(local, tiny, tmp_path):
 def test_deleted_folders_leave_no_service_down_or_doubled(local, chat):
     pid = local.status("chat")["pid"]
     for folder in ("logs", "run"):
-        shutil.rmtree(local.rig_root / folder)
+        faults.delete_folder(local.rig_root / folder)
     eventually(lambda: local.run("status", None).status == 0)
     assert local.status("chat")["pid"] == pid
     eventually((local.rig_root / "run/chat.watch").exists, 10)  # which the gateways' routes go by

@@ -69,7 +69,7 @@ def test_the_services_follow_a_change_of_rig_root(local, chat, tmp_path, moved_b
         local.rig_root.rename(tmp_path / "new")
     local.rig_root = local.hosts["local"]["rig_root"] = tmp_path / "new"
     if not moved_by_hand:
-        assert "earlier rig_root" in local.run("status", 1).err and local.report("plan")["warnings"] == []
+        assert "earlier rig_root" in local.run("status").err and local.report("plan")["warnings"] == []
     local.deploy()
     assert answers(url(chat), key) and local.status("lab/chat:1")["generation"] == 2 and not watchdog.alive
     assert "changed=0" in local.deploy().out
@@ -77,7 +77,7 @@ def test_the_services_follow_a_change_of_rig_root(local, chat, tmp_path, moved_b
 
     local.rig_root = local.hosts["local"]["rig_root"] = tmp_path / "third"
     local.run("destroy --host local --yes")
-    assert not answers(url(chat), key)
+    assert not answers(url(chat), key) and not local.rig_root.exists()
 
 
 def test_another_projects_server_on_the_port_is_named(local, chat, tmp_path):

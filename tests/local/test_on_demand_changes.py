@@ -1,15 +1,14 @@
 """Models that load on demand, beside updates, slow gates and interruptions."""
 
 import os
-import shutil
 import signal
 import socket
 from concurrent import futures
 
 import pytest
 
-from harness import parts
-from harness.project import ENDLESS, LENIENT, WORDY, answers, eventually, finish, http
+from harness import faults, parts
+from harness.project import ENDLESS, LENIENT, WORDY, answers, eventually, finish, http, url
 
 LAZY = {"load": "on_demand", "share": "gpu"}
 
@@ -142,9 +141,36 @@ def test_the_gateway_and_a_loaded_model_outlast_the_loss_of_the_run_folder(local
     url, key = front()
     assert answers(url, key, "chat")
     pid = eventually(lambda: local.status("rig-gateway")["uptime_seconds"] > 5 and local.status("chat")["pid"])
-    shutil.rmtree(local.rig_root / "run")
+    faults.delete_folder(local.rig_root / "run")
     local.services()["chat"]["aliases"] = ["talk"]  # it takes a reload
     local.deploy()
     assert answers(url, key, "talk") and local.status("chat")["pid"] == pid
-    shutil.rmtree(local.rig_root / "run")
+    faults.delete_folder(local.rig_root / "run")
     eventually(lambda: answers(url, key, "talk"), 30)
+
+
+def test_an_idle_models_port_is_guarded(local, tiny, front, alerts):
+    one, two = tiny(gate={"kind": "health"}), tiny(load="on_demand", gate={"kind": "health"})
+    local.services().update(one=one, two=two)
+    front()
+    with socket.create_server(("127.0.0.1", two["port"])):
+        assert "is held by" in local.run("status", 1).out and local.states()["two"] == "blocked"
+        eventually(lambda: any("two is blocked" in each for each in alerts()))
+    one["port"], two["port"] = two["port"], one["port"]
+    local.deploy()
+    assert "which is that of two" in local.run("rollback --service one", 1).err
+    local.run("rollback --host local")
+    assert local.states() == {"one": "healthy", "two": "idle"}
+
+
+def test_a_takeover_needs_a_way_back_and_a_way_in_for_the_old_clients(local, tiny, front, tmp_path):
+    local.services()["chat"] = chat = tiny(load="on_demand")
+    (model := tmp_path / "theirs.gguf").symlink_to(parts.model())
+    with parts.running(parts.server(), "-m", model, "-c", 512, "--port", chat["port"], start_new_session=True) as old:
+        eventually(lambda: answers(url(chat)))
+        assert "would find port" in local.deploy(f"--replace {old.pid}", 2).err
+        del chat["load"]
+        chat["args"]["api-prefix"] = "/llm"
+        assert "api-prefix" in local.deploy(f"--replace {old.pid}", 2).err
+        model.unlink()
+        assert f"{model} is gone" in local.deploy(f"--replace {old.pid} --force", 2).err and answers(url(chat))

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from harness.project import Project, answers, eventually, url
+from harness.project import Project, answers, eventually, free_port, http, url
 
 VAULT = "$ANSIBLE_VAULT;1.1;AES256\n6162\n"
 
@@ -111,6 +111,20 @@ def test_destroying_a_hosts_former_name_leaves_its_services(local, chat):
     assert "local has left the inventory" in local.deploy().err
     assert "is called desk now" in local.run("destroy --host local --yes").out
     assert answers(url(chat)) and local.run("status").err == ""
+
+
+def test_a_second_projects_gateway_gets_no_keys_from_the_first_ones(local, front, tmp_path):
+    _, key = front()
+    other = local.clone(tmp_path / "other")
+    (other.root / "llamarig.lock").unlink()
+    gateway = other.hosts["local"].pop("rig_gateway") | {"port": free_port()}
+    other.hosts["box"] = other.hosts["local"] | {"rig_root": tmp_path / "box", "rig_gateway": gateway}
+    other.services("local")
+    try:
+        assert "rig-gateway is left alone" in other.run("deploy --host all").err
+        assert http("GET", f"{url(gateway)}/v1/models", key).status_code == 401
+    finally:
+        other.run("destroy --host box --yes")
 
 
 def test_a_second_project_destroys_only_its_own(local, chat, tiny, tmp_path):

@@ -1,5 +1,6 @@
 """The page, in a real browser, on a real lab."""
 
+import datetime
 import os
 import re
 import signal
@@ -35,6 +36,8 @@ def test_one_command_leads_to_a_page_that_shows_and_steers_the_lab(local, tiny, 
     local.hosts, hosts = {}, local.hosts  # so that the inventory stays as `page` writes it
     link = local.run("page").out.splitlines()[-1]
     assert "rig_gateway" in (local.root / "inventory/hosts.yml").read_text()
+    (key,) = local.report("key list")["keys"].values()
+    assert 6 <= (datetime.date.fromisoformat(key["last_day"]) - datetime.date.today()).days <= 7
 
     page = visit(link)
     expect(page.locator("#request-list")).to_have_text("No request has come yet.")

@@ -38,7 +38,9 @@ def test_the_state_and_the_lock_open_whole(folder):
 def test_the_gateways_registry_opens_whole(folder):
     reading = registries.store(Rig(str(folder), "")).read()
     stored = json.loads((folder / "services/rig-gateway/registry.json").read_text())
-    assert not reading.fault and stored["keys"] and holds(json.loads(wire.dumps(reading.value)), stored)
+    opened = json.loads(wire.dumps(reading.value))
+    assert not reading.fault and reading.value.people.live().keys() == stored["keys"].keys() != set()
+    assert holds(opened | {"keys": opened["people"]["keys"]}, stored)
 
 
 def test_an_unchanged_inventory_still_means_the_stored_service(tmp_path):

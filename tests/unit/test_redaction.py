@@ -9,9 +9,8 @@ from llamarig.planning import redaction
 @pytest.mark.parametrize(
     "entry",
     [
-        "{engine: {image: vllm/vllm-openai}, command: serve --api-key sesame}",
-        "{engine: {image: vllm/vllm-openai}, command: serve --hf-token=sesame}",
-        "{args: --judge-token sesame}",
+        "{engine: {image: vllm/vllm-openai}, command: serve --auth=sesame}",
+        "{args: --judge-webhook sesame}",
         "{env: {PGPASSWORD: sesame}}",
     ],
 )

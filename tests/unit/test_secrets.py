@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 
 from harness import situations
+from llamarig.common.errors import InputError
 from llamarig.planning import differences
 from llamarig.protocol import secrets
 from llamarig.protocol.facts import ServiceFacts
@@ -44,3 +45,33 @@ def test_a_value_that_was_kept_out_of_the_repository_is_one_whatever_its_name(tm
     entry = {"engine": {"path": "/bin/server"}, "env": {"NOTE": "{{ lookup('env', 'FROM_MY_SHELL') }}"}}
     launch = situations.draft(situations.situation(tmp_path, entry, situations.facts())).spec.launch
     assert (launch.env, launch.secret_env) == ({}, {"NOTE": "sesame"}) and "sesame" not in launch.definition
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "{engine: {image: vllm/vllm-openai}, command: serve --api-key sesame}",
+        "{engine: {image: vllm/vllm-openai}, command: serve --hf_token=sesame}",
+        "{engine: {image: vllm/vllm-openai}, command: [sh, -c, 'exec serve --password sesame']}",
+        "{args: --judge-token sesame}",
+        "{args: {judge: 'https://me:sesame@judge.lan'}}",
+        "{gate: {command: [check, --api-key, sesame]}}",
+    ],
+)
+def test_a_secret_on_a_command_line_is_refused_and_not_repeated(tmp_path, entry):
+    with pytest.raises(InputError, match="holds a secret") as refusal:
+        situations.situation(tmp_path, entry, situations.facts())
+    assert "sesame" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--eos-token </s> --pad-token 0 --max-tokens 5",
+        "--tokenizer a/b --ssl-key-file /k",
+        '--api-key "$KEY"',
+        "--token --port 1",
+    ],
+)
+def test_what_only_looks_like_a_secret_on_a_command_line(line):
+    assert secrets.in_arguments(line.split()) == secrets.in_arguments(["sh", "-c", f"serve {line}"]) == []

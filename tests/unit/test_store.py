@@ -1,12 +1,19 @@
 """The store behind the state, the lock file and the gateway's registry."""
 
+from dataclasses import dataclass
+
 import pytest
 
 from llamarig.common.errors import RigError
 from llamarig.common.store import Reading, Store
-from llamarig.protocol.gateway import Key, Registry
 
-KEPT = Registry(keys={"laptop": Key("ab", 1)})
+
+@dataclass
+class Registry:
+    keys: dict[str, int]
+
+
+KEPT = Registry({"laptop": 1})
 
 
 @pytest.fixture

@@ -27,6 +27,7 @@ from llamarig.common import files, gguf, gitremote, wire
 from llamarig.common.commands import Result
 from llamarig.common.errors import RigError
 from llamarig.protocol import failures
+from llamarig.protocol.access import Keyring
 from llamarig.protocol.backup import HostBackup
 from llamarig.protocol.facts import Facts, Questions
 from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
@@ -38,7 +39,7 @@ from llamarig.protocol.logs import WATCHDOG, LogChunk
 from llamarig.protocol.operations import Operations
 from llamarig.protocol.pins import ModelPin
 from llamarig.protocol.spec import Spec, WatchdogSettings
-from llamarig.protocol.state import ScheduledUpdate, Source, State
+from llamarig.protocol.state import FORMAT, ScheduledUpdate, Source, State
 from llamarig.protocol.timeline import Event
 from llamarig.protocol.usage import DayTotal, Request
 
@@ -66,6 +67,9 @@ class HostOperations(Operations):
             self._claim.take(claim)
             self._user = claim.partition(" ")[0]
             self._install(questions.emergency)
+            self._upgrade()
+            with contextlib.suppress(OSError):  # the start of a server reports that
+                self._rig.key_file.record_edits()
             tryout.clear_away(self._rig)
         return probe.gather(self._rig, questions)
 
@@ -94,8 +98,8 @@ class HostOperations(Operations):
     def cancel(self, job_id: str) -> None:
         runner.cancel(self._rig, job_id)
 
-    def move_in(self, former_root: str) -> None:
-        moving.move_in(self._rig, Rig(former_root, self._rig.agent_digest))
+    def finish_move(self) -> list[str]:
+        return moving.finish(self._rig)
 
     def follow(self, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
         statuses = runner.follow(self._rig, job_ids, seconds)
@@ -174,7 +178,7 @@ class HostOperations(Operations):
         return outbox.try_each(self._rig, settings, message) if message else outbox.knock_at_each(settings)
 
     def header(self, path: str) -> gguf.Header:
-        return gguf.join([gguf.read_file(Path(part)) for part in gguf.parts_of(path)])
+        return gguf.join([gguf.read_file(self._rig.root / part) for part in gguf.parts_of(path)])
 
     def api_key(self, make: bool = False) -> str:
         if make:
@@ -186,6 +190,9 @@ class HostOperations(Operations):
 
     def add_api_keys(self, keys: list[str]) -> bool:
         return self._rig.key_file.add(keys)
+
+    def replace_api_keys(self, key: str) -> None:
+        self._rig.key_file.replace(key)
 
     def port_is_held(self, name: str, port: int) -> Failure:
         return failures.describe(salvage.port_is_held(self._rig, name, port))
@@ -222,7 +229,12 @@ class HostOperations(Operations):
         return activity.busy_models(self._rig)
 
     def gateway(self, change: GatewayChange) -> GatewayView:
+        if change != GatewayChange():
+            self._upgrade()
         return control.apply(self._rig, change)
+
+    def drop_gateway_keys(self, handed_over: Keyring) -> bool:
+        return control.drop_keys(self._rig, handed_over)
 
     def inspect_gateway(self) -> Inspection:
         return inspection.inspect(self._rig)
@@ -254,6 +266,7 @@ class HostOperations(Operations):
         return backups.take(self._rig)
 
     def restore(self, saved: HostBackup) -> list[str]:
+        self._upgrade()
         return backups.restore(self._rig, saved)
 
     def stored(self, named: list[str], retention: Retention) -> list[Leftover]:
@@ -283,6 +296,7 @@ class HostOperations(Operations):
         for spec in (*specs, *salvage.running(rig)):
             runtimes.runtime_for(rig, spec).uninstall()
         images.remove_images(rig)
+        moving.erase_secrets(rig, state.former_roots)
         erasure.erase(rig, models, keys)
         self._has_written = False  # no reserve is to be put back
 
@@ -304,6 +318,25 @@ class HostOperations(Operations):
         except OSError as error:
             if not (emergency and error.errno in (errno.ENOSPC, errno.EDQUOT)):
                 raise
+
+    def _upgrade(self) -> None:
+        """Gives an older release's host today's format, which that release refuses. So its watchdog goes first.
+
+        No task fails for it, since it may be an emergency. The next one tries again.
+        """
+        rig = self._rig
+        state = rig.store.read().value
+        if not state or state.format == FORMAT:
+            return
+        with contextlib.suppress(OSError, RigError), files.locked(rig.activation_lock, wait=False) as is_free:
+            if is_free:
+                installation.install(rig, self._source)
+                if watchdog := supervision.running(rig):
+                    supervision.ensure(rig, watchdog.split()[-1])
+                for name in (name for name, record in state.services.items() if record.kind.serves_a_model):
+                    notes.clean_incidents(rig, name)
+                with rig.changing_state() as state:
+                    state.format = FORMAT
 
     @contextlib.contextmanager
     def _changing_state(self) -> Iterator[State]:

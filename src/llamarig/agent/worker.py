@@ -24,6 +24,7 @@ MODULES = {
     "Build": "llamarig.agent.jobs.build",
     "CondaEnvironment": "llamarig.agent.jobs.conda",
     "Download": "llamarig.agent.jobs.download",
+    "Move": "llamarig.agent.upkeep.moving",
     "Pull": "llamarig.agent.jobs.pull",
     "Tryout": "llamarig.agent.activation.tryout",
 }

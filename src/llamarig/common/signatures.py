@@ -29,5 +29,11 @@ def match(log: str) -> Signature | None:
     return next((each for each in table().values() if re.search(each.pattern, log)), None)
 
 
+def words_in(log: str) -> str:
+    """Returns the words by which a known failure shows in it, or nothing."""
+    found = (re.search(each.pattern, log) for each in table().values())
+    return next((words[0] for words in found if words), "")
+
+
 def shows(name: str, log: str) -> bool:
     return bool(re.search(table()[name].pattern, log))

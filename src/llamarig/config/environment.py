@@ -61,7 +61,7 @@ def _assignment(item: Any, subject: str, templates: Templates) -> tuple[str, Any
 def _require_a_real_secret(name: str, value: Any, subject: str) -> None:
     if not isinstance(value, Text):
         return
-    if value.is_literal and not value and re.search("API_?KEY", name):
+    if value.is_literal and not value and secrets.API_KEY.search(name):
         raise InputError(f"{subject} is empty, and an empty key lets everyone in.", "Give it a value, or remove it.")
     reference = SHELL_REFERENCE.search(value)
     if not reference or value.is_literal or value.secrecy or not secrets.is_secret(name, value):

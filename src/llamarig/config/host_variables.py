@@ -1,6 +1,8 @@
 """Works out a host's `Variables` from the inventory and from Ansible's settings."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 from llamarig.common.errors import InputError
@@ -14,6 +16,7 @@ from llamarig.config.lock import Lock
 from llamarig.config.validation import validate
 
 WORK = ("rig_services", "rig_gateway", "rig_rpc", "rig_packages")  # the rest may be set for `all`, and ask for nothing
+WAY_THERE = ("ansible_", "rig_root")  # no task can do without these
 # Where a host has several of these, the first counts.
 SSH_PASSWORDS = ("ansible_ssh_password", "ansible_ssh_pass", "ansible_password")
 SUDO_PASSWORDS = ("ansible_sudo_pass", "ansible_become_pass", "ansible_become_password")
@@ -21,11 +24,23 @@ FIRST_PLACES = (*OWN, *(f"inventory/{kind}/" for kind in VARIABLE_FOLDERS))  # a
 
 
 class HostVariables:
-    def __init__(self, name: str, inventory: Inventory, lock: Lock, settings: Settings) -> None:
+    def __init__(self, name: str, inventory: Inventory, lock: Lock, settings: Settings, is_lenient: bool) -> None:
         self._name = name
         self._inventory = inventory
         self._lock = lock
         self._settings = settings
+        self._is_lenient = is_lenient
+        self.unreadable: dict[str, InputError] = {}  # by service or variable
+
+    @contextlib.contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        """Notes what is wrong with a service or a variable, where the task can go without it. Otherwise it raises."""
+        try:
+            yield
+        except InputError as error:
+            if not self._is_lenient:
+                raise
+            self.unreadable[name] = error
 
     @property
     def templates(self) -> Templates:
@@ -50,10 +65,32 @@ class HostVariables:
     @functools.cached_property
     def expanded(self) -> dict[str, Any]:
         shut = self._inventory.encrypted_files(self._name)
-        found = self._expand(self.written)
+        found = self._expand(self._readable())
         if self._inventory.encrypted_files(self._name) != shut:  # a template had one opened, which may say more
-            found = self._expand(self.written)
+            found = self._expand(self._readable())
         return found
+
+    def _readable(self) -> dict[str, Any]:
+        """Returns the written variables, without those that a lenient task cannot read and does not need."""
+        written = self.written
+        if not self._is_lenient or self._can_read(written):
+            return written
+        if isinstance(services := written.get("rig_services"), dict):
+            readable = {
+                name: entry for name, entry in services.items() if self._can_read({"rig_services": {name: entry}}, name)
+            }
+            written["rig_services"] = readable
+        needless = [key for key in written if key in Variables.model_fields and not key.startswith(WAY_THERE)]
+        unreadable = [key for key in needless if not self._can_read({key: written[key]}, key)]
+        return {key: value for key, value in written.items() if key not in unreadable}
+
+    def _can_read(self, written: dict[str, Any], name: str = "") -> bool:
+        try:
+            self._check(self._expand(written), written)
+        except InputError as error:
+            self.unreadable |= {str(name): error} if name else {}
+            return False
+        return True
 
     @functools.cached_property
     def checked(self) -> Variables:
@@ -62,7 +99,9 @@ class HostVariables:
     @property
     def has_gateway(self) -> bool:
         written = self._inventory.variables(self._name).get("rig_gateway")
-        return bool(self.templates.value(written, "rig_gateway"))
+        with self.reading("rig_gateway"):
+            written = self.templates.value(written, "rig_gateway")
+        return bool(written)
 
     @functools.cached_property
     def is_in_use(self) -> bool:
@@ -73,11 +112,7 @@ class HostVariables:
     @property
     def can_be_reached(self) -> bool:
         login = {key: value for key, value in self.written.items() if not yamlfile.is_ours(key)}
-        try:
-            self._check(self._expand(login), login)
-        except InputError:
-            return False
-        return True
+        return self._can_read(login)
 
     def as_new(self, login: dict[str, str]) -> Variables:
         inherited = {key: value for key, value in self.written.items() if key not in (*WORK, *login)}

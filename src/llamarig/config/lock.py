@@ -1,4 +1,4 @@
-"""llamarig.lock: the versions that each service of each host runs."""
+"""llamarig.lock: the versions that each service of each host runs, and the history of its keys without the keys."""
 
 import contextlib
 import dataclasses
@@ -11,9 +11,10 @@ from pathlib import Path
 from llamarig.common import files, wire
 from llamarig.common.errors import InputError
 from llamarig.common.store import Store
+from llamarig.protocol.access import Access, Keyring
 from llamarig.protocol.pins import Pins
 
-FORMAT = 1
+FORMAT = 2  # the first release would drop `access`
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class _Content:
     format: int = FORMAT
     hosts: dict[str, dict[str, Locked]] = field(default_factory=dict)
     seen: dict[str, Seen] = field(default_factory=dict)
+    access: dict[str, Access] = field(default_factory=dict)  # it outlasts its host, whose backup may be restored
 
 
 class Lock:
@@ -57,6 +59,29 @@ class Lock:
 
     def services(self, host: str) -> dict[str, Locked]:
         return dict(self._content.hosts.get(host, {}))
+
+    @property
+    def access(self) -> dict[str, Access]:
+        return dict(self._content.access)
+
+    def access_of(self, host: str) -> Access:
+        return self._content.access.get(host, Access())
+
+    def learn(self, host: str, access: Access) -> None:
+        """Merges in what a host knows of its keys."""
+
+        def merged() -> Access:
+            return self.access_of(host).merged(access.without_hashes()).without_hashes()
+
+        if merged() != self.access_of(host):
+            with self._changing() as content:
+                content.access = dict(sorted((content.access | {host: merged()}).items()))
+
+    def forget_people(self, host: str) -> None:
+        """For a gateway whose keys have gone to another."""
+        with self._changing() as content:
+            content.access[host] = dataclasses.replace(self.access_of(host), people=Keyring())
+            content.access = {name: each for name, each in content.access.items() if each != Access()}
 
     def write(self, host: str, services: dict[str, Locked], seen: Seen) -> None:
         """A host with no services is forgotten."""
@@ -94,6 +119,7 @@ class Lock:
             if self.damage:
                 raise self.damage
             yield self._content
+            self._content.format = FORMAT
             self._store.write(self._content)
         finally:
             os.close(folder)

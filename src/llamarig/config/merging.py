@@ -13,7 +13,7 @@ from llamarig.config.flags import Args
 from llamarig.config.models import PARTS, ModelRef
 from llamarig.config.roles import Role
 from llamarig.config.services import Service
-from llamarig.protocol import spec
+from llamarig.protocol import secrets, spec
 from llamarig.protocol.gateway import GATEWAY
 
 DEFAULT_ENGINE = "llama.cpp"
@@ -64,6 +64,15 @@ def merge(
     _check(name, where, keys, args)
     merged["gate"].setdefault("kind", _gate_kind(args))
     check = merged["gate"].pop("command", None)
+    flags = [word for flag, value in args.items() if isinstance(value, str) for word in (f"--{flag}", value)]
+    for key, words in {"args": flags, "command": keys.get("command", []), OWN_CHECK: check or []}.items():
+        if secrets.in_arguments(words):
+            raise InputError(
+                f"{where}: `{key}` of {name} holds a secret, which units, reports and `ps` would show.",
+                "Give it to the program as a variable under `env`. For the host's own key, name that in `key_env`."
+                if key != OWN_CHECK
+                else "Have the check read it from a file on the host. The host's own key is in $LLAMARIG_API_KEY.",
+            )
     return Service(
         name=name,
         port=keys.get("port", 0),

@@ -19,6 +19,7 @@ from llamarig.config.lock import Lock
 from llamarig.config.roles import Entry, Role
 from llamarig.config.services import Host, Service, worker_name
 from llamarig.config.validation import validate
+from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.spec import Gate
 
 
@@ -31,6 +32,7 @@ class Project:
         self.inventory = Inventory(found, Vault(root, self.settings))
         self.catalogue = Catalogue(root)
         self.lock = Lock(root / "llamarig.lock")
+        self.is_lenient = False  # whether a host is given without the entries that cannot be read
         self._hosts: dict[str, Host] = {}
         self._variables: dict[str, HostVariables] = {}
 
@@ -64,11 +66,14 @@ class Project:
         if name not in self._hosts:
             own = self._variables_of(name)
             variables = own.checked
-            services = self._own_services(name) | self._workers_on(name)
+            services = self._own_services(name)
+            with own.reading("rig_rpc"):
+                services |= self._workers_on(name)
             covered = coverage.of_host(name, self.inventory, own.expanded, self.lock.seen(name))
-            host = Host(name, variables, services, covered, own.passwords)
-            host.check_ports()
-            host.check_shares()
+            host = Host(name, variables, services, covered, own.passwords, own.unreadable)
+            with own.reading("rig_services"):
+                host.check_ports()
+                host.check_shares()
             self._hosts[name] = host
         return self._hosts[name]
 
@@ -116,9 +121,18 @@ class Project:
     def gateways(self) -> list[str]:
         return [name for name in self.inventory.hosts if self._variables_of(name).has_gateway]
 
+    @property
+    def gateways_in_use(self) -> list[str]:
+        """Returns the gateways, with any that the inventory has dropped and that no deploy has removed yet."""
+        deployed = [name for name in self.inventory.hosts if GATEWAY in self.lock.services(name)]
+        return [
+            *self.gateways,
+            *(name for name in deployed if name not in self.gateways and not self.lock.seen(name).destroyed),
+        ]
+
     def _variables_of(self, name: str) -> HostVariables:
         if name not in self._variables:
-            self._variables[name] = HostVariables(name, self.inventory, self.lock, self.settings)
+            self._variables[name] = HostVariables(name, self.inventory, self.lock, self.settings, self.is_lenient)
         return self._variables[name]
 
     def _own_services(self, name: str) -> dict[str, Service]:
@@ -127,9 +141,10 @@ class Project:
         for key, written in (own.expanded.get("rig_services") or {}).items():  # these keys know their lines
             entry = own.checked.rig_services[key]
             where = yamlfile.where(key)
-            service = self.service(name, str(key), where, entry, environment.secret_names(written.get("env")))
-            workers = {worker: self._endpoint(worker, name, service) for worker in entry.rpc or ()}
-            services[str(key)] = dataclasses.replace(service, rpc=workers)
+            with own.reading(str(key)):
+                service = self.service(name, str(key), where, entry, environment.secret_names(written.get("env")))
+                workers = {worker: self._endpoint(worker, name, service) for worker in entry.rpc or ()}
+                services[str(key)] = dataclasses.replace(service, rpc=workers)
         return services
 
     def _role_with(self, env: object, name: str, where: str) -> Role:
@@ -164,7 +179,8 @@ class Project:
             return {}
         workers = {}
         for host, borrower in self._borrowers(name):
-            main = self._own_services(host)[borrower]
+            if not (main := self._own_services(host).get(borrower)):
+                raise self._variables_of(host).unreadable[borrower]
             worker = Service(
                 name=worker_name(host, borrower),
                 port=int(main.rpc[name].rpartition(":")[2]),

@@ -68,6 +68,8 @@ class Host:
     services: dict[str, Service]
     coverage: Coverage = field(default_factory=Coverage)
     passwords: Passwords = field(default_factory=Passwords, compare=False, repr=False)
+    # The services and variables that an emergency task goes without, each with what is wrong with it.
+    unreadable: dict[str, InputError] = field(default_factory=dict, compare=False)
 
     @property
     def is_local(self) -> bool:
@@ -90,8 +92,8 @@ class Host:
     @property
     def names(self) -> list[str]:
         """Of all that is to run here."""
-        names = list(self.services)
-        if self.variables.rig_gateway:
+        names = [*self.services, *(name for name in self.unreadable if name not in Variables.model_fields)]
+        if self.variables.rig_gateway or "rig_gateway" in self.unreadable:
             names.append(GATEWAY)
         return names
 

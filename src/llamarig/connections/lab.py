@@ -21,6 +21,11 @@ from llamarig.protocol.gateway import Inspection
 MAX_PARALLEL = 32  # hosts
 # The other tasks go by the host's own records, and must work whatever has become of the project's files.
 READS_PINS = ("plan", "doctor", "fit", "init", "provision", "deploy", "page", "rebuild", "refresh", "tune")
+# These take no service's entry from the inventory, so a missing secret or a refused flag does not stand in their way.
+GOES_BY_THE_HOST = (
+    *("status", "why", "logs", "history", "usage", "connect", "alert", "key", "backup", "restore"),
+    *("start", "stop", "restart", "pause", "switch", "cancel", "rollback", "prune", "destroy"),
+)
 WRITES_TO_PROJECT = ("deploy", "page", "rebuild", "refresh", "bench", "tune")
 
 
@@ -37,6 +42,7 @@ class Lab:
             raise project.lock.damage
         if task in WRITES_TO_PROJECT:
             project.require_writable()
+        project.is_lenient = task in GOES_BY_THE_HOST
         self.project = project
         self.reporter = reporter  # gives a host's
         self.task = task

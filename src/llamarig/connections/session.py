@@ -10,7 +10,7 @@ from llamarig.connections import bare, remote
 from llamarig.connections.contact import Contact
 from llamarig.connections.lab import Lab
 from llamarig.connections.link import Link
-from llamarig.planning import questions
+from llamarig.planning import ownership, questions
 from llamarig.planning.probed import Checkout, ProbedHost
 from llamarig.protocol.facts import ANY_ADDRESS, Facts
 from llamarig.protocol.foreign import ForeignServer
@@ -19,6 +19,7 @@ from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Record
 
 EMERGENCIES = ("stop", "start", "restart", "pause", "rollback", "prune", "key", "cancel", "destroy")
+MOVING = ("deploy", "page")  # after rig_root has changed, every other task goes to where the services still are
 
 
 class Session:
@@ -32,15 +33,25 @@ class Session:
         self.say = lab.reporter(host.name)
         self._claim = f"{lab.user} is running `{lab.task}`" if claim else ""
         self.toolkit_trials: dict[str, str] = {}  # by root: what nvcc said if it failed, or nothing
+        self.new_root = ""  # the inventory's rig_root, where the services have yet to move there
         self.replaced: list[ForeignServer] = []  # by this task
 
     def __enter__(self) -> "Session":
+        follows_services = not (self.new_root or (self._claim and self.lab.task in MOVING))
+        looks_first = follows_services and self._locked_root not in ("", self.host.variables.rig_root)
         self._contact = self.lab.contact(self.host)
         try:
-            if self._contact.agent:
-                self.probe()
-            else:
+            if not self._contact.agent:
                 self.facts = bare.facts(self.link, self.host.variables.rig_root)
+                return self
+            self.probe(claims=not looks_first)  # a claim would make the new folder
+            if follows_services and not self.records() and (former := ownership.former_root(self.probed)):
+                self.new_root = self.facts.root
+                variables = self.host.variables.model_copy(update={"rig_root": former})
+                self.host = dataclasses.replace(self.host, variables=variables)
+                self.reconnect()
+            elif looks_first and self._claim:
+                self.probe()
         except BaseException:
             self._contact.close()
             raise
@@ -95,14 +106,25 @@ class Session:
         over_ssh = ["ssh", *self.host.ssh_options, destination, shlex.join(read)]
         return f"$({shlex.join(read if self.host.is_local else over_ssh)})"
 
-    def probe(self) -> None:
+    @property
+    def _locked_root(self) -> str:
+        """Returns the rig_root that it had when it was last deployed, if it was."""
         seen = self.lab.project.lock.seen(self.host.name)
+        return seen.whereabouts.get("rig_root", DEFAULT_ROOT) if seen.said else ""
+
+    def probe(self, claims: bool = True) -> None:
         asked = dataclasses.replace(
-            questions.about(self.host),
-            locked_root=seen.whereabouts.get("rig_root", DEFAULT_ROOT) if seen.said else "",
-            emergency=self.lab.task in EMERGENCIES,
+            questions.about(self.host), locked_root=self._locked_root, emergency=self.lab.task in EMERGENCIES
         )
-        self.facts = self.ask.probe(asked, self._claim)
+        self.facts = self.ask.probe(asked, self._claim if claims else "")
+
+    def assume_it_has_moved(self) -> None:
+        """For a plan: the facts become what they will be once a deploy has moved the host to its new rig_root."""
+        if self.new_root:
+            self.facts.state.mark_processes(self.facts.root)
+            movable = self.facts.state.movable_engines()
+            artefacts = [path for path in self.facts.artefacts if path.startswith("models/") or path in movable]
+            self.facts = dataclasses.replace(self.facts, root=self.new_root, artefacts=artefacts, other_rigs={})
 
     def records(self, only: str = "") -> dict[str, Record]:
         """What is deployed."""

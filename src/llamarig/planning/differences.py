@@ -19,6 +19,9 @@ SHOWN_LENGTH = 60  # of a flag's value
 def between(old: Spec, new: Spec) -> list[str]:
     """In a few words each."""
     found = []
+    was_marked = old.launch.runtime == "process" and old.launch.definition  # by a move, since it may name no root
+    if old.root not in ("", new.root) and (new.root or was_marked):
+        found.append("it moves to the new rig_root")
     if old.build != new.build:
         found.append(f"engine {old.build} -> {new.build}")
     for part in MODEL_FLAGS:
@@ -30,6 +33,8 @@ def between(old: Spec, new: Spec) -> list[str]:
     if old.load != new.load:
         found.append(f"load {old.load} -> {new.load}")
     found += _changed_flags(old, new)
+    if old.keyed != new.keyed:
+        found.append(f"rig_api_key {old.keyed} -> {new.keyed}".lower())
     found += _changed_variables(old, new)
     for path, stamp in new.launch.stamps.items():
         if path in old.launch.stamps and old.launch.stamps[path] != stamp:
@@ -57,6 +62,8 @@ def drift(name: str, probed: ProbedHost) -> str:
     host = probed.host
     record = probed.facts.state.services[name]
     spec = record.current.spec
+    if name in host.unreadable or any(key.startswith("rig_") for key in host.unreadable):
+        return ""
     if not ownership.knows(name, record, host, probed.checkout):
         return f"{ownership.deployer(record)} deployed it, from an inventory that this checkout has not seen."
     if name not in host.names:
@@ -105,7 +112,8 @@ def _holds_a_secret(line: str) -> bool:
     """As a definition may that was edited on the host, or written by a release that knew fewer names."""
     in_unit = re.findall(r'[= "](\w+)=([^\s"]+)', line) if line.startswith("Environment=") else []
     in_compose = re.findall(r'"(\w+)": "([^"]+)', line) if "environment:" in line else []
-    return any(secrets.is_secret(name, value) for name, value in (*in_unit, *in_compose))
+    in_command = secrets.in_arguments(re.findall(r'[^\s",\[\]]+', line))
+    return bool(in_command) or any(secrets.is_secret(name, value) for name, value in (*in_unit, *in_compose))
 
 
 def _content(spec: Spec, part: str) -> str:
@@ -131,7 +139,8 @@ def _origin(spec: Spec, part: str) -> str:
 def _by_flag(spec: Spec) -> dict[str, str]:
     """Without the paths of models, whose changes are told by their content."""
     found = {}
-    for flag, value in flags.pairs(spec.launch.argv[1:]):
-        if flag and flag not in MODEL_FLAGS.values() and "/models/" not in str(value):
+    hidden = secrets.in_arguments(spec.launch.argv)  # an earlier release took those
+    for flag, value in flags.pairs([secrets.masked(word, hidden) for word in spec.launch.argv[1:]]):
+        if flag and flag not in MODEL_FLAGS.values() and not re.search("/models/|/api-key$", str(value)):
             found[flag] = "set" if value is None else str(value)[:SHOWN_LENGTH]
     return found

@@ -25,6 +25,10 @@ def about_host(probed: ProbedHost) -> list[Finding]:
         found.append(Finding("warning", what, failures.FREE_SPACE))
     if facts.state.services and not facts.watchdog:
         found.append(Finding("problem", "The watchdog is not running.", "Run `deploy` or `start`."))
+    if lacking := [name for name in probed.host.names if name not in facts.state.services]:
+        found.append(Finding("warning", f"Not deployed yet: {', '.join(lacking)}.", "Run `deploy`."))
+    elif not facts.state.services:
+        found.append(Finding("warning", "It has no services yet.", "`init` proposes some."))
     for name in facts.services:
         found += _about_service(name, probed)
     found += [Finding("warning", text) for text in cautions.about_host(facts)]

@@ -11,6 +11,8 @@ from llamarig.protocol.jobs import Leftover
 def is_wanted(leftover: Leftover, probed: ProbedHost) -> bool:
     """A deploy that failed or was cut off has left no pin, so this goes by what the inventory's names may mean."""
     services = probed.host.services.values()
+    if leftover.history_of:
+        return leftover.history_of in probed.host.names or not is_clear(probed)
     if leftover.name.startswith(("engines/", "toolkits/")):
         awaits_a_deploy = not all(probed.unchanged(service) for service in services)
         return awaits_a_deploy and not leftover.has_served
@@ -31,7 +33,7 @@ def is_wanted(leftover: Leftover, probed: ProbedHost) -> bool:
 def is_clear(probed: ProbedHost) -> bool:
     """Whether the host's services could be read from the inventory."""
     host = probed.host
-    return host.coverage.lists_services and not ownership.newly_encrypted(host, probed.checkout)
+    return host.coverage.lists_services and not (host.unreadable or ownership.newly_encrypted(host, probed.checkout))
 
 
 def _may_mean(ref: ModelRef, artefact: str) -> bool:

@@ -58,7 +58,7 @@ def has_deployed(name: str, record: Record, host: Host, checkout: Checkout) -> b
     """Itself, or in a checkout whose lock file it has."""
     if record.source:
         is_ours = (record.source.checkout, record.source.host) == (checkout.name, host.name)
-        return is_ours or record.source.said == checkout.seen.said.get(name)
+        return is_ours or checkout.seen.said.get(name) in (record.source.salted, record.source.said)
     deploys = [generation.number for generation in record.generations if generation.reason == "deploy"]
     return name in checkout.locked and checkout.locked[name].generation >= max(deploys, default=0)
 
@@ -127,6 +127,10 @@ def former_root(probed: ProbedHost) -> str:
         if ours and state.watchdog.host in ("", host.name) and (itself or in_the_way):
             return root
     return ""
+
+
+def move_step(former: str, root: str) -> str:
+    return f"move from {former} to {root}, with the models, keys, history and usage"
 
 
 def predecessors(probed: ProbedHost) -> dict[str, str]:

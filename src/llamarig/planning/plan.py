@@ -123,7 +123,10 @@ def _apply_hold(plan: Plan, name: str, record: Record | None, probed: ProbedHost
     wanted = plan.services[name].spec
     if record and plan.scope.holds(record, wanted.inputs):
         plan.held.append(name)
-        plan.services[name] = PlannedService(access.carried_over(record.current.spec, wanted, probed))
+        held = access.carried_over(record.current.spec, wanted, probed)
+        # Not every engine can be moved to a new rig_root, so it may have to be made again.
+        jobs = [job for job in plan.services[name].jobs if getattr(job.work, "artefact", None) in held.artefacts]
+        plan.services[name] = PlannedService(held, jobs=jobs)
     elif record and record.held_inputs and name in probed.facts.state.services:
         plan.release.append(name)
 

@@ -28,6 +28,11 @@ def require_a_way_back(old: ForeignLaunch, user: str) -> None:
         raise RigError(f"{server} can be read and stopped only by root, and {user} has no sudo here.", BY_HAND)
     if old.startup.is_transient or (not keeper and (old.is_contained or old.has_new_binary)):
         raise InputError(f"{server} could not be started again, should ours fail.", BY_HAND)
+    if old.lost_files:
+        raise InputError(
+            f"{server} could not be started again, should ours fail: {old.lost_files[0]} is gone.",
+            f"Put that back. Or: {BY_HAND}",
+        )
 
 
 def pair(replaced: list[ForeignLaunch], plan: Plan) -> list[Replacement]:
@@ -70,12 +75,29 @@ def check(replaced: list[ForeignLaunch], plan: Plan, probed: ProbedHost) -> list
     for each in pair(replaced, plan):
         old = each.old
         new = heir(old.server, plan)
-        if new and new.kind.serves_a_model and (loss := lockout(old, new.name, new.bind, new.keyed)):
+        if new and new.kind.serves_a_model and (loss := _loss(old, new)):
             if not plan.scope.force:
                 raise InputError(loss.cause, f"{loss.remedy} If that is what you want, add --force.")
             warnings.append(loss.cause)
         warnings += _warnings(each, new)
     return warnings
+
+
+def _loss(old: ForeignLaunch, new: Spec) -> InputError | None:
+    """Returns why the old server's clients would not get in as before."""
+    server = old.server
+    if server.pids and new.demand:
+        return InputError(
+            f"{new.name} loads on demand, which only the gateway can ask for, so the clients of {server} would find "
+            f"port {server.port} closed.",
+            f"Take `load: on_demand` from {new.name}, or give that port to rig_gateway.",
+        )
+    if server.pids and not server.is_hidden and (old.tls, old.prefix) != (new.tls, new.prefix):
+        return InputError(
+            f"{server} and {new.name} differ in TLS or api-prefix, so the URL that its clients use would fail.",
+            f"Give {new.name} the same ssl-cert-file, ssl-key-file and api-prefix under args.",
+        )
+    return lockout(old, new.name, new.bind, new.keyed)
 
 
 def lockout(old: ForeignLaunch, name: str, bind: str, keyed: bool) -> InputError | None:

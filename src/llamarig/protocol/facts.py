@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from llamarig.protocol import os_release
+from llamarig.protocol.access import Access
 from llamarig.protocol.alerting import Delivery
 from llamarig.protocol.cards import AmdGpu, Cards, GpuNode, Holder, Nvidia, Power, by_card
 from llamarig.protocol.foreign import ForeignServer
@@ -152,6 +153,8 @@ class Facts:
     other_rigs: dict[str, State] = field(default_factory=dict)  # by root, where ours may have been one of them
     state_fault: str = ""  # what is wrong with the state file, where `state` is not from it
     api_key_fault: str = ""
+    access: Access = field(default_factory=Access)  # without hashes
+    on_former_keys: list[str] = field(default_factory=list)  # services that have not restarted since the keys changed
     foreign: list[ForeignServer] = field(default_factory=list)
     alerts: Delivery = field(default_factory=Delivery)
     task: str = ""  # who is running what here, and since when

@@ -94,6 +94,7 @@ class ForeignLaunch:
     container: Container | None = None
     is_contained: bool = False  # its paths are not the host's
     has_new_binary: bool = False  # the file was replaced after its start
+    lost_files: list[str] = field(default_factory=list)  # it was started with them, and they are no longer there
     further_settings: list[str] = field(default_factory=list)  # of its unit or container, by name
     model_file: str = ""  # as it says itself, where that is all that it has loaded
     commit: str = ""  # likewise, of its build

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from llamarig.common import wire
+from llamarig.protocol.access import Key, Keyring, Limits
 
-FORMAT = 1  # the first release wrote no number
+FORMAT = 2  # the first release wrote no number
 GATEWAY = "rig-gateway"
 FOLDER = f"services/{GATEWAY}"
 CONFIGURATION = f"{FOLDER}/haproxy.cfg"
@@ -92,33 +93,25 @@ class Replica:
         return re.sub(r"[^A-Za-z0-9.-]", "_", f"{self.name}-on-{host}-{digest}")  # HAProxy's log calls it that
 
 
-@dataclass(frozen=True)
-class Limits:
-    """Of one key."""
-
-    models: list[str] = field(default_factory=list)  # none for all
-    requests: int = 0  # at once; 0 for no limit
-    last_day: str = ""  # YYYY-MM-DD, by the clock of the gateway's host
-    admin: bool = False  # the page shows it the whole lab, and takes its orders
-
-
-@dataclass(frozen=True)
-class Key:
-    sha256: str
-    added: float
-    limits: Limits = field(default_factory=Limits)
-
-
 @dataclass
 class Registry:
     settings: Settings | None = None
     hosts: dict[str, list[Replica]] = field(default_factory=dict)
-    keys: dict[str, Key] = field(default_factory=dict)  # by person
-    revoked: list[str] = field(default_factory=list)  # hashes, so that no backup brings them back
+    people: Keyring = field(default_factory=Keyring)
     format: int = FORMAT
     tokens: dict[str, str] = field(default_factory=dict, repr=False)  # of the hosts that report
     inspector: str = field(default="", repr=False)  # the token of `status` and of this host's watchdog
     resolved: dict[str, str] = field(default_factory=dict)  # the IP address of each host that has a name
+
+    @staticmethod
+    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+        if "people" in stored:
+            return stored
+        rest = {name: value for name, value in stored.items() if name not in ("keys", "revoked")}
+        return rest | {
+            "format": FORMAT,
+            "people": Keyring.of_format_1(stored.get("keys", {}), stored.get("revoked", [])),
+        }
 
     def enrolled(self) -> list[tuple[str, Replica]]:
         """Each replica, with its host."""
@@ -155,6 +148,14 @@ class Enrolment:
 
     replicas: list[Replica]
     reports: bool = False  # whether it has a way to the gateway
+    on_former_keys: list[str] = field(default_factory=list)  # services that have not restarted since the key changed
+    renamed: dict[str, str] = field(default_factory=dict)  # each service with its former name
+
+
+@dataclass(frozen=True)
+class HashedKey:
+    sha256: str
+    limits: Limits = field(default_factory=Limits)
 
 
 @dataclass(frozen=True)
@@ -162,20 +163,25 @@ class GatewayChange:
     settings: Settings | None = None
     hosts: dict[str, Enrolment] = field(default_factory=dict)
     forget: list[str] = field(default_factory=list)  # hosts
-    add: dict[str, Key] = field(default_factory=dict)
-    limit: dict[str, Limits] = field(default_factory=dict)  # by person
-    revoke: list[str] = field(default_factory=list)
+    known: Keyring = field(default_factory=Keyring)  # another copy of the keys' history, which is merged first
+    revoke: list[str] = field(default_factory=list)  # these three are by person, and are done in this order
+    add: dict[str, HashedKey] = field(default_factory=dict)
+    limit: dict[str, dict[str, Any]] = field(default_factory=dict)  # only the limits that are to be set
 
 
 @dataclass(frozen=True)
 class GatewayView:
     changed: bool
-    keys: dict[str, Key]
+    people: Keyring
     requests: dict[str, int]
     names: list[str] = field(default_factory=list)  # of all models, and their aliases
     revoked: list[str] = field(default_factory=list)  # the people who had a key until this change
     tokens: dict[str, str] = field(default_factory=dict, repr=False)  # of the hosts that this change enrolled
     alert_after: float = 60
+
+    @property
+    def keys(self) -> dict[str, Key]:
+        return self.people.live()
 
 
 @dataclass(frozen=True)

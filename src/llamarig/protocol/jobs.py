@@ -64,6 +64,11 @@ class Download:
 
 
 @dataclass(frozen=True)
+class Move:
+    former_root: str
+
+
+@dataclass(frozen=True)
 class Activation:
     by: str
     reason: str
@@ -157,7 +162,8 @@ def is_bisection(job_id: str) -> bool:
     return job_id.startswith("bisection-")
 
 
-Work = CondaEnvironment | Build | Archive | Pull | Download | Activation | Benchmark | Contest | Tryout | Bisection
+Preparation = CondaEnvironment | Build | Archive | Pull | Download | Move
+Work = Preparation | Activation | Benchmark | Contest | Tryout | Bisection
 
 
 @dataclass(frozen=True)
@@ -262,3 +268,4 @@ class Leftover:
     frees: int  # bytes; none for a link to a file that was adopted
     has_served: bool = False
     kept_for: str = ""
+    history_of: str = ""  # the service that was removed, where it is that one's history and logs

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from llamarig.common import gguf, gitremote
 from llamarig.common.commands import Result
+from llamarig.protocol.access import Keyring
 from llamarig.protocol.backup import HostBackup
 from llamarig.protocol.facts import Facts, Questions
 from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
@@ -38,7 +39,8 @@ class Operations(Protocol):
 
     def cancel(self, job_id: str) -> None: ...
 
-    def move_in(self, former_root: str) -> None: ...
+    def finish_move(self) -> list[str]:
+        """Erases the secrets in each former rig_root from which no service runs any more. Returns those."""
 
     def follow(self, job_ids: list[str], seconds: float) -> dict[str, JobStatus]: ...
 
@@ -79,7 +81,8 @@ class Operations(Protocol):
     def try_alerts(self, message: str) -> dict[str, str]:
         """Why each channel fails, or nothing. Without a message, it only connects to them."""
 
-    def header(self, path: str) -> gguf.Header: ...
+    def header(self, path: str) -> gguf.Header:
+        """The path may be relative to rig_root."""
 
     def api_key(self, make: bool = False) -> str: ...
 
@@ -87,6 +90,9 @@ class Operations(Protocol):
 
     def add_api_keys(self, keys: list[str]) -> bool:
         """Says whether one of them was new."""
+
+    def replace_api_keys(self, key: str) -> None:
+        """Makes that key, or a new one if it is empty, the host's only one."""
 
     def port_is_held(self, name: str, port: int) -> Failure: ...
 
@@ -114,6 +120,9 @@ class Operations(Protocol):
         """It watches until one works, or until the host counts as idle."""
 
     def gateway(self, change: GatewayChange) -> GatewayView: ...
+
+    def drop_gateway_keys(self, handed_over: Keyring) -> bool:
+        """Forgets a removed gateway's keys, now that another has them. Says whether it did."""
 
     def inspect_gateway(self) -> Inspection:
         """It changes nothing, and is empty where no gateway is deployed."""

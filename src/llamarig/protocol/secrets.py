@@ -1,5 +1,6 @@
-"""Which environment variables are secrets. These stay out of units, Compose files and reports."""
+"""Which environment variables and arguments are secrets. These stay out of units, Compose files and reports."""
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping
 
@@ -13,6 +14,11 @@ NAME = re.compile(
 )
 # A URL with a password, or a token of the Hub, OpenAI or GitHub.
 VALUE = re.compile(r"://[^/\s:]*:[^/\s]+@|^(hf_|sk-|ghp_|github_pat_)[\w-]{16,}$")
+API_KEY = re.compile("API_?KEY")  # in the name of a variable
+# Narrower than NAME, since an entry is refused for it.
+FLAG = re.compile(r"--?(.*[-_.])?(api[-_]?keys?|(access|secret)[-_]key|token|password|passwd|secret)", re.IGNORECASE)
+# What a shell is to expand, as under `sh -c`, and a token of a model's vocabulary, as in --eos-token '</s>'.
+NO_SECRET = re.compile(r"""["']?[$<\[-].*|\d{1,6}|true|false|""")
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -25,6 +31,13 @@ def only(env: Mapping[str, str]) -> dict[str, str]:
 
 def without(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if not is_secret(name, value)}
+
+
+def in_arguments(words: Iterable[str]) -> list[str]:
+    """Returns the secrets on a command line."""
+    split = [part for word in words for part in (word.split("=", 1) if word.startswith("-") else word.split() or [""])]
+    found = [value for flag, value in itertools.pairwise(split) if FLAG.fullmatch(flag)]
+    return [value for value in (*found, *filter(VALUE.search, split)) if not NO_SECRET.fullmatch(value)]
 
 
 def masked(text: str, values: Iterable[str]) -> str:

@@ -1,10 +1,12 @@
 """Everything that the host needs to run, check and watch one service without a controller."""
 
 import enum
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from llamarig.protocol import secrets, unitfile
 from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.pins import Pins
 
@@ -177,6 +179,33 @@ class Spec:
             return f"tcp://{address}:{self.port}"
         scheme = "https" if self.tls else "http"
         return f"{scheme}://{address}:{self.port}{self.prefix}"
+
+    @property
+    def root(self) -> str:
+        """Returns the rig_root that it was planned for, or nothing if it names none."""
+        argv = self.launch.argv
+        found = [unitfile.working_directory(self.launch.definition)]
+        found.append(dict(itertools.pairwise(argv)).get("--api-key-file", "") if self.kind is Kind.MODEL else "")
+        ours = [f"/{path}" for path in (*self.artefacts, *self.launch.files)]
+        found += [word.partition(path)[0] for word in argv for path in ours if path in word and word.startswith("/")]
+        return next(filter(None, found), "").removesuffix("/api-key")
+
+    @property
+    def own_keys(self) -> dict[str, str]:
+        """Returns the variables in which the inventory gives it API keys of its own."""
+        env = self.launch.env | self.launch.secret_env
+        return {name: value for name, value in env.items() if secrets.API_KEY.search(name)}
+
+    @property
+    def access(self) -> object:
+        """Says who may use it. Only `deploy` changes that, so a host goes back to no generation that differs."""
+        return self.bind, self.keyed, self.own_keys, self.root if self.keyed else ""
+
+    @property
+    def chooses_its_context(self) -> bool:
+        """Says whether the server sizes its context by the GPU memory that is free at each start."""
+        fits_itself = self.footprint and self.footprint.spare_mib
+        return bool(fits_itself) and self.backend != "cpu" and "--ctx-size" not in self.launch.argv
 
     @property
     def load(self) -> Load:

@@ -1,15 +1,17 @@
 """The host's log of generations: the one record of what serves."""
 
+import dataclasses
 import enum
 import time
 from dataclasses import dataclass, field
 
+from llamarig.common import wire
 from llamarig.protocol import shortcomings
 from llamarig.protocol.foreign import ForeignLaunch
 from llamarig.protocol.gateway import Uplink
 from llamarig.protocol.spec import Kind, Spec, WatchdogSettings
 
-FORMAT = 1
+FORMAT = 2  # it reads like 1. The number keeps older checkouts, which would lose the history of the keys, off the host
 KEPT_GENERATIONS = 20
 GENERATING = "tokens/s"  # the speed of a short answer to a short prompt
 
@@ -78,6 +80,13 @@ class Generation:
         return bool(self.figures.checks)
 
     @property
+    def context(self) -> int | None:
+        """Returns the context of a slot that clients are promised. What is free on a GPU differs from load to load."""
+        measured = self.figures.slot_context
+        varies = measured and self.spec.demand and self.spec.chooses_its_context
+        return int(measured * shortcomings.MIN_CONTEXT_SHARE) if measured and varies else measured
+
+    @property
     def takes_images(self) -> bool:
         """A projector may be for audio alone. The gate of the first release did not look."""
         checks = self.figures.checks
@@ -101,6 +110,12 @@ class Source:
     said: str  # a digest of all that it said about the service and its host
     checkout: str  # user@machine:folder
     host: str  # what it calls this host
+    salt: str = field(default="", repr=False)  # it never leaves the host's own records
+
+    @property
+    def salted(self) -> str:
+        """Returns `said` as the lock file has it, against which no secret can be guessed."""
+        return wire.digest(self.said, self.salt) if self.salt else self.said
 
 
 @dataclass
@@ -130,6 +145,10 @@ class Record:
 
     def generation(self, number: int) -> Generation | None:
         return next((each for each in self.generations if each.number == number), None)
+
+    def set_aside(self) -> "Record":
+        """Returns what is worth keeping of it while its service is not deployed."""
+        return dataclasses.replace(self, held_inputs="", proof=None, keys="", to_revert=0)
 
 
 @dataclass
@@ -198,11 +217,12 @@ class State:
     services: dict[str, Record] = field(default_factory=dict)
     trial: Trial | None = None
     watchdog: WatchdogSettings = field(default_factory=WatchdogSettings)
-    restored: dict[str, Record] = field(default_factory=dict)  # from a backup; each goes on when it is next deployed
+    restored: dict[str, Record] = field(default_factory=dict)  # removed, or from a backup; a deploy goes on with them
     latest: Change | None = None  # of the activations that did more than restart something
     uplinks: dict[str, Uplink] = field(default_factory=dict)  # by the gateway's host
     pause: Pause | None = None
     schedule: ScheduledUpdate | None = None
+    former_roots: list[str] = field(default_factory=list)  # from which it has moved, until nothing runs there
 
     def wanted(self, name: str) -> Wanted:
         """It is stored in parts, so that each service is again what it was when a pause ends."""
@@ -219,6 +239,20 @@ class State:
     def serving(self, name: str) -> Spec | None:
         record = self.services.get(name)
         return record.current.spec if record else None
+
+    def mark_processes(self, root: str) -> None:
+        """Notes in each bare process's spec under which rig_root it runs. A unit says so by itself."""
+        for current in (record.current for record in self.services.values()):
+            if current.spec.launch.runtime == "process" and not current.spec.launch.definition:
+                launch = dataclasses.replace(current.spec.launch, definition=f"WorkingDirectory={root}")
+                current.spec = dataclasses.replace(current.spec, launch=launch)
+
+    def movable_engines(self) -> set[str]:
+        """Returns those that work in any folder. Whatever comes from conda, or links to that, holds its own path."""
+        specs = [each.spec for record in (self.restored | self.services).values() for each in record.generations]
+        fixed = [spec for spec in specs if spec.pins.engine and spec.pins.engine.packages]
+        fixed += [spec for spec in specs if any(path.startswith("toolkits/") for path in spec.artefacts)]
+        return {path for spec in specs if spec not in fixed for path in spec.artefacts if path.startswith("engines/")}
 
     def share_of(self, name: str) -> list[str]:
         """The service and its alternatives, of which the user chooses one. On demand, the requests choose."""

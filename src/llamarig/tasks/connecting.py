@@ -9,7 +9,7 @@ from llamarig.tasks import terminal
 from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.visit import Visit
 
-KEY_ACTIONS = ("add", "limit", "list", "revoke")
+KEY_ACTIONS = ("add", "limit", "list", "replace", "revoke")
 ADD_TO_A_HOST = "key add --direct --stdin --host NAME"
 
 
@@ -44,7 +44,7 @@ def connect(
 
 @task(
     words=("action", "name"),
-    action="add, limit, list or revoke.",
+    action="add, limit, list, replace or revoke.",
     host="The gateway's host, where there are several; with --direct, any host.",
     name="Whose key.",
     models="For add and limit: the models that it may use, as a comma list; or all.",
@@ -52,8 +52,8 @@ def connect(
     until="For add and limit: its last day, as YYYY-MM-DD; or never.",
     admin="For add and limit: on the page, it sees the whole lab, and may load, unload and pause.",
     no_admin="For limit: no longer.",
-    stdin="For add: take a key that clients have already from standard input, instead of making one.",
-    direct="With add --stdin, and no name: it is for the host's own servers, and not for the gateway.",
+    stdin="For add and replace: take a key that clients have already from standard input, instead of making one.",
+    direct="With replace or add --stdin, and no name: the key of the host's own servers, and not one to the gateway.",
 )
 def key(
     context: Context,
@@ -69,7 +69,7 @@ def key(
     admin: bool = False,
     no_admin: bool = False,
 ) -> None:
-    """Give a person a key to the gateway, limit it, list the keys, or revoke one. It takes effect at once.
+    """Give a person a key to the gateway, limit it, list the keys, or replace or revoke one. It takes effect at once.
 
     Example: invoke key add laptop
     """
@@ -80,23 +80,36 @@ def key(
     if action not in KEY_ACTIONS:
         raise InputError(f"`key` cannot {action}.", suggest(action, KEY_ACTIONS))
     limits = keys.asked_limits(models, requests, until, admin, no_admin)
-    if stdin and action != "add":
+    if stdin and action not in ("add", "replace"):
         raise InputError(f"`key {action}` reads no key.", "Leave --stdin out.")
     if direct:
-        if not stdin or person or limits.given or is_dry(context):
-            raise InputError("A host's key has no name, no limits and no dry run.", f"To add one: {ADD_TO_A_HOST}")
-        theirs = keys.as_typed(_read_key())
-        Visit("key", host, json=json).change(lambda each: keys.adopt_for_the_host(each, theirs))
+        if not (stdin or action == "replace") or person or limits.given or is_dry(context):
+            raise InputError(
+                "A host's key can be added or replaced. It has no name, no limits and no dry run.",
+                f"To add one: {ADD_TO_A_HOST}. To replace them all: key replace --direct --host NAME",
+            )
+        theirs = keys.as_typed(_read_key()) if stdin else ""
+        change = keys.replace_for_the_host if action == "replace" else keys.adopt_for_the_host
+        Visit("key", host, json=json).change(lambda each: change(each, theirs))
         return
     if action != "list" and (not person or is_dry(context)):
-        raise InputError(f"`key {action}` needs a name, and has no dry run.", f"For example: key {action} laptop")
+        for_a_host = ". For a host's own key: key replace --direct" if action == "replace" else ""
+        raise InputError(
+            f"`key {action}` needs a name, and has no dry run.", f"For example: key {action} laptop{for_a_host}"
+        )
     if action == "limit" and not limits.given:
         raise InputError("`key limit` needs a limit.", "Give --models, --requests, --until, --admin or --no-admin.")
-    if action in ("list", "revoke") and limits.given:
+    if action in ("list", "replace", "revoke") and limits.given:
         raise InputError(f"`key {action}` takes no limits.", f"To change them: key limit {person or 'NAME'} ...")
     visit = Visit("key", host, json=json)
     visit.default_to_gateways(otherwise=f"For a host's own servers: {ADD_TO_A_HOST}")
-    if stdin:
+    if action == "replace":
+        other = keys.make(person, keys.as_typed(_read_key()) if stdin else "")
+        if stdin:  # it is not shown
+            visit.report(lambda each: keys.limit(each, keys.replace(each, other).name, limits), views.keys)
+        else:
+            visit.report(lambda each: keys.replace(each, other), views.new_keys)
+    elif stdin:
         adopted = keys.make(person, keys.as_typed(_read_key()))
         visit.report(lambda each: keys.adopt(each, adopted, limits), views.keys)
     elif action == "add":

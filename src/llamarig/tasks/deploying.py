@@ -2,7 +2,7 @@
 
 from invoke.context import Context
 
-from llamarig.common.errors import InputError
+from llamarig.common.errors import InputError, suggest
 from llamarig.tasks import interrupts, terminal
 from llamarig.tasks.definition import is_dry, task
 from llamarig.tasks.visit import Visit, print_json
@@ -139,6 +139,7 @@ def provision(context: Context, host: str = "", service: str = "", json: bool = 
     yes="Do it without asking.",
     models="Delete the downloaded models too.",
     keys="Delete the API key and everyone's key to the gateway too.",
+    forget="For a machine that is gone: only drop it from llamarig.lock and the gateway. It is not reached.",
 )
 def destroy(
     context: Context,
@@ -149,6 +150,7 @@ def destroy(
     keys: bool = False,
     take_over: bool = False,
     json: bool = False,
+    forget: bool = False,
 ) -> None:
     """Remove a host's services, and all else that llamarig made there but models and keys. --dry only lists them.
 
@@ -157,6 +159,11 @@ def destroy(
     from llamarig.workflows.deploying.destroy import Destruction
 
     visit = Visit("destroy", host, service, json, take_over=take_over)
+    if forget:
+        if service or models or keys:
+            raise InputError("--forget changes nothing on the host.", "Leave out --service, --models and --keys.")
+        _forget(visit, host, yes, is_dry(context))
+        return
     work = Destruction(service, models, keys)
     what = f"{service or 'all services'} from {', '.join(each.name for each in visit.hosts)}"
     if service and (models or keys):
@@ -171,6 +178,26 @@ def destroy(
         if not terminal.confirm(f"Remove {what}?"):
             raise InputError(f"This would remove {what}.", "Add --yes to do it.")
     visit.change(work.run)
+
+
+def _forget(visit: Visit, host: str, yes: bool, dry: bool) -> None:
+    from llamarig.workflows.deploying import destroy as workflow
+
+    lock = visit.lab.project.lock
+    if lock.damage:
+        raise lock.damage
+    if host not in lock.hosts:
+        cause = f"llamarig.lock has no host '{host}'." if host else "--forget needs --host."
+        raise InputError(cause, suggest(host, lock.hosts))
+    what = f"drop {host} from llamarig.lock, with the versions of {', '.join(lock.services(host))}"
+    if dry:
+        terminal.line(f"This would {what}.")
+        return
+    if not (yes or terminal.confirm(f"Do you want to {what}?")):
+        raise InputError(f"This would {what}.", "Add --yes to do it.")
+    visit.lab.project.require_writable()
+    workflow.forget(visit.lab, host)
+    visit.recap({host: None})
 
 
 def _to_replace(visit: Visit, typed: str) -> list[str]:

@@ -21,8 +21,13 @@ def backup(_: Context, file: str | None = None, host: str = "all", json: bool = 
     visit.recap(workflow.backup(visit.lab, visit.hosts, _path("backup", file)))
 
 
-@task(dry=False, words=("file",), file="What `backup` wrote.")
-def restore(_: Context, file: str | None = None, host: str = "all", json: bool = False) -> None:
+@task(
+    dry=False,
+    words=("file",),
+    file="What `backup` wrote.",
+    from_="Give the host what this other one had, such as a machine that has died.",
+)
+def restore(_: Context, file: str | None = None, host: str = "all", json: bool = False, from_: str = "") -> None:
     """Give hosts back what a backup has and they have lost. It works before or after `deploy`.
 
     Example: invoke restore ~/lab.backup --host spark
@@ -30,7 +35,8 @@ def restore(_: Context, file: str | None = None, host: str = "all", json: bool =
     from llamarig.workflows.keeping import backup as workflow
 
     visit = Visit("restore", host, json=json)
-    visit.recap(workflow.restore(visit.lab, visit.hosts, _path("restore", file)))
+    hosts = [visit.one_host("--from")] if from_ else visit.hosts
+    visit.recap(workflow.restore(visit.lab, hosts, _path("restore", file), from_))
 
 
 def _path(task_name: str, file: str | None) -> Path:

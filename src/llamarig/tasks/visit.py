@@ -20,7 +20,7 @@ T = TypeVar("T")
 MOST_NAMES_SHOWN = 5
 DEPARTED = (
     "{name} has left the inventory, and may still be serving. `destroy --host {name}` ends that. "
-    "If the machine is gone, delete its entry under `hosts` in llamarig.lock."
+    "If the machine is gone, add --forget."
 )
 
 
@@ -52,6 +52,9 @@ class Visit:
             for name in self.lab.project.departed:
                 terminal.warning(DEPARTED.format(name=name))
         hosts = self.lab.select(pattern, self._service)
+        for host in hosts:
+            for name, error in host.unreadable.items():
+                terminal.warning(f"{error} This task goes on without what the inventory says of {name}.")
         if pattern not in self.lab.project.departed and not self._service:
             self._mention_skipped(pattern)
         return hosts
@@ -60,7 +63,7 @@ class Visit:
         """Where no host was named. `otherwise` is a second remedy for a lab that has no gateway."""
         if self._pattern:
             return
-        gateways = self.lab.project.gateways
+        gateways = self.lab.project.gateways_in_use
         if required and not gateways:
             remedy = f"Give one `rig_gateway: {{port: 8000}}`, and deploy it. {otherwise}"
             raise InputError("No host has a gateway.", remedy.strip())

@@ -44,6 +44,7 @@ def as_options(words: Sequence[str], service_option: str) -> dict[str, str]:
     from llamarig.config.project import Project
 
     project = Project.find(Path.cwd())
+    project.is_lenient = True  # only names are needed here
     options = {}
     for word in words:
         if "host" not in options and _names_hosts(word, project):
@@ -60,6 +61,7 @@ def require_only_a_task(word: str) -> None:
     from llamarig.config.project import Project
 
     project = Project.find(Path.cwd())
+    project.is_lenient = True
     if word in _hosts(project) or word in _services(project):
         raise InputError(
             f"'{word}' is a task, and also a name in the inventory.",

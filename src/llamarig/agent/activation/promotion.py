@@ -33,7 +33,9 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
     for name in work.stop:
         state.services[name].stopped = True
     for name in work.remove:
-        state.services.pop(name, None)
+        removed = state.services.pop(name, None)
+        if removed and removed.kind.serves_a_model and name not in work.renamed.values():
+            state.restored[name] = removed.set_aside()
     _pause_or_resume(state, work)
     started = _running(state) - running_before
     stopped = running_before - _running(state) - set(work.remove)

@@ -1,6 +1,7 @@
 """Replaces a set of services as one: all of the new generations serve afterwards, or all of the old ones."""
 
 import dataclasses
+import itertools
 import shlex
 import time
 from pathlib import Path
@@ -35,6 +36,7 @@ def run(context: Context, work: Activation) -> None:
         old = {name: state.services[name] for name in work.names if name in state.services}
         _require_as_planned(state, work)
         _require_inputs(rig, candidates, work)
+        _require_own_ports(state, work)
         running = trial.running(rig)
         gating = Gating(context, work, old)
         gating.require_own_checks()
@@ -65,7 +67,7 @@ def run(context: Context, work: Activation) -> None:
         for name, former in work.renamed.items():
             notes.hand_over(rig, former, name)
         for name in work.remove:
-            removal.remove_service(rig, name)
+            removal.remove_service(rig, name, keeps_records=name in rig.state().restored)
         prompts.remove_unused(rig, rig.state())
     if refused:
         errors = list(refused.values())
@@ -124,6 +126,20 @@ def _require_inputs(rig: Rig, specs: list[Spec], work: Activation) -> None:
                     f"`rebuild --service {spec.name} --ref {shlex.quote(spec.pins.engine.version)}` brings it back."
                 )
             raise RigError(f"{spec.name} needs {path}, which is gone.", remedy)
+
+
+def _require_own_ports(state: State, work: Activation) -> None:
+    """The gate would not notice that a port is another service's while that one is idle or paused."""
+    changing = {spec.name: spec for spec in (*work.start, *work.defer)}
+    leaving = {*work.remove, *work.stop, *(spec.name for spec in work.park)}
+    wanted = {name: each.current.spec for name, each in state.services.items() if not (each.stopped or name in leaving)}
+    for spec, other in itertools.product(changing.values(), (wanted | changing).values()):
+        are_alternatives = spec.share and spec.share == other.share
+        if spec.port == other.port and spec.name != other.name and not are_alternatives:
+            raise RigError(
+                f"{spec.name} would have port {spec.port}, which is that of {other.name}. Nothing was changed.",
+                "Change both together: run the task without --service, or `deploy --force`.",
+            )
 
 
 def _stop_the_old(context: Context, work: Activation, old: dict[str, Record], running: list[str]) -> None:
@@ -213,4 +229,6 @@ def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:
             record.proof = Proof(files=proofs.stamps(runtime))
         else:
             record.proof = proofs.current(runtime, runtime.presence().process)
-        record.keys = rig.key_file.digest() if spec.keyed else ""
+    idle_since_a_pause = state.names(Wanted.ON_DEMAND) if work.resume else []
+    for name in (*(spec.name for spec in work.start), *idle_since_a_pause):
+        state.services[name].keys = rig.key_file.digest() if state.services[name].current.spec.keyed else ""

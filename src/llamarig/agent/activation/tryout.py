@@ -32,7 +32,10 @@ def run(context: Context, work: Tryout) -> None:
         admission.admit(context, runtime, context.status.gates.setdefault(spec.name, Comparison()), is_new=True)
         server = runtime.presence().process
         context.phase(SERVING)
+        keys = rig.key_file.keys() if spec.keyed else []
         while server and server.alive:
+            if set(keys) - set(rig.key_file.keys()):
+                raise RigError("The host's API key was replaced, and this server has the old one.", "Run `try` again.")
             orders.refuse_while_paused(rig.state())
             time.sleep(POLL_SECONDS)
         log = "\n".join(line.text for line in runtime.latest_lines(100).lines)

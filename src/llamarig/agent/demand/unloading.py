@@ -3,12 +3,11 @@
 from collections.abc import Callable
 
 from llamarig.agent.demand import prompts
-from llamarig.agent.runtimes.api import SILENT, busy_slots
+from llamarig.agent.runtimes.api import REFUSED, SILENT, busy_slots
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store import journal, residency
 from llamarig.agent.store.residency import Stay
 from llamarig.agent.system import sockets
-from llamarig.agent.system.processes import Process
 from llamarig.agent.uplink import lease
 from llamarig.common import files
 
@@ -28,7 +27,7 @@ def attempt(runtime: Runtime, at_the_end: Callable[[Stay], None] = lambda _: Non
         stay = residency.read(rig).stays.get(name)
         if not stay:
             return True
-        if not (ours and stay.leaving and has_finished(runtime)) or _may_be_answering(runtime, stay):
+        if not (ours and stay.leaving and has_finished(runtime)):
             return False
         prompts.save(runtime, stay.proof)
         at_the_end(stay)
@@ -47,13 +46,8 @@ def has_finished(runtime: Runtime) -> bool:
     if api.sleeping():
         return True
     slots = api.slots(timeout=min(3, runtime.spec.health.drain))
-    return slots.status != SILENT and not busy_slots(slots)
-
-
-def _may_be_answering(runtime: Runtime, stay: Stay) -> bool:
-    """For a server that lists no slots. A gateway counts neither direct requests nor those from before its reload."""
-    process = Process.from_identity(stay.proof.process) if stay.proof else None
-    if not (process and process.alive and sockets.has_clients(process.pid, runtime.spec.port)):
-        return False
-    api = runtime.api()
-    return not (api.sleeping() or api.slots().ok)
+    if slots.ok or slots.status in (SILENT, REFUSED):
+        return slots.status != SILENT and not busy_slots(slots)
+    # It lists no slots, or has a former key. A gateway counts neither direct requests nor those from before its reload.
+    process = runtime.presence().process
+    return not (process and runtime.spec.kind.serves_a_model and sockets.has_clients(process.pid, runtime.spec.port))

@@ -31,11 +31,13 @@ def stored(rig: Rig) -> Counts:
         return Counts()
 
 
-def add(rig: Rig, requests: dict[str, int]) -> None:
+def raise_to(rig: Rig, requests: dict[str, int]) -> None:
+    """Gives each person at least that total, which another copy has counted."""
     with files.locked(rig.run_file("counts.lock")):
         counts = stored(rig)
-        counts.earlier = dict(collections.Counter(counts.earlier) + collections.Counter(requests))
-        files.write_atomic(rig.root / FILE, wire.dumps(counts))
+        if lacking := collections.Counter(requests) - collections.Counter(counts.totals):
+            counts.earlier = dict(collections.Counter(counts.earlier) + lacking)
+            files.write_atomic(rig.root / FILE, wire.dumps(counts))
 
 
 def tally(rig: Rig) -> dict[str, int]:

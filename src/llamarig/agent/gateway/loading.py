@@ -33,7 +33,7 @@ def load(rig: Rig, registry: Registry, read_tls: bool = False) -> bool:
         wanted["tls.pem"] = "\n".join(Path(path).expanduser().read_text() for path in registry.settings.tls_files)
     else:
         wanted["tls.pem"] = files.read(folder / "tls.pem")
-    entries = {maps.KEYS: maps.of_keys(registry.keys), maps.REPLICAS: maps.of_replicas(registry)}
+    entries = {maps.KEYS: maps.of_keys(registry.people), maps.REPLICAS: maps.of_replicas(registry)}
     map_files = {name: maps.text(each) for name, each in entries.items()}
     must_reload = pending.exists() or any(files.read(folder / name) != text for name, text in wanted.items())
     if must_reload:

@@ -2,11 +2,13 @@
 
 import datetime
 import re
+import time
 
 from llamarig.agent.gateway import admin
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
-from llamarig.protocol.gateway import FOLDER, Key, Limits, Registry, Replica
+from llamarig.protocol.access import Key, Keyring, Limits
+from llamarig.protocol.gateway import FOLDER, Registry, Replica
 
 KEYS = "keys.map"
 REPLICAS = "replicas.map"
@@ -14,8 +16,8 @@ REPLICAS = "replicas.map"
 Entries = dict[str, str]
 
 
-def of_keys(keys: dict[str, Key]) -> Entries:
-    return {key.sha256.upper(): person + _limits(key.limits) for person, key in keys.items()}
+def of_keys(people: Keyring) -> Entries:
+    return {key.sha256.upper(): person + _limits(key.limits) for person, key in people.live().items()}
 
 
 def of_replicas(registry: Registry) -> Entries:
@@ -26,9 +28,11 @@ def text(entries: Entries) -> str:
     return "".join(f"{key} {value}\n" for key, value in entries.items())
 
 
-def keys_in_use(rig: Rig, added: float) -> dict[str, Key]:
-    """By person."""
-    entries = _parse(files.read(rig.root / FOLDER / KEYS)) | (_loaded(rig, KEYS) or {})
+def keys_in_use(rig: Rig) -> dict[str, Key]:
+    """Returns them by person, as if they had been added when the map was written."""
+    file = rig.root / FOLDER / KEYS
+    added = file.stat().st_mtime if file.exists() else time.time()
+    entries = _parse(files.read(file)) | (_loaded(rig, KEYS) or {})
     found = {}
     for sha256, value in entries.items():
         person, _, limits = value.partition("|")

@@ -46,7 +46,7 @@ class Viewer:
         self._hosts = hosts
         self._person = person
         self._registry = registries.read(rig)
-        key = self._registry.keys.get(person)
+        key = self._registry.people.live().get(person)
         if not key or "" < key.limits.last_day < datetime.date.today().isoformat():
             raise BadKey("The API key is revoked, or past its last day.")
         self._limits = key.limits

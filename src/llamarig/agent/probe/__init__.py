@@ -5,8 +5,9 @@ import pwd
 import time
 from pathlib import Path
 
+from llamarig.agent.gateway import registries
 from llamarig.agent.jobs import runner
-from llamarig.agent.probe import containers, services
+from llamarig.agent.probe import containers, health, services
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.foreign import discovery
 from llamarig.agent.store import outbox
@@ -17,8 +18,10 @@ from llamarig.agent.watchdog import supervision
 from llamarig.common import files
 from llamarig.common.background import Background
 from llamarig.protocol import os_release
+from llamarig.protocol.access import Access
 from llamarig.protocol.facts import Docker, Facts, Questions
 from llamarig.protocol.names import POWER_UNIT_FILE, memlock_file
+from llamarig.protocol.state import Wanted
 
 
 def gather(rig: Rig, questions: Questions) -> Facts:
@@ -79,6 +82,12 @@ def gather(rig: Rig, questions: Questions) -> Facts:
         state=state,
         state_fault=state_fault,
         api_key_fault=rig.key_file.fault(),
+        access=Access(registries.read(rig).people, rig.key_file.history()).without_hashes(),
+        on_former_keys=[
+            name
+            for name in state.names(Wanted.RUNNING, Wanted.ON_DEMAND)
+            if health.has_other_keys(rig, state.services[name])
+        ],
         other_rigs=salvage.other_rigs(rig, state, questions.locked_root),
         services=running,
         watchdog=supervision.running(rig),

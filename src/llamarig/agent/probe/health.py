@@ -5,9 +5,11 @@ import dataclasses
 from llamarig.agent.activation.gate import answers, proofs
 from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
 from llamarig.agent.gateway import admin
+from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.api import SILENT, Api, api_for
 from llamarig.agent.runtimes.base import Presence, Runtime
 from llamarig.agent.store import residency
+from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.vitals import WORKING_SHARE_OF_A_CORE
@@ -41,7 +43,7 @@ def condition(runtime: Runtime, record: Record, presence: Presence, watch: Watch
         return "failing", "It does not answer, and does no work."
     if too_busy:
         return "healthy", "It is too busy to answer a health check."
-    if _has_other_keys(runtime, record) or api.refuses_our_key():
+    if has_other_keys(runtime.rig, record) or api.refuses_our_key():
         return "failing", NEW_KEY
     if api.is_open():
         return "failing", f"{shortcomings.OPEN} `deploy` restarts it."
@@ -74,11 +76,14 @@ def on_demand(runtime: Runtime, record: Record, presence: Presence, watch: Watch
             return "failing", f"It needs {path}, which is gone. Put it back, or run `deploy`."
         if passed.files.get(path, stamp) != stamp:
             return "failing", f"{path} has changed since it last answered. `deploy` or its next load checks it."
-    return ("failing", NEW_KEY) if _has_other_keys(runtime, record) else ("idle", "")
+    if held := salvage.port_taken_from_idle(rig, runtime.spec):
+        return "blocked", f"It could not be loaded. {held}"
+    return ("failing", NEW_KEY) if has_other_keys(rig, record) else ("idle", "")
 
 
-def _has_other_keys(runtime: Runtime, record: Record) -> bool:
-    return record.keys not in ("", runtime.rig.key_file.digest())
+def has_other_keys(rig: Rig, record: Record) -> bool:
+    """Says whether the API keys have changed since the service's gate."""
+    return record.keys not in ("", rig.key_file.digest())
 
 
 def _is_hung(api: Api, process: Process) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from llamarig.agent import runtimes
 from llamarig.agent.runtimes import process
 from llamarig.agent.runtimes.foreign import discovery, keepers
 from llamarig.agent.store.rig import MARKER, Rig
@@ -20,7 +21,7 @@ from llamarig.common.errors import RigError
 from llamarig.protocol import gateway, secrets, unitfile
 from llamarig.protocol.names import SECRETS, Names, slug
 from llamarig.protocol.spec import TRYOUT_PREFIX, WORKER_PREFIX, Demand, Gate, Kind, Launch, Spec
-from llamarig.protocol.state import Generation, Record, State
+from llamarig.protocol.state import Generation, Record, State, Wanted
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,29 @@ def other_rigs(rig: Rig, known: State, hint: str) -> dict[str, State]:
 def require_port(rig: Rig, spec: Spec) -> None:
     """Before its server starts. Otherwise the answers of whatever holds the port would pass for its own."""
 
-    def is_free() -> bool:
-        return not any(listener.blocks(spec.bind, spec.port) for listener in sockets.listeners())
-
-    if not commands.wait_until(is_free, 2):
+    if not commands.wait_until(lambda: _is_free(spec), 2):
         raise port_is_held(rig, spec.name, spec.port)
+
+
+def port_taken_from_idle(rig: Rig, spec: Spec) -> RigError | None:
+    """Says who holds the port of a model that is not loaded, unless that is one of ours which would make way."""
+
+    def is_ours() -> bool:
+        if files.is_locked(rig.activation_lock):
+            return True
+        state = rig.state()
+        on_demand = [state.services[name].current.spec for name in state.names(Wanted.ON_DEMAND)]
+        return any(
+            other.port == spec.port and runtimes.runtime_for(rig, other).presence().process for other in on_demand
+        )
+
+    if _is_free(spec) or is_ours() or _is_free(spec):  # ours may just have been unloaded
+        return None
+    return port_is_held(rig, spec.name, spec.port)
+
+
+def _is_free(spec: Spec) -> bool:
+    return not any(listener.blocks(spec.bind, spec.port) for listener in sockets.listeners())
 
 
 def port_is_held(rig: Rig, name: str, port: int) -> RigError:

@@ -1,21 +1,39 @@
-"""The host's API keys, one on each line of rig_root/api-key. A server that finds none there lets everyone in."""
+"""The host's API keys, one on each line of rig_root/api-key. A server that finds none there lets everyone in.
+
+The user may edit that file. Each edit is recorded in its history, so that no copy brings back a key that was removed.
+"""
 
 import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from llamarig.common import files, wire
 from llamarig.common.errors import RigError
+from llamarig.common.store import Store
+from llamarig.protocol import access
+from llamarig.protocol.access import EVERY_KEY, TICK, Key, Keyring, sha256
+from llamarig.protocol.backup import UNRECORDED
 
+FORMAT = 1
 KEY = re.compile(r"(?!#)[ -~]+")
+WAS_BLANK = "# api-key was blank, and was given its keys back.\n"
 
 
 class KeyFile:
-    def __init__(self, file: Path, copy: Path) -> None:
+    def __init__(self, file: Path, run: Path) -> None:
         self.file = file
-        self._copy = copy
         self.damaged = file.with_name(f"{file.name}.damaged")
+        self._copy = run / "api-key.copy"
+        self._lock = run / "api-key.lock"
+        history = file.with_name(f".{file.name}.json")
+        self._history = Store(history, run / "api-key-history.copy", Keyring, FORMAT, essential="keys")
+
+    @property
+    def paths(self) -> list[Path]:
+        """In the order in which to delete them. The file alone would be taken for an order to replace its keys."""
+        return [self._history.copy, self._history.file, self._history.damaged, self._copy, self.damaged, self.file]
 
     def keys(self) -> list[str]:
         return _keys(files.read(self.file)) or _keys(files.read(self._copy))
@@ -27,8 +45,16 @@ class KeyFile:
     def digest(self) -> str:
         return wire.digest(sorted(set(self.keys())))
 
+    def history(self) -> Keyring:
+        return self._history.read().value or Keyring()
+
     def fault(self) -> str:
-        """Whoever wrote a key that cannot be used must not believe that it has replaced the old one."""
+        """Whoever has tried to replace a key in a way that does not work must not believe that it is gone."""
+        if files.read(self.damaged) == WAS_BLANK:
+            return (
+                f"{self.file} was blank, so it was given its keys back, and they still work. To replace them, run "
+                f"`key replace --direct`. To keep them, delete {self.damaged.name}."
+            )
         for path in (self.file, self.damaged):
             if any(not KEY.fullmatch(line) and not line.startswith("#") for line in _lines(files.read(path))):
                 return (
@@ -38,20 +64,66 @@ class KeyFile:
         return ""
 
     def ensure(self) -> None:
-        """Leaves nothing but keys in the file, and at least one: the last good ones, or a new one."""
-        self.write(self.keys() or [f"rig-{os.urandom(24).hex()}"])
+        """Leaves nothing but keys in the file, and at least one."""
+        with self._changing() as keys:
+            if not keys:
+                self._store([_new_key()])
+
+    def record_edits(self) -> None:
+        if self.keys() or self.history().live():
+            with self._changing():
+                pass
 
     def add(self, keys: list[str]) -> bool:
-        """Behind those that it has. Says whether one was new."""
-        before = self.keys()
-        new = [key for key in dict.fromkeys(keys) if key not in before]
-        if not all(map(KEY.fullmatch, new)):
-            raise RigError("A key that is not plain ASCII, or that begins with #, cannot be kept.", "Use another.")
-        if new:
-            self.write([*before, *new])
+        """Puts them behind those that it has. Says whether one was new."""
+        _require_plain(keys)
+        with self._changing() as before:
+            new = [key for key in dict.fromkeys(keys) if key not in before]
+            if new:
+                self._store([*before, *new])
         return bool(new)
 
-    def write(self, keys: list[str]) -> None:
+    def replace(self, key: str = "") -> None:
+        """Makes that key, or a new one, the only one."""
+        keys = [key or _new_key()]
+        _require_plain(keys)
+        with self._changing():
+            self._store(keys)
+            self.damaged.unlink(missing_ok=True)
+
+    def merge(self, history: Keyring, keys: list[str]) -> None:
+        """Takes in another copy of the history, with the keys that are live in it."""
+        with self._changing() as before:
+            merged = access.merge(self.history(), history)
+            live = {key.sha256 for key in merged.live().values()}
+            wanted = [key for key in dict.fromkeys([*before, *keys]) if sha256(key) in live]
+            if before or wanted:
+                self._store(wanted or [_new_key()], merged)
+            elif merged != Keyring():
+                self._history.write(merged)
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[list[str]]:
+        """Yields the keys, once the user's edits are recorded. Deleting the file replaces them."""
+        with files.locked(self._lock):
+            keys = self.keys()
+            if (keys or self.history().live()) and not files.exists(self.file):
+                keys = [_new_key()]
+            if keys:
+                self._write(keys)
+                with contextlib.suppress(OSError):  # a full disk must not keep a server from starting
+                    self._record(keys, self._history.read().value)
+            yield keys
+
+    def _store(self, keys: list[str], history: Keyring | None = None) -> None:
+        """The file goes first. If the history is then not written, that looks like an edit, and is recorded later."""
+        self._write(keys)
+        self._record(keys, history or self.history())
+
+    def _record(self, keys: list[str], history: Keyring | None) -> None:
+        self._history.write(_edited(history, list(map(sha256, keys)), self.file.stat().st_mtime))
+
+    def _write(self, keys: list[str]) -> None:
         text = "".join(f"{key}\n" for key in keys)
         before = ""
         owner = None
@@ -61,6 +133,8 @@ class KeyFile:
         if before != text:
             if _lines(before) != _keys(before):  # to a server, a comment is one more key
                 files.write_atomic(self.damaged, before)
+            elif owner and not _lines(before) and keys == self.keys():
+                files.write_atomic(self.damaged, WAS_BLANK)
             files.write_atomic(self.file, text)
             if owner and os.getuid() == 0:  # a container's user
                 os.chown(self.file, owner.st_uid, owner.st_gid)
@@ -68,6 +142,31 @@ class KeyFile:
             with contextlib.suppress(OSError):
                 self._copy.unlink(missing_ok=True)
                 files.write_atomic(self._copy, text)
+
+
+def _edited(history: Keyring | None, hashes: list[str], written: float) -> Keyring:
+    """Returns the history after the file was given these keys. Without one, the file outranks all older copies."""
+    if not history:
+        keys = {f"{UNRECORDED}:{written}:{line}": Key(each, written) for line, each in enumerate(hashes)}
+        return Keyring(keys, {UNRECORDED: written - TICK})
+    live = history.live()
+    if gone := [name for name, key in live.items() if key.sha256 not in hashes]:
+        # The lock file cannot tell which key an older release's backup has, so that is taken for a removed one.
+        others = EVERY_KEY if len(gone) == len(live) else UNRECORDED
+        history = history.revoking([*gone, others], written - TICK)
+    at = history.next_time(written)
+    known = {key.sha256 for key in history.live().values()}
+    new = {f"{at}-{line}": Key(each, at) for line, each in enumerate(hashes) if each not in known}
+    return access.merge(history, Keyring(new))
+
+
+def _new_key() -> str:
+    return f"rig-{os.urandom(24).hex()}"
+
+
+def _require_plain(keys: list[str]) -> None:
+    if not all(map(KEY.fullmatch, keys)):
+        raise RigError("A key that is not plain ASCII, or that begins with #, cannot be kept.", "Use another.")
 
 
 def _lines(text: str) -> list[str]:

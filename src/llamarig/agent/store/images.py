@@ -36,8 +36,12 @@ def _pull_note(rig: Rig, image: str) -> Path:
     return rig.root / "cache/pulled" / wire.digest(image)
 
 
+def notes(rig: Rig) -> list[Path]:
+    return sorted(rig.root.glob("cache/pulled/[!.]*"))
+
+
 def pulled(rig: Rig) -> dict[str, int]:
-    images = [files.read(note) for note in sorted(rig.root.glob("cache/pulled/[!.]*"))]
+    images = [files.read(note) for note in notes(rig)]
     try:
         sizes = {image: docker.image_size(image) for image in images}
     except RigError:  # Docker may be gone

@@ -59,7 +59,9 @@ def traces(rig: Rig, path: str) -> list[Path]:
 
 
 def in_history(state: State) -> set[str]:
-    specs = [generation.spec for record in state.services.values() for generation in record.generations]
+    specs = [
+        generation.spec for record in (state.restored | state.services).values() for generation in record.generations
+    ]
     return {path for spec in specs for path in (*spec.artefacts, *spec.launch.files)}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from llamarig.agent.store import journal
 from llamarig.agent.store.rig import Rig
-from llamarig.common import files, signatures, wire
+from llamarig.common import evidence, files, signatures, wire
 from llamarig.common.signatures import Signature
 from llamarig.protocol.health import Incident, Watch
 from llamarig.protocol.logs import TIME_FORMAT, LogLine
@@ -78,6 +78,14 @@ def add_incident(
     with contextlib.suppress(OSError):  # on a full disk the old records stay whole
         files.write_atomic(_incident_file(rig, spec.name), wire.dumps([*kept, incident][-KEPT_INCIDENTS:]))
     return incident
+
+
+def clean_incidents(rig: Rig, name: str) -> None:
+    """Takes users' text out of the evidence that an earlier release kept."""
+    if kept := incidents(rig, name):
+        logs = ["\n".join(map(evidence.cleaned, incident.log.split("\n"))) for incident in kept]
+        cleaned = [dataclasses.replace(incident, log=log) for incident, log in zip(kept, logs, strict=True)]
+        files.write_atomic(_incident_file(rig, name), wire.dumps(cleaned))
 
 
 def hand_over(rig: Rig, former: str, name: str) -> None:

@@ -8,23 +8,32 @@ from llamarig.common import files
 from llamarig.protocol.gateway import FOLDER, LUA_MODULES, PAGE_FILES
 from llamarig.protocol.names import SECRETS, slug
 
-SERVICE_FILES = (SECRETS, "compose.yml", "check.yml", "incidents.json", "report.md", "first-build.json")
+# A service's history is kept after its removal, until `prune`. What it runs from is not.
 LOGS = ("logs/{}.log", "logs/{}.log.clock", "logs/{}.log.1", "logs/{}.log.1.clock")
-SERVICE_NOTES = (*LOGS, "run/{}.watch", "run/{}.boot", "run/{}.service-pid")
+RECORDS = (*LOGS, "services/{}/incidents.json", "services/{}/report.md", "services/{}/first-build.json")
+WORKING_FILES = (
+    *(f"services/{{}}/{name}" for name in (SECRETS, "compose.yml", "check.yml")),
+    *("run/{}.watch", "run/{}.boot", "run/{}.service-pid", "run/{}.start-lock"),
+)
 FORMER_GATEWAY_FILES = ("models.map", "models.json")
 RENDERED_FILES = ("haproxy.cfg", "lab.lua", "replicas.map", "tokens.map", "tls.pem")
 GATEWAY_FILES = (*RENDERED_FILES, *LUA_MODULES, *PAGE_FILES, *FORMER_GATEWAY_FILES)
 
 
-def remove_service(rig: Rig, name: str) -> None:
+def remove_service(rig: Rig, name: str, keeps_records: bool = False) -> None:
+    kept = records_of(rig, slug(name)) if keeps_records else []
     for path in service_files(rig, slug(name)):
-        remove(rig, path)
+        if path not in kept:
+            remove(rig, path)
+
+
+def records_of(rig: Rig, folded: str) -> list[Path]:
+    return [rig.root / path.format(folded) for path in RECORDS]
 
 
 def service_files(rig: Rig, folded: str) -> list[Path]:
-    folder = rig.root / "services" / folded
-    names = (*SERVICE_FILES, *GATEWAY_FILES) if folder == rig.root / FOLDER else SERVICE_FILES
-    return [*(folder / name for name in names), *(rig.root / note.format(folded) for note in SERVICE_NOTES)]
+    rendered = [rig.root / FOLDER / name for name in GATEWAY_FILES] if f"services/{folded}" == FOLDER else []
+    return [*records_of(rig, folded), *(rig.root / path.format(folded) for path in WORKING_FILES), *rendered]
 
 
 def remove(rig: Rig, path: Path) -> None:

@@ -26,7 +26,7 @@ class Rig:
         self.names = Names(root)
         self.agent_digest = agent_digest  # the digest of the code that is running
         self.store = Store(self.root / "state.json", self.run_file("state.copy"), State, FORMAT, essential="services")
-        self.key_file = KeyFile(Path(self.names.key_file), self.run_file("api-key.copy"))
+        self.key_file = KeyFile(Path(self.names.key_file), self.root / "run")
         self.fallback: State | None = None  # for when the state file and its copy are both lost
 
     def create(self) -> None:

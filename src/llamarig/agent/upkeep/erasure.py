@@ -1,6 +1,7 @@
 """Takes away all that llamarig made under a rig_root. Whatever else lies in its folders stays."""
 
 import contextlib
+import glob
 import re
 from pathlib import Path
 
@@ -8,57 +9,64 @@ from llamarig.agent.gateway import registries
 from llamarig.agent.jobs import runner
 from llamarig.agent.store import installation, made, removal
 from llamarig.agent.store.rig import MARKER, Rig
+from llamarig.protocol.access import Keyring
 from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE, USAGE_SPOOLS
 from llamarig.protocol.names import FOLDERS, HOST_COMMAND
 
 GATEWAY_KEY_FILES = (  # and what was counted for those keys
     *("registry.json", "registry.json.damaged", "keys.map", "counts.json"),
-    *(USAGE_DATABASE, f"{USAGE_DATABASE}-journal", f"{USAGE_DATABASE}.damaged", USAGE_SPOOLS),
+    *(USAGE_DATABASE, f"{USAGE_DATABASE}-journal", f"{USAGE_DATABASE}.damaged"),
 )
 HOUSEKEEPING = {
     "cache": r"conda | ccache | pulled | pages | prompts | \.?node-22 | \.?(git|python)-[0-9a-f]{12}",
     "logs": r"(watchdog|foreign|journal)\.own\.log(\.1)?(\.clock)?",
     "run": r"""\.?(
-        (activation|build|changing|conda|counts|gateway|journal|made|residency|space|state|usage|(python-)?[0-9a-f]{12})\.lock
+        (activation|api-key|build|changing|conda|counts|gateway|journal|made|residency|space|state|usage|(python-)?[0-9a-f]{12})\.lock
         | .+\.(service|start)-lock | alert-\d+\.waiting | (webhook|heartbeat)\.outcome | (disk|schedule)\.alerted
-        | (api-key|made|registry|state)\.copy | (gateway(-lab|-page|-peer|-wait)?|replica-[0-9a-f]{12})\.sock
+        | (api-key(-history)?|made|registry|state)\.copy | (gateway(-lab|-page|-peer|-wait)?|replica-[0-9a-f]{12})\.sock
         | claim\.(lock|holder|pid) | watchdog\.(lock|about|boot|pid|pulse) | gateway\.pending | reserve | residency
     )(\.\w+)?""",
 }
 
 
-def whole_rig(rig: Rig, models: bool, keys: bool) -> list[Path]:
+def whole_rig(rig: Rig, models: bool, keys: bool, engines: bool = True) -> list[Path]:
     """What `erase` would remove."""
     found = []
     for path in made.paths(rig):
         if path.startswith("services/"):
             found += removal.service_files(rig, path.removeprefix("services/"))
-        elif models or not path.startswith("models/"):
+        elif models if path.startswith("models/") else engines:
             found += made.traces(rig, path)
     found += [rig.root / FOLDER / name for name in removal.GATEWAY_FILES]
     if keys:
-        found += [rig.key_file.file, rig.key_file.damaged, *_gateway_key_files(rig)]
+        found += [*rig.key_file.paths, *_gateway_key_files(rig)]
     found += [rig.store.copy, rig.store.file, rig.store.damaged, *runner.folders(rig), *installation.agents(rig)]
     found.append(rig.root / HOST_COMMAND)
     for folder, names in HOUSEKEEPING.items():
         found += [path for path in rig.root.glob(f"{folder}/*") if re.fullmatch(names, path.name, re.VERBOSE)]
+    found = [*(each for path in found for each in _half_written(path)), *found]
     return [path for path in dict.fromkeys(found) if path.exists() or path.is_symlink()]
 
 
-def erase(rig: Rig, models: bool, keys: bool) -> None:
+def _half_written(path: Path) -> list[Path]:
+    """Returns what a process that was killed while it wrote that file may have left. It may hold secrets."""
+    siblings = path.parent.glob(f".{glob.escape(path.name)}.*")
+    return [each for each in siblings if re.fullmatch(r"[a-z0-9_]{8}|\d+|link", each.suffix[1:])]
+
+
+def erase(rig: Rig, models: bool, keys: bool, engines: bool = True) -> None:
     if not keys:
         _settle_keys(rig)
-    kept = []
-    if not models:
-        kept = [path for path in made.paths(rig) if path.startswith("models/") and made.traces(rig, path)]
     made.change(rig)  # from the history, while there is one
-    for path in whole_rig(rig, models, keys):
+    listed = [path for path in made.paths(rig) if not path.startswith("services/")]
+    for path in whole_rig(rig, models, keys, engines):
         removal.remove(rig, path)
+    kept = [path for path in listed if made.traces(rig, path)]
     made.store(rig).delete()
     if kept:
         made.store(rig).write(made.Made(paths=kept))
         made.store(rig).copy.unlink(missing_ok=True)
-    for folder in (*FOLDERS, Path(HOST_COMMAND).parent):
+    for folder in (FOLDER, *FOLDERS, Path(HOST_COMMAND).parent):
         with contextlib.suppress(OSError):
             (rig.root / folder).rmdir()
     # The marker tells the next deploy that it may use folders with these names.
@@ -73,7 +81,7 @@ def _settle_keys(rig: Rig) -> None:
     if rig.key_file.keys():
         rig.key_file.ensure()
     registry = registries.read(rig)
-    if registry.keys or registry.revoked:
+    if registry.people != Keyring():
         registry.settings = None
         registry.hosts, registry.tokens, registry.resolved = {}, {}, {}
         registries.store(rig).write(registry)
@@ -83,4 +91,4 @@ def _settle_keys(rig: Rig) -> None:
 
 
 def _gateway_key_files(rig: Rig) -> list[Path]:
-    return [path for pattern in GATEWAY_KEY_FILES for path in (rig.root / FOLDER).glob(pattern)]
+    return [*(rig.root / FOLDER / name for name in GATEWAY_KEY_FILES), *(rig.root / FOLDER).glob(USAGE_SPOOLS)]

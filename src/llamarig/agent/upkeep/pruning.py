@@ -11,7 +11,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.common import gguf
 from llamarig.common.errors import RigError
 from llamarig.protocol.jobs import Leftover, Retention
-from llamarig.protocol.names import PROMPTS
+from llamarig.protocol.names import PROMPTS, slug
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import State
 
@@ -45,6 +45,9 @@ def stored(rig: Rig, named: list[str], retention: Retention) -> list[Leftover]:
     for image, size in images.pulled(rig).items():
         why = next((why for why, spec in needed if images.own_name(rig, spec.launch.image) == image), "")
         found.append(Leftover(image, size, kept_for=why))
+    for name in state.restored:
+        size = sum(frees(path) for path in removal.records_of(rig, slug(name)) if path.exists())
+        found.append(Leftover(f"the history and logs of {name}", size, history_of=name))
     for pattern, why in CACHES.items():
         found += [
             Leftover(str(path.relative_to(rig.root)), frees(path), kept_for=why) for path in rig.root.glob(pattern)
@@ -54,7 +57,12 @@ def stored(rig: Rig, named: list[str], retention: Retention) -> list[Leftover]:
 
 def delete(rig: Rig, named: list[str], retention: Retention, agreed: list[str]) -> None:
     """Those that were shown, and are still not needed."""
-    names = [each.name for each in stored(rig, named, retention) if each.name in agreed and not each.kept_for]
+    unneeded = [each for each in stored(rig, named, retention) if each.name in agreed and not each.kept_for]
+    for service in filter(None, (each.history_of for each in unneeded)):
+        removal.remove_service(rig, service)
+        with rig.changing_state() as state:
+            state.restored.pop(service, None)
+    names = [each.name for each in unneeded if not each.history_of]
     pulled = images.pulled(rig)
     for name in names:
         if name in pulled:
@@ -78,6 +86,8 @@ def _needed_specs(state: State, retention: Retention) -> list[tuple[str, Spec]]:
     records = state.services.items()
     needed = [(f"{name} uses it", record.current.spec) for name, record in records]
     needed += [(f"{spec.name} is being changed", spec) for spec in (state.trial.candidates if state.trial else [])]
+    if retention == "recent":  # only `prune` frees what a removed service had
+        needed += [(f"{name} used it", record.current.spec) for name, record in state.restored.items()]
     for name, record in records:
         if retention != "current" and (target := record.rollback_target):
             needed.append((f"a rollback of {name} needs it; --rollbacks frees it", target.spec))

@@ -40,7 +40,7 @@ def compose(rig: Rig) -> str:
         word = "changing" if name in leased else word_for(rig, state, loads, name)
         figures = record.current.figures
         lines.append(
-            f"{name} {word} {figures.slots or 0} {figures.slot_context or 0}{_details(state, loads, name, word)}"
+            f"{name} {word} {figures.slots or 0} {record.current.context or 0}{_details(state, loads, name, word)}"
         )
     lines += [f"{name} changing 0 0" for name in leased if name not in state.services]
     return "".join(f"{line}\n" for line in lines)

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import sqlite3
+from pathlib import Path
 
 from llamarig.agent.usage.intake import Unfinished
 from llamarig.common import wire
@@ -65,3 +66,9 @@ def add_days(database: sqlite3.Connection, saved: dict[str, list[DayTotal]]) -> 
     ]
     database.executemany("REPLACE INTO days VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", lacking)
     return bool(lacking)
+
+
+def add_requests(database: sqlite3.Connection, other: Path) -> None:
+    """Copies the single requests that it lacks from another database."""
+    database.execute("ATTACH ? AS other", (str(other),))
+    database.execute("INSERT INTO main.requests SELECT * FROM other.requests EXCEPT SELECT * FROM main.requests")

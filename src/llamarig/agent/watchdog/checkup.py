@@ -32,6 +32,7 @@ class Checkup:
         self.exam = Exam(runtime, process, proof)
         self._wants_its_key = False
         self._gpu_due = 0.0
+        self.context_is_checked = False
         self.gpu_share: float | None = None  # where it is short of what was planned
         self.used = 0.0  # when a client last gave it work, as far as that shows
         self._tasks: list[object] | None = None  # these three are from the latest look at its slots

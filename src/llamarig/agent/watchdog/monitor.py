@@ -32,7 +32,7 @@ from llamarig.agent.watchdog.alerts import Alerts
 from llamarig.agent.watchdog.checkup import Checkup
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.agent.watchdog.gpu import GpuWatch
-from llamarig.common import files, signatures
+from llamarig.common import evidence, files, signatures
 from llamarig.common.errors import RigError
 from llamarig.common.signatures import Signature
 from llamarig.protocol import failures, shortcomings
@@ -204,8 +204,25 @@ class Monitor(threading.Thread):
         watch.draft_acceptance = checkup.log.draft_acceptance or watch.draft_acceptance
         watch.proof = checkup.exam.passed
         self._note_gpu_share(checkup.gpu_share)
+        if fault := self._lack_of_context(checkup):  # it answers, and a restart would find the GPU as full as before
+            self._add_incident(fault)
+            self._alerts.send(f"{self._spec.name}: {fault.what} {fault.remedy}")
         if time.monotonic() - self._unwell_at >= STABLE_INTERVALS * self._spec.health.interval:
             self._recovered()
+
+    def _lack_of_context(self, checkup: Checkup) -> Fault | None:
+        """Looks once at a server that chooses its own context, which may be less than its clients were told."""
+        if not self._spec.chooses_its_context or checkup.context_is_checked:
+            return None
+        promised, context = self._record.current.context, self._runtime.api().slots_and_context()[1]
+        checkup.context_is_checked = bool(context)
+        if not (promised and context and context < promised):
+            return None
+        return Fault(
+            "less-context",
+            f"It found room for only {context:,} tokens of context, and its clients count on {promised:,}.",
+            "`fit` says which program holds the GPU. End that, or set a smaller ctx-size and run `deploy`.",
+        )
 
     def _note_gpu_share(self, share: float | None) -> None:
         """A restart would find the GPU as full as before, so it is only reported."""
@@ -291,7 +308,10 @@ class Monitor(threading.Thread):
 
     def _record_failure(self, fault: Fault, restarts: int) -> Incident:
         watch = self.watch
-        incident = self._add_incident(fault, self._runtime.latest_lines(notes.KEPT_LOG_LINES).lines)
+        lines = self._runtime.latest_lines(notes.KEPT_LOG_LINES).lines
+        if self._spec.kind.serves_a_model:
+            lines = [LogLine(line.at, evidence.cleaned(line.text)) for line in lines]
+        incident = self._add_incident(fault, lines)
         watch.restarts += 1
         watch.streak += 1
         watch.failures += 1

@@ -39,6 +39,7 @@ from llamarig.protocol.state import Proof, State
 
 LOADING_POLL_SECONDS = 0.02
 SEARCH_SECONDS = 60  # for a server that someone else has started
+PORT_INTERVALS = 6  # between two looks at the port of a model that is idle
 FIRST_PAUSE_SECONDS = 30  # after a load that failed; it doubles with each further one
 DRIVER_KNOWN_SECONDS = 3  # the scheduler has just asked
 
@@ -55,6 +56,8 @@ class OnDemandMonitor(Monitor):
         self._server_since = 0.0  # of the stay that the known server belongs to
         self._has_launched = False  # that server, itself
         self._next_search = 0.0
+        self._next_look_at_port = 0.0
+        self._port_holder: RigError | None = None  # while it is idle
 
     def step(self) -> None:
         try:
@@ -172,6 +175,10 @@ class OnDemandMonitor(Monitor):
                     current.used = max(current.used, checkup.used)
 
     def _show_serving(self, checkup: Checkup, problem: Signature | None) -> None:
+        if self._stay and not self._stay.ready and (fault := self._lack_of_context(checkup)):
+            self._runtime.stop()
+            self._release(Inability(time.monotonic() + FIRST_PAUSE_SECONDS, fault.what, fault.remedy, fault.kind))
+            return
         super()._show_serving(checkup, problem)
         if self._stay and not self._stay.ready:
             proof = proofs.current(self._runtime, checkup.process)
@@ -230,7 +237,12 @@ class OnDemandMonitor(Monitor):
 
     def _show_unloaded(self) -> None:
         unable = residency.read(self._rig).unable.get(self._name)
-        if not unable:
+        if time.monotonic() >= self._next_look_at_port or (self._port_holder and self.watch.condition != "blocked"):
+            self._next_look_at_port = time.monotonic() + PORT_INTERVALS * self._spec.health.interval
+            self._port_holder = salvage.port_taken_from_idle(self._rig, self._spec)
+        if not unable and self._port_holder:
+            self._show_blocked(Fault("port-taken", self._port_holder.cause, self._port_holder.remedy))
+        elif not unable:
             self._show("idle")
         elif unable.obstacle:
             self._show_blocked(Fault(unable.obstacle, unable.cause, unable.remedy))

@@ -65,6 +65,5 @@ def _last_gated(record: Record) -> Generation | None:
     """Where the current generation has never passed a gate. Only `deploy` changes an address or a key."""
     if record.current.is_gated:
         return None
-    access = (record.current.spec.bind, record.current.spec.keyed)
-    gated = [each for each in record.generations if each.is_gated and (each.spec.bind, each.spec.keyed) == access]
+    gated = [each for each in record.generations if each.is_gated and each.spec.access == record.current.spec.access]
     return next((each for each in reversed(gated) if each.spec.name == record.current.spec.name), None)

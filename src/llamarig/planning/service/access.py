@@ -9,27 +9,60 @@ from llamarig.common.errors import InputError
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service import compose, server, units
 from llamarig.protocol import secrets
+from llamarig.protocol.names import PROMPTS
 from llamarig.protocol.spec import Kind, Launch, Spec
 
 
 def carried_over(old: Spec, today: Spec, probed: ProbedHost) -> Spec:
-    """`old`, with the names, address, key and `load` of `today`, and with what is now known as a secret kept as one."""
+    """Returns `old` with the names, address, keys and `load` of `today`, under today's rig_root."""
+    if secrets.in_arguments(old.launch.argv):
+        raise InputError(
+            f"That earlier version of {today.name} has a secret on its command line, so it is not brought back.",
+            "Put its other settings into the inventory, and run `deploy --force`.",
+        )
     if (old.aliases, old.demand) != (today.aliases, today.demand):
         old = dataclasses.replace(old, aliases=today.aliases, demand=today.demand)
-    exposed = secrets.only(old.launch.env)
-    if (old.name, old.bind, old.keyed) == (today.name, today.bind, today.keyed) and not exposed:
+    exposed = secrets.only(old.launch.env)  # a later release knows more names
+    is_marked = old.launch.runtime == "process" and old.launch.definition  # by a move, though it may have moved back
+    has_moved = is_marked or old.root not in ("", probed.facts.root)
+    same_access = (old.bind, old.keyed, old.own_keys) == (today.bind, today.keyed, today.own_keys)
+    if old.name == today.name and same_access and not (exposed or has_moved):
         return old
+    if has_moved:
+        old = _moved(old, probed)
+    other_secrets = {
+        name: value for name, value in (old.launch.secret_env | exposed).items() if name not in old.own_keys
+    }
     launch = dataclasses.replace(
         old.launch,
         argv=_argv(old, today, probed.names.key_file),
         env=secrets.without(old.launch.env),
-        secret_env=old.launch.secret_env | exposed,
+        secret_env=other_secrets | today.own_keys,
         key_env=_key_variable(old, today, probed),
     )
     spec = dataclasses.replace(old, name=today.name, bind=today.bind, keyed=today.keyed, launch=launch)
     if launch.runtime == "compose":
         return dataclasses.replace(spec, launch=_with_compose_file(spec, old, probed))
     return units.with_unit(spec, probed)
+
+
+def _moved(old: Spec, probed: ProbedHost) -> Spec:
+    """Returns it with today's paths to all that llamarig made. The user's own files stay where they are."""
+    ours = [*old.artefacts, *old.launch.files, PROMPTS]
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: moved(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(moved, value))
+        for path in ours if isinstance(value, str) else ():
+            value = value.replace(f"{old.root}/{path}", probed.under_root(path))
+        return value
+
+    launch = old.launch
+    definition = _dumped(moved(yaml.safe_load(launch.definition))) if launch.runtime == "compose" else ""
+    launch = dataclasses.replace(launch, argv=moved(launch.argv), env=moved(launch.env), definition=definition)
+    return dataclasses.replace(old, launch=launch, prompt_folder=moved(old.prompt_folder))
 
 
 def _argv(old: Spec, today: Spec, key_file: str) -> list[str]:
@@ -73,7 +106,8 @@ def _with_compose_file(spec: Spec, old: Spec, probed: ProbedHost) -> Launch:
     volumes = [each for each in container.get("volumes") or [] if not _is_key_file(each)]
     if spec.keyed and spec.kind is Kind.MODEL:
         volumes.append(compose.escaped(compose.volume(probed.names.key_file, writes=False)))
-    environment = {name: value for name, value in container["environment"].items() if name != old.launch.key_env}
+    former_keys = (old.launch.key_env, *old.own_keys)
+    environment = {name: value for name, value in container["environment"].items() if name not in former_keys}
     container |= {
         "container_name": probed.names.service(spec.name),
         "command": compose.escaped(launch.argv[1:]),
@@ -81,7 +115,11 @@ def _with_compose_file(spec: Spec, old: Spec, probed: ProbedHost) -> Launch:
         "ports": compose.ports(spec),
         "volumes": volumes,
     }
-    return dataclasses.replace(launch, definition=yaml.safe_dump(document, sort_keys=False, width=10**6))
+    return dataclasses.replace(launch, definition=_dumped(document))
+
+
+def _dumped(document: object) -> str:
+    return yaml.safe_dump(document, sort_keys=False, width=10**6)
 
 
 def _is_key_file(volume: object) -> bool:

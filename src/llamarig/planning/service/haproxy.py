@@ -84,7 +84,7 @@ def _replica(generation: Generation, stopped: bool, host_address: str, key: str)
         port=spec.port,
         key=key if spec.keyed else "",
         slots=figures.slots,
-        context=figures.slot_context,
+        context=generation.context,
         stopped=stopped,
         prefix=spec.prefix,
         health=spec.health.path,

@@ -15,7 +15,7 @@ def endpoints(session: Session, only: str, direct: bool) -> list[Endpoint]:
         Endpoint(
             url=session.url(record.current.spec),
             model=name,
-            context=record.current.figures.slot_context,
+            context=record.current.context,
             key=session.key_command if record.current.spec.keyed else "none",
             refuses_late_system=record.current.figures.refuses_late_system,
             task=record.current.spec.gate.kind,

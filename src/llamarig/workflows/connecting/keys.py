@@ -2,20 +2,20 @@
 
 import dataclasses
 import datetime
-import hashlib
 import re
 import secrets
-import time
 from dataclasses import dataclass
 from typing import Any
 
-from llamarig.common.errors import InputError, suggest
+from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.config.validation import listed
 from llamarig.connections.session import Session
-from llamarig.protocol.gateway import GatewayChange, GatewayView, Key, Limits
+from llamarig.protocol.access import Limits, sha256
+from llamarig.protocol.gateway import GatewayChange, GatewayView, HashedKey
+from llamarig.protocol.jobs import Activation
 from llamarig.protocol.reports import moment
 from llamarig.protocol.reports.connecting import Keys, ListedKey, NewKey, RevokedKey
-from llamarig.workflows.steps import activating
+from llamarig.workflows.steps import access, activating, gateway
 
 KEY = r"(?!#)[!-~]{1,1024}"
 
@@ -68,21 +68,50 @@ def make(person: str, key: str = "") -> NewKey:
     return NewKey(person, key or f"rig-{secrets.token_hex(24)}")
 
 
-def add(session: Session, new: NewKey, asked: AskedLimits) -> NewKey:
+def add(session: Session, new: NewKey, asked: AskedLimits, replacing: bool = False) -> NewKey:
     """The host keeps only its hash."""
     if asked.models:
-        _require_models(asked.models, session.ask.gateway(GatewayChange()))
-    stored = Key(_hashed(new.key), time.time(), _changed(Limits(), asked))
-    session.ask.gateway(GatewayChange(add={new.name: stored}))
+        _require_models(asked.models, access.ask_gateway(session))
+    stored = HashedKey(sha256(new.key), Limits(**asked.given))
+    access.ask_gateway(session, GatewayChange(revoke=[new.name] if replacing else [], add={new.name: stored}))
     return new
 
 
 def adopt(session: Session, theirs: NewKey, asked: AskedLimits) -> Keys:
     """It may be repeated."""
-    known = session.ask.gateway(GatewayChange()).keys.get(theirs.name)
-    if not known or known.sha256 != _hashed(theirs.key):
+    known = access.ask_gateway(session).keys.get(theirs.name)
+    if not known or known.sha256 != sha256(theirs.key):
         add(session, theirs, asked)
     return limit(session, theirs.name, asked)
+
+
+def replace(session: Session, new: NewKey) -> NewKey:
+    """Gives a person another key with the same limits, also where theirs was lost with a host."""
+    people = access.ask_gateway(session).people
+    if new.name not in (having := people.holders()):
+        raise InputError(f"'{new.name}' has no key.", suggest(new.name, having))
+    stored = HashedKey(sha256(new.key), people.keys[new.name].limits)
+    access.ask_gateway(session, GatewayChange(revoke=[new.name], add={new.name: stored}))
+    return new
+
+
+def replace_for_the_host(session: Session, key: str) -> None:
+    """Its servers read their keys at a start, so each is restarted once its requests have finished."""
+    activating.catch_up(session)
+    if not session.ask.api_key():
+        raise RigError(f"{session.host.name} has no API key.", "`deploy` makes one where a server needs it.")
+    session.ask.replace_api_keys(key)
+    session.say.changed(f"replace the API key. This reads it: {session.key_command}")
+    session.probe()
+    access.tell_lock(session)
+    running = [record.current.spec for record in session.records().values() if not record.stopped]
+    if keyed := [spec for spec in running if spec.keyed]:
+        activating.keep_watch(session)
+        activating.activate(session, Activation(session.lab.user, "key", keyed))
+    else:
+        gateway.enrol(session, session.lab.project.gateways_in_use)
+    for spec in keyed if not session.facts.state.pause else ():
+        session.say.changed(f"restart {spec.name} with the new key")
 
 
 def adopt_for_the_host(session: Session, key: str) -> None:
@@ -99,16 +128,14 @@ def adopt_for_the_host(session: Session, key: str) -> None:
 
 def limit(session: Session, person: str, asked: AskedLimits) -> Keys:
     """Limits that were not asked about stay."""
-    view = session.ask.gateway(GatewayChange())
-    if person not in view.keys:
-        raise InputError(f"'{person}' has no key.", suggest(person, view.keys))
-    _require_models(asked.models or [], view)
-    view = session.ask.gateway(GatewayChange(limit={person: _changed(view.keys[person].limits, asked)}))
+    if asked.models:
+        _require_models(asked.models, access.ask_gateway(session))
+    view = access.ask_gateway(session, GatewayChange(limit={person: asked.given}))
     return Keys({person: _listed(person, view)})
 
 
 def revoke(session: Session, person: str) -> RevokedKey:
-    view = session.ask.gateway(GatewayChange(revoke=[person]))
+    view = access.ask_gateway(session, GatewayChange(revoke=[person]))
     if not view.revoked:
         raise InputError(f"'{person}' has no key.", suggest(person, view.keys))
     return RevokedKey(person)
@@ -117,10 +144,6 @@ def revoke(session: Session, person: str) -> RevokedKey:
 def listing(session: Session) -> Keys:
     view = session.ask.gateway(GatewayChange())
     return Keys({person: _listed(person, view) for person in view.keys})
-
-
-def _hashed(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest()
 
 
 def _listed(person: str, view: GatewayView) -> ListedKey:
@@ -134,10 +157,6 @@ def _listed(person: str, view: GatewayView) -> ListedKey:
         last_day=limits.last_day or None,
         admin=limits.admin,
     )
-
-
-def _changed(limits: Limits, asked: AskedLimits) -> Limits:
-    return dataclasses.replace(limits, **asked.given)
 
 
 def _require_models(names: list[str], view: GatewayView) -> None:

@@ -22,7 +22,17 @@ from llamarig.protocol.pins import Pins
 from llamarig.protocol.reports.operating import EXAMPLES
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.workflows.deploying import takeover
-from llamarig.workflows.steps import activating, converging, gateway, gathering, jobs, linking, workers
+from llamarig.workflows.steps import (
+    access,
+    activating,
+    converging,
+    gateway,
+    gathering,
+    jobs,
+    linking,
+    replicas,
+    workers,
+)
 
 
 def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
@@ -36,9 +46,12 @@ def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
     def one(session: Session) -> gateway.Served:
         activating.catch_up(session)
         converge(session, scope)
+        for former in session.ask.finish_move() if session.facts.state.former_roots else ():
+            session.say.changed(f"erase the keys and records in {former}")
+            session.say.note(f"Any models and engines in {former} are yours to delete, unless the inventory names one.")
         linking.unlink_former_gateways(session)
         gateway.enrol(session, other_gateways)
-        return gateway.served(session) if gateways else gateway.Served([], {})
+        return gateway.served(session) if gateways else gateway.Served([], {}, [])
 
     # One that borrows RPC workers claims their hosts too, so it waits until those are free.
     borrowing = [host for host in hosts if any(service.rpc for service in host.services.values())]
@@ -46,6 +59,7 @@ def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
     outcomes = fanout.visit(lab, others, one, claim=True)
     outcomes |= fanout.visit(lab, borrowing, one, claim=True, in_turn=True)
     deployed = fanout.succeeded(outcomes)
+    access.move_gateways(lab)
     ready = [host for host in gateways if host.name in deployed]
     return {**outcomes, **fanout.visit(lab, ready, lambda each: gateway.route_the_lab(each, deployed))}
 
@@ -84,7 +98,8 @@ def converge(session: Session, scope: Scope, pinned: Mapping[str, Pins] | None =
     replaced = takeover.find(session, scope.replace)
     plan = gathering.plan_host(session, scope, pinned)
     takeover.check(session, replaced, plan)
-    if checks := _checks_of_downloads(session, plan, scope.force):
+    replicas.check(session, plan.changing)
+    if checks := _checks_of_downloads(session, plan, scope.force or bool(session.facts.state.former_roots)):
         jobs.prepare(session, checks)
         plan = gathering.plan_again(session, plan)
     if not plan.is_empty:

@@ -5,11 +5,12 @@ import dataclasses
 from dataclasses import dataclass
 
 from llamarig.config.lock import Seen
+from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
 from llamarig.planning import ownership
 from llamarig.planning.provision import power
 from llamarig.protocol.jobs import Activation
-from llamarig.workflows.steps import activating, gateway, provisioning
+from llamarig.workflows.steps import access, activating, gateway, provisioning
 
 LISTED_ONE_BY_ONE = ("models/", "engines/", "toolkits/")
 
@@ -24,10 +25,7 @@ class Destruction:
         say, facts = session.say, session.facts
         if _has_a_new_name(session):
             return
-        former = facts.other_rigs.get(ownership.former_root(session.probed))
-        still_there = list(former.services) if former else []
-        names = still_there + self._services(session)
-        rows = [(f"the service {name}", "") for name in dict.fromkeys(names) if self.only in ("", name)]
+        rows = [(f"the service {name}", "") for name in self._services(session)]
         if self._is_whole(session) and facts.python:
             sizes: collections.Counter[str] = collections.Counter()
             for each in session.ask.to_destroy(self.models, self.keys):
@@ -49,6 +47,7 @@ class Destruction:
             return
         lifting = power.lifting(session.probed)  # while the host still says where it has moved from
         activating.gather_services(session)
+        access.tell_lock(session)
         names = self._services(session)
         is_whole = self._is_whole(session)
         if not is_whole:
@@ -56,11 +55,13 @@ class Destruction:
                 activating.activate(session, Activation(session.lab.user, "destroy", remove=names))
                 session.say.changed(f"remove {', '.join(names)}")
         else:
-            gateway.forget(session)
+            gateway.forget(session.lab, session.host.name)
             session.ask.destroy(self.models, self.keys)
             session.say.changed(f"remove {', '.join([*names, 'the watchdog'])} and the engines")
             session.say.note(f"Kept: {self._kept()}.")
-        if not self.only:
+        if self.only:
+            session.say.note("Its history and logs are kept until `prune`.")
+        else:
             checkout = session.checkout
             activating.save_lock(session, checkout.locked, dataclasses.replace(checkout.seen, destroyed=True))
         if is_whole:  # last, since it may fail for want of sudo
@@ -69,7 +70,7 @@ class Destruction:
 
     def _services(self, session: Session) -> list[str]:
         """One that is named is meant, whoever deployed it."""
-        if self.only and not ownership.former_root(session.probed):
+        if self.only:
             return list(session.records(self.only))
         strangers = ownership.strangers(session.probed)
         for name, who in strangers.items():
@@ -86,6 +87,18 @@ class Destruction:
         if not self.keys:
             kept.append("keys (--keys)")
         return "; ".join(kept)
+
+
+def forget(lab: Lab, name: str) -> None:
+    """Drops a host from the lock file and the gateways, without reaching it."""
+    lock, say = lab.project.lock, lab.reporter(name)
+    gateway.forget(lab, name)
+    lock.write(name, {}, Seen())
+    say.changed("drop it from llamarig.lock")
+    if name in lock.access:
+        say.note("What was revoked there stays recorded, so that no backup of it brings a key back.")
+    if name in lab.project.inventory.hosts:
+        say.note("Remove it from the inventory too, or the next `deploy` takes it for a new host.")
 
 
 def _has_a_new_name(session: Session) -> bool:

@@ -13,16 +13,17 @@ from llamarig.protocol.facts import Facts
 from llamarig.protocol.reports import engine_version
 from llamarig.protocol.reports.deploying import Action, Preview, ServicePreview
 from llamarig.workflows.deploying import takeover
-from llamarig.workflows.steps import flagcheck, gathering, routes
+from llamarig.workflows.steps import access, flagcheck, gathering, replicas, routes
 
 
 def report(session: Session, scope: Scope) -> Preview:
     naming.check(session.lab.project)
+    moves = _moves(session)
+    session.assume_it_has_moved()
     replaced = takeover.find(session, scope.replace)
     plan = gathering.plan_host(session, dataclasses.replace(scope, strict=False))
-    if at_hand := [planned for planned in plan.changing if _is_at_hand(planned, session.facts)]:
-        spellings = {planned.spec.name: flagcheck.spellings(session, planned) for planned in at_hand}
-        plan = gathering.plan_again(session, plan, spellings)
+    replicas.check(session, plan.changing)
+    plan = with_flags_checked(session, plan)
     refusals = [str(refusal) for refusal in ownership.refusals(session.probed, scope.only)]
     if lack := naming.lack_of_gateway(session.lab.project, session.host):
         refusals.append(str(lack))
@@ -31,6 +32,7 @@ def report(session: Session, scope: Scope) -> Preview:
     return Preview(
         services={name: _preview(planned, plan, session.facts) for name, planned in plan.services.items()},
         steps=[
+            *moves,
             *plan.steps(optional=not plan.is_empty),
             *(old.server.retirement for old in replaced),
             *routes.steps(session),
@@ -42,6 +44,21 @@ def report(session: Session, scope: Scope) -> Preview:
             *foreign.rivals_at_boot(session.probed),
         ],
     )
+
+
+def with_flags_checked(session: Session, plan: Plan) -> Plan:
+    """Has each binary that is on the host judge the flags of its changing services."""
+    at_hand = [planned for planned in plan.changing if _is_at_hand(planned, session.facts) and not session.new_root]
+    spellings = {planned.spec.name: flagcheck.spellings(session, planned) for planned in at_hand}
+    return gathering.plan_again(session, plan, spellings) if spellings else plan
+
+
+def _moves(session: Session) -> list[str]:
+    steps = [ownership.move_step(session.host.variables.rig_root, session.new_root)] if session.new_root else []
+    if session.host.variables.rig_gateway:
+        formers = access.former_gateways(session.lab.project)
+        steps += [f"take over the keys and usage of the gateway on {name}" for name in formers]
+    return steps
 
 
 def _is_at_hand(planned: PlannedService, facts: Facts) -> bool:

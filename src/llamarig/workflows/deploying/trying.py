@@ -50,8 +50,8 @@ class TryoutSession(Session):
         self.host, self._has_moved_in = host, True
         self.probe()
 
-    def probe(self) -> None:
-        super().probe()
+    def probe(self, claims: bool = True) -> None:
+        super().probe(claims)
         self.ask.tie_jobs()
         if self._has_moved_in:
             self.facts = visitor.free_room(self.facts)

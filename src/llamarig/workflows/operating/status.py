@@ -3,7 +3,7 @@
 import dataclasses
 
 from llamarig.connections.session import Session
-from llamarig.planning import differences, ownership
+from llamarig.planning import differences
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.gateway import Route
 from llamarig.protocol.health import Incident
@@ -36,7 +36,11 @@ def report(session: Session, only: str) -> Status:
             services[name] = _deployed(session, name, unreachable.get(name), busy.get(name), at_gateways.get(name, []))
         elif only in ("", name):
             services[name] = NotDeployed()
-    if former := ownership.former_root(session.probed):
+    running_from = {record.current.spec.root for record in records.values()} - {
+        session.new_root or session.facts.root,
+        "",
+    }
+    for former in {session.facts.root} if session.new_root else running_from:
         session.say.warn(f"Its services still run under the earlier rig_root, {former}. `deploy` moves them.")
     if session.facts.state_fault:
         session.say.warn(f"{session.facts.state_fault} `deploy` writes it again.")

@@ -3,13 +3,15 @@
 import getpass
 import itertools
 import re
+import time
 
 from llamarig.common.errors import RigError
 from llamarig.config import entries
 from llamarig.connections.session import Session
 from llamarig.planning.provision.host import haproxy_step
 from llamarig.planning.service import haproxy
-from llamarig.protocol.gateway import GATEWAY, GatewayChange
+from llamarig.protocol.access import PAGE_SUFFIX, last_day_of_a_page_key
+from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.reports.seeing import PageLink
 from llamarig.workflows.connecting import keys
 from llamarig.workflows.steps import provisioning
@@ -32,9 +34,10 @@ def link(session: Session) -> PageLink:
     if (seen := session.facts.services[GATEWAY]).condition != "healthy":
         raise RigError(f"The gateway is {seen.condition}. {seen.reason}".strip(), f"Run `start --service {GATEWAY}`.")
     user = re.sub(r"[^A-Za-z0-9]", "", getpass.getuser())[:40] or "admin"
-    new = keys.make(f"{user}-page")
-    session.ask.gateway(GatewayChange(revoke=[new.name]))
-    keys.add(session, new, keys.AskedLimits(None, None, None, admin=True))
+    new = keys.make(user + PAGE_SUFFIX)
+    last_day = last_day_of_a_page_key(time.time())
+    keys.add(session, new, keys.AskedLimits(None, None, last_day, admin=True), replacing=True)
+    session.say.note(f"The link works until {last_day}. For a key that lasts: `key add NAME --admin`.")
     spec = session.records()[GATEWAY].current.spec
     if not session.host.is_local and haproxy.is_loopback(spec.bind):
         session.say.note(f"It listens on the host's loopback; `ssh -L {spec.port}:{spec.bind}:{spec.port}` reaches it.")

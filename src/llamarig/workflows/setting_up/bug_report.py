@@ -24,7 +24,13 @@ from llamarig.workflows.deploying import preview
 from llamarig.workflows.measuring import fit
 
 FORMAT = 1
-PRIVATE = ("state", "other_rigs", "foreign", "listeners")  # these facts hold secrets, or tell of the user's programs
+PRIVATE = (
+    "state",
+    "other_rigs",
+    "foreign",
+    "listeners",
+    "access",
+)  # these facts hold secrets, or tell of the user's programs
 
 
 def write(session: Session, findings: list[Finding]) -> Path:
@@ -68,7 +74,7 @@ def _plan(session: Session) -> object:
 
 
 def _service(session: Session, name: str) -> dict[str, Any]:
-    """An incident's log is left out, since it may hold a prompt."""
+    """An incident's log is left out, since this file is meant to be made public."""
     current = session.records()[name].current
     return {
         "build": current.spec.build,

@@ -4,22 +4,22 @@ from llamarig.common import webhooks
 from llamarig.common.errors import RigError
 from llamarig.config import naming
 from llamarig.connections.session import Session
-from llamarig.planning import findings
+from llamarig.planning import findings, ownership
 from llamarig.planning.plan import Scope
 from llamarig.protocol.alerting import Delivery
 from llamarig.protocol.reports.setting_up import Examination, Finding
+from llamarig.workflows.deploying import preview
 from llamarig.workflows.setting_up import bug_report
-from llamarig.workflows.steps import gathering
+from llamarig.workflows.steps import gathering, replicas
 
 
 def examine(session: Session, with_report: bool = False) -> Examination:
     facts = session.facts
-    found = findings.about_host(session.probed)
-    if lack := naming.lack_of_gateway(session.lab.project, session.host):
-        found.append(Finding("problem", lack.cause, lack.remedy))
-    found += _about_alerts(session)
+    found = findings.about_host(session.probed) + _about_alerts(session)
+    session.assume_it_has_moved()
     for name in session.host.names:
         found += _about_service(session, name)
+    found += _refusals(session)
     found = list(dict.fromkeys(found))
     return Examination(
         cpu=facts.cpu,
@@ -36,9 +36,22 @@ def examine(session: Session, with_report: bool = False) -> Examination:
     )
 
 
+def _refusals(session: Session) -> list[Finding]:
+    """Returns what `deploy` would refuse of the lab, and of the host as a whole."""
+    project = session.lab.project
+    errors = [*ownership.refusals(session.probed, ""), naming.lack_of_gateway(project, session.host)]
+    for check in (lambda: naming.check(project), lambda: gathering.plan_host(session, Scope())):
+        try:
+            check()
+        except RigError as error:
+            errors.append(error)
+    return [Finding("problem", error.cause, error.remedy) for error in errors if error]
+
+
 def _about_service(session: Session, name: str) -> list[Finding]:
     try:
-        plan = gathering.plan_host(session, Scope(name))
+        plan = preview.with_flags_checked(session, gathering.plan_host(session, Scope(name)))
+        replicas.check(session, list(plan.services.values()))
     except RigError as error:
         return [Finding("problem", error.cause, error.remedy)]
     return findings.about_plan(plan, session.probed) + [Finding("warning", warning) for warning in plan.warnings]

@@ -5,13 +5,13 @@ import dataclasses
 from llamarig.config.lock import Locked, Seen
 from llamarig.connections.session import Session
 from llamarig.planning import ownership, pins, supervision
-from llamarig.protocol.jobs import Activation, Job, JobStatus
-from llamarig.workflows.steps import gateway, jobs
+from llamarig.protocol.jobs import Activation, Job, JobStatus, Move
+from llamarig.workflows.steps import access, gateway, jobs
 
 
 def activate(session: Session, work: Activation) -> None:
     work = as_planned(session, work)
-    with gateway.attending(session, work.names, coming=[*work.start, *work.park]):
+    with gateway.attending(session, work.names, coming=[*work.start, *work.park], renamed=work.renamed):
         status = jobs.run(session, Job.create(work, work.reason, None))
         session.probe()
     write_lock(session)
@@ -41,6 +41,7 @@ def catch_up(session: Session) -> None:
     """With whatever happened on the host while this checkout was not looking."""
     gather_services(session)
     jobs.attach(session)
+    access.tell_host(session)
     locked = session.lab.project.lock.services(session.host.name)
     strangers = ownership.strangers(session.probed)
     for name, record in session.records().items():
@@ -62,11 +63,10 @@ def gather_services(session: Session) -> None:
     if former := ownership.former_root(session.probed):
         if unread := ownership.newly_encrypted(session.host, session.checkout):
             raise unread  # that file may be what set rig_root
-        session.ask.move_in(former)
-        session.say.changed(f"take over the services and keys of the earlier rig_root, {former}")
-        session.say.note(f"Its files stay. Delete {former} once `deploy` has passed and no rollback needs them.")
+        title = ownership.move_step(former, session.facts.root)
+        jobs.require(jobs.run(session, Job.create(Move(former), title, former)))
+        session.say.changed(title)
         session.probe()
-        keep_watch(session)
 
 
 def keep_watch(session: Session, current: bool = False) -> None:
@@ -92,7 +92,7 @@ def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
     entries |= {name: Locked(records[name].current.number, records[name].current.spec.pins) for name in adjusted}
     if host.coverage.lists_services:
         entries = {name: each for name, each in entries.items() if name in records or name in host.names}
-    said = checkout.seen.said | {name: record.source.said for name, record in known.items() if record.source}
+    said = checkout.seen.said | {name: record.source.salted for name, record in known.items() if record.source}
     is_deployed_whole = session.lab.task == "deploy" and not ownership.dropped(session.probed)
     ports = checkout.seen.ports | {name: record.current.spec.port for name, record in known.items()}
     seen = Seen(
@@ -100,17 +100,13 @@ def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
         whereabouts=host.whereabouts,
         files=host.coverage.files if is_deployed_whole else checkout.seen.files,
         destroyed=checkout.seen.destroyed and not records,
-        ports={name: ports[name] for name, service in host.services.items() if name in ports and not service.port},
+        ports={name: ports[name] for name, service in host.services.items() if name in ports and not service.port}
+        | {name: port for name, port in checkout.seen.ports.items() if name in host.unreadable},
     )
     save_lock(session, entries, seen)
 
 
 def save_lock(session: Session, entries: dict[str, Locked], seen: Seen) -> None:
-    """The host has changed by now, and the lock file can catch up later."""
-    lock = session.lab.project.lock
-    if lock.damage:
-        return
-    try:
-        lock.write(session.host.name, entries, seen)
-    except OSError as error:
-        session.say.warn(f"llamarig.lock was not updated: {error.strerror}. The next `deploy` brings it up to date.")
+    with access.writing_the_lock(session):
+        session.lab.project.lock.write(session.host.name, entries, seen)
+    access.tell_lock(session)

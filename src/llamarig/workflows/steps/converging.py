@@ -1,6 +1,7 @@
 """Brings one host to its plan. Deploys, updates and RPC workers all come through here."""
 
 import dataclasses
+import secrets
 from collections.abc import Sequence
 
 from llamarig.common.errors import RigError
@@ -76,7 +77,7 @@ def update_records(session: Session, plan: Plan) -> None:
     sources = {}
     for name, source in _sources(session, plan).items():
         stored = session.records()[name].source
-        if not stored or (stored.said, stored.host) != (source.said, source.host):
+        if not stored or (stored.salted, stored.host) != (source.salted, source.host):
             sources[name] = source
     if plan.adjust or plan.release or sources:
         session.ask.adjust([plan.services[name].spec for name in plan.adjust], plan.release, sources)
@@ -105,7 +106,12 @@ def activation(session: Session, plan: Plan, reason: str) -> Activation:
 
 
 def _sources(session: Session, plan: Plan) -> dict[str, Source]:
-    return {name: ownership.source(name, session.host, session.checkout) for name in plan.services}
+    sources = {}
+    for name in plan.services:
+        stored = session.records()[name].source if name in session.records() else None
+        salt = stored.salt if stored and stored.salt else secrets.token_hex(16)
+        sources[name] = dataclasses.replace(ownership.source(name, session.host, session.checkout), salt=salt)
+    return sources
 
 
 def _warn(session: Session, plan: Plan) -> None:

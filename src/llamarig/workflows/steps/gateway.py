@@ -1,16 +1,18 @@
 """Enrols each host's services with the gateways, stopped ones too."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from llamarig.common.errors import RigError
 from llamarig.connections import fanout
+from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
 from llamarig.planning.service import haproxy
 from llamarig.protocol.gateway import GATEWAY, Enrolment, GatewayChange, GatewayView, Replica, Uplink
 from llamarig.protocol.spec import Kind, Spec
-from llamarig.workflows.steps import linking
+from llamarig.workflows.steps import access, linking
 
 
 @dataclass(frozen=True)
@@ -19,10 +21,13 @@ class Served:
 
     replicas: list[Replica]
     uplinks: dict[str, Uplink]
+    on_former_keys: list[str]
 
 
 @contextlib.contextmanager
-def attending(session: Session, names: list[str], coming: Sequence[Spec] = ()) -> Iterator[None]:
+def attending(
+    session: Session, names: list[str], coming: Sequence[Spec] = (), renamed: dict[str, str] | None = None
+) -> Iterator[None]:
     """Around an activation. Replicas of one model take turns, so that one of them always answers.
 
     The gateways get both what serves and what is `coming`, so the routes are right however the activation ends.
@@ -33,16 +38,16 @@ def attending(session: Session, names: list[str], coming: Sequence[Spec] = ()) -
         if name in names and record.kind is not Kind.GATEWAY and not record.stopped
     )
     with contextlib.ExitStack() as stack:
-        gateways = _gateways(session, stack, session.lab.project.gateways)
+        gateways = _gateways(session, stack, session.lab.project.gateways_in_use)
         if gateways:
             for name in running:
                 stack.enter_context(session.lab.replica_turns[name])
         for each in gateways:
-            _enrol(session, each, coming)
+            _enrol(session, each, coming, renamed)
         yield
         for each in gateways:
             if GATEWAY in each.records():  # the activation may have removed it
-                _enrol(session, each)
+                _enrol(session, each, renamed=renamed)
 
 
 def enrol(session: Session, gateways: list[str]) -> None:
@@ -52,11 +57,16 @@ def enrol(session: Session, gateways: list[str]) -> None:
                 session.say.changed(f"bring the routes of the gateway on {each.host.name} up to date")
 
 
-def forget(session: Session) -> None:
-    with contextlib.ExitStack() as stack:
-        for each in _gateways(session, stack, session.lab.project.gateways):
-            with _warned(session, each.host.name):
-                each.ask.gateway(GatewayChange(forget=[session.host.name]))
+def forget(lab: Lab, host: str) -> None:
+    """Takes a host's routes from the other hosts' gateways."""
+    others = [lab.project.host(name) for name in lab.project.gateways if name != host]
+
+    def tell(gateway: Session) -> None:
+        if GATEWAY in gateway.records():
+            gateway.ask.gateway(GatewayChange(forget=[host]))
+
+    for name, cause in fanout.failed(fanout.visit(lab, others, tell, quiet=True)).items():
+        lab.reporter(host).warn(f"The gateway on {name} was not told. {cause}")
 
 
 def route_the_lab(gateway: Session, known: Mapping[str, Served]) -> None:
@@ -73,10 +83,11 @@ def route_the_lab(gateway: Session, known: Mapping[str, Served]) -> None:
             hosts[name] = answer
         elif name in project.lock.hosts:  # an inventory may list machines that were never deployed
             gateway.say.warn(f"The gateway's routes to {name} were not brought up to date. {answer}")
-    enrolments = {name: _enrolment(name, each.replicas, gateway) for name, each in hosts.items()}
+    enrolments = {name: _enrolment(name, each, gateway) for name, each in hosts.items()}
     # A host that is in neither file may be one that a newer checkout added.
     departed = project.former_hosts
-    view = gateway.ask.gateway(GatewayChange(haproxy.gateway_settings(wanted, gateway.probed), enrolments, departed))
+    settings = haproxy.gateway_settings(wanted, gateway.probed)
+    view = access.ask_gateway(gateway, GatewayChange(settings, enrolments, departed))
 
     linking.keep_linked(gateway, gateway, view)
     outdated = [
@@ -98,7 +109,8 @@ def served(session: Session, beside_gateway: bool = False, coming: Sequence[Spec
     if any(spec.keyed for spec in specs):
         key = session.ask.api_key(make=any(spec.keyed for spec in coming))
     address = haproxy.LOOPBACK if beside_gateway else session.address
-    return Served(haproxy.replicas(session.facts, coming, address, key), session.facts.state.uplinks)
+    facts = session.facts
+    return Served(haproxy.replicas(facts, coming, address, key), facts.state.uplinks, facts.on_former_keys)
 
 
 def routable(session: Session, host: str, gateway: str, replicas: list[Replica]) -> list[Replica]:
@@ -119,20 +131,24 @@ def _tell_of_routes(gateway: Session, view: GatewayView, replicas: list[Replica]
         gateway.say.note("The gateway lets nobody in yet. Give each person a key: `key add NAME`.")
 
 
-def _enrol(session: Session, gateway: Session, coming: Sequence[Spec] = ()) -> bool:
+def _enrol(
+    session: Session, gateway: Session, coming: Sequence[Spec] = (), renamed: dict[str, str] | None = None
+) -> bool:
     """Says whether the gateway had to reload."""
     name = session.host.name
     with _warned(session, gateway.host.name):
-        replicas = served(session, name == gateway.host.name, coming).replicas
-        view = gateway.ask.gateway(GatewayChange(hosts={name: _enrolment(name, replicas, gateway)}))
+        enrolment = _enrolment(name, served(session, name == gateway.host.name, coming), gateway)
+        enrolment = dataclasses.replace(enrolment, renamed=renamed or {})
+        view = access.ask_gateway(gateway, GatewayChange(hosts={name: enrolment}))
         linking.keep_linked(session, gateway, view)
         return view.changed
     return False
 
 
-def _enrolment(host: str, replicas: list[Replica], gateway: Session) -> Enrolment:
+def _enrolment(host: str, services: Served, gateway: Session) -> Enrolment:
+    replicas = services.replicas
     if linking.shares_a_machine(gateway, host, gateway.host.name):
-        return Enrolment(replicas, reports=True)
+        return Enrolment(replicas, True, services.on_former_keys)
     reachable = routable(gateway, host, gateway.host.name, replicas)
     hidden = [each for each in replicas if each not in reachable]
     for each in hidden:
@@ -145,7 +161,7 @@ def _enrolment(host: str, replicas: list[Replica], gateway: Session) -> Enrolmen
             f"{host} cannot report to a gateway on loopback, so its models get requests while they are being changed. "
             "Set `bind` under rig_gateway, and rig_address, to an address that it reaches."
         )
-    return Enrolment(reachable, reports)
+    return Enrolment(reachable, reports, services.on_former_keys)
 
 
 def _gateways(session: Session, stack: contextlib.ExitStack, names: list[str]) -> list[Session]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from llamarig.common.errors import RigError
 from llamarig.common.gguf import Header
+from llamarig.config.lock import Locked
 from llamarig.config.services import Service, worker_name
 from llamarig.connections.session import Session
 from llamarig.planning import ownership, pins, planner
@@ -126,6 +127,8 @@ def _known_pins(session: Session, service: Service) -> list[Pins]:
             locked.setdefault(service.name, borrowers_pins)
     if former := ownership.predecessors(session.probed).get(service.name):
         locked[service.name] = locked[former]
+    if set_aside := session.facts.state.restored.get(service.name):
+        locked.setdefault(service.name, Locked(set_aside.current.number, set_aside.current.spec.pins))
     return pins.known(service, locked, [job.pins for job in session.facts.jobs])
 
 

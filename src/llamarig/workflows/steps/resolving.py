@@ -129,7 +129,7 @@ def header(session: Session, path: str, pin: ModelPin | None) -> Header | None:
     if cached := cache.header(pin):
         return cached
     if session.facts.has(pin):
-        return cache.keep_header(pin, session.ask.header(path))
+        return cache.keep_header(pin, session.ask.header(pin.artefacts[0]))
     if session.lab.offline or pin.is_sent:
         return None
     return header_from_the_hub(session, pin)

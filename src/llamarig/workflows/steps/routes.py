@@ -68,7 +68,7 @@ def steps(session: Session) -> list[str]:
 
 def _running_gateways(session: Session) -> Iterator[tuple[str, Inspection]]:
     """Each is asked once in a task. One that does not run shows in the status of its own host."""
-    if not session.records():
+    if not session.records() or session.new_root:
         return
     for name in session.lab.project.gateways:
         answer = session.lab.inspections.get(name, lambda: _inspect(session, name))  # noqa: B023

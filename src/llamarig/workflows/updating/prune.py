@@ -43,7 +43,9 @@ def free_old_engines(session: Session, but: set[str]) -> None:
     session.probe()
     if not is_clear(session.probed):
         return
-    unneeded = [each for each in _stored(session, "recent") if not each.kept_for and each.name not in but]
+    unneeded = [
+        each for each in _stored(session, "recent") if not (each.kept_for or each.history_of or each.name in but)
+    ]
     if engines := [each for each in unneeded if not each.name.startswith(("models/", "toolkits/", "files/"))]:
         _delete(session, engines, "recent")
         session.say.changed(f"free {_mib(engines)} MiB of engines that no recent generation needs")

@@ -61,7 +61,9 @@ def undo_latest(session: Session) -> None:
         stop=[name for name in latest.started if name in records],
     )
     for name in latest.removed:
-        session.say.warn(f"{name} was removed, which this cannot undo. Put it back into the inventory, and deploy.")
+        session.say.warn(
+            f"{name} was removed. To bring it back with its history, put it into the inventory, and deploy."
+        )
     if not (undo.targets or undo.start or undo.stop):
         raise RigError(f"The latest change on {session.host.name} left nothing to go back to.", "See `history`.")
     _carry_out(session, undo)
@@ -93,7 +95,7 @@ def _carry_out(session: Session, undo: Undo) -> None:
     for name, target in undo.targets.items():
         changes = ", ".join(differences.between(records[name].current.spec, specs[name])) or target.spec.build
         session.say.changed(f"roll {name} back to generation {target.number}: {changes}")
-        if (target.spec.bind, target.spec.keyed) != (specs[name].bind, specs[name].keyed):
+        if target.spec.access != specs[name].access:
             session.say.note(f"{name} keeps the address and key that it had just now. Only `deploy` changes those.")
     for name in undo.stop:
         session.say.changed(f"stop {name}")

@@ -6,6 +6,7 @@ from llamarig.agent.activation.gate.verdict import NoAnswer, Rejected, Unclear, 
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.runtimes.activity import Activity
 from llamarig.agent.runtimes.base import Runtime
+from llamarig.common import evidence
 from llamarig.protocol import shortcomings
 from llamarig.protocol.jobs import Comparison
 from llamarig.protocol.spec import Spec
@@ -52,7 +53,7 @@ def admit(
         blamed = start.blame(wrong)
         if isinstance(blamed, NoAnswer) and neighbours and (busy := neighbours.busy()):
             raise Unclear(f"{spec.name} failed its gate: {blamed}. But {', '.join(busy)} had work meanwhile.") from None
-        raise Rejected(spec, blamed, start.log()) from None
+        raise Rejected(spec, blamed, "\n".join(map(evidence.cleaned, start.log().splitlines()))) from None
 
 
 def _check_placement(spec: Spec, start: loading.Start, figures: Figures) -> list[str]:

@@ -1,16 +1,18 @@
 """Reads how the foreign servers were started. For another user's, that takes root."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from llamarig.agent.runtimes.api import Api, api_for
 from llamarig.agent.runtimes.foreign import discovery, keepers, startup
 from llamarig.agent.system import docker
 from llamarig.agent.system.processes import Process, assigned
-from llamarig.common import files
+from llamarig.common import files, gguf
 from llamarig.common.errors import InputError
 from llamarig.protocol.foreign import Container, ForeignLaunch, ForeignServer, Keeper
 from llamarig.protocol.spec import Launch, Spec
@@ -29,6 +31,7 @@ USUAL_SETTINGS = re.compile(
     r"Type|ExecStart|Environment(File)?|WorkingDirectory|Restart\w*|Timeout\w+|StartLimit\w+|Standard\w+|Syslog\w+"
     r"|Kill\w+|LimitMEMLOCK|User|Group"
 )
+READS_A_FILE = re.compile(r"-m|-md|-mm|--(model|model-draft|mmproj|lora|control-vector|config|(?!log-|hf-)[\w-]+-file)")
 CONTAINER_SETTINGS = {"Memory": "--memory", "NanoCpus": "--cpus", "CpusetCpus": "--cpuset-cpus"}
 
 
@@ -85,6 +88,7 @@ def _launch(server: ForeignServer) -> ForeignLaunch:
         container=_container(container) if container else None,
         is_contained=bool(process.depth or container),
         has_new_binary=process.has_lost_its_binary,
+        lost_files=_lost_files(process, env, container),
         further_settings=_further_settings(server.keeper, container),
     )
     return _with_its_own_word(launch) if server.port else launch
@@ -123,6 +127,28 @@ def _values(argv: list[str], env: dict[str, str], flag: str) -> list[str]:
     variable = "LLAMA_API_KEY" if flag == "api-key" else f"LLAMA_ARG_{flag.upper().replace('-', '_')}"
     found = [env[variable]] if env.get(variable) else []
     return found + [value for word, value in itertools.pairwise(argv) if word.replace("_", "-") == f"--{flag}"]
+
+
+def _lost_files(process: Process, env: dict[str, str], container: dict[str, Any]) -> list[str]:
+    """Returns those that it would need for another start. It goes on serving from a file that was moved or deleted."""
+    argv = process.argv
+    paths = [value for flag, value in itertools.pairwise(argv) if READS_A_FILE.fullmatch(flag.replace("_", "-"))]
+    paths += [env.get(f"LLAMA_ARG_{name}", "") for name in ("MODEL", "MODEL_DRAFT", "MMPROJ")]
+    paths += argv[:1] if argv[0].startswith("/") else []
+    if {"-hf", "-hfr", "--hf-repo", "-mu", "--model-url"} & set(argv):  # it would fetch its model again
+        paths = argv[:1] if argv[0].startswith("/") else []
+    whole = [os.path.join(process.folder, part) for path in paths if path for part in gguf.parts_of(path)]
+    if not (container or process.depth):
+        return [path for path in (process.folder, *whole) if _is_gone(path)]
+    mounted = [mount["Source"] for mount in container.get("Mounts", []) if mount["Type"] == "bind"]
+    inside = [path for path in whole if _is_gone(f"/proc/{process.pid}/root{path}")]
+    return [*filter(_is_gone, mounted), *inside]
+
+
+def _is_gone(path: str) -> bool:
+    with contextlib.suppress(OSError):  # one that we may not look at is taken to be there
+        return bool(path) and not files.exists(Path(path))
+    return False
 
 
 def _keys(process: Process, env: dict[str, str]) -> list[str]:
