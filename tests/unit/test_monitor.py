@@ -16,7 +16,7 @@ from llamarig.agent.watchdog.fault import Fault
 from llamarig.common import files, signatures
 from llamarig.protocol.health import Watch
 from llamarig.protocol.spec import Health, Launch, Spec
-from llamarig.protocol.state import Generation, Record
+from llamarig.protocol.state import Generation, Proof, Record
 
 SPEC = Spec("chat", "127.0.0.1", 1, Launch("process", ["llama-server"]), backend="cuda", health=Health(interval=1))
 HANG = Fault("hang", "It hung.")
@@ -26,7 +26,7 @@ GARBAGE = Fault("degenerate", "It talks nonsense.", still_answers=True)
 class Host:
     """The monitor's surroundings. `supervised` is a runtime that restarts a server by itself, as systemd does."""
 
-    def __init__(self, folder, patch, supervised=False, watch=None):
+    def __init__(self, folder, patch, supervised=False, watch=None, gated_in=None):
         self.now = 1000.0
         self.supervised = supervised
         self.calls = []  # what the monitor had the runtime do
@@ -41,6 +41,8 @@ class Host:
         self.rig = Rig(str(folder), "")
         self.rig.create()
         record = Record([Generation(1, 0, "me", "deploy", SPEC)])
+        if gated_in:
+            record.activated, record.proof = 1, Proof(f"{gated_in} 1 1")
         with self.rig.changing_state() as state:
             state.services["chat"] = record
         if watch:
@@ -306,6 +308,13 @@ def test_a_service_that_an_activation_has_replaced_is_left_to_its_next_monitor(h
         state.services["chat"].activated = 1
     box.play(["crash", 5])
     assert box.outcome() == ("", [], "healthy")
+
+
+@pytest.mark.parametrize(("boot", "incidents"), [(processes.boot_id(), ["crash"]), ("earlier", [])], ids=range(2))
+def test_a_crash_between_the_gate_and_the_first_look_counts_but_a_reboot_does_not(host, boot, incidents):
+    box = host(gated_in=boot)
+    box.play(["crash", 2])
+    assert box.outcome() == ("start", incidents, "healthy")
 
 
 def test_a_new_watchdog_keeps_a_pause_but_not_for_a_year(host):

@@ -56,7 +56,7 @@ class Looking:
 
 @dataclass
 class Started:
-    """This monitor has started the server, and has not seen its process yet."""
+    """This monitor or an activation has started the server, and the monitor has not seen its process yet."""
 
     restarts: int | None = None
 
@@ -87,8 +87,9 @@ class Monitor(threading.Thread):
         self._runtime = runtimes.runtime_for(rig, self._spec)
         self._retired = threading.Event()
         self._wake = threading.Event()
-        self.watch = _resumed(notes.read_watch(rig, self._spec.name), record)
-        self.state: Looking | Started | Watching | Waiting = _first_state(self.watch)
+        noted = notes.read_watch(rig, self._spec.name)
+        self.state: Looking | Started | Watching | Waiting = _first_state(noted, record)
+        self.watch = _resumed(noted, record)
         self._cursor = self._runtime.log_end()  # where the log of the next process begins
         self._oom_kills = machine.oom_kills()
         self._shortage: Signature | None = None  # of GPU memory, when we started the server that is now loading
@@ -407,8 +408,11 @@ def _has_exited(state: Looking | Started | Watching, presence: Presence) -> bool
     return state.restarts is not None and presence.restarts > state.restarts  # too quickly to be seen
 
 
-def _first_state(watch: Watch) -> Looking | Waiting:
-    """A pause that the last watchdog made goes on, but for no longer than it was meant to last."""
+def _first_state(watch: Watch, record: Record) -> Looking | Started | Waiting:
+    """Chooses where a monitor begins, given the last one's notes."""
+    if watch.activated != record.activated:  # a server that dies just after its gate has crashed too
+        return Started() if record.proof and proofs.boot_of(record.proof) == processes.boot_id() else Looking()
+    # A pause that the last watchdog made goes on, but for no longer than it was meant to last.
     left = min(watch.resume_at - time.time(), _pause_after(watch.streak))
     return Waiting(time.monotonic() + left) if left > 0 else Looking()
 
