@@ -42,8 +42,8 @@ def damage(model):
 
 
 def delete_folder(folder):
-    """At one stroke, since the watchdog may write to it meanwhile."""
-    shutil.rmtree(folder.rename(folder.with_name(f"{folder.name}.deleted")))
+    """The watchdog may write to it meanwhile, and those files stay."""
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def kill_job(rig_root, pattern):
