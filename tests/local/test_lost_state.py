@@ -2,11 +2,16 @@
 
 import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from harness.project import Project, answers, eventually, url
+from llamarig.agent.store.rig import Rig
 from llamarig.agent.system.processes import Process
+from llamarig.agent.watchdog import supervision
 from llamarig.common import files
 
 
@@ -78,6 +83,22 @@ def test_the_services_follow_a_change_of_rig_root(local, chat, tmp_path, moved_b
     local.rig_root = local.hosts["local"]["rig_root"] = tmp_path / "third"
     local.run("destroy --host local --yes")
     assert not answers(url(chat), key) and not local.rig_root.exists()
+
+
+def test_a_watchdog_whose_root_was_moved_does_not_count_while_it_ends(tmp_path):
+    old, new = (Rig(str(tmp_path / name), "") for name in ("old", "new"))
+    old.create()
+    files.write_atomic(agent := Path(old.names.current_agent), "import time; print(flush=True); time.sleep(60)")
+    with subprocess.Popen([sys.executable, agent, "watchdog", "process"], stdout=subprocess.PIPE) as watchdog:
+        try:
+            watchdog.stdout.readline()
+            supervision.announce(old, "process")
+            Process.find(watchdog.pid).record(old.run_file("watchdog.pid"))
+            assert supervision.running(old)
+            old.root.rename(new.root)
+            assert not supervision.running(new)
+        finally:
+            watchdog.kill()
 
 
 def test_another_projects_server_on_the_port_is_named(local, chat, tmp_path):

@@ -35,13 +35,21 @@ KillMode=process
 def running(rig: Rig) -> str:
     """Its agent's digest and its supervisor; or nothing, if it is not there or not doing its rounds."""
     watchdog = Process.recorded(rig.run_file("watchdog.pid"))
-    if not watchdog or watchdog.suspended:
+    if not watchdog or watchdog.suspended or _has_lost_its_root(watchdog):
         return ""
     last_pulse = files.read(rig.run_file("watchdog.pulse"))
     # Earlier releases have no pulse. The monotonic clock is the same for all processes.
     if last_pulse.isdigit() and time.monotonic() - int(last_pulse) > STALLED_SECONDS:
         return ""
     return files.read(rig.run_file("watchdog.about"))
+
+
+def _has_lost_its_root(watchdog: Process) -> bool:
+    """Says whether its root was moved by hand. Its PID file has moved along, but it ends in its next round."""
+    match watchdog.argv:
+        case [*_, agent, "watchdog", _]:
+            return not os.path.exists(agent)
+    return False
 
 
 def pulse(rig: Rig) -> None:
