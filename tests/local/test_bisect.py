@@ -1,5 +1,6 @@
 """rebuild --bisect. Where only the search is tested, the gate is `health`, and a faulty server does not load."""
 
+import os
 import signal
 
 import pytest
@@ -62,20 +63,20 @@ def test_it_goes_on_without_its_controller_and_finds_a_fault_by_its_numbers(loca
 
 
 def test_it_is_cancelled_and_goes_on_where_it_was(local, fork, chat, tmp_path):
-    (go_on := tmp_path / "go-on").touch()
-    chat["engine"] = fork.engine(cmake={"WAIT_FOR": go_on})
+    os.mkfifo(header := tmp_path / "held.h")  # the compiler waits for it
     local.deploy()
-    commits = [fork.commit(f"Change {at}", *[FAILS] * (at > 0)) for at in range(4)]
+    faults = [[], [FAILS, f'#include "{header}"'], [FAILS], [FAILS]]
+    commits = [fork.commit(f"Change {at}", *lines) for at, lines in enumerate(faults)]
     bisect = local.start("rebuild --bisect")
-    assert any("try " in line for line in bisect.stdout)
-    go_on.unlink()
     assert any("(Change 1): compiling" in line for line in bisect.stdout)
     assert answers(url(chat))  # between two trials
     assert "cancel: bisect chat" in local.run("cancel").out and finish(bisect).status == 1
     assert serving(local) == fork.first and answers(url(chat))
 
-    go_on.touch()
-    assert "try " + commits[3][:10] not in local.run("rebuild --bisect").out and serving(local) == commits[0]
+    header.unlink()
+    header.touch()
+    said = local.run("rebuild --bisect").out
+    assert "(Change 1) fails" in said and "(Change 3) fails" not in said and serving(local) == commits[0]
 
 
 def test_a_newest_commit_that_passes_or_does_not_compile_and_what_cannot_be_bisected(local, fork, chat):
