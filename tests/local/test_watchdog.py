@@ -171,7 +171,8 @@ def test_the_growing_service_is_restarted_before_memory_runs_out(local, chat, ti
     for number in range(3):
         http("POST", f"{local.url}/v1/completions", json={"prompt": f"{number} sheep. " * 100, "max_tokens": 1})
     local.hosts["local"]["rig_min_available_mib"] = processes.memory_mib("MemTotal")
-    local.run("deploy --host local")
+    deploy = local.deploy(status=None)
+    assert deploy.status == 0 or "start chat: it is failing" in deploy.err  # the restart may beat its last check
     assert "It grew by" in eventually(lambda: local.incidents("chat"))[0]["what"]
     assert local.incidents("steady") == []
 
