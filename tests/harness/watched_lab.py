@@ -5,11 +5,10 @@ import contextlib
 import hashlib
 import json
 import os
-import shutil
 
 import requests
 
-from harness import machines, parts, web
+from harness import faults, machines, parts, web
 from harness.project import Project, answers, http, service
 from llamarig.common import files, wire
 from llamarig.protocol.gateway import Registry
@@ -90,7 +89,7 @@ class WatchedLab:
         self.planted[path] = self._stamp(path)
 
     def delete_folder(self, name):
-        shutil.rmtree(self.root / name, ignore_errors=True)
+        faults.delete_folder(self.root / name)
         self.planted = {path: stamp for path, stamp in self.planted.items() if not path.startswith(f"{name}/")}
 
     def read(self, path):

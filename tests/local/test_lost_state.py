@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import parts
 from harness.project import Project, answers, eventually, url
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system.processes import Process
@@ -89,16 +90,14 @@ def test_a_watchdog_whose_root_was_moved_does_not_count_while_it_ends(tmp_path):
     old, new = (Rig(str(tmp_path / name), "") for name in ("old", "new"))
     old.create()
     files.write_atomic(agent := Path(old.names.current_agent), "import time; print(flush=True); time.sleep(60)")
-    with subprocess.Popen([sys.executable, agent, "watchdog", "process"], stdout=subprocess.PIPE) as watchdog:
-        try:
-            watchdog.stdout.readline()
-            supervision.announce(old, "process")
-            Process.find(watchdog.pid).record(old.run_file("watchdog.pid"))
-            assert supervision.running(old)
-            old.root.rename(new.root)
-            assert not supervision.running(new)
-        finally:
-            watchdog.kill()
+    with parts.running(sys.executable, agent, "watchdog", "process", stdout=subprocess.PIPE) as watchdog:
+        with watchdog.stdout as output:
+            output.readline()
+        supervision.announce(old, "process")
+        Process.find(watchdog.pid).record(old.run_file("watchdog.pid"))
+        assert supervision.running(old)
+        old.root.rename(new.root)
+        assert not supervision.running(new)
 
 
 def test_another_projects_server_on_the_port_is_named(local, chat, tmp_path):
