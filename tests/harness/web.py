@@ -71,6 +71,8 @@ PORTAL = b"<html><body>Accept the terms to go online.</body></html>"
 class Hub:
     def __init__(self):
         self.repos, self.tokens, self.requests = {}, {}, []
+        self.revoked = ""  # a token
+        self.allowance = ""  # what it says when no more may be downloaded
         self.claimed_size = 0  # of every file, in place of the true one
         self.faults = []  # one for each coming transfer: corrupt, cut, stall, or one that `_refuses` knows
         self.lookup_faults = []  # one for each other request
@@ -94,7 +96,7 @@ class Hub:
     def __call__(self, request):
         path, span = urllib.parse.unquote(request.path.partition("?")[0]), request.headers["Range"] or ""
         self.requests.append((request.command, path, span))
-        reads_a_header = "python-requests" in request.headers["User-Agent"]
+        reads_a_header = "llamarig" in request.headers["User-Agent"]
         is_transfer = request.command == "GET" and "/resolve/" in path and not reads_a_header
         faults = self.faults if is_transfer else self.lookup_faults
         with self._counting:
@@ -103,6 +105,10 @@ class Hub:
                 self._transfers.append(span)
         if self._refuses(request, fault):
             return None
+        if self.revoked and request.headers["Authorization"] == f"Bearer {self.revoked}":
+            return reply(request, 401, X_Error_Message="Invalid credentials in Authorization header")
+        if self.allowance and "/resolve/" in path:
+            return reply(request, 402, X_Error_Code="EgressLimitReached", X_Error_Message=self.allowance)
         found = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?", path)
         if not found or found[1] not in self.repos:
             return reply(request, 404, X_Error_Code="RepoNotFound")

@@ -104,6 +104,46 @@ def test_a_gated_repository_takes_the_users_token(local, hub, chat):
     assert "your token has no access" in local.run("deploy --host local", 1).err
 
 
+def test_a_revoked_token_is_not_needed_for_a_public_model_and_is_named_for_a_gated_one(local, hub, chat):
+    hub.revoked = local.env["HF_TOKEN"] = "hf_revoked"
+    hub.tokens[REPO] = "hf_right"
+    error = local.run("plan", 1).err
+    assert "refuses your token" in error and "Invalid credentials" in error and "hf_revoked" not in error
+    hub.tokens.clear()
+    local.deploy("--prepare")
+    assert models(local) == ["tiny-Q8_0.gguf"]
+
+
+def test_a_used_up_allowance_is_told_in_the_hubs_words_by_the_controller_and_by_the_host(local, hub, chat):
+    message = "You have downloaded 2 TB in 30 days."
+    hub.allowance = message
+    assert f'402 for {REPO}. It says: "{message}"' in local.run("plan", 1).err
+
+    def used_up_by_the_first_transfer(request):
+        is_transfer = request.command == "GET" and "llamarig" not in request.headers["User-Agent"]
+        hub.allowance = message * is_transfer
+        hub(request)
+
+    with web.serving(used_up_by_the_first_transfer) as local.env["HF_ENDPOINT"]:
+        error = local.deploy(status=1).err
+    assert f'402 for {REPO}/tiny-Q8_0.gguf. It says: "{message}"' in error and "licence" not in error
+
+
+def test_one_refusal_by_the_hubs_storage_does_not_end_a_plan(local, hub, chat):
+    def storage(request):
+        web.reply(request, refusals.pop()) if refusals else hub(request)
+
+    def redirecting(request):
+        if request.command == "GET" and "/resolve/" in request.path:
+            return web.reply(request, 302, Location=storage_url + request.path)
+        return hub(request)
+
+    refusals = [403]
+    with web.serving(storage) as storage_url, web.serving(redirecting) as local.env["HF_ENDPOINT"]:
+        assert local.report("fit")["services"]["chat"]["kv_mib"] == 11.25
+    assert refusals == []
+
+
 def test_names_that_do_not_resolve(local, chat):
     for model, said in {
         f"{REPO}:Q2_K": "It has: Q8_0",
@@ -145,11 +185,12 @@ def test_a_split_model_in_a_subfolder_with_a_drafter(local, hub, chat, tmp_path)
     assert "drafted nothing" in local.run("deploy --host local", 1).err
 
 
-@pytest.mark.parametrize("place", ["hf/hub/models--x--y/blobs", "mine"])
+@pytest.mark.parametrize("place", ["hf/hub/models--x--y/blobs", "mine", "llama-cache"])
 def test_a_file_that_the_user_has_is_adopted_and_never_deleted(local, hub, chat, tmp_path, place):
     (tmp_path / place).mkdir(parents=True)
     own = shutil.copy(parts.model(), tmp_path / place / "any-name")
     local.hosts["local"]["rig_model_dirs"] = [tmp_path / "mine"]
+    local.env["LLAMA_CACHE"] = str(tmp_path / "llama-cache")
     assert "adopted" in local.run("deploy --host local").out and hub.transfers() == []
     local.services().clear()
     local.run("deploy --host local")

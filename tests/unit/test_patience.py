@@ -30,6 +30,7 @@ def until_it_gives_up(waiting, trouble):
         (429, {"Retry-After": "25"}, 25),
         (503, {"Retry-After": " 7 "}, 7),
         (429, {"RateLimit": '"resolvers";r=0;t=55'}, 55),
+        (429, {"RateLimit": '"resolvers";r=2990;t=300'}, 0),
         (503, {"RateLimit": '"resolvers";r=2999;t=55'}, 0),
         (429, {"Retry-After": "soon"}, 0),
         (429, {"Retry-After": "-5"}, 0),

@@ -43,8 +43,8 @@ def _retry_after(status: int, headers: Headers) -> float:
         return float(asked)
     with contextlib.suppress(ValueError, OverflowError):
         return max(0, email.utils.parsedate_to_datetime(asked).timestamp() - time.time())
-    # The Hub's own header says when its window ends.
-    window = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
+    # Every answer of the Hub says when its window ends. That is the reason for a 429 only if no requests are left.
+    window = re.search(r"\br=0;\s*t=(\d+)", headers.get("RateLimit", ""))
     return float(window[1]) if window and status == 429 else 0
 
 

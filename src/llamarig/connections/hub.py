@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import math
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -12,10 +13,10 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read at import
 
 import httpx2
 import huggingface_hub
-import requests
 from huggingface_hub import HfApi, RepoFile, constants, errors
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]  # its __all__ is computed
 
-from llamarig.common import gguf, patience, times
+from llamarig.common import gguf, hub_client, times
 from llamarig.common.errors import InputError, NoSuchRepository, RigError
 from llamarig.common.patience import Patience, Trouble
 from llamarig.config.models import ModelRef
@@ -25,7 +26,6 @@ from llamarig.protocol.jobs import HubAccess
 from llamarig.protocol.pins import ModelPin, PinnedFile
 
 TOKEN = "set HF_TOKEN or run `hf auth login`"
-GONE = "It no longer has the locked revision, nor the same bytes. `refresh --service NAME` takes what it has now."
 BRIEF_SECONDS = 3
 UNASKED_SECONDS = 30  # someone is waiting at the terminal, and may simply be offline
 
@@ -89,16 +89,14 @@ def relocated(pin: ModelPin, revision: str, show: Show) -> ModelPin:
 
 def _is_gone(pin: ModelPin) -> bool:
     """It asks once and briefly, since the host may have the bytes from elsewhere."""
-    try:
-        response = requests.head(_url(pin, pin.files[0].path), headers=_credentials(), timeout=BRIEF_SECONDS)
-    except requests.RequestException:
-        return False
-    return response.status_code == 404
+    url = _url(pin, pin.files[0].path)
+    with contextlib.suppress(RigError, Trouble), hub_client.network_trouble():
+        return hub_client.session().head(url, headers=_headers(), timeout=BRIEF_SECONDS).status_code == 404
+    return False
 
 
-def _credentials() -> dict[str, str]:
-    token = huggingface_hub.get_token()
-    return {"Authorization": f"Bearer {token}"} if token else {}
+def _headers() -> dict[str, str]:
+    return build_hf_headers(library_name="llamarig")
 
 
 def header(pin: ModelPin, show: Show) -> gguf.Header:
@@ -172,17 +170,13 @@ def _url(pin: ModelPin, path: str) -> str:
 
 
 def _read(pin: ModelPin, path: str, offset: int, length: int) -> bytes:
-    headers = {"Range": f"bytes={offset}-{offset + length - 1}", "Accept-Encoding": "identity", **_credentials()}
-    with requests.get(_url(pin, path), headers=headers, stream=True, timeout=_stall_seconds()) as response:
-        patience.raise_for_trouble("the Hub", response.status_code, response.headers)
+    headers = _headers() | {"Range": f"bytes={offset}-{offset + length - 1}", "Accept-Encoding": "identity"}
+    with hub_client.get(_url(pin, path), f"{pin.repo}/{path}", headers, _stall_seconds()) as response:
         if response.status_code == 416:
             return b""
-        if not response.ok:
-            remedy = GONE if response.status_code == 404 else "Run again later."
-            raise RigError(f"The Hub did not send {pin.repo}/{path} ({response.status_code}).", remedy)
         skipped = offset if response.status_code == 200 else 0  # a mirror may ignore the range
         data = bytearray()
-        for chunk in response.iter_content(1 << 16):
+        for chunk in response.iter_bytes():
             data += chunk[skipped:]
             skipped = max(0, skipped - len(chunk))
             if len(data) >= length:
@@ -194,8 +188,10 @@ def _ask(repo: str, show: Show, question: Callable[[], T]) -> T:
     """Again and again while there is trouble that may pass."""
 
     def attempt() -> T:
-        _watch_the_librarys_client()
-        with _explained(repo):
+        request_hooks = hub_client.session().event_hooks["request"]
+        if _limit_time not in request_hooks:
+            request_hooks.append(_limit_time)
+        with hub_client.network_trouble(), _explained(repo):
             return question()
 
     seconds = _patience_seconds()
@@ -208,50 +204,30 @@ def _ask(repo: str, show: Show, question: Callable[[], T]) -> T:
         ) from None
 
 
-def _watch_the_librarys_client() -> None:
-    """Some of its calls have no time limit, some never retry, and some wait for as long as they are told."""
-    hooks = huggingface_hub.get_session().event_hooks
-    if _limit_time not in hooks["request"]:
-        hooks["request"].append(_limit_time)
-        hooks["response"].append(_raise_for_trouble)
-
-
 def _limit_time(request: httpx2.Request) -> None:
-    request.extensions["timeout"] = httpx2.Timeout(_stall_seconds()).as_dict()
-
-
-def _raise_for_trouble(response: httpx2.Response) -> None:
-    patience.raise_for_trouble("the Hub", response.status_code, response.headers)
+    """Some of the library's calls have no time limit."""
+    seconds = min(request.extensions["timeout"]["read"] or math.inf, _stall_seconds())
+    request.extensions["timeout"] = httpx2.Timeout(seconds).as_dict()
 
 
 @contextlib.contextmanager
 def _explained(repo: str) -> Iterator[None]:
     try:
         yield
-    except errors.GatedRepoError:
+    except errors.GatedRepoError as error:
         page = f"{constants.ENDPOINT}/{repo}"
         if huggingface_hub.get_token():
             remedy = f"Accept its licence at {page}, and check that the token may read gated repositories."
-            raise RigError(f"{repo} is gated, and your token has no access.", remedy) from None
+            message = hub_client.quoted_message(error.response)
+            raise RigError(f"{repo} is gated, and your token has no access.{message}", remedy) from None
         raise RigError(
             f"{repo} is gated, and you have no token.", f"Accept its licence at {page}, and {TOKEN}."
         ) from None
     except errors.RevisionNotFoundError:
         raise InputError(f"{repo} has no such revision.", "Check what follows the @.") from None
     except errors.HfHubHTTPError as error:
-        status = error.response.status_code
-        if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 404):
+        if isinstance(error, errors.RepositoryNotFoundError) or error.response.status_code in (401, 404):
             raise NoSuchRepository(
                 f"The Hub has no repository {repo}.", f"Check its name. If it is private, {TOKEN}."
             ) from None
-        raise RigError(f"The Hub answers {status} for {repo}.", "Run again later.") from None
-    except (httpx2.UnsupportedProtocol, httpx2.InvalidURL, errors.OfflineModeIsEnabled) as error:
-        raise RigError(
-            f"Cannot reach {constants.ENDPOINT}: {error}.", "Check HF_ENDPOINT and HF_HUB_OFFLINE."
-        ) from None
-    except (httpx2.TimeoutException, requests.Timeout):
-        raise Trouble("the Hub is silent") from None
-    except httpx2.HTTPError as error:
-        raise Trouble(f"the Hub cannot be reached ({error})") from None
-    except requests.RequestException as error:  # its text may hold a signed URL
-        raise Trouble(f"the Hub cannot be reached ({type(error).__name__})") from None
+        raise hub_client.refusal(error.response, repo) from None

@@ -10,6 +10,8 @@ from llamarig.agent.jobs.context import Context
 from llamarig.agent.jobs.hashing import Checksum
 from llamarig.protocol.pins import PinnedFile
 
+CACHE_VARIABLES = ("LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE")
+
 
 def adopt(context: Context, pinned: PinnedFile, target: Path, folders: list[str]) -> bool:
     """Links to the file. Removing the link later leaves the user's own copy alone."""
@@ -32,7 +34,8 @@ def adopt(context: Context, pinned: PinnedFile, target: Path, folders: list[str]
 def _caches() -> list[str]:
     cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
     home = os.environ.get("HF_HOME", f"{cache}/huggingface")
-    return [os.environ.get("HF_HUB_CACHE", f"{home}/hub"), f"{cache}/llama.cpp"]
+    named = [os.environ[name] for name in CACHE_VARIABLES if os.environ.get(name)]
+    return [*named, f"{home}/hub", f"{cache}/llama.cpp"]
 
 
 def _same_size(size: int, folders: list[str]) -> Iterator[Path]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import http.client
-import os
 import urllib.parse
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -10,8 +9,6 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from llamarig.agent.jobs.partial import Span
-from llamarig.common import patience
-from llamarig.common.errors import RigError
 from llamarig.common.patience import Headers, Trouble
 from llamarig.protocol.jobs import HubAccess, Loan
 from llamarig.protocol.pins import ModelPin
@@ -45,8 +42,6 @@ def range_headers(span: Span) -> dict[str, str]:
 
 
 class Hub:
-    """huggingface_hub supplies the URL, the credentials and the HTTP client."""
-
     name = "the Hub"
     phase = "downloading"
     connections = 8  # at the 40 to 60 MB/s that people report for one, enough for 2.5 Gbit/s
@@ -60,34 +55,20 @@ class Hub:
     @contextlib.contextmanager
     def get(self, path: str, span: Span) -> Iterator[Reply]:
         """Each range is redirected anew, since an address of the Hub's storage is signed for a while only."""
-        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-        import httpx2
-        from huggingface_hub import get_session, hf_hub_url
+        from llamarig.common import hub_client  # first, since it turns the library's telemetry off
+
+        # isort: split
+        from huggingface_hub import hf_hub_url
         from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]  # its __all__ is computed
 
         access, pin = self._access, self._pin
         url = hf_hub_url(pin.repo, path, revision=pin.revision, endpoint=access.endpoint or None)
         headers = build_hf_headers(token=access.token or None) | range_headers(span)
-        try:
-            with get_session().stream(
-                "GET", url, headers=headers, timeout=access.stall_seconds, follow_redirects=True
-            ) as response:
-                status = response.status_code
-                patience.raise_for_trouble(self.name, status, response.headers)
-                if status in (200, 206):
-                    yield Reply(status, response.headers, response.iter_bytes())
-                elif response.url.netloc != httpx2.URL(url).netloc:  # the Hub itself has let us in
-                    raise Trouble(f"{response.url.host}, to which the Hub redirects, answers {status}")
-                else:
-                    raise RigError(
-                        f"The Hub answers {status} for {pin.repo}/{path}.",
-                        "If the repository is gated, accept its licence and set HF_TOKEN. "
-                        "If the pinned revision is gone, `refresh --service NAME` takes the current one.",
-                    )
-        except httpx2.TimeoutException:
-            raise Trouble("the Hub is silent") from None
-        except httpx2.RequestError as error:
-            raise Trouble(f"the connection to the Hub fails ({str(error) or type(error).__name__})") from None
+        name = f"{pin.repo}/{path}"
+        with hub_client.get(url, name, headers, access.stall_seconds) as response:
+            if response.status_code == 416:
+                raise hub_client.refusal(response, name)
+            yield Reply(response.status_code, response.headers, response.iter_bytes())
 
 
 class Lender:
