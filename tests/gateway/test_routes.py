@@ -90,6 +90,24 @@ def test_a_server_sees_its_own_key_and_a_client_cannot_steer_the_gateway(gateway
     assert headers["x-own"] == "kept" and "x-api-key" not in headers
 
 
+def test_a_server_that_limits_its_origins_sees_no_sign_of_another_site(gateway):
+    server = gateway.serve()
+    browser = {"Host": "spark.lan:8000", "Origin": "http://chat.lan", "Sec-Fetch-Site": "cross-site"}
+    reply = request("POST", gateway.url + CHAT, "ann", json={}, headers=browser)
+    assert reply.ok and reply.headers["Access-Control-Allow-Origin"] == browser["Origin"]
+    _, headers, _ = server.seen[0]
+    assert [headers.get_all(name) for name in browser] == [["localhost"], None, None]
+
+
+def test_speech_and_decisions_are_passed_and_a_websocket_is_refused(gateway):
+    server = gateway.serve()
+    paths = ["/tts", "/audio/speech", "/v1/systemone"]
+    assert all(gateway.ask(path=path).ok for path in paths)
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Key": "A" * 22 + "=="}
+    assert refusal(gateway.get("/v1/realtime", headers=upgrade)) == (404, "not_found")
+    assert [path for path, *_ in server.seen] == paths
+
+
 def test_browsers_may_use_it(gateway):
     gateway.serve()
     origin = {"Origin": "http://localhost:5173"}

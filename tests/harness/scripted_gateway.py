@@ -96,7 +96,7 @@ class Server:
             return _reply(asked, 401, {})
         if asked.path == f"{self.prefix}/v1/models":
             return _reply(asked, 200, {"data": [{"id": self.name}]})
-        if asked.headers["Host"] == "localhost":
+        if asked.headers["Host"] == "localhost" and "x-rig-path" not in asked.headers:  # a health check
             return _reply(asked, 200, {})
         self.seen.append((asked.path, asked.headers, body))
         self.versions.add(asked.request_version)

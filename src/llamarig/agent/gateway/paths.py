@@ -13,8 +13,10 @@ UNDER_V1 = (
     "rerank",
     "reranking",
     "responses",
+    "systemone",
 )
 NATIVE = (
+    "audio/speech",
     "audio/transcriptions",
     "chat/completions",
     "completion",
@@ -25,6 +27,7 @@ NATIVE = (
     "rerank",
     "reranking",
     "responses",
+    "tts",
 )
 WITHOUT_INFERENCE = (
     "apply-template",

@@ -3,6 +3,8 @@
 local NOT_PASSED_ON = {
     authorization = true, connection = true, expect = true,
     ["content-length"] = true, ["transfer-encoding"] = true, ["x-api-key"] = true,
+    -- A llama-server that limits its origins answers 403 by these. The gateway has checked a key, and does CORS itself.
+    host = true, origin = true, ["sec-fetch-site"] = true,
 }
 
 local messages = {}
@@ -58,7 +60,8 @@ function messages.is_complete(message)
 end
 
 function messages.head(message, path, more_headers)
-    local lines = { ("%s %s%s %s"):format(message.method, path, message.query, message.version), "connection: close" }
+    local start = ("%s %s%s %s"):format(message.method, path, message.query, message.version)
+    local lines = { start, "host: localhost", "connection: close" }
     table.move(message.lines, 1, #message.lines, #lines + 1, lines)
     for name, value in pairs(more_headers) do table.insert(lines, name .. ": " .. value) end
     table.insert(lines, "content-length: " .. message.received)
