@@ -20,9 +20,7 @@ def facts(link: Link, root: str) -> Facts:
     home = last_line("printenv", "HOME")
     uid, user, gid = re.findall(r"uid=(\d+)\((.*?)\) gid=(\d+)", last_line("env", "LC_ALL=C", "id"))[0]
     system = os_release.parse(run(link, ["cat", os_release.FILE]).output)
-    gpus = run(
-        link, ["env", f"PATH={nvidia_smi.SEARCH}", "nvidia-smi", f"--query-gpu={nvidia_smi.FIELDS}", nvidia_smi.CSV]
-    )
+    gpus = nvidia_smi.query(lambda arguments: run(link, ["env", f"PATH={nvidia_smi.SEARCH}", "nvidia-smi", *arguments]))
     return Facts(
         root=re.sub(r"^~", lambda _: home, root),
         home=home,

@@ -1,12 +1,24 @@
 """How nvidia-smi's answer becomes facts. The agent asks it, or the controller where a host has no Python yet."""
 
+from collections.abc import Callable
+
 from llamarig.common import commands, signatures
 from llamarig.protocol.cards import Gpu, Nvidia
 
 SEARCH = "/usr/bin:/usr/local/bin:/usr/lib/wsl/lib:/usr/local/nvidia/bin:/usr/local/cuda/bin"
-FIELDS = "index,name,compute_cap,memory.total,memory.free,driver_version,uuid"
+FIELDS = "index,name,compute_cap,memory.total,memory.free,{version},uuid"
 CSV = "--format=csv,noheader,nounits"
 DRIVER_NOT_LOADED = 9  # an exit status
+
+
+def query(run: Callable[[list[str]], commands.Result]) -> commands.Result:
+    """Asks for the cards. `run` calls nvidia-smi with the arguments that it is given."""
+    # Driver 610 brought the second name and deprecated the first. One unknown field fails the whole query.
+    for version in ("driver_version", "kmd_version"):
+        result = run([f"--query-gpu={FIELDS.format(version=version)}", CSV])
+        if result.ok or version not in result.output:
+            break
+    return result
 
 
 def parse(result: commands.Result) -> Nvidia:
@@ -21,7 +33,8 @@ def parse(result: commands.Result) -> Nvidia:
         gpus.append(Gpu(int(index), name, int(capability.replace(".", "")), number(total), number(free)))
         if uuid:
             uuids[uuid[0]] = int(index)
-    return Nvidia(gpus, driver=rows[0][5], uuids=uuids)
+    driver = rows[0][5].partition(" ")[0]  # a notice of deprecation may follow it
+    return Nvidia(gpus, driver=driver, uuids=uuids)
 
 
 def _unexplained(result: commands.Result) -> str:

@@ -22,7 +22,7 @@ def command() -> str | None:
 def query() -> Nvidia:
     if not (smi := command()):
         return Nvidia()
-    return nvidia_smi.parse(commands.run([smi, f"--query-gpu={nvidia_smi.FIELDS}", nvidia_smi.CSV], TIMEOUT))
+    return nvidia_smi.parse(nvidia_smi.query(lambda arguments: commands.run([smi, *arguments], TIMEOUT)))
 
 
 def holders() -> list[Holder]:
