@@ -172,3 +172,47 @@ def test_a_containers_cards_and_port_are_the_hosts(visible, gpus):
     env = {"CUDA_VISIBLE_DEVICES": visible} if visible else {}
     made, _ = role_of(Launch(["-hf", "a/b"], env, image="llama", published={8080: 4600, 22: 2222}, gpus=[1, 2]))
     assert (made["gpus"], made["port"]) == (gpus, 4600)
+
+
+@pytest.mark.parametrize(
+    ("start", "engine"),
+    [
+        ("llama serve", "llama.cpp"),
+        ("$LLAMA serve", "llama.cpp"),
+        (r".\llama.exe serve", "llama.cpp"),
+        ("$HOME/.local/bin/llama serve", {"path": "~/.local/bin/llama"}),
+        ("git clone https://github.com/ggml-org/llama.cpp\n~/llama.cpp/build/bin/llama serve", "llama.cpp"),
+        ("FROM debian\nCOPY llama /app/\nCMD /app/llama serve", "llama.cpp"),
+        (
+            "docker run --entrypoint /app/llama ghcr.io/ggml-org/llama.cpp:light-cuda-b9999 serve",
+            {"base": "llama.cpp", "image": "ghcr.io/ggml-org/llama.cpp:server-cuda-b9999"},
+        ),
+    ],
+)
+def test_the_single_binary_is_kept_where_it_is_installed_on_the_host(start, engine):
+    assert read(f"{start} -hf a/b").roles == {"b": {"engine": engine, "model": "a/b"}}
+
+
+@pytest.mark.parametrize("arguments", ['"serve","-hf","a/b"', '"serve -hf a/b"'])
+def test_powershell_starts_the_single_binary(arguments):
+    assert read(f"Start-Process llama.exe -ArgumentList {arguments}").roles["b"]["model"] == "a/b"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "llama cli -hf a/b",
+        "exec llama bench $MORE -m /x.gguf",
+        "ollama serve -m /x.gguf",
+        "python run.py --backend llama serve -m /x.gguf",
+        "export LLAMA_ARG_MODEL=/x.gguf\nRestart the llama server",
+        "docker run --entrypoint /app/llama ghcr.io/ggml-org/llama.cpp:server cli -hf a/b",
+    ],
+)
+def test_other_tools_and_the_word_llama_are_no_server(text):
+    assert not read(text).roles
+
+
+@pytest.mark.parametrize("inner", [8080, 9931])
+def test_a_container_that_names_no_port_is_reached_on_either_usual_one(inner):
+    assert read(f"docker run -p 22:22 -p 4600:{inner} me/llama -hf a/b").roles["b"]["port"] == 4600

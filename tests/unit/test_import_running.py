@@ -28,6 +28,11 @@ def test_its_key_and_its_address_are_in_no_role_and_no_warning():
     assert (role, said) == ({"engine": {"path": "/opt/bin/llama-server"}, "model": "/srv/a.gguf", "port": 8080}, "")
 
 
+def test_the_single_binarys_subcommand_is_no_argument():
+    role, said = imported("serve -m /a.gguf", program="llama serve")
+    assert (role["model"], "args" in role, said) == ("/a.gguf", False, "")
+
+
 @pytest.mark.parametrize(
     ("words", "file", "model", "said"),
     [
@@ -60,6 +65,7 @@ def test_it_stays_on_its_card_though_cuda_numbers_them_otherwise(env, cards, gpu
     [
         ("--models-preset /models.ini", {}, "It is a router"),
         ("", {"env": {"LLAMA_ARG_MODELS_DIR": "/models"}}, "It is a router"),
+        ("serve", {"program": "llama serve"}, "It is a router for the models in its cache"),
         ("-config /swap.yaml", {"program": "llama-swap"}, "import its configuration file"),
         ("-m /models/a.gguf", {"is_contained": True}, "Its container cannot be read"),
     ],

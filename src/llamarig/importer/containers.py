@@ -7,7 +7,8 @@ import re
 from typing import Any
 
 from llamarig.importer import arguments, python_server, surroundings
-from llamarig.importer.found import UNKNOWN, Launch
+from llamarig.importer.found import SINGLE_BINARY, UNKNOWN, Launch
+from llamarig.protocol.foreign import SERVE_COMMANDS
 
 SERVERS = re.compile(r"llama|vllm|sglang", re.IGNORECASE)
 NOT_LLAMA_SERVER = re.compile(r"vllm|sglang")  # in an image's name
@@ -28,6 +29,14 @@ def other_server_in(command: list[str]) -> tuple[int, str] | None:
         if found := OTHER_PROGRAMS.match(" ".join(command[at : at + 4])):
             return at, found["name"]
     return None
+
+
+def runs_another_tool(command: list[str]) -> bool:
+    """Tells `llama cli`, `llama bench` and the like from `llama serve`."""
+    match command[1:] if command[:1] == ["exec"] else command:
+        case [program, tool, *_] if SINGLE_BINARY.fullmatch(program):
+            return bool(re.fullmatch(r"[a-z][a-z-]*", tool)) and tool not in SERVE_COMMANDS
+    return False
 
 
 def shell_script(command: list[str]) -> tuple[str, list[str]] | None:
@@ -54,7 +63,7 @@ def as_a_server(container: Launch) -> Launch | None:
         return python_server.as_llama_server(container, command[command.index(python_server.MODULE) + 1 :])
     if python_server.IMAGE in container.image:
         return python_server.as_llama_server(container, [])
-    if not _serves_a_model(container):
+    if runs_another_tool(command) or not _serves_a_model(container):
         return None
     if NOT_LLAMA_SERVER.search(container.image):
         return container

@@ -1,5 +1,6 @@
 """Which engine a launch was meant for, by its flags, its image, and the build beside it."""
 
+import posixpath
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +24,7 @@ BACKEND_CLUES = {
     "cuda": re.compile(r"cuda", re.IGNORECASE),
     "vulkan": re.compile(r"vulkan|^GGML_VK_|^RADV_", re.IGNORECASE),
     "rocm": re.compile(r"rocm|^HSA_|(?<![a-z])hip(blas)?(?![a-z])", re.IGNORECASE),
-    "cpu": re.compile(r"llama\.cpp:(server|full)(-cpu)?(-[bv][\d.]+)?(@|$)"),
+    "cpu": re.compile(r"llama\.cpp:(server|full|light)(-cpu)?(-[bv][\d.]+)?(@|$)"),
 }
 TAG_OF_ANOTHER_BACKEND = re.compile(r"intel|sycl|musa|cann|openvino")
 
@@ -58,7 +59,13 @@ def _backend(launch: Launch, args: Args, build: Build) -> str:
 
 
 def _names_its_own_binary(program: str) -> bool:
-    return program not in ("", "llama-server", "llama-server.exe")
+    return program not in ("", "llama-server", "llama-server.exe", "llama", "llama.exe")
+
+
+def is_installed_llama(launch: Launch, build: Build) -> bool:
+    """Tells whether it names upstream's single binary by its whole path on the host, and does not build it."""
+    is_whole = launch.program.startswith(("/", "~/")) and not has_unknown(launch.program)
+    return is_whole and posixpath.basename(launch.program) == "llama" and not (launch.image or build.url or build.cmake)
 
 
 def _binary_was_swapped(launch: Launch, names: list[str]) -> str:
@@ -131,7 +138,7 @@ def _image(image: str, names: list[str], catalogue: Mapping[str, Engine], warnin
     """A tag that only names a back end is left to llamarig, which picks the one for the host's GPU."""
     repository = re.split("[:@]", _with_todays_owner(image))[0]
     tag = _with_todays_owner(image).removeprefix(repository)  # or digest, with its sign
-    tag = re.sub(r"^:full(?=[^@]*$)", ":server", tag)  # whose entry point is the server
+    tag = re.sub(r"^:(full|light)(?=[^@]*$)", ":server", tag)  # whose entry point is the server
     for name in (*names, *catalogue):
         if any(each.image.partition(":")[0] == repository for each in catalogue[name].images):
             if has_unknown(tag):

@@ -6,6 +6,7 @@ from typing import Any
 
 NEAR_LINES = 50
 UNKNOWN = re.compile("\0([^\0]*)\0")  # no pasted text has a NUL, since `pasted` takes them out
+SINGLE_BINARY = re.compile(r"(?:.*[/\\])?llama(?:\.exe)?")  # upstream's, whose first argument chooses the tool
 
 
 def unknown(name: str) -> str:

@@ -1,5 +1,6 @@
 """A launch of llama-server, as a role."""
 
+import dataclasses
 import posixpath
 from collections.abc import Mapping
 from typing import Any
@@ -12,8 +13,8 @@ from llamarig.importer import arguments, engine, surroundings
 from llamarig.importer.found import Build, Launch
 from llamarig.importer.paths import Paths
 from llamarig.importer.report import NO_KEYS, Report
+from llamarig.protocol.foreign import USUAL_PORTS
 
-USUAL_PORT = 8080
 SOURCES = {
     "model": ("model", "hf-repo", "model-url"),
     "drafter": ("model-draft", "hf-repo-draft"),
@@ -40,12 +41,14 @@ def role(
     _report_unknown_flags(args, engines, report)
     _move_paths(args, paths)
     report.left_out += paths.unused_volumes()
+    if engine.is_installed_llama(launch, build):
+        launch = dataclasses.replace(launch, program=paths.on_host(launch.program), keeps_program=True)
     made = engine.infer(launch, args, build, engines, report.warnings) | sources
     if args:
         made["args"] = arguments.written(args)
     if "drafter" in made and "spec-type" not in args:
         report.warn("Current builds use a drafter only with a spec-type. Add `spec-type: draft-simple`.")
-    return made | surroundings.keys(launch, port, USUAL_PORT, report), names
+    return made | surroundings.keys(launch, port, USUAL_PORTS, report), names
 
 
 def _pop_source(part: str, args: flags.Args, paths: Paths, report: Report) -> str:

@@ -32,8 +32,8 @@ def role(launch: Launch, report: Report) -> tuple[dict[str, Any], list[str]]:
     if missing := UNKNOWN.findall(port):
         report.missing += missing
         port = ""
-    usual_port = USUAL_PORTS[_server(launch)]
-    return made | surroundings.keys(launch, port, usual_port, report), names or _names_of_the_repository(command)
+    usual_ports = (USUAL_PORTS[_server(launch)],)
+    return made | surroundings.keys(launch, port, usual_ports, report), names or _names_of_the_repository(command)
 
 
 def _server(launch: Launch) -> str:

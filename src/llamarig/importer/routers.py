@@ -5,8 +5,9 @@ import copy
 from llamarig.config import flags
 from llamarig.importer import arguments, surroundings
 from llamarig.importer.found import Found, Launch, shown
-from llamarig.importer.llama_server import SOURCES, USUAL_PORT
+from llamarig.importer.llama_server import SOURCES
 from llamarig.importer.report import NO_KEYS, Report
+from llamarig.protocol.foreign import USUAL_PORTS
 
 ITS_OWN = ("models-preset", "models-dir", "models-max", "models-autoload", "no-models-autoload")
 NOT_PASSED_ON = (*ITS_OWN, "host", "port", "alias", *arguments.SECRET_FLAGS)
@@ -33,9 +34,12 @@ def why_it_has_no_role(router: Launch) -> str:
 def flags_for_every_model(router: Launch, found: Found) -> dict[str, list[str]]:
     """By name, as words. The user is told what becomes of the router itself."""
     given = settings(router)
-    port = surroundings.clients_port(router.published, given.get("port", ""), USUAL_PORT, Report())
+    port = surroundings.clients_port(router.published, given.get("port", ""), USUAL_PORTS, Report())
     if is_a_router(router):
-        gateway = f"`rig_gateway: {{port: {port or USUAL_PORT}}}`"
+        former, today = USUAL_PORTS
+        gateway = f"`rig_gateway: {{port: {port or former}}}`"
+        if not (port or router.image):
+            gateway += f", or port {today} if it was a recent build of mainline"
         found.warnings.append(f"A gateway takes the router's place. For its clients, give a host {gateway}.")
     found.warnings += [f"The router's --{name} {NO_KEYS}" for name in arguments.SECRET_FLAGS if name in given]
     if given.get("host", "0.0.0.0") != "0.0.0.0":

@@ -9,7 +9,7 @@ from llamarig.config.engines import Engine
 from llamarig.importer import role, routers
 from llamarig.importer.found import Build, Imported, Launch
 from llamarig.protocol.facts import Facts
-from llamarig.protocol.foreign import Container, ForeignLaunch
+from llamarig.protocol.foreign import LLAMA_SERVE, Container, ForeignLaunch
 
 # They become the host's, and no role has them.
 ACCESS_FLAGS = ("host", "api-key", "api-key-file")
@@ -21,9 +21,11 @@ def add(imported: Imported, old: ForeignLaunch, facts: Facts, engines: Mapping[s
     if reason := _why_not(old, facts):
         imported.warnings.append(f"{old.server} is left out. {reason}")
         return ""
-    known = set(imported.roles)
+    known, warnings_before = set(imported.roles), len(imported.warnings)
     role.add(imported, _launch(old), Build(), engines)
     if not (called := next((each for each in imported.roles if each not in known), "")):
+        if len(imported.warnings) == warnings_before:
+            imported.warnings.append(f"{old.server} is left out. {routers.why_it_has_no_role(_launch(old))}")
         return ""
     made = imported.roles[called]
     if old.server.port:
@@ -56,7 +58,7 @@ def _why_not(old: ForeignLaunch, facts: Facts) -> str:
 def _launch(old: ForeignLaunch) -> Launch:
     container = old.container or Container(name="", short_id="", image="")
     return Launch(
-        words=_without_access(old.argv[1:]),
+        words=_without_access(old.argv[2:] if old.server.program == LLAMA_SERVE else old.argv[1:]),
         env={key: value for key, value in old.env.items() if key not in ACCESS_VARIABLES},
         program=old.argv[0],
         image=container.image,
@@ -107,6 +109,8 @@ def _doubts(old: ForeignLaunch, facts: Facts) -> list[str]:
     found = []
     if old.server.is_hidden:
         found.append(f"Its environment and its folder were not read: only root may, and {facts.user} has no sudo here.")
+    if old.container and old.server.program == LLAMA_SERVE:
+        found.append("Its image must have llama-server or `llama serve` as its entry point, as a role cannot set one.")
     if old.has_new_binary:
         found.append(f"{old.argv[0]} was replaced or deleted after it started, so the next start runs another build.")
     return found

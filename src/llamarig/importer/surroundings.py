@@ -16,11 +16,11 @@ INDEXES = re.compile(r"(\d{1,3}(,\d{1,3})*)?")
 SEES_NO_CARD = ("-1", "none", "void")
 
 
-def keys(launch: Launch, own_port: str, usual_port: int, report: Report) -> dict[str, Any]:
+def keys(launch: Launch, own_port: str, usual_ports: tuple[int, ...], report: Report) -> dict[str, Any]:
     env = dict(launch.env)
     found = {
         "gpus": _pop_gpus(env, launch.gpus, report),
-        "port": clients_port(launch.published, own_port, usual_port, report),
+        "port": clients_port(launch.published, own_port, usual_ports, report),
         "env": _environment(env, launch, report) or None,
     }
     return {key: value for key, value in found.items() if value is not None}
@@ -56,9 +56,10 @@ def not_by_number(setting: str) -> str:
     return f"{setting} does not name its cards by number, so the role takes them all. Choose with `gpus`."
 
 
-def clients_port(published: dict[int, int], written: str, usual: int, report: Report) -> int | None:
+def clients_port(published: dict[int, int], written: str, usual: tuple[int, ...], report: Report) -> int | None:
     own = int(written) if re.fullmatch(r"\d{1,5}", written) else 0
-    port = published.get(own or usual, own)
+    inner = own or next((each for each in usual if each in published), 0)
+    port = published.get(inner, own)
     if not port and len(published) == 1:
         (port,) = published.values()
     report.left_out += [f"the published port {other}" for other in published.values() if other != port]

@@ -6,7 +6,7 @@ from typing import TypeVar
 from llamarig.planning.probed import ProbedHost
 from llamarig.protocol.cards import Gpu
 from llamarig.protocol.facts import Facts
-from llamarig.protocol.foreign import ForeignServer
+from llamarig.protocol.foreign import USUAL_PORTS, ForeignServer
 from llamarig.protocol.reports.setting_up import Finding
 
 AnyGpu = TypeVar("AnyGpu", bound=Gpu)
@@ -19,7 +19,7 @@ def notices(probed: ProbedHost) -> list[Finding]:
 
 def rivals_at_boot(probed: ProbedHost) -> list[str]:
     """Warnings. Whoever stops a unit by hand, and deploys, has not seen the last of it."""
-    waiting = [server for server in probed.facts.foreign if not server.pids and server.port in _ports(probed)]
+    waiting = [server for server in probed.facts.foreign if not server.pids and _is_rival(server, probed)]
     waiting = [server for server in waiting if server not in probed.replaced]
     return [f"{notice.what} {notice.remedy}" for notice in (_notice(server, probed) for server in waiting)]
 
@@ -55,16 +55,23 @@ def as_if_gone(probed: ProbedHost) -> Facts:
 
 def _notice(server: ForeignServer, probed: ProbedHost) -> Finding:
     where = f" on port {server.port}" if server.port else ""
-    is_rival = server.port in _ports(probed)
+    is_rival = _is_rival(server, probed)
     if not server.pids:
         what = f"{server} does not serve now, but the next boot starts it{where}."
         if is_rival:
-            return Finding("warning", f"{what} It may then take that port from us.", server.takeover)
+            risk = "It may then take that port from us." if where else "Its port is unknown, and may be one of ours."
+            return Finding("warning", f"{what} {risk}", server.takeover)
         return Finding("warning", what, "`import` reads its file, and `deploy --replace` disables it.")
     what = f"{server} serves{where}, and llamarig does not look after it."
     if is_rival:
         return Finding("warning", what, server.takeover)
     return Finding("warning", what, f"`import --host {probed.host.name} --running` makes a service of it.")
+
+
+def _is_rival(server: ForeignServer, probed: ProbedHost) -> bool:
+    """Tells whether it has one of our ports. A stopped unit whose port is unknown may take either usual one."""
+    possible = (server.port,) if server.port or server.pids else USUAL_PORTS
+    return not _ports(probed).isdisjoint(possible)
 
 
 def _ports(probed: ProbedHost) -> set[int]:

@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+LLAMA_SERVE = "llama serve"  # the server in upstream's single binary, as a `program`
+SERVE_COMMANDS = ("serve", "server")  # that binary takes either
+USUAL_PORTS = (8080, 9931)  # of a server that names none: in images and older builds, and in today's mainline
+
 
 @dataclass(frozen=True)
 class Keeper:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from llamarig.config.validation import assignments
 from llamarig.importer import containers
 from llamarig.importer.formats import envfile
-from llamarig.importer.found import Found, Launch, shown, unknown
+from llamarig.importer.found import SINGLE_BINARY, Found, Launch, shown, unknown
 from llamarig.importer.shell import words
 from llamarig.importer.shell.script import Script
 
@@ -74,4 +74,6 @@ def _start(container: Launch, found: Found) -> None:
     for launch in launches:
         if launch.image == unknown("build"):  # the role builds the same engine on the host
             launch.image = ""
+            if SINGLE_BINARY.fullmatch(launch.program):  # its path is not the host's
+                launch.program = "llama"
             launch.folder = launch.workdir

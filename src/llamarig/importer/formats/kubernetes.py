@@ -9,6 +9,7 @@ from llamarig.importer import containers
 from llamarig.importer.formats import app_template, presets, trees
 from llamarig.importer.found import Found, Launch, unknown
 from llamarig.importer.shell import words
+from llamarig.importer.shell import pasted
 from llamarig.importer.shell.script import Script
 
 KIND = "a Kubernetes manifest"
@@ -55,7 +56,7 @@ def _objects(text: str, name: str) -> Iterator[dict[str, Any]]:
 
 
 def _starts_servers(file: str) -> bool:
-    return "\n" in file and bool("llama-server" in file or presets.SECTION.search(file))
+    return "\n" in file and bool(re.search(pasted.SERVER_NAME, file) or presets.SECTION.search(file))
 
 
 def _name(kubernetes_object: dict[str, Any]) -> str:

@@ -14,7 +14,7 @@ SECTION = re.compile(r"(?m)^[ \t]*\[(?P<name>[^\]\s\"'][^\]\n]*)\][ \t]*(?:[;#].
 SETTING = re.compile(r"(?P<key>[\w.-]+)\s*=\s*(?P<value>.*?)(?:\s+[;#].*)?")
 OF_A_UNIT = ("Unit", "Service", "Install", "Container")
 STARTS_ANOTHER_FILE = re.compile(
-    r"#!|(services|apiVersion|version):|(export|cd|exec|sudo|docker|podman) |\S*llama-server"
+    rf"#!|(services|apiVersion|version):|(export|cd|exec|sudo|docker|podman) |\S*{pasted.SERVER_NAME}"
 )
 SHARED = "*"
 

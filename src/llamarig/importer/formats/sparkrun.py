@@ -5,7 +5,7 @@ from typing import Any
 
 from llamarig.importer import containers
 from llamarig.importer.formats import trees
-from llamarig.importer.found import Found, Launch, is_true
+from llamarig.importer.found import SINGLE_BINARY, Found, Launch, is_true
 from llamarig.importer.shell import words
 from llamarig.importer.shell.script import Script
 
@@ -76,6 +76,8 @@ def _finish(launch: Launch, recipe: dict[str, Any], values: dict[str, str]) -> N
     if is_other:
         launch.image = image
     elif image:
+        if SINGLE_BINARY.fullmatch(launch.program):  # its path is not the host's
+            launch.program = "llama"
         launch.notes.append(f"It ran in {image}, and the role builds its engine from source instead.")
     if (alias := values.get("served_model_name")) and alias not in launch.words:
         launch.words += ["--served-model-name" if is_other else "--alias", alias]

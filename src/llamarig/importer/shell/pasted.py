@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from llamarig.importer.shell.words import ARRAY_START, Style
 
-SERVER = re.compile(r"(?:^|[\s/\\\"'=])llama[-_]server\b")
+SERVER_NAME = r"""(?:llama[-_]server|(?<![\w.-])llama(?:\.exe)?["']?[ \t]+server?)"""
+SERVER = re.compile(rf"(?:^|[\s/\\\"'=]){SERVER_NAME}\b")
+STARTS_WITH_A_SERVER = re.compile(rf"(?:\S*[/\\\"'=])?{SERVER_NAME}\b")
 FLAG_FIRST = re.compile(r"""["']?--?[A-Za-z][\w.-]*["']?(?:[\s=]|$)(?!\s*:)""")
 CONTINUED = re.compile(r"(?:\\|\s(?P<windows>[`^]))(?:\s+#.*)?\s*$")
 STRANDED_CONTINUATION = re.compile(r"\s[\\`^]\s+(?=-)")  # in the middle of a line that was joined in the copy
@@ -34,7 +36,7 @@ LONG_DASH = re.compile(r"""(?<![^\s"'`])-?[\u2013\u2014]-?(\w)""")  # at the sta
 FENCE = re.compile(r"(?m)^[ \t]*(?:```|~~~)[\w+-]*[ \t]*$")
 INLINE_COMMAND = re.compile(  # `llama-server ...` in a sentence
     r"(?s)(?<![^\s(])(?P<ticks>`{1,3})"
-    r"(?P<command>(?=[^\s`#])[^`]*?llama[-_]server\s[^`]*?[^\s`])"
+    rf"(?P<command>(?=[^\s`#])[^`]*?{SERVER_NAME}\s[^`]*?[^\s`])"
     r"(?P=ticks)"
 )
 SIX_PLAIN_WORDS = re.compile(r"(?:\s[a-z]+[,.]?){6}")
@@ -150,7 +152,7 @@ def _next_part(lines: list[str], at: int, so_far: str, continued: bool) -> int |
     has_more_flags = FLAG_FIRST.match(line) and (continued or blanks < 2) and not is_prose(line)
     if _is_open(so_far) or has_more_flags:
         return following
-    starts_another = SERVER.search(so_far) and SERVER.search(line.split()[0]) and not RUNS_A_CONTAINER.search(so_far)
+    starts_another = SERVER.search(so_far) and STARTS_WITH_A_SERVER.match(line) and not RUNS_A_CONTAINER.search(so_far)
     return following if continued and not blanks and not starts_another else None
 
 

@@ -68,7 +68,7 @@ def started_process(command: list[str]) -> list[str]:
         if option := OF_START_PROCESS.fullmatch(word):
             current = parts.setdefault(option[1], [])
         elif word := word.removeprefix("@(").strip(",)"):
-            current += words.on_windows(word) if word.startswith("-") else [word.strip('"')]
+            current += words.on_windows(word) if re.match("-|server? -", word) else [word.strip('"')]
     return parts["FilePath"] + parts.get("ArgumentList", [])
 
 

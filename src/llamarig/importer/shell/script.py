@@ -119,6 +119,8 @@ class Script:
             self._write(step.heredoc, step.text)
             return Verdict.YES
         text = KEEPS_ITS_PROCESS.sub("", step.text)
+        if text.lower().startswith("start-process"):  # -ArgumentList "serve","-m"
+            text = re.sub(r"""(["']),\1""", r"\1, \1", text)
         if assigning.from_text(text, step.style, self.state):
             return Verdict.YES
         verdict = Verdict.YES

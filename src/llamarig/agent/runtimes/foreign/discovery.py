@@ -5,31 +5,33 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from llamarig.agent.runtimes.foreign import keepers
+from llamarig.agent.runtimes.foreign import keepers, ports
 from llamarig.agent.store.rig import MARKER
 from llamarig.agent.system import processes, sockets, systemctl
 from llamarig.agent.system.processes import Process
 from llamarig.common import files
 from llamarig.protocol.facts import Listener
-from llamarig.protocol.foreign import ForeignServer, Keeper
+from llamarig.protocol.foreign import LLAMA_SERVE, SERVE_COMMANDS, ForeignServer, Keeper
 from llamarig.protocol.names import FOREIGN_LOG
 
 PROGRAMS = ("llama-server", "llama-swap")
-USUAL_PORT = 8080
+IN_A_UNIT = re.compile(
+    r"""^ExecStart *=.*(?:\b(?P<program>llama-server|llama-swap)\b|(?<![\w.-])llama["']? +server?(?= +[-$]|["' ]*$))""",
+    re.MULTILINE,
+)
 
 
 def everything() -> list[ForeignServer]:
     serving = running()
-    in_use = [server.keeper for server in serving]
-    return serving + [server for server in _enabled_units() if server.keeper not in in_use]
+    return [*serving, *_enabled_units(but=[server.keeper for server in serving])]
 
 
 def running() -> list[ForeignServer]:
     """A router or llama-swap stands for the servers that it has started."""
     found: list[ForeignServer] = []
-    for process in processes.running(*PROGRAMS):
+    for process in processes.running("llama"):
         is_listed = any(process.pid in server.pids for server in found)
-        if not is_listed and (server := _server(process)):
+        if not is_listed and (program := _program(process)) and (server := _server(process, program)):
             found.append(server)
     return found
 
@@ -38,7 +40,15 @@ def holder_of(port: int) -> ForeignServer | None:
     return next((server for server in running() if server.holds(port)), None)
 
 
-def _server(process: Process) -> ForeignServer | None:
+def _program(process: Process) -> str:
+    """Names the kind of server that it is. Nothing for another tool, such as `llama cli`, which may listen too."""
+    program = process.program
+    if program == "llama" and any(word in SERVE_COMMANDS for word in process.argv[1:2]):
+        return LLAMA_SERVE
+    return program if program.startswith(PROGRAMS) else ""
+
+
+def _server(process: Process, program: str) -> ForeignServer | None:
     """None for one of ours, one of a guest system, and one that does not serve."""
     is_in_a_container = re.search(r"docker[-/]|libpod-", process.cgroup)
     if process.depth > (1 if is_in_a_container else 0) or _is_of_the_process_runtime(process):
@@ -51,14 +61,13 @@ def _server(process: Process) -> ForeignServer | None:
         inner = sockets.listeners_of(process.pid)
     except PermissionError:
         is_hidden = True
-        named = _named_port(" ".join(process.argv))
-        inner = [each for each in sockets.listeners_near(process.pid, process.uid) if each.port == named]
+        inner = ports.listeners_of_hidden(process, keeper)
     if not inner and not is_hidden:
         return None
     container = keepers.container_of(process)
     outer = _as_the_host_sees_them(inner, process, container) or [Listener("", 0)]
     return ForeignServer(
-        program=process.program,
+        program=program,
         keeper=keeper,
         bind=outer[0].address,
         port=outer[0].port,
@@ -89,21 +98,13 @@ def _as_the_host_sees_them(inner: list[Listener], process: Process, container: d
     return [Listener(binding["HostIp"] or "0.0.0.0", int(binding["HostPort"])) for binding in bindings]
 
 
-def _enabled_units() -> Iterator[ForeignServer]:
+def _enabled_units(but: list[Keeper | None]) -> Iterator[ForeignServer]:
     me = keepers.user_name(os.getuid())
     units = {Keeper("unit", file.name): file for file in systemctl.enabled_files("--system")}
     units |= {Keeper("user unit", file.name, me): file for file in systemctl.enabled_files("--user")}
     for unit, file in units.items():
-        text = files.read(file).replace("\\\n", " ")
-        command = re.search(r"^ExecStart *=.*\b(llama-server|llama-swap)\b.*", text, re.MULTILINE)
-        if command and not unit.name.startswith(keepers.OURS):
-            yield ForeignServer(command[1], unit, port=_named_port(command[0]))
-
-
-def _named_port(command: str) -> int:
-    """0 where a variable stands for it."""
-    named = re.findall(r"-(?:port|listen)[= ]+(\S+)", command)
-    if not named:
-        return USUAL_PORT
-    port = named[-1].strip("'\"").rpartition(":")[2]
-    return int(port) if re.fullmatch(r"[0-9]{1,5}", port) else 0
+        text = files.read(file)
+        command = IN_A_UNIT.search(text.replace("\\\n", " "))
+        if command and unit not in but and not unit.name.startswith(keepers.OURS):
+            with_drop_ins = keepers.definition(unit) or text
+            yield ForeignServer(command["program"] or LLAMA_SERVE, unit, port=ports.of_unit(with_drop_ins, unit))
