@@ -291,3 +291,42 @@ def test_llama_cpp_python_a_makefile_and_a_dockerfile(text):
 )
 def test_a_dockerfiles_engine(stages, engine):
     assert only_role(f'{stages}CMD ["-hf", "a/b"]\n')[0] == {"engine": engine, "model": "a/b"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "models:\n  x:\n    cmd: llama-server -m '${env.FILE}' ${env.more}\n",
+        "macros:\n  file: ${env.FILE}\nmodels:\n  x:\n    cmd: llama-server -m ${file} ${more}\n",
+        f"FROM {IMAGE}\nENTRYPOINT /app/llama-server -m $FILE $more\n",
+        f"services:\n  x:\n    image: {IMAGE}\n    entrypoint: sh -c '/app/llama-server -m $$FILE $$more'\n",
+    ],
+)
+def test_the_lines_that_a_refusal_asks_for_end_the_matter(text):
+    assert "put lines NAME=VALUE before it" in " ".join(read(text).warnings)
+    lines = 'export FILE="/m/x.gguf"\nmore=-c 8192 -ngl 9\n'
+    for both in (lines + text, text + lines):
+        role, _ = only_role(both)
+        assert (role["model"], role["args"]) == ("/m/x.gguf", {"ctx-size": 8192, "n-gpu-layers": 9})
+
+
+def test_llama_swap_takes_variables_outside_its_commands_too():
+    role, said = only_role(
+        "GPU=1\nTTL=60\nmodels:\n  x:\n    cmd: llama-server -hf a/b\n    ttl: ${env.TTL}\n"
+        "    env: ['CUDA_VISIBLE_DEVICES=${env.GPU}', 'GGML_X=${env.UNSET}']\n"
+    )
+    assert (role["gpus"], role["idle"], "env" in role) == ([1], 60, False) and "no value for UNSET" in said
+
+
+@pytest.mark.parametrize(
+    ("image", "command", "engine"),
+    [
+        ("patched:1", "[vllm, serve, a/b]", {"image": "patched:1"}),
+        ("vllm-patched:1", "--model a/b", {"image": "vllm-patched:1"}),
+        ("mine", "sh -c 'python3 -m sglang.launch_server --model-path a/b'", {"image": "mine"}),
+        ("my-llama:1", "-hf a/b", "llama.cpp"),
+    ],
+)
+def test_an_image_that_compose_builds_keeps_its_name_unless_llamarig_can_build_the_engine(image, command, engine):
+    role, said = only_role(f"services:\n  v:\n    build: .\n    image: {image}\n    command: {command}\n")
+    assert role["engine"] == engine and image in said and "which image" not in said

@@ -188,3 +188,35 @@ def test_a_wrapper_that_filters_its_arguments(drafts, flags):
 def test_a_sentence_in_a_script_does_not_end_it():
     text = "#!/bin/sh\nC=2\nllama-server -hf a/one -c 1 &\necho so far all is up now\nllama-server -hf a/two -c $C"
     assert contexts(text) == {"one": 1, "two": 2}
+
+
+@pytest.mark.parametrize(
+    ("path", "model"),
+    [
+        ("$R/snapshots/*/c-Q6_K.gguf", "a/b-GGUF/c-Q6_K.gguf"),
+        ("$(ls -t $R/snapshots/*/c.gguf 2>/dev/null | head -n 1)", "a/b-GGUF/c.gguf"),
+        ('"$(ls -d $R/snapshots/*/ | tail -1)/Q8_0/c.gguf"', "a/b-GGUF/Q8_0/c.gguf"),
+        ("$R/snapshots/$(cat $R/refs/main)/c.gguf", "a/b-GGUF/c.gguf"),
+        ("$(find $R -name c.gguf -print -quit)", "a/b-GGUF/c.gguf"),
+        ("$(find $R/snapshots -name c-Q8_0-00001-of-00002.gguf)", "a/b-GGUF:Q8_0"),
+        ("$(ls $R/snapshots/*/*UD-Q4_K_XL*.gguf | grep -v mmproj)", "a/b-GGUF:UD-Q4_K_XL"),
+        ("$R/snapshots/*/big/*-00001-of-*.gguf", "a/b-GGUF/big/"),
+        (f"$R/snapshots/{'f' * 40}/*Q8_0.gguf", f"a/b-GGUF@{'f' * 40}:Q8_0"),
+        ("$R/snapshots/0123/c.gguf", "/hub/models--a--b-GGUF/snapshots/0123/c.gguf"),
+    ],
+)
+def test_a_pattern_in_the_hubs_cache_names_a_model_on_the_hub(path, model):
+    (role,) = read(f"R=/hub/models--a--b-GGUF\nllama-server -m {path}").roles.values()
+    assert role["model"] == model
+
+
+@pytest.mark.parametrize(
+    ("path", "warning"),
+    [
+        ("$HF_HOME/hub/models--a--b/snapshots/*/*Q4*.gguf", "To choose one, write a/b:QUANT."),
+        ("/srv/*.gguf", "is a pattern"),
+        ("$(ls /hub/models--a--b/snapshots/*/*.gguf | grep Q8)", "write the value in its place"),
+    ],
+)
+def test_a_pattern_that_names_no_one_file_is_reported(path, warning):
+    assert warning in " ".join(read(f"llama-server -m {path}").warnings)

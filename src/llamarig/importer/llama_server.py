@@ -58,7 +58,7 @@ def _pop_source(part: str, args: flags.Args, paths: Paths, report: Report) -> st
     repository = remote[0].partition(":")[0]
     named = f"{repository}/{file}" if file and remote[0] else "".join(remote)
     if not named:
-        return paths.on_host(path) if path else ""
+        return (paths.on_the_hub(path) or paths.on_host(path)) if path else ""
     try:
         models.parse(named)
     except ValueError:

@@ -3,11 +3,17 @@
 import posixpath
 import re
 
-from llamarig.importer.found import Launch, has_unknown, shown
+from llamarig.importer.found import UNKNOWN, Launch, has_unknown, shown
 from llamarig.importer.report import Report
+from llamarig.protocol.model_names import quant_in
 
 USUAL_WORKDIRS = ("/app", "/")  # that of llama.cpp's images, and Docker's default
 OF_NO_INTEREST = re.compile(r"/(dev|sys|proc|etc/(localtime|timezone))(/|$)")
+WILDCARD = re.compile(r"[*?]")
+HALF_A_QUANT = re.compile(r"(UD-)?(I?Q\d|Q[345]_K)_?")  # as in *Q4*.gguf
+IN_THE_HUBS_CACHE = re.compile(
+    r"(?:.*/)?models--(?P<owner>\w[\w.-]*?)--(?P<name>\w[\w.-]*)/+snapshots/+(?P<revision>[^/]+)/+(?P<file>.+)"
+)
 
 
 class Paths:
@@ -20,6 +26,8 @@ class Paths:
         """The best guess. The user is told of it."""
         path = written.replace("\\", "/").replace("\n", " ")
         was = shown(written)
+        if WILDCARD.search(UNKNOWN.sub("", path)):
+            self._report.warn(f"{was} is a pattern, and a role takes none. Write the file's own path there.")
         if mount := self.mount_of(path):
             inside, below = mount
             self._used_mounts.add(inside)
@@ -36,6 +44,32 @@ class Paths:
         if not self._launch.keeps_program:
             self._report.warn(f"{path} must exist on the host" + ("." if is_as_written else f"; it was {was}."))
         return path
+
+    def on_the_hub(self, written: str) -> str:
+        """Returns the Hub's name for a pattern in its cache, such as .../models--OWNER--NAME/snapshots/*/FILE."""
+        cached = IN_THE_HUBS_CACHE.fullmatch(UNKNOWN.sub("*", written).replace("\\", "/"))
+        if not cached or not WILDCARD.search(cached["revision"] + cached["file"]):
+            return ""
+        named = f"{cached['owner']}/{cached['name']}"
+        if re.fullmatch(r"[0-9a-f]{40}", cached["revision"]):
+            named += f"@{cached['revision']}"
+        file = cached["file"]
+        folder = posixpath.dirname(file)
+        quant = quant_in(WILDCARD.sub("-", file))
+        if not WILDCARD.search(file):
+            named += f"/{file}"
+        elif folder and not WILDCARD.search(folder):
+            named += f"/{folder}/"
+        elif quant and not HALF_A_QUANT.fullmatch(quant):
+            named += f":{quant}"
+        else:
+            self._report.warn(f"{file} may mean several files of {named}. To choose one, write {named}:QUANT.")
+        if mount := self.mount_of(written):
+            self._used_mounts.add(mount[0])
+        self._report.warn(
+            f"{shown(written)} became {named}. It is downloaded, unless the host has those very bytes in its cache."
+        )
+        return named
 
     def mount_of(self, path: str) -> tuple[str, str] | None:
         """The innermost one that holds it, and the rest of the path."""

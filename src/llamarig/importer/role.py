@@ -57,7 +57,9 @@ def _why_no_model(launch: Launch, report: Report) -> str:
         return "It runs llama-swap, whose models are in its configuration. Import that."
     if report.missing:
         names = listing(report.missing)
-        return f"It names no model, and was left out. The input gives no value for {names}; add lines NAME=VALUE."
+        are_variables = all(name.isidentifier() for name in report.missing)
+        remedy = "put lines NAME=VALUE before it" if are_variables else "write the value in its place"
+        return f"It names no model, and was left out. The input gives no value for {names}; {remedy}."
     return "It names no model, and was left out."
 
 

@@ -77,6 +77,21 @@ def _as_mapping(environment: Any) -> dict[str, str | None]:
     return {name: value if equals else None for name, equals, value in parts}
 
 
+def _note_the_build(container: Launch) -> None:
+    """Keeps the name of an image that Compose builds, unless it has llama.cpp, which llamarig builds by itself."""
+    image = container.image
+    command = " ".join(container.words).split()  # with the words of a script for `sh -c`
+    if image and (containers.is_another_server(container) or containers.other_server_in(command)):
+        container.notes.append(
+            f"Compose builds {image}, and llamarig does not. Run `docker compose build` on the host."
+        )
+        return
+    container.image = unknown("build")
+    container.notes.append("Its Dockerfile was not read. Import that to see which engine it builds.")
+    if image:
+        container.notes.append(f"To run the image that Compose has built, write `engine: {{image: '{image}'}}`.")
+
+
 class _Service:
     def __init__(self, keys: dict[str, Any], found: Found) -> None:
         self._keys = keys
@@ -90,8 +105,7 @@ class _Service:
         container = Launch(command, image=self._text(keys.get("image")), name=name)
         container.workdir = self._text(keys.get("working_dir"))
         if "build" in keys:
-            container.image = unknown("build")
-            container.notes.append("Its Dockerfile was not read. Import that to see which engine it builds.")
+            _note_the_build(container)
         self._volumes(container, named_volumes)
         self._ports(container)
         self._cards(container)

@@ -4,7 +4,7 @@ import re
 
 from llamarig.importer.shell import words
 
-LINE = re.compile(r"(?m)^(?:export +)?(?P<name>[A-Z_][A-Z\d_]*) ?= ?(?P<value>.*)$")
+LINE = re.compile(r"(?m)^(?:export +)?(?P<name>[A-Z_][A-Z\d_]*|[a-z_][a-z\d_]*(?==)) ?= ?(?P<value>.*)$")
 QUOTED = re.compile(r"""(?P<quote>["'])(?P<text>.*?)(?P=quote)\s*(?:#.*)?""")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from llamarig.common.errors import InputError
 from llamarig.config.validation import assignments, listed
 from llamarig.importer.formats import trees
-from llamarig.importer.found import Found, Launch, is_true
+from llamarig.importer.found import Found, Launch, is_true, unknown
 from llamarig.importer.shell import words
 from llamarig.importer.shell.script import Script
 
@@ -32,9 +32,10 @@ def read(text: str, name: str, found: Found) -> None:
 
 def _read_models(tree: dict[str, Any], found: Found) -> None:
     launches = {}
+    env = {f"env.{name}": value for name, value in found.variables.items()}
     for name, model in (tree.get("models") or tree).items():
         if isinstance(model, dict) and model.get("cmd"):
-            macros = {**(tree.get("macros") or {}), **(model.get("macros") or {}), "MODEL_ID": name}
+            macros = {**env, **(tree.get("macros") or {}), **(model.get("macros") or {}), "MODEL_ID": name}
             if launch := _launch(str(name), model, macros, found):
                 launch.aliases = [str(name), *(_expanded(each, macros) for each in listed(model.get("aliases") or []))]
                 ttl = _expanded(str(model.get("ttl") or FOLLOWS_GLOBAL_TTL), macros)
@@ -118,7 +119,9 @@ def _on_one_line(command: str) -> str:
 
 def _expanded(text: str, macros: dict[str, Any]) -> str:
     def value(found: re.Match[str]) -> str:
-        return str(macros[found[1]] or "") if found[1] in macros else found[0]
+        if found[1] in macros:
+            return str(macros[found[1]] or "")
+        return unknown(found[1].removeprefix("env.")) if found[1].startswith("env.") else found[0]
 
     for _ in range(MAX_MACRO_DEPTH):
         if sum(len(value(found)) for found in MACRO.finditer(text)) > words.MAX_EXPANDED:

@@ -1,8 +1,10 @@
 """What `$(...)` would give, for the few commands whose output follows from their words. Nothing is run."""
 
 import ast
+import itertools
 import operator
 import posixpath
+import re
 from collections.abc import Callable
 
 HERE = "."  # the script's own folder, and the one that it is started in
@@ -13,6 +15,7 @@ OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Div: operator.floordiv,
 }
 MAX_SUM_LENGTH = 100
+PICKS_A_LINE = re.compile(r"(head|tail|sort|grep -\w*v\w*|sed -n 1p|xargs (-\w+ )*(ls|realpath|readlink))( .*)?")
 
 
 def of(commands: list[list[str]]) -> str | None:
@@ -29,6 +32,22 @@ def of(commands: list[list[str]]) -> str | None:
             return posixpath.basename(path).removesuffix(ending)
         case [["realpath" | "readlink" | "which" | "command", path], *_]:
             return path
+    return _in_the_hubs_cache(commands)
+
+
+def _in_the_hubs_cache(commands: list[list[str]]) -> str | None:
+    """Returns the pattern that `ls` or `find` looks for there, which names the repository and the file."""
+    if not commands or not all(PICKS_A_LINE.fullmatch(" ".join(command)) for command in commands[1:]):
+        return None
+    program, *arguments = commands[0]
+    path = next((word for word in arguments if "models--" in word), "")
+    if path and program in ("ls", "echo") and "/snapshots/" in path.rstrip("/"):
+        return path
+    name = next((value for option, value in itertools.pairwise(arguments) if option in ("-name", "-iname")), "")
+    if path and program == "find" and name.endswith(".gguf"):
+        repository, _, below = path.partition("/snapshots")
+        folder = "*" if "-of-" in name else ""  # the parts of a split model often have one
+        return posixpath.join(repository, "snapshots", below.strip("/") or "*", folder, name)
     return None
 
 
