@@ -23,6 +23,7 @@ features:
   kvarn5: []
   kvarn6: []
   kvarn8: []
+optional_kernels: {GGML_CUDA_KVARN: kvarn|turbo}
 drafts_whole_block: true
 cache_bytes: {q6_0: 104}
 cache_pairs:

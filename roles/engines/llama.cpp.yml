@@ -5,6 +5,7 @@ ref: master
 features: {draft-mtp: [], draft-dflash: [], draft-eagle3: [], draft-dspark: [], dflash-schema: [], ngram-mod: []}
 refuses: [--no-mmap, --mmap, --mlock, --direct-io]
 chooses_cache_pairs: true
+cache_pairs: [f8_e4m3/f8_e4m3]
 images:
   - image: ghcr.io/ggml-org/llama.cpp:server-cuda13
     backend: cuda

@@ -66,8 +66,9 @@ def test_one_build_serves_two_services_and_an_older_commit_gets_all_kernels(loca
 
 
 def test_the_web_page_is_made_from_the_commit_or_left_out(local, tiny, fork, tmp_path):
-    def commit_page(script):
-        (folder := fork.folder / "tools/ui").mkdir(parents=True, exist_ok=True)
+    def commit_page(script, place="tools/ui"):
+        (folder := fork.folder / place).mkdir(parents=True, exist_ok=True)
+        (folder / "CMakeLists.txt").write_text("# reads LLAMA_BUILD_UI")
         (folder / "package.json").write_text(json.dumps({"name": "ui", "scripts": {"build": script}}))
         (folder / "package-lock.json").write_text('{"name": "ui", "lockfileVersion": 3, "packages": {"": {}}}')
         fork.commit("Change the page")
@@ -95,6 +96,21 @@ def test_the_web_page_is_made_from_the_commit_or_left_out(local, tiny, fork, tmp
 
     commit_page("exit 1")
     assert "built without its web page" in local.run("rebuild --host local").err and page() is None
+
+    fork.git("rm", "-r", "tools")
+    (library := fork.folder / "ui/lib/text").parent.mkdir(parents=True)
+    library.write_text("one")
+    commit_page("mkdir dist && cp ../../lib/text dist/index.html", "ui/apps/chat")
+    local.run("rebuild --host local")
+    assert page() == "one"
+    library.write_text("two")
+    fork.commit("Change only a library of the page")
+    local.run("rebuild --host local")
+    assert page() == "two"
+
+    fork.git("rm", "ui/apps/chat/CMakeLists.txt")
+    fork.commit("Embed the page in another way")
+    assert "built without its web page" in local.run("rebuild --host local").err
 
 
 def test_a_server_that_fell_back_to_the_cpu_fails_its_gate(local, tiny, gpu):

@@ -6,6 +6,9 @@ import pytest
 import yaml
 
 from harness.situations import draft, facts, serving, situation
+from llamarig.agent.jobs import build
+from llamarig.agent.jobs.context import Context
+from llamarig.agent.store.rig import Rig
 from llamarig.common import signatures
 from llamarig.planning.engine import builds, cuda
 from llamarig.planning.provision.host import steps_for
@@ -126,9 +129,42 @@ def test_all_kernels_are_built_only_where_the_fork_lacks_the_pair(tmp_path, entr
 def test_mainline_is_given_the_pairs_that_the_host_uses(tmp_path):
     found = several(tmp_path, facts("3090", "13.0"), "{args: -ctk q5_0 -ctv q4_1}", "{args: -ctk q8_0 -ctkd q4_0}")
     supplied = planned(found)[0].supplied
-    pairs = "f16-f16;bf16-bf16;q8_0-q8_0;q4_0-q4_0;q4_0-f16;q5_0-q4_1;q8_0-f16"
-    assert f"-DGGML_CUDA_FA_QUANTS={pairs}" in supplied.cmake
+    assert supplied.jobs[0].work.cache_pairs == ["q4_0-f16", "q5_0-q4_1", "q8_0-f16"]
     assert supplied.artefacts[0].endswith(".q4_0-f16.q5_0-q4_1.q8_0-f16")
+
+
+def test_the_tree_says_which_kernels_it_builds_anyway_and_which_it_has(tmp_path):
+    (kernels := tmp_path / "ggml/src/ggml-cuda/template-instances").mkdir(parents=True)
+    (kernels / "fattn-vec-instance-f4_new-q8_0.cu").touch()
+    (tmp_path / "ggml/CMakeLists.txt").write_text('set   (GGML_CUDA_FA_QUANTS "f16-f16;f8-f8" CACHE STRING "")')
+    found = several(tmp_path, facts("3090", "13.0"), "{args: -ctk f4_new -ctv q8_0}", "{args: -ctk f32}")
+    job = Context(Rig(str(tmp_path), ""))
+    options = build._kernel_options(job, planned(found)[0].jobs[0].work, tmp_path)
+    assert options == ["-DGGML_CUDA_FA_QUANTS=f16-f16;f8-f8;f4_new-q8_0"]
+    assert ["cache types f32-f16" in warning for warning in job.status.warnings] == [True]
+
+
+@pytest.mark.parametrize("kind", ["f8_e4m3", "f4_new"])
+def test_an_image_is_not_refused_a_cache_type_that_came_with_its_kernel_or_may_have(tmp_path, kind):
+    found = situation(tmp_path, f"{{runtime: compose, args: -ctk {kind} -ctv {kind}}}", facts("3090"))
+    assert known_bad.check(draft(found), {}, found) == []
+
+
+BEE, KVARN = "{engine: beellama}", "{engine: beellama, args: -ctk kvarn4 -ctv kvarn4}"
+
+
+@pytest.mark.parametrize(
+    ("entries", "option"),
+    [
+        (("{role: qwen36-27b-dflash-precision}",), ["OFF"]),
+        ((BEE, KVARN), []),
+        (("{engine: beellama, env: {LLAMA_ARG_CACHE_TYPE_K: KVARN4}}",), []),
+        (("{engine: {base: beellama, cmake: {GGML_CUDA_KVARN: on}}}",), ["ON"]),
+    ],
+)
+def test_optional_kernels_are_left_out_unless_a_service_of_the_host_uses_them(tmp_path, entries, option):
+    cmake = planned(several(tmp_path, facts("3090", "13.0"), *entries))[0].supplied.cmake
+    assert [each.partition("=")[2] for each in cmake if "KVARN" in each] == option
 
 
 def several(tmp_path, host, *entries):
@@ -145,7 +181,7 @@ def planned(found):
 
 
 PLAIN, TLS = "{args: -c 512}", "{args: --ssl-cert-file /c --ssl-key-file /k}"
-PAIR, OTHER_PAIR, ALL = "{args: -ctk q5_0 -ctv q4_1}", "{args: -ctk q8_0 -ctv q5_1}", "{args: -ctk f32}"
+PAIR, OTHER_PAIR, ALL = "{args: -ctk q5_0 -ctv q4_1}", "{args: -ctk q8_0 -ctv q5_1}", "{args: -ctk no-name}"
 
 
 @pytest.mark.parametrize(
@@ -176,9 +212,12 @@ def test_another_engines_needs_add_nothing_to_a_build(tmp_path):
         (PAIR, PAIR, True),
         (ALL, PAIR, True),
         (TLS, PLAIN, True),
+        (KVARN, BEE, True),
+        (BEE, BEE, True),
         (PAIR, OTHER_PAIR, False),
         (PAIR, ALL, False),
         (PLAIN, TLS, False),
+        (BEE, KVARN, False),
     ],
 )
 def test_a_new_service_takes_a_build_on_the_host_that_has_what_it_needs(tmp_path, built_for, entry, will_do):

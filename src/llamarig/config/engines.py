@@ -1,5 +1,6 @@
 """An engine: where a llama-server comes from, and what it can do."""
 
+import re
 import shlex
 from typing import Annotated, Any
 
@@ -30,6 +31,14 @@ def _cmake_value(written: Any) -> Any:
         return "ON"
     if str(written).lower() in ("false", "no", "off"):
         return "OFF"
+    return written
+
+
+def _pattern(written: str) -> str:
+    try:
+        re.compile(written)
+    except re.error as error:
+        raise ValueError(f"it is no regular expression ({error})") from None
     return written
 
 
@@ -91,6 +100,11 @@ class Engine(Model):
     )
     chooses_cache_pairs: bool = Field(
         default=False, description="It has GGML_CUDA_FA_QUANTS, which builds the kernels of the pairs that it names."
+    )
+    optional_kernels: dict[CmakeName, Annotated[str, pydantic.AfterValidator(_pattern)]] = Field(
+        default={},
+        description="CMake options that a GPU build turns off, each unless a flag or a variable of one of the host's "
+        "services matches its regular expression.",
     )
     cmake_for_cards: dict[int, dict[CmakeName, str]] = Field(
         default={}, description="Options that it needs on a host with a card of that compute capability."

@@ -22,6 +22,7 @@ SERVING = "serving"  # the phase of a tryout that has passed its gate
 UPDATES = ("rebuild", "refresh")
 # The generations whose files are kept: the one that serves; also the one that a rollback goes to; also the latest few.
 Retention = Literal["current", "rollback", "recent"]
+Unit = Literal["bytes", "steps", "percent"]  # of a job's progress
 # CMake's options for the flash-attention kernels of further pairs of cache types. Older trees have only the first.
 ALL_KERNELS = "GGML_CUDA_FA_ALL_QUANTS"
 CHOSEN_KERNELS = "GGML_CUDA_FA_QUANTS"
@@ -42,6 +43,7 @@ class Build:
     toolkit: CondaEnvironment | None = None  # a private CUDA toolkit to install first
     env: dict[str, str] = field(default_factory=dict)
     extra_targets: list[str] = field(default_factory=list)  # built where the tree has them
+    cache_pairs: list[str] = field(default_factory=list)  # K-V, whose kernels are added to those that the tree chooses
 
 
 @dataclass(frozen=True)
@@ -246,7 +248,8 @@ class JobStatus:
     phase: str = "starting"
     done: int = 0
     total: int = 0
-    unit: Literal["bytes", "steps"] = "steps"
+    unit: Unit = "steps"
+    remark: str = ""  # on the progress
     finished: bool = False
     changed: bool = True  # false where it found nothing to do
     failure: Failure | None = None

@@ -32,6 +32,9 @@ def _phase(status: JobStatus) -> str:
     if not status.total:
         return status.phase
     left = "" if status.seconds_left is None else f", about {times.in_words(status.seconds_left)} left"
+    left += f"; {status.remark}" if status.remark else ""
     if status.unit == "bytes":
         return f"{status.phase} {status.done >> 20:,}/{status.total >> 20:,} MiB{left}"
+    if status.unit == "percent":
+        return f"{status.phase}, {status.done}%{left}"
     return f"{status.phase} {status.done:,}/{status.total:,}{left}"

@@ -73,6 +73,8 @@ class HostVoice:
             text += f", {status.done / status.total:.0%}"
         if status.seconds_left is not None:
             text += f", about {times.in_words(status.seconds_left)} left"
+        if status.remark:
+            text += f"; {status.remark}"
         terminal.line(text, self._label(""), "dim", self._stderr)
 
     def _label(self, outcome: str) -> str:

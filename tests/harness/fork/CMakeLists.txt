@@ -15,5 +15,6 @@ if(WAIT_FOR)  # lets a test hold a build
         COMMAND timeout 120 sh -c "until test -e '${WAIT_FOR}'; do sleep 0.1; done")
 endif()
 if(LLAMA_BUILD_UI)  # a real tree embeds it
-    configure_file(tools/ui/dist/index.html bin/index.html COPYONLY)
+    file(GLOB page tools/ui/dist/index.html ui/apps/*/dist/index.html)
+    configure_file(${page} bin/index.html COPYONLY)
 endif()

@@ -2,10 +2,10 @@
 
 import re
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
-from llamarig.agent.jobs import build_steps, checkout, conda, space, webpage
+from llamarig.agent.jobs import build_progress, checkout, conda, space, webpage
+from llamarig.agent.jobs.compile_times import CompileTimes
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.system import background, machine, processes
 from llamarig.common import commands, files, signatures
@@ -15,6 +15,7 @@ from llamarig.protocol.jobs import ALL_KERNELS, CHOSEN_KERNELS, Build
 MIB_PER_CPU_JOB = 1200
 MIB_PER_GPU_JOB = 2500
 RESERVE_MIB = 1024
+KERNEL_PREFIX = "fattn-vec-instance-"
 SOURCE_SUFFIXES = (".c", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 # The disk that the objects, their copies in ccache and the binaries take, over the size of those files.
 DISK_PER_CPU_SOURCE, DISK_PER_GPU_SOURCE = 20, 50
@@ -37,6 +38,7 @@ def run(context: Context, work: Build) -> None:
         space.require(context, 0, f"the source of {work.pin.short}", phase="starting")
         checkout.check_out(context, work.url, work.pin, home / "source")
         _require_space(context, work, home / "source")
+        _configure(context, work, home, lock)
         _compile(context, work, home, lock)
         _publish(home / "build/bin", target)
     finally:
@@ -60,7 +62,7 @@ def _is_for_gpu(work: Build) -> bool:
 
 
 def _environment(context: Context, work: Build, home: Path) -> dict[str, str]:
-    env = {"NINJA_STATUS": "[%f/%t] ", **work.env}
+    env = dict(work.env)
     if shutil.which("ccache"):
         env |= {f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "CUDA", "HIP")}
         # Relative paths let the cache hit across build directories.
@@ -70,37 +72,58 @@ def _environment(context: Context, work: Build, home: Path) -> dict[str, str]:
     return env
 
 
-def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
+def _configure(context: Context, work: Build, home: Path, lock: int) -> None:
     env = _environment(context, work, home)
     build = str(home / "build")
     page_options = webpage.provide(context, work, home / "source", lock)
     context.phase("configuring")
     configure = ["cmake", "-S", str(home / "source"), "-B", build, *work.cmake, *page_options]
-    failure = f"CMake could not configure {work.pin.short}."
+    configure += _kernel_options(context, work, home / "source")
     try:
-        context.run(configure, failure, env, keep_open=[lock])
+        context.run(configure, f"CMake could not configure {work.pin.short}.", env, keep_open=[lock])
     except RigError as error:
         if isinstance(error, Cancelled) or signatures.match(error.detail):
             raise
         raise BrokenEngine(error.cause, error.remedy, error.detail) from error
-    settings = files.read(home / "build/CMakeCache.txt")
-    if f"\n{CHOSEN_KERNELS}:UNINITIALIZED=" in settings:  # this commit is older than that option
-        context.run([*configure, f"-D{ALL_KERNELS}=ON"], failure, env, keep_open=[lock])
-    if "OPENSSL_INCLUDE_DIR-NOTFOUND" in settings:
+    if "OPENSSL_INCLUDE_DIR-NOTFOUND" in files.read(home / "build/CMakeCache.txt"):
         context.status.warnings.append(
             f"{work.pin.short} is built without TLS, so it cannot fetch images from https URLs. "
             "Install OpenSSL's headers (libssl-dev), and run `rebuild --clean`."
         )
-    offered = commands.run(["cmake", "--build", build, "--target", "help"]).output
+
+
+def _kernel_options(context: Context, work: Build, source: Path) -> list[str]:
+    """Asks for the flash-attention kernels that the tree builds by default, and for the services' pairs that it has."""
+    if not work.cache_pairs:
+        return []
+    default = re.search(rf'\({CHOSEN_KERNELS} +"([^"]*)"', files.read(source / "ggml/CMakeLists.txt"))
+    if not default:  # this commit is older than that option
+        return [f"-D{ALL_KERNELS}=ON"]
+    offered = {file.stem.removeprefix(KERNEL_PREFIX) for file in source.glob(f"ggml/**/{KERNEL_PREFIX}*.cu")}
+    for pair in sorted(set(work.cache_pairs) - offered):
+        context.status.warnings.append(
+            f"{work.pin.short} has no flash-attention kernel for the cache types {pair}, so they may be slow."
+        )
+    pairs = [*default[1].split(";"), *(pair for pair in work.cache_pairs if pair in offered)]
+    return [f"-D{CHOSEN_KERNELS}={';'.join(dict.fromkeys(pairs))}"]
+
+
+def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
+    env = _environment(context, work, home)
+    build = home / "build"
+    cmake = ["cmake", "--build", str(build)]
+    offered = commands.run([*cmake, "--target", "help"]).output
     targets = ["llama-server", *(name for name in work.extra_targets if f"\n{name}: " in offered)]
+    compilers = commands.run([*cmake, "--", "-t", "commands", *targets]).output
+    durations = CompileTimes(context.rig.root, work.url)
+    durations.put_slowest_first(build)
 
     jobs = parallel_jobs(machine.cores(), processes.memory_mib("MemAvailable"), _is_for_gpu(work))
     while True:
-        command = ["cmake", "--build", build, "--parallel", str(jobs), "--target", *targets]
+        command = [*cmake, "--parallel", str(jobs), "--target", *targets]
         try:
-            context.phase(f"compiling, {jobs} at a time")
-            on_line = _follower(context, command, env)
-            context.run(command, f"Commit {work.pin.short} does not compile.", env, on_line, keep_open=[lock])
+            with build_progress.reported(context, build, compilers, durations, jobs):
+                context.run(command, f"Commit {work.pin.short} does not compile.", env, keep_open=[lock])
             return
         except Cancelled:
             raise
@@ -111,18 +134,8 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
             if known.name != "compiler-killed" or jobs == 1:
                 raise
             jobs //= 2
-
-
-def _follower(context: Context, command: list[str], env: dict[str, str]) -> Callable[[str], None]:
-    """Reports the progress of that build from the lines that it prints."""
-    steps = build_steps.Steps(commands.run([*command, "--", "-n"], env=env).output)
-    context.advance(0, share=0)
-
-    def on_line(line: str) -> None:
-        if step := build_steps.STEP.match(line):
-            context.advance(int(step[1]), int(step[2]), share=steps.finish(step[3]))
-
-    return on_line
+        finally:
+            durations.keep(build)
 
 
 def _publish(binaries: Path, target: Path) -> None:
@@ -131,6 +144,11 @@ def _publish(binaries: Path, target: Path) -> None:
     staged = target.with_name(f".{target.name}")
     files.remove(staged)
     shutil.copytree(binaries, staged / "bin")
-    if (binaries / "ggml-rpc-server").exists() and not (binaries / "rpc-server").exists():
-        (staged / "bin/rpc-server").symlink_to("ggml-rpc-server")  # its newer name
+    link_rpc_server(staged / "bin")
     files.publish(staged, target)
+
+
+def link_rpc_server(binaries: Path) -> None:
+    """Gives the RPC server its older name, under which workers are started."""
+    if (binaries / "ggml-rpc-server").exists() and not (binaries / "rpc-server").exists():
+        (binaries / "rpc-server").symlink_to("ggml-rpc-server")

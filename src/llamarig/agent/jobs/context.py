@@ -7,17 +7,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from llamarig.agent.jobs.pace import Pace
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files, signatures, wire
 from llamarig.common.errors import RigError
-from llamarig.protocol.jobs import HubAccess, JobStatus, Loan
+from llamarig.protocol.jobs import HubAccess, JobStatus, Loan, Unit
 
 REPORT_SECONDS = 0.1
 SHOWN_LINES = 25
-LINK_WINDOW_SECONDS = 30  # a link's speed changes, where that of a compiler does not
 
 
 @dataclass
@@ -31,9 +29,7 @@ class Context:
     _reported: float = 0
     _pace: Pace = field(default_factory=Pace)
 
-    def phase(
-        self, phase: str, total: int = 0, unit: Literal["bytes", "steps"] = "steps", fills_disk: bool = False
-    ) -> None:
+    def phase(self, phase: str, total: int = 0, unit: Unit = "steps", fills_disk: bool = False) -> None:
         self.status.done = 0
         self.status.total = total
         self.status.unit = unit
@@ -44,18 +40,18 @@ class Context:
         """Another phase of the same work, whose progress goes on."""
         self.status.phase = phase
         self.status.seconds_left = None
-        self._pace = Pace(LINK_WINDOW_SECONDS) if self.status.unit == "bytes" else Pace()
+        self.status.remark = ""
+        self._pace = Pace()
         self.report()
 
-    def advance(self, done: int, total: int | None = None, share: float | None = None) -> None:
-        """The time that is left follows from bytes, and for steps from the share of the work that they make up."""
+    def advance(self, done: int, total: int | None = None) -> None:
+        """Notes how much is done. For bytes, the time that is left follows from that."""
         status = self.status
         status.done = done
         if total:
             status.total = total
         if status.unit == "bytes" and status.total:
-            share = done / status.total
-        status.seconds_left = None if share is None else self._pace.seconds_left(time.monotonic(), share)
+            status.seconds_left = self._pace.seconds_left(time.monotonic(), done / status.total)
         if time.monotonic() - self._reported > REPORT_SECONDS:
             self.report()
 

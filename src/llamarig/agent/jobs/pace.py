@@ -1,16 +1,14 @@
 """Tells the time that is left from how fast the work has been going."""
 
 import collections
-import math
 
 FIRST_GUESS_SECONDS = 2
 SAMPLE_SECONDS = 1
+WINDOW_SECONDS = 30  # only that much of the past counts, since a link's speed changes
 
 
 class Pace:
-    def __init__(self, window_seconds: float = math.inf) -> None:
-        """Only that much of the past counts."""
-        self._window_seconds = window_seconds
+    def __init__(self) -> None:
         self._samples: collections.deque[tuple[float, float]] = collections.deque()  # when, and the share done
 
     def seconds_left(self, now: float, share_done: float) -> float | None:
@@ -18,7 +16,7 @@ class Pace:
         samples = self._samples
         if not samples or now - samples[-1][0] >= SAMPLE_SECONDS:
             samples.append((now, share_done))
-        while len(samples) > 1 and now - samples[1][0] >= self._window_seconds:
+        while len(samples) > 1 and now - samples[1][0] >= WINDOW_SECONDS:
             samples.popleft()
         began, share_then = samples[0]
         if now - began < FIRST_GUESS_SECONDS or share_done <= share_then:

@@ -10,7 +10,7 @@ from llamarig.common import commands, files
 from llamarig.common.errors import Cancelled, RigError
 from llamarig.protocol.jobs import Build, CondaEnvironment
 
-FOLDER = "tools/ui"
+COMMITTED_PAGES = ("*/dist/index.html", "*server/public/index.html*")
 NODE = CondaEnvironment("cache/node-22", ["nodejs=22"])
 USERS_CHOICE = ("-DLLAMA_BUILD_UI=", "-DLLAMA_BUILD_WEBUI=", "-DLLAMA_USE_PREBUILT_UI=ON")
 KEPT_PAGES = 4
@@ -18,18 +18,20 @@ KEPT_PAGES = 4
 
 def provide(context: Context, work: Build, source: Path, lock: int) -> list[str]:
     """Puts the page where CMake takes it from, and returns the options for CMake. Older trees have it committed."""
-    folder = source / FOLDER
-    if any(option.startswith(USERS_CHOICE) for option in work.cmake) or not (folder / "package.json").exists():
+    if any(option.startswith(USERS_CHOICE) for option in work.cmake):
         return []
-    if commands.must(["git", "-C", str(folder), "ls-files", "dist/index.html"]):
+    packages = [(source / file).parent for file in _tracked(source, "*/package.json")]
+    if not packages or _tracked(source, *COMMITTED_PAGES):
         return []
-    files.remove(folder / "dist")  # of a job that was killed
     try:
-        shutil.copytree(_page(context, source, lock), folder / "dist")
+        folder = _page_folder(packages)
+        files.remove(folder / "dist")  # of a job that was killed
+        shutil.copytree(_page(context, source, folder, lock), folder / "dist")
     except Cancelled:
         raise
     except RigError as error:
-        files.remove(folder / "dist")
+        for package in packages:
+            files.remove(package / "dist")
         context.status.warnings.append(
             f"{work.pin.short} is built without its web page; the API is not affected. {error.cause} "
             "`rebuild --clean` tries again, and `cmake: {LLAMA_BUILD_UI: off}` in the engine ends this warning."
@@ -38,14 +40,29 @@ def provide(context: Context, work: Build, source: Path, lock: int) -> list[str]
     return ["-DLLAMA_BUILD_UI=ON"]
 
 
-def _page(context: Context, source: Path, lock: int) -> Path:
-    """Kept by the hash of its source, which most commits do not change."""
-    tree = commands.must(["git", "-C", str(source), "rev-parse", f"HEAD:{FOLDER}"]).strip()
+def _tracked(source: Path, *patterns: str) -> list[str]:
+    return commands.must(["git", "-C", str(source), "ls-files", "-z", *patterns]).split("\0")[:-1]
+
+
+def _page_folder(packages: list[Path]) -> Path:
+    """Returns the npm package that CMake embeds. Upstream has moved it more than once."""
+    for package in packages:
+        if "LLAMA_BUILD_UI" in files.read(package / "CMakeLists.txt"):
+            return package
+    raise RigError("None of its npm packages has a CMakeLists.txt that reads LLAMA_BUILD_UI.")
+
+
+def _page(context: Context, source: Path, folder: Path, lock: int) -> Path:
+    """Returns the page, which is kept by the hash of its source, since most commits do not change that."""
+    inside = folder.relative_to(source)
+    # The page also compiles the libraries that lie beside it, below `ui`.
+    sources = next((parent for parent in inside.parents if parent.name == "ui"), inside)
+    tree = commands.must(["git", "-C", str(source), "rev-parse", f"HEAD:{sources}"]).strip()
     kept = context.rig.root / "cache/pages" / tree
     if not kept.exists():
-        _make(context, source / FOLDER, lock)
+        _make(context, folder, lock)
         kept.parent.mkdir(exist_ok=True)
-        files.publish(source / FOLDER / "dist", kept)
+        files.publish(folder / "dist", kept)
     kept.touch()
     for older in sorted(kept.parent.iterdir(), key=os.path.getmtime)[:-KEPT_PAGES]:
         files.remove(older)

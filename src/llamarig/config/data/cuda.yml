@@ -32,6 +32,3 @@ sysroot: {x86_64: [sysroot_linux-64<2.41], aarch64: [sysroot_linux-aarch64<2.41]
 # K and V types whose flash-attention kernels are always built. Any other pair runs on the CPU unless
 # GGML_CUDA_FA_ALL_QUANTS is on. Source: llama.cpp issues 27109 and 24485.
 default_cache_pairs: [f16/f16, bf16/bf16, q8_0/q8_0, q4_0/q4_0]
-
-# The types of which GGML_CUDA_FA_QUANTS takes any pair. Source: ggml/cmake/common.cmake of llama.cpp.
-cache_types_with_kernels: [f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0]

@@ -81,7 +81,7 @@
 
 - name: slow-cache-pair
   when: {backend: cuda, cache_pair_built: "no"}
-  cause: This engine has no flash-attention kernel for the cache pair {cache_pair}, so prefill is up to 30 times slower.
+  cause: This engine has no flash-attention kernel for the cache pair {cache_pair}, so attention is slow, in older builds by up to 30 times.
   remedy: Use q8_0 or q4_0 for both, or build the engine from source.
   source: https://github.com/ggml-org/llama.cpp/issues/27109
 

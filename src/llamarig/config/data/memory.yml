@@ -1,7 +1,7 @@
 # Sources: ggml/src/ggml-common.h, src/models/ and src/llama-hparams.cpp of llama.cpp.
 
 # Bytes per 128 elements. An engine's own types are in its file.
-cache_bytes: {f32: 512, f16: 256, bf16: 256, q8_0: 136, q5_1: 96, q5_0: 88, q4_1: 80, q4_0: 72, iq4_nl: 72}
+cache_bytes: {f32: 512, f16: 256, bf16: 256, f8_e4m3: 128, q8_0: 136, q5_1: 96, q5_0: 88, q4_1: 80, q4_0: 72, iq4_nl: 72}
 
 # Every layer has a full KV cache, unless the header has a sliding_window_pattern.
 attention:

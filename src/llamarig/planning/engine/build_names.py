@@ -4,14 +4,18 @@ It is a digest of the CMake command line that the first release would have used.
 the host require, and nothing of today's defaults. So a release that changes those causes no build: they apply at a
 service's next one. A change to that digest would make every host build again.
 
-After it come the pairs of cache types whose kernels were chosen, as in `llama-cpp-0123456789ab.q5_0-q4_1`.
+After it come the pairs of cache types whose kernels were chosen, and the optional kernels that were left out, as in
+`llama-cpp-0123456789ab.q5_0-q4_1` and `beellama-0123456789ab.no-GGML_CUDA_KVARN`.
 """
+
+import dataclasses
 
 from llamarig.planning.engine import cuda
 from llamarig.planning.engine.extras import Extras
 from llamarig.planning.engine.selection import Choice
 from llamarig.protocol.pins import EnginePin
 
+LEFT_OUT = "no-"
 CONSTANTS = {
     "CMAKE_BUILD_TYPE": "Release",
     "BUILD_SHARED_LIBS": "OFF",
@@ -29,14 +33,20 @@ def artefact(
     serves_tls = "ON" if extras.tls else "OFF"
     cmake = command_line({**CONSTANTS, "LLAMA_OPENSSL": serves_tls, **required, **choice.engine.cmake})
     pairs = sorted(pair.replace("/", "-") for pair in extras.pairs)
-    return ".".join([choice.artefact(pin, cmake, str(toolkit)), *pairs])
+    left_out = sorted(LEFT_OUT + option for option in extras.left_out)
+    return ".".join([choice.artefact(pin, cmake, str(toolkit)), *pairs, *left_out])
 
 
-def pairs_in(name: str, without_pairs: str) -> frozenset[str] | None:
-    """None if it is the name of another build."""
-    if name != without_pairs and not name.startswith(f"{without_pairs}."):
+def extras_in(name: str, stem: str, of_the_stem: Extras) -> Extras | None:
+    """Adds what the endings of a build's name say. Returns None if the name has another stem."""
+    if name != stem and not name.startswith(f"{stem}."):
         return None
-    return frozenset(each.replace("-", "/") for each in name.removeprefix(without_pairs).split(".") if each)
+    endings = name.removeprefix(stem).split(".")[1:]
+    return dataclasses.replace(
+        of_the_stem,
+        pairs=frozenset(ending.replace("-", "/") for ending in endings if not ending.startswith(LEFT_OUT)),
+        left_out=frozenset(ending.removeprefix(LEFT_OUT) for ending in endings if ending.startswith(LEFT_OUT)),
+    )
 
 
 def command_line(options: dict[str, str | None]) -> list[str]:

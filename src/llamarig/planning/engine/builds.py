@@ -1,18 +1,16 @@
 """The CMake options of a build from source, and whether a service may keep the build that it has."""
 
 import dataclasses
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from llamarig.config.services import Service
-from llamarig.config.tables import table
 from llamarig.planning.engine import build_names, cuda, extras
 from llamarig.planning.engine.extras import Extras
 from llamarig.planning.engine.selection import Choice
 from llamarig.planning.probed import ProbedHost
 from llamarig.protocol.facts import Facts
-from llamarig.protocol.jobs import ALL_KERNELS, CHOSEN_KERNELS
+from llamarig.protocol.jobs import ALL_KERNELS
 from llamarig.protocol.pins import EnginePin
 
 DEFAULTS = {
@@ -35,6 +33,7 @@ class Recipe:
     artefacts: list[str]  # the engine's, and then a private toolkit's
     cmake: list[str]
     toolkit: cuda.Chosen | None
+    cache_pairs: list[str]  # K-V, whose kernels the build job adds to those that the tree chooses
 
 
 def recipe(choice: Choice, service: Service, pin: EnginePin | None, probed: ProbedHost) -> Recipe:
@@ -51,12 +50,6 @@ def recipe(choice: Choice, service: Service, pin: EnginePin | None, probed: Prob
     if built := _among(facts.artefacts, choice, pin, facts, toolkit, needed):
         return built
     return _recipe(choice, pin, facts, toolkit, extras.for_a_new_build(service, choice, probed))
-
-
-def has_kernel(cmake: list[str], pair: str) -> bool:
-    """Whether those options ask for it."""
-    chosen = [each for each in cmake if each.startswith(f"-D{CHOSEN_KERNELS}=")]
-    return f"-D{ALL_KERNELS}=ON" in cmake or any(pair.replace("/", "-") in re.split("[=;]", each) for each in chosen)
 
 
 def _serving(choice: Choice, service: Service, pin: EnginePin | None, facts: Facts, needed: Extras) -> Recipe | None:
@@ -89,11 +82,11 @@ def _among(
     needed: Extras,
 ) -> Recipe | None:
     """One of those builds that has what is needed. A name is a digest, so each set of extras is tried for it."""
-    for candidate in extras.WITHOUT_PAIRS:
+    for candidate in extras.SWITCHES:
         name = _recipe(choice, pin, facts, toolkit, candidate).artefacts[0]
         for artefact in artefacts:
-            pairs = build_names.pairs_in(artefact, name)
-            if pairs is not None and (has := dataclasses.replace(candidate, pairs=pairs)).covers(needed):
+            has = build_names.extras_in(artefact, name, candidate)
+            if has and has.covers(needed):
                 return _recipe(choice, pin, facts, toolkit, has)
     return None
 
@@ -105,16 +98,15 @@ def _recipe(choice: Choice, pin: EnginePin | None, facts: Facts, toolkit: cuda.C
     if has.rpc:
         required["GGML_RPC"] = "ON"
     artefacts = [build_names.artefact(choice, pin, required, toolkit, has)]
-    if has.pairs:
-        pairs = [*table("cuda")["default_cache_pairs"], *sorted(has.pairs)]
-        required[CHOSEN_KERNELS] = ";".join(pair.replace("/", "-") for pair in pairs)
+    required |= dict.fromkeys(sorted(has.left_out), "OFF")
     defaults = dict(DEFAULTS)
     for gpu in facts.nvidia.gpus:
         defaults |= choice.engine.cmake_for_cards.get(gpu.capability, {})
     if toolkit and toolkit.private:
         artefacts.append(toolkit.private.artefact)
         defaults |= _own_compilers(toolkit)
-    return Recipe(artefacts, build_names.command_line({**defaults, **required, **choice.engine.cmake}), toolkit)
+    cmake = build_names.command_line({**defaults, **required, **choice.engine.cmake})
+    return Recipe(artefacts, cmake, toolkit, sorted(pair.replace("/", "-") for pair in has.pairs))
 
 
 def _backend_options(choice: Choice, facts: Facts, toolkit: cuda.Chosen | None) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from dataclasses import dataclass
 
 from llamarig.common.errors import RigError
@@ -21,27 +22,30 @@ class Extras:
     rpc: bool = False
     tls: bool = False  # every build has it today, but those of the first release only where it was needed
     pairs: frozenset[str] = frozenset()  # of cache types, such as q5_0/q4_1, whose kernels are chosen one by one
+    left_out: frozenset[str] = frozenset()  # of the engine's optional_kernels
 
     def joined(self, other: "Extras") -> "Extras":
         all_kernels = self.all_kernels or other.all_kernels
         pairs = frozenset() if all_kernels else self.pairs | other.pairs
-        return Extras(all_kernels, self.rpc or other.rpc, self.tls or other.tls, pairs)
+        return Extras(all_kernels, self.rpc or other.rpc, self.tls or other.tls, pairs, self.left_out & other.left_out)
 
     def covers(self, other: "Extras") -> bool:
         return self.joined(other) == self
 
 
-WITHOUT_PAIRS = [Extras(kernels, rpc, tls) for kernels, rpc, tls in itertools.product((False, True), repeat=3)]
+SWITCHES = [Extras(kernels, rpc, tls) for kernels, rpc, tls in itertools.product((False, True), repeat=3)]
 
 
 def needed_by(service: Service, choice: Choice) -> Extras:
-    pairs = set()
+    pairs: set[str] = set()
+    left_out: frozenset[str] = frozenset()
     if choice.backend in ("cuda", "rocm"):
         used = [cache_pair(service.args), cache_pair(service.args, "-draft")]
         pairs = {pair for pair in used if not always_has_kernel(choice.engine, pair)}
+        left_out = _unused_kernels(service, choice.engine)
     all_kernels = not all(_can_be_chosen(choice.engine, pair) for pair in pairs)
     chosen = frozenset() if all_kernels else frozenset(pairs)
-    return Extras(all_kernels, service.uses_rpc, "ssl-cert-file" in service.args, chosen)
+    return Extras(all_kernels, service.uses_rpc, "ssl-cert-file" in service.args, chosen, left_out)
 
 
 def for_a_new_build(service: Service, choice: Choice, probed: ProbedHost) -> Extras:
@@ -66,5 +70,13 @@ def always_has_kernel(engine: Engine, pair: str) -> bool:
 
 def _can_be_chosen(engine: Engine, pair: str) -> bool:
     is_the_users_choice = ALL_KERNELS in engine.cmake or CHOSEN_KERNELS in engine.cmake
-    has_kernels = set(pair.split("/")) <= set(table("cuda")["cache_types_with_kernels"])
-    return engine.chooses_cache_pairs and has_kernels and not is_the_users_choice
+    return engine.chooses_cache_pairs and bool(re.fullmatch(r"\w+/\w+", pair)) and not is_the_users_choice
+
+
+def _unused_kernels(service: Service, engine: Engine) -> frozenset[str]:
+    settings = " ".join(f"{name} {value}" for name, value in (service.args | service.env).items())
+    return frozenset(
+        option
+        for option, used_by in engine.optional_kernels.items()
+        if option not in engine.cmake and not re.search(used_by, settings, re.IGNORECASE)
+    )

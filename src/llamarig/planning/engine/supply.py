@@ -24,6 +24,7 @@ class Supply:
     cmake: list[str] = field(default_factory=list)
     toolkit: cuda.Chosen | None = None
     image: str = ""
+    cache_pairs: list[str] = field(default_factory=list)  # K-V, whose kernels a build has beyond the tree's own
 
 
 def locate_binary(choice: Choice, service: Service, pin: EnginePin | None, probed: ProbedHost) -> Supply:
@@ -87,7 +88,9 @@ def _build(choice: Choice, service: Service, pin: EnginePin | None, probed: Prob
     is_built = set(recipe.artefacts) <= set(probed.facts.artefacts)
     jobs = [] if is_built else [_build_job(choice, pin, recipe)]
     binary = probed.under_root(f"{recipe.artefacts[0]}/bin/llama-server")
-    return Supply(binary, recipe.artefacts, jobs, cmake=recipe.cmake, toolkit=recipe.toolkit)
+    return Supply(
+        binary, recipe.artefacts, jobs, cmake=recipe.cmake, toolkit=recipe.toolkit, cache_pairs=recipe.cache_pairs
+    )
 
 
 def _build_job(choice: Choice, pin: EnginePin | None, recipe: builds.Recipe) -> Job:
@@ -102,5 +105,6 @@ def _build_job(choice: Choice, pin: EnginePin | None, recipe: builds.Recipe) -> 
         toolkit=recipe.toolkit.private if recipe.toolkit else None,
         env=ROCM_ENVIRONMENT if choice.backend == "rocm" else {},
         extra_targets=targets,
+        cache_pairs=recipe.cache_pairs,
     )
     return Job.create(work, f"build {choice.name} ({_short(pin)}) for {choice.backend}", work.artefact, Pins(pin))

@@ -7,10 +7,11 @@ from llamarig.common.errors import InputError, suggest
 from llamarig.common.gguf import Header
 from llamarig.config.merging import DEFAULT_ENGINE
 from llamarig.config.tables import table
-from llamarig.planning.engine import builds, cuda, dialect, extras, selection
+from llamarig.planning.engine import cuda, dialect, extras, selection
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service.planned import PlannedService, Request
 from llamarig.protocol import shortcomings
+from llamarig.protocol.jobs import ALL_KERNELS, CHOSEN_KERNELS
 
 LAST_OLD_BUILD = 8954  # the rework of speculation came with the next
 DFLASH_SCHEMAS = ("dflash", "dflash-draft")
@@ -116,11 +117,13 @@ def _has_kernel_for_caches(planned: PlannedService, choice: selection.Choice) ->
     pair = extras.cache_pair(planned.args)
     if extras.always_has_kernel(choice.engine, pair):
         return True
-    if choice.image:
-        return choice.image.all_cache_pairs
     if planned.supplied.toolkit:
-        return builds.has_kernel(planned.supplied.cmake, pair)
-    return not choice.engine.conda
+        options = choice.engine.cmake
+        chosen = [*planned.supplied.cache_pairs, *re.split("[;,]", options.get(CHOSEN_KERNELS) or "")]
+        return f"-D{ALL_KERNELS}=ON" in planned.supplied.cmake or bool({pair.replace("/", "-"), "all"} & set(chosen))
+    if not set(pair.split("/")) <= {*table("memory")["cache_bytes"], *choice.engine.cache_bytes}:
+        return True  # a type that is newer than our tables may have come with its kernel
+    return choice.image.all_cache_pairs if choice.image else not choice.engine.conda
 
 
 def _model_traits(
