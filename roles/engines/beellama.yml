@@ -33,8 +33,8 @@ cache_pairs:
    q4_1/q3_1, q4_1/q3_0, q4_0/q3_1, q4_0/q3_0, q4_1/q2_1, q4_1/q2_0, q4_0/q2_1, q4_0/q2_0, q3_1/q3_1, q3_1/q3_0,
    q3_0/q3_0, q3_1/q2_1, q3_1/q2_0, q3_0/q2_1, q3_0/q2_0, q2_1/q2_1, q2_1/q2_0, q2_0/q2_0]
 images:
-  - {image: "ghcr.io/anbeeld/beellama.cpp:server-cuda", backend: cuda, cuda: "12.4", capabilities: [50, 61, 70, 75, 80, 86, 89, 90]}
-  - {image: "ghcr.io/anbeeld/beellama.cpp:server-cuda13", backend: cuda, cuda: "13.3", capabilities: [75, 80, 86, 89, 90, 120, 121]}
+  - {image: "ghcr.io/anbeeld/beellama.cpp:server-cuda", backend: cuda, cuda: "12.8", capabilities: [50, 61, 70, 75, 80, 86, 89, 90, 120]}
+  - {image: "ghcr.io/anbeeld/beellama.cpp:server-cuda13", backend: cuda, cuda: "13.5", capabilities: [75, 80, 86, 89, 90, 120, 121]}
   - {image: "ghcr.io/anbeeld/beellama.cpp:server-rocm", backend: rocm}
   - {image: "ghcr.io/anbeeld/beellama.cpp:server-vulkan", backend: vulkan}
   - {image: "ghcr.io/anbeeld/beellama.cpp:server", cpus: [x86_64, aarch64]}

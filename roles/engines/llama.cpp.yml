@@ -10,7 +10,7 @@ images:
   - image: ghcr.io/ggml-org/llama.cpp:server-cuda13
     backend: cuda
     cpus: [x86_64, aarch64]
-    cuda: "13.3"
+    cuda: "13.5"
     capabilities: [75, 80, 86, 89, 90, 120, 121]
     all_cache_pairs: false
   - image: ghcr.io/ggml-org/llama.cpp:server-cuda

@@ -33,6 +33,30 @@ def test_an_archive_is_checked_against_its_published_sum(local, tiny, tmp_path):
     assert local.lock()["chat"]["pins"]["engine"]["version"] == second
 
 
+def test_a_release_for_cuda_gets_its_second_archive_and_its_rpc_server(local, tiny, gpu, tmp_path):
+    def pack(name, files):
+        with tarfile.open(tmp_path / name, "w:gz") as archive:
+            for path, text in files.items():
+                (file := tmp_path / "file").write_text(text)
+                archive.add(file, path)
+
+    name = "llama-b1-bin-ubuntu-cuda-13.0-x64.tar.gz"
+    finds_cuda = 'test -e "$LD_LIBRARY_PATH/libcudart.so.13" && test "$1" = serve && shift'
+    server = f'#!/bin/sh\n{finds_cuda} && exec {parts.server()} "$@"\n'
+    pack(name, {"llama-b1/llama": server, "llama-b1/ggml-rpc-server": ""})
+    pack(f"cudart-{name}", {"cudart-llama-b1/libcudart.so.13": "one"})
+    with web.folder(tmp_path) as url:
+        local.services()["chat"] = tiny(engine={"archive": f"{url}/{name}"}, gate={"kind": "health"})
+        local.deploy()
+        assert "changed=0" in local.deploy().out
+        (binaries,) = local.rig_root.glob("engines/*/bin")
+        assert (binaries / "rpc-server").is_file()
+
+        local.run("destroy --host local --yes --models")
+        pack(f"cudart-{name}", {"cudart-llama-b1/libcudart.so.13": "another"})
+        assert re.search(r"cudart-\S+ has sha256 \w+, not the pinned", local.deploy(status=1).err)
+
+
 def test_a_private_toolkit_builds_for_each_architecture(local, tiny, fork, gpu):
     """The system's g++ comes to declare cospi as glibc 2.41 does, which a real nvcc 12.9 cannot take."""
     local.env["CUDA_HOME"] = str(parts.conda("nvcc-12.9", "cuda-version=12.9", "cuda-nvcc", "libcublas-dev"))

@@ -1,6 +1,7 @@
 """What a build is given, and when a service keeps the one that it has."""
 
 import dataclasses
+import json
 
 import pytest
 import yaml
@@ -9,10 +10,12 @@ from harness.situations import draft, facts, serving, situation
 from llamarig.agent.jobs import build
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.system import toolchain
 from llamarig.common import signatures
 from llamarig.planning.engine import builds, cuda
 from llamarig.planning.provision.host import steps_for
 from llamarig.planning.service import known_bad
+from llamarig.protocol.facts import Toolkit
 from llamarig.protocol.pins import EnginePin, Pins
 
 
@@ -251,3 +254,31 @@ def test_a_toolkit_that_is_found_twice_is_passed_over_once(tmp_path):
     twice = [*found.facts.toolkits, dataclasses.replace(found.facts.toolkits[0], root="/usr/local")]
     chosen = cuda.choose(draft(found).request.choice.engine, dataclasses.replace(found.facts, toolkits=twice), "", {})
     assert chosen.why == "CUDA 12.4 is too old for the GPU"
+
+
+@pytest.mark.parametrize(
+    ("version", "came_with", "driver", "driver_cuda", "why_not"),
+    [
+        ("13.5", 0, "610.43", "", "CUDA 13.5 needs driver 620"),
+        ("13.9", 650, "640.1", "", "CUDA 13.9 needs driver 650"),
+        ("13.9", 650, "650.1", "", None),
+        ("13.9", 0, "640.1", "13.8", "CUDA 13.9 needs a newer driver"),
+        ("13.9", 0, "650.1", "13.9", None),
+    ],
+)
+def test_a_toolkit_that_no_table_knows_is_judged_by_what_it_and_the_driver_say(
+    tmp_path, version, came_with, driver, driver_cuda, why_not
+):
+    host = facts("5090", driver=driver, driver_cuda=driver_cuda)
+    host.toolkits.append(Toolkit("/opt/cuda", version, driver=came_with))
+    chosen = draft(situation(tmp_path, "{}", host)).supplied.toolkit
+    assert (chosen.why if chosen.private else None) == why_not
+
+
+def test_a_toolkit_names_the_driver_that_came_with_it(tmp_path):
+    (nvcc := tmp_path / "bin/nvcc").parent.mkdir()
+    nvcc.write_text("#!/bin/sh\necho release 13.9, V13.9.1")
+    nvcc.chmod(0o755)
+    parts = {"cuda": {"version": "13.9.0"}, "nvidia_driver": {"name": "NVIDIA Linux Driver", "version": "650.10.03"}}
+    (tmp_path / "version.json").write_text(json.dumps(parts, indent=3))
+    assert toolchain._toolkit(tmp_path).driver == 650

@@ -9,6 +9,7 @@ import yaml
 from harness.situations import draft, facts, serving, situation
 from llamarig.common import signatures
 from llamarig.common.errors import RigError
+from llamarig.planning import planner
 from llamarig.planning.service import cautions, refusals, server
 from llamarig.protocol.facts import Docker
 from llamarig.protocol.pins import EnginePin, Pins
@@ -23,7 +24,7 @@ def volumes(drafted):
 @pytest.mark.parametrize(
     ("host", "engine", "newer"),
     [
-        (facts("5090"), "beellama", True),
+        (facts("4090", driver="550.54"), "beellama", True),
         (facts("spark"), "llama.cpp", True),
         (facts("5090"), "llama.cpp", False),
         (facts("5090", driver="610.43"), "beellama", False),
@@ -33,6 +34,37 @@ def test_an_image_that_is_newer_than_the_driver_uses_the_hosts_libraries(tmp_pat
     found = situation(tmp_path, {"engine": engine, "runtime": "compose"}, host)
     offered = "from source with `runtime: systemd`" in " ".join(cautions.warnings_for(draft(found), found))
     assert (HIDDEN in volumes(draft(found)), offered) == (newer, newer)
+
+
+@pytest.mark.parametrize(
+    ("engine", "pulled", "driver_cuda", "is_hidden"),
+    [
+        ("llama.cpp", "13.5", "13.5", False),
+        ("llama.cpp", "13.7", "13.5", True),  # the tag has moved on
+        ("llama.cpp", "13.7", "13.7", False),
+        ({"image": "lab/own-cuda"}, "13.7", "13.5", True),
+        ({"image": "lab/own-cuda"}, "13.0", "13.5", False),
+        ({"image": "lab/own-cuda"}, "14.0", "13.5", False),  # a data-centre card may run it with those libraries
+    ],
+)
+def test_an_image_that_is_on_the_host_says_which_cuda_it_has(tmp_path, engine, pulled, driver_cuda, is_hidden):
+    planned, _ = after_the_pull(tmp_path, engine, pulled, driver_cuda)
+    assert (HIDDEN in volumes(planned)) == is_hidden
+    assert ("NVIDIA_DISABLE_REQUIRE" in planned.spec.launch.env) == (is_hidden or engine == "llama.cpp")
+
+
+def test_a_tag_that_has_moved_to_a_cuda_which_the_driver_cannot_run_is_refused(tmp_path):
+    with pytest.raises(RigError, match=r"now has CUDA 14\.0, which driver 620\.70 cannot run"):
+        refusals.check(*after_the_pull(tmp_path, "llama.cpp", "14.0", "13.5"))
+
+
+def after_the_pull(folder, engine, pulled, driver_cuda):
+    docker = Docker(True, True, nvidia=True, images=["sha256:1"], cuda_of_images={"sha256:1": pulled})
+    host = facts("5090", driver="620.70", driver_cuda=driver_cuda, docker=docker)
+    found = situation(folder, {"engine": engine, "runtime": "compose"}, host)
+    first = draft(found).request
+    request = planner.request_for(first.service, first.choice, Pins(EnginePin("", "sha256:1")), None, found)
+    return planner.plan_service(request, found), host
 
 
 def test_error_804_is_not_blamed_on_a_missing_reboot_alone():

@@ -9,6 +9,7 @@ from harness import parts
 from harness.situations import draft, facts, header, serving, situation
 from llamarig.common.commands import Result
 from llamarig.common.errors import RigError
+from llamarig.common.server_options import ServerOptions
 from llamarig.planning.engine import dialect, selection
 from llamarig.planning.service import cautions, known_bad
 from llamarig.protocol import nvidia_smi
@@ -78,11 +79,11 @@ def test_cuda_builds(tmp_path, host, role, engine, architectures, toolkit, all_q
     [
         (facts("3090", driver="550.54"), "{engine: beellama}", None, "beellama.cpp:server-cuda"),
         (facts("3090"), "{engine: beellama}", None, "beellama.cpp:server-cuda"),
-        (facts("3090", driver="610.43"), "{engine: beellama}", None, "beellama.cpp:server-cuda13"),
-        (facts("5090"), "{engine: beellama}", None, "beellama.cpp:server-cuda13"),
+        (facts("3090", driver="610.43"), "{engine: beellama}", None, "beellama.cpp:server-cuda"),
+        (facts("3090", driver="620.70"), "{engine: beellama}", None, "beellama.cpp:server-cuda13"),
+        (facts("5090", driver="570.1"), "{engine: beellama}", None, "beellama.cpp:server-cuda"),
         (facts("5090"), "{engine: llama.cpp}", None, "llama.cpp:server-cuda"),
-        (facts("5090", driver="610.43"), "{engine: llama.cpp}", None, "llama.cpp:server-cuda13"),
-        (facts("5090", driver="570.1"), "{engine: [beellama, llama.cpp]}", None, "llama.cpp:server-cuda"),
+        (facts("5090", driver="620.70"), "{engine: llama.cpp}", None, "llama.cpp:server-cuda13"),
         (facts("spark"), "{engine: [beellama, llama.cpp]}", None, "llama.cpp:server-cuda13"),
         (facts(), "{engine: beellama}", "rocm", "beellama.cpp:server-rocm"),
         (facts(), "{engine: llama.cpp}", "vulkan", "llama.cpp:server-vulkan"),
@@ -192,6 +193,7 @@ DRAFTER = ("dflash-draft", {"block_count": 5})
 BAD = {
     "toolkit-too-old": (facts("spark"), "{engine: {base: llama.cpp, cuda: '12.8'}}", {}),
     "cuda-13.2-iq": (facts("5060ti", "13.2", "595.1"), "{}", {"model": header("35b", types=["IQ3_S"])}),
+    "missing-flag": (facts(), "{args: {zork: 1}}", {}),
     "missing-feature": (facts(), "{args: {ctk: turbo4}}", {}),
     "unconfirmed-feature": (facts(), "{engine: atomic, drafter: /d.gguf, args: {spec-type: draft-dspark}}", {}),
     "fork-only-tensors": (facts(), "{}", {"model": header("27b", types=["139"])}),
@@ -229,7 +231,8 @@ def test_each_known_bad_combination_is_caught_and_can_be_allowed(tmp_path, rule)
     def verdict(text):
         found = situation(tmp_path, text, host)
         try:
-            return " ".join(known_bad.check(draft(found), headers, found))
+            options = ServerOptions(["--ctx-size"] * (rule == "missing-flag"))
+            return " ".join(known_bad.check(draft(found, options=options), headers, found))
         except RigError as error:
             return str(error)
 

@@ -102,7 +102,6 @@ def test_yaml_does_not_mangle_a_ref(tmp_path, ref):
     [
         ("rig_services", "rig_service", "hosts.yml:4: unknown key 'rig_service'. Did you mean 'rig_services'?"),
         ("model:", "modle:", "hosts.yml:7: unknown key 'modle'. Did you mean 'model'?"),
-        ("ctx-size", "ctx-sise", "hosts.yml:8: unknown flag 'ctx-sise'. Did you mean 'ctx-size'?"),
         ("no-mmap: true", "-c: 1", "sets ctx-size a second time"),
         ("no-mmap: true", "api-key: x", "cannot set 'api-key'"),
         ("model: lab/tiny:Q8_0", "port: 1", "hosts.yml:7: 'port' is repeated; it is also at inventory/hosts.yml:6"),

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -93,6 +93,17 @@ def of_age(url: str, old: str, newest: Commit, before: float, cache: Path | None
         found = _git(url, argv, 60).strip()
         is_behind = commands.run([*git, "merge-base", "--is-ancestor", found, old], env={"GIT_NO_LAZY_FETCH": "1"}).ok
         return Commit(old if is_behind or not found else found, newest.ref)
+
+
+def read_files(url: str, commit: str, paths: Sequence[str]) -> dict[str, str]:
+    """Returns the texts of those of the files that the commit has. No other file is fetched, if the server allows."""
+    with tempfile.TemporaryDirectory() as folder:
+        git = ["git", "-C", folder]
+        _git(url, [*git, "init", "--quiet", "--bare"], 60)
+        _git(url, [*git, "config", "remote.origin.url", url], 60)
+        _git(url, [*git, "fetch", "--quiet", "--depth=1", "--no-tags", "--filter=blob:none", "origin", commit], 60)
+        present = _git(url, [*git, "ls-tree", "--name-only", commit, "--", *paths], 60).splitlines()
+        return {path: _git(url, [*git, "show", f"{commit}:{path}"], 60) for path in paths if path in present}
 
 
 def _list(url: str, *patterns: str) -> dict[str, str]:

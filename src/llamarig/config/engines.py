@@ -53,7 +53,7 @@ class Image(Model):
     image: ImageName
     backend: Backend = "cpu"
     cpus: Words = ["x86_64"]
-    cuda: str = Field(default="", description="The version that it was built with.")
+    cuda: str = Field(default="", description="The version that it is built with. Once pulled, the image itself says.")
     capabilities: list[int] = Field(default=[], description="The compute capabilities that it has code for.")
     all_cache_pairs: bool = Field(
         default=True, description="Whether it has flash-attention kernels for mixed cache types."

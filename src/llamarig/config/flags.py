@@ -35,6 +35,12 @@ class Flag:
     negated: bool = False
 
 
+class Suspect(str):
+    """The name of an unknown flag that is much like a known one. It is a slip, unless the engine has it."""
+
+    where: str
+
+
 @functools.cache
 def known() -> dict[str, Flag]:
     """By each of their names. A line of the table reads `name other-names / names that turn it off`."""
@@ -132,10 +138,10 @@ def parse(written: Any) -> dict[str, Value | None]:
     for key, value in written.items():
         flag = lookup(key)
         at = yamlfile.where(key) or place
-        _check_name(key, flag, at)
+        name = _checked_name(key, flag, at)
         if flag.name in args:
             raise InputError(f"{at}: '{key}' sets {flag.name} a second time.", "Keep one of them.")
-        args[flag.name] = None if value is None else _value(flag, value, f"{at}: {key}")
+        args[name] = None if value is None else _value(flag, value, f"{at}: {key}")
     return args
 
 
@@ -200,12 +206,14 @@ def _truth(text: str) -> bool | None:
     return None
 
 
-def _check_name(key: str, flag: Flag, at: str) -> None:
+def _checked_name(key: str, flag: Flag, at: str) -> str:
     if not re.fullmatch(r"[A-Za-z][\w.-]*", flag.name):
         raise InputError(f"{at}: '{key}' is not the name of a flag.", "Write `name: value`.")
-    if flag.kind == "unknown" and not key.startswith("-") and (close := closest(flag.name, MISSPELT)):
-        remedy = f"Did you mean '{close}'? If your engine does have it, write it as `--{flag.name}`."
-        raise InputError(f"{at}: unknown flag '{key}'.", remedy)
+    if flag.kind != "unknown" or key.startswith("-") or not closest(flag.name, MISSPELT):
+        return flag.name
+    name = Suspect(flag.name)
+    name.where = at
+    return name
 
 
 def _value(flag: Flag, value: Any, subject: str) -> Value:

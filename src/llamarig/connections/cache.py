@@ -2,23 +2,30 @@
 
 import contextlib
 from pathlib import Path
+from typing import TypeVar
 
 from llamarig.common import files, wire
 from llamarig.common.gguf import Header
+from llamarig.common.server_options import ServerOptions
 from llamarig.protocol.pins import ModelPin
+
+T = TypeVar("T")
 
 
 def header(pin: ModelPin) -> Header | None:
-    try:
-        return wire.loads(Header, files.read(_header_file(pin)))
-    except (ValueError, TypeError):
-        return None
+    return _read(Header, _header_file(pin))
 
 
 def keep_header(pin: ModelPin, found: Header) -> Header:
-    with contextlib.suppress(OSError):
-        files.write_atomic(_header_file(pin), wire.dumps(found))
-    return found
+    return _keep(_header_file(pin), found)
+
+
+def options(build: str) -> ServerOptions | None:
+    return _read(ServerOptions, files.cache_folder() / "options" / build)
+
+
+def keep_options(build: str, found: ServerOptions) -> ServerOptions:
+    return _keep(files.cache_folder() / "options" / build, found)
 
 
 def sum_of(stamp: str) -> str:
@@ -34,3 +41,16 @@ def keep_sum(stamp: str, sha256: str) -> str:
 
 def _header_file(pin: ModelPin) -> Path:
     return files.cache_folder() / "headers-2" / f"{pin.content}.json"
+
+
+def _read(kind: type[T], file: Path) -> T | None:
+    try:
+        return wire.loads(kind, files.read(file))
+    except (ValueError, TypeError):
+        return None
+
+
+def _keep(file: Path, record: T) -> T:
+    with contextlib.suppress(OSError):
+        files.write_atomic(file, wire.dumps(record))
+    return record

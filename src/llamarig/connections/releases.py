@@ -1,8 +1,10 @@
-"""The sum of a release archive."""
+"""Asks about a release archive: whether it exists, and its sum."""
 
+import contextlib
 import hashlib
 import re
 import urllib.parse
+from collections.abc import Iterator
 
 import requests
 import urllib3
@@ -13,8 +15,13 @@ TIMEOUT = 30
 MAX_SUMS_BYTES = 1 << 20
 
 
+def exists(url: str) -> bool:
+    with _opened(url) as response:
+        return response.ok
+
+
 def sha256(url: str) -> tuple[str, bool]:
-    """And whether its makers published that. If not, it is the sum of what the URL holds now."""
+    """Returns the sum, and whether its makers published that. If not, it is the sum of what the URL holds now."""
     folder, _, name = url.partition("?")[0].rpartition("/")
     line = rf"^([0-9a-f]{{64}})\s+\*?(?:\S*/)?{re.escape(urllib.parse.unquote(name))}\s*$"
     places = {
@@ -22,19 +29,26 @@ def sha256(url: str) -> tuple[str, bool]:
         f"{folder}/SHA256SUMS": line,
         f"{folder}/{name}.sha256": r"\A([0-9a-f]{64})\b",
     }
+    for place, pattern in places.items():
+        with _opened(place) as response:
+            text = response.raw.read(MAX_SUMS_BYTES, decode_content=True).decode(errors="replace")
+            if response.ok and (found := re.search(pattern, text, re.MULTILINE | re.IGNORECASE)):
+                return found[1].lower(), True
+    digest = hashlib.sha256()
+    with _opened(url) as response:
+        response.raise_for_status()
+        for chunk in response.raw.stream(1 << 20, decode_content=False):
+            digest.update(chunk)
+    return digest.hexdigest(), False
+
+
+@contextlib.contextmanager
+def _opened(url: str) -> Iterator[requests.Response]:
+    """Yields the answer, unless the server is in trouble, which must not pass for a file that is not there."""
     try:
-        for place, pattern in places.items():
-            with requests.get(place, timeout=TIMEOUT, stream=True) as response:
-                if response.status_code >= 500 or response.status_code == 429:
-                    response.raise_for_status()
-                text = response.raw.read(MAX_SUMS_BYTES, decode_content=True).decode(errors="replace")
-                if response.ok and (found := re.search(pattern, text, re.MULTILINE | re.IGNORECASE)):
-                    return found[1].lower(), True
-        digest = hashlib.sha256()
         with requests.get(url, timeout=TIMEOUT, stream=True, headers={"Accept-Encoding": "identity"}) as response:
-            response.raise_for_status()
-            for chunk in response.raw.stream(1 << 20, decode_content=False):
-                digest.update(chunk)
-        return digest.hexdigest(), False
+            if response.status_code >= 500 or response.status_code == 429:
+                response.raise_for_status()
+            yield response
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         raise RigError(f"Cannot fetch {url}.", "Check the URL and the connection.", str(error)) from None

@@ -66,6 +66,10 @@ class Session:
         self.__enter__()
 
     @property
+    def may_change(self) -> bool:
+        return bool(self._claim)
+
+    @property
     def link(self) -> Link:
         return self._contact.link
 

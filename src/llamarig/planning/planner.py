@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from llamarig.common.errors import RigError
 from llamarig.config.services import Service
 from llamarig.planning import ownership
+from llamarig.planning.engine import selection
 from llamarig.planning.engine.selection import Choice
 from llamarig.planning.fit import advice, choices, loading, sizing
 from llamarig.planning.fit.budget import Budget
@@ -71,6 +72,7 @@ def request_for(
         for flag, value in earlier.items()
         if flag not in service.args and (same_model or flag in choices.CACHE_FLAGS)
     }
+    choice = selection.as_pulled(choice, pins.engine, probed.facts)
     return Request(service, choice, pins, chosen, spellings, footprint=unchanged.footprint if unchanged else None)
 
 

@@ -23,6 +23,7 @@ class Toolkit:
     version: str
     cublas: bool = True
     max_gcc: int = 0  # 0 where its headers do not say
+    driver: int = 0  # the series that came with it; 0 where it does not say
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Docker:
     cdi: bool = False  # whether it can give them one by CDI
     nvidia_nodes: list[str] = field(default_factory=list)  # by the card's index, where a container must name them
     images: list[str] = field(default_factory=list)  # digests and IDs
+    cuda_of_images: dict[str, str] = field(default_factory=dict)  # by those, as the image's environment has it
     running: int = 0
     memlock: bool = True  # whether its containers may lock all their memory
     socket: str = ""  # of the daemon that llamarig uses
@@ -135,6 +137,7 @@ class Facts:
     packages: list[str] = field(default_factory=list)  # of those asked about
     paths: dict[str, str] = field(default_factory=dict)  # likewise; each with its size and time
     nvidia: Nvidia = field(default_factory=Nvidia)
+    driver_cuda: str = ""  # the newest CUDA that the driver supports, where it says
     amd: list[AmdGpu] = field(default_factory=list)
     gpu_nodes: list[GpuNode] = field(default_factory=list)
     power: list[Power] = field(default_factory=list)  # where asked for

@@ -51,6 +51,7 @@ class Archive:
     artefact: str
     url: str
     sha256: str
+    cudart_sha256: str | None = None  # of a second archive, with CUDA's libraries
 
 
 @dataclass(frozen=True)

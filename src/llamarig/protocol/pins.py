@@ -16,6 +16,7 @@ class EnginePin:
     ref: str = ""  # git: the full name that the ref had
     packages: list[str] = field(default_factory=list)  # conda: the whole solved environment
     clean_builds: int = 0  # counts `rebuild --clean`, which must not reuse the artefact that serves
+    cudart_sha256: str | None = field(default=None, metadata=wire.OMITTED_IF_NONE)  # archive: see `cudart_url`
 
     @property
     def short(self) -> str:
@@ -66,3 +67,9 @@ class ModelPin:
 class Pins:
     engine: EnginePin | None = None
     models: dict[str, ModelPin] = field(default_factory=dict)  # by part: model, drafter, mmproj
+
+
+def cudart_url(archive_url: str) -> str:
+    """Returns where llama.cpp's releases keep CUDA's libraries for that archive: in a second one beside it."""
+    folder, _, name = archive_url.partition("?")[0].rpartition("/")
+    return f"{folder}/cudart-{name}"

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from llamarig.agent.jobs import space
+from llamarig.agent.jobs import build, space
 from llamarig.agent.jobs.context import Context
 from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.protocol.jobs import Archive
+from llamarig.protocol.pins import cudart_url
 
 UNPACKED_FACTOR = 4
 MAX_MEMBERS = 20_000
@@ -36,25 +37,43 @@ def run(context: Context, work: Archive) -> None:
     files.remove(staged)
     staged.mkdir()
     try:
-        _fetch(context, work, staged / "archive")
-        context.phase("unpacking")
-        unpack(staged / "archive", staged / "unpacked")
-        (staged / "archive").unlink()
-        server = next((path for path in sorted(staged.rglob("llama-server")) if path.is_file()), None)
-        if not server:
-            raise RigError(f"{work.url} holds no llama-server.", "Choose the release's archive for Linux.")
-        (staged / "bin").symlink_to(server.parent.relative_to(staged))
+        binaries = _binaries(_install(context, work.url, work.sha256, staged / "unpacked"), work.url)
+        build.link_rpc_server(binaries)
+        if work.cudart_sha256:
+            cudart = _install(context, cudart_url(work.url), work.cudart_sha256, staged / "cudart")
+            for library in list(cudart.rglob("*.so*")):
+                library.replace(binaries / library.name)
+        (staged / "bin").symlink_to(binaries.relative_to(staged))
         files.publish(staged, target)
     finally:
         files.remove(staged)
 
 
-def _fetch(context: Context, work: Archive, path: Path) -> None:
+def _install(context: Context, url: str, sha256: str, folder: Path) -> Path:
+    file = folder.with_name("archive")
+    _fetch(context, url, sha256, file)
+    context.phase("unpacking")
+    unpack(file, folder)
+    file.unlink()
+    return folder
+
+
+def _binaries(unpacked: Path, url: str) -> Path:
+    """Returns the folder that has llama-server. The single binary `llama` is given that name where it is alone."""
+    programs = [path for name in ("llama-server", "llama") for path in sorted(unpacked.rglob(name)) if path.is_file()]
+    if not programs:
+        raise RigError(f"{url} holds no llama-server.", "Choose the release's archive for Linux.")
+    if programs[0].name == "llama":
+        programs[0].with_name("llama-server").symlink_to("llama")
+    return programs[0].parent
+
+
+def _fetch(context: Context, url: str, sha256: str, path: Path) -> None:
     digest = hashlib.sha256()
     try:
-        response = urllib.request.urlopen(work.url, timeout=60)
+        response = urllib.request.urlopen(url, timeout=60)
     except OSError as error:
-        raise RigError(f"The host could not fetch {work.url}: {error}.", "Check the URL and the connection.") from None
+        raise RigError(f"The host could not fetch {url}: {error}.", "Check the URL and the connection.") from None
     with response, path.open("wb") as file:
         size = int(response.headers.get("Content-Length") or 0)
         space.require(context, UNPACKED_FACTOR * size, "the archive")
@@ -62,9 +81,9 @@ def _fetch(context: Context, work: Archive, path: Path) -> None:
             digest.update(chunk)
             file.write(chunk)
             context.advance(file.tell(), size)
-    if digest.hexdigest() != work.sha256:
+    if digest.hexdigest() != sha256:
         raise RigError(
-            f"{work.url} has sha256 {digest.hexdigest()}, not the pinned {work.sha256}.",
+            f"{url} has sha256 {digest.hexdigest()}, not the pinned {sha256}.",
             "Run again. If its makers replaced the file, `rebuild` pins the new one.",
         )
 

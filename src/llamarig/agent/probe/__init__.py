@@ -13,7 +13,7 @@ from llamarig.agent.runtimes.foreign import discovery
 from llamarig.agent.store import outbox
 from llamarig.agent.store.claim import Claim
 from llamarig.agent.store.rig import PYTHON, Rig
-from llamarig.agent.system import amd, gpus, machine, nvidia, packages, processes, sockets, toolchain
+from llamarig.agent.system import amd, cuda, gpus, machine, nvidia, packages, processes, sockets, toolchain
 from llamarig.agent.watchdog import supervision
 from llamarig.common import files
 from llamarig.common.background import Background
@@ -31,6 +31,7 @@ def gather(rig: Rig, questions: Questions) -> Facts:
     programs = toolchain.programs()
     # These wait for a command or for the kernel, so they run side by side.
     of_nvidia = Background(nvidia.query)
+    driver_cuda = Background(cuda.newest_version)
     power = Background(nvidia.power) if questions.power else None
     engine = Background(containers.observe) if questions.docker else None
     installed = Background(packages.installed, questions.packages, os_release.package_manager(system.family, programs))
@@ -69,6 +70,7 @@ def gather(rig: Rig, questions: Questions) -> Facts:
         packages=installed.result(),
         paths=machine.stamps(questions.paths),
         nvidia=of_nvidia.result(),
+        driver_cuda=driver_cuda.result(),
         amd=amd.cards(),
         gpu_nodes=gpus.nodes(),
         power=power.result() if power else [],

@@ -41,10 +41,10 @@ def _engine() -> Docker:
     try:
         info = docker.info()
         images = docker.images()
+        cuda_of_images = _cuda_of(images) if nvidia.command() else {}
     except RigError as error:
         return dataclasses.replace(seen, problem=error.cause)
     kind = _kind(info)
-    digests = [name.rpartition("@")[2] for image in images for name in image.get("RepoDigests") or []]
     return dataclasses.replace(
         seen,
         kind=kind,
@@ -53,11 +53,27 @@ def _engine() -> Docker:
         nvidia=(has_hook or "nvidia" in info["Runtimes"]) and (kind != "rootless" or _hook_needs_no_root()),
         cdi=_has_cdi_devices(info),
         nvidia_nodes=nvidia.device_nodes() if info.get("CgroupDriver") == "systemd" and kind != "rootless" else [],
-        images=digests + [image["Id"] for image in images],
+        images=[version for image in images for version in _versions(image)],
+        cuda_of_images=cuda_of_images,
         running=info["ContainersRunning"],
         memlock=machine.may_raise_limits() and kind != "rootless",
         socket=docker.socket_path(),
     )
+
+
+def _versions(image: dict[str, Any]) -> list[str]:
+    """Returns what a pin may know that image by: its digests and its ID."""
+    return [*(name.rpartition("@")[2] for name in image.get("RepoDigests") or []), image["Id"]]
+
+
+def _cuda_of(images: list[dict[str, Any]]) -> dict[str, str]:
+    """NVIDIA's base images set CUDA_VERSION, and those that are built on them inherit it."""
+    found: dict[str, str] = {}
+    for image in images:
+        variables = (docker.image(image["Id"]).get("Config") or {}).get("Env") or []
+        if version := re.search(r"^CUDA_VERSION=(\d+\.\d+)", "\n".join(variables), re.MULTILINE):
+            found |= dict.fromkeys(_versions(image), version[1])
+    return found
 
 
 def _kind(info: dict[str, Any]) -> DockerKind:

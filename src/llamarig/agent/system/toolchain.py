@@ -67,9 +67,11 @@ def _toolkit(root: Path) -> Toolkit | None:
     headers = [root / "include", *root.glob("targets/*/include")]
     config = "".join(files.read(folder / "crt/host_config.h") for folder in headers)
     newest_gcc = re.search(r"#if __GNUC__ > (\d+)", config)
+    driver = re.search(r'"nvidia_driver"[^}]*"version"\s*:\s*"(\d+)', files.read(root / "version.json"))
     return Toolkit(
         str(root),
         version[1],
         cublas=any((folder / "cublas_v2.h").exists() for folder in headers),
         max_gcc=int(newest_gcc[1]) if newest_gcc else 0,
+        driver=int(driver[1]) if driver else 0,
     )

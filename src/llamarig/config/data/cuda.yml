@@ -4,11 +4,12 @@ oldest_toolkit: {50: "11.0", 86: "11.1", 87: "11.4", 89: "11.8", 100: "12.8", 10
 # CUDA 13 dropped everything before Turing. Source: its release notes.
 oldest_capability: {"11.0": 35, "12.0": 50, "13.0": 75}
 
-# The driver series that came with each toolkit. Source: the release notes' table.
+# The driver series that came with each toolkit, where neither the toolkit nor the driver can be asked.
+# Source: the release notes' table.
 driver:
   {"11.0": 450, "11.1": 455, "11.4": 470, "11.8": 520, "12.0": 525, "12.1": 530, "12.2": 535, "12.3": 545,
    "12.4": 550, "12.5": 555, "12.6": 560, "12.8": 570, "12.9": 575, "13.0": 580, "13.1": 590, "13.2": 595,
-   "13.3": 610}
+   "13.3": 610, "13.5": 620}
 
 # The newest gcc of each toolkit, where its headers cannot be read. Source: crt/host_config.h.
 newest_gcc: {"11.0": 9, "11.1": 10, "11.4": 11, "12.0": 12, "12.4": 13, "12.8": 14, "13.0": 15}

@@ -14,17 +14,23 @@
   remedy: 'Set `engine: {{base: NAME, cuda: 13.0}}`; llamarig installs that toolkit by itself.'
   source: https://github.com/unslothai/unsloth/issues/4849
 
+- name: missing-flag
+  when: {absent: ".+", at_hand: "no"}
+  cause: "The source of {engine} has no `{absent}`, nor any other spelling of it."
+  remedy: "{did_you_mean} Correct or remove it under args, or choose another engine. {who_has}"
+  source: https://github.com/ggml-org/llama.cpp/blob/master/common/arg.cpp
+
 - name: missing-feature
-  when: {lacks_rare: ".+", at_hand: "no"}
-  cause: "{engine} is not known to have {lacks_rare}, and only its binary could tell, after a build or a download."
+  when: {unconfirmed_rare: ".+", at_hand: "no"}
+  cause: "{engine} is not known to have {unconfirmed_rare}, and only its binary could tell, after a build or a download."
   remedy: "Remove that, or choose another engine. {who_has}"
   source: https://github.com/ggml-org/llama.cpp/blob/master/tools/server/README.md
 
 - name: unconfirmed-feature
   warn: true
-  when: {lacks: ".+", at_hand: "no"}
-  unless: {lacks_rare: ".+"}
-  cause: "{engine} is not known to have {lacks}. Forks take that over from mainline, so its binary will be asked."
+  when: {unconfirmed: ".+", at_hand: "no"}
+  unless: {unconfirmed_rare: ".+"}
+  cause: "{engine} is not known to have {unconfirmed}. Forks take that over from mainline, so its binary will be asked."
   remedy: "{who_has}"
   source: https://github.com/ggml-org/llama.cpp/blob/master/docs/speculative.md
 
@@ -35,7 +41,7 @@
   source: https://github.com/ggml-org/llama.cpp/issues/11975
 
 - name: turbo-becomes-kvarn
-  when: {engine: beellama, lacks: 'turbo\d.*', at_hand: "yes"}
+  when: {engine: beellama, lacks: 'turbo\d.*'}
   cause: BeeLlama 0.4 and later take {lacks}, and use a KVarN cache in its place.
   remedy: "Name the KVarN type, or choose another engine. {who_has}"
   source: https://github.com/Anbeeld/beellama.cpp/blob/main/CHANGELOG.md

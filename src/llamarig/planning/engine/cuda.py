@@ -39,10 +39,25 @@ def driver_for(version: str) -> int:
     return int(_at_most(table("cuda")["driver"], version))
 
 
-def newest_for(driver: str) -> str:
-    """The newest CUDA that came with this driver or an older one."""
-    supported = [version for version, needed in table("cuda")["driver"].items() if needed <= series(driver)]
-    return max(supported, key=_numbers, default="")
+def newest_for(facts: Facts) -> str:
+    """Returns the newest CUDA that the driver supports: by its own word, or else by the table."""
+    drivers = table("cuda")["driver"]
+    supported = [version for version, needed in drivers.items() if needed <= series(facts.nvidia.driver)]
+    return facts.driver_cuda or max(supported, key=_numbers, default="")
+
+
+def driver_lacking(version: str, facts: Facts) -> str:
+    """Names the driver that this CUDA needs, if the host's is older. A toolkit that is installed knows best."""
+    came_with = next((each.driver for each in facts.toolkits if each.version == version and each.driver), 0)
+    if came_with:
+        return f"driver {came_with}" if came_with > series(facts.nvidia.driver) else ""
+    if _numbers(version) <= _numbers(newest_for(facts)):
+        return ""
+    in_the_table = table("cuda")["driver"].get(version)
+    if in_the_table:
+        return f"driver {in_the_table}"
+    may_be_new_enough = not facts.driver_cuda and series(facts.nvidia.driver) > driver_for(version)
+    return "" if may_be_new_enough else "a newer driver"
 
 
 def too_old(version: str, facts: Facts) -> bool:
@@ -145,8 +160,8 @@ def _unsuited(version: str, facts: Facts) -> str:
         return "is too old for the GPU"
     if any(gpu.capability < oldest_card for gpu in facts.nvidia.gpus):
         return "is too new for the GPU"
-    if driver_for(version) > series(facts.nvidia.driver):
-        return f"needs driver {driver_for(version)}"
+    if driver := driver_lacking(version, facts):
+        return f"needs {driver}"
     return ""
 
 

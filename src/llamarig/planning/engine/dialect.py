@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from llamarig.common.server_options import ServerOptions
 from llamarig.config import flags
 from llamarig.config.flags import Args
 from llamarig.config.tables import table
@@ -11,6 +12,8 @@ VALUE = "{}"  # in a spelling, stands for the setting's value
 INLINE = "inline"  # the spelling of an option that goes inside --spec-type, as ik_llama.cpp takes it
 TWO_WORDS = "two words"  # the spelling of FILE:SCALE as older builds and ik_llama.cpp take it
 OMITTED = ""  # the spelling of a setting that the build has no flag for
+SUBCOMMAND = "(subcommand)"  # among the spellings: `serve`, for llama.cpp's single binary
+SERVE = "serve"
 LOAD_SWITCHES = ("mmap", "mlock", "direct-io")
 
 Spellings = Mapping[str, str]  # flag -> one of its setting's candidates
@@ -82,9 +85,19 @@ def translations(chosen: Sequence[Setting], spellings: Spellings) -> list[str]:
     return shown
 
 
-def predict(setting: Setting, refuses: Sequence[str]) -> str | None:
-    """The first spelling that the engine's file does not rule out."""
-    return next((each for each in setting.candidates if not _refused(setting.words(each), refuses)), None)
+def predict(setting: Setting, refuses: Sequence[str], options: ServerOptions | None = None) -> str | None:
+    """Returns the first spelling that the engine's file does not rule out, among those that the build has."""
+    offered = spellings_offered(setting, options or ServerOptions())
+    allowed = [each for each in offered if not _refused(setting.words(each), refuses)]
+    is_better_known = options and options.flags  # than the engine's file knows it
+    return next(iter(allowed or (offered if is_better_known else [])), None)
+
+
+def spellings_offered(setting: Setting, options: ServerOptions) -> list[str]:
+    """Returns those whose flags the build has. Only ik_llama.cpp takes one inline, and its options cannot be read."""
+    possible = [each for each in setting.candidates if not (each == INLINE and options.flags)]
+    flag_words = {each: [f"--{setting.flag}"] if each == TWO_WORDS else each.split() for each in possible}
+    return [each for each in possible if options.may_take(flag_words[each])]
 
 
 def negotiate(
@@ -168,6 +181,8 @@ def _candidates(flag: str, value: flags.Value) -> tuple[str, ...]:
         newest, *others = [f"--{name}" for name in names]
     elif usual:
         newest, *others = [f"--no-{name}" for name in names]
+    elif flags.lookup(flag).kind == "unknown":  # a new switch may be on by default
+        newest, others = f"--no-{flag}", [OMITTED]
     else:  # a switch that is off, and has no negation
         newest, others = OMITTED, []
     if usual and flags.lookup(flag).kind == "unknown":
@@ -231,7 +246,7 @@ def _load_mode(args: Args) -> Setting:
 
 def _mode_of_switches(args: Args) -> str:
     is_mapped = args.get("mmap", True) and not args.get("direct-io")
-    if args.get("mlock"):
+    if args.get("mlock"):  # no mode has both that and direct I/O
         return "mmap+mlock" if is_mapped else "mlock"
     if args.get("mmap"):
         return "mmap"

@@ -239,20 +239,33 @@ def _usable_images(engine: Engine, backend: Backend, gpus: list[Gpu], facts: Fac
         raise _Unsuited(f"has no image with code for {cards}{instead}")
     if not gpus:
         return images
-    usable = [image for image in images if _oldest_driver(image) <= cuda.series(facts.nvidia.driver)]
+    usable = [image for image in images if can_run_on_driver(image, facts)]
     if not usable:
         needed = min(map(_oldest_driver, images))
         raise _Unsuited(f"needs driver {needed} for its image, and the host has {facts.nvidia.driver}{instead}")
     return usable
 
 
-def _oldest_driver(image: Image) -> int:
+def can_run_on_driver(image: Image, facts: Facts) -> bool:
     """An image brings its own CUDA, which can be made to run on any driver of the same major version."""
+    return not (image.cuda and cuda.driver_lacking(f"{image.cuda.partition('.')[0]}.0", facts))
+
+
+def _oldest_driver(image: Image) -> int:
     major = image.cuda.partition(".")[0]
     return cuda.driver_for(f"{major}.0") if image.cuda else 0
 
 
 def is_newer_than_driver(image: Image | None, facts: Facts) -> bool:
-    if not (image and image.cuda and facts.nvidia.gpus):
-        return False
-    return cuda.driver_for(image.cuda) > cuda.series(facts.nvidia.driver)
+    return bool(image and image.cuda and facts.nvidia.gpus and cuda.driver_lacking(image.cuda, facts))
+
+
+def as_pulled(choice: Choice, pin: EnginePin | None, facts: Facts) -> Choice:
+    """Takes an image's CUDA version from the image itself, once it is on the host. Tags move on to newer ones."""
+    version = facts.docker.cuda_of_images.get(pin.version) if pin else None
+    if not (choice.image and choice.gpus and version):
+        return choice
+    image = choice.image.model_copy(update={"cuda": version})
+    # An image of the user's own is left as it is, unless hiding its libraries is what lets it run.
+    is_helped = is_newer_than_driver(image, facts) and can_run_on_driver(image, facts)
+    return dataclasses.replace(choice, image=image) if choice.image.cuda or is_helped else choice

@@ -40,13 +40,14 @@ def locate_binary(choice: Choice, service: Service, pin: EnginePin | None, probe
 def _prebuilt(choice: Choice, pin: EnginePin | None, probed: ProbedHost) -> Supply:
     """From conda-forge, or from an archive."""
     packages = pin.packages if pin else []
-    artefact = choice.artefact(pin, packages)
+    cudart = pin.cudart_sha256 if pin else None
+    artefact = choice.artefact(pin, [cudart] if cudart else packages)
     work: Archive | CondaEnvironment
     if choice.source == "conda":
         work = CondaEnvironment(artefact, packages)
         env = {}
     else:
-        work = Archive(artefact, choice.engine.archive, sha256=pin.version if pin else "")
+        work = Archive(artefact, choice.engine.archive, pin.version if pin else "", cudart)
         env = {"LD_LIBRARY_PATH": probed.under_root(f"{artefact}/bin")}
     jobs = []
     if artefact not in probed.facts.artefacts:

@@ -77,7 +77,7 @@ def _newer_image(planned: PlannedService, probed: ProbedHost) -> list[str]:
     return [
         f"{planned.spec.name}: {image.image} has CUDA {image.cuda}, which is newer than driver {driver}. It is made to "
         f"use the host's driver, and some kernels may not run. To be sure, build {choice.name} from source with "
-        f"`runtime: systemd`, or upgrade to driver {cuda.driver_for(image.cuda)}."
+        f"`runtime: systemd`, or upgrade to {cuda.driver_lacking(image.cuda, probed.facts)}."
     ]
 
 

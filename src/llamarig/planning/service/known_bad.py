@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from llamarig.common.errors import InputError, suggest
 from llamarig.common.gguf import Header
+from llamarig.config import flags
 from llamarig.config.merging import DEFAULT_ENGINE
 from llamarig.config.tables import table
 from llamarig.planning.engine import cuda, dialect, extras, selection
@@ -28,6 +29,7 @@ def check(planned: PlannedService, headers: Mapping[str, Header], probed: Probed
     if not planned.request:
         return []
     service = planned.request.service
+    _refuse_slips(planned.request)
     rules = table("known_bad")
     allowable = [shortcomings.PARTLY_ON_GPU, *(rule["name"] for rule in rules)]
     if unknown := [name for name in service.allow if name not in allowable]:
@@ -64,6 +66,8 @@ def _traits(planned: PlannedService, request: Request, probed: ProbedHost) -> Tr
     version = _cuda_version(planned, choice)
     mainline_features = probed.engines[DEFAULT_ENGINE].features or {}
     who_has = [selection.who_has(need, probed) for need in choice.lacks]
+    unconfirmed = [need for need in choice.lacks if not request.options.has(need.split()[0].lstrip("-"))]
+    absent = [setting for setting in planned.settings if not dialect.spellings_offered(setting, request.options)]
     return {
         "engine": [choice.name],
         "backend": [choice.backend],
@@ -74,10 +78,13 @@ def _traits(planned: PlannedService, request: Request, probed: ProbedHost) -> Tr
         "cmake": planned.supplied.cmake,
         "old_build": _yes(_has_old_number(request) or "--draft-max" in planned.spec.launch.argv),
         "image": [choice.image.image] if choice.image else [],
-        "image_cuda": [*_cuda_in_tag(choice), cuda.newest_for(facts.nvidia.driver)],
+        "image_cuda": [*_cuda_in_tag(choice), cuda.newest_for(facts)],
         "word": planned.spec.launch.argv,
         "lacks": choice.lacks,
-        "lacks_rare": [need for need in choice.lacks if need not in mainline_features],
+        "unconfirmed": unconfirmed,
+        "unconfirmed_rare": [need for need in unconfirmed if need not in mainline_features],
+        "absent": [" ".join(setting.written) for setting in absent],
+        "did_you_mean": [_did_you_mean(setting.flag, request) for setting in absent[:1]],
         "who_has": [" ".join(filter(None, who_has))],
         "at_hand": _yes(not planned.supplied.jobs),
         "not_on_backend": selection.not_on_backend(choice, selection.needs(args, probed.engines)),
@@ -88,6 +95,21 @@ def _traits(planned: PlannedService, request: Request, probed: ProbedHost) -> Tr
         "flash_attn": [str(args.get("flash-attn", "auto"))],
         "mmproj_offload": _yes(args.get("mmproj-offload", True)),
     }
+
+
+def _refuse_slips(request: Request) -> None:
+    for flag in request.service.args:
+        if isinstance(flag, flags.Suspect) and not request.options.has(flag):
+            raise InputError(
+                f"{flag.where}: unknown flag '{flag}'.",
+                f"{_did_you_mean(flag, request)} If your engine does have it, write it as `--{flag}`.",
+            )
+
+
+def _did_you_mean(flag: str, request: Request) -> str:
+    names = [name.lstrip("-") for name in request.options.flags]
+    close = flags.closest(flag, flags.MISSPELT, names) or flags.closest(flag, flags.MISSPELT)
+    return f"Did you mean '{close}'?" if close and close != flag else ""
 
 
 def _cuda_version(planned: PlannedService, choice: selection.Choice) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from llamarig.common.server_options import ServerOptions
 from llamarig.config.flags import Args
 from llamarig.config.services import Service
 from llamarig.planning.engine import dialect, supply
@@ -21,6 +22,7 @@ class Request:
     chosen: dict[str, str] = field(default_factory=dict)
     spellings: dict[str, str] | None = None  # once the binary has been asked
     footprint: Footprint | None = None
+    options: ServerOptions = field(default_factory=ServerOptions)  # asked only for a service that changes
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class PlannedService:
     @property
     def args(self) -> Args:
         return {setting.flag: setting.value for setting in self.settings}
+
+    @property
+    def program(self) -> list[str]:
+        """Returns the binary, with `serve` where it needs that."""
+        return [self.supplied.binary, *self.spec.spellings.get(dialect.SUBCOMMAND, "").split()]
 
     @property
     def locks_memory(self) -> bool:

@@ -3,6 +3,7 @@
 import re
 
 from llamarig.common.errors import RigError
+from llamarig.planning.engine import selection
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.spec import Spec
@@ -14,6 +15,12 @@ USE_THE_ENGINE = "Use Docker Engine in its place, or build the engine from sourc
 def check(planned: PlannedService, facts: Facts) -> None:
     if planned.spec.launch.runtime == "compose":
         _check_docker(planned.spec, facts)
+    choice = planned.request.choice if planned.request else None
+    if choice and choice.image and choice.gpus and not selection.can_run_on_driver(choice.image, facts):
+        raise RigError(
+            f"{choice.image.image} now has CUDA {choice.image.cuda}, which driver {facts.nvidia.driver} cannot run.",
+            "Upgrade the driver, name an older tag, or build the engine from source with `runtime: systemd`.",
+        )
     if is_confined(planned, facts) and re.match(r"/(root|home|var/home|var/roothome)(/|$)", facts.root):
         raise RigError(
             f"Under SELinux, root's units can neither run a program nor write a log in {facts.root}.", AS_A_USER

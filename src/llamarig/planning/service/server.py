@@ -36,13 +36,14 @@ def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
     chosen: Args = {flag: False if value == "false" else value for flag, value in request.chosen.items()}
     settings = dialect.settings(args, chosen)
     spellings = _spellings(request, settings, stamps, probed)
+    program = [supplied.binary, *spellings.get(dialect.SUBCOMMAND, "").split()]
     env = gpu_environment(request) | supplied.env | service.env
     secret_env = {
         name: value for name, value in env.items() if name in service.secret_names or secrets.is_secret(name, value)
     }
     launch = Launch(
         choice.runtime,
-        [supplied.binary, *_arguments(request, paths, probed), *dialect.render(settings, spellings)],
+        [*program, *_arguments(request, paths, probed), *dialect.render(settings, spellings)],
         env={name: value for name, value in env.items() if name not in secret_env},
         secret_env=secret_env,
         key_env=_key_variable(service, supplied.image, probed.edition(service)) if host.keyed else "",
@@ -178,27 +179,31 @@ def _downloads(request: Request, probed: ProbedHost) -> list[Job]:
 def _spellings(
     request: Request, settings: list[dialect.Setting], stamps: dict[str, str], probed: ProbedHost
 ) -> dict[str, str]:
-    """What this very binary took before, or else what its engine's file predicts."""
+    """What this very binary took before, or else what its options and its engine's file predict."""
+    engine = request.choice.engine
     taken = _spellings_taken(request, stamps, probed)
-    spellings = {}
+    if taken is None:
+        taken = {dialect.SUBCOMMAND: dialect.SERVE} if engine.path.endswith("/llama") else {}
+    spellings = {dialect.SUBCOMMAND: dialect.SERVE} if taken.get(dialect.SUBCOMMAND) else {}
     for setting in settings:
         if taken.get(setting.flag) in setting.candidates:
             spellings[setting.flag] = taken[setting.flag]
         else:
-            predicted = dialect.predict(setting, request.choice.engine.refuses)
+            predicted = dialect.predict(setting, engine.refuses, request.options)
             spellings[setting.flag] = setting.candidates[0] if predicted is None else predicted
     return spellings
 
 
-def _spellings_taken(request: Request, stamps: dict[str, str], probed: ProbedHost) -> dict[str, str]:
+def _spellings_taken(request: Request, stamps: dict[str, str], probed: ProbedHost) -> dict[str, str] | None:
+    """Returns None for a binary that has not been asked."""
     if request.spellings is not None:
         return request.spellings
     serving = probed.facts.state.serving(request.service.name)
     if not serving or serving.pins.engine != request.pins.engine:
-        return {}
+        return None
     own_binary = probed.on_host(request.choice.engine.path)
     is_the_same_file = serving.launch.stamps.get(own_binary) == stamps.get(own_binary)
-    return serving.spellings if is_the_same_file else {}
+    return serving.spellings if is_the_same_file else None
 
 
 def gpu_environment(request: Request) -> dict[str, str]:

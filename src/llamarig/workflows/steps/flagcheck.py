@@ -24,31 +24,35 @@ def spellings(session: Session, planned: PlannedService) -> dict[str, str]:
     if spec.peers:
         unasked.update(NEED_WORKERS)
     settings = [setting for setting in planned.settings if setting.flag not in unasked]
-    start = _start_of_command(planned)
+    own_flags = _own_flags(planned)
 
     @functools.cache
-    def attempt(*words: str) -> Result:
-        return session.ask.try_arguments(spec, [*start, *words, "--version"])
+    def attempt_with(subcommand: str, *words: str) -> Result:
+        argv = [planned.supplied.binary, *subcommand.split(), *own_flags, *words, "--version"]
+        return session.ask.try_arguments(spec, argv)
 
-    if not attempt(*dialect.render(settings, spec.spellings)).ok and not attempt().ok:
-        raise _does_not_run(spec, attempt().output)
-    taken, culprit = dialect.negotiate(settings, spec.spellings, lambda words: attempt(*words).ok)
+    subcommand = spec.spellings.get(dialect.SUBCOMMAND, "")
+    if not attempt_with(subcommand, *dialect.render(settings, spec.spellings)).ok and not attempt_with(subcommand).ok:
+        other = "" if subcommand else dialect.SERVE
+        if not attempt_with(other).ok:
+            raise _does_not_run(spec, attempt_with(subcommand).output)
+        subcommand = other
+    attempt = functools.partial(attempt_with, subcommand)
+    first = {flag: spelling for flag, spelling in spec.spellings.items() if flag != dialect.SUBCOMMAND}
+    first |= {dialect.SUBCOMMAND: subcommand} if subcommand else {}
+    taken, culprit = dialect.negotiate(settings, first, lambda words: attempt(*words).ok)
     if culprit:
         up_to_culprit = settings[: settings.index(culprit) + 1]
         raise _does_not_take(session, spec, culprit, attempt(*dialect.render(up_to_culprit, taken)).output)
     return taken
 
 
-def _start_of_command(planned: PlannedService) -> list[str]:
-    """The binary, and the flags that llamarig sets itself. Each of those has one value, and the role's follow."""
+def _own_flags(planned: PlannedService) -> list[str]:
+    """Returns the flags that llamarig sets itself. Each of those has one value, and the role's follow."""
     argv = planned.spec.launch.argv
     of_the_role = dialect.render(planned.settings, planned.spec.spellings)
-    binary, *own = argv[: len(argv) - len(of_the_role)]
-    start = [binary]
-    for flag, value in zip(own[::2], own[1::2], strict=True):
-        if flag not in NOT_YET:
-            start += [flag, value]
-    return start
+    own = argv[len(planned.program) : len(argv) - len(of_the_role)]
+    return [word for pair in zip(own[::2], own[1::2], strict=True) if pair[0] not in NOT_YET for word in pair]
 
 
 def _server_of(spec: Spec) -> str:

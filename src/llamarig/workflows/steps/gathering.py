@@ -1,4 +1,4 @@
-"""Gathers the inputs of a host's plan: pins, toolkit trials, models' headers, and who holds a port."""
+"""Gathers the inputs of a host's plan: pins, toolkit trials, engines' options, models' headers and ports' holders."""
 
 import contextlib
 import dataclasses
@@ -52,7 +52,7 @@ def plan_again(session: Session, earlier: Plan, spellings: Spellings | None = No
 
 
 def gather(session: Session, scope: Scope, pinned: Mapping[str, Pins], spellings: Spellings) -> Inputs:
-    """Headers and ports are asked for only if a service is to change."""
+    """Options, headers and ports are asked for only if a service is to change."""
     requests = {
         name: request_for(session, service, _look_up(session, scope, service), pinned.get(name), spellings.get(name))
         for name, service in session.host.services.items()
@@ -63,17 +63,21 @@ def gather(session: Session, scope: Scope, pinned: Mapping[str, Pins], spellings
     outline = compare(services, inputs.probed, scope)
     if not planner.needs_sizes(outline, session.facts):
         return inputs
+    for name in sizing.llama_servers({planned.spec.name: planned for planned in outline.changing}):
+        services[name] = _with_options(session, services[name])
+    requests = {name: services[name].request or request for name, request in requests.items()}
     holders = {
         spec.name: failures.revive(session.ask.port_is_held(spec.name, spec.port))
         for spec in planner.blocked_ports(outline, inputs.probed)
     }
-    return dataclasses.replace(inputs, sizes=sizes_for(session, services), port_holders=holders)
+    return dataclasses.replace(inputs, requests=requests, sizes=sizes_for(session, services), port_holders=holders)
 
 
 def plan_service(session: Session, service: Service, look_up: LookUp) -> PlannedService:
     """One by itself, before memory has had its say."""
-    request = request_for(session, service, look_up)
-    return planner.plan_service(request, session.probed)
+    planned = planner.plan_service(request_for(session, service, look_up), session.probed)
+    is_asked = look_up is not LookUp.NOTHING and service.kind is Kind.MODEL
+    return _with_options(session, planned) if is_asked else planned
 
 
 def request_for(
@@ -110,6 +114,12 @@ def sizes_for(session: Session, services: Services) -> Sizes:
                 _add_sizes(session, neighbour, sizes)
                 sizes.neighbours[name] = neighbour
     return sizes
+
+
+def _with_options(session: Session, planned: PlannedService) -> PlannedService:
+    assert planned.request
+    request = dataclasses.replace(planned.request, options=resolving.options(session, planned))
+    return planner.plan_service(request, session.probed)
 
 
 def _look_up(session: Session, scope: Scope, service: Service) -> LookUp:

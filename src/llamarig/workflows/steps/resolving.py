@@ -1,12 +1,14 @@
 """Asks the world what a name means now. Libraries are imported late: a deploy with nothing to do needs none."""
 
 import contextlib
+import dataclasses
 import re
 import shutil
 
-from llamarig.common import files, gitremote
+from llamarig.common import files, gitremote, server_options, wire
 from llamarig.common.errors import InputError, RigError
 from llamarig.common.gguf import Header
+from llamarig.common.server_options import ServerOptions
 from llamarig.config.models import ModelRef
 from llamarig.config.services import Service
 from llamarig.connections import cache, own_models
@@ -14,8 +16,9 @@ from llamarig.connections.session import Session
 from llamarig.planning import pins
 from llamarig.planning.engine import cuda
 from llamarig.planning.engine.selection import Choice
+from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import Facts
-from llamarig.protocol.pins import EnginePin, ModelPin, Pins
+from llamarig.protocol.pins import EnginePin, ModelPin, Pins, cudart_url
 
 TAG_AND_DIGEST = re.compile(r"(:[^/@]*)?(@.*)?$")
 
@@ -26,7 +29,7 @@ def engine(session: Session, choice: Choice, ref: str = "", must_be_current: boo
         found = commit(session, choice.engine.git, ref or choice.engine.ref)
         return EnginePin(choice.wanted, found.id, found.ref) if found else None
     if choice.source == "archive":
-        return EnginePin(choice.wanted, choice.engine.sha256.lower() or _archive_sum(session, choice.wanted))
+        return _archive(session, choice)
     if choice.source == "conda":
         return _conda_build(session, choice, ref or choice.wanted)
     return _image(session, choice, ref, must_be_current)
@@ -144,6 +147,42 @@ def header_from_the_hub(session: Session, pin: ModelPin) -> Header:
     return session.lab.lookups.hub_headers.get(pin.content, look)
 
 
+def options(session: Session, planned: PlannedService) -> ServerOptions:
+    """Asks the binary what it takes once it is on the host, and its source tree before that."""
+    request, pin = planned.request, planned.spec.pins.engine
+    assert request
+    of_source = ServerOptions()
+    is_unbuilt_update = planned.supplied.jobs and session.probed.unchanged(request.service)  # its binary will judge
+    if pin and request.choice.source == "git" and not is_unbuilt_update:
+        with contextlib.suppress(RigError):  # the build says what is wrong
+            of_source = _options_of_source(session, request.choice.engine.git, pin.version)
+    if planned.supplied.jobs:
+        return of_source
+    return dataclasses.replace(_options_of_binary(session, planned), limits_outputs=of_source.limits_outputs)
+
+
+def _options_of_binary(session: Session, planned: PlannedService) -> ServerOptions:
+    spec = planned.spec
+    key = wire.digest(session.host.name, spec.pins.engine, spec.launch.argv[0], spec.launch.stamps)
+    if cached := cache.options(key):
+        return cached
+    # A container is a change to the host, and needs the files that it mounts.
+    may_run = (session.may_change and not planned.jobs) if spec.launch.image else session.facts.python
+    if not (may_run and all(spec.launch.stamps.values())):
+        return ServerOptions()
+    result = session.ask.try_arguments(spec, [*planned.program, "--help"])
+    return cache.keep_options(key, server_options.from_help(result.output)) if result.ok else ServerOptions()
+
+
+def _options_of_source(session: Session, url: str, commit: str) -> ServerOptions:
+    if cached := cache.options(commit):
+        return cached
+    if session.lab.offline or _is_the_hosts_own(session, url):
+        return ServerOptions()
+    sources = gitremote.read_files(url, commit, server_options.SOURCE_FILES)
+    return cache.keep_options(commit, server_options.from_source(sources))
+
+
 def _header_of_own_file(session: Session, path: str) -> Header | None:
     existing = [session.probed.on_host(each) for each, stamp in session.facts.paths.items() if stamp]
     if path not in existing:
@@ -155,25 +194,29 @@ def _is_the_hosts_own(session: Session, url: str) -> bool:
     return not session.host.is_local and url.startswith(("/", "~", "file://"))
 
 
-def _archive_sum(session: Session, url: str) -> str:
+def _archive(session: Session, choice: Choice) -> EnginePin:
     from llamarig.connections import releases
 
-    def look() -> str:
-        digest, published = releases.sha256(url)
-        if not published:
-            session.say.warn(
-                f"{url} has no published sum, so it is pinned as it is now. To be sure, give the engine's `sha256`."
-            )
-        return digest
+    def sum_of(url: str, advice: str = "") -> str:
+        def look() -> str:
+            digest, published = releases.sha256(url)
+            if not published:
+                session.say.warn(f"{url} has no published sum, so it is pinned as it is now.{advice}")
+            return digest
 
-    return session.lab.lookups.archive_sums.get(url, look)
+        return session.lab.lookups.archive_sums.get(url, look)
+
+    url = choice.engine.archive
+    version = choice.engine.sha256.lower() or sum_of(url, " To be sure, give the engine's `sha256`.")
+    has_cudart = choice.backend == "cuda" and releases.exists(cudart_url(url))
+    return EnginePin(choice.wanted, version, cudart_sha256=sum_of(cudart_url(url)) if has_cudart else None)
 
 
 def _conda_build(session: Session, choice: Choice, spec: str) -> EnginePin:
     from llamarig.connections import conda
 
     facts = session.facts
-    cuda_version = cuda.newest_for(facts.nvidia.driver) if choice.backend == "cuda" else ""
+    cuda_version = cuda.newest_for(facts) if choice.backend == "cuda" else ""
     question = (spec, facts.cpu, facts.glibc, cuda_version)
     found = session.lab.lookups.conda_builds.get(question, lambda: conda.resolve(*question))
     return EnginePin(choice.wanted, found.version, packages=found.packages)
