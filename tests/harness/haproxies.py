@@ -4,7 +4,7 @@ import os
 import shlex
 
 from harness import machines
-from harness.parts import CACHE, cached, run
+from harness.parts import CACHE, cached
 from llamarig.common import files
 
 # Debian's releases have 2.6, 3.0 and 3.2. LLAMARIG_TEST_HAPROXY lists further programs, as PATH does.
@@ -30,11 +30,4 @@ def install(which, folder):
 
 
 def _unpacked(release):
-    def make(root):
-        wanted = ["--download-only", "--variant=minbase", "--include=haproxy"]
-        # An older debootstrap has no script for a newer release, and they are all the same.
-        run("debootstrap", *wanted, release, root, "", "/usr/share/debootstrap/scripts/sid")
-        for package in root.glob("var/cache/apt/archives/*.deb"):
-            run("dpkg-deb", "--extract", package, root)
-
-    return cached(CACHE / f"haproxy-{release}", make)
+    return cached(CACHE / f"haproxy-{release}", lambda root: machines.unpack("haproxy", release, root))

@@ -1,6 +1,7 @@
 """Test hosts: Debian with real systemd and sshd, each in a network namespace of its own."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -74,34 +75,36 @@ def bare(release=DEBIAN_12):
 
     def make(root):
         run("debootstrap", "--variant=minbase", release.name, root)
-        _write(root / "usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n", 0o755)
-        _write(
-            root / "etc/dpkg/dpkg.cfg.d/quick",
-            "force-unsafe-io\npath-exclude=/usr/share/doc/*\npath-exclude=/usr/share/man/*\n",
-        )
-        _chroot(root, "apt-get", "update")
-        _chroot(root, *APT, "install", *BASE.split())
-        _chroot(root, "apt-get", "clean")
-        offered = f"{NEEDED} {release.needed} {FOR_TESTS} {OFFERED} {release.offered}"
-        _chroot(root, *APT, "install", "--download-only", "--reinstall", *offered.split())
-        _make_repository(root)
-        wheels = [
-            "--no-deps",
-            "--requirement",
-            libraries.HUB.pins,
-            "--python-version",
-            release.python,
-            "--only-binary",
-            ":all:",
-            "--dest",
-            root / "srv/wheels",
-        ]
-        run(sys.executable, "-m", "pip", "download", "--quiet", *wheels)
-        _write(root / "etc/pip.conf", "[global]\nno-index = true\nfind-links = /srv/wheels\n")
-        _add_users(root)
-        (root / "usr/sbin/policy-rc.d").unlink()
+        set_up(root, release)
+        add_wheels(root, release, libraries.HUB)
 
     return cached(release.folder("bare"), make)
+
+
+def set_up(root, release, launcher=()):
+    """Makes a bare host of what debootstrap left. `launcher` goes before each command that runs in there."""
+    chroot = functools.partial(_chroot, root, launcher=launcher)
+    _write(root / "usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n", 0o755)
+    _write(
+        root / "etc/dpkg/dpkg.cfg.d/quick",
+        "force-unsafe-io\npath-exclude=/usr/share/doc/*\npath-exclude=/usr/share/man/*\n",
+    )
+    chroot("apt-get", "update")
+    chroot(*APT, "install", *BASE.split())
+    chroot("apt-get", "clean")
+    offered = f"{NEEDED} {release.needed} {FOR_TESTS} {OFFERED} {release.offered}"
+    chroot(*APT, "install", "--download-only", "--reinstall", *offered.split())
+    _make_repository(root)
+    _write(root / "etc/pip.conf", "[global]\nno-index = true\nfind-links = /srv/wheels\n")
+    _add_users(root, chroot)
+    (root / "usr/sbin/policy-rc.d").unlink()
+
+
+def add_wheels(root, release, library, platforms=()):
+    """Offers a library to the host's pip. Without `platforms`, the wheels are for this machine's CPU."""
+    wanted = ["--no-deps", "--only-binary", ":all:", "--requirement", library.pins]
+    target = ["--python-version", release.python, *(f"--platform={platform}" for platform in platforms)]
+    run(sys.executable, "-m", "pip", "download", "--quiet", *wanted, *target, "--dest", root / "srv/wheels")
 
 
 def ready(release=DEBIAN_12):
@@ -120,9 +123,19 @@ def ready(release=DEBIAN_12):
     return cached(release.folder("ready"), make)
 
 
-def _chroot(root, *argv, **options):
+def unpack(package, release, root, *options):
+    """Unpacks a package of any Debian release, with all that it needs. `options` are debootstrap's."""
+    wanted = ["--download-only", "--variant=minbase", f"--include={package}", *options]
+    # An older debootstrap has no script for a newer release, and they are all the same.
+    run("debootstrap", *wanted, release, root, "", "/usr/share/debootstrap/scripts/sid")
+    for archive in root.glob("var/cache/apt/archives/*.deb"):
+        run("dpkg-deb", "--extract", archive, root)
+
+
+def _chroot(root, *argv, launcher=(), **options):
     env = {"PATH": "/usr/sbin:/usr/bin", "DEBIAN_FRONTEND": "noninteractive"}
     return run(
+        *launcher,
         "chroot",
         root,
         *argv,
@@ -149,11 +162,11 @@ def _make_repository(root):
     shutil.rmtree(root / "var/lib/apt/lists")
 
 
-def _add_users(root):
+def _add_users(root, chroot):
     """`rig` has sudo without a password, `careful` with one, and `plain` has none."""
     for user in ("rig", "careful", "plain"):
-        _chroot(root, "useradd", "--create-home", "--shell", "/bin/bash", user)
-    _chroot(root, "chpasswd", input=f"careful:{PASSWORD}\n")
+        chroot("useradd", "--create-home", "--shell", "/bin/bash", user)
+    chroot("chpasswd", input=f"careful:{PASSWORD}\n")
     _write(root / "etc/sudoers.d/tests", "rig ALL=(ALL) NOPASSWD: ALL\ncareful ALL=(ALL) ALL\nDefaults !fqdn\n", 0o440)
     _write(root / "etc/ssh/keys", Path(f"{key()}.pub").read_text())
     _write(
@@ -191,6 +204,7 @@ class Network:
 
 class Machine:
     rig_root = f"/home/rig/{DEFAULT_ROOT}"  # unless a test's inventory names another
+    _launcher = ()  # goes before systemd-nspawn
 
     def __init__(self, net, folder, image):
         net.hosts += 1
@@ -230,7 +244,7 @@ class Machine:
             self.root,
         )
         undo.callback(run, "umount", "--lazy", self.root)
-        run("ip", "netns", "add", name)
+        self._add_namespace(undo)
         undo.callback(run, "ip", "netns", "delete", name)
         run("ip", "link", "add", name, "type", "veth", "peer", "name", "eth0", "netns", name)
         undo.callback(run, "ip", "link", "delete", name)
@@ -238,6 +252,9 @@ class Machine:
         for words in ("link set lo up", f"address add {self.address}/24 dev eth0", "link set eth0 up"):
             run("ip", "-n", name, *words.split())
         self.known_hosts.write_text(f"{self.address} {(self.root / 'etc/ssh/ssh_host_ed25519_key.pub').read_text()}")
+
+    def _add_namespace(self, undo):
+        run("ip", "netns", "add", self._name)
 
     def boot(self):
         env = {
@@ -265,7 +282,7 @@ class Machine:
         ]
         with (self._folder / "boot.log").open("w") as log:
             self._nspawn = subprocess.Popen(
-                ["sh", Path(__file__).with_name("own_cgroup.sh"), self._name, *argv],
+                ["sh", Path(__file__).with_name("own_cgroup.sh"), self._name, *self._launcher, *argv],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
