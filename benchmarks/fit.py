@@ -10,7 +10,6 @@ from common import say
 from harness import card, hollow
 from harness.project import Project
 from llamarig.config import flags
-from llamarig.planning.fit.estimate import GPU_CONTEXT, MIB
 
 NEAR_MIB = 500
 CARDS = [["3090"], ["3090"], ["5090"], ["5060ti"], ["3090", "3090"], ["5090", "3090"]]
@@ -37,18 +36,11 @@ def set_up(chance, shapes):
 
 
 def verdict(project, engine, entry):
-    """Whether it fits, its MiB on the cards apart from the CUDA contexts, and those."""
+    """Whether it fits, and its MiB on the cards."""
     project.services()["a"] = entry | {"engine": engine}
     report = project.report("fit", None)
-    used = [each["used_mib"] for device, each in report["devices"].items() if device != "RAM" and each["used_mib"]]
-    contexts = len(used) * GPU_CONTEXT // MIB
-    return report["services"]["a"]["fits"], sum(used) - contexts, contexts
-
-
-def error(held, total, contexts, fills_the_card):
-    """A simulated card has no context, so a server that fills the card gives that room to the model."""
-    nearest = min(max(held, total), total + contexts) if fills_the_card else total
-    return abs(nearest / held - 1)
+    used = [each["used_mib"] for device, each in report["devices"].items() if device != "RAM"]
+    return report["services"]["a"]["fits"], sum(used)
 
 
 def trial(chance, project, cards, build, shapes):
@@ -68,7 +60,7 @@ def trial(chance, project, cards, build, shapes):
         engines = {"with the binary": {"path": str(build.server)}, "by formula": UNBUILT}
         verdicts = {way: verdict(project, engine, entry) for way, engine in engines.items()}
     print(model.name, *names, *words[2:], "->", held and sum(held), *verdicts.values(), flush=True)
-    return near, held and sum(held), not {"ctx-size", "n-gpu-layers"} <= set(args), verdicts
+    return near, held and sum(held), verdicts
 
 
 def compare(build, shapes, count=100, seed=1):
@@ -76,13 +68,14 @@ def compare(build, shapes, count=100, seed=1):
         project, cards = Project(Path(folder, "project")), card.Cards(Path(folder, "cards"))
         project.hosts["local"] = {"ansible_connection": "local", "rig_root": f"{folder}/rig"}
         project.env["PATH"] = f"{cards.folder}:{project.env['PATH']}"
+        project.env |= cards.driver_env(build)
         chance = random.Random(seed)
         trials = [trial(chance, project, cards, build, shapes) for _ in range(count)]
     say("near the limit", sum(near for near, *_ in trials))
     say("loaded", sum(bool(held) for _, held, *_ in trials))
     for way in trials[0][-1]:
-        results = [(held, verdicts[way][0]) for _, held, _, verdicts in trials]
-        errors = sorted(error(held, *verdicts[way][1:], fills) for _, held, fills, verdicts in trials if held)
+        results = [(held, verdicts[way][0]) for _, held, verdicts in trials]
+        errors = sorted(abs(verdicts[way][1] / held - 1) for _, held, verdicts in trials if held)
         say(f"{way}: refused, and loads", sum(bool(held) and fits is False for held, fits in results))
         say(f"{way}: yes, and does not load", sum(not held and fits is True for held, fits in results))
         say(f"{way}: maybe, and does not load", sum(not held and fits is None for held, fits in results))

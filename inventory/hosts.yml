@@ -18,8 +18,7 @@ all:
             qwen3.6-27b: {role: qwen36-27b-q5, port: 8080}
         rtx5060ti:
           rig_services:
-            # The role's whole context, or its projector on the card, would leave less than 1 GiB free.
-            qwen3.6-35b: {role: qwen36-35b-iq3, port: 11433, args: {ctx-size: 131072, no-mmproj-offload: true}}
+            qwen3.6-35b: {role: qwen36-35b-iq3, port: 11433, args: {no-mmproj-offload: true}}
     ada:
       hosts:
         rtx4090:
@@ -29,5 +28,4 @@ all:
       hosts:
         rtx3090:
           rig_services:
-            # BeeLlama 0.4 keeps 150 MiB of state for each drafted token. With these, 1 GiB of the card stays free.
-            qwen3.6-27b: {role: qwen36-27b-dflash-precision, port: 8082, args: {ctx-size: 65536, spec-draft-n-max: 8}}
+            qwen3.6-27b: {role: qwen36-27b-dflash-precision, port: 8082}

@@ -2,16 +2,17 @@
 # - `cache-ram: 65536` and `ctx-checkpoints: 128` are left for llamarig to choose. Together they may take
 #   over 200 GiB of the Spark's one pool, and a server with them was reported to stop after 20 minutes.
 # - The source's own chat template is not published with it, so the model's is used.
-# - GGML_CURL is not an option, and the architecture follows from the card.
+# - GGML_CURL is not an option, and the architecture follows from the card. Its f16 caches need no further kernels.
+# - Of `direct-io` and `mlock` it keeps the first, since no load mode has both.
 description: Qwen3.6-27B at Q4_K_M with MTP for eight users, on a DGX Spark
 engine:
   base: llama.cpp
-  cmake: {GGML_CUDA_FA_ALL_QUANTS: ON, GGML_CUDA_FORCE_MMQ: ON, GGML_CPU_KLEIDIAI: ON}
+  cmake: {GGML_CUDA_FORCE_MMQ: ON, GGML_CPU_KLEIDIAI: ON}
 model: unsloth/Qwen3.6-27B-MTP-GGUF:Q4_K_M
 env:
   CUDA_SCALE_LAUNCH_QUEUES: 4x
   GGML_CUDA_GRAPH_OPT: 1
-  GGML_CUDA_FORCE_CUBLAS_COMPUTE_16F: 1
+  GGML_CUDA_CUBLAS_COMPUTE_TYPE: f16
 args:
   ctx-size: 262144
   parallel: 8
@@ -21,9 +22,7 @@ args:
   threads-http: 8
   prio: 3
   poll: 100
-  direct-io: true
-  no-mmap: true
-  mlock: true
+  load-mode: dio
   metrics: true
   batch-size: 32768
   ubatch-size: 4096

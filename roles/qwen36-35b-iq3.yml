@@ -1,8 +1,9 @@
-description: Qwen3.6-35B-A3B at IQ3_S with its whole context, on a 16 GB card
+# Its source ran the whole context of 262,144 tokens, which leaves no room for a current build's buffers.
+description: Qwen3.6-35B-A3B at IQ3_S, on a 16 GB card
 engine: llama.cpp
 model: unsloth/Qwen3.6-35B-A3B-GGUF:UD-IQ3_S
 args:
-  ctx-size: 262144
+  ctx-size: 131072
   parallel: 1
   n-gpu-layers: 99
   flash-attn: on

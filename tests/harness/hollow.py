@@ -74,6 +74,17 @@ def _expert_values(count, hidden):
     return {"expert_count": count, "expert_used_count": 8, "expert_feed_forward_length": hidden}
 
 
+def smollm2():
+    """SmolLM2-135M."""
+    shape = _text_model("llama", 30, 576, 9, 3, 64, 49152, {"feed_forward_length": 1536}, tied=True)
+    attention = {
+        name: size for name, size in _attention(576, 9, 3, 64).items() if not name.endswith(("q_norm", "k_norm"))
+    }
+    for layer in range(30):
+        shape.add(f"blk.{layer}.", attention | _feed_forward(576, 1536) | {"ffn_norm": (576,)})
+    return shape
+
+
 def qwen3(moe=False):
     """Qwen3-32B or Qwen3-30B-A3B, which conda-forge's CUDA builds are new enough for."""
     layers, width, heads, kv_heads, hidden = (48, 2048, 32, 4, 768) if moe else (64, 5120, 64, 8, 25600)

@@ -4,16 +4,21 @@ import dataclasses
 
 import yaml
 
+from harness import hollow
+from llamarig.common import gguf
 from llamarig.common.gguf import Header
+from llamarig.common.server_options import ServerOptions
 from llamarig.config import yamlfile
 from llamarig.config.project import Project
 from llamarig.planning.engine import selection
+from llamarig.planning.fit import sizing
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.provision import tools
 from llamarig.planning.service import server
 from llamarig.planning.service.planned import Request
 from llamarig.protocol.cards import Gpu, Nvidia
 from llamarig.protocol.facts import Docker, Facts, Toolkit
+from llamarig.protocol.pins import ModelPin, PinnedFile, Pins
 from llamarig.protocol.state import Generation, Record, State
 
 CARDS = {
@@ -141,6 +146,21 @@ def situation(root, entry, host_facts, **variables):
         },
     )
     return ProbedHost(found.host("box"), host_facts, found.catalogue.engines, found.catalogue.compose_template)
+
+
+def hollow_budget(found, files, context_mib=None):
+    """The host's memory, with hollow models. `files` has the arguments of `hollow.model`, by service and part."""
+    planned, headers = {}, {}
+    for name, service in found.host.services.items():
+        choice = selection.choose(service, found)
+        pins = Pins(models={part: ModelPin(part, "o/r", name, [PinnedFile(part, 1)]) for part in files[name]})
+        # Every tree of the catalogue shows that. An image shows nothing.
+        planned[name] = draft(found, name, pins=pins, options=ServerOptions(limits_outputs=choice.source == "git"))
+        headers |= {
+            path: gguf.read_file(hollow.model(*files[name][part])) for part, path in planned[name].paths.items()
+        }
+    sizes = sizing.Sizes(headers=headers, context_mib=context_mib or {})
+    return sizing.fitted(planned, list(planned), sizes, found)[1]
 
 
 def draft(found, name="chat", **settled):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -19,12 +20,18 @@ ALL_ON_THE_CARD = "-c 16384 -ngl 99 -fa on"
 def add(local, cards):
     def add(shape, args, name="big", cuda=12, env=(), **more):
         build = card.conda_build(cuda)
+        local.env |= cards.driver_env(build)
         entry = {"engine": {"path": build.server}, "model": hollow.model(shape), "port": free_port()}
         entry |= {"args": f"{args} --no-warmup --no-direct-io --mmap", "env": cards.env(build) | dict(env)}
         local.services()[name] = entry | {"health": dict(QUICK, hang_after=60), "gate": {"kind": "health"}} | more
         return local.services()[name]
 
     return add
+
+
+def after_use(held):
+    """What `fit` makes of a server that has passed only a `health` gate."""
+    return pytest.approx(held + min(200, held / 100), abs=20)
 
 
 def on_cards(report):
@@ -48,8 +55,35 @@ def test_fit_predicts_what_the_server_takes(local, add, shape, args, cuda):
     predicted = local.report("fit")
     local.run("deploy --host local")
     held, measured = local.status("big")["gpu_mib"], local.report("fit")
-    assert predicted["services"]["big"]["fits"] and on_cards(predicted)[0] - 350 == pytest.approx(held, rel=0.03)
-    assert (on_cards(measured), measured["services"]["big"]["compute_from"]) == ([held], "measured")
+    assert predicted["services"]["big"]["fits"] and on_cards(predicted)[0] == pytest.approx(held, rel=0.03)
+    assert on_cards(measured) == [after_use(held)] and measured["services"]["big"]["compute_from"] == "measured"
+
+
+def test_the_context_is_measured_once_and_never_on_a_full_card(local, add, cards):
+    add(DENSE, "-c 4096 -ngl 99", model=parts.model())
+    with cards.occupied("a-game", cards.free_mib() - 1500):
+        (unmeasured,) = on_cards(local.report("fit"))
+    cards.set_overhead(context=150)
+    (measured,) = on_cards(local.report("fit"))
+    assert unmeasured - measured == pytest.approx(600 - 225, abs=5) and not any(smi.holders(cards.folder))
+    cards.set_overhead(context=999)
+    assert on_cards(local.report("fit")) == [measured]
+
+
+def test_the_gate_measures_after_use_and_refuses_what_dies_of_it(local, add, cards):
+    """The grammar gives the answer, since no kernel runs."""
+    args = "-c 4096 -np 1 -ngl 99 --grammar 'root ::= \"Paris\"'"
+    cards.set_overhead(growth=700)
+    add(DENSE, args, model=parts.model(), gate={"kind": "completion"})
+    (predicted,) = on_cards(local.report("fit"))
+    with cards.occupied("a-game", cards.free_mib() - predicted - 300):
+        assert local.report("fit")["services"]["big"]["fits"] is None
+        refused = local.deploy(status=1).err
+        assert "less than a margin of 450 MiB" in refused and "failed its gate" in refused and "memory" in refused
+    local.deploy()
+    held = local.status("big")["gpu_mib"]
+    local.run("restart --host local")
+    assert local.status("big")["gpu_mib"] < held - 600 and on_cards(local.report("fit")) == [held]
 
 
 def test_what_cannot_load_is_refused_and_the_program_with_the_rest_is_named(local, add, cards):
@@ -63,7 +97,7 @@ def test_what_cannot_load_is_refused_and_the_program_with_the_rest_is_named(loca
     assert "fit" not in local.run("deploy --host local").err
     held = local.status("big")["gpu_mib"]
     local.run("stop --host local")
-    assert on_cards(local.report("fit")) == [held]
+    assert on_cards(local.report("fit")) == [after_use(held)]
 
 
 def test_a_lack_of_gpu_memory_is_named_where_the_log_does_not_say_so(local, add, cards):
@@ -140,14 +174,14 @@ def test_one_of_two_cards(local, add, cards, args, env):
     assert on_cards(local.report("fit", 1))[0] == 0
     add(DENSE, f"{ALL_ON_THE_CARD} {args}", env=env)
     local.run("deploy --host local")
-    assert on_cards(local.report("fit")) == [0, cards.held_mib(local.status("big")["pid"])[1]]
+    assert on_cards(local.report("fit")) == [0, after_use(cards.held_mib(local.status("big")["pid"])[1])]
 
 
 def test_two_cards_are_shared_by_the_memory_that_each_has_free(local, add, cards):
     cards.fit("5090", "3090")
     add(DENSE, "-c 65536 -ngl 99")
     with cards.occupied("trainer", 12000, 0):
-        predicted = [used - 350 for used in on_cards(local.report("fit"))]
+        predicted = on_cards(local.report("fit"))
         local.run("deploy --host local")
         assert cards.held_mib(local.status("big")["pid"])[:2] == pytest.approx(predicted, rel=0.03)
 
@@ -169,6 +203,30 @@ def test_a_spark_has_one_pool_for_all(local, add, cards):
     local.program = program
 
 
+def test_on_a_spark_a_model_is_not_mapped_and_leaves_neither_the_page_cache_nor_the_pool_in_the_way(
+    local, add, cards, tmp_path
+):
+    def cached_bytes():
+        return int(parts.run("fincore", "--bytes", "--noheadings", "--output=RES", model))
+
+    cards.fit("spark")
+    model = shutil.copy(parts.model(), tmp_path / "own.gguf")
+    add(DENSE, "", "small", model=model)["args"] = "-c 4096 --no-direct-io"
+    assert "--no-mmap" not in local.report("plan")["services"]["small"]["argv"]  # the user has said how to load
+    local.services()["small"]["args"] = "-c 1048576 -np 1 -ngl 99 --no-warmup"
+    program = local.program
+    with cards.as_the_hosts_memory() as inside:
+        local.program = [*inside, *program]
+        cards.pooled_mib = 110000
+        eventually(lambda: "NVreg_EnableSystemMemoryPools" in local.run("doctor").out)
+        assert cached_bytes() > 10**8 and "fit" not in local.deploy().err
+        assert "--no-mmap" in local.report("plan")["services"]["small"]["argv"] and cached_bytes() < 10**7
+        local.crash("small")
+        eventually(lambda: cached_bytes() < 10**7)
+        cards.pooled_mib = 0
+    local.program = program
+
+
 def test_room_is_made_by_measured_memory(local, add, cards, front):
     """With such a context, each of the three takes over a third of the card, and under half."""
 
@@ -183,7 +241,7 @@ def test_room_is_made_by_measured_memory(local, add, cards, front):
         add(DENSE, "-c 393216 -ngl 99 -fa on", name, model=parts.model(), load="on_demand")
     address, key = front()
     pid, use = local.status("always")["pid"], local.report("fit")["devices"]["GPU 0"]
-    assert use["used_mib"] == use["services"]["always"] + use["services"]["one"]
+    assert use["used_mib"] == pytest.approx(use["services"]["always"] + use["services"]["one"], abs=1)
 
     assert all(ask(name).ok for name in ("one", "two", "one", "three"))
     assert loaded() == {"always", "one", "three"}

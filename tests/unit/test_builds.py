@@ -237,9 +237,12 @@ def test_ik_is_told_the_cpu_of_a_spark(tmp_path, card, told):
     assert ({f"-DCMAKE_{each}_FLAGS=-march=armv8.2-a+dotprod+fp16" for each in ("C", "CXX")} <= set(cmake)) == told
 
 
-@pytest.mark.parametrize(("toolkits", "titles"), [("13.0", ["install libssl-dev"]), ("", [])])
-def test_openssl_comes_from_the_system_or_with_a_private_toolkit(tmp_path, toolkits, titles):
-    found = situation(tmp_path, "{}", facts("3090", toolkits, paths={}))
+@pytest.mark.parametrize(
+    ("toolkits", "cmake", "titles"),
+    [("13.0", {}, ["install libssl-dev"]), ("", {}, []), ("13.0", {"LLAMA_OPENSSL": "off"}, [])],
+)
+def test_openssl_comes_from_the_system_or_with_a_private_toolkit_unless_it_is_off(tmp_path, toolkits, cmake, titles):
+    found = situation(tmp_path, {"engine": {"base": "llama.cpp", "cmake": cmake}}, facts("3090", toolkits, paths={}))
     assert [step.title for step in steps_for([draft(found)], found) if step.optional] == titles
 
 

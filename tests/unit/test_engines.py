@@ -48,7 +48,7 @@ PRIVATE = "/home/me/rig/toolkits/cuda-"
         ),
         (facts("spark", "13.0"), "qwen36-35b-mtp-turbo", "atomic", "121a-real", "/usr/local/cuda-13.0", False),
         (facts("spark", "12.8"), "gemma4-26b-turbo", "atomic", "121a-real", f"{PRIVATE}13.0", False),
-        (facts("spark", "13.0"), "qwen36-27b-mtp-spark", "llama.cpp", "121a-real", "/usr/local/cuda-13.0", True),
+        (facts("spark", "13.0"), "qwen36-27b-mtp-spark", "llama.cpp", "121a-real", "/usr/local/cuda-13.0", False),
         (
             facts("5090 3090", "12.8", gcc=15),
             "qwen36-27b-q5",

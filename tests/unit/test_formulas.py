@@ -217,7 +217,7 @@ DFLASH = {"model": HYBRID, "drafter": model("dflash", block_size=16)}
         (
             "",
             {},
-            {"weights A": 1024, "kv A": 128, "compute A": 96, "margin A": 162, "context A": 350, "context RAM": 0},
+            {"weights A": 1024, "kv A": 128, "compute A": 96, "likely A": 162, "context A": 600, "context RAM": 0},
         ),
         ("", {"devices": {}}, {"weights RAM": 1024, "kv RAM": 128, "compute RAM": 96, "context RAM": 0}),
         ("--no-kv-offload", {}, {"kv A": 0, "kv RAM": 128}),
@@ -236,21 +236,26 @@ DFLASH = {"model": HYBRID, "drafter": model("dflash", block_size=16)}
         ),
         ("", {"told": Told(False, cache_mib=256)}, {"kv A": 256}),
         ("", {"told": Told(False, cache_mib=64)}, {"kv A": 128}),
-        ("", {"devices": TWO}, {"pipeline A": 96 + 40 - 8, "pipeline B": 96, "context B": 350}),
+        ("", {"devices": TWO}, {"pipeline A": 96 + 40 - 8, "pipeline B": 96, "context B": 600}),
         ("-ngl 4", {"devices": TWO}, {"pipeline A": 0}),
         ("--cpu-moe", {"devices": TWO}, {"pipeline A": 0}),
         ("", {}, {"caches RAM": 8192, "pipeline A": 0}),
         ("--cache-ram 100 --ctx-checkpoints 2", {"model": HYBRID}, {"caches RAM": 100 + 2 * 3 * STATE}),
-        ("", {"mmproj": PROJECTOR}, {"projector A": 512, "margin A": 162 + 250}),
+        ("", {"mmproj": PROJECTOR}, {"projector A": 512, "likely A": 162 + 250}),
+        ("", {"mmproj": PROJECTOR}, {"first use A": (1024 + 128 + 258 + 600 + 512 + 250) / 100 + 370}),
+        ("--moe-cache-mib 1000", {"model": model(gib=1, expert_count=8)}, {"likely A": 162 + 1000}),
+        ("--spec-draft-n-ubatch 256", {"drafter": DRAFTER}, {"likely A": 162 + 258 / 2}),
+        ("-ctk f4_new -ctv f4_new", {"told": Told(False, cache_mib=36)}, {"kv A": 36}),
+        ("-ctk f8_e4m3 -ctv f8_e4m3", {}, {"kv A": 64}),
         ("--no-mmproj-offload", {"mmproj": PROJECTOR}, {"projector RAM": 512}),
         ("--mmproj-device none", {"mmproj": PROJECTOR}, {"projector RAM": 512}),
         ("--mmproj-device CUDA1", {"mmproj": PROJECTOR}, {"projector B": 512}),
-        ("", {"drafter": DRAFTER}, {"drafter A": 256 + 32, "margin A": 162 + 258}),
+        ("", {"drafter": DRAFTER}, {"drafter A": 256 + 32, "likely A": 162 + 258}),
         ("--ctx-size-draft 4096 --device-draft CUDA1", {"drafter": DRAFTER}, {"drafter B": 256 + 16}),
         ("-np 2", {"drafter": HYBRID}, {"drafter A": 32 + 2 * 3 * STATE}),
         ("", {"model": WITH_MTP}, {"weights A": 1024, "drafter A": 0}),
-        ("--spec-type draft-mtp", {"model": WITH_MTP}, {"weights A": 1280, "drafter A": 32, "margin A": 162 + 258}),
-        ("--spec-type draft-mtp", {"model": WITH_MTP, "told": Told(is_newer=True)}, {"margin A": 24 + 120}),
+        ("--spec-type draft-mtp", {"model": WITH_MTP}, {"weights A": 1280, "drafter A": 32, "likely A": 162 + 258}),
+        ("--spec-type draft-mtp", {"model": WITH_MTP, "told": Told(is_newer=True)}, {"likely A": 24 + 120}),
         ("--spec-type draft-dflash", DFLASH, {"recurrent A": (1 + 3) * 3 * STATE}),
         (
             "--spec-type draft-dflash",
@@ -261,7 +266,7 @@ DFLASH = {"model": HYBRID, "drafter": model("dflash", block_size=16)}
 )
 def test_a_services_parts_by_device(line, more, expected):
     found = usage(line, **more)
-    assert {key: found[tuple(key.split())] for key in expected} == pytest.approx(expected)
+    assert {key: found[tuple(key.rsplit(" ", 1))] for key in expected} == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("tied", "matrices"), [(True, 1), (False, 2)])

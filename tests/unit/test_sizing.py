@@ -26,7 +26,8 @@ ONE, TWO = {"A": 1}, {"A": 1, "B": 1}
 
 
 def subject(line, devices=ONE, model=MODEL, **more):
-    return Subject(flags.parse(f"-np 1 {line}"), {"model": model}, Engine(), devices, **{"fits_itself": True} | more)
+    usual = {"fits_itself": True, "context_mib": {"A": 350, "B": 350}}
+    return Subject(flags.parse(f"-np 1 {line}"), {"model": model}, Engine(), devices, **usual | more)
 
 
 @pytest.mark.parametrize(
@@ -46,6 +47,15 @@ def test_the_server_shrinks_the_context_first_and_then_moves_layers(line, free, 
     found = loading.predict(subject(line), {"A": free})
     assert (found.context, found.mib(("weights",), "A")) == (context, weights_on_gpu)
     assert found.gpu_share == pytest.approx(weights_on_gpu / 4096)
+
+
+def test_a_builds_own_defaults_count():
+    usual, own = (
+        loading.predict(subject("-c 1024", defaults=each), {"A": 24000})
+        for each in ({}, {"ubatch-size": "1024", "cache-ram": "100"})
+    )
+    assert (usual.mib(("caches",)), own.mib(("caches",))) == (8192, 100)
+    assert own.mib(("compute", "likely")) == pytest.approx(2 * usual.mib(("compute", "likely")))
 
 
 def test_experts_move_to_ram_before_layers_do():
@@ -82,7 +92,7 @@ def test_on_two_cards_the_server_fills_both_alike_and_a_pipeline_is_what_goes_fi
 
 @pytest.mark.parametrize(("measured", "certain", "working"), [(5000, 4112, 888), (2056, 2056, 0)])
 def test_a_measurement_replaces_the_estimate(measured, certain, working):
-    found = loading.predict(subject("-c 1024 -ngl 99", measured={"A": measured}), {"A": 24000})
+    found = loading.predict(subject("-c 1024 -ngl 99", measured={"A": measured}, was_used=True), {"A": 24000})
     assert (found.mib(CERTAIN, "A"), found.mib(LOADED, "A")) == (certain, certain + working)
 
 
@@ -154,10 +164,18 @@ def test_with_no_ram_left_not_even_the_smallest_checkpoint_is_kept():
             ],
         ),
         (
+            budget(5190, a="-c 2048 -ngl 99"),
+            [
+                "a may not fit: A would need 4,783 MiB of its 5,190 MiB, which leaves less than a margin of 450 MiB. "
+                "You can lower ctx-size to 256; or use q8_0 caches, for a context of up to 256; "
+                "or use q4_0 caches, for a context of up to 256; or choose a quant that is 0.1 GiB smaller."
+            ],
+        ),
+        (
             budget(4208, a="-c 1024 -ngl 99"),
             [
-                "a may not fit: A would need 4,720 MiB of its 4,208 MiB. "
-                "No context is small enough. You can choose a quant that is 0.5 GiB smaller."
+                "a may not fit: A would need 4,767 MiB of its 4,208 MiB. "
+                "No context is small enough. You can choose a quant that is 1.0 GiB smaller."
             ],
         ),
     ],

@@ -5,7 +5,7 @@ import pytest
 from llamarig.agent import runtimes
 from llamarig.agent.runtimes import turns
 from llamarig.agent.store.rig import Rig
-from llamarig.agent.system import nvidia, systemctl
+from llamarig.agent.system import nvidia, systemctl, unified_memory
 from llamarig.common import files
 from llamarig.protocol.cards import Gpu, Nvidia
 from llamarig.protocol.spec import Launch, Spec
@@ -28,6 +28,7 @@ def answers_left(monkeypatch):
     """Of an nvidia-smi whose driver comes late."""
     answers = [Nvidia(problem="driver-not-loaded"), Nvidia([Gpu(0, "a card", 86)])]
     monkeypatch.setattr(nvidia, "query", lambda: answers.pop(0))
+    monkeypatch.setattr(unified_memory, "release_page_cache", lambda _: None)  # it would take an answer
     monkeypatch.setattr(turns, "POLL_SECONDS", 0)
     return answers
 

@@ -18,7 +18,7 @@ from llamarig.agent.runtimes.foreign import control as foreign_control
 from llamarig.agent.store import images, installation, logs, notes, outbox, reserve, timeline
 from llamarig.agent.store.claim import Claim
 from llamarig.agent.store.rig import MARKER, Rig
-from llamarig.agent.system import gauges, registries, toolchain
+from llamarig.agent.system import cuda, gauges, registries, toolchain
 from llamarig.agent.system.processes import Process
 from llamarig.agent.upkeep import backups, erasure, moving, pruning
 from llamarig.agent.uplink import report
@@ -122,6 +122,9 @@ class HostOperations(Operations):
 
     def try_toolkit(self, root: str, host_compiler: str) -> str:
         return toolchain.try_toolkit(root, host_compiler)
+
+    def cuda_context_mib(self, uuid: str) -> int:
+        return cuda.context_mib(uuid)
 
     def adjust(self, specs: list[Spec], release: list[str], sources: dict[str, Source]) -> None:
         with self._changing_state() as state:

@@ -28,6 +28,14 @@ def keep_options(build: str, found: ServerOptions) -> ServerOptions:
     return _keep(files.cache_folder() / "options" / build, found)
 
 
+def context_mib(card: str) -> int | None:
+    return _read(int, files.cache_folder() / "cuda-contexts" / card)
+
+
+def keep_context_mib(card: str, mib: int) -> int:
+    return _keep(files.cache_folder() / "cuda-contexts" / card, mib)
+
+
 def sum_of(stamp: str) -> str:
     """Of one of the user's files, as it was at one time."""
     return files.read(files.cache_folder() / "sums" / stamp)

@@ -13,6 +13,7 @@ from llamarig.protocol.jobs import Download
 from llamarig.protocol.reports.setting_up import Finding
 
 LITTLE_DISK_MIB = 10 * 1024
+NOTICED_POOL_MIB = 4096
 
 
 def about_host(probed: ProbedHost) -> list[Finding]:
@@ -23,6 +24,13 @@ def about_host(probed: ProbedHost) -> list[Finding]:
     if facts.python and facts.disk_free_mib < LITTLE_DISK_MIB:
         what = f"Only {facts.disk_free_mib / 1024:.1f} GiB of disk is free under {facts.root}."
         found.append(Finding("warning", what, failures.FREE_SPACE))
+    if facts.pooled_mib >= NOTICED_POOL_MIB:
+        what = (
+            f"NVIDIA's driver seems to keep {facts.pooled_mib:,} MiB from programs that have ended. llamarig counts "
+            "that as free, since the next program gets it; `free` and others do not."
+        )
+        remedy = "To end that, give the module nvidia the option NVreg_EnableSystemMemoryPools=0, and reboot."
+        found.append(Finding("warning", what, remedy))
     if facts.state.services and not facts.watchdog:
         found.append(Finding("problem", "The watchdog is not running.", "Run `deploy` or `start`."))
     if lacking := [name for name in probed.host.names if name not in facts.state.services]:

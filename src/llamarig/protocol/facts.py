@@ -124,6 +124,7 @@ class Facts:
     cores: int = 0
     total_mib: int = 0
     available_mib: int = 0
+    pooled_mib: int = 0  # of that, what a Spark's driver keeps from programs that have ended
     disk_free_mib: int = 0
     systemd: bool = False
     linger: bool = False

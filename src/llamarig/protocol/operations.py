@@ -53,6 +53,9 @@ class Operations(Protocol):
 
     def try_toolkit(self, root: str, host_compiler: str) -> str: ...
 
+    def cuda_context_mib(self, uuid: str) -> int:
+        """Measures an empty CUDA context on that card. Returns 0 where that cannot be done."""
+
     def adjust(self, specs: list[Spec], release: list[str], sources: dict[str, Source]) -> None:
         """Takes changes that need no restart, and ends the hold that a rollback put on services."""
 

@@ -27,6 +27,7 @@ class Figures:
     slots: int | None = None
     slot_context: int | None = None
     gpu_mib: dict[str, int] = field(default_factory=dict)  # by the card's UUID
+    first_use_mib: dict[str, int] = field(default_factory=dict)  # of that, what its first batch and large image added
     ram_mib: int | None = None
     # These are measured only in a comparison.
     speeds: dict[str, float] = field(default_factory=dict)  # the further ones, by name
@@ -34,6 +35,11 @@ class Figures:
     divergence: dict[str, float] = field(default_factory=dict)  # from the old build, by how the text was read
     used_mib: dict[str, int] = field(default_factory=dict)  # by device, after all that
     remarks: dict[str, str] = field(default_factory=dict)  # by what they are about
+
+    def add_first_use(self, mib: dict[str, int]) -> None:
+        """Counts that growth, by the card's UUID, in what the server holds."""
+        self.first_use_mib = {card: size for card, size in mib.items() if card in self.gpu_mib}
+        self.gpu_mib |= {card: self.gpu_mib[card] + size for card, size in self.first_use_mib.items()}
 
     def speed(self, name: str) -> float | None:
         return self.tokens_per_second if name == GENERATING else self.speeds.get(name)

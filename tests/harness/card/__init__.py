@@ -1,7 +1,7 @@
 """Simulated cards, on which a real CUDA build of llama-server loads a model.
 
-Real: discovery, placement, the server's own --fit, every buffer's size, and running out of memory at load. Not real:
-kernels, so every answer is noise; speed; the CUDA context; and the scratch memory that grows while kernels run.
+Real: discovery, placement, the server's own --fit, every buffer's size, and running out of memory. Not real: kernels,
+so every answer is noise, and speed. The CUDA context and what first use adds are sizes that a test sets.
 """
 
 import contextlib
@@ -67,6 +67,17 @@ class Cards:
         (folder / "nvidia-smi").write_text(f"#!{sys.executable} -IS\n{Path(smi.__file__).read_text()}")
         (folder / "nvidia-smi").chmod(0o755)
         self.fit(*models)
+        self.set_overhead()
+
+    def set_overhead(self, context=300, kernels=75, growth=100):
+        """MiB: see card.c."""
+        (self.folder / "overhead").write_text(f"{context} {kernels} {growth}")
+
+    def driver_env(self, build):
+        """For a host whose programs find the driver's library, as llamarig must to measure a context."""
+        if not (link := self.folder / "libcuda.so.1").exists():
+            link.symlink_to(library(build))
+        return {"LD_LIBRARY_PATH": str(self.folder), "CARD_FOLDER": str(self.folder)}
 
     def fit(self, *models):
         (self.folder / "cards").write_text("".join(f"{MODELS[each]}\n" for each in models))
@@ -95,7 +106,7 @@ class Cards:
             yield child.pid
 
     def load(self, build, *words, env=()):
-        """Starts a server by hand. Returns its MiB on each card, or None if it does not load, and its log."""
+        """Starts a server by hand and has it read two batches. Returns its MiB on each card, or None, and its log."""
         port, log = free_port(), self.folder / "server.log"
         argv = [build.server, "--host", "127.0.0.1", "--port", port, "--no-warmup", *words]
 
@@ -106,17 +117,29 @@ class Cards:
         variables = {**os.environ, **self.env(build), **dict(env)}
         with log.open("w") as output, parts.running(*argv, stdout=output, env=variables) as child:
             eventually(lambda: child.poll() is not None or answers(), 600)
-            return (self.held_mib(child.pid) if child.poll() is None else None), log.read_text(errors="replace")
+            try:
+                for token in (300, 301):
+                    http("POST", f"http://127.0.0.1:{port}/completion", json={"prompt": [token] * 512, "n_predict": 1})
+            except OSError:
+                return None, log.read_text(errors="replace")
+            return self.held_mib(child.pid), log.read_text(errors="replace")
 
     @contextlib.contextmanager
     def as_the_hosts_memory(self):
-        """Yields the start of a command line under which /proc/meminfo is a Spark's, less what its card holds."""
+        """Yields the start of a command line under which /proc/meminfo is a Spark's, less what its card holds.
+
+        Its driver has memory pools, which keep `pooled_mib`.
+        """
         if os.getuid():
             parts.unavailable("A simulated Spark needs root, to mount its /proc/meminfo.")
         file, done = self.folder / "meminfo", threading.Event()
+        (self.folder / "driver/nvidia").mkdir(parents=True, exist_ok=True)
+        (self.folder / "driver/nvidia/params").write_text("EnableMSI: 1\nEnableSystemMemoryPools: 529\n")
+        self.pooled_mib = 0
 
         def write():
-            figures = {"MemTotal": SPARK_TOTAL_MIB, "MemAvailable": self.free_mib(), "SwapFree": 0}
+            figures = {"MemTotal": SPARK_TOTAL_MIB, "MemAvailable": self.free_mib() - self.pooled_mib, "SwapFree": 0}
+            figures["AnonPages"] = 2000
             with file.open("r+") as opened:  # in place, since it is mounted
                 opened.write("".join(f"{name}: {mib << 10:12d} kB\n" for name, mib in figures.items()))
 
@@ -128,7 +151,8 @@ class Cards:
         write()
         (follower := threading.Thread(target=follow)).start()
         try:
-            yield ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /proc/meminfo && exec "$@"', str(file)]
+            mounts = 'mount --bind "$0/meminfo" /proc/meminfo && mount --bind "$0/driver" /proc/driver'
+            yield ["unshare", "--mount", "sh", "-c", f'{mounts} && exec "$@"', str(self.folder)]
         finally:
             done.set()
             follower.join()

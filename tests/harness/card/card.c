@@ -2,6 +2,9 @@
  *
  * $CARD_FOLDER/cards has a line for each: "usable MiB, compute capability, name". A process keeps the bytes that it
  * holds on each card in $CARD_FOLDER/held/PID, and a lock on that file for as long as it lives.
+ *
+ * $CARD_FOLDER/overhead has three sizes in MiB: an empty context; what a server's kernels add to that; and what it
+ * takes with the first batch that follows its first answer.
  */
 #define _GNU_SOURCE
 #include <dirent.h>
@@ -18,7 +21,8 @@
 enum { CARDS = 8, BLOCKS = 8192, SHARED_POOL = 121 };
 static struct { size_t size; int capability; char name[64]; } cards[CARDS];
 static struct { void *at; size_t size; int card; } blocks[BLOCKS];
-static size_t held[CARDS];
+static size_t held[CARDS], context_mib, kernels_mib, growth_mib;
+static int has_context[CARDS], has_kernels[CARDS], has_grown[CARDS], has_answered;
 static int visible[CARDS], visible_count = -1, own_file = -1;
 static __thread int current;
 
@@ -34,6 +38,9 @@ static void find_cards(void) {
     FILE *file = fopen(path_of("cards"), "r");
     for (size_t mib; count < CARDS && fscanf(file, "%zu, %d, %63[^\n]", &mib, &cards[count].capability, cards[count].name) == 3;)
         cards[count++].size = mib << 20;
+    fclose(file);
+    file = fopen(path_of("overhead"), "r");
+    if (fscanf(file, "%zu %zu %zu", &context_mib, &kernels_mib, &growth_mib) != 3) abort();
     fclose(file);
     char *picked = strdup(getenv("CUDA_VISIBLE_DEVICES") ?: "0,1,2,3,4,5,6,7");
     visible_count = 0;
@@ -67,6 +74,21 @@ static size_t available(int card) {
     return used < cards[card].size ? cards[card].size - used : 0;
 }
 
+static int take_once(int *taken, size_t mib) {
+    int card = visible[current];
+    if (taken[card]) return cudaSuccess;
+    if (mib << 20 > available(card)) return cudaErrorMemoryAllocation;
+    taken[card] = 1;
+    note(card, mib << 20);
+    return cudaSuccess;
+}
+
+static int use_the_card(void) { return take_once(has_context, context_mib) ?: take_once(has_kernels, kernels_mib); }
+
+int cuDriverGetVersion(int *version) { *version = 13000; return cudaSuccess; }
+int cuInit(unsigned flags) { find_cards(); return cudaSuccess; }
+int cuDevicePrimaryCtxRetain(void **context, int device) { return take_once(has_context, context_mib); }
+
 int cudaGetDeviceCount(int *count) {
     find_cards();
     *count = visible_count;
@@ -78,6 +100,9 @@ int cudaGetDevice(int *device) { *device = current; return cudaSuccess; }
 
 int cudaMemGetInfo(size_t *free, size_t *total) {
     *total = cards[visible[current]].size, *free = available(visible[current]);
+    /* A real server has its context by now. Here it is taken later, so that a card that is only asked stays empty. */
+    size_t to_come = has_kernels[visible[current]] ? 0 : (context_mib + kernels_mib) << 20;
+    *free = *free > to_come ? *free - to_come : 0;
     return cudaSuccess;
 }
 
@@ -108,7 +133,7 @@ int cudaDeviceGetPCIBusId(char *text, int size, int device) {
 int cudaMalloc(void **at, size_t size) {
     int card = visible[current], slot = 0;
     while (slot < BLOCKS && blocks[slot].at) slot++;
-    if (slot == BLOCKS || size > available(card)) return cudaErrorMemoryAllocation;
+    if (slot == BLOCKS || use_the_card() || size > available(card)) return cudaErrorMemoryAllocation;
     *at = mmap(0, size + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     blocks[slot].at = *at, blocks[slot].size = size, blocks[slot].card = card;
     note(card, size);
@@ -129,8 +154,9 @@ int cudaMallocHost(void **at, size_t size) { return posix_memalign(at, 256, size
 int cudaFreeHost(void *at) { free(at); return cudaSuccess; }
 
 int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind) {
-    if (kind == cudaMemcpyDeviceToHost) memset(to, 0, size);
-    return cudaSuccess;
+    if (kind == cudaMemcpyDeviceToHost) memset(to, 0, size), has_answered = 1;
+    int is_a_batch = kind == cudaMemcpyHostToDevice && has_answered && size >= 1 << 19;
+    return is_a_batch ? take_once(has_grown, growth_mib) : cudaSuccess;
 }
 
 int cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *count) { *count = 2; return cudaSuccess; }

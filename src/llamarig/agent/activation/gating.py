@@ -16,7 +16,7 @@ from llamarig.common.errors import Cancelled, RigError
 from llamarig.protocol import shortcomings
 from llamarig.protocol.jobs import Activation, Comparison
 from llamarig.protocol.spec import Spec
-from llamarig.protocol.state import Generation, Record, Wanted
+from llamarig.protocol.state import Figures, Generation, Record, Wanted
 
 
 class Gating:
@@ -101,7 +101,10 @@ class Gating:
                 self._note_baseline(spec.name, self._measure_in_turn(self._updated[spec.name], spec))
             if install:
                 runtime.install()
-            admission.admit(self._context, runtime, gate, self._terms(spec), self._is_new(spec))
+            earlier = self._earlier_figures(spec)
+            admission.admit(self._context, runtime, gate, self._terms(spec), is_new=not earlier)
+            if gate.new and earlier:  # only its first gate puts it to use
+                gate.new.add_first_use(earlier.first_use_mib)
             if gate.new and self._runs_own_check(spec):
                 own_check.run(self._context, runtime, gate.new)
             self._warn_of_lost_context(spec.name)
@@ -114,10 +117,11 @@ class Gating:
             return not self._old[spec.name].current.is_gated
         return self._work.is_update or self._work.reason in ("deploy", "restart")
 
-    def _is_new(self, spec: Spec) -> bool:
-        """Whether no gate has passed this command yet."""
-        earlier = self._old[spec.name].generations if spec.name in self._old else []
-        return not any(each.is_gated and each.spec.launch == spec.launch for each in earlier)
+    def _earlier_figures(self, spec: Spec) -> Figures | None:
+        """Returns those of the latest gate that passed this very command, if one has."""
+        generations = self._old[spec.name].generations if spec.name in self._old else []
+        gated = [each.figures for each in generations if each.is_gated and each.spec.launch == spec.launch]
+        return gated[-1] if gated else None
 
     def _note_baseline(self, name: str, old: Baseline) -> None:
         self._baselines[name] = old

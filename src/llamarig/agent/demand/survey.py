@@ -9,7 +9,7 @@ from llamarig.agent.demand.room import Room
 from llamarig.agent.store import notes
 from llamarig.agent.store.residency import Need, Residency
 from llamarig.agent.store.rig import Rig
-from llamarig.agent.system import gpus, processes
+from llamarig.agent.system import gpus, processes, unified_memory
 from llamarig.agent.system.processes import Process
 from llamarig.common.errors import RigError
 from llamarig.protocol.cards import Cards, Holder, by_card
@@ -32,7 +32,7 @@ def take(
         fixed.append(guest)
 
     free = collections.Counter({gpu.device: gpu.free_mib for gpu in cards.gpus if gpu.free_mib is not None})
-    free[RAM] = processes.memory_mib("MemAvailable")
+    free[RAM] = unified_memory.available_mib()
     keep_free = state.watchdog.min_available_mib or default_floor_mib()
     takes = {}
     ours: set[int] = set()

@@ -7,7 +7,7 @@ from pathlib import Path
 from llamarig.agent.jobs import build_progress, checkout, conda, space, webpage
 from llamarig.agent.jobs.compile_times import CompileTimes
 from llamarig.agent.jobs.context import Context
-from llamarig.agent.system import background, machine, processes
+from llamarig.agent.system import background, machine, unified_memory
 from llamarig.common import commands, files, signatures
 from llamarig.common.errors import BrokenEngine, Cancelled, RigError
 from llamarig.protocol.jobs import ALL_KERNELS, CHOSEN_KERNELS, Build
@@ -118,7 +118,7 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
     durations = CompileTimes(context.rig.root, work.url)
     durations.put_slowest_first(build)
 
-    jobs = parallel_jobs(machine.cores(), processes.memory_mib("MemAvailable"), _is_for_gpu(work))
+    jobs = parallel_jobs(machine.cores(), unified_memory.available_mib(), _is_for_gpu(work))
     while True:
         command = [*cmake, "--parallel", str(jobs), "--target", *targets]
         try:

@@ -8,7 +8,7 @@ from llamarig.common import files, wire
 
 # CPU seconds, by the profile in docs/benchmarks.md. The first match counts. Only ratios matter.
 SECONDS_BY_KIND = {
-    r"/fattn-mma-kvarn-instance": 200,
+    r"/fattn-mma-kvarn-instance": 300,
     r"/(mmq|fattn-vec)-instance": 20,
     r"/fattn-mma": 14,
     r"/(mmf|fattn-tile)-instance": 9,

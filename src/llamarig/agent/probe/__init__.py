@@ -13,7 +13,18 @@ from llamarig.agent.runtimes.foreign import discovery
 from llamarig.agent.store import outbox
 from llamarig.agent.store.claim import Claim
 from llamarig.agent.store.rig import PYTHON, Rig
-from llamarig.agent.system import amd, cuda, gpus, machine, nvidia, packages, processes, sockets, toolchain
+from llamarig.agent.system import (
+    amd,
+    cuda,
+    gpus,
+    machine,
+    nvidia,
+    packages,
+    processes,
+    sockets,
+    toolchain,
+    unified_memory,
+)
 from llamarig.agent.watchdog import supervision
 from llamarig.common import files
 from llamarig.common.background import Background
@@ -32,6 +43,7 @@ def gather(rig: Rig, questions: Questions) -> Facts:
     # These wait for a command or for the kernel, so they run side by side.
     of_nvidia = Background(nvidia.query)
     driver_cuda = Background(cuda.newest_version)
+    pooled = Background(unified_memory.pooled_mib)
     power = Background(nvidia.power) if questions.power else None
     engine = Background(containers.observe) if questions.docker else None
     installed = Background(packages.installed, questions.packages, os_release.package_manager(system.family, programs))
@@ -56,7 +68,8 @@ def gather(rig: Rig, questions: Questions) -> Facts:
         glibc=machine.glibc(),
         cores=machine.cores(),
         total_mib=processes.memory_mib("MemTotal"),
-        available_mib=processes.memory_mib("MemAvailable"),
+        available_mib=processes.memory_mib("MemAvailable") + pooled.result(),
+        pooled_mib=pooled.result(),
         disk_free_mib=files.free_bytes(rig.root) >> 20,
         systemd=machine.runs_systemd(),
         linger=machine.lingers(user.pw_name),

@@ -9,8 +9,10 @@ from typing import Literal
 from llamarig.agent.runtimes.api import Api, api_for
 from llamarig.agent.store import logs, made
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.system import unified_memory
 from llamarig.agent.system.processes import Process
-from llamarig.common import commands, files
+from llamarig.common import commands, files, gguf
+from llamarig.common.errors import RigError
 from llamarig.protocol import unitfile
 from llamarig.protocol.logs import LogChunk
 from llamarig.protocol.names import Names
@@ -46,7 +48,18 @@ class Runtime(abc.ABC):
 
     def start(self) -> None:
         self.write_inputs()
+        self.release_page_cache()
         self._start()
+
+    def release_page_cache(self) -> None:
+        """On unified memory, frees what loads have left cached of the host's models. Call it before and after one."""
+        if self.spec.backend != "cuda":
+            return
+        specs = [self.spec]
+        with contextlib.suppress(RigError):  # a state that cannot be read must not keep it from starting
+            specs += [record.current.spec for record in self.rig.state().services.values()]
+        words = [word for spec in specs for word in spec.launch.argv if word.endswith(".gguf")]
+        unified_memory.release_page_cache({part for word in words for part in gguf.parts_of(word)})
 
     @abc.abstractmethod
     def _start(self) -> None: ...

@@ -41,6 +41,8 @@ def wait(rig: Rig, name: str) -> None:
                 break
             settled = functools.partial(_has_settled, rig, state.services[other].current.spec)
             commands.wait_until(settled, LONGEST_WAIT_SECONDS, POLL_SECONDS / 4)
+    if spec:
+        runtimes.runtime_for(rig, spec).release_page_cache()
 
 
 def _wait_for_a_key(rig: Rig, name: str) -> None:

@@ -30,6 +30,7 @@ class Checkup:
         self.vitals = Vitals(runtime, process, self.log, loaded)
         self._canary = Canary(runtime.api(), self.log)
         self.exam = Exam(runtime, process, proof)
+        self._has_loaded = loaded
         self._wants_its_key = False
         self._gpu_due = 0.0
         self.context_is_checked = False
@@ -68,6 +69,9 @@ class Checkup:
         fault = self.vitals.look()
         if fault or self.vitals.condition != "healthy":
             return fault
+        if not self._has_loaded:
+            self._has_loaded = True
+            self._runtime.release_page_cache()
         fault = self._is_open() or self._lost_worker() or self._lost_gpu() or self.exam.step()
         if fault or self.exam.pending:
             return fault

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from llamarig.agent.demand import survey
-from llamarig.agent.system import gpus, nvidia, processes
+from llamarig.agent.system import gpus, nvidia, processes, unified_memory
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.alerts import Alerts
 from llamarig.agent.watchdog.fault import Fault
@@ -50,6 +50,8 @@ class MemoryGuard:
         if available >= floor or now < self._next_action:
             return
         self._next_action = now + RETRY_SECONDS
+        if unified_memory.available_mib() >= floor:  # asked only now, since that can take nvidia-smi
+            return
         if culprit := growing(list(self._samples), Sample(available, self._used(list(loaded)))):
             process, growth = culprit
             self._next_action = now + SAMPLE_SECONDS

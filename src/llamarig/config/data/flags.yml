@@ -91,6 +91,7 @@ plain: >
   kv-unified-per-slot pooling image-min-tokens image-max-tokens tags embd-normalize host port path
   cors-origins cors-methods cors-headers api-prefix api-key api-key-file ssl-key-file ssl-cert-file
   chat-template chat-template-file chat-template-kwargs threads-http cache-reuse slot-save-path media-path
+  shard moe-cache-mib spec-draft-n-ubatch
   models-dir models-preset models-max sleep-idle-seconds
   reasoning-format reasoning-effort reasoning-budget reasoning-budget-message
 
@@ -155,7 +156,7 @@ semicolons: [samplers]
 scaled: [lora-scaled, control-vector-scaled]
 
 # Paths that a container needs, besides the files that it reads at its start.
-read_folders: [path, media-path, video-ffmpeg-dir]
+read_folders: [path, shard, media-path, video-ffmpeg-dir]
 written_paths: [slot-save-path, log-prompts-dir, log-file, lookup-cache-dynamic]
 
 # Given twice, they add up.

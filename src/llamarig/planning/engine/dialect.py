@@ -62,7 +62,8 @@ def settings(args: Args, optional: Args | None = None) -> list[Setting]:
             flag = _successor(name, types)
             found[flag] = Setting(flag, value, _candidates(flag, value), written)
     for name, value in (optional or {}).items():
-        found.setdefault(name, Setting(name, value, candidates=(*_candidates(name, value), OMITTED), written=()))
+        spellings = _load_mode({name: value}).candidates if name == "load-mode" else _candidates(name, value)
+        found.setdefault(name, Setting(name, value, candidates=(*spellings, OMITTED), written=()))
     return list(found.values())
 
 

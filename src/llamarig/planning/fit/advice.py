@@ -1,7 +1,7 @@
 """What to say about a service that does not fit."""
 
 from llamarig.common.errors import RigError
-from llamarig.planning.fit.budget import Budget
+from llamarig.planning.fit.budget import Budget, margin_mib
 from llamarig.planning.fit.estimate import LOADED
 
 SMALLER_CACHES = ("q8_0", "q4_0")
@@ -17,6 +17,8 @@ def check(budget: Budget, name: str, force: bool) -> list[str]:
         device = overfull[0]
         needed = budget.used(device, running=name)
         sizes = f"{device} would need {needed:,.0f} MiB of its {budget.capacity[device]:,} MiB"
+        if needed <= budget.capacity[device]:
+            sizes += f", which leaves less than a margin of {margin_mib(device)} MiB"
         if budget.cannot_load(name) and not force:
             raise RigError(f"{name} does not fit: {sizes}.", f"{advice} --force deploys it all the same.")
         warnings.append(f"{name} may not fit: {sizes}. {advice}")
@@ -56,8 +58,10 @@ def _remedies(budget: Budget, name: str) -> str:
         saves_memory = smaller.estimates[name].mib(("kv",)) < budget.estimates[name].mib(("kv",))
         if saves_memory and (context := smaller.max_context(name)):
             found.append(f"use {kind} caches, for a context of up to {context}")
-    excess = max(budget.used(device, LOADED, name) - budget.capacity[device] for device in overfull)
+    excess = max(
+        budget.used(device, LOADED, name) + margin_mib(device) - budget.capacity[device] for device in overfull
+    )
     if excess < budget.estimates[name].mib(("weights",)):
-        found.append(f"choose a quant that is {excess / 1024:.1f} GiB smaller")
+        found.append(f"choose a quant that is {max(0.1, excess / 1024):.1f} GiB smaller")
     options = "; or ".join(found) or "run fewer or smaller models"
     return f"You can {options}." if largest else f"No context is small enough. You can {options}."

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from llamarig.planning.fit import loading
 from llamarig.planning.fit.estimate import (
     CERTAIN,
-    DEFAULT_CACHE_RAM,
-    DEFAULT_CHECKPOINTS,
     LOADED,
     PARTS,
     Estimate,
@@ -20,6 +18,7 @@ from llamarig.planning.fit.placement import RAM
 AT_LEAST = (*CERTAIN, "compute", "caches")
 LONGEST_CONTEXT = 2**20  # that is tried for a model whose header gives none
 CACHE_RAM_STEP = 256  # MiB
+MARGIN_MIB = 450  # kept free on each card; on a real one, an estimate was short by 341 at most
 
 
 @dataclass(frozen=True)
@@ -65,13 +64,17 @@ class Budget:
             return "on demand"
         return f"share {self.shares[name]}" if self.shares.get(name) else name
 
-    def overfull(self, name: str, parts: tuple[str, ...] = PARTS) -> list[str]:
-        """The devices that this service uses and that cannot hold all that is on them."""
+    def overfull(self, name: str, parts: tuple[str, ...] = PARTS, with_margin: bool = True) -> list[str]:
+        """Returns the devices that this service uses and that cannot hold all that is on them."""
         devices = [device for device in self.capacity if self.used_by(name, device, parts)]
-        return [device for device in devices if self.used(device, parts, name) > self.capacity[device]]
+        return [
+            device
+            for device in devices
+            if self.used(device, parts, name) + with_margin * margin_mib(device) > self.capacity[device]
+        ]
 
     def fits(self, name: str) -> bool | None:
-        """None where something is not known, or where it depends on the parts that are only estimated."""
+        """None where something is not known, or where it depends on estimated parts, or leaves no margin."""
         if self._cannot_hold(name, AT_LEAST):
             return False
         unknown = self.estimates[name].unknown and not self.subjects[name].measured
@@ -105,13 +108,21 @@ class Budget:
         running_at_once = len({self.shares.get(each) or each for each in names})
         allowance = left / 2 / running_at_once
         checkpoint = self.estimates[name].checkpoint_mib
-        checkpoints = min(DEFAULT_CHECKPOINTS, int(allowance / 2 / checkpoint)) if checkpoint else DEFAULT_CHECKPOINTS
+        checkpoints = self.subjects[name].default("ctx-checkpoints")
+        if checkpoint:
+            checkpoints = min(checkpoints, int(allowance / 2 / checkpoint))
         rest = int(allowance - checkpoints * checkpoint)
-        cache_ram = min(DEFAULT_CACHE_RAM, rest // CACHE_RAM_STEP * CACHE_RAM_STEP)
+        cache_ram = min(self.subjects[name].default("cache-ram"), rest // CACHE_RAM_STEP * CACHE_RAM_STEP)
         return {"cache-ram": str(cache_ram), "ctx-checkpoints": str(checkpoints)}
 
     def cannot_load(self, name: str) -> list[str]:
         return self._cannot_hold(name, CERTAIN)
 
     def _cannot_hold(self, name: str, parts: tuple[str, ...]) -> list[str]:
-        return [device for device in self.overfull(name, parts) if device == RAM or not self.subjects[name].overflows]
+        overfull = self.overfull(name, parts, with_margin=False)
+        return [device for device in overfull if device == RAM or not self.subjects[name].overflows]
+
+
+def margin_mib(device: str) -> int:
+    """RAM needs none, since its capacity leaves a part to the system."""
+    return 0 if device == RAM else MARGIN_MIB

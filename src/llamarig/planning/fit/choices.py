@@ -1,8 +1,10 @@
 """Flags that a role leaves open, and that llamarig sets from a model's header and the host's memory."""
 
+import re
 from collections.abc import Mapping
 
 from llamarig.config.flags import number
+from llamarig.planning.engine import dialect
 from llamarig.planning.fit.budget import Budget
 from llamarig.planning.fit.estimate import LOADED, Subject
 from llamarig.planning.fit.layers import DEFAULT_UBATCH, Geometry, trained_context
@@ -30,6 +32,8 @@ def for_the_models(requests: Mapping[str, Request], budget: Budget, probed: Prob
         flags = _whole_batch(budget, name) if _embeds(budget.subjects[name]) else {}
         if "mmproj" in request.pins.models and "mmproj" not in service.models and _is_tight(budget, name):
             flags["mmproj-offload"] = "false"
+        if _is_better_not_mapped(request, budget, probed):
+            flags["load-mode"] = "none"
         found[name] = {flag: value for flag, value in flags.items() if flag not in service.args}
     return found
 
@@ -64,6 +68,17 @@ def warnings(planned: PlannedService, subject: Subject) -> list[str]:
             "slow. `no-mmproj: true` under args leaves it out."
         )
     return found
+
+
+def _is_better_not_mapped(request: Request, budget: Budget, probed: ProbedHost) -> bool:
+    """On unified memory, a mapped model is held twice while it loads, and is reported to load ten times as slowly."""
+    service = request.service
+    is_users_choice = any(flag in service.args for flag in dialect.LOAD_SWITCHES) or any(
+        re.search("MMAP|MLOCK|DIO|LOAD_MODE", name) for name in service.env
+    )
+    is_on_the_gpu = request.choice.gpus and budget.estimates[service.name].gpu_share == 1
+    fits = not budget.cannot_load(service.name)  # what does not can only run from a mapping
+    return bool(probed.facts.nvidia.unified and is_on_the_gpu and fits and not is_users_choice)
 
 
 def _embeds(subject: Subject) -> bool:

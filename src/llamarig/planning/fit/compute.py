@@ -31,19 +31,19 @@ class Work:
 
     @property
     def older(self) -> float:
-        masks = self._mask * (3 if self.is_first else 1)
-        return max(self.logits, masks + self._attention + self.borrowed, self._mask + self._feed_forward)
+        masks = self.mask * (3 if self.is_first else 1)
+        return max(self.logits, masks + self._attention + self.borrowed, self.mask + self._feed_forward)
 
     @property
     def newer(self) -> float:
-        return self._mask + max(self._attention + self.scratch + self.borrowed, self._feed_forward)
+        return self.mask + max(self._attention + self.scratch + self.borrowed, self._feed_forward)
 
     def pipelined(self, is_newer: bool) -> float:
         """Where several devices work on successive batches at once, with a copy of the inputs for each."""
-        inputs = PIPELINE_COPIES * (self._mask + self._rows(2 * self._width))
+        inputs = PIPELINE_COPIES * (self.mask + self._rows(2 * self._width))
         if is_newer:
-            return inputs + self.newer - self._mask
-        second_mask = (PIPELINE_COPIES + 1) * self._mask if self.is_first else 0
+            return inputs + self.newer - self.mask
+        second_mask = (PIPELINE_COPIES + 1) * self.mask if self.is_first else 0
         return inputs + second_mask + max(self.logits, self._feed_forward, self._attention)
 
     @property
@@ -51,7 +51,7 @@ class Work:
         return whole(self.model.get("embedding_length"))
 
     @property
-    def _mask(self) -> float:
+    def mask(self) -> float:
         return 2 * self.geometry.slot_context * self.geometry.ubatch
 
     @property
@@ -77,7 +77,7 @@ class Work:
 
 @dataclass(frozen=True)
 class Told:
-    """What the engine's own llama-fit-params says."""
+    """What the engine's own llama-fit-params says, or before the build, its source."""
 
     is_newer: bool  # then it reserves logits for a whole batch, and its server does not
     compute_mib: dict[str, float] = field(default_factory=dict)  # by device
@@ -91,7 +91,7 @@ def least_and_likely(work: Work, told: Told | None, device: str) -> tuple[float,
         likely = work.newer if told.is_newer else work.older
         return TRUSTED_SHARE * likely, likely
     figure = told.compute_mib[device] * 2**20
-    if told.is_newer and work.newer < figure < work.logits / TRUSTED_SHARE:
+    if told.is_newer and work.newer < figure < (work.logits + work.mask) / TRUSTED_SHARE:
         return TRUSTED_SHARE * work.newer, work.newer
     return figure, figure
 

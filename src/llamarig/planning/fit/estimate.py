@@ -18,18 +18,22 @@ from llamarig.planning.fit.placement import RAM
 MIB = 1 << 20
 
 CERTAIN = ("weights", "kv", "recurrent", "drafter", "projector")
-# compute: the least that the buffers take. margin: what they are likely to take beyond that. context: CUDA's own.
+# compute: the least that the buffers take. likely: what they are likely to take beyond that. context: CUDA's own.
 # pipeline: further buffers for several GPUs, which the server does without when they do not fit.
-WORKING = ("compute", "margin", "context", "pipeline")
+BUFFERS = ("compute", "likely", "context", "pipeline")
+AT_LOAD = (*CERTAIN, *BUFFERS)
+WORKING = (*BUFFERS, "first use")  # first use: what the first batches and the first large image add
 LOADED = (*CERTAIN, *WORKING)
 PARTS = (*LOADED, "caches")  # caches: the most that the prompt cache and checkpoints may take
 READ_FROM = {"model": ("weights", "kv", "recurrent", "compute"), "drafter": ("drafter",), "mmproj": ("projector",)}
 
-GPU_CONTEXT = 350 * MIB
+UNMEASURED_CONTEXT_MIB = 600  # as on the largest cards
 PROJECTOR_COMPUTE = 250 * MIB
-DEFAULT_CACHE_RAM = 8192  # MiB
-DEFAULT_CHECKPOINTS = 32
-DEFAULT_DEPTH = 3
+# As measured on an H100; see docs/benchmarks.md.
+FIRST_BATCHES_SHARE, FIRST_BATCHES_MOST_MIB = 0.01, 200
+LARGE_IMAGE_MIB = 370
+# The server's defaults, where its build does not say.
+DEFAULTS = {"cache-ram": 8192, "ctx-checkpoints": 32, "spec-draft-n-max": 3, "fit-target": 1024, "fit-ctx": 4096}
 ROLLED_BACK = {"draft-mtp", "draft-dflash", "draft-eagle3", "draft-dspark"}
 
 
@@ -45,7 +49,20 @@ class Subject:
     overflows: bool = False  # CUDA may move what does not fit to RAM
     told: compute.Told | None = None
     measured: Mapping[str, float] = field(default_factory=dict)  # MiB by GPU, of this very command
+    was_used: bool = False  # before it was measured
     running: bool = False  # and to stay so
+    context_mib: Mapping[str, int] = field(default_factory=dict)  # by GPU: what CUDA takes for each process
+    defaults: Mapping[str, str] = field(default_factory=dict)  # as its build gives them
+
+    def default(self, flag: str) -> int:
+        return int(self.defaults.get(flag, DEFAULTS[flag]))
+
+    def number(self, flag: str) -> int:
+        return number(self.args, flag, self.default(flag))
+
+    def geometry(self, header: Header, changes: Mapping[str, str] | None = None) -> Geometry:
+        batches = {flag: size for flag, size in self.defaults.items() if flag in ("batch-size", "ubatch-size")}
+        return Geometry.from_flags({**batches, **self.args, **(changes or {})}, header)
 
     @property
     def known_newer(self) -> bool:
@@ -99,14 +116,25 @@ def estimate(subject: Subject) -> Estimate:
     if projector := subject.headers.get("mmproj"):
         device = _projector_device(subject)
         found.add("projector", device, sum(projector.sizes.values()))
-        found.add("margin", device, PROJECTOR_COMPUTE)
+        found.add("likely", device, PROJECTOR_COMPUTE)
+    if "shard" in args:
+        found.unknown["weights"] = "what the files under shard hold"
     for device in {device for (_, device), size in found.usage.items() if size} - {RAM}:
-        found.add("context", device, GPU_CONTEXT)
-    if (cache_ram := number(args, "cache-ram", DEFAULT_CACHE_RAM)) < 0:
+        found.add("context", device, subject.context_mib.get(device, UNMEASURED_CONTEXT_MIB) * MIB)
+        _add_first_use(found, device)
+    if (cache_ram := subject.number("cache-ram")) < 0:
         found.unknown["caches"] = "how far an unlimited cache-ram grows"
-    checkpoints = found.checkpoint_mib * number(args, "ctx-checkpoints", DEFAULT_CHECKPOINTS)
+    checkpoints = found.checkpoint_mib * subject.number("ctx-checkpoints")
     found.add("caches", RAM, (max(0, cache_ram) + checkpoints) * MIB)
     return found
+
+
+def _add_first_use(found: Estimate, device: str) -> None:
+    """CUDA loads a kernel when it first runs, and the server's scratch memory grows to what a batch needs."""
+    mib = min(FIRST_BATCHES_MOST_MIB, FIRST_BATCHES_SHARE * found.mib(AT_LOAD, device))
+    if found.mib(("projector",), device):
+        mib += LARGE_IMAGE_MIB
+    found.add("first use", device, mib * MIB)
 
 
 def _places(subject: Subject, model: Header) -> list[str]:
@@ -124,15 +152,18 @@ def _add_weights(found: Estimate, subject: Subject, model: Header) -> None:
     lazy_mode = str(subject.args.get("lazy-mode", "auto"))
     for device, size in placement.weights(model, places, loaded, moved, lazy_mode).items():
         found.add("weights", device, size)
+    if model.get("expert_count") and (on_gpus := [place for place in places if place != RAM]):
+        for device in on_gpus:  # a cache of the experts that are in RAM, shared out like the layers
+            found.add("likely", device, number(subject.args, "moe-cache-mib", 0) * MIB / len(on_gpus))
 
 
 def _add_context(found: Estimate, subject: Subject, model: Header) -> None:
     args = subject.args
     places = _places(subject, model)
     count = layers.main_layers(model)
-    geometry = Geometry.from_flags(args, model)
+    geometry = subject.geometry(model)
     found.context = geometry.context
-    sizes = layers.layer_sizes(model, geometry, _cache_types(args, ""), subject.engine)[:count]
+    sizes = layers.layer_sizes(model, geometry, _cache_types(args, ""), _with_told_cache_types(subject))[:count]
     placed = list(zip(sizes, places, strict=False))
     rolls_back = model.architecture in table("memory")["rolled_back"] and ROLLED_BACK & set(dialect.spec_types(args))
     copies_per_slot = 1 + _depth(subject) if rolls_back else 1  # one more for each token that may be taken back
@@ -148,6 +179,14 @@ def _add_context(found: Estimate, subject: Subject, model: Header) -> None:
     _add_compute(found, subject, model, placed)
     if _uses_own_mtp(subject):
         _add_own_mtp(found, subject, model, geometry, places[-1])
+
+
+def _with_told_cache_types(subject: Subject) -> Engine:
+    """A cache type of unknown size counts as tiny where the engine has told the total, to which it is then raised."""
+    if not (subject.told and subject.told.cache_mib):
+        return subject.engine
+    sizes = dict.fromkeys(_cache_types(subject.args, ""), 1.0) | table("memory")["cache_bytes"]
+    return subject.engine.model_copy(update={"cache_bytes": sizes | subject.engine.cache_bytes})
 
 
 def _add_own_mtp(found: Estimate, subject: Subject, model: Header, geometry: Geometry, device: str) -> None:
@@ -177,7 +216,7 @@ def _add_compute(found: Estimate, subject: Subject, model: Header, placed: list[
         in_ram = [layer for layer, place in placed if place == RAM] if gpus and at == 0 else []
         work = compute.Work(
             model,
-            Geometry.from_flags(args, model),
+            subject.geometry(model),
             flash_attention=args.get("flash-attn") != "off",
             is_first=at == 0,
             has_output=device == places[-1],
@@ -186,7 +225,7 @@ def _add_compute(found: Estimate, subject: Subject, model: Header, placed: list[
         )
         least, likely = compute.least_and_likely(work, subject.told, device)
         found.add("compute", device, least)
-        found.add("margin", device, likely - least)
+        found.add("likely", device, likely - least)
         if pipelines:
             found.add("pipeline", device, max(0, work.pipelined(subject.known_newer) - likely))
 
@@ -202,8 +241,8 @@ def _add_drafter(found: Estimate, subject: Subject, model: Header) -> None:
     moved = placement.overrides(args, "-draft", subject.device_names)
     for device, size in placement.weights(drafter, places, len(places), moved, "off").items():
         found.add("drafter", device, size)
-    context = number(args, "ctx-size-draft", 0) or Geometry.from_flags(args, model).context
-    geometry = Geometry.from_flags(args | {"ctx-size": str(context)}, drafter)
+    context = number(args, "ctx-size-draft", 0) or subject.geometry(model).context
+    geometry = subject.geometry(drafter, {"ctx-size": str(context)})
     sizes = layers.layer_sizes(drafter, geometry, _cache_types(args, "-draft"), subject.engine)
     for layer, place in zip(sizes, places, strict=False):
         found.add("drafter", place, layer.kv + layer.recurrent * geometry.slots)
@@ -214,9 +253,11 @@ def _add_drafts_compute(
     found: Estimate, subject: Subject, model: Header, geometry: Geometry, device: str, sizes: list[Layer]
 ) -> None:
     scratch = max((layer.scratch for layer in sizes), default=0)
+    if (ubatch := number(subject.args, "spec-draft-n-ubatch", 0)) > 0:
+        geometry = dataclasses.replace(geometry, ubatch=ubatch)
     work = compute.Work(model, geometry, flash_attention=True, is_first=True, has_output=True, scratch=scratch)
     without_logits = subject.known_newer and _uses_own_mtp(subject)
-    found.add("margin", device, work.newer if without_logits else max(work.older, work.newer))
+    found.add("likely", device, work.newer if without_logits else max(work.older, work.newer))
 
 
 def moves_tensors(args: Args) -> bool:
@@ -244,4 +285,4 @@ def _cache_types(args: Args, ending: str) -> tuple[str, str]:
 def _depth(subject: Subject) -> int:
     drafter = subject.headers.get("drafter")
     block = whole(drafter.get("block_size")) if drafter and subject.engine.drafts_whole_block else 0
-    return max(0, number(subject.args, "spec-draft-n-max", block - 1 if block else DEFAULT_DEPTH))
+    return max(0, number(subject.args, "spec-draft-n-max", block - 1 if block else subject.default("spec-draft-n-max")))

@@ -3,13 +3,10 @@
 import dataclasses
 
 from llamarig.config import flags
-from llamarig.config.flags import number
 from llamarig.config.services import Service
 from llamarig.planning.fit import loading
 from llamarig.planning.fit.estimate import (
     CERTAIN,
-    DEFAULT_CACHE_RAM,
-    DEFAULT_CHECKPOINTS,
     LOADED,
     Estimate,
     Subject,
@@ -57,11 +54,11 @@ def _has_unknown_settings(service: Service) -> bool:
 
 
 def _savable_tokens(subject: Subject, whole: Estimate) -> int:
-    cache_ram = number(subject.args, "cache-ram", DEFAULT_CACHE_RAM)
+    cache_ram = subject.number("cache-ram")
     if "kv" in whole.unknown or not whole.token_mib:
         return 0
     if cache_ram < 0:
         return ANY_LENGTH
-    copies = 1 + number(subject.args, "ctx-checkpoints", DEFAULT_CHECKPOINTS)
+    copies = 1 + subject.number("ctx-checkpoints")
     fixed = copies * whole.checkpoint_mib / Geometry.from_flags(subject.args, subject.headers["model"]).slots
     return max(0, int((cache_ram - fixed) / whole.token_mib * 0.9))  # a drafter's cache is saved too

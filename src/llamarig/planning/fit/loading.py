@@ -9,13 +9,9 @@ import dataclasses
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from llamarig.config.flags import number
-from llamarig.planning.fit.estimate import CERTAIN, LOADED, WORKING, Estimate, Subject, estimate, moves_tensors
+from llamarig.planning.fit.estimate import AT_LOAD, BUFFERS, CERTAIN, LOADED, Estimate, Subject, estimate, moves_tensors
 from llamarig.planning.fit.layers import CELL_PADDING, trained_context, whole
 from llamarig.planning.fit.placement import RAM
-
-DEFAULT_TARGET_MIB = 1024
-DEFAULT_LEAST_CONTEXT = 4096
 
 
 def predict(subject: Subject, free: Mapping[str, float]) -> Estimate:
@@ -28,10 +24,12 @@ def predict(subject: Subject, free: Mapping[str, float]) -> Estimate:
     is_all_known = set(found.unknown) <= {"caches"} and set(spare) <= set(room)
     if subject.fits_itself and is_all_known:
         found = _fitted(subject, found, {device: room[device] - spare[device] for device in spare})
-    if any(found.mib(LOADED, device) > size for device, size in devices.items()):
+    if any(found.mib(AT_LOAD, device) > size for device, size in devices.items()):
         found.usage = {(part, on): size for (part, on), size in found.usage.items() if part != "pipeline"}
     for device, size in subject.measured.items():
         _correct(found, device, size)
+        if subject.was_used:
+            found.usage["first use", device] = 0
     return found
 
 
@@ -59,14 +57,14 @@ def left_spare(subject: Subject) -> dict[str, int]:
     devices = list(subject.devices) or [RAM]
     if len(targets) == 1:
         return dict.fromkeys(devices, targets[0])
-    return dict.fromkeys(devices, DEFAULT_TARGET_MIB) | dict(zip(devices, targets, strict=False))
+    return dict.fromkeys(devices, subject.default("fit-target")) | dict(zip(devices, targets, strict=False))
 
 
 def _contexts(subject: Subject) -> range:
     """From the largest down."""
     model = subject.headers.get("model")
     trained = trained_context(model) if model else 0
-    least = max(1, number(subject.args, "fit-ctx", DEFAULT_LEAST_CONTEXT))
+    least = max(1, subject.number("fit-ctx"))
     largest = trained or least
     smallest = min(least, largest)
     return range(largest, smallest - 1, -CELL_PADDING)
@@ -74,16 +72,17 @@ def _contexts(subject: Subject) -> range:
 
 def _fitted(subject: Subject, whole_model: Estimate, target: dict[str, float]) -> Estimate:
     def fits(candidate: Subject) -> bool:
-        return estimate(candidate).mib(LOADED, *target) <= sum(target.values())
+        return estimate(candidate).mib(AT_LOAD, *target) <= sum(target.values())
 
     def first_that_fits(start: Subject, flag: str, values: Sequence[int]) -> Subject:
         return _search(lambda value: start.with_args({flag: str(value)}), values, fits)
 
-    if all(whole_model.mib(LOADED, device) <= size for device, size in target.items()):
+    if all(whole_model.mib(AT_LOAD, device) <= size for device, size in target.items()):
         return whole_model
     shrunk = first_that_fits(subject, "ctx-size", _contexts(subject)) if leaves_context_open(subject) else subject
     placed = shrunk
-    if leaves_layers_open(subject):
+    moves_layers = leaves_layers_open(subject) and not _was_seen_whole(subject, estimate(shrunk))
+    if moves_layers:
         model = subject.headers["model"]
         blocks = whole(model.get("block_count"))
         if model.get("expert_count"):
@@ -91,10 +90,16 @@ def _fitted(subject: Subject, whole_model: Estimate, target: dict[str, float]) -
         if not fits(placed):
             placed = first_that_fits(placed, "n-gpu-layers", range(blocks + 1, -1, -1))
     found = estimate(placed)
-    if leaves_layers_open(subject):
+    if moves_layers:
         found.gpu_share = found.mib(CERTAIN, *target) / max(1, estimate(shrunk).mib(CERTAIN, *target))
         _spread(found, target)
     return found
+
+
+def _was_seen_whole(subject: Subject, whole_model: Estimate) -> bool:
+    """Says whether it holds all that is certain. Its buffers may well be smaller than we expect."""
+    certain = whole_model.mib((*CERTAIN, "context"), *subject.measured)
+    return bool(subject.measured) and sum(subject.measured.values()) >= certain
 
 
 def _search(make: Callable[[int], Subject], values: Sequence[int], fits: Callable[[Subject], bool]) -> Subject:
@@ -117,6 +122,6 @@ def _correct(found: Estimate, device: str, measured: float) -> None:
     certain = found.mib(CERTAIN, device)
     for part in CERTAIN:
         found.usage[part, device] = found.mib((part,), device) * min(1, measured / max(1, certain))
-    for part in WORKING:
+    for part in BUFFERS:
         found.usage[part, device] = 0
     found.usage["compute", device] = max(0, measured - certain)

@@ -24,6 +24,7 @@ class Sizes:
     neighbours: Services = field(default_factory=dict)  # the host's other services, which take memory too
     headers: dict[str, Header] = field(default_factory=dict)  # by path on the host; those that could be read
     lent_mib: dict[str, dict[str, int]] = field(default_factory=dict)  # by service, and then by its RPC worker
+    context_mib: dict[str, int] = field(default_factory=dict)  # by card: a CUDA context, where it could be measured
 
 
 def llama_servers(services: Services) -> dict[str, Request]:
@@ -52,7 +53,7 @@ def budget_for(services: Services, sizes: Sizes, probed: ProbedHost) -> Budget:
         lent = {f"RPC {worker}": mib for worker, mib in sizes.lent_mib.get(name, {}).items()}
         capacity |= lent
         headers = {part: sizes.headers.get(path) for part, path in everything[name].paths.items()}
-        found[name] = subjects.subject_for(everything[name], request, headers, lent, facts)
+        found[name] = subjects.subject_for(everything[name], request, headers, lent, facts, sizes.context_mib)
     used = {device for subject in found.values() for device in subject.devices}
     for idle in {gpu.device for gpu in facts.amd} - used:  # such as the one in most Ryzens
         capacity.pop(idle, None)

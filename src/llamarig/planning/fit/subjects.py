@@ -1,10 +1,12 @@
 """A planned service, as the estimate needs to know it."""
 
+import collections
 import dataclasses
 from collections.abc import Mapping
 
 from llamarig.common.gguf import Header
 from llamarig.planning.fit import loading, memory
+from llamarig.planning.fit.compute import Told
 from llamarig.planning.fit.estimate import Subject, named_devices
 from llamarig.planning.service.planned import PlannedService, Request
 from llamarig.protocol.facts import Facts
@@ -18,8 +20,9 @@ def subject_for(
     headers: Mapping[str, Header | None],
     lent: Mapping[str, int],
     facts: Facts,
+    context_mib: Mapping[str, int] | None = None,
 ) -> Subject:
-    """`lent` has the MiB of its RPC workers."""
+    """`lent` has the MiB of its RPC workers, and `context_mib` those of a CUDA context on each card."""
     args = planned.args
     engine = request.choice.engine
     backend = request.choice.backend
@@ -43,21 +46,29 @@ def subject_for(
         device_names=names,
         fits_itself=args["fit"] != "off" if "fit" in args else engine.fits_by_default,
         overflows=spills or "GGML_CUDA_ENABLE_UNIFIED_MEMORY" in request.service.env,
+        told=Told(is_newer=True) if request.options.limits_outputs else None,
+        context_mib=context_mib or {},
+        defaults=request.options.defaults,
     )
     return _with_measurements(subject, planned, facts)
 
 
 def _with_measurements(subject: Subject, planned: PlannedService, facts: Facts) -> Subject:
-    """What it holds now, or else what a gate saw this very command hold."""
+    """Adds the most that this very command was seen to hold: now, or at a gate, after its first use."""
     record = facts.state.services.get(planned.spec.name)
     seen = facts.services.get(planned.spec.name)
     if not (record and seen):
         return subject
-    if record.current.spec.launch == planned.spec.launch and seen.condition == "healthy":
-        held = {card: mib for card, mib in facts.gpu_mib_of(planned.spec.name).items() if mib}
-        return dataclasses.replace(subject, running=True, measured=memory.by_device(held, facts))
-    gated = [each.figures.gpu_mib for each in record.generations if each.spec.launch == planned.spec.launch]
-    measurements = [by_card for by_card in gated if by_card]
-    if not measurements or loading.leaves_context_open(subject) or loading.leaves_layers_open(subject):
-        return subject  # its next start takes what is free then
-    return dataclasses.replace(subject, measured=memory.by_device(measurements[-1], facts))
+    gated = [each.figures for each in record.generations if each.spec.launch == planned.spec.launch]
+    if loading.leaves_context_open(subject) or loading.leaves_layers_open(subject):
+        gated = []  # each start takes what is free then
+    is_running = record.current.spec.launch == planned.spec.launch and seen.condition == "healthy"
+    most = collections.Counter(facts.gpu_mib_of(planned.spec.name) if is_running else {})
+    for figures in gated:
+        most |= collections.Counter(figures.gpu_mib)
+    return dataclasses.replace(
+        subject,
+        running=is_running,
+        measured=memory.by_device(+most, facts),
+        was_used=any(figures.first_use_mib for figures in gated),
+    )

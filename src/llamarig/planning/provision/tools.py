@@ -42,7 +42,8 @@ def helpful(services: Collection[PlannedService], facts: Facts) -> list[str]:
     if builds and "ccache" not in facts.commands:
         found.append("ccache")
     # A private toolkit brings its own OpenSSL.
-    if any(not build.toolkit for build in builds) and OPENSSL_HEADER not in facts.paths:
+    wanting_tls = [build for build in builds if not build.toolkit and "-DLLAMA_OPENSSL=OFF" not in build.cmake]
+    if wanting_tls and OPENSSL_HEADER not in facts.paths:
         found.append("openssl-headers")
     return found
 

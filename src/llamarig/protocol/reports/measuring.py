@@ -34,6 +34,7 @@ class DeviceUse:
     used_mib: int
     services: dict[str, int]
     others: dict[str, int]  # programs that are not llamarig's
+    margin_mib: int  # what "yes" and max_ctx leave free
 
 
 @dataclass(frozen=True)

@@ -132,8 +132,9 @@ def _show_device(device: str, use: DeviceUse) -> None:
     marks = dict(zip(use.services, itertools.cycle(FILLS)))
     bar = "".join(marks[name] * round(size * scale) for name, size in use.services.items())[:BAR_WIDTH]
     legend = "  ".join(f"{mark} {name}" for name, mark in marks.items())
+    margin = f", of which {use.margin_mib} are a margin" if use.margin_mib else ""
     terminal.line(
-        f" {use.used_mib:,} of {use.capacity_mib:,} MiB  {legend}".rstrip(),
+        f" {use.used_mib:,} of {use.capacity_mib:,} MiB{margin}  {legend}".rstrip(),
         f"{device:<6} [{bar.ljust(BAR_WIDTH, '.')}]",
         "red" if use.used_mib > use.capacity_mib else "green",
     )

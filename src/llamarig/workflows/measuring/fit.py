@@ -9,10 +9,9 @@ from llamarig.connections.session import Session
 from llamarig.planning import plan
 from llamarig.planning.engine import dialect
 from llamarig.planning.fit import advice, sizing
-from llamarig.planning.fit.budget import Budget
+from llamarig.planning.fit.budget import Budget, margin_mib
 from llamarig.planning.fit.compute import Told
-from llamarig.planning.fit.estimate import CERTAIN, LOADED, PARTS, WORKING, Subject
-from llamarig.planning.fit.layers import Geometry
+from llamarig.planning.fit.estimate import LOADED, PARTS, WORKING, Subject
 from llamarig.planning.fit.placement import RAM
 from llamarig.planning.plan import Scope
 from llamarig.planning.service.planned import PlannedService
@@ -34,9 +33,9 @@ def report(session: Session, only: str) -> Fit:
     wanted, budget = _fitted(session)
     subjects = dict(budget.subjects)
     for name, subject in budget.subjects.items():
-        has_unknown_parts = subject.missing or budget.estimates[name].unknown.keys() & set(CERTAIN)
-        if not (subject.measured or has_unknown_parts):
-            subjects[name] = dataclasses.replace(subject, told=_ask_the_engine(session, wanted[name], subject))
+        if not (subject.measured or subject.missing or "weights" in budget.estimates[name].unknown):
+            told = _ask_the_engine(session, wanted[name], subject)
+            subjects[name] = dataclasses.replace(subject, told=told or subject.told)
     budget = dataclasses.replace(budget, subjects=subjects, estimates={})
     return Fit(
         services={name: figures(budget, name) for name in subjects if only in ("", name)},
@@ -91,7 +90,7 @@ def figures(budget: Budget, name: str) -> ServiceFit:
 def _source_of_compute(subject: Subject) -> Literal["measured", "llama-fit-params", "formula"]:
     if subject.measured:
         return "measured"
-    return "llama-fit-params" if subject.told else "formula"
+    return "llama-fit-params" if subject.told and subject.told.compute_mib else "formula"
 
 
 def _use(budget: Budget, device: str) -> DeviceUse:
@@ -101,6 +100,7 @@ def _use(budget: Budget, device: str) -> DeviceUse:
         used_mib=round(budget.used(device)),
         services={name: round(mib) for name, mib in used.items() if mib},
         others=dict(budget.others.get(device, {})),
+        margin_mib=margin_mib(device),
     )
 
 
@@ -121,9 +121,10 @@ def _ask_the_engine(session: Session, planned: PlannedService, subject: Subject)
 
 
 def _fit_params_command(planned: PlannedService, subject: Subject) -> list[str]:
-    tool = str(PurePosixPath(planned.supplied.binary).with_name("llama-fit-params"))
-    geometry = Geometry.from_flags(subject.args, subject.headers["model"])
-    words = [tool, "--model", planned.paths["model"], "--verbose", "--ctx-size", str(geometry.context)]
+    binary, *serve = planned.program
+    tool = [binary, "fit-params"] if serve else [str(PurePosixPath(binary).with_name("llama-fit-params"))]
+    geometry = subject.geometry(subject.headers["model"])
+    words = [*tool, "--model", planned.paths["model"], "--verbose", "--ctx-size", str(geometry.context)]
     words += ["--parallel", str(geometry.streams)]  # the tool has no --kv-unified
     words += dialect.render([each for each in planned.settings if each.flag in SIZING_FLAGS], planned.spec.spellings)
     if len(subject.devices) > 1:

@@ -104,7 +104,8 @@ def request_for(
 
 
 def sizes_for(session: Session, services: Services) -> Sizes:
-    sizes = Sizes()
+    uses_cuda = any(planned.spec.backend == "cuda" for planned in services.values())
+    sizes = Sizes(context_mib=resolving.context_mib(session) if uses_cuda else {})
     for name, service in session.host.services.items():
         if name in services:
             _add_sizes(session, services[name], sizes)

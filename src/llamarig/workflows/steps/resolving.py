@@ -21,6 +21,8 @@ from llamarig.protocol.facts import Facts
 from llamarig.protocol.pins import EnginePin, ModelPin, Pins, cudart_url
 
 TAG_AND_DIGEST = re.compile(r"(:[^/@]*)?(@.*)?$")
+ROOM_TO_MEASURE_MIB = 2048  # on a fuller card, a further context could take what a server is about to need
+SERVERS_KERNELS_MIB = 75  # an allowance for what a server loads into its context: its kernels, and cuBLAS
 
 
 def engine(session: Session, choice: Choice, ref: str = "", must_be_current: bool = False) -> EnginePin | None:
@@ -159,6 +161,21 @@ def options(session: Session, planned: PlannedService) -> ServerOptions:
     if planned.supplied.jobs:
         return of_source
     return dataclasses.replace(_options_of_binary(session, planned), limits_outputs=of_source.limits_outputs)
+
+
+def context_mib(session: Session) -> dict[str, int]:
+    """Returns what CUDA takes of each card for a server, by device. It is measured once for each card and driver."""
+    facts = session.facts
+    free_mib = {gpu.device: facts.available_mib if gpu.free_mib is None else gpu.free_mib for gpu in facts.nvidia.gpus}
+    sizes = {}
+    for uuid in facts.nvidia.uuids if facts.driver_cuda else ():
+        card, device = wire.digest(uuid, facts.nvidia.driver), facts.cards.devices.get(uuid, "")
+        empty = cache.context_mib(card)
+        if not empty and free_mib.get(device, 0) >= ROOM_TO_MEASURE_MIB:
+            empty = cache.keep_context_mib(card, session.ask.cuda_context_mib(uuid))
+        if empty:
+            sizes[device] = empty + SERVERS_KERNELS_MIB
+    return sizes
 
 
 def _options_of_binary(session: Session, planned: PlannedService) -> ServerOptions:

@@ -5,11 +5,12 @@ from llamarig.agent.activation.gate.comparison import Comparer, Terms
 from llamarig.agent.activation.gate.verdict import NoAnswer, Rejected, Unclear, Wrong, record
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.runtimes.activity import Activity
+from llamarig.agent.runtimes.api import Api
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.common import evidence
 from llamarig.protocol import shortcomings
 from llamarig.protocol.jobs import Comparison
-from llamarig.protocol.spec import Spec
+from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Figures
 
 
@@ -47,6 +48,8 @@ def admit(
             context.status.warnings += [f"{spec.name}: {warning}" for warning in comparer.warnings]
         if is_new:
             context.status.warnings += everyday.check_photo(api, start.process, figures, gate.old)
+        if is_new and figures.gpu_mib and spec.kind is Kind.MODEL and spec.gate.asks_a_question:
+            _measure_after_use(api, start, figures)
         if not start.process.alive:
             raise Wrong("it exited")
     except Wrong as wrong:
@@ -61,3 +64,11 @@ def _check_placement(spec: Spec, start: loading.Start, figures: Figures) -> list
     found = placement.look(spec, start.process, log)
     figures.gpu_mib = {card: mib for card, mib in found.mib.items() if card and mib}
     return placement.check(spec, found, log)
+
+
+def _measure_after_use(api: Api, start: loading.Start, figures: Figures) -> None:
+    """A server takes more of the card with its first whole batch and its first large image, and keeps that."""
+    # Any other kind of model has had a long input already.
+    if not api.spec.gate.generates_text or everyday.read_a_whole_batch(api, start.process, figures.slot_context):
+        now = placement.look(api.spec, start.process, start.log()).mib
+        figures.add_first_use({card: max(0, now[card] - mib) for card, mib in figures.gpu_mib.items() if card in now})

@@ -1,6 +1,7 @@
 """Requests that users send and that a plain question does not try."""
 
 import base64
+import itertools
 import struct
 import zlib
 from pathlib import Path
@@ -18,6 +19,7 @@ PHOTO = (4032, 3024)  # as a phone takes it. Some builds crash only on an image 
 LONGEST_INPUT = 8192  # tokens; more would take minutes on a CPU
 LEFT_FOR_TEMPLATE = 0.1
 DYING_SECONDS = 3
+USUAL_UBATCH = 512
 SAVED_TOKENS, CHECK_FILE = 48, "check.bin"
 
 
@@ -64,6 +66,19 @@ def check_photo(api: Api, server: Process, new: Figures, old: Figures | None) ->
             raise Explained(what, shortcomings.REMEDIES[name]) from None
         return [f"{api.spec.name}: {shortcomings.CAUSES[name]} {shortcomings.REMEDIES[name]}"]
     return []
+
+
+def read_a_whole_batch(api: Api, server: Process, slot_context: int | None) -> bool:
+    """Has it take the scratch memory that prompts need. Returns whether it did, and raises Wrong if it dies of that."""
+    ubatch = dict(itertools.pairwise(api.spec.launch.argv)).get("--ubatch-size", "")
+    tokens = min(int(ubatch) if ubatch.isdigit() else USUAL_UBATCH, int((slot_context or 0) * (1 - LEFT_FOR_TEMPLATE)))
+    try:
+        answers.post(api, "/completion", {"prompt": " ".join(["a"] * tokens), "n_predict": 1, "cache_prompt": False})
+    except Wrong:
+        if commands.wait_until(lambda: not server.alive, DYING_SECONDS):
+            raise Wrong(f"it died of a prompt of {tokens} tokens") from None
+        return False
+    return True
 
 
 def _late_system_message(api: Api) -> None:

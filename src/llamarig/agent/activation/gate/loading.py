@@ -65,7 +65,9 @@ def _start(runtime: Runtime) -> Start:
     api = runtime.api()
     while process and process.alive:
         if api.health(timeout=1).ok:
-            return Start(runtime, process, cursor, time.monotonic() - began)
+            seconds = time.monotonic() - began
+            runtime.release_page_cache()
+            return Start(runtime, process, cursor, seconds)
         if time.monotonic() - began > spec.health.load_timeout:
             wrong = Wrong(f"it had not loaded after {spec.health.load_timeout:g} s", "Raise health.load_timeout.")
             raise Rejected(spec, wrong, runtime.log_since(cursor)[0])
