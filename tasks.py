@@ -1,5 +1,6 @@
 """The tasks of llamarig, and this repository's own."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -63,4 +64,26 @@ def benchmark(context: Context, name: str) -> None:
         _run(context, shlex.join(["python", f"benchmarks/{name}.py"]))
 
 
-namespace = collection(test, lint, benchmark)
+@task(
+    help={
+        "source": "A folder with the source of llama.cpp or a fork. It is copied, and not changed.",
+        "model": "A small GGUF that can chat, such as SmolLM2-135M-Instruct.",
+        "report": "Where the report goes. What is built lies beside it meanwhile.",
+    },
+    positional=[],
+    auto_shortflags=False,
+)
+def proof(context: Context, source: str = "", model: str = "", report: str = "reports/proof.md") -> None:
+    """Try the whole product on this machine's GPU, and write a report. It needs no root and no network.
+
+    Example: ./run proof --source ~/llama.cpp --model ~/SmolLM2-135M-Instruct-Q8_0.gguf
+    """
+    if not (source and model):
+        raise Exit("Give --source, a folder with llama.cpp's source, and --model, a small GGUF.", code=2)
+    here = Path(__file__).parent
+    argv = [sys.executable, str(here / "benchmarks/proof.py"), source, model, report]
+    # In place of this process, so that a signal reaches the one that must stop the servers.
+    os.execve(argv[0], argv, os.environ | {"PYTHONPATH": str(here / "tests")})
+
+
+namespace = collection(test, lint, benchmark, proof)

@@ -7,7 +7,7 @@
 description: Qwen3.6-27B at Q4_K_M with MTP for eight users, on a DGX Spark
 engine:
   base: llama.cpp
-  cmake: {GGML_CUDA_FORCE_MMQ: ON, GGML_CPU_KLEIDIAI: ON}
+  cmake: {GGML_CUDA_FORCE_MMQ: ON, GGML_CPU_KLEIDIAI: ON}  # CMake downloads KleidiAI, which is for Arm only
 model: unsloth/Qwen3.6-27B-MTP-GGUF:Q4_K_M
 env:
   CUDA_SCALE_LAUNCH_QUEUES: 4x

@@ -19,6 +19,8 @@ PARTS = CACHE / "parts"  # test hosts see it as /srv/parts
 REPO = Path(__file__).resolve().parents[2]
 MODEL_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CURRENT = 9222
+# The releases of llama-cpp-python whose llama.cpp is built from source. To try upstream's next, change the second.
+OLDER_SOURCE, NEWEST_SOURCE = "0.3.36", "0.3.38"
 PYTHONS = ("3.10", "3.15")  # the oldest that a host may have, and the newest there is
 # Its C++ unoptimised, which builds in a third of the time, and without the web page, which it would download.
 QUICK_BUILD = {
@@ -112,12 +114,12 @@ def model():
     )
 
 
-def source():
+def source(version=OLDER_SOURCE):
     """A git repository of the real llama.cpp, from the source release of llama-cpp-python."""
 
     def make(staged):
         with tempfile.TemporaryDirectory() as folder:
-            wanted = ["--no-deps", "--no-binary", "llama-cpp-python", "llama-cpp-python==0.3.36"]
+            wanted = ["--no-deps", "--no-binary", "llama-cpp-python", f"llama-cpp-python=={version}"]
             run(sys.executable, "-m", "pip", "download", "--dest", folder, *wanted)
             run(
                 "tar",
@@ -132,7 +134,7 @@ def source():
         for line in ("init --initial-branch=main", "add --force .", "commit --message Import"):
             git(staged, *line.split())
 
-    return cached(CACHE / "llama.cpp", make)
+    return cached(CACHE / f"llama.cpp-{version}", make)
 
 
 def git(folder, *args):

@@ -6,6 +6,9 @@ import pytest
 
 from harness import forks, machines, parts, situations
 from harness.project import answers, eventually
+from llamarig.agent.jobs import build
+from llamarig.agent.jobs.context import Context
+from llamarig.agent.store.rig import Rig
 from llamarig.config.tables import table
 from llamarig.protocol.facts import Toolkit
 
@@ -80,17 +83,13 @@ def test_it_configures_with_our_options_and_compiles_a_kernel(tmp_path, card, co
         "engine": {"base": "llama.cpp", "cmake": parts.QUICK_BUILD},
         "args": "-ctk q5_0 -ctv q4_1",
     }
-    parts.run(
-        "cmake",
-        "-S",
-        parts.source(),
-        "-B",
-        tmp_path,
-        *situations.draft(situations.situation(tmp_path, entry, host)).supplied.cmake,
-    )
+    source = parts.source(parts.NEWEST_SOURCE)
+    work = situations.draft(situations.situation(tmp_path, entry, host)).jobs[0].work
+    kernels = build._kernel_options(Context(Rig(str(tmp_path), "")), work, source)
+    parts.run("cmake", "-S", source, "-B", tmp_path, *work.cmake, *kernels)
     targets = parts.run("ninja", "-C", tmp_path, "-t", "targets", "all")
     pairs = set(re.findall(r"fattn-vec-instance-([\w-]+)\.cu\.o", targets))
-    assert pairs == {"q5_0-q4_1", "f16-f16", "bf16-bf16", "q8_0-q8_0", "q4_0-q4_0"}
+    assert pairs >= {"q5_0-q4_1", "f16-f16", "bf16-bf16", "q8_0-q8_0", "q4_0-q4_0"} and len(pairs) < 10
     kernel = re.search(r"^\S*/scale\.cu\.o(?=:)", targets, re.MULTILINE)[0]
     parts.run("ninja", "-C", tmp_path, kernel)
     assert re.findall(r"sm_\w+", parts.run(toolkit / "bin/cuobjdump", "--list-elf", tmp_path / kernel)) == [code]

@@ -140,6 +140,9 @@ int cudaMalloc(void **at, size_t size) {
     return cudaSuccess;
 }
 
+int cuCtxSetCurrent(void *context) { return cudaSuccess; }
+int cuMemAlloc_v2(void **at, size_t size) { return cudaMalloc(at, size); }
+
 int cudaFree(void *at) {
     for (int slot = 0; at && slot < BLOCKS; slot++) {
         if (blocks[slot].at != at) continue;
@@ -150,7 +153,9 @@ int cudaFree(void *at) {
     return cudaSuccess;
 }
 
-int cudaMallocHost(void **at, size_t size) { return posix_memalign(at, 256, size) ? cudaErrorMemoryAllocation : cudaSuccess; }
+int cudaMallocHost(void **at, size_t size) {
+    return use_the_card() || posix_memalign(at, 256, size) ? cudaErrorMemoryAllocation : cudaSuccess;
+}
 int cudaFreeHost(void *at) { free(at); return cudaSuccess; }
 
 int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind) {

@@ -25,9 +25,11 @@ def run(context: Context, work: Build) -> None:
     background.yield_to_others()
     if work.toolkit:
         conda.run(context, work.toolkit)
-    context.phase("waiting for another build")
+    lock_file = context.rig.run_file("build.lock")
+    if files.is_locked(lock_file):
+        context.phase("waiting for another build")
     # The compilers and npm inherit the lock, so that a rerun waits for those of a job that was killed.
-    lock = files.take_lock(context.rig.run_file("build.lock"), wait=True)
+    lock = files.take_lock(lock_file, wait=True)
     assert lock is not None
     target = context.rig.root / work.artefact
     if target.exists():

@@ -108,13 +108,13 @@ def _saved_prompt(api: Api) -> None:
 def _show_image(api: Api, width: int, height: int) -> None:
     picture = {
         "type": "image_url",
-        "image_url": {"url": f"data:image/png;base64,{base64.b64encode(_red_png(width, height)).decode()}"},
+        "image_url": {"url": f"data:image/png;base64,{base64.b64encode(red_png(width, height)).decode()}"},
     }
     content = [picture, {"type": "text", "text": "What colour is this?"}]
     answers.post(api, "/v1/chat/completions", {"messages": [{"role": "user", "content": content}], "max_tokens": 8})
 
 
-def _red_png(width: int, height: int) -> bytes:
+def red_png(width: int, height: int) -> bytes:
     def chunk(kind: bytes, data: bytes) -> bytes:
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
