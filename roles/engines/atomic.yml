@@ -15,6 +15,7 @@ features:
 refuses: [--load-mode]
 cache_bytes: {turbo2: 34, turbo3: 50, turbo4: 68}
 raises_turbo_k: true
+limits_outputs: true
 cache_pairs:
   [turbo2/turbo2, turbo2/turbo3, turbo2/turbo4, turbo3/turbo2, turbo3/turbo3, turbo3/turbo4, turbo4/turbo2,
    turbo4/turbo3, turbo4/turbo4, turbo2/q8_0, q8_0/turbo2, f16/turbo2, turbo3/q8_0, q8_0/turbo3, f16/turbo3,

@@ -25,6 +25,7 @@ features:
   kvarn8: []
 optional_kernels: {GGML_CUDA_KVARN: kvarn|turbo}
 drafts_whole_block: true
+limits_outputs: true
 cache_bytes: {q6_0: 104}
 cache_pairs:
   [q8_0/q8_0, q8_0/q6_1, q8_0/q6_0, q8_0/q5_1, q8_0/q5_0, q6_1/q6_1, q6_1/q6_0, q6_0/q6_0, q6_1/q5_1, q6_1/q5_0,

@@ -4,6 +4,7 @@ git: https://github.com/ggml-org/llama.cpp.git
 ref: master
 features: {draft-mtp: [], draft-dflash: [], draft-eagle3: [], draft-dspark: [], dflash-schema: [], ngram-mod: []}
 refuses: [--no-mmap, --mmap, --mlock, --direct-io]
+limits_outputs: true
 chooses_cache_pairs: true
 cache_pairs: [f8_e4m3/f8_e4m3]
 images:

@@ -7,7 +7,6 @@ import yaml
 from harness import hollow
 from llamarig.common import gguf
 from llamarig.common.gguf import Header
-from llamarig.common.server_options import ServerOptions
 from llamarig.config import yamlfile
 from llamarig.config.project import Project
 from llamarig.planning.engine import selection
@@ -151,11 +150,9 @@ def situation(root, entry, host_facts, **variables):
 def hollow_budget(found, files, context_mib=None):
     """The host's memory, with hollow models. `files` has the arguments of `hollow.model`, by service and part."""
     planned, headers = {}, {}
-    for name, service in found.host.services.items():
-        choice = selection.choose(service, found)
+    for name in found.host.services:
         pins = Pins(models={part: ModelPin(part, "o/r", name, [PinnedFile(part, 1)]) for part in files[name]})
-        # Every tree of the catalogue shows that. An image shows nothing.
-        planned[name] = draft(found, name, pins=pins, options=ServerOptions(limits_outputs=choice.source == "git"))
+        planned[name] = draft(found, name, pins=pins)
         headers |= {
             path: gguf.read_file(hollow.model(*files[name][part])) for part, path in planned[name].paths.items()
         }

@@ -15,7 +15,7 @@ class ServerOptions:
     flags: list[str] = field(default_factory=list)  # with their dashes
     values: list[str] = field(default_factory=list)  # cache types and speculation types, among other words
     defaults: dict[str, str] = field(default_factory=dict)  # those that are numbers, by the flag without its dashes
-    limits_outputs: bool = False  # its source shows that it reserves no logits for a whole batch, as older ones do
+    limits_outputs: bool | None = None  # as in an engine's file; only the source shows it
 
     def has(self, name: str) -> bool:
         """Says whether that is one of its flags, written without dashes, or one of its values."""
@@ -53,9 +53,8 @@ def from_source(sources: Mapping[str, str]) -> ServerOptions:
     words = re.findall(r'"([a-z][\w-]*)"', parser + sources.get(SPECULATION, ""))
     types = re.findall(r"GGML_TYPE_(\w+)", parser)
     flags = re.findall(rf'"({FLAG})"', parser)
-    return ServerOptions(
-        sorted(set(flags)), sorted({word.lower() for word in (*words, *types)}), defaults, "n_outputs_max" in header
-    )
+    values = {word.lower() for word in (*words, *types)}
+    return ServerOptions(sorted(set(flags)), sorted(values), defaults, "n_outputs_max" in header if flags else None)
 
 
 def _initial_value(header: str, struct: str, member: str) -> str:

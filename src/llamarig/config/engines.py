@@ -117,6 +117,10 @@ class Engine(Model):
         default=False,
         description="With DFlash, its draft depth is the drafter's block size less one unless the role sets it.",
     )
+    limits_outputs: bool = Field(
+        default=False,
+        description="It reserves no logits for a whole batch, as older builds do. Its source has the last word.",
+    )
     fits_by_default: bool = Field(
         default=True,
         description="Unless told otherwise, it shrinks what the flags leave open to the memory that is free.",

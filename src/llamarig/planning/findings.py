@@ -71,7 +71,7 @@ def about_plan(plan: Plan, probed: ProbedHost) -> list[Finding]:
         toolkit = planned.supplied.toolkit
         if toolkit and toolkit.private and toolkit.private.artefact not in facts.artefacts:
             remedy = f"`deploy` installs CUDA {toolkit.version} under rig_root, without root."
-            found.append(Finding("warning", f"No installed CUDA toolkit will do: {toolkit.why}.", remedy))
+            found.append(Finding("warning", f"It needs a CUDA toolkit to build with, and {toolkit.why}.", remedy))
     downloads = [job.work for job in plan.jobs if isinstance(job.work, Download)]
     needed_mib = sum(file.size for download in downloads for file in download.pin.files) // 2**20
     if facts.python and needed_mib > facts.disk_free_mib:

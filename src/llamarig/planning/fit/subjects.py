@@ -37,6 +37,7 @@ def subject_for(
         sizes = {**lent, "the GPU": 0}
     # Under Vulkan amdgpu moves to RAM what does not fit, and what an APU can take depends on its kernel.
     spills = any(backend == "vulkan" or gpu.integrated for gpu in of_amd)
+    limits_outputs = engine.limits_outputs if request.options.limits_outputs is None else request.options.limits_outputs
     subject = Subject(
         args=args,
         headers={part: header for part, header in headers.items() if header},
@@ -46,7 +47,7 @@ def subject_for(
         device_names=names,
         fits_itself=args["fit"] != "off" if "fit" in args else engine.fits_by_default,
         overflows=spills or "GGML_CUDA_ENABLE_UNIFIED_MEMORY" in request.service.env,
-        told=Told(is_newer=True) if request.options.limits_outputs else None,
+        told=Told(is_newer=True) if limits_outputs else None,
         context_mib=context_mib or {},
         defaults=request.options.defaults,
     )
