@@ -29,9 +29,10 @@ def image_files():
     return machines.inside(parts.cached(parts.PARTS / "image.tar", make))
 
 
-def build(box, name, release=1, user="root"):
+def build(box, name, release=1, user="root", cuda=""):
     """Returns its ID."""
     changes = f"--change 'ENTRYPOINT [\"/app/bin/llama-server\"]' --change 'LABEL release={release}'"
+    changes += f" --change 'ENV CUDA_VERSION={cuda}'" if cuda else ""
     return box.sh(f"docker import {changes} {image_files()} {name}", user)
 
 

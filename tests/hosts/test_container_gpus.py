@@ -54,10 +54,13 @@ def test_the_hooks_devices_are_named_so_that_a_reload_keeps_them(project, box):
     assert "changed=0" in project.deploy().out
 
 
-def test_a_host_with_only_cdi_needs_no_more_of_the_toolkit(project, box):
+def test_cdi_alone_will_do_and_an_image_says_that_it_is_newer_than_the_driver(project, box):
     box.sh("install -D -m 644 /dev/stdin /etc/cdi/nvidia.json", stdin=json.dumps(CDI))
     start_docker(box, features={"cdi": True})
-    build(box, "local/server")
-    assert "Container Toolkit" not in project.deploy().out
+    build(box, "local/server", cuda="13.5.0")
+    deployed = project.deploy()
+    assert "Container Toolkit" not in deployed.out and "has CUDA 13.5, which is newer than driver 580" in deployed.err
+    assert "/usr/local/cuda/compat" in box.sh("docker exec $(docker ps -q) curl --silent file:///proc/mounts")
+    assert "changed=0" in project.deploy().out
     box.sh("systemctl daemon-reload")
     assert opens(box, "nvidia1") and not opens(box, "nvidia0")
