@@ -19,8 +19,6 @@ def test_a_lab_moves_to_it_and_all_still_works(local, tiny, front, tmp_path):
 
     fork = tmp_path / "fork"
     parts.run("git", "clone", parts.source(), fork)
-    parts.git(fork, "rm", "tools/ui/package-lock.json")  # only the newest page is worth the minutes
-    parts.git(fork, "commit", "--message", "Leave the page out")
     cmake = {name: value for name, value in parts.QUICK_BUILD.items() if not name.endswith("_UI")}
     engine = {"base": "llama.cpp", "git": fork, "ref": "main", "cmake": cmake}
     on_demand = {"load": "on_demand", "share": "memory"}
@@ -31,7 +29,7 @@ def test_a_lab_moves_to_it_and_all_still_works(local, tiny, front, tmp_path):
     local.run("provision")
     (parts.CACHE / "ccache").mkdir(exist_ok=True)
     (local.rig_root / "cache/ccache").symlink_to(parts.CACHE / "ccache")
-    assert "without its web page" in local.run("deploy --prepare", timeout=HOUR).err
+    assert "web page" not in local.run("deploy --prepare", timeout=HOUR).err
     address, key = front()
     assert answers(address, key, "chat")
 

@@ -1,6 +1,7 @@
 """Makes llama-server's web page from the commit's own source and lock file, with a private Node.js."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from llamarig.common.errors import Cancelled, RigError
 from llamarig.protocol.jobs import Build, CondaEnvironment
 
 COMMITTED_PAGES = ("*/dist/index.html", "*server/public/index.html*")
-NODE = CondaEnvironment("cache/node-22", ["nodejs=22"])
+NODE = CondaEnvironment("cache/node-24", ["nodejs=24"])  # as upstream has; an older npm refuses its lock file
 USERS_CHOICE = ("-DLLAMA_BUILD_UI=", "-DLLAMA_BUILD_WEBUI=", "-DLLAMA_USE_PREBUILT_UI=ON")
 KEPT_PAGES = 4
 
@@ -32,8 +33,10 @@ def provide(context: Context, work: Build, source: Path, lock: int) -> list[str]
     except RigError as error:
         for package in packages:
             files.remove(package / "dist")
+        complaint = re.search(r"npm error (?!code)(\S.*)", error.detail)
+        cause = f"{error.cause} It said: {complaint[1]}" if complaint else error.cause
         context.status.warnings.append(
-            f"{work.pin.short} is built without its web page; the API is not affected. {error.cause} "
+            f"{work.pin.short} is built without its web page; the API is not affected. {cause} "
             "`rebuild --clean` tries again, and `cmake: {LLAMA_BUILD_UI: off}` in the engine ends this warning."
         )
         return ["-DLLAMA_BUILD_UI=OFF"]
@@ -73,6 +76,8 @@ def _make(context: Context, folder: Path, lock: int) -> None:
     if not (folder / "package-lock.json").exists():
         raise RigError("The page's packages are not pinned by a package-lock.json.")
     conda.run(context, NODE)
+    for older in set(context.rig.root.glob("cache/node-[0-9][0-9]")) - {context.rig.root / NODE.artefact}:
+        files.remove(older)
     context.phase("making the web page")
     programs = context.rig.root / NODE.artefact / "bin"
     env = {"PATH": f"{programs}:{os.environ.get('PATH', '')}", "npm_config_cache": str(folder / ".npm")}

@@ -18,7 +18,7 @@ GATEWAY_KEY_FILES = (  # and what was counted for those keys
     *(USAGE_DATABASE, f"{USAGE_DATABASE}-journal", f"{USAGE_DATABASE}.damaged"),
 )
 HOUSEKEEPING = {
-    "cache": r"conda | ccache | compile-times | pulled | pages | prompts | \.?node-22 | \.?(git|python)-[0-9a-f]{12}",
+    "cache": r"conda | ccache | compile-times | pulled | pages | prompts | \.?node-\d\d | \.?(git|python)-[0-9a-f]{12}",
     "logs": r"(watchdog|foreign|journal)\.own\.log(\.1)?(\.clock)?",
     "run": r"""\.?(
         (activation|api-key|build|changing|conda|counts|gateway|journal|made|residency|space|state|usage|(python-)?[0-9a-f]{12})\.lock

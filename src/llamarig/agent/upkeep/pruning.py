@@ -21,7 +21,7 @@ CACHES = {
     "cache/ccache": "it makes the next build quicker, and ccache bounds its size",
     "cache/compile-times": "they tell how long the next build will take",
     "cache/git-*": "the next build fetches only what is new",
-    "cache/node-22": "it builds the server's web page",
+    "cache/node-*": "it builds the server's web page",
     "cache/pages": "they are the web pages of the latest builds",
     PROMPTS: "keep_cache restores these prompts",
 }
