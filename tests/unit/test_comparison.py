@@ -193,7 +193,7 @@ def test_whose_room_500_mib_more_take(free, running, loadable, losers):
 
 
 def test_the_photo_has_twelve_megapixels():
-    assert math.prod(struct.unpack(">II", everyday._red_png(*everyday.PHOTO)[16:24])) > 12e6
+    assert math.prod(struct.unpack(">II", everyday.red_png(*everyday.PHOTO)[16:24])) > 12e6
 
 
 @given(first_bad=st.integers(0, 64), broken=st.sets(st.integers(0, 63), max_size=20))

@@ -41,7 +41,7 @@ def test_only_the_service_that_runs_is_said_to_stop_and_why(tmp_path, monkeypatc
     with rig.changing_state() as state:
         state.services["chat"] = Record([Generation(2, 0, "me", "deploy", CHAT)])
         state.services["coder"] = Record([Generation(1, 0, "me", "deploy", CODER)], stopped=True)
-    monkeypatch.setattr(admission, "admit", lambda *_: None)
+    monkeypatch.setattr(admission, "admit", lambda *_, **__: None)
     monkeypatch.setattr(replacement, "see_it_through", lambda: None)  # it would take over this process's SIGTERM
     job = context.Context(rig)
     job.phase = phases.append
