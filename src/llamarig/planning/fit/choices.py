@@ -29,7 +29,7 @@ def for_the_models(requests: Mapping[str, Request], budget: Budget, probed: Prob
         serving = probed.unchanged(service)
         if serving and serving.pins.models == request.pins.models:
             continue
-        flags = _whole_batch(budget, name) if _embeds(budget.subjects[name]) else {}
+        flags = _whole_batch(budget, name) if budget.subjects[name].embeds else {}
         if "mmproj" in request.pins.models and "mmproj" not in service.models and _is_tight(budget, name):
             flags["mmproj-offload"] = "false"
         if _is_better_not_mapped(request, budget, probed):
@@ -55,7 +55,7 @@ def caches(requests: Mapping[str, Request], budget: Budget, _: ProbedHost) -> Pi
 def warnings(planned: PlannedService, subject: Subject) -> list[str]:
     name = planned.spec.name
     found = []
-    if _embeds(subject) and (needed := longest_input(subject)):
+    if subject.embeds and (needed := longest_input(subject)):
         batch = Geometry.from_flags(subject.args, subject.headers["model"]).ubatch
         if batch < min(needed, number(subject.args, "ctx-size", 0) or needed):
             found.append(
@@ -79,10 +79,6 @@ def _is_better_not_mapped(request: Request, budget: Budget, probed: ProbedHost) 
     is_on_the_gpu = request.choice.gpus and budget.estimates[service.name].gpu_share == 1
     fits = not budget.cannot_load(service.name)  # what does not can only run from a mapping
     return bool(probed.facts.nvidia.unified and is_on_the_gpu and fits and not is_users_choice)
-
-
-def _embeds(subject: Subject) -> bool:
-    return bool(subject.args.get("embeddings") or subject.args.get("reranking"))
 
 
 def longest_input(subject: Subject) -> int | None:

@@ -65,6 +65,10 @@ class Subject:
         return Geometry.from_flags({**batches, **self.args, **(changes or {})}, header)
 
     @property
+    def embeds(self) -> bool:
+        return bool(self.args.get("embeddings") or self.args.get("reranking"))
+
+    @property
     def known_newer(self) -> bool:
         """Whether the engine was asked, and is one of the newer builds."""
         return bool(self.told and self.told.is_newer)
@@ -210,6 +214,9 @@ def _add_compute(found: Estimate, subject: Subject, model: Header, placed: list[
     args = subject.args
     places = _places(subject, model)
     gpus = [device for device in subject.devices if device in places]
+    told = subject.told
+    if told and (subject.embeds or args.get("pooling", "none") != "none"):  # every token of a batch is an output
+        told = dataclasses.replace(told, is_newer=False)
     pipelines = len(gpus) > 1 and RAM not in places and args.get("kv-offload", True) and not moves_tensors(args)
     for at, device in enumerate(gpus or [RAM]):
         own = [layer for layer, place in placed if place == device] if gpus else []
@@ -223,7 +230,7 @@ def _add_compute(found: Estimate, subject: Subject, model: Header, placed: list[
             scratch=max((layer.scratch for layer in own), default=0),
             borrowed=max((layer.kv for layer in in_ram), default=0),
         )
-        least, likely = compute.least_and_likely(work, subject.told, device)
+        least, likely = compute.least_and_likely(work, told, device)
         found.add("compute", device, least)
         found.add("likely", device, likely - least)
         if pipelines:
