@@ -37,7 +37,9 @@ def test_requests_share_a_load_that_may_take_longer_than_wait(gateway):
     server.start()
     gateway.report(SERVING)
     assert [each.getresponse().status for each in asked] == [200, 200]
-    assert re.fullmatch(r"chat 0 \d+ 0\n", poll(gateway, SERVING)) and poll(gateway, SERVING) == UNWANTED
+    # A client has its answer a moment before the gateway has counted that request as ended.
+    eventually(lambda: re.fullmatch(r"chat 0 \d+ 0\n", poll(gateway, SERVING)))
+    assert poll(gateway, SERVING) == UNWANTED
 
 
 def test_a_waiter_that_hangs_up_is_dropped(gateway):

@@ -10,7 +10,7 @@ import importlib, pkgutil, sys
 sys.path.insert(0, sys.argv[1])
 import llamarig
 for module in pkgutil.walk_packages(llamarig.__path__, "llamarig."):
-    if module.name != "llamarig.agent.jobs.convert":  # it needs NumPy
+    if module.name not in ("llamarig.agent.jobs.convert", "llamarig.common.hub_client"):  # these need libraries
         print(importlib.import_module(module.name).__name__)
 """
 

@@ -7,7 +7,7 @@ from harness.hand_made import KEY
 from harness.project import LENIENT, answers, eventually, finish
 
 LIKE_THE_OLD = {"args": {"ctx-size": 1024, "parallel": 2}, "gate": dict(LENIENT)}
-SLOW_TO_LOAD = '#!/bin/sh\ncase $* in *--version) ;; *) sleep 6 ;; esac\nexec {} "$@"\n'
+SLOW_TO_LOAD = '#!/bin/sh\ncase $* in *--version | *--help) ;; *) sleep 6 ;; esac\nexec {} "$@"\n'
 RULES = "/etc/sudoers.d/zz-llamarig*"
 
 

@@ -122,7 +122,9 @@ def test_deleted_folders_leave_no_service_down_or_doubled(local, chat):
 def server_held_up_by(command, folder):
     """The real server, which runs that before it loads. It tells its version at once."""
     script = folder / "llama-server"
-    script.write_text(f'#!/bin/sh\ncase "$*" in *--version) ;; *) {command} ;; esac\nexec {parts.server()} "$@"\n')
+    script.write_text(
+        f'#!/bin/sh\ncase "$*" in *--version | *--help) ;; *) {command} ;; esac\nexec {parts.server()} "$@"\n'
+    )
     script.chmod(0o755)
     return script
 

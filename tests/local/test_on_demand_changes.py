@@ -17,7 +17,7 @@ LAZY = {"load": "on_demand", "share": "gpu"}
 def held_up(tmp_path):
     """The real server, which does not begin to load while the file `hold` is there."""
     hold, wrapper = tmp_path / "hold", tmp_path / "llama-server"
-    wait = f'case "$*" in *--version*) ;; *) while [ -e {hold} ]; do echo waiting; sleep 0.2; done ;; esac'
+    wait = f'case "$*" in *--version | *--help) ;; *) while [ -e {hold} ]; do echo waiting; sleep 0.2; done ;; esac'
     wrapper.write_text(f'#!/bin/sh\n{wait}\nexec {parts.server()} "$@"\n')
     wrapper.chmod(0o755)
     return {"path": wrapper}, hold

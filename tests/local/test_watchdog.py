@@ -146,7 +146,7 @@ def test_a_server_that_spins_is_caught_after_stuck_after(local, chat, tmp_path):
     """The real server is a child here, so that it can be frozen while its parent burns the processor."""
     wrapper = tmp_path / "llama-server"
     wrapper.write_text(f"""#!/bin/sh
-case "$*" in *--version) exec {parts.server()} "$@" ;; esac
+case "$*" in *--version | *--help) exec {parts.server()} "$@" ;; esac
 {parts.server()} "$@" &
 until rm {tmp_path}/spin 2>/dev/null; do sleep 0.2; done
 kill -STOP $!

@@ -16,6 +16,7 @@ from llamarig.connections.session import Session
 from llamarig.planning import pins
 from llamarig.planning.engine import cuda
 from llamarig.planning.engine.selection import Choice
+from llamarig.planning.service import server
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.pins import EnginePin, ModelPin, Pins, cudart_url
@@ -185,7 +186,7 @@ def _options_of_binary(session: Session, planned: PlannedService) -> ServerOptio
         return cached
     # A container is a change to the host, and needs the files that it mounts.
     may_run = (session.may_change and not planned.jobs) if spec.launch.image else session.facts.python
-    if not (may_run and all(spec.launch.stamps.values())):
+    if not may_run or server.missing_paths(planned, session.probed):
         return ServerOptions()
     result = session.ask.try_arguments(spec, [*planned.program, "--help"])
     return cache.keep_options(key, server_options.from_help(result.output)) if result.ok else ServerOptions()
