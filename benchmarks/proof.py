@@ -54,7 +54,7 @@ def build_and_gate(lab):
     plan = lab.project.report("plan")
     steps, planned = plan["steps"], plan["services"]["small"]
     assert steps[0].startswith("build"), f"This would need root: {steps[0]}. Do that by hand, and run again."
-    toolkit = planned["toolkit"] or "the CPU"
+    toolkit = planned.get("toolkit", "the CPU")
     assert "/rig/toolkits/" not in toolkit, f"Install a CUDA toolkit, or this would download {toolkit}."
     lab.deploy()
     assert answers(url(small)), "It does not answer."
