@@ -12,6 +12,7 @@ from llamarig.agent.jobs.context import Context
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import toolchain
 from llamarig.common import signatures
+from llamarig.common.errors import RigError
 from llamarig.planning.engine import builds, cuda
 from llamarig.planning.provision.host import steps_for
 from llamarig.planning.service import known_bad
@@ -168,6 +169,15 @@ BEE, KVARN = "{engine: beellama}", "{engine: beellama, args: -ctk kvarn4 -ctv kv
 def test_optional_kernels_are_left_out_unless_a_service_of_the_host_uses_them(tmp_path, entries, option):
     cmake = planned(several(tmp_path, facts("3090", "13.0"), *entries))[0].supplied.cmake
     assert [each.partition("=")[2] for each in cmake if "KVARN" in each] == option
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"), [("on", "belongs under `cmake`"), ("False", "belongs under `cmake`"), ("k(", "no regular")]
+)
+def test_optional_kernels_need_a_pattern(tmp_path, pattern, cause):
+    entry = f"{{engine: {{base: beellama, optional_kernels: {{GGML_CUDA_KVARN: {pattern}}}}}}}"
+    with pytest.raises(RigError, match=cause):
+        situation(tmp_path, entry, facts("3090"))
 
 
 def several(tmp_path, host, *entries):

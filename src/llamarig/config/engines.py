@@ -35,6 +35,8 @@ def _cmake_value(written: Any) -> Any:
 
 
 def _pattern(written: str) -> str:
+    if _cmake_value(written) in ("ON", "OFF"):  # as a pattern, it would match by chance
+        raise ValueError("it must match the flags that need those kernels; a fixed on or off belongs under `cmake`")
     try:
         re.compile(written)
     except re.error as error:
