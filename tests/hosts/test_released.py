@@ -188,7 +188,10 @@ def report(lab, name):
 
 
 def test_each_report_still_says_what_the_first_release_said(lab):
-    """The files are that release's own output, with what varies between runs or machines named by its type."""
+    """The files are that release's own output, with what varies between runs or machines named by its type.
+
+    A shipped role that has changed since, with its line in the changelog, has today's values.
+    """
     names = REPORTS if lab.release == FIRST else OF_ANY_LAB
     found = {name: differences(json.loads((GOLDEN / f"{name}.json").read_text()), report(lab, name)) for name in names}
     assert not any(found.values()), found
