@@ -33,6 +33,19 @@ def garble(pid):
         memory.write(b"\x2c" * ((end - start) // 2))
 
 
+def held_up_script(server, command):
+    """Returns a script that runs a shell command before the server loads. It tells its version and flags at once."""
+    return f'#!/bin/sh\ncase "$*" in *--version | *--help) ;; *) {command} ;; esac\nexec {server} "$@"\n'
+
+
+def held_up_server(server, command, folder):
+    """Writes that script into the folder, and returns its path."""
+    script = folder / "llama-server"
+    script.write_text(held_up_script(server, command))
+    script.chmod(0o755)
+    return script
+
+
 def damage(model):
     """In place, so that it still loads, and talks nonsense."""
     size = os.path.getsize(model)

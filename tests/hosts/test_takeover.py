@@ -2,12 +2,11 @@
 
 import pytest
 
-from harness import hand_made, machines, parts
+from harness import faults, hand_made, machines, parts
 from harness.hand_made import KEY
 from harness.project import LENIENT, answers, eventually, finish
 
 LIKE_THE_OLD = {"args": {"ctx-size": 1024, "parallel": 2}, "gate": dict(LENIENT)}
-SLOW_TO_LOAD = '#!/bin/sh\ncase $* in *--version | *--help) ;; *) sleep 6 ;; esac\nexec {} "$@"\n'
 RULES = "/etc/sudoers.d/zz-llamarig*"
 
 
@@ -64,7 +63,8 @@ def test_a_takeover_that_is_cut_off_leaves_the_old_unit_serving(project, machine
     """With a sudo that wants a password, which the host never has."""
     hand_made.unit(machine)
     url = hand_made.serving(machine)
-    machine.sh("cat > /opt/slow && chmod +x /opt/slow", stdin=SLOW_TO_LOAD.format(machines.inside(parts.server())))
+    slow_to_load = faults.held_up_script(machines.inside(parts.server()), "sleep 6")
+    machine.sh("cat > /opt/slow && chmod +x /opt/slow", stdin=slow_to_load)
     project.hosts["box"] = machine.variables("careful", ansible_become_password=machines.PASSWORD)
     project.services()["chat"] = remote_tiny(8080, engine={"path": "/opt/slow"}, **LIKE_THE_OLD)
     task = project.start("deploy --replace llm")

@@ -119,18 +119,8 @@ def test_deleted_folders_leave_no_service_down_or_doubled(local, chat):
     assert answers(url(chat)) and "model loaded" in local.run("logs").out
 
 
-def server_held_up_by(command, folder):
-    """The real server, which runs that before it loads. It tells its version at once."""
-    script = folder / "llama-server"
-    script.write_text(
-        f'#!/bin/sh\ncase "$*" in *--version | *--help) ;; *) {command} ;; esac\nexec {parts.server()} "$@"\n'
-    )
-    script.chmod(0o755)
-    return script
-
-
 def test_cancel_calls_off_an_activation_and_a_build(local, chat, fork, tmp_path):
-    slow = server_held_up_by("sleep 300", tmp_path)
+    slow = faults.held_up_server(parts.server(), "sleep 300", tmp_path)
     for engine, phase in (({"path": slow}, "loading"), (fork.engine(cmake={"WAIT_FOR": "/never"}), "compiling")):
         chat["engine"] = engine
         deploy = local.start("deploy --host local")
@@ -142,7 +132,7 @@ def test_cancel_calls_off_an_activation_and_a_build(local, chat, fork, tmp_path)
 
 
 def test_a_server_that_hangs_while_it_loads_is_given_up_with_no_controller(local, chat, tmp_path):
-    frozen = server_held_up_by("kill -STOP $$", tmp_path)
+    frozen = faults.held_up_server(parts.server(), "kill -STOP $$", tmp_path)
     chat["engine"], chat["health"]["load_timeout"] = {"path": frozen}, 2
     deploy = local.start("deploy")
     assert any("loading" in line for line in deploy.stdout)

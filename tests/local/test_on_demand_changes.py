@@ -16,10 +16,8 @@ LAZY = {"load": "on_demand", "share": "gpu"}
 @pytest.fixture
 def held_up(tmp_path):
     """The real server, which does not begin to load while the file `hold` is there."""
-    hold, wrapper = tmp_path / "hold", tmp_path / "llama-server"
-    wait = f'case "$*" in *--version | *--help) ;; *) while [ -e {hold} ]; do echo waiting; sleep 0.2; done ;; esac'
-    wrapper.write_text(f'#!/bin/sh\n{wait}\nexec {parts.server()} "$@"\n')
-    wrapper.chmod(0o755)
+    hold = tmp_path / "hold"
+    wrapper = faults.held_up_server(parts.server(), f"while [ -e {hold} ]; do echo waiting; sleep 0.2; done", tmp_path)
     return {"path": wrapper}, hold
 
 
