@@ -28,7 +28,8 @@ def requirements(library: libraries.Library) -> str:
         ":all:",
     ]
     command += ["--format", "pylock.toml"]
-    solved = subprocess.run(command, input=library.requirement, stdout=subprocess.PIPE, text=True, check=True).stdout
+    wanted = "\n".join(library.requirements)
+    solved = subprocess.run(command, input=wanted, stdout=subprocess.PIPE, text=True, check=True).stdout
     entries = ["# Written by scripts/pin_libraries.py."]
     for package in tomllib.loads(solved)["packages"]:
         marker = package.get("marker", "")
@@ -40,5 +41,5 @@ def requirements(library: libraries.Library) -> str:
 
 
 if __name__ == "__main__":
-    for each in (libraries.HUB, libraries.CONDA, libraries.GGUF):
+    for each in (libraries.HUB, libraries.CONDA, libraries.GGUF, libraries.GATEWAY):
         each.pins.write_text(requirements(each))

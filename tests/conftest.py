@@ -6,7 +6,7 @@ import shutil
 import hypothesis
 import pytest
 
-from harness import browser, card, forks, gpus, haproxies, machines, parts, web
+from harness import browser, card, forks, gpus, machines, parts, web
 from harness import project as projects
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -57,9 +57,9 @@ def tiny():
 
 
 @pytest.fixture
-def front(local, tmp_path):
+def front(local):
     """Gives the host a gateway. Returns a function that deploys, and that returns the gateway's URL and a key."""
-    local.env["PATH"] = f"{haproxies.install(haproxies.DEBIAN, tmp_path / 'bin').parent}:{local.env['PATH']}"
+    local.env |= parts.offline_pip()
     gateway = local.hosts["local"]["rig_gateway"] = {"port": projects.free_port()}
 
     def deploy():

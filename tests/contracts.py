@@ -10,6 +10,8 @@ class StandardLibrary(Contract):
 
     modules = fields.ListField(subfield=fields.StringField())
     exceptions = fields.ListField(subfield=fields.StringField())
+    gateway = fields.ListField(subfield=fields.StringField())
+    gateway_libraries = fields.ListField(subfield=fields.StringField())
 
     def check(self, graph, verbose):
         ours = {each for package in self.modules for each in (package, *graph.find_descendants(package))}
@@ -18,7 +20,12 @@ class StandardLibrary(Contract):
             for module in ours
             for imported in graph.find_modules_directly_imported_by(module) - ours - sys.stdlib_module_names
         }
-        offending = sorted(foreign - set(self.exceptions))
+        of_the_gateway = {
+            f"llamarig.agent.gateway.{module} -> {library}"
+            for module in self.gateway
+            for library in self.gateway_libraries
+        }
+        offending = sorted(foreign - set(self.exceptions) - of_the_gateway)
         return ContractCheck(kept=not offending, metadata={"offending": offending})
 
     def render_broken_contract(self, check):

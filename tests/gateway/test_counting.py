@@ -3,11 +3,9 @@
 import json
 import os
 import signal
-import time
 
 from harness.project import eventually, http
-from harness.scripted_gateway import CHAT, Gateway
-from llamarig.agent.gateway import admin
+from harness.scripted_gateway import CHAT
 from llamarig.agent.usage import database, queries
 from llamarig.protocol import usage
 from llamarig.protocol.gateway import FOLDER
@@ -44,6 +42,17 @@ ANSWERS = [
     ("/v1/messages", stream(START, END), (32, 30, 5)),
     ("/v1/embeddings", whole(usage={"prompt_tokens": 7}, data=[0.123456] * 50_000), (7, 0, 0)),
     ("/v1/messages", stream(START, event(text="and no end")), (None, None, None)),
+    # Several prompts, or several answers to one.
+    ("/completion", stream(event(timings=TIMINGS, stop=True), event(timings=TIMINGS, stop=True)), (64, 60, 10)),
+    (CHAT, stream(*[event(choices=[], usage=OPENAI, timings=TIMINGS)] * 2), (64, 60, 10)),
+    (CHAT, whole(choices=[{}, {}], usage=OPENAI, timings=TIMINGS), (None, None, None)),  # those of the first alone
+    (CHAT, whole(choices=[{}, {}], usage=OPENAI | {"completion_tokens": 9}, timings=TIMINGS), (32, 30, 9)),
+    # With timings_per_token, with n_probs, and from vLLM with continuous_usage_stats.
+    ("/completion", stream(event(timings=TIMINGS, stop=False), event(timings=TIMINGS, stop=True)), (32, 30, 5)),
+    ("/completion", whole(timings=TIMINGS, completion_probabilities=[{"id": 1}] * 9999), (32, 30, 5)),
+    (CHAT, stream(event(usage=OPENAI | {"completion_tokens": 1}), event(usage=OPENAI)), (32, 30, 5)),
+    ("/v1/embeddings", whole(usage={"prompt_tokens": 7}, data="x" * 20_000_000), (7, 0, 0)),
+    (CHAT, whole(usage={"prompt_tokens": "many"}), (None, None, None)),
     (CHAT, whole(text=FORGED), (None, None, None)),
 ]
 
@@ -59,8 +68,9 @@ def recorded(gateway, count):
     return eventually(ended, 10, 0.02)
 
 
-def has_filters(gateway):
-    return "Version: 2.4." not in admin.ask(gateway.rig, "show info")
+def in_progress(gateway):
+    with database.opened(gateway.rig) as opened:
+        return [(each.person, each.host) for each in queries.recent(opened, 9, 0) if not each.status]
 
 
 def send(gateway, path, body):
@@ -75,9 +85,6 @@ def test_tokens_are_the_servers_own_or_unknown_and_no_text_is_kept(gateway):
     gateway.get("/v1/models")
     found = recorded(gateway, len(ANSWERS))
     counted = [(each.prompt_tokens, each.cached_tokens, each.completion_tokens) for each in found]
-    if not has_filters(gateway):
-        assert set(counted) == {(None, None, None)}
-        return
     assert counted == [expected for *_, expected in ANSWERS]
     assert {(each.person, each.address, each.model, each.host, each.status) for each in found} == {
         ("ann", "127.0.0.1", "chat", "a", 200)
@@ -102,37 +109,48 @@ def test_a_client_that_leaves_is_no_error_and_a_server_that_breaks_off_is_one(ga
     server.kill()
     found = recorded(gateway, 5)
     answer.close()
-    if not has_filters(gateway):
-        assert [each.status for each in found] == [404, 200, 499, 200, 502]
-        return
     assert [each.status for each in found] == [404, 500, 499, 499, 502]
     with database.opened(gateway.rig) as opened:
         counts = usage.by_person_and_model(queries.totals(opened, since=0))
-    assert counts == {("ann", "-"): usage.Counts(1, 1, 0, 0, 0, 0), ("ann", "chat"): usage.Counts(4, 2, *[None] * 3, 4)}
+    assert counts == {
+        ("ann", "-"): usage.Counts(1, 1, 0, 0, 0, 0),
+        ("ann", "chat"): usage.Counts(4, 2, None, None, 1, 4),
+    }
 
 
-def test_requests_that_run_and_wait_through_a_reload_count_once(gateway):
+def test_requests_that_run_and_wait_through_an_upgrade_count_once(gateway):
     server = gateway.serve()
     first = gateway.begin(hold=True)
     eventually(lambda: server.open)
     second = gateway.begin("bob", hold=True)
-    time.sleep(0.3)
-    with database.opened(gateway.rig) as opened:
-        assert [(each.person, each.host, each.status) for each in queries.recent(opened, 9, 0)] == [
-            ("bob", None, None),
-            ("ann", "a", None),
-        ]
-    gateway.configure(wait=31)
+    eventually(lambda: in_progress(gateway) == [("bob", None), ("ann", "a")])
+    gateway.replace()
+    eventually(lambda: server.open == 2)  # the new process does not know of the first
     server.release(2)
     assert first.getresponse().read() and second.getresponse().read()
     ann, bob = recorded(gateway, 2)
-    assert (ann.status, bob.status, bob.model, bob.host) == (200, 200, "chat", "a") and bob.waited >= 0.3 > ann.waited
+    assert (ann.status, bob.status, bob.model, bob.host) == (200, 200, "chat", "a")
+    assert bob.address == "127.0.0.1"
 
 
-def test_a_request_that_dies_with_haproxy_is_an_error(haproxy, tmp_path):
-    with Gateway(tmp_path / "rig", haproxy) as gateway:
-        server = gateway.serve()
-        gateway.begin(hold=True)
-        eventually(lambda: server.open)
-        os.kill(int(admin.worker(gateway.rig)), signal.SIGKILL)
-        assert recorded(gateway, 1)[0].status == 502
+def test_a_request_that_dies_with_the_gateway_is_an_error(gateway):
+    server = gateway.serve()
+    gateway.begin(hold=True)
+    eventually(lambda: server.open and in_progress(gateway))
+    os.kill(gateway.process.pid, signal.SIGKILL)
+    assert recorded(gateway, 1)[0].status == 502
+
+
+def test_a_stop_stores_what_was_not_stored_yet(gateway):
+    server = gateway.serve(slots=2)
+    gateway.begin(hold=True)
+    eventually(lambda: server.open)
+    assert gateway.ask().ok
+    gateway.runtime.stop()
+    assert [each.status for each in recorded(gateway, 2)] == [502, 200]
+
+
+def test_a_refusal_logs_the_model_that_was_asked_for_as_one_line(gateway):
+    gateway.serve()
+    gateway.ask(model="gpt-5\nforged")
+    assert eventually(lambda: "404, model_not_found, asked for 'gpt-5\\nforged'\n" in gateway.log)

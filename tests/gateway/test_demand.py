@@ -1,13 +1,14 @@
 """Requests for a model that is loaded on demand. The tests play its hosts."""
 
-import re
 import time
 
 from harness.project import eventually
 from harness.scripted_gateway import is_unanswered, refusal
+from llamarig.protocol.gateway import Usage
 
 IDLE, SERVING = "chat idle 1 512", "chat serving 1 512"
-UNWANTED, WANTED = "chat 0 - 0\n", "chat 0 - 1\n"
+UNWANTED, WANTED = Usage(), Usage(waited_for=True)
+WAKING = "chat waking 1 512"
 
 
 def unloaded(gateway, host="a"):
@@ -17,11 +18,7 @@ def unloaded(gateway, host="a"):
 
 
 def poll(gateway, line=IDLE, host="a"):
-    return gateway.report(line, host=host, poll=True).text
-
-
-def waking(server):
-    return f"chat waking 1 512 {server.port}"
+    return gateway.report(line, host=host, poll=True)["chat"]
 
 
 def test_requests_share_a_load_that_may_take_longer_than_wait(gateway):
@@ -32,14 +29,13 @@ def test_requests_share_a_load_that_may_take_longer_than_wait(gateway):
     asked = [gateway.begin(), gateway.begin("bob")]
     assert poll(gateway) == WANTED
     for _ in range(4):
-        assert poll(gateway, waking(server)) == WANTED and is_unanswered(asked[0], 0.5)
+        assert poll(gateway, WAKING) == WANTED and is_unanswered(asked[0], 0.5)
     assert gateway.get("/v1/models/chat").json()["status"] == {"value": "loading"}
     server.start()
     gateway.report(SERVING)
     assert [each.getresponse().status for each in asked] == [200, 200]
     # A client has its answer a moment before the gateway has counted that request as ended.
-    eventually(lambda: re.fullmatch(r"chat 0 \d+ 0\n", poll(gateway, SERVING)))
-    assert poll(gateway, SERVING) == UNWANTED
+    assert eventually(lambda: (use := poll(gateway, SERVING)).quiet and not use.requests and not use.waited_for)
 
 
 def test_a_waiter_that_hangs_up_is_dropped(gateway):
@@ -99,7 +95,7 @@ def test_a_silent_host_is_not_asked_to_load(gateway):
 def test_a_hosts_word_opens_no_other_port_than_the_one_that_it_loaded_on(gateway):
     wrong = gateway.server("other")
     gateway.enrol(wrong.replica(name="chat"), reports=True)
-    poll(gateway, f"chat waking 1 512 {wrong.port + 1}")
+    poll(gateway, WAKING)
     asked = gateway.begin()
     gateway.report(SERVING)
     assert is_unanswered(asked, 1) and not wrong.seen
@@ -113,7 +109,7 @@ def test_a_host_is_told_how_long_each_model_has_been_quiet(gateway):
     assert gateway.ask(model="second").ok
     held = gateway.begin(model="first", hold=True)
     eventually(lambda: first.open)
-    told = dict(line.split(" ", 1) for line in gateway.report(*serving, poll=True).text.splitlines())
-    assert told["first"] == "1 0 0" and int(told["second"].split()[1]) >= 1000
+    told = gateway.report(*serving, poll=True)
+    assert told["first"] == Usage(1, 0) and told["second"].quiet >= 0.99
     first.release()
     assert held.getresponse().status == 200

@@ -1,37 +1,17 @@
 """What `status` and the watchdog learn by asking through the gateway."""
 
-import socket
 import types
 
-import pytest
-
 from harness.project import eventually
-from llamarig.agent.gateway import control, inspection
+from llamarig.agent.gateway import inspection
 from llamarig.agent.watchdog.routes import RouteWatch
-
-
-@pytest.fixture
-def names(monkeypatch):
-    """Stands in for DNS: the addresses of each name."""
-    known = {}
-    look_up = socket.getaddrinfo
-
-    def getaddrinfo(name, *args, **options):
-        if not name.endswith(".test"):
-            return look_up(name, *args, **options)
-        if name not in known:
-            raise socket.gaierror
-        return [each for address in known[name] for each in look_up(address, *args, **options)]
-
-    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
-    return known
 
 
 def problems(gateway):
     return {name: problem for (_, name), problem in inspection.inspect(gateway.rig).problems().items()}
 
 
-def test_each_broken_path_is_named_and_a_busy_or_stopped_model_is_none(gateway, names):
+def test_each_broken_path_is_named_and_a_busy_or_stopped_model_is_none(gateway):
     well, gone = gateway.server("well", prefix="/llm"), gateway.server("gone")
     gone.kill()
     gateway.enrol(
@@ -39,7 +19,7 @@ def test_each_broken_path_is_named_and_a_busy_or_stopped_model_is_none(gateway, 
         well.replica(port=gone.port),  # a change to its port that never happened
         well.replica(name="other"),
         well.replica(name="locked", key="wrong"),
-        well.replica(name="nameless", address="nowhere.test"),
+        well.replica(name="nameless", address="no..where"),  # no resolver is even asked for that
         gone.replica(),
         gone.replica(name="stopped", stopped=True),
     )
@@ -48,30 +28,17 @@ def test_each_broken_path_is_named_and_a_busy_or_stopped_model_is_none(gateway, 
     assert {name: problem.rpartition(", ")[2] for name, problem in problems(gateway).items()} == {
         "other": "another model or program answers there",
         "locked": "it refuses the gateway's key",
-        "nameless": "the name nowhere.test does not resolve there",
+        "nameless": "the name no..where does not resolve there",
         "gone": "the connection is refused",
     }
 
 
-def test_a_name_is_followed_to_the_address_where_the_server_listens(gateway, names):
-    server = gateway.server(address="127.0.0.2")
-    replica = server.replica(address="box.test")
-    gateway.enrol(replica)
-    for addresses in (["127.0.0.3", "127.0.0.2"], ["127.0.0.2", "127.0.0.4"]):
-        names["box.test"] = addresses
-        server.address = addresses[-1]
-        server.kill()
-        server.start()
-        assert problems(gateway)
-        control.follow_names(gateway.rig, [replica])
-        assert gateway.ask().ok
-
-
-def test_a_name_whose_ipv6_address_sorts_first(gateway, names):
-    names["box.test"] = ["::1", "127.0.0.1"]
+def test_a_name_is_looked_up_also_for_a_server_that_comes_later(gateway):
+    """tests/hosts/test_gateway_faults.py has a name that moves."""
     server = gateway.server()
     server.kill()
-    gateway.enrol(server.replica(address="box.test"))
+    gateway.enrol(server.replica(address="localhost"))
+    assert problems(gateway)
     server.start()
     assert gateway.ask().ok
 

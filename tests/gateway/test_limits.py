@@ -1,5 +1,6 @@
 """Past a limit, a request is refused at once and in OpenAI's form, and others are still answered."""
 
+import contextlib
 import datetime
 import http.client
 import json
@@ -190,5 +191,22 @@ def test_a_key_with_a_last_day(gateway):
 def test_limits_outlast_the_loss_of_the_registry(gateway):
     limits = {"models": ["a/b:1", "c"], "requests": 2, "last_day": "2030-03-31"}
     gateway.add_key("guest", **limits)
+    assert gateway.get("/v1/models", "guest").ok
     registries.store(gateway.rig).delete()
-    assert registries.read(gateway.rig).people.live()["guest"].limits == Limits(**limits)
+    assert eventually(lambda: registries.read(gateway.rig).people.live())["guest"].limits == Limits(**limits)
+
+
+@pytest.mark.parametrize("is_replaced", [False, True], ids=["one process", "through an upgrade"])
+def test_a_revoked_key_gets_no_further_request_on_a_connection_that_it_has_kept(gateway, is_replaced):
+    server = gateway.serve()
+    kept = gateway.begin(hold=True, stream=True)
+    stream = kept.getresponse()
+    if is_replaced:
+        gateway.replace()
+    gateway.change(revoke=["ann"])
+    server.release()
+    assert stream.read().endswith(b"[DONE]\n")
+    with contextlib.suppress(ConnectionError):  # a process that was replaced may have closed it
+        kept.request("POST", CHAT, "{}", {"x-api-key": "ann"})
+        assert kept.getresponse().status == 401
+    assert len(server.seen) == 1

@@ -1,5 +1,7 @@
 """What hosts tell the gateway."""
 
+import contextlib
+import dataclasses
 import time
 
 import pytest
@@ -7,8 +9,16 @@ import pytest
 from harness.project import eventually
 from harness.project import http as request
 from harness.scripted_gateway import is_unanswered, refusal
+from llamarig.agent.gateway import inspection, tls
+from llamarig.agent.uplink.connection import Connection
+from llamarig.common import wire
+from llamarig.common.errors import RigError
+from llamarig.connections import certificates
+from llamarig.protocol.gateway import Usage
+from llamarig.protocol.uplink import FORMAT, PATH, Report
 
 SERVING = "chat serving 1 512"
+NEWER = wire.dumps(Report("boot", 1, {}, format=FORMAT + 1))
 
 
 @pytest.mark.parametrize("state", ["changing", "loading", "failing"])
@@ -21,12 +31,12 @@ def test_a_server_gets_no_request_while_its_host_objects(gateway, state):
     assert asked.getresponse().status == 200
 
 
-def test_a_reload_does_not_open_a_server_that_is_in_its_gate(gateway):
+def test_an_upgrade_does_not_open_a_server_that_is_in_its_gate(gateway):
     gateway.serve(reports=True)
     gateway.report("chat changing 1 512")
     asked = gateway.begin()
-    gateway.configure(wait=31)
-    assert is_unanswered(asked, 1)
+    gateway.replace()
+    assert is_unanswered(asked, 2)
 
 
 @pytest.mark.parametrize("lines", [["chat stopped 1 512"], []], ids=["stopped", "removed"])
@@ -50,7 +60,7 @@ def test_a_report_brings_the_figures_and_is_told_of_the_requests_in_progress(gat
     gateway.begin(hold=True), gateway.begin(hold=True)
     eventually(lambda: server.open == 2)
     assert gateway.get("/v1/models/chat").json()["meta"] == {"n_ctx": 4096}
-    assert gateway.report("chat changing 2 4096").text == "chat 2\n"
+    assert gateway.report("chat changing 2 4096")["chat"].requests == 2
 
 
 def test_a_report_that_was_overtaken_does_not_count(gateway):
@@ -63,11 +73,33 @@ def test_a_report_that_was_overtaken_does_not_count(gateway):
 def test_a_host_speaks_only_for_its_own_services_and_its_token_opens_nothing_else(gateway):
     gateway.serve()
     gateway.serve("other", host="b", reports=True)
-    assert gateway.report("chat stopped 1 512", host="b").text == "other 0\n"
+    assert gateway.report("chat stopped 1 512", host="b") == {"other": Usage()}
     assert gateway.ask().ok
     assert refusal(gateway.ask(gateway.tokens["b"])) == (401, "invalid_api_key")
-    assert gateway.get("/rig/replicas", gateway.tokens["b"]).status_code == 404
-    assert request("POST", f"{gateway.url}/rig/report", gateway.tokens["b"], data="nonsense").status_code == 400
+    with contextlib.closing(Connection(gateway.uplink("b"))) as connection:
+        for path, body, status in ((inspection.PATH, "", 404), (PATH, "nonsense", 400), (PATH, NEWER, 400)):
+            with pytest.raises(RigError, match=f"HTTP {status}"):
+                connection.post(path, body)
+
+
+def test_reports_are_taken_only_in_private_and_sent_only_to_the_pinned_certificate(gateway):
+    gateway.serve(reports=True)
+    stopped = wire.dumps(Report("boot", 1, {}))
+    assert request("POST", gateway.url + PATH, gateway.tokens["a"], data=stopped).status_code == 404
+    impostor = gateway.server(tls=tls.server_context(certificates.new_identity().pem))
+    with pytest.raises(RigError, match="another certificate"):
+        Connection(dataclasses.replace(gateway.uplink(), port=impostor.port)).post(PATH, stopped)
+    assert gateway.ask().ok
+
+
+def test_a_host_keeps_one_connection(gateway):
+    gateway.serve(reports=True)
+    with contextlib.closing(Connection(gateway.uplink())) as connection:
+        ports = set()
+        for stamp in range(3):
+            connection.post(PATH, wire.dumps(Report("boot", stamp, {})))
+            ports.add(connection._http.sock.getsockname())
+    assert len(ports) == 1
 
 
 @pytest.mark.parametrize("ending", ["serving", "failing"])

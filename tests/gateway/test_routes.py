@@ -16,6 +16,7 @@ FORM = (
 )
 NAMING_TWO = [
     '{"model":"lab/two:1"}',
+    '{"model": "one", "mod\\u0065l": "lab/two:1"}',  # the last counts, as it does for the server
     '\ufeff {\r\n  "model" :\t"lab\\/two\\u003A1"\r\n}',
     '{"a": {"model": "one"}, "b": ["model", "one"], "c": "\\"model\\": \\"one\\" } \\\\", "model": "lab/two:1"}',
     '{"a": "model", "b":' + "[" * 500 + "]" * 500 + ', "model": "lab/two:1"}',
@@ -37,8 +38,8 @@ def test_the_model_is_found_wherever_a_request_names_it(gateway, two):
     headers = {"Content-Type": 'multipart/form-data; boundary="X"'}
     assert request("POST", f"{gateway.url}/v1/audio/transcriptions", "ann", data=form, headers=headers).ok
     assert gateway.get("/props?x=1&model=lab%2Ftwo%3A1").ok and gateway.ask(model="gpt-4o").ok
-    assert [body.decode() for *_, body in two[1].seen[:6]] == [*NAMING_TWO, form] and not two[0].seen
-    assert two[1].seen[6][0] == "/a%20b/props?x=1&model=lab%2Ftwo%3A1"
+    assert [body.decode() for *_, body in two[1].seen[:7]] == [*NAMING_TWO, form] and not two[0].seen
+    assert two[1].seen[7][0] == "/a%20b/props?x=1&model=lab%2Ftwo%3A1"
 
 
 def test_a_request_that_names_no_model_or_an_unknown_one(gateway, two):
@@ -77,17 +78,17 @@ def test_the_list_of_models(gateway, two):
 def test_no_route_that_changes_a_server_or_shows_prompts_is_passed(gateway):
     server = gateway.serve()
     posted = ("/props", "/lora-adapters", "/slots/0?action=erase", "/models/load", "/tools", "/tokenize/../slots")
-    got = ("/slots", "/metrics", "/", "/cors-proxy", "/v1/chat/completions", "/rig/replicas", "/rig/try", "/modelsx")
+    got = ("/slots", "/metrics", "/", "/cors-proxy", "/v1/chat/completions", "/rig/inspection", "/modelsx")
     replies = [gateway.ask(path=path) for path in (*posted, "/rig/report")] + [gateway.get(path) for path in got]
     assert {reply.status_code for reply in replies} == {404, 405} and not server.seen
 
 
 def test_a_server_sees_its_own_key_and_a_client_cannot_steer_the_gateway(gateway, two):
-    forged = {"x-api-key": "ann", "x-rig-replica": two[1].replica().id_on("a"), "x-rig-path": "/slots", "x-own": "kept"}
+    forged = {"x-api-key": "ann", "x-rig-forwarded": "x 10.0.0.1", "x-own": "kept"}
     assert request("POST", f"{gateway.url}/infill", json={"model": "one"}, headers=forged).json()["model"] == "one"
     path, headers, _ = two[0].seen[0]
     assert (path, headers.get_all("authorization")) == ("/infill", [f"Bearer {SERVER_KEY}"])
-    assert headers["x-own"] == "kept" and "x-api-key" not in headers
+    assert headers["x-own"] == "kept" and "x-api-key" not in headers and "10.0.0.1" not in gateway.log
 
 
 def test_a_server_that_limits_its_origins_sees_no_sign_of_another_site(gateway):
@@ -130,7 +131,7 @@ def test_an_alternative_on_the_same_port_never_answers_for_the_other(gateway, ll
     gateway.server("second", port=first.port)  # and nobody tells the gateway
     eventually(lambda: gateway.ask(model="second").ok, 5)
     assert is_unanswered(gateway.begin(model="first"), 1)
-    gateway.configure(wait=31)
+    gateway.replace()
     assert is_unanswered(gateway.begin(model="first"), 1)
 
 
@@ -138,7 +139,7 @@ def test_hosts_and_keys_stay_text(gateway):
     server = gateway.server()
     host = 'it\'s "100%" ${HOME} \\ ]] # ü'
     gateway.change(hosts={host: Enrolment([server.replica()], reports=True)})
-    assert gateway.report("chat serving 1 512", host=host).ok
+    assert gateway.report("chat serving 1 512", host=host)
     assert gateway.ask().ok
 
 
@@ -164,10 +165,37 @@ def test_a_long_answer_reaches_a_client_that_reads_slowly(gateway, size):
     assert json.loads(received.partition(b"\r\n\r\n")[2])["echo"] == "x" * size
 
 
-def test_a_client_of_http_1_0_such_as_nginx_is_not_passed_off_as_a_newer_one(gateway):
-    server = gateway.serve()
+def test_a_client_of_http_1_0_such_as_nginx_is_answered_in_its_own_way(gateway):
+    gateway.serve()
     connection = gateway.connect()
     connection.sendall(f"POST {CHAT} HTTP/1.0\r\nx-api-key: ann\r\nContent-Length: 2\r\n\r\n{{}}".encode())
     with connection.makefile("rb") as answer:
         assert json.loads(answer.read().partition(b"\r\n\r\n")[2])["model"] == "chat"
-    assert server.versions == {"HTTP/1.0"}
+
+
+def test_a_service_with_a_common_word_for_a_name_is_not_answered_by_another(gateway):
+    chat = gateway.server("chat")
+    gateway.enrol(chat.replica(), chat.replica(name="completion", stopped=True))
+    assert gateway.ask().ok
+    assert refusal(gateway.ask(model="completion")) == (503, "model_unavailable")
+
+
+@pytest.mark.parametrize("text", ['{"model": "two", "x": NaN}', '{"model": "two"', '["two"]', '{"a":' + "[" * 99_999])
+def test_what_is_not_json_goes_to_no_default_model(gateway, text):
+    server = gateway.serve()
+    assert refusal(request("POST", gateway.url + CHAT, "ann", data=text)) == (400, "bad_request") and not server.seen
+
+
+def test_a_browser_is_led_to_the_page(gateway):
+    reply = gateway.get("/", key="", headers={"Accept": "text/html,*/*"})
+    assert reply.url == f"{gateway.url}/ui/" and "<title>" in reply.text
+    assert "default-src 'self'" in reply.headers["Content-Security-Policy"]
+
+
+def test_a_client_that_expects_to_continue_is_told_so_only_if_it_may(gateway):
+    gateway.serve()
+    for key, first_line in (("ann", b"HTTP/1.1 100"), ("wrong", b"HTTP/1.1 401")):
+        connection = gateway.connect()
+        head = f"POST {CHAT} HTTP/1.1\r\nHost: lab\r\nx-api-key: {key}\r\nExpect: 100-continue\r\nContent-Length: 2"
+        connection.sendall(f"{head}\r\n\r\n".encode())
+        assert connection.recv(12) == first_line

@@ -2,13 +2,19 @@
 
 import http.client
 import json
+import select
+import socket
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness.project import eventually
 from harness.scripted_gateway import is_unanswered, refusal
-from llamarig.agent.gateway import admin
+from llamarig.agent.gateway import inspection
+from llamarig.common.errors import RigError
+from llamarig.protocol.gateway import SharedContext
 
 LARGE = "x" * 400_000
 
@@ -79,7 +85,7 @@ def test_a_client_that_leaves_after_its_request_went_round_again_costs_no_server
     asked = gateway.begin()
     assert is_unanswered(asked)
     asked.close()
-    eventually(lambda: "fe=desk" not in admin.ask(gateway.rig, "show sess"), 5)
+    eventually(lambda: not inspection.inspect(gateway.rig).routes[0].waiting, 5)
     server.start()
     assert gateway.ask().ok and len(server.seen) == 2
 
@@ -119,20 +125,22 @@ def test_a_person_stays_with_a_replica_unless_it_is_full(gateway):
     assert gateway.ask().json()["port"] != home
 
 
-def test_waiting_requests_and_streams_outlive_reloads(gateway):
+def test_waiting_requests_and_streams_outlive_upgrades(gateway):
     streaming, down = gateway.serve("other", host="b"), gateway.serve()
     stream = gateway.begin(model="other", hold=True, stream=True).getresponse()
     down.kill()
     asked = [gateway.begin(pad=padding) for padding in ("", LARGE) * 4]
-    for wait in (31, 32):
-        assert gateway.configure(wait=wait).changed
+    first = gateway.process
+    for _ in range(2):
+        gateway.replace()
     down.start()
     assert [each.getresponse().status for each in asked] == [200] * 8
     streaming.release()
     assert stream.read().endswith(b"[DONE]\n")
+    eventually(lambda: not first.alive)
 
 
-def test_keys_slots_and_states_change_with_no_reload(gateway):
+def test_keys_slots_and_states_change_at_once(gateway):
     server = gateway.serve()
     gateway.add_key("cat", requests=3)
     assert not gateway.enrol(server.replica(slots=3)).changed
@@ -151,3 +159,70 @@ def test_a_model_that_stays_down_is_waited_for_once(gateway):
     assert refusal(reply) == (503, "model_unavailable") and reply.headers["Retry-After"]
     time.sleep(1.5)
     assert not is_unanswered(gateway.begin(), 2.5)
+
+
+def test_no_request_fails_while_the_gateway_is_replaced(gateway):
+    gateway.serve(slots=4)
+    done = threading.Event()
+
+    def keep_asking():
+        return [gateway.ask().status_code for _ in iter(done.is_set, True)]
+
+    with ThreadPoolExecutor(3) as pool:
+        clients = [pool.submit(keep_asking) for _ in range(3)]
+        try:
+            for _ in range(2):
+                earlier = gateway.process
+                gateway.replace()
+                eventually(lambda: not earlier.alive)  # noqa: B023
+        finally:
+            done.set()
+    assert all(set(client.result()) == {200} for client in clients)
+
+
+def test_a_successor_that_cannot_start_leaves_the_old_one_serving(gateway):
+    gateway.serve()
+    earlier = gateway.process
+    (gateway.rig.root / "agent/test/__main__.py").write_text("raise SystemExit('no such library')")
+    with pytest.raises(RigError, match="did not come up") as failure:
+        gateway.replace()
+    assert "no such library" in failure.value.detail and gateway.process == earlier and gateway.ask().ok
+
+
+def test_a_request_that_a_dying_server_never_read_waits_for_the_next(gateway):
+    """A killed process keeps its port until its memory is freed, and the kernel takes connections meanwhile."""
+    server = gateway.serve(reports=True)
+    gateway.report("chat serving 1 512")
+    server.kill()
+    with socket.create_server(("127.0.0.1", server.port)) as dying:
+        asked = gateway.begin()
+        assert select.select([dying], [], [], 5)[0] and is_unanswered(asked)
+    server.start()
+    assert asked.getresponse().status == 200
+
+
+def test_a_conversation_goes_on_where_its_prompt_is_cached(gateway):
+    servers = [gateway.serve(host="a"), gateway.serve(host="b")]
+    assert all(route.state == "serving" for route in inspection.inspect(gateway.rig).routes)
+    openings = [[{"role": "system", "content": "Be brief."}, {"role": "user", "content": text}] for text in "xy"]
+    held = [gateway.begin(messages=messages, hold=True) for messages in openings]
+    eventually(lambda: all(server.open for server in servers))
+    for server in servers:
+        server.release()
+    homes = list(map(answered_by, held))
+    more = [{"role": "assistant", "content": "So."}, {"role": "user", "content": "And?"}]
+    assert [gateway.ask(messages=messages + more).json()["port"] for messages in openings * 2] == homes * 2
+
+
+def test_requests_share_a_context_by_its_tokens_and_not_by_their_bytes(gateway):
+    server = gateway.serve(slots=4, context=1024, shared_context=SharedContext(1024))
+    long, medium = ({"prompt": "a-long-word " * count, "max_tokens": 40, "hold": True} for count in (600, 100))
+    asked = [gateway.begin(**long)]
+    eventually(lambda: server.open)
+    asked += [gateway.begin(**long)]
+    assert is_unanswered(asked[1], 0.6) and server.open == 1
+    asked += [gateway.begin(**medium)]
+    eventually(lambda: server.open == 2)
+    assert [len(body) < 2000 for *_, body in server.seen] == [False, True]
+    server.release(3)
+    assert [each.getresponse().status for each in asked] == [200] * 3

@@ -14,12 +14,12 @@ import signal
 
 import requests
 
-from harness import haproxies, parts, random_steps
+from harness import parts, random_steps
 from harness.project import Project, eventually, free_port, http, service, url
-from llamarig.agent.store.rig import MARKER
+from llamarig.agent.gateway import registries
+from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import processes
 from llamarig.common import files
-from llamarig.protocol.access import sha256
 
 HOSTS = ("a", "b")
 STEPS = {}
@@ -49,8 +49,7 @@ def access_lab(folder):
 class AccessLab:
     def __init__(self, folder):
         self.folder, self.project, self.counts = folder, Project(folder / "project"), collections.Counter()
-        haproxy = haproxies.install(haproxies.DEBIAN, folder / "bin")
-        self.project.env["PATH"] = f"{haproxy.parent}:{self.project.env['PATH']}"
+        self.project.env |= parts.offline_pip()
         self.gateway, self.gateway_ports = "a", {host: free_port() for host in HOSTS}
         self.people, self.dead = {}, []
         self.api_keys, self.lost_api_keys, self.dead_api_keys = ({host: set() for host in HOSTS} for _ in range(3))
@@ -126,7 +125,7 @@ class AccessLab:
         for key in self.dead:
             self.counts["dead keys tried"] += 1
             assert not any(opens(f"{each}/v1/models", key) for each in gateways.values()), f"the dead key {key} works"
-        entries = files.read(self.root(self.gateway) / "services/rig-gateway/keys.map")
+        stored = registries.read(Rig(str(self.root(self.gateway)), "")).people.live()
         for name, person in self.people.items():
             listed = http("GET", f"{gateways[self.gateway]}/v1/models", person.key)
             if person.is_lost and not listed.ok:
@@ -135,8 +134,7 @@ class AccessLab:
             assert listed.ok, f"the live key of {name} is refused"
             allowed = {self.name(host) for host in HOSTS if person.host in (None, host)}
             assert {each["id"] for each in listed.json()["data"]} == allowed, f"{name} may use other models"
-            entry = entries.partition(sha256(person.key).upper())[2].partition("\n")[0]
-            assert int([*entry.split("|"), ""][1] or 0) == person.requests, f"{name} has another number of requests"
+            assert stored[name].limits.requests == person.requests, f"{name} has another number of requests"
             page = functools.partial(http, "GET", f"{gateways[self.gateway]}/ui/api/timeline", person.key)
             status = eventually(lambda: (found := page().status_code) in (200, 403) and found)  # noqa: B023
             assert (status == 200) == person.admin, f"{name} has other rights on the page"

@@ -21,14 +21,12 @@ from llamarig.agent.system.processes import Process
 from llamarig.common import files, tcp
 
 BASE = "systemd systemd-sysv dbus libpam-systemd openssh-server sudo procps"
-NEEDED = (
-    "python3 python3-venv ca-certificates git cmake ninja-build build-essential ccache libssl-dev haproxy docker.io"
-)
-FOR_TESTS = "iptables docker-registry fish zsh curl"
+NEEDED = "python3 python3-venv ca-certificates git cmake ninja-build build-essential ccache libssl-dev docker.io"
+FOR_TESTS = "iptables docker-registry fish zsh curl haproxy"  # the last for the labs of earlier releases
 OFFERED = "tree python3-apt cron"  # for rig_packages, for Ansible in a benchmark, and for `schedule`
 PASSWORD = "sesame"
 DEFAULT_ROOT = ".local/share/llamarig"  # below a user's home
-CONTENTS = f"{BASE}{NEEDED}{FOR_TESTS}{OFFERED}{libraries.HUB.pins.read_text()}"
+CONTENTS = f"{BASE}{NEEDED}{FOR_TESTS}{OFFERED}{libraries.HUB.pins.read_text()}{libraries.GATEWAY.pins.read_text()}"
 IMAGES = parts.CACHE / f"hosts-{hashlib.sha256(CONTENTS.encode()).hexdigest()[:8]}"
 APT = ["apt-get", "--quiet", "--yes", "--no-install-recommends"]
 
@@ -76,7 +74,8 @@ def bare(release=DEBIAN_12):
     def make(root):
         run("debootstrap", "--variant=minbase", release.name, root)
         set_up(root, release)
-        add_wheels(root, release, libraries.HUB)
+        for library in (libraries.HUB, libraries.GATEWAY):
+            add_wheels(root, release, library)
 
     return cached(release.folder("bare"), make)
 

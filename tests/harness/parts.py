@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from llamarig.agent.jobs import libraries
 from llamarig.common import files, wire
 
 CACHE = Path(os.environ.get("LLAMARIG_TEST_CACHE") or Path.home() / ".cache/llamarig-tests")
@@ -93,6 +94,17 @@ def dependencies():
         run(sys.executable, "-m", "pip", "install", *options, "--target", staged, *wanted)
 
     return cached(PARTS / f"dependencies-{wire.digest(wanted)}", make)
+
+
+def offline_pip():
+    """Variables with which pip, on this machine, installs the gateway's libraries from a folder."""
+
+    def make(staged):
+        run(sys.executable, "-m", "pip", "download", *libraries.ONLY_AS_PINNED, "-r", pins, "--dest", staged)
+
+    pins = libraries.GATEWAY.pins
+    wheels = cached(CACHE / f"wheels-{wire.digest(sys.version_info[:2], pins.read_text())}", make)
+    return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
 
 
 def snapshot(repo):

@@ -11,21 +11,27 @@ import json
 import re
 import select
 import socket
+import sys
 import threading
 import time
 from pathlib import Path
 
 from harness.project import eventually, free_port
 from harness.project import http as request
-from llamarig.agent import runtimes
-from llamarig.agent.gateway import admin, control
+from llamarig.agent import main, runtimes
+from llamarig.agent.activation import handover
+from llamarig.agent.gateway import control
+from llamarig.agent.gateway.servers import USER_AGENT
 from llamarig.agent.store.rig import Rig
-from llamarig.common import files
-from llamarig.protocol import gateway
+from llamarig.agent.uplink import report
+from llamarig.agent.uplink.connection import Connection
+from llamarig.common import files, tcp
+from llamarig.connections import certificates
 from llamarig.protocol.access import Limits, sha256
-from llamarig.protocol.gateway import GATEWAY, Enrolment, GatewayChange, HashedKey, Replica, Settings
+from llamarig.protocol.gateway import GATEWAY, Enrolment, GatewayChange, HashedKey, Replica, Settings, Uplink
 from llamarig.protocol.spec import Gate, Kind, Launch, Spec
 from llamarig.protocol.state import Generation, Record
+from llamarig.protocol.uplink import Report, ServiceReport
 
 CHAT = "/v1/chat/completions"
 TIMEOUT = 15
@@ -35,10 +41,10 @@ SERVER_KEY = "it's 100% $secret"
 class Server:
     """A request whose body has `"hold": true` is `open` until `release` is called, or its client leaves."""
 
-    def __init__(self, name, port=0, prefix="", address="127.0.0.1"):
+    def __init__(self, name, port=0, prefix="", address="127.0.0.1", tls=None):
         self.name, self.port, self.prefix, self.address = name, port, prefix, address
+        self.tls = tls  # a context
         self.seen = []  # path, headers and body of each request but the health checks
-        self.versions = set()
         self.open = self.abandoned = 0
         self._released = threading.Semaphore(0)
         self._lock = threading.Lock()
@@ -67,10 +73,14 @@ class Server:
         class Listener(http.server.ThreadingHTTPServer):
             address_family = socket.AF_INET6 if ":" in self.address else socket.AF_INET
 
+            request_queue_size = 128
+
             def handle_error(self, *_):
                 pass
 
         self._listener = Listener((self.address, self.port), Handler)
+        if self.tls:
+            self._listener.socket = self.tls.wrap_socket(self._listener.socket, server_side=True)
         self.port = self._listener.server_port
         threading.Thread(target=self._listener.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -95,32 +105,36 @@ class Server:
         if asked.headers["Authorization"] != f"Bearer {SERVER_KEY}":
             return _reply(asked, 401, {})
         if asked.path == f"{self.prefix}/v1/models":
-            return _reply(asked, 200, {"data": [{"id": self.name}]})
-        if asked.headers["Host"] == "localhost" and "x-rig-path" not in asked.headers:  # a health check
-            return _reply(asked, 200, {})
+            return _reply(asked, 200, {"data": [{"id": self.name, "capabilities": ["completion"]}]})
+        if asked.headers["User-Agent"] == USER_AGENT:  # a health check, or a count of tokens: one for each word
+            return _reply(asked, 200, {"tokens": json.loads(body)["content"].split()} if body else {})
         self.seen.append((asked.path, asked.headers, body))
-        self.versions.add(asked.request_version)
         if body.startswith(b'{"echo"'):
             return _reply(asked, 200, json.loads(body))
         if body.startswith(b'{"pieces"'):
-            return _stream(asked, json.loads(body)["pieces"])
+            return _stream(asked, **json.loads(body))
         holds = b'"hold": true' in body
         with self._counted_as_open() if holds else contextlib.nullcontext():
-            self._answer(asked, holds, b'"stream": true' in body)
+            self._answer(asked, holds, b'"stream": true' in body, b'"late": true' in body)
         return None
 
-    def _answer(self, asked, holds, streams):
+    def _answer(self, asked, holds, streams, is_late):
+        if is_late:  # as in a prefill, after which the prompt turns out to be too long
+            self._wait(asked.connection)
+            _reply(asked, 400, {"error": {"code": 400, "message": "Too long.", "type": "exceed_context_size_error"}})
+            return
         if streams:
             asked.send_response(200)
+            asked.send_header("Content-Type", "text/event-stream")
             asked.send_header("Transfer-Encoding", "chunked")
             asked.end_headers()
-            asked.wfile.write(b"c\r\ndata: first\n\r\n")
+            asked.wfile.write(b"d\r\ndata: first\n\n\r\n")
         if holds and not self._wait(asked.connection):
             self.abandoned += 1
         elif streams:
             asked.wfile.write(b"d\r\ndata: [DONE]\n\r\n0\r\n\r\n")
         else:
-            _reply(asked, 200, {"model": self.name, "port": self.port})
+            _reply(asked, 200, {"model": self.name, "port": self.port, "choices": [{"message": {"content": "So."}}]})
 
     def _wait(self, connection):
         closing = select.poll()
@@ -145,21 +159,23 @@ class Server:
 
 def _reply(asked, status, body):
     text = json.dumps(body).encode()
-    head = f"HTTP/1.1 {status} Scripted\r\nContent-Length: {len(text)}\r\nAccess-Control-Allow-Origin: own\r\n\r\n"
+    head = f"HTTP/1.1 {status} Scripted\r\nContent-Length: {len(text)}\r\nAccess-Control-Allow-Origin: own\r\n"
+    head += "Content-Type: application/json\r\nConnection: close\r\n\r\n"
     asked.wfile.write(head.encode() + text)
 
 
-def _stream(asked, pieces):
+def _stream(asked, pieces, every=0.01, **_):
     asked.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
-    for piece in (*pieces, ""):
+    began = time.monotonic()
+    for count, piece in enumerate((*pieces, ""), start=1):
         asked.wfile.write(b"%x\r\n%s\r\n" % (len(piece.encode()), piece.encode()))
-        time.sleep(0.01)
+        time.sleep(max(0, began + count * every - time.monotonic()))
 
 
 class Gateway:
-    """`haproxy` on PATH must be `program`. People's keys are their names."""
+    """People's keys are their names."""
 
-    def __init__(self, root: Path, program: Path, **settings):
+    def __init__(self, root: Path, **settings):
         self.rig = Rig(str(root), "test")
         self.rig.create()
         self.port = free_port()
@@ -167,18 +183,22 @@ class Gateway:
         self.settings = Settings("127.0.0.1", self.port, **{"max_body_mib": 32, "wait": 30} | settings)
         self.tokens = {}
         self._servers, self._connections = [], []
-        launch = Launch("process", [str(program), *gateway.ARGUMENTS])
-        spec = Spec(GATEWAY, "127.0.0.1", self.port, launch, kind=Kind.GATEWAY, gate=Gate("health"))
+        entry = root / "agent/test/__main__.py"
+        files.write_atomic(entry, files.read(main.__file__))
+        argv = [sys.executable, str(entry.parent), "gateway", "--host", "127.0.0.1", "--port", str(self.port)]
+        tls = bool(self.settings.tls_files)
+        launch = Launch("process", [*argv, "--tls"] if tls else argv)
+        spec = Spec(GATEWAY, "127.0.0.1", self.port, launch, kind=Kind.GATEWAY, tls=tls, gate=Gate("health"))
         with self.rig.changing_state() as state:
             state.services[GATEWAY] = Record([Generation(1, time.time(), "test", "deploy", spec)])
         self.runtime = runtimes.runtime_for(self.rig, spec)
 
     def __enter__(self):
-        self.change(settings=self.settings)
+        self.certificate = self.change(settings=self.settings, identity=certificates.new_identity()).certificate
         self.add_key("ann")
         self.add_key("bob")
         self.runtime.start()
-        eventually(lambda: "Loading success" in self.log or "New worker" in self.log, 10, 0.02)
+        eventually(lambda: tcp.accepts(f"127.0.0.1:{self.port}"), 30, 0.02)
         return self
 
     def __exit__(self, *_):
@@ -191,6 +211,14 @@ class Gateway:
     @property
     def log(self):
         return files.read(self.runtime.log_file)
+
+    @property
+    def process(self):
+        return self.runtime.presence().process
+
+    def replace(self):
+        """Starts a second process, as an upgrade does, and waits until it has taken over."""
+        handover.run(self.runtime, self.runtime.spec)
 
     def change(self, **fields):
         view = control.apply(self.rig, GatewayChange(**fields))
@@ -217,9 +245,17 @@ class Gateway:
         self.enrol(server.replica(**fields), host=host, reports=reports)
         return server
 
+    def uplink(self, host="a"):
+        return Uplink("127.0.0.1", self.port, self.tokens[host], certificate=self.certificate)
+
     def report(self, *lines, host="a", stamp=None, poll=False):
-        text = "\n".join([f"boot {stamp or time.monotonic_ns()}", *lines, ""])
-        return request("POST", f"{self.url}/rig/report{'?poll' if poll else ''}", self.tokens[host], data=text)
+        """Each line is `NAME STATE SLOTS CONTEXT`, and then maybe `SECONDS REFUSAL`. Returns each service's use."""
+        services = {}
+        for line in lines:
+            name, state, slots, context, seconds, refusal = [*line.split(" ", 5), 0, ""][:6]
+            services[name] = ServiceReport(state, int(slots), int(context), refusal=refusal, retry_after=int(seconds))
+        with contextlib.closing(Connection(self.uplink(host))) as connection:
+            return report.send(connection, Report("boot", stamp or time.monotonic_ns(), services, poll)).usage
 
     def ask(self, key="ann", path=CHAT, model="chat", **body):
         return request("POST", self.url + path, key, json=body | ({"model": model} if model else {}), timeout=TIMEOUT)
@@ -227,13 +263,13 @@ class Gateway:
     def get(self, path, key="ann", **options):
         return request("GET", self.url + path, key, **options)
 
-    def begin(self, key="ann", model="chat", **body):
+    def begin(self, key="ann", model="chat", path=CHAT, **body):
         """Sends a request. `getresponse` of the result has its answer."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT)
         self._connections.append(connection)
         connection.connect()
         connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)  # so that a small request arrives whole
-        connection.request("POST", CHAT, json.dumps(body | {"model": model}), {"Authorization": f"Bearer {key}"})
+        connection.request("POST", path, json.dumps(body | {"model": model}), {"Authorization": f"Bearer {key}"})
         connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
         return connection
 
@@ -241,9 +277,8 @@ class Gateway:
         self._connections.append(socket.create_connection(("127.0.0.1", self.port), timeout=TIMEOUT))
         return self._connections[-1]
 
-    def worker_mib(self):
-        """The most that it has taken."""
-        status = files.read(f"/proc/{admin.worker(self.rig)}/status")
+    def peak_mib(self):
+        status = files.read(f"/proc/{self.process.pid}/status")
         return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) // 1024
 
 

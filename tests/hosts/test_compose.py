@@ -116,15 +116,15 @@ def test_a_container_stays_keyed_and_is_recognised_without_the_state(project, ma
     assert not machine.sh("docker ps --all --quiet")
 
 
-def test_provisioning_docker_and_haproxy_and_a_container_that_lost_its_gpu(project, boot, remote_tiny, tmp_path):
+def test_provisioning_docker_and_a_container_that_lost_its_gpu(project, boot, remote_tiny, tmp_path):
     box = boot(machines.bare)
     project.hosts["box"] = box.variables(rig_gateway={"port": 8000})
     project.services()["chat"] = remote_tiny(8080, engine={"image": "local/server"}, args={"ubatch-size": 16})
     box.sh("apt-get update && apt-get install -y iptables ")
     box.sh("update-alternatives --set iptables /usr/sbin/iptables-legacy")
     failed = project.run("provision --host box", 1)
-    assert "changed  install haproxy" in failed.out and "cannot find local/server" in failed.err
-    assert box.sh("systemctl is-active haproxy", check=False) == "inactive"
+    assert "cannot find local/server" in failed.err
+    assert not box.exists("/usr/sbin/haproxy")
 
     # An image that was built on the host, and the private Compose that a deploy would fetch from conda-forge.
     build(box, "local/server")

@@ -1,4 +1,4 @@
-"""Two hosts behind real HAProxy, used through the official clients."""
+"""Two hosts behind the gateway, used through the official clients."""
 
 import json
 import sys
@@ -185,7 +185,6 @@ def test_follow_ups_stay_with_their_replica_and_a_busy_one_is_passed_over(lab):
     before = {host: requests_seen(lab, host) for host in "ab"}
     for _ in range(4):
         text_of(stream(lab))
-        lab.machines["a"].sh(f"kill -USR2 {lab.status('rig-gateway', 'a')['pid']}; sleep 1")  # a reload
     assert sorted(requests_seen(lab, host) - before[host] for host in "ab") == [0, 4]
 
     before = {host: requests_seen(lab, host) for host in "ab"}
@@ -280,7 +279,7 @@ def test_tls_a_refused_configuration_and_a_reboot(lab):
     gateway = lab.hosts["a"]["rig_gateway"]
     gateway["tls"] = {"certificate": "~/cert.pem"}
     try:
-        assert "HAProxy refuses" in lab.run("deploy --host a", 1).err and answers(lab.url, lab.key, "chat")
+        assert "cannot use ~/cert.pem" in lab.run("deploy --host a", 1).err and answers(lab.url, lab.key, "chat")
         gateway["tls"]["key"] = "~/key.pem"
         lab.run("deploy --host a")
         a.reboot()

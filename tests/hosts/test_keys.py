@@ -1,7 +1,5 @@
 """People's keys outlive mistakes, and a revoked one is dead."""
 
-import json
-
 import pytest
 
 from harness import machines, parts
@@ -58,23 +56,15 @@ def test_keys_outlive_a_damaged_registry(lab, harm):
     assert answers(lab.url, lab.key, "chat") and "laptop" in lab.box.sh(f"cat {GATEWAY}/registry.json")
 
 
-def test_a_revocation_that_was_cut_off_is_finished(lab):
-    def cut_off(person):
-        """After the files were written, and before HAProxy was told."""
-        registry = json.loads(lab.box.sh(f"cat {GATEWAY}/registry.json"))
-        del registry["people"]["keys"][person]
-        write = f"tee {ROOT}/run/registry.copy > {GATEWAY}/registry.json; sed -i /{person}/d {GATEWAY}/keys.map"
-        lab.box.sh(write, "rig", stdin=json.dumps(registry))
-
-    first, second = add(lab, "first"), add(lab, "second")
+def test_a_revocation_counts_with_no_watchdog_and_a_frozen_gateway(lab):
+    key, pid = add(lab, "first"), lab.status("rig-gateway")["pid"]
     lab.box.stop_watchdog()
-    cut_off("first")
-    assert opens(lab, first)
+    assert opens(lab, key)
+    lab.box.sh(f"kill -STOP {pid}")
     lab.run("key revoke first")
-    assert not opens(lab, first) and "has no key" in lab.run("key revoke first", 2).err
-    cut_off("second")
+    lab.box.sh(f"kill -CONT {pid}")
+    assert not opens(lab, key) and "has no key" in lab.run("key revoke first", 2).err
     lab.run("start --host box")
-    eventually(lambda: not opens(lab, second))
 
 
 @pytest.mark.filterwarnings("ignore:Unverified HTTPS")

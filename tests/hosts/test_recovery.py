@@ -164,5 +164,5 @@ def test_units_are_recognised_without_the_state_and_follow_rig_root(project, mac
 
     machine.lose_state("/home/rig/elsewhere")
     project.run("destroy --host box --yes")
-    assert not machine.search("pgrep llama-server") and not machine.search("pgrep haproxy")
+    assert not machine.search("pgrep llama-server") and not machine.search("pgrep -f '[ ]gateway --host'")
     assert not machine.sh("find .config/systemd -name 'llamarig*'", "rig")

@@ -4,13 +4,15 @@ import inspect
 import json
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
 
 from harness import forks, machines, parts, web
 from harness.project import ENDLESS, WORDY, Project, answers, eventually, http, service
+from llamarig import __version__
 from llamarig.tasks import collection
 
 FIRST, LATEST = "27b3c38", "7efdaee"
@@ -106,23 +108,40 @@ def lab(request, network, tmp_path_factory):
 
 def test_it_is_taken_over_with_no_rebuild_and_no_restart(lab):
     lock, engines = lab.lock(), lab.box.sh(f"ls {ROOT}/engines", "rig")
-    assert lab.report("plan")["steps"] == ["run the watchdog, under systemd"]
+    replacing = f"start rig-gateway: engine HAProxy -> llamarig {__version__}"
+    assert lab.report("plan")["steps"] == ["run the watchdog, under systemd", replacing]
     lab.hub.requests.clear()
     body = {"model": "chat", "prompt": "Once", "stream": True} | ENDLESS
 
-    def stream(tokens):  # the last hears nothing until 300 tokens are made, which can take a busy machine a minute
+    def stream(tokens):  # the last hears nothing until 700 tokens are made, which can take a busy machine minutes
         return http("POST", f"{lab.url}/v1/completions", lab.key, json=body | {"max_tokens": tokens}, timeout=300)
 
-    with ThreadPoolExecutor(3) as pool:  # one streams through the upgrade, and the others are queued behind it
-        streams = [pool.submit(stream, tokens) for tokens in (200, 100, 100)]
-        assert "held stays on its rolled-back version" in lab.run("deploy --host box").err
-        assert not all(each.done() for each in streams)
+    def knock():
+        return [http("GET", f"{lab.url}/health").status_code for _ in iter(lambda: is_upgraded.wait(0.02), True)]
+
+    is_upgraded = threading.Event()
+    with ThreadPoolExecutor(4) as pool:  # one streams through the upgrade, and the others are queued behind it
+        streams = [pool.submit(stream, tokens) for tokens in (400, 300, 100)]
+        knocks = pool.submit(knock)
+        try:
+            assert "held stays on its rolled-back version" in lab.run("deploy --host box").err
+            assert not all(each.done() for each in streams)
+        finally:
+            wait(streams)
+            eventually(lambda: not lab.box.processes(r"^\S*haproxy "))
+            is_upgraded.set()
+    assert set(knocks.result()) == {200}
     assert all(each.result().text.endswith("[DONE]\n\n") for each in streams)
     assert lab.report("key list")["keys"]["laptop"]["requests"] == 3
     assert http("GET", f"{lab.url}/v1/models/chat", lab.key).ok
     assert "changed=0" in lab.run("deploy --host box").out and lab.hub.requests == []
+    if lab.release != FIRST:  # that one counted no tokens
+        used = json.loads(lab.run("usage --json").out)["people"]["laptop"]["models"]["chat"]
+        assert (used["requests"], used["errors"], used["completion_tokens"]) == (3, 0, 800)
+    assert not lab.box.sh(f"find {ROOT}/services {ROOT}/run -name '*.lua' -o -name '*.map' -o -name '*.sock'", "rig")
+    lock["rig-gateway"]["generation"] += 1
     for name, now in lab.report("status")["services"].items():
-        kept = ("state", "pid", "generation", "drift")
+        kept = ("state", "drift") if name == "rig-gateway" else ("state", "pid", "generation", "drift")
         assert [now[key] for key in kept] == [lab.before[name][key] for key in kept]
     assert differences(lock, lab.lock()) == [] and lab.box.sh(f"ls {ROOT}/engines", "rig") == engines
     assert answers(lab.url, lab.key, "chat") and answers(lab.url, lab.key, "held")

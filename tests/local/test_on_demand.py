@@ -1,4 +1,4 @@
-"""Real servers that load on demand, behind real HAProxy."""
+"""Real servers that load on demand, behind the gateway."""
 
 import contextlib
 import json

@@ -7,7 +7,7 @@ import signal
 
 from playwright.sync_api import expect
 
-from harness import haproxies, parts
+from harness import parts
 from harness.project import answers, http
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -29,7 +29,7 @@ def background(page):
 
 
 def test_one_command_leads_to_a_page_that_shows_and_steers_the_lab(local, tiny, gpu, visit, tmp_path):
-    local.env["PATH"] = f"{haproxies.install(haproxies.DEBIAN, tmp_path / 'bin').parent}:{local.env['PATH']}"
+    local.env |= parts.offline_pip()
     (named := tmp_path / f"{MARKUP}-Q8_0.gguf").symlink_to(parts.model())
     local.services()["chat"] = tiny(model=named, args={"temp": 0}, backend="cpu")
     local.deploy()
@@ -112,7 +112,7 @@ def test_a_guest_sees_only_its_own_and_a_stranger_nothing(local, tiny, front, vi
     forged = {"x-rig-person": "laptop", "x-rig-reporter": "host"}
     seen = "".join(http("GET", f"{gateway}/ui/api/{route}", guests, headers=dict(forged)).text for route in routes)
     assert "guest" in seen and not re.search('laptop|private|"local"', seen)
-    assert http("POST", f"{gateway}/rig/snapshot", guests, json={}).status_code == 404
+    assert http("POST", f"{gateway}/rig/report", guests, json={}).status_code == 404
 
     page = visit(f"{gateway}/ui")
     expect(page.get_by_label("Key", exact=True)).to_be_focused()
@@ -131,6 +131,6 @@ def test_a_guest_sees_only_its_own_and_a_stranger_nothing(local, tiny, front, vi
     assert ask("timeline", guests).status_code == 403 and local.report("key list")["keys"]["guest"]["requests"] == 1
 
     os.kill(local.watchdog(), signal.SIGKILL)
-    expect(page.get_by_role("alert")).to_contain_text("The watchdog on the gateway's host does not answer")
+    expect(page.locator("#host-list")).to_contain_text("It has said nothing since")
     say(page, "chat", "Hello")  # no request needs it
     expect(page.locator(".message.assistant")).to_contain_text("tokens/s")

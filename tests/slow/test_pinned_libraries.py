@@ -10,6 +10,7 @@ IMPORTS = {
     libraries.HUB: "from huggingface_hub import get_session",
     libraries.CONDA: "import rattler",
     libraries.GGUF: "import gguf",
+    libraries.GATEWAY: "import aiohttp._http_parser, msgspec",
 }
 
 

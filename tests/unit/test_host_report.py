@@ -32,7 +32,8 @@ def host(tmp_path, watch, trial=None, **fields):
 
 
 def lines(rig):
-    return report.compose(rig).splitlines()[1:]
+    services = report.compose(rig).services.items()
+    return [f"{name} {each.state} {each.slots or 0} {each.context or 0}" for name, each in services]
 
 
 @pytest.mark.parametrize(

@@ -71,8 +71,10 @@ def test_what_another_job_has_yet_to_write_is_not_free(rig, monkeypatch, fills_d
         space.require(Context(rig), 4 << 30, "a model")
 
 
-@pytest.mark.parametrize("library", [libraries.HUB, libraries.CONDA, libraries.GGUF], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "library", [libraries.HUB, libraries.CONDA, libraries.GGUF, libraries.GATEWAY], ids=lambda each: each.name
+)
 def test_a_librarys_pins_are_of_its_version_and_each_has_a_hash(library):
     entries = library.pins.read_text().replace("\\\n", "").splitlines()[1:]
-    assert any(entry.startswith(library.requirement.replace("_", "-")) for entry in entries)
+    assert {each.replace("_", "-") for each in library.requirements} <= {entry.split()[0] for entry in entries}
     assert all("==" in entry and "--hash=sha256:" in entry for entry in entries)

@@ -134,7 +134,7 @@ def test_an_edited_unit_is_put_back(tmp_path):
         ({"rig_alerts": {"webhook": "https://ntfy.sh/lab"}}, [WATCHDOG]),
         ({"rig_metrics": {"port": 9100}}, [WATCHDOG]),
         ({"rig_packages": "htop"}, ["install htop"]),
-        ({"rig_gateway": {"port": 8000}}, ["install haproxy", "start rig-gateway: it is new"]),
+        ({"rig_gateway": {"port": 8000}}, ["start rig-gateway: it is new"]),
         ({"rig_bind": "10.0.0.5"}, ["start a: --host 0.0.0.0 -> 10.0.0.5"]),
     ],
 )

@@ -11,7 +11,7 @@ from llamarig.common.errors import InputError
 from llamarig.config import flags
 from llamarig.planning import questions, tuning
 from llamarig.planning.provision import tools
-from llamarig.planning.service import haproxy, server
+from llamarig.planning.service import gateway, server
 from llamarig.protocol.facts import Docker
 from llamarig.protocol.gateway import Replica, Settings
 from llamarig.protocol.pins import EnginePin, ModelPin, PinnedFile, Pins
@@ -187,14 +187,14 @@ def test_what_the_probe_is_asked(tmp_path, entry, paths, docker):
 )
 def test_how_the_gateway_reaches_a_model(tmp_path, variables, address, key):
     host = deployed.after_deploy(deployed.probe(tmp_path, "a: {aliases: b}", rig_gateway={"port": 1}, **variables))
-    assert haproxy.replicas(host, [], "box.lan", "secret") == [Replica("a", address, 8080, key, aliases=["b"])]
+    assert gateway.replicas(host, [], "box.lan", "secret") == [Replica("a", address, 8080, key, aliases=["b"])]
 
 
 def test_before_an_activation_the_gateway_gets_what_serves_and_what_is_coming(tmp_path):
     host = deployed.after_deploy(deployed.probe(tmp_path, "a: {}"))
     serving = host.state.serving("a")
     coming = [serving, dataclasses.replace(serving, port=9), dataclasses.replace(serving, name="new")]
-    found = [(each.name, each.port, each.stopped) for each in haproxy.replicas(host, coming, "box.lan", "secret")]
+    found = [(each.name, each.port, each.stopped) for each in gateway.replicas(host, coming, "box.lan", "secret")]
     assert found == [("a", 8080, False), ("a", 9, False), ("new", 8080, True)]
 
 
@@ -204,8 +204,8 @@ def test_before_an_activation_the_gateway_gets_what_serves_and_what_is_coming(tm
 )
 def test_the_gateway_as_a_service(tmp_path, variables, bind, runtime):
     probed = deployed.probe(tmp_path, "", rig_gateway={"port": 1, "tls": {"certificate": "/c.pem"}}, **variables)
-    settings = haproxy.gateway_settings(probed.host.variables.rig_gateway, probed)
-    spec = haproxy.plan_gateway(settings, probed).spec
+    settings = gateway.gateway_settings(probed.host.variables.rig_gateway, probed)
+    spec = gateway.plan_gateway(settings, probed).spec
     assert (settings, spec.launch.runtime, spec.tls) == (Settings(bind, 1, 32, 120, ["/c.pem"]), runtime, True)
 
 

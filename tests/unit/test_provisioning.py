@@ -79,7 +79,6 @@ def test_what_a_system_lacks_comes_with_a_remedy(tmp_path, name, entry, remedy):
         (OWN, {"python_venv": False}, {}, []),
         ("backend: vulkan", {"paths": HEADERS}, {}, ["--no-upgrade glslc"]),
         ("args: --ssl-cert-file /c.pem", {"paths": {}}, {}, ["libssl-dev"]),
-        ("", {}, {"rig_gateway": {"port": 1}}, ["haproxy", "disable --now haproxy"]),
         ("runtime: compose", {"docker": DENIED}, {}, ["start docker", "--groups docker me"]),
         ("runtime: compose", {"docker": Docker(True, True, "off"), "uid": 0}, {}, ["enable docker", "start docker"]),
         ("runtime: process", {"linger": False}, {}, []),

@@ -26,7 +26,8 @@ ROWS = [  # MiB once it had loaded, and after use
 
 def on_an_h100(folder, entry, files, free_mib=81079):
     host = facts("", "13.0", nvidia=Nvidia([Gpu(0, "H100", 90, 81559, free_mib)], "580.178.04"), total_mib=128000)
-    return hollow_budget(situation(folder, entry, host), {"chat": files}, CONTEXT)
+    probed = dataclasses.replace(situation(folder, entry, host), lab_has_a_gateway=True)  # they had the usual slots
+    return hollow_budget(probed, {"chat": files}, CONTEXT)
 
 
 def with_subject(budget, **changes):

@@ -1,8 +1,7 @@
-"""The database of requests, fed with lines as HAProxy writes them."""
+"""The database of requests, and the spool files that HAProxy left."""
 
 import contextlib
 import datetime
-import os
 import sqlite3
 import time
 
@@ -55,12 +54,26 @@ def test_since_is_exact_within_a_day(rig):
     assert prompts(rig, person="bob") == [300] and prompts(rig, model="other") == []
 
 
-def test_a_line_counts_once_whether_it_is_half_written_or_follows_a_torn_one(rig):
-    spool(rig, "begin\ttorn\t17" + "route\tx\t1\tchat\t\n" + lines(NOON) + lines(NOON + 1)[:20])
-    assert prompts(rig) == prompts(rig) == [10]
-    file = spool(rig, lines(NOON + 1)[20:])
-    os.utime(file, (0, 0))
-    assert prompts(rig) == [20] and not file.exists() and prompts(rig) == [20]
+def test_a_spool_counts_once_also_after_a_torn_line_and_from_where_an_earlier_release_had_read_it(rig):
+    taken = lines(NOON, prompt=1)
+    assert prompts(rig) == []
+    with database.opened(rig) as opened:
+        opened.execute("INSERT INTO spools VALUES ('usage-1.spool', ?)", (len(taken),))
+    unfinished = lines(NOON + 2).partition("end")[0]
+    file = spool(rig, taken + "begin\ttorn\t17" + "route\tx\t1\tchat\t\n" + lines(NOON + 1) + unfinished)
+    assert prompts(rig) == prompts(rig) == [10] and not file.exists()
+    with database.opened(rig) as opened:
+        assert [each.status for each in queries.recent(opened, 9, 0)] == [502, 200]
+
+
+def test_restoring_a_damaged_database_counts_nothing_twice(rig):
+    spool(rig, lines(NOON))
+    saved = backups.take(rig)
+    (rig.root / FOLDER / USAGE_DATABASE).write_text("something else " * 100)
+    with pytest.raises(RigError, match="is damaged"):
+        prompts(rig)
+    backups.restore(rig, saved)
+    assert prompts(rig) == [10]
 
 
 def test_old_requests_go_and_their_days_stay(rig):

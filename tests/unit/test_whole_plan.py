@@ -82,11 +82,29 @@ def test_what_cannot_work_is_refused(tmp_path):
     assert list(plan_for(too_large, Scope(force=True)).start) == ["a"]
 
 
+@pytest.mark.parametrize(
+    ("entry", "has_a_gateway", "slots"),
+    [("{}", False, "1"), ("{}", True, None), ("{args: -np 3}", False, "3"), ("{args: --kv-unified}", False, None)],
+)
+def test_a_server_that_no_gateway_guards_gets_one_slot_unless_its_entry_says(tmp_path, entry, has_a_gateway, slots):
+    probed = deployed.probe(tmp_path, f"a: {entry}", facts("3090", paths=FILES))
+    probed = dataclasses.replace(probed, lab_has_a_gateway=has_a_gateway)
+    first = plan_for(probed)
+    assert first.services["a"].spec.flags.get("--parallel") == slots
+    # A gateway that comes or goes later restarts nothing.
+    later = dataclasses.replace(
+        probed, facts=deployed.after_deploy(probed, first.services), lab_has_a_gateway=not has_a_gateway
+    )
+    request = deployed.inputs(later).requests["a"]
+    again = planner.request_for(request.service, request.choice, Pins(), None, later)
+    assert planner.make_plan(planner.Inputs(later, Scope(), {"a": again})).is_empty
+
+
 def test_the_caches_are_chosen_once_and_a_second_plan_is_empty(tmp_path):
     probed = deployed.probe(tmp_path, "a: {args: --ctx-checkpoints 2}", facts("3090", paths=FILES))
     first = plan_for(probed)
     spec = first.services["a"].spec
-    assert spec.launch.argv[-4:] == ["--ctx-checkpoints", "2", "--cache-ram", "8192"]
+    assert spec.launch.argv[-6:] == ["--ctx-checkpoints", "2", "--parallel", "1", "--cache-ram", "8192"]
     assert spec.footprint.gpu_weights_mib == 8192
     probed = dataclasses.replace(probed, facts=deployed.after_deploy(probed, first.services))
     request = deployed.inputs(probed).requests["a"]

@@ -27,12 +27,20 @@ def main() -> None:
             from llamarig.agent.runtimes import turns
 
             turns.wait(rig, name)
+        case ["gateway", *words]:
+            from llamarig.agent.jobs import context, libraries
+
+            libraries.provide(context.Context(rig), libraries.GATEWAY)  # anew, if the host's Python was upgraded
+
+            from llamarig.agent.gateway import main as gateway
+
+            gateway.run(rig, words)
         case ["host", *words]:
             from llamarig.agent import console
 
             sys.exit(console.main(rig, words))
         case _:
-            sys.exit("usage: job ID | watchdog SUPERVISOR | wait-turn SERVICE | host TASK")
+            sys.exit("usage: job ID | watchdog SUPERVISOR | wait-turn SERVICE | gateway FLAGS | host TASK")
 
 
 if __name__ == "__main__":

@@ -234,6 +234,8 @@ class HostOperations(Operations):
     def gateway(self, change: GatewayChange) -> GatewayView:
         if change != GatewayChange():
             self._upgrade()
+        if change.identity:  # the gateway may be about to start from this agent, for a task that has no claim
+            installation.install(self._rig, self._source)
         return control.apply(self._rig, change)
 
     def drop_gateway_keys(self, handed_over: Keyring) -> bool:
@@ -255,12 +257,15 @@ class HostOperations(Operations):
             return queries.recent(opened, count, since, person, model)
 
     def link(self, uplinks: dict[str, Uplink]) -> dict[str, Failure]:
+        self._upgrade()
         with self._rig.changing_state() as state:
+            if state.format != FORMAT:  # its watchdog would send the new token in clear
+                raise RigError("This host still has an earlier release's watchdog.", "Run `deploy` for it.")
             state.uplinks = uplinks
         unreachable = {}
         for gateway, uplink in uplinks.items():
             try:
-                report.send(uplink, report.compose(self._rig))
+                report.send_once(uplink, self._rig)
             except RigError as error:
                 unreachable[gateway] = failures.describe(error)
         return unreachable

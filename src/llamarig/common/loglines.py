@@ -16,8 +16,6 @@ NOISE = re.compile(
             rf'"GET {POLLED} HTTP/1.1" 200',  # vLLM and SGLang
             r"(?i:unauthorized): Invalid API Key",  # we try each port without a key. A client's own line follows
             r"request: POST \S*/v1/chat/completions (?:127\.0\.0\.1|::1|172\.\d+\.0\.1) 401",  # from the host itself
-            r"Proxy \S+ stopped \(cumulated|haproxy version is|path to executable is",  # at each reload
-            r"Stopping (?:front|back)end \S+ in \d+ ms",  # the same, from HAProxy 2.4
         ]
     )
 )

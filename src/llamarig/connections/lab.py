@@ -1,6 +1,7 @@
 """What the sessions of one task share: the project, who is asking, and what has been looked up."""
 
 import collections
+import contextlib
 import getpass
 import importlib
 import socket
@@ -8,10 +9,10 @@ import threading
 from collections.abc import Callable
 
 from llamarig.common.background import Background
-from llamarig.common.errors import InputError, RigError, suggest
+from llamarig.common.errors import InputError, RigError, Unreachable, suggest
 from llamarig.config.project import Project
 from llamarig.config.services import Host
-from llamarig.connections import contact
+from llamarig.connections import contact, remote
 from llamarig.connections.contact import Contact
 from llamarig.connections.lookups import Lookups, Memo
 from llamarig.connections.reporter import Reporter
@@ -19,6 +20,7 @@ from llamarig.connections.sudo import NoSudo, Sudo
 from llamarig.protocol.gateway import Inspection
 
 MAX_PARALLEL = 32  # hosts
+SLOW_LOGIN_SECONDS = 1
 # The other tasks go by the host's own records, and must work whatever has become of the project's files.
 READS_PINS = ("plan", "doctor", "fit", "init", "provision", "deploy", "page", "rebuild", "refresh", "tune")
 # These take no service's entry from the inventory, so a missing secret or a refused flag does not stand in their way.
@@ -54,6 +56,8 @@ class Lab:
         self.inspections = Memo[str, Inspection | RigError]()  # by the gateway's host
         # By model: held while one of its replicas changes.
         self.replica_turns: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
+        # By host: held while its gateway is upgraded.
+        self.gateway_turns: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
         self._early_contacts: dict[str, Background[Contact]] = {}
 
     def call_ahead(self, hosts: list[Host]) -> None:
@@ -64,9 +68,38 @@ class Lab:
             self._early_contacts[host.name] = Background(contact.make, host, self.reporter(host.name))
 
     def contact(self, host: Host) -> Contact:
-        if early := self._early_contacts.pop(host.name, None):
-            return early.result()
-        return contact.make(host, self.reporter(host.name))
+        early = self._early_contacts.pop(host.name, None)
+        if self.task == "status" and not host.is_local and host.name not in self.project.gateways:
+            early = early or Background(contact.make, host, self.reporter(host.name))
+            if not early.ends_within(SLOW_LOGIN_SECONDS):
+                self._refuse_if_off(host.name, early)
+        return early.result() if early else contact.make(host, self.reporter(host.name))
+
+    def inspection(self, gateway: str) -> Inspection | RigError:
+        """Returns what that host's gateway says of its routes. It is asked once in a task."""
+
+        def ask() -> Inspection | RigError:
+            try:
+                with contextlib.closing(contact.make(self.project.host(gateway), self.reporter(gateway))) as made:
+                    return remote.operations(made.agent).inspect_gateway() if made.agent else Inspection()
+            except RigError as error:
+                return error
+
+        return self.inspections.get(gateway, ask)
+
+    def _refuse_if_off(self, host: str, login: Background[Contact]) -> None:
+        """Spares the wait for SSH to give up, where a gateway knows already. The login wins if it is quicker."""
+        for gateway in self.project.gateways:
+            asked = Background(self.inspection, gateway)
+            while not (asked.ends_within(0.05) or login.ends_within(0)):
+                pass
+            if login.ends_within(0):
+                return
+            if isinstance(found := asked.result(), Inspection) and host in found.hosts_off:
+                raise Unreachable(
+                    f"{host} is off or cut off: it does not answer the gateway on {gateway}, nor SSH within a second.",
+                    "Check that it is up.",
+                )
 
     def select(self, pattern: str, service: str = "") -> list[Host]:
         """With a service, the hosts that have it, or that had it when they were last deployed."""

@@ -90,6 +90,7 @@ class Session:
             self.toolkit_trials,
             self.checkout,
             self.replaced,
+            bool(self.lab.project.gateways),
         )
 
     @property

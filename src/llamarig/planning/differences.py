@@ -10,8 +10,9 @@ from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol import secrets
 from llamarig.protocol.facts import Facts
+from llamarig.protocol.gateway import HAPROXY
 from llamarig.protocol.model_names import MODEL_FLAGS, model_and_quant, path_of
-from llamarig.protocol.spec import Spec
+from llamarig.protocol.spec import Kind, Spec
 
 SHOWN_LENGTH = 60  # of a flag's value
 
@@ -32,7 +33,7 @@ def between(old: Spec, new: Spec) -> list[str]:
         found.append(f"runtime {old.launch.runtime} -> {new.launch.runtime}")
     if old.load != new.load:
         found.append(f"load {old.load} -> {new.load}")
-    found += _changed_flags(old, new)
+    found += _changed_flags(old, new) if old.engine != HAPROXY else []
     if old.keyed != new.keyed:
         found.append(f"rig_api_key {old.keyed} -> {new.keyed}".lower())
     found += _changed_variables(old, new)
@@ -40,7 +41,11 @@ def between(old: Spec, new: Spec) -> list[str]:
         if path in old.launch.stamps and old.launch.stamps[path] != stamp:
             found.append(f"{path} changed")
     if not found and old.launch != new.launch:
-        found.append("its build, its files, or its unit or Compose file changed")
+        found.append(
+            "llamarig has changed"
+            if new.kind is Kind.GATEWAY
+            else "its build, its files, or its unit or Compose file changed"
+        )
     return found
 
 

@@ -16,7 +16,7 @@ from llamarig.planning.fit.sizing import Services, Sizes
 from llamarig.planning.plan import Plan, Scope, compare
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.provision import power
-from llamarig.planning.service import cautions, haproxy, known_bad, refusals, rpc, server
+from llamarig.planning.service import cautions, gateway, known_bad, refusals, rpc, server
 from llamarig.planning.service.planned import PlannedService, Request
 from llamarig.protocol import shortcomings
 from llamarig.protocol.facts import Facts
@@ -86,8 +86,8 @@ def plan_services(inputs: Inputs) -> Services:
     """Before memory has had its say."""
     probed = inputs.probed
     services = {name: plan_service(request, probed) for name, request in inputs.requests.items()}
-    if (gateway := probed.host.variables.rig_gateway) and inputs.scope.covers(GATEWAY):
-        services[GATEWAY] = haproxy.plan_gateway(haproxy.gateway_settings(gateway, probed), probed)
+    if (wanted := probed.host.variables.rig_gateway) and inputs.scope.covers(GATEWAY):
+        services[GATEWAY] = gateway.plan_gateway(gateway.gateway_settings(wanted, probed), probed)
     return services
 
 

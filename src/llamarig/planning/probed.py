@@ -30,6 +30,7 @@ class ProbedHost:
     toolkit_trials: dict[str, str] = field(default_factory=dict)  # by root: what nvcc said if it failed, or nothing
     checkout: Checkout = field(default_factory=Checkout)
     replaced: list[ForeignServer] = field(default_factory=list)  # these are to make way
+    lab_has_a_gateway: bool = False
 
     @property
     def names(self) -> Names:

@@ -38,6 +38,11 @@ def _settings_for(endpoint: Endpoint, only: str) -> ClientSettings:
     if endpoint.refuses_late_system and clients.keys() & AGENTS:
         late_system = shortcomings.LATE_SYSTEM
         warnings.append(f"{shortcomings.CAUSES[late_system]} {shortcomings.REMEDIES[late_system]}")
+    if endpoint.shares_context:
+        warnings.append(
+            "Its slots share that context. Requests at the same time all fail once they outgrow it together. "
+            "Use a gateway, which makes them wait, or set `parallel: 1`."
+        )
     return ClientSettings(f"{endpoint.url}/v1", endpoint.context, f"export {KEY}={endpoint.key}", clients, warnings)
 
 

@@ -83,6 +83,7 @@ class ServiceFacts:
     watch: Watch = field(default_factory=Watch)
     gpu_share: float | None = None  # where it is short of what was planned
     downloads_changed: bool = False  # since its gate
+    certificate: str = ""  # the SHA-256 of the one that it shows, where it has `tls`
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """What the gateway knows: its settings, each host's services, and people's keys."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,39 +9,12 @@ from llamarig.protocol.access import Key, Keyring, Limits
 FORMAT = 2  # the first release wrote no number
 GATEWAY = "rig-gateway"
 FOLDER = f"services/{GATEWAY}"
-CONFIGURATION = f"{FOLDER}/haproxy.cfg"
-ARGUMENTS = ["-W", "-db", "-f", CONFIGURATION]
 USAGE_DATABASE = "usage.sqlite"  # these two are in FOLDER
-USAGE_SPOOLS = "usage-*.spool"
-MAX_HEADER_KIB = 16
+USAGE_SPOOLS = "usage-*.spool"  # HAProxy's
 SILENT_SECONDS = 5  # without a poll, after which a host is silent
-LUA_MODULES = (
-    "clock.lua",
-    "demand.lua",
-    "desk.lua",
-    "door.lua",
-    "gateway.lua",
-    "inspection.lua",
-    "keys.lua",
-    "memory.lua",
-    "messages.lua",
-    "meter.lua",
-    "models.lua",
-    "naming.lua",
-    "queue.lua",
-    "replicas.lua",
-    "replies.lua",
-    "reports.lua",
-    "shares.lua",
-    "slots.lua",
-    "spool.lua",
-    "tokens.lua",
-    "usage.lua",
-)
-PAGE_FILES = (
-    *("index.html", "icon.svg", "page.css", "page.js", "api.js", "dom.js", "words.js"),
-    *("chat.js", "connect.js", "hosts.js", "models.js", "requests.js", "timeline.js", "usage.js"),
-)
+# llamarig's own parts ask for this name in the TLS handshake, and get the certificate that the controller made.
+PRIVATE_NAME = "gateway.llamarig.invalid"
+HAPROXY = "HAProxy"  # the engine of a gateway that a release before 0.2.0 deployed
 
 # What a host says of a service. One that loads on demand may be `idle`, `waking` or, for a while, `unable` to load.
 Said = Literal["serving", "loading", "changing", "failing", "stopped", "paused", "idle", "waking", "unable"]
@@ -65,6 +37,14 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class SharedContext:
+    """The one context on which all slots of a server draw."""
+
+    tokens: int
+    usual_answer: int | None = None  # tokens to keep free for a request that sets no limit; None for all that is left
+
+
+@dataclass(frozen=True)
 class Replica:
     name: str
     address: str
@@ -81,6 +61,8 @@ class Replica:
     aliases: list[str] = field(default_factory=list)
     task: str = "chat"  # the kind of its gate
     takes_images: bool = False
+    shared_context: SharedContext | None = None
+    certificate: str = ""  # the SHA-256 of the one that it shows, where it has `tls`
 
     @staticmethod
     def migrated(stored: dict[str, Any]) -> dict[str, Any]:
@@ -89,8 +71,15 @@ class Replica:
 
     def id_on(self, host: str) -> str:
         """While a change moves a service to another port or key, it is enrolled under two of these."""
-        digest = wire.digest(host, self.name, self.address, self.port, self.key, self.prefix, self.tls, length=8)
-        return re.sub(r"[^A-Za-z0-9.-]", "_", f"{self.name}-on-{host}-{digest}")  # HAProxy's log calls it that
+        return wire.digest(host, self.name, self.address, self.port, self.key, self.prefix, self.tls)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """The certificate by which hosts know the gateway."""
+
+    pem: str = field(repr=False)  # with its key
+    sha256: str
 
 
 @dataclass
@@ -101,7 +90,8 @@ class Registry:
     format: int = FORMAT
     tokens: dict[str, str] = field(default_factory=dict, repr=False)  # of the hosts that report
     inspector: str = field(default="", repr=False)  # the token of `status` and of this host's watchdog
-    resolved: dict[str, str] = field(default_factory=dict)  # the IP address of each host that has a name
+    identity: Identity | None = None
+    tls_pem: str = field(default="", repr=False)  # the last good contents of `settings.tls_files`
 
     @staticmethod
     def migrated(stored: dict[str, Any]) -> dict[str, Any]:
@@ -117,16 +107,23 @@ class Registry:
         """Each replica, with its host."""
         return [(host, replica) for host, replicas in self.hosts.items() for replica in replicas]
 
+    def names(self) -> dict[str, str]:
+        """Returns each name that a request may give, with its model. A model's own name outranks another's alias."""
+        replicas = [replica for _, replica in self.enrolled()]
+        aliases = {alias: replica.name for replica in replicas for alias in replica.aliases}
+        return aliases | {replica.name: replica.name for replica in replicas}
+
 
 @dataclass(frozen=True)
 class Uplink:
     """How a host reports to one gateway."""
 
-    address: str
+    address: str  # empty where the gateway is on another machine's loopback
     port: int
-    tls: bool
     token: str = field(repr=False)
     alert_after: float = 60
+    certificate: str = ""  # its SHA-256; empty for HAProxy
+    tls: bool = False  # only for HAProxy
 
 
 @dataclass(frozen=True)
@@ -134,7 +131,7 @@ class Usage:
     """What a gateway tells a host of one service."""
 
     requests: int = 0  # in progress
-    quiet: float | None = None  # the seconds since it had work; None where there was none since the last poll
+    quiet: float | None = None  # the seconds since it had work; None where it has had none
     waited_for: bool = False  # a request waits for it to be loaded
 
     @property
@@ -161,6 +158,7 @@ class HashedKey:
 @dataclass(frozen=True)
 class GatewayChange:
     settings: Settings | None = None
+    identity: Identity | None = None  # it counts only where the gateway has none
     hosts: dict[str, Enrolment] = field(default_factory=dict)
     forget: list[str] = field(default_factory=list)  # hosts
     known: Keyring = field(default_factory=Keyring)  # another copy of the keys' history, which is merged first
@@ -176,8 +174,10 @@ class GatewayView:
     requests: dict[str, int]
     names: list[str] = field(default_factory=list)  # of all models, and their aliases
     revoked: list[str] = field(default_factory=list)  # the people who had a key until this change
-    tokens: dict[str, str] = field(default_factory=dict, repr=False)  # of the hosts that this change enrolled
+    tokens: dict[str, str] = field(default_factory=dict, repr=False)  # of the hosts that report
     alert_after: float = 60
+    certificate: str = ""  # the SHA-256 of its identity
+    hosts: list[str] = field(default_factory=list)  # all that it routes to
 
     @property
     def keys(self) -> dict[str, Key]:
@@ -202,7 +202,8 @@ class Inspection:
     settings: Settings | None = None
     routes: list[Route] = field(default_factory=list)
     since_poll: dict[str, float | None] = field(default_factory=dict)  # seconds, for each host that is to report
-    is_live: bool = False  # otherwise HAProxy is not running or is an earlier release's, and all is as enrolled
+    is_live: bool = False  # otherwise the gateway does not answer, and all is as enrolled
+    hosts_off: list[str] = field(default_factory=list)  # they neither report nor take a connection
 
     def silent_hosts(self) -> list[str]:
         return [host for host, seconds in self.since_poll.items() if seconds is None or seconds >= SILENT_SECONDS]

@@ -1,12 +1,11 @@
-"""What a host's watchdog tells a gateway's page, and what it hears back."""
+"""What a host's watchdog tells a gateway's page, and what admins ask of it there."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.timeline import Event
 
-IDLE_HOLD_SECONDS = 10  # for which a snapshot's answer is held while nobody looks at the page
 MOST_EVENTS = 200
 
 Action = Literal["load", "unload", "pause", "resume"]
@@ -50,10 +49,3 @@ class Snapshot:
     gauges: Gauges | None  # only while someone looks
     timeline_version: str
     timeline: list[Event] | None  # None where the gateway has that version
-
-
-@dataclass(frozen=True)
-class Reply:
-    errands: list[Errand] = field(default_factory=list)
-    is_watched: bool = False
-    timeline_version: str = ""  # that the gateway has

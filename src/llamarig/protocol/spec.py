@@ -208,6 +208,16 @@ class Spec:
         return bool(fits_itself) and self.backend != "cpu" and "--ctx-size" not in self.launch.argv
 
     @property
+    def flags(self) -> dict[str, str]:
+        """Returns each word of its command with the word that follows."""
+        return dict(itertools.pairwise([*self.launch.argv, ""]))
+
+    @property
+    def shares_context(self) -> bool:
+        """Says whether all slots of a llama-server draw on one context."""
+        return "--kv-unified" in self.flags or self.flags.get("--parallel", "-1") == "-1"
+
+    @property
     def load(self) -> Load:
         return "on_demand" if self.demand else "always"
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from llamarig.common import wire
 from llamarig.protocol import shortcomings
 from llamarig.protocol.foreign import ForeignLaunch
-from llamarig.protocol.gateway import Uplink
+from llamarig.protocol.gateway import SharedContext, Uplink
 from llamarig.protocol.spec import Kind, Spec, WatchdogSettings
 
 FORMAT = 2  # it reads like 1. The number keeps older checkouts, which would lose the history of the keys, off the host
@@ -91,6 +91,19 @@ class Generation:
         measured = self.figures.slot_context
         varies = measured and self.spec.demand and self.spec.chooses_its_context
         return int(measured * shortcomings.MIN_CONTEXT_SHARE) if measured and varies else measured
+
+    @property
+    def shared_context(self) -> SharedContext | None:
+        """Returns the context that its slots share, if they do."""
+        slots = self.figures.slots or 0
+        if not (self.context and slots > 1 and self.spec.shares_context):
+            return None
+        numbers = {flag: int(value) for flag, value in self.spec.flags.items() if value.isdecimal() and int(value)}
+        if "--kv-unified-per-slot" in numbers:  # no slot can outgrow its own context
+            return SharedContext(numbers.get("--ctx-size", slots * self.context), self.context)
+        # Whoever sets both `parallel` and `kv-unified` wants that many answers at once, whatever their length.
+        share = self.context // slots if "--parallel" in numbers else None
+        return SharedContext(self.context, numbers.get("--n-predict", share))
 
     @property
     def takes_images(self) -> bool:

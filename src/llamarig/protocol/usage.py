@@ -38,7 +38,7 @@ class DayTotal:
     model: str
     requests: int
     errors: int
-    uncounted: int  # the requests whose tokens are not known, and so in none of the sums
+    uncounted: int  # the requests whose prompt is not known, and so in no sum
     prompt_tokens: int
     cached_tokens: int
     completion_tokens: int
@@ -59,13 +59,14 @@ class Counts:
 def added_up(totals: list[DayTotal]) -> Counts:
     prompt = sum(each.prompt_tokens for each in totals)
     uncounted = sum(each.uncounted for each in totals)
+    completion = sum(each.completion_tokens for each in totals)
     is_known = prompt or not uncounted
     return Counts(
         requests=sum(each.requests for each in totals),
         errors=sum(each.errors for each in totals),
         prompt_tokens=prompt if is_known else None,
         cached_tokens=sum(each.cached_tokens for each in totals) if is_known else None,
-        completion_tokens=sum(each.completion_tokens for each in totals) if is_known else None,
+        completion_tokens=completion if is_known or completion else None,
         uncounted=uncounted,
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import guests, takeover
+from llamarig.agent.activation import disguise, guests, handover, takeover
 from llamarig.agent.activation.gate import admission, baseline, loading, own_check
 from llamarig.agent.activation.gate.baseline import Baseline
 from llamarig.agent.activation.gate.comparison import Terms
@@ -12,10 +12,11 @@ from llamarig.agent.jobs.context import Context
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store import residency
+from llamarig.agent.uplink import lease
 from llamarig.common.errors import Cancelled, RigError
 from llamarig.protocol import shortcomings
 from llamarig.protocol.jobs import Activation, Comparison
-from llamarig.protocol.spec import Spec
+from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Figures, Generation, Record, Wanted
 
 
@@ -77,11 +78,24 @@ class Gating:
                 self._runtime(spec).uninstall()
         return refused
 
-    def start_the_new(self) -> Runtime | None:
-        """Those on demand come last, in turn. Returns the last of them if it is to stay loaded, as it then still is."""
+    def start_the_new(self, beside_the_old: Collection[str]) -> Runtime | None:
+        """Returns the model on demand that is to stay loaded, if any.
+
+        A gateway that starts beside the old one comes last, since undoing that would cut its streams.
+        """
         for spec in self._work.start:
-            if not spec.demand:
+            if not spec.demand and spec.name not in beside_the_old:
                 self._gate(spec, install=False)
+        loaded = self._start_those_on_demand()
+        for name in beside_the_old:
+            self._context.phase(f"starting {name} beside the one that runs")
+            runtime = self._runtime(self._candidates[name])
+            handover.run(runtime, self._old[name].current.spec)
+            admission.admit(self._context, runtime, self._gates[name])
+        return loaded
+
+    def _start_those_on_demand(self) -> Runtime | None:
+        """They come in turn. Returns the last of them if it is to stay loaded, as it then still is."""
         last_used = residency.read(self._context.rig).displaced | dict.fromkeys(self._work.load, float("inf"))
         in_turn = [spec for spec in self._work.start if spec.demand]
         in_turn.sort(key=lambda spec: last_used.get(spec.name, 0))
@@ -99,14 +113,22 @@ class Gating:
             salvage.require_port(self._context.rig, spec)
             if spec.name in self._updated and not gate.old:
                 self._note_baseline(spec.name, self._measure_in_turn(self._updated[spec.name], spec))
-            if install:
-                runtime.install()
+            is_unheard = spec.kind is Kind.MODEL and not lease.is_heard(self._context.rig)
+            gated = self._runtime(disguise.of(spec)) if is_unheard else runtime
+            if install or is_unheard:
+                gated.install()
             earlier = self._earlier_figures(spec)
-            admission.admit(self._context, runtime, gate, self._terms(spec), is_new=not earlier)
+            admission.admit(self._context, gated, gate, self._terms(spec), is_new=not earlier)
             if gate.new and earlier:  # only its first gate puts it to use
                 gate.new.add_first_use(earlier.first_use_mib)
             if gate.new and self._runs_own_check(spec):
-                own_check.run(self._context, runtime, gate.new)
+                own_check.run(self._context, gated, gate.new)
+            if is_unheard:
+                gated.stop()
+                runtime.install()
+            if is_unheard and (stays or not install):
+                self._context.phase(f"loading {spec.name} again, for a gateway that cannot hear this host")
+                loading.start(runtime)
             self._warn_of_lost_context(spec.name)
             if stays:
                 guests.hold_room(self._context.rig, spec.name)

@@ -4,7 +4,7 @@ import contextlib
 import time
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import takeover
+from llamarig.agent.activation import handover, takeover
 from llamarig.agent.activation.gate import answers, loading, proofs
 from llamarig.agent.activation.gate.verdict import Wrong
 from llamarig.agent.runtimes.foreign import control
@@ -82,7 +82,8 @@ def _withdraw_candidates(rig: Rig, state: State, candidates: list[Spec]) -> list
             returning = runtimes.runtime_for(rig, state.services[candidate.name].current.spec)
         try:
             if returning and returning.handle == runtime.handle:
-                runtime.stop()
+                if not handover.withdraw(runtime, returning.spec):
+                    runtime.stop()
             else:
                 runtime.uninstall()
         except (RigError, OSError) as error:

@@ -7,11 +7,12 @@ import time
 from pathlib import Path
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import chronicle, guests, promotion, rejection, takeover, trial
+from llamarig.agent.activation import chronicle, guests, handover, promotion, rejection, takeover, trial
 from llamarig.agent.activation.gate import proofs
 from llamarig.agent.activation.gate.verdict import Rejected, WrongOutput
 from llamarig.agent.activation.gating import Gating
 from llamarig.agent.demand import prompts
+from llamarig.agent.jobs import libraries
 from llamarig.agent.jobs.context import Context, see_it_through
 from llamarig.agent.store import notes, removal
 from llamarig.agent.store.rig import Rig
@@ -20,6 +21,7 @@ from llamarig.agent.uplink import lease
 from llamarig.common import signatures
 from llamarig.common.errors import BrokenEngine, MiscomputingEngine, PutOff, RigError
 from llamarig.protocol import failures, orders
+from llamarig.protocol.gateway import HAPROXY
 from llamarig.protocol.jobs import Activation
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Proof, Record, State, Wanted
@@ -37,6 +39,8 @@ def run(context: Context, work: Activation) -> None:
         _require_as_planned(state, work)
         _require_inputs(rig, candidates, work)
         _require_own_ports(state, work)
+        if any(spec.kind is Kind.GATEWAY and spec.engine != HAPROXY for spec in work.start):
+            libraries.provide(dataclasses.replace(context, libraries=[]), libraries.GATEWAY)  # it outlives a checkout
         running = trial.running(rig)
         gating = Gating(context, work, old)
         gating.require_own_checks()
@@ -47,9 +51,10 @@ def run(context: Context, work: Activation) -> None:
             _require_time(work, began)
             trial.begin(context, work.names, candidates, work.replaced)
             try:
-                _stop_the_old(context, work, old, running)
+                staying = {name for name in old if handover.is_possible(rig, old[name].current.spec, work.start)}
+                _stop_the_old(context, work, {name: old[name] for name in old if name not in staying}, running)
                 refused = gating.check_alternatives()
-                loaded = gating.start_the_new()
+                loaded = gating.start_the_new(beside_the_old=staying)
                 if not work.only_tries:
                     _promote(context, work, refused)
             except Exception as raised:

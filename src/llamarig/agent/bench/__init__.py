@@ -24,7 +24,7 @@ def run(context: Context, work: Benchmark) -> None:
     for row in measured.rows:
         shape = row.shape
         needed = shape.depth + shape.prompt + shape.output + TEMPLATE_TOKENS
-        if api.shares_context:
+        if api.spec.shares_context:
             needed *= min(shape.concurrency, slots or 1)
         if slot_context and needed > slot_context:
             row.skipped = f"it needs {needed} tokens of context, and there are {slot_context}"
@@ -38,7 +38,7 @@ def run(context: Context, work: Benchmark) -> None:
         if not (slots and slot_context):
             raise RigError(f"{work.service} does not say how large its context is.", "Run without --fill.")
         context.phase("filling the context")
-        measured.fill = _fill(api, 1 if api.shares_context else slots, slot_context)
+        measured.fill = _fill(api, 1 if api.spec.shares_context else slots, slot_context)
 
 
 def _fill(api: Api, slots: int, slot_context: int) -> Fill:

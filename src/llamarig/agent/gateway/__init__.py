@@ -1,1 +1,1 @@
-"""The lab's one address: HAProxy, run as an ordinary service, and its configuration."""
+"""The lab's one address. `control` and `inspection` are for the rest of the agent; `main` starts the program."""

@@ -1,114 +1,125 @@
-"""Changes the registry, and has HAProxy take the result without cutting a stream."""
+"""Changes the registry. The running gateway looks at that file for each request, so a change counts at once."""
 
+import contextlib
 import dataclasses
 import secrets
+from pathlib import Path
 
-from llamarig.agent.gateway import addresses, counts, loading, maps, registries, rendering
+from llamarig.agent.gateway import registries
 from llamarig.agent.store.rig import Rig
-from llamarig.common import commands, files, wire
+from llamarig.agent.usage import counts
+from llamarig.common import files, wire
 from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.protocol import access
-from llamarig.protocol.access import Keyring, Limits
-from llamarig.protocol.gateway import FOLDER, GATEWAY, Enrolment, GatewayChange, GatewayView, Registry, Replica
-
-CONFIRM_SECONDS = 5
+from llamarig.protocol.access import Keyring
+from llamarig.protocol.gateway import (
+    GATEWAY,
+    HAPROXY,
+    Enrolment,
+    GatewayChange,
+    GatewayView,
+    Registry,
+    Replica,
+    Settings,
+)
 
 
 def apply(rig: Rig, change: GatewayChange) -> GatewayView:
     if not (change.settings or rig.state().serving(GATEWAY)):
         raise RigError("The gateway is not deployed.", "Run `deploy` for its host.")
-    enrolled = [replica for each in change.hosts.values() for replica in each.replicas]
-    resolved = addresses.resolve(enrolled, registries.read(rig).resolved)  # it may be slow, so it holds no lock
-    changed = False
-    revoked = []
-    with files.locked(rig.run_file("gateway.lock")):
+    with files.locked(registries.lock(rig)):
         registry = registries.read(rig)
-        before = registry.people
-        if change.revoke:  # HAProxy may still take a key that an interrupted run struck from the registry
-            revoked = sorted(
-                {*access.merge(before, change.known).holders(), *maps.keys_in_use(rig)} & set(change.revoke)
-            )
-        registry.people = _changed_keys(access.merge(before, change.known), change)
-        if any(change.limit.values()) or any(key.limits != Limits() for key in change.add.values()):
-            loading.load(rig, dataclasses.replace(registry, people=before))  # the first release's knows no limits
-        if registry.people != before or change.revoke:
-            _store_keys(rig, registry)
-        if change.settings or change.hosts or change.forget:
-            _merge_routes(registry, change, resolved)
-            changed = loading.load(rig, registry, read_tls=bool(change.settings))
+        routes, people = _routes(registry), registry.people
+        known = access.merge(people, change.known)
+        registry.people = _changed_keys(known, change)
+        if change.identity and not registry.identity:  # any tokens from before have crossed the network in clear
+            registry.identity, registry.inspector = change.identity, secrets.token_hex(24)
+            registry.tokens = {host: secrets.token_hex(24) for host in registry.tokens}
+        if change.settings:
+            registry.settings = wire.replacing(registry.settings, change.settings)
+        if registry.settings and (change.settings or change.identity):
+            registry.tls_pem = _tls_pem(registry.settings) or registry.tls_pem
+        if change.hosts or change.forget:
+            _merge_routes(registry, change)
+        if change != GatewayChange():
+            _store(rig, registry, people)
     return GatewayView(
-        changed=changed,
+        changed=_routes(registry) != routes,
         people=registry.people,
-        requests=counts.tally(rig),
-        names=sorted(rendering.names(registry)),
-        revoked=revoked,
-        tokens={host: token for host, token in registry.tokens.items() if host in change.hosts},
+        requests=counts.read(rig),
+        names=sorted(registry.names()),
+        revoked=sorted(known.holders() & set(change.revoke)),
+        tokens=registry.tokens,
         alert_after=registry.settings.alert_after if registry.settings else 0,
+        certificate=registry.identity.sha256 if registry.identity else "",
+        hosts=list(registry.hosts),
     )
 
 
 def merge_keys(rig: Rig, known: Keyring) -> None:
     """Takes in another copy of the keys' history, whether or not the gateway is deployed."""
-    with files.locked(rig.run_file("gateway.lock")):
+    with files.locked(registries.lock(rig)):
         registry = registries.read(rig)
-        merged = access.merge(registry.people, known)
-        if merged != registry.people:
-            registry.people = merged
-            _store_keys(rig, registry)
+        before, registry.people = registry.people, access.merge(registry.people, known)
+        if registry.people != before:
+            _store(rig, registry, before)
 
 
 def drop_keys(rig: Rig, handed_over: Keyring) -> bool:
     """Forgets the keys of a gateway that was removed, if they are still as another has taken them. Says if it did."""
-    with files.locked(rig.run_file("gateway.lock")):
+    with files.locked(registries.lock(rig)):
         people = registries.read(rig).people
         if rig.state().serving(GATEWAY) or people.live() != handed_over.live():
             return False
-        (rig.root / FOLDER / maps.KEYS).unlink(missing_ok=True)
         registries.store(rig).delete()
     return True
 
 
-def _store_keys(rig: Rig, registry: Registry) -> None:
-    """It depends on nothing but the keys, so that nothing else can keep one from being revoked."""
-    wanted = maps.of_keys(registry.people)
+def mend(rig: Rig) -> None:
+    """Writes a damaged registry again from its copy, and takes in a certificate that was renewed."""
+    with files.locked(registries.lock(rig), wait=False) as ours:
+        if ours and (registry := registries.store(rig).read().value):
+            with contextlib.suppress(RigError):  # its renewal may be half done. The last good one stays
+                registry.tls_pem = (registry.settings and _tls_pem(registry.settings)) or registry.tls_pem
+            registries.store(rig).write(registry)
 
-    def is_enforced() -> bool:
-        if maps.enforce(rig, maps.KEYS, wanted) or not (master := loading.master(rig)):
-            return True
-        has_yet_to_move = master.folder in rig.state().former_roots
-        return has_yet_to_move and maps.enforce(Rig(master.folder, rig.agent_digest), maps.KEYS, wanted)
+
+def _store(rig: Rig, registry: Registry, people_before: Keyring) -> None:
+    registries.store(rig).write(registry)
+    spec = rig.state().serving(GATEWAY)
+    if not spec or registry.people.live() == people_before.live():
+        return
+    if spec.engine == HAPROXY:
+        raise RigError(
+            "The change is stored, but this gateway is an earlier release's, so the earlier keys still count.",
+            f"Run `deploy` for its host. To keep everyone out until then, run `stop --service {GATEWAY}`.",
+        )
+    if spec.root in rig.state().former_roots:  # it runs from there until a deploy restarts it
+        with contextlib.suppress(FileNotFoundError):
+            merge_keys(Rig(spec.root, rig.agent_digest), registry.people)
+
+
+def _routes(registry: Registry) -> object:
+    """Returns what a task counts as a change. The figures of a replica, and whether it runs, are none."""
+    replicas = {replica.id_on(host): replica.aliases for host, replica in registry.enrolled()}
+    return registry.settings, registry.tls_pem, dict(registry.tokens), replicas
+
+
+def _tls_pem(settings: Settings) -> str:
+    """Returns the user's certificate and key, once OpenSSL has taken them; or nothing, where none is set."""
+    if not settings.tls_files:
+        return ""
+    from llamarig.agent.gateway import tls
 
     try:
-        registries.store(rig).write(registry)
-    finally:
-        confirmed = commands.wait_until(is_enforced, CONFIRM_SECONDS, every=0.2)
-    if not confirmed:
+        pem = "\n".join(Path(path).expanduser().read_text() for path in settings.tls_files)
+        tls.server_context(pem)
+    except (OSError, ValueError) as error:
         raise RigError(
-            "The change is stored, but HAProxy did not take it, so the earlier keys still count.",
-            f"Run `restart --service {GATEWAY}`.",
-        )
-
-
-def mend(rig: Rig) -> None:
-    """Finishes a change that was cut off, and writes a damaged registry again."""
-    with files.locked(rig.run_file("gateway.lock"), wait=False) as ours:
-        if ours:
-            registry = registries.read(rig)
-            maps.enforce(rig, maps.KEYS, maps.of_keys(registry.people))
-            registries.store(rig).write(registry)
-            if registry.settings and loading.was_cut_off(rig):
-                loading.load(rig, registry)
-
-
-def follow_names(rig: Rig, replicas: list[Replica]) -> None:
-    """Looks up the hosts of these replicas again, and has HAProxy go where they are now."""
-    known = registries.read(rig).resolved
-    moved = dict(addresses.resolve(replicas, known).items() - known.items())
-    if moved:
-        with files.locked(rig.run_file("gateway.lock")):
-            registry = registries.read(rig)
-            registry.resolved |= moved
-            loading.load(rig, registry)
+            f"The gateway cannot use {' and '.join(settings.tls_files)}: {error}. It goes on as it was.",
+            "`tls` needs a certificate and its key as PEM, with no passphrase.",
+        ) from None
+    return pem
 
 
 def _changed_keys(people: Keyring, change: GatewayChange) -> Keyring:
@@ -127,8 +138,7 @@ def _changed_keys(people: Keyring, change: GatewayChange) -> Keyring:
     return people
 
 
-def _merge_routes(registry: Registry, change: GatewayChange, resolved: dict[str, str]) -> None:
-    registry.settings = wire.replacing(registry.settings, change.settings or registry.settings)
+def _merge_routes(registry: Registry, change: GatewayChange) -> None:
     hosts = registry.hosts | {
         host: _replicas(each, registry.hosts.get(host, [])) for host, each in change.hosts.items()
     }
@@ -140,8 +150,6 @@ def _merge_routes(registry: Registry, change: GatewayChange, resolved: dict[str,
     for enrolment in change.hosts.values():
         for name, former in enrolment.renamed.items():
             registry.people = _renamed(registry, former, name)
-    in_use = {replica.address for _, replica in registry.enrolled()}
-    registry.resolved = {name: ip for name, ip in (registry.resolved | resolved).items() if name in in_use}
 
 
 def _replicas(enrolment: Enrolment, enrolled: list[Replica]) -> list[Replica]:
@@ -157,7 +165,7 @@ def _replicas(enrolment: Enrolment, enrolled: list[Replica]) -> list[Replica]:
 
 def _renamed(registry: Registry, former: str, name: str) -> Keyring:
     """Has the keys that are limited to a model follow it to its new name. Each name counts while a host serves it."""
-    people, served = registry.people, rendering.names(registry)
+    people, served = registry.people, registry.names()
     for person, key in registry.people.keys.items():
         if person in people.holders() and former in key.limits.models:
             models = dict.fromkeys([*key.limits.models, name])

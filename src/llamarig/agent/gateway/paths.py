@@ -1,6 +1,7 @@
 """The routes of a server that the gateway passes on. None of them changes a server, or shows others' prompts."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 UNDER_V1 = (
     "audio/speech",
@@ -40,17 +41,28 @@ WITHOUT_INFERENCE = (
     "v1/responses/input_tokens",
 )
 READ_ONLY = ("lora-adapters", "props")
+GENERATING = ("completion", "completions", "infill", "messages", "responses")  # by their last part
+
+Api = Literal["openai", "responses", "anthropic"]  # the form of a stream's events
 
 
 @dataclass(frozen=True)
 class Passed:
     method: str
     takes_a_slot: bool
+    generates: bool = False
+    api: Api = "openai"
+
+
+def _taking_a_slot(path: str) -> Passed:
+    last = path.rpartition("/")[2]
+    apis: dict[str, Api] = {"messages": "anthropic", "responses": "responses"}
+    return Passed("POST", takes_a_slot=True, generates=last in GENERATING, api=apis.get(last, "openai"))
 
 
 PATHS = {
-    **{f"/v1/{path}": Passed("POST", takes_a_slot=True) for path in UNDER_V1},
-    **{f"/{path}": Passed("POST", takes_a_slot=True) for path in NATIVE},
+    **{f"/v1/{path}": _taking_a_slot(path) for path in UNDER_V1},
+    **{f"/{path}": _taking_a_slot(path) for path in NATIVE},
     **{f"/{path}": Passed("POST", takes_a_slot=False) for path in WITHOUT_INFERENCE},
     **{f"/{path}": Passed("GET", takes_a_slot=False) for path in READ_ONLY},
 }

@@ -86,7 +86,8 @@ class Context:
                 if on_line:
                     on_line(line)
         if child.returncode:
-            raise explained(failure, "".join(recent), f"The whole log is {self.home}/log on the host.")
+            remedy = f"The whole log is {self.home}/log on the host." if self.home else ""
+            raise explained(failure, "".join(recent), remedy)
 
 
 def see_it_through() -> None:

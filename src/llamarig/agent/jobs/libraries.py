@@ -1,4 +1,4 @@
-"""Makes the few libraries that fetching needs importable, in an environment under rig_root."""
+"""Makes the few libraries that fetching and the gateway need importable, in an environment under rig_root."""
 
 import contextlib
 import importlib.metadata
@@ -18,10 +18,11 @@ class Library:
     name: str
     series: str  # what will do, where it is there already
     version: str  # what is installed otherwise
+    companions: tuple["Library", ...] = ()  # these are installed with it
 
     @property
-    def requirement(self) -> str:
-        return f"{self.name}=={self.version}"
+    def requirements(self) -> list[str]:
+        return [f"{each.name}=={each.version}" for each in (self, *self.companions)]
 
     @property
     def pins(self) -> Path:
@@ -31,7 +32,9 @@ class Library:
     @property
     def installed(self) -> bool:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            return importlib.metadata.version(self.name).startswith(f"{self.series}.")
+            return all(
+                importlib.metadata.version(each.name).startswith(f"{each.series}.") for each in (self, *self.companions)
+            )
         return False
 
 
@@ -40,6 +43,7 @@ ONLY_AS_PINNED = ("--require-hashes", "--no-deps", "--only-binary", ":all:")
 HUB = Library("huggingface_hub", "2", "2.8.0")
 CONDA = Library("py-rattler", "0.30", "0.30.0")
 GGUF = Library("gguf", "0", "0.19.0")
+GATEWAY = Library("aiohttp", "3.14", "3.14.5", companions=(Library("msgspec", "0.23", "0.23.0"),))
 
 
 def provide(context: Context, library: Library) -> None:

@@ -4,7 +4,6 @@ import dataclasses
 
 from llamarig.agent.activation.gate import answers, proofs
 from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
-from llamarig.agent.gateway import admin
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.api import SILENT, Api, api_for
 from llamarig.agent.runtimes.base import Presence, Runtime
@@ -15,7 +14,6 @@ from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.vitals import WORKING_SHARE_OF_A_CORE
 from llamarig.protocol import shortcomings
 from llamarig.protocol.health import Condition, Watch
-from llamarig.protocol.spec import Kind
 from llamarig.protocol.state import Proof, Record
 
 SILENT_SECONDS = 2
@@ -32,8 +30,6 @@ def condition(runtime: Runtime, record: Record, presence: Presence, watch: Watch
         return "failing", "It is not running; `start` or `deploy` brings it back."
     if not presence.process:
         return "loading", "It is about to start."
-    if record.kind is Kind.GATEWAY and admin.has_lost_its_sockets(runtime.rig, presence.process):
-        return "failing", admin.SOCKETS_GONE
     api = runtime.api()
     health = api.health(timeout=1)
     too_busy = health.status == SILENT and watch.condition == "healthy"

@@ -5,6 +5,7 @@ import dataclasses
 from llamarig.agent import runtimes
 from llamarig.agent.activation.gate import placement, proofs
 from llamarig.agent.probe import health
+from llamarig.agent.runtimes import api
 from llamarig.agent.runtimes.api import busy_slots
 from llamarig.agent.store import notes
 from llamarig.agent.store.rig import Rig
@@ -97,5 +98,6 @@ def _observe(rig: Rig, state: State, name: str, holders: list[Holder], watched: 
         memlock_mib=processes.memlock_mib(process.pid),
         watch=watch,
         gpu_share=share,
+        certificate=api.certificate(runtime.spec) if record.kind.serves_a_model else "",
         downloads_changed=changed,
     )

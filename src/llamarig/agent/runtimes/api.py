@@ -1,8 +1,10 @@
 """What a service can be asked from its own host. Each kind of service has its ways here, in a class of its own."""
 
 import contextlib
+import hashlib
 import http.client
 import json
+import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -48,12 +50,6 @@ class Api:
         self._headers = {"Content-Type": "application/json"}
         if spec.keyed:
             self._headers["Authorization"] = f"Bearer {key}"
-
-    @property
-    def shares_context(self) -> bool:
-        """Whether all slots draw on one context."""
-        argv = self.spec.launch.argv
-        return "--kv-unified" in argv or "--parallel" not in argv
 
     def request(self, path: str, body: object = None, timeout: float = 3) -> Reply:
         try:
@@ -161,13 +157,24 @@ def connect(address: str, port: int, tls: bool, timeout: float) -> http.client.H
     address = LOOPBACK.get(address, address)
     if not tls:
         return http.client.HTTPConnection(address, port, timeout=timeout)
-    import ssl
+    return http.client.HTTPSConnection(address, port, timeout=timeout, context=unverifying_context())
 
-    # The certificate names the host as others see it, not the address that we reach it by.
+
+def unverifying_context() -> ssl.SSLContext:
+    """For a server on this host, whose certificate names it as others see it; and for a caller that pins one."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
-    return http.client.HTTPSConnection(address, port, timeout=timeout, context=context)
+    return context
+
+
+def certificate(spec: Spec) -> str:
+    """Returns the SHA-256 of the one that a server on this host shows, or nothing."""
+    with contextlib.suppress(OSError), contextlib.closing(connect(spec.bind, spec.port, spec.tls, 1)) as connection:
+        if isinstance(connection, http.client.HTTPSConnection):
+            connection.connect()
+            return hashlib.sha256(connection.sock.getpeercert(binary_form=True) or b"").hexdigest()
+    return ""
 
 
 def api_for(spec: Spec, key: str) -> Api:

@@ -64,6 +64,10 @@ class Runtime(abc.ABC):
     @abc.abstractmethod
     def _start(self) -> None: ...
 
+    def start_beside(self) -> None:
+        """Starts a second gateway beside the one that runs. It takes that one's place by itself once it listens."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def stop(self) -> None:
         """TERM, then KILL."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from llamarig.agent.runtimes import keeper
 from llamarig.agent.runtimes.base import EXIT_NOTICE_SECONDS, Presence, Runtime
+from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import processes
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files
@@ -19,12 +20,16 @@ def inherited() -> dict[str, str]:
     return {name: os.environ[name] for name in INHERITED if name in os.environ}
 
 
+def pid_file(rig: Rig, name: str) -> Path:
+    return rig.run_file(f"{slug(name)}.service-pid")
+
+
 class Detached(Runtime):
     _pid = 0  # of the latest server that this object started or saw
 
     @property
     def pid_file(self) -> Path:
-        return self.rig.run_file(f"{slug(self.spec.name)}.service-pid")
+        return pid_file(self.rig, self.spec.name)
 
     @property
     def _start_lock(self) -> Path:
@@ -34,14 +39,18 @@ class Detached(Runtime):
         if self.presence().process:
             return
         self.stop()  # a wrapper script that died may have left its server
-        env = inherited() | self.spec.launch.env | self.secrets()
         self.pid_file.unlink(missing_ok=True)  # so that it is looked for by its log, if this is cut off
-        self._pid = keeper.start(self.spec.launch.argv, self.log_file, env, self.rig.root, self._start_lock)
+        self.start_beside()
         if process := Process.find(self._pid):
             process.record(self.pid_file)
 
+    def start_beside(self) -> None:
+        env = inherited() | self.spec.launch.env | self.secrets()
+        self._pid = keeper.start(self.spec.launch.argv, self.log_file, env, self.rig.root, self._start_lock)
+
     def stop(self) -> None:
-        for leader in filter(None, {self._leader(), leaders().get(str(self.log_file))}):
+        by_their_log = [each for each in logging_to(self.log_file) if each.session == each.pid]
+        for leader in filter(None, {self._leader(), *by_their_log}):
             processes.end([*leader.members(), *self._orphans(leader)], self.grace)
 
     def presence(self) -> Presence:
@@ -77,3 +86,7 @@ class Detached(Runtime):
 def leaders() -> dict[str, Process]:
     """The processes that lead a session, by where their output goes."""
     return {each.output: each for each in processes.mine() if each.session == each.pid}
+
+
+def logging_to(log: Path | str) -> list[Process]:
+    return [each for each in processes.mine() if each.output == str(log)]

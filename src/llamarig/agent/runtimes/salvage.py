@@ -1,7 +1,6 @@
 """Recognises llamarig's units, containers and processes by themselves, for when no state file lists them."""
 
 import contextlib
-import dataclasses
 import itertools
 import os
 import re
@@ -167,7 +166,7 @@ def _processes() -> Iterator[Found]:
         if place and argv and leader.folder == place[1] and (name := _name(place[2], argv)):
             env = assigned(leader.environment)
             # Anyone's program might log there. One that does so with our own flags is ours.
-            if "--alias" in argv or gateway.CONFIGURATION in argv or Path(place[1], MARKER).exists():
+            if "--alias" in argv or Path(place[1], MARKER).exists():
                 yield Found(place[1], name, Launch("process", argv, secrets.without(env), secrets.only(env)))
 
 
@@ -178,8 +177,6 @@ def _name(folded: str, argv: list[str]) -> str:
 
 def _spec(rig: Rig, found: Found) -> Spec | None:
     """Enough to watch it, stop it and start it again. What it was asked at its gate is not known."""
-    if found.name == gateway.GATEWAY:
-        return _gateway_spec(rig, found)
     flags = dict(itertools.pairwise(found.launch.argv))
     if found.published:
         bind, port = found.published
@@ -189,6 +186,8 @@ def _spec(rig: Rig, found: Found) -> Spec | None:
         return None
     if found.name.startswith(WORKER_PREFIX):
         kind = Kind.RPC_WORKER
+    elif found.name == gateway.GATEWAY:
+        kind = Kind.GATEWAY
     elif "--alias" in flags:
         kind = Kind.MODEL
     else:
@@ -204,22 +203,8 @@ def _spec(rig: Rig, found: Found) -> Spec | None:
         kind=kind,
         sleep_after=1.0 if "--sleep-idle-seconds" in flags else 0.0,  # enough to say that it sleeps
         prefix=flags.get("--api-prefix", ""),
-        tls="--ssl-cert-file" in flags,
+        tls="--ssl-cert-file" in flags or (kind is Kind.GATEWAY and "--tls" in found.launch.argv),
         gate=Gate("port" if kind is Kind.RPC_WORKER else "health"),
         engine="unknown",
         demand=Demand() if found.is_at_rest and kind.serves_a_model else None,
-    )
-
-
-def _gateway_spec(rig: Rig, found: Found) -> Spec:
-    bound = re.search(r"^ +bind (\S+):(\d+)( ssl)?", files.read(rig.root / gateway.CONFIGURATION), re.MULTILINE)
-    return Spec(
-        name=found.name,
-        bind=bound[1] if bound else "0.0.0.0",
-        port=int(bound[2]) if bound else 0,
-        launch=dataclasses.replace(found.launch, argv=[found.launch.argv[0], *gateway.ARGUMENTS]),
-        kind=Kind.GATEWAY,
-        tls=bool(bound and bound[3]),
-        gate=Gate("health"),
-        engine="HAProxy",
     )

@@ -31,6 +31,9 @@ class Systemd(Runtime):
         with files.locked(self.rig.start_lock(self.spec.name)):
             systemctl.run("start", self.handle)
 
+    def start_beside(self) -> None:
+        systemctl.run("reload", self.handle)
+
     def stop(self) -> None:
         systemctl.stop(self.handle)
 

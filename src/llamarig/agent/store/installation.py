@@ -9,7 +9,9 @@ from pathlib import Path
 
 from llamarig.agent.store.rig import PYTHON, Rig
 from llamarig.common import files
+from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.names import HOST_COMMAND
+from llamarig.protocol.state import State
 
 KEEP_OLD_AGENTS_SECONDS = 7 * 86400  # a job that an older controller started may still import from one
 
@@ -34,8 +36,10 @@ def install(rig: Rig, archive: str) -> None:
     link.unlink(missing_ok=True)
     link.symlink_to(target.name)
     link.replace(current)
+    gateway = (rig.store.read().value or State()).serving(GATEWAY)
+    in_use = [target, current, *map(Path, gateway.launch.argv if gateway else [])]
     for old in agents(rig):
-        if old not in (target, current) and time.time() - old.stat().st_mtime > KEEP_OLD_AGENTS_SECONDS:
+        if old not in in_use and time.time() - old.stat().st_mtime > KEEP_OLD_AGENTS_SECONDS:
             files.remove(old)
 
 

@@ -1,4 +1,4 @@
-"""Who listens on which TCP port, and how to reach a Unix socket."""
+"""Who listens on which TCP port, and options of sockets."""
 
 import contextlib
 import errno
@@ -82,6 +82,13 @@ def private_address_towards(other: str) -> str:
         if not any(ipaddress.ip_address(each).is_global for each in (own, probe.getpeername()[0])):
             return own
     return ""
+
+
+def keep_alive(connection: socket.socket, idle: int, interval: int) -> None:
+    """Has the kernel end it after three unanswered probes, since a machine that has lost power closes nothing."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in ((socket.TCP_KEEPIDLE, idle), (socket.TCP_KEEPINTVL, interval), (socket.TCP_KEEPCNT, 3)):
+        connection.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
 @contextlib.contextmanager

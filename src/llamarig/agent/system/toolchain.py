@@ -13,7 +13,7 @@ from llamarig.protocol.facts import Toolkit
 
 COMMANDS = (
     *("git", "cmake", "ninja", "c++", "cc", "ccache", "glslc", "hipconfig"),
-    *("sudo", "sg", "setfacl", "dockerd", "nvidia-ctk", "haproxy", "ufw"),
+    *("sudo", "sg", "setfacl", "dockerd", "nvidia-ctk", "ufw"),
     *os_release.PACKAGE_MANAGERS,
 )
 MORE_PATH = "/usr/local/sbin:/usr/sbin:/sbin:/opt/rocm/bin"

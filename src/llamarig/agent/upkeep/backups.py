@@ -1,11 +1,12 @@
 """Reads a host's part of a backup, and merges one in. Moves come through here too. Nothing that is newer is lost."""
 
-from llamarig.agent.gateway import control, counts, registries
+from llamarig.agent.gateway import control, registries
 from llamarig.agent.store.rig import MARKER, Rig
+from llamarig.agent.usage import counts
 from llamarig.common import files
 from llamarig.protocol.access import Access, Keyring
 from llamarig.protocol.backup import HostBackup, merged_history
-from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE
+from llamarig.protocol.gateway import FOLDER
 from llamarig.protocol.state import Record, State
 from llamarig.protocol.usage import DayTotal
 
@@ -19,7 +20,7 @@ def take(rig: Rig) -> HostBackup:
     return HostBackup(
         access=Access(registries.read(rig).people, rig.key_file.history()),
         api_keys=rig.key_file.keys(),
-        requests=counts.tally(rig) if counts.stored(rig).worker else counts.stored(rig).totals,
+        requests=dict(counts.read(rig)),
         services=state.restored | state.services,
         usage=_usage_of(rig),
     )
@@ -46,7 +47,7 @@ def restore(rig: Rig, saved: HostBackup) -> list[str]:
 
 
 def _usage_of(rig: Rig) -> dict[str, list[DayTotal]]:
-    if not files.exists(rig.root / FOLDER / USAGE_DATABASE):
+    if not any((rig.root / FOLDER).glob("usage*")):
         return {}
     from llamarig.agent.usage import database, queries
 

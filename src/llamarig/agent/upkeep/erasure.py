@@ -10,11 +10,11 @@ from llamarig.agent.jobs import runner
 from llamarig.agent.store import installation, made, removal
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.protocol.access import Keyring
-from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE, USAGE_SPOOLS
+from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE, USAGE_SPOOLS, Registry
 from llamarig.protocol.names import FOLDERS, HOST_COMMAND
 
 GATEWAY_KEY_FILES = (  # and what was counted for those keys
-    *("registry.json", "registry.json.damaged", "keys.map", "counts.json"),
+    *("registry.json", "registry.json.damaged", "counts.json"),
     *(USAGE_DATABASE, f"{USAGE_DATABASE}-journal", f"{USAGE_DATABASE}.damaged"),
 )
 HOUSEKEEPING = {
@@ -23,8 +23,8 @@ HOUSEKEEPING = {
     "run": r"""\.?(
         (activation|api-key|build|changing|conda|counts|gateway|journal|made|residency|space|state|usage|(python-)?[0-9a-f]{12})\.lock
         | .+\.(service|start)-lock | alert-\d+\.waiting | (webhook|heartbeat)\.outcome | (disk|schedule)\.alerted
-        | (api-key(-history)?|made|registry|state)\.copy | (gateway(-lab|-page|-peer|-wait)?|replica-[0-9a-f]{12})\.sock
-        | claim\.(lock|holder|pid) | watchdog\.(lock|about|boot|pid|pulse) | gateway\.pending | reserve | residency
+        | (api-key(-history)?|made|registry|state)\.copy
+        | claim\.(lock|holder|pid) | watchdog\.(lock|about|boot|pid|pulse) | reserve | residency
     )(\.\w+)?""",
 }
 
@@ -37,7 +37,7 @@ def whole_rig(rig: Rig, models: bool, keys: bool, engines: bool = True) -> list[
             found += removal.service_files(rig, path.removeprefix("services/"))
         elif models if path.startswith("models/") else engines:
             found += made.traces(rig, path)
-    found += [rig.root / FOLDER / name for name in removal.GATEWAY_FILES]
+    found += removal.haproxy_files(rig)
     if keys:
         found += [*rig.key_file.paths, *_gateway_key_files(rig)]
     found += [rig.store.copy, rig.store.file, rig.store.damaged, *runner.folders(rig), *installation.agents(rig)]
@@ -82,9 +82,7 @@ def _settle_keys(rig: Rig) -> None:
         rig.key_file.ensure()
     registry = registries.read(rig)
     if registry.people != Keyring():
-        registry.settings = None
-        registry.hosts, registry.tokens, registry.resolved = {}, {}, {}
-        registries.store(rig).write(registry)
+        registries.store(rig).write(Registry(people=registry.people))
     else:
         for path in _gateway_key_files(rig):
             removal.remove(rig, path)

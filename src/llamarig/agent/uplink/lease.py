@@ -38,5 +38,15 @@ def tell_gateways(rig: Rig) -> set[str]:
     busy: set[str] = set()
     for uplink in report.current_state(rig).uplinks.values():
         with contextlib.suppress(RigError):
-            busy |= {name for name, usage in report.send(uplink, report.compose(rig)) if usage.requests}
+            busy |= {name for name, usage in report.send_once(uplink, rig).usage.items() if usage.requests}
     return busy
+
+
+def is_heard(rig: Rig) -> bool:
+    """Tells each gateway what is changing, and says whether all of them have heard it."""
+    try:
+        for uplink in report.current_state(rig).uplinks.values():
+            report.send_once(uplink, rig)
+    except RigError:
+        return False
+    return True

@@ -1,10 +1,9 @@
-"""The state of each service, as gateways hear it. The format is in `gateway/haproxy/reports.lua`."""
+"""The state of each service, as gateways hear it."""
 
 import contextlib
+import dataclasses
 import functools
-import http.client
 import math
-import re
 import time
 from pathlib import Path
 
@@ -14,15 +13,20 @@ from llamarig.agent.store.residency import Residency
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import processes
 from llamarig.agent.system.processes import Process
-from llamarig.common import files
-from llamarig.common.errors import RigError
-from llamarig.protocol.gateway import HostWord, Uplink, Usage
+from llamarig.agent.uplink import haproxy
+from llamarig.agent.uplink.connection import Connection
+from llamarig.common import files, wire
+from llamarig.protocol.gateway import HostWord, Uplink
 from llamarig.protocol.health import Watch
+from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Proof, Record, State, Wanted
+from llamarig.protocol.uplink import PATH, Reply, Report, ServiceReport
 
-TIMEOUT = 3
 MAX_MESSAGE = 1000
 RETRY_SECONDS = 60  # for the clients of a pause with no set end
+CERTIFICATE_SECONDS = 5
+
+_certificates: dict[str, tuple[float, str]] = {}  # by service: when its server was asked, and what it showed
 
 
 def lease_file(rig: Rig) -> Path:
@@ -30,44 +34,31 @@ def lease_file(rig: Rig) -> Path:
     return rig.run_file("changing.lock")
 
 
-def compose(rig: Rig) -> str:
+def compose(rig: Rig) -> Report:
     stamp = time.monotonic_ns() // 1000  # first, so that no report outranks one that knew more
     leased = files.read(lease_file(rig)).split() if files.is_locked(lease_file(rig)) else []
     state = current_state(rig)
     loads = residency.read(rig)
-    lines = [f"{processes.boot_id()} {stamp}"]
+    services = dict.fromkeys(leased, ServiceReport("changing"))
     for name, record in state.services.items():
         word = "changing" if name in leased else word_for(rig, state, loads, name)
-        figures = record.current.figures
-        lines.append(
-            f"{name} {word} {figures.slots or 0} {record.current.context or 0}{_details(state, loads, name, word)}"
-        )
-    lines += [f"{name} changing 0 0" for name in leased if name not in state.services]
-    return "".join(f"{line}\n" for line in lines)
+        now = record.current
+        certificate = _certificate(now.spec) if now.spec.kind.serves_a_model and word == "serving" else ""
+        service = ServiceReport(word, now.figures.slots, now.context, now.shared_context, certificate)
+        services[name] = _with_refusal(service, state, loads, name)
+    return Report(processes.boot_id(), stamp, services)
 
 
-def send(uplink: Uplink, text: str, poll: bool = False) -> list[tuple[str, Usage]]:
-    """Returns the use of each service; twice, while its port changes. The gateway holds a poll for up to a second."""
-    try:
-        status, answer = request(uplink, "/rig/report?poll" if poll else "/rig/report", text)
-    except (OSError, http.client.HTTPException) as error:
-        remedy = "Check that it runs, and that no firewall is in the way."
-        raise RigError(f"It cannot be reached at {uplink.address}, port {uplink.port}: {error}.", remedy) from None
-    if status != 200:
-        raise RigError(f"It answers this host's report with HTTP {status}.", "Run `deploy` for both hosts.")
-    lines = re.findall(r"^(\S+) (\d+)(?: (\S+) (\d))?", answer, re.MULTILINE)
-    return [
-        (name, Usage(int(requests), int(quiet) / 1000 if quiet.isdigit() else None, waited_for == "1"))
-        for name, requests, quiet, waited_for in lines
-    ]
+def send(connection: Connection, report: Report) -> Reply:
+    """Raises RigError. The gateway holds a poll for up to a second."""
+    if connection.uplink.address and not connection.uplink.certificate:
+        return haproxy.send(connection.uplink, report)
+    return wire.loads(Reply, connection.post(PATH, wire.dumps(report)))
 
 
-def request(uplink: Uplink, path: str, body: str | None = None, timeout: float = TIMEOUT) -> tuple[int, str]:
-    """The status and text of the gateway's answer. Raises OSError or HTTPException."""
-    with contextlib.closing(api.connect(uplink.address, uplink.port, uplink.tls, timeout)) as connection:
-        connection.request("GET" if body is None else "POST", path, body, {"Authorization": f"Bearer {uplink.token}"})
-        response = connection.getresponse()
-        return response.status, response.read().decode(errors="replace")
+def send_once(uplink: Uplink, rig: Rig) -> Reply:
+    with contextlib.closing(Connection(uplink)) as connection:
+        return send(connection, compose(rig))
 
 
 def current_state(rig: Rig) -> State:
@@ -108,22 +99,27 @@ def _word_on_demand(loads: Residency, name: str, watch: Watch) -> HostWord:
     return "failing" if watch.condition == "blocked" else "serving"
 
 
-def _details(state: State, loads: Residency, name: str, word: HostWord) -> str:
-    if word == "waking":
-        return f" {state.services[name].current.spec.port}"
-    if word == "unable":
+def _with_refusal(service: ServiceReport, state: State, loads: Residency, name: str) -> ServiceReport:
+    if service.state == "unable":
         unable = loads.unable[name]
-        return _refusal(unable.until - time.monotonic(), f"{name} could not be loaded. {unable.cause}")
-    if word == "paused" and state.pause:
+        seconds, message = unable.until - time.monotonic(), f"{name} could not be loaded. {unable.cause}"
+    elif service.state == "paused" and state.pause:
         seconds = state.pause.until - time.time() if state.pause.until else RETRY_SECONDS
-        return _refusal(seconds, f"The host of {name} is paused {state.pause.end}.")
-    return ""
+        message = f"The host of {name} is paused {state.pause.end}."
+    else:
+        return service
+    return dataclasses.replace(service, refusal=message[:MAX_MESSAGE], retry_after=max(1, math.ceil(seconds)))
 
 
-def _refusal(seconds: float, message: str) -> str:
-    """In ASCII, as the request is sent, and on one line."""
-    words = message[:MAX_MESSAGE].encode("ascii", "replace").decode().split()
-    return f" {max(1, math.ceil(seconds))} {' '.join(words)}"
+def _certificate(spec: Spec) -> str:
+    """Asks its server now and then, since one that has restarted may show a renewed certificate."""
+    if not spec.tls:
+        return ""
+    asked, known = _certificates.get(spec.name, (-math.inf, ""))
+    if time.monotonic() - asked > CERTIFICATE_SECONDS:
+        known = api.certificate(spec) or known
+        _certificates[spec.name] = time.monotonic(), known
+    return known
 
 
 @functools.lru_cache(maxsize=1)

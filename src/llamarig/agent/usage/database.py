@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from llamarig.agent.store import journal
 from llamarig.agent.store.rig import Rig
-from llamarig.agent.usage import intake
+from llamarig.agent.usage import requests, spools
 from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.protocol import failures
@@ -41,7 +41,7 @@ COMMIT;
 
 
 @contextlib.contextmanager
-def opened(rig: Rig, may_lag: bool = True) -> Iterator[sqlite3.Connection]:
+def opened(rig: Rig, tidies: bool = True) -> Iterator[sqlite3.Connection]:
     """One at a time. What the caller changes is stored when it leaves. On a full disk it can still be read."""
     file = rig.root / FOLDER / USAGE_DATABASE
     file.parent.mkdir(exist_ok=True)
@@ -49,11 +49,10 @@ def opened(rig: Rig, may_lag: bool = True) -> Iterator[sqlite3.Connection]:
         try:
             with contextlib.closing(sqlite3.connect(file)) as database:
                 _require_schema(database)
-                try:
-                    intake.catch_up(database, file.parent)
-                except sqlite3.OperationalError:
-                    if not may_lag:
-                        raise
+                if tidies:
+                    with contextlib.suppress(sqlite3.OperationalError), database:
+                        spools.take_in(database, rig)
+                        requests.tidy(database)
                 with database:
                     yield database
         except sqlite3.OperationalError as error:
@@ -65,13 +64,6 @@ def opened(rig: Rig, may_lag: bool = True) -> Iterator[sqlite3.Connection]:
             cause = f"The record of usage is damaged ({error}), and was moved to {damaged}."
             journal.add(rig, "incident", GATEWAY, cause)
             raise RigError(cause, "Counting goes on in a new one. `restore` adds the days of a backup.") from None
-
-
-def catch_up(rig: Rig) -> None:
-    """Whoever has it open now has just done so."""
-    if not files.is_locked(rig.run_file(LOCK)):
-        with opened(rig, may_lag=False):
-            pass
 
 
 def _require_schema(database: sqlite3.Connection) -> None:

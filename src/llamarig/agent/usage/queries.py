@@ -5,8 +5,7 @@ import datetime
 import sqlite3
 from pathlib import Path
 
-from llamarig.agent.usage.intake import Unfinished
-from llamarig.common import wire
+from llamarig.agent.usage import requests
 from llamarig.protocol.usage import LEFT, DayTotal, Request
 
 SUMS = "sum(requests), sum(errors), sum(uncounted), sum(prompt_tokens), sum(cached_tokens), sum(completion_tokens)"
@@ -35,8 +34,7 @@ def totals(database: sqlite3.Connection, since: float, person: str = "", model: 
 
 def recent(database: sqlite3.Connection, count: int, since: float, person: str = "", model: str = "") -> list[Request]:
     """The newest first, after all that are in progress."""
-    records = database.execute("SELECT record FROM unfinished")
-    begun = [wire.loads(Unfinished, record).request for (record,) in records]
+    begun = [each.request for each in requests.unfinished(database).values()]
     in_progress = [each for each in begun if person in ("", each.person) and model in ("", each.model)]
     columns = ", ".join(each.name for each in dataclasses.fields(Request))
     by_index = "person = :person AND" if person else ""
@@ -57,7 +55,7 @@ def days_by_origin(database: sqlite3.Connection) -> dict[str, list[DayTotal]]:
 def add_days(database: sqlite3.Connection, saved: dict[str, list[DayTotal]]) -> bool:
     """Those that it lacks, or has less of. Says whether there were any."""
     rows = database.execute("SELECT requests, day, person, model, origin FROM days")
-    known = {tuple(key): requests for requests, *key in rows}
+    known = {tuple(key): count for count, *key in rows}
     lacking = [
         (each.day, each.person, each.model, origin, *dataclasses.astuple(each)[3:])
         for origin, days in saved.items()

@@ -1,6 +1,5 @@
 """Now and then asks the gate's question again, on a slot that nobody will miss."""
 
-import itertools
 import threading
 import time
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
 from llamarig.agent.runtimes.api import NO_SLOTS, Api, Reply, busy_slots, listed_slots, shows_idle
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.agent.watchdog.logwatch import LogWatch
+from llamarig.protocol.spec import Spec
 
 FAILURES_TO_CONDEMN = 2
 SPARED_PERIODS = 4  # of health.check_idle_after, for which a prompt that would be lost puts the question off
@@ -113,7 +113,7 @@ class Canary:
         if not (one_is_left or nobody_is_here):
             return None
         taken = (unused or stale)[0]
-        emptied = free if _clears_idle_slots(spec.launch.argv) else [taken]
+        emptied = free if _clears_idle_slots(spec) else [taken]
         with_prompts = [slot for slot in emptied if slot not in unused and slot.get("n_prompt_tokens") != 0]
         tokens = sum(map(self._tokens_in, with_prompts))
         harmless = all(slot in stale for slot in with_prompts) and self._may_displace(tokens)
@@ -151,11 +151,9 @@ class Canary:
             self._due += self._health.check_every
 
 
-def _clears_idle_slots(argv: list[str]) -> bool:
+def _clears_idle_slots(spec: Spec) -> bool:
     """With one cache for all slots, which is the default, each new task does."""
-    values = dict(itertools.pairwise(argv))
-    unified = "--kv-unified" in argv or values.get("--parallel", "-1") == "-1"
-    return unified and "--no-cache-idle-slots" not in argv and values.get("--cache-ram") != "0"
+    return spec.shares_context and "--no-cache-idle-slots" not in spec.flags and spec.flags.get("--cache-ram") != "0"
 
 
 def _task(slot: Slot) -> object:

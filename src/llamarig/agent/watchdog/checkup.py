@@ -3,7 +3,6 @@
 import time
 
 from llamarig.agent.activation.gate import placement
-from llamarig.agent.gateway import admin
 from llamarig.agent.runtimes.api import busy_slots, listed_slots
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.runtimes.compose import Compose
@@ -16,7 +15,6 @@ from llamarig.agent.watchdog.logwatch import LogWatch
 from llamarig.agent.watchdog.vitals import Vitals
 from llamarig.common import signatures
 from llamarig.protocol import shortcomings
-from llamarig.protocol.spec import Kind
 from llamarig.protocol.state import Proof
 
 GPU_CHECK_INTERVALS = 12
@@ -64,8 +62,6 @@ class Checkup:
         return self._canary.is_asking or self.exam.is_asking
 
     def _look(self) -> Fault | None:
-        if self._runtime.spec.kind is Kind.GATEWAY and admin.has_lost_its_sockets(self._runtime.rig, self.process):
-            return Fault("sockets", admin.SOCKETS_GONE, "Keep whatever deleted them away from that folder.")
         fault = self.vitals.look()
         if fault or self.vitals.condition != "healthy":
             return fault

@@ -9,9 +9,8 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from llamarig.agent.gateway import control, counts
+from llamarig.agent.gateway import control
 from llamarig.agent.store import journal, logs, notes, reserve
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import docker, machine, processes
@@ -29,14 +28,11 @@ from llamarig.agent.watchdog.reminders import Reminders
 from llamarig.agent.watchdog.repairs import Repairs
 from llamarig.agent.watchdog.routes import RouteWatch
 from llamarig.agent.watchdog.scheduler import Scheduler
-from llamarig.agent.watchdog.snapshots import SnapshotPoll
+from llamarig.agent.watchdog.snapshots import Snapshots
 from llamarig.common import files
 from llamarig.protocol import failures
-from llamarig.protocol.gateway import GATEWAY, Uplink
+from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.state import State, Wanted
-
-if TYPE_CHECKING:
-    from llamarig.agent.page.server import PageServer
 
 TICK_SECONDS = 0.5
 CHORE_TICKS = 10
@@ -87,9 +83,7 @@ class Watchdog:
         self._version: tuple[int, int] | None = None
         self._monitors: dict[str, Monitor] = {}
         self._polls: dict[str, Poll] = {}  # by the gateway's host
-        self._snapshot_polls: dict[Uplink, SnapshotPoll] = {}
         self._errands = Errands(rig)
-        self._page: PageServer | None = None
         self._troubles: set[str] = set()  # the duties that failed when last tried
         self._clocks: dict[Path, logs.Clock] = {}
         self._alerts = Alerts(rig)
@@ -111,10 +105,7 @@ class Watchdog:
         if not self._try("load models on demand", lambda: self._scheduler.keep_working(self._state)):
             watching = False
         self._try("report to the gateways", self._keep_polls)
-        self._try("report to the gateways' pages", self._keep_snapshot_polls)
         self._try("keep its folders", self._rig.make_folders)
-        if GATEWAY in self._state.services:
-            self._try("serve the page", self._serve_page)
         self._try("undo a change that was cut off or keeps failing", lambda: self._repairs.step(self._state))
         self._try("note the times of the logs' lines", self._time_the_logs)
         self._try("end the pause", lambda: self._pause_timer.step(self._state))
@@ -133,9 +124,7 @@ class Watchdog:
         self._try("serve metrics", lambda: self._endpoint.configure(self._state.watchdog))
         self._try("rotate the logs", self._rotate_logs)
         if GATEWAY in self._state.services:
-            self._try("count the gateway's requests", lambda: counts.tally(self._rig))
-            self._try("keep the record of usage", self._record_usage)
-            self._try("keep the gateway's keys", lambda: control.mend(self._rig))
+            self._try("keep the gateway's registry", lambda: control.mend(self._rig))
             self._try("check the models through the gateway", self._routes.step)
         self._try("keep some disk in reserve", lambda: reserve.refill(self._rig))
         self._try("watch the disk", lambda: self._reminders.check_disk(self._state))
@@ -199,33 +188,14 @@ class Watchdog:
                 monitor.wake()
 
     def _keep_polls(self) -> None:
-        uplinks = self._state.uplinks
+        uplinks = {gateway: uplink for gateway, uplink in self._state.uplinks.items() if uplink.address}
         for gateway, poll in list(self._polls.items()):
             if poll.uplink != uplinks.get(gateway) or not poll.is_alive():
                 self._polls.pop(gateway).retire()
         for gateway in uplinks.keys() - self._polls.keys():
-            self._polls[gateway] = Poll(self._rig, gateway, uplinks[gateway], self._alerts, self._scheduler)
+            snapshots = Snapshots(self._rig, self._monitors, self._errands)
+            self._polls[gateway] = Poll(self._rig, gateway, uplinks[gateway], self._alerts, self._scheduler, snapshots)
             self._polls[gateway].start()
-
-    def _keep_snapshot_polls(self) -> None:
-        uplinks = set(self._state.uplinks.values())
-        for uplink, poll in list(self._snapshot_polls.items()):
-            if uplink not in uplinks or not poll.is_alive():
-                self._snapshot_polls.pop(uplink).retire()
-        for uplink in uplinks - self._snapshot_polls.keys():
-            self._snapshot_polls[uplink] = SnapshotPoll(self._rig, uplink, self._monitors, self._errands)
-            self._snapshot_polls[uplink].start()
-
-    def _serve_page(self) -> None:
-        from llamarig.agent.page.server import PageServer  # other hosts need neither it nor its memory
-
-        self._page = self._page or PageServer(self._rig)
-        self._page.keep_serving()
-
-    def _record_usage(self) -> None:
-        from llamarig.agent.usage import database
-
-        database.catch_up(self._rig)
 
     def _guard_memory(self) -> None:
         self._memory.check(list(self._monitors.values()), self._state.watchdog.min_available_mib)

@@ -3,7 +3,7 @@
 import threading
 import time
 
-from llamarig.agent.gateway import control, inspection
+from llamarig.agent.gateway import inspection
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.watchdog.alerts import Alerts
 from llamarig.common.errors import RigError
@@ -22,7 +22,7 @@ class RouteWatch:
         self._alerted: set[str] = set()
 
     def step(self) -> None:
-        """It looks from a thread, since hosts and DNS may be slow. Raises what the last look did."""
+        """It looks from a thread, since hosts may be slow. Raises what the last look did."""
         if not (self._thread and self._thread.is_alive()):
             self._thread = threading.Thread(target=self._look, daemon=True)
             self._thread.start()
@@ -44,9 +44,7 @@ class RouteWatch:
 
     def _look(self) -> None:
         try:
-            found = inspection.inspect(self._rig)
-            self.judge(found, time.monotonic())
-            control.follow_names(self._rig, [route.replica for route in found.routes if route.problem])
+            self.judge(inspection.inspect(self._rig), time.monotonic())
         except Exception as error:
             self._error = failures.revive(failures.describe(error))
         else:

@@ -1,7 +1,7 @@
-"""Keeps a long poll to a gateway's page. Routes depend on another, which must never wait for nvidia-smi."""
+"""What one gateway's page shows of this host. It travels with the poll, which must never wait for nvidia-smi."""
 
-import http.client
-import threading
+import contextlib
+import time
 from collections.abc import Mapping
 
 from llamarig.agent.store import outbox, timeline
@@ -10,49 +10,45 @@ from llamarig.agent.system import gauges
 from llamarig.agent.uplink import report
 from llamarig.agent.watchdog.errands import Errands
 from llamarig.agent.watchdog.monitor import Monitor
-from llamarig.common import wire
+from llamarig.common.background import Background
 from llamarig.common.errors import RigError
-from llamarig.protocol.gateway import Uplink
+from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.health import Watch
 from llamarig.protocol.model_names import model_and_quant
-from llamarig.protocol.page import IDLE_HOLD_SECONDS, MOST_EVENTS, Reply, ServiceSnapshot, Snapshot
+from llamarig.protocol.page import MOST_EVENTS, ServiceSnapshot, Snapshot
 from llamarig.protocol.state import Record
+from llamarig.protocol.uplink import Reply
 
-LEAST_SECONDS = 0.1  # between two polls
-RETRY_SECONDS = 2
+WATCHED_SECONDS = 2  # between two readings of the gauges
+IDLE_SECONDS = 10  # between two snapshots while nobody looks
 
 
-class SnapshotPoll(threading.Thread):
-    def __init__(self, rig: Rig, uplink: Uplink, monitors: Mapping[str, Monitor], errands: Errands) -> None:
-        super().__init__(daemon=True)
+class Snapshots:
+    def __init__(self, rig: Rig, monitors: Mapping[str, Monitor], errands: Errands) -> None:
         self._rig = rig
-        self._uplink = uplink
         self._monitors = monitors
         self._errands = errands
-        self._retired = threading.Event()
+        self._taken = self._gauged = -float(IDLE_SECONDS)
+        self._reading: Background[Gauges] | None = None
 
-    def retire(self) -> None:
-        self._retired.set()
+    def next_one(self, latest: Reply) -> Snapshot | None:
+        """Takes the errands in the gateway's latest reply, and returns a snapshot if one is due."""
+        for errand in latest.errands:
+            self._errands.take(errand)
+        seconds = WATCHED_SECONDS / 4 if latest.is_watched else IDLE_SECONDS
+        if latest.errands or latest.timeline_version is None or time.monotonic() - self._taken > seconds:
+            self._taken = time.monotonic()
+            with contextlib.suppress(RigError, OSError):  # routes depend on the poll, so that goes without it
+                return self._snapshot(latest)
+        return None
 
-    def run(self) -> None:
-        reply = Reply()
-        while not self._retired.wait(LEAST_SECONDS):
-            try:
-                body = wire.dumps(self._snapshot(reply))
-                status, text = report.request(self._uplink, "/rig/snapshot", body, IDLE_HOLD_SECONDS + report.TIMEOUT)
-                if status != 200:
-                    raise RigError(f"HTTP {status}")
-                reply = wire.loads(Reply, text)
-            except (OSError, http.client.HTTPException, RigError, ValueError, TypeError):  # the other poll alerts
-                reply = Reply(timeline_version=timeline.version(self._rig))
-                self._retired.wait(RETRY_SECONDS)
-            for errand in reply.errands:
-                self._errands.take(errand)
+    def unanswered(self) -> Reply:
+        """Returns what stands in for a reply that did not come, so that no timeline is read in vain."""
+        return Reply(timeline_version=timeline.version(self._rig))
 
     def _snapshot(self, latest: Reply) -> Snapshot:
         version = timeline.version(self._rig)  # first, so that no later change goes unsent
         state, monitors = report.current_state(self._rig), dict(self._monitors)
-        servers = {name: server for name, monitor in monitors.items() if (server := monitor.process)}
         return Snapshot(
             services={
                 name: _of_service(record, monitors[name].watch if name in monitors else Watch())
@@ -61,10 +57,20 @@ class SnapshotPoll(threading.Thread):
             pause=state.pause.end if state.pause else "",
             problems=outbox.delivery(self._rig, state.watchdog).problems(),
             outcomes=self._errands.outcomes(),
-            gauges=gauges.read(self._rig.root, servers) if latest.is_watched else None,
+            gauges=self._gauges(monitors) if latest.is_watched else None,
             timeline_version=version,
             timeline=None if version == latest.timeline_version else timeline.events(self._rig, state, MOST_EVENTS),
         )
+
+    def _gauges(self, monitors: Mapping[str, Monitor]) -> Gauges | None:
+        """Returns a reading that has ended since the last call, if any."""
+        if not self._reading and time.monotonic() - self._gauged > WATCHED_SECONDS - 0.1:
+            servers = {name: server for name, monitor in monitors.items() if (server := monitor.process)}
+            self._reading, self._gauged = Background(gauges.read, self._rig.root, servers), time.monotonic()
+        if not (self._reading and self._reading.ends_within(0.02)):
+            return None
+        reading, self._reading = self._reading, None
+        return reading.result()
 
 
 def _of_service(record: Record, watch: Watch) -> ServiceSnapshot:

@@ -14,6 +14,7 @@ from llamarig.planning.service.planned import PlannedService, Request
 from llamarig.protocol import shortcomings
 
 CACHE_FLAGS = ("cache-ram", "ctx-checkpoints")
+SLOT_FLAGS = ("parallel", "kv-unified", "kv-unified-per-slot")
 HEADROOM_MIB = 1024
 POOLING_LAST = 3  # in a header
 
@@ -35,6 +36,22 @@ def for_the_models(requests: Mapping[str, Request], budget: Budget, probed: Prob
         if _is_better_not_mapped(request, budget, probed):
             flags["load-mode"] = "none"
         found[name] = {flag: value for flag, value in flags.items() if flag not in service.args}
+    return found
+
+
+def slots(requests: Mapping[str, Request], budget: Budget, probed: ProbedHost) -> Picked:
+    """One, for a new or changed entry that no gateway guards. By default, four would share a context and overflow it.
+
+    A server that takes over from the user's own has as many as that had.
+    """
+    found: Picked = {}
+    for name, request in requests.items():
+        service = request.service
+        is_users_choice = any(flag in service.args for flag in SLOT_FLAGS) or "LLAMA_ARG_N_PARALLEL" in service.env
+        if serving := probed.unchanged(service):
+            found[name] = {flag: value for flag, value in serving.chosen.items() if flag == "parallel"}
+        elif not (is_users_choice or probed.lab_has_a_gateway or probed.replaced or budget.subjects[name].embeds):
+            found[name] = {"parallel": "1"}
     return found
 
 

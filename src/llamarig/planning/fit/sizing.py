@@ -65,7 +65,7 @@ def budget_for(services: Services, sizes: Sizes, probed: ProbedHost) -> Budget:
 def fitted(services: Services, changing: Collection[str], sizes: Sizes, probed: ProbedHost) -> tuple[Services, Budget]:
     """With the flags that llamarig chooses for those that change, and with their footprints."""
     budget = budget_for(services, sizes, probed)
-    for choose in (choices.for_the_models, choices.caches):
+    for choose in (choices.slots, choices.for_the_models, choices.caches):
         picked = choose(llama_servers({name: services[name] for name in changing}), budget, probed)
         if any(picked.values()):
             services = _with_flags(services, picked, probed)

@@ -1,13 +1,11 @@
 """All the steps for one host, in their order."""
 
-import dataclasses
 from collections.abc import Collection
 
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.provision import account, containers, nvidia_toolkit, packages, power, tools
-from llamarig.planning.provision.step import Command, Step
+from llamarig.planning.provision.step import Step
 from llamarig.planning.service.planned import PlannedService
-from llamarig.protocol.facts import Facts
 
 
 def steps_for(services: Collection[PlannedService], probed: ProbedHost) -> list[Step]:
@@ -21,19 +19,8 @@ def steps_for(services: Collection[PlannedService], probed: ProbedHost) -> list[
     found = nvidia_toolkit.repairs(facts)
     if required or own or helpful:
         found.append(packages.install(required + helpful, facts, own, optional=not (required or own)))
-    if variables.rig_gateway and "haproxy" not in facts.commands:
-        found.append(haproxy_step(facts))
     if in_containers:
         found += containers.steps(facts)
     if any(planned.spec.backend == "cuda" for planned in in_containers):
         found += nvidia_toolkit.steps(facts)
     return found + account.steps(services, facts) + power.steps(probed)
-
-
-def haproxy_step(facts: Facts) -> Step:
-    step = packages.install(["haproxy"], facts)
-    if facts.package_manager != "apt-get":
-        return step
-    # Debian's package starts a service of its own, which nobody asked for.
-    disable = Command(["systemctl", "disable", "--now", "haproxy"], may_fail=True)
-    return dataclasses.replace(step, commands=[*step.commands, disable])

@@ -6,6 +6,7 @@ from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.jobs import Build, CondaEnvironment, Download
+from llamarig.protocol.spec import Kind
 
 BY_COMMAND = {"git": "git", "cmake": "cmake", "ninja": "ninja", "c++": "compilers", "cc": "compilers"}
 OPENSSL_HEADER = "/usr/include/openssl/ssl.h"
@@ -54,6 +55,8 @@ def _builds(services: Collection[PlannedService]) -> list[Build]:
 
 def _needs_python_libraries(services: Collection[PlannedService], probed: ProbedHost) -> bool:
     works = [job.work for planned in services for job in planned.jobs]
+    if any(planned.spec.kind is Kind.GATEWAY for planned in services):
+        return True
     if probed.host.is_local:  # it borrows the controller's, which are all that it needs but for the converter
         return any(isinstance(work, Download) and work.pin.convert_to for work in works)
     return (

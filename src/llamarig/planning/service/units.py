@@ -4,6 +4,7 @@ import dataclasses
 
 from llamarig.planning.probed import ProbedHost
 from llamarig.protocol import unitfile
+from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.names import SECRETS
 from llamarig.protocol.spec import STOP_GRACE_SECONDS, Launch, Spec
 
@@ -17,7 +18,7 @@ StartLimitIntervalSec=0
 [Service]
 ExecStartPre=-{wait}
 ExecStart={command}
-{environment}WorkingDirectory={root}
+{reload}{environment}WorkingDirectory={root}
 Restart=always
 RestartSec=0.5
 TimeoutStartSec=infinity
@@ -27,6 +28,11 @@ StandardOutput=append:{log}
 StandardError=inherit
 
 {install}"""
+# A new gateway starts beside the one that runs, and tells systemd once it has taken that one's place.
+RELOAD = """\
+ExecReload=setsid --fork {command}
+NotifyAccess=all
+"""
 
 
 def render(name: str, launch: Launch, probed: ProbedHost) -> str:
@@ -39,6 +45,7 @@ def render(name: str, launch: Launch, probed: ProbedHost) -> str:
         name=name,
         wait=unitfile.command([facts.python or "python3", "-I", names.current_agent, "wait-turn", name]),
         command=unitfile.command(launch.argv),
+        reload=RELOAD.format(command=unitfile.command(launch.argv)) if name == GATEWAY else "",
         environment=environment,
         root=unitfile.literal(facts.root),
         grace=STOP_GRACE_SECONDS,

@@ -14,6 +14,7 @@ class Endpoint:
     refuses_late_system: bool = False
     task: str = "chat"  # the kind of its gate
     takes_images: bool = False
+    shares_context: bool = False  # between its slots, with no gateway to keep requests from overflowing it
 
 
 @dataclass(frozen=True)

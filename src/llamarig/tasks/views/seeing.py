@@ -20,8 +20,7 @@ def usage(report: LabUsage, by_day: bool) -> None:
         terminal.table(USAGE_COLUMNS, _usage_rows(report.people))
     if uncounted := sum(counts.uncounted for each in report.people.values() for counts in each.models.values()):
         terminal.line(
-            f"\nRequests whose tokens are not known, and so in no sum: {uncounted:,}. The client left, the server did "
-            "not say, or HAProxy is older than 2.5.",
+            f"\nRequests whose tokens the server did not give, or not all of them: {uncounted:,}.",
             colour="dim",
         )
 

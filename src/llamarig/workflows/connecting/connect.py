@@ -20,6 +20,7 @@ def endpoints(session: Session, only: str, direct: bool) -> list[Endpoint]:
             refuses_late_system=record.current.figures.refuses_late_system,
             task=record.current.spec.gate.kind,
             takes_images=record.current.takes_images,
+            shares_context=bool(record.current.shared_context) and record.current.spec.gate.generates_text,
         )
         for name, record in session.records(only).items()
         if record.kind.serves_a_model and (only or not record.stopped)

@@ -31,6 +31,7 @@ from llamarig.workflows.steps import (
     jobs,
     linking,
     replicas,
+    upgrading,
     workers,
 )
 
@@ -45,6 +46,8 @@ def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
 
     def one(session: Session) -> gateway.Served:
         activating.catch_up(session)
+        if session.host.name in lab.project.gateways_in_use:
+            upgrading.replace_haproxy(session)
         converge(session, scope)
         for former in session.ask.finish_move() if session.facts.state.former_roots else ():
             session.say.changed(f"erase the keys and records in {former}")

@@ -8,21 +8,16 @@ import time
 from llamarig.common.errors import RigError
 from llamarig.config import entries
 from llamarig.connections.session import Session
-from llamarig.planning.provision.host import haproxy_step
-from llamarig.planning.service import haproxy
+from llamarig.planning.service import gateway as gateway_plan
 from llamarig.protocol.access import PAGE_SUFFIX, last_day_of_a_page_key
 from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.reports.seeing import PageLink
 from llamarig.workflows.connecting import keys
-from llamarig.workflows.steps import provisioning
 
 USUAL_PORT = 8000
 
 
 def add_gateway(session: Session) -> None:
-    """HAProxy comes first, so that a host which cannot have it keeps an inventory that deploys."""
-    if "haproxy" not in session.facts.commands:
-        provisioning.run(session, haproxy_step(session.facts))
     taken = {*session.host.named_ports, *(listener.port for listener in session.facts.listeners)}
     port = next(port for port in itertools.count(USUAL_PORT) if port not in taken)
     file = entries.add_variable(session.lab.project, session.host.name, "rig_gateway", {"port": port})
@@ -39,6 +34,6 @@ def link(session: Session) -> PageLink:
     keys.add(session, new, keys.AskedLimits(None, None, last_day, admin=True), replacing=True)
     session.say.note(f"The link works until {last_day}. For a key that lasts: `key add NAME --admin`.")
     spec = session.records()[GATEWAY].current.spec
-    if not session.host.is_local and haproxy.is_loopback(spec.bind):
+    if not session.host.is_local and gateway_plan.is_loopback(spec.bind):
         session.say.note(f"It listens on the host's loopback; `ssh -L {spec.port}:{spec.bind}:{spec.port}` reaches it.")
     return PageLink(new.name, f"{session.url(spec)}/ui/#key={new.key}")

@@ -21,8 +21,6 @@ class Counted:
 def ask(session: Session, since: float, person: str, model: str, recent: int) -> Counted:
     if GATEWAY not in session.records():
         raise RigError("No gateway is deployed on it, so no requests are counted there.", "Run `deploy`.")
-    if not session.facts.watchdog_is_current:
-        session.say.warn("Its watchdog is not running, or is another release's, which may count nothing. Run `deploy`.")
     requests = session.ask.requests(recent, since, person, model) if recent else []
     return Counted(session.ask.usage(since, person, model), requests)
 

@@ -13,11 +13,14 @@ from llamarig.planning import ownership
 from llamarig.protocol.access import Access, Keyring, merge
 from llamarig.protocol.backup import HostBackup
 from llamarig.protocol.gateway import GATEWAY, GatewayChange, GatewayView
+from llamarig.workflows.steps import upgrading
 
 
 def ask_gateway(session: Session, change: GatewayChange | None = None) -> GatewayView:
     """Changes a gateway, which first hears what the lock file knows of its keys."""
     project, change = session.lab.project, change or GatewayChange()
+    if change != GatewayChange():
+        upgrading.replace_haproxy(session)
     view = session.ask.gateway(dataclasses.replace(change, known=project.lock.access_of(session.host.name).people))
     with writing_the_lock(session):
         project.lock.learn(session.host.name, Access(people=view.people))
@@ -57,6 +60,8 @@ def tell_lock(session: Session) -> None:
 def restore(session: Session, saved: HostBackup) -> bool:
     """Merges that into the host, with what the lock file knows. Says whether the host changed."""
     lock, host = session.lab.project.lock, session.host.name
+    if saved.access.people.keys:
+        upgrading.replace_haproxy(session)
     steps = session.ask.restore(dataclasses.replace(saved, access=saved.access.merged(lock.access_of(host))))
     for step in steps:
         session.say.changed(step)

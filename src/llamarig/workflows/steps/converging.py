@@ -5,11 +5,12 @@ import secrets
 from collections.abc import Sequence
 
 from llamarig.common.errors import RigError
+from llamarig.connections import certificates
 from llamarig.connections.session import Session
 from llamarig.planning import ownership, supervision
 from llamarig.planning.engine import dialect
 from llamarig.planning.plan import Plan
-from llamarig.planning.service import haproxy
+from llamarig.planning.service import gateway as gateway_plan
 from llamarig.protocol.foreign import Replacement
 from llamarig.protocol.gateway import GATEWAY, GatewayChange
 from llamarig.protocol.jobs import Activation
@@ -54,7 +55,8 @@ def apply(
 ) -> None:
     """After `within` seconds, it is too late to stop a server."""
     if GATEWAY in plan.start and (gateway := session.host.variables.rig_gateway):
-        session.ask.gateway(GatewayChange(haproxy.gateway_settings(gateway, session.probed)))
+        settings = gateway_plan.gateway_settings(gateway, session.probed)
+        session.ask.gateway(GatewayChange(settings, certificates.new_identity()))
     if plan.supervisor:
         session.ask.supervise(supervision.settings(session.probed), plan.supervisor)
         session.say.changed(f"run the watchdog, under {plan.supervisor}")

@@ -9,10 +9,10 @@ from llamarig.common.errors import RigError
 from llamarig.connections import fanout
 from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
-from llamarig.planning.service import haproxy
+from llamarig.planning.service import gateway as gateway_plan
 from llamarig.protocol.gateway import GATEWAY, Enrolment, GatewayChange, GatewayView, Replica, Uplink
 from llamarig.protocol.spec import Kind, Spec
-from llamarig.workflows.steps import access, linking
+from llamarig.workflows.steps import access, linking, upgrading
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ def forget(lab: Lab, host: str) -> None:
 
     def tell(gateway: Session) -> None:
         if GATEWAY in gateway.records():
+            upgrading.replace_haproxy(gateway)
             gateway.ask.gateway(GatewayChange(forget=[host]))
 
     for name, cause in fanout.failed(fanout.visit(lab, others, tell, quiet=True)).items():
@@ -86,20 +87,14 @@ def route_the_lab(gateway: Session, known: Mapping[str, Served]) -> None:
     enrolments = {name: _enrolment(name, each, gateway) for name, each in hosts.items()}
     # A host that is in neither file may be one that a newer checkout added.
     departed = project.former_hosts
-    settings = haproxy.gateway_settings(wanted, gateway.probed)
-    view = access.ask_gateway(gateway, GatewayChange(settings, enrolments, departed))
+    settings = gateway_plan.gateway_settings(wanted, gateway.probed)
+    view = access.ask_gateway(gateway, GatewayChange(settings, hosts=enrolments, forget=departed))
 
     linking.keep_linked(gateway, gateway, view)
     outdated = [
-        project.host(name)
-        for name, each in hosts.items()
-        if name != own_name and each.uplinks.get(own_name) != linking.uplink_for(name, gateway, view)
+        name for name, each in hosts.items() if each.uplinks.get(own_name) != linking.uplink_for(name, gateway, view)
     ]
-    for name, outcome in fanout.visit(
-        lab, outdated, lambda each: linking.keep_linked(each, gateway, view), quiet=True
-    ).items():
-        if isinstance(outcome, RigError):
-            gateway.say.warn(f"{name} was not told where to report. {outcome}")
+    linking.link_the_others(gateway, view, outdated)
     _tell_of_routes(gateway, view, [replica for each in enrolments.values() for replica in each.replicas])
 
 
@@ -108,16 +103,16 @@ def served(session: Session, beside_gateway: bool = False, coming: Sequence[Spec
     key = ""
     if any(spec.keyed for spec in specs):
         key = session.ask.api_key(make=any(spec.keyed for spec in coming))
-    address = haproxy.LOOPBACK if beside_gateway else session.address
+    address = gateway_plan.LOOPBACK if beside_gateway else session.address
     facts = session.facts
-    return Served(haproxy.replicas(facts, coming, address, key), facts.state.uplinks, facts.on_former_keys)
+    return Served(gateway_plan.replicas(facts, coming, address, key), facts.state.uplinks, facts.on_former_keys)
 
 
 def routable(session: Session, host: str, gateway: str, replicas: list[Replica]) -> list[Replica]:
     """Without those on another machine's loopback."""
     if linking.shares_a_machine(session, host, gateway):
         return replicas
-    return [each for each in replicas if not haproxy.is_loopback(each.address)]
+    return [each for each in replicas if not gateway_plan.is_loopback(each.address)]
 
 
 def _tell_of_routes(gateway: Session, view: GatewayView, replicas: list[Replica]) -> None:
@@ -134,7 +129,7 @@ def _tell_of_routes(gateway: Session, view: GatewayView, replicas: list[Replica]
 def _enrol(
     session: Session, gateway: Session, coming: Sequence[Spec] = (), renamed: dict[str, str] | None = None
 ) -> bool:
-    """Says whether the gateway had to reload."""
+    """Says whether its routes changed."""
     name = session.host.name
     with _warned(session, gateway.host.name):
         enrolment = _enrolment(name, served(session, name == gateway.host.name, coming), gateway)
@@ -155,10 +150,10 @@ def _enrolment(host: str, services: Served, gateway: Session) -> Enrolment:
         gateway.say.warn(
             f"The gateway cannot reach {each.name} on {host}'s loopback. Set rig_bind or rig_address there."
         )
-    reports = not haproxy.is_loopback(linking.address_of(gateway, host))
+    reports = not gateway_plan.is_loopback(linking.address_of(gateway, host))
     if not reports and reachable:
         gateway.say.warn(
-            f"{host} cannot report to a gateway on loopback, so its models get requests while they are being changed. "
+            f"{host} cannot report to a gateway on loopback. {linking.UNHEARD} "
             "Set `bind` under rig_gateway, and rig_address, to an address that it reaches."
         )
     return Enrolment(reachable, reports, services.on_former_keys)
@@ -172,6 +167,9 @@ def _gateways(session: Session, stack: contextlib.ExitStack, names: list[str]) -
         with _warned(session, name):
             each = session if name == session.host.name else stack.enter_context(Session(lab, lab.project.host(name)))
             if GATEWAY in each.records():
+                if lab.task == "deploy":
+                    upgrading.replace_haproxy(each)
+                upgrading.refuse_haproxy(each)
                 found.append(each)
     return found
 

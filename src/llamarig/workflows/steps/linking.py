@@ -1,8 +1,11 @@
 """Tells a host where to report the states of its services, and with which token."""
 
+from llamarig.connections import fanout
 from llamarig.connections.session import Session
-from llamarig.planning.service import haproxy
+from llamarig.planning.service import gateway as gateway_plan
 from llamarig.protocol.gateway import GATEWAY, GatewayView, Uplink
+
+UNHEARD = "So no model there loads on demand, and each loads twice when it changes."
 
 
 def keep_linked(session: Session, gateway: Session, view: GatewayView) -> None:
@@ -13,11 +16,17 @@ def keep_linked(session: Session, gateway: Session, view: GatewayView) -> None:
         return
     others = {other: uplink for other, uplink in uplinks.items() if other != name}
     unreachable = _link(session, others | {name: wanted} if wanted else others)
-    if name in unreachable and not gateway.records()[GATEWAY].stopped:
-        session.say.warn(
-            f"This host cannot report to the gateway on {name}, so its models get requests while they are being "
-            f"changed. {unreachable[name]}"
-        )
+    if name in unreachable and wanted and wanted.address and not gateway.records()[GATEWAY].stopped:
+        session.say.warn(f"This host cannot report to the gateway on {name}. {UNHEARD} {unreachable[name]}")
+
+
+def link_the_others(gateway: Session, view: GatewayView, hosts: list[str]) -> None:
+    """Visits those hosts just for that. One that cannot be reached is routed by its health checks until then."""
+    lab = gateway.lab
+    visited = [lab.project.host(name) for name in hosts if name != gateway.host.name]
+    outcomes = fanout.visit(lab, visited, lambda each: keep_linked(each, gateway, view), quiet=True)
+    for name, cause in fanout.failed(outcomes).items():
+        gateway.say.warn(f"{name} was not told where to report. {cause} Run `deploy --host {name}` later.")
 
 
 def unlink_former_gateways(session: Session) -> None:
@@ -30,15 +39,19 @@ def unlink_former_gateways(session: Session) -> None:
 
 
 def uplink_for(host: str, gateway: Session, view: GatewayView) -> Uplink | None:
-    if host not in view.tokens:
+    """A host that cannot report must still know that a gateway sends it requests."""
+    if host not in view.hosts:
         return None
     spec = gateway.records()[GATEWAY].current.spec
-    return Uplink(address_of(gateway, host).strip("[]"), spec.port, spec.tls, view.tokens[host], view.alert_after)
+    address = address_of(gateway, host).strip("[]") if host in view.tokens else ""
+    return Uplink(address, spec.port, view.tokens.get(host, ""), view.alert_after, view.certificate)
 
 
 def address_of(gateway: Session, for_host: str) -> str:
     is_near = shares_a_machine(gateway, for_host, gateway.host.name)
-    return haproxy.reached_at(gateway.records()[GATEWAY].current.spec, haproxy.LOOPBACK if is_near else gateway.address)
+    return gateway_plan.reached_at(
+        gateway.records()[GATEWAY].current.spec, gateway_plan.LOOPBACK if is_near else gateway.address
+    )
 
 
 def shares_a_machine(session: Session, one: str, other: str) -> bool:

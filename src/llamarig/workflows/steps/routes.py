@@ -1,12 +1,10 @@
 """Sets a host's services against what the gateways make of them, for `status` and `plan`. It changes nothing."""
 
-import contextlib
 from collections.abc import Iterator
 
 from llamarig.common.errors import RigError
-from llamarig.connections import contact, remote
 from llamarig.connections.session import Session
-from llamarig.planning.service import haproxy
+from llamarig.planning.service import gateway as gateway_plan
 from llamarig.protocol.gateway import Inspection, Route
 from llamarig.workflows.steps import gateway
 
@@ -19,7 +17,7 @@ UNHEARD = (
 def problems(session: Session) -> dict[str, str]:
     """By service: why a gateway's clients would not be answered by it."""
     host = session.host.name
-    replicas = haproxy.replicas(session.facts, (), session.address, key="")
+    replicas = gateway_plan.replicas(session.facts, (), session.address, key="")
     idle = [name for name, seen in session.facts.services.items() if seen.condition == "idle"]
     found = {} if session.facts.state.uplinks else dict.fromkeys(idle, UNHEARD)
     for name, inspection in _running_gateways(session):
@@ -61,7 +59,7 @@ def steps(session: Session) -> list[str]:
         if enrolled != {each.id_on(host): each.aliases for each in wanted} or lacks_uplink:
             found.append(f"bring the routes of the gateway on {name} up to date")
         own = session.host.variables.rig_gateway if name == host else None
-        if own and inspection.settings != haproxy.gateway_settings(own, session.probed):
+        if own and inspection.settings != gateway_plan.gateway_settings(own, session.probed):
             found.append("give the gateway its new settings")
     return found
 
@@ -71,7 +69,7 @@ def _running_gateways(session: Session) -> Iterator[tuple[str, Inspection]]:
     if not session.records() or session.new_root:
         return
     for name in session.lab.project.gateways:
-        answer = session.lab.inspections.get(name, lambda: _inspect(session, name))  # noqa: B023
+        answer = _inspect(session, name)
         if isinstance(answer, RigError):
             session.say.warn(f"The gateway on {name} could not be asked. {answer.cause}")
         elif answer.is_live:
@@ -79,11 +77,10 @@ def _running_gateways(session: Session) -> Iterator[tuple[str, Inspection]]:
 
 
 def _inspect(session: Session, name: str) -> Inspection | RigError:
-    lab = session.lab
-    try:
-        if name == session.host.name:
+    def ask_our_own() -> Inspection | RigError:
+        try:
             return session.ask.inspect_gateway()
-        with contextlib.closing(contact.make(lab.project.host(name), lab.reporter(name))) as made:
-            return remote.operations(made.agent).inspect_gateway() if made.agent else Inspection()
-    except RigError as error:
-        return error
+        except RigError as error:
+            return error
+
+    return session.lab.inspections.get(name, ask_our_own) if name == session.host.name else session.lab.inspection(name)

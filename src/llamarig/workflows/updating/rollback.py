@@ -6,6 +6,7 @@ from llamarig.common.errors import InputError, RigError
 from llamarig.connections.session import Session
 from llamarig.planning import differences
 from llamarig.planning.service import access
+from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.jobs import Activation
 from llamarig.protocol.reports import moment
 from llamarig.protocol.state import Change, Generation, Record, State
@@ -25,6 +26,8 @@ class Undo:
 def rollback(session: Session, only: str, number: int, ask: bool) -> None:
     control.take_charge(session)
     records = {name: each for name, each in session.records(only).items() if only or each.kind.serves_a_model}
+    if only == GATEWAY:
+        raise InputError("The gateway has no rollback.", "Change rig_gateway in the inventory, and run `deploy`.")
     if number and len(records) > 1:
         raise InputError("Each service counts its own generations.", "Name one with --service.")
     targets = {name: target for name, record in records.items() if (target := _target(name, record, number))}

@@ -91,7 +91,7 @@ class Reader:
         Their lengths differ, and tell the answers apart: some builds, such as 7700, list those in the wrong order.
         """
         count, longest = min(self.slots, MOST_SLOTS), SLOT_STEPS[-1]
-        needed = (longest + count) * (count if self.api.shares_context else 1)
+        needed = (longest + count) * (count if self.api.spec.shares_context else 1)
         if count < 2 or not self.tokens or self.context <= needed:
             return
         texts = [self.tokens[:1] + self.tokens[(at + 1) * longest :] for at in range(count)]
@@ -117,7 +117,7 @@ class Reader:
 
     def complete(self, prompt: list[int] | list[list[int]], **options: Any) -> Reply:
         """Where slots share a context, a long prompt beside a client's would fail both. So it lets clients go first."""
-        is_in_the_way = self.slots > 1 and self.api.shares_context and len(prompt) > self.context / 4
+        is_in_the_way = self.slots > 1 and self.api.spec.shares_context and len(prompt) > self.context / 4
         if is_in_the_way and not commands.wait_until(lambda: not busy_slots(self.api.slots()), CLIENTS_SECONDS, 0.2):
             raise NoAnswer("its clients left it no room for a long prompt")
         return answers.post(self.api, "/completion", {"prompt": prompt, "n_predict": 1, **GREEDY, **options})

@@ -1,0 +1,73 @@
+"""Ends the HAProxy that was the gateway before 0.2.0, once it has answered the requests that it had."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import time
+
+from llamarig.agent.gateway import registries
+from llamarig.agent.store import removal
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.system import processes, sockets
+from llamarig.agent.system.processes import Process
+from llamarig.agent.usage import counts
+from llamarig.common import files
+
+QUIET_SECONDS = 1
+SOFT_STOP = signal.SIGUSR1  # its streams finish, and it passes nothing more on
+CONNECTED = "03"
+# Each request passes through one of these for as long as it waits or runs.
+INNER_SOCKET = re.compile(r"run/(gateway-wait|replica-\w+)\.sock")
+
+
+def is_haproxy(process: Process) -> bool:
+    return any(word.endswith("haproxy.cfg") for word in process.argv)
+
+
+class Retirement:
+    """HAProxy gets no new connections by now. A soft stop would turn away the requests that wait in it."""
+
+    def __init__(self, rig: Rig, members: list[Process]) -> None:
+        self._rig = rig
+        self._members = members
+        self._busy_at = time.monotonic()
+        self._keys = registries.read(rig).people.live() if members else {}
+
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self._members)
+
+    def step(self) -> None:
+        self._keep_its_counts()
+        if self._has_requests():
+            self._busy_at = time.monotonic()
+        keys = registries.read(self._rig).people.live()
+        # A connection that it keeps alive would go on working with a key that has been revoked or limited since.
+        if any(keys.get(person) != key for person, key in self._keys.items()):
+            self._keys = {}
+            for process in self._members:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(process.pid, SOFT_STOP)
+        if time.monotonic() - self._busy_at > QUIET_SECONDS:
+            members, self._members = self._members, []
+            processes.end(members, grace=5)
+            for file in removal.haproxy_files(self._rig):
+                file.unlink(missing_ok=True)
+
+    def _has_requests(self) -> bool:
+        held = {name for process in self._members for name in process.open_files()}
+        rows = [line.split() for line in files.read("/proc/net/unix").splitlines()]
+        return any(
+            row[5] == CONNECTED and INNER_SOCKET.search(row[-1]) and f"socket:[{row[6]}]" in held for row in rows
+        )
+
+    def _keep_its_counts(self) -> None:
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as admin:
+            admin.settimeout(1)
+            with sockets.short_path(self._rig.run_file("gateway.sock")) as path:
+                admin.connect(path)
+            admin.sendall(b"show table people\n")
+            rows = re.findall(r"key=(\S+) .*http_req_cnt=(\d+)", admin.makefile(errors="replace").read())
+            counts.note_haproxys(self._rig, {person: int(count) for person, count in rows})

@@ -1,0 +1,103 @@
+"""The lab as the gateway knows it: which model takes a request, and what can be hoped of it. No I/O."""
+
+from collections.abc import Callable
+
+from llamarig.agent.gateway import refusals
+from llamarig.agent.gateway.keys import Person
+from llamarig.agent.gateway.refusals import Refusal, Refused
+from llamarig.agent.gateway.replicas import Host, LiveReplica
+from llamarig.protocol.gateway import Registry, Settings
+
+# A model is as well as its best replica. These are the words of llama-server's own router.
+STATUSES: list[tuple[set[str], dict[str, object]]] = [
+    ({"serving"}, {"value": "loaded"}),
+    ({"loading", "waking", "changing"}, {"value": "loading"}),
+    ({"idle"}, {"value": "unloaded"}),
+    ({"failing", "down", "unable"}, {"value": "unloaded", "failed": True}),
+    ({"paused"}, {"value": "unloaded"}),
+]
+
+
+class Lab:
+    def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.names: dict[str, str] = {}  # each name and alias, with its model
+        self.hosts: dict[str, Host] = {}
+        self.replicas: dict[str, LiveReplica] = {}  # by ID
+        self.models: dict[str, list[LiveReplica]] = {}
+
+    def update(self, registry: Registry) -> None:
+        """Takes the registry's routes. What is known of a host or a replica that stays is kept."""
+        self.settings = registry.settings or self.settings
+        self.names = registry.names()
+        self.hosts = {name: self.hosts.get(name) or Host(name, self.clock) for name in registry.hosts}
+        for name, host in self.hosts.items():
+            host.should_report = bool(registry.tokens.get(name))
+        known, self.replicas, self.models = self.replicas, {}, {}
+        for name, enrolled in registry.enrolled():
+            replica = known.get(enrolled.id_on(name)) or LiveReplica(self.hosts[name], enrolled)
+            replica.enrolled = enrolled
+            replica.refresh()
+            self.replicas[replica.id] = replica
+            self.models.setdefault(replica.name, []).append(replica)
+
+    def on_host(self, host: str) -> list[LiveReplica]:
+        return [replica for replica in self.replicas.values() if replica.host.name == host]
+
+    def model_for(self, person: Person, name: str) -> str:
+        """Returns the model that takes a request with that name, which may be empty. Raises Refused."""
+        if model := self.names.get(name):
+            if not person.may_use(model, self.names):
+                raise Refused(refusals.NOT_ALLOWED)
+            return model
+        default = self.names.get(self.settings.default_model)
+        if default and person.may_use(default, self.names):
+            return default
+        if name or (self.settings.default_model and not default):
+            raise Refused(refusals.UNKNOWN_MODEL)
+        allowed = [model for model in self.models if person.may_use(model, self.names)]
+        for candidates in ([model for model in allowed if self._status(model)], allowed):
+            if len(candidates) == 1:
+                return candidates[0]
+        raise Refused(refusals.MISSING_MODEL)
+
+    def listed(self, person: Person) -> dict[str, object]:
+        """Returns the entries of /v1/models, by name. The context is that of a model's smallest slot."""
+        entries: dict[str, object] = {}
+        for name, model in sorted(self.names.items()):
+            if person.may_use(model, self.names) and (status := self._status(model)):
+                contexts = [replica.latest.context for replica in self.models[model] if replica.state != "stopped"]
+                meta = {"n_ctx": min(filter(None, contexts))} if any(contexts) else {}
+                fixed = {"object": "model", "created": 0, "owned_by": "llamarig"}
+                entries[name] = {"id": name, **fixed, "status": status, "meta": meta}
+        return entries
+
+    def why_not_to_wait(self, model: str, only_looks: bool, hopeless_for: float | None) -> Refusal | None:
+        """Judges a request for a model of which no replica serves, is to load or is being changed.
+
+        `hopeless_for` is None for one that has just come. That does not wait for what has been down for over `wait`.
+        """
+        if model not in self.models:
+            return refusals.UNKNOWN_MODEL
+        explained, expected = None, []
+        for replica in self.models[model]:
+            state, word = replica.state, replica.host.says(model)
+            if state in ("paused", "unable") and word:
+                explained = explained or refusals.unavailable(word.refusal, word.retry_after)
+            elif state == "down" and replica.is_off:
+                message = f"{model} is on {replica.host.name}, which is off or cannot be reached."
+                explained = explained or refusals.unavailable(message, retry_after=30)
+            elif state in ("idle", "waking") and only_looks:
+                return refusals.NOT_LOADED
+            elif state != "stopped":
+                expected.append(replica)
+        if not expected:
+            return explained or refusals.STOPPED
+        seconds = min(replica.seconds_down for replica in expected) if hopeless_for is None else hopeless_for
+        return (explained or refusals.DOWN) if seconds > self.settings.wait else None
+
+    def _status(self, model: str) -> dict[str, object] | None:
+        """Returns None for a model that is stopped everywhere."""
+        states = {replica.state for replica in self.models[model]}
+        return next((status for shown_for, status in STATUSES if shown_for & states), None)

@@ -1,0 +1,70 @@
+"""Takes over from an earlier gateway process, with no connection refused and no answer cut."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import socket
+import struct
+import threading
+import time
+
+from llamarig.agent.gateway import haproxy
+from llamarig.agent.runtimes import process as detached
+from llamarig.agent.store.rig import Rig
+from llamarig.agent.system import sockets
+from llamarig.agent.system.processes import Process
+from llamarig.protocol.gateway import GATEWAY
+
+FINISH = signal.SIGUSR1  # tells a gateway that it was replaced
+SO_ATTACH_REUSEPORT_CBPF = 51
+BPF_RETURN = 0x06
+LOOK_SECONDS = 0.1
+LONGEST_SECONDS = 2 * 3600  # for an earlier process to finish
+
+
+def take_over(rig: Rig, listener: socket.socket) -> None:
+    """Call it once this process listens. It becomes the one that is supervised, and gets all new connections."""
+    myself = Process.find(os.getpid())
+    assert myself
+    earlier = [each for each in detached.logging_to(rig.names.log(GATEWAY)) if each.started < myself.started]
+    if not earlier:
+        return
+    _steer_to(listener)
+    if path := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+            systemd.sendto(f"MAINPID={myself.pid}".encode(), "\0" + path[1:] if path.startswith("@") else path)
+    else:
+        myself.record(detached.pid_file(rig, GATEWAY))
+    for process in earlier:
+        if not haproxy.is_haproxy(process):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process.pid, FINISH)
+    threading.Thread(target=_see_off, args=(rig, listener, earlier), daemon=True).start()
+
+
+def _see_off(rig: Rig, listener: socket.socket, earlier: list[Process]) -> None:
+    """Waits for those processes to finish, and ends any that does not."""
+    retirement = haproxy.Retirement(rig, list(filter(haproxy.is_haproxy, earlier)))
+    deadline = time.monotonic() + LONGEST_SECONDS
+    while time.monotonic() < deadline and any(process.alive for process in earlier):
+        if retirement.is_under_way:
+            _steer_to(listener)  # its place changes when a third process closes its socket
+            retirement.step()
+        time.sleep(LOOK_SECONDS if retirement.is_under_way else 1)
+    for process in earlier:
+        process.end(grace=5)
+
+
+def _steer_to(listener: socket.socket) -> None:
+    """Has the kernel give each new connection to the last socket that shares this port.
+
+    It would otherwise spread them over all, and reset those that an earlier process had not accepted when it closed.
+    """
+    with contextlib.suppress(OSError):
+        address, port = listener.getsockname()[:2]
+        last = sum((each.address, each.port) == (address, port) for each in sockets.listeners()) - 1
+        program = ctypes.create_string_buffer(struct.pack("HBBI", BPF_RETURN, 0, 0, max(0, last)))
+        listener.setsockopt(
+            socket.SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, struct.pack("HP", 1, ctypes.addressof(program))
+        )

@@ -1,0 +1,37 @@
+"""Reports to a gateway that is still HAProxy, so that it goes on working until a deploy has replaced it."""
+
+import contextlib
+import http.client
+import re
+
+from llamarig.agent.runtimes import api
+from llamarig.agent.uplink.connection import DEPLOY_BOTH, TIMEOUT
+from llamarig.common.errors import RigError
+from llamarig.protocol.gateway import Uplink, Usage
+from llamarig.protocol.uplink import PATH, Reply, Report
+
+
+def send(uplink: Uplink, report: Report) -> Reply:
+    """Raises RigError."""
+    lines = [f"{report.boot} {report.stamp}"]
+    for name, service in report.services.items():
+        refusal = [service.retry_after, *service.refusal.split()] if service.refusal else []
+        lines.append(" ".join(map(str, [name, service.state, service.slots or 0, service.context or 0, *refusal])))
+    text = "\n".join(lines).encode("ascii", "replace") + b"\n"
+    try:
+        with contextlib.closing(api.connect(uplink.address, uplink.port, uplink.tls, TIMEOUT)) as connection:
+            headers = {"Authorization": f"Bearer {uplink.token}"}
+            connection.request("POST", f"{PATH}?poll" if report.is_poll else PATH, text, headers)
+            response = connection.getresponse()
+            answer = response.read().decode(errors="replace")
+    except (OSError, http.client.HTTPException) as error:
+        raise RigError(f"It cannot be reached at {uplink.address}, port {uplink.port}: {error}.", DEPLOY_BOTH) from None
+    if response.status != 200:
+        raise RigError(f"It answers this host's report with HTTP {response.status}.", DEPLOY_BOTH)
+    rows = re.findall(r"^(\S+) (\d+)(?: (\S+) (\d))?", answer, re.MULTILINE)
+    return Reply(
+        {
+            name: Usage(int(requests), int(quiet) / 1000 if quiet.isdigit() else None, waited_for == "1")
+            for name, requests, quiet, waited_for in sorted(rows, key=lambda row: (row[1] != "0", row[3]))
+        }
+    )

@@ -1,0 +1,51 @@
+"""How many requests each key has made, of any kind."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from llamarig.agent.store.rig import Rig
+from llamarig.common import files, wire
+from llamarig.protocol.gateway import FOLDER
+
+FILE = f"{FOLDER}/counts.json"
+
+
+@dataclass(frozen=True)
+class Counts:
+    earlier: dict[str, int] = field(default_factory=dict)
+    its_own: dict[str, int] = field(default_factory=dict)  # those of HAProxy's last process, which were kept apart
+
+
+def read(rig: Rig) -> Counter[str]:
+    stored = _stored(rig)
+    return Counter(stored.earlier) + Counter(stored.its_own)
+
+
+def add(rig: Rig, requests: Mapping[str, int]) -> None:
+    with files.locked(rig.run_file("counts.lock")):
+        stored = _stored(rig)
+        totals = Counter(stored.earlier) + Counter(requests)
+        files.write_note(rig.root / FILE, wire.dumps(Counts(totals, stored.its_own)))
+
+
+def raise_to(rig: Rig, requests: Mapping[str, int]) -> None:
+    """Gives each person at least that total, which another copy has counted."""
+    if lacking := Counter(requests) - read(rig):
+        (rig.root / FOLDER).mkdir(exist_ok=True)
+        add(rig, lacking)
+
+
+def note_haproxys(rig: Rig, requests: Mapping[str, int]) -> None:
+    with files.locked(rig.run_file("counts.lock")):
+        stored = _stored(rig)
+        files.write_note(
+            rig.root / FILE, wire.dumps(Counts(stored.earlier, Counter(stored.its_own) | Counter(requests)))
+        )
+
+
+def _stored(rig: Rig) -> Counts:
+    try:
+        return wire.loads(Counts, files.read(rig.root / FILE))
+    except (ValueError, TypeError):
+        return Counts()

@@ -1,0 +1,41 @@
+"""What a host tells a gateway, and what it hears back."""
+
+from dataclasses import dataclass, field
+
+from llamarig.protocol.gateway import HostWord, SharedContext, Usage
+from llamarig.protocol.page import Errand, Snapshot
+
+FORMAT = 1  # a field with a default needs no new one
+PATH = "/rig/report"
+POLL_SECONDS = 1  # for which the gateway holds a poll while it has no news
+
+
+@dataclass(frozen=True)
+class ServiceReport:
+    state: HostWord
+    slots: int | None = None
+    context: int | None = None
+    shared_context: SharedContext | None = None
+    certificate: str = ""  # the SHA-256 of the one that its server shows
+    refusal: str = ""  # what its clients are told while it is paused, or cannot be loaded
+    retry_after: int = 0  # seconds
+
+
+@dataclass(frozen=True)
+class Report:
+    """A host's watchdog and its activations both send these, so one may overtake another."""
+
+    boot: str
+    stamp: int  # it grows within one boot
+    services: dict[str, ServiceReport]
+    is_poll: bool = False
+    snapshot: Snapshot | None = None  # for the page, where it has changed
+    format: int = FORMAT
+
+
+@dataclass(frozen=True)
+class Reply:
+    usage: dict[str, Usage] = field(default_factory=dict)  # by service
+    errands: list[Errand] = field(default_factory=list)
+    is_watched: bool = False  # an admin is looking at the page
+    timeline_version: str | None = None  # that the gateway has; None where it has no snapshot at all
