@@ -123,7 +123,9 @@ def streaming(port, pid):
     body = json.dumps({"pieces": pieces, "every": STREAM_SECONDS / count, "model": "chat", "stream": True})
     clients = [threading.Thread(target=seconds_for, args=(port, "ann", body)) for _ in range(STREAMS)]
     before = cpu_seconds(pid)
-    seconds = timed(lambda: [act(client) for act in (threading.Thread.start, threading.Thread.join) for client in clients])
+    seconds = timed(
+        lambda: [act(client) for act in (threading.Thread.start, threading.Thread.join) for client in clients]
+    )
     return f"{STREAMS * count / seconds:.0f} events a second on {(cpu_seconds(pid) - before) / seconds:.2f} of a core"
 
 
@@ -171,7 +173,10 @@ def main():
     with fresh_gateway() as (gateway, server):
         for _ in range(5000):
             gateway.connect().sendall(b"GET / HTTP/1.1\r\nX-Long: " + b"x" * 15_000)
-        say("a request behind 5,000 keyless connections with unfinished headers, s", seconds_for(gateway.port, "ann", b"{}"))
+        say(
+            "a request behind 5,000 keyless connections with unfinished headers, s",
+            seconds_for(gateway.port, "ann", b"{}"),
+        )
         say("its peak, MiB", gateway.peak_mib())
     recovery()
 

@@ -9,9 +9,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import requests
 
 from harness.project import eventually
-from harness.scripted_gateway import is_unanswered, refusal
+from harness.scripted_gateway import CHAT, is_unanswered, refusal
 from llamarig.agent.gateway import inspection
 from llamarig.common.errors import RigError
 from llamarig.protocol.gateway import SharedContext
@@ -165,11 +166,12 @@ def test_no_request_fails_while_the_gateway_is_replaced(gateway):
     gateway.serve(slots=4)
     done = threading.Event()
 
-    def keep_asking():
-        return [gateway.ask().status_code for _ in iter(done.is_set, True)]
+    def keep_asking(client):
+        options = {"json": {}, "headers": {"x-api-key": "ann"}, "proxies": {"http": ""}, "timeout": 15}
+        return [client.post(gateway.url + CHAT, **options).status_code for _ in iter(done.is_set, True)]
 
     with ThreadPoolExecutor(3) as pool:
-        clients = [pool.submit(keep_asking) for _ in range(3)]
+        clients = [pool.submit(keep_asking, client) for client in (requests, requests, requests.Session())]
         try:
             for _ in range(2):
                 earlier = gateway.process

@@ -1,6 +1,7 @@
 """Two hosts behind the gateway, used through the official clients."""
 
 import json
+import shutil
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -267,6 +268,31 @@ def test_connect_gives_one_configuration_for_all_models_and_the_right_kind_for_e
     env = lab.env | {"LLAMARIG_API_KEY": lab.key}
     assert len(json.loads(parts.run("sh", "-c", embedding["curl"], env=env))["data"][0]["embedding"]) == 384
     assert len(json.loads(parts.run(sys.executable, "-c", embedding["openai"], env=env))) == 384
+
+
+def test_an_upgrade_cuts_no_stream_and_one_that_cannot_start_changes_nothing(lab, tmp_path):
+    source = shutil.copytree(parts.REPO, tmp_path / "next", ignore=shutil.ignore_patterns(".*", "tests")) / "src"
+    main, pid = source / "llamarig/agent/gateway/main.py", lab.status("rig-gateway", "a")["pid"]
+    sound = main.read_text()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(lab.env, "PYTHONPATH", str(source))
+        main.write_text("raise SystemExit('This release is broken.')")
+        assert "This release is broken" in lab.run("deploy --host a", 1).err
+        assert lab.status("rig-gateway", "a")["pid"] == pid and answers(lab.url, lab.key, "chat")
+        main.write_text(f"{sound}# The next release.\n")
+        running = stream(lab, "lab/only:1", 450, extra_body=ENDLESS)
+        next(running)
+        assert "start rig-gateway: llamarig has changed" in lab.run("deploy --host a").out
+        assert [chunk.choices[0].finish_reason for chunk in running][-1] == "length"
+    lab.run("deploy --host a")
+    gateway = lab.status("rig-gateway", "a")
+    assert gateway["pid"] != pid and gateway["restarts"] == 0
+    assert eventually(lambda: len(lab.machines["a"].processes(" gateway --host")) == 1)
+
+    lab.machines["a"].sh(f"kill -KILL {gateway['pid']}")  # systemd has taken it for the unit's main process
+    eventually(lambda: lab.status("rig-gateway", "a")["restarts"] == 1)
+    wait_until_well(lab)
+    assert "no rollback" in lab.run("rollback --host a --service rig-gateway", 2).err
 
 
 def test_tls_a_refused_configuration_and_a_reboot(lab):

@@ -115,6 +115,33 @@ def test_a_server_in_its_gate_gets_no_request_though_the_controller_is_gone(lab,
     eventually(lambda: lab.run("deploy --host b", None).status == 0)
 
 
+def test_a_server_in_its_gate_gets_no_request_from_a_gateway_that_cannot_hear_its_host(lab):
+    rule, args = f"INPUT -p tcp -s {lab.b.address} --dport 8000 -j REJECT", lab.services()["first"]["args"]
+    lab.a.sh(f"iptables -A {rule}")
+    try:
+        with asking(lab, "first", "first") as replies:
+            args |= GARBAGE
+            lab.run("deploy --host b --service first", 1)
+            del args["rope-freq-base"]
+            args["top-k"] = 7
+            assert "loading first again" in lab.run("deploy --host b --service first").out
+            assert answers(lab.url, lab.key, "first")
+    finally:
+        lab.a.sh(f"iptables -D {rule}")
+    assert all(reply.json()["model"] == "first" and "Paris" in reply.text for _, reply in replies if reply.ok)
+    assert {reply.status_code for _, reply in replies} <= {200, 502}  # nothing keeps it from the server that stops
+    wait_until_well(lab)
+
+
+def test_nothing_that_a_host_reports_can_be_read_on_the_network(lab):
+    token = json.loads(lab.b.sh(f"cat {lab.b.rig_root}/state.json"))["uplinks"]["a"]["token"]
+    listen = "s = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3)); s.bind(('eth0', 0))"
+    script = f"import socket; {listen}; print([s.recv(65536) for _ in range(150)])"
+    seen = lab.b.sh("python3 -", stdin=script)
+    assert "GET /props" in seen and r"\x17\x03\x03" in seen  # a health check, and TLS
+    assert token not in seen and "/rig/" not in seen and "serving" not in seen
+
+
 def test_a_service_that_is_stopped_on_its_host_is_unlisted_and_holds_no_request(lab):
     lab.b.sh(f"systemctl --user stop {Names(lab.b.rig_root).service('first')}", "rig")
     try:
@@ -177,7 +204,7 @@ def test_deploying_the_gateway_does_not_write_over_another_hosts_lost_state(lab)
     wait_until_well(lab)
 
 
-def test_a_request_does_not_hang_on_a_host_that_has_vanished(lab):
+def test_neither_a_request_nor_status_hangs_on_a_host_that_has_vanished(lab):
     body = {"model": "first", "prompt": "Once", "max_tokens": 400, "ignore_eos": True, "stop": ["never said"]}
     with ThreadPoolExecutor(1) as pool:
         reply = pool.submit(http, "POST", f"{lab.url}/v1/completions", lab.key, json=body, timeout=90)
@@ -185,6 +212,9 @@ def test_a_request_does_not_hang_on_a_host_that_has_vanished(lab):
         lab.b.set_link(up=False)
         try:
             assert reply.result().status_code == 502
+            refused = ask(lab, "first")
+            assert refused.status_code == 503 and "first is on b, which is off" in refused.text
+            assert "b is off or cut off" in lab.run("status", 1).err
         finally:
             lab.b.set_link(up=True)
     wait_until_well(lab)

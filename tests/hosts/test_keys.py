@@ -16,7 +16,7 @@ def lab(network, tmp_path_factory):
     folder = tmp_path_factory.mktemp("keys")
     server, model = machines.inside(parts.server()), machines.inside(parts.model())
     with machines.Machine(network, folder / "box", machines.ready()) as box:
-        box.sh("mkdir /small && mount -t tmpfs -o size=24m,uid=rig,mode=700 small /small")
+        box.sh("mkdir /small && mount -t tmpfs -o size=64m,uid=rig,mode=700 small /small")
         project = Project(folder / "project")
         services = {name: service(server, model, 8080, share="gpu") for name in ("chat", "spare")}
         project.hosts["box"] = box.variables(rig_root=ROOT, rig_gateway={"port": 8000}, rig_services=services)

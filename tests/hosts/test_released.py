@@ -209,7 +209,7 @@ def report(lab, name):
 def test_each_report_still_says_what_the_first_release_said(lab):
     """The files are that release's own output, with what varies between runs or machines named by its type.
 
-    A shipped role that has changed since, with its line in the changelog, has today's values.
+    The gateway, and a shipped role that has changed since with its line in the changelog, have today's values.
     """
     names = REPORTS if lab.release == FIRST else OF_ANY_LAB
     found = {name: differences(json.loads((GOLDEN / f"{name}.json").read_text()), report(lab, name)) for name in names}
@@ -242,3 +242,28 @@ def test_what_it_made_is_told_from_the_users_files_by_its_history(lab):
     assert {Path(each).name for each in files("models")} == {"mine.gguf", "eyes-Q8_0.gguf"}
     lab.run("destroy --host box --yes --models --keys")
     assert files(".") == {f"./{each}" for each in THEIRS}
+
+
+def test_haproxy_goes_on_until_its_successor_is_there_and_a_host_that_is_not_deployed_is_routed(
+    project, boot, remote_tiny
+):
+    a, b = boot(), boot()
+    project.hosts["a"] = a.variables(rig_gateway={"port": 8000})
+    project.hosts["b"] = b.variables()
+    for host in "ab":
+        project.services(host)[f"on-{host}"] = remote_tiny(8080, load="on_demand", idle=1)
+    project.env["PYTHONPATH"] = str(released_source(LATEST))
+    project.run("deploy --host all")
+    url, key, guests = f"http://{a.address}:8000", *(project.run(f"key add {name}").out.strip() for name in "xy")
+    del project.env["PYTHONPATH"]
+
+    a.sh("mv /srv/wheels /srv/gone")
+    assert "pip could not install aiohttp" in project.run("deploy --host a", 1).err
+    assert a.processes(r"^\S*haproxy ") and answers(url, key, "on-a") and answers(url, key, "on-b")
+
+    a.sh("mv /srv/gone /srv/wheels")
+    assert "replace HAProxy" in project.run("key revoke y").text
+    assert http("GET", f"{url}/v1/models", guests).status_code == 401
+    eventually(lambda: project.states("b") == {"on-b": "idle"} and not a.processes(r"^\S*haproxy "))
+    assert answers(url, key, "on-a") and answers(url, key, "on-b")
+    assert project.report("key list")["keys"]["x"]["requests"] == 4

@@ -145,7 +145,8 @@ def _by_flag(spec: Spec) -> dict[str, str]:
     """Without the paths of models, whose changes are told by their content."""
     found = {}
     hidden = secrets.in_arguments(spec.launch.argv)  # an earlier release took those
-    for flag, value in flags.pairs([secrets.masked(word, hidden) for word in spec.launch.argv[1:]]):
+    arguments = spec.launch.argv[4 if spec.kind is Kind.GATEWAY else 1 :]  # after its Python and its agent
+    for flag, value in flags.pairs([secrets.masked(word, hidden) for word in arguments]):
         if flag and flag not in MODEL_FLAGS.values() and not re.search("/models/|/api-key$", str(value)):
             found[flag] = "set" if value is None else str(value)[:SHOWN_LENGTH]
     return found

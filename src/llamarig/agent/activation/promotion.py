@@ -4,7 +4,7 @@ import copy
 import time
 
 from llamarig.protocol.jobs import Activation, Comparison
-from llamarig.protocol.spec import Spec
+from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import KEPT_GENERATIONS, Change, Figures, Generation, Pause, Proof, Record, State
 
 
@@ -16,7 +16,7 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
         record.source = work.sources.get(spec.name, record.source)
         figures = gates.get(spec.name, Comparison()).new or Figures()
         if not record.generations or record.current.spec != spec or spec.name in work.back_to:
-            if record.generations:
+            if record.generations and spec.kind is not Kind.GATEWAY:
                 replaced.append(spec.name)
             _add_generation(record, spec, work, figures)
         elif not record.current.is_gated:  # it was parked, and has now met the gate
@@ -83,6 +83,8 @@ def _add_generation(record: Record, spec: Spec, work: Activation, figures: Figur
         record.held_inputs = record.held_inputs or previous.spec.inputs
         if previous.spec.version != spec.version:
             record.rejected.setdefault(previous.spec.version, f"A {work.reason} took this version back.")
+    if spec.kind is Kind.GATEWAY:  # it has no rollback, since an earlier one may not know today's keys
+        replaces = 0
     generation = Generation(
         number=number, at=time.time(), by=work.by, reason=work.reason, spec=spec, figures=figures, replaces=replaces
     )

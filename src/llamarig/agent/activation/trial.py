@@ -14,7 +14,7 @@ from llamarig.agent.store import residency
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
 from llamarig.protocol.foreign import ForeignLaunch
-from llamarig.protocol.spec import Spec
+from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Trial, Wanted
 
 
@@ -43,7 +43,7 @@ def drain(context: Context, names: list[str], candidates: list[Spec], is_urgent:
     rig = context.rig
     state = rig.state()
     for name in running(rig):
-        if name not in names:
+        if name not in names or state.services[name].kind is Kind.GATEWAY:
             continue
         context.phase(f"letting {name} finish its requests")
         runtime = runtimes.runtime_for(rig, state.services[name].current.spec)

@@ -75,7 +75,7 @@ class Application:
                 outcome = f"{error.refusal.status}, {error.refusal.code}"
                 relay.log(request, request.get(PERSON, "-"), request.remote or "", time.monotonic() - began, outcome)
         has_shown_a_key = connection not in self.listener.idle
-        if not has_shown_a_key or self.services.dispatcher.is_closed:
+        if not has_shown_a_key or (self.services.dispatcher.is_closed and not response.prepared):
             response.force_close()
         if has_shown_a_key:
             connection.end_request(keeps_alive=request.content.is_eof())

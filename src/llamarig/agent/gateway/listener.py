@@ -11,6 +11,7 @@ import socket
 import ssl
 import time
 
+import aiohttp
 from aiohttp import web
 
 from llamarig.agent.gateway import refusals, replies, tls
@@ -23,6 +24,7 @@ CONNECTIONS = 3  # for each of `max_connections`
 HEADER_SECONDS = 10
 CROWDED_SECONDS = 0.5  # instead, while more than `max_connections` are open
 KEEP_ALIVE_SECONDS = 120
+LAST_CALL_SECONDS = 1  # instead, once this process was replaced; a close could cross a request that follows at once
 DISCARD_SECONDS = 30  # for the rest of a refused body. Most clients read nothing before they have sent everything
 UNREAD_SECONDS = 60  # for a client that takes no more of its answer
 TLS_HANDSHAKE = b"\x16"
@@ -81,7 +83,7 @@ class Listener:
         is_crowded = len(self.open) > self._lab.settings.max_connections
         now = time.monotonic()
         for connection, (since, patience) in list(self.idle.items()):
-            if not self.socket and patience == KEEP_ALIVE_SECONDS:
+            if not self.socket and patience == KEEP_ALIVE_SECONDS and now - since > LAST_CALL_SECONDS:
                 connection.end()
             elif now - since > (CROWDED_SECONDS if is_crowded else patience):
                 connection.end(refusals.TOO_MANY_CONNECTIONS if is_crowded else None)
@@ -132,8 +134,8 @@ class Connection(web.RequestHandler):
             max_headers=256,
         )
         self._listener = listener
-        self._header_bytes: int | None = 0  # so far; None once they are complete
-        self._header_end = b""
+        self._header = b""  # what has come of headers that are not complete
+        self._body: aiohttp.StreamReader | None = None  # of the latest request
         accepted.setblocking(False)
         listener.open.add(self)
         listener.idle[self] = time.monotonic(), HEADER_SECONDS
@@ -142,7 +144,6 @@ class Connection(web.RequestHandler):
 
     def await_key(self) -> None:
         """Call it when a request's headers have come."""
-        self._header_bytes = None
         self._listener.idle[self] = time.monotonic(), HEADER_SECONDS
 
     def begin_request(self) -> None:
@@ -152,7 +153,6 @@ class Connection(web.RequestHandler):
     def end_request(self, keeps_alive: bool) -> None:
         if self.transport:
             self._listener.idle[self] = time.monotonic(), KEEP_ALIVE_SECONDS if keeps_alive else DISCARD_SECONDS
-            self._header_bytes, self._header_end = 0 if keeps_alive else None, b""
 
     def end(self, refusal: Refusal | None = None) -> None:
         """Closes it, once all that was written has gone. A request that is still coming gets that refusal."""
@@ -160,7 +160,7 @@ class Connection(web.RequestHandler):
         if not self.transport:
             self._opening.cancel()
             return
-        if refusal and self._header_bytes:
+        if refusal and self._header:
             body = json.dumps({"error": refusal.error})
             headers = {"Content-Type": "application/json", "Content-Length": len(body), "Connection": "close"}
             lines = [f"{name}: {value}\r\n" for name, value in (headers | refusal.headers).items()]
@@ -168,15 +168,16 @@ class Connection(web.RequestHandler):
         self.force_close()
 
     def data_received(self, data: bytes) -> None:
-        if self._header_bytes is not None and data:
-            seen = self._header_end + data[: MAX_HEADER + 1]
-            end = seen.find(b"\r\n\r\n")
-            self._header_bytes += (len(seen) if end < 0 else end) - len(self._header_end)
-            if self._header_bytes > MAX_HEADER:
+        if self._body is None or self._body.is_eof():  # so these bytes are no body's
+            self._header += data[: MAX_HEADER + 1 - len(self._header)]
+            if b"\r\n\r\n" in self._header:
+                self._header = b""
+            elif len(self._header) > MAX_HEADER:
                 self.end(refusals.HEADERS_TOO_LARGE)
                 return
-            self._header_bytes, self._header_end = self._header_bytes if end < 0 else None, seen[-3:]
         super().data_received(data)
+        if self._messages:
+            self._body = self._messages[-1][1]
 
     def handle_error(
         self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import errno
+import functools
 import itertools
 import time
 from collections.abc import Iterator
@@ -66,7 +67,7 @@ class Relay:
         self._record = Request(time.time(), person.name, address, request.path)
         self._began = self._queued = time.monotonic()
         self._body = Body(services.body_memory, person.name)
-        self._reply = Reply(request, passed.api)
+        self._reply = Reply(request, passed.api, is_last=lambda: services.dispatcher.is_closed)
         self._asked = Asked()
         self._ticket: Ticket | None = None
         self._replica: LiveReplica | None = None
@@ -207,8 +208,10 @@ class Relay:
                 raise Refused(replies.refusal_in(answer.status, await content.read(KEPT)))
             if content.is_eof() and reply.response is None:  # as with most that are no stream, which saves a write
                 meter.feed(whole := content.read_nowait())
-                self._status, self._last_piece = answer.status, time.monotonic()
-                return reply.whole(answer.status, headers, whole)
+                self._last_piece = time.monotonic()
+                response = await reply.whole(answer.status, headers, whole)
+                self._status = answer.status
+                return response
             response = await reply.begin(answer.status, headers)
             while piece := await content.readany():
                 meter.feed(piece)
@@ -242,10 +245,7 @@ class Relay:
             elif left and self._services.is_stopping:
                 self._status = refusals.SERVER_DIED.status
             elif left and self._replica and self._passed.generates and not self._work.done():
-                if self._replica.latest.llama:
-                    tokens = await slots.cancel(self._services.servers, self._replica, self._work.cancel)
-                if not tokens and self._meter and self._meter.events:
-                    tokens = Tokens(None, None, self._meter.events)
+                tokens = await self._made_until_now(self._replica, self._work)
                 self._status = LEFT
         finally:
             self._work.cancel()
@@ -255,6 +255,19 @@ class Relay:
                 del self._services.relays[self._ticket]
                 self._services.dispatcher.release(self._ticket)
             self._finish(tokens, ended)
+
+    async def _made_until_now(self, replica: LiveReplica, work: "asyncio.Task[Any]") -> Tokens | None:
+        """Hangs up on the server, and returns what it has made for a client that left."""
+        running_on = functools.partial(self._services.dispatcher.running_on, replica.host.name, replica.name)
+        together, tokens = set(running_on()), None
+        if replica.latest.llama:
+            tokens = await slots.cancel(self._services.servers, replica, work.cancel)
+        if not together <= set(running_on()):  # the slot that stopped may have been another request's
+            tokens = None
+        if not self._meter:
+            return tokens
+        by_its_events = Tokens(None, None, self._meter.events) if self._meter.events else None
+        return self._meter.result() or tokens or by_its_events
 
     def _note(self, **known: Any) -> None:
         if known:

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -42,7 +42,9 @@ def cors(request: web.BaseRequest) -> dict[str, str]:
 class Reply:
     """The answer to one request for a model."""
 
-    def __init__(self, request: web.BaseRequest, api: Api) -> None:
+    def __init__(self, request: web.BaseRequest, api: Api, is_last: Callable[[], bool]) -> None:
+        """`is_last` says whether its connection is to take no further request."""
+        self._is_last = is_last
         self.response: web.StreamResponse | None = None  # once its headers have gone
         self.may_ping = True  # not within an event, nor in what is no stream
         self._request = request
@@ -57,14 +59,17 @@ class Reply:
         if self._pings:
             self._pings.cancel()
 
-    def whole(self, status: int, headers: CIMultiDict[str], body: bytes) -> web.Response:
-        return web.Response(status=status, headers=self._with_own(headers), body=body)
+    async def whole(self, status: int, headers: CIMultiDict[str], body: bytes) -> web.StreamResponse:
+        """Sends it now, so that its client does not wait for the bookkeeping."""
+        self.stop_pings()
+        response = await self._prepare(web.Response(status=status, headers=headers, body=body))
+        await response.write_eof()
+        return response
 
     async def begin(self, status: int, headers: CIMultiDict[str]) -> web.StreamResponse:
         """Sends the headers, unless a ping has done so."""
         if self.response is None:
-            self.response = web.StreamResponse(status=status, headers=self._with_own(headers))
-            await self.response.prepare(self._request)
+            return await self._prepare(web.StreamResponse(status=status, headers=headers))
         return self.response
 
     async def write(self, piece: bytes) -> None:
@@ -84,11 +89,15 @@ class Reply:
         if self._request.transport:
             self._request.transport.close()
 
-    def _with_own(self, headers: CIMultiDict[str]) -> CIMultiDict[str]:
-        headers.update(cors(self._request))
-        if headers.get("Content-Type", "").startswith(EVENT_STREAM):
-            headers["X-Accel-Buffering"] = "no"  # or an nginx in front would hold it back
-        return headers
+    async def _prepare(self, response: web.StreamResponse) -> web.StreamResponse:
+        self.response = response
+        response.headers.update(cors(self._request))
+        if response.content_type == EVENT_STREAM:
+            response.headers["X-Accel-Buffering"] = "no"  # or an nginx in front would hold it back
+        if self._is_last():
+            response.force_close()
+        await response.prepare(self._request)
+        return response
 
     async def _keep_alive(self) -> None:
         ping = _event({"type": "ping"}) if self._api == "anthropic" else b": ping\n\n"

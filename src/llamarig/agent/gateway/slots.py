@@ -41,6 +41,9 @@ async def cancel(servers: Servers, replica: LiveReplica, hang_up: Callable[[], o
             idle = [(slot, now[number]) for number, slot in working.items() if not now[number]["is_processing"]]
             if replaced or idle:
                 return _tokens(*idle[0]) if len(idle) == 1 and not replaced else None
+        if len(working) == 1:  # it has not noticed yet, as when others ask about its slots all the time
+            ((number, slot),) = working.items()
+            return _tokens(slot, now[number])
     except FAILURES:
         pass
     return None
@@ -50,17 +53,17 @@ async def _slots(servers: Servers, replica: LiveReplica) -> dict[int, Any]:
     return {slot["id"]: slot for slot in (await servers.ask(replica, "/slots"))[1]}
 
 
-def _tokens(working: dict[str, Any], idle: dict[str, Any]) -> Tokens:
+def _tokens(earlier: dict[str, Any], later: dict[str, Any]) -> Tokens:
     """Older builds do not list the prompt, and newer ones forget their figures when the slot is released."""
 
     def most(figure: Callable[[dict[str, Any]], int]) -> int:
-        return max(int(figure(working)), int(figure(idle)))
+        return max(int(figure(earlier)), int(figure(later)))
 
     def decoded(slot: dict[str, Any]) -> int:
         state = slot["next_token"]
         return int((state[0] if isinstance(state, list) else state)["n_decoded"])
 
-    if "n_prompt_tokens_cache" not in working:
+    if "n_prompt_tokens_cache" not in earlier:
         return Tokens(None, None, most(decoded))
     cached = most(lambda slot: slot["n_prompt_tokens_cache"])
     return Tokens(cached + most(lambda slot: slot["n_prompt_tokens_processed"]), cached, most(decoded))

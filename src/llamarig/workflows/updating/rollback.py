@@ -111,7 +111,7 @@ def _latest(state: State) -> Change:
     if state.latest:
         return state.latest
     current = {name: record.current for name, record in state.services.items()}
-    newest = max(current.values(), key=lambda generation: generation.at)
+    newest = max(current.values(), key=lambda generation: (generation.spec.name != GATEWAY, generation.at))
     return Change(newest.reason, [name for name in current if newest.at - current[name].at < ONE_ACTIVATION_SECONDS])
 
 
