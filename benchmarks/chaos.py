@@ -167,7 +167,7 @@ TASK_KINDS = {
     "deploy of garbage": lambda rng: deploy(rng, garbage=True),
     "switch": switch,
     "key change": change_a_key,
-    "reload": change_the_gateway,
+    "settings": change_the_gateway,
 }
 FAULT_KINDS = {
     "server killed": lambda rng: strike_a_server(rng, signal.SIGKILL),

@@ -1,13 +1,12 @@
 """Takes the README's picture of the page. Its cards are simulated, and the usage of earlier days is made up."""
 
-import os
 import random
 import tempfile
 from pathlib import Path
 
 from playwright.sync_api import expect
 
-from harness import browser, card, haproxies, hollow, parts, spools
+from harness import browser, card, hollow, parts, past_usage
 from harness.project import QUICK, WORDY, Project, answers, free_port, service
 from llamarig.common import times
 
@@ -41,7 +40,7 @@ def make_lab(project, folder):
     project.run("deploy --host mini")
     project.env["PATH"] = f"{folder / 'cards'}:{project.env['PATH']}"  # mini's watchdog has started without them
     project.run("deploy --host tower")
-    spools.write(folder / "mini", earlier_days())
+    past_usage.write(folder / "mini", earlier_days())
 
 
 def use(project, url):
@@ -53,7 +52,7 @@ def use(project, url):
 with tempfile.TemporaryDirectory() as temporary, browser.chromium() as chromium:
     folder = Path(temporary)
     project = Project(folder / "project")
-    project.env["PATH"] = f"{haproxies.install(haproxies.DEBIAN, folder / 'bin').parent}:{os.environ['PATH']}"
+    project.env |= parts.offline_pip()
     project.env["LOGNAME"] = "owner"
     try:
         make_lab(project, folder)

@@ -73,12 +73,10 @@ def garbage(lab, chance):
 
 
 def gateway_dies(lab, chance):
-    master, *workers = lab.haproxy()
-    which, how = chance.choice([("master", "SIGKILL"), ("worker", "SIGKILL"), ("worker", "SIGSTOP")])
-    pid = master if which == "master" else workers[-1]
+    pid, how = lab.gateway_pid(), chance.choice(["SIGKILL", "SIGKILL", "SIGSTOP"])
     _send(pid, getattr(signal, how))
-    strike = Strike(f"{how} for HAProxy's {which}", [GATEWAY], ["chat", "small", "lazy", "lazier"])
-    if not wait_until(lambda: pid not in lab.haproxy(), 2 * REPLACED_WITHIN, every=0.2):
+    strike = Strike(f"{how} for the gateway", [GATEWAY], ["chat", "small", "lazy", "lazier"])
+    if not wait_until(lambda: lab.gateway_pid() != pid, 2 * REPLACED_WITHIN, every=0.2):
         strike.wrong = "it was not replaced"
         _send(pid, signal.SIGKILL)
     return strike

@@ -155,9 +155,8 @@ class Lab:
         """Its PID outside the host, or None."""
         return next(iter(self.hosts[host].processes(rf"^\S*llama-server .*--port {port}")), None)
 
-    def haproxy(self):
-        """Its master, and then its workers."""
-        return self.hosts["h0"].processes(r"^\S*haproxy ")
+    def gateway_pid(self):
+        return next(iter(self.hosts["h0"].processes(r"^\S*python\S* .* gateway --host")), None)
 
     def watchdog(self, host):
         """Not the `sg` that it may run under."""
@@ -165,7 +164,7 @@ class Lab:
 
     def pids(self):
         found = {place: self.server(place[0], port) for place, port in ALWAYS.items()}
-        return found | {("h0", "rig-gateway"): next(iter(self.haproxy()), None)}
+        return found | {("h0", "rig-gateway"): self.gateway_pid()}
 
     def restarts_on_demand(self):
         """These come and go with their clients, so only the watchdog's own count tells a restart."""

@@ -21,7 +21,7 @@ import requests
 
 import seeded_faults
 from common import say
-from harness import haproxies, parts
+from harness import parts
 from harness.project import Project, free_port, http, url
 
 HAS_A_GPU = bool(shutil.which("nvidia-smi"))
@@ -45,8 +45,8 @@ class Lab:
         self.entry["gate"] = {"kind": "chat" if HAS_A_GPU else "completion"}
         host = {"ansible_connection": "local", "rig_runtime": "process", "rig_root": root}
         self.project.hosts["local"] = host | {"rig_services": {"chat": self.entry}}
-        if not HAS_A_GPU:  # a GPU's machine may have no HAProxy, and no way to get one
-            self.project.env["PATH"] += f":{haproxies.install(haproxies.DEBIAN, folder / 'bin').parent}"
+        if not HAS_A_GPU:  # a GPU's machine may reach no package index
+            self.project.env |= parts.offline_pip()
             self.project.hosts["local"]["rig_gateway"] = {"port": free_port()}
         if not conda:
             parts.run("git", "clone", parts.source(), self.tree)

@@ -2,10 +2,8 @@
 
 import collections
 import json
-import os
 import random
 import re
-import signal
 import statistics
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -14,13 +12,10 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 from common import say, side_by_side, timed
-from harness import browser, haproxies, parts, spools
+from harness import browser, parts, past_usage
 from harness.project import ENDLESS, WORDY, Project, free_port, http, service, url
-from llamarig.agent.gateway import admin
-from llamarig.agent.store.rig import Rig
-from llamarig.agent.system.processes import Process
-from llamarig.common import commands, times
-from llamarig.protocol.gateway import CONFIGURATION, FOLDER, USAGE_DATABASE
+from llamarig.common import times
+from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE
 
 REQUESTS, STORED = 1000, 1_000_000
 ROUNDS, TOKENS = 30, 300
@@ -55,8 +50,8 @@ def exactness(project, gateway, keys):
     with ThreadPoolExecutor(6) as pool:
         replies = [pool.submit(http, "POST", gateway + path, key, json=body) for key, path, body in asked]
         replies[REQUESTS // 3].result()
-        project.hosts["local"]["rig_gateway"]["wait"] = 121
-        assert "changed  route" in project.deploy().out and not replies[-1].done()
+        project.run("restart --service rig-gateway")  # a second process takes over, as in an upgrade
+        assert not replies[-1].done()
     assert all(reply.result().ok for reply in replies)
     own = servers_own(project.services()["chat"]) - before
     embeddings = [reply.result() for reply, (_, path, _) in zip(replies, asked, strict=True) if "embed" in path]
@@ -74,48 +69,25 @@ def exactness(project, gateway, keys):
 
 
 def cost(project, gateway, key):
-    """HAProxy is reloaded with and without its filter, in turns."""
-    rig, file = Rig(str(project.rig_root), ""), project.rig_root / CONFIGURATION
-    counting = file.read_text()
-    variants = {"counting": counting, "not counting": counting.replace("    filter lua.meter\n", "")}
-    master = project.status("rig-gateway")["pid"]
+    """The same stream through the gateway and from the server's own port, in turns."""
     body = {"model": "chat", "prompt": "Once", "max_tokens": TOKENS, "stream": True, "temperature": 0, **ENDLESS}
-    seconds, cpu = collections.defaultdict(list), collections.Counter()
 
-    def use(text):
-        file.write_text(text)
-        old = admin.worker(rig)
-        os.kill(master, signal.SIGUSR2)
-        assert commands.wait_until(lambda: admin.worker(rig) not in ("", old), 10)
-        http("POST", f"{gateway}/v1/completions", key, json=body | {"max_tokens": 1})
-        return Process.find(int(admin.worker(rig)))
+    def seconds(address):
+        return timed(lambda: http("POST", f"{address}/v1/completions", key, json=body).raise_for_status())
 
-    def ran_ns(worker):
-        return int(Path(f"/proc/{worker.pid}/schedstat").read_text().split()[0])
-
-    for turn in range(ROUNDS):
-        for name in sorted(variants, reverse=bool(turn % 2)):
-            worker = use(variants[name])
-            before = ran_ns(worker)
-            seconds[name].append(timed(lambda: http("POST", f"{gateway}/v1/completions", key, json=body)))
-            cpu[name] += ran_ns(worker) - before
-    use(counting)
-    ratios = [without / each for each, without in zip(seconds["counting"], seconds["not counting"], strict=True)]
-    say("tokens/s without counting", TOKENS / statistics.median(seconds["not counting"]))
-    say("tokens/s with over without: quartiles", [round(each, 4) for each in statistics.quantiles(ratios)])
-    say("HAProxy's CPU for each token, µs", {name: round(ns / ROUNDS / TOKENS / 1000) for name, ns in cpu.items()})
+    pairs = [(seconds(url(project.services()["chat"])), seconds(gateway)) for _ in range(ROUNDS)]
+    say("tokens/s directly", TOKENS / statistics.median(direct for direct, _ in pairs))
+    ratios = [direct / through for direct, through in pairs]
+    say("tokens/s through the gateway over that: quartiles", [round(each, 4) for each in statistics.quantiles(ratios)])
 
 
 def when_full(project, gateway, keys):
     chance = random.Random(2)
     ages = sorted((chance.uniform(0, 89 * times.DAY) for _ in range(STORED)), reverse=True)
     people, models = ["laptop", *(f"person{n}" for n in range(9))], [f"model{n}" for n in range(5)]
-    os.kill(project.watchdog(), signal.SIGSTOP)
-    spools.write(
+    past_usage.write(
         project.rig_root, ((age, chance.choice(people), chance.choice(models), "local", 900, 90) for age in ages)
     )
-    say("taking them in at once, s", timed(lambda: project.run("usage")))
-    os.kill(project.watchdog(), signal.SIGCONT)
     say("the database, MiB", (project.rig_root / FOLDER / USAGE_DATABASE).stat().st_size >> 20)
     lines = (
         "key list",
@@ -153,7 +125,7 @@ with tempfile.TemporaryDirectory() as temporary:
     folder = Path(temporary)
     project = Project(folder / "project")
     project.rig_root = folder / "rig"
-    project.env["PATH"] = f"{haproxies.install(haproxies.DEBIAN, folder / 'bin').parent}:{os.environ['PATH']}"
+    project.env |= parts.offline_pip()
     front = {"port": free_port()}
     project.hosts["local"] = {"ansible_connection": "local", "rig_runtime": "process", "rig_root": project.rig_root}
     project.hosts["local"]["rig_gateway"] = front
