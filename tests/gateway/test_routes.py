@@ -78,7 +78,7 @@ def test_the_list_of_models(gateway, two):
 def test_no_route_that_changes_a_server_or_shows_prompts_is_passed(gateway):
     server = gateway.serve()
     posted = ("/props", "/lora-adapters", "/slots/0?action=erase", "/models/load", "/tools", "/tokenize/../slots")
-    got = ("/slots", "/metrics", "/", "/cors-proxy", "/v1/chat/completions", "/rig/inspection", "/modelsx")
+    got = ("/slots", "/metrics", "/", "/cors-proxy", "/v1/chat/completions", "/rig/inspection", "/modelsx", "/v1models")
     replies = [gateway.ask(path=path) for path in (*posted, "/rig/report")] + [gateway.get(path) for path in got]
     assert {reply.status_code for reply in replies} == {404, 405} and not server.seen
 

@@ -11,7 +11,10 @@ sys.path.insert(0, sys.argv[1])
 import llamarig
 for module in pkgutil.walk_packages(llamarig.__path__, "llamarig."):
     if module.name not in ("llamarig.agent.jobs.convert", "llamarig.common.hub_client"):  # these need libraries
-        print(importlib.import_module(module.name).__name__)
+        try:
+            print(importlib.import_module(module.name).__name__)
+        except ModuleNotFoundError as error:  # the gateway's own process has these two
+            assert ".gateway." in module.name and error.name in ("aiohttp", "msgspec"), error
 """
 
 

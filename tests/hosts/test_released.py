@@ -262,7 +262,7 @@ def test_haproxy_goes_on_until_its_successor_is_there_and_a_host_that_is_not_dep
     assert a.processes(r"^\S*haproxy ") and answers(url, key, "on-a") and answers(url, key, "on-b")
 
     a.sh("mv /srv/gone /srv/wheels")
-    assert "replace HAProxy" in project.run("key revoke y").text
+    assert "replace HAProxy" in project.run("key revoke y").err
     assert http("GET", f"{url}/v1/models", guests).status_code == 401
     eventually(lambda: project.states("b") == {"on-b": "idle"} and not a.processes(r"^\S*haproxy "))
     assert answers(url, key, "on-a") and answers(url, key, "on-b")

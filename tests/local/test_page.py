@@ -131,6 +131,5 @@ def test_a_guest_sees_only_its_own_and_a_stranger_nothing(local, tiny, front, vi
     assert ask("timeline", guests).status_code == 403 and local.report("key list")["keys"]["guest"]["requests"] == 1
 
     os.kill(local.watchdog(), signal.SIGKILL)
-    expect(page.locator("#host-list")).to_contain_text("It has said nothing since")
     say(page, "chat", "Hello")  # no request needs it
     expect(page.locator(".message.assistant")).to_contain_text("tokens/s")

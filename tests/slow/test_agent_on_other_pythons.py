@@ -16,4 +16,4 @@ def test_they_pass(tmp_path, version):
     parts.run(parts.python(version), "-m", "venv", tmp_path / "venv")
     parts.run(python, "-m", "pip", "install", "--prefer-binary", "-e", f"{parts.REPO}[dev]")
     files = [*(f"tests/unit/test_{name}.py" for name in UNIT), *(f"tests/local/test_{name}.py" for name in LOCAL)]
-    parts.run(python, "-m", "pytest", "--quiet", f"--basetemp={tmp_path}/t", *files, cwd=parts.REPO)
+    parts.run(python, "-m", "pytest", "--quiet", f"--basetemp={tmp_path}/t", "tests/gateway", *files, cwd=parts.REPO)

@@ -106,7 +106,7 @@ def test_nobody_waits_for_a_replica_that_does_not_serve_and_one_who_does_wait_ho
         ([Claim(600, 100), Claim(600, 100)], SharedContext(1600), True),
         ([Claim(600, 100), Claim(600, 101)], SharedContext(1600), False),
         ([Claim(10, 10), Claim(300, 100, answers=3)], SharedContext(1600), False),
-        ([Claim(10, 10), Claim(10, 10, has_media=True)], SharedContext(1600), False),
+        ([Claim(10, 10), Claim(10, 10, takes_all=True)], SharedContext(1600), False),
         ([Claim(10), Claim(10)], SharedContext(10**6), False),  # either may grow without end
         ([Claim(10), Claim(10)], SharedContext(1600, usual_answer=400), True),
         ([Claim(600), Claim(10, 20)], SharedContext(1600), True),  # the short one ends long before the context is full

@@ -101,7 +101,7 @@ def key(
         raise InputError("`key limit` needs a limit.", "Give --models, --requests, --until, --admin or --no-admin.")
     if action in ("list", "replace", "revoke") and limits.given:
         raise InputError(f"`key {action}` takes no limits.", f"To change them: key limit {person or 'NAME'} ...")
-    visit = Visit("key", host, json=json)
+    visit = Visit("key", host, json=json, steps_to_stderr=True)  # scripts take all of standard output for the key
     visit.default_to_gateways(otherwise=f"For a host's own servers: {ADD_TO_A_HOST}")
     if action == "replace":
         other = keys.make(person, keys.as_typed(_read_key()) if stdin else "")

@@ -33,6 +33,7 @@ class Visit:
         json: bool = False,
         offline: bool = False,
         take_over: bool = False,
+        steps_to_stderr: bool = False,
     ) -> None:
         from llamarig.config.project import Project
         from llamarig.connections.lab import Lab
@@ -40,6 +41,7 @@ class Visit:
         self._pattern = host
         self._service = service
         self._json = json
+        self._steps_to_stderr = json or steps_to_stderr
         self._voices: dict[str, HostVoice] = {}
         self.lab = Lab(Project.find(Path.cwd()), self._voice, task, offline, take_over)
         if damage := self.lab.project.lock.damage:
@@ -155,7 +157,7 @@ class Visit:
     def _voice(self, host: str) -> "HostVoice":
         from llamarig.tasks.voice import HostVoice
 
-        return self._voices.setdefault(host, HostVoice(host, stderr=self._json))
+        return self._voices.setdefault(host, HostVoice(host, stderr=self._steps_to_stderr))
 
 
 def finish(outcomes: Mapping[str, object], bad: bool = False) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import time
 import urllib.parse
 
@@ -27,6 +28,7 @@ from llamarig.common import files, wire
 from llamarig.common.errors import RigError
 from llamarig.protocol import uplink
 
+MODELS = re.compile(r"(?:/v1)?/models(?:/(.*))?")
 MAX_REPORT = 4 << 20
 PERSON = web.RequestKey("person", str)
 
@@ -92,14 +94,16 @@ class Application:
             return await self._for_our_own(request, connection)
         if file := self._page.file(request):
             return file
-        route, _, name = path.removeprefix("/v1").removeprefix("/").partition("/")
-        if path not in PATHS and route != "models" and not path.startswith("/ui/api/"):
+        about_models = MODELS.fullmatch(path)
+        if not (path in PATHS or about_models or path.startswith("/ui/api/")):
             raise Refused(refusals.NOT_FOUND)
         person = self.services.keys.person([_bearer(request), request.headers.get("X-Api-Key", "")])
         connection.begin_request()
         if path.startswith("/ui/api/"):
             return await self._page.data(request, person)
-        return await self._for_a_person(request, person, urllib.parse.unquote(name))
+        return await self._for_a_person(
+            request, person, urllib.parse.unquote(about_models[1] or "") if about_models else ""
+        )
 
     async def _for_a_person(self, request: web.BaseRequest, person: Person, name: str) -> web.StreamResponse:
         request[PERSON] = person.name

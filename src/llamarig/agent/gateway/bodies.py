@@ -59,6 +59,7 @@ class Asked:
     max_tokens: int | None = None
     answers: int = 1
     prompts: int = 1
+    is_opaque: bool = False  # it is no JSON, or is compressed
 
 
 class Body:
@@ -110,19 +111,22 @@ class Body:
 
     async def parse(self, request: web.BaseRequest) -> Asked:
         """Raises Refused."""
-        asked = Asked()
+        asked, in_query = Asked(is_opaque=bool(self.data)), request.query.get("model", "")
         if request.content_type.startswith("multipart/"):
             asked.model = await self._model_in_form(request)
         elif self.data and "Content-Encoding" not in request.headers:
-            asked = self._in_json()
-        asked.model = asked.model or request.query.get("model", "")
+            try:
+                asked = self._in_json()
+            except (msgspec.DecodeError, RecursionError) as error:
+                if not in_query:  # it may well name another model than the default
+                    raise Refused(refusals.malformed(error)) from None
+        asked.model = asked.model or in_query
         return asked
 
     def claim(self, asked: Asked, may_have_media: bool) -> Claim:
         has_media = may_have_media and (self.size > KEPT or bool(MEDIA.search(self.data)))
-        return Claim(
-            self.size, asked.max_tokens, asked.answers * asked.prompts, has_media, 0 if asked.streams else None
-        )
+        answers, events = asked.answers * asked.prompts, 0 if asked.streams else None
+        return Claim(self.size, asked.max_tokens, answers, takes_all=has_media or asked.is_opaque, events=events)
 
     def conversation(self) -> int | None:
         """Returns a number that is the same for each turn of one conversation: that of its opening."""
@@ -150,10 +154,7 @@ class Body:
 
     def _in_json(self) -> Asked:
         start = 3 if self.data.startswith(b"\xef\xbb\xbf") else 0
-        try:
-            fields = self._fields = _decode_fields(memoryview(self.data)[start:])
-        except (msgspec.DecodeError, RecursionError) as error:  # a server that did read it might see another model
-            raise Refused(refusals.malformed(error)) from None
+        fields = self._fields = _decode_fields(memoryview(self.data)[start:])
         limits = (fields.n_predict, fields.max_completion_tokens, fields.max_tokens, fields.max_output_tokens)
         given = [limit for limit in map(_value, limits) if limit is not None]
         is_limited = given and all(isinstance(limit, int) and limit > 0 for limit in given)

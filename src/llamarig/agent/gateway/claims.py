@@ -21,7 +21,7 @@ class Claim:
     prompt: int  # its size in bytes, until a server has counted it
     max_tokens: int | None = None  # of each answer; None where the request sets no limit
     answers: int = 1
-    has_media: bool = False
+    takes_all: bool = False  # its size says nothing of its tokens, as with an image
     events: int | None = None  # that were streamed so far; None where the answer comes whole
     began: float | None = None
 
@@ -42,7 +42,7 @@ def fit(claims: Sequence[Claim], context: SharedContext, now: float) -> bool:
     if len(claims) < 2:
         return True
     limits = [claim.max_tokens or context.usual_answer for claim in claims]
-    if limits.count(None) > 1 or any(claim.has_media for claim in claims):
+    if limits.count(None) > 1 or any(claim.takes_all for claim in claims):
         return False
     template = min(MOST_TEMPLATE_TOKENS, context.tokens // 16)
     longest = max(filter(None, limits))

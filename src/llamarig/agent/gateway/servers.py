@@ -95,20 +95,27 @@ class Servers:
     async def check(self, replica: LiveReplica) -> None:
         """Asks whether it is ready, takes the key and is the right model. A llama-server does not wake for that."""
         objections = replica.objections
+
+        def note(check: Check) -> None:
+            if objections == replica.objections:
+                replica.note(check)
+                self._on_change(replica.name)
+
         check = await self._check_at(replica, replica.ip) if replica.ip else None
-        if not check or check.problem:  # its name may have moved. Until then, it needs no DNS
-            for ip in await _addresses_of(replica.latest.address):
-                if ip == replica.ip:
-                    continue
-                other = await self._check_at(replica, ip)
-                if not check or check.is_unreachable or not other.problem:
-                    check = other
-                if not other.problem:
-                    replica.ip = ip
-                    break
-        if objections == replica.objections:
-            replica.note(check or Check(f"the name {replica.latest.address} does not resolve there", True))
-            self._on_change(replica.name)
+        if check:
+            note(check)
+            if not check.problem:  # so a name is looked up only once it may have moved
+                return
+        others = [ip for ip in await _addresses_of(replica.latest.address) if ip != replica.ip]
+        for ip in others:
+            other = await self._check_at(replica, ip)
+            if not check or check.is_unreachable or not other.problem:
+                check = other
+            if not other.problem:
+                replica.ip = ip
+                break
+        if others or not check:
+            note(check or Check(f"the name {replica.latest.address} does not resolve there", is_unreachable=True))
 
     async def _check_at(self, replica: LiveReplica, ip: str) -> Check:
         try:

@@ -86,5 +86,8 @@ def _with_flags(services: Services, picked: Mapping[str, dict[str, str]], probed
     found = dict(services)
     for name, request in llama_servers(services).items():
         if flags := picked.get(name):
-            found[name] = server.plan_server(dataclasses.replace(request, chosen=request.chosen | flags), probed)
+            chosen = request.chosen | flags
+            if (serving := probed.facts.state.serving(name)) and serving.chosen == chosen:
+                chosen = serving.chosen  # in another order, the same flags would cost a restart
+            found[name] = server.plan_server(dataclasses.replace(request, chosen=chosen), probed)
     return found

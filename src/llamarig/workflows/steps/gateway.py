@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from llamarig.common.errors import RigError
-from llamarig.connections import fanout
+from llamarig.connections import certificates, fanout
 from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
 from llamarig.planning.service import gateway as gateway_plan
@@ -89,6 +89,8 @@ def route_the_lab(gateway: Session, known: Mapping[str, Served]) -> None:
     departed = project.former_hosts
     settings = gateway_plan.gateway_settings(wanted, gateway.probed)
     view = access.ask_gateway(gateway, GatewayChange(settings, hosts=enrolments, forget=departed))
+    if not view.certificate:  # it was lost with the registry
+        view = access.ask_gateway(gateway, GatewayChange(identity=certificates.new_identity()))
 
     linking.keep_linked(gateway, gateway, view)
     outdated = [

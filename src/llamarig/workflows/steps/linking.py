@@ -43,7 +43,7 @@ def uplink_for(host: str, gateway: Session, view: GatewayView) -> Uplink | None:
     if host not in view.hosts:
         return None
     spec = gateway.records()[GATEWAY].current.spec
-    address = address_of(gateway, host).strip("[]") if host in view.tokens else ""
+    address = address_of(gateway, host).strip("[]") if host in view.tokens and view.certificate else ""
     return Uplink(address, spec.port, view.tokens.get(host, ""), view.alert_after, view.certificate)
 
 
