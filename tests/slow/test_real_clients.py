@@ -17,7 +17,7 @@ QUESTION = "'What is the capital of France?'"
 CLIENTS = {
     "claude-code": ("@anthropic-ai/claude-code@2.1.358", "claude", "--print --tools ''", "/v1/messages"),
     "codex": ("@openai/codex@0.177.3", "codex", "exec --skip-git-repo-check", "/v1/responses"),
-    "opencode": ("opencode-ai@1.19.5", "opencode", "run --model llamarig/chat", "/v1/chat/completions"),
+    "opencode": ("opencode-ai@1.19.5", "opencode", "run --model llamarig/{}", "/v1/chat/completions"),
 }
 SETTINGS = {"claude-code": "settings.sh", "codex": ".codex/config.toml", "opencode": "opencode.json"}
 
@@ -42,25 +42,45 @@ def lab(network, tmp_path_factory):
         project = Project(folder / "project")
         args = {"ctx-size": 32768, "threads": 2, "n-predict": 12, "override-kv": "llama.context_length=int:32768"}
         server, model = machines.inside(parts.server()), machines.inside(parts.model())
-        services = {"chat": service(server, model, 8080, args, health={}), "other": service(server, model, 8081)}
+        services = {
+            "large": service(server, model, 8080, args, health={}),
+            "small": service(server, model, 8081, health={}),  # no client's prompt fits, and none is told so
+        }
         project.hosts["box"] = box.variables(rig_gateway={"port": 8000}, rig_services=services)
         project.deploy()
         project.box = box
         yield project
 
 
-@pytest.mark.parametrize("client", CLIENTS)
-def test_it_is_answered_through_the_gateway(lab, client):
+def ask(lab, client, service):
+    """Runs the client while its server is frozen for 35 s. Returns its output, its exit status and the HTTP statuses."""
     _, _, asking, route = CLIENTS[client]
-    key = lab.run(f"key add {client}").out.strip()
-    home = f"/tmp/{client}"
-    settings = lab.report("connect")["clients"][client]
+    person = f"{client}-{service}"
+    key = lab.run(f"key add {person}").out.strip()
+    home = f"/tmp/{person}"
+    settings = lab.report("connect")["services"]["large"]["clients"][client].replace("large", service)
     lab.box.sh(
         f"mkdir -p {home}/.codex && cd {home} && touch settings.sh && cat > {SETTINGS[client]}", "rig", stdin=settings
     )
-    script = f". ./settings.sh; timeout 280 {program(client)} {asking} -- {QUESTION} < /dev/null"
+    command = f"{program(client)} {asking.format(service)} -- {QUESTION}"
+    script = f". ./settings.sh; timeout 280 {command} < /dev/null 2>&1; echo $?"
     environment = f"env -i PATH=/usr/bin HOME={home} LLAMARIG_API_KEY={key}"
-    assert lab.box.sh(f"cd {home} && {environment} sh -c {shlex.quote(script)}", "rig")
+    pid = lab.status(service)["pid"]
+    freeze = f"kill -STOP {pid}; (sleep 35; kill -CONT {pid}) &"
+    output = lab.box.sh(f"{freeze} cd {home} && {environment} sh -c {shlex.quote(script)}; wait", "rig")
     log = lab.run("logs --service rig-gateway --lines 500").out
-    statuses = re.findall(rf" {client} at \S+: POST {route} took \d+ ms: (\d+)", log)
-    assert statuses and set(statuses) == {"200"}
+    logged = re.findall(rf" {person} at \S+: POST {route}\S* took (\d+) ms: (\d+)", log)
+    assert max(int(took) for took, _ in logged) > 20_000  # so it got pings
+    return output, int(output.split()[-1]), {status for _, status in logged}
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_it_waits_through_pings_and_is_answered(lab, client):
+    _, exit_status, statuses = ask(lab, client, "large")
+    assert exit_status == 0 and statuses == {"200"}
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_it_shows_an_error_that_comes_after_a_ping(lab, client):
+    output, exit_status, _ = ask(lab, client, "small")
+    assert exit_status not in (0, 124) and re.search("context|too long", output)
