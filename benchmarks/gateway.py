@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import http.client
+import itertools
 import json
 import os
 import resource
@@ -22,7 +23,7 @@ from harness.scripted_gateway import CHAT, SERVER_KEY
 
 # Source code has more quotes than prose, and the model comes last.
 CODE = (parts.REPO / "src/llamarig/agent/watchdog/monitor.py").read_text()
-LITELLM = "litellm[proxy]"
+LITELLM = "litellm[proxy]==1.108.36"
 STREAMS, EVENTS_PER_SECOND, STREAM_SECONDS = 8, 5000, 6
 
 
@@ -78,16 +79,17 @@ def seconds_for(port, key, body):
 
 def delays(server, proxies):
     """`proxies` has the port and the key of each. They take turns, and each request has a connection of its own."""
-    for size in (0, 400_000):
+    for size, pause in itertools.product((0, 400_000), (0, 0.01)):  # in a pause, the processor falls asleep
         body = json.dumps({"messages": [{"role": "user", "content": (CODE * 30)[:size]}], "model": "chat"}).encode()
         added = {name: [] for name in proxies}
-        for _ in range(400):
-            for name, proxy in proxies.items():
-                time.sleep(0.01)  # for what the last one does after its answer
+        for _, (name, proxy) in itertools.product(range(20), proxies.items()):
+            time.sleep(0.2)  # for what the last one does after its answers
+            for _ in range(20):
+                time.sleep(pause)
                 added[name].append(-seconds_for(server.port, SERVER_KEY, body) + seconds_for(*proxy, body))
         for name, samples in added.items():
             low, median, high = (round(1000 * each, 2) for each in statistics.quantiles(samples))
-            say(f"{name} adds to a request of {len(body)} bytes, ms", f"{median} (quartiles {low} and {high})")
+            say(f"{name} adds to {len(body)} bytes, {pause} s apart, ms", f"{median} (quartiles {low} and {high})")
 
 
 async def ask(port, person, body):
