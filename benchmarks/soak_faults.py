@@ -159,7 +159,6 @@ def controller_dies(lab, chance):
 
 
 def watchdog_dies(lab, chance):
-    """That of the gateway's host is the coordinator too."""
     _send(lab.watchdog(lab.exposed).pid, getattr(signal, how := chance.choice(("SIGKILL", "SIGTERM"))))
     time.sleep(1)
     return Strike(f"{how} for the watchdog of {lab.exposed}")

@@ -18,7 +18,7 @@ from llamarig.common import times
 from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE
 
 REQUESTS, STORED = 1000, 1_000_000
-ROUNDS, TOKENS = 30, 300
+ROUNDS, TOKENS = 30, 100
 
 
 def mixed_request(chance):

@@ -1,4 +1,4 @@
-"""One watchdog, with the coordinator, through 900 crashes and 90 deploys: far more than its history keeps."""
+"""The watchdog of a gateway's host, through 900 crashes and 90 deploys: far more than its history keeps."""
 
 import os
 import signal

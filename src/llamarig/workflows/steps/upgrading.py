@@ -29,7 +29,7 @@ def replace_haproxy(session: Session) -> None:
         work = Activation(session.lab.user, "upgrade", expected={GATEWAY: record.current.number})
         work = dataclasses.replace(work, park=[new]) if record.stopped else dataclasses.replace(work, start=[new])
         jobs.require(jobs.run(session, Job.create(work, "replace HAProxy", None)))
-        session.say.changed(f"replace HAProxy by the gateway of {new.engine}")
+        session.say.changed(f"replace HAProxy by the gateway of {new.engine}, and its hosts' watchdogs and tokens")
         session.probe()
         linking.keep_linked(session, session, view)
         linking.link_the_others(
