@@ -53,7 +53,7 @@ def lab(network, tmp_path_factory):
 
 
 def ask(lab, client, service):
-    """Runs the client while its server is frozen for 35 s. Returns its output, its exit status and the HTTP statuses."""
+    """Runs the client while its server is frozen for 35 s. Returns its output, exit status and HTTP statuses."""
     _, _, asking, route = CLIENTS[client]
     person = f"{client}-{service}"
     key = lab.run(f"key add {person}").out.strip()
