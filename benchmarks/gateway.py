@@ -113,22 +113,19 @@ async def crowd(gateway, server, count, padding=0, held_for=3):
     return ", ".join(f"{len(took)} got {status} within {max(took):.2f} s" for status, took in sorted(by_status.items()))
 
 
-def cpu_seconds(pid):
-    return sum(int(file.read_text().split()[0]) for file in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
-
-
-def streaming(port, pid):
+def streaming(port, process):
     """Returns the events a second that were relayed, and the share of a core that it took."""
     delta = {"choices": [{"finish_reason": None, "index": 0, "delta": {"content": " word"}}], "id": "x" * 150}
     count = EVENTS_PER_SECOND * STREAM_SECONDS // STREAMS
     pieces = [f"data: {json.dumps(delta)}\n\n"] * count
     body = json.dumps({"pieces": pieces, "every": STREAM_SECONDS / count, "model": "chat", "stream": True})
     clients = [threading.Thread(target=seconds_for, args=(port, "ann", body)) for _ in range(STREAMS)]
-    before = cpu_seconds(pid)
+    before = process.cpu_seconds()
     seconds = timed(
         lambda: [act(client) for act in (threading.Thread.start, threading.Thread.join) for client in clients]
     )
-    return f"{STREAMS * count / seconds:.0f} events a second on {(cpu_seconds(pid) - before) / seconds:.2f} of a core"
+    share = (process.cpu_seconds() - before) / seconds
+    return f"{STREAMS * count / seconds:.0f} events a second on {share:.2f} of a core"
 
 
 def stall(port):
@@ -164,7 +161,7 @@ def main():
     with fresh_gateway() as (gateway, server), litellm(server) as port:
         delays(server, {"the gateway": (gateway.port, "ann"), "LiteLLM": (port, "sk-ann")})
     with fresh_gateway(STREAMS) as (gateway, server):
-        say(f"{STREAMS} streams", streaming(gateway.port, gateway.process.pid))
+        say(f"{STREAMS} streams", streaming(gateway.port, gateway.process))
         say("the longest health check beside a body of 30 MiB, s", stall(gateway.port))
     with fresh_gateway() as (gateway, server):
         say("1,000 requests at once", asyncio.run(crowd(gateway, server, 1000)))

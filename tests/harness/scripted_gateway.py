@@ -8,7 +8,6 @@ import dataclasses
 import http.client
 import http.server
 import json
-import re
 import select
 import socket
 import sys
@@ -278,8 +277,7 @@ class Gateway:
         return self._connections[-1]
 
     def peak_mib(self):
-        status = files.read(f"/proc/{self.process.pid}/status")
-        return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) // 1024
+        return self.process.memory_mib("VmHWM")
 
 
 def is_unanswered(connection, seconds=0.3):

@@ -18,6 +18,7 @@ from llamarig.connections.lookups import Lookups, Memo
 from llamarig.connections.reporter import Reporter
 from llamarig.connections.sudo import NoSudo, Sudo
 from llamarig.protocol.gateway import Inspection
+from llamarig.protocol.operations import Operations
 
 MAX_PARALLEL = 32  # hosts
 SLOW_LOGIN_SECONDS = 1
@@ -53,7 +54,7 @@ class Lab:
         self.user = f"{getpass.getuser()}@{socket.gethostname()}"
         self.lookups = Lookups()
         self.sudo = Memo[str, Sudo | NoSudo]()  # by host
-        self.inspections = Memo[str, Inspection | RigError]()  # by the gateway's host
+        self._inspections = Memo[str, Inspection | RigError]()  # by the gateway's host
         # By model: held while one of its replicas changes.
         self.replica_turns: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
         # By host: held while its gateway is upgraded.
@@ -75,17 +76,22 @@ class Lab:
                 self._refuse_if_off(host.name, early)
         return early.result() if early else contact.make(host, self.reporter(host.name))
 
-    def inspection(self, gateway: str) -> Inspection | RigError:
-        """Returns what that host's gateway says of its routes. It is asked once in a task."""
+    def inspection(self, gateway: str, connected: Operations | None = None) -> Inspection | RigError:
+        """Returns what that host's gateway says of its routes. It is asked once in a task.
+
+        `connected` is that host's agent, where the caller has a session there already.
+        """
 
         def ask() -> Inspection | RigError:
             try:
+                if connected:
+                    return connected.inspect_gateway()
                 with contextlib.closing(contact.make(self.project.host(gateway), self.reporter(gateway))) as made:
                     return remote.operations(made.agent).inspect_gateway() if made.agent else Inspection()
             except RigError as error:
                 return error
 
-        return self.inspections.get(gateway, ask)
+        return self._inspections.get(gateway, ask)
 
     def _refuse_if_off(self, host: str, login: Background[Contact]) -> None:
         """Spares the wait for SSH to give up, where a gateway knows already. The login wins if it is quicker."""

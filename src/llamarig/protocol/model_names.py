@@ -1,6 +1,5 @@
 """What the name of a model's file says."""
 
-import itertools
 import re
 from pathlib import PurePosixPath
 
@@ -18,7 +17,7 @@ def quant_in(path: str) -> str:
 
 def path_of(spec: Spec, part: str = "model") -> str:
     pin = spec.pins.models.get(part)
-    return pin.artefacts[0] if pin else dict(itertools.pairwise(spec.launch.argv)).get(MODEL_FLAGS[part], "")
+    return pin.artefacts[0] if pin else spec.flags.get(MODEL_FLAGS[part], "")
 
 
 def model_and_quant(spec: Spec, part: str = "model") -> tuple[str | None, str | None]:

@@ -185,7 +185,7 @@ class Spec:
         """Returns the rig_root that it was planned for, or nothing if it names none."""
         argv = self.launch.argv
         found = [unitfile.working_directory(self.launch.definition)]
-        found.append(dict(itertools.pairwise(argv)).get("--api-key-file", "") if self.kind is Kind.MODEL else "")
+        found.append(self.flags.get("--api-key-file", "") if self.kind is Kind.MODEL else "")
         ours = [f"/{path}" for path in (*self.artefacts, *self.launch.files)]
         found += [word.partition(path)[0] for word in argv for path in ours if path in word and word.startswith("/")]
         return next(filter(None, found), "").removesuffix("/api-key")

@@ -20,7 +20,6 @@ from llamarig.protocol.gateway import (
     GatewayView,
     Registry,
     Replica,
-    Settings,
 )
 
 
@@ -37,8 +36,8 @@ def apply(rig: Rig, change: GatewayChange) -> GatewayView:
             registry.tokens = {host: secrets.token_hex(24) for host in registry.tokens}
         if change.settings:
             registry.settings = wire.replacing(registry.settings, change.settings)
-        if registry.settings and (change.settings or change.identity):
-            registry.tls_pem = _tls_pem(registry.settings) or registry.tls_pem
+        if change.settings or change.identity:
+            _take_tls_files(registry)
         if change.hosts or change.forget:
             _merge_routes(registry, change)
         if change != GatewayChange():
@@ -80,7 +79,7 @@ def mend(rig: Rig) -> None:
     with files.locked(registries.lock(rig), wait=False) as ours:
         if ours and (registry := registries.store(rig).read().value):
             with contextlib.suppress(RigError):  # its renewal may be half done. The last good one stays
-                registry.tls_pem = (registry.settings and _tls_pem(registry.settings)) or registry.tls_pem
+                _take_tls_files(registry)
             registries.store(rig).write(registry)
 
 
@@ -105,21 +104,23 @@ def _routes(registry: Registry) -> object:
     return registry.settings, registry.tls_pem, dict(registry.tokens), replicas
 
 
-def _tls_pem(settings: Settings) -> str:
-    """Returns the user's certificate and key, once OpenSSL has taken them; or nothing, where none is set."""
-    if not settings.tls_files:
-        return ""
+def _take_tls_files(registry: Registry) -> None:
+    """Copies the user's certificate and key into the registry, where they are set and OpenSSL takes them."""
+    settings = registry.settings
+    if not (settings and settings.tls_files):
+        return
     from llamarig.agent.gateway import tls
 
     try:
         pem = "\n".join(Path(path).expanduser().read_text() for path in settings.tls_files)
-        tls.server_context(pem)
+        if not pem or pem != registry.tls_pem:  # the watchdog comes here every few seconds
+            tls.server_context(pem)
     except (OSError, ValueError) as error:
         raise RigError(
             f"The gateway cannot use {' and '.join(settings.tls_files)}: {error}. It goes on as it was.",
             "`tls` needs a certificate and its key as PEM, with no passphrase.",
         ) from None
-    return pem
+    registry.tls_pem = pem
 
 
 def _changed_keys(people: Keyring, change: GatewayChange) -> Keyring:

@@ -99,11 +99,11 @@ class Dispatcher:
             elif waiter.last_hope is None:
                 waiter.last_hope = now
 
-    def running_on(self, host: str, model: str) -> list[Ticket]:
+    def running_on_host(self, host: str, model: str) -> list[Ticket]:
         return [ticket for ticket in self.queue.running[model] if ticket.offer and ticket.offer.host == host]
 
     def usage(self, host: str, model: str) -> Usage:
-        running = self.running_on(host, model)
+        running = self.running_on_host(host, model)
         quiet = self._lab.clock() - self._worked[host, model] if (host, model) in self._worked else None
         is_waited_for = model in self.to_load and self.to_load[model].host.name == host
         return Usage(len(running), quiet if all(each.only_looks for each in running) else 0, is_waited_for)

@@ -1,7 +1,6 @@
 """Ends the HAProxy that was the gateway before 0.2.0, once it has answered the requests that it had."""
 
 import contextlib
-import os
 import re
 import signal
 import socket
@@ -48,8 +47,7 @@ class Retirement:
         if any(keys.get(person) != key for person, key in self._keys.items()):
             self._keys = {}
             for process in self._members:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(process.pid, SOFT_STOP)
+                process.send_signal(SOFT_STOP)
         if time.monotonic() - self._busy_at > QUIET_SECONDS:
             members, self._members = self._members, []
             processes.end(members, grace=5)

@@ -67,11 +67,14 @@ class Queue:
             tickets.remove(ticket)
         ticket.offer = None
 
+    def running_on(self, replica_id: str, model: str) -> list[Ticket]:
+        return [ticket for ticket in self.running[model] if ticket.offer and ticket.offer.id == replica_id]
+
     def assign(self, model: str, offers: Sequence[Offer]) -> list[Ticket]:
         """Gives a replica to each waiting request that can have one now, and returns those."""
         assigned = []
         held_up: Ticket | None = None  # the first that lacks tokens. Others may pass it, but not delay it
-        taken = {offer: [each for each in self.running[model] if _runs_on(each, offer)] for offer in offers}
+        taken = {offer: self.running_on(offer.id, model) for offer in offers}
         for ticket in list(self.waiting[model]):
             free = [offer for offer in offers if _has_a_slot(offer, taken[offer], ticket)]
             fitting = [offer for offer in free if self._has_tokens(offer, taken[offer], ticket, held_up)]
@@ -119,10 +122,6 @@ class Queue:
             self._homes[ticket.person, ticket.model, conversation] = offer.host
         while len(self._homes) > KEPT_HOMES:
             del self._homes[next(iter(self._homes))]
-
-
-def _runs_on(ticket: Ticket, offer: Offer) -> bool:
-    return bool(ticket.offer and ticket.offer.id == offer.id)
 
 
 def _has_a_slot(offer: Offer, running: list[Ticket], ticket: Ticket) -> bool:

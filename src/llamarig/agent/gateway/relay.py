@@ -258,7 +258,7 @@ class Relay:
 
     async def _made_until_now(self, replica: LiveReplica, work: "asyncio.Task[Any]") -> Tokens | None:
         """Hangs up on the server, and returns what it has made for a client that left."""
-        running_on = functools.partial(self._services.dispatcher.running_on, replica.host.name, replica.name)
+        running_on = functools.partial(self._services.dispatcher.running_on_host, replica.host.name, replica.name)
         together, tokens = set(running_on()), None
         if replica.latest.llama:
             tokens = await slots.cancel(self._services.servers, replica, work.cancel)

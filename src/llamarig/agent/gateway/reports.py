@@ -6,7 +6,6 @@ import dataclasses
 from llamarig.agent.gateway.dispatcher import Dispatcher
 from llamarig.agent.gateway.lab import Lab
 from llamarig.agent.gateway.page.hosts import Hosts
-from llamarig.agent.gateway.queue import Ticket
 from llamarig.agent.gateway.replicas import Host, LiveReplica
 from llamarig.agent.gateway.servers import Servers
 from llamarig.protocol.gateway import Inspection, Route, Usage
@@ -72,12 +71,9 @@ class Reports:
             dataclasses.replace(replica.latest, key=""),
             state,
             problem=replica.check.problem if replica.check and state == "down" else "",
-            requests=sum(bool(each.offer and each.offer.id == replica.id) for each in self._running(replica)),
+            requests=len(self._dispatcher.queue.running_on(replica.id, replica.name)),
             waiting=len(self._dispatcher.queue.waiting[replica.name]),
         )
-
-    def _running(self, replica: LiveReplica) -> list[Ticket]:
-        return self._dispatcher.running_on(replica.host.name, replica.name)
 
     def _usage(self, host: Host) -> dict[str, Usage]:
         return {each.name: self._dispatcher.usage(host.name, each.name) for each in self._lab.on_host(host.name)}

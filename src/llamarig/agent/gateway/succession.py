@@ -38,8 +38,7 @@ def take_over(rig: Rig, listener: socket.socket) -> None:
         myself.record(detached.pid_file(rig, GATEWAY))
     for process in earlier:
         if not haproxy.is_haproxy(process):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(process.pid, FINISH)
+            process.send_signal(FINISH)
     threading.Thread(target=_see_off, args=(rig, listener, earlier), daemon=True).start()
 
 

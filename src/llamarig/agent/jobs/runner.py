@@ -90,8 +90,7 @@ def cancel(rig: Rig, job_id: str) -> None:
     if not (process := process_of(rig, job_id)):
         return
     if job_id in ACTIVATIONS or is_bisection(job_id):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(process.pid, signal.SIGTERM)
+        process.send_signal(signal.SIGTERM)
     else:
         process.end(grace=2)
 

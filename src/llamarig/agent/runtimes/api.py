@@ -168,12 +168,17 @@ def unverifying_context() -> ssl.SSLContext:
     return context
 
 
+def fingerprint(secured: ssl.SSLSocket) -> str:
+    """Returns the SHA-256 of the certificate that the other end has shown."""
+    return hashlib.sha256(secured.getpeercert(binary_form=True) or b"").hexdigest()
+
+
 def certificate(spec: Spec) -> str:
     """Returns the SHA-256 of the one that a server on this host shows, or nothing."""
     with contextlib.suppress(OSError), contextlib.closing(connect(spec.bind, spec.port, spec.tls, 1)) as connection:
         if isinstance(connection, http.client.HTTPSConnection):
             connection.connect()
-            return hashlib.sha256(connection.sock.getpeercert(binary_form=True) or b"").hexdigest()
+            return fingerprint(connection.sock)
     return ""
 
 

@@ -222,6 +222,12 @@ class Process:
     def memory_mib(self, field: str = "VmRSS") -> int:
         return sum(memory_mib(field, f"/proc/{pid}/status") for pid in self.family())
 
+    def send_signal(self, number: int) -> None:
+        """Sends it, unless the process has ended."""
+        with contextlib.suppress(ProcessLookupError):
+            if self.alive:
+                os.kill(self.pid, number)
+
     def end(self, grace: float, family: bool = True) -> None:
         """TERM, then KILL."""
         end(self.members() if family else [self], grace)
@@ -247,9 +253,7 @@ def running(*programs: str) -> list[Process]:
 def end(members: list[Process], grace: float) -> None:
     for number, patience in ((signal.SIGTERM, grace), (signal.SIGKILL, KILL_SECONDS)):
         for member in members:
-            with contextlib.suppress(ProcessLookupError):
-                if member.alive:
-                    os.kill(member.pid, number)
+            member.send_signal(number)
         if commands.wait_until(lambda: not any(member.alive for member in members), patience):
             return
     raise RigError(f"Process {members[0].pid} survived SIGKILL.", "It is stuck in a driver: reboot the host.")

@@ -1,6 +1,5 @@
 """A private connection to a gateway. Nothing is sent until the gateway has shown the certificate that is pinned."""
 
-import hashlib
 import http.client
 import socket
 
@@ -46,7 +45,7 @@ class Connection:
         plain = socket.create_connection((api.LOOPBACK.get(uplink.address, uplink.address), uplink.port), TIMEOUT)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         secured = api.unverifying_context().wrap_socket(plain, server_hostname=PRIVATE_NAME)
-        if hashlib.sha256(secured.getpeercert(binary_form=True) or b"").hexdigest() != uplink.certificate:
+        if api.fingerprint(secured) != uplink.certificate:
             secured.close()
             raise RigError(
                 f"What answers at {uplink.address}, port {uplink.port} has another certificate.", DEPLOY_BOTH

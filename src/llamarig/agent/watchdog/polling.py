@@ -50,7 +50,7 @@ class Poll(threading.Thread):
                     self._failed(error)
                     self._retired.wait(RETRY_SECONDS)
                 else:
-                    self._scheduler.hear(self._gateway, list(reply.usage.items()))
+                    self._scheduler.hear(self._gateway, reply.usage)
                     self._answered()
 
     def _failed(self, error: RigError) -> None:

@@ -32,17 +32,17 @@ class Scheduler:
         self._gpu = gpu
         self._wake_monitors = wake_monitors
         self._wake = threading.Event()
-        self._heard: dict[str, tuple[float, list[tuple[str, Usage]]]] = {}  # by gateway: when, and what
+        self._heard: dict[str, tuple[float, dict[str, Usage]]] = {}  # by gateway: when, and what
         self._used: dict[str, float] = {}  # by service: when it last had work, or was waited for
         self._waiting: dict[str, float] = {}  # by service: since when it has been waited for, with no room of its own
         self._surveyed: tuple[object, float, Room] | None = None  # of which servers, when, and what was found
         self._work: Background[None] | None = None
         self._is_working = False
 
-    def hear(self, gateway: str, usage: list[tuple[str, Usage]]) -> None:
+    def hear(self, gateway: str, usage: dict[str, Usage]) -> None:
         now = time.monotonic()
         self._heard[gateway] = (now, usage)
-        for name, each in usage:
+        for name, each in usage.items():
             quiet = 0 if each.waited_for else each.quiet
             if quiet is not None:
                 self._used[name] = max(self._used.get(name, 0), now - quiet)
@@ -108,7 +108,7 @@ class Scheduler:
 
     def _latest_usage(self) -> list[tuple[str, Usage]]:
         recent = [usage for at, usage in list(self._heard.values()) if time.monotonic() - at < HEARD_SECONDS]
-        return [each for usage in recent for each in usage]
+        return [each for usage in recent for each in usage.items()]
 
     def _note_waiting(self, state: State, loads: Residency, usage: list[tuple[str, Usage]]) -> None:
         now = time.monotonic()

@@ -69,18 +69,8 @@ def _running_gateways(session: Session) -> Iterator[tuple[str, Inspection]]:
     if not session.records() or session.new_root:
         return
     for name in session.lab.project.gateways:
-        answer = _inspect(session, name)
+        answer = session.lab.inspection(name, session.ask if name == session.host.name else None)
         if isinstance(answer, RigError):
             session.say.warn(f"The gateway on {name} could not be asked. {answer.cause}")
         elif answer.is_live:
             yield name, answer
-
-
-def _inspect(session: Session, name: str) -> Inspection | RigError:
-    def ask_our_own() -> Inspection | RigError:
-        try:
-            return session.ask.inspect_gateway()
-        except RigError as error:
-            return error
-
-    return session.lab.inspections.get(name, ask_our_own) if name == session.host.name else session.lab.inspection(name)

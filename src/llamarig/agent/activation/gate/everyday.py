@@ -1,7 +1,6 @@
 """Requests that users send and that a plain question does not try."""
 
 import base64
-import itertools
 import struct
 import zlib
 from pathlib import Path
@@ -70,7 +69,7 @@ def check_photo(api: Api, server: Process, new: Figures, old: Figures | None) ->
 
 def read_a_whole_batch(api: Api, server: Process, slot_context: int | None) -> bool:
     """Has it take the scratch memory that prompts need. Returns whether it did, and raises Wrong if it dies of that."""
-    ubatch = dict(itertools.pairwise(api.spec.launch.argv)).get("--ubatch-size", "")
+    ubatch = api.spec.flags.get("--ubatch-size", "")
     tokens = min(int(ubatch) if ubatch.isdigit() else USUAL_UBATCH, int((slot_context or 0) * (1 - LEFT_FOR_TEMPLATE)))
     try:
         answers.post(api, "/completion", {"prompt": " ".join(["a"] * tokens), "n_predict": 1, "cache_prompt": False})

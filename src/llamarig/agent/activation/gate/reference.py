@@ -1,7 +1,6 @@
 """Keeps the outputs of the first build that served a service's files and flags, so that small steps cannot add up."""
 
 import contextlib
-import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,7 +49,7 @@ def should_compute_the_same(old: Spec, new: Spec) -> bool:
 
 
 def _choices(spec: Spec) -> list[str]:
-    flags = dict(itertools.pairwise(spec.launch.argv))
+    flags = spec.flags
     path, pin = flags.get("--model", ""), spec.pins.models.get("model")
     model = pin.content if pin else f"{path} {spec.launch.stamps.get(path)}"
     return [model, *(flags.get(flag, "f16") for flag in CACHE_FLAGS)]
