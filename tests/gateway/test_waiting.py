@@ -141,6 +141,19 @@ def test_waiting_requests_and_streams_outlive_upgrades(gateway):
     eventually(lambda: not first.alive)
 
 
+def test_a_redirect_goes_to_the_client_also_for_a_request_that_waited_through_an_upgrade(gateway):
+    """Following it would hand the client's key and the inspector's token to whatever the server names."""
+    server, elsewhere = gateway.serve(), gateway.server("elsewhere")
+    gateway.begin(hold=True)
+    eventually(lambda: server.open)
+    target = f"http://127.0.0.1:{elsewhere.port}/"
+    asked = gateway.begin(redirect=target)
+    assert is_unanswered(asked)
+    gateway.replace()
+    answer = asked.getresponse()
+    assert (answer.status, answer.headers["Location"]) == (307, target)
+
+
 def test_keys_slots_and_states_change_at_once(gateway):
     server = gateway.serve()
     gateway.add_key("cat", requests=3)

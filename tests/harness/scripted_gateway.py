@@ -110,6 +110,8 @@ class Server:
         self.seen.append((asked.path, asked.headers, body))
         if body.startswith(b'{"echo"'):
             return _reply(asked, 200, json.loads(body))
+        if body.startswith(b'{"redirect"'):
+            return _reply(asked, 307, {}, f"Location: {json.loads(body)['redirect']}\r\n")
         if body.startswith(b'{"pieces"'):
             return _stream(asked, **json.loads(body))
         holds = b'"hold": true' in body
@@ -156,10 +158,10 @@ class Server:
                 self.open -= 1
 
 
-def _reply(asked, status, body):
+def _reply(asked, status, body, headers=""):
     text = json.dumps(body).encode()
     head = f"HTTP/1.1 {status} Scripted\r\nContent-Length: {len(text)}\r\nAccess-Control-Allow-Origin: own\r\n"
-    head += "Content-Type: application/json\r\nConnection: close\r\n\r\n"
+    head += f"{headers}Content-Type: application/json\r\nConnection: close\r\n\r\n"
     asked.wfile.write(head.encode() + text)
 
 

@@ -178,7 +178,7 @@ class Relay:
         headers[FORWARDED] = f"{registry.inspector} {self._record.address}"
         address, port = LOOPBACK.get(registry.settings.bind, registry.settings.bind), registry.settings.port
         try:
-            return await self._services.servers.session.request(
+            return await self._services.servers.request(
                 self._request.method,
                 servers.url_of(address, port, True, self._request.rel_url.raw_path_qs),
                 headers=headers,

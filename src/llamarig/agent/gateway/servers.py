@@ -33,7 +33,7 @@ class Servers:
         self._lab = lab
         self._on_change = on_change
         self._checks: dict[LiveReplica, tuple[int, asyncio.Task[None]]] = {}  # each with the objections before it
-        self.session = aiohttp.ClientSession(
+        self._session = aiohttp.ClientSession(
             # A connection that is kept would hold one of a llama-server's few threads, and look like a client at work.
             connector=aiohttp.TCPConnector(force_close=True, limit=0, socket_factory=_new_socket),
             timeout=PATIENT,
@@ -53,7 +53,11 @@ class Servers:
         elif replica.tls:  # its host has not said which it shows, so one of the system's authorities must vouch for it
             options["server_hostname"] = replica.address
         url = url_of(ip, replica.port, replica.tls, replica.prefix + target)
-        return await self.session.request(method, url, headers=headers, allow_redirects=False, **options)
+        return await self.request(method, url, headers=headers, **options)
+
+    async def request(self, method: str, url: URL, **options: Any) -> aiohttp.ClientResponse:
+        """Sends it, and follows no redirect, which would take the keys in its headers elsewhere."""
+        return await self._session.request(method, url, allow_redirects=False, **options)
 
     async def ask(self, replica: LiveReplica, path: str, body: object = None, ip: str = "") -> tuple[int, Any]:
         """Returns the status and the JSON of a server's answer to a request of the gateway's own."""
