@@ -4,13 +4,15 @@ import contextlib
 import hashlib
 import http.client
 import json
-import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llamarig.agent.system import sockets
 from llamarig.protocol.spec import Kind, Spec
+
+if TYPE_CHECKING:
+    import ssl
 
 REFUSED = -1
 SILENT = 0
@@ -160,15 +162,17 @@ def connect(address: str, port: int, tls: bool, timeout: float) -> http.client.H
     return http.client.HTTPSConnection(address, port, timeout=timeout, context=unverifying_context())
 
 
-def unverifying_context() -> ssl.SSLContext:
+def unverifying_context() -> "ssl.SSLContext":
     """For a server on this host, whose certificate names it as others see it; and for a caller that pins one."""
+    import ssl  # a Python that was built by hand may lack it
+
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
     return context
 
 
-def fingerprint(secured: ssl.SSLSocket) -> str:
+def fingerprint(secured: "ssl.SSLSocket") -> str:
     """Returns the SHA-256 of the certificate that the other end has shown."""
     return hashlib.sha256(secured.getpeercert(binary_form=True) or b"").hexdigest()
 
@@ -176,7 +180,7 @@ def fingerprint(secured: ssl.SSLSocket) -> str:
 def certificate(spec: Spec) -> str:
     """Returns the SHA-256 of the one that a server on this host shows, or nothing."""
     with contextlib.suppress(OSError), contextlib.closing(connect(spec.bind, spec.port, spec.tls, 1)) as connection:
-        if isinstance(connection, http.client.HTTPSConnection):
+        if spec.tls and isinstance(connection, http.client.HTTPSConnection):  # without ssl, there is no such class
             connection.connect()
             return fingerprint(connection.sock)
     return ""
