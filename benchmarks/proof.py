@@ -21,7 +21,7 @@ import llamarig
 import seeded_faults
 from harness import hollow, parts
 from harness.project import answers, eventually, http, url
-from llamarig.agent.activation.gate import everyday
+from llamarig.agent.activation.gate import common_requests
 from llamarig.planning.fit import budget
 from proof_lab import BUILD_SECONDS, Lab, Report, Skipped
 
@@ -106,7 +106,7 @@ def use(entry):
     """Sends what makes a server take the most: a long prompt, and a large image if it takes one."""
     bodies = {"/completion": {"prompt": [300] * 4000, "n_predict": 8}}
     if "mmproj" in entry:
-        image = f"data:image/png;base64,{base64.b64encode(everyday.red_png(2048, 2048)).decode()}"
+        image = f"data:image/png;base64,{base64.b64encode(common_requests.red_png(2048, 2048)).decode()}"
         content = [{"type": "image_url", "image_url": {"url": image}}]
         bodies["/v1/chat/completions"] = {"messages": [{"role": "user", "content": content}], "max_tokens": 1}
     for path, body in bodies.items():

@@ -10,7 +10,7 @@ import pytest
 from harness.project import eventually
 from harness.project import http as request
 from harness.scripted_gateway import CHAT, is_unanswered, refusal
-from llamarig.agent.gateway import registries
+from llamarig.agent.gateway import registry_store
 from llamarig.protocol.access import Limits
 
 MIB = 1 << 20
@@ -192,8 +192,8 @@ def test_limits_outlast_the_loss_of_the_registry(gateway):
     limits = {"models": ["a/b:1", "c"], "requests": 2, "last_day": "2030-03-31"}
     gateway.add_key("guest", **limits)
     assert gateway.get("/v1/models", "guest").ok
-    registries.store(gateway.rig).delete()
-    assert eventually(lambda: registries.read(gateway.rig).people.live())["guest"].limits == Limits(**limits)
+    registry_store.store(gateway.rig).delete()
+    assert eventually(lambda: registry_store.read(gateway.rig).people.live())["guest"].limits == Limits(**limits)
 
 
 @pytest.mark.parametrize("is_replaced", [False, True], ids=["one process", "through an upgrade"])

@@ -16,7 +16,7 @@ import requests
 
 from harness import parts, random_steps
 from harness.project import Project, eventually, free_port, http, service, url
-from llamarig.agent.gateway import registries
+from llamarig.agent.gateway import registry_store
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import processes
 from llamarig.common import files
@@ -125,7 +125,7 @@ class AccessLab:
         for key in self.dead:
             self.counts["dead keys tried"] += 1
             assert not any(opens(f"{each}/v1/models", key) for each in gateways.values()), f"the dead key {key} works"
-        stored = registries.read(Rig(str(self.root(self.gateway)), "")).people.live()
+        stored = registry_store.read(Rig(str(self.root(self.gateway)), "")).people.live()
         for name, person in self.people.items():
             listed = http("GET", f"{gateways[self.gateway]}/v1/models", person.key)
             if person.is_lost and not listed.ok:

@@ -7,7 +7,7 @@ import sys
 import pytest
 import yaml
 
-from llamarig.workflows.setting_up import init
+from llamarig.workflows.setup import init
 
 
 @pytest.mark.smoke

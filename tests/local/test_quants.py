@@ -4,8 +4,8 @@ import pytest
 
 from harness import card, ggufs, hollow
 from harness.project import QUICK, free_port
-from llamarig.planning import visitor
-from llamarig.protocol.reports.measuring import QuantFit
+from llamarig.planning import adhoc_model
+from llamarig.protocol.reports.measure import QuantFit
 
 SHAPE = hollow.qwen3()
 QUANTS = ["lab/big:Q2_K", "lab/big:Q4_K_M", "lab/big:Q8_0"]
@@ -72,4 +72,4 @@ def test_a_file_that_cannot_be_read_spoils_only_its_own_row(local, hub, tmp_path
 )
 def test_which_is_best(contexts, best):
     quants = {f"a/b:{name}": QuantFit(size, ctx, ctx, []) for size, (name, ctx) in enumerate(contexts.items())}
-    assert visitor.best(quants) == (best and f"a/b:{best}")
+    assert adhoc_model.best(quants) == (best and f"a/b:{best}")

@@ -6,7 +6,6 @@ from harness import parts
 
 pytestmark = pytest.mark.slow
 
-UNIT = ("jobs", "monitor", "processes", "residency", "room", "store", "turns", "vitals")
 LOCAL = ("downloads", "emergencies", "host_command", "on_demand", "services", "watchdog")
 
 
@@ -15,5 +14,5 @@ def test_they_pass(tmp_path, version):
     python = tmp_path / "venv/bin/python"
     parts.run(parts.python(version), "-m", "venv", tmp_path / "venv")
     parts.run(python, "-m", "pip", "install", "--prefer-binary", "-e", f"{parts.REPO}[dev]")
-    files = [*(f"tests/unit/test_{name}.py" for name in UNIT), *(f"tests/local/test_{name}.py" for name in LOCAL)]
+    files = ["tests/unit/agent", "tests/unit/common", *(f"tests/local/test_{name}.py" for name in LOCAL)]
     parts.run(python, "-m", "pytest", "--quiet", f"--basetemp={tmp_path}/t", "tests/gateway", *files, cwd=parts.REPO)

@@ -14,7 +14,7 @@ from llamarig.agent.operations import HostOperations
 from llamarig.agent.probe import services
 from llamarig.agent.runtimes.foreign import discovery
 from llamarig.agent.store import reserve
-from llamarig.agent.store.claim import Claim
+from llamarig.agent.store.controller_lock import Claim
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import gpus, machine
 from llamarig.agent.watchdog import supervision
@@ -25,7 +25,7 @@ from llamarig.protocol.facts import ServiceFacts
 from llamarig.protocol.health import is_well
 from llamarig.protocol.jobs import ACTIVATIONS, BY_HAND, Activation, HubAccess, Job, JobStatus
 from llamarig.protocol.logs import WATCHDOG, count_for, follow
-from llamarig.protocol.orders import Order, Orders
+from llamarig.protocol.service_control import Order, Orders
 from llamarig.protocol.state import State
 
 POLL_SECONDS = 0.25

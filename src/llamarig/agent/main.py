@@ -24,9 +24,9 @@ def main() -> None:
 
             loop.watch(rig, supervisor)
         case ["wait-turn", name]:
-            from llamarig.agent.runtimes import turns
+            from llamarig.agent.runtimes import boot_order
 
-            turns.wait(rig, name)
+            boot_order.wait(rig, name)
         case ["gateway", *words]:
             from llamarig.agent.jobs import context, libraries
 

@@ -8,19 +8,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from llamarig.agent import probe, runtimes
-from llamarig.agent.activation import recovery, rejection, tryout
+from llamarig.agent.activation import recovery, rejection, try_model
 from llamarig.agent.gateway import control, inspection
 from llamarig.agent.jobs import runner
+from llamarig.agent.maintenance import backups, erasure, move, pruning
 from llamarig.agent.probe import services
 from llamarig.agent.runtimes import activity, salvage
 from llamarig.agent.runtimes.foreign import checkouts, launches
 from llamarig.agent.runtimes.foreign import control as foreign_control
-from llamarig.agent.store import images, installation, logs, notes, outbox, reserve, timeline
-from llamarig.agent.store.claim import Claim
+from llamarig.agent.store import health_records, images, installation, logs, outbox, reserve, timeline
+from llamarig.agent.store.controller_lock import Claim
 from llamarig.agent.store.rig import MARKER, Rig
-from llamarig.agent.system import cuda, gauges, registries, toolchain
+from llamarig.agent.system import cuda, docker_logins, gauges, toolchain
 from llamarig.agent.system.processes import Process
-from llamarig.agent.upkeep import backups, erasure, moving, pruning
 from llamarig.agent.uplink import report
 from llamarig.agent.watchdog import supervision
 from llamarig.common import files, gguf, gitremote, wire
@@ -70,7 +70,7 @@ class HostOperations(Operations):
             self._upgrade()
             with contextlib.suppress(OSError):  # the start of a server reports that
                 self._rig.key_file.record_edits()
-            tryout.clear_away(self._rig)
+            try_model.clear_away(self._rig)
         return probe.gather(self._rig, questions)
 
     def mend_state(self) -> None:
@@ -85,9 +85,9 @@ class HostOperations(Operations):
         return started
 
     def lend(self, name: str, pin: ModelPin, borrower: str) -> Loan | None:
-        from llamarig.agent.jobs import lending
+        from llamarig.agent.jobs import peer_server
 
-        return lending.lend(self._rig, name, pin, borrower)
+        return peer_server.lend(self._rig, name, pin, borrower)
 
     def tie_jobs(self) -> None:
         self._ties_all_jobs = True
@@ -99,7 +99,7 @@ class HostOperations(Operations):
         runner.cancel(self._rig, job_id)
 
     def finish_move(self) -> list[str]:
-        return moving.finish(self._rig)
+        return move.finish(self._rig)
 
     def follow(self, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
         statuses = runner.follow(self._rig, job_ids, seconds)
@@ -161,7 +161,7 @@ class HostOperations(Operations):
         return runtime.latest_lines(lines, since) if cursor is None else runtime.following_lines(cursor)
 
     def incidents(self, name: str) -> list[Incident]:
-        return notes.incidents(self._rig, name)
+        return health_records.incidents(self._rig, name)
 
     def gauges(self, pids: dict[str, int]) -> Gauges:
         servers = {name: server for name, pid in pids.items() if (server := Process.find(pid))}
@@ -217,7 +217,7 @@ class HostOperations(Operations):
         return foreign_control.lacking_rights(replaced)
 
     def registry_login(self, image: str) -> dict[str, str]:
-        return registries.login_for(image)
+        return docker_logins.login_for(image)
 
     def git_resolve(self, url: str, ref: str) -> gitremote.Commit:
         return gitremote.resolve(url, ref)
@@ -304,7 +304,7 @@ class HostOperations(Operations):
         for spec in (*specs, *salvage.running(rig)):
             runtimes.runtime_for(rig, spec).uninstall()
         images.remove_images(rig)
-        moving.erase_secrets(rig, state.former_roots)
+        move.erase_secrets(rig, state.former_roots)
         erasure.erase(rig, models, keys)
         self._has_written = False  # no reserve is to be put back
 
@@ -315,7 +315,7 @@ class HostOperations(Operations):
         for job_id in self._tied:
             runner.cancel(self._rig, job_id)
         if self._ties_all_jobs:
-            tryout.clear_away(self._rig)
+            try_model.clear_away(self._rig)
         if self._has_written and not any(job.running for job in runner.unfinished(self._rig)):
             reserve.take_back(self._rig)
 
@@ -342,7 +342,7 @@ class HostOperations(Operations):
                 if watchdog := supervision.running(rig):
                     supervision.ensure(rig, watchdog.split()[-1])
                 for name in (name for name, record in state.services.items() if record.kind.serves_a_model):
-                    notes.clean_incidents(rig, name)
+                    health_records.clean_incidents(rig, name)
                 with rig.changing_state() as state:
                     state.format = FORMAT
 

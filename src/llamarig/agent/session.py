@@ -13,7 +13,7 @@ import time
 import typing
 
 from llamarig.agent.operations import HostOperations
-from llamarig.agent.store.claim import Claim
+from llamarig.agent.store.controller_lock import Claim
 from llamarig.agent.store.rig import Rig
 from llamarig.common import wire
 from llamarig.protocol import failures

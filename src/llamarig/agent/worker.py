@@ -20,13 +20,13 @@ MODULES = {
     "Archive": "llamarig.agent.jobs.archive",
     "Benchmark": "llamarig.agent.bench",
     "Bisection": "llamarig.agent.activation.bisection",
-    "Contest": "llamarig.agent.bench.contest",
+    "Contest": "llamarig.agent.bench.tune",
     "Build": "llamarig.agent.jobs.build",
     "CondaEnvironment": "llamarig.agent.jobs.conda",
     "Download": "llamarig.agent.jobs.download",
-    "Move": "llamarig.agent.upkeep.moving",
+    "Move": "llamarig.agent.maintenance.move",
     "Pull": "llamarig.agent.jobs.pull",
-    "Tryout": "llamarig.agent.activation.tryout",
+    "Tryout": "llamarig.agent.activation.try_model",
 }
 
 

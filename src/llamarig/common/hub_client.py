@@ -10,9 +10,9 @@ import httpx2
 import huggingface_hub
 from huggingface_hub import constants
 
-from llamarig.common import patience
+from llamarig.common import retry
 from llamarig.common.errors import RigError
-from llamarig.common.patience import Trouble
+from llamarig.common.retry import Trouble
 
 BAD_TOKEN = "Invalid credentials in Authorization header"  # a missing or private repository gets 401 too
 GONE = "It no longer has the locked revision, nor the same bytes. `refresh --service NAME` takes what it has now."
@@ -104,4 +104,4 @@ def _is_the_hub(url: httpx2.URL) -> bool:
 
 def _raise_for_trouble(response: httpx2.Response) -> None:
     """Some of the library's calls never retry, and some wait for as long as they are told."""
-    patience.raise_for_trouble("the Hub", response.status_code, response.headers)
+    retry.raise_for_trouble("the Hub", response.status_code, response.headers)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from llamarig.common import files
 from llamarig.common.errors import InputError, suggest
-from llamarig.config import bystanders, coverage, environment, merging, yamlfile
+from llamarig.config import coverage, environment, host_selection, merging, yamlfile
 from llamarig.config.ansible import sources
 from llamarig.config.ansible.settings import Settings
 from llamarig.config.ansible.vault import Vault
@@ -56,7 +56,7 @@ class Project:
 
     def host_names(self, pattern: str) -> list[str]:
         """Without those of a group that belong to other tools."""
-        return bystanders.without(pattern, self.inventory, self._variables_of)
+        return host_selection.without(pattern, self.inventory, self._variables_of)
 
     @property
     def hosts_in_use(self) -> list[str]:

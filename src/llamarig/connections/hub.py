@@ -18,7 +18,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from llamarig.common import gguf, hub_client, times
 from llamarig.common.errors import InputError, NoSuchRepository, RigError
-from llamarig.common.patience import Patience, Trouble
+from llamarig.common.retry import Patience, Trouble
 from llamarig.config.models import ModelRef
 from llamarig.planning import modelfiles
 from llamarig.protocol import convertible

@@ -10,7 +10,7 @@ from llamarig.connections import bare, remote
 from llamarig.connections.contact import Contact
 from llamarig.connections.lab import Lab
 from llamarig.connections.link import Link
-from llamarig.planning import ownership, questions
+from llamarig.planning import ownership, probe_request
 from llamarig.planning.probed import Checkout, ProbedHost
 from llamarig.protocol.facts import ANY_ADDRESS, Facts
 from llamarig.protocol.foreign import ForeignServer
@@ -119,7 +119,7 @@ class Session:
 
     def probe(self, claims: bool = True) -> None:
         asked = dataclasses.replace(
-            questions.about(self.host), locked_root=self._locked_root, emergency=self.lab.task in EMERGENCIES
+            probe_request.about(self.host), locked_root=self._locked_root, emergency=self.lab.task in EMERGENCIES
         )
         self.facts = self.ask.probe(asked, self._claim if claims else "")
 

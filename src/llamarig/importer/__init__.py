@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from llamarig.config.engines import Engine
 from llamarig.importer import reading, role, services
-from llamarig.importer.found import Imported, shown
+from llamarig.importer.records import Imported, shown
 
 WHAT_IS_READ = (
     "Paste the whole command, or give a script, Compose file, Dockerfile, Makefile, systemd unit, Quadlet, Kubernetes "

@@ -8,7 +8,7 @@ from typing import Any
 from llamarig.common.errors import InputError
 from llamarig.config import flags
 from llamarig.config.tables import table
-from llamarig.importer.found import UNKNOWN, Launch, has_unknown
+from llamarig.importer.records import UNKNOWN, Launch, has_unknown
 from llamarig.importer.report import Report
 
 SECRET_FLAGS = ("api-key", "api-key-file", "hf-token")

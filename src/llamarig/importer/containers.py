@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from llamarig.importer import arguments, python_server, surroundings
-from llamarig.importer.found import SINGLE_BINARY, UNKNOWN, Launch
+from llamarig.importer.records import SINGLE_BINARY, UNKNOWN, Launch
 from llamarig.protocol.foreign import SERVE_COMMANDS
 
 SERVERS = re.compile(r"llama|vllm|sglang", re.IGNORECASE)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from llamarig.config.validation import assignments
 from llamarig.importer import containers
-from llamarig.importer.found import UNKNOWN, Launch, unknown
+from llamarig.importer.records import UNKNOWN, Launch, unknown
 from llamarig.importer.shell import words
 
 # All that take no value, by Docker's --help and Podman's manual.

@@ -14,7 +14,7 @@ from llamarig.importer.formats import (
     swap,
     systemd,
 )
-from llamarig.importer.found import Found
+from llamarig.importer.records import Found
 from llamarig.importer.shell import pasted
 
 

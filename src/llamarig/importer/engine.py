@@ -10,7 +10,7 @@ from llamarig.config.flags import Args
 from llamarig.config.merging import DEFAULT_ENGINE
 from llamarig.config.tables import table
 from llamarig.importer import paths
-from llamarig.importer.found import Build, Launch, has_unknown, is_true, shown
+from llamarig.importer.records import Build, Launch, has_unknown, is_true, shown
 from llamarig.planning.engine import builds, dialect, selection
 
 # They follow from the host, or llamarig sets them itself.

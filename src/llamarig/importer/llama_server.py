@@ -10,8 +10,8 @@ from llamarig.config.engines import Engine
 from llamarig.config.tables import table
 from llamarig.config.validation import listed
 from llamarig.importer import arguments, engine, surroundings
-from llamarig.importer.found import Build, Launch
 from llamarig.importer.paths import Paths
+from llamarig.importer.records import Build, Launch
 from llamarig.importer.report import NO_KEYS, Report
 from llamarig.protocol.foreign import USUAL_PORTS
 

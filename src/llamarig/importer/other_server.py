@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from llamarig.importer import containers, surroundings
-from llamarig.importer.found import UNKNOWN, Launch, has_unknown, shown
 from llamarig.importer.paths import Paths
+from llamarig.importer.records import UNKNOWN, Launch, has_unknown, shown
 from llamarig.importer.report import NO_KEYS, Report
 
 USUAL_PORTS = {"vllm": 8000, "sglang": 30000}

@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from llamarig.importer.found import UNKNOWN, Launch, has_unknown, shown
+from llamarig.importer.records import UNKNOWN, Launch, has_unknown, shown
 from llamarig.importer.report import Report
 from llamarig.protocol.model_names import quant_in
 

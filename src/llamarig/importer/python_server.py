@@ -4,7 +4,7 @@ import dataclasses
 import re
 
 from llamarig.config import flags
-from llamarig.importer.found import Launch, unknown
+from llamarig.importer.records import Launch, unknown
 
 MODULE = "llama_cpp.server"
 IMAGE = "llama-cpp-python"

@@ -2,7 +2,7 @@
 
 from llamarig.importer import arguments, documents
 from llamarig.importer.formats import envfile, presets
-from llamarig.importer.found import UNKNOWN, Found, Launch
+from llamarig.importer.records import UNKNOWN, Found, Launch
 from llamarig.importer.shell import pasted, words
 from llamarig.importer.shell.script import Script
 

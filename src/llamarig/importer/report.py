@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from llamarig.importer.found import shown
+from llamarig.importer.records import shown
 
 LONGEST = 120
 NO_KEYS = "was left out, as it is a secret. llamarig makes the API key itself, and takes the Hub's token from HF_TOKEN."

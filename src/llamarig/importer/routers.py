@@ -4,8 +4,8 @@ import copy
 
 from llamarig.config import flags
 from llamarig.importer import arguments, surroundings
-from llamarig.importer.found import Found, Launch, shown
 from llamarig.importer.llama_server import SOURCES
+from llamarig.importer.records import Found, Launch, shown
 from llamarig.importer.report import NO_KEYS, Report
 from llamarig.protocol.foreign import USUAL_PORTS
 

@@ -7,7 +7,7 @@ from typing import Any
 from llamarig.config import flags
 from llamarig.config.engines import Engine
 from llamarig.importer import role, routers
-from llamarig.importer.found import Build, Imported, Launch
+from llamarig.importer.records import Build, Imported, Launch
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.foreign import LLAMA_SERVE, Container, ForeignLaunch
 

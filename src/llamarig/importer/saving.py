@@ -16,7 +16,7 @@ from llamarig.config.roles import Role
 from llamarig.config.services import Host
 from llamarig.config.validation import validate
 from llamarig.importer import services
-from llamarig.importer.found import Imported
+from llamarig.importer.records import Imported
 
 FIRST_PORT = 8080
 

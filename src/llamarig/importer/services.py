@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from llamarig.config.roles import SERVICE_NAME
-from llamarig.importer.found import Imported
+from llamarig.importer.records import Imported
 
 
 def entries_for(imported: Imported) -> dict[str, dict[str, Any]]:

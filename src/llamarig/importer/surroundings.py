@@ -5,7 +5,7 @@ from typing import Any
 
 from llamarig.config.roles import VARIABLE_NAME
 from llamarig.importer import arguments
-from llamarig.importer.found import UNKNOWN, Launch
+from llamarig.importer.records import UNKNOWN, Launch
 from llamarig.importer.report import NO_KEYS, Report
 from llamarig.protocol.secrets import is_secret
 

@@ -10,7 +10,7 @@ from llamarig.protocol import failures, shortcomings
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.health import UNWELL
 from llamarig.protocol.jobs import Download
-from llamarig.protocol.reports.setting_up import Finding
+from llamarig.protocol.reports.setup import Finding
 
 LITTLE_DISK_MIB = 10 * 1024
 NOTICED_POOL_MIB = 4096

@@ -7,7 +7,7 @@ from llamarig.planning.probed import ProbedHost
 from llamarig.protocol.cards import Gpu
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.foreign import USUAL_PORTS, ForeignServer
-from llamarig.protocol.reports.setting_up import Finding
+from llamarig.protocol.reports.setup import Finding
 
 AnyGpu = TypeVar("AnyGpu", bound=Gpu)
 

@@ -8,8 +8,8 @@ import shlex
 from collections.abc import Callable
 
 from llamarig.protocol import shortcomings
-from llamarig.protocol.reports.connecting import ClientSettings, Connections, Endpoint
-from llamarig.protocol.reports.operating import EXAMPLES
+from llamarig.protocol.reports.gateway import ClientSettings, Connections, Endpoint
+from llamarig.protocol.reports.service import EXAMPLES
 
 AGENTS = {"claude-code", "codex"}  # they send system messages in the middle of a conversation
 KEY = "LLAMARIG_API_KEY"

@@ -2,7 +2,7 @@
 
 from llamarig.common.errors import InputError, suggest
 from llamarig.protocol.gateway import Inspection, Replica
-from llamarig.protocol.reports.connecting import Endpoint
+from llamarig.protocol.reports.gateway import Endpoint
 
 
 def at_a_gateway(found: Inspection, url: str, only: str) -> list[Endpoint]:

@@ -9,14 +9,14 @@ from invoke.collection import Collection
 from invoke.tasks import Task
 
 import llamarig
-from llamarig.tasks import helping
+from llamarig.tasks import help_text
 from llamarig.tasks.program import Llamarig
 
 
 def collection(*more: "Task[Any]") -> Collection:
-    ours = [each for tasks in helping.grouped_tasks().values() for each in tasks]
-    everything = Collection(*ours, helping.help_, *more)
-    helping.introduce(everything)
+    ours = [each for tasks in help_text.grouped_tasks().values() for each in tasks]
+    everything = Collection(*ours, help_text.help_, *more)
+    help_text.introduce(everything)
     return everything
 
 

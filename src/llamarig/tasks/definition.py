@@ -19,7 +19,7 @@ from invoke.tasks import Task
 from llamarig.common.errors import InputError, RigError
 from llamarig.config import invocation
 from llamarig.tasks import interrupts, terminal
-from llamarig.tasks import words as bare_words
+from llamarig.tasks import positional as bare_words
 
 Body = Callable[..., None]
 SHARED_HELP = {

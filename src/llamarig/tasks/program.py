@@ -11,7 +11,7 @@ from invoke.tasks import Task
 
 from llamarig.common import files
 from llamarig.common.errors import suggest
-from llamarig.tasks import helping, terminal
+from llamarig.tasks import help_text, terminal
 from llamarig.tasks.definition import RigTask, spare_needless_work, task_names
 
 
@@ -50,10 +50,10 @@ class Llamarig(Program):
             raise ParseError(f"{error} `llamarig help {task}` lists its options.") from None
 
     def print_help(self) -> None:
-        helping.overview(self.collection)
+        help_text.overview(self.collection)
 
     def print_task_help(self, name: str) -> None:
-        helping.explain(self.collection[name], self.parser.contexts[name])
+        help_text.explain(self.collection[name], self.parser.contexts[name])
 
     def _folder_with_tasks(self) -> Path | None:
         """The project's, if its tasks.py is one that uses llamarig."""
@@ -80,4 +80,4 @@ class Llamarig(Program):
         for name, inner in theirs.collections.items():
             if name not in task_names(self.collection):
                 self.collection.add_collection(inner, name)
-        helping.introduce(self.collection)
+        help_text.introduce(self.collection)

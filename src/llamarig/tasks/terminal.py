@@ -12,7 +12,7 @@ from llamarig.common.errors import RigError
 
 if TYPE_CHECKING:
     from llamarig.protocol.jobs import JobStatus
-    from llamarig.tasks.bars import Bars
+    from llamarig.tasks.progress_bars import Bars
 
 COLOURS = {"green": 32, "yellow": 33, "red": 31, "cyan": 36, "dim": 2, "bold": 1}
 
@@ -71,7 +71,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], stderr: bool 
 
 def bar(title: str, status: "JobStatus") -> None:
     global _bars
-    from llamarig.tasks.bars import Bars
+    from llamarig.tasks.progress_bars import Bars
 
     with _lock:
         _bars = _bars or Bars()

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import disguise, guests, handover, takeover
-from llamarig.agent.activation.gate import admission, baseline, loading, own_check
+from llamarig.agent.activation import guests, handover, takeover, trial_alias
+from llamarig.agent.activation.gate import baseline, checks, loading, user_check
 from llamarig.agent.activation.gate.baseline import Baseline
 from llamarig.agent.activation.gate.comparison import Terms
 from llamarig.agent.activation.gate.verdict import Rejected, Slower, Unclear
@@ -39,7 +39,7 @@ class Gating:
     def require_own_checks(self) -> None:
         for spec in (*self._work.start, *self._work.checked):
             if self._runs_own_check(spec):
-                own_check.require_program(spec)
+                user_check.require_program(spec)
 
     def measure_baselines(self, running: Collection[str]) -> None:
         """One that is not running is measured when its turn comes."""
@@ -91,7 +91,7 @@ class Gating:
             self._context.phase(f"starting {name} beside the one that runs")
             runtime = self._runtime(self._candidates[name])
             handover.run(runtime, self._old[name].current.spec)
-            admission.admit(self._context, runtime, self._gates[name])
+            checks.admit(self._context, runtime, self._gates[name])
         return loaded
 
     def _start_those_on_demand(self) -> Runtime | None:
@@ -114,15 +114,15 @@ class Gating:
             if spec.name in self._updated and not gate.old:
                 self._note_baseline(spec.name, self._measure_in_turn(self._updated[spec.name], spec))
             is_unheard = spec.kind is Kind.MODEL and not lease.is_heard(self._context.rig)
-            gated = self._runtime(disguise.of(spec)) if is_unheard else runtime
+            gated = self._runtime(trial_alias.of(spec)) if is_unheard else runtime
             if install or is_unheard:
                 gated.install()
             earlier = self._earlier_figures(spec)
-            admission.admit(self._context, gated, gate, self._terms(spec), is_new=not earlier)
+            checks.admit(self._context, gated, gate, self._terms(spec), is_new=not earlier)
             if gate.new and earlier:  # only its first gate puts it to use
                 gate.new.add_first_use(earlier.first_use_mib)
             if gate.new and self._runs_own_check(spec):
-                own_check.run(self._context, gated, gate.new)
+                user_check.run(self._context, gated, gate.new)
             if is_unheard:
                 gated.stop()
                 runtime.install()

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation.gate import proofs
+from llamarig.agent.activation.gate import verification
 from llamarig.agent.demand import needs, prompts, survey, unloading
 from llamarig.agent.demand.room import Room
 from llamarig.agent.jobs.context import Context
@@ -63,7 +63,7 @@ def hold_room(rig: Rig, name: str) -> None:
 def hand_back(rig: Rig, loaded: Runtime | None) -> None:
     """After a promotion. `loaded` is a candidate that stays so. What is now stopped or paused is not put back."""
     on_demand = rig.state().names(Wanted.ON_DEMAND)
-    proof = proofs.current(loaded, loaded.presence().process) if loaded else None
+    proof = verification.current(loaded, loaded.presence().process) if loaded else None
     if loaded and proof:
         prompts.restore(loaded, proof)
     now = time.monotonic()

@@ -5,10 +5,10 @@ import time
 
 from llamarig.agent import runtimes
 from llamarig.agent.activation import handover, takeover
-from llamarig.agent.activation.gate import answers, loading, proofs
+from llamarig.agent.activation.gate import answers, loading, verification
 from llamarig.agent.activation.gate.verdict import Wrong
 from llamarig.agent.runtimes.foreign import control
-from llamarig.agent.store import notes, reserve
+from llamarig.agent.store import health_records, reserve
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
 from llamarig.common.errors import RigError
@@ -27,7 +27,7 @@ def undo_abandoned(rig: Rig) -> None:
     for name in set(state.trial.names) & set(state.services):
         current = state.services[name].current
         what = f"A change to this service was interrupted, and has been undone. {outcome}"
-        notes.add_incident(rig, current.spec, current.number, "interrupted", what, [])
+        health_records.add_incident(rig, current.spec, current.number, "interrupted", what, [])
 
 
 def restore(rig: Rig) -> str:
@@ -46,7 +46,7 @@ def restore(rig: Rig) -> str:
             runtime.install()
             start = loading.start(runtime)
             answers.check(runtime.api())
-            passed[name] = proofs.current(runtime, start.process)
+            passed[name] = verification.current(runtime, start.process)
         except (RigError, OSError) as error:
             troubles.append(f"{name} did not come back either: {error}")
         except Wrong as wrong:

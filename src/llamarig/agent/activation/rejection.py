@@ -4,7 +4,7 @@ import os
 import shlex
 from pathlib import Path
 
-from llamarig.agent.store import notes
+from llamarig.agent.store import health_records
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia, processes
 from llamarig.common import files
@@ -35,7 +35,7 @@ def remember(rig: Rig, spec: Spec, failure: Failure, comparison: Comparison | No
     report = secrets.masked(report, [rig.key_file.first(), *spec.launch.secret_env.values()])
     report = report.replace(str(rig.root), "$RIG_ROOT").replace(f"{Path.home()}/", "~/")
     files.write_atomic(report_file(rig, spec.name), report)
-    notes.add_incident(rig, spec, record.current.number, "rejected", failure.cause, untimed(failure.detail))
+    health_records.add_incident(rig, spec, record.current.number, "rejected", failure.cause, untimed(failure.detail))
 
 
 def _has_same_models(record: Record, spec: Spec) -> bool:

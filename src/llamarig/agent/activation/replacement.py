@@ -8,19 +8,19 @@ from pathlib import Path
 
 from llamarig.agent import runtimes
 from llamarig.agent.activation import chronicle, guests, handover, promotion, rejection, takeover, trial
-from llamarig.agent.activation.gate import proofs
+from llamarig.agent.activation.gate import verification
 from llamarig.agent.activation.gate.verdict import Rejected, WrongOutput
 from llamarig.agent.activation.gating import Gating
 from llamarig.agent.demand import prompts
 from llamarig.agent.jobs import libraries
 from llamarig.agent.jobs.context import Context, see_it_through
-from llamarig.agent.store import notes, removal
+from llamarig.agent.store import health_records, removal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia
 from llamarig.agent.uplink import lease
 from llamarig.common import signatures
 from llamarig.common.errors import BrokenEngine, MiscomputingEngine, PutOff, RigError
-from llamarig.protocol import failures, orders
+from llamarig.protocol import failures, service_control
 from llamarig.protocol.gateway import HAPROXY
 from llamarig.protocol.jobs import Activation
 from llamarig.protocol.spec import Kind, Spec
@@ -70,7 +70,7 @@ def run(context: Context, work: Activation) -> None:
             return
         chronicle.note_success(rig, work, old)
         for name, former in work.renamed.items():
-            notes.hand_over(rig, former, name)
+            health_records.hand_over(rig, former, name)
         for name in work.remove:
             removal.remove_service(rig, name, keeps_records=name in rig.state().restored)
         prompts.remove_unused(rig, rig.state())
@@ -91,7 +91,7 @@ def _as_a_pause_allows(state: State, work: Activation) -> Activation:
     if not state.pause or work.resume:
         return work
     if work.compares or work.replace:
-        orders.refuse_while_paused(state)
+        service_control.refuse_while_paused(state)
     gateways = [spec for spec in work.start if spec.kind is Kind.GATEWAY]
     return dataclasses.replace(
         work, start=gateways, check=[], defer=[spec for spec in work.start if spec not in gateways]
@@ -100,7 +100,7 @@ def _as_a_pause_allows(state: State, work: Activation) -> Activation:
 
 def _require_as_planned(state: State, work: Activation) -> None:
     """It may have had to wait for another activation, such as the watchdog's revert."""
-    pause_misses_one = work.pause_for is not None and set(work.suspend) != set(orders.to_suspend(state))
+    pause_misses_one = work.pause_for is not None and set(work.suspend) != set(service_control.to_suspend(state))
     if pause_misses_one or work.resume not in (None, state.pause):
         raise RigError("The host was changed meanwhile.", "See `status`, and run again.")
     for name, number in work.expected.items():
@@ -231,9 +231,9 @@ def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:
         runtime = runtimes.runtime_for(rig, spec)
         record = state.services[spec.name]
         if spec.demand:
-            record.proof = Proof(files=proofs.stamps(runtime))
+            record.proof = Proof(files=verification.stamps(runtime))
         else:
-            record.proof = proofs.current(runtime, runtime.presence().process)
+            record.proof = verification.current(runtime, runtime.presence().process)
     idle_since_a_pause = state.names(Wanted.ON_DEMAND) if work.resume else []
     for name in (*(spec.name for spec in work.start), *idle_since_a_pause):
         state.services[name].keys = rig.key_file.digest() if state.services[name].current.spec.keyed else ""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from llamarig.agent.runtimes.api import listed_slots
 from llamarig.agent.runtimes.base import Runtime
-from llamarig.agent.store import notes
+from llamarig.agent.store import health_records
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import processes
 from llamarig.common import files, wire
@@ -35,7 +35,9 @@ def save(runtime: Runtime, loaded: Proof | None) -> None:
                 left -= size
                 (folder / UNFINISHED).rename(folder / f"{maker}-{slot['id']}.bin")
             else:
-                notes.log(f"{spec.name}: a slot of {size >> 20} MiB is not kept, as only {left >> 20} MiB are left")
+                health_records.log(
+                    f"{spec.name}: a slot of {size >> 20} MiB is not kept, as only {left >> 20} MiB are left"
+                )
         (folder / UNFINISHED).unlink(missing_ok=True)
 
 

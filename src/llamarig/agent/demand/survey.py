@@ -6,7 +6,7 @@ import contextlib
 from llamarig.agent import runtimes
 from llamarig.agent.demand import needs
 from llamarig.agent.demand.room import Room
-from llamarig.agent.store import notes
+from llamarig.agent.store import health_records
 from llamarig.agent.store.residency import Need, Residency
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import gpus, processes, unified_memory
@@ -72,7 +72,7 @@ def _candidate(state: State, guest: Need) -> Spec | None:
 def _process_of(rig: Rig, state: State, loads: Residency, spec: Spec) -> Process | None:
     """The runtime is asked only where no note says, since that can take a command."""
     stay, record = loads.stays.get(spec.name), state.services.get(spec.name)
-    for proof in (stay and stay.proof, record and record.proof, notes.read_watch(rig, spec.name).proof):
+    for proof in (stay and stay.proof, record and record.proof, health_records.read_watch(rig, spec.name).proof):
         if proof and (process := Process.from_identity(proof.process)) and process.alive:
             return process
     with contextlib.suppress(RigError):  # Docker's trouble is not that of every model

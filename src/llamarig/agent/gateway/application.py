@@ -9,10 +9,9 @@ import urllib.parse
 
 from aiohttp import web
 
-from llamarig.agent.gateway import inspection, refusals, registries, relay, replies
+from llamarig.agent.gateway import inspection, refusals, registry_store, relay, replies
 from llamarig.agent.gateway.dispatcher import Dispatcher
 from llamarig.agent.gateway.keys import Keys, Person
-from llamarig.agent.gateway.lab import Lab
 from llamarig.agent.gateway.listener import Connection, Listener
 from llamarig.agent.gateway.page.hosts import Hosts
 from llamarig.agent.gateway.page.routes import Page
@@ -20,8 +19,9 @@ from llamarig.agent.gateway.paths import PATHS
 from llamarig.agent.gateway.refusals import Refused
 from llamarig.agent.gateway.relay import Relay, Services
 from llamarig.agent.gateway.reports import Reports
+from llamarig.agent.gateway.routing import Lab
 from llamarig.agent.gateway.servers import Servers
-from llamarig.agent.store import notes
+from llamarig.agent.store import health_records
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.usage.recorder import Recorder
 from llamarig.common import files, wire
@@ -36,9 +36,9 @@ PERSON = web.RequestKey("person", str)
 class Application:
     def __init__(self, rig: Rig, recorder: Recorder, requires_tls: bool) -> None:
         self._rig = rig
-        self._store = registries.store(rig)
+        self._store = registry_store.store(rig)
         self._version = self._registry_version()
-        registry = registries.read(rig)
+        registry = registry_store.read(rig)
         if not (registry.settings and registry.identity):
             raise RigError("The gateway has lost its settings and routes.", "Run `deploy` for its host.")
         self._lab = lab = Lab(registry.settings, time.monotonic)
@@ -167,11 +167,11 @@ class Application:
             elif self._store.file.parent.exists():  # otherwise its root was destroyed, or moved by hand
                 self._write_registry()
         except (RigError, OSError) as error:
-            notes.log(f"The registry cannot be used, so the gateway goes on as it was. {error}")
+            health_records.log(f"The registry cannot be used, so the gateway goes on as it was. {error}")
 
     def _write_registry(self) -> None:
         self._version = None
-        with contextlib.suppress(OSError), files.locked(registries.lock(self._rig), wait=False) as ours:
+        with contextlib.suppress(OSError), files.locked(registry_store.lock(self._rig), wait=False) as ours:
             if ours and not self._store.read().value:
                 self._store.write(self.services.registry)
 

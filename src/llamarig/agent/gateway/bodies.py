@@ -13,9 +13,9 @@ import msgspec
 from aiohttp import web
 
 from llamarig.agent.gateway import refusals
-from llamarig.agent.gateway.claims import Claim
 from llamarig.agent.gateway.keys import Shares
 from llamarig.agent.gateway.refusals import Refused
+from llamarig.agent.gateway.token_budget import Claim
 from llamarig.protocol.gateway import Settings
 
 SILENCE_SECONDS = 50

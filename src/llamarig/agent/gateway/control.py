@@ -5,7 +5,7 @@ import dataclasses
 import secrets
 from pathlib import Path
 
-from llamarig.agent.gateway import registries
+from llamarig.agent.gateway import registry_store
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.usage import counts
 from llamarig.common import files, wire
@@ -26,8 +26,8 @@ from llamarig.protocol.gateway import (
 def apply(rig: Rig, change: GatewayChange) -> GatewayView:
     if not (change.settings or rig.state().serving(GATEWAY)):
         raise RigError("The gateway is not deployed.", "Run `deploy` for its host.")
-    with files.locked(registries.lock(rig)):
-        registry = registries.read(rig)
+    with files.locked(registry_store.lock(rig)):
+        registry = registry_store.read(rig)
         routes, people = _routes(registry), registry.people
         known = access.merge(people, change.known)
         registry.people = _changed_keys(known, change)
@@ -57,8 +57,8 @@ def apply(rig: Rig, change: GatewayChange) -> GatewayView:
 
 def merge_keys(rig: Rig, known: Keyring) -> None:
     """Takes in another copy of the keys' history, whether or not the gateway is deployed."""
-    with files.locked(registries.lock(rig)):
-        registry = registries.read(rig)
+    with files.locked(registry_store.lock(rig)):
+        registry = registry_store.read(rig)
         before, registry.people = registry.people, access.merge(registry.people, known)
         if registry.people != before:
             _store(rig, registry, before)
@@ -66,25 +66,25 @@ def merge_keys(rig: Rig, known: Keyring) -> None:
 
 def drop_keys(rig: Rig, handed_over: Keyring) -> bool:
     """Forgets the keys of a gateway that was removed, if they are still as another has taken them. Says if it did."""
-    with files.locked(registries.lock(rig)):
-        people = registries.read(rig).people
+    with files.locked(registry_store.lock(rig)):
+        people = registry_store.read(rig).people
         if rig.state().serving(GATEWAY) or people.live() != handed_over.live():
             return False
-        registries.store(rig).delete()
+        registry_store.store(rig).delete()
     return True
 
 
 def mend(rig: Rig) -> None:
     """Writes a damaged registry again from its copy, and takes in a certificate that was renewed."""
-    with files.locked(registries.lock(rig), wait=False) as ours:
-        if ours and (registry := registries.store(rig).read().value):
+    with files.locked(registry_store.lock(rig), wait=False) as ours:
+        if ours and (registry := registry_store.store(rig).read().value):
             with contextlib.suppress(RigError):  # its renewal may be half done. The last good one stays
                 _take_tls_files(registry)
-            registries.store(rig).write(registry)
+            registry_store.store(rig).write(registry)
 
 
 def _store(rig: Rig, registry: Registry, people_before: Keyring) -> None:
-    registries.store(rig).write(registry)
+    registry_store.store(rig).write(registry)
     spec = rig.state().serving(GATEWAY)
     if not spec or registry.people.live() == people_before.live():
         return

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from llamarig.agent.gateway import refusals
 from llamarig.agent.gateway.keys import Shares
-from llamarig.agent.gateway.lab import Lab
 from llamarig.agent.gateway.queue import Queue, Ticket
 from llamarig.agent.gateway.refusals import Refusal, Refused
 from llamarig.agent.gateway.replicas import LiveReplica
+from llamarig.agent.gateway.routing import Lab
 from llamarig.protocol.gateway import Usage
 
 LONGEST_WAIT_SECONDS = 3600

@@ -6,7 +6,7 @@ import signal
 import socket
 import time
 
-from llamarig.agent.gateway import registries
+from llamarig.agent.gateway import registry_store
 from llamarig.agent.store import removal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import processes, sockets
@@ -32,7 +32,7 @@ class Retirement:
         self._rig = rig
         self._members = members
         self._busy_at = time.monotonic()
-        self._keys = registries.read(rig).people.live() if members else {}
+        self._keys = registry_store.read(rig).people.live() if members else {}
 
     @property
     def is_under_way(self) -> bool:
@@ -42,7 +42,7 @@ class Retirement:
         self._keep_its_counts()
         if self._has_requests():
             self._busy_at = time.monotonic()
-        keys = registries.read(self._rig).people.live()
+        keys = registry_store.read(self._rig).people.live()
         # A connection that it keeps alive would go on working with a key that has been revoked or limited since.
         if any(keys.get(person) != key for person, key in self._keys.items()):
             self._keys = {}

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import time
 
-from llamarig.agent.gateway import registries
+from llamarig.agent.gateway import registry_store
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.uplink.connection import Connection
 from llamarig.common import wire
@@ -30,7 +30,7 @@ def _look(rig: Rig) -> Inspection:
     spec = rig.state().serving(GATEWAY)
     if not spec:
         return Inspection()
-    registry = registries.read(rig)
+    registry = registry_store.read(rig)
     if registry.identity and spec.engine != HAPROXY:
         uplink = Uplink(spec.bind, spec.port, registry.inspector, certificate=registry.identity.sha256)
         with contextlib.suppress(RigError), contextlib.closing(Connection(uplink)) as connection:

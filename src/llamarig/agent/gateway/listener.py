@@ -15,8 +15,8 @@ import aiohttp
 from aiohttp import web
 
 from llamarig.agent.gateway import refusals, replies, tls
-from llamarig.agent.gateway.lab import Lab
 from llamarig.agent.gateway.refusals import Refusal
+from llamarig.agent.gateway.routing import Lab
 from llamarig.agent.system import sockets
 from llamarig.protocol.gateway import PRIVATE_NAME
 

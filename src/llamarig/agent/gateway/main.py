@@ -9,9 +9,9 @@ import resource
 import signal
 import sys
 
-from llamarig.agent.gateway import succession
+from llamarig.agent.gateway import handover
 from llamarig.agent.gateway.application import Application
-from llamarig.agent.store import notes
+from llamarig.agent.store import health_records
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.usage.recorder import Recorder
 from llamarig.common.errors import RigError
@@ -48,17 +48,17 @@ async def _serve(rig: Rig, address: str, port: int, tls: bool) -> None:
     loop = asyncio.get_running_loop()
     stopping, replaced = asyncio.Event(), asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, stopping.set)
-    loop.add_signal_handler(succession.FINISH, lambda: loop.call_later(STEER_SECONDS, replaced.set))
+    loop.add_signal_handler(handover.FINISH, lambda: loop.call_later(STEER_SECONDS, replaced.set))
     recorder = Recorder(rig)
     application = Application(rig, recorder, tls)
     listener, services = application.listener, application.services
-    succession.take_over(rig, listener.bind(address, port))
-    notes.log(f"listening on {address}, port {port}, as process {os.getpid()}")
+    handover.take_over(rig, listener.bind(address, port))
+    health_records.log(f"listening on {address}, port {port}, as process {os.getpid()}")
     while not stopping.is_set() and (listener.socket or listener.open or services.relays):
         application.tick()
         await asyncio.sleep(TICK_SECONDS)
         if replaced.is_set() and listener.socket:
-            notes.log(f"process {os.getpid()} was replaced, and finishes its {len(services.relays)} requests")
+            health_records.log(f"process {os.getpid()} was replaced, and finishes its {len(services.relays)} requests")
             listener.close()
             services.dispatcher.close()
     services.is_stopping = True

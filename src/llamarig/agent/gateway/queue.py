@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from llamarig.agent.gateway import claims
-from llamarig.agent.gateway.claims import Claim
+from llamarig.agent.gateway import token_budget
+from llamarig.agent.gateway.token_budget import Claim
 from llamarig.protocol.gateway import SharedContext
 
 LIGHT_EXTRA = 2  # requests that need no slot, beyond the slots; a server has few threads to spare
@@ -94,7 +94,7 @@ class Queue:
         if held_up:
             groups.append([held_up, *(other for other in running if other.order > held_up.order), ticket])
         return all(
-            claims.fit([each.claim for each in group if each.claim], offer.shared_context, self._clock())
+            token_budget.fit([each.claim for each in group if each.claim], offer.shared_context, self._clock())
             for group in groups
         )
 

@@ -19,16 +19,16 @@ from llamarig.agent.gateway import refusals, replies, servers, slots
 from llamarig.agent.gateway.bodies import KEPT, Asked, Body
 from llamarig.agent.gateway.dispatcher import Dispatcher
 from llamarig.agent.gateway.keys import Keys, Person, Shares
-from llamarig.agent.gateway.lab import Lab
 from llamarig.agent.gateway.paths import Passed
 from llamarig.agent.gateway.queue import Ticket
 from llamarig.agent.gateway.refusals import Refused
 from llamarig.agent.gateway.replicas import LiveReplica
 from llamarig.agent.gateway.replies import EVENT_STREAM, Reply
+from llamarig.agent.gateway.routing import Lab
 from llamarig.agent.gateway.servers import Servers
 from llamarig.agent.gateway.tokens import Meter, Tokens
 from llamarig.agent.runtimes.api import LOOPBACK
-from llamarig.agent.store import notes
+from llamarig.agent.store import health_records
 from llamarig.agent.usage.recorder import Recorder
 from llamarig.protocol.gateway import PRIVATE_NAME, Registry
 from llamarig.protocol.usage import LEFT, Request
@@ -317,7 +317,7 @@ class Relay:
 
 def log(request: web.BaseRequest, person: str, address: str, seconds: float, outcome: str) -> None:
     path = ascii(request.rel_url.raw_path[:200])[1:-1]
-    notes.log(f"{person} at {address}: {request.method} {path} took {1000 * seconds:.0f} ms: {outcome}")
+    health_records.log(f"{person} at {address}: {request.method} {path} took {1000 * seconds:.0f} ms: {outcome}")
 
 
 def _failure(error: BaseException) -> refusals.Refusal:

@@ -4,9 +4,9 @@ import asyncio
 import dataclasses
 
 from llamarig.agent.gateway.dispatcher import Dispatcher
-from llamarig.agent.gateway.lab import Lab
 from llamarig.agent.gateway.page.hosts import Hosts
 from llamarig.agent.gateway.replicas import Host, LiveReplica
+from llamarig.agent.gateway.routing import Lab
 from llamarig.agent.gateway.servers import Servers
 from llamarig.protocol.gateway import Inspection, Route, Usage
 from llamarig.protocol.uplink import POLL_SECONDS, Reply, Report

@@ -11,8 +11,8 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from llamarig.agent.gateway.lab import Lab
 from llamarig.agent.gateway.replicas import Check, LiveReplica
+from llamarig.agent.gateway.routing import Lab
 from llamarig.agent.system import sockets
 from llamarig.protocol.gateway import Replica
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from llamarig.agent.jobs.pace import Pace
+from llamarig.agent.jobs.eta import Pace
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files, signatures, wire
 from llamarig.common.errors import RigError

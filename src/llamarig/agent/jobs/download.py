@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from llamarig.agent.jobs import adoption, borrowing, hashing, libraries, partial, receiving, sources, space, transfer
+from llamarig.agent.jobs import adoption, hashing, libraries, partial, peer_client, sources, space, transfer, upload
 from llamarig.agent.jobs.context import Context
-from llamarig.agent.store import made
+from llamarig.agent.store import manifest
 from llamarig.common import files, wire
 from llamarig.common.errors import RigError
-from llamarig.common.patience import Trouble
+from llamarig.common.retry import Trouble
 from llamarig.protocol.jobs import Download
 from llamarig.protocol.pins import ModelPin, PinnedFile
 
@@ -17,14 +17,14 @@ def run(context: Context, work: Download) -> None:
     root = context.rig.root
     folder = root / pin.folder
     locks = [context.rig.run_file(f"{wire.digest(pin.folder, file.path)}.lock") for file in pin.files]
-    with borrowing.Borrower(context, pin) as borrower, files.locked(*locks):
+    with peer_client.Borrower(context, pin) as borrower, files.locked(*locks):
         if pin.convert_to and _is_converted(context, root / pin.artefacts[0], work.verify):
             context.status.changed = False
             return
         lacking = [file for file in pin.files if not _is_whole(context, file, folder / file.path, work.verify)]
         context.status.changed = bool(lacking or pin.convert_to)
         if pin.is_sent:
-            receiving.settle(context, work, lacking)
+            upload.settle(context, work, lacking)
             return
         missing = [file for file in lacking if not adoption.adopt(context, file, folder / file.path, work.search)]
         if not (missing or pin.convert_to):
@@ -56,7 +56,7 @@ def _is_whole(context: Context, file: PinnedFile, path: Path, verify: bool) -> b
 def _is_converted(context: Context, path: Path, verify: bool) -> bool:
     if not path.is_file():
         return False
-    return not verify or _sha256(context, path) == files.read(made.sum_file(path))
+    return not verify or _sha256(context, path) == files.read(manifest.sum_file(path))
 
 
 def _sha256(context: Context, path: Path) -> str:
@@ -103,7 +103,7 @@ def _convert(context: Context, pin: ModelPin) -> None:
 
     context.phase(f"converting to {pin.convert_to}")
     target = context.rig.root / pin.artefacts[0]
-    part = made.part_file(target)
+    part = manifest.part_file(target)
     convert.convert(context.rig.root / pin.folder, part, pin.convert_to, pin.repo)
-    files.write_atomic(made.sum_file(target), _sha256(context, part))
+    files.write_atomic(manifest.sum_file(target), _sha256(context, part))
     partial.publish(target)

@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
-from llamarig.agent.store import made
+from llamarig.agent.store import manifest
 from llamarig.agent.system import disk
 from llamarig.common import files
 
@@ -21,11 +21,11 @@ class Span(NamedTuple):
 def recorded(target: Path) -> list[Span]:
     """A part without a record was written from its start in one stream, as earlier releases did."""
     try:
-        length = made.part_file(target).stat().st_size
+        length = manifest.part_file(target).stat().st_size
     except FileNotFoundError:
         return []
     try:
-        spans = [Span(int(start), int(end)) for start, end in json.loads(made.spans_file(target).read_bytes())]
+        spans = [Span(int(start), int(end)) for start, end in json.loads(manifest.spans_file(target).read_bytes())]
     except FileNotFoundError:
         spans = [Span(0, length)]
     except (ValueError, TypeError):
@@ -48,13 +48,13 @@ def bytes_in(spans: list[Span]) -> int:
 
 
 def discard(target: Path) -> None:
-    made.part_file(target).unlink(missing_ok=True)
-    made.spans_file(target).unlink(missing_ok=True)
+    manifest.part_file(target).unlink(missing_ok=True)
+    manifest.spans_file(target).unlink(missing_ok=True)
 
 
 def publish(target: Path) -> None:
-    files.publish(made.part_file(target), target)
-    made.spans_file(target).unlink(missing_ok=True)
+    files.publish(manifest.part_file(target), target)
+    manifest.spans_file(target).unlink(missing_ok=True)
 
 
 class Partial:
@@ -65,9 +65,9 @@ class Partial:
         self._spans = merged([Span(start, min(end, size)) for start, end in recorded(target)])
         self._lock = threading.Lock()
         target.parent.mkdir(parents=True, exist_ok=True)
-        self._record = made.spans_file(target)
-        made.part_file(target).touch()
-        self._file = made.part_file(target).open("r+b", buffering=0)
+        self._record = manifest.spans_file(target)
+        manifest.part_file(target).touch()
+        self._file = manifest.part_file(target).open("r+b", buffering=0)
         self._file.truncate(self._spans[-1].end if self._spans else 0)
         self.save()
         files.sync(self._record)  # a part with holes must never be found without it

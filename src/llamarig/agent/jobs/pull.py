@@ -2,7 +2,7 @@
 
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.store import images
-from llamarig.agent.system import docker, registries
+from llamarig.agent.system import docker, docker_logins
 from llamarig.protocol.jobs import Pull
 
 LAYER_ID_LENGTH = 12
@@ -20,6 +20,6 @@ def run(context: Context, work: Pull) -> None:
     images.note_pull(context.rig, work.image)
     context.phase("pulling layers")
     env = docker.environment()
-    if not registries.login_for(work.image):  # a credential store that is gone would fail a public image too
+    if not docker_logins.login_for(work.image):  # a credential store that is gone would fail a public image too
         env["DOCKER_CONFIG"] = str(context.home)
     context.run(docker.pull_command(work.image), f"Docker could not pull {work.image}.", env, on_line)

@@ -9,7 +9,7 @@ import threading
 import time
 from pathlib import Path
 
-from llamarig.agent.store import made
+from llamarig.agent.store import manifest
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files, wire
@@ -35,7 +35,7 @@ def submit(rig: Rig, job: Job, hub: HubAccess, libraries: list[str], loan: Loan 
             return False
         time.sleep(0.01)  # someone was only looking
     try:
-        made.add_products(rig, job)
+        manifest.add_products(rig, job)
         _forget_old(rig)  # only now, since the first record of what was made is drawn from them
         (home / "collected").unlink(missing_ok=True)
         files.write_atomic(home / "job.json", wire.dumps(job))

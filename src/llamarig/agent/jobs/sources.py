@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from llamarig.agent.jobs.partial import Span
-from llamarig.common.patience import Headers, Trouble
+from llamarig.common.retry import Headers, Trouble
 from llamarig.protocol.jobs import HubAccess, Loan
 from llamarig.protocol.pins import ModelPin
 

@@ -17,7 +17,7 @@ from llamarig.agent.jobs.partial import Partial, Span
 from llamarig.agent.jobs.sources import Reply, Source
 from llamarig.agent.system import disk
 from llamarig.common.background import Background
-from llamarig.common.patience import Patience, Trouble
+from llamarig.common.retry import Patience, Trouble
 from llamarig.protocol.pins import PinnedFile
 
 SMALLEST_PIECE = 4 << 20

@@ -5,13 +5,13 @@ import pwd
 import time
 from pathlib import Path
 
-from llamarig.agent.gateway import registries
+from llamarig.agent.gateway import registry_store
 from llamarig.agent.jobs import runner
 from llamarig.agent.probe import containers, health, services
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.foreign import discovery
 from llamarig.agent.store import outbox
-from llamarig.agent.store.claim import Claim
+from llamarig.agent.store.controller_lock import Claim
 from llamarig.agent.store.rig import PYTHON, Rig
 from llamarig.agent.system import (
     amd,
@@ -97,7 +97,7 @@ def gather(rig: Rig, questions: Questions) -> Facts:
         state=state,
         state_fault=state_fault,
         api_key_fault=rig.key_file.fault(),
-        access=Access(registries.read(rig).people, rig.key_file.history()).without_hashes(),
+        access=Access(registry_store.read(rig).people, rig.key_file.history()).without_hashes(),
         on_former_keys=[
             name
             for name in state.names(Wanted.RUNNING, Wanted.ON_DEMAND)

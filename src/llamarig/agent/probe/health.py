@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from llamarig.agent.activation.gate import answers, proofs
+from llamarig.agent.activation.gate import answers, verification
 from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.api import SILENT, Api, api_for
@@ -11,7 +11,7 @@ from llamarig.agent.store import residency
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia
 from llamarig.agent.system.processes import Process
-from llamarig.agent.watchdog.vitals import WORKING_SHARE_OF_A_CORE
+from llamarig.agent.watchdog.hang_detector import WORKING_SHARE_OF_A_CORE
 from llamarig.protocol import shortcomings
 from llamarig.protocol.health import Condition, Watch
 from llamarig.protocol.state import Proof, Record
@@ -46,7 +46,7 @@ def condition(runtime: Runtime, record: Record, presence: Presence, watch: Watch
     if api.sleeping():
         return "sleeping", watch.reason
     proof = watch.proof or record.proof
-    if proof and proof != proofs.current(runtime, presence.process):
+    if proof and proof != verification.current(runtime, presence.process):
         return _ask_the_model(runtime)
     return "healthy", watch.reason
 
@@ -67,7 +67,7 @@ def on_demand(runtime: Runtime, record: Record, presence: Presence, watch: Watch
     if stay := loads.stays.get(name):
         return ("idle", "It is being unloaded.") if stay.leaving else ("loading", "")
     passed = watch.proof or record.proof or Proof()
-    for path, stamp in proofs.stamps(runtime).items():
+    for path, stamp in verification.stamps(runtime).items():
         if not stamp:
             return "failing", f"It needs {path}, which is gone. Put it back, or run `deploy`."
         if passed.files.get(path, stamp) != stamp:

@@ -3,11 +3,11 @@
 import dataclasses
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation.gate import placement, proofs
+from llamarig.agent.activation.gate import placement, verification
 from llamarig.agent.probe import health
 from llamarig.agent.runtimes import api
 from llamarig.agent.runtimes.api import busy_slots
-from llamarig.agent.store import notes
+from llamarig.agent.store import health_records
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import gpus, processes
 from llamarig.agent.system.processes import Process
@@ -68,10 +68,10 @@ def count_busy_slots(rig: Rig, specs: list[Spec]) -> dict[str, int]:
 def _observe(rig: Rig, state: State, name: str, holders: list[Holder], watched: bool) -> ServiceFacts:
     record = state.services[name]
     runtime = runtimes.runtime_for(rig, record.current.spec)
-    watch = notes.read_watch(rig, runtime.spec.name)
+    watch = health_records.read_watch(rig, runtime.spec.name)
     if watch.activated != record.activated or not watched:
         watch = Watch(restarts=watch.restarts)
-    changed = proofs.downloads_changed(runtime, record.proof)
+    changed = verification.downloads_changed(runtime, record.proof)
     if record.stopped:
         return ServiceFacts("stopped", watch=watch, downloads_changed=changed)
     if state.pause and state.wanted(name) is Wanted.PAUSED:

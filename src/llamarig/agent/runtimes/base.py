@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from llamarig.agent.runtimes.api import Api, api_for
-from llamarig.agent.store import logs, made
+from llamarig.agent.store import logs, manifest
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import unified_memory
 from llamarig.agent.system.processes import Process
@@ -94,7 +94,7 @@ class Runtime(abc.ABC):
         """The files that the command line names. A shipped file's path follows from its text."""
         self.rig.make_folders()
         with contextlib.suppress(OSError):  # a full disk must not keep it from starting
-            made.change(self.rig, add=[made.service_folder(self.spec.name), *self.spec.launch.files])
+            manifest.change(self.rig, add=[manifest.service_folder(self.spec.name), *self.spec.launch.files])
         if self.spec.keyed:
             self.rig.key_file.ensure()
         if self.spec.prompt_folder:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from llamarig.agent.runtimes import keeper
+from llamarig.agent.runtimes import exit_logger
 from llamarig.agent.runtimes.base import EXIT_NOTICE_SECONDS, Presence, Runtime
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import processes
@@ -46,7 +46,7 @@ class Detached(Runtime):
 
     def start_beside(self) -> None:
         env = inherited() | self.spec.launch.env | self.secrets()
-        self._pid = keeper.start(self.spec.launch.argv, self.log_file, env, self.rig.root, self._start_lock)
+        self._pid = exit_logger.start(self.spec.launch.argv, self.log_file, env, self.rig.root, self._start_lock)
 
     def stop(self) -> None:
         by_their_log = [each for each in logging_to(self.log_file) if each.session == each.pid]
@@ -62,7 +62,7 @@ class Detached(Runtime):
 
     def exit_status(self, cursor: int) -> int | None:
         def noted() -> int | None:
-            return keeper.exit_status(self.log_since(cursor)[0], self._pid)
+            return exit_logger.exit_status(self.log_since(cursor)[0], self._pid)
 
         commands.wait_until(lambda: noted() is not None, EXIT_NOTICE_SECONDS)
         return noted()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from llamarig.agent import runtimes
 from llamarig.agent.runtimes import process
-from llamarig.agent.runtimes.foreign import discovery, keepers
+from llamarig.agent.runtimes.foreign import discovery, supervisors
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import docker, sockets, systemctl
 from llamarig.agent.system.processes import Process, assigned
@@ -112,7 +112,7 @@ def port_is_held(rig: Rig, name: str, port: int) -> RigError:
         return RigError(f"Port {port} of {name} is held by {foreign}.", f"{foreign.takeover} Or choose another port.")
     holder = "another program"
     if owner := Process.find(sockets.owner(port)):
-        keeper = keepers.keeper_of(owner)
+        keeper = supervisors.keeper_of(owner)
         holder = f"{owner.program} (PID {owner.pid})" + (f" of {keeper}" if keeper else "")
     return RigError(f"Port {port} of {name} is held by {holder}.", "Choose another port, or end that program.")
 

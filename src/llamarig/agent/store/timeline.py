@@ -1,6 +1,6 @@
 """A host's generations, incidents and journal, as one list."""
 
-from llamarig.agent.store import journal, notes
+from llamarig.agent.store import health_records, journal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import machine
 from llamarig.common import wire
@@ -14,7 +14,7 @@ def events(rig: Rig, state: State, latest: int | None = None) -> list[Event]:
     """Oldest first. The journal has every incident, and a service's own file the evidence for the latest."""
     found = {(event.at, event.service): event for event in journal.read(rig, latest)}
     for name, record in state.services.items():
-        own = [_of_incident(name, incident) for incident in notes.incidents(rig, name)]
+        own = [_of_incident(name, incident) for incident in health_records.incidents(rig, name)]
         own += [_of_generation(name, record, generation) for generation in record.generations]
         found |= {(event.at, name): event for event in own}
     in_order = sorted(found.values(), key=lambda event: event.at)

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from llamarig.agent.runtimes import api
-from llamarig.agent.store import notes, residency
+from llamarig.agent.store import health_records, residency
 from llamarig.agent.store.residency import Residency
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import processes
@@ -129,7 +129,7 @@ def _decoded_state(rig: Rig, _text: str) -> State:
 
 def _watch_of(rig: Rig, name: str, record: Record) -> Watch:
     """Right after an activation, the watchdog's note is still about the server before."""
-    watch = notes.read_watch(rig, name)
+    watch = health_records.read_watch(rig, name)
     return watch if watch.activated == record.activated else Watch()
 
 

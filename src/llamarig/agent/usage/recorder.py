@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter
 
-from llamarig.agent.store import notes, outbox
+from llamarig.agent.store import health_records, outbox
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system.processes import Process
 from llamarig.agent.usage import counts, database, requests
@@ -90,7 +90,7 @@ class Recorder:
                         del self._unstored[number]
 
     def _tell(self, message: str) -> None:
-        notes.log(message)
+        health_records.log(message)
         try:
             if self._rig.state().watchdog.webhook:
                 outbox.add(self._rig, outbox.new_file(self._rig), message)

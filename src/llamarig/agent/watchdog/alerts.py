@@ -5,7 +5,7 @@ import threading
 import time
 from pathlib import Path
 
-from llamarig.agent.store import journal, notes, outbox
+from llamarig.agent.store import health_records, journal, outbox
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
 from llamarig.protocol.spec import WatchdogSettings
@@ -30,7 +30,7 @@ class Alerts:
             self._wake.set()
 
     def send(self, message: str) -> None:
-        notes.log(message)
+        health_records.log(message)
         if not self.settings.webhook:
             return
         file = outbox.new_file(self._rig)
@@ -79,5 +79,5 @@ class Alerts:
 
     def _log(self, channel: str, failure: str) -> None:
         if failure != self._failures.get(channel, ""):
-            notes.log(f"The {channel} fails: {failure}." if failure else f"The {channel} works again.")
+            health_records.log(f"The {channel} fails: {failure}." if failure else f"The {channel} works again.")
         self._failures[channel] = failure

@@ -11,8 +11,8 @@ from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.canary import Canary
 from llamarig.agent.watchdog.exam import Exam
 from llamarig.agent.watchdog.fault import Fault
+from llamarig.agent.watchdog.hang_detector import Vitals
 from llamarig.agent.watchdog.logwatch import LogWatch
-from llamarig.agent.watchdog.vitals import Vitals
 from llamarig.common import signatures
 from llamarig.protocol import shortcomings
 from llamarig.protocol.state import Proof

@@ -3,7 +3,7 @@
 import threading
 import time
 
-from llamarig.agent.activation.gate import answers, proofs
+from llamarig.agent.activation.gate import answers, verification
 from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
 from llamarig.agent.runtimes.api import shows_idle
 from llamarig.agent.runtimes.base import Runtime
@@ -48,7 +48,7 @@ class Exam:
         self._thread = None
         if self._wrong:
             return fault_for(self._wrong)
-        current = proofs.current(self._runtime, self._process)
+        current = verification.current(self._runtime, self._process)
         if current != self.passed:
             self._began = time.monotonic()
             self._thread = threading.Thread(target=self._ask, args=(current,), daemon=True)

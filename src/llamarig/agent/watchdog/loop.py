@@ -11,18 +11,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 from llamarig.agent.gateway import control
-from llamarig.agent.store import journal, logs, notes, reserve
+from llamarig.agent.store import health_records, journal, logs, reserve
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import docker, machine, processes
 from llamarig.agent.watchdog import supervision
 from llamarig.agent.watchdog.alerts import Alerts
-from llamarig.agent.watchdog.errands import Errands
 from llamarig.agent.watchdog.gpu import GpuWatch
+from llamarig.agent.watchdog.host_actions import Errands
 from llamarig.agent.watchdog.memory import MemoryGuard
 from llamarig.agent.watchdog.metrics import Endpoint
 from llamarig.agent.watchdog.monitor import Monitor
 from llamarig.agent.watchdog.on_demand import OnDemandMonitor
-from llamarig.agent.watchdog.pausing import PauseTimer
+from llamarig.agent.watchdog.pause_timer import PauseTimer
 from llamarig.agent.watchdog.polling import Poll
 from llamarig.agent.watchdog.reminders import Reminders
 from llamarig.agent.watchdog.repairs import Repairs
@@ -43,7 +43,7 @@ def watch(rig: Rig, supervisor: str) -> None:
         return
     _note_boot(rig)
     watchdog = Watchdog(rig)
-    notes.log(f"started, on agent {rig.agent_digest}")
+    health_records.log(f"started, on agent {rig.agent_digest}")
     parent = os.getppid()
     for tick in itertools.count():
         if supervisor == "systemd" and os.getppid() != parent:
@@ -136,7 +136,7 @@ class Watchdog:
         except Exception as error:
             if duty not in self._troubles:
                 self._troubles.add(duty)
-                notes.log(traceback.format_exc())
+                health_records.log(traceback.format_exc())
                 failure = failures.describe(error)
                 self._alerts.send(f"The watchdog cannot {duty}. {failure.cause} {failure.remedy}")
             return False
@@ -169,11 +169,11 @@ class Watchdog:
             monitor.start()
         except Exception as error:
             failure = failures.describe(error)
-            watch = notes.read_watch(self._rig, name)
+            watch = health_records.read_watch(self._rig, name)
             watch.activated = record.activated
             watch.condition = "failing"
             watch.reason = f"It is not watched. {failure.cause} {failure.remedy}".strip()
-            notes.write_watch(self._rig, name, watch)
+            health_records.write_watch(self._rig, name, watch)
             raise
         self._monitors[name] = monitor
 

@@ -7,7 +7,7 @@ import threading
 import typing
 from collections.abc import Mapping
 
-from llamarig.agent.store import notes
+from llamarig.agent.store import health_records
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import processes
 from llamarig.agent.watchdog.monitor import Monitor
@@ -42,7 +42,7 @@ class Endpoint:
                 threading.Thread(target=self._serve, args=(self._socket,), daemon=True).start()
             except OSError as error:
                 if address != self._address:
-                    notes.log(f"no metrics on port {settings.metrics_port}: {error}")
+                    health_records.log(f"no metrics on port {settings.metrics_port}: {error}")
         self._address = address
 
     def _serve(self, listener: socket.socket) -> None:

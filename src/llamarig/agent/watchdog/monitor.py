@@ -18,11 +18,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation.gate import proofs, room
+from llamarig.agent.activation.gate import free_memory, verification
 from llamarig.agent.runtimes import prerequisites
 from llamarig.agent.runtimes.base import Presence
 from llamarig.agent.runtimes.foreign import discovery
-from llamarig.agent.store import journal, notes
+from llamarig.agent.store import health_records, journal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import machine, processes
 from llamarig.agent.system.processes import Process
@@ -87,7 +87,7 @@ class Monitor(threading.Thread):
         self._runtime = runtimes.runtime_for(rig, self._spec)
         self._retired = threading.Event()
         self._wake = threading.Event()
-        noted = notes.read_watch(rig, self._spec.name)
+        noted = health_records.read_watch(rig, self._spec.name)
         self.state: Looking | Started | Watching | Waiting = _first_state(noted, record)
         self.watch = _resumed(noted, record)
         self._cursor = self._runtime.log_end()  # where the log of the next process begins
@@ -127,11 +127,13 @@ class Monitor(threading.Thread):
                 self.step()
                 pause = self._seconds_to_next_step()
             except Exception as error:
-                notes.log(f"{self._spec.name}: {error if isinstance(error, RigError) else traceback.format_exc()}")
+                health_records.log(
+                    f"{self._spec.name}: {error if isinstance(error, RigError) else traceback.format_exc()}"
+                )
                 self._show("failing", str(error))
                 self._alert(f"The watchdog cannot check or restart {self._spec.name}. {failures.describe(error).cause}")
                 pause = self._spec.health.interval
-            is_noted = self.watch == written and notes.watch_file(self._rig, self._spec.name).exists()
+            is_noted = self.watch == written and health_records.watch_file(self._rig, self._spec.name).exists()
             if not is_noted and not self._retired.is_set():
                 written = dataclasses.replace(self.watch)
                 self._write_watch()
@@ -270,7 +272,7 @@ class Monitor(threading.Thread):
         loaded = was_serving and process.uptime > self._spec.health.interval
         proof = self.watch.proof or self._record.proof
         if loaded and not proof:  # an earlier release's, whose users may have prompts cached
-            proof = proofs.current(self._runtime, process)
+            proof = verification.current(self._runtime, process)
         if was_serving and not loaded:
             self._show("loading")
         return Checkup(self._runtime, process, self._cursor, loaded, proof)
@@ -309,7 +311,7 @@ class Monitor(threading.Thread):
 
     def _record_failure(self, fault: Fault, restarts: int) -> Incident:
         watch = self.watch
-        lines = self._runtime.latest_lines(notes.KEPT_LOG_LINES).lines
+        lines = self._runtime.latest_lines(health_records.KEPT_LOG_LINES).lines
         if self._spec.kind.serves_a_model:
             lines = [LogLine(line.at, evidence.cleaned(line.text)) for line in lines]
         incident = self._add_incident(fault, lines)
@@ -337,7 +339,7 @@ class Monitor(threading.Thread):
             self._block(problem)
             self._pause(min(2, self._spec.health.interval))  # or the runtime would start it without
             return
-        self._shortage = room.shortage(self._spec)
+        self._shortage = free_memory.shortage(self._spec)
         self._launch()
 
     def _launch(self) -> None:
@@ -392,12 +394,12 @@ class Monitor(threading.Thread):
 
     def _add_incident(self, fault: Fault, log: Sequence[LogLine] = ()) -> Incident:
         generation = self.watch.generation
-        return notes.add_incident(
+        return health_records.add_incident(
             self._rig, self._spec, generation, fault.kind, fault.what, log, fault.remedy, fault.suspected
         )
 
     def _write_watch(self) -> None:
-        notes.write_watch(self._rig, self._spec.name, self.watch)
+        health_records.write_watch(self._rig, self._spec.name, self.watch)
 
 
 def _has_exited(state: Looking | Started | Watching, presence: Presence) -> bool:
@@ -411,7 +413,7 @@ def _has_exited(state: Looking | Started | Watching, presence: Presence) -> bool
 def _first_state(watch: Watch, record: Record) -> Looking | Started | Waiting:
     """Chooses where a monitor begins, given the last one's notes."""
     if watch.activated != record.activated:  # a server that dies just after its gate has crashed too
-        return Started() if record.proof and proofs.boot_of(record.proof) == processes.boot_id() else Looking()
+        return Started() if record.proof and verification.boot_of(record.proof) == processes.boot_id() else Looking()
     # A pause that the last watchdog made goes on, but for no longer than it was meant to last.
     left = min(watch.resume_at - time.time(), _pause_after(watch.streak))
     return Waiting(time.monotonic() + left) if left > 0 else Looking()
@@ -433,5 +435,5 @@ def _resumed(watch: Watch, record: Record) -> Watch:
             alerted=watch.alerted,
         )
     if not watch.boot:
-        watch.boot = proofs.boot_of(record.proof) if record.proof else processes.boot_id()
+        watch.boot = verification.boot_of(record.proof) if record.proof else processes.boot_id()
     return watch

@@ -7,7 +7,7 @@ that fails is unloaded, and the next request loads it again.
 import time
 from collections.abc import Callable
 
-from llamarig.agent.activation.gate import answers, proofs
+from llamarig.agent.activation.gate import answers, verification
 from llamarig.agent.activation.gate.verdict import Wrong
 from llamarig.agent.demand import prompts, unloading
 from llamarig.agent.demand.turns import BLOCKED_SECONDS
@@ -181,7 +181,7 @@ class OnDemandMonitor(Monitor):
             return
         super()._show_serving(checkup, problem)
         if self._stay and not self._stay.ready:
-            proof = proofs.current(self._runtime, checkup.process)
+            proof = verification.current(self._runtime, checkup.process)
             if self._has_launched:  # otherwise its slots may be in use
                 prompts.restore(self._runtime, proof)
             self._write_watch()

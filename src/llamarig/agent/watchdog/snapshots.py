@@ -8,7 +8,7 @@ from llamarig.agent.store import outbox, timeline
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import gauges
 from llamarig.agent.uplink import report
-from llamarig.agent.watchdog.errands import Errands
+from llamarig.agent.watchdog.host_actions import Errands
 from llamarig.agent.watchdog.monitor import Monitor
 from llamarig.common.background import Background
 from llamarig.common.errors import RigError

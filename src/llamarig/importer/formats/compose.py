@@ -6,7 +6,7 @@ from typing import Any
 from llamarig.common.errors import InputError
 from llamarig.importer import containers
 from llamarig.importer.formats import envfile, trees
-from llamarig.importer.found import Found, Launch, unknown
+from llamarig.importer.records import Found, Launch, unknown
 from llamarig.importer.shell import words
 from llamarig.importer.shell.script import Script
 

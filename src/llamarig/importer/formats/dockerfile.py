@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from llamarig.config.validation import assignments
 from llamarig.importer import containers
 from llamarig.importer.formats import envfile
-from llamarig.importer.found import SINGLE_BINARY, Found, Launch, shown, unknown
+from llamarig.importer.records import SINGLE_BINARY, Found, Launch, shown, unknown
 from llamarig.importer.shell import words
 from llamarig.importer.shell.script import Script
 

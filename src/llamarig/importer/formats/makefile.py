@@ -2,7 +2,7 @@
 
 import re
 
-from llamarig.importer.found import Found
+from llamarig.importer.records import Found
 from llamarig.importer.shell import outputs, words
 from llamarig.importer.shell.script import Script
 

@@ -2,7 +2,7 @@
 
 import re
 
-from llamarig.importer.found import Found, Launch
+from llamarig.importer.records import Found, Launch
 
 KIND = "an Ollama Modelfile"
 INSTRUCTION = re.compile(r'(?ms)^[ \t]*(?P<name>[A-Za-z]+)[ \t]+(?P<text>""".*?"""|"[^"]*"|[^\n]*)')

@@ -6,8 +6,8 @@ import re
 from llamarig.config import flags
 from llamarig.config.validation import listed
 from llamarig.importer import arguments, routers
-from llamarig.importer.found import Found, Launch, is_true
 from llamarig.importer.llama_server import SOURCES
+from llamarig.importer.records import Found, Launch, is_true
 from llamarig.importer.shell import pasted
 
 SECTION = re.compile(r"(?m)^[ \t]*\[(?P<name>[^\]\s\"'][^\]\n]*)\][ \t]*(?:[;#].*)?$")

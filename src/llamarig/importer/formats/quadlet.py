@@ -6,7 +6,7 @@ import re
 from llamarig.config.validation import assignments
 from llamarig.importer import docker_run
 from llamarig.importer.formats import envfile, unitfile
-from llamarig.importer.found import Found, Launch
+from llamarig.importer.records import Found, Launch
 from llamarig.importer.shell import words
 from llamarig.importer.shell.script import Script
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from llamarig.importer import containers
 from llamarig.importer.formats import trees
-from llamarig.importer.found import SINGLE_BINARY, Found, Launch, is_true
+from llamarig.importer.records import SINGLE_BINARY, Found, Launch, is_true
 from llamarig.importer.shell import words
 from llamarig.importer.shell.script import Script
 

@@ -6,7 +6,7 @@ from typing import Any
 from llamarig.common.errors import InputError
 from llamarig.config.validation import assignments, listed
 from llamarig.importer.formats import trees
-from llamarig.importer.found import Found, Launch, is_true, unknown
+from llamarig.importer.records import Found, Launch, is_true, unknown
 from llamarig.importer.shell import words
 from llamarig.importer.shell.script import Script
 

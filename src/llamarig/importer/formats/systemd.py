@@ -4,7 +4,7 @@ import re
 
 from llamarig.config.validation import assignments
 from llamarig.importer.formats import envfile, unitfile
-from llamarig.importer.found import Found, shown
+from llamarig.importer.records import Found, shown
 from llamarig.importer.shell import words
 from llamarig.importer.shell.script import Script
 

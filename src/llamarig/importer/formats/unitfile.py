@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from llamarig.importer.found import unknown
+from llamarig.importer.records import unknown
 
 COMMENT = re.compile(r"(?m)^[ \t]*[#;].*\n")
 CONTINUATION = re.compile(

@@ -4,7 +4,7 @@ import enum
 import fnmatch
 import re
 
-from llamarig.importer.found import UNKNOWN, has_unknown
+from llamarig.importer.records import UNKNOWN, has_unknown
 
 TESTS = ("[", "[[", "test")
 COMPARISONS = {"-eq": (0,), "-ne": (-1, 1), "-lt": (-1,), "-le": (-1, 0), "-gt": (1,), "-ge": (0, 1)}

@@ -5,8 +5,18 @@ import posixpath
 import re
 
 from llamarig.importer import containers, docker_run, python_server
-from llamarig.importer.found import Found, Launch, shown, unknown
-from llamarig.importer.shell import assigning, batch, building, conditions, outline, pasted, powershell, starting, words
+from llamarig.importer.records import Found, Launch, shown, unknown
+from llamarig.importer.shell import (
+    assignments,
+    batch,
+    build_commands,
+    conditions,
+    outline,
+    pasted,
+    powershell,
+    server_commands,
+    words,
+)
 from llamarig.importer.shell.conditions import Verdict
 from llamarig.importer.shell.flow import Flow
 from llamarig.importer.shell.state import State
@@ -29,7 +39,7 @@ class Script:
         self._name = name
         self._nesting = nesting
         self._flow = Flow(State.inheriting(env or {}), self._step)
-        self._builds = building.Builds(found.builds)
+        self._builds = build_commands.Builds(found.builds)
         self._line = 0
         self._first_line = 0
         self.other_programs: list[str] = []
@@ -65,11 +75,11 @@ class Script:
             return verdict
         if conditions.is_a_test(command) or program in ("!", "true", "false", ":", "getopts"):
             return conditions.of(command)
-        if assigning.from_words(command, self.state) or self._builtin(command):
+        if assignments.from_words(command, self.state) or self._builtin(command):
             return Verdict.YES
         if program == "start-process":
             self._launch(powershell.started_process(command) or command)
-        elif building.is_part_of_a_build(command):
+        elif build_commands.is_part_of_a_build(command):
             self._builds.note(command, self._line)
         elif not ONLY_MENTION.fullmatch(program) and command[:2] != ["command", "-v"]:
             self._launch(command)
@@ -121,7 +131,7 @@ class Script:
         text = KEEPS_ITS_PROCESS.sub("", step.text)
         if text.lower().startswith("start-process"):  # -ArgumentList "serve","-m"
             text = re.sub(r"""(["']),\1""", r"\1, \1", text)
-        if assigning.from_text(text, step.style, self.state):
+        if assignments.from_text(text, step.style, self.state):
             return Verdict.YES
         verdict = Verdict.YES
         for command in self.state.commands(POWERSHELL_SPLAT.sub(" $", text), step.style):
@@ -166,7 +176,7 @@ class Script:
     def _launch(self, command: list[str]) -> None:
         if container := docker_run.read(command, self.state.variables):
             self.container(container)
-        elif launch := starting.launch_in(command, self.state.environment()):
+        elif launch := server_commands.launch_in(command, self.state.environment()):
             self._add(launch)
         elif "nvidia-smi" in command[:2] and re.search(r" (-pl|--power-limit)", " ".join(command)):
             self._found.warnings.append("The cards' power limit was left out. Give the host `rig_power_limit`.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from llamarig.common.errors import InputError
-from llamarig.importer.found import has_unknown, unknown
+from llamarig.importer.records import has_unknown, unknown
 from llamarig.importer.shell import outputs
 
 Style = Literal["sh", "windows", "systemd"]

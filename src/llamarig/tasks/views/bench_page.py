@@ -3,7 +3,7 @@
 import shlex
 from html import escape
 
-from llamarig.protocol.reports.measuring import BenchRun, Figure
+from llamarig.protocol.reports.measure import BenchRun, Figure
 
 METRICS = {
     "generated_per_second": "Generation, tokens/s",

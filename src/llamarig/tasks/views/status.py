@@ -4,7 +4,7 @@ import re
 import textwrap
 
 from llamarig.protocol.gauges import Gauges, Memory
-from llamarig.protocol.reports.operating import NotDeployed, ServiceStatus, Status
+from llamarig.protocol.reports.service import NotDeployed, ServiceStatus, Status
 from llamarig.tasks import terminal
 from llamarig.tasks.views import sentences
 

@@ -4,7 +4,7 @@ import contextlib
 import time
 from dataclasses import dataclass, field
 
-from llamarig.agent.activation.gate import abilities, acceleration, memory, reference, speed
+from llamarig.agent.activation.gate import capabilities, memory, reference, speculation, speed
 from llamarig.agent.activation.gate.outputs import Outputs, Reader
 from llamarig.agent.activation.gate.reference import OUTPUT_CHECKS, Reference
 from llamarig.agent.activation.gate.verdict import Slower, Wrong, record
@@ -47,7 +47,9 @@ def of_generation(runtime: Runtime, old: Generation, new: Spec, insists: bool) -
     found = measure(runtime.rig, api, new.gate.budget, insists)
     found.spec, found.first = old.spec, reference.for_generation(runtime.rig, old, found.outputs)
     figures = found.figures
-    figures.checks |= {name: old.figures.checks[name] for name in abilities.NOT_REPEATED if name in old.figures.checks}
+    figures.checks |= {
+        name: old.figures.checks[name] for name in capabilities.NOT_REPEATED if name in old.figures.checks
+    }
     figures.load_seconds = old.figures.load_seconds
     if server := runtime.presence().process:
         figures.used_mib = memory.held_by(server, old.spec)
@@ -75,12 +77,12 @@ def measure(rig: Rig, api: Api, budget: float, insists: bool = False) -> Baselin
     figures.slots, figures.slot_context = api.slots_and_context()
     reader = Reader(api, figures.slots, figures.slot_context)
     found = Baseline(figures, outputs=reader.outputs)
-    for name, check in abilities.checks_for(reader, figures.slot_context).items():
+    for name, check in capabilities.checks_for(reader, figures.slot_context).items():
         with contextlib.suppress(Wrong):
             record(figures, name, check)
     with contextlib.suppress(Wrong):
         if api.spec.gate.drafts != "no":
-            figures.draft_acceptance = acceleration.acceptance(api)
+            figures.draft_acceptance = speculation.acceptance(api)
     with contextlib.suppress(Wrong):
         reader.read_vectors()
         reader.read_in_slots()

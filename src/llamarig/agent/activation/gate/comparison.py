@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from llamarig.agent.activation.gate import abilities, divergence, memory, reference, speed
+from llamarig.agent.activation.gate import capabilities, divergence, memory, reference, speed
 from llamarig.agent.activation.gate.baseline import EACH_BUILD, Baseline
 from llamarig.agent.activation.gate.divergence import is_enough
 from llamarig.agent.activation.gate.outputs import LEAST_DEPTH, Outputs, Reader
@@ -69,7 +69,7 @@ class Comparer:
             self._doubts.append(doubt)
 
     def _compare_abilities(self) -> None:
-        for name, check in abilities.checks_for(self._reader, self._old.figures.slot_context).items():
+        for name, check in capabilities.checks_for(self._reader, self._old.figures.slot_context).items():
             if name not in self._new.checks:
                 self._attempt(functools.partial(self._compare_ability, name, check))
 
@@ -77,7 +77,7 @@ class Comparer:
         try:
             record(self._new, name, check)
         except Wrong:
-            if abilities.is_required(name, self._old.figures) or not self._server.alive:
+            if capabilities.is_required(name, self._old.figures) or not self._server.alive:
                 raise
 
     def _compare_context(self) -> None:

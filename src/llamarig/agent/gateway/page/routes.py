@@ -9,10 +9,10 @@ from aiohttp import web
 
 from llamarig.agent.gateway import refusals, replies
 from llamarig.agent.gateway.keys import Person
-from llamarig.agent.gateway.lab import Lab
 from llamarig.agent.gateway.page.hosts import Hosts
 from llamarig.agent.gateway.page.viewer import Viewer, Wish
 from llamarig.agent.gateway.refusals import Refusal, Refused
+from llamarig.agent.gateway.routing import Lab
 from llamarig.agent.store.rig import Rig
 from llamarig.common import wire
 from llamarig.common.errors import InputError, RigError

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from llamarig.agent.gateway import refusals
 from llamarig.agent.gateway.keys import Person
-from llamarig.agent.gateway.lab import Lab
 from llamarig.agent.gateway.page import overview
 from llamarig.agent.gateway.page.hosts import Hosts
 from llamarig.agent.gateway.refusals import Refused
+from llamarig.agent.gateway.routing import Lab
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.usage import database, queries
 from llamarig.common import times
@@ -20,8 +20,8 @@ from llamarig.common.errors import InputError
 from llamarig.protocol import clients, endpoints, usage
 from llamarig.protocol.gateway import Inspection
 from llamarig.protocol.page import MOST_EVENTS, Action, Errand
-from llamarig.protocol.reports.connecting import Connections
-from llamarig.protocol.reports.seeing import LabEvent
+from llamarig.protocol.reports.gateway import Connections
+from llamarig.protocol.reports.monitor import LabEvent
 from llamarig.protocol.usage import Request
 
 RECENT_REQUESTS = 25

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llamarig.agent.runtimes import process
-from llamarig.agent.runtimes.foreign import keepers
+from llamarig.agent.runtimes.foreign import supervisors
 from llamarig.agent.system import background, docker, systemctl
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands
@@ -63,7 +63,7 @@ def bring_back(old: ForeignLaunch, log: Path) -> None:
             with contextlib.suppress(RigError):  # systemd forgets a unit that is stopped and disabled
                 _run(keeper, argv)
         _run(keeper, found.start)
-    if keeper.kind == "container" or not keepers.is_enabled(keeper):
+    if keeper.kind == "container" or not supervisors.is_enabled(keeper):
         for argv in found.enable:
             _run(keeper, argv)
 
@@ -110,7 +110,7 @@ def _commands(keeper: Keeper, startup: Startup) -> Commands:
             disable=[[program, "update", "--restart", "no", name]] if startup.policy else [],
             enable=[[program, "update", "--restart", startup.policy, name]] if startup.policy else [],
         )
-    manager = [_path("systemctl"), keepers.scope(keeper)]
+    manager = [_path("systemctl"), supervisors.scope(keeper)]
     # A reload can take the GPU from containers. `disable` also removes the link by which systemd finds a unit.
     disable = [[*manager, "disable", "--no-reload", name]] if startup.policy else []
     if startup.linked_file:

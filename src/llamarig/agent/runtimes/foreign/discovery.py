@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from llamarig.agent.runtimes.foreign import keepers, ports
+from llamarig.agent.runtimes.foreign import ports, supervisors
 from llamarig.agent.store.rig import MARKER
 from llamarig.agent.system import processes, sockets, systemctl
 from llamarig.agent.system.processes import Process
@@ -53,8 +53,8 @@ def _server(process: Process, program: str) -> ForeignServer | None:
     is_in_a_container = re.search(r"docker[-/]|libpod-", process.cgroup)
     if process.depth > (1 if is_in_a_container else 0) or _is_of_the_process_runtime(process):
         return None
-    keeper = keepers.keeper_of(process)
-    if keeper and keeper.name.startswith(keepers.OURS):
+    keeper = supervisors.keeper_of(process)
+    if keeper and keeper.name.startswith(supervisors.OURS):
         return None
     is_hidden = False
     try:
@@ -64,7 +64,7 @@ def _server(process: Process, program: str) -> ForeignServer | None:
         inner = ports.listeners_of_hidden(process, keeper)
     if not inner and not is_hidden:
         return None
-    container = keepers.container_of(process)
+    container = supervisors.container_of(process)
     outer = _as_the_host_sees_them(inner, process, container) or [Listener("", 0)]
     return ForeignServer(
         program=program,
@@ -72,9 +72,9 @@ def _server(process: Process, program: str) -> ForeignServer | None:
         bind=outer[0].address,
         port=outer[0].port,
         pids=process.family(),
-        user=keepers.user_name(process.uid),
+        user=supervisors.user_name(process.uid),
         memory_mib=process.memory_mib(),
-        is_hidden=is_hidden or bool(keepers.DOCKER_ID.search(process.cgroup) and not container),
+        is_hidden=is_hidden or bool(supervisors.DOCKER_ID.search(process.cgroup) and not container),
     )
 
 
@@ -99,12 +99,12 @@ def _as_the_host_sees_them(inner: list[Listener], process: Process, container: d
 
 
 def _enabled_units(but: list[Keeper | None]) -> Iterator[ForeignServer]:
-    me = keepers.user_name(os.getuid())
+    me = supervisors.user_name(os.getuid())
     units = {Keeper("unit", file.name): file for file in systemctl.enabled_files("--system")}
     units |= {Keeper("user unit", file.name, me): file for file in systemctl.enabled_files("--user")}
     for unit, file in units.items():
         text = files.read(file)
         command = IN_A_UNIT.search(text.replace("\\\n", " "))
-        if command and unit not in but and not unit.name.startswith(keepers.OURS):
-            with_drop_ins = keepers.definition(unit) or text
+        if command and unit not in but and not unit.name.startswith(supervisors.OURS):
+            with_drop_ins = supervisors.definition(unit) or text
             yield ForeignServer(command["program"] or LLAMA_SERVE, unit, port=ports.of_unit(with_drop_ins, unit))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from llamarig.agent.runtimes.api import Api, api_for
-from llamarig.agent.runtimes.foreign import discovery, keepers, startup
+from llamarig.agent.runtimes.foreign import discovery, startup, supervisors
 from llamarig.agent.system import docker
 from llamarig.agent.system.processes import Process, assigned
 from llamarig.common import files, gguf
@@ -41,12 +41,12 @@ def everything() -> list[ForeignLaunch]:
 
 def at_rest(name: str) -> ForeignLaunch | None:
     """The unit or container of that name, which runs no server that was recognised. It must be meant to."""
-    keeper = keepers.named(name)
+    keeper = supervisors.named(name)
     if not keeper:
         return None
-    if keeper.name.startswith(keepers.OURS):
+    if keeper.name.startswith(supervisors.OURS):
         raise InputError(f"{keeper.name} is llamarig's own.", "`deploy` replaces that by itself.")
-    if keepers.is_running(keeper) or "llama" not in f"{keeper.name} {keepers.definition(keeper)}".lower():
+    if supervisors.is_running(keeper) or "llama" not in f"{keeper.name} {supervisors.definition(keeper)}".lower():
         raise InputError(
             f"No llama-server is seen in {keeper}, so it is left alone.",
             "`doctor` lists those that are. If it is in the way all the same, stop and disable it yourself.",
@@ -73,7 +73,7 @@ def _launch(server: ForeignServer) -> ForeignLaunch:
     process = Process.find(server.pids[0]) if server.pids else None
     if not process or not (argv := process.argv):
         return ForeignLaunch(server, at_boot)
-    container = keepers.container_of(process)
+    container = supervisors.container_of(process)
     env = _environment(process, server.keeper, container)
     launch = ForeignLaunch(
         server,
@@ -118,7 +118,7 @@ def _environment(process: Process, keeper: Keeper | None, container: dict[str, A
     env = assigned(process.environment)
     if keeper and keeper.kind == "unit":
         return {name: value for name, value in env.items() if not SET_BY_SYSTEMD.fullmatch(name)}
-    named = re.findall(r"(\w+)=", keepers.show(keeper, "Environment")["Environment"]) if keeper else []
+    named = re.findall(r"(\w+)=", supervisors.show(keeper, "Environment")["Environment"]) if keeper else []
     return {name: value for name, value in env.items() if name in named or BEARS_ON_A_SERVER.fullmatch(name)}
 
 
@@ -179,7 +179,7 @@ def _container(inspected: dict[str, Any]) -> Container:
 def _further_settings(keeper: Keeper | None, container: dict[str, Any]) -> list[str]:
     found = [flag for name, flag in CONTAINER_SETTINGS.items() if container and container["HostConfig"].get(name)]
     if keeper and keeper.kind != "container":
-        sections = re.findall(r"^\[Service\](.*?)(?=^\[|\Z)", keepers.definition(keeper), re.MULTILINE | re.DOTALL)
+        sections = re.findall(r"^\[Service\](.*?)(?=^\[|\Z)", supervisors.definition(keeper), re.MULTILINE | re.DOTALL)
         names = re.findall(r"^([A-Z]\w+) *=", "".join(sections), re.MULTILINE)
         found += [name for name in dict.fromkeys(names) if not USUAL_SETTINGS.fullmatch(name)]
     return found

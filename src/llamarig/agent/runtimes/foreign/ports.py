@@ -7,7 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
-from llamarig.agent.runtimes.foreign import keepers
+from llamarig.agent.runtimes.foreign import supervisors
 from llamarig.agent.system import sockets
 from llamarig.agent.system.processes import Process, assigned
 from llamarig.common import commands, files
@@ -24,7 +24,7 @@ def listeners_of_hidden(process: Process, keeper: Keeper | None) -> list[Listene
     """Picks the sockets of another user's server from all that this user listens on."""
     near = sockets.listeners_near(process.pid, process.uid)
     argv = process.argv
-    env = _variables(keepers.definition(keeper), keeper) if keeper and keeper.kind != "container" else {}
+    env = _variables(supervisors.definition(keeper), keeper) if keeper and keeper.kind != "container" else {}
     port = _named(" ".join(argv), env)
     if port is None and (process.depth or process.program.startswith("llama-swap")):
         port = next((usual for usual in USUAL_PORTS if any(each.port == usual for each in near)), 0)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from llamarig.agent.runtimes.foreign import keepers
+from llamarig.agent.runtimes.foreign import supervisors
 from llamarig.agent.system import docker, systemctl
 from llamarig.common.errors import RigError
 from llamarig.protocol.foreign import Keeper, Startup
@@ -18,9 +18,9 @@ def of(keeper: Keeper | None) -> Startup:
 
 
 def _of_unit(unit: Keeper) -> Startup:
-    shown = keepers.show(unit, "UnitFileState", "FragmentPath", *STARTED_BY)
+    shown = supervisors.show(unit, "UnitFileState", "FragmentPath", *STARTED_BY)
     state = shown["UnitFileState"]
-    is_enabled = keepers.is_enabled(unit)
+    is_enabled = supervisors.is_enabled(unit)
     others = [name for relation in STARTED_BY for name in shown[relation].split()]
     file = os.path.realpath(shown["FragmentPath"])
     return Startup(

@@ -1,0 +1,92 @@
+"""Takes away all that llamarig made under a rig_root. Whatever else lies in its folders stays."""
+
+import contextlib
+import glob
+import re
+from pathlib import Path
+
+from llamarig.agent.gateway import registry_store
+from llamarig.agent.jobs import runner
+from llamarig.agent.store import installation, manifest, removal
+from llamarig.agent.store.rig import MARKER, Rig
+from llamarig.protocol.access import Keyring
+from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE, USAGE_SPOOLS, Registry
+from llamarig.protocol.names import FOLDERS, HOST_COMMAND
+
+GATEWAY_KEY_FILES = (  # and what was counted for those keys
+    *("registry.json", "registry.json.damaged", "counts.json"),
+    *(USAGE_DATABASE, f"{USAGE_DATABASE}-journal", f"{USAGE_DATABASE}.damaged"),
+)
+HOUSEKEEPING = {
+    "cache": r"conda | ccache | compile-times | pulled | pages | prompts | \.?node-\d\d | \.?(git|python)-[0-9a-f]{12}",
+    "logs": r"(watchdog|foreign|journal)\.own\.log(\.1)?(\.clock)?",
+    "run": r"""\.?(
+        (activation|api-key|build|changing|conda|counts|gateway|journal|made|residency|space|state|usage|(python-)?[0-9a-f]{12})\.lock
+        | .+\.(service|start)-lock | alert-\d+\.waiting | (webhook|heartbeat)\.outcome | (disk|schedule)\.alerted
+        | (api-key(-history)?|made|registry|state)\.copy
+        | claim\.(lock|holder|pid) | watchdog\.(lock|about|boot|pid|pulse) | reserve | residency
+    )(\.\w+)?""",
+}
+
+
+def whole_rig(rig: Rig, models: bool, keys: bool, engines: bool = True) -> list[Path]:
+    """What `erase` would remove."""
+    found = []
+    for path in manifest.paths(rig):
+        if path.startswith("services/"):
+            found += removal.service_files(rig, path.removeprefix("services/"))
+        elif models if path.startswith("models/") else engines:
+            found += manifest.traces(rig, path)
+    found += removal.haproxy_files(rig)
+    if keys:
+        found += [*rig.key_file.paths, *_gateway_key_files(rig)]
+    found += [rig.store.copy, rig.store.file, rig.store.damaged, *runner.folders(rig), *installation.agents(rig)]
+    found.append(rig.root / HOST_COMMAND)
+    for folder, names in HOUSEKEEPING.items():
+        found += [path for path in rig.root.glob(f"{folder}/*") if re.fullmatch(names, path.name, re.VERBOSE)]
+    found = [*(each for path in found for each in _half_written(path)), *found]
+    return [path for path in dict.fromkeys(found) if path.exists() or path.is_symlink()]
+
+
+def _half_written(path: Path) -> list[Path]:
+    """Returns what a process that was killed while it wrote that file may have left. It may hold secrets."""
+    siblings = path.parent.glob(f".{glob.escape(path.name)}.*")
+    return [each for each in siblings if re.fullmatch(r"[a-z0-9_]{8}|\d+|link", each.suffix[1:])]
+
+
+def erase(rig: Rig, models: bool, keys: bool, engines: bool = True) -> None:
+    if not keys:
+        _settle_keys(rig)
+    manifest.change(rig)  # from the history, while there is one
+    listed = [path for path in manifest.paths(rig) if not path.startswith("services/")]
+    for path in whole_rig(rig, models, keys, engines):
+        removal.remove(rig, path)
+    kept = [path for path in listed if manifest.traces(rig, path)]
+    manifest.store(rig).delete()
+    if kept:
+        manifest.store(rig).write(manifest.Made(paths=kept))
+        manifest.store(rig).copy.unlink(missing_ok=True)
+    for folder in (FOLDER, *FOLDERS, Path(HOST_COMMAND).parent):
+        with contextlib.suppress(OSError):
+            (rig.root / folder).rmdir()
+    # The marker tells the next deploy that it may use folders with these names.
+    if not any((rig.root / name).exists() for name in (*FOLDERS, rig.key_file.file.name)):
+        (rig.root / MARKER).unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        rig.root.rmdir()
+
+
+def _settle_keys(rig: Rig) -> None:
+    """Their copies are about to go, and so are the routes, which hold other hosts' keys."""
+    if rig.key_file.keys():
+        rig.key_file.ensure()
+    registry = registry_store.read(rig)
+    if registry.people != Keyring():
+        registry_store.store(rig).write(Registry(people=registry.people))
+    else:
+        for path in _gateway_key_files(rig):
+            removal.remove(rig, path)
+
+
+def _gateway_key_files(rig: Rig) -> list[Path]:
+    return [*(rig.root / FOLDER / name for name in GATEWAY_KEY_FILES), *(rig.root / FOLDER).glob(USAGE_SPOOLS)]

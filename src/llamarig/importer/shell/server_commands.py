@@ -1,0 +1,76 @@
+"""Tells a command that starts a server from one that does not."""
+
+import posixpath
+import re
+
+from llamarig.config import flags
+from llamarig.importer import containers, python_server
+from llamarig.importer.records import SINGLE_BINARY, Launch, has_unknown
+from llamarig.importer.shell import assignments
+from llamarig.protocol.foreign import SERVE_COMMANDS
+
+PROGRAM = re.compile(r"(?:.*[/\\])?(?:[\w.-]*llama[-_]server[\w.-]*|(?<=[/\\])server(?:\.exe)?)", re.IGNORECASE)
+MODEL_FLAGS = ("-m", "--model", "-hf", "--hf-repo")
+TUNING_WRAPPERS = ("taskset", "numactl", "nice", "chrt", "ionice")
+WRAPPERS = (*TUNING_WRAPPERS, "exec", "env", "sudo", "nohup", "setsid", "stdbuf", "systemd-run", "screen", "tmux")
+
+
+def launch_in(command: list[str], env: dict[str, str]) -> Launch | None:
+    if python_server.MODULE in command:
+        arguments = command[command.index(python_server.MODULE) + 1 :]
+        return python_server.as_llama_server(Launch([], env), arguments)
+    if other := containers.other_server_in(command):
+        at, program = other
+        before, arguments = command[:at], command[at:]
+    elif (position := _server_position(command)) is not None:
+        before, program, arguments = command[:position], command[position], _arguments(command, position)
+    elif not any(word in MODEL_FLAGS for word in command):
+        return None
+    elif flags.is_flag(command[0]):  # only the flags were pasted
+        before, program, arguments = [], "", command
+    else:
+        return None
+    launch = Launch(arguments, env, program)
+    for word in before:
+        if assigned := assignments.ASSIGNMENT.fullmatch(word):
+            launch.env[assigned["name"]] = assigned["value"]
+        elif (wrapper := posixpath.basename(word)) in TUNING_WRAPPERS:
+            launch.notes.append(f"`{wrapper}` was left out. llama-server's own cpu-range, numa and prio do the same.")
+    return launch
+
+
+def _arguments(command: list[str], program_at: int) -> list[str]:
+    """Returns the words after the program, without the `serve` of `llama serve`."""
+    rest = command[program_at + 1 :]
+    return rest[1:] if rest and rest[0] in SERVE_COMMANDS else rest
+
+
+def _server_position(command: list[str]) -> int | None:
+    """Where it is started, and not just named: a flag follows it, or nothing, or an unknown variable."""
+    for at, word in enumerate(command):
+        following = command[at + 1] if at + 1 < len(command) else ""
+        if assignments.ASSIGNMENT.fullmatch(word):
+            continue
+        if following in SERVE_COMMANDS:
+            is_a_server = _is_the_single_binary(command, at)
+        else:
+            is_a_server = bool(PROGRAM.fullmatch(word))
+        if is_a_server and all(flags.is_flag(first) or has_unknown(first) for first in _arguments(command, at)[:1]):
+            return at
+    if any(word in MODEL_FLAGS for word in command):  # exec $SERVER -m model.gguf
+        first_flag = next(at for at, word in enumerate(command) if flags.is_flag(word))
+        if first_flag and command[first_flag - 1].endswith("\0") and not containers.runs_another_tool(command):
+            return first_flag - 1
+    return None
+
+
+def _is_the_single_binary(command: list[str], at: int) -> bool:
+    """Tells whether the word before `serve` is that program. A bare `llama` may also be prose, or an option's value."""
+    word = command[at]
+    names_a_model = any(each in MODEL_FLAGS for each in command[at:])
+    if not SINGLE_BINARY.fullmatch(word):
+        return word.endswith("\0") and names_a_model  # $LLAMA serve -m model.gguf
+    before = [each for each in command[:at] if not assignments.ASSIGNMENT.fullmatch(each)]
+    if word != "llama" or not before or posixpath.basename(before[0]) in WRAPPERS:
+        return True
+    return names_a_model and not flags.is_flag(before[-1])

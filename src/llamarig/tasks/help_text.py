@@ -1,0 +1,95 @@
+"""help."""
+
+import inspect
+import shutil
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from invoke.collection import Collection
+from invoke.context import Context
+from invoke.parser.context import ParserContext
+from invoke.tasks import Task
+
+from llamarig.common.errors import InputError, suggest
+from llamarig.tasks import backup, deploy, gateway, measure, monitor, service, setup, terminal, update
+from llamarig.tasks.definition import RigTask, task
+
+GROUPS = {
+    "Set up": setup,
+    "Deploy": deploy,
+    "Operate": service,
+    "Connect": gateway,
+    "See": monitor,
+    "Update": update,
+    "Back up": backup,
+    "Measure": measure,
+}
+USAGE = """\
+Usage: llamarig TASK [HOST] [SERVICE] [options]
+
+`invoke` and `./run` take the same words. For example: llamarig deploy spark"""
+CLOSING = """\
+`help TASK` shows a task's options. --dry shows what a task would do, where it can.
+Also: --version, --list, and --print-completion-script with bash, zsh or fish."""
+
+
+@task("help", words=("name",), name="A task.")
+def help_(_: Context, name: str | None = None) -> None:
+    """List the tasks, or explain one.
+
+    Example: invoke help deploy
+    """
+    collection = help_.siblings
+    contexts = {each.name: each for each in collection.to_contexts()}
+    if not name:
+        overview(collection)
+    elif name in contexts:
+        explain(collection[name], contexts[name])
+    else:
+        raise InputError(f"There is no task '{name}'.", suggest(name, collection.task_names))
+
+
+def grouped_tasks() -> dict[str, list[RigTask]]:
+    return {
+        heading: [each for each in vars(module).values() if isinstance(each, RigTask)]
+        for heading, module in GROUPS.items()
+    }
+
+
+def introduce(collection: Collection) -> None:
+    """Tells our tasks which others there are."""
+    for each in collection.tasks.values():
+        if isinstance(each, RigTask):
+            each.siblings = collection
+
+
+def overview(collection: Collection) -> None:
+    groups = {heading: [each.name for each in tasks] for heading, tasks in grouped_tasks().items()}
+    ours = {"help", *(name for names in groups.values() for name in names)}
+    groups["From tasks.py"] = [name for name in collection.task_names if name not in ours]
+    terminal.line(USAGE)
+    for heading, names in groups.items():
+        if names:
+            terminal.line(f"\n{heading}", colour="bold")
+            _columns({name: _summary(collection[name]) for name in names})
+    terminal.line(f"\n{CLOSING}")
+
+
+def explain(described: "Task[Any]", parsed: ParserContext) -> None:
+    terminal.line(inspect.getdoc(described) or described.name)
+    if options := {flag: text or "" for flag, text in parsed.help_tuples()}:
+        terminal.line("\nOptions", colour="bold")
+        _columns(options)
+
+
+def _summary(described: "Task[Any]") -> str:
+    return (inspect.getdoc(described) or "").partition("\n")[0]
+
+
+def _columns(rows: Mapping[str, str]) -> None:
+    indent = max(10, *map(len, rows)) + 4
+    width = max(shutil.get_terminal_size().columns, indent + 30)
+    for name, text in rows.items():
+        label = f"  {name}".ljust(indent)
+        terminal.line(textwrap.fill(text, width, initial_indent=label, subsequent_indent=" " * indent) or label)

@@ -1,0 +1,158 @@
+"""fit, bench and tune."""
+
+import itertools
+import re
+
+from invoke.context import Context
+
+from llamarig.common.errors import InputError, suggest
+from llamarig.tasks.definition import task
+from llamarig.tasks.task_run import Visit
+
+SHAPE_HELP = {
+    "prompt": "Tokens in each prompt.",
+    "tokens": "Tokens in each answer.",
+    "repeats": "How often each is measured.",
+}
+
+
+@task(
+    model="Instead of the services: every quant of this repository, with the largest context that it can have.",
+    args='With --model: llama-server\'s flags, as in --args="-ctk q8_0 -ctv q8_0".',
+)
+def fit(
+    _: Context,
+    host: str = "all",
+    service: str = "",
+    offline: bool = False,
+    json: bool = False,
+    model: str = "",
+    args: str = "",
+) -> None:
+    """Predict memory from the models' headers, before anything is downloaded. It exits 1 when a service does not fit.
+
+    Example: invoke fit --host spark
+    """
+    from llamarig.tasks.views import measure as views
+    from llamarig.workflows.measure import fit as workflow
+
+    if model and (service or offline):
+        raise InputError(
+            "--model asks the Hub about a model that is no service yet.", "Leave --service and --offline out."
+        )
+    if args and not model:
+        raise InputError("--args goes with --model.", "A service's flags are in its entry.")
+    visit = Visit("fit", host, service, json, offline)
+    if model:
+        from llamarig.workflows.measure import quants
+
+        visit.report(lambda each: quants.report(each, model, args), views.quants)
+        return
+    visit.report(lambda each: workflow.report(each, service), views.fit, lambda report: report.is_overfull)
+
+
+@task(
+    dry=False,
+    after_ctrl_c="The measurement ends with it.",
+    depth="Tokens of context before the prompt; a comma list.",
+    concurrency="Requests at once; a comma list.",
+    kinds="prose, code, or both with a comma.",
+    fill="Also prove that the whole context can be used.",
+    compare="Results to plot beside this one: `last`, or JSON files, with commas.",
+    **SHAPE_HELP,
+)
+def bench(
+    _: Context,
+    host: str = "",
+    service: str = "",
+    depth: str = "0",
+    concurrency: str = "1",
+    kinds: str = "prose,code",
+    prompt: str = "512",
+    tokens: str = "128",
+    repeats: str = "3",
+    fill: bool = False,
+    compare: str = "",
+    json: bool = False,
+) -> None:
+    """Measure a running service, and save the result as JSON and as a page of plots.
+
+    Example: invoke bench --host spark --service qwen3.6-35b --depth 0,32768 --concurrency 1,4
+    """
+    from llamarig.protocol.measurements import KINDS, Benchmark, Shape
+    from llamarig.tasks.views import bench_page
+    from llamarig.tasks.views import measure as views
+    from llamarig.workflows.measure import bench as workflow
+
+    for kind in kinds.split(","):
+        if kind not in KINDS:
+            raise InputError(f"There is no kind of prompt '{kind}'.", suggest(kind, KINDS))
+    prompt_tokens = _number("prompt", prompt)
+    output_tokens = _number("tokens", tokens, least=2)
+    depths = [_number("depth", each, least=0) for each in depth.split(",")]
+    crowds = [_number("concurrency", each, most=256) for each in concurrency.split(",")]
+    shapes = [
+        Shape(*each, prompt_tokens, output_tokens) for each in itertools.product(kinds.split(","), depths, crowds)
+    ]
+    work = Benchmark("", shapes, _number("repeats", repeats), fill)
+    others = [name for name in compare.split(",") if name]
+    visit = Visit("bench", host, service, json)
+    visit.report(lambda each: workflow.run(each, service, work, others, bench_page.render), views.bench, claim=True)
+
+
+@task(
+    dry=False,
+    after_ctrl_c="The host puts the original server back.",
+    users="How many people use it at once.",
+    budget="Seconds to spend, roughly.",
+    cache_types="Try other cache types too, though smaller ones cost quality.",
+    apply="Write the winner into the inventory.",
+    **SHAPE_HELP,
+)
+def tune(
+    _: Context,
+    host: str = "",
+    service: str = "",
+    users: str = "1",
+    budget: str = "1800",
+    cache_types: bool = False,
+    apply: bool = False,
+    prompt: str = "512",
+    tokens: str = "128",
+    repeats: str = "3",
+    json: bool = False,
+) -> None:
+    """Find a service's fastest speculation, slots, batch sizes and threads. It is interrupted meanwhile.
+
+    Example: invoke tune --host spark --service qwen3.6-35b --users 4 --apply
+    """
+    from llamarig.connections.session import Session
+    from llamarig.protocol.measurements import Shape
+    from llamarig.protocol.reports import ByService
+    from llamarig.protocol.reports.measure import Tuning
+    from llamarig.tasks.views import measure as views
+    from llamarig.workflows.measure.tune import Tuner
+
+    shape = Shape(
+        concurrency=_number("users", users, most=256),
+        prompt=_number("prompt", prompt),
+        output=_number("tokens", tokens, least=2),
+    )
+    seconds = _number("budget", budget)
+    count = _number("repeats", repeats, least=2)
+
+    def search(session: Session) -> ByService[Tuning]:
+        if not service and len(session.host.services) != 1:
+            raise InputError("`tune` takes one service at a time.", suggest("", session.host.services))
+        name = service or next(iter(session.host.services))
+        return ByService({name: Tuner(session, name, shape, count).search(seconds, cache_types, apply)})
+
+    Visit("tune", host, service, json).report(search, views.trials, claim=True)
+
+
+def _number(option: str, text: str, least: int = 1, most: int = 1 << 24) -> int:
+    if found := re.fullmatch(r"(\d{1,9})([kK]?)", text.strip()):
+        number = int(found[1]) * 1024 if found[2] else int(found[1])
+        if least <= number <= most:
+            return number
+    raise InputError(f"--{option} cannot be '{text}'.", f"Give a whole number from {least} to {most}.")

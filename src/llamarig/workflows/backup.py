@@ -1,0 +1,159 @@
+"""backup and restore, of what only the hosts know: keys, which services run, history and usage."""
+
+import dataclasses
+from pathlib import Path
+
+from llamarig.common import files, wire
+from llamarig.common.errors import InputError
+from llamarig.common.store import Store
+from llamarig.config.lock import Lock
+from llamarig.config.services import Host
+from llamarig.connections import fanout
+from llamarig.connections.fanout import Outcomes
+from llamarig.connections.lab import Lab
+from llamarig.connections.session import Session
+from llamarig.protocol.access import Access, Keyring, merge
+from llamarig.protocol.backup import FORMAT, Backup, HostBackup
+from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.jobs import Activation
+from llamarig.workflows.deploy import activate
+from llamarig.workflows.gateway import key_history
+
+
+def backup(lab: Lab, hosts: list[Host], file: Path) -> Outcomes[HostBackup]:
+    """Adds to the file. Nothing leaves it but the keys that were revoked or replaced."""
+    if not file.parent.is_dir():  # it may be a disk that is not mounted
+        raise InputError(f"There is no folder {file.parent}.", "Make or mount it, or name another file.")
+    stored = _read(file) or Backup()
+
+    def take(session: Session) -> HostBackup:
+        name = session.host.name
+        own = session.ask.backup().merged(HostBackup(lab.project.lock.access_of(name)))
+        merged = own.merged(stored.backups.get(name, HostBackup()))
+        people, api_keys = merged.access.people.live(), merged.api_keys
+        session.say.ok(f"services: {len(merged.services)}; keys: {len(api_keys) + len(people)}")
+        lost_people = people.keys() - own.access.people.live().keys() if GATEWAY in session.host.names else ()
+        if lost_people or api_keys != own.api_keys:
+            session.say.warn(f"It lacks keys that the earlier backup has, which are kept. Run `restore {file}`.")
+        return merged
+
+    outcomes = fanout.visit(lab, hosts, take)
+    stored.format = FORMAT
+    stored.backups |= fanout.succeeded(outcomes)
+    files.write_atomic(file, wire.dumps(stored, indent=1) + "\n")
+    return outcomes
+
+
+def restore(lab: Lab, hosts: list[Host], file: Path, source: str = "") -> Outcomes[None]:
+    """With `source`, the hosts are given what that one had."""
+    if not (stored := _read(file)):
+        raise InputError(f"There is no file {file}.", "Name one that `backup` wrote.")
+    if not (having := [host for host in hosts if (source or host.name) in stored.backups]):
+        raise InputError(
+            f"{file} has nothing of {source or ', '.join(host.name for host in hosts)}.",
+            f"It has: {', '.join(stored.backups) or 'no host'}. --from gives a host what another had.",
+        )
+
+    def one(session: Session) -> None:
+        name = source or session.host.name
+        _restore(session, name, stored.backups[name])
+
+    return fanout.visit(lab, having, one, claim=True)
+
+
+def _read(file: Path) -> Backup | None:
+    reading = Store(file, file, Backup, FORMAT, "backups", refusal=InputError).read()
+    if reading.is_damaged:
+        raise InputError(f"{file} is not a backup: it {reading.fault}.", "Name another file.")
+    return reading.value
+
+
+def _restore(session: Session, source: str, whole: HostBackup) -> None:
+    activate.catch_up(session)
+    saved = _applicable(session, source, whole)
+    has_changed = key_history.restore(session, saved)
+    start, stop = _choices(session, saved)
+    if start or stop:
+        activate.keep_watch(session)
+        specs = [session.records()[name].current.spec for name in start]
+        activate.activate(session, Activation(session.lab.user, "restore", specs, stop=stop))
+    for step in (*(f"stop {name}" for name in stop), *(f"start {name}" for name in start)):
+        session.say.changed(step)
+    now = session.ask.backup()
+    left_out = _left_out(session, source, whole, now)
+    for reason in left_out:
+        session.say.note(reason)
+    if lost := key_history.lost_keys(session, now.access.people):
+        session.say.warn(
+            f"The keys of {', '.join(lost)} are not in this backup. Try a newer one, or `key replace NAME`."
+        )
+    if not (has_changed or start or stop):
+        applies = saved.services or saved.usage or set(saved.api_keys) & set(now.api_keys)
+        applies = applies or saved.access.people.live().keys() & now.access.people.live().keys()
+        if applies:
+            session.say.ok(f"it has lost nothing {'else ' if left_out else ''}that the backup holds")
+        else:
+            session.say.warn(f"Nothing was restored: the backup of {source} holds nothing that applies to this host.")
+    if waiting := [name for name in session.facts.state.restored if name in session.host.names]:
+        session.say.note(f"Run `deploy` to bring back {', '.join(waiting)}.")
+
+
+def _applicable(session: Session, source: str, whole: HostBackup) -> HostBackup:
+    """Returns what is for this host, with all that the lock file knows to have happened to those keys since."""
+    lock, host = session.lab.project.lock, session.host
+    whole = whole.merged(HostBackup(lock.access_of(source)))
+    api_keys = whole.access.api_keys
+    if source != host.name:  # under names of their own, so that its revocations end none of this host's keys
+        theirs = {f"{source}/{name}": key for name, key in api_keys.keys.items()}
+        api_keys = Keyring(theirs, {f"{source}/{name}": api_keys.keys[name].added for name in api_keys.dead()})
+    services = {name: record for name, record in whole.services.items() if name in (*host.names, *session.records())}
+    if GATEWAY not in (*host.names, *session.records()):
+        return HostBackup(Access(api_keys=api_keys), whole.api_keys, services=services)
+    people = merge(whole.access.people, *_said_elsewhere(lock, host.name, whole.access.people))
+    return dataclasses.replace(whole, access=Access(people, api_keys), services=services)
+
+
+def _said_elsewhere(lock: Lock, host: str, saved: Keyring) -> list[Keyring]:
+    """Returns what other gateways know of the keys that are new to this one. They may have moved there since."""
+    names = saved.keys.keys() - lock.access_of(host).people.holders()
+    return [
+        Keyring(
+            {name: key for name, key in each.people.keys.items() if name in names},
+            {name: at for name, at in each.people.revoked.items() if name in names},
+        )
+        for each in lock.access.values()
+    ]
+
+
+def _left_out(session: Session, source: str, whole: HostBackup, now: HostBackup) -> list[str]:
+    """Returns a sentence for each kind of thing that the backup has and the host was not given."""
+    reasons = []
+    people = whole.access.people.live()
+    live = {key.sha256 for key in now.access.people.live().values()}
+    if people and GATEWAY not in (*session.host.names, *session.records()):
+        reasons.append(f"People's keys and usage are for a gateway's host: `restore FILE --from {source} --host NAME`.")
+    elif dead := [person for person, key in people.items() if key.sha256 not in live]:
+        reasons.append(f"The keys of {', '.join(dead)} in the backup were revoked or replaced since, and stay so.")
+    if set(whole.api_keys) - set(now.api_keys):
+        reasons.append("An API key in the backup is left out, since the keys were replaced after it was made.")
+    if unlisted := [name for name in whole.services if name not in (*now.services, GATEWAY)]:
+        reasons.append(f"The inventory does not give this host {', '.join(unlisted)}, so that history is left out.")
+    return reasons
+
+
+def _choices(session: Session, saved: HostBackup) -> tuple[list[str], list[str]]:
+    """Returns what to start and what to stop, so that those run which ran then, and with today's keys."""
+    records = session.records()
+    ran = [name for name in records if name in saved.services and not saved.services[name].stopped]
+    shares = {records[name].current.spec.share for name in ran if session.facts.state.share_of(name)}
+    start = []
+    stop = []
+    for name, record in records.items():
+        spec = record.current.spec
+        # One that is newer than the backup stays as it is, unless an alternative takes its place.
+        runs = name in ran if name in saved.services else not record.stopped and spec.share not in shares
+        if runs and (record.stopped or name in session.facts.on_former_keys):
+            start.append(name)
+        elif not runs and not record.stopped:
+            stop.append(name)
+    return start, stop

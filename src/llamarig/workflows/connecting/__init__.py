@@ -1,1 +1,0 @@
-"""connect and key."""

@@ -1,0 +1,113 @@
+"""Has a host replace what serves, with the gateway and the lock file kept in step."""
+
+import dataclasses
+
+from llamarig.config.lock import Locked, Seen
+from llamarig.connections.session import Session
+from llamarig.planning import ownership, pins, supervision
+from llamarig.protocol.jobs import Activation, Job, JobStatus, Move
+from llamarig.workflows import jobs
+from llamarig.workflows.gateway import key_history, registration
+
+
+def activate(session: Session, work: Activation) -> None:
+    work = as_planned(session, work)
+    with registration.attending(session, work.names, coming=[*work.start, *work.park], renamed=work.renamed):
+        status = jobs.run(session, Job.create(work, work.reason, None))
+        session.probe()
+    write_lock(session)
+    show_comparisons(session, status)
+    jobs.require(status)
+
+
+def as_planned(session: Session, work: Activation) -> Activation:
+    """With the generations that it was planned from, so that the host refuses it if they have changed."""
+    locked = session.lab.project.lock.services(session.host.name)
+    records = session.records()
+    changing = [spec.name for spec in (*work.start, *work.park)]
+    return dataclasses.replace(
+        work,
+        after={name: each.generation for name, each in locked.items()},
+        expected={name: records[name].current.number for name in changing if name in records},
+    )
+
+
+def show_comparisons(session: Session, status: JobStatus) -> None:
+    for name, comparison in status.gates.items():
+        if comparison.old and comparison.new:
+            session.say.table((name, "old", "new"), comparison.rows())
+
+
+def catch_up(session: Session) -> None:
+    """With whatever happened on the host while this checkout was not looking."""
+    gather_services(session)
+    jobs.attach(session)
+    key_history.tell_host(session)
+    locked = session.lab.project.lock.services(session.host.name)
+    strangers = ownership.strangers(session.probed)
+    for name, record in session.records().items():
+        now = record.current
+        known = locked.get(name)
+        has_moved = known and now.number > known.generation and now.spec.pins != known.pins
+        if has_moved and name not in strangers:
+            session.say.changed(f"llamarig.lock follows {name} to {now.spec.build}, after a {now.reason} by {now.by}")
+    write_lock(session)
+
+
+def gather_services(session: Session) -> None:
+    """Makes the host's state list all that this project runs there."""
+    if fault := session.facts.state_fault:
+        session.say.warn(fault)
+        session.ask.mend_state()
+        session.say.changed("write the host's state again")
+        session.probe()
+    if former := ownership.former_root(session.probed):
+        if unread := ownership.newly_encrypted(session.host, session.checkout):
+            raise unread  # that file may be what set rig_root
+        title = ownership.move_step(former, session.facts.root)
+        jobs.require(jobs.run(session, Job.create(Move(former), title, former)))
+        session.say.changed(title)
+        session.probe()
+
+
+def keep_watch(session: Session, current: bool = False) -> None:
+    """With `current`, a watchdog of another release is replaced."""
+    facts = session.facts
+    if not facts.watchdog or (current and not facts.watchdog_is_current):
+        specs = [record.current.spec for record in facts.state.services.values()]
+        session.ask.supervise(facts.state.watchdog, supervision.supervisor(specs, facts))
+        session.say.changed("run the watchdog")
+        session.probe()
+
+
+def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
+    """It learns only of services that this checkout knows, or a second run would take the others for dropped."""
+    host = session.host
+    records = session.records()
+    checkout = dataclasses.replace(session.checkout, takes_over=False)
+    if ownership.newly_encrypted(host, session.checkout):
+        return
+    known = {name: record for name, record in records.items() if ownership.knows(name, record, host, checkout)}
+    followed = pins.reconciled(checkout.locked, session.facts)
+    entries = checkout.locked | {name: followed[name] for name in known}
+    entries |= {name: Locked(records[name].current.number, records[name].current.spec.pins) for name in adjusted}
+    if host.coverage.lists_services:
+        entries = {name: each for name, each in entries.items() if name in records or name in host.names}
+    said = checkout.seen.said | {name: record.source.salted for name, record in known.items() if record.source}
+    is_deployed_whole = session.lab.task == "deploy" and not ownership.dropped(session.probed)
+    ports = checkout.seen.ports | {name: record.current.spec.port for name, record in known.items()}
+    seen = Seen(
+        said={name: said[name] for name in sorted(entries) if name in said},
+        whereabouts=host.whereabouts,
+        files=host.coverage.files if is_deployed_whole else checkout.seen.files,
+        destroyed=checkout.seen.destroyed and not records,
+        ports={name: ports[name] for name, service in host.services.items() if name in ports and not service.port}
+        | {name: port for name, port in checkout.seen.ports.items() if name in host.unreadable},
+    )
+    save_lock(session, entries, seen)
+
+
+def save_lock(session: Session, entries: dict[str, Locked], seen: Seen) -> None:
+    with key_history.writing_the_lock(session):
+        session.lab.project.lock.write(session.host.name, entries, seen)
+    key_history.tell_lock(session)

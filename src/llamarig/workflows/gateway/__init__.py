@@ -1,0 +1,1 @@
+"""The gateway: its keys, the hosts and services that it routes to, and clients' settings."""

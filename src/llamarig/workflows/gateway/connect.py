@@ -1,0 +1,27 @@
+"""What a client needs to know of a host's models."""
+
+from llamarig.connections.session import Session
+from llamarig.protocol.endpoints import at_a_gateway
+from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.reports.gateway import Endpoint
+
+
+def endpoints(session: Session, only: str, direct: bool) -> list[Endpoint]:
+    """Through the gateway where the host has one."""
+    if GATEWAY in session.records() and not direct:
+        url = session.url(session.records()[GATEWAY].current.spec)
+        return at_a_gateway(session.ask.inspect_gateway(), url, only)
+    return [
+        Endpoint(
+            url=session.url(record.current.spec),
+            model=name,
+            context=record.current.context,
+            key=session.key_command if record.current.spec.keyed else "none",
+            refuses_late_system=record.current.figures.refuses_late_system,
+            task=record.current.spec.gate.kind,
+            takes_images=record.current.takes_images,
+            shares_context=bool(record.current.shared_context) and record.current.spec.gate.generates_text,
+        )
+        for name, record in session.records(only).items()
+        if record.kind.serves_a_model and (only or not record.stopped)
+    ]

@@ -1,0 +1,49 @@
+"""Replaces a gateway that is still HAProxy, as releases before 0.2.0 deployed it. That takes no keys or routes now."""
+
+import dataclasses
+
+from llamarig.common.errors import RigError
+from llamarig.connections import certificates
+from llamarig.connections.session import Session
+from llamarig.planning.provision import packages
+from llamarig.planning.service import gateway as gateway_plan
+from llamarig.protocol.gateway import GATEWAY, HAPROXY, GatewayChange
+from llamarig.protocol.jobs import Activation, Job
+from llamarig.workflows import jobs
+from llamarig.workflows.deploy import provisioning
+from llamarig.workflows.gateway import uplinks
+
+
+def replace_haproxy(session: Session) -> None:
+    """It goes by the host's records, and needs no claim. Of a task's sessions, the first does it and the rest wait."""
+    if not _is_haproxy(session):
+        return
+    with session.lab.gateway_turns[session.host.name]:
+        session.probe()
+        if not _is_haproxy(session):
+            return
+        if not session.facts.python_venv:
+            provisioning.run(session, packages.install(["venv", "ca-certificates"], session.facts))
+        record = session.records()[GATEWAY]
+        old = record.current.spec
+        new = gateway_plan.gateway_spec(old.bind, old.port, old.tls, old.launch.runtime, session.probed)
+        view = session.ask.gateway(GatewayChange(identity=certificates.new_identity()))
+        work = Activation(session.lab.user, "upgrade", expected={GATEWAY: record.current.number})
+        work = dataclasses.replace(work, park=[new]) if record.stopped else dataclasses.replace(work, start=[new])
+        jobs.require(jobs.run(session, Job.create(work, "replace HAProxy", None)))
+        session.say.changed(f"replace HAProxy by the gateway of {new.engine}, and its hosts' watchdogs and tokens")
+        session.probe()
+        uplinks.keep_linked(session, session, view)
+        uplinks.link_the_others(
+            session, view, [name for name in view.hosts if name in session.lab.project.inventory.hosts]
+        )
+
+
+def refuse_haproxy(session: Session) -> None:
+    if _is_haproxy(session):
+        raise RigError("It is an earlier release's.")
+
+
+def _is_haproxy(session: Session) -> bool:
+    spec = session.facts.state.serving(GATEWAY)
+    return bool(spec and spec.engine == HAPROXY)

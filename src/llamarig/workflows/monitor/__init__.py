@@ -1,0 +1,1 @@
+"""page, usage and alert."""

@@ -1,0 +1,129 @@
+"""status and why: how each service is doing, and what has gone wrong with it."""
+
+import dataclasses
+
+from llamarig.connections.session import Session
+from llamarig.planning import differences
+from llamarig.protocol.facts import Facts
+from llamarig.protocol.gateway import Route
+from llamarig.protocol.health import Incident
+from llamarig.protocol.model_names import model_and_quant
+from llamarig.protocol.reports import ByService, moment
+from llamarig.protocol.reports.service import (
+    Incidents,
+    NotDeployed,
+    RunningJob,
+    ScheduleStatus,
+    ServiceStatus,
+    ShownIncident,
+    Status,
+)
+from llamarig.workflows.gateway import routes
+
+SHOWN_INCIDENTS = 5
+
+
+def report(session: Session, only: str) -> Status:
+    records = session.records()
+    unreachable = routes.problems(session)
+    at_gateways = routes.by_service(session)
+    observed = session.facts.services
+    healthy = [name for name, seen in observed.items() if seen.condition == "healthy" and only in ("", name)]
+    busy = session.ask.busy_slots([records[name].current.spec for name in healthy]) if healthy else {}
+    services: dict[str, ServiceStatus | NotDeployed] = {}
+    for name in dict.fromkeys((*session.host.names, *records)):
+        if only in ("", name) and name in records:
+            services[name] = _deployed(session, name, unreachable.get(name), busy.get(name), at_gateways.get(name, []))
+        elif only in ("", name):
+            services[name] = NotDeployed()
+    running_from = {record.current.spec.root for record in records.values()} - {
+        session.new_root or session.facts.root,
+        "",
+    }
+    for former in {session.facts.root} if session.new_root else running_from:
+        session.say.warn(f"Its services still run under the earlier rig_root, {former}. `deploy` moves them.")
+    if session.facts.state_fault:
+        session.say.warn(f"{session.facts.state_fault} `deploy` writes it again.")
+    if session.facts.api_key_fault:
+        session.say.warn(session.facts.api_key_fault)
+    pids = {name: seen.pid for name, seen in observed.items() if seen.pid}
+    return Status(
+        services,
+        watchdog=bool(session.facts.watchdog) if records else None,
+        alerts=session.facts.alerts,
+        gauges=session.ask.gauges(pids) if session.facts.python else None,
+        task=session.facts.task or None,
+        jobs=[RunningJob(job.title, job.by) for job in session.facts.jobs if job.running],
+        schedule=_schedule(session.facts),
+    )
+
+
+def _schedule(facts: Facts) -> ScheduleStatus | None:
+    if not (schedule := facts.state.schedule):
+        return None
+    last_run = moment(schedule.last_run) if schedule.last_run else None
+    return ScheduleStatus(
+        schedule.when, schedule.checkout, last_run, schedule.outcome or None, facts.now > schedule.due
+    )
+
+
+def why(session: Session, only: str) -> ByService[Incidents]:
+    services = {}
+    for name in session.records(only):
+        seen = session.facts.services[name]
+        latest = session.ask.incidents(name)[-SHOWN_INCIDENTS:]
+        services[name] = Incidents(seen.condition, seen.reason, [_shown(each) for each in reversed(latest)])
+    return ByService(services)
+
+
+def _deployed(
+    session: Session, name: str, gateways_problem: str | None, busy: int | None, at_gateways: list[Route]
+) -> ServiceStatus:
+    record = session.records()[name]
+    seen = session.facts.services[name]
+    if gateways_problem and seen.condition in ("healthy", "sleeping", "idle"):
+        seen = dataclasses.replace(seen, condition="failing", reason=gateways_problem)
+    spec, figures = record.current.spec, record.current.figures
+    model, quant = model_and_quant(spec)
+    if busy is None and (at_gateways or seen.condition != "healthy"):
+        busy = sum(route.requests for route in at_gateways)
+    return ServiceStatus(
+        state=seen.condition,
+        wanted=not record.stopped,
+        url=session.url(spec),
+        restarts=seen.watch.restarts,
+        reason=seen.reason,
+        runtime=spec.launch.runtime,
+        build=spec.build,
+        generation=record.current.number,
+        pid=seen.pid,
+        uptime_seconds=None if seen.uptime is None else round(seen.uptime),
+        memory_mib=seen.memory_mib,
+        gpu_mib=seen.gpu_mib,
+        gpu_share=None if seen.gpu_share is None else round(seen.gpu_share, 2),
+        tokens_per_second=seen.watch.tokens_per_second,
+        draft_acceptance=seen.watch.draft_acceptance,
+        drift=differences.drift(name, session.probed),
+        load=spec.load,
+        model=model,
+        quant=quant,
+        context=figures.slot_context,
+        slots=figures.slots,
+        busy_slots=busy if spec.kind.serves_a_model else None,
+        queue=sum(route.waiting for route in at_gateways) if at_gateways else None,
+    )
+
+
+def _shown(incident: Incident) -> ShownIncident:
+    return ShownIncident(
+        at=moment(incident.at),
+        kind=incident.kind,
+        build=incident.build,
+        generation=incident.generation,
+        what=incident.what,
+        cause=incident.cause,
+        remedy=incident.remedy,
+        log=incident.log,
+        count=incident.count,
+        evidence=incident.evidence,
+    )

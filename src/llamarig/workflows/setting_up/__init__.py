@@ -1,1 +1,0 @@
-"""init and doctor."""

@@ -1,0 +1,1 @@
+"""init, doctor, roles and import."""

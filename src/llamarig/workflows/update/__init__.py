@@ -1,0 +1,1 @@
+"""outdated, rebuild, schedule, refresh, rollback, history and prune."""

@@ -1,0 +1,47 @@
+"""The generations that a host remembers, and the timeline of the lab."""
+
+from llamarig.connections import fanout
+from llamarig.connections.fanout import Outcomes
+from llamarig.connections.session import Session
+from llamarig.planning import differences
+from llamarig.protocol.reports import ByService, engine_version, model_versions, moment
+from llamarig.protocol.reports.monitor import LabEvent, Timeline
+from llamarig.protocol.reports.update import History, ShownGeneration
+from llamarig.protocol.state import Generation, Record
+from llamarig.protocol.timeline import Event
+
+
+def report(session: Session, only: str) -> ByService[History]:
+    return ByService({name: _history(record) for name, record in session.records(only).items()})
+
+
+def timeline(outcomes: Outcomes[list[Event]], only: str) -> Timeline:
+    """What befell a whole host befell each of its services."""
+    events = [
+        LabEvent.on(host, event)
+        for host, own in fanout.succeeded(outcomes).items()
+        for event in own
+        if not only or event.service in ("", only)
+    ]
+    return Timeline(sorted(events, key=lambda event: event.at), fanout.failed(outcomes))
+
+
+def _history(record: Record) -> History:
+    pairs = zip([None, *record.generations], record.generations, strict=False)
+    oldest_first = [_shown(generation, before) for before, generation in pairs]
+    return History(oldest_first[::-1], rollback_to=record.current.replaces or None, rejected=record.rejected)
+
+
+def _shown(generation: Generation, before: Generation | None) -> ShownGeneration:
+    spec = generation.spec
+    return ShownGeneration(
+        number=generation.number,
+        at=moment(generation.at),
+        by=generation.by,
+        reason=generation.reason,
+        build=spec.build,
+        version=engine_version(spec.pins),
+        models=model_versions(spec.pins),
+        changes=differences.between(before.spec, spec) if before else [],
+        figures=generation.figures,
+    )

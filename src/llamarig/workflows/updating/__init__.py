@@ -1,1 +1,0 @@
-"""outdated, rebuild, refresh, rollback, history and prune."""

@@ -1,0 +1,162 @@
+"""Who may do what at the gateway, and when a replica gets requests. The clock is the test's."""
+
+import datetime
+
+import pytest
+
+from harness.clock import Clock
+from llamarig.agent.gateway import refusals
+from llamarig.agent.gateway.keys import Keys, Person, Shares
+from llamarig.agent.gateway.refusals import Refused
+from llamarig.agent.gateway.replicas import Check
+from llamarig.agent.gateway.routing import Lab
+from llamarig.protocol.access import Keyring, Limits, sha256
+from llamarig.protocol.gateway import Registry, Replica, Settings
+from llamarig.protocol.uplink import Report, ServiceReport
+
+SETTINGS = Settings("", 0, 32, wait=120)
+CHECKS = {"passes": Check(), "refused": Check("refused"), "unreachable": Check("times out", is_unreachable=True)}
+
+
+def outcome(action):
+    try:
+        return action()
+    except Refused as error:
+        return error.refusal
+
+
+@pytest.mark.parametrize(
+    ("offered", "today", "expected"),
+    [
+        (["sesame"], "2027-01-31", "ann"),
+        (["wrong", "sesame"], "2027-01-31", "ann"),
+        (["sesame"], "2027-02-01", refusals.EXPIRED_KEY),
+        (["", ""], "2027-01-01", refusals.INVALID_KEY),
+        (["revoked"], "2027-01-01", refusals.INVALID_KEY),
+        ([sha256("sesame")], "2027-01-01", refusals.INVALID_KEY),
+        (["host's token", "inspector's"], "2027-01-01", refusals.INVALID_KEY),
+        (["\udcff"], "2027-01-01", refusals.INVALID_KEY),
+    ],
+)
+def test_whose_key_it_is(offered, today, expected):
+    people = Keyring().adding("ann", sha256("sesame"), Limits(last_day="2027-01-31"))
+    people = people.adding("bob", sha256("revoked"), Limits()).revoking(["bob"]).adding("lost", "", Limits())
+    keys = Keys(lambda: datetime.date.fromisoformat(today))
+    keys.update(Registry(people=people, tokens={"a": "host's token"}, inspector="inspector's"))
+    assert outcome(lambda: keys.person(offered).name) == expected
+
+
+def test_no_token_is_nobodys():
+    keys = Keys()
+    keys.update(Registry())
+    assert not keys.is_inspector("") and not keys.host("")
+
+
+@pytest.mark.parametrize(
+    ("own_limit", "others", "admitted", "refusal"),
+    [
+        (0, 0, 4, refusals.TOO_MANY_CONNECTIONS),
+        (0, 4, 2, refusals.TOO_MANY_CONNECTIONS),
+        (3, 0, 3, refusals.TOO_MANY_FOR_KEY),
+    ],
+)
+def test_how_many_of_eight_requests_one_person_may_have(own_limit, others, admitted, refusal):
+    keys, ann = Keys(), Person("ann", Limits(requests=own_limit))
+    for _ in range(others):
+        keys.begin_request(Person("bob", Limits()), 8)
+    assert [outcome(lambda: keys.begin_request(ann, 8)) for _ in range(admitted + 1)] == [*[None] * admitted, refusal]
+    keys.end_request(ann)
+    keys.begin_request(ann, 8)
+
+
+def test_one_large_body_may_take_it_all_and_grow_but_leaves_no_room_for_a_second():
+    memory = Shares()
+    assert memory.take("ann", 10, 6) and memory.take("ann", 10, 8, replacing=6)
+    assert not memory.take("ann", 10, 1) and not memory.take("bob", 10, 3) and memory.take("bob", 10, 2)
+
+
+def lab_with(*replicas, reports=True, **settings):
+    lab = Lab(SETTINGS, Clock())
+    lab.update(
+        Registry(Settings("", 0, 32, 120, **settings), {"a": list(replicas)}, tokens={"a": "x"} if reports else {})
+    )
+    return lab
+
+
+@pytest.mark.parametrize(
+    ("allowed", "default", "name", "expected"),
+    [
+        ([], "", "mini", "small"),
+        ([], "", "", refusals.MISSING_MODEL),
+        ([], "", "nope", refusals.UNKNOWN_MODEL),
+        ([], "mini", "nope", "small"),
+        ([], "gone", "", refusals.UNKNOWN_MODEL),
+        (["mini"], "", "small", "small"),
+        (["mini"], "small", "big", refusals.NOT_ALLOWED),
+        (["mini"], "big", "", "small"),
+        (["mini"], "big", "nope", refusals.UNKNOWN_MODEL),
+        (["gone"], "", "big", refusals.NOT_ALLOWED),
+    ],
+)
+def test_which_model_a_key_gets(allowed, default, name, expected):
+    lab = lab_with(Replica("big", "", 1), Replica("small", "", 2, aliases=["mini"]), default_model=default)
+    assert outcome(lambda: lab.model_for(Person("ann", Limits(allowed)), name)) == expected
+
+
+def after(history, reports=True):
+    """Each step is what the host says, the outcome of a check, or the seconds that pass."""
+    lab = lab_with(Replica("chat", "", 1), reports=reports)
+    (replica,) = lab.replicas.values()
+    for stamp, step in enumerate(history.split()):
+        if step in CHECKS:
+            replica.note(CHECKS[step])
+        elif step.isdigit():
+            lab.clock.now += int(step)
+        else:
+            replica.host.hear(Report("boot", stamp, {"chat": ServiceReport(step)}, is_poll=True))
+            replica.refresh()
+    return lab, replica
+
+
+@pytest.mark.parametrize(
+    ("history", "state"),
+    [
+        ("serving passes", "serving"),
+        ("serving refused", "down"),
+        ("serving passes changing serving", "loading"),  # that check was of the server before
+        ("waking serving", "waking"),
+        ("passes", "loading"),  # its host gets a moment to object
+        ("passes 3", "serving"),
+        ("failing 29 passes", "failing"),
+        ("failing 20 passes 11", "serving"),
+        ("changing passes 3000", "changing"),  # a server in its gate, on a host that can no longer be heard
+        ("changing 6 unreachable", "down"),
+        ("stopped 6 unreachable", "stopped"),
+        ("unknown passes 3", "serving"),
+    ],
+)
+def test_a_replicas_state(history, state):
+    assert after(history)[1].state == state
+
+
+@pytest.mark.parametrize(
+    ("history", "reports", "message"),
+    [
+        ("serving passes 9999 serving refused", True, None),  # it has just crashed, after a long life
+        ("serving passes 9999 failing", True, None),
+        ("failing 20 serving passes 9999 failing", True, None),
+        ("changing 999 failing", True, None),
+        ("serving refused 121 serving", True, "not answering"),
+        ("failing 25 loading 25 failing 25 loading 25 failing 25", True, "not answering"),
+        ("serving passes 6 refused", True, None),  # its machine is on
+        ("serving unreachable 6 serving", True, None),  # a firewall
+        ("serving passes 2 unreachable", True, None),
+        ("serving passes 6 unreachable", True, "chat is on a, which is off"),
+        ("idle 6 unreachable", True, "chat is on a, which is off"),
+        ("passes 60 unreachable", False, None),
+        ("passes 60 unreachable 5", False, "chat is on a, which is off"),
+    ],
+)
+def test_whether_a_request_that_has_just_come_waits(history, reports, message):
+    refusal = after(history, reports)[0].why_not_to_wait("chat", only_looks=False, hopeless_for=None)
+    assert message in refusal.message if message else not refusal
