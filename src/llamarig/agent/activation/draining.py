@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from llamarig.agent.demand import unloading
+from llamarig.agent.activation import unloading
 from llamarig.agent.runtimes.activity import ServerActivity
 from llamarig.agent.runtimes.api import SILENT, Api, Reply, busy_slots
 from llamarig.agent.runtimes.base import Runtime

@@ -3,15 +3,15 @@
 from collections.abc import Collection
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import guests, handover, takeover, trial_alias
+from llamarig.agent.activation import handover, on_demand, takeover, trial_alias
 from llamarig.agent.activation.gate import baseline, checks, loading, user_check
 from llamarig.agent.activation.gate.baseline import Baseline
 from llamarig.agent.activation.gate.comparison import Terms
 from llamarig.agent.activation.gate.verdict import Rejected, Slower, Unclear
 from llamarig.agent.jobs.context import Context
+from llamarig.agent.on_demand import residency
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.base import Runtime
-from llamarig.agent.store import residency
 from llamarig.agent.uplink import lease
 from llamarig.common.errors import Cancelled, RigError
 from llamarig.protocol import shortcomings
@@ -109,7 +109,7 @@ class Gating:
 
     def _gate(self, spec: Spec, install: bool, stays: bool = False) -> None:
         gate, runtime = self._gates[spec.name], self._runtime(spec)
-        with guests.room_for(self._context, spec):
+        with on_demand.room_for(self._context, spec):
             salvage.require_port(self._context.rig, spec)
             if spec.name in self._updated and not gate.old:
                 self._note_baseline(spec.name, self._measure_in_turn(self._updated[spec.name], spec))
@@ -131,7 +131,7 @@ class Gating:
                 loading.start(runtime)
             self._warn_of_lost_context(spec.name)
             if stays:
-                guests.hold_room(self._context.rig, spec.name)
+                on_demand.hold_room(self._context.rig, spec.name)
 
     def _runs_own_check(self, spec: Spec) -> bool:
         """It may take minutes, or be what is broken, so it stands in the way of no rollback and no everyday start."""

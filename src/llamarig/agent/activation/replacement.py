@@ -7,13 +7,13 @@ import time
 from pathlib import Path
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import chronicle, guests, handover, promotion, rejection, takeover, trial
+from llamarig.agent.activation import chronicle, handover, on_demand, promotion, rejection, takeover, trial
 from llamarig.agent.activation.gate import verification
 from llamarig.agent.activation.gate.verdict import Rejected, WrongOutput
 from llamarig.agent.activation.gating import Gating
-from llamarig.agent.demand import prompts
 from llamarig.agent.jobs import libraries
 from llamarig.agent.jobs.context import Context, see_it_through
+from llamarig.agent.on_demand import saved_slots
 from llamarig.agent.store import health_records, removal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia
@@ -63,7 +63,7 @@ def run(context: Context, work: Activation) -> None:
                 if work.only_tries:
                     error, outcome = next(iter(refused.values()), None), trial.undo(context)
                 else:
-                    guests.hand_back(rig, loaded)
+                    on_demand.hand_back(rig, loaded)
         if error:
             raise _failed(context, work, gating.reconsidered(error), outcome) from error
         if work.only_tries:
@@ -73,7 +73,7 @@ def run(context: Context, work: Activation) -> None:
             health_records.hand_over(rig, former, name)
         for name in work.remove:
             removal.remove_service(rig, name, keeps_records=name in rig.state().restored)
-        prompts.remove_unused(rig, rig.state())
+        saved_slots.remove_unused(rig, rig.state())
     if refused:
         errors = list(refused.values())
         for refusal in errors:

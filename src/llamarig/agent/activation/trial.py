@@ -7,10 +7,9 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import draining, guests, recovery
-from llamarig.agent.demand import prompts
+from llamarig.agent.activation import draining, on_demand, recovery
 from llamarig.agent.jobs.context import Context, see_it_through
-from llamarig.agent.store import residency
+from llamarig.agent.on_demand import residency, saved_slots
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
 from llamarig.protocol.foreign import ForeignLaunch
@@ -28,7 +27,7 @@ def holding(context: Context, names: list[str]) -> Iterator[None]:
             with files.locked(*map(rig.service_lock, names)):
                 yield
     finally:
-        guests.await_the_displaced(context)
+        on_demand.await_the_displaced(context)
 
 
 def running(rig: Rig) -> list[str]:
@@ -51,14 +50,14 @@ def drain(context: Context, names: list[str], candidates: list[Spec], is_urgent:
         # Its prompts are of no use to a successor with another command.
         is_replaced = any(each.name == name and each.launch != runtime.spec.launch for each in candidates)
         if has_finished and not is_replaced and (stay := residency.read(rig).stays.get(name)):
-            prompts.save(runtime, stay.proof)
+            saved_slots.save(runtime, stay.proof)
 
 
 def begin(context: Context, names: list[str], candidates: list[Spec], replaced: Sequence[ForeignLaunch] = ()) -> None:
     """After this, the caller must promote the candidates or call `undo`."""
     with context.rig.changing_state() as state:
         state.trial = Trial(names, candidates, list(replaced))
-    guests.take_over(context.rig, names)
+    on_demand.take_over(context.rig, names)
 
 
 def undo(context: Context) -> str:

@@ -5,7 +5,7 @@ import statistics
 import time
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import guests, trial
+from llamarig.agent.activation import on_demand, trial
 from llamarig.agent.activation.gate import checks
 from llamarig.agent.bench import rounds
 from llamarig.agent.jobs.context import Context
@@ -29,7 +29,7 @@ def run(context: Context, work: Contest) -> None:
         trial.drain(context, [first.name], [first])
         trial.begin(context, [first.name], [first])
         try:
-            with guests.room_for(context, first):
+            with on_demand.room_for(context, first):
                 _try_in_turn(context, work, rows, deadline)
         finally:
             trial.undo(context)

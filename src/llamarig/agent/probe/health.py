@@ -4,10 +4,10 @@ import dataclasses
 
 from llamarig.agent.activation.gate import answers, verification
 from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
+from llamarig.agent.on_demand import residency
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.api import SILENT, Api, api_for
 from llamarig.agent.runtimes.base import Presence, Runtime
-from llamarig.agent.store import residency
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia
 from llamarig.agent.system.processes import Process

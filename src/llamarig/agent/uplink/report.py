@@ -7,9 +7,10 @@ import math
 import time
 from pathlib import Path
 
+from llamarig.agent.on_demand import residency
+from llamarig.agent.on_demand.residency import Residency
 from llamarig.agent.runtimes import api
-from llamarig.agent.store import health_records, residency
-from llamarig.agent.store.residency import Residency
+from llamarig.agent.store import health_records
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import processes
 from llamarig.agent.system.processes import Process

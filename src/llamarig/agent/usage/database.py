@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from llamarig.agent.store import journal
 from llamarig.agent.store.rig import Rig
-from llamarig.agent.usage import requests, spools
+from llamarig.agent.usage import haproxy, requests
 from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.protocol import failures
@@ -51,7 +51,7 @@ def opened(rig: Rig, tidies: bool = True) -> Iterator[sqlite3.Connection]:
                 _require_schema(database)
                 if tidies:
                     with contextlib.suppress(sqlite3.OperationalError), database:
-                        spools.take_in(database, rig)
+                        haproxy.take_in(database, rig)
                         requests.tidy(database)
                 with database:
                     yield database

@@ -3,7 +3,8 @@
 import threading
 import time
 
-from llamarig.agent.store import journal, residency
+from llamarig.agent.on_demand import residency
+from llamarig.agent.store import journal
 from llamarig.agent.store.rig import Rig
 from llamarig.common import commands
 from llamarig.common.errors import RigError

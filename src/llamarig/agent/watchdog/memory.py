@@ -4,7 +4,7 @@ import collections
 import time
 from dataclasses import dataclass
 
-from llamarig.agent.demand import survey
+from llamarig.agent.on_demand import survey
 from llamarig.agent.system import gpus, nvidia, processes, unified_memory
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.alerts import Alerts

@@ -7,14 +7,15 @@ that fails is unloaded, and the next request loads it again.
 import time
 from collections.abc import Callable
 
+from llamarig.agent.activation import unloading
 from llamarig.agent.activation.gate import answers, verification
 from llamarig.agent.activation.gate.verdict import Wrong
-from llamarig.agent.demand import prompts, unloading
-from llamarig.agent.demand.turns import BLOCKED_SECONDS
+from llamarig.agent.on_demand import residency, saved_slots
+from llamarig.agent.on_demand.residency import Inability, Stay
+from llamarig.agent.on_demand.scheduling import BLOCKED_SECONDS
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.runtimes.base import Presence
-from llamarig.agent.store import journal, residency
-from llamarig.agent.store.residency import Inability, Stay
+from llamarig.agent.store import journal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog import exam
@@ -183,7 +184,7 @@ class OnDemandMonitor(Monitor):
         if self._stay and not self._stay.ready:
             proof = verification.current(self._runtime, checkup.process)
             if self._has_launched:  # otherwise its slots may be in use
-                prompts.restore(self._runtime, proof)
+                saved_slots.restore(self._runtime, proof)
             self._write_watch()
             self._note_ready(proof)
             if self._has_launched:

@@ -5,11 +5,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from llamarig.agent.demand import survey
-from llamarig.agent.demand.room import Room
-from llamarig.agent.demand.turns import Turns
-from llamarig.agent.store import residency
-from llamarig.agent.store.residency import SETTLE_SECONDS, Residency
+from llamarig.agent.on_demand import residency, survey
+from llamarig.agent.on_demand.eviction import Room
+from llamarig.agent.on_demand.residency import SETTLE_SECONDS, Residency
+from llamarig.agent.on_demand.scheduling import Turns
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import amd, gpus
 from llamarig.agent.uplink import report

@@ -2,10 +2,10 @@
 
 import pytest
 
-from llamarig.agent.demand import needs
-from llamarig.agent.demand.room import Room
-from llamarig.agent.demand.turns import Turns
-from llamarig.agent.store.residency import Need, Residency, Stay
+from llamarig.agent.on_demand import needs
+from llamarig.agent.on_demand.eviction import Room
+from llamarig.agent.on_demand.residency import Need, Residency, Stay
+from llamarig.agent.on_demand.scheduling import Turns
 from llamarig.protocol.cards import Cards, Gpu, Nvidia
 from llamarig.protocol.spec import Demand, Footprint, Launch, Spec
 from llamarig.protocol.state import Figures, Generation

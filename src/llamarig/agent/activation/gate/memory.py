@@ -3,10 +3,9 @@
 import collections
 
 from llamarig.agent.activation.gate.verdict import Wrong
-from llamarig.agent.demand import survey
-from llamarig.agent.demand.room import Room, are_rivals
-from llamarig.agent.store import residency
-from llamarig.agent.store.residency import Need
+from llamarig.agent.on_demand import residency, survey
+from llamarig.agent.on_demand.eviction import Room, are_rivals
+from llamarig.agent.on_demand.residency import Need
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import gpus
 from llamarig.agent.system.processes import Process

@@ -14,9 +14,9 @@ from llamarig.agent.activation import bisection
 from llamarig.agent.activation.gate import common_requests, divergence, memory, reference, sample, speculation
 from llamarig.agent.activation.gate.outputs import Outputs, Reader
 from llamarig.agent.activation.gate.verdict import WrongOutput
-from llamarig.agent.demand.room import Room
+from llamarig.agent.on_demand.eviction import Room
+from llamarig.agent.on_demand.residency import Need
 from llamarig.agent.runtimes.api import LlamaApi, Reply
-from llamarig.agent.store.residency import Need
 from llamarig.agent.store.rig import Rig
 from llamarig.protocol.spec import Launch, Spec
 from llamarig.protocol.state import Figures, Generation

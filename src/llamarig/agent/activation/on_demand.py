@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterator
 
 from llamarig.agent import runtimes
+from llamarig.agent.activation import unloading
 from llamarig.agent.activation.gate import verification
-from llamarig.agent.demand import needs, prompts, survey, unloading
-from llamarig.agent.demand.room import Room
 from llamarig.agent.jobs.context import Context
+from llamarig.agent.on_demand import needs, residency, saved_slots, survey
+from llamarig.agent.on_demand.eviction import Room
+from llamarig.agent.on_demand.residency import SETTLE_SECONDS, Stay
 from llamarig.agent.runtimes.base import Runtime
-from llamarig.agent.store import residency
-from llamarig.agent.store.residency import SETTLE_SECONDS, Stay
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import gpus
 from llamarig.common import commands
@@ -65,7 +65,7 @@ def hand_back(rig: Rig, loaded: Runtime | None) -> None:
     on_demand = rig.state().names(Wanted.ON_DEMAND)
     proof = verification.current(loaded, loaded.presence().process) if loaded else None
     if loaded and proof:
-        prompts.restore(loaded, proof)
+        saved_slots.restore(loaded, proof)
     now = time.monotonic()
     with residency.changing(rig) as loads:
         loads.displaced = {name: used for name, used in loads.displaced.items() if name in on_demand}

@@ -4,10 +4,10 @@ import collections
 import contextlib
 
 from llamarig.agent import runtimes
-from llamarig.agent.demand import needs
-from llamarig.agent.demand.room import Room
+from llamarig.agent.on_demand import needs
+from llamarig.agent.on_demand.eviction import Room
+from llamarig.agent.on_demand.residency import Need, Residency
 from llamarig.agent.store import health_records
-from llamarig.agent.store.residency import Need, Residency
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import gpus, processes, unified_memory
 from llamarig.agent.system.processes import Process

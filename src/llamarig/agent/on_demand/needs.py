@@ -2,7 +2,7 @@
 
 import collections
 
-from llamarig.agent.store.residency import Need
+from llamarig.agent.on_demand.residency import Need
 from llamarig.protocol.cards import Cards
 from llamarig.protocol.spec import RAM, Footprint, Spec
 from llamarig.protocol.state import Figures, Generation, Record

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from llamarig.agent.store.residency import Need
+from llamarig.agent.on_demand.residency import Need
 
 
 @dataclass(frozen=True)

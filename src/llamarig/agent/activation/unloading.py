@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from llamarig.agent.demand import prompts
+from llamarig.agent.on_demand import residency, saved_slots
+from llamarig.agent.on_demand.residency import Stay
 from llamarig.agent.runtimes.api import REFUSED, SILENT, busy_slots
 from llamarig.agent.runtimes.base import Runtime
-from llamarig.agent.store import journal, residency
-from llamarig.agent.store.residency import Stay
+from llamarig.agent.store import journal
 from llamarig.agent.system import sockets
 from llamarig.agent.uplink import lease
 from llamarig.common import files
@@ -29,7 +29,7 @@ def attempt(runtime: Runtime, at_the_end: Callable[[Stay], None] = lambda _: Non
             return True
         if not (ours and stay.leaving and has_finished(runtime)):
             return False
-        prompts.save(runtime, stay.proof)
+        saved_slots.save(runtime, stay.proof)
         at_the_end(stay)
         runtime.stop()
         with residency.changing(rig) as loads:

@@ -7,8 +7,8 @@ its clients are doing, but no more than its `turn`.
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from llamarig.agent.demand.room import Room, are_rivals
-from llamarig.agent.store.residency import SETTLE_SECONDS, Inability, Need, Residency, Stay
+from llamarig.agent.on_demand.eviction import Room, are_rivals
+from llamarig.agent.on_demand.residency import SETTLE_SECONDS, Inability, Need, Residency, Stay
 from llamarig.protocol.spec import Demand
 
 PATIENCE_SECONDS = 2  # for the next request of clients that were at work while another model was waited for
