@@ -11,6 +11,7 @@ import pytest
 from harness import parts
 from harness.project import Project, answers, eventually, url
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog import supervision
 from llamarig.common import files
@@ -94,7 +95,7 @@ def test_a_watchdog_whose_root_was_moved_does_not_count_while_it_ends(tmp_path):
         with watchdog.stdout as output:
             output.readline()
         supervision.announce(old, "process")
-        Process.find(watchdog.pid).record(old.run_file("watchdog.pid"))
+        Process.find(watchdog.pid).record(old.run_file(RunFile.WATCHDOG_PID))
         assert supervision.running(old)
         old.root.rename(new.root)
         assert not supervision.running(new)

@@ -64,7 +64,7 @@ class Retirement:
     def _keep_its_counts(self) -> None:
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as admin:
             admin.settimeout(1)
-            with sockets.short_path(self._rig.run_file("gateway.sock")) as path:
+            with sockets.short_path(self._rig.root / "run/gateway.sock") as path:
                 admin.connect(path)
             admin.sendall(b"show table people\n")
             rows = re.findall(r"key=(\S+) .*http_req_cnt=(\d+)", admin.makefile(errors="replace").read())

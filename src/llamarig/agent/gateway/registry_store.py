@@ -3,17 +3,18 @@
 from pathlib import Path
 
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.common.store import Store
 from llamarig.protocol.gateway import FOLDER, FORMAT, Registry
 
 
 def store(rig: Rig) -> Store[Registry]:
     file = rig.root / FOLDER / "registry.json"
-    return Store(file, rig.run_file("registry.copy"), Registry, FORMAT, essential="hosts")
+    return Store(file, rig.run_file(RunFile.REGISTRY_COPY), Registry, FORMAT, essential="hosts")
 
 
 def lock(rig: Rig) -> Path:
-    return rig.run_file("gateway.lock")
+    return rig.run_file(RunFile.REGISTRY_LOCK)
 
 
 def read(rig: Rig) -> Registry:

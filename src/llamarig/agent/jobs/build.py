@@ -7,6 +7,7 @@ from pathlib import Path
 from llamarig.agent.jobs import build_progress, checkout, conda, space, webpage
 from llamarig.agent.jobs.compile_times import CompileTimes
 from llamarig.agent.jobs.context import Context
+from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system import background, machine, unified_memory
 from llamarig.common import commands, files, signatures
 from llamarig.common.errors import BrokenEngine, Cancelled, RigError
@@ -25,7 +26,7 @@ def run(context: Context, work: Build) -> None:
     background.yield_to_others()
     if work.toolkit:
         conda.run(context, work.toolkit)
-    lock_file = context.rig.run_file("build.lock")
+    lock_file = context.rig.run_file(RunFile.BUILD_LOCK)
     if files.is_locked(lock_file):
         context.phase("waiting for another build")
     # The compilers and npm inherit the lock, so that a rerun waits for those of a job that was killed.

@@ -4,6 +4,7 @@ import asyncio
 
 from llamarig.agent.jobs import libraries, space
 from llamarig.agent.jobs.context import Context
+from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.protocol.jobs import CondaEnvironment
@@ -13,7 +14,7 @@ UNPACKED_FACTOR = 5
 
 def run(context: Context, work: CondaEnvironment) -> None:
     target = context.rig.root / work.artefact
-    with files.locked(context.rig.run_file("conda.lock")):
+    with files.locked(context.rig.run_file(RunFile.CONDA_LOCK)):
         if target.exists():
             return
         libraries.provide(context, libraries.CONDA)

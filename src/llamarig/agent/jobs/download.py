@@ -5,6 +5,7 @@ from pathlib import Path
 from llamarig.agent.jobs import adoption, hashing, libraries, partial, peer_client, sources, space, transfer, upload
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.store import manifest
+from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files, wire
 from llamarig.common.errors import RigError
 from llamarig.common.retry import Trouble
@@ -16,7 +17,7 @@ def run(context: Context, work: Download) -> None:
     pin = work.pin
     root = context.rig.root
     folder = root / pin.folder
-    locks = [context.rig.run_file(f"{wire.digest(pin.folder, file.path)}.lock") for file in pin.files]
+    locks = [context.rig.run_file(RunFile.DOWNLOAD_LOCK, wire.digest(pin.folder, file.path)) for file in pin.files]
     with peer_client.Borrower(context, pin) as borrower, files.locked(*locks):
         if pin.convert_to and _is_converted(context, root / pin.artefacts[0], work.verify):
             context.status.changed = False

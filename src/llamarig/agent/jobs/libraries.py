@@ -10,6 +10,7 @@ from pathlib import Path
 
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.store.rig import PYTHON
+from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files, wire
 
 
@@ -50,12 +51,12 @@ def provide(context: Context, library: Library) -> None:
     sys.path[1:1] = [path for path in context.libraries if path not in sys.path]
     if library.installed:
         return
-    name = f"python-{wire.digest(sys.version_info[:2], library.pins.read_text())}"
-    environment = context.rig.root / "cache" / name
-    with files.locked(context.rig.run_file(f"{name}.lock")):
+    digest = wire.digest(sys.version_info[:2], library.pins.read_text())
+    environment = context.rig.root / f"cache/python-{digest}"
+    with files.locked(context.rig.run_file(RunFile.LIBRARY_LOCK, digest)):
         if not environment.exists():
             context.tell(f"installing {library.name}")
-            staged = environment.with_name(f".{name}")
+            staged = environment.with_name(f".{environment.name}")
             files.remove(staged)
             context.run([PYTHON, "-m", "venv", str(staged)], "Python could not make an environment.")
             install = ["-m", "pip", "install", *ONLY_AS_PINNED, "--no-cache-dir", "--quiet", "-r", str(library.pins)]

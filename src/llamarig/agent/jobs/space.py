@@ -2,6 +2,7 @@
 
 from llamarig.agent.jobs import runner
 from llamarig.agent.jobs.context import Context
+from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.protocol import failures
@@ -13,7 +14,7 @@ def require(context: Context, size: int, purpose: str, phase: str = "downloading
     """Counts what the other running jobs have yet to write."""
     rig = context.rig
     others = [job.id for job in runner.unfinished(rig) if job.running and runner.folder(rig, job.id) != context.home]
-    with files.locked(rig.run_file("space.lock")):
+    with files.locked(rig.run_file(RunFile.DISK_SPACE_LOCK)):
         statuses = runner.follow(rig, others, 0).values()
         promised = sum(status.total - status.done for status in statuses if status.fills_disk)
         free = files.free_bytes(rig.root) - promised

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from llamarig.agent.gateway import registry_store
 from llamarig.agent.jobs import runner
-from llamarig.agent.store import installation, manifest, removal
+from llamarig.agent.store import installation, manifest, removal, run_files
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.protocol.access import Keyring
 from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE, USAGE_SPOOLS, Registry
@@ -20,12 +20,6 @@ GATEWAY_KEY_FILES = (  # and what was counted for those keys
 HOUSEKEEPING = {
     "cache": r"conda | ccache | compile-times | pulled | pages | prompts | \.?node-\d\d | \.?(git|python)-[0-9a-f]{12}",
     "logs": r"(watchdog|foreign|journal)\.own\.log(\.1)?(\.clock)?",
-    "run": r"""\.?(
-        (activation|api-key|build|changing|conda|counts|gateway|journal|made|residency|space|state|usage|(python-)?[0-9a-f]{12})\.lock
-        | .+\.(service|start)-lock | alert-\d+\.waiting | (webhook|heartbeat)\.outcome | (disk|schedule)\.alerted
-        | (api-key(-history)?|made|registry|state)\.copy
-        | claim\.(lock|holder|pid) | watchdog\.(lock|about|boot|pid|pulse) | reserve | residency
-    )(\.\w+)?""",
 }
 
 
@@ -44,6 +38,7 @@ def whole_rig(rig: Rig, models: bool, keys: bool, engines: bool = True) -> list[
     found.append(rig.root / HOST_COMMAND)
     for folder, names in HOUSEKEEPING.items():
         found += [path for path in rig.root.glob(f"{folder}/*") if re.fullmatch(names, path.name, re.VERBOSE)]
+    found += [path for path in rig.root.glob("run/*") if any(file.matches(path.name) for file in run_files.OF_THE_HOST)]
     found = [*(each for path in found for each in _half_written(path)), *found]
     return [path for path in dict.fromkeys(found) if path.exists() or path.is_symlink()]
 

@@ -13,6 +13,7 @@ from llamarig.agent.maintenance import backups, erasure
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.store import images, journal, manifest, removal
 from llamarig.agent.store.rig import MARKER, Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system import machine
 from llamarig.agent.watchdog import supervision
 from llamarig.common import files
@@ -126,7 +127,7 @@ def _bring_notes(rig: Rig, former: Rig, state: State) -> None:
     """Copies logs, incidents and the like. Secrets are written anew at each start."""
     notes = [journal.file(former), *images.notes(former)]
     for name in map(slug, state.restored | state.services):
-        notes += [*removal.records_of(former, name), former.run_file(f"{name}.service-pid")]
+        notes += [*removal.records_of(former, name), former.run_file(RunFile.SERVICE_PID, name)]
     manifest.change(rig, add=map(manifest.service_folder, state.restored | state.services))
     for note in filter(files.exists, notes):
         target = rig.root / note.relative_to(former.root)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system import processes
 from llamarig.common import files, wire
 from llamarig.protocol.state import Proof
@@ -83,7 +84,7 @@ class Residency:
 
 def read(rig: Rig) -> Residency:
     with contextlib.suppress(ValueError, TypeError):
-        found = wire.loads(Residency, files.read(rig.run_file("residency.json")))
+        found = wire.loads(Residency, files.read(rig.run_file(RunFile.RESIDENCY)))
         if found.boot == processes.boot_id():
             return found
     return Residency(processes.boot_id())
@@ -91,8 +92,8 @@ def read(rig: Rig) -> Residency:
 
 @contextlib.contextmanager
 def changing(rig: Rig) -> Iterator[Residency]:
-    file = rig.run_file("residency.json")
-    with files.locked(rig.run_file("residency.lock")):
+    file = rig.run_file(RunFile.RESIDENCY)
+    with files.locked(rig.run_file(RunFile.RESIDENCY_LOCK)):
         residency = read(rig)
         yield residency
         if (text := wire.dumps(residency)) != files.read(file):

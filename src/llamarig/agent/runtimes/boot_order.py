@@ -8,6 +8,7 @@ from llamarig.agent import runtimes
 from llamarig.agent.runtimes import prerequisites
 from llamarig.agent.store import health_records
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system import nvidia, processes, systemctl
 from llamarig.common import commands, files
 from llamarig.protocol.health import UNWELL
@@ -21,7 +22,7 @@ LONGEST_WAIT_SECONDS = 600
 
 def wait(rig: Rig, name: str) -> None:
     _wait_for_a_key(rig, name)
-    marker = rig.run_file(f"{slug(name)}.boot")
+    marker = rig.run_file(RunFile.SERVICE_BOOT, slug(name))
     first_of_boot = files.read(marker) != processes.boot_id()
     files.write_note(marker, processes.boot_id())
     if files.is_locked(rig.start_lock(name)):

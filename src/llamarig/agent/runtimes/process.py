@@ -6,6 +6,7 @@ from pathlib import Path
 from llamarig.agent.runtimes import exit_logger
 from llamarig.agent.runtimes.base import EXIT_NOTICE_SECONDS, Presence, Runtime
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system import processes
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files
@@ -21,7 +22,7 @@ def inherited() -> dict[str, str]:
 
 
 def pid_file(rig: Rig, name: str) -> Path:
-    return rig.run_file(f"{slug(name)}.service-pid")
+    return rig.run_file(RunFile.SERVICE_PID, slug(name))
 
 
 class Detached(Runtime):

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files, wire
 from llamarig.common.errors import RigError
 from llamarig.common.store import Store
@@ -25,10 +26,10 @@ class KeyFile:
     def __init__(self, file: Path, run: Path) -> None:
         self.file = file
         self.damaged = file.with_name(f"{file.name}.damaged")
-        self._copy = run / "api-key.copy"
-        self._lock = run / "api-key.lock"
+        self._copy = run / RunFile.API_KEY_COPY.value
+        self._lock = run / RunFile.API_KEY_LOCK.value
         history = file.with_name(f".{file.name}.json")
-        self._history = Store(history, run / "api-key-history.copy", Keyring, FORMAT, essential="keys")
+        self._history = Store(history, run / RunFile.API_KEY_HISTORY_COPY.value, Keyring, FORMAT, essential="keys")
 
     @property
     def paths(self) -> list[Path]:

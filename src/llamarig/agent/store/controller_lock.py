@@ -5,6 +5,7 @@ import os
 import time
 
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system.processes import Process
 from llamarig.common import files
 from llamarig.common.errors import RigError
@@ -14,9 +15,9 @@ SILENT_SECONDS = 8
 
 class Claim:
     def __init__(self, rig: Rig) -> None:
-        self._lock = rig.run_file("claim.lock")
-        self._holder = rig.run_file("claim.holder")
-        self._pid = rig.run_file("claim.pid")
+        self._lock = rig.run_file(RunFile.CONTROLLER_LOCK)
+        self._holder = rig.run_file(RunFile.CONTROLLER_TASK)
+        self._pid = rig.run_file(RunFile.CONTROLLER_PID)
         self._descriptor: int | None = None
         self.renewed = time.monotonic()
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from llamarig.agent.store import journal
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.common import evidence, files, signatures, wire
 from llamarig.common.signatures import Signature
 from llamarig.protocol.health import Incident, Watch
@@ -21,7 +22,7 @@ KEPT_LOG_BYTES = 6000
 
 
 def watch_file(rig: Rig, name: str) -> Path:
-    return rig.run_file(f"{slug(name)}.watch")
+    return rig.run_file(RunFile.SERVICE_HEALTH, slug(name))
 
 
 def read_watch(rig: Rig, name: str) -> Watch:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files, wire
 from llamarig.protocol.logs import LogLine
 from llamarig.protocol.timeline import EVIDENCE_LINES, Event, EventKind
@@ -20,7 +21,7 @@ def file(rig: Rig) -> Path:
 
 def add(rig: Rig, kind: EventKind, service: str, what: str, evidence: Sequence[LogLine] = (), at: float = 0) -> None:
     event = Event(at or time.time(), kind, service, what, evidence=list(evidence[-EVIDENCE_LINES:]))
-    with contextlib.suppress(OSError), files.locked(rig.run_file("journal.lock")):
+    with contextlib.suppress(OSError), files.locked(rig.run_file(RunFile.JOURNAL_LOCK)):
         with file(rig).open("a", encoding="utf-8") as journal:
             journal.write(f"\n{wire.dumps(event)}")  # the line before may have been cut short
             is_full = journal.tell() > MAX_BYTES

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system.processes import Process
 from llamarig.common import files
 from llamarig.common.loglines import NOISE
@@ -89,7 +90,7 @@ def rotate(log: Path) -> None:
 def _last_lines(rig: Rig, log: Path, end: int, count: int, since: float) -> list[LogLine]:
     if not (end and count) or (changed := log.stat().st_mtime) < since:
         return []
-    is_about_to_be_noted = _clock(log).exists() and Process.recorded(rig.run_file("watchdog.pid"))
+    is_about_to_be_noted = _clock(log).exists() and Process.recorded(rig.run_file(RunFile.WATCHDOG_PID))
     marks = [*(mark for mark in _marks(log) if mark.size <= end), Mark(end, changed if is_about_to_be_noted else None)]
     first = max((mark.size for mark in marks if mark.at and mark.at < int(since)), default=0)
     first -= len(_read(log, max(0, first - REACHES[0]), first).rpartition(b"\n")[2])  # to where its line begins

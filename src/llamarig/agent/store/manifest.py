@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files, wire
 from llamarig.common.store import Store
 from llamarig.protocol import jobs
@@ -22,7 +23,7 @@ class Made:
 
 
 def store(rig: Rig) -> Store[Made]:
-    return Store(rig.root / ".made.json", rig.run_file("made.copy"), Made, FORMAT, essential="paths")
+    return Store(rig.root / ".made.json", rig.run_file(RunFile.MANIFEST_COPY), Made, FORMAT, essential="paths")
 
 
 def paths(rig: Rig) -> list[str]:
@@ -30,7 +31,7 @@ def paths(rig: Rig) -> list[str]:
 
 
 def change(rig: Rig, add: Iterable[str] = (), forget: Iterable[str] = ()) -> None:
-    with files.locked(rig.run_file("made.lock")):
+    with files.locked(rig.run_file(RunFile.MANIFEST_LOCK)):
         made = _read(rig)
         made.paths = sorted({*made.paths, *add} - set(forget))
         store(rig).write(made)

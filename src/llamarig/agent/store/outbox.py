@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files, webhooks, wire
 from llamarig.protocol.alerting import Channel, Delivery
 from llamarig.protocol.spec import WatchdogSettings
@@ -13,7 +14,7 @@ LATE_SECONDS = 60
 
 
 def new_file(rig: Rig) -> Path:
-    return rig.run_file(f"alert-{time.time_ns():020d}.waiting")
+    return rig.run_file(RunFile.UNSENT_ALERT, f"{time.time_ns():020d}")
 
 
 def add(rig: Rig, file: Path, message: str) -> None:
@@ -23,7 +24,7 @@ def add(rig: Rig, file: Path, message: str) -> None:
 
 
 def waiting(rig: Rig) -> list[Path]:
-    return sorted(rig.root.glob(f"run/alert-{'[0-9]' * 20}.waiting"))
+    return sorted(rig.root.glob(f"run/{RunFile.UNSENT_ALERT.name_for('[0-9]' * 20)}"))
 
 
 def as_sent(file: Path, message: str) -> str:
@@ -76,12 +77,12 @@ def knock_at_each(settings: WatchdogSettings) -> dict[str, str]:
 def delivery(rig: Rig, settings: WatchdogSettings) -> Delivery:
     failures = {}
     for channel, url in settings.channels.items():
-        digest, _, cause = files.read(rig.run_file(f"{channel}.outcome")).partition(" ")
+        digest, _, cause = files.read(rig.run_file(RunFile.LAST_DELIVERY, channel)).partition(" ")
         if cause and digest == wire.digest(url):  # or it was another URL that failed
             failures[channel] = cause
     return Delivery(len(waiting(rig)) if settings.webhook else 0, failures)
 
 
 def _note(rig: Rig, channel: Channel, url: str, cause: str) -> str:
-    files.write_note(rig.run_file(f"{channel}.outcome"), f"{wire.digest(url)} {cause}")
+    files.write_note(rig.run_file(RunFile.LAST_DELIVERY, channel), f"{wire.digest(url)} {cause}")
     return cause

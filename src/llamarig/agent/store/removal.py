@@ -4,6 +4,7 @@ import contextlib
 import re
 from pathlib import Path
 
+from llamarig.agent.store import run_files
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
 from llamarig.protocol.gateway import FOLDER
@@ -14,7 +15,7 @@ LOGS = ("logs/{}.log", "logs/{}.log.clock", "logs/{}.log.1", "logs/{}.log.1.cloc
 RECORDS = (*LOGS, "services/{}/incidents.json", "services/{}/report.md", "services/{}/first-build.json")
 WORKING_FILES = (
     *(f"services/{{}}/{name}" for name in (SECRETS, "compose.yml", "check.yml")),
-    *("run/{}.watch", "run/{}.boot", "run/{}.service-pid", "run/{}.start-lock"),
+    *(f"run/{file.name_for('{}')}" for file in run_files.OF_A_SERVICE),
 )
 # What releases before 0.2.0 wrote for HAProxy, in the gateway's folder and under run/.
 HAPROXY_FILES = r"""(

@@ -3,6 +3,7 @@
 import contextlib
 
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system import disk
 from llamarig.common import files
 
@@ -12,7 +13,7 @@ STATE_COPIES = 4  # the state and its copy are each written beside the old one, 
 
 def spend(rig: Rig) -> None:
     if files.free_bytes(rig.root) < _size(rig):
-        rig.run_file("reserve").unlink(missing_ok=True)
+        rig.run_file(RunFile.DISK_RESERVE).unlink(missing_ok=True)
 
 
 def refill(rig: Rig) -> None:
@@ -23,7 +24,7 @@ def refill(rig: Rig) -> None:
 
 def take_back(rig: Rig) -> None:
     """As much of it as there is."""
-    with contextlib.suppress(OSError), rig.run_file("reserve").open("ab") as file:
+    with contextlib.suppress(OSError), rig.run_file(RunFile.DISK_RESERVE).open("ab") as file:
         held = file.tell()
         more = min(_size(rig) - held, files.free_bytes(rig.root))
         if more > 0:

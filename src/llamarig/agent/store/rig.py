@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from llamarig.agent.store.apikey import KeyFile
+from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.common.store import Store
@@ -25,7 +26,9 @@ class Rig:
         self.root = Path(root)
         self.names = Names(root)
         self.agent_digest = agent_digest  # the digest of the code that is running
-        self.store = Store(self.root / "state.json", self.run_file("state.copy"), State, FORMAT, essential="services")
+        self.store = Store(
+            self.root / "state.json", self.run_file(RunFile.STATE_COPY), State, FORMAT, essential="services"
+        )
         self.key_file = KeyFile(Path(self.names.key_file), self.root / "run")
         self.fallback: State | None = None  # for when the state file and its copy are both lost
 
@@ -49,20 +52,20 @@ class Rig:
         """Runs another entry point of this same agent."""
         return [PYTHON, "-I", str(self.root / "agent" / self.agent_digest), *args]
 
-    def run_file(self, name: str) -> Path:
-        return self.root / "run" / name
+    def run_file(self, file: RunFile, key: str = "") -> Path:
+        return self.root / "run" / file.name_for(key)
 
     def service_lock(self, name: str) -> Path:
         """Held by whoever starts or stops the service, so that activation and watchdog never fight."""
-        return self.run_file(f"{slug(name)}.service-lock")
+        return self.run_file(RunFile.SERVICE_LOCK, slug(name))
 
     def start_lock(self, name: str) -> Path:
         """Held while llamarig waits for the service's unit to start. The watchdog takes `service_lock` just to look."""
-        return self.run_file(f"{slug(name)}.start-lock")
+        return self.run_file(RunFile.START_LOCK, slug(name))
 
     @property
     def activation_lock(self) -> Path:
-        return self.run_file("activation.lock")
+        return self.run_file(RunFile.ACTIVATION_LOCK)
 
     def state(self) -> State:
         reading = self.store.read()
@@ -74,7 +77,7 @@ class Rig:
 
     @contextlib.contextmanager
     def changing_state(self) -> Iterator[State]:
-        with files.locked(self.run_file("state.lock")):
+        with files.locked(self.run_file(RunFile.STATE_LOCK)):
             state = self.state()
             yield state
             self.store.write(state)

@@ -12,6 +12,7 @@ from llamarig.agent.on_demand.residency import Residency
 from llamarig.agent.runtimes import api
 from llamarig.agent.store import health_records
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system import processes
 from llamarig.agent.system.processes import Process
 from llamarig.agent.uplink import haproxy
@@ -32,7 +33,7 @@ _certificates: dict[str, tuple[float, str]] = {}  # by service: when its server 
 
 def lease_file(rig: Rig) -> Path:
     """It has the names of the services that are changing, for as long as it is locked."""
-    return rig.run_file("changing.lock")
+    return rig.run_file(RunFile.CHANGING_LOCK)
 
 
 def compose(rig: Rig) -> Report:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files, wire
 from llamarig.protocol.gateway import FOLDER
 
@@ -23,7 +24,7 @@ def read(rig: Rig) -> Counter[str]:
 
 
 def add(rig: Rig, requests: Mapping[str, int]) -> None:
-    with files.locked(rig.run_file("counts.lock")):
+    with files.locked(rig.run_file(RunFile.COUNTS_LOCK)):
         stored = _stored(rig)
         totals = Counter(stored.earlier) + Counter(requests)
         files.write_note(rig.root / FILE, wire.dumps(Counts(totals, stored.its_own)))
@@ -37,7 +38,7 @@ def raise_to(rig: Rig, requests: Mapping[str, int]) -> None:
 
 
 def note_haproxys(rig: Rig, requests: Mapping[str, int]) -> None:
-    with files.locked(rig.run_file("counts.lock")):
+    with files.locked(rig.run_file(RunFile.COUNTS_LOCK)):
         stored = _stored(rig)
         files.write_note(
             rig.root / FILE, wire.dumps(Counts(stored.earlier, Counter(stored.its_own) | Counter(requests)))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from llamarig.agent.store import journal
 from llamarig.agent.store.rig import Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.usage import haproxy, requests
 from llamarig.common import files
 from llamarig.common.errors import RigError
@@ -14,7 +15,6 @@ from llamarig.protocol import failures
 from llamarig.protocol.gateway import FOLDER, GATEWAY, USAGE_DATABASE
 
 FORMAT = 1
-LOCK = "usage.lock"
 
 # A day's totals are kept apart by the database that counted them, so that a backup can be added to them twice.
 SCHEMA = f"""
@@ -45,7 +45,7 @@ def opened(rig: Rig, tidies: bool = True) -> Iterator[sqlite3.Connection]:
     """One at a time. What the caller changes is stored when it leaves. On a full disk it can still be read."""
     file = rig.root / FOLDER / USAGE_DATABASE
     file.parent.mkdir(exist_ok=True)
-    with files.locked(rig.run_file(LOCK)):
+    with files.locked(rig.run_file(RunFile.USAGE_LOCK)):
         try:
             with contextlib.closing(sqlite3.connect(file)) as database:
                 _require_schema(database)

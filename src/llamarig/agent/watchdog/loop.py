@@ -13,6 +13,7 @@ from pathlib import Path
 from llamarig.agent.gateway import control
 from llamarig.agent.store import health_records, journal, logs, reserve
 from llamarig.agent.store.rig import MARKER, Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system import docker, machine, processes
 from llamarig.agent.watchdog import supervision
 from llamarig.agent.watchdog.alerts import Alerts
@@ -50,7 +51,7 @@ def watch(rig: Rig, supervisor: str) -> None:
             return  # systemd has ended the `sg` that started us, and takes that for the watchdog
         if not (rig.root / MARKER).exists():
             return
-        if not rig.run_file("watchdog.lock").exists() and not _settle_in(rig, supervisor):
+        if not rig.run_file(RunFile.WATCHDOG_LOCK).exists() and not _settle_in(rig, supervisor):
             return
         watchdog.tick(chores=tick % CHORE_TICKS == 0)
         time.sleep(TICK_SECONDS)
@@ -63,14 +64,14 @@ def _settle_in(rig: Rig, supervisor: str) -> bool:
         with open(rig.names.watchdog_log, "ab") as log:
             for stream in (sys.stdout, sys.stderr):
                 os.dup2(log.fileno(), stream.fileno())
-    if files.take_lock(rig.run_file("watchdog.lock")) is None:
+    if files.take_lock(rig.run_file(RunFile.WATCHDOG_LOCK)) is None:
         return False
     supervision.announce(rig, supervisor)
     return True
 
 
 def _note_boot(rig: Rig) -> None:
-    file = rig.run_file("watchdog.boot")
+    file = rig.run_file(RunFile.WATCHDOG_BOOT)
     if files.read(file) not in ("", processes.boot_id()):
         journal.add(rig, "boot", "", "The host has started again.")
     files.write_note(file, processes.boot_id())

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from llamarig.agent.runtimes import process
 from llamarig.agent.store.rig import PYTHON, Rig
+from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system import background, systemctl
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files
@@ -34,14 +35,14 @@ KillMode=process
 
 def running(rig: Rig) -> str:
     """Its agent's digest and its supervisor; or nothing, if it is not there or not doing its rounds."""
-    watchdog = Process.recorded(rig.run_file("watchdog.pid"))
+    watchdog = Process.recorded(rig.run_file(RunFile.WATCHDOG_PID))
     if not watchdog or watchdog.suspended or _has_lost_its_root(watchdog):
         return ""
-    last_pulse = files.read(rig.run_file("watchdog.pulse"))
-    # Earlier releases have no pulse. The monotonic clock is the same for all processes.
+    last_pulse = files.read(rig.run_file(RunFile.WATCHDOG_PULSE))
+    # The monotonic clock is the same for all processes.
     if last_pulse.isdigit() and time.monotonic() - int(last_pulse) > STALLED_SECONDS:
         return ""
-    return files.read(rig.run_file("watchdog.about"))
+    return files.read(rig.run_file(RunFile.WATCHDOG_VERSION))
 
 
 def _has_lost_its_root(watchdog: Process) -> bool:
@@ -53,14 +54,14 @@ def _has_lost_its_root(watchdog: Process) -> bool:
 
 
 def pulse(rig: Rig) -> None:
-    files.write_note(rig.run_file("watchdog.pulse"), f"{time.monotonic():.0f}")
+    files.write_note(rig.run_file(RunFile.WATCHDOG_PULSE), f"{time.monotonic():.0f}")
 
 
 def announce(rig: Rig, supervisor: str) -> None:
     pulse(rig)
-    files.write_note(rig.run_file("watchdog.about"), f"{rig.agent_digest} {supervisor}")
+    files.write_note(rig.run_file(RunFile.WATCHDOG_VERSION), f"{rig.agent_digest} {supervisor}")
     if myself := Process.find(os.getpid()):
-        myself.record(rig.run_file("watchdog.pid"))
+        myself.record(rig.run_file(RunFile.WATCHDOG_PID))
 
 
 def ensure(rig: Rig, supervisor: str) -> None:
@@ -81,7 +82,7 @@ def ensure(rig: Rig, supervisor: str) -> None:
         systemctl.run("start", rig.names.watchdog_unit)
     else:
         remove(rig)
-        background.detach(command, log, process.inherited() | ONE_HEAP, rig.root, rig.run_file("watchdog.pid"))
+        background.detach(command, log, process.inherited() | ONE_HEAP, rig.root, rig.run_file(RunFile.WATCHDOG_PID))
     if not commands.wait_until(lambda: running(rig) == wanted, START_SECONDS):
         raise RigError("The watchdog did not start.", "The end of its log follows.", files.tail(log, 20))
 
@@ -95,7 +96,9 @@ def remove(rig: Rig) -> None:
 def _stop(rig: Rig) -> None:
     if systemctl.unit_file(rig.names.watchdog_unit).exists():
         systemctl.stop(rig.names.watchdog_unit)
-    if watchdog := Process.recorded(rig.run_file("watchdog.pid")) or process.leaders().get(rig.names.watchdog_log):
+    if watchdog := Process.recorded(rig.run_file(RunFile.WATCHDOG_PID)) or process.leaders().get(
+        rig.names.watchdog_log
+    ):
         watchdog.end(grace=2, family=False)
-    for note in ("watchdog.about", "watchdog.pulse"):
+    for note in (RunFile.WATCHDOG_VERSION, RunFile.WATCHDOG_PULSE):
         rig.run_file(note).unlink(missing_ok=True)

@@ -77,7 +77,7 @@ def test_alerts_wait_in_order_for_a_webhook_that_works_even_on_a_full_disk(site,
     address, taken = site
     rig = Rig(str(tmp_path), "")
     rig.create()
-    outbox.add(rig, rig.run_file(f"alert-{time.time_ns() - 3600 * 10**9:020d}.waiting"), "of an earlier watchdog")
+    outbox.add(rig, rig.root / f"run/alert-{time.time_ns() - 3600 * 10**9:020d}.waiting", "of an earlier watchdog")
     alerts = Alerts(rig)
     alerts.configure(dead := WatchdogSettings("spark", f"http://{address}/503", "ntfy"))
     alerts.send("first")
