@@ -22,10 +22,8 @@ def box(project, boot, remote_tiny):
     return booted
 
 
-def test_a_toolkit_behind_a_denied_socket_is_left_alone_and_earlier_harm_is_mended(project, box):
+def test_a_toolkit_behind_a_denied_socket_is_left_alone(project, box):
     box.sh(f"{nvidia_site.GUIDE} apt-get update && apt-get install -y nvidia-container-toolkit")
-    box.sh(f"sed 's|signed-by=[^]]*|signed-by=/usr/share/keyrings/llamarig.asc|' {SOURCES}/{THEIRS} > {SOURCES}/{OURS}")
-    assert "Conflicting values set for option Signed-By" in box.sh("apt-get update 2>&1", check=False)
     daemon = box.sh("pgrep dockerd")
 
     said = project.run("provision").out

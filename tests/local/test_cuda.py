@@ -152,8 +152,7 @@ def test_a_service_of_the_first_release_is_checked_too_with_no_restart(local, ad
     with cards.occupied("a-game", 20126):
         local.run("deploy --host local")
         state = json.loads((local.rig_root / "state.json").read_text())
-        for later in ("footprint", "edition"):
-            del state["services"]["big"]["generations"][0]["spec"][later]
+        del state["services"]["big"]["generations"][0]["spec"]["footprint"]
         files.write_atomic(local.rig_root / "state.json", json.dumps(state))
         before = eventually(lambda: not (now := local.status("big"))["gpu_share"] and now)
         assert "with no restart" in local.run("deploy --host local").out

@@ -11,7 +11,7 @@ from llamarig.agent import probe, runtimes
 from llamarig.agent.activation import recovery, rejection, try_model
 from llamarig.agent.gateway import control, inspection
 from llamarig.agent.jobs import runner
-from llamarig.agent.maintenance import backups, erasure, move, pruning
+from llamarig.agent.maintenance import backups, erasure, move, pruning, upgrade
 from llamarig.agent.probe import services
 from llamarig.agent.runtimes import activity, salvage
 from llamarig.agent.runtimes.foreign import checkouts, launches
@@ -39,7 +39,7 @@ from llamarig.protocol.logs import WATCHDOG, LogChunk
 from llamarig.protocol.operations import Operations
 from llamarig.protocol.pins import ModelPin
 from llamarig.protocol.spec import Spec, WatchdogSettings
-from llamarig.protocol.state import FORMAT, ScheduledUpdate, Source, State
+from llamarig.protocol.state import ScheduledUpdate, Source, State
 from llamarig.protocol.timeline import Event
 from llamarig.protocol.usage import DayTotal, Request
 
@@ -67,7 +67,7 @@ class HostOperations(Operations):
             self._claim.take(claim)
             self._user = claim.partition(" ")[0]
             self._install(questions.emergency)
-            self._upgrade()
+            upgrade.attempt(self._rig, self._source)
             with contextlib.suppress(OSError):  # the start of a server reports that
                 self._rig.key_file.record_edits()
             try_model.clear_away(self._rig)
@@ -92,7 +92,7 @@ class HostOperations(Operations):
     def tie_jobs(self) -> None:
         self._ties_all_jobs = True
 
-    def let_go(self) -> None:
+    def release_claim(self) -> None:
         self._claim.release()
 
     def cancel(self, job_id: str) -> None:
@@ -137,6 +137,9 @@ class HostOperations(Operations):
                 state.services[name].held_inputs = ""
             for name, source in sources.items():
                 state.services[name].source = source
+
+    def replace_digests(self, new_by_old: dict[str, str]) -> None:
+        upgrade.replace_digests(self._rig, new_by_old)
 
     def supervise(self, settings: WatchdogSettings, supervisor: str) -> None:
         with self._changing_state() as state:
@@ -233,7 +236,7 @@ class HostOperations(Operations):
 
     def gateway(self, change: GatewayChange) -> GatewayView:
         if change != GatewayChange():
-            self._upgrade()
+            upgrade.attempt(self._rig, self._source)
         if change.identity:  # the gateway may be about to start from this agent, for a task that has no claim
             installation.install(self._rig, self._source)
         return control.apply(self._rig, change)
@@ -257,10 +260,9 @@ class HostOperations(Operations):
             return queries.recent(opened, count, since, person, model)
 
     def link(self, uplinks: dict[str, Uplink]) -> dict[str, Failure]:
-        self._upgrade()
+        if not upgrade.attempt(self._rig, self._source):  # its watchdog would send the new token in clear
+            raise RigError("This host's watchdog could not be upgraded.", "Run `deploy` for it.")
         with self._rig.changing_state() as state:
-            if state.format != FORMAT:  # its watchdog would send the new token in clear
-                raise RigError("This host still has an earlier release's watchdog.", "Run `deploy` for it.")
             state.uplinks = uplinks
         unreachable = {}
         for gateway, uplink in uplinks.items():
@@ -274,7 +276,7 @@ class HostOperations(Operations):
         return backups.take(self._rig)
 
     def restore(self, saved: HostBackup) -> list[str]:
-        self._upgrade()
+        upgrade.attempt(self._rig, self._source)
         return backups.restore(self._rig, saved)
 
     def stored(self, named: list[str], retention: Retention) -> list[Leftover]:
@@ -326,25 +328,6 @@ class HostOperations(Operations):
         except OSError as error:
             if not (emergency and error.errno in (errno.ENOSPC, errno.EDQUOT)):
                 raise
-
-    def _upgrade(self) -> None:
-        """Gives an older release's host today's format, which that release refuses. So its watchdog goes first.
-
-        No task fails for it, since it may be an emergency. The next one tries again.
-        """
-        rig = self._rig
-        state = rig.store.read().value
-        if not state or state.format == FORMAT:
-            return
-        with contextlib.suppress(OSError, RigError), files.locked(rig.activation_lock, wait=False) as is_free:
-            if is_free:
-                installation.install(rig, self._source)
-                if watchdog := supervision.running(rig):
-                    supervision.ensure(rig, watchdog.split()[-1])
-                for name in (name for name, record in state.services.items() if record.kind.serves_a_model):
-                    health_records.clean_incidents(rig, name)
-                with rig.changing_state() as state:
-                    state.format = FORMAT
 
     @contextlib.contextmanager
     def _changing_state(self) -> Iterator[State]:

@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from llamarig.common import files, wire
 from llamarig.common.errors import RigError
@@ -38,6 +39,7 @@ class Store(Generic[T]):
     mode: int = 0o600
     indent: int | None = None
     refusal: type[RigError] = RigError
+    migrate: Callable[[dict[str, Any]], dict[str, Any]] | None = None  # converts the JSON of an older format
 
     @property
     def damaged(self) -> Path:
@@ -81,11 +83,13 @@ class Store(Generic[T]):
             if (found := data.get("format", 1)) > self.format:
                 cause = f"{path} has format {found}, and this llamarig reads up to {self.format}."
                 raise self.refusal(cause, "Upgrade llamarig.")
+            if found < self.format and self.migrate:
+                data = self.migrate(data)
             return Reading(wire.decode(self.kind, data))
         except FileNotFoundError:
             return Reading(None, "is missing", is_missing=True)
         except OSError as error:
             return Reading(None, f"cannot be read ({error.strerror})")
-        except (ValueError, TypeError, RecursionError):  # their words may quote a secret
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):  # their words may quote a secret
             has_conflict = any(line.startswith(b"<<<<<<<") for line in raw.splitlines())
             return Reading(None, "has conflict markers" if has_conflict else "is damaged")

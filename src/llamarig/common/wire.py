@@ -1,8 +1,7 @@
-"""Dataclasses to JSON and back.
+"""Converts dataclasses to JSON and back.
 
-A missing field takes its default, so older records keep opening; a record that needs more than that has a static
-method `migrated`, which is given the stored fields. A field that this release does not know stays with its record and
-is written back, so that an older checkout erases nothing of a newer one's.
+A missing field takes its default. A field that the dataclass does not have stays with its record and is written back,
+so that a checkout which is behind erases nothing that a newer one has stored.
 """
 
 import dataclasses
@@ -12,11 +11,17 @@ import hashlib
 import json
 import types
 import typing
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 OMITTED_IF_NONE = {"omitted": "if None"}  # the metadata of a field that is written only where it has a value
 UNKNOWN = "_unknown_fields"  # an attribute, and no field, so it takes no part in comparisons
+
+
+def stored_as(key: str) -> dict[str, str]:
+    """Returns the metadata of a field whose key in JSON is not its name."""
+    return {"key": key}
 
 
 def dumps(value: object, indent: int | None = None) -> str:
@@ -28,30 +33,42 @@ def loads(kind: type[T], text: str | bytes) -> T:
 
 
 def decode(kind: type[T], data: object) -> T:
-    """Raises TypeError or ValueError when the data has another shape."""
-    return typing.cast(T, _decode(kind, data))
+    """Builds a value of that type from parsed JSON. Raises TypeError or ValueError if the data has another shape."""
+    return typing.cast(T, _decoder(typing.cast(Any, kind))(data))
 
 
 def replacing(old: object, new: T) -> T:
-    """The new record, with the unknown fields of the one whose place it takes, and of that one's parts."""
+    """Returns the new record with the unknown fields of the one that it replaces, and of that one's parts."""
     if type(old) is not type(new) or not dataclasses.is_dataclass(old):
         return new
-    parts = {name: replacing(getattr(old, name), getattr(new, name)) for name in _settable(type(new))}
+    parts = {
+        field.name: replacing(getattr(old, field.name), getattr(new, field.name)) for field in _fields(new).values()
+    }
     return _with_unknown(type(new)(**parts), _unknown(old) | _unknown(new))
 
 
 def digest(*values: object, length: int = 12) -> str:
-    """A short name for a set of inputs."""
-    return hashlib.sha256(json.dumps(values, default=_fields, sort_keys=True).encode()).hexdigest()[:length]
+    """Returns a short hash of the values."""
+    return hashlib.sha256(json.dumps(values, default=_values, sort_keys=True).encode()).hexdigest()[:length]
 
 
-def _fields(value: Any) -> dict[str, object]:
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+def _fields(record: object) -> dict[str, dataclasses.Field[Any]]:
+    return _fields_by_key(typing.cast(Any, type(record)))
 
 
-def _written(record: Any) -> dict[str, object]:
-    optional = {field.name for field in dataclasses.fields(record) if field.metadata == OMITTED_IF_NONE}
-    present = {name: value for name, value in _fields(record).items() if value is not None or name not in optional}
+@functools.cache
+def _fields_by_key(kind: Any) -> dict[str, dataclasses.Field[Any]]:
+    return {field.metadata.get("key", field.name): field for field in dataclasses.fields(kind)}
+
+
+def _values(record: object) -> dict[str, object]:
+    return {key: getattr(record, field.name) for key, field in _fields(record).items()}
+
+
+def _written(record: object) -> dict[str, object]:
+    fields = _fields(record)
+    values = _values(record).items()
+    present = {key: value for key, value in values if value is not None or fields[key].metadata != OMITTED_IF_NONE}
     return present | _unknown(record)
 
 
@@ -65,37 +82,52 @@ def _with_unknown(record: T, fields: dict[str, object]) -> T:
     return record
 
 
-_hints = functools.cache(typing.get_type_hints)
+@functools.cache
+def _decoder(kind: Any) -> Callable[[Any], Any]:
+    """Returns the function that decodes that type. Inspecting a type is slow, so it is done once."""
+    origin, inner = typing.get_origin(kind), typing.get_args(kind)
+
+    def checked(data: Any, is_right: bool) -> Any:
+        if not is_right:
+            raise TypeError(f"expected {getattr(kind, '__name__', kind)}, found {str(data)[:40]!r}")
+        return data
+
+    if origin in (types.UnionType, typing.Union):
+        return functools.partial(_decode_union, [_decoder(member) for member in inner], types.NoneType in inner)
+    if origin is list:
+        return lambda data: list(map(_decoder(inner[0]), checked(data, isinstance(data, list))))
+    if origin is dict:
+        item = _decoder(inner[1])
+        return lambda data: {key: item(value) for key, value in checked(data, isinstance(data, dict)).items()}
+    if origin is typing.Literal:
+        return lambda data: checked(data, data in inner)
+    if dataclasses.is_dataclass(kind):
+        return lambda data: _decode_record(kind, checked(data, isinstance(data, dict)))
+    if isinstance(kind, enum.EnumMeta):
+        return kind
+    accepted = {Any: object, float: int | float}.get(kind, kind)
+    return lambda data: checked(data, isinstance(data, accepted))
 
 
-def _settable(kind: Any) -> set[str]:
-    return {field.name for field in dataclasses.fields(kind) if field.init}
+def _decode_union(members: list[Callable[[Any], Any]], is_optional: bool, data: Any) -> Any:
+    """Decodes it as the first member that fits. Records are told apart by a field whose type is a Literal."""
+    if is_optional:
+        return None if data is None else members[0](data)
+    for member in members[:-1]:
+        try:
+            return member(data)
+        except TypeError:
+            continue
+    return members[-1](data)
+
+
+@functools.cache
+def _field_decoders(kind: Any) -> dict[str, tuple[str, Callable[[Any], Any]]]:
+    hints = typing.get_type_hints(kind)
+    return {key: (field.name, _decoder(hints[field.name])) for key, field in _fields_by_key(kind).items()}
 
 
 def _decode_record(kind: Any, data: dict[str, Any]) -> Any:
-    if hasattr(kind, "migrated"):
-        data = kind.migrated(data)
-    hints = _hints(kind)
-    record = kind(**{name: _decode(hints[name], data[name]) for name in _settable(kind) & data.keys()})
-    return _with_unknown(record, {name: item for name, item in data.items() if name not in hints})
-
-
-def _decode(kind: Any, data: Any) -> Any:
-    if type(data) is kind:  # most are plain numbers and strings
-        return data
-    origin, inner = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):  # always `X | None`
-        return None if data is None else _decode(inner[0], data)
-    if origin is list and isinstance(data, list):
-        return [_decode(inner[0], item) for item in data]
-    if origin is dict and isinstance(data, dict):
-        return {key: _decode(inner[1], item) for key, item in data.items()}
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(data, dict):
-        return _decode_record(kind, data)
-    if isinstance(kind, enum.EnumMeta):
-        return kind(data)
-    if origin is typing.Literal and data in inner:
-        return data
-    if kind is Any or (origin is None and isinstance(data, int | float if kind is float else kind)):
-        return data
-    raise TypeError(f"expected {getattr(kind, '__name__', kind)}, found {str(data)[:40]!r}")
+    known = _field_decoders(kind)
+    record = kind(**{name: decoder(data[key]) for key, (name, decoder) in known.items() if key in data})
+    return _with_unknown(record, {key: value for key, value in data.items() if key not in known})

@@ -42,7 +42,7 @@ def is_of_another_inventory(inventory: Inventory, seen: Seen) -> bool:
 
 
 def _recorded_sources(inventory: Inventory) -> list[str]:
-    """inventory/hosts.yml goes without saying, as it did in the lock files of earlier releases."""
+    """Returns the inventory's sources that the lock file names. It leaves out the default, inventory/hosts.yml."""
     own = [*OWN, "inventory"] if any((inventory.sources.root / file).exists() for file in OWN) else []
     return [source for source in inventory.sources.names if source not in own]
 

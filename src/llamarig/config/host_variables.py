@@ -8,7 +8,6 @@ from typing import Any
 from llamarig.common.errors import InputError
 from llamarig.config import expansion, yamlfile
 from llamarig.config.ansible.settings import Settings
-from llamarig.config.ansible.sources import OWN, VARIABLE_FOLDERS
 from llamarig.config.ansible.templates import Templates, is_template
 from llamarig.config.hosts import Passwords, Variables, is_local, ours
 from llamarig.config.inventory import Inventory
@@ -20,7 +19,6 @@ WAY_THERE = ("ansible_", "rig_root")  # no task can do without these
 # Where a host has several of these, the first counts.
 SSH_PASSWORDS = ("ansible_ssh_password", "ansible_ssh_pass", "ansible_password")
 SUDO_PASSWORDS = ("ansible_sudo_pass", "ansible_become_pass", "ansible_become_password")
-FIRST_PLACES = (*OWN, *(f"inventory/{kind}/" for kind in VARIABLE_FOLDERS))  # all that earlier releases read
 
 
 class HostVariables:
@@ -54,10 +52,7 @@ class HostVariables:
     @property
     def written(self) -> dict[str, Any]:
         """Those that are ours, as they stand in their files."""
-        if self._keeps_its_login():
-            written = ours(self._inventory.variables(self._name, counts=_is_no_new_login))
-        else:
-            written = self._as_ansible_has_them()
+        written = self._over_defaults(ours(self._inventory.variables(self._name)))
         if self._name == "localhost" and not written.keys() & {"ansible_connection", "ansible_host"}:
             written["ansible_connection"] = "local"
         return written
@@ -123,18 +118,9 @@ class HostVariables:
         """Of a host that has left the inventory. Without its whereabouts, it is reached as `ssh NAME` reaches it."""
         seen = self._lock.seen(self._name)
         recorded = yamlfile.tree_at(seen.whereabouts, "llamarig.lock")
-        written = self._over_defaults(recorded) if seen.follows_ansible else recorded
-        written = (written if recorded else self.written) | {"rig_services": {}}
+        written = self._over_defaults(recorded) if recorded else self.written
+        written = written | {"rig_services": {}}
         return self._check(self._expand(written), written)
-
-    @property
-    def unused_for_login(self) -> list[str]:
-        """Those that Ansible has otherwise, for a host that keeps its login."""
-        written = self.written
-        return [str(key) for key, value in self._as_ansible_has_them().items() if written.get(key) != value]
-
-    def _as_ansible_has_them(self) -> dict[str, Any]:
-        return self._over_defaults(ours(self._inventory.variables(self._name)))
 
     def _over_defaults(self, own: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in self._defaults.items() if key not in own} | own
@@ -175,12 +161,6 @@ class HostVariables:
         # One that was piped into `ansible-vault encrypt_string` ends with a newline, which sudo would pass on.
         return password.rstrip("\n") if isinstance(password, str) else ""
 
-    def _keeps_its_login(self) -> bool:
-        """Another user or address would be another rig_root, so an upgrade must not bring one in."""
-        is_from_an_earlier_release = self._name in self._lock.hosts and not self._lock.seen(self._name).follows_ansible
-        root = self._inventory.sources.root
-        return is_from_an_earlier_release and any(root / file in self._inventory.files for file in OWN)
-
 
 def _is_plain(value: Any) -> bool:
     """Whether the lock file may have it, and would read it back the same."""
@@ -195,8 +175,3 @@ def _is_in_a_vault_file(value: Any) -> bool:
 
 def _is_for_ssh(key: str) -> bool:
     return key.startswith("ansible_") and key != "ansible_connection"
-
-
-def _is_no_new_login(key: str, value: Any) -> bool:
-    was_read = yamlfile.where(key).startswith(FIRST_PLACES) and not _is_in_a_vault_file(value)
-    return was_read or not key.startswith("ansible_")

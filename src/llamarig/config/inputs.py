@@ -1,58 +1,33 @@
-"""The digest of what the inventory says about a service.
+"""Hashes what the inventory says, so that a host's records can tell whether an entry has changed.
 
-Hosts store it, and holds and updates depend on it, so an unchanged entry must give the same digest in every release.
-A key that a later release adds may count only where the user has set it.
+A value that is at its default is left out, so a key that llamarig gains changes no stored digest.
 """
 
-from typing import TYPE_CHECKING
+import dataclasses
+from typing import Any
+
+import pydantic
 
 from llamarig.common import wire
 
-if TYPE_CHECKING:
-    from llamarig.config.services import Service
-
-SERVICE_KEYS = (
-    "name",
-    "port",
-    "args",
-    "env",
-    "files",
-    "gpus",
-    "backend",
-    "runtime",
-    "command",
-    "key_env",
-    "allow",
-    "share",
-    "rpc",
-    "lent_to",
-)
-ENGINE_KEYS = {"git", "ref", "cmake", "cuda", "image", "archive", "conda", "path"}
-MODEL_KEYS = ("path", "repo", "revision", "quant", "file")
-
-# The first release hashed these too, always with the same values.
-CONSTANTS = {
-    "engines": {},
-    "where": "",
-    "health": {
-        "path": "/health",
-        "interval": 5,
-        "hang_after": 60,
-        "stuck_after": 1800,
-        "load_timeout": 1800,
-        "drain": 60,
-        "check_every": 600,
-        "check_idle_after": 1800,
-        "probation": 3600,
-    },
-    "gate": {"kind": "chat", "prompt": "", "expect": "", "timeout": 300, "max_slowdown": 0.15, "drafts": "no"},
-}
+LENGTH = 16
 
 
-def digest(service: "Service") -> str:
-    engines = [engine.model_dump(include=ENGINE_KEYS) for engine in service.engines.values()]
-    models = {part: {key: getattr(ref, key) for key in MODEL_KEYS} for part, ref in service.models.items()}
-    said = {key: getattr(service, key) for key in SERVICE_KEYS}
-    if service.keep_cache:
-        said["keep_cache"] = True
-    return wire.digest(engines, {**CONSTANTS, **said, "models": models})
+def digest(*values: object) -> str:
+    return wire.digest(without_defaults(list(values)), length=LENGTH)
+
+
+def without_defaults(value: Any) -> Any:
+    """Returns the value as plain data, without the fields of its records that are at their defaults."""
+    if isinstance(value, pydantic.BaseModel):
+        return value.model_dump(exclude_defaults=True)
+    if dataclasses.is_dataclass(value):
+        values = {field.name: (getattr(value, field.name), _default(field)) for field in dataclasses.fields(value)}
+        return {name: without_defaults(own) for name, (own, default) in values.items() if own != default}
+    if isinstance(value, dict):
+        return {key: without_defaults(item) for key, item in value.items()}
+    return list(map(without_defaults, value)) if isinstance(value, list) else value
+
+
+def _default(field: "dataclasses.Field[Any]") -> object:
+    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()

@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -95,12 +95,12 @@ class Inventory:
         listing = [shown(file, self.sources.root) for file in self.files]
         return {*self.sources.names, *listing, *(file.name for file in self._files_of(host))}
 
-    def variables(self, host: str, counts: Callable[[str, Any], bool] = lambda *_: True) -> dict[str, Any]:
+    def variables(self, host: str) -> dict[str, Any]:
         """A host that is not listed has those of `all`, and of its own file."""
         winners: dict[str, tuple[str, Any]] = {}
         for layer in self._layers(host):
             # The winner's own key, so that an error points at its line.
-            winners |= {key: (key, value) for key, value in layer.items() if counts(key, value)}
+            winners |= {key: (key, value) for key, value in layer.items()}
         winners.pop("ansible_group_priority", None)
         return dict(winners.values())
 

@@ -11,10 +11,11 @@ from pathlib import Path
 from llamarig.common import files, wire
 from llamarig.common.errors import InputError
 from llamarig.common.store import Store
+from llamarig.protocol import migrations
 from llamarig.protocol.access import Access, Keyring
 from llamarig.protocol.pins import Pins
 
-FORMAT = 2  # the first release would drop `access`
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,12 @@ class Locked:
 class Seen:
     """What this project knew of a host when it last changed it."""
 
-    said: dict[str, str] = field(default_factory=dict)  # by service, as in its Source on the host
+    # By service, the salted digest of its Source on the host.
+    sources: dict[str, str] = field(default_factory=dict, metadata=wire.stored_as("said"))
     whereabouts: dict[str, str] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)  # of the inventory, that held its variables
     destroyed: bool = False
     ports: dict[str, int] = field(default_factory=dict)  # of the services that left theirs to llamarig
-    follows_ansible: bool = False  # first deployed by a release that logs in by all of Ansible's settings
 
 
 @dataclass
@@ -46,7 +47,9 @@ class _Content:
 class Lock:
     def __init__(self, file: Path) -> None:
         copy = files.cache_folder() / "locks" / f"{wire.digest(str(file))}.json"
-        self._store = Store(file, copy, _Content, FORMAT, "hosts", mode=0o644, indent=2, refusal=InputError)
+        self._store = Store(
+            file, copy, _Content, FORMAT, "hosts", mode=0o644, indent=2, refusal=InputError, migrate=migrations.lock
+        )
         self.damage: InputError | None = None
         self._read()
 
@@ -85,7 +88,6 @@ class Lock:
 
     def write(self, host: str, services: dict[str, Locked], seen: Seen) -> None:
         """A host with no services is forgotten."""
-        seen = dataclasses.replace(seen, follows_ansible=self.seen(host).follows_ansible or host not in self.hosts)
         if services == self.services(host) and (seen == self.seen(host) or not services):
             return
         with self._changing() as content:

@@ -114,9 +114,6 @@ class Project:
         service = merging.merge(name, where, layers, self.catalogue.resolve)
         return dataclasses.replace(service, secret_names=frozenset(secret))
 
-    def unused_login_variables(self, name: str) -> list[str]:
-        return self._variables_of(name).unused_for_login
-
     @functools.cached_property
     def gateways(self) -> list[str]:
         return [name for name in self.inventory.hosts if self._variables_of(name).has_gateway]

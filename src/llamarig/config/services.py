@@ -1,5 +1,7 @@
 """A host and its services, with roles merged in and checked as a whole."""
 
+import dataclasses
+import functools
 import ipaddress
 from dataclasses import dataclass, field
 
@@ -12,6 +14,10 @@ from llamarig.config.hosts import Passwords, Variables
 from llamarig.config.models import ModelRef
 from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.spec import WORKER_PREFIX, Backend, Demand, Gate, Health, Kind, OwnCheck, RuntimeName, Spec
+
+# What does not count as a change to what a service runs: these keys of its own, and all but these of its engine.
+NOT_INPUTS = {"where", "secret_names", "health", "gate", "own_check", "aliases", "demand"}
+ENGINE_SOURCE = {"git", "ref", "cmake", "cuda", "image", "archive", "conda", "path"}
 
 
 def worker_name(host: str, service: str) -> str:
@@ -55,10 +61,12 @@ class Service:
     def uses_rpc(self) -> bool:
         return bool(self.rpc) or self.kind is Kind.RPC_WORKER
 
-    @property
+    @functools.cached_property
     def inputs(self) -> str:
-        """Changes when the user changes what is to run."""
-        return inputs.digest(self)
+        """A digest that changes when the user changes what is to run."""
+        engines = [engine.model_dump(include=ENGINE_SOURCE, exclude_defaults=True) for engine in self.engines.values()]
+        entry = inputs.without_defaults(dataclasses.replace(self, engines={}))
+        return inputs.digest(engines, {key: value for key, value in entry.items() if key not in NOT_INPUTS})
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,6 @@ def of(project: Project, hosts: list[str]) -> list[str]:
         )
     for file in sorted({file for host in hosts for file in inventory.encrypted_files(host)}):
         found.append(f"{file} is encrypted and was not opened. If it has settings for llamarig, give the password.")
-    for host in hosts:
-        if names := project.unused_login_variables(host):
-            found.append(
-                f"{host} was deployed without the {', '.join(names)} that Ansible has for it, and is reached as it "
-                f"was then. To change that, write the value in inventory/host_vars/{host}.yml."
-            )
     with contextlib.suppress(InputError):
         merging = project.settings.get("defaults", "hash_behaviour", "ANSIBLE_HASH_BEHAVIOUR")
         if merging and merging.text == "merge" and inventory.sources.is_ansibles:

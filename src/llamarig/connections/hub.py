@@ -61,7 +61,7 @@ def every_quant(repository: ModelRef, show: Show) -> list[ModelRef]:
 
 
 def with_companions(pin: ModelPin, show: Show) -> ModelPin:
-    """For a pin of the first release, which did not look for them."""
+    """Returns the pin with the projectors and drafters beside its model, for a pin that does not list them yet."""
     _, listing = _ask(pin.repo, show, lambda: _listing(pin.repo, pin.revision))
     return dataclasses.replace(pin, companions=modelfiles.companions(pin.files[0].path, listing))
 

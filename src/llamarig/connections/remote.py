@@ -8,23 +8,27 @@ from llamarig.common import wire
 from llamarig.connections.agent import Agent
 from llamarig.protocol import failures
 from llamarig.protocol.jobs import Failure
-from llamarig.protocol.operations import Operations
+from llamarig.protocol.operations import CHANGE_THE_FACTS, Operations
 
 
-def operations(agent: Agent) -> Operations:
-    return typing.cast(Operations, _Proxy(agent))
+def operations(agent: Agent, on_change: Callable[[], None] = lambda: None) -> Operations:
+    """`on_change` is called for each operation that changes the host's facts, even if it then fails."""
+    return typing.cast(Operations, _Proxy(agent, on_change))
 
 
 class _Proxy:
     """Each method's arguments and result are typed by the interface."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, on_change: Callable[[], None]) -> None:
         self._agent = agent
+        self._on_change = on_change
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         hints = typing.get_type_hints(getattr(Operations, name))
 
         def call(*args: object, **named: object) -> Any:
+            if name in CHANGE_THE_FACTS:
+                self._on_change()
             arguments = dict(zip(hints, args, strict=False)) | named
             reply = self._agent.exchange(wire.dumps([name, arguments]))
             if "failure" in reply:

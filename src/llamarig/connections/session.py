@@ -1,7 +1,9 @@
 """An open link to one host, and its latest facts."""
 
+import contextlib
 import dataclasses
 import shlex
+from collections.abc import Iterator
 
 from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.config.hosts import DEFAULT_ROOT
@@ -12,6 +14,7 @@ from llamarig.connections.lab import Lab
 from llamarig.connections.link import Link
 from llamarig.planning import ownership, probe_request
 from llamarig.planning.probed import Checkout, ProbedHost
+from llamarig.protocol import migrations
 from llamarig.protocol.facts import ANY_ADDRESS, Facts
 from llamarig.protocol.foreign import ForeignServer
 from llamarig.protocol.operations import Operations
@@ -23,7 +26,6 @@ MOVING = ("deploy", "page")  # after rig_root has changed, every other task goes
 
 
 class Session:
-    facts: Facts
     _contact: Contact
 
     def __init__(self, lab: Lab, host: Host, claim: bool = False) -> None:
@@ -32,6 +34,8 @@ class Session:
         self.host = host
         self.say = lab.reporter(host.name)
         self._claim = f"{lab.user} is running `{lab.task}`" if claim else ""
+        self._holds_claim = False
+        self._facts: Facts | None = None  # None once an operation has changed them
         self.toolkit_trials: dict[str, str] = {}  # by root: what nvcc said if it failed, or nothing
         self.new_root = ""  # the inventory's rig_root, where the services have yet to move there
         self.replaced: list[ForeignServer] = []  # by this task
@@ -42,16 +46,18 @@ class Session:
         self._contact = self.lab.contact(self.host)
         try:
             if not self._contact.agent:
-                self.facts = bare.facts(self.link, self.host.variables.rig_root)
+                self._facts = bare.facts(self.link, self.host.variables.rig_root)
                 return self
-            self.probe(claims=not looks_first)  # a claim would make the new folder
+            self._holds_claim = self.may_change and not looks_first  # a claim would make the new folder
+            self._facts = self._probe()
             if follows_services and not self.records() and (former := ownership.former_root(self.probed)):
                 self.new_root = self.facts.root
                 variables = self.host.variables.model_copy(update={"rig_root": former})
                 self.host = dataclasses.replace(self.host, variables=variables)
                 self.reconnect()
             elif looks_first and self._claim:
-                self.probe()
+                self._holds_claim = True
+                self._facts = self._probe()
         except BaseException:
             self._contact.close()
             raise
@@ -66,6 +72,28 @@ class Session:
         self.__enter__()
 
     @property
+    def facts(self) -> Facts:
+        """What is known of the host. It is probed again once an operation has changed it."""
+        if not self._facts:
+            self._facts = self._probe()
+        return self._facts
+
+    def forget_facts(self) -> None:
+        """Has the next use of `facts` probe the host. Only a change that came from outside this session needs that."""
+        self._facts = None
+
+    @contextlib.contextmanager
+    def without_claim(self) -> Iterator[None]:
+        """Lets other tasks change the host during a long wait. The next use of `facts` takes the claim again."""
+        self.ask.release_claim()
+        self._holds_claim = False
+        try:
+            yield
+        finally:
+            self._holds_claim = True
+            self.forget_facts()
+
+    @property
     def may_change(self) -> bool:
         return bool(self._claim)
 
@@ -77,7 +105,7 @@ class Session:
     def ask(self) -> Operations:
         if not self._contact.agent:
             raise RigError(f"{self.host.name} has no python3.", "Run `provision` or `deploy`.")
-        return remote.operations(self._contact.agent)
+        return remote.operations(self._contact.agent, self.forget_facts)
 
     @property
     def probed(self) -> ProbedHost:
@@ -115,13 +143,21 @@ class Session:
     def _locked_root(self) -> str:
         """Returns the rig_root that it had when it was last deployed, if it was."""
         seen = self.lab.project.lock.seen(self.host.name)
-        return seen.whereabouts.get("rig_root", DEFAULT_ROOT) if seen.said else ""
+        return seen.whereabouts.get("rig_root", DEFAULT_ROOT) if seen.sources else ""
 
-    def probe(self, claims: bool = True) -> None:
-        asked = dataclasses.replace(
+    def _probe(self) -> Facts:
+        questions = dataclasses.replace(
             probe_request.about(self.host), locked_root=self._locked_root, emergency=self.lab.task in EMERGENCIES
         )
-        self.facts = self.ask.probe(asked, self._claim if claims else "")
+        facts = self.ask.probe(questions, self._claim if self._holds_claim else "")
+        if migrations.has_old_digests(facts.state):
+            # Under each name that the host knows, so that a service which is being renamed keeps its hold.
+            names = facts.state.services
+            entries = [dataclasses.replace(entry, name=name) for entry in self.host.services.values() for name in names]
+            new_by_old = {migrations.old_entry_digest(entry): entry.inputs for entry in entries}
+            if migrations.replace_digests(facts.state, new_by_old) and self._holds_claim:
+                self.ask.replace_digests(new_by_old)
+        return facts
 
     def assume_it_has_moved(self) -> None:
         """For a plan: the facts become what they will be once a deploy has moved the host to its new rig_root."""
@@ -129,7 +165,7 @@ class Session:
             self.facts.state.mark_processes(self.facts.root)
             movable = self.facts.state.movable_engines()
             artefacts = [path for path in self.facts.artefacts if path.startswith("models/") or path in movable]
-            self.facts = dataclasses.replace(self.facts, root=self.new_root, artefacts=artefacts, other_rigs={})
+            self._facts = dataclasses.replace(self.facts, root=self.new_root, artefacts=artefacts, other_rigs={})
 
     def records(self, only: str = "") -> dict[str, Record]:
         """What is deployed."""

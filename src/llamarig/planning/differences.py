@@ -8,9 +8,8 @@ from llamarig.config.services import Host, Service
 from llamarig.planning import ownership
 from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service.planned import PlannedService
-from llamarig.protocol import secrets
+from llamarig.protocol import migrations, secrets
 from llamarig.protocol.facts import Facts
-from llamarig.protocol.gateway import HAPROXY
 from llamarig.protocol.model_names import MODEL_FLAGS, model_and_quant, path_of
 from llamarig.protocol.spec import Kind, Spec
 
@@ -33,7 +32,7 @@ def between(old: Spec, new: Spec) -> list[str]:
         found.append(f"runtime {old.launch.runtime} -> {new.launch.runtime}")
     if old.load != new.load:
         found.append(f"load {old.load} -> {new.load}")
-    found += _changed_flags(old, new) if old.engine != HAPROXY else []
+    found += [] if migrations.is_haproxy(old) else _changed_flags(old, new)
     if old.keyed != new.keyed:
         found.append(f"rig_api_key {old.keyed} -> {new.keyed}".lower())
     found += _changed_variables(old, new)
@@ -114,7 +113,7 @@ def definition_diff(planned: PlannedService, facts: Facts) -> str:
 
 
 def _holds_a_secret(line: str) -> bool:
-    """As a definition may that was edited on the host, or written by a release that knew fewer names."""
+    """Returns whether a line of a unit or Compose file has a secret, as after an edit on the host."""
     in_unit = re.findall(r'[= "](\w+)=([^\s"]+)', line) if line.startswith("Environment=") else []
     in_compose = re.findall(r'"(\w+)": "([^"]+)', line) if "environment:" in line else []
     in_command = secrets.in_arguments(re.findall(r'[^\s",\[\]]+', line))
@@ -144,7 +143,7 @@ def _origin(spec: Spec, part: str) -> str:
 def _by_flag(spec: Spec) -> dict[str, str]:
     """Without the paths of models, whose changes are told by their content."""
     found = {}
-    hidden = secrets.in_arguments(spec.launch.argv)  # an earlier release took those
+    hidden = secrets.in_arguments(spec.launch.argv)
     arguments = spec.launch.argv[4 if spec.kind is Kind.GATEWAY else 1 :]  # after its Python and its agent
     for flag, value in flags.pairs([secrets.masked(word, hidden) for word in arguments]):
         if flag and flag not in MODEL_FLAGS.values() and not re.search("/models/|/api-key$", str(value)):

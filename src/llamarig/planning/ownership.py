@@ -2,11 +2,12 @@
 
 import dataclasses
 
-from llamarig.common import wire
 from llamarig.common.errors import InputError, RigError
+from llamarig.config import inputs
 from llamarig.config.services import Host, Service
 from llamarig.planning.probed import Checkout, ProbedHost
-from llamarig.protocol.spec import Gate, Health, Kind
+from llamarig.protocol import migrations
+from llamarig.protocol.spec import Kind
 from llamarig.protocol.state import Record, Source
 
 ADVICE = (
@@ -17,36 +18,20 @@ OPEN_THE_VAULT = (
     "llamarig could not open it: it needs `ansible-vault`, and the right password by vault_password_file or "
     "ask_vault_pass in ansible.cfg."
 )
-FIRST_GATEWAY_KEYS = {"port", "bind", "tls", "max_body_mib", "wait"}
-LATER_KEYS = {"drain_limit", "max_divergence", "budget"}  # of `health` and `gate`
-HOST_KEYS = {"rig_runtime", "rig_backend", "rig_alerts", "rig_metrics", "rig_min_available_mib"}
+HOST_KEYS = {
+    *("rig_runtime", "rig_backend", "rig_alerts", "rig_metrics"),
+    *("rig_min_available_mib", "rig_min_free_disk_mib", "rig_power_limit"),
+}
 
 
 def source(name: str, host: Host, checkout: Checkout) -> Source:
-    """Hosts store it, so a key that a later release adds counts only where the user has set it."""
-    service = host.services.get(name)
-    if service:
-        entry: object = (service.inputs, _as_set(service.health), _as_set(service.gate), host.bind, host.keyed)
-        if service.aliases:
-            entry = (entry, service.aliases)
-        if service.demand:
-            entry = (entry, service.demand)
-        if service.own_check:
-            entry = (entry, service.own_check)
-    else:
-        gateway = host.variables.rig_gateway
-        entry = {"rig_gateway": gateway and gateway.model_dump(include=FIRST_GATEWAY_KEYS | gateway.model_fields_set)}
-    if host.variables.rig_power_limit:
-        entry = (entry, host.variables.rig_power_limit)
-    if host.variables.rig_min_free_disk_mib:
-        entry = (entry, host.variables.rig_min_free_disk_mib)
-    return Source(wire.digest(entry, host.variables.model_dump(include=HOST_KEYS)), checkout.name, host.name)
-
-
-def _as_set(settings: Health | Gate) -> dict[str, object]:
-    defaults = type(settings)()
-    values = dataclasses.asdict(settings).items()
-    return {key: value for key, value in values if key not in LATER_KEYS or value != getattr(defaults, key)}
+    """Returns the record of what this inventory says about a service or the gateway, and about its host."""
+    entry: object = host.variables.rig_gateway
+    if service := host.services.get(name):
+        checks = [service.health, service.gate, service.own_check]
+        entry = [service.inputs, checks, service.aliases, service.demand, host.bind, host.keyed]
+    of_the_host = host.variables.model_dump(include=HOST_KEYS, exclude_defaults=True)
+    return Source(inputs.digest(entry, of_the_host), checkout.name, host.name)
 
 
 def knows(name: str, record: Record, host: Host, checkout: Checkout) -> bool:
@@ -58,7 +43,7 @@ def has_deployed(name: str, record: Record, host: Host, checkout: Checkout) -> b
     """Itself, or in a checkout whose lock file it has."""
     if record.source:
         is_ours = (record.source.checkout, record.source.host) == (checkout.name, host.name)
-        return is_ours or checkout.seen.said.get(name) in (record.source.salted, record.source.said)
+        return is_ours or checkout.seen.sources.get(name) == record.source.salted
     deploys = [generation.number for generation in record.generations if generation.reason == "deploy"]
     return name in checkout.locked and checkout.locked[name].generation >= max(deploys, default=0)
 
@@ -162,10 +147,10 @@ def records_by_new_name(probed: ProbedHost) -> dict[str, Record]:
 def _says_the_same(name: str, record: Record, host: Host) -> bool:
     if name not in host.names:
         return False
-    if record.source:
-        return record.source.said == source(name, host, Checkout()).said
+    if record.source and migrations.has_comparable_source(record):
+        return record.source.digest == source(name, host, Checkout()).digest
     service = host.services.get(name)
-    if not service:  # the gateway, of which an earlier release kept nothing to compare
+    if not service:  # the gateway, whose spec does not say what its entry was
         return True
     spec = record.current.spec
     return service.inputs in (spec.inputs, record.held_inputs) and host.gives_access_as(spec)

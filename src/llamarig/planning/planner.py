@@ -156,6 +156,6 @@ def _lost_context(name: str, subject: Subject, probed: ProbedHost) -> list[str]:
 
 
 def _lacking_footprints(services: Services, facts: Facts) -> list[str]:
-    """A deployed service whose entry has changed, or one on a GPU from the first release, which stored none."""
+    """Returns the deployed services whose memory is not worked out, as after a change to their entries."""
     deployed = [services[name].spec for name in sizing.llama_servers(services) if name in facts.state.services]
-    return [spec.name for spec in deployed if not spec.footprint and (spec.backend != "cpu" or spec.edition >= 1)]
+    return [spec.name for spec in deployed if not spec.footprint]

@@ -5,7 +5,7 @@ from llamarig.planning.provision import containers, tools
 from llamarig.planning.service import paths as own_paths
 from llamarig.planning.service import rpc
 from llamarig.protocol.facts import Questions
-from llamarig.protocol.spec import EDITION, Kind
+from llamarig.protocol.spec import Kind
 
 
 def about(host: Host) -> Questions:
@@ -19,7 +19,7 @@ def _paths(host: Host) -> list[str]:
     services = host.services.values()
     paths = []
     for service in services:
-        paths += [*own_paths.watched(service, EDITION), *own_paths.others(service), *own_paths.possible(service)]
+        paths += [*own_paths.watched(service), *own_paths.others(service), *own_paths.possible(service)]
     for service in services:
         for binary in [engine.path for engine in service.engines.values() if engine.path]:
             paths.append(binary)

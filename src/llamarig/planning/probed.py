@@ -8,7 +8,7 @@ from llamarig.config.services import Host, Service
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.foreign import ForeignServer
 from llamarig.protocol.names import Names
-from llamarig.protocol.spec import EDITION, Spec
+from llamarig.protocol.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,6 @@ class ProbedHost:
         """What serves, if the inventory still says what it said then."""
         serving = self.facts.state.serving(service.name)
         return serving if serving and serving.inputs == service.inputs else None
-
-    def edition(self, service: Service) -> int:
-        serving = self.unchanged(service)
-        return serving.edition if serving else EDITION
 
     def on_host(self, path: str) -> str:
         return self.facts.home + path[1:] if path.startswith("~/") else path

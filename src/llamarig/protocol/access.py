@@ -12,6 +12,7 @@ from llamarig.common import wire
 
 TICK = 0.001  # seconds between two changes, whatever the clock says
 EVERY_KEY = "*"  # among the revoked names
+UNRECORDED = "unrecorded"  # begins the names of the API keys of which no history says when they were added
 PAGE_SUFFIX = "-page"  # of the name of a key that `page` made
 PAGE_DAYS = 7
 
@@ -94,16 +95,6 @@ class Keyring:
         hashes = {key.sha256: revoked[name] for name, key in self.live().items() if name in revoked}
         return merge(self, Keyring({}, revoked, hashes))
 
-    @staticmethod
-    def of_format_1(keys: dict[str, Any], revoked_hashes: list[str]) -> "Keyring":
-        """Converts a gateway's keys. Format 1 does not say when one was revoked, and gave the page's no last day."""
-        decoded = wire.decode(dict[str, Key], keys)
-        for name, key in decoded.items():
-            if name.endswith(PAGE_SUFFIX) and key.limits.admin and not key.limits.last_day:
-                limits = dataclasses.replace(key.limits, last_day=last_day_of_a_page_key(key.added))
-                decoded[name] = dataclasses.replace(key, limits=limits)
-        return Keyring(decoded, {}, dict.fromkeys(revoked_hashes, Keyring(decoded).next_time()))
-
 
 @dataclass(frozen=True)
 class Access:
@@ -157,7 +148,7 @@ def _merge_keys(keys: list[Key]) -> Key:
 
 
 def _looseness(value: Any) -> tuple[Any, ...]:
-    """Orders the values of one limit. The strictest wins a tie, as between two copies in format 1."""
+    """Orders the values of one limit. The strictest wins a tie."""
     if isinstance(value, bool):
         return (value,)
     return not value, len(value) if isinstance(value, list) else 0, value

@@ -4,15 +4,13 @@ import collections
 import copy
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any
 
 from llamarig.common import wire
-from llamarig.protocol.access import Access, Key, Keyring, sha256
+from llamarig.protocol.access import Access, sha256
 from llamarig.protocol.state import KEPT_GENERATIONS, Record
 from llamarig.protocol.usage import DayTotal
 
 FORMAT = 2
-UNRECORDED = "unrecorded"  # begins the names of the API keys from before their history was kept
 
 
 @dataclass(frozen=True)
@@ -22,18 +20,6 @@ class HostBackup:
     requests: dict[str, int] = field(default_factory=dict)  # by person
     services: dict[str, Record] = field(default_factory=dict)
     usage: dict[str, list[DayTotal]] = field(default_factory=dict)  # by the database that counted them
-
-    @staticmethod
-    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
-        """Format 1 does not say when an API key was added, but it was in use at the host's latest activation."""
-        if "access" in stored:
-            return stored
-        at = max((record.get("activated", 0) for record in stored.get("services", {}).values()), default=0)
-        hashes = map(sha256, stored.get("api_keys", []))
-        api_keys = Keyring({f"{UNRECORDED}:{at}:{line}": Key(each, at) for line, each in enumerate(hashes)})
-        people = Keyring.of_format_1(stored.get("keys", {}), stored.get("revoked", []))
-        rest = {name: value for name, value in stored.items() if name not in ("keys", "revoked")}
-        return rest | {"access": Access(people, api_keys)}
 
     def merged(self, earlier: "HostBackup") -> "HostBackup":
         """Returns it with all that the earlier backup has and it lacks."""

@@ -6,15 +6,13 @@ from typing import Any, Literal
 from llamarig.common import wire
 from llamarig.protocol.access import Key, Keyring, Limits
 
-FORMAT = 2  # the first release wrote no number
+FORMAT = 2
 GATEWAY = "rig-gateway"
 FOLDER = f"services/{GATEWAY}"
-USAGE_DATABASE = "usage.sqlite"  # these two are in FOLDER
-USAGE_SPOOLS = "usage-*.spool"  # HAProxy's
+USAGE_DATABASE = "usage.sqlite"  # in FOLDER
 SILENT_SECONDS = 5  # without a poll, after which a host is silent
 # llamarig's own parts ask for this name in the TLS handshake, and get the certificate that the controller made.
 PRIVATE_NAME = "gateway.llamarig.invalid"
-HAPROXY = "HAProxy"  # the engine of a gateway that a release before 0.2.0 deployed
 
 # What a host says of a service. One that loads on demand may be `idle`, `waking` or, for a while, `unable` to load.
 Said = Literal["serving", "loading", "changing", "failing", "stopped", "paused", "idle", "waking", "unable"]
@@ -64,11 +62,6 @@ class Replica:
     shared_context: SharedContext | None = None
     certificate: str = ""  # the SHA-256 of the one that it shows, where it has `tls`
 
-    @staticmethod
-    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
-        """The first release does not say what kind of server it is, but only a llama-server has slots."""
-        return {"llama": stored.get("slots") is not None} | stored
-
     def id_on(self, host: str) -> str:
         """While a change moves a service to another port or key, it is enrolled under two of these."""
         return wire.digest(host, self.name, self.address, self.port, self.key, self.prefix, self.tls)
@@ -92,16 +85,6 @@ class Registry:
     inspector: str = field(default="", repr=False)  # the token of `status` and of this host's watchdog
     identity: Identity | None = None
     tls_pem: str = field(default="", repr=False)  # the last good contents of `settings.tls_files`
-
-    @staticmethod
-    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
-        if "people" in stored:
-            return stored
-        rest = {name: value for name, value in stored.items() if name not in ("keys", "revoked")}
-        return rest | {
-            "format": FORMAT,
-            "people": Keyring.of_format_1(stored.get("keys", {}), stored.get("revoked", [])),
-        }
 
     def enrolled(self) -> list[tuple[str, Replica]]:
         """Each replica, with its host."""

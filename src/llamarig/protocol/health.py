@@ -48,6 +48,11 @@ class Incident:
     log: str = ""
     count: int = 1  # repeats in a row are kept as one
     log_times: list[float | None] = field(default_factory=list)  # of its lines, where they are from the server's log
+    earlier: list[float] = field(default_factory=list)  # when it happened before, as far as that is kept
+
+    def repeats(self, other: "Incident") -> bool:
+        """Returns whether it is the same failure of the same generation, whatever their logs say."""
+        return all(getattr(self, key) == getattr(other, key) for key in ("kind", "build", "generation", "summary"))
 
     @property
     def summary(self) -> str:

@@ -1,6 +1,7 @@
 """What a controller may ask of a host. Each method is one request of a session."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Protocol, TypeVar
 
 from llamarig.common import gguf, gitremote
 from llamarig.common.commands import Result
@@ -19,11 +20,21 @@ from llamarig.protocol.state import ScheduledUpdate, Source
 from llamarig.protocol.timeline import Event
 from llamarig.protocol.usage import DayTotal, Request
 
+Method = TypeVar("Method", bound=Callable[..., object])
+CHANGE_THE_FACTS: set[str] = set()
+
+
+def changes_facts(method: Method) -> Method:
+    """Marks an operation after which a `Session` probes again before it gives out its facts."""
+    CHANGE_THE_FACTS.add(method.__name__)
+    return method
+
 
 class Operations(Protocol):
     def probe(self, questions: Questions, claim: str = "") -> Facts:
         """With a claim, which begins with who makes it, the session may go on to change the host."""
 
+    @changes_facts
     def mend_state(self) -> None: ...
 
     def submit(self, job: Job, hub: HubAccess, loan: Loan | None = None) -> bool: ...
@@ -34,19 +45,22 @@ class Operations(Protocol):
     def tie_jobs(self) -> None:
         """The jobs that this session starts from now on end with it."""
 
-    def let_go(self) -> None:
+    def release_claim(self) -> None:
         """Gives up the claim."""
 
+    @changes_facts
     def cancel(self, job_id: str) -> None: ...
 
     def finish_move(self) -> list[str]:
         """Erases the secrets in each former rig_root from which no service runs any more. Returns those."""
 
+    @changes_facts
     def follow(self, job_ids: list[str], seconds: float) -> dict[str, JobStatus]: ...
 
     def keep_pins(self, job_ids: list[str]) -> None:
         """Has the next plans take the versions that these jobs made, though a branch has moved since."""
 
+    @changes_facts
     def undo_abandoned(self) -> None: ...
 
     def try_arguments(self, spec: Spec, argv: list[str]) -> Result: ...
@@ -56,11 +70,17 @@ class Operations(Protocol):
     def cuda_context_mib(self, uuid: str) -> int:
         """Measures an empty CUDA context on that card. Returns 0 where that cannot be done."""
 
+    @changes_facts
     def adjust(self, specs: list[Spec], release: list[str], sources: dict[str, Source]) -> None:
         """Takes changes that need no restart, and ends the hold that a rollback put on services."""
 
+    def replace_digests(self, new_by_old: dict[str, str]) -> None:
+        """Stores today's digests of the inventory in place of an older format's."""
+
+    @changes_facts
     def supervise(self, settings: WatchdogSettings, supervisor: str) -> None: ...
 
+    @changes_facts
     def reject(self, spec: Spec, failure: Failure) -> None: ...
 
     def report(self, name: str) -> str: ...
@@ -94,6 +114,7 @@ class Operations(Protocol):
     def add_api_keys(self, keys: list[str]) -> bool:
         """Says whether one of them was new."""
 
+    @changes_facts
     def replace_api_keys(self, key: str) -> None:
         """Makes that key, or a new one if it is empty, the host's only one."""
 
@@ -135,16 +156,19 @@ class Operations(Protocol):
 
     def requests(self, count: int, since: float, person: str, model: str) -> list[Request]: ...
 
+    @changes_facts
     def link(self, uplinks: dict[str, Uplink]) -> dict[str, Failure]:
         """Has the host report to these gateways and no others. Returns why it cannot reach one."""
 
     def backup(self) -> HostBackup: ...
 
+    @changes_facts
     def restore(self, saved: HostBackup) -> list[str]: ...
 
     def stored(self, named: list[str], retention: Retention) -> list[Leftover]:
         """All that llamarig made and that takes room. `named` has the paths that the inventory names."""
 
+    @changes_facts
     def prune(self, named: list[str], retention: Retention, agreed: list[str]) -> None: ...
 
     def note_schedule(self, schedule: ScheduledUpdate | None) -> None: ...

@@ -4,19 +4,12 @@ import enum
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from llamarig.protocol import secrets, unitfile
-from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.pins import Pins
 
 STOP_GRACE_SECONDS = 5  # between TERM and KILL; a hung server ignores TERM
-
-# Raised when a release would write the command of an unchanged service otherwise. A service keeps its edition until
-# the user changes it, so that upgrading llamarig restarts nothing. Edition 1 mounts every path and hides an image's
-# forward-compatibility libraries. Edition 2 gives a container its API key in its environment too. Edition 3 suits
-# a container to its Docker.
-EDITION = 3
 
 WORKER_PREFIX = "rpc:"  # of the name of an RPC worker
 TRYOUT_PREFIX = "try:"  # and of what `try` serves
@@ -94,7 +87,7 @@ class Gate:
 
 @dataclass(frozen=True)
 class OwnCheck:
-    """gate.command. It is no part of `Gate`, whose digest hosts have stored."""
+    """The user's own check, from gate.command."""
 
     argv: list[str]
     files: dict[str, str] = field(default_factory=dict)  # shipped for it: relative path -> text
@@ -145,31 +138,11 @@ class Spec:
     share: str = ""  # it runs in turn with the others of this share
     peers: list[str] = field(default_factory=list)  # RPC workers, as address:port
     inputs: str = ""  # digest of what the inventory said
-    edition: int = 0
     footprint: Footprint | None = None
     aliases: list[str] = field(default_factory=list)  # further names at the gateway
     demand: Demand | None = None  # None for one that is always loaded
     prompt_folder: str = ""  # where its slots are saved between loads, if they are
     own_check: OwnCheck | None = None
-    llama: bool = field(init=False)  # only written, for the releases that know no `kind`
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "llama", self.kind is Kind.MODEL)
-
-    @staticmethod
-    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
-        """Earlier releases store no kind."""
-        if "kind" in stored:
-            return stored
-        if stored.get("llama", True):
-            kind = Kind.MODEL
-        elif stored.get("name") == GATEWAY:
-            kind = Kind.GATEWAY
-        elif str(stored.get("name")).startswith(WORKER_PREFIX):
-            kind = Kind.RPC_WORKER
-        else:
-            kind = Kind.OTHER_IMAGE
-        return stored | {"kind": kind.value}
 
     def url_at(self, address: str) -> str:
         address = address.strip("[]")

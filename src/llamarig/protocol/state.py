@@ -11,7 +11,7 @@ from llamarig.protocol.foreign import ForeignLaunch
 from llamarig.protocol.gateway import SharedContext, Uplink
 from llamarig.protocol.spec import Kind, Spec, WatchdogSettings
 
-FORMAT = 2  # it reads like 1. The number keeps older checkouts, which would lose the history of the keys, off the host
+FORMAT = 2
 KEPT_GENERATIONS = 20
 GENERATING = "tokens/s"  # the speed of a short answer to a short prompt
 
@@ -107,7 +107,7 @@ class Generation:
 
     @property
     def takes_images(self) -> bool:
-        """A projector may be for audio alone. The gate of the first release did not look."""
+        """Returns whether it reads images. Until a gate has tried, any projector counts, even one for audio."""
         checks = self.figures.checks
         if shortcomings.LATE_SYSTEM in checks:
             return checks.get(shortcomings.IMAGE, False)
@@ -126,15 +126,15 @@ class Proof:
 class Source:
     """The inventory that a service was last deployed from."""
 
-    said: str  # a digest of all that it said about the service and its host
+    digest: str = field(metadata=wire.stored_as("said"))  # of all that it says about the service and its host
     checkout: str  # user@machine:folder
     host: str  # what it calls this host
     salt: str = field(default="", repr=False)  # it never leaves the host's own records
 
     @property
     def salted(self) -> str:
-        """Returns `said` as the lock file has it, against which no secret can be guessed."""
-        return wire.digest(self.said, self.salt) if self.salt else self.said
+        """Returns `digest` as the lock file has it, against which no secret can be guessed."""
+        return wire.digest(self.digest, self.salt) if self.salt else self.digest
 
 
 @dataclass
@@ -144,8 +144,8 @@ class Record:
     activated: float = 0  # when an activation last touched it, so that the watchdog sees no crash in that
     held_inputs: str = ""  # after a rollback: the inputs that `deploy` must not bring back
     rejected: dict[str, str] = field(default_factory=dict)  # version -> why
-    source: Source | None = None  # None where an earlier release deployed it
-    proof: Proof | None = None  # from its gate; None where an earlier release started it
+    source: Source | None = None  # None where that is not known
+    proof: Proof | None = None  # from its gate; None where that is not known
     miscomputing: list[str] = field(default_factory=list)  # of those rejected, the engines that failed for their output
     to_revert: int = 0  # a generation that has failed its probation
     keys: str = ""  # the digest of the API keys that it had at its gate

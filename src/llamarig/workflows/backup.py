@@ -12,6 +12,7 @@ from llamarig.connections import fanout
 from llamarig.connections.fanout import Outcomes
 from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
+from llamarig.protocol import migrations
 from llamarig.protocol.access import Access, Keyring, merge
 from llamarig.protocol.backup import FORMAT, Backup, HostBackup
 from llamarig.protocol.gateway import GATEWAY
@@ -62,7 +63,7 @@ def restore(lab: Lab, hosts: list[Host], file: Path, source: str = "") -> Outcom
 
 
 def _read(file: Path) -> Backup | None:
-    reading = Store(file, file, Backup, FORMAT, "backups", refusal=InputError).read()
+    reading = Store(file, file, Backup, FORMAT, "backups", refusal=InputError, migrate=migrations.backup).read()
     if reading.is_damaged:
         raise InputError(f"{file} is not a backup: it {reading.fault}.", "Name another file.")
     return reading.value

@@ -37,7 +37,6 @@ def prepare(session: Session, jobs: list[Job]) -> None:
         session.say.failed(error)
     if errors:
         raise errors[0]
-    session.probe()
 
 
 def _is_sent(job: Job) -> bool:
@@ -79,7 +78,6 @@ def attach(session: Session) -> None:
         for status in follow(session, running).values():
             if status.failure:
                 session.say.warn(f"It failed: {status.failure.cause} {status.failure.remedy}")
-        session.probe()
     undo_abandoned(session)
 
 
@@ -87,7 +85,6 @@ def undo_abandoned(session: Session) -> None:
     if session.facts.state.trial:
         session.ask.undo_abandoned()
         session.say.changed("undo an activation that was cut off")
-        session.probe()
 
 
 def follow(session: Session, titles: dict[str, str]) -> dict[str, JobStatus]:

@@ -1,7 +1,5 @@
 """A host is reached as Ansible would reach it."""
 
-import json
-
 from harness.ansible_repo import write
 from llamarig.config import unsupported
 from llamarig.config.lock import Locked, Seen
@@ -50,19 +48,6 @@ def test_the_settings_for_another_inventory_do_not_count(tmp_path):
     write(tmp_path, {OWN: "all: {hosts: box}", "ansible.cfg": DEFAULTS.replace("= inventory", "= theirs")})
     assert Project(tmp_path).host("box").ssh_options == []
     assert "ansible.cfg names the inventory theirs" in unsupported.of(Project(tmp_path), ["box"])[0]
-
-
-def test_an_upgrade_changes_the_login_of_no_deployed_host(tmp_path):
-    texts = {OWN: "all: {hosts: {old: , new: }}", "inventory/group_vars/all.yml": "ansible_port: 1"}
-    earlier = {"format": 1, "hosts": {"old": {"chat": {"generation": 1, "pins": {}}}}}
-    write(tmp_path, texts | {"group_vars/all.yml": "ansible_port: 2", "ansible.cfg": DEFAULTS})
-    write(tmp_path, {"llamarig.lock": json.dumps(earlier)})
-    for name in ("old", "new", "new"):
-        Project(tmp_path).lock.write(name, {"chat": Locked(2, Pins())}, Seen())
-    assert Project(tmp_path).host("old").ssh_options == ["-p", "1"]
-    assert (resolved(tmp_path, "new").user, resolved(tmp_path, "new").port) == ("admin", 2)
-    (said,) = unsupported.of(Project(tmp_path), ["old", "new"])
-    assert said.startswith("old was deployed without the ansible_user, ansible_ssh_private_key_file")
 
 
 def test_a_connection_may_have_its_full_name(tmp_path):

@@ -96,7 +96,7 @@ def test_silence_is_no_order_to_delete(tmp_path, coverage, checkout, said):
 def test_a_former_rig_root(tmp_path, checkout, has_lock, now, expected):
     old = deployed.after_deploy(deployed.probe(tmp_path, A)).state
     if has_lock:
-        checkout = dataclasses.replace(checkout, seen=Seen({"a": old.services["a"].source.said}))
+        checkout = dataclasses.replace(checkout, seen=Seen({"a": old.services["a"].source.digest}))
     assert ownership.former_root(later(tmp_path, "", [host(other_rigs={"/old": old})], now, checkout)) == expected
 
 
@@ -226,4 +226,4 @@ def test_prune_keeps_every_model_where_the_services_could_not_be_read(tmp_path):
 
 def test_a_checkout_without_the_users_own_check_does_not_say_the_same(tmp_path):
     plain, checked = (deployed.probe(tmp_path, each) for each in ("a: {}", "a: {gate: {command: [check]}}"))
-    assert len({ownership.source("a", each.host, each.checkout).said for each in (plain, checked)}) == 2
+    assert len({ownership.source("a", each.host, each.checkout).digest for each in (plain, checked)}) == 2

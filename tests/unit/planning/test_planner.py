@@ -133,13 +133,10 @@ def test_what_stays_of_earlier_choices(tmp_path, now, pins, kept, keeps_footprin
     assert (list(found.chosen), found.footprint) == (kept, Footprint(1) if keeps_footprint else None)
 
 
-@pytest.mark.parametrize(("cards", "edition", "needed"), [("", 0, False), ("", 1, True), ("3090", 0, True)])
-def test_a_missing_footprint_is_added_without_a_restart_but_not_to_the_first_releases_cpu_services(
-    tmp_path, cards, edition, needed
-):
-    probed = with_specs(deployed.probe(tmp_path, "a: {}", facts(cards, paths=FILES)), edition=edition)
-    plan = plan_for(probed)
-    assert (plan.adjust, plan.activates) == (["a"] if needed else [], False)
+@pytest.mark.parametrize("cards", ["", "3090"])
+def test_a_missing_footprint_is_added_without_a_restart(tmp_path, cards):
+    plan = plan_for(with_specs(deployed.probe(tmp_path, "a: {}", facts(cards, paths=FILES))))
+    assert (plan.adjust, plan.activates) == (["a"], False)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import json
 import os
 import time
 
@@ -13,7 +12,7 @@ from hypothesis import strategies as st
 
 from llamarig.agent.store.rig import Rig
 from llamarig.common import wire
-from llamarig.protocol import access
+from llamarig.protocol import access, migrations
 from llamarig.protocol.access import Key, Keyring, Limits, merge, sha256
 from llamarig.protocol.backup import HostBackup
 from llamarig.protocol.gateway import Registry
@@ -90,23 +89,25 @@ def test_a_change_outranks_what_it_follows_though_the_clock_was_set_back():
     assert not merge(future, future.revoking(["ann"])).live()
 
 
+def old_backup(of_a_host):
+    return wire.decode(HostBackup, migrations.backup({"backups": {"box": of_a_host}})["backups"]["box"])
+
+
 def test_format_1_opens_with_its_revocations_and_the_stricter_limit():
     def stored(limits, **more):
         keys = {
             "ann": {"sha256": "1", "added": 1, "limits": limits},
             "me-page": {"sha256": "2", "added": 1e9, "limits": {"admin": True}},
         }
-        return json.dumps({"format": 1, "hosts": {}, "keys": keys} | more)
+        return {"format": 1, "hosts": {}, "keys": keys} | more
 
     host, backup = (
-        wire.loads(Registry, stored({"requests": 1})).people,
-        wire.loads(HostBackup, stored({})).access.people,
+        wire.decode(Registry, migrations.registry(stored({"requests": 1}))).people,
+        old_backup(stored({})).access.people,
     )
     assert merge(backup, host).live()["ann"].limits.requests == 1
     assert host.live()["me-page"].limits.last_day.startswith("2001-09-1")
-    assert list(merge(host, wire.loads(HostBackup, stored({}, keys={}, revoked=["1"])).access.people).live()) == [
-        "me-page"
-    ]
+    assert list(merge(host, old_backup(stored({}, keys={}, revoked=["1"])).access.people).live()) == ["me-page"]
 
 
 @pytest.fixture
@@ -119,7 +120,7 @@ def key_file(tmp_path):
 def test_an_api_key_that_an_earlier_release_replaced_does_not_come_back_from_its_backup(key_file):
     def backup(key, activated):
         services = {"chat": {"generations": [], "activated": activated}}
-        return wire.decode(HostBackup, {"api_keys": [key], "services": services})
+        return old_backup({"api_keys": [key], "services": services})
 
     key_file.file.write_text("second\n")
     os.utime(key_file.file, (200, 200))

@@ -11,6 +11,7 @@ from llamarig.agent.gateway import registry_store
 from llamarig.agent.store.rig import Rig
 from llamarig.common import wire
 from llamarig.config.lock import Lock
+from llamarig.protocol import migrations
 from llamarig.protocol.spec import Kind, Launch, Spec
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
@@ -18,8 +19,9 @@ ENTRY = "{model: 'lab/tiny:Q8_0', engine: {git: 'https://example.com/fork.git', 
 
 
 def holds(opened, stored):
+    """Returns whether all that was stored is there. What a spec's `llama` said is in its `kind`."""
     if isinstance(stored, dict):
-        return all(key in opened and holds(opened[key], value) for key, value in stored.items())
+        return all(key in opened and holds(opened[key], stored[key]) for key in stored.keys() - {"llama"})
     if isinstance(stored, list):
         return len(opened) == len(stored) and all(map(holds, opened, stored))
     return opened == stored
@@ -43,23 +45,40 @@ def test_the_gateways_registry_opens_whole(folder):
     assert holds(opened | {"keys": opened["people"]["keys"]}, stored)
 
 
-def test_an_unchanged_inventory_still_means_the_stored_service(tmp_path):
-    """Or an upgrade of llamarig would restart every model, and end every hold."""
-    stored = Rig(str(FORMATS[0]), "").state().serving("chat")
-    spec = situations.draft(situations.situation(tmp_path, ENTRY, situations.facts()), pins=stored.pins).spec
-    assert (spec.launch, spec.inputs) == (stored.launch, stored.inputs)
+def stored_state():
+    return Rig(str(FORMATS[0]), "").state()
+
+
+def test_an_unchanged_inventory_still_means_the_stored_service_and_its_build(tmp_path):
+    """Or an upgrade of llamarig would build every engine again, and end every hold."""
+    state, probed = stored_state(), situations.situation(tmp_path, ENTRY, situations.facts())
+    record, service = state.services["chat"], probed.host.service("chat")
+    record.held_inputs = record.current.spec.inputs
+    assert migrations.has_old_digests(state)
+    assert migrations.replace_digests(state, {migrations.old_entry_digest(service): service.inputs})
+    assert record.held_inputs == record.current.spec.inputs == service.inputs
+    stored = record.current.spec
+    probed = situations.situation(tmp_path, ENTRY, situations.facts(state=state, artefacts=stored.artefacts))
+    planned = situations.draft(probed, pins=stored.pins)
+    assert (planned.spec.launch, planned.jobs) == (stored.launch, [])
+
+
+def test_a_stored_build_without_tls_is_not_taken_for_a_service_that_needs_it(tmp_path):
+    stored = stored_state().serving("chat")
+    entry = ENTRY.replace("-c 512", "--ssl-cert-file /c --ssl-key-file /k")
+    probed = situations.situation(tmp_path, entry, situations.facts(artefacts=stored.artefacts))
+    assert [job.kind for job in situations.draft(probed, pins=stored.pins).jobs] == ["Build"]
 
 
 def test_a_new_field_changes_no_stored_digest(tmp_path):
     def grown(value):
         later = dataclasses.make_dataclass("Later", [("added", int, 0)], bases=(type(value),), frozen=True)
-        return later(**vars(value))
+        return later(**{field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
 
-    stored = Rig(str(FORMATS[0]), "").state().serving("chat")
     service = situations.situation(tmp_path, ENTRY, situations.facts()).host.service("chat")
-    service = dataclasses.replace(service, models={"model": grown(service.models["model"])})
-    assert grown(service).inputs == stored.inputs
-    pin = stored.pins.models["model"]
+    later = grown(dataclasses.replace(service, models={"model": grown(service.models["model"])}))
+    assert later.inputs == service.inputs == "3e1bd0ecfeb47f26"
+    pin = stored_state().serving("chat").pins.models["model"]
     assert dataclasses.replace(pin, files=list(map(grown, pin.files))).content == pin.content == "0bd9b053dfb3"
 
 
@@ -72,9 +91,13 @@ def test_a_new_field_changes_no_stored_digest(tmp_path):
         ("rpc:spark:big", False, Kind.RPC_WORKER),
     ],
 )
-def test_a_record_without_a_kind_gets_one_and_an_earlier_release_can_still_read_it(name, llama, kind):
+def test_a_spec_without_a_kind_gets_one_and_loses_its_edition(name, llama, kind):
     spec = Spec(name, "127.0.0.1", 8080, Launch("process", ["server"]), kind=kind)
-    stored = json.loads(wire.dumps(spec))
-    assert stored["llama"] is llama and wire.decode(Spec, stored) == spec
+    stored = json.loads(wire.dumps(spec)) | {"llama": llama, "edition": 2}
     del stored["kind"]
-    assert wire.decode(Spec, stored).kind is kind
+    migrated = migrations.state({"services": {}, "trial": {"names": [], "candidates": [stored]}})
+    assert migrated["trial"]["candidates"] == [json.loads(wire.dumps(spec))]
+
+
+def test_the_latest_change_is_worked_out_from_the_generations():
+    assert (stored_state().latest.reason, stored_state().latest.replaced[0]) == ("rebuild", "chat")

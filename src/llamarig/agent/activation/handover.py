@@ -1,4 +1,4 @@
-"""Replaces a running gateway by starting the new one beside it. `gateway/succession.py` is that one's part."""
+"""Replaces a running gateway by starting the new one beside it. `gateway/handover.py` is that one's part."""
 
 from llamarig.agent import runtimes
 from llamarig.agent.activation.gate.verdict import Rejected, Wrong
@@ -7,7 +7,7 @@ from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import processes
 from llamarig.common import commands
-from llamarig.protocol.gateway import HAPROXY
+from llamarig.protocol import migrations
 from llamarig.protocol.spec import Kind, Spec
 
 START_SECONDS = 60
@@ -16,7 +16,7 @@ START_SECONDS = 60
 def is_possible(rig: Rig, old: Spec, starting: list[Spec]) -> bool:
     """Says whether that service is a gateway which answers, and can go on doing so until its successor does."""
     new = next((spec for spec in starting if spec.name == old.name), None)
-    if not new or new.kind is not Kind.GATEWAY or new.engine == HAPROXY:
+    if not new or new.kind is not Kind.GATEWAY or migrations.is_haproxy(new):
         return False
     if any(spec.port == old.port for spec in starting if spec is not new):
         return False

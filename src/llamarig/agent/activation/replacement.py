@@ -20,8 +20,7 @@ from llamarig.agent.system import nvidia
 from llamarig.agent.uplink import lease
 from llamarig.common import signatures
 from llamarig.common.errors import BrokenEngine, MiscomputingEngine, PutOff, RigError
-from llamarig.protocol import failures, service_control
-from llamarig.protocol.gateway import HAPROXY
+from llamarig.protocol import failures, migrations, service_control
 from llamarig.protocol.jobs import Activation
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Proof, Record, State, Wanted
@@ -39,7 +38,7 @@ def run(context: Context, work: Activation) -> None:
         _require_as_planned(state, work)
         _require_inputs(rig, candidates, work)
         _require_own_ports(state, work)
-        if any(spec.kind is Kind.GATEWAY and spec.engine != HAPROXY for spec in work.start):
+        if any(spec.kind is Kind.GATEWAY and not migrations.is_haproxy(spec) for spec in work.start):
             libraries.provide(dataclasses.replace(context, libraries=[]), libraries.GATEWAY)  # it outlives a checkout
         running = trial.running(rig)
         gating = Gating(context, work, old)
@@ -70,7 +69,7 @@ def run(context: Context, work: Activation) -> None:
             return
         chronicle.note_success(rig, work, old)
         for name, former in work.renamed.items():
-            health_records.hand_over(rig, former, name)
+            health_records.copy_incidents(rig, former, name)
         for name in work.remove:
             removal.remove_service(rig, name, keeps_records=name in rig.state().restored)
         saved_slots.remove_unused(rig, rig.state())

@@ -10,11 +10,10 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.usage import counts
 from llamarig.common import files, wire
 from llamarig.common.errors import InputError, RigError, suggest
-from llamarig.protocol import access
+from llamarig.protocol import access, migrations
 from llamarig.protocol.access import Keyring
 from llamarig.protocol.gateway import (
     GATEWAY,
-    HAPROXY,
     Enrolment,
     GatewayChange,
     GatewayView,
@@ -88,7 +87,7 @@ def _store(rig: Rig, registry: Registry, people_before: Keyring) -> None:
     spec = rig.state().serving(GATEWAY)
     if not spec or registry.people.live() == people_before.live():
         return
-    if spec.engine == HAPROXY:
+    if migrations.is_haproxy(spec):
         raise RigError(
             "The change is stored, but this gateway is an earlier release's, so the earlier keys still count.",
             f"Run `deploy` for its host. To keep everyone out until then, run `stop --service {GATEWAY}`.",

@@ -7,12 +7,12 @@ import socket
 import time
 
 from llamarig.agent.gateway import registry_store
-from llamarig.agent.store import removal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import processes, sockets
 from llamarig.agent.system.processes import Process
 from llamarig.agent.usage import counts
 from llamarig.common import files
+from llamarig.protocol import migrations
 
 QUIET_SECONDS = 1
 SOFT_STOP = signal.SIGUSR1  # its streams finish, and it passes nothing more on
@@ -51,7 +51,7 @@ class Retirement:
         if time.monotonic() - self._busy_at > QUIET_SECONDS:
             members, self._members = self._members, []
             processes.end(members, grace=5)
-            for file in removal.haproxy_files(self._rig):
+            for file in migrations.haproxy_files(self._rig.root):
                 file.unlink(missing_ok=True)
 
     def _has_requests(self) -> bool:

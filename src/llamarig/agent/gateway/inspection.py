@@ -9,7 +9,8 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.uplink.connection import Connection
 from llamarig.common import wire
 from llamarig.common.errors import RigError
-from llamarig.protocol.gateway import GATEWAY, HAPROXY, Inspection, Replica, Route, Uplink
+from llamarig.protocol import migrations
+from llamarig.protocol.gateway import GATEWAY, Inspection, Replica, Route, Uplink
 
 PATH = "/rig/inspection"
 SETTLE_SECONDS = 1.2
@@ -31,7 +32,7 @@ def _look(rig: Rig) -> Inspection:
     if not spec:
         return Inspection()
     registry = registry_store.read(rig)
-    if registry.identity and spec.engine != HAPROXY:
+    if registry.identity and not migrations.is_haproxy(spec):
         uplink = Uplink(spec.bind, spec.port, registry.inspector, certificate=registry.identity.sha256)
         with contextlib.suppress(RigError), contextlib.closing(Connection(uplink)) as connection:
             return wire.loads(Inspection, connection.post(PATH, ""))

@@ -5,12 +5,15 @@ from pathlib import Path
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.store.run_files import RunFile
 from llamarig.common.store import Store
+from llamarig.protocol import migrations
 from llamarig.protocol.gateway import FOLDER, FORMAT, Registry
 
 
 def store(rig: Rig) -> Store[Registry]:
     file = rig.root / FOLDER / "registry.json"
-    return Store(file, rig.run_file(RunFile.REGISTRY_COPY), Registry, FORMAT, essential="hosts")
+    return Store(
+        file, rig.run_file(RunFile.REGISTRY_COPY), Registry, FORMAT, essential="hosts", migrate=migrations.registry
+    )
 
 
 def lock(rig: Rig) -> Path:

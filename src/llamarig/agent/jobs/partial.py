@@ -19,7 +19,7 @@ class Span(NamedTuple):
 
 
 def recorded(target: Path) -> list[Span]:
-    """A part without a record was written from its start in one stream, as earlier releases did."""
+    """Returns the spans that have arrived. A part with no record of them, such as an upload, grew from its start."""
     try:
         length = manifest.part_file(target).stat().st_size
     except FileNotFoundError:

@@ -9,8 +9,9 @@ from llamarig.agent.gateway import registry_store
 from llamarig.agent.jobs import runner
 from llamarig.agent.store import installation, manifest, removal, run_files
 from llamarig.agent.store.rig import MARKER, Rig
+from llamarig.protocol import migrations
 from llamarig.protocol.access import Keyring
-from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE, USAGE_SPOOLS, Registry
+from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE, Registry
 from llamarig.protocol.names import FOLDERS, HOST_COMMAND
 
 GATEWAY_KEY_FILES = (  # and what was counted for those keys
@@ -31,7 +32,7 @@ def whole_rig(rig: Rig, models: bool, keys: bool, engines: bool = True) -> list[
             found += removal.service_files(rig, path.removeprefix("services/"))
         elif models if path.startswith("models/") else engines:
             found += manifest.traces(rig, path)
-    found += removal.haproxy_files(rig)
+    found += migrations.haproxy_files(rig.root)
     if keys:
         found += [*rig.key_file.paths, *_gateway_key_files(rig)]
     found += [rig.store.copy, rig.store.file, rig.store.damaged, *runner.folders(rig), *installation.agents(rig)]
@@ -84,4 +85,7 @@ def _settle_keys(rig: Rig) -> None:
 
 
 def _gateway_key_files(rig: Rig) -> list[Path]:
-    return [*(rig.root / FOLDER / name for name in GATEWAY_KEY_FILES), *(rig.root / FOLDER).glob(USAGE_SPOOLS)]
+    return [
+        *(rig.root / FOLDER / name for name in GATEWAY_KEY_FILES),
+        *(rig.root / FOLDER).glob(migrations.HAPROXY_SPOOLS),
+    ]

@@ -14,8 +14,7 @@ from llamarig.common import files, wire
 from llamarig.common.errors import RigError
 from llamarig.common.store import Store
 from llamarig.protocol import access
-from llamarig.protocol.access import EVERY_KEY, TICK, Key, Keyring, sha256
-from llamarig.protocol.backup import UNRECORDED
+from llamarig.protocol.access import EVERY_KEY, TICK, UNRECORDED, Key, Keyring, sha256
 
 FORMAT = 1
 KEY = re.compile(r"(?!#)[ -~]+")
@@ -152,7 +151,7 @@ def _edited(history: Keyring | None, hashes: list[str], written: float) -> Keyri
         return Keyring(keys, {UNRECORDED: written - TICK})
     live = history.live()
     if gone := [name for name, key in live.items() if key.sha256 not in hashes]:
-        # The lock file cannot tell which key an older release's backup has, so that is taken for a removed one.
+        # The lock file cannot tell which key a backup with no history has, so that is taken for a removed one.
         others = EVERY_KEY if len(gone) == len(live) else UNRECORDED
         history = history.revoking([*gone, others], written - TICK)
     at = history.next_time(written)

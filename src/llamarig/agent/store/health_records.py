@@ -6,17 +6,17 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from llamarig.agent.store import journal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.store.run_files import RunFile
-from llamarig.common import evidence, files, signatures, wire
+from llamarig.common import files, signatures, wire
 from llamarig.common.signatures import Signature
 from llamarig.protocol.health import Incident, Watch
 from llamarig.protocol.logs import TIME_FORMAT, LogLine
 from llamarig.protocol.names import slug
 from llamarig.protocol.spec import Spec
 
-KEPT_INCIDENTS = 20
+KEPT_INCIDENTS = 200  # of each service
+KEPT_WITH_EVIDENCE = 20  # the latest of those
 KEPT_LOG_LINES = 30
 KEPT_LOG_BYTES = 6000
 
@@ -68,32 +68,26 @@ def add_incident(
         log=log,
         log_times=[line.at for line in lines[-len(log.split("\n")) :]],
     )
-    journal.add(rig, "incident", spec.name, incident.summary, at=incident.at)
     kept = incidents(rig, spec.name)
-    is_repeat = (
-        kept
-        and dataclasses.replace(kept[-1], at=incident.at, log=log, log_times=incident.log_times, count=1) == incident
-    )
-    if is_repeat:
-        incident = dataclasses.replace(incident, count=kept.pop().count + 1)
+    if kept and incident.repeats(last := kept[-1]):
+        earlier = [*kept.pop().earlier, last.at][-KEPT_INCIDENTS:]
+        incident = dataclasses.replace(incident, count=last.count + 1, earlier=earlier)
+    kept = [*kept, incident][-KEPT_INCIDENTS:]
+    older = [dataclasses.replace(old, log="", log_times=[]) for old in kept[:-KEPT_WITH_EVIDENCE]]
     with contextlib.suppress(OSError):  # on a full disk the old records stay whole
-        files.write_atomic(_incident_file(rig, spec.name), wire.dumps([*kept, incident][-KEPT_INCIDENTS:]))
+        write_incidents(rig, spec.name, older + kept[-KEPT_WITH_EVIDENCE:])
     return incident
 
 
-def clean_incidents(rig: Rig, name: str) -> None:
-    """Takes users' text out of the evidence that an earlier release kept."""
-    if kept := incidents(rig, name):
-        logs = ["\n".join(map(evidence.cleaned, incident.log.split("\n"))) for incident in kept]
-        cleaned = [dataclasses.replace(incident, log=log) for incident, log in zip(kept, logs, strict=True)]
-        files.write_atomic(_incident_file(rig, name), wire.dumps(cleaned))
+def write_incidents(rig: Rig, name: str, kept: list[Incident]) -> None:
+    if kept:
+        files.write_atomic(_incident_file(rig, name), wire.dumps(kept))
 
 
-def hand_over(rig: Rig, former: str, name: str) -> None:
-    """To a service's new name."""
-    if kept := incidents(rig, former):
-        with contextlib.suppress(OSError):
-            files.write_atomic(_incident_file(rig, name), wire.dumps(kept))
+def copy_incidents(rig: Rig, former: str, name: str) -> None:
+    """Gives a renamed service the incidents of its former name."""
+    with contextlib.suppress(OSError):
+        write_incidents(rig, name, incidents(rig, former))
 
 
 def log(message: str) -> None:

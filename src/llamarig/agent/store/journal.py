@@ -19,8 +19,8 @@ def file(rig: Rig) -> Path:
     return rig.root / "logs/journal.own.log"
 
 
-def add(rig: Rig, kind: EventKind, service: str, what: str, evidence: Sequence[LogLine] = (), at: float = 0) -> None:
-    event = Event(at or time.time(), kind, service, what, evidence=list(evidence[-EVIDENCE_LINES:]))
+def add(rig: Rig, kind: EventKind, service: str, what: str, evidence: Sequence[LogLine] = ()) -> None:
+    event = Event(time.time(), kind, service, what, evidence=list(evidence[-EVIDENCE_LINES:]))
     with contextlib.suppress(OSError), files.locked(rig.run_file(RunFile.JOURNAL_LOCK)):
         with file(rig).open("a", encoding="utf-8") as journal:
             journal.write(f"\n{wire.dumps(event)}")  # the line before may have been cut short

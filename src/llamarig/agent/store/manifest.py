@@ -67,7 +67,7 @@ def in_history(state: State) -> set[str]:
 
 
 def _read(rig: Rig) -> Made:
-    """An earlier release kept no such record, but its history and its jobs say much the same."""
+    """Reads the manifest. Where there is none, the history and the jobs say much the same."""
     if made := store(rig).read().value:
         return made
     state = rig.store.read().value or rig.fallback or State()

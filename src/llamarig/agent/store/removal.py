@@ -1,12 +1,12 @@
 """Takes files away from under rig_root. Whatever else lies in their folders stays."""
 
 import contextlib
-import re
 from pathlib import Path
 
 from llamarig.agent.store import run_files
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
+from llamarig.protocol import migrations
 from llamarig.protocol.gateway import FOLDER
 from llamarig.protocol.names import SECRETS, slug
 
@@ -17,14 +17,6 @@ WORKING_FILES = (
     *(f"services/{{}}/{name}" for name in (SECRETS, "compose.yml", "check.yml")),
     *(f"run/{file.name_for('{}')}" for file in run_files.OF_A_SERVICE),
 )
-# What releases before 0.2.0 wrote for HAProxy, in the gateway's folder and under run/.
-HAPROXY_FILES = r"""(
-    haproxy\.cfg | (keys|models|replicas|tokens)\.map | models\.json | tls\.pem | index\.html | icon\.svg | page\.css
-    | (clock|demand|desk|door|gateway|inspection|keys|lab|memory|messages|meter|models|naming|queue)\.lua
-    | (replicas|replies|reports|shares|slots|spool|tokens|usage)\.lua
-    | (page|api|dom|words|chat|connect|hosts|models|requests|timeline|usage)\.js
-    | (gateway(-lab|-page|-peer|-wait)?|replica-[0-9a-f]{12})\.sock(\.\w+)* | gateway\.pending
-)"""
 
 
 def remove_service(rig: Rig, name: str, keeps_records: bool = False) -> None:
@@ -39,13 +31,8 @@ def records_of(rig: Rig, folded: str) -> list[Path]:
 
 
 def service_files(rig: Rig, folded: str) -> list[Path]:
-    rendered = haproxy_files(rig) if f"services/{folded}" == FOLDER else []
+    rendered = migrations.haproxy_files(rig.root) if f"services/{folded}" == FOLDER else []
     return [*records_of(rig, folded), *(rig.root / path.format(folded) for path in WORKING_FILES), *rendered]
-
-
-def haproxy_files(rig: Rig) -> list[Path]:
-    candidates = [*rig.root.glob(f"{FOLDER}/*"), *rig.root.glob("run/*.sock*"), *rig.root.glob("run/*.pending")]
-    return [path for path in candidates if re.fullmatch(HAPROXY_FILES, path.name, re.VERBOSE)]
 
 
 def remove(rig: Rig, path: Path) -> None:

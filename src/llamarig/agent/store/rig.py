@@ -12,6 +12,7 @@ from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.common.store import Store
+from llamarig.protocol import migrations
 from llamarig.protocol.names import FOLDERS, Names, slug
 from llamarig.protocol.state import FORMAT, State
 
@@ -27,7 +28,12 @@ class Rig:
         self.names = Names(root)
         self.agent_digest = agent_digest  # the digest of the code that is running
         self.store = Store(
-            self.root / "state.json", self.run_file(RunFile.STATE_COPY), State, FORMAT, essential="services"
+            self.root / "state.json",
+            self.run_file(RunFile.STATE_COPY),
+            State,
+            FORMAT,
+            essential="services",
+            migrate=migrations.state,
         )
         self.key_file = KeyFile(Path(self.names.key_file), self.root / "run")
         self.fallback: State | None = None  # for when the state file and its copy are both lost

@@ -11,12 +11,13 @@ from llamarig.protocol.timeline import EVIDENCE_LINES, Event
 
 
 def events(rig: Rig, state: State, latest: int | None = None) -> list[Event]:
-    """Oldest first. The journal has every incident, and a service's own file the evidence for the latest."""
-    found = {(event.at, event.service): event for event in journal.read(rig, latest)}
+    """Returns the host's events, oldest first. No service has two at one moment."""
+    known = journal.read(rig, latest)
+    for name in state.restored | state.services:
+        known += [event for incident in health_records.incidents(rig, name) for event in _of_incident(name, incident)]
     for name, record in state.services.items():
-        own = [_of_incident(name, incident) for incident in health_records.incidents(rig, name)]
-        own += [_of_generation(name, record, generation) for generation in record.generations]
-        found |= {(event.at, name): event for event in own}
+        known += [_of_generation(name, record, generation) for generation in record.generations]
+    found = {(event.at, event.service): event for event in known}
     in_order = sorted(found.values(), key=lambda event: event.at)
     return in_order[-latest:] if latest else in_order
 
@@ -27,8 +28,9 @@ def version(rig: Rig) -> str:
     return wire.digest(machine.stamps([str(each) for each in sources]))
 
 
-def _of_incident(name: str, incident: Incident) -> Event:
-    return Event(incident.at, "incident", name, incident.summary, incident.remedy, incident.evidence[-EVIDENCE_LINES:])
+def _of_incident(name: str, incident: Incident) -> list[Event]:
+    last = Event(incident.at, "incident", name, incident.summary, incident.remedy, incident.evidence[-EVIDENCE_LINES:])
+    return [*(Event(at, "incident", name, incident.summary) for at in incident.earlier), last]
 
 
 def _of_generation(name: str, record: Record, generation: Generation) -> Event:

@@ -20,7 +20,7 @@ def revert_if_due(rig: Rig, record: Record, watch: Watch, incident: Incident) ->
     on_probation = current.reason in UPDATES and abs(time.time() - current.at) < spec.health.probation
     if not (target and on_probation and watch.failures >= FAILURES_TO_REVERT):
         return ""
-    if target.spec.access != spec.access:  # an earlier release's update could do that
+    if target.spec.access != spec.access:  # only `deploy` changes an address or a key
         return ""
     cause = f"It failed {watch.failures} times soon after its update, within health.probation."
     cause = f"{cause} {incident.summary}"

@@ -17,7 +17,7 @@ class RouteWatch:
         self._alerts = alerts
         self._thread: threading.Thread | None = None
         self._error: RigError | None = None
-        self._heard: set[str] = set()  # a host whose watchdog is an earlier release's never polls
+        self._heard: set[str] = set()  # one that never polled, as behind a firewall, has not fallen silent
         self._since: dict[str, float] = {}  # by the message for its recovery: when a trouble began
         self._alerted: set[str] = set()
 

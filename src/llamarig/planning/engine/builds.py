@@ -81,23 +81,32 @@ def _among(
     toolkit: cuda.Chosen | None,
     needed: Extras,
 ) -> Recipe | None:
-    """One of those builds that has what is needed. A name is a digest, so each set of extras is tried for it."""
-    for candidate in extras.SWITCHES:
-        name = _recipe(choice, pin, facts, toolkit, candidate).artefacts[0]
+    """Returns one of those builds that has what is needed. A name is a digest, so each set of extras is tried."""
+    for switches in extras.SWITCHES:
+        stems = build_names.stems(choice, pin, _required(choice, facts, toolkit, switches), toolkit, needed.tls)
         for artefact in artefacts:
-            has = build_names.extras_in(artefact, name, candidate)
-            if has and has.covers(needed):
-                return _recipe(choice, pin, facts, toolkit, has)
+            if artefact.partition(".")[0] in stems and (has := build_names.extras_in(artefact, switches)).covers(
+                needed
+            ):
+                return _recipe(choice, pin, facts, toolkit, has, artefact)
     return None
 
 
-def _recipe(choice: Choice, pin: EnginePin | None, facts: Facts, toolkit: cuda.Chosen | None, has: Extras) -> Recipe:
-    required = _backend_options(choice, facts, toolkit)  # their order is part of the build's name
+def _required(choice: Choice, facts: Facts, toolkit: cuda.Chosen | None, has: Extras) -> dict[str, str]:
+    """Returns the CMake options that a build is named by, but for the engine's own."""
+    required = _backend_options(choice, facts, toolkit)
     if has.all_kernels:
         required[ALL_KERNELS] = "ON"
     if has.rpc:
         required["GGML_RPC"] = "ON"
-    artefacts = [build_names.artefact(choice, pin, required, toolkit, has)]
+    return required
+
+
+def _recipe(
+    choice: Choice, pin: EnginePin | None, facts: Facts, toolkit: cuda.Chosen | None, has: Extras, name: str = ""
+) -> Recipe:
+    required = _required(choice, facts, toolkit, has)
+    artefacts = [name or build_names.with_endings(build_names.stems(choice, pin, required, toolkit)[0], has)]
     required |= dict.fromkeys(sorted(has.left_out), "OFF")
     defaults = dict(DEFAULTS)
     for gpu in facts.nvidia.gpus:
@@ -105,7 +114,8 @@ def _recipe(choice: Choice, pin: EnginePin | None, facts: Facts, toolkit: cuda.C
     if toolkit and toolkit.private:
         artefacts.append(toolkit.private.artefact)
         defaults |= _own_compilers(toolkit)
-    cmake = build_names.command_line({**defaults, **required, **choice.engine.cmake})
+    options = {**defaults, **required, **choice.engine.cmake}
+    cmake = ["-G", "Ninja", *(f"-D{option}={value}" for option, value in options.items() if value is not None)]
     return Recipe(artefacts, cmake, toolkit, sorted(pair.replace("/", "-") for pair in has.pairs))
 
 

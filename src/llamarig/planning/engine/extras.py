@@ -20,7 +20,7 @@ from llamarig.protocol.jobs import ALL_KERNELS, CHOSEN_KERNELS
 class Extras:
     all_kernels: bool = False
     rpc: bool = False
-    tls: bool = False  # every build has it today, but those of the first release only where it was needed
+    tls: bool = False  # a build has it by default
     pairs: frozenset[str] = frozenset()  # of cache types, such as q5_0/q4_1, whose kernels are chosen one by one
     left_out: frozenset[str] = frozenset()  # of the engine's optional_kernels
 
@@ -33,7 +33,7 @@ class Extras:
         return self.joined(other) == self
 
 
-SWITCHES = [Extras(kernels, rpc, tls) for kernels, rpc, tls in itertools.product((False, True), repeat=3)]
+SWITCHES = [Extras(kernels, rpc, tls=True) for kernels, rpc in itertools.product((False, True), repeat=2)]
 
 
 def needed_by(service: Service, choice: Choice) -> Extras:

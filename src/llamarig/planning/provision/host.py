@@ -16,7 +16,7 @@ def steps_for(services: Collection[PlannedService], probed: ProbedHost) -> list[
         required += containers.needs(facts)
     own = [package for package in variables.rig_packages if package not in facts.packages]
     helpful = tools.helpful(services, facts)
-    found = nvidia_toolkit.repairs(facts)
+    found = []
     if required or own or helpful:
         found.append(packages.install(required + helpful, facts, own, optional=not (required or own)))
     if in_containers:

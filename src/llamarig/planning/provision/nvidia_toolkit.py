@@ -12,17 +12,6 @@ rm -f "$2~"
 exit 1"""
 
 
-def repairs(facts: Facts) -> list[Step]:
-    """The first release added its source beside the user's, with another key, and apt then refuses to do anything."""
-    present = facts.docker.toolkit_source.files
-    if len(present) < 2:
-        return []
-    ours = packages.nvidia_source(facts).get("file", "")
-    if ours not in present:
-        return []
-    return [Step(f"remove {ours}, which repeats another source", [_remove(ours)], optional=True)]
-
-
 def steps(facts: Facts) -> list[Step]:
     docker = facts.docker
     if docker.nvidia or docker.cdi:

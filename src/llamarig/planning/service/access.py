@@ -22,11 +22,12 @@ def carried_over(old: Spec, today: Spec, probed: ProbedHost) -> Spec:
         )
     if (old.aliases, old.demand) != (today.aliases, today.demand):
         old = dataclasses.replace(old, aliases=today.aliases, demand=today.demand)
-    exposed = secrets.only(old.launch.env)  # a later release knows more names
+    exposed = secrets.only(old.launch.env)  # the list of secret names may have grown since
     is_marked = old.launch.runtime == "process" and old.launch.definition  # by a move, though it may have moved back
     has_moved = is_marked or old.root not in ("", probed.facts.root)
     same_access = (old.bind, old.keyed, old.own_keys) == (today.bind, today.keyed, today.own_keys)
-    if old.name == today.name and same_access and not (exposed or has_moved):
+    has_its_key = old.launch.key_env == _key_variable(old, today, probed)
+    if old.name == today.name and same_access and has_its_key and not (exposed or has_moved):
         return old
     if has_moved:
         old = _moved(old, probed)

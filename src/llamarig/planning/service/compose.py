@@ -24,7 +24,7 @@ def render(spec: Spec, choice: Choice, mounts: dict[str, bool], probed: ProbedHo
     facts = probed.facts
     launch = spec.launch
     volumes = [volume(path, writes) for path, writes in mounts.items()]
-    if spec.edition >= 1 and choice.gpus and is_newer_than_driver(choice.image, facts):
+    if choice.gpus and is_newer_than_driver(choice.image, facts):
         volumes.append({"type": "tmpfs", "target": FORWARD_COMPATIBILITY})
     scheme = "https" if spec.tls else "http"
     health = f"{scheme}://localhost:{spec.port}{spec.prefix}{spec.health.path}"
@@ -33,14 +33,14 @@ def render(spec: Spec, choice: Choice, mounts: dict[str, bool], probed: ProbedHo
         "image": launch.image,
         "command": launch.argv[1:],
         "environment": {"HOME": "/tmp", **launch.env, **passed_through(launch)},
-        "user": _user(spec, facts),
+        "user": _user(facts),
         "groups": [str(group) for group in facts.gpu_groups] if choice.backend in DEVICES else [],
-        "security_options": _security_options(spec, facts),
+        "security_options": _security_options(facts),
         "shm_size": "64m" if spec.kind is Kind.MODEL else "8g",
         "stop_grace": f"{STOP_GRACE_SECONDS}s",
         "ports": ports(spec),
         "volumes": volumes,
-        "devices": _nvidia_nodes(spec, choice, facts) or DEVICES.get(choice.backend, []),
+        "devices": _nvidia_nodes(choice, facts) or DEVICES.get(choice.backend, []),
         "ulimits": {"memlock": -1} if facts.docker.memlock else {},
         "gpus": _gpu_requests(choice, facts),
         "health_check": ["CMD", "curl", "--fail", "--silent", "--insecure", health],
@@ -66,25 +66,25 @@ def _gpu_requests(choice: Choice, facts: Facts) -> list[dict[str, object]]:
     return [{"driver": "cdi", "device_ids": [f"nvidia.com/gpu={name}" for name in names], "capabilities": ["gpu"]}]
 
 
-def _nvidia_nodes(spec: Spec, choice: Choice, facts: Facts) -> list[str]:
+def _nvidia_nodes(choice: Choice, facts: Facts) -> list[str]:
     """systemd does not know of the devices that the hook allows, and forbids them again when it reloads."""
     nodes = facts.docker.nvidia_nodes
-    if not (spec.edition >= 3 and choice.gpus and facts.docker.nvidia and len(nodes) == len(facts.nvidia.gpus)):
+    if not (choice.gpus and facts.docker.nvidia and len(nodes) == len(facts.nvidia.gpus)):
         return []
     return ["/dev/nvidiactl", UVM_NODE, f"{UVM_NODE}-tools", *(nodes[gpu.index] for gpu in choice.gpus)]
 
 
-def _security_options(spec: Spec, facts: Facts) -> list[str]:
+def _security_options(facts: Facts) -> list[str]:
     """Under SELinux a labelled container may not read our mounts, and the user's own files are not ours to relabel."""
     options = ["no-new-privileges:true"]
-    if facts.docker.selinux and spec.edition >= 3:
+    if facts.docker.selinux:
         options.append("label=disable")
     return options
 
 
-def _user(spec: Spec, facts: Facts) -> str:
+def _user(facts: Facts) -> str:
     """Under rootless Docker the container's root is our user, and our uid a stranger who cannot read the key."""
-    if facts.docker.kind == "rootless" and (spec.edition >= 3 or spec.keyed):
+    if facts.docker.kind == "rootless":
         return "0:0"
     return f"{facts.uid or NOBODY}:{facts.gid or NOBODY}"
 

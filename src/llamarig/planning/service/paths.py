@@ -14,11 +14,11 @@ SCALED = ("lora-scaled", "control-vector-scaled")  # FILE:SCALE
 NOT_A_USERS_PATH = re.compile(r"/$|/(dev|proc)/")
 
 
-def watched(service: Service, edition: int) -> list[str]:
+def watched(service: Service) -> list[str]:
     """The files that it reads at its start. It is restarted when one of them changes."""
     found = [part for ref in service.models.values() if ref.path for part in gguf.parts_of(ref.path)]
     for flag, value in service.args.items():
-        if WATCHED.fullmatch(flag) or (flag in SCALED and edition >= 1):
+        if WATCHED.fullmatch(flag) or flag in SCALED:
             found += _named(flag, value)
     return found
 
@@ -41,8 +41,6 @@ def possible(service: Service) -> list[str]:
 
 def further_mounts(service: Service, probed: ProbedHost) -> dict[str, bool]:
     """What a container needs besides the watched files."""
-    if probed.edition(service) < 1:
-        return {}
     existing = [path for path in possible(service) if path in probed.facts.paths]
     found = dict.fromkeys(existing, False) | others(service)
     return {probed.on_host(path): writes for path, writes in found.items()}

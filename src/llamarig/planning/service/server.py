@@ -46,7 +46,7 @@ def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
         [*program, *_arguments(request, paths, probed), *dialect.render(settings, spellings)],
         env={name: value for name, value in env.items() if name not in secret_env},
         secret_env=secret_env,
-        key_env=_key_variable(service, supplied.image, probed.edition(service)) if host.keyed else "",
+        key_env=_key_variable(service, supplied.image) if host.keyed else "",
         image=supplied.image,
         stamps=stamps,
         files={path: service.files[flag] for flag, path in shipped.items()},
@@ -78,7 +78,6 @@ def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
         peers=list(service.rpc.values()),
         inputs=service.inputs,
         footprint=request.footprint,
-        edition=probed.edition(service),
     )
     if choice.runtime == "compose":
         spec = _with_compose_file(spec, request, probed)
@@ -159,7 +158,7 @@ def model_paths(service: Service, pinned: dict[str, ModelPin], probed: ProbedHos
 def _stamps(request: Request, probed: ProbedHost) -> dict[str, str]:
     """A missing file has an empty stamp, and is refused where the service is to start."""
     service = request.service
-    paths = own_paths.watched(service, probed.edition(service))
+    paths = own_paths.watched(service)
     if own_binary := request.choice.engine.path:
         paths.insert(0, own_binary)
     return {probed.on_host(path): probed.facts.paths.get(path, "") for path in paths}
@@ -224,10 +223,10 @@ def gpu_environment(request: Request) -> dict[str, str]:
     return env
 
 
-def _key_variable(service: Service, image: str, edition: int) -> str:
+def _key_variable(service: Service, image: str) -> str:
     if service.kind is Kind.MODEL:
         # Docker restarts a container without asking us, and its key file may be blank by then.
-        return LLAMA_KEY_VARIABLE if image and edition >= 2 else ""
+        return LLAMA_KEY_VARIABLE if image else ""
     if service.key_env:
         return service.key_env
     if "vllm" in image:

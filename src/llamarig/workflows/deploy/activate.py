@@ -14,7 +14,6 @@ def activate(session: Session, work: Activation) -> None:
     work = as_planned(session, work)
     with registration.attending(session, work.names, coming=[*work.start, *work.park], renamed=work.renamed):
         status = jobs.run(session, Job.create(work, work.reason, None))
-        session.probe()
     write_lock(session)
     show_comparisons(session, status)
     jobs.require(status)
@@ -60,24 +59,21 @@ def gather_services(session: Session) -> None:
         session.say.warn(fault)
         session.ask.mend_state()
         session.say.changed("write the host's state again")
-        session.probe()
     if former := ownership.former_root(session.probed):
         if unread := ownership.newly_encrypted(session.host, session.checkout):
             raise unread  # that file may be what set rig_root
         title = ownership.move_step(former, session.facts.root)
         jobs.require(jobs.run(session, Job.create(Move(former), title, former)))
         session.say.changed(title)
-        session.probe()
 
 
-def keep_watch(session: Session, current: bool = False) -> None:
-    """With `current`, a watchdog of another release is replaced."""
+def keep_watch(session: Session) -> None:
+    """Starts the watchdog if it is not running."""
     facts = session.facts
-    if not facts.watchdog or (current and not facts.watchdog_is_current):
+    if not facts.watchdog:
         specs = [record.current.spec for record in facts.state.services.values()]
         session.ask.supervise(facts.state.watchdog, supervision.supervisor(specs, facts))
         session.say.changed("run the watchdog")
-        session.probe()
 
 
 def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
@@ -93,11 +89,11 @@ def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
     entries |= {name: Locked(records[name].current.number, records[name].current.spec.pins) for name in adjusted}
     if host.coverage.lists_services:
         entries = {name: each for name, each in entries.items() if name in records or name in host.names}
-    said = checkout.seen.said | {name: record.source.salted for name, record in known.items() if record.source}
+    sources = checkout.seen.sources | {name: record.source.salted for name, record in known.items() if record.source}
     is_deployed_whole = session.lab.task == "deploy" and not ownership.dropped(session.probed)
     ports = checkout.seen.ports | {name: record.current.spec.port for name, record in known.items()}
     seen = Seen(
-        said={name: said[name] for name in sorted(entries) if name in said},
+        sources={name: sources[name] for name in sorted(entries) if name in sources},
         whereabouts=host.whereabouts,
         files=host.coverage.files if is_deployed_whole else checkout.seen.files,
         destroyed=checkout.seen.destroyed and not records,

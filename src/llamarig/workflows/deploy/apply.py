@@ -69,7 +69,6 @@ def apply(
     update_records(session, plan)
     if plan.remove and not session.records():
         session.ask.supervise(supervision.settings(session.probed), "")
-    session.probe()
     activate.write_lock(session, tuple(plan.adjust))
     if left := gather.plan_again(session, plan).steps(optional=False):
         raise RigError(f"After all that, this is still to do: {'; '.join(left)}.", "Run `status` and `why`.")
@@ -84,7 +83,6 @@ def update_records(session: Session, plan: Plan) -> None:
             sources[name] = source
     if plan.adjust or plan.release or sources:
         session.ask.adjust([plan.services[name].spec for name in plan.adjust], plan.release, sources)
-        session.probe()
     for step in plan.record_steps():
         session.say.changed(step)
 

@@ -20,6 +20,7 @@ from llamarig.connections.session import Session
 from llamarig.planning import adhoc_model
 from llamarig.planning.plan import Scope
 from llamarig.protocol import service_control
+from llamarig.protocol.facts import Facts
 from llamarig.protocol.jobs import SERVING, HubAccess, Job, JobStatus, Tryout
 from llamarig.protocol.pins import Pins
 from llamarig.protocol.reports.gateway import Endpoint
@@ -49,13 +50,12 @@ class TryoutSession(Session):
 
     def move_in(self, host: Host) -> None:
         self.host, self._has_moved_in = host, True
-        self.probe()
+        self.forget_facts()
 
-    def probe(self, claims: bool = True) -> None:
-        super().probe(claims)
+    def _probe(self) -> Facts:
+        facts = super()._probe()
         self.ask.tie_jobs()
-        if self._has_moved_in:
-            self.facts = adhoc_model.free_room(self.facts)
+        return adhoc_model.free_room(facts) if self._has_moved_in else facts
 
 
 @dataclass(frozen=True)
@@ -87,11 +87,11 @@ def serving(lab: Lab, host: Host, wish: Wish) -> Iterator[Served]:
         spec = adhoc_model.without_restarts(plan.services[service.name].spec)
         job = Job.create(Tryout(spec), f"try {wish.model}", spec.name)
         status = _start(session, job)
-        session.ask.let_go()
-        if wish.keep:
-            _keep(session, wish.keep, entry, wish.ref)
-        deploy.introduce(session, spec)
-        yield Served(_endpoint(session, spec, status), session, job)
+        with session.without_claim():
+            if wish.keep:
+                _keep(session, wish.keep, entry, wish.ref)
+            deploy.introduce(session, spec)
+            yield Served(_endpoint(session, spec, status), session, job)
 
 
 def _pins_at(session: Session, service: Service, ref: str) -> Pins:

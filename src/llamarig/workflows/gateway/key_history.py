@@ -65,7 +65,6 @@ def restore(session: Session, saved: HostBackup) -> bool:
     steps = session.ask.restore(dataclasses.replace(saved, access=saved.access.merged(lock.access_of(host))))
     for step in steps:
         session.say.changed(step)
-    session.probe()
     with writing_the_lock(session):
         lock.learn(host, Access(people=saved.access.people))
     tell_lock(session)

@@ -103,7 +103,6 @@ def replace_for_the_host(session: Session, key: str) -> None:
         raise RigError(f"{session.host.name} has no API key.", "`deploy` makes one where a server needs it.")
     session.ask.replace_api_keys(key)
     session.say.changed(f"replace the API key. This reads it: {session.key_command}")
-    session.probe()
     key_history.tell_lock(session)
     running = [record.current.spec for record in session.records().values() if not record.stopped]
     if keyed := [spec for spec in running if spec.keyed]:

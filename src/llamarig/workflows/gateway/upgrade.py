@@ -7,7 +7,8 @@ from llamarig.connections import certificates
 from llamarig.connections.session import Session
 from llamarig.planning.provision import packages
 from llamarig.planning.service import gateway as gateway_plan
-from llamarig.protocol.gateway import GATEWAY, HAPROXY, GatewayChange
+from llamarig.protocol import migrations
+from llamarig.protocol.gateway import GATEWAY, GatewayChange
 from llamarig.protocol.jobs import Activation, Job
 from llamarig.workflows import jobs
 from llamarig.workflows.deploy import provisioning
@@ -19,7 +20,7 @@ def replace_haproxy(session: Session) -> None:
     if not _is_haproxy(session):
         return
     with session.lab.gateway_turns[session.host.name]:
-        session.probe()
+        session.forget_facts()  # another session may have done it meanwhile
         if not _is_haproxy(session):
             return
         if not session.facts.python_venv:
@@ -32,7 +33,6 @@ def replace_haproxy(session: Session) -> None:
         work = dataclasses.replace(work, park=[new]) if record.stopped else dataclasses.replace(work, start=[new])
         jobs.require(jobs.run(session, Job.create(work, "replace HAProxy", None)))
         session.say.changed(f"replace HAProxy by the gateway of {new.engine}, and its hosts' watchdogs and tokens")
-        session.probe()
         uplinks.keep_linked(session, session, view)
         uplinks.link_the_others(
             session, view, [name for name in view.hosts if name in session.lab.project.inventory.hosts]
@@ -45,5 +45,4 @@ def refuse_haproxy(session: Session) -> None:
 
 
 def _is_haproxy(session: Session) -> bool:
-    spec = session.facts.state.serving(GATEWAY)
-    return bool(spec and spec.engine == HAPROXY)
+    return migrations.is_haproxy(session.facts.state.serving(GATEWAY))

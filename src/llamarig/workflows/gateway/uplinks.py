@@ -61,5 +61,4 @@ def shares_a_machine(session: Session, one: str, other: str) -> bool:
 
 def _link(session: Session, uplinks: dict[str, Uplink]) -> dict[str, str]:
     failures = session.ask.link(uplinks)
-    session.facts.state.uplinks = uplinks
     return {name: f"{failure.cause} {failure.remedy}" for name, failure in failures.items()}

@@ -32,7 +32,7 @@ def report(session: Session, typed: str, args: str) -> ModelFit:
         raise InputError(f"{typed} is no llama-server, so its memory cannot be predicted.", "Name a GGUF repository.")
     session.host = adhoc_model.host_of(asked, session.host)
     if not named.repo:
-        session.probe()  # for its file
+        session.forget_facts()  # for its file
     found = {}
     errors = []
     for ref in _quants(session, named):

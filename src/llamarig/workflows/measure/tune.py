@@ -44,7 +44,6 @@ class Tuner:
         with registration.attending(session, [self.name]):
             best = self._best_of_stages(setup, stages_end)
             winner = self._confirmed(best, seconds)
-            session.probe()
         applied = self._apply(best) if winner and apply else None
         return Tuning(self.shape.concurrency, self.trials, winner, applied)
 

@@ -30,7 +30,6 @@ def switch(session: Session, name: str) -> None:
 
 def pause(session: Session, seconds: float) -> None:
     take_charge(session)
-    activate.keep_watch(session, current=True)  # an earlier release's would start the services again
     _carry_out(session, _orders(session).pause(seconds))
     if paused := session.facts.state.pause:
         session.say.note(f"{session.host.name} is paused {paused.end}.")
@@ -50,7 +49,6 @@ def cancel(session: Session) -> None:
             session.say.note(status.failure.remedy)
     if not running:
         session.say.ok("no job is running")
-    session.probe()
     jobs.undo_abandoned(session)
 
 

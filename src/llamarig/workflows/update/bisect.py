@@ -31,7 +31,7 @@ def run(session: Session, plan: Plan) -> bool:
             f"{name} cannot be bisected.", "That needs an engine that is built from git, and no RPC workers."
         )
     plan = apply.provision(session, plan)
-    activate.keep_watch(session, current=True)
+    activate.keep_watch(session)
     request = plan.services[name].request
     assert request
     candidates = [_candidate(session, request, commit) for commit in _commits(session, request)]
@@ -50,9 +50,8 @@ def follow(session: Session, name: str) -> None:
     """Other tasks may use the host meanwhile, since this can take hours."""
     job_id = bisection_id(name)
     before = session.records()[name].current
-    session.ask.let_go()
-    status = jobs.follow(session, {job_id: f"bisect {name}"})[job_id]
-    session.probe()
+    with session.without_claim():
+        status = jobs.follow(session, {job_id: f"bisect {name}"})[job_id]
     activate.write_lock(session)
     activate.show_comparisons(session, status)
     jobs.require(status)

@@ -19,14 +19,14 @@ def wait(session: Session, deadline: float, window: Window | None) -> None:
     if not deadline:
         return
     before = _as_planned(session.facts.state)
-    session.ask.let_go()
-    if opens_in:
-        session.say.note(f"Waiting until it is between {window}.")
-        time.sleep(opens_in)
-    session.say.note("Waiting until no model has work.")
-    while (busy := session.ask.busy_models()) and time.monotonic() < deadline and not (window and window.opens_in()):
-        pass
-    session.probe()
+    with session.without_claim():
+        if opens_in:
+            session.say.note(f"Waiting until it is between {window}.")
+            time.sleep(opens_in)
+        session.say.note("Waiting until no model has work.")
+        while (busy := session.ask.busy_models()) and time.monotonic() < deadline:
+            if window and window.opens_in():
+                break
     if busy:
         raise PutOff(f"{', '.join(busy)} still had work")
     if window and window.opens_in():

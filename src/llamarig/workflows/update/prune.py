@@ -40,7 +40,6 @@ def prune(session: Session, agreed: bool, ask: bool, rollbacks: bool) -> None:
 
 def free_old_engines(session: Session, but: set[str]) -> None:
     """After an update. Models and toolkits take long to fetch again, so only `prune` frees those."""
-    session.probe()
     if not is_clear(session.probed):
         return
     unneeded = [

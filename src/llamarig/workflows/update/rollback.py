@@ -9,11 +9,9 @@ from llamarig.planning.service import access
 from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.jobs import Activation
 from llamarig.protocol.reports import moment
-from llamarig.protocol.state import Change, Generation, Record, State
+from llamarig.protocol.state import Change, Generation, Record
 from llamarig.workflows.deploy import activate, rpc_workers
 from llamarig.workflows.service import control
-
-ONE_ACTIVATION_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ def rollback(session: Session, only: str, number: int, ask: bool) -> None:
 def undo_latest(session: Session) -> None:
     control.take_charge(session)
     records = session.records()
-    latest = _latest(session.facts.state)
+    latest = session.facts.state.latest or Change("deploy")
     if latest.reason in ("rollback", "revert"):
         raise RigError(
             f"The latest change on {session.host.name} was itself a {latest.reason}.",
@@ -104,15 +102,6 @@ def _carry_out(session: Session, undo: Undo) -> None:
         session.say.changed(f"stop {name}")
     for name in undo.start:
         session.say.changed(f"start {name}")
-
-
-def _latest(state: State) -> Change:
-    """An earlier release did not write it down, but gave the generations of one activation the same time."""
-    if state.latest:
-        return state.latest
-    current = {name: record.current for name, record in state.services.items()}
-    newest = max(current.values(), key=lambda generation: (generation.spec.name != GATEWAY, generation.at))
-    return Change(newest.reason, [name for name in current if newest.at - current[name].at < ONE_ACTIVATION_SECONDS])
 
 
 def _target(name: str, record: Record, number: int) -> Generation | None:

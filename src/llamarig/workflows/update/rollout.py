@@ -187,7 +187,6 @@ class Rollout:
             if isinstance(error, MiscomputingEngine):
                 self._miscomputed_in[version] = wanted.name
             with contextlib.suppress(RigError):
-                session.probe()
                 if wanted.version in session.records()[wanted.name].rejected:
                     rejection_report.fetch(session, wanted.name)
             raise

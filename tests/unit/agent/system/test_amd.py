@@ -99,9 +99,9 @@ def test_the_render_group(tmp_path, entry, cards, node, programs, optional):
     assert steps == ([] if programs is None else [(programs, optional)])
 
 
-@pytest.mark.parametrize(("backend", "edition", "fails"), [("rocm", 3, True), ("rocm", 2, False), ("vulkan", 3, False)])
-def test_too_little_on_the_card_fails_the_gate_only_where_that_is_certain_and_new(backend, edition, fails):
-    spec = Spec("chat", "", 1, Launch("process", []), backend=backend, edition=edition, footprint=Footprint(900, 1000))
+@pytest.mark.parametrize(("backend", "fails"), [("rocm", True), ("vulkan", False)])
+def test_too_little_on_the_card_fails_the_gate_only_where_that_is_certain(backend, fails):
+    spec = Spec("chat", "", 1, Launch("process", []), backend=backend, footprint=Footprint(900, 1000))
     found = placement.Placement(True, {radeon.address(0): 300}, short_share=0.3)
     with pytest.raises(Wrong) if fails else contextlib.nullcontext():
         assert "30%" in placement.check(spec, found, "")[0]

@@ -229,7 +229,7 @@ def test_another_engines_needs_add_nothing_to_a_build(tmp_path):
         (BEE, BEE, True),
         (PAIR, OTHER_PAIR, False),
         (PAIR, ALL, False),
-        (PLAIN, TLS, False),
+        (PLAIN, TLS, True),
         (BEE, KVARN, False),
     ],
 )

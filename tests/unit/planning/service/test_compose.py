@@ -90,12 +90,12 @@ def test_every_path_is_mounted(tmp_path, args, mounted):
     assert set(server.missing_paths(draft(found), found)) == set(mounted) - {"/srv/table"}
 
 
-def test_a_container_of_the_first_release_stays_as_it_is_until_its_entry_changes(tmp_path):
+def test_a_container_keeps_its_image_until_its_entry_changes(tmp_path):
     entry, image = {"runtime": "compose", "args": "--log-file /tmp/log"}, "ghcr.io/ggml-org/llama.cpp:server-cuda13"
     spec = draft(situation(tmp_path, entry, facts("5090")), pins=Pins(EnginePin(image, "sha256:1"))).spec
-    host = serving(facts("5090"), dataclasses.replace(spec, edition=0))
+    host = serving(facts("5090"), spec)
     kept = draft(situation(tmp_path, entry, host, rig_api_key=False))
-    assert (kept.spec.launch.image, [each["target"] for each in volumes(kept)]) == (image, ["/m.gguf"])
+    assert (kept.spec.launch.image, volumes(kept)[-1]["target"]) == (image, "/usr/local/cuda/compat")
     changed = draft(situation(tmp_path, entry | {"env": {"A": "1"}}, host, rig_api_key=False))
     assert (changed.spec.launch.image, len(volumes(changed))) == (image.removesuffix("13"), 2)
 
@@ -120,33 +120,25 @@ def test_a_docker_in_which_it_cannot_work_is_refused(tmp_path, kind, changes, te
         refusals.check(draft(found), found.facts)
 
 
-def container(tmp_path, host, edition=None, **variables):
-    """With an edition, of a service that an earlier release deployed."""
-    found = situation(tmp_path, {"runtime": "compose"}, host, **variables)
-    if edition is not None:
-        found = dataclasses.replace(found, facts=serving(host, dataclasses.replace(draft(found).spec, edition=edition)))
-    return yaml.safe_load(draft(found).spec.launch.definition)["services"]["server"]
+def container(tmp_path, host):
+    planned = draft(situation(tmp_path, {"runtime": "compose"}, host))
+    return yaml.safe_load(planned.spec.launch.definition)["services"]["server"]
+
+
+def test_under_rootless_docker_it_runs_as_the_user(tmp_path):
+    assert container(tmp_path, facts(docker=Docker(True, True, kind="rootless")))["user"] == "0:0"
 
 
 @pytest.mark.parametrize(
-    ("edition", "keyed", "user"), [(None, False, "0:0"), (2, True, "0:0"), (2, False, "1000:1000")]
-)
-def test_under_rootless_docker_it_runs_as_the_user_unless_it_serves_already(tmp_path, edition, keyed, user):
-    host = facts(docker=Docker(True, True, kind="rootless"))
-    assert container(tmp_path, host, edition, rig_api_key=keyed)["user"] == user
-
-
-@pytest.mark.parametrize(
-    ("docker", "edition", "driver", "nodes"),
+    ("docker", "driver", "nodes"),
     [
-        ({"nvidia": True, "cdi": True, "nvidia_nodes": ["/dev/nvidia1", "/dev/nvidia0"]}, None, "nvidia", 5),
-        ({"nvidia": True, "nvidia_nodes": ["/dev/nvidia1", "/dev/nvidia0"]}, 2, "nvidia", 0),
-        ({"nvidia": True, "nvidia_nodes": ["/dev/nvidia0", "/dev/nvidia1", "/dev/nvidia2"]}, None, "nvidia", 0),
-        ({"cdi": True, "nvidia_nodes": ["/dev/nvidia1", "/dev/nvidia0"]}, None, "cdi", 0),
+        ({"nvidia": True, "cdi": True, "nvidia_nodes": ["/dev/nvidia1", "/dev/nvidia0"]}, "nvidia", 5),
+        ({"nvidia": True, "nvidia_nodes": ["/dev/nvidia0", "/dev/nvidia1", "/dev/nvidia2"]}, "nvidia", 0),
+        ({"cdi": True, "nvidia_nodes": ["/dev/nvidia1", "/dev/nvidia0"]}, "cdi", 0),
     ],
 )
-def test_how_it_gets_its_gpus(tmp_path, docker, edition, driver, nodes):
-    found = container(tmp_path, facts("3090 3090", docker=Docker(True, True, **docker)), edition)
+def test_how_it_gets_its_gpus(tmp_path, docker, driver, nodes):
+    found = container(tmp_path, facts("3090 3090", docker=Docker(True, True, **docker)))
     (request,) = found["deploy"]["resources"]["reservations"]["devices"]
     assert (request["driver"], len(found["devices"])) == (driver, nodes)
 

@@ -37,15 +37,13 @@ def checks_for(api: Api, slot_context: int | None) -> Checks:
 
 
 def check(api: Api, new: Figures, old: Figures | None) -> list[str]:
-    """Returns warnings. Raises Wrong for a new service that cannot see, and for what an update would lose."""
+    """Returns warnings. Raises Wrong for a service that cannot read its images, and for what an update would lose."""
     warnings = []
     for name, attempt in checks_for(api, new.slot_context).items():
         try:
             record(new, name, attempt)
         except Wrong as wrong:
-            # A service of the first release was admitted without this, and must still be able to start.
-            required = name == shortcomings.IMAGE and api.spec.edition >= 1
-            if required or (old and old.checks.get(name)):
+            if name == shortcomings.IMAGE or (old and old.checks.get(name)):
                 raise Wrong(f"it fails the {name} check: {wrong}", shortcomings.REMEDIES[name]) from None
             warnings.append(f"{api.spec.name}: {shortcomings.CAUSES[name]} {shortcomings.REMEDIES[name]}")
     return warnings

@@ -1,6 +1,5 @@
 """Proves that a model is on the GPU as planned. It answers correctly from RAM too, only slowly."""
 
-import math
 import re
 from dataclasses import dataclass
 
@@ -12,9 +11,8 @@ from llamarig.protocol import shortcomings
 from llamarig.protocol.cards import by_card
 from llamarig.protocol.spec import Spec
 
-# When too little on the GPU fails the gate. Earlier services were admitted without that, and must still start.
-# Under Vulkan it never does, since a part may be on a card whose memory we cannot see.
-REFUSED_FROM_EDITION = {"cuda": 1, "rocm": 3}
+# Where too little on the GPU fails the gate. Under Vulkan, a part may be on a card whose memory cannot be seen.
+MEASURABLE_BACKENDS = ("cuda", "rocm")
 GPU_BUFFER = re.compile(r"(?:CUDA|ROCm|Vulkan)\d+ (?:model )?buffer size = +[1-9]")
 OFFLOADED = re.compile(r"offloaded (\d+)/([1-9]\d*) layers to GPU")  # newer builds say this only when verbose
 
@@ -60,8 +58,8 @@ def check(spec: Spec, found: Placement, log: str) -> list[str]:
         raise Wrong("it was planned for the GPU and runs on the CPU", f"{known.cause} {known.remedy}")
     planned = spec.footprint
     held = sum(found.mib.values())
-    is_held_to_it = spec.edition >= REFUSED_FROM_EDITION.get(spec.backend, math.inf)
-    if planned and is_held_to_it and not planned.placed_by_server and 0 < held < planned.gpu_weights_mib:
+    is_measurable = spec.backend in MEASURABLE_BACKENDS
+    if planned and is_measurable and not planned.placed_by_server and 0 < held < planned.gpu_weights_mib:
         raise Wrong(
             f"only about {held / planned.gpu_mib:.0%} of it is on the GPU: it holds {held:,} MiB there, and its flags "
             f"place {planned.gpu_mib:,} MiB",
