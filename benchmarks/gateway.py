@@ -22,7 +22,7 @@ from harness.project import Project, eventually, free_port, url
 from harness.scripted_gateway import CHAT, SERVER_KEY
 
 # Source code has more quotes than prose, and the model comes last.
-CODE = (parts.REPO / "src/llamarig/agent/watchdog/monitor.py").read_text()
+CODE = (parts.REPO / "src/llamarig/agent/watchdog/checker.py").read_text()
 LITELLM = "litellm[proxy]==1.108.36"
 STREAMS, EVENTS_PER_SECOND, STREAM_SECONDS = 8, 5000, 6
 
@@ -35,9 +35,9 @@ def fresh_gateway(slots=4):
 
         def report():
             while not done.wait(1):
-                gateway.report(f"chat serving {slots} 512")
+                gateway.report(f"chat healthy {slots} 512")
 
-        gateway.report(f"chat serving {slots} 512")
+        gateway.report(f"chat healthy {slots} 512")
         reporter = threading.Thread(target=report)
         reporter.start()
         try:
@@ -80,7 +80,7 @@ def seconds_for(port, key, body):
 def delays(server, proxies):
     """`proxies` has the port and the key of each. They take turns, and each request has a connection of its own."""
     for size, pause in itertools.product((0, 400_000), (0, 0.01)):  # in a pause, the processor falls asleep
-        body = json.dumps({"messages": [{"role": "user", "content": (CODE * 30)[:size]}], "model": "chat"}).encode()
+        body = json.dumps({"messages": [{"role": "user", "content": (CODE * 50)[:size]}], "model": "chat"}).encode()
         added = {name: [] for name in proxies}
         for _, (name, proxy) in itertools.product(range(20), proxies.items()):
             time.sleep(0.2)  # for what the last one does after its answers

@@ -6,9 +6,9 @@ from harness.project import eventually
 from harness.scripted_gateway import is_unanswered, refusal
 from llamarig.protocol.gateway import Usage
 
-IDLE, SERVING = "chat idle 1 512", "chat serving 1 512"
+IDLE, SERVING = "chat idle 1 512", "chat healthy 1 512"
 UNWANTED, WANTED = Usage(), Usage(waited_for=True)
-WAKING = "chat waking 1 512"
+WAKING = "chat loading-on-request 1 512"
 
 
 def unloaded(gateway, host="a"):
@@ -52,7 +52,7 @@ def test_a_load_that_fails_gives_its_waiters_the_cause(gateway):
     poll(gateway)
     asked = gateway.begin()
     assert poll(gateway) == WANTED
-    gateway.report("chat unable 1 512 30 It does not fit.")
+    gateway.report("chat blocked 1 512 30 It does not fit.")
     reply = asked.getresponse()
     assert (reply.status, reply.headers["Retry-After"]) == (503, "30") and b"It does not fit." in reply.read()
     assert gateway.get("/v1/models/chat").json()["status"] == {"value": "unloaded", "failed": True}
@@ -74,7 +74,7 @@ def test_one_replica_loads_and_a_loaded_one_is_preferred(gateway):
     asked = [gateway.begin(), gateway.begin("bob")]
     assert [poll(gateway), poll(gateway, host="b")] == [WANTED, UNWANTED]
 
-    gateway.report("chat unable 1 512 30 It does not fit.")
+    gateway.report("chat blocked 1 512 30 It does not fit.")
     assert poll(gateway, host="b") == WANTED
     other.start()
     gateway.report(SERVING, host="b")
@@ -104,7 +104,7 @@ def test_a_hosts_word_opens_no_other_port_than_the_one_that_it_loaded_on(gateway
 def test_a_host_is_told_how_long_each_model_has_been_quiet(gateway):
     first, second = gateway.server("first"), gateway.server("second")
     gateway.enrol(first.replica(), second.replica(), reports=True)
-    serving = ("first serving 1 512", "second serving 1 512")
+    serving = ("first healthy 1 512", "second healthy 1 512")
     gateway.report(*serving)
     assert gateway.ask(model="second").ok
     held = gateway.begin(model="first", hold=True)

@@ -46,7 +46,9 @@ def test_a_name_is_looked_up_also_for_a_server_that_comes_later(gateway):
 def test_a_silent_host_and_a_broken_path_each_raise_one_alert_and_a_recovery(gateway, monkeypatch):
     monkeypatch.setattr(inspection, "SETTLE_SECONDS", 0)
     sent = []
-    watch = RouteWatch(gateway.rig, types.SimpleNamespace(announce=lambda kind, message: sent.append(message)))
+    watch = RouteWatch(
+        gateway.rig, types.SimpleNamespace(send=sent.append, announce=lambda kind, message: sent.append(message))
+    )
     silent, broken = gateway.serve(host="a", reports=True), gateway.serve("other", host="b")
     gateway.serve("released", host="c", reports=True)  # its watchdog never polls
 
@@ -55,7 +57,7 @@ def test_a_silent_host_and_a_broken_path_each_raise_one_alert_and_a_recovery(gat
         for now in times:
             watch.judge(found, now)
 
-    gateway.report("chat serving 1 512", poll=True)
+    gateway.report("chat healthy 1 512", poll=True)
     judge(0, 100)
     silent.kill(), broken.kill()
     eventually(lambda: "a" in inspection.inspect(gateway.rig).silent_hosts())
@@ -67,6 +69,6 @@ def test_a_silent_host_and_a_broken_path_each_raise_one_alert_and_a_recovery(gat
         "The gateway cannot use other on b",
     ]
     silent.start(), broken.start()
-    gateway.report("chat serving 1 512", poll=True)
+    gateway.report("chat healthy 1 512", poll=True)
     judge(1000, 2000)
     assert sorted(sent[2:]) == ["The gateway reaches other on b again.", "a reports to the gateway again."]

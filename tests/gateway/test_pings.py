@@ -43,7 +43,7 @@ def test_each_sdk_raises_an_error_that_comes_after_a_ping(gateway, monkeypatch):
             pool.submit(of_openai.responses.create, model="chat", input="Hello", stream=True),
             pool.submit(of_anthropic.messages.create, model="chat", messages=ASK, max_tokens=9, stream=True),
         ]
-    gateway.report("chat unable 1 512 30 It does not fit.")
+    gateway.report("chat blocked 1 512 30 It does not fit.")
     for stream in begun:
         with pytest.raises((openai.APIError, anthropic.APIError), match="It does not fit"):
             list(stream.result())

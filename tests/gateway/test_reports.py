@@ -17,7 +17,7 @@ from llamarig.connections import certificates
 from llamarig.protocol.gateway import Usage
 from llamarig.protocol.uplink import FORMAT, PATH, Report
 
-SERVING = "chat serving 1 512"
+SERVING = "chat healthy 1 512"
 NEWER = wire.dumps(Report("boot", 1, {}, format=FORMAT + 1))
 
 
@@ -56,7 +56,7 @@ def test_without_its_hosts_word_the_health_check_alone_decides(gateway):
 
 def test_a_report_brings_the_figures_and_is_told_of_the_requests_in_progress(gateway):
     server = gateway.serve(reports=True)
-    gateway.report("chat serving 2 4096")
+    gateway.report("chat healthy 2 4096")
     gateway.begin(hold=True), gateway.begin(hold=True)
     eventually(lambda: server.open == 2)
     assert gateway.get("/v1/models/chat").json()["meta"] == {"n_ctx": 4096}
@@ -102,7 +102,7 @@ def test_a_host_keeps_one_connection(gateway):
     assert len(ports) == 1
 
 
-@pytest.mark.parametrize("ending", ["serving", "failing"])
+@pytest.mark.parametrize("ending", ["healthy", "failing"])
 def test_a_request_waits_for_as_long_as_its_host_says_that_a_change_is_under_way(gateway, ending):
     gateway.configure(wait=1)
     gateway.serve(reports=True)
@@ -111,7 +111,7 @@ def test_a_request_waits_for_as_long_as_its_host_says_that_a_change_is_under_way
     asked = gateway.begin()
     assert is_unanswered(asked, 3)
     gateway.report(f"chat {ending} 1 512")
-    assert asked.getresponse().status == (200 if ending == "serving" else 503)
+    assert asked.getresponse().status == (200 if ending == "healthy" else 503)
 
 
 def test_a_request_for_a_model_that_was_stopped_for_long_waits_through_its_start(gateway):

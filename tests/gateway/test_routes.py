@@ -139,7 +139,7 @@ def test_hosts_and_keys_stay_text(gateway):
     server = gateway.server()
     host = 'it\'s "100%" ${HOME} \\ ]] # ü'
     gateway.change(hosts={host: Enrolment([server.replica()], reports=True)})
-    assert gateway.report("chat serving 1 512", host=host)
+    assert gateway.report("chat healthy 1 512", host=host)
     assert gateway.ask().ok
 
 

@@ -32,7 +32,7 @@ def test_clients_get_the_users_certificate_and_a_renewed_one_and_hosts_the_priva
             except requests.exceptions.SSLError:
                 return False
 
-        assert is_verified() and gateway.report("chat serving 1 512")
+        assert is_verified() and gateway.report("chat healthy 1 512")
         with pytest.raises(requests.ConnectionError):
             gateway.get("/v1/models")
         issue(tmp_path)

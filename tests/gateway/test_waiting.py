@@ -207,7 +207,7 @@ def test_a_successor_that_cannot_start_leaves_the_old_one_serving(gateway):
 def test_a_request_that_a_dying_server_never_read_waits_for_the_next(gateway):
     """A killed process keeps its port until its memory is freed, and the kernel takes connections meanwhile."""
     server = gateway.serve(reports=True)
-    gateway.report("chat serving 1 512")
+    gateway.report("chat healthy 1 512")
     server.kill()
     with socket.create_server(("127.0.0.1", server.port)) as dying:
         asked = gateway.begin()
@@ -218,7 +218,7 @@ def test_a_request_that_a_dying_server_never_read_waits_for_the_next(gateway):
 
 def test_a_conversation_goes_on_where_its_prompt_is_cached(gateway):
     servers = [gateway.serve(host="a"), gateway.serve(host="b")]
-    assert all(route.state == "serving" for route in inspection.inspect(gateway.rig).routes)
+    assert all(route.state == "healthy" for route in inspection.inspect(gateway.rig).routes)
     openings = [[{"role": "system", "content": "Be brief."}, {"role": "user", "content": text}] for text in "xy"]
     held = [gateway.begin(messages=messages, hold=True) for messages in openings]
     eventually(lambda: all(server.open for server in servers))

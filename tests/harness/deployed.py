@@ -83,11 +83,11 @@ def seen(name, **changes):
 
 
 def stopped(name):
-    return lambda facts: seen(name, condition="stopped")(record(name, stopped=True)(facts))
+    return lambda facts: seen(name, state="stopped")(record(name, stopped=True)(facts))
 
 
 def started(name):
-    return lambda facts: seen(name, condition="healthy")(record(name, stopped=False)(facts))
+    return lambda facts: seen(name, state="healthy")(record(name, stopped=False)(facts))
 
 
 def later(root, before, since, now, checkout=HERE, **variables):

@@ -254,7 +254,8 @@ class Gateway:
         services = {}
         for line in lines:
             name, state, slots, context, seconds, refusal = [*line.split(" ", 5), 0, ""][:6]
-            services[name] = ServiceReport(state, int(slots), int(context), refusal=refusal, retry_after=int(seconds))
+            report_of_it = service_report(state, slots=int(slots), context=int(context))
+            services[name] = dataclasses.replace(report_of_it, refusal=refusal, retry_after=int(seconds))
         with contextlib.closing(Connection(self.uplink(host))) as connection:
             return report.send(connection, Report("boot", stamp or time.monotonic_ns(), services, poll)).usage
 
@@ -293,3 +294,10 @@ def refusal(reply):
     if isinstance(reply, http.client.HTTPResponse):
         return reply.status, json.loads(reply.read())["error"]["code"]
     return reply.status_code, reply.json()["error"]["code"]
+
+
+def service_report(state, **figures):
+    """Besides the states, it takes `loading-on-request`, and `unknown` for none."""
+    on_request = state in ("idle", "loading-on-request")
+    state = None if state == "unknown" else state.removesuffix("-on-request")
+    return ServiceReport(state, loads_on_request=on_request, **figures)

@@ -139,7 +139,7 @@ def test_nothing_that_a_host_reports_can_be_read_on_the_network(lab):
     script = f"import socket; {listen}; print([s.recv(65536) for _ in range(150)])"
     seen = lab.b.sh("python3 -", stdin=script)
     assert "GET /props" in seen and r"\x17\x03\x03" in seen  # a health check, and TLS
-    assert token not in seen and "/rig/" not in seen and "serving" not in seen
+    assert token not in seen and "/rig/" not in seen and "healthy" not in seen
 
 
 def test_a_service_that_is_stopped_on_its_host_is_unlisted_and_holds_no_request(lab):

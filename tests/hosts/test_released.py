@@ -109,7 +109,8 @@ def lab(request, network, tmp_path_factory):
 def test_it_is_taken_over_with_no_rebuild_and_no_restart(lab):
     lock, engines = lab.lock(), lab.box.sh(f"ls {ROOT}/engines", "rig")
     replacing = f"start rig-gateway: engine HAProxy -> llamarig {__version__}"
-    assert lab.report("plan")["steps"] == ["run the watchdog, under systemd", replacing]
+    noting_its_memory = ["update the record of chat, with no restart"] if lab.release == FIRST else []
+    assert lab.report("plan")["steps"] == ["run the watchdog, under systemd", replacing, *noting_its_memory]
     lab.hub.requests.clear()
     body = {"model": "chat", "prompt": "Once", "stream": True} | ENDLESS
 

@@ -22,10 +22,10 @@ from llamarig.common import times
 from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.protocol import failures, spec
 from llamarig.protocol.facts import ServiceFacts
-from llamarig.protocol.health import is_well
 from llamarig.protocol.jobs import ACTIVATIONS, BY_HAND, Activation, HubAccess, Job, JobStatus
 from llamarig.protocol.logs import WATCHDOG, count_for, follow
 from llamarig.protocol.service_control import Order, Orders
+from llamarig.protocol.service_state import is_well
 from llamarig.protocol.state import State
 
 POLL_SECONDS = 0.25
@@ -113,14 +113,14 @@ class Console:
         width = max(map(len, names))
         for name in names:
             memory = f"  {seen[name].gpu_mib:,} MiB GPU" if seen[name].gpu_mib else ""
-            print(f"{name:{width}}  {seen[name].condition}{memory}")
+            print(f"{name:{width}}  {seen[name].state}{memory}")
             if seen[name].reason:
                 print(f"  {seen[name].reason}")
         if not supervision.running(self._rig):
             print("The watchdog is not running; `start` brings it back.")
             return 1
         wanted = [state.services[name].current.spec for name in names if not state.services[name].stopped]
-        return 0 if all(is_well(seen[each.name].condition, each.load) for each in wanted) else 1
+        return 0 if all(is_well(seen[each.name].state, bool(each.demand)) for each in wanted) else 1
 
     def _logs(self, names: list[str], lines: int | None, since: float, go_on: bool) -> None:
         count = count_for(lines, since, USUAL_LINES)

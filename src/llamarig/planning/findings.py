@@ -8,9 +8,9 @@ from llamarig.planning.provision.step import Step
 from llamarig.planning.service import cautions
 from llamarig.protocol import failures, shortcomings
 from llamarig.protocol.facts import Facts
-from llamarig.protocol.health import UNWELL
 from llamarig.protocol.jobs import Download
 from llamarig.protocol.reports.setup import Finding
+from llamarig.protocol.service_state import NEED_A_START
 
 LITTLE_DISK_MIB = 10 * 1024
 NOTICED_POOL_MIB = 4096
@@ -47,8 +47,8 @@ def _about_service(name: str, probed: ProbedHost) -> list[Finding]:
     seen = probed.facts.services[name]
     record = probed.facts.state.services[name]
     found = []
-    if seen.condition in UNWELL and not record.stopped:
-        found.append(Finding("problem", f"{name} is {seen.condition}. {seen.reason}", f"See `why --service {name}`."))
+    if seen.state in NEED_A_START and not record.stopped:
+        found.append(Finding("problem", f"{name} is {seen.state}. {seen.reason}", f"See `why --service {name}`."))
     if seen.gpu_share:
         what = f"{name}: {shortcomings.partly_on_gpu(seen.gpu_share)}"
         found.append(Finding("warning", what, shortcomings.PARTLY_ON_GPU_REMEDY))

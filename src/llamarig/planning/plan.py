@@ -10,8 +10,8 @@ from llamarig.planning.service import access
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.gateway import GATEWAY
-from llamarig.protocol.health import UNWELL
 from llamarig.protocol.jobs import Job
+from llamarig.protocol.service_state import NEED_A_START
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Record
 
@@ -168,17 +168,17 @@ def _why_restart(planned: PlannedService, facts: Facts, stays_stopped: bool) -> 
         return "it is new"
     if (old.launch, old.bind, old.port, old.load) != (spec.launch, spec.bind, spec.port, spec.load):
         return ", ".join(differences.between(old, spec)) or "its address changed"
-    if stays_stopped or seen.condition == "paused":
+    if stays_stopped or seen.state == "paused":
         return ""
-    if seen.condition in UNWELL:
-        return f"it is {seen.condition}"
+    if seen.state in NEED_A_START:
+        return f"it is {seen.state}"
     if facts.state.trial and spec.name in facts.state.trial.names:
         return "an activation of it has not finished"
     if planned.jobs:
         return "its files are gone or cut short"
     if seen.downloads_changed:
         return "its model's files have changed"
-    if seen.condition == "idle" and not seen.definition:  # its next load writes that
+    if seen.state == "idle" and not seen.definition:  # its next load writes that
         return ""
     return "its unit or Compose file was edited on the host" if seen.definition != spec.launch.definition else ""
 

@@ -6,7 +6,7 @@ from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service.server import LLAMA_KEY_VARIABLE
 from llamarig.protocol.facts import ANY_ADDRESS
 from llamarig.protocol.foreign import ForeignLaunch, ForeignServer, Replacement
-from llamarig.protocol.health import is_well
+from llamarig.protocol.service_state import is_well
 from llamarig.protocol.spec import Kind, Spec
 
 BY_HAND = "Stop it yourself, and deploy without --replace."
@@ -65,7 +65,7 @@ def keys_it_lacks(old: ForeignLaunch, new: Spec) -> list[str]:
 def check(replaced: list[ForeignLaunch], plan: Plan, probed: ProbedHost) -> list[str]:
     """Raises where clients are certain to be locked out, unless that is forced. Returns warnings."""
     seen = probed.facts.services
-    serving = [name for name in plan.services if name in seen and is_well(seen[name].condition, "always")]
+    serving = [name for name in plan.services if name in seen and is_well(seen[name].state, on_demand=False)]
     if not (plan.start or serving):
         raise InputError(
             f"No service of {probed.host.name} would serve in place of {replaced[0].server}.",

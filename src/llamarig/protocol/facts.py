@@ -8,8 +8,9 @@ from llamarig.protocol.access import Access
 from llamarig.protocol.alerting import Delivery
 from llamarig.protocol.cards import AmdGpu, Cards, GpuNode, Holder, Nvidia, Power, by_card
 from llamarig.protocol.foreign import ForeignServer
-from llamarig.protocol.health import Condition, Watch
+from llamarig.protocol.health import Watch
 from llamarig.protocol.pins import ModelPin, Pins
+from llamarig.protocol.service_state import ServiceState
 from llamarig.protocol.state import State
 
 ANY_ADDRESS = {"0.0.0.0", "::"}
@@ -72,7 +73,7 @@ class Listener:
 
 @dataclass(frozen=True)
 class ServiceFacts:
-    condition: Condition
+    state: ServiceState
     reason: str = ""
     definition: str = ""  # as it is on disk
     pid: int | None = None

@@ -1,10 +1,11 @@
 """What the gateway knows: its settings, each host's services, and people's keys."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from llamarig.common import wire
 from llamarig.protocol.access import Key, Keyring, Limits
+from llamarig.protocol.service_state import ServiceState
 
 FORMAT = 2
 GATEWAY = "rig-gateway"
@@ -13,11 +14,6 @@ USAGE_DATABASE = "usage.sqlite"  # in FOLDER
 SILENT_SECONDS = 5  # without a poll, after which a host is silent
 # llamarig's own parts ask for this name in the TLS handshake, and get the certificate that the controller made.
 PRIVATE_NAME = "gateway.llamarig.invalid"
-
-# What a host says of a service. One that loads on demand may be `idle`, `waking` or, for a while, `unable` to load.
-Said = Literal["serving", "loading", "changing", "failing", "stopped", "paused", "idle", "waking", "unable"]
-HostWord = Literal[Said, "unknown"]  # that leaves it to the gateway's health check
-ReplicaState = Literal[Said, "down"]
 
 
 @dataclass(frozen=True)
@@ -174,7 +170,7 @@ class Route:
     id: str
     host: str
     replica: Replica  # without its key, and with the figures that its host last gave
-    state: ReplicaState
+    state: ServiceState
     problem: str = ""  # why a client would not be answered, where its host does not know of that
     requests: int = 0  # that it has taken
     waiting: int = 0  # for any replica of its model

@@ -1,19 +1,11 @@
-"""How a service is doing, and what the watchdog has noted of it."""
+"""What the watchdog has noted of a service: its health now, and its incidents."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
+from llamarig.common import wire
 from llamarig.protocol.logs import LogLine
-from llamarig.protocol.spec import Load
+from llamarig.protocol.service_state import ServiceState
 from llamarig.protocol.state import Proof
-
-Condition = Literal["healthy", "loading", "sleeping", "stopped", "failing", "blocked", "paused", "idle"]
-UNWELL = ("stopped", "failing", "blocked")  # what `start` and `deploy` mend
-
-
-def is_well(condition: Condition, load: Load) -> bool:
-    """Loading is everyday work for a service that does it on demand."""
-    return condition in ("healthy", "sleeping", "paused", "idle") or (condition, load) == ("loading", "on_demand")
 
 
 @dataclass
@@ -22,7 +14,7 @@ class Watch:
 
     generation: int = 0
     activated: float = 0
-    condition: Condition = "loading"
+    state: ServiceState = field(default="loading", metadata=wire.stored_as("condition"))
     reason: str = ""
     restarts: int = 0
     streak: int = 0  # failures since it last stayed up

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from llamarig.common.errors import InputError, RigError
 from llamarig.protocol.facts import ServiceFacts
-from llamarig.protocol.health import UNWELL
 from llamarig.protocol.jobs import Activation
+from llamarig.protocol.service_state import NEED_A_START
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Pause, State, Wanted
 
@@ -34,9 +34,9 @@ class Orders:
             work = self.resume(only)
             return Order(work, ["end the pause", *(f"start {spec.name}" for spec in work.start)])
         meant = [only] if only else [name for name in records if self._is_chosen(name)]
-        to_start = (*UNWELL, "idle") if only else UNWELL
-        starting = [name for name in meant if self.seen[name].condition in to_start]
-        well = [f"{name} is {self.seen[name].condition}" for name in meant if name not in starting]
+        to_start = (*NEED_A_START, "idle") if only else NEED_A_START
+        starting = [name for name in meant if self.seen[name].state in to_start]
+        well = [f"{name} is {self.seen[name].state}" for name in meant if name not in starting]
         return self._starting("start", starting, only, well)
 
     def restart(self, only: str) -> Order:
@@ -45,7 +45,7 @@ class Orders:
         running = [name for name in self._meant(only) if not self.state.services[name].stopped]
         if not running:
             return self.start(only)
-        idle = [name for name in running if self.seen[name].condition == "idle" and not only]
+        idle = [name for name in running if self.seen[name].state == "idle" and not only]
         loaded = [name for name in running if name not in idle]
         return self._starting("restart", loaded, only, [f"{name} is idle" for name in idle])
 

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from llamarig.protocol.gateway import HostWord, SharedContext, Usage
+from llamarig.protocol.gateway import SharedContext, Usage
 from llamarig.protocol.page import Errand, Snapshot
+from llamarig.protocol.service_state import ServiceState
 
 FORMAT = 1  # a field with a default needs no new one
 PATH = "/rig/report"
@@ -12,13 +13,19 @@ POLL_SECONDS = 1  # for which the gateway holds a poll while it has no news
 
 @dataclass(frozen=True)
 class ServiceReport:
-    state: HostWord
+    state: ServiceState | None  # None leaves it to the gateway's health check
     slots: int | None = None
     context: int | None = None
     shared_context: SharedContext | None = None
     certificate: str = ""  # the SHA-256 of the one that its server shows
     refusal: str = ""  # what its clients are told while it is paused, or cannot be loaded
     retry_after: int = 0  # seconds
+    loads_on_request: bool = False  # it is idle, or is loading because a request asked for it
+
+    @property
+    def is_down(self) -> bool:
+        """Whether its host is working to bring it back, so that requests wait for a while."""
+        return self.state in ("failing", "blocked", "loading") and not (self.refusal or self.loads_on_request)
 
 
 @dataclass(frozen=True)

@@ -147,7 +147,7 @@ def failed_check(facts):
     [
         (host(), []),
         (stopped("a"), []),
-        (seen("a", condition="failing", reason="It hung."), [("problem", "a is failing. It hung.")]),
+        (seen("a", state="failing", reason="It hung."), [("problem", "a is failing. It hung.")]),
         (seen("a", gpu_share=0.5), [("warning", "a: Only about 50% of it is on the GPU")]),
         (seen("a", definition="[Unit]"), [("warning", "a: Its unit or Compose file was edited")]),
         (failed_check, [("warning", "a: It has a projector, and fails on images.")]),

@@ -96,7 +96,7 @@ class Gating:
 
     def _start_those_on_demand(self) -> Runtime | None:
         """They come in turn. Returns the last of them if it is to stay loaded, as it then still is."""
-        last_used = residency.read(self._context.rig).displaced | dict.fromkeys(self._work.load, float("inf"))
+        last_used = dict(residency.read(self._context.rig).evicted) | dict.fromkeys(self._work.load, float("inf"))
         in_turn = [spec for spec in self._work.start if spec.demand]
         in_turn.sort(key=lambda spec: last_used.get(spec.name, 0))
         for spec in in_turn:
@@ -131,7 +131,7 @@ class Gating:
                 loading.start(runtime)
             self._warn_of_lost_context(spec.name)
             if stays:
-                on_demand.hold_room(self._context.rig, spec.name)
+                on_demand.keep_loaded(self._context.rig, spec.name)
 
     def _runs_own_check(self, spec: Spec) -> bool:
         """It may take minutes, or be what is broken, so it stands in the way of no rollback and no everyday start."""

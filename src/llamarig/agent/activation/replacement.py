@@ -62,7 +62,7 @@ def run(context: Context, work: Activation) -> None:
                 if work.only_tries:
                     error, outcome = next(iter(refused.values()), None), trial.undo(context)
                 else:
-                    on_demand.hand_back(rig, loaded)
+                    on_demand.finish_trial(rig, loaded)
         if error:
             raise _failed(context, work, gating.reconsidered(error), outcome) from error
         if work.only_tries:

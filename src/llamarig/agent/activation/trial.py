@@ -27,13 +27,13 @@ def holding(context: Context, names: list[str]) -> Iterator[None]:
             with files.locked(*map(rig.service_lock, names)):
                 yield
     finally:
-        on_demand.await_the_displaced(context)
+        on_demand.wait_for_evicted(context)
 
 
 def running(rig: Rig) -> list[str]:
     """The services that should have a server now."""
     state = rig.state()
-    loaded = residency.read(rig).stays
+    loaded = residency.read(rig).loaded
     return [*state.names(Wanted.RUNNING), *(name for name in state.names(Wanted.ON_DEMAND) if name in loaded)]
 
 
@@ -49,7 +49,7 @@ def drain(context: Context, names: list[str], candidates: list[Spec], is_urgent:
         has_finished = draining.wait(runtime, is_urgent)
         # Its prompts are of no use to a successor with another command.
         is_replaced = any(each.name == name and each.launch != runtime.spec.launch for each in candidates)
-        if has_finished and not is_replaced and (stay := residency.read(rig).stays.get(name)):
+        if has_finished and not is_replaced and (stay := residency.read(rig).loaded.get(name)):
             saved_slots.save(runtime, stay.proof)
 
 
@@ -57,7 +57,8 @@ def begin(context: Context, names: list[str], candidates: list[Spec], replaced: 
     """After this, the caller must promote the candidates or call `undo`."""
     with context.rig.changing_state() as state:
         state.trial = Trial(names, candidates, list(replaced))
-    on_demand.take_over(context.rig, names)
+    with residency.changing(context.rig) as models:
+        models.begin_trial(names)
 
 
 def undo(context: Context) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from llamarig.agent.on_demand import residency, saved_slots
-from llamarig.agent.on_demand.residency import Stay
+from llamarig.agent.on_demand.residency import LoadedModel
 from llamarig.agent.runtimes.api import REFUSED, SILENT, busy_slots
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store import journal
@@ -20,21 +20,21 @@ UNLOADED = {
 }
 
 
-def attempt(runtime: Runtime, at_the_end: Callable[[Stay], None] = lambda _: None) -> bool:
+def attempt(runtime: Runtime, at_the_end: Callable[[LoadedModel], None] = lambda _: None) -> bool:
     """Says whether it is gone. A monitor and a trial may both try."""
     rig, name = runtime.rig, runtime.spec.name
     with files.locked(rig.service_lock(name), wait=False) as ours:
-        stay = residency.read(rig).stays.get(name)
+        stay = residency.read(rig).loaded.get(name)
         if not stay:
             return True
-        if not (ours and stay.leaving and has_finished(runtime)):
+        if not (ours and stay.unload_reason and has_finished(runtime)):
             return False
         saved_slots.save(runtime, stay.proof)
         at_the_end(stay)
         runtime.stop()
         with residency.changing(rig) as loads:
             loads.release(name)
-        journal.add(rig, "swap", name, UNLOADED[stay.leaving])
+        journal.add(rig, "swap", name, UNLOADED[stay.unload_reason])
         return True
 
 

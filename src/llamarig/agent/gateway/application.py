@@ -142,7 +142,7 @@ class Application:
     async def _count_prompts(self, models: set[str]) -> None:
         """Has a server count the prompts of those models' requests, since one waits for room. Bytes overstate them."""
         for ticket, its_relay in list(self.services.relays.items()):
-            serving = [each for each in self._lab.models.get(ticket.model, []) if each.state == "serving"]
+            serving = [each for each in self._lab.models.get(ticket.model, []) if each.state == "healthy"]
             if ticket.model in models and serving:
                 await its_relay.count_prompt(serving[0])
                 self.services.dispatcher.advance(ticket.model)

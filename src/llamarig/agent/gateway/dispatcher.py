@@ -78,7 +78,7 @@ class Dispatcher:
             self.to_load.pop(model, None)
             return
         states = {replica: replica.state for replica in self._lab.models.get(model, [])}
-        offers = [replica.offer for replica, state in states.items() if state == "serving"]
+        offers = [replica.offer for replica, state in states.items() if state == "healthy"]
         for ticket in [] if self.is_closed else self.queue.assign(model, offers):
             assert ticket.offer
             self._decide(ticket, self._lab.replicas[ticket.offer.id])
@@ -120,9 +120,9 @@ class Dispatcher:
         def rank(replica: LiveReplica) -> tuple[bool, bool, int]:
             host = replica.host.name
             busy = sum(self.usage(host, neighbour.name).is_busy for neighbour in self._lab.on_host(host))
-            return replica.state != "waking", replica is not asked, busy
+            return replica.state != "loading", replica is not asked, busy
 
-        if able := [replica for replica in replicas if replica.state in ("idle", "waking") and replica.host.can_load]:
+        if able := [replica for replica in replicas if replica.loads_on_request and replica.host.can_load]:
             self.to_load[model] = min(able, key=rank) if len(able) > 1 else able[0]
             if self.to_load[model] is not asked:
                 self.announce()

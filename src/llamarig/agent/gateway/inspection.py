@@ -41,4 +41,4 @@ def _look(rig: Rig) -> Inspection:
 
 def _as_enrolled(host: str, replica: Replica) -> Route:
     shown = dataclasses.replace(replica, key="")
-    return Route(replica.id_on(host), host, shown, "stopped" if replica.stopped else "serving")
+    return Route(replica.id_on(host), host, shown, "stopped" if replica.stopped else "healthy")

@@ -144,7 +144,7 @@ class Relay:
         while replica := await services.dispatcher.acquire(ticket):
             if not replica.is_vouched_for:  # another server may have taken its port since its last check
                 await services.servers.check(replica)
-            if replica.state == "serving":
+            if replica.state == "healthy":
                 self._replica = replica
                 self._note(host=replica.host.name, waited=round(time.monotonic() - self._queued, 3))
                 try:

@@ -9,13 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from llamarig.agent.gateway.queue import Offer
-from llamarig.protocol.gateway import SILENT_SECONDS, Replica, ReplicaState
+from llamarig.protocol.gateway import SILENT_SECONDS, Replica
+from llamarig.protocol.service_state import ServiceState
 from llamarig.protocol.uplink import Report, ServiceReport
 
-# The seconds for which a host's last word counts. A server stays in its gate however long its host is not heard.
-COUNTS_FOR = {"serving": 3, "unknown": 0, "changing": 3600}
+# The seconds for which a host's last report counts. A server stays in its gate however long its host is not heard.
+COUNTS_FOR: dict[ServiceState | None, float] = {"healthy": 3, None: 0, "changing": 3600}
 OBJECTION_SECONDS = 30
-FIRST_WORD_SECONDS = 3  # how long a host that should report gets to object to a server that has come up
+FIRST_REPORT_SECONDS = 3  # how long a host that should report gets to object to a server that has come up
 REMOVED = ServiceReport("stopped")
 
 
@@ -43,7 +44,7 @@ class Host:
     @property
     def can_load(self) -> bool:
         """Says whether its watchdog would hear of a request."""
-        return self.clock() - self.polled < FIRST_WORD_SECONDS
+        return self.clock() - self.polled < FIRST_REPORT_SECONDS
 
     def says(self, service: str) -> ServiceReport | None:
         """Returns its last word on that service, for as long as that counts."""
@@ -69,7 +70,7 @@ class LiveReplica:
         self.check: Check | None = None  # None until it is checked, and again after each objection
         self.checked = -math.inf
         self.objections = 0  # a check that began before the latest says nothing of the server that runs now
-        self._objection: ReplicaState | None = None
+        self._last_objection: ServiceReport | None = None
         self._since = self._objected = host.clock()  # when the check, and the objection, last changed
 
     @property
@@ -87,9 +88,9 @@ class LiveReplica:
             certificate=word.certificate or self.enrolled.certificate,
         )
         if objection := self.objection:
-            if not {objection, self._objection} <= {"failing", "loading"} or self.check:
+            if not (objection.is_down and self._last_objection and self._last_objection.is_down) or self.check:
                 self._objected = self.host.clock()
-            self._objection, self.check = objection, None
+            self._last_objection, self.check = objection, None
             self.objections += 1
 
     def note(self, check: Check) -> None:
@@ -99,15 +100,22 @@ class LiveReplica:
         self.check = check
 
     @property
-    def objection(self) -> ReplicaState | None:
-        word = self.host.says(self.name)
-        return None if not word or word.state == "serving" or word.state == "unknown" else word.state
+    def objection(self) -> ServiceReport | None:
+        """Its host's report, if that says not to send it requests."""
+        report = self.host.says(self.name)
+        return report if report and report.state not in ("healthy", None) else None
+
+    @property
+    def loads_on_request(self) -> bool:
+        """Whether it is idle, or is being loaded for a request and has yet to pass its first check."""
+        report = self.objection or (None if self.check else self._last_objection)
+        return bool(report and report.loads_on_request) and self.state != "unreachable"
 
     @property
     def is_vouched_for(self) -> bool:
-        """Says whether its host calls it serving, and so would tell of a change before making it."""
+        """Says whether its host calls it healthy, and so would tell of a change before making it."""
         word = self.host.says(self.name)
-        return bool(word and word.state == "serving")
+        return bool(word and word.state == "healthy")
 
     @property
     def is_off(self) -> bool:
@@ -117,23 +125,23 @@ class LiveReplica:
         return self.host.should_report or self.host.clock() - self._since >= SILENT_SECONDS
 
     @property
-    def state(self) -> ReplicaState:
+    def state(self) -> ServiceState:
         now, objection = self.host.clock(), self.objection
-        if objection:
-            return "down" if self.is_off and objection not in ("stopped", "paused") else objection
+        if objection and objection.state:
+            return "unreachable" if self.is_off and objection.state not in ("stopped", "paused") else objection.state
         if not self.check:
-            return "waking" if self._objection in ("idle", "waking") else "loading"
+            return "loading"
         if self.is_vouched_for:
-            return "down" if self.check.problem else "serving"
+            return "unreachable" if self.check.problem else "healthy"
         if not self.check.problem:
-            return "loading" if self.host.should_report and now - self._since < FIRST_WORD_SECONDS else "serving"
+            return "loading" if self.host.should_report and now - self._since < FIRST_REPORT_SECONDS else "healthy"
         if not self.enrolled.stopped:
-            return "down"
-        may_have_started = self.host.should_report and now - self.host.known_since < FIRST_WORD_SECONDS
+            return "unreachable"
+        may_have_started = self.host.should_report and now - self.host.known_since < FIRST_REPORT_SECONDS
         return "loading" if may_have_started else "stopped"
 
     @property
     def seconds_down(self) -> float:
-        if self.objection in ("failing", "loading"):
+        if self.objection and self.objection.is_down:
             return self.host.clock() - self._objected
         return self.host.clock() - self._since if self.check and self.check.problem else 0

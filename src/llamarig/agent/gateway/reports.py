@@ -70,7 +70,7 @@ class Reports:
             replica.host.name,
             dataclasses.replace(replica.latest, key=""),
             state,
-            problem=replica.check.problem if replica.check and state == "down" else "",
+            problem=replica.check.problem if replica.check and state == "unreachable" else "",
             requests=len(self._dispatcher.queue.running_on(replica.id, replica.name)),
             waiting=len(self._dispatcher.queue.waiting[replica.name]),
         )

@@ -7,15 +7,7 @@ from llamarig.agent.gateway.keys import Person
 from llamarig.agent.gateway.refusals import Refusal, Refused
 from llamarig.agent.gateway.replicas import Host, LiveReplica
 from llamarig.protocol.gateway import Registry, Settings
-
-# A model is as well as its best replica. These are the words of llama-server's own router.
-STATUSES: list[tuple[set[str], dict[str, object]]] = [
-    ({"serving"}, {"value": "loaded"}),
-    ({"loading", "waking", "changing"}, {"value": "loading"}),
-    ({"idle"}, {"value": "unloaded"}),
-    ({"failing", "down", "unable"}, {"value": "unloaded", "failed": True}),
-    ({"paused"}, {"value": "unloaded"}),
-]
+from llamarig.protocol.service_state import STATES, rank
 
 
 class Lab:
@@ -83,12 +75,12 @@ class Lab:
         explained, expected = None, []
         for replica in self.models[model]:
             state, word = replica.state, replica.host.says(model)
-            if state in ("paused", "unable") and word:
+            if state != "unreachable" and word and word.refusal:
                 explained = explained or refusals.unavailable(word.refusal, word.retry_after)
-            elif state == "down" and replica.is_off:
+            elif state == "unreachable" and replica.is_off:
                 message = f"{model} is on {replica.host.name}, which is off or cannot be reached."
                 explained = explained or refusals.unavailable(message, retry_after=30)
-            elif state in ("idle", "waking") and only_looks:
+            elif replica.loads_on_request and only_looks:
                 return refusals.NOT_LOADED
             elif state != "stopped":
                 expected.append(replica)
@@ -98,6 +90,8 @@ class Lab:
         return (explained or refusals.DOWN) if seconds > self.settings.wait else None
 
     def _status(self, model: str) -> dict[str, object] | None:
-        """Returns None for a model that is stopped everywhere."""
-        states = {replica.state for replica in self.models[model]}
-        return next((status for shown_for, status in STATUSES if shown_for & states), None)
+        """Returns its status in the words of llama-server's own router, or None if it is stopped everywhere."""
+        listed_as = STATES[min((replica.state for replica in self.models[model]), key=rank)].listed_as
+        if listed_as == "failed":
+            return {"value": "unloaded", "failed": True}
+        return {"value": listed_as} if listed_as else None

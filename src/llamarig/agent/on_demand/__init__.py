@@ -1,1 +1,1 @@
-"""Room for the models that load on demand: who gets it, and who gives it up."""
+"""Decides which of the models that load on demand are loaded. `residency` owns that record."""

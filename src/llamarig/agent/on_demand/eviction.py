@@ -20,7 +20,7 @@ class Room:
     def victims(self, need: Need, first_to_go: list[str]) -> list[str]:
         """Its rivals, and then others until it fits. Where it never does, all that are on the devices that it lacks."""
         names = [name for name in first_to_go if name in self.loaded and name != need.name]
-        rivals = [name for name in names if are_rivals(need, self.needs[name])]
+        rivals = [name for name in names if conflict(need, self.needs[name])]
         chosen: list[str] = []
         for name in names:
             lacking = self.lacking(need, without=[*rivals, *chosen])
@@ -43,7 +43,7 @@ class Room:
     def usable(self, device: str, without: Collection[str] = ()) -> int:
         return self._free(device, without) - self.keep_free.get(device, 0)
 
-    def fixed_rival(self, need: Need) -> str:
+    def fixed_conflict(self, need: Need) -> str:
         return next((other.name for other in self.fixed if other.name != need.name and _take_turns(need, other)), "")
 
     def certain_lack(self, need: Need) -> str:
@@ -60,7 +60,7 @@ class Room:
         return self.free[device] + sum(self.loaded[name].get(device, 0) for name in without)
 
 
-def are_rivals(one: Need, other: Need) -> bool:
+def conflict(one: Need, other: Need) -> bool:
     """Where nothing says how much of a GPU one of them takes, it is given all."""
     uses = {one.gpu, other.gpu}
     return _take_turns(one, other) or ("unknown" in uses and "none" not in uses)

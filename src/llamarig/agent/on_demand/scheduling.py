@@ -1,114 +1,108 @@
-"""Whose turn it is. It changes only the residency that it is given.
+"""Decides which model is loaded or unloaded next. No I/O.
 
-Models are loaded in the order in which they were asked for. One that has to go first is given the time to finish what
+Models are loaded in the order in which they were asked for. One that has to make room is given the time to finish what
 its clients are doing, but no more than its `turn`.
 """
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from llamarig.agent.on_demand.eviction import Room, are_rivals
-from llamarig.agent.on_demand.residency import SETTLE_SECONDS, Inability, Need, Residency, Stay
+from llamarig.agent.on_demand.eviction import Room, conflict
+from llamarig.agent.on_demand.residency import BLOCKED_SECONDS, Need, Residency
 from llamarig.protocol.spec import Demand
 
-PATIENCE_SECONDS = 2  # for the next request of clients that were at work while another model was waited for
+GRACE_SECONDS = 2  # for the next request of clients that were at work while another model was waited for
 SAME_MOMENT_SECONDS = 0.1
-BLOCKED_SECONDS = 10
 NOISE_MIB = 256  # of other programs, between two measurements
 NO_ROOM = "no-room"
 
 
 @dataclass
-class Turns:
-    loads: Residency
+class Round:
+    """One round of the scheduler's decisions."""
+
+    models: Residency
     demands: Mapping[str, Demand]  # of the services that may be loaded now
     busy: Collection[str]  # those that have a request, or are waited for
-    now: float
     in_trial: bool = False
-    in_the_way: set[str] = field(default_factory=set)  # of a model that is waited for; `arrange` finds them
+    in_the_way: set[str] = field(default_factory=set)  # of a model that is waited for; `admit_next` finds them
 
-    def unload_the_idle(self) -> None:
-        for name, stay in self.loads.stays.items():
+    def unload_idle_models(self) -> None:
+        for name, model in self.models.loaded.items():
             idle = self.demands[name].idle if name in self.demands else None
-            is_at_rest = stay.ready and not stay.leaving and name not in self.busy
-            if idle and is_at_rest and self.now - max(stay.used, stay.ready) >= idle:
-                stay.leaving = "idle"
+            is_at_rest = model.ready_at and name not in self.busy
+            if idle and is_at_rest and self.models.now - max(model.used_at, model.ready_at) >= idle:
+                self.models.ask_to_unload(name, "idle")
 
-    def arrange(self, waiting: Mapping[str, float], room: Room) -> None:
-        """`waiting` says since when each is waited for. At most one is admitted, since that changes the room."""
+    def admit_next(self, waiting: Mapping[str, float], room: Room) -> None:
+        """Admits at most one model, since that changes the room, and has room made for those that lack it.
+
+        `waiting` says since when each model has been waited for.
+        """
+        models = self.models
         ahead: list[Need] = []
         contested: set[str] = set()  # the devices that those ahead are waiting for
-        for name in sorted(waiting.keys() - self.loads.stays.keys(), key=lambda name: (waiting[name], name)):
+        for name in sorted(waiting.keys() - models.loaded.keys(), key=lambda name: (waiting[name], name)):
             need = room.needs[name]
-            if contested & need.mib.keys() or any(are_rivals(need, other) for other in ahead):
+            if contested & need.mib.keys() or any(conflict(need, other) for other in ahead):
                 continue
-            victims = room.victims(need, self.loads.first_to_go())
+            victims = room.victims(need, models.eviction_order())
             lacking = room.lacking(need)
-            if self.in_trial and (room.lacking(need, without=victims) or self._has_a_rival_in_trial(need, room)):
-                continue  # the trial's end will tell
+            if self.in_trial and (room.lacking(need, without=victims) or self._conflicts_with_trial(need, room)):
+                continue  # there may be room when the trial has ended
             obstacle = _obstacle(need, room)
-            if self._is_settling() and (obstacle or self._is_owed(lacking, room)):
-                pass  # a moment will tell
+            if models.is_settling and (obstacle or self._is_memory_due(lacking, room)):
+                pass  # there may be room in a moment
             elif obstacle:
-                self.block(name, NO_ROOM, obstacle, "End what holds its room, or `stop` another service.")
+                remedy = "End what holds its room, or `stop` another service."
+                models.refuse(name, BLOCKED_SECONDS, obstacle, remedy, NO_ROOM)
                 continue
-            elif victims:
-                self._ask_to_leave(victims, waiting[name], room)
-            else:
-                self.loads.admit(name, Stay(since=self.now, used=self.now))
-                self.in_the_way.update(self.loads.stays)  # nothing is known of those after it
+            elif not victims:
+                models.admit(name)
+                self.in_the_way.update(models.loaded)  # nothing is known of those after it
                 return
+            elif all(self._can_unload(victim, waiting[name]) for victim in victims):
+                models.make_room(victims, {device: room.usable(device, without=victims) for device in room.free})
             self.in_the_way.update(victims)
             ahead.append(need)
             contested |= lacking
 
-    def put_back(self, room: Room) -> None:
-        """One of those that a trial displaced, if nothing has to go for it. The most recently used comes first."""
-        name = max(self.loads.displaced, key=lambda name: self.loads.displaced[name])
+    def put_back_next(self, room: Room) -> None:
+        """Admits the most recently used of the models that a trial evicted, if nothing has to go for it."""
+        models = self.models
+        name = max(models.evicted, key=lambda name: models.evicted[name])
         need = room.needs[name]
-        has_a_rival = room.fixed_rival(need) or any(are_rivals(need, room.needs[other]) for other in room.loaded)
-        if not has_a_rival and room.lacking(need) and self._is_settling():
+        has_conflict = room.fixed_conflict(need) or any(conflict(need, room.needs[other]) for other in room.loaded)
+        if not has_conflict and room.lacking(need) and models.is_settling:
             return
-        used = self.loads.displaced.pop(name)
-        if not (name in self.loads.stays or _obstacle(need, room) or room.victims(need, self.loads.first_to_go())):
-            self.loads.admit(name, Stay(since=self.now, used=used, is_put_back=True))
+        if name in models.loaded or _obstacle(need, room) or room.victims(need, models.eviction_order()):
+            models.drop_evicted([name])
+        else:
+            models.admit(name, is_put_back=True)
 
-    def block(self, name: str, kind: str, cause: str, remedy: str) -> None:
-        self.loads.unable[name] = Inability(self.now + BLOCKED_SECONDS, cause, remedy, obstacle=kind)
+    def _conflicts_with_trial(self, need: Need, room: Room) -> bool:
+        candidate = self.models.candidate
+        return bool(room.fixed_conflict(need) or (candidate and conflict(need, candidate)))
 
-    def _has_a_rival_in_trial(self, need: Need, room: Room) -> bool:
-        guest = self.loads.guest
-        return bool(room.fixed_rival(need) or (guest and are_rivals(need, guest)))
-
-    def _is_settling(self) -> bool:
-        """A server has just ended, and its memory may not show as free yet."""
-        return bool(self.loads.freed) and self.now - self.loads.freed < SETTLE_SECONDS
-
-    def _is_owed(self, devices: set[str], room: Room) -> bool:
-        due = self.loads.due_mib
+    def _is_memory_due(self, devices: set[str], room: Room) -> bool:
+        """Returns whether one of those devices has yet to show the memory of the models that were unloaded."""
+        due = self.models.due_mib
         return any(room.usable(device) < due[device] - NOISE_MIB for device in devices & due.keys())
 
-    def _ask_to_leave(self, victims: list[str], waited_since: float, room: Room) -> None:
-        """All together, or none."""
-        if all(self._yields(name, waited_since) for name in victims):
-            if any(self.loads.stays[name].leaving != "room" for name in victims):  # once, while they hold their memory
-                self.loads.due_mib = {device: room.usable(device, without=victims) for device in room.free}
-            for name in victims:
-                stay = self.loads.stays[name]
-                stay.leaving = "fault" if stay.leaving == "fault" else "room"
-
-    def _yields(self, name: str, waited_since: float) -> bool:
-        stay = self.loads.stays[name]
+    def _can_unload(self, name: str, waited_since: float) -> bool:
+        """Returns whether a model has had its turn, or its clients are done."""
+        model, now = self.models.loaded[name], self.models.now
         turn = self.demands.get(name, Demand()).turn
-        if stay.leaving or (stay.ready and self.now - max(stay.ready, waited_since) >= turn):
+        if model.unload_reason or (model.ready_at and now - max(model.ready_at, waited_since) >= turn):
             return True
         if name in self.busy:
             return False
-        was_quiet_already = stay.used <= waited_since + SAME_MOMENT_SECONDS
-        return was_quiet_already or self.now - stay.used >= PATIENCE_SECONDS
+        was_quiet_already = model.used_at <= waited_since + SAME_MOMENT_SECONDS
+        return was_quiet_already or now - model.used_at >= GRACE_SECONDS
 
 
 def _obstacle(need: Need, room: Room) -> str:
-    if rival := room.fixed_rival(need):
-        return f"{rival}, which is always loaded, has its port or its share."
+    """Returns why no unload would let that model load, or nothing."""
+    if other := room.fixed_conflict(need):
+        return f"{other}, which is always loaded, has its port or its share."
     return room.certain_lack(need)

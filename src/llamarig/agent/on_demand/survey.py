@@ -18,16 +18,16 @@ from llamarig.protocol.state import State, Wanted
 
 
 def take(
-    rig: Rig, state: State, loads: Residency, cards: Cards, holders: list[Holder], for_guest: bool = False
+    rig: Rig, state: State, loads: Residency, cards: Cards, holders: list[Holder], for_candidate: bool = False
 ) -> Room:
     """The services in a trial keep their room, so that it can be undone. Only the trial's own guest may take that."""
     known = {name: needs.of_generation(record.current, cards) for name, record in state.services.items()}
-    in_trial = state.trial.names if state.trial and for_guest else []
+    in_trial = state.trial.names if state.trial and for_candidate else []
     always = [name for name in state.names(Wanted.RUNNING) if name not in in_trial]
-    loaded = [name for name in loads.stays if name in known]
+    loaded = [name for name in loads.loaded if name in known]
     promises = {name: (state.services[name].current.spec, known[name]) for name in (*always, *loaded)}
     fixed = [known[name] for name in always]
-    if (guest := loads.guest) and not for_guest and (candidate := _candidate(state, guest)):
+    if (guest := loads.candidate) and not for_candidate and (candidate := _candidate(state, guest)):
         promises[guest.name] = (candidate, guest)
         fixed.append(guest)
 
@@ -71,7 +71,7 @@ def _candidate(state: State, guest: Need) -> Spec | None:
 
 def _process_of(rig: Rig, state: State, loads: Residency, spec: Spec) -> Process | None:
     """The runtime is asked only where no note says, since that can take a command."""
-    stay, record = loads.stays.get(spec.name), state.services.get(spec.name)
+    stay, record = loads.loaded.get(spec.name), state.services.get(spec.name)
     for proof in (stay and stay.proof, record and record.proof, health_records.read_watch(rig, spec.name).proof):
         if proof and (process := Process.from_identity(proof.process)) and process.alive:
             return process

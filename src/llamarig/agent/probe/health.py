@@ -13,7 +13,8 @@ from llamarig.agent.system import nvidia
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.hang_detector import WORKING_SHARE_OF_A_CORE
 from llamarig.protocol import shortcomings
-from llamarig.protocol.health import Condition, Watch
+from llamarig.protocol.health import Watch
+from llamarig.protocol.service_state import ServiceState
 from llamarig.protocol.state import Proof, Record
 
 SILENT_SECONDS = 2
@@ -21,18 +22,18 @@ ANSWER_SECONDS = 8
 NEW_KEY = "The API key has changed since it was started; `deploy` restarts it."
 
 
-def condition(runtime: Runtime, record: Record, presence: Presence, watch: Watch) -> tuple[Condition, str]:
-    if watch.condition in ("failing", "blocked"):
-        return watch.condition, watch.reason
-    if presence.state == "halted":
+def always_loaded(runtime: Runtime, record: Record, presence: Presence, watch: Watch) -> tuple[ServiceState, str]:
+    if watch.state in ("failing", "blocked"):
+        return watch.state, watch.reason
+    if presence.status == "halted":
         return "stopped", "It was stopped outside llamarig; `start` brings it back."
-    if presence.state == "absent":
+    if presence.status == "absent":
         return "failing", "It is not running; `start` or `deploy` brings it back."
     if not presence.process:
         return "loading", "It is about to start."
     api = runtime.api()
     health = api.health(timeout=1)
-    too_busy = health.status == SILENT and watch.condition == "healthy"
+    too_busy = health.status == SILENT and watch.state == "healthy"
     if not (health.ok or too_busy):
         return "loading", watch.reason
     if _is_hung(api, presence.process):
@@ -51,21 +52,21 @@ def condition(runtime: Runtime, record: Record, presence: Presence, watch: Watch
     return "healthy", watch.reason
 
 
-def on_demand(runtime: Runtime, record: Record, presence: Presence, watch: Watch) -> tuple[Condition, str]:
+def on_demand(runtime: Runtime, record: Record, presence: Presence, watch: Watch) -> tuple[ServiceState, str]:
     """It may be loaded or unloaded during this look, which is no fault."""
     rig, name = runtime.rig, runtime.spec.name
-    stay = residency.read(rig).stays.get(name)
-    if stay and stay.ready and not stay.leaving and presence.process:
-        found = condition(runtime, record, presence, watch)
-        after = residency.read(rig).stays.get(name)
-        if after and after.since == stay.since and not after.leaving:
+    stay = residency.read(rig).loaded.get(name)
+    if stay and stay.ready_at and not stay.unload_reason and presence.process:
+        found = always_loaded(runtime, record, presence, watch)
+        after = residency.read(rig).loaded.get(name)
+        if after and after.admitted_at == stay.admitted_at and not after.unload_reason:
             return found
     loads = residency.read(rig)
-    if unable := loads.unable.get(name):
+    if unable := loads.failures.get(name):
         reason = f"It could not be loaded. {unable.cause} {unable.remedy}".strip()
-        return "blocked" if unable.obstacle else "failing", reason
-    if stay := loads.stays.get(name):
-        return ("idle", "It is being unloaded.") if stay.leaving else ("loading", "")
+        return unable.state, reason
+    if stay := loads.loaded.get(name):
+        return ("idle", "It is being unloaded.") if stay.unload_reason else ("loading", "")
     passed = watch.proof or record.proof or Proof()
     for path, stamp in verification.stamps(runtime).items():
         if not stamp:
@@ -96,7 +97,7 @@ def _is_hung(api: Api, process: Process) -> bool:
     return not used_cpu and not (spec.backend == "cuda" and nvidia.is_working(process.family()))
 
 
-def _ask_the_model(runtime: Runtime) -> tuple[Condition, str]:
+def _ask_the_model(runtime: Runtime) -> tuple[ServiceState, str]:
     spec = runtime.spec
     brief = dataclasses.replace(spec, gate=dataclasses.replace(spec.gate, timeout=ANSWER_SECONDS))
     try:

@@ -40,7 +40,7 @@ def observe(rig: Rig, state: State, holders: list[Holder], foreign: list[Foreign
         # Its answers would pass for ours. Older builds even share a port, and then take its clients in turn.
         rival = next((server for server in foreign if server.holds(state.services[name].current.spec.port)), None)
         if rival and state.wanted(name) in (Wanted.RUNNING, Wanted.ON_DEMAND):
-            return dataclasses.replace(seen, condition="blocked", reason=f"{rival.in_the_way} {rival.takeover}")
+            return dataclasses.replace(seen, state="blocked", reason=f"{rival.in_the_way} {rival.takeover}")
         return seen
 
     looks = {name: Background(observe_one, name) for name in state.services}
@@ -77,7 +77,7 @@ def _observe(rig: Rig, state: State, name: str, holders: list[Holder], watched: 
     if state.pause and state.wanted(name) is Wanted.PAUSED:
         return ServiceFacts("paused", f"The host is paused {state.pause.end}.", watch=watch, downloads_changed=changed)
     presence = runtime.presence()
-    judge = health.on_demand if runtime.spec.demand else health.condition
+    judge = health.on_demand if runtime.spec.demand else health.always_loaded
     condition, reason = judge(runtime, record, presence, watch)
     if not (process := presence.process):
         return ServiceFacts(condition, reason, runtime.definition(), watch=watch, downloads_changed=changed)
@@ -88,7 +88,7 @@ def _observe(rig: Rig, state: State, name: str, holders: list[Holder], watched: 
     if share:
         reason = f"{reason} {shortcomings.partly_on_gpu(share)}".strip()
     return ServiceFacts(
-        condition=condition,
+        state=condition,
         reason=reason,
         definition=runtime.definition(),
         pid=process.pid,

@@ -26,7 +26,7 @@ EXIT_NOTICE_SECONDS = 1  # we may see that a process is gone before its parent d
 @dataclass(frozen=True)
 class Presence:
     # restarting: the runtime will bring it back. halted: someone stopped it. absent: nobody will start it.
-    state: Literal["running", "restarting", "halted", "absent"]
+    status: Literal["running", "restarting", "halted", "absent"]
     process: Process | None = None
     restarts: int = 0  # by the runtime itself; they reveal crashes too quick to be seen
 

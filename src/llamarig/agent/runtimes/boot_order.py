@@ -11,8 +11,8 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system import nvidia, processes, systemctl
 from llamarig.common import commands, files
-from llamarig.protocol.health import UNWELL
 from llamarig.protocol.names import slug
+from llamarig.protocol.service_state import NEED_A_START
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Wanted
 
@@ -63,6 +63,6 @@ def _is_left_from_a_takeover(rig: Rig, name: str) -> bool:
 def _has_settled(rig: Rig, spec: Spec) -> bool:
     if spec.launch.runtime != "systemd":
         return True
-    if health_records.read_watch(rig, spec.name).condition in UNWELL:
+    if health_records.read_watch(rig, spec.name).state in NEED_A_START:
         return True
     return runtimes.runtime_for(rig, spec).api().health(timeout=1).ok

@@ -37,6 +37,7 @@ class Rig:
         )
         self.key_file = KeyFile(Path(self.names.key_file), self.root / "run")
         self.fallback: State | None = None  # for when the state file and its copy are both lost
+        self._cached: tuple[str, State] | None = None
 
     def create(self) -> None:
         if not (self.root / MARKER).exists():
@@ -80,6 +81,13 @@ class Rig:
         if reading.is_missing:
             return State()
         raise RigError(f"{self.store.file} {reading.fault}.", "Run `deploy`, which mends it.")
+
+    def cached_state(self) -> State:
+        """Returns the same object for as long as the file's text is unchanged. The caller must not change it."""
+        text, cached = files.read(self.store.file), self._cached
+        if not cached or cached[0] != text:
+            cached = self._cached = text, self.state()
+        return cached[1]
 
     @contextlib.contextmanager
     def changing_state(self) -> Iterator[State]:

@@ -8,7 +8,7 @@ from llamarig.agent.runtimes import api
 from llamarig.agent.uplink.connection import DEPLOY_BOTH, TIMEOUT
 from llamarig.common.errors import RigError
 from llamarig.protocol.gateway import Uplink, Usage
-from llamarig.protocol.uplink import PATH, Reply, Report
+from llamarig.protocol.uplink import PATH, Reply, Report, ServiceReport
 
 
 def send(uplink: Uplink, report: Report) -> Reply:
@@ -16,7 +16,7 @@ def send(uplink: Uplink, report: Report) -> Reply:
     lines = [f"{report.boot} {report.stamp}"]
     for name, service in report.services.items():
         refusal = [service.retry_after, *service.refusal.split()] if service.refusal else []
-        lines.append(" ".join(map(str, [name, service.state, service.slots or 0, service.context or 0, *refusal])))
+        lines.append(" ".join(map(str, [name, _state(service), service.slots or 0, service.context or 0, *refusal])))
     text = "\n".join(lines).encode("ascii", "replace") + b"\n"
     try:
         with contextlib.closing(api.connect(uplink.address, uplink.port, uplink.tls, TIMEOUT)) as connection:
@@ -35,3 +35,12 @@ def send(uplink: Uplink, report: Report) -> Reply:
             for name, requests, quiet, waited_for in sorted(rows, key=lambda row: (row[1] != "0", row[3]))
         }
     )
+
+
+def _state(service: ServiceReport) -> str:
+    """Returns HAProxy's word for the service's state."""
+    if service.state in ("failing", "blocked"):
+        return "unable" if service.refusal else "failing"
+    if service.state == "loading" and service.loads_on_request:
+        return "waking"
+    return "serving" if service.state == "healthy" else service.state or "unknown"

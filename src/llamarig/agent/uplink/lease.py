@@ -36,7 +36,7 @@ def held(rig: Rig, names: list[str]) -> Iterator[None]:
 def tell_gateways(rig: Rig) -> set[str]:
     """Returns the services that still have requests from them. A gateway that is down holds nothing up."""
     busy: set[str] = set()
-    for uplink in report.current_state(rig).uplinks.values():
+    for uplink in rig.cached_state().uplinks.values():
         with contextlib.suppress(RigError):
             busy |= {name for name, usage in report.send_once(uplink, rig).usage.items() if usage.requests}
     return busy
@@ -44,7 +44,7 @@ def tell_gateways(rig: Rig) -> set[str]:
 
 def is_heard(rig: Rig) -> bool:
     """Tells each gateway what is changing, and says whether all have heard. One on this host would, if it ran."""
-    state = report.current_state(rig)
+    state = rig.cached_state()
     try:
         for gateway, uplink in state.uplinks.items():
             if gateway != state.watchdog.host and uplink.address != "127.0.0.1":

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
 import time
 from pathlib import Path
@@ -18,8 +17,9 @@ from llamarig.agent.system.processes import Process
 from llamarig.agent.uplink import haproxy
 from llamarig.agent.uplink.connection import Connection
 from llamarig.common import files, wire
-from llamarig.protocol.gateway import HostWord, Uplink
+from llamarig.protocol.gateway import Uplink
 from llamarig.protocol.health import Watch
+from llamarig.protocol.service_state import ANSWERING, ServiceState
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Proof, Record, State, Wanted
 from llamarig.protocol.uplink import PATH, Reply, Report, ServiceReport
@@ -39,15 +39,19 @@ def lease_file(rig: Rig) -> Path:
 def compose(rig: Rig) -> Report:
     stamp = time.monotonic_ns() // 1000  # first, so that no report outranks one that knew more
     leased = files.read(lease_file(rig)).split() if files.is_locked(lease_file(rig)) else []
-    state = current_state(rig)
-    loads = residency.read(rig)
+    state, models = rig.cached_state(), residency.read(rig)
     services = dict.fromkeys(leased, ServiceReport("changing"))
     for name, record in state.services.items():
-        word = "changing" if name in leased else word_for(rig, state, loads, name)
-        now = record.current
-        certificate = _certificate(now.spec) if now.spec.kind.serves_a_model and word == "serving" else ""
-        service = ServiceReport(word, now.figures.slots, now.context, now.shared_context, certificate)
-        services[name] = _with_refusal(service, state, loads, name)
+        report = ServiceReport("changing") if name in leased else _report_of(rig, state, models, name)
+        current = record.current
+        is_answering = current.spec.kind.serves_a_model and report.state == "healthy"
+        services[name] = dataclasses.replace(
+            report,
+            slots=current.figures.slots,
+            context=current.context,
+            shared_context=current.shared_context,
+            certificate=_certificate(current.spec) if is_answering else "",
+        )
     return Report(processes.boot_id(), stamp, services)
 
 
@@ -63,54 +67,45 @@ def send_once(uplink: Uplink, rig: Rig) -> Reply:
         return send(connection, compose(rig))
 
 
-def current_state(rig: Rig) -> State:
-    """It is decoded again only when its text has changed, since reports go out every second, or more often."""
-    return _decoded_state(rig, files.read(rig.store.file))
-
-
-def word_for(rig: Rig, state: State, loads: Residency, name: str) -> HostWord:
+def _report_of(rig: Rig, state: State, models: Residency, name: str) -> ServiceReport:
+    """Returns the state of a service that no running activation has leased."""
     record = state.services[name]
     watch = _watch_of(rig, name, record)
     has_passed = _still_runs(watch.proof or record.proof)
     if state.trial and name in state.trial.names:  # its job has died
         if files.is_locked(rig.activation_lock):
-            return "changing"
+            return ServiceReport("changing")
         # Its undo may keep failing, and requests wait for a change without end. On a full disk the trial stays in the
         # state after it was undone.
         if not has_passed:
-            return "loading"
-    if state.wanted(name) is Wanted.PAUSED:
-        return "paused"
-    if state.wanted(name) is Wanted.ON_DEMAND:
-        return _word_on_demand(loads, name, watch)
-    if record.stopped or watch.condition == "stopped":
-        return "stopped"
-    if watch.condition == "blocked" or (watch.condition == "failing" and watch.streak):
-        return "failing"
-    if has_passed or watch.condition in ("healthy", "sleeping"):
-        return "serving"
-    return "unknown" if watch.condition == "failing" else "loading"  # the watchdog's own trouble says nothing of it
-
-
-def _word_on_demand(loads: Residency, name: str, watch: Watch) -> HostWord:
-    stay = loads.stays.get(name)
-    if not stay or stay.leaving:
-        return "unable" if loads.refusing(name, time.monotonic()) else "idle"
-    if not _still_runs(stay.proof):
-        return "waking"
-    return "failing" if watch.condition == "blocked" else "serving"
-
-
-def _with_refusal(service: ServiceReport, state: State, loads: Residency, name: str) -> ServiceReport:
-    if service.state == "unable":
-        unable = loads.unable[name]
-        seconds, message = unable.until - time.monotonic(), f"{name} could not be loaded. {unable.cause}"
-    elif service.state == "paused" and state.pause:
+            return ServiceReport("loading")
+    if state.pause and state.wanted(name) is Wanted.PAUSED:
         seconds = state.pause.until - time.time() if state.pause.until else RETRY_SECONDS
-        message = f"The host of {name} is paused {state.pause.end}."
-    else:
-        return service
-    return dataclasses.replace(service, refusal=message[:MAX_MESSAGE], retry_after=max(1, math.ceil(seconds)))
+        return _refusing("paused", f"The host of {name} is paused {state.pause.end}.", seconds)
+    if state.wanted(name) is Wanted.ON_DEMAND:
+        return _report_on_demand(models, name, watch)
+    if record.stopped or watch.state == "stopped":
+        return ServiceReport("stopped")
+    if watch.state == "blocked" or (watch.state == "failing" and watch.streak):
+        return ServiceReport(watch.state)
+    if has_passed or watch.state in ANSWERING:
+        return ServiceReport("healthy")
+    return ServiceReport(None if watch.state == "failing" else "loading")  # the watchdog's own trouble says nothing
+
+
+def _report_on_demand(models: Residency, name: str, watch: Watch) -> ServiceReport:
+    model = models.loaded.get(name)
+    if model and not model.unload_reason:
+        if not _still_runs(model.proof):
+            return ServiceReport("loading", loads_on_request=True)
+        return ServiceReport("blocked" if watch.state == "blocked" else "healthy")
+    if failure := models.recent_failure(name):
+        return _refusing(failure.state, f"{name} could not be loaded. {failure.cause}", failure.until - models.now)
+    return ServiceReport("idle", loads_on_request=True)
+
+
+def _refusing(state: ServiceState, message: str, seconds: float) -> ServiceReport:
+    return ServiceReport(state, refusal=message[:MAX_MESSAGE], retry_after=max(1, math.ceil(seconds)))
 
 
 def _certificate(spec: Spec) -> str:
@@ -122,11 +117,6 @@ def _certificate(spec: Spec) -> str:
         known = api.certificate(spec) or known
         _certificates[spec.name] = time.monotonic(), known
     return known
-
-
-@functools.lru_cache(maxsize=1)
-def _decoded_state(rig: Rig, _text: str) -> State:
-    return rig.state()
 
 
 def _watch_of(rig: Rig, name: str, record: Record) -> Watch:

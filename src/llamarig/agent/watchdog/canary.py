@@ -1,15 +1,15 @@
 """Now and then asks the gate's question again, on a slot that nobody will miss."""
 
-import threading
 import time
 from dataclasses import dataclass
 from typing import Any
 
-from llamarig.agent.activation.gate import answers
-from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
-from llamarig.agent.runtimes.api import NO_SLOTS, Api, Reply, busy_slots, listed_slots, shows_idle
+from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.runtimes.api import NO_SLOTS, Api, Reply, busy_slots, listed_slots
+from llamarig.agent.watchdog import question
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.agent.watchdog.logwatch import LogWatch
+from llamarig.common.background import Background
 from llamarig.protocol.spec import Spec
 
 FAILURES_TO_CONDEMN = 2
@@ -35,28 +35,25 @@ class Canary:
         self._health = api.spec.health
         self._log = log
         self._due = time.monotonic() + self._health.check_every
-        self._thread: threading.Thread | None = None
+        self._asking: Background[None] | None = None
         self._uses: dict[int, Use] = {}  # by slot
         self._our_tasks: dict[int, object] = {}  # by slot
         self._failures: list[Wrong] = []
 
     @property
     def is_asking(self) -> bool:
-        return bool(self._thread and self._thread.is_alive())
+        return bool(self._asking and not self._asking.ends_within(0))
 
     def step(self, slots: Reply | None) -> Fault | None:
         """`slots` is None where the server was not asked."""
         if self.is_asking:
             return None
         if len(self._failures) >= FAILURES_TO_CONDEMN:
-            what = f"The server was running, but failed its test question: {self._failures[-1]}."
-            self._failures = []
-            remedy = "If it repeats, try another build, or turn speculation off."
-            return Fault("degenerate", what, remedy, still_answers=True)
+            wrong, self._failures = self._failures[-1], []
+            return question.fault_for(wrong, "If it repeats, try another build, or turn speculation off.")
         options = self._options(slots)
         if options is not None and time.monotonic() >= self._due:
-            self._thread = threading.Thread(target=self._ask, args=(options,), daemon=True)
-            self._thread.start()
+            self._asking = Background(self._ask, options)
         return None
 
     def _options(self, slots: Reply | None) -> dict[str, int] | None:
@@ -132,20 +129,16 @@ class Canary:
         return not footprint or tokens <= max(footprint.savable_tokens, NEGLIGIBLE_TOKENS)
 
     def _ask(self, options: dict[str, int]) -> None:
-        wrong = None
-        try:
-            answers.check(self._api, options)
-        except Wrong as error:
-            wrong = error
+        outcome = question.ask(self._api, options)
         slots = self._api.slots()
         busy = busy_slots(slots)
         for slot in listed_slots(slots):
             if slot["id"] == options.get("id_slot") and slot not in busy:
                 self._our_tasks[slot["id"]] = _task(slot)
-        if not wrong:
+        if isinstance(outcome, Wrong):
+            self._failures.append(outcome)
+        elif outcome == "passed":
             self._failures = []
-        elif not isinstance(wrong, NoAnswer) or shows_idle(slots):  # silence under load proves nothing
-            self._failures.append(wrong)
         self._due = time.monotonic()
         if not self._failures:  # otherwise it is asked again at once
             self._due += self._health.check_every

@@ -9,8 +9,8 @@ from llamarig.agent.runtimes.compose import Compose
 from llamarig.agent.system import sockets
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.canary import Canary
-from llamarig.agent.watchdog.exam import Exam
 from llamarig.agent.watchdog.fault import Fault
+from llamarig.agent.watchdog.first_check import FirstCheck
 from llamarig.agent.watchdog.hang_detector import Vitals
 from llamarig.agent.watchdog.logwatch import LogWatch
 from llamarig.common import signatures
@@ -27,7 +27,7 @@ class Checkup:
         self.log = LogWatch(runtime, cursor)
         self.vitals = Vitals(runtime, process, self.log, loaded)
         self._canary = Canary(runtime.api(), self.log)
-        self.exam = Exam(runtime, process, proof)
+        self.first_check = FirstCheck(runtime, process, proof)
         self._has_loaded = loaded
         self._wants_its_key = False
         self._gpu_due = 0.0
@@ -59,17 +59,17 @@ class Checkup:
         self._tasks, self._looked, self._was_asking = tasks, now, was_asking or self._is_asking()
 
     def _is_asking(self) -> bool:
-        return self._canary.is_asking or self.exam.is_asking
+        return self._canary.is_asking or self.first_check.is_asking
 
     def _look(self) -> Fault | None:
         fault = self.vitals.look()
-        if fault or self.vitals.condition != "healthy":
+        if fault or self.vitals.state != "healthy":
             return fault
         if not self._has_loaded:
             self._has_loaded = True
             self._runtime.release_page_cache()
-        fault = self._is_open() or self._lost_worker() or self._lost_gpu() or self.exam.step()
-        if fault or self.exam.pending:
+        fault = self._is_open() or self._lost_worker() or self._lost_gpu() or self.first_check.step()
+        if fault or self.first_check.pending:
             return fault
         return self._canary.step(self.vitals.slots)
 
@@ -84,8 +84,7 @@ class Checkup:
         """An idle server would find out only with a user's next request."""
         if all(map(sockets.is_connected, self._runtime.spec.peers)) or not self.process.alive:
             return None
-        known = signatures.table()["rpc-worker"]
-        return Fault(known.name, known.cause, known.remedy)
+        return Fault.of(signatures.table()["rpc-worker"])
 
     def _lost_gpu(self) -> Fault | None:
         spec = self._runtime.spec
@@ -96,13 +95,12 @@ class Checkup:
         if not self.process.alive or self._runtime.api().sleeping():  # it may have fallen asleep meanwhile
             return None
         if found.on_gpu is False:
-            known = signatures.table()["cpu-fallback"]
-            return Fault(known.name, known.cause, known.remedy)
+            return Fault.of(signatures.table()["cpu-fallback"])
         # A server that places its layers itself keeps them there, though the log that said so has moved on.
         if found.short_share or any(found.mib.values()):
             self.gpu_share = found.short_share
         if spec.backend == "cuda" and isinstance(self._runtime, Compose):
             known = signatures.table()["container-lost-gpu"]
             if signatures.shows(known.name, self._runtime.inside("nvidia-smi", "-L")):
-                return Fault(known.name, known.cause, known.remedy, still_answers=True)
+                return Fault.of(known, still_answers=True)
         return None

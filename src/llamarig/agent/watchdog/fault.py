@@ -12,3 +12,7 @@ class Fault:
     remedy: str = ""
     still_answers: bool = False  # then a restart that could not succeed is worse than the fault
     suspected: Signature | None = None  # the cause, if its log names none
+
+    @staticmethod
+    def of(known: Signature, still_answers: bool = False) -> "Fault":
+        return Fault(known.name, known.cause, known.remedy, still_answers)

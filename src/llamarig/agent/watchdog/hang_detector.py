@@ -12,7 +12,7 @@ from llamarig.agent.system import nvidia
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.agent.watchdog.logwatch import LogWatch
-from llamarig.protocol.health import Condition
+from llamarig.protocol.service_state import ServiceState
 
 WORKING_SHARE_OF_A_CORE = 0.05
 FATAL_PATIENCE = 10
@@ -27,7 +27,7 @@ class Vitals:
         self._process = process
         self._log = log
         self._timeout = min(3, self._spec.health.interval)
-        self.condition: Condition = "healthy" if loaded else "loading"
+        self.state: ServiceState = "healthy" if loaded else "loading"
         self.slots: Reply | None = None  # from the latest look, if it asked
         self._counters: object = None
         self._looked = self._worked = self._advanced = self._asked_slots = time.monotonic()
@@ -37,7 +37,7 @@ class Vitals:
     def look(self) -> Fault | None:
         self._log.read()
         self.slots = None
-        advanced = self._loading_advanced() if self.condition == "loading" else self._serving_advanced()
+        advanced = self._loading_advanced() if self.state == "loading" else self._serving_advanced()
         now = time.monotonic()
         elapsed = now - self._looked
         self._looked = now
@@ -76,7 +76,7 @@ class Vitals:
 
     def _loading_advanced(self) -> bool:
         if self._api.health(self._timeout).ok:
-            self.condition = "healthy"
+            self.state = "healthy"
             return True
         memory = self._process.memory_mib()
         grew = memory > self._most_memory
@@ -104,8 +104,8 @@ class Vitals:
     def _rests(self) -> bool:
         """Asking for /slots would wake it or keep it awake, so that waits until it has work or is late to sleep."""
         properties = self._api.properties(self._timeout)
-        self.condition = "sleeping" if properties.get("is_sleeping") else "healthy"
-        if self.condition == "sleeping":
+        self.state = "sleeping" if properties.get("is_sleeping") else "healthy"
+        if self.state == "sleeping":
             self._log.last_work = time.monotonic()
             return True
         idle_for = time.monotonic() - max(self._log.last_work, self._asked_slots)

@@ -6,7 +6,6 @@ import itertools
 import os
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,6 +16,8 @@ from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system import docker, machine, processes
 from llamarig.agent.watchdog import supervision
 from llamarig.agent.watchdog.alerts import Alerts
+from llamarig.agent.watchdog.always_loaded import AlwaysLoadedMonitor
+from llamarig.agent.watchdog.checker import Checker
 from llamarig.agent.watchdog.gpu import GpuWatch
 from llamarig.agent.watchdog.host_actions import Errands
 from llamarig.agent.watchdog.memory import MemoryGuard
@@ -30,6 +31,7 @@ from llamarig.agent.watchdog.repairs import Repairs
 from llamarig.agent.watchdog.routes import RouteWatch
 from llamarig.agent.watchdog.scheduler import Scheduler
 from llamarig.agent.watchdog.snapshots import Snapshots
+from llamarig.agent.watchdog.threads import Duty
 from llamarig.common import files
 from llamarig.protocol import failures
 from llamarig.protocol.gateway import GATEWAY
@@ -84,30 +86,30 @@ class Watchdog:
         self._version: tuple[int, int] | None = None
         self._monitors: dict[str, Monitor] = {}
         self._polls: dict[str, Poll] = {}  # by the gateway's host
-        self._errands = Errands(rig)
-        self._troubles: set[str] = set()  # the duties that failed when last tried
+        self._duties: dict[str, Duty] = {}
         self._clocks: dict[Path, logs.Clock] = {}
         self._alerts = Alerts(rig)
+        self._errands = Errands(rig, self._alerts.send)
         self._gpu = GpuWatch()
-        self._scheduler = Scheduler(rig, self._gpu, self._wake_monitors)
+        self._scheduler = Scheduler(rig, self._alerts, self._gpu, self._wake_monitors)
         self._memory = MemoryGuard(self._alerts)
-        self._endpoint = Endpoint(rig, self._monitors)
+        self._endpoint: Endpoint | None = None
         self._routes = RouteWatch(rig, self._alerts)
         self._pause_timer = PauseTimer(rig, self._alerts)
         self._repairs = Repairs(rig, self._alerts)
         self._reminders = Reminders(rig, self._alerts)
 
     def tick(self, chores: bool) -> None:
-        """No duty keeps another from being done. The heartbeat says that every service is watched."""
+        """Does each duty once, whether or not another fails. The heartbeat says that every service is watched."""
         watching = self._try("read the state", self._follow_state)
         for name in self._state.services:
             if not self._try(f"watch {name}", functools.partial(self._monitor, name)):
                 watching = False
-        if not self._try("load models on demand", lambda: self._scheduler.keep_working(self._state)):
+        if not self._try("start its threads", self._keep_threads) or self._scheduler.duty.failures:
             watching = False
         self._try("report to the gateways", self._keep_polls)
+        self._try("serve metrics", self._keep_endpoint)
         self._try("keep its folders", self._rig.make_folders)
-        self._try("undo a change that was cut off or keeps failing", lambda: self._repairs.step(self._state))
         self._try("note the times of the logs' lines", self._time_the_logs)
         self._try("end the pause", lambda: self._pause_timer.step(self._state))
         self._try("guard the memory", self._guard_memory)
@@ -122,27 +124,16 @@ class Watchdog:
         self._try("mend the state", self._mend_state)
         if any(record.current.spec.keyed for record in self._state.services.values()):
             self._try("keep the API key", self._rig.key_file.ensure)
-        self._try("serve metrics", lambda: self._endpoint.configure(self._state.watchdog))
         self._try("rotate the logs", self._rotate_logs)
         if GATEWAY in self._state.services:
             self._try("keep the gateway's registry", lambda: control.mend(self._rig))
-            self._try("check the models through the gateway", self._routes.step)
         self._try("keep some disk in reserve", lambda: reserve.refill(self._rig))
         self._try("watch the disk", lambda: self._reminders.check_disk(self._state))
         self._try("watch the scheduled updates", lambda: self._reminders.check_schedule(self._state))
 
-    def _try(self, duty: str, do: Callable[[], object]) -> bool:
-        try:
-            do()
-        except Exception as error:
-            if duty not in self._troubles:
-                self._troubles.add(duty)
-                health_records.log(traceback.format_exc())
-                failure = failures.describe(error)
-                self._alerts.send(f"The watchdog cannot {duty}. {failure.cause} {failure.remedy}")
-            return False
-        self._troubles.discard(duty)
-        return True
+    def _try(self, what: str, work: Callable[[], object]) -> bool:
+        """Does a duty that takes no time on this thread. Returns whether it succeeded."""
+        return self._duties.setdefault(what, Duty(what, self._alerts.send)).attempt(work)
 
     def _follow_state(self) -> None:
         version = None
@@ -153,35 +144,38 @@ class Watchdog:
             return
         self._state = self._rig.fallback = self._rig.state()
         self._alerts.configure(self._state.watchdog)
-        self._try("serve metrics", lambda: self._endpoint.configure(self._state.watchdog))
         for name, monitor in list(self._monitors.items()):
-            if not monitor.watches(self._state):
-                self._monitors.pop(name).retire()
+            if not monitor.checker.is_current(self._state):
+                self._monitors.pop(name).stop()
+        self._scheduler.wake()
+        self._repairs.wake()
         self._version = version
 
     def _monitor(self, name: str) -> None:
         record = self._state.services[name]
-        if name in self._monitors and self._monitors[name].is_alive():
+        if name in self._monitors:
+            self._monitors[name].keep_running()
             return
         try:
             if record.current.spec.launch.image and docker.group_is_pending(machine.own_groups()):
                 docker.join_group()
             monitor = self._new_monitor(name)
-            monitor.start()
+            monitor.keep_running()
         except Exception as error:
             failure = failures.describe(error)
             watch = health_records.read_watch(self._rig, name)
             watch.activated = record.activated
-            watch.condition = "failing"
+            watch.state = "failing"
             watch.reason = f"It is not watched. {failure.cause} {failure.remedy}".strip()
             health_records.write_watch(self._rig, name, watch)
             raise
         self._monitors[name] = monitor
 
     def _new_monitor(self, name: str) -> Monitor:
-        if self._state.wanted(name) is Wanted.ON_DEMAND:
-            return OnDemandMonitor(self._rig, self._state, name, self._alerts, self._gpu, self._scheduler.wake)
-        return Monitor(self._rig, self._state, name, self._alerts, self._gpu)
+        checker = Checker(self._rig, self._state, name, self._alerts, self._gpu)
+        if checker.wanted is Wanted.ON_DEMAND:
+            return OnDemandMonitor(checker, self._scheduler.wake)
+        return AlwaysLoadedMonitor(checker)
 
     def _wake_monitors(self) -> None:
         for monitor in list(self._monitors.values()):
@@ -191,12 +185,31 @@ class Watchdog:
     def _keep_polls(self) -> None:
         uplinks = {gateway: uplink for gateway, uplink in self._state.uplinks.items() if uplink.address}
         for gateway, poll in list(self._polls.items()):
-            if poll.uplink != uplinks.get(gateway) or not poll.is_alive():
-                self._polls.pop(gateway).retire()
+            if poll.uplink != uplinks.get(gateway):
+                self._polls.pop(gateway).stop()
         for gateway in uplinks.keys() - self._polls.keys():
             snapshots = Snapshots(self._rig, self._monitors, self._errands)
             self._polls[gateway] = Poll(self._rig, gateway, uplinks[gateway], self._alerts, self._scheduler, snapshots)
-            self._polls[gateway].start()
+        for poll in self._polls.values():
+            poll.keep_running()
+
+    def _keep_threads(self) -> None:
+        self._alerts.keep_running()
+        if self._state.services or self._state.trial:  # otherwise the state may be unreadable, which is reported
+            self._repairs.keep_running()
+        if self._state.names(Wanted.ON_DEMAND):
+            self._scheduler.keep_running()
+        if GATEWAY in self._state.services:
+            self._routes.keep_running()
+
+    def _keep_endpoint(self) -> None:
+        address = (self._state.watchdog.metrics_bind, self._state.watchdog.metrics_port)
+        if self._endpoint and self._endpoint.address != address:
+            self._endpoint.stop()
+            self._endpoint = None
+        if self._state.watchdog.metrics_port:
+            self._endpoint = self._endpoint or Endpoint(self._rig, self._monitors, address)
+            self._endpoint.keep_running()
 
     def _guard_memory(self) -> None:
         self._memory.check(list(self._monitors.values()), self._state.watchdog.min_available_mib)

@@ -40,7 +40,7 @@ class MemoryGuard:
         available = processes.memory_mib("MemAvailable")
         floor = floor or self._default_floor
         now = time.monotonic()
-        loaded = {each.process: each for each in monitors if each.process and each.watch.condition == "healthy"}
+        loaded = {each.process: each for each in monitors if each.process and each.watch.state == "healthy"}
         has_newcomer = self._samples and loaded.keys() - self._samples[-1].used.keys()
         if now >= self._next_sample or has_newcomer:
             self._next_sample = now + SAMPLE_SECONDS
@@ -56,7 +56,7 @@ class MemoryGuard:
             process, growth = culprit
             self._next_action = now + SAMPLE_SECONDS
             what = f"It grew by {growth} MiB, and the host had only {available} MiB left."
-            loaded[process].condemn(Fault("memory", what, REMEDY))
+            loaded[process].restart_for(Fault("memory", what, REMEDY))
         elif not self._alerted:
             self._alerted = True
             self._alerts.send(f"Only {available} MiB of memory is left. No service grew, so none is restarted.")

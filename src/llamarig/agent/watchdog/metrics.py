@@ -3,55 +3,56 @@
 import contextlib
 import json
 import socket
-import threading
-import typing
 from collections.abc import Mapping
 
 from llamarig.agent.store import health_records
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import processes
 from llamarig.agent.watchdog.monitor import Monitor
+from llamarig.agent.watchdog.threads import SupervisedThread
 from llamarig.common.errors import RigError
 from llamarig.protocol import usage
 from llamarig.protocol.gateway import GATEWAY
-from llamarig.protocol.health import Condition
-from llamarig.protocol.spec import WatchdogSettings
+from llamarig.protocol.service_state import STATES, UP
 from llamarig.protocol.usage import DayTotal
 
+ACCEPT_SECONDS = 1  # after which it looks whether it was stopped
 HEAD = "HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\r\n"
 
 
-class Endpoint:
+class Endpoint(SupervisedThread):
     """Answers every request alike, so it needs no HTTP server and none of its memory."""
 
-    def __init__(self, rig: Rig, monitors: Mapping[str, Monitor]) -> None:
+    def __init__(self, rig: Rig, monitors: Mapping[str, Monitor], address: tuple[str, int]) -> None:
+        super().__init__(f"serve metrics on port {address[1]}", health_records.log)
+        self.address = address
         self._rig = rig
         self._monitors = monitors
-        self._address = ("", 0)
-        self._socket: socket.socket | None = None
+        self._listener: socket.socket | None = None
 
-    def configure(self, settings: WatchdogSettings) -> None:
-        address = (settings.metrics_bind, settings.metrics_port)
-        if self._socket and address != self._address:
-            self._socket.shutdown(socket.SHUT_RDWR)
-            self._socket = None
-        if settings.metrics_port and not self._socket:
-            family = socket.AF_INET6 if ":" in settings.metrics_bind else socket.AF_INET
-            try:
-                self._socket = socket.create_server(address, family=family)
-                threading.Thread(target=self._serve, args=(self._socket,), daemon=True).start()
-            except OSError as error:
-                if address != self._address:
-                    health_records.log(f"no metrics on port {settings.metrics_port}: {error}")
-        self._address = address
+    def step(self) -> None:
+        if not self._listener:
+            family = socket.AF_INET6 if ":" in self.address[0] else socket.AF_INET
+            self._listener = socket.create_server(self.address, family=family)
+            self._listener.settimeout(ACCEPT_SECONDS)
+        try:
+            client, _ = self._listener.accept()
+        except TimeoutError:
+            return
+        with client, contextlib.suppress(OSError):
+            client.settimeout(2)
+            client.recv(8192)
+            client.sendall((HEAD + render(dict(self._monitors), self._usage())).encode())
 
-    def _serve(self, listener: socket.socket) -> None:
-        with listener, contextlib.suppress(OSError):  # ends when the listener is shut down
-            while client := listener.accept()[0]:
-                with client, contextlib.suppress(OSError):
-                    client.settimeout(2)
-                    client.recv(8192)
-                    client.sendall((HEAD + render(dict(self._monitors), self._usage())).encode())
+    def interval(self) -> float:
+        return 0
+
+    def retry_interval(self) -> float:
+        return ACCEPT_SECONDS
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.close()
 
     def _usage(self) -> list[DayTotal]:
         """A failure is left to the watchdog's own duty to tell of."""
@@ -70,11 +71,11 @@ def render(monitors: Mapping[str, Monitor], days: list[DayTotal]) -> str:
         label = f"service={json.dumps(name)}"
         watch = monitor.watch
         process = monitor.process
-        for state in typing.get_args(Condition):
-            sample = f'{{{label},state="{state}"}} {int(state == watch.condition)}'
+        for state in (state for state, traits in STATES.items() if not traits.gateway_only):
+            sample = f'{{{label},state="{state}"}} {int(state == watch.state)}'
             samples.setdefault("service_state", []).append(sample)
         figures = {
-            "service_up": int(watch.condition in ("healthy", "sleeping", "idle")),
+            "service_up": int(watch.state in UP),
             "service_restarts_total": watch.restarts,
             "service_generation": watch.generation,
             "service_uptime_seconds": round(process.uptime) if process else None,

@@ -1,8 +1,6 @@
 """Keeps a long poll to a gateway, on one connection. It carries the services' states there, and their use back."""
 
-import contextlib
 import dataclasses
-import threading
 import time
 
 from llamarig.agent.store.rig import Rig
@@ -11,47 +9,54 @@ from llamarig.agent.uplink.connection import Connection
 from llamarig.agent.watchdog.alerts import Alerts
 from llamarig.agent.watchdog.scheduler import Scheduler
 from llamarig.agent.watchdog.snapshots import Snapshots
+from llamarig.agent.watchdog.threads import SupervisedThread
 from llamarig.common.errors import RigError
 from llamarig.protocol.gateway import Uplink
 from llamarig.protocol.uplink import Reply
 
-RETRY_SECONDS = 0.2
+RETRY_SECONDS = 0.25
 LEAST_SECONDS = 0.05  # between two polls
 
 
-class Poll(threading.Thread):
+class Poll(SupervisedThread):
     def __init__(
         self, rig: Rig, gateway: str, uplink: Uplink, alerts: Alerts, scheduler: Scheduler, snapshots: Snapshots
     ) -> None:
-        super().__init__(daemon=True)
+        super().__init__(f"report to the gateway on {gateway}", alerts.send)
         self.uplink = uplink
         self._rig = rig
         self._gateway = gateway
         self._alerts = alerts
         self._scheduler = scheduler
         self._snapshots = snapshots
-        self._retired = threading.Event()
+        self._connection = Connection(uplink)
+        self._reply = Reply()
+        self._is_answering = True
         self._last_answered = time.monotonic()
         self._has_alerted = False
 
-    def retire(self) -> None:
-        self._retired.set()
+    def step(self) -> None:
+        snapshot = self._snapshots.next_one(self._reply) if self.uplink.certificate else None
+        poll = dataclasses.replace(report.compose(self._rig), is_poll=True, snapshot=snapshot)
+        try:
+            self._reply = report.send(self._connection, poll)
+        except RigError as error:
+            self._reply, self._is_answering = self._snapshots.unanswered(), False
+            self._failed(error)
+        else:
+            self._is_answering = True
+            self._scheduler.hear(self._gateway, self._reply.usage)
+            self._answered()
 
-    def run(self) -> None:
-        reply = Reply()
-        with contextlib.closing(Connection(self.uplink)) as connection:
-            while not self._retired.wait(LEAST_SECONDS):
-                snapshot = self._snapshots.next_one(reply) if self.uplink.certificate else None
-                poll = dataclasses.replace(report.compose(self._rig), is_poll=True, snapshot=snapshot)
-                try:
-                    reply = report.send(connection, poll)
-                except RigError as error:
-                    reply = self._snapshots.unanswered()
-                    self._failed(error)
-                    self._retired.wait(RETRY_SECONDS)
-                else:
-                    self._scheduler.hear(self._gateway, reply.usage)
-                    self._answered()
+    def interval(self) -> float:
+        return LEAST_SECONDS if self._is_answering else RETRY_SECONDS
+
+    def retry_interval(self) -> float:
+        """Returns a short pause, since the gateway soon takes a host that does not poll for silent."""
+        return RETRY_SECONDS
+
+    def close(self) -> None:
+        self._connection.close()
 
     def _failed(self, error: RigError) -> None:
         is_overdue = time.monotonic() - self._last_answered >= self.uplink.alert_after

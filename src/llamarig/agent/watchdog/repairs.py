@@ -10,12 +10,13 @@ from llamarig.agent.jobs import runner
 from llamarig.agent.store import reserve
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.watchdog.alerts import Alerts
+from llamarig.agent.watchdog.threads import SupervisedThread, backoff
 from llamarig.common import files
-from llamarig.common.background import Background
 from llamarig.protocol import failures
 from llamarig.protocol.jobs import REVERT, Activation, HubAccess, Job
 from llamarig.protocol.state import Generation, Record, State, Wanted
 
+POLL_SECONDS, IDLE_SECONDS = 0.5, 60  # it is also woken when the state changes
 FIRST_PAUSE, LONGEST_PAUSE = 5, 6 * 3600  # seconds; each try may restart a server
 
 
@@ -25,24 +26,27 @@ class Attempts:
     next_at: float = 0
 
 
-class Repairs:
-    """One at a time, on a thread, since each may have to load a model."""
+class Repairs(SupervisedThread):
+    """Makes one repair at a time, since each may have to load a model."""
 
     def __init__(self, rig: Rig, alerts: Alerts) -> None:
+        super().__init__("undo a change that was cut off or keeps failing", alerts.send)
         self._rig = rig
         self._alerts = alerts
         self._attempts: dict[str, Attempts] = {}  # by what is to be done
-        self._running: Background[None] | None = None
 
-    def step(self, state: State) -> None:
-        if self._running and not self._running.ends_within(0):
-            return
+    def step(self) -> None:
+        state = self._rig.cached_state()
         due = self._due(state)
         remembered = [*due, *self._attempts] if state.trial else due  # a revert is only put off by another change
         self._attempts = {what: self._attempts.get(what, Attempts()) for what in remembered}
         ready = [what for what in due if time.monotonic() >= self._attempts[what].next_at]
         if ready and not files.is_locked(self._rig.activation_lock):
-            self._running = Background(self._attempt, ready[0], due[ready[0]], self._attempts[ready[0]])
+            self._attempt(ready[0], due[ready[0]], self._attempts[ready[0]])
+
+    def interval(self) -> float:
+        """Returns how soon to look again. The death of a trial's job changes no file, so that is polled for."""
+        return POLL_SECONDS if self._attempts else IDLE_SECONDS
 
     def _due(self, state: State) -> dict[str, Callable[[Attempts], None]]:
         if state.trial:
@@ -64,10 +68,10 @@ class Repairs:
             if not attempts.failed:
                 message = f"The watchdog could not {what}, and keeps trying. {failure.cause} {failure.remedy}"
                 self._alerts.announce("incident", message.strip())
-            attempts.next_at = time.monotonic() + min(FIRST_PAUSE * 2 ** min(attempts.failed, 20), LONGEST_PAUSE)
             attempts.failed += 1
+            attempts.next_at = time.monotonic() + backoff(FIRST_PAUSE, attempts.failed, LONGEST_PAUSE)
         else:
-            attempts.next_at = time.monotonic() + FIRST_PAUSE  # until the watchdog has read the new state
+            attempts.next_at = time.monotonic() + FIRST_PAUSE
             if attempts.failed:
                 self._alerts.announce("recovery", f"The watchdog has now been able to {what}.")
 

@@ -1,33 +1,30 @@
 """On the gateway's host: alerts when a host falls silent or a model cannot be reached. It restarts nothing."""
 
-import threading
 import time
 
 from llamarig.agent.gateway import inspection
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.watchdog.alerts import Alerts
-from llamarig.common.errors import RigError
-from llamarig.protocol import failures
+from llamarig.agent.watchdog.threads import SupervisedThread
 from llamarig.protocol.gateway import Inspection
 
+LOOK_SECONDS = 5
 
-class RouteWatch:
+
+class RouteWatch(SupervisedThread):
     def __init__(self, rig: Rig, alerts: Alerts) -> None:
+        super().__init__("check the models through the gateway", alerts.send)
         self._rig = rig
         self._alerts = alerts
-        self._thread: threading.Thread | None = None
-        self._error: RigError | None = None
         self._heard: set[str] = set()  # one that never polled, as behind a firewall, has not fallen silent
         self._since: dict[str, float] = {}  # by the message for its recovery: when a trouble began
         self._alerted: set[str] = set()
 
     def step(self) -> None:
-        """It looks from a thread, since hosts may be slow. Raises what the last look did."""
-        if not (self._thread and self._thread.is_alive()):
-            self._thread = threading.Thread(target=self._look, daemon=True)
-            self._thread.start()
-        if self._error:
-            raise self._error
+        self.judge(inspection.inspect(self._rig), time.monotonic())
+
+    def interval(self) -> float:
+        return LOOK_SECONDS
 
     def judge(self, found: Inspection, now: float) -> None:
         if not (found.is_live and found.settings):
@@ -41,14 +38,6 @@ class RouteWatch:
         for recovery in self._alerted & _recoveries(found):
             self._alerted.remove(recovery)
             self._alerts.announce("recovery", recovery)
-
-    def _look(self) -> None:
-        try:
-            self.judge(inspection.inspect(self._rig), time.monotonic())
-        except Exception as error:
-            self._error = failures.revive(failures.describe(error))
-        else:
-            self._error = None
 
     def _troubles(self, found: Inspection) -> dict[str, str]:
         """Each alert, by the message for its recovery. A silent host's models get none of their own."""
@@ -67,7 +56,7 @@ class RouteWatch:
 
 def _recoveries(found: Inspection) -> set[str]:
     hosts = found.since_poll.keys() - found.silent_hosts()
-    serving = [route for route in found.routes if route.state == "serving" and not route.problem]
+    serving = [route for route in found.routes if route.state == "healthy" and not route.problem]
     return {*map(_host_is_back, hosts), *(_model_is_back(route.host, route.replica.name) for route in serving)}
 
 

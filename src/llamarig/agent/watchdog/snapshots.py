@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from llamarig.agent.store import outbox, timeline
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import gauges
-from llamarig.agent.uplink import report
 from llamarig.agent.watchdog.host_actions import Errands
 from llamarig.agent.watchdog.monitor import Monitor
 from llamarig.common.background import Background
@@ -48,7 +47,7 @@ class Snapshots:
 
     def _snapshot(self, latest: Reply) -> Snapshot:
         version = timeline.version(self._rig)  # first, so that no later change goes unsent
-        state, monitors = report.current_state(self._rig), dict(self._monitors)
+        state, monitors = self._rig.cached_state(), dict(self._monitors)
         return Snapshot(
             services={
                 name: _of_service(record, monitors[name].watch if name in monitors else Watch())

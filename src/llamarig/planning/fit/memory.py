@@ -99,7 +99,7 @@ def _held(facts: Facts, ours: Collection[str]) -> dict[str, float] | None:
         spec = facts.state.serving(name)
         seen = facts.services.get(name)
         sizes = by_device(facts.gpu_mib_of(name), facts)
-        on_a_gpu = spec and spec.backend != "cpu" and seen and seen.condition in ("healthy", "loading")
+        on_a_gpu = spec and spec.backend != "cpu" and seen and seen.state in ("healthy", "loading")
         if on_a_gpu and not any(sizes.values()):
             return None
         for device, mib in sizes.items():

@@ -63,7 +63,7 @@ def _with_measurements(subject: Subject, planned: PlannedService, facts: Facts) 
     gated = [each.figures for each in record.generations if each.spec.launch == planned.spec.launch]
     if loading.leaves_context_open(subject) or loading.leaves_layers_open(subject):
         gated = []  # each start takes what is free then
-    is_running = record.current.spec.launch == planned.spec.launch and seen.condition == "healthy"
+    is_running = record.current.spec.launch == planned.spec.launch and seen.state == "healthy"
     most = collections.Counter(facts.gpu_mib_of(planned.spec.name) if is_running else {})
     for figures in gated:
         most |= collections.Counter(figures.gpu_mib)

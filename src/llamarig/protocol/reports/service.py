@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from llamarig.protocol.alerting import Delivery
 from llamarig.protocol.gauges import Gauges
-from llamarig.protocol.health import Condition, is_well
 from llamarig.protocol.logs import LogLine
+from llamarig.protocol.service_state import ServiceState, is_well
 from llamarig.protocol.spec import Load, RuntimeName
 
 # A first request, by the kind of a service's gate: its route under /v1, and its body without the model.
@@ -19,7 +19,7 @@ EXAMPLES: dict[str, tuple[str, dict[str, object]]] = {
 
 @dataclass(frozen=True)
 class NotDeployed:
-    state: Condition = "stopped"
+    state: ServiceState = "stopped"
     wanted: bool = True
     url: None = None
     restarts: int = 0
@@ -29,7 +29,7 @@ class NotDeployed:
 
 @dataclass(frozen=True)
 class ServiceStatus:
-    state: Condition
+    state: ServiceState
     wanted: bool  # false once llamarig has stopped it
     url: str
     restarts: int
@@ -83,7 +83,7 @@ class Status:
     def is_unwell(self) -> bool:
         """A service that was stopped on purpose is as it should be."""
         wanted = [each for each in self.services.values() if each.wanted]
-        return self.watchdog is False or not all(is_well(each.state, each.load) for each in wanted)
+        return self.watchdog is False or not all(is_well(each.state, each.load == "on_demand") for each in wanted)
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,6 @@ class ShownIncident:
 
 @dataclass(frozen=True)
 class Incidents:
-    state: Condition
+    state: ServiceState
     reason: str
     incidents: list[ShownIncident]  # newest first

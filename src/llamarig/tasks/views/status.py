@@ -5,6 +5,7 @@ import textwrap
 
 from llamarig.protocol.gauges import Gauges, Memory
 from llamarig.protocol.reports.service import NotDeployed, ServiceStatus, Status
+from llamarig.protocol.service_state import STATES
 from llamarig.tasks import terminal
 from llamarig.tasks.views import sentences
 
@@ -112,7 +113,7 @@ def _show_details(service: ServiceStatus | NotDeployed) -> None:
             details.append(f"drafts {service.draft_acceptance:.0%}")
         _remark(", ".join(details), "dim")
         reason = service.reason
-    _remark(sentences(reason, service.drift), "red" if service.state in ("failing", "blocked") else "cyan")
+    _remark(sentences(reason, service.drift), "red" if STATES[service.state].colour == "bad" else "cyan")
 
 
 def _remark(text: str, colour: str, indent: int = 4) -> None:

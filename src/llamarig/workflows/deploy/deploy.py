@@ -116,7 +116,7 @@ def _checks_of_downloads(session: Session, plan: Plan, force: bool) -> list[Job]
     found = {}
     for name, planned in plan.services.items():
         seen = session.facts.services.get(name)
-        is_in_doubt = force or (seen and (seen.condition == "failing" or seen.downloads_changed))
+        is_in_doubt = force or (seen and (seen.state == "failing" or seen.downloads_changed))
         for pin in planned.spec.pins.models.values():
             # The plan fetches what is gone or cut short, but has no jobs for a service that a rollback holds.
             needs_a_check = is_in_doubt if session.facts.has(pin) else name in plan.held
@@ -138,7 +138,7 @@ def _tell_how_it_stands(session: Session, plan: Plan) -> None:
         if name in plan.start and name not in plan.deferred:
             introduce(session, planned.spec)
         elif name not in touched:
-            say.ok(f"{name} is {session.facts.services[name].condition} at {session.url(planned.spec)}")
+            say.ok(f"{name} is {session.facts.services[name].state} at {session.url(planned.spec)}")
     for name, service in session.host.services.items():
         spec = session.facts.state.serving(name)
         if (

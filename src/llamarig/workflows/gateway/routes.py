@@ -8,7 +8,7 @@ from llamarig.planning.service import gateway as gateway_plan
 from llamarig.protocol.gateway import Inspection, Route
 from llamarig.workflows.gateway import registration
 
-HEARD = ("idle", "waking", "serving", "changing", "unable")  # an idle service may be any of these a moment later
+NOT_HEARD = ("unreachable", "stopped")  # what a gateway makes of an idle service whose host does not report
 UNHEARD = (
     "No request can load it, since no gateway hears from this host. Run `deploy` for it and for the gateway's host."
 )
@@ -18,7 +18,7 @@ def problems(session: Session) -> dict[str, str]:
     """By service: why a gateway's clients would not be answered by it."""
     host = session.host.name
     replicas = gateway_plan.replicas(session.facts, (), session.address, key="")
-    idle = [name for name, seen in session.facts.services.items() if seen.condition == "idle"]
+    idle = [name for name, seen in session.facts.services.items() if seen.state == "idle"]
     found = {} if session.facts.state.uplinks else dict.fromkeys(idle, UNHEARD)
     for name, inspection in _running_gateways(session):
         routed = {route.replica.name for route in inspection.routes if route.host == host and route.state != "stopped"}
@@ -28,7 +28,9 @@ def problems(session: Session) -> dict[str, str]:
                 found[replica.name] = f"It answers here, but the gateway on {name} cannot use it: {problem}."
             elif replica.name not in routed:
                 found[replica.name] = f"It answers here, but the gateway on {name} has no route to it; run `deploy`."
-        heard = {route.replica.name for route in inspection.routes if route.host == host and route.state in HEARD}
+        heard = {
+            route.replica.name for route in inspection.routes if route.host == host and route.state not in NOT_HEARD
+        }
         found |= {service: UNHEARD for service in idle if service not in heard or host in inspection.silent_hosts()}
         if host in inspection.silent_hosts() and session.facts.watchdog:
             session.say.warn(

@@ -14,6 +14,7 @@ from llamarig.protocol.measurements import Benchmark, Measured, Row, spread
 from llamarig.protocol.names import slug
 from llamarig.protocol.reports import ByService, engine_version, model_versions, moment
 from llamarig.protocol.reports.measure import BenchRow, BenchRun, Figure, Hardware
+from llamarig.protocol.service_state import ANSWERING
 from llamarig.workflows import jobs
 
 FORMAT = 1
@@ -42,17 +43,17 @@ def run(
 def require_running(session: Session, name: str) -> None:
     if session.records(name)[name].current.spec.gate.kind != "chat":
         raise InputError(f"{name} is not a chat model.", "Only those can be measured.")
-    condition = session.facts.services[name].condition
+    condition = session.facts.services[name].state
     if condition == "idle":
         raise RigError(f"{name} is not loaded.", f"Load it with `start --service {name}`, and run again.")
-    if condition not in ("healthy", "sleeping"):
+    if condition not in ANSWERING:
         raise RigError(f"{name} is {condition}.", "Start it, or see `why`.")
 
 
 def _chat_models(session: Session) -> list[str]:
     running = [record.current.spec for record in session.records().values() if not record.stopped]
     names = [spec.name for spec in running if spec.gate.kind == "chat"]
-    names = [name for name in names if session.facts.services[name].condition != "idle"] or names[:1]
+    names = [name for name in names if session.facts.services[name].state != "idle"] or names[:1]
     if not names:
         raise RigError(f"No chat model runs on {session.host.name}.", "Run `deploy`.")
     return names

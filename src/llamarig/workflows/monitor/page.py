@@ -26,8 +26,8 @@ def add_gateway(session: Session) -> None:
 
 def link(session: Session) -> PageLink:
     """A key is shown only once, so each link has a new one, which takes the place of the last."""
-    if (seen := session.facts.services[GATEWAY]).condition != "healthy":
-        raise RigError(f"The gateway is {seen.condition}. {seen.reason}".strip(), f"Run `start --service {GATEWAY}`.")
+    if (seen := session.facts.services[GATEWAY]).state != "healthy":
+        raise RigError(f"The gateway is {seen.state}. {seen.reason}".strip(), f"Run `start --service {GATEWAY}`.")
     user = re.sub(r"[^A-Za-z0-9]", "", getpass.getuser())[:40] or "admin"
     new = keys.make(user + PAGE_SUFFIX)
     last_day = last_day_of_a_page_key(time.time())

@@ -18,6 +18,7 @@ from llamarig.protocol.reports.service import (
     ShownIncident,
     Status,
 )
+from llamarig.protocol.service_state import UP
 from llamarig.workflows.gateway import routes
 
 SHOWN_INCIDENTS = 5
@@ -28,7 +29,7 @@ def report(session: Session, only: str) -> Status:
     unreachable = routes.problems(session)
     at_gateways = routes.by_service(session)
     observed = session.facts.services
-    healthy = [name for name, seen in observed.items() if seen.condition == "healthy" and only in ("", name)]
+    healthy = [name for name, seen in observed.items() if seen.state == "healthy" and only in ("", name)]
     busy = session.ask.busy_slots([records[name].current.spec for name in healthy]) if healthy else {}
     services: dict[str, ServiceStatus | NotDeployed] = {}
     for name in dict.fromkeys((*session.host.names, *records)):
@@ -72,7 +73,7 @@ def why(session: Session, only: str) -> ByService[Incidents]:
     for name in session.records(only):
         seen = session.facts.services[name]
         latest = session.ask.incidents(name)[-SHOWN_INCIDENTS:]
-        services[name] = Incidents(seen.condition, seen.reason, [_shown(each) for each in reversed(latest)])
+        services[name] = Incidents(seen.state, seen.reason, [_shown(each) for each in reversed(latest)])
     return ByService(services)
 
 
@@ -81,14 +82,14 @@ def _deployed(
 ) -> ServiceStatus:
     record = session.records()[name]
     seen = session.facts.services[name]
-    if gateways_problem and seen.condition in ("healthy", "sleeping", "idle"):
-        seen = dataclasses.replace(seen, condition="failing", reason=gateways_problem)
+    if gateways_problem and seen.state in UP:
+        seen = dataclasses.replace(seen, state="failing", reason=gateways_problem)
     spec, figures = record.current.spec, record.current.figures
     model, quant = model_and_quant(spec)
-    if busy is None and (at_gateways or seen.condition != "healthy"):
+    if busy is None and (at_gateways or seen.state != "healthy"):
         busy = sum(route.requests for route in at_gateways)
     return ServiceStatus(
-        state=seen.condition,
+        state=seen.state,
         wanted=not record.stopped,
         url=session.url(spec),
         restarts=seen.watch.restarts,

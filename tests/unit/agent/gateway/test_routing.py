@@ -5,6 +5,7 @@ import datetime
 import pytest
 
 from harness.clock import Clock
+from harness.scripted_gateway import service_report
 from llamarig.agent.gateway import refusals
 from llamarig.agent.gateway.keys import Keys, Person, Shares
 from llamarig.agent.gateway.refusals import Refused
@@ -12,7 +13,7 @@ from llamarig.agent.gateway.replicas import Check
 from llamarig.agent.gateway.routing import Lab
 from llamarig.protocol.access import Keyring, Limits, sha256
 from llamarig.protocol.gateway import Registry, Replica, Settings
-from llamarig.protocol.uplink import Report, ServiceReport
+from llamarig.protocol.uplink import Report
 
 SETTINGS = Settings("", 0, 32, wait=120)
 CHECKS = {"passes": Check(), "refused": Check("refused"), "unreachable": Check("times out", is_unreachable=True)}
@@ -113,7 +114,7 @@ def after(history, reports=True):
         elif step.isdigit():
             lab.clock.now += int(step)
         else:
-            replica.host.hear(Report("boot", stamp, {"chat": ServiceReport(step)}, is_poll=True))
+            replica.host.hear(Report("boot", stamp, {"chat": service_report(step)}, is_poll=True))
             replica.refresh()
     return lab, replica
 
@@ -121,18 +122,18 @@ def after(history, reports=True):
 @pytest.mark.parametrize(
     ("history", "state"),
     [
-        ("serving passes", "serving"),
-        ("serving refused", "down"),
-        ("serving passes changing serving", "loading"),  # that check was of the server before
-        ("waking serving", "waking"),
+        ("healthy passes", "healthy"),
+        ("healthy refused", "unreachable"),
+        ("healthy passes changing healthy", "loading"),  # that check was of the server before
+        ("loading-on-request healthy", "loading"),
         ("passes", "loading"),  # its host gets a moment to object
-        ("passes 3", "serving"),
+        ("passes 3", "healthy"),
         ("failing 29 passes", "failing"),
-        ("failing 20 passes 11", "serving"),
+        ("failing 20 passes 11", "healthy"),
         ("changing passes 3000", "changing"),  # a server in its gate, on a host that can no longer be heard
-        ("changing 6 unreachable", "down"),
+        ("changing 6 unreachable", "unreachable"),
         ("stopped 6 unreachable", "stopped"),
-        ("unknown passes 3", "serving"),
+        ("unknown passes 3", "healthy"),
     ],
 )
 def test_a_replicas_state(history, state):
@@ -142,16 +143,16 @@ def test_a_replicas_state(history, state):
 @pytest.mark.parametrize(
     ("history", "reports", "message"),
     [
-        ("serving passes 9999 serving refused", True, None),  # it has just crashed, after a long life
-        ("serving passes 9999 failing", True, None),
-        ("failing 20 serving passes 9999 failing", True, None),
+        ("healthy passes 9999 healthy refused", True, None),  # it has just crashed, after a long life
+        ("healthy passes 9999 failing", True, None),
+        ("failing 20 healthy passes 9999 failing", True, None),
         ("changing 999 failing", True, None),
-        ("serving refused 121 serving", True, "not answering"),
+        ("healthy refused 121 healthy", True, "not answering"),
         ("failing 25 loading 25 failing 25 loading 25 failing 25", True, "not answering"),
-        ("serving passes 6 refused", True, None),  # its machine is on
-        ("serving unreachable 6 serving", True, None),  # a firewall
-        ("serving passes 2 unreachable", True, None),
-        ("serving passes 6 unreachable", True, "chat is on a, which is off"),
+        ("healthy passes 6 refused", True, None),  # its machine is on
+        ("healthy unreachable 6 healthy", True, None),  # a firewall
+        ("healthy passes 2 unreachable", True, None),
+        ("healthy passes 6 unreachable", True, "chat is on a, which is off"),
         ("idle 6 unreachable", True, "chat is on a, which is off"),
         ("passes 60 unreachable", False, None),
         ("passes 60 unreachable 5", False, "chat is on a, which is off"),

@@ -4,8 +4,8 @@ import pytest
 
 from llamarig.agent.on_demand import needs
 from llamarig.agent.on_demand.eviction import Room
-from llamarig.agent.on_demand.residency import Need, Residency, Stay
-from llamarig.agent.on_demand.scheduling import Turns
+from llamarig.agent.on_demand.residency import LoadedModel, Need, Residency, Stored
+from llamarig.agent.on_demand.scheduling import Round
 from llamarig.protocol.cards import Cards, Gpu, Nvidia
 from llamarig.protocol.spec import Demand, Footprint, Launch, Spec
 from llamarig.protocol.state import Figures, Generation
@@ -48,17 +48,21 @@ def test_the_least_recently_used_go_and_so_do_rivals(loaded, asked, victims):
 
 def stay(ready=100, quiet=50, **more):
     """The seconds since it was ready, and since it was used."""
-    return Stay(since=0, used=NOW - quiet, ready=ready and NOW - ready, **more)
+    return LoadedModel(0, NOW - quiet, ready and NOW - ready, **more)
+
+
+def at_now(**stored):
+    return Residency(Stored(**stored), lambda: NOW)
 
 
 def arranged(stays, waiting, busy=(), freed=0, due=0, in_trial=False, **of_room):
     """`waiting` has the seconds for which each has."""
-    loads = Residency(stays=dict(stays), freed=freed and NOW - freed, due_mib={GPU: due})
-    turns = Turns(loads, dict.fromkeys(NEEDS, Demand(turn=30)), busy, NOW, in_trial)
-    turns.arrange({name: NOW - seconds for name, seconds in waiting.items()}, room(stays, **of_room))
-    said = [f"{name} loads" for name in loads.stays if name not in stays]
-    said += [f"{name} leaves" for name, each in loads.stays.items() if each.leaving]
-    return said + [each.cause for each in loads.unable.values()]
+    loads = at_now(loaded=dict(stays), freed_at=freed and NOW - freed, due_mib={GPU: due})
+    turns = Round(loads, dict.fromkeys(NEEDS, Demand(turn=30)), busy, in_trial)
+    turns.admit_next({name: NOW - seconds for name, seconds in waiting.items()}, room(stays, **of_room))
+    said = [f"{name} loads" for name in loads.loaded if name not in stays]
+    said += [f"{name} leaves" for name, each in loads.loaded.items() if each.unload_reason]
+    return said + [each.cause for each in loads.failures.values()]
 
 
 CASES = {
@@ -80,7 +84,7 @@ CASES = {
         {"busy": ["medium"]},
         ["other card loads"],
     ),
-    "asked for while it leaves": ({"tiny": stay(leaving="idle")}, {"tiny": 1}, {}, ["tiny leaves"]),
+    "asked for while it leaves": ({"tiny": stay(unload_reason="idle")}, {"tiny": 1}, {}, ["tiny leaves"]),
     "memory that is slow to come free": (
         {"small": stay()},
         {"medium": 2},
@@ -129,15 +133,15 @@ def test_turns(case):
     ],
 )
 def test_it_is_unloaded_after_idle_seconds(idle, its_stay, busy, leaving):
-    Turns(Residency(stays={"tiny": its_stay}), {"tiny": Demand(idle)}, busy, NOW).unload_the_idle()
-    assert its_stay.leaving == leaving
+    Round(models := at_now(loaded={"tiny": its_stay}), {"tiny": Demand(idle)}, busy).unload_idle_models()
+    assert models.loaded["tiny"].unload_reason == leaving
 
 
 def test_what_a_trial_displaced_comes_back_only_where_nothing_has_to_go():
-    loads = Residency(stays={"medium": stay()}, displaced={"large": 3, "small": 2, "twin": 1})
-    while loads.displaced:
-        Turns(loads, {}, [], NOW).put_back(room(loads.stays))
-    assert [(name, each.leaving) for name, each in loads.stays.items()] == [("medium", ""), ("small", "")]
+    loads = at_now(loaded={"medium": stay()}, evicted={"large": 3, "small": 2, "twin": 1})
+    while loads.evicted:
+        Round(loads, {}, []).put_back_next(room(loads.loaded))
+    assert [(name, each.unload_reason) for name, each in loads.loaded.items()] == [("medium", ""), ("small", "")]
 
 
 CARD = Nvidia([Gpu(0, "RTX 3090", 86, 24000, 24000)], uuids={"a": 0})

@@ -39,17 +39,17 @@ def lines(rig):
 @pytest.mark.parametrize(
     ("record", "watch", "word"),
     [
-        ({"proof": RUNS}, Watch(condition="loading"), "serving"),  # its gate has just passed
-        ({"proof": RUNS, "activated": 5}, Watch(condition="failing", streak=1), "serving"),  # the note is of the last
-        ({"proof": ENDED}, Watch(condition="loading"), "loading"),
-        ({"proof": ENDED}, Watch(condition="healthy", proof=RUNS), "serving"),
-        ({}, Watch(condition="sleeping"), "serving"),
+        ({"proof": RUNS}, Watch(state="loading"), "healthy"),  # its gate has just passed
+        ({"proof": RUNS, "activated": 5}, Watch(state="failing", streak=1), "healthy"),  # the note is of the last
+        ({"proof": ENDED}, Watch(state="loading"), "loading"),
+        ({"proof": ENDED}, Watch(state="healthy", proof=RUNS), "healthy"),
+        ({}, Watch(state="sleeping"), "healthy"),
         ({"proof": Proof()}, Watch(), "loading"),
-        ({"proof": ENDED}, Watch(condition="failing", streak=1), "failing"),
-        ({"proof": RUNS}, Watch(condition="blocked"), "failing"),
-        ({"proof": ENDED}, Watch(condition="failing"), "unknown"),  # the watchdog cannot check it
-        ({"proof": ENDED}, Watch(condition="stopped"), "stopped"),
-        ({"stopped": True}, Watch(condition="healthy"), "stopped"),
+        ({"proof": ENDED}, Watch(state="failing", streak=1), "failing"),
+        ({"proof": RUNS}, Watch(state="blocked"), "blocked"),
+        ({"proof": ENDED}, Watch(state="failing"), None),  # the watchdog cannot check it
+        ({"proof": ENDED}, Watch(state="stopped"), "stopped"),
+        ({"stopped": True}, Watch(state="healthy"), "stopped"),
     ],
 )
 def test_the_word_for_a_service(tmp_path, record, watch, word):
@@ -57,17 +57,17 @@ def test_the_word_for_a_service(tmp_path, record, watch, word):
 
 
 def test_a_lease_counts_for_as_long_as_it_is_held(tmp_path):
-    rig = host(tmp_path, Watch(condition="healthy"))
+    rig = host(tmp_path, Watch(state="healthy"))
     with lease.held(rig, ["chat", "new"]):
         assert lines(rig) == ["chat changing 2 512", "new changing 0 0"]
-    assert lines(rig) == ["chat serving 2 512"]
+    assert lines(rig) == ["chat healthy 2 512"]
 
 
 @pytest.mark.parametrize(
     ("proof", "is_being_undone", "word"),
-    [(ENDED, False, "loading"), (RUNS, True, "changing"), (RUNS, False, "serving")],
+    [(ENDED, False, "loading"), (RUNS, True, "changing"), (RUNS, False, "healthy")],
 )
 def test_a_trial_whose_job_has_died(tmp_path, proof, is_being_undone, word):
-    rig = host(tmp_path, Watch(condition="healthy"), Trial(["chat"], []), proof=proof)
+    rig = host(tmp_path, Watch(state="healthy"), Trial(["chat"], []), proof=proof)
     with files.locked(*[rig.activation_lock] if is_being_undone else []):
         assert lines(rig) == [f"chat {word} 2 512"]

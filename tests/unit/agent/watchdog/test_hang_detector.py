@@ -128,16 +128,16 @@ def test_what_is_taken_for_a_fault_and_when(monkeypatch, case):
 def test_a_server_is_healthy_once_it_has_loaded(monkeypatch):
     ward = Ward(Server(**LOADING), monkeypatch)
     ward.look()
-    assert ward.vitals.condition == "loading"
+    assert ward.vitals.state == "loading"
     ward.server.health = Reply(200)
     ward.look()
-    assert ward.vitals.condition == "healthy"
+    assert ward.vitals.state == "healthy"
 
 
 def test_a_sleeper_is_not_woken(monkeypatch):
     ward = Ward(Server(props=Reply(200, {"is_sleeping": True}), spec={"sleep_after": 30}), monkeypatch)
     assert ward.first_fault() is None
-    assert (ward.vitals.condition, set(ward.asked)) == ("sleeping", {"/props"})
+    assert (ward.vitals.state, set(ward.asked)) == ("sleeping", {"/props"})
 
 
 def test_one_that_should_sleep_is_asked_for_its_slots_only_when_it_is_late(monkeypatch):

@@ -18,7 +18,7 @@ def test_a_spark_whose_driver_came_late_has_its_gpu_memory_counted(tmp_path, mon
     spark.fail("")
     with parts.running(shutil.copy(shutil.which("sleep"), tmp_path / "llama-server"), 30) as server:
         monitor = SimpleNamespace(
-            process=Process.find(server.pid), watch=Watch(condition="healthy"), condemn=faults.append
+            process=Process.find(server.pid), watch=Watch(state="healthy"), restart_for=faults.append
         )
         spark.hold_no_process()
         guard.check([monitor], floor=1)

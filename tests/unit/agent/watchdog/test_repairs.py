@@ -46,8 +46,9 @@ def test_the_watchdogs_revert_is_not_taken_for_a_controllers_activation(rig, mon
     )
     assert "goes back" in probation.revert_if_due(rig, record, Watch(failures=3), incident)
     assert not probation.revert_if_due(rig, record, Watch(failures=4), incident)
-    repairs.Repairs(rig, Alerts()).step(rig.state())
+    (repairing := repairs.Repairs(rig, Alerts())).keep_running()
     eventually(lambda: runner.unfinished(rig))
+    repairing.stop()
     assert runner.submit(rig, Job.create(Activation("me", "stop"), "stop", None), HubAccess(), [])
     assert sorted(job.title for job in runner.unfinished(rig)) == ["revert chat", "stop"]
 
@@ -69,7 +70,7 @@ def test_an_undo_that_fails_is_alerted_once_and_tried_until_it_is_done(rig, monk
     monkeypatch.setattr(repairs.recovery, "restore", restore)
     monkeypatch.setattr(repairs, "FIRST_PAUSE", 0.01)
     repairing = repairs.Repairs(rig, alerts)
-    eventually(lambda: repairing.step(rig.state()) or len(alerts) == 2, every=0.01)
+    eventually(lambda: repairing.step() or len(alerts) == 2, every=0.01)
     assert "could not undo the interrupted change to gone, and keeps trying. state.json: Input/output" in alerts[0]
     assert "has now been able" in alerts[1] and not faults and not rig.state().trial
 

@@ -275,7 +275,7 @@ def test_what_was_measured_counts_while_the_next_start_would_take_the_same(
     host = deployed.after_deploy(deployed.probe(tmp_path, services, two_cards()))
     host.state.services["a"].current.figures = Figures(gpu_mib={"GPU-aa": 4800})
     host = dataclasses.replace(host, holders=[Holder(8, "GPU-aa", 5000, service="a")])
-    found = planned_budget(tmp_path, services, deployed.seen("a", condition=condition)(host))[1].subjects["a"]
+    found = planned_budget(tmp_path, services, deployed.seen("a", state=condition)(host))[1].subjects["a"]
     assert (found.running, found.measured) == (running, measured)
 
 

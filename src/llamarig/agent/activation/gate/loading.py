@@ -82,7 +82,7 @@ def _ending(runtime: Runtime, cursor: int) -> str:
 
 def _first_process(runtime: Runtime) -> Process | None:
     deadline = time.monotonic() + APPEAR_SECONDS
-    while (presence := runtime.presence()).state == "restarting" and time.monotonic() < deadline:
+    while (presence := runtime.presence()).status == "restarting" and time.monotonic() < deadline:
         if presence.restarts:
             return None
         time.sleep(0.05)

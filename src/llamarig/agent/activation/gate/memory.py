@@ -4,7 +4,7 @@ import collections
 
 from llamarig.agent.activation.gate.verdict import Wrong
 from llamarig.agent.on_demand import residency, survey
-from llamarig.agent.on_demand.eviction import Room, are_rivals
+from llamarig.agent.on_demand.eviction import Room, conflict
 from llamarig.agent.on_demand.residency import Need
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import gpus
@@ -33,12 +33,12 @@ def check(rig: Rig, spec: Spec, old: dict[str, int], new: dict[str, int]) -> Non
     if not growth:
         return
     state, loads = rig.state(), residency.read(rig)
-    room = survey.take(rig, state, loads, gpus.cards(), gpus.holders(), for_guest=True)
+    room = survey.take(rig, state, loads, gpus.cards(), gpus.holders(), for_candidate=True)
     own = room.needs.get(spec.name) or Need(spec.name, spec.port, spec.share)
-    others = [need for name, need in room.needs.items() if name != spec.name and not are_rivals(own, need)]
+    others = [need for name, need in room.needs.items() if name != spec.name and not conflict(own, need)]
     on_demand = [need for need in others if state.wanted(need.name) is Wanted.ON_DEMAND]
     running = [need for need in others if need in room.fixed and state.services[need.name].kind is not Kind.GATEWAY]
-    together = [need for need in on_demand if need.name in (*loads.stays, *loads.displaced)]
+    together = [need for need in on_demand if need.name in (*loads.loaded, *loads.evicted)]
     if loss := lost_room(room, growth, running, [*([need] for need in on_demand), together]):
         device, names = loss
         what = f"it takes {growth[device]:,} MiB more of {device}, which leaves too little for {' and '.join(names)}"

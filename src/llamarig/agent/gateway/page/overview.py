@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 
 from llamarig.agent.gateway.page.hosts import Heard
-from llamarig.protocol.gateway import ReplicaState, Route
+from llamarig.protocol.gateway import Route
 from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.page import Outcome, ServiceSnapshot
+from llamarig.protocol.service_state import STATES, ServiceState, Traits, rank
 
-# A model is as well as its best replica.
-BEST_FIRST = ("serving", "waking", "loading", "changing", "idle", "unable", "failing", "down", "paused", "stopped")
 UNHEARD_OF = ServiceSnapshot("", False, None, None, "", None, None)
 
 
 @dataclass(frozen=True)
 class ShownReplica:
     host: str
-    state: ReplicaState
+    state: ServiceState
+    traits: Traits
     reason: str
     build: str
     on_demand: bool
@@ -24,7 +24,8 @@ class ShownReplica:
 @dataclass(frozen=True)
 class ShownModel:
     name: str
-    state: ReplicaState
+    state: ServiceState
+    traits: Traits
     task: str
     is_llama: bool
     model: str | None
@@ -52,7 +53,7 @@ class ShownHost:
 def models(routes: list[Route], heard: dict[str, Heard], with_replicas: bool) -> list[ShownModel]:
     """While its port changes, a service has two routes, of which the better counts."""
     by_model: dict[str, dict[str, Route]] = {}
-    for route in sorted(routes, key=lambda route: BEST_FIRST.index(route.state)):
+    for route in sorted(routes, key=lambda route: rank(route.state)):
         by_model.setdefault(route.replica.name, {}).setdefault(route.host, route)
     return [_model(list(by_model[name].values()), heard, with_replicas) for name in sorted(by_model)]
 
@@ -66,10 +67,11 @@ def host(name: str, heard: Heard | None) -> ShownHost:
 
 def _model(routes: list[Route], heard: dict[str, Heard], with_replicas: bool) -> ShownModel:
     best, said = routes[0], _said_of(routes[0], heard)
-    serving = [route for route in routes if route.state == "serving"] or [best]
+    serving = [route for route in routes if route.state == "healthy"] or [best]
     return ShownModel(
         name=best.replica.name,
         state=best.state,
+        traits=STATES[best.state],
         task=best.replica.task,
         is_llama=best.replica.llama,
         model=said.model,
@@ -86,7 +88,7 @@ def _model(routes: list[Route], heard: dict[str, Heard], with_replicas: bool) ->
 
 def _replica(route: Route, heard: dict[str, Heard]) -> ShownReplica:
     said = _said_of(route, heard)
-    return ShownReplica(route.host, route.state, said.reason, said.build, said.on_demand)
+    return ShownReplica(route.host, route.state, STATES[route.state], said.reason, said.build, said.on_demand)
 
 
 def _said_of(route: Route, heard: dict[str, Heard]) -> ServiceSnapshot:

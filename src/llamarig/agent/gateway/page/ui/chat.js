@@ -13,7 +13,7 @@ let turn = null; // the one in progress
 
 export function showChat(lab) {
   models = lab.models.filter((model) => !["embedding", "rerank"].includes(model.task));
-  const first = choice.value || models.find((model) => model.state === "serving")?.name;
+  const first = choice.value || models.find((model) => model.state === "healthy")?.name;
   draw(choice, models.map(({ name }) => h("option", { value: name, "data-key": name }, name)));
   if (models.some(({ name }) => name === first)) choice.value = first;
   box.disabled = button.disabled = !models.length && !turn;
@@ -51,7 +51,7 @@ function showWait({ name, began }) {
   const model = models.find((each) => each.name === name) ?? {};
   const waited = (performance.now() - began) / 1000;
   const soFar = `${waited.toFixed(0)} s`;
-  if (model.state === "serving") {
+  if (model.state === "healthy") {
     showProgress(model.waiting ? `Waiting for a slot, ${soFar}; in the queue: ${model.waiting}` : `Waiting, ${soFar}`, null);
   } else if (model.load_seconds) {
     const usual = Math.ceil(model.load_seconds);

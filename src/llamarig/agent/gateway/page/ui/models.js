@@ -3,7 +3,6 @@
 import { byId, draw, h, quiet } from "./dom.js";
 import { colourOf, count, speed, stateBadge, swatch } from "./words.js";
 
-const LOADED = ["serving", "waking", "loading", "changing"];
 const DOING = { load: "Loading", unload: "Unloading", pause: "Pausing", resume: "Resuming" };
 
 export function showModels(lab) {
@@ -28,7 +27,7 @@ function row(model) {
   return h(
     "li",
     { "data-key": model.name },
-    h("div", { class: "name" }, h("h3", {}, swatch(colourOf(model.name)), model.name, stateBadge(model.state)), quiet(file)),
+    h("div", { class: "name" }, h("h3", {}, swatch(colourOf(model.name)), model.name, stateBadge(model.traits)), quiet(file)),
     h(
       "dl",
       {},
@@ -42,8 +41,8 @@ function row(model) {
   );
 }
 
-function replica(model, { host, state, build, on_demand }) {
-  const isLoaded = LOADED.includes(state);
+function replica(model, { host, state, traits, build, on_demand }) {
+  const isLoaded = ["loaded", "loading"].includes(traits.listed_as);
   const text = isLoaded ? "Unload" : "Load";
   const button = {
     "data-action": text.toLowerCase(),
@@ -54,5 +53,5 @@ function replica(model, { host, state, build, on_demand }) {
     disabled: state === "paused",
   };
   const name = h("span", { class: "quiet", title: build }, host);
-  return h("p", { class: "row" }, name, model.replicas.length > 1 && stateBadge(state), h("button", button, text));
+  return h("p", { class: "row" }, name, model.replicas.length > 1 && stateBadge(traits), h("button", button, text));
 }

@@ -1,19 +1,9 @@
-// Numbers, times, states and colours, as the page shows them.
+// Numbers, times and colours, as the page shows them.
 
 import { h } from "./dom.js";
 
 const COLOURS = 8;
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
-const STATES = {
-  serving: ["ready", "good"],
-  waking: ["loading", "busy"],
-  loading: ["loading", "busy"],
-  changing: ["changing", "busy"],
-  idle: ["on demand", ""],
-  unable: ["cannot load", "bad"],
-  failing: ["failing", "bad"],
-  down: ["unreachable", "bad"],
-};
 
 export const count = (number) => (number == null ? null : number.toLocaleString("en"));
 export const short = (number) => SHORT.format(number);
@@ -29,7 +19,7 @@ export function moment(at) {
 }
 
 export const badge = (text, mood) => h("span", { class: `badge ${mood}` }, text);
-export const stateBadge = (state) => badge(...(STATES[state] ?? [state, ""]));
+export const stateBadge = ({ label, colour }) => badge(label, colour);
 
 // A name keeps its colour everywhere, until the page is loaded again.
 const colours = new Map();

@@ -11,7 +11,7 @@ from llamarig.agent.runtimes.base import Presence
 from llamarig.agent.store import health_records
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import machine, processes
-from llamarig.agent.watchdog import monitor
+from llamarig.agent.watchdog import always_loaded, checker, monitor
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.common import files, signatures
 from llamarig.protocol.health import Watch
@@ -33,8 +33,8 @@ class Host:
         self.alerts = []
         self.oom_kills = 0
         self.gpu_problem = ""
-        self.vitals = SimpleNamespace(condition="healthy")
-        self.exam = SimpleNamespace(pending=False, failed=False, passed=None)
+        self.vitals = SimpleNamespace(state="healthy")
+        self.first_check = SimpleNamespace(pending=False, wrong=None, passed=None)
         self.status = None
         self.restarts = 0
         self._spawn()
@@ -48,13 +48,16 @@ class Host:
         if watch:
             self.stop()
             health_records.write_watch(self.rig, "chat", watch)
-        patch.setattr(monitor, "time", SimpleNamespace(monotonic=lambda: self.now, time=time.time))
-        patch.setattr(monitor, "Checkup", self._checkup)
+        for module in (monitor, always_loaded, checker):
+            patch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.now, time=time.time))
+        patch.setattr(checker, "Checkup", self._checkup)
         patch.setattr(runtimes, "runtime_for", lambda *_: self)
         patch.setattr(monitor.processes, "when_ended", lambda *_: None)
         patch.setattr(machine, "oom_kills", lambda: self.oom_kills)
         gpu = SimpleNamespace(problem=lambda _: signatures.table().get(self.gpu_problem))
-        self.monitor = monitor.Monitor(self.rig, state, "chat", SimpleNamespace(send=self.alerts.append), gpu)
+        self.monitor = always_loaded.AlwaysLoadedMonitor(
+            checker.Checker(self.rig, state, "chat", SimpleNamespace(send=self.alerts.append), gpu)
+        )
         self.calls.clear()
 
     def _spawn(self):
@@ -70,7 +73,7 @@ class Host:
             process=process,
             look=lambda: process.fault,
             vitals=self.vitals,
-            exam=self.exam,
+            first_check=self.first_check,
             log=SimpleNamespace(tokens_per_second=None, draft_acceptance=None),
             gpu_share=None,
         )
@@ -128,11 +131,11 @@ class Host:
                 case "started by hand":
                     self._spawn()
                 case "loads slowly":
-                    self.vitals.condition = "loading"
+                    self.vitals.state = "loading"
                 case "fails its exam":
-                    self.exam.failed = True
+                    self.first_check.wrong = "nonsense"
                 case "takes the host's memory":
-                    self.monitor.condemn(Fault("memory", "It grew."))
+                    self.monitor.restart_for(Fault("memory", "It grew."))
                 case "gpu is back":
                     self.gpu_problem = ""
                 case _:
@@ -143,7 +146,7 @@ class Host:
         return [each.kind for each in health_records.incidents(self.rig, "chat") for _ in range(each.count)]
 
     def outcome(self):
-        return " ".join(self.calls), self.incidents(), self.monitor.watch.condition
+        return " ".join(self.calls), self.incidents(), self.monitor.watch.state
 
 
 THREE_CRASHES = [1, "crash", 1, "crash", 1, "crash"]
@@ -278,7 +281,7 @@ def test_an_incident_says_how_the_server_ended(host, status, oom_kills, kind, wh
 
 def test_a_lack_of_gpu_memory_explains_only_a_server_that_did_not_load(host, monkeypatch):
     shortage = signatures.table()["gpu-memory-at-load"]
-    monkeypatch.setattr(monitor.free_memory, "shortage", lambda _: shortage)
+    monkeypatch.setattr(checker.free_memory, "shortage", lambda _: shortage)
     box = host()
     box.play([1, "crash", 0.5, "crash", 5, "crash", 0.5])
     assert [each.cause for each in health_records.incidents(box.rig, "chat")] == ["", shortage.cause, ""]

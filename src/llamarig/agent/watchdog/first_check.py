@@ -1,0 +1,53 @@
+"""Asks the test question at once of a server that has not met the gate: after a crash, or a change to its files."""
+
+import time
+
+from llamarig.agent.activation.gate import verification
+from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.runtimes.base import Runtime
+from llamarig.agent.system.processes import Process
+from llamarig.agent.watchdog import question
+from llamarig.agent.watchdog.fault import Fault
+from llamarig.common.background import Background
+from llamarig.protocol.state import Proof
+
+ATTEMPTS = 2
+PENDING_SECONDS = 15  # after these, the question is taken to be queued behind users
+
+
+class FirstCheck:
+    def __init__(self, runtime: Runtime, process: Process, passed: Proof | None) -> None:
+        self.passed = passed
+        self.wrong: Wrong | None = None
+        self._runtime = runtime
+        self._process = process
+        self._asking: Background[None] | None = None
+        self._began = 0.0
+
+    @property
+    def pending(self) -> bool:
+        """Whether the server is to count as loading, since its answer has yet to be read."""
+        return bool(self._asking) and time.monotonic() - self._began < PENDING_SECONDS
+
+    @property
+    def is_asking(self) -> bool:
+        return bool(self._asking and not self._asking.ends_within(0))
+
+    def step(self) -> Fault | None:
+        if self.is_asking:
+            return None
+        self._asking = None
+        if self.wrong:
+            return question.fault_for(self.wrong)
+        current = verification.current(self._runtime, self._process)
+        if current != self.passed:
+            self._began = time.monotonic()
+            self._asking = Background(self._ask, current)
+        return None
+
+    def _ask(self, proof: Proof) -> None:
+        outcome = question.ask(self._runtime.api(), attempts=ATTEMPTS)
+        if isinstance(outcome, Wrong):
+            self.wrong = outcome
+        elif outcome == "passed":
+            self.passed = proof
