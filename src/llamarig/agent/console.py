@@ -21,8 +21,11 @@ from llamarig.agent.watchdog import supervision
 from llamarig.common import times
 from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.protocol import failures, spec
+from llamarig.protocol.activation import (
+    Activation,
+)
 from llamarig.protocol.facts import ServiceFacts
-from llamarig.protocol.jobs import ACTIVATIONS, BY_HAND, Activation, HubAccess, Job, JobStatus
+from llamarig.protocol.jobs import ACTIVATIONS, BY_HAND, HubAccess, Job, JobStatus
 from llamarig.protocol.logs import WATCHDOG, count_for, follow
 from llamarig.protocol.service_control import Order, Orders
 from llamarig.protocol.service_state import is_well
@@ -152,7 +155,7 @@ class Console:
         """As a job, so that it ends properly if the connection drops."""
         records = self._rig.state().services
         work = dataclasses.replace(work, expected={each.name: records[each.name].current.number for each in work.start})
-        job = dataclasses.replace(Job.create(work, work.reason, None), id=BY_HAND)
+        job = dataclasses.replace(Job.create(work, work.purpose.reason, None), id=BY_HAND)
         while not runner.submit(self._rig, job, HubAccess(), []):
             self._follow(job.id)
         status = self._follow(job.id)

@@ -24,7 +24,6 @@ class Scope:
     strict: bool = True  # a missing file or a taken port is an error, and not only a warning
     starts: bool = True  # false where it only builds and downloads, which a taken port does not hinder
     compare: bool = False  # what changes meets the gate for updates
-    accept: bool = False  # an update may compute other numbers
     replace: list[str] = field(default_factory=list)  # foreign servers, as the user named them
 
     def covers(self, name: str) -> bool:

@@ -1,16 +1,15 @@
 """What the controller asks a detached job to do, and what the job reports."""
 
-import dataclasses
 import typing
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from llamarig.common import wire
-from llamarig.protocol.foreign import ForeignLaunch, Replacement
+from llamarig.protocol.activation import Activation
 from llamarig.protocol.measurements import Benchmark, Contest, Measured
 from llamarig.protocol.pins import EnginePin, ModelPin, Pins
 from llamarig.protocol.spec import Spec
-from llamarig.protocol.state import Figures, Pause, Source
+from llamarig.protocol.state import Figures
 
 ACTIVATION = "activation"  # the job of a controller that changes what serves
 REVERT = "revert"  # the watchdog's, for an update that keeps failing
@@ -19,7 +18,6 @@ BY_HAND = "by-hand"  # that of llamarig-host
 BISECT_TRIAL = "bisect-trial"  # that of a bisection, for one commit
 ACTIVATIONS = (ACTIVATION, REVERT, RESUME, BY_HAND, BISECT_TRIAL)
 SERVING = "serving"  # the phase of a tryout that has passed its gate
-UPDATES = ("rebuild", "refresh")
 # The generations whose files are kept: the one that serves; also the one that a rollback goes to; also the latest few.
 Retention = Literal["current", "rollback", "recent"]
 Unit = Literal["bytes", "steps", "percent"]  # of a job's progress
@@ -69,61 +67,6 @@ class Download:
 @dataclass(frozen=True)
 class Move:
     former_root: str
-
-
-@dataclass(frozen=True)
-class Activation:
-    by: str
-    reason: str
-    start: list[Spec] = field(default_factory=list)
-    park: list[Spec] = field(default_factory=list)  # recorded as stopped, to be gated when they start
-    check: list[str] = field(default_factory=list)  # of those, the alternatives that meet the gate now, in turn
-    stop: list[str] = field(default_factory=list)
-    remove: list[str] = field(default_factory=list)
-    after: dict[str, int] = field(default_factory=dict)  # the lock file's generations, which a wiped host must pass
-    back_to: dict[str, int] = field(default_factory=dict)  # rollback: the generation that each spec is from
-    held_inputs: dict[str, str] = field(default_factory=dict)  # of those on hold: what the inventory says now
-    expected: dict[str, int] = field(default_factory=dict)  # the generations that it was planned from
-    sources: dict[str, Source] = field(default_factory=dict)
-    renamed: dict[str, str] = field(default_factory=dict)  # each with the name whose history it takes over
-    pause_for: float | None = None  # seconds; 0 for no set end
-    suspend: list[str] = field(default_factory=list)  # what that pause takes down
-    resume: Pause | None = None  # the pause that it ends
-    defer: list[Spec] = field(default_factory=list)  # recorded during a pause, to be gated when that ends
-    load: list[str] = field(default_factory=list)  # of those that load on demand, the ones to stay loaded
-    replace: list[Replacement] = field(default_factory=list)  # foreign servers that make way for good
-    compare: bool = False  # it is no update, and is to meet the gate for updates all the same
-    force: bool = False  # an update may go without a comparison of speeds
-    accept: bool = False  # an update may compute other numbers
-    only_tries: bool = False  # the old generations come back whatever the gate says, and nothing is remembered
-    within: float | None = None  # seconds from its start, after which it is too late to stop anything
-
-    def with_spec(self, new: Spec) -> "Activation":
-        """With that spec in place of the one of the same name."""
-        start, park = ([new if each.name == new.name else each for each in specs] for specs in (self.start, self.park))
-        return dataclasses.replace(self, start=start, park=park)
-
-    @property
-    def names(self) -> list[str]:
-        recorded = [spec.name for spec in (*self.start, *self.defer)]
-        return [*self.remove, *self.stop, *self.suspend, *self.check, *recorded]
-
-    @property
-    def checked(self) -> list[Spec]:
-        return [spec for spec in self.park if spec.name in self.check]
-
-    @property
-    def replaced(self) -> list[ForeignLaunch]:
-        return [each.old for each in self.replace]
-
-    @property
-    def is_update(self) -> bool:
-        return self.reason in UPDATES
-
-    @property
-    def compares(self) -> bool:
-        """Whether each new generation must be as good as the one before it."""
-        return self.is_update or self.compare
 
 
 @dataclass(frozen=True)

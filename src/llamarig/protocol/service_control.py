@@ -2,10 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from llamarig.common.errors import InputError, RigError
+from llamarig.protocol.activation import (
+    Activation,
+    BeginPause,
+    Start,
+    Stop,
+)
 from llamarig.protocol.facts import ServiceFacts
-from llamarig.protocol.jobs import Activation
 from llamarig.protocol.service_state import NEED_A_START
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Pause, State, Wanted
@@ -52,7 +58,7 @@ class Orders:
     def stop(self, only: str) -> Order:
         running = [name for name in self._meant(only) if not self.state.services[name].stopped]
         return Order(
-            Activation(self.by, "stop", stop=running) if running else None,
+            Activation(self.by, Stop("stop"), stop=running) if running else None,
             changed=[f"stop {name}" for name in running],
             ok=[f"{name} is stopped" for name in self._meant(only) if name not in running],
         )
@@ -65,7 +71,7 @@ class Orders:
         if record.current.spec.demand or not record.stopped:
             return self.start(name)
         running = self.state.running_in_place_of(name)
-        work = Activation(self.by, "switch", self._specs([name]), stop=[running] if running else [])
+        work = Activation(self.by, Start("switch"), self._specs([name]), stop=[running] if running else [])
         return Order(work, [f"switch from {running or 'nothing'} to {name}"])
 
     def pause(self, seconds: float) -> Order:
@@ -73,7 +79,7 @@ class Orders:
         if self.state.pause == Pause() and not seconds:
             return Order(ok=["the host is paused"])
         running = to_suspend(self.state)
-        work = Activation(self.by, "pause", pause_for=seconds, suspend=running)
+        work = Activation(self.by, BeginPause(seconds, running))
         return Order(work, [f"pause {name}" for name in running] or ["set the end of the pause"])
 
     def resume(self, only: str = "") -> Activation:
@@ -83,14 +89,16 @@ class Orders:
             can_stay_idle = record.current.spec.demand and record.current.is_gated
             if name == only or (self.state.wanted(name) is Wanted.PAUSED and not can_stay_idle):
                 names.append(name)
-        return Activation(self.by, "start", self._specs(names), resume=self.state.pause, load=[only] if only else [])
+        return Activation(
+            self.by, Start("start", load=[only] if only else []), self._specs(names), resume=self.state.pause
+        )
 
     def _is_the_gateway(self, only: str) -> bool:
         return bool(only) and self.state.services[only].kind is Kind.GATEWAY
 
-    def _starting(self, reason: str, names: list[str], only: str, ok: list[str]) -> Order:
+    def _starting(self, reason: Literal["start", "restart"], names: list[str], only: str, ok: list[str]) -> Order:
         """A service that loads on demand stays loaded if it was named."""
-        work = Activation(self.by, reason, self._specs(names), load=[only] if only else []) if names else None
+        work = Activation(self.by, Start(reason, load=[only] if only else []), self._specs(names)) if names else None
         return Order(work, [f"{reason} {name}" for name in names], ok)
 
     def _is_chosen(self, name: str) -> bool:

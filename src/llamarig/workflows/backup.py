@@ -14,9 +14,12 @@ from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
 from llamarig.protocol import migrations
 from llamarig.protocol.access import Access, Keyring, merge
+from llamarig.protocol.activation import (
+    Activation,
+    Start,
+)
 from llamarig.protocol.backup import FORMAT, Backup, HostBackup
 from llamarig.protocol.gateway import GATEWAY
-from llamarig.protocol.jobs import Activation
 from llamarig.workflows.deploy import activate
 from llamarig.workflows.gateway import key_history
 
@@ -77,7 +80,7 @@ def _restore(session: Session, source: str, whole: HostBackup) -> None:
     if start or stop:
         activate.keep_watch(session)
         specs = [session.records()[name].current.spec for name in start]
-        activate.activate(session, Activation(session.lab.user, "restore", specs, stop=stop))
+        activate.activate(session, Activation(session.lab.user, Start("restore"), specs, stop=stop))
     for step in (*(f"stop {name}" for name in stop), *(f"start {name}" for name in start)):
         session.say.changed(step)
     now = session.ask.backup()

@@ -64,9 +64,11 @@ class _Search:
     def __init__(self, context: Context, work: Bisection) -> None:
         assert context.home
         self._context, self._rig, self._work = context, context.rig, work
+        assert work.activation.update
+        self._update = work.activation.update
         self._file = context.home / "progress.json"
         newest = work.candidates[-1].specs[0]
-        self._progress = Progress(wire.digest(work.activation.expected, newest.gate, work.activation.accept))
+        self._progress = Progress(wire.digest(work.activation.expected, newest.gate, self._update.accept))
         with contextlib.suppress(ValueError, TypeError):
             if (kept := wire.loads(Progress, files.read(self._file))).against == self._progress.against:
                 self._progress = kept
@@ -127,7 +129,8 @@ class _Search:
                     raise _stopped(built.failure)
                 return Verdict("does not compile", candidate.specs[0], built.failure)
         spec = self._as_its_binary_takes_it(candidate.specs)
-        activation = dataclasses.replace(self._work.activation.with_spec(spec), only_tries=not promotes)
+        update = dataclasses.replace(self._update, only_tries=not promotes)
+        activation = dataclasses.replace(self._work.activation.with_spec(spec), purpose=update)
         job = dataclasses.replace(Job.create(activation, f"try {candidate}", None), id=BISECT_TRIAL)
         for tries_left in reversed(range(TRIES)):
             status = self._wait_for(job)

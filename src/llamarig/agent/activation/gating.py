@@ -15,7 +15,13 @@ from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.uplink import lease
 from llamarig.common.errors import Cancelled, RigError
 from llamarig.protocol import shortcomings
-from llamarig.protocol.jobs import Activation, Comparison
+from llamarig.protocol.activation import (
+    Activation,
+    Deploy,
+    Start,
+    Update,
+)
+from llamarig.protocol.jobs import Comparison
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Figures, Generation, Record, Wanted
 
@@ -24,8 +30,8 @@ class Gating:
     def __init__(self, context: Context, work: Activation, old: dict[str, Record]) -> None:
         self._context = context
         self._work = work
-        self._insists = work.is_update and not work.force  # on a clear measurement
-        self._old = old | {name: old[former] for name, former in work.renamed.items()}
+        self._insists = bool(work.update and not work.update.force)  # on a clear measurement
+        self._old = old | {name: old[former] for name, former in work.deploy.renamed.items()}
         candidates = [*work.start, *work.checked]
         self._gates = context.status.gates = {spec.name: Comparison() for spec in candidates}
         self._candidates = {spec.name: spec for spec in candidates}
@@ -47,7 +53,7 @@ class Gating:
             if generation.spec.name in running:
                 self._context.phase(f"measuring {name} before the change")
                 self._note_baseline(name, self._measure(generation, self._candidates[name]))
-        for each in self._work.replace:
+        for each in self._work.deploy.replace:
             for spec in self._work.start:
                 if spec.name == each.successor:
                     self._note_baseline(spec.name, takeover.baseline(self._context, each.old, spec))
@@ -96,7 +102,8 @@ class Gating:
 
     def _start_those_on_demand(self) -> Runtime | None:
         """They come in turn. Returns the last of them if it is to stay loaded, as it then still is."""
-        last_used = dict(residency.read(self._context.rig).evicted) | dict.fromkeys(self._work.load, float("inf"))
+        named = self._work.purpose.load if isinstance(self._work.purpose, Start) else []
+        last_used = dict(residency.read(self._context.rig).evicted) | dict.fromkeys(named, float("inf"))
         in_turn = [spec for spec in self._work.start if spec.demand]
         in_turn.sort(key=lambda spec: last_used.get(spec.name, 0))
         for spec in in_turn:
@@ -135,9 +142,12 @@ class Gating:
 
     def _runs_own_check(self, spec: Spec) -> bool:
         """It may take minutes, or be what is broken, so it stands in the way of no rollback and no everyday start."""
-        if self._work.reason in ("start", "switch"):
-            return not self._old[spec.name].current.is_gated
-        return self._work.is_update or self._work.reason in ("deploy", "restart")
+        match self._work.purpose:
+            case Start("start" | "switch"):
+                return not self._old[spec.name].current.is_gated
+            case Deploy() | Update() | Start("restart"):
+                return True
+        return False
 
     def _earlier_figures(self, spec: Spec) -> Figures | None:
         """Returns those of the latest gate that passed this very command, if one has."""
@@ -153,11 +163,19 @@ class Gating:
         work = self._work
         if spec.name not in self._baselines:
             return None
-        if work.is_update:
+        if work.update:
             remedy = "Stay on the old generation, and send the report to the fork."
         else:
-            remedy = "To accept that, add --force." if work.replace else "To accept that, deploy without --compare."
-        return Terms(self._baselines[spec.name], remedy, work.is_update, self._insists, work.accept)
+            remedy = (
+                "To accept that, add --force." if work.deploy.replace else "To accept that, deploy without --compare."
+            )
+        return Terms(
+            self._baselines[spec.name],
+            remedy,
+            bool(work.update),
+            self._insists,
+            bool(work.update and work.update.accept),
+        )
 
     def _warn_of_lost_context(self, name: str) -> None:
         """The plan cannot foresee it where the server chooses its own context."""

@@ -3,7 +3,11 @@
 import copy
 import time
 
-from llamarig.protocol.jobs import Activation, Comparison
+from llamarig.protocol.activation import (
+    Activation,
+    BeginPause,
+)
+from llamarig.protocol.jobs import Comparison
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import KEPT_GENERATIONS, Change, Figures, Generation, Pause, Proof, Record, State
 
@@ -13,7 +17,7 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
     replaced = []
     for spec in (*work.start, *work.park, *work.defer):
         record = state.services.get(spec.name) or _new_record(state, spec.name, work)
-        record.source = work.sources.get(spec.name, record.source)
+        record.source = (work.update or work.deploy).sources.get(spec.name, record.source)
         figures = gates.get(spec.name, Comparison()).new or Figures()
         if not record.generations or record.current.spec != spec or spec.name in work.back_to:
             if record.generations and spec.kind is not Kind.GATEWAY:
@@ -34,34 +38,34 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
         state.services[name].stopped = True
     for name in work.remove:
         removed = state.services.pop(name, None)
-        if removed and removed.kind.serves_a_model and name not in work.renamed.values():
+        if removed and removed.kind.serves_a_model and name not in work.deploy.renamed.values():
             state.restored[name] = removed.set_aside()
     _pause_or_resume(state, work)
     started = _running(state) - running_before
     stopped = running_before - _running(state) - set(work.remove)
-    if replaced or started or stopped or work.remove or work.replace:
+    if replaced or started or stopped or work.remove or work.replaced:
         state.latest = Change(
-            reason=work.reason,
+            reason=work.purpose.reason,
             replaced=replaced,
-            started=sorted(started - set(work.renamed)),
+            started=sorted(started - set(work.deploy.renamed)),
             stopped=sorted(stopped),
-            removed=[name for name in work.remove if name not in work.renamed.values()],
+            removed=[name for name in work.remove if name not in work.deploy.renamed.values()],
             took_over=[str(old.server.keeper or old.server) for old in work.replaced],
         )
     state.trial = None
 
 
 def _pause_or_resume(state: State, work: Activation) -> None:
-    if work.pause_for is not None:
-        state.pause = Pause(time.time() + work.pause_for if work.pause_for else 0)
+    if isinstance(pause := work.purpose, BeginPause):
+        state.pause = Pause(time.time() + pause.seconds if pause.seconds else 0)
     if work.resume:
         state.pause = None
 
 
 def _new_record(state: State, name: str, work: Activation) -> Record:
     record = state.restored.pop(name, Record([]))
-    if name in work.renamed:
-        record = copy.deepcopy(state.services[work.renamed[name]])
+    if name in work.deploy.renamed:
+        record = copy.deepcopy(state.services[work.deploy.renamed[name]])
     state.services[name] = record
     return record
 
@@ -73,7 +77,7 @@ def _running(state: State) -> set[str]:
 def _add_generation(record: Record, spec: Spec, work: Activation, figures: Figures) -> None:
     previous = record.generations[-1] if record.generations else None
     replaces = previous.number if previous else 0
-    number = max(replaces, work.after.get(spec.name, 0)) + 1
+    number = max(replaces, work.locked.get(spec.name, 0)) + 1
     record.held_inputs = work.held_inputs.get(spec.name, "")
     record.rejected.pop(spec.version, None)
     if spec.pins.engine:
@@ -82,10 +86,16 @@ def _add_generation(record: Record, spec: Spec, work: Activation, figures: Figur
         replaces = target.replaces
         record.held_inputs = record.held_inputs or previous.spec.inputs
         if previous.spec.version != spec.version:
-            record.rejected.setdefault(previous.spec.version, f"A {work.reason} took this version back.")
+            record.rejected.setdefault(previous.spec.version, f"A {work.purpose.reason} took this version back.")
     if spec.kind is Kind.GATEWAY:  # it has no rollback, since an earlier one may not know today's keys
         replaces = 0
     generation = Generation(
-        number=number, at=time.time(), by=work.by, reason=work.reason, spec=spec, figures=figures, replaces=replaces
+        number=number,
+        at=time.time(),
+        by=work.by,
+        reason=work.purpose.reason,
+        spec=spec,
+        figures=figures,
+        replaces=replaces,
     )
     record.generations = [*record.generations, generation][-KEPT_GENERATIONS:]

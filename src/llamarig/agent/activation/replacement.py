@@ -21,7 +21,11 @@ from llamarig.agent.uplink import lease
 from llamarig.common import signatures
 from llamarig.common.errors import BrokenEngine, MiscomputingEngine, PutOff, RigError
 from llamarig.protocol import failures, migrations, service_control
-from llamarig.protocol.jobs import Activation
+from llamarig.protocol.activation import (
+    Activation,
+    BeginPause,
+    Deploy,
+)
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Proof, Record, State, Wanted
 
@@ -46,7 +50,7 @@ def run(context: Context, work: Activation) -> None:
         gating.measure_baselines(running)
         error: Exception | None = None
         with lease.held(rig, work.names):  # only now, so that clients are served while the old ones are measured
-            trial.drain(context, work.names, candidates, is_urgent=work.reason in ("stop", "pause"))
+            trial.drain(context, work.names, candidates, is_urgent=work.purpose.reason in ("stop", "pause"))
             _require_time(work, began)
             trial.begin(context, work.names, candidates, work.replaced)
             try:
@@ -54,21 +58,21 @@ def run(context: Context, work: Activation) -> None:
                 _stop_the_old(context, work, {name: old[name] for name in old if name not in staying}, running)
                 refused = gating.check_alternatives()
                 loaded = gating.start_the_new(beside_the_old=staying)
-                if not work.only_tries:
+                if not _only_tries(work):
                     _promote(context, work, refused)
             except Exception as raised:
                 error, outcome = raised, trial.undo(context)
             else:
-                if work.only_tries:
+                if _only_tries(work):
                     error, outcome = next(iter(refused.values()), None), trial.undo(context)
                 else:
                     on_demand.finish_trial(rig, loaded)
         if error:
             raise _failed(context, work, gating.reconsidered(error), outcome) from error
-        if work.only_tries:
+        if _only_tries(work):
             return
         chronicle.note_success(rig, work, old)
-        for name, former in work.renamed.items():
+        for name, former in work.deploy.renamed.items():
             health_records.copy_incidents(rig, former, name)
         for name in work.remove:
             removal.remove_service(rig, name, keeps_records=name in rig.state().restored)
@@ -78,8 +82,12 @@ def run(context: Context, work: Activation) -> None:
         for refusal in errors:
             _note_failure(context, work, refusal)
         causes = " ".join(error.cause for error in errors)
-        rest = "All else was deployed." if work.reason == "deploy" else "It stays as it was."
+        rest = "All else was deployed." if isinstance(work.purpose, Deploy) else "It stays as it was."
         raise RigError(f"{causes} {rest}", errors[0].remedy, errors[0].detail)
+
+
+def _only_tries(work: Activation) -> bool:
+    return bool(work.update and work.update.only_tries)
 
 
 def _as_a_pause_allows(state: State, work: Activation) -> Activation:
@@ -89,7 +97,7 @@ def _as_a_pause_allows(state: State, work: Activation) -> Activation:
         return dataclasses.replace(work, resume=None, start=[spec for spec in work.start if spec.name in stopped])
     if not state.pause or work.resume:
         return work
-    if work.compares or work.replace:
+    if work.compares or work.replaced:
         service_control.refuse_while_paused(state)
     gateways = [spec for spec in work.start if spec.kind is Kind.GATEWAY]
     return dataclasses.replace(
@@ -99,18 +107,22 @@ def _as_a_pause_allows(state: State, work: Activation) -> Activation:
 
 def _require_as_planned(state: State, work: Activation) -> None:
     """It may have had to wait for another activation, such as the watchdog's revert."""
-    pause_misses_one = work.pause_for is not None and set(work.suspend) != set(service_control.to_suspend(state))
+    pause_misses_one = isinstance(work.purpose, BeginPause) and set(work.suspend) != set(
+        service_control.to_suspend(state)
+    )
     if pause_misses_one or work.resume not in (None, state.pause):
         raise RigError("The host was changed meanwhile.", "See `status`, and run again.")
     for name, number in work.expected.items():
         record = state.services.get(name)
-        would_start_it = (work.is_update or work.reason == "revert") and any(each.name == name for each in work.start)
+        would_start_it = (work.update or work.purpose.reason == "revert") and any(
+            each.name == name for each in work.start
+        )
         if not record or record.current.number != number or (record.stopped and would_start_it):
             raise RigError(f"{name} was changed on the host meanwhile.", "See `history`, and run again.")
 
 
 def _require_time(work: Activation, began: float) -> None:
-    if work.within is not None and time.monotonic() - began > work.within:
+    if work.update and work.update.within is not None and time.monotonic() - began > work.update.within:
         raise PutOff("the time for updates ended while the old server was measured and finished its requests")
 
 
@@ -167,7 +179,7 @@ def _stop_the_old(context: Context, work: Activation, old: dict[str, Record], ru
 def why_it_stops(work: Activation, running: Spec) -> str:
     """Worded to follow "stopping NAME"."""
     name = running.name
-    for new_name, former_name in work.renamed.items():
+    for new_name, former_name in work.deploy.renamed.items():
         if former_name == name:
             return f"to start it as {new_name}"
     if name in work.remove:
@@ -216,10 +228,10 @@ def _kind_of(error: Exception) -> type[RigError]:
 
 
 def _note_failure(context: Context, work: Activation, error: Exception) -> None:
-    if work.only_tries:
+    if _only_tries(work):
         return
     failure = dataclasses.replace(failures.describe(error), kind=_kind_of(error).__name__)
-    if isinstance(error, Rejected) and work.is_update and not error.lacked_room:
+    if isinstance(error, Rejected) and work.update and not error.lacked_room:
         rejection.remember(context.rig, error.spec, failure, context.status.gates[error.spec.name])
     else:
         chronicle.note_failure(context.rig, work, failure)

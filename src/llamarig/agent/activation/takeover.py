@@ -13,8 +13,10 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import sockets
 from llamarig.common import commands
 from llamarig.common.errors import RigError
+from llamarig.protocol.activation import (
+    Activation,
+)
 from llamarig.protocol.foreign import ForeignLaunch
-from llamarig.protocol.jobs import Activation
 from llamarig.protocol.names import FOREIGN_LOG
 from llamarig.protocol.spec import Health, Spec
 

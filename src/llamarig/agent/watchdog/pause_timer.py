@@ -9,7 +9,11 @@ from llamarig.agent.store import reserve
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.watchdog.alerts import Alerts
 from llamarig.common import files
-from llamarig.protocol.jobs import RESUME, Activation, HubAccess, Job, JobStatus
+from llamarig.protocol.activation import (
+    Activation,
+    Rollback,
+)
+from llamarig.protocol.jobs import RESUME, HubAccess, Job, JobStatus
 from llamarig.protocol.service_control import Orders
 from llamarig.protocol.state import Generation, Pause, Record, State, Wanted
 
@@ -51,7 +55,7 @@ class PauseTimer:
                     for name, record in paused.items()
                 ]
                 back_to = {name: generation.number for name, generation in earlier.items()}
-                promotion.promote(state, Activation(BY, "revert", defer=specs, back_to=back_to, resume=pause), {})
+                promotion.promote(state, Activation(BY, Rollback("revert", back_to), defer=specs, resume=pause), {})
         reverted = f" What was deployed of {', '.join(earlier)} during the pause is taken back." if earlier else ""
         self._alerts.send(f"The pause is over, but not all services passed their gate. {cause}{reverted}")
 

@@ -5,8 +5,11 @@ import time
 
 from llamarig.agent.activation import rejection
 from llamarig.agent.store.rig import Rig
+from llamarig.protocol.activation import (
+    UPDATES,
+)
 from llamarig.protocol.health import Incident, Watch
-from llamarig.protocol.jobs import UPDATES, Failure
+from llamarig.protocol.jobs import Failure
 from llamarig.protocol.state import Record
 
 FAILURES_TO_REVERT = 3

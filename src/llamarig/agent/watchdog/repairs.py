@@ -13,7 +13,11 @@ from llamarig.agent.watchdog.alerts import Alerts
 from llamarig.agent.watchdog.threads import SupervisedThread, backoff
 from llamarig.common import files
 from llamarig.protocol import failures
-from llamarig.protocol.jobs import REVERT, Activation, HubAccess, Job
+from llamarig.protocol.activation import (
+    Activation,
+    Rollback,
+)
+from llamarig.protocol.jobs import REVERT, HubAccess, Job
 from llamarig.protocol.state import Generation, Record, State, Wanted
 
 POLL_SECONDS, IDLE_SECONDS = 0.5, 60  # it is also woken when the state changes
@@ -86,9 +90,8 @@ class Repairs(SupervisedThread):
         spec = record.current.spec
         work = Activation(
             by="the watchdog",
-            reason="revert",
+            purpose=Rollback("revert", back_to={spec.name: target.number}),
             start=[dataclasses.replace(target.spec, demand=spec.demand)],
-            back_to={spec.name: target.number},
             expected={spec.name: record.current.number},
         )
         job = dataclasses.replace(Job.create(work, f"revert {spec.name}", None), id=REVERT)

@@ -5,15 +5,18 @@ import dataclasses
 from llamarig.config.lock import Locked, Seen
 from llamarig.connections.session import Session
 from llamarig.planning import ownership, pins, supervision
-from llamarig.protocol.jobs import Activation, Job, JobStatus, Move
+from llamarig.protocol.activation import (
+    Activation,
+)
+from llamarig.protocol.jobs import Job, JobStatus, Move
 from llamarig.workflows import jobs
 from llamarig.workflows.gateway import key_history, registration
 
 
 def activate(session: Session, work: Activation) -> None:
     work = as_planned(session, work)
-    with registration.attending(session, work.names, coming=[*work.start, *work.park], renamed=work.renamed):
-        status = jobs.run(session, Job.create(work, work.reason, None))
+    with registration.attending(session, work.names, coming=[*work.start, *work.park], renamed=work.deploy.renamed):
+        status = jobs.run(session, Job.create(work, work.purpose.reason, None))
     write_lock(session)
     show_comparisons(session, status)
     jobs.require(status)
@@ -26,7 +29,7 @@ def as_planned(session: Session, work: Activation) -> Activation:
     changing = [spec.name for spec in (*work.start, *work.park)]
     return dataclasses.replace(
         work,
-        after={name: each.generation for name, each in locked.items()},
+        locked={name: each.generation for name, each in locked.items()},
         expected={name: records[name].current.number for name in changing if name in records},
     )
 

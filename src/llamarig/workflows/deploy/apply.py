@@ -2,7 +2,6 @@
 
 import dataclasses
 import secrets
-from collections.abc import Sequence
 
 from llamarig.common.errors import RigError
 from llamarig.connections import certificates
@@ -11,9 +10,12 @@ from llamarig.planning import ownership, supervision
 from llamarig.planning.engine import dialect
 from llamarig.planning.plan import Plan
 from llamarig.planning.service import gateway as gateway_plan
-from llamarig.protocol.foreign import Replacement
+from llamarig.protocol.activation import (
+    Activation,
+    Deploy,
+    Update,
+)
 from llamarig.protocol.gateway import GATEWAY, GatewayChange
-from llamarig.protocol.jobs import Activation
 from llamarig.protocol.state import Source
 from llamarig.workflows import jobs
 from llamarig.workflows.deploy import activate, flag_check, gather, provisioning
@@ -51,18 +53,16 @@ def provision(session: Session, plan: Plan) -> Plan:
     return plan
 
 
-def apply(
-    session: Session, plan: Plan, reason: str, replace: Sequence[Replacement] = (), within: float | None = None
-) -> None:
-    """After `within` seconds, it is too late to stop a server."""
+def apply(session: Session, plan: Plan, purpose: Deploy | Update) -> None:
+    """Carries out a plan whose builds and downloads are done."""
     if GATEWAY in plan.start and (gateway := session.host.variables.rig_gateway):
         settings = gateway_plan.gateway_settings(gateway, session.probed)
         session.ask.gateway(GatewayChange(settings, certificates.new_identity()))
     if plan.supervisor:
         session.ask.supervise(supervision.settings(session.probed), plan.supervisor)
         session.say.changed(f"run the watchdog, under {plan.supervisor}")
-    if plan.activates or replace:
-        work = dataclasses.replace(activation(session, plan, reason), replace=list(replace), within=within)
+    work = activation(session, plan, purpose)
+    if plan.activates or work.replaced:
         activate.activate(session, work)
         for step in plan.activation_steps():
             session.say.changed(step)
@@ -87,22 +87,17 @@ def update_records(session: Session, plan: Plan) -> None:
         session.say.changed(step)
 
 
-def activation(session: Session, plan: Plan, reason: str) -> Activation:
+def activation(session: Session, plan: Plan, purpose: Deploy | Update) -> Activation:
     displaced = [session.records()[name].current.spec for name in plan.displaced]
     return Activation(
         session.lab.user,
-        reason,
+        dataclasses.replace(purpose, sources=_sources(session, plan)),
         start=[plan.services[name].spec for name in plan.start] + displaced,
         park=[plan.services[name].spec for name in plan.park],
         check=plan.check,
         stop=plan.stop,
         remove=plan.remove,
         held_inputs={name: session.host.services[name].inputs for name in plan.held},
-        sources=_sources(session, plan),
-        renamed=plan.renamed,
-        compare=plan.scope.compare,
-        force=plan.scope.force,
-        accept=plan.scope.accept,
     )
 
 

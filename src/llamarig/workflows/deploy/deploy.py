@@ -16,6 +16,7 @@ from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
 from llamarig.planning import foreign, planner
 from llamarig.planning.plan import Plan, Scope
+from llamarig.protocol.activation import Deploy
 from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.jobs import Download, Job
 from llamarig.protocol.pins import Pins
@@ -104,7 +105,7 @@ def converge(session: Session, scope: Scope, pinned: Mapping[str, Pins] | None =
             apply.update_records(session, plan)
             activate.write_lock(session)
         else:
-            apply.apply(session, plan, "deploy", replacements)
+            apply.apply(session, plan, Deploy(renamed=plan.renamed, replace=replacements, compare=scope.compare))
     takeover.tell(session, scope.replace, replacements)
     _tell_how_it_stands(session, plan)
     for warning in foreign.rivals_at_boot(session.probed):

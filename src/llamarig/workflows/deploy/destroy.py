@@ -9,7 +9,10 @@ from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
 from llamarig.planning import ownership
 from llamarig.planning.provision import power
-from llamarig.protocol.jobs import Activation
+from llamarig.protocol.activation import (
+    Activation,
+    Stop,
+)
 from llamarig.workflows.deploy import activate, provisioning
 from llamarig.workflows.gateway import key_history, registration
 
@@ -53,7 +56,7 @@ class Destruction:
         is_whole = self._is_whole(session)
         if not is_whole:
             if names:
-                activate.activate(session, Activation(session.lab.user, "destroy", remove=names))
+                activate.activate(session, Activation(session.lab.user, Stop("destroy"), remove=names))
                 session.say.changed(f"remove {', '.join(names)}")
         else:
             registration.forget(session.lab, session.host.name)

@@ -7,6 +7,7 @@ from llamarig.common.errors import RigError
 from llamarig.config.services import worker_name
 from llamarig.connections.session import Session
 from llamarig.planning.plan import Plan, Scope
+from llamarig.protocol.activation import Deploy
 from llamarig.protocol.pins import Pins
 from llamarig.protocol.spec import Spec
 from llamarig.workflows.deploy import activate, apply, gather
@@ -40,7 +41,7 @@ def _align(session: Session, specs: Sequence[Spec]) -> None:
         for lender, prepared in plans:
             plan = gather.plan_again(lender, prepared)  # another worker there may have been seen to meanwhile
             if not plan.is_empty:
-                apply.apply(lender, plan, "deploy")
+                apply.apply(lender, plan, Deploy(renamed=plan.renamed))
 
 
 def _lending_hosts(session: Session, spec: Spec) -> list[str]:

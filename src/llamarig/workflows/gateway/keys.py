@@ -11,8 +11,11 @@ from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.config.validation import listed
 from llamarig.connections.session import Session
 from llamarig.protocol.access import Limits, sha256
+from llamarig.protocol.activation import (
+    Activation,
+    Start,
+)
 from llamarig.protocol.gateway import GatewayChange, GatewayView, HashedKey
-from llamarig.protocol.jobs import Activation
 from llamarig.protocol.reports import moment
 from llamarig.protocol.reports.gateway import Keys, ListedKey, NewKey, RevokedKey
 from llamarig.workflows.deploy import activate
@@ -107,7 +110,7 @@ def replace_for_the_host(session: Session, key: str) -> None:
     running = [record.current.spec for record in session.records().values() if not record.stopped]
     if keyed := [spec for spec in running if spec.keyed]:
         activate.keep_watch(session)
-        activate.activate(session, Activation(session.lab.user, "key", keyed))
+        activate.activate(session, Activation(session.lab.user, Start("key"), keyed))
     else:
         registration.enrol(session, session.lab.project.gateways_in_use)
     for spec in keyed if not session.facts.state.pause else ():

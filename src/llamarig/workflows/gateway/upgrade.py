@@ -8,8 +8,12 @@ from llamarig.connections.session import Session
 from llamarig.planning.provision import packages
 from llamarig.planning.service import gateway as gateway_plan
 from llamarig.protocol import migrations
+from llamarig.protocol.activation import (
+    Activation,
+    Start,
+)
 from llamarig.protocol.gateway import GATEWAY, GatewayChange
-from llamarig.protocol.jobs import Activation, Job
+from llamarig.protocol.jobs import Job
 from llamarig.workflows import jobs
 from llamarig.workflows.deploy import provisioning
 from llamarig.workflows.gateway import uplinks
@@ -29,7 +33,7 @@ def replace_haproxy(session: Session) -> None:
         old = record.current.spec
         new = gateway_plan.gateway_spec(old.bind, old.port, old.tls, old.launch.runtime, session.probed)
         view = session.ask.gateway(GatewayChange(identity=certificates.new_identity()))
-        work = Activation(session.lab.user, "upgrade", expected={GATEWAY: record.current.number})
+        work = Activation(session.lab.user, Start("upgrade"), expected={GATEWAY: record.current.number})
         work = dataclasses.replace(work, park=[new]) if record.stopped else dataclasses.replace(work, start=[new])
         jobs.require(jobs.run(session, Job.create(work, "replace HAProxy", None)))
         session.say.changed(f"replace HAProxy by the gateway of {new.engine}, and its hosts' watchdogs and tokens")

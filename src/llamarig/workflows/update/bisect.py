@@ -8,6 +8,7 @@ from llamarig.connections.session import Session
 from llamarig.planning import planner
 from llamarig.planning.plan import Plan
 from llamarig.planning.service.planned import Request
+from llamarig.protocol.activation import Update
 from llamarig.protocol.jobs import Bisection, Build, Candidate, HubAccess, Job, bisection_id
 from llamarig.workflows import jobs
 from llamarig.workflows.deploy import activate, apply, resolve
@@ -22,7 +23,7 @@ def is_pending(session: Session, service: str, also_finished: bool) -> bool:
     return any(job.running or (also_finished and job.finished) for job in pending)
 
 
-def run(session: Session, plan: Plan) -> bool:
+def run(session: Session, plan: Plan, update: Update) -> bool:
     """`plan` is for the newest commit. Says whether that passed."""
     name = plan.scope.only
     planned = plan.services[name]
@@ -35,7 +36,7 @@ def run(session: Session, plan: Plan) -> bool:
     request = plan.services[name].request
     assert request
     candidates = [_candidate(session, request, commit) for commit in _commits(session, request)]
-    activation = activate.as_planned(session, apply.activation(session, plan, "rebuild"))
+    activation = activate.as_planned(session, apply.activation(session, plan, update))
     job = Job.create(Bisection(name, candidates, activation), f"bisect {name}", name)
     session.ask.submit(job, HubAccess())
     session.say.note(

@@ -6,8 +6,11 @@ from llamarig.common.errors import InputError, RigError
 from llamarig.connections.session import Session
 from llamarig.planning import differences
 from llamarig.planning.service import access
+from llamarig.protocol.activation import (
+    Activation,
+    Rollback,
+)
 from llamarig.protocol.gateway import GATEWAY
-from llamarig.protocol.jobs import Activation
 from llamarig.protocol.reports import moment
 from llamarig.protocol.state import Change, Generation, Record
 from llamarig.workflows.deploy import activate, rpc_workers
@@ -83,12 +86,11 @@ def _carry_out(session: Session, undo: Undo) -> None:
     displaced = [name for name in records if name in rooms.values() and name not in (*running, *undo.stop)]
     work = Activation(
         session.lab.user,
-        "rollback",
+        Rollback("rollback", back_to={name: target.number for name, target in undo.targets.items()}),
         start=[*(specs[name] for name in running), *(records[name].current.spec for name in displaced)],
         park=[specs[name] for name in parked],
         check=list(rooms),
         stop=undo.stop,
-        back_to={name: target.number for name, target in undo.targets.items()},
         held_inputs={name: services[name].inputs for name in undo.targets if name in services},
     )
     with rpc_workers.aligned(session, work.start):

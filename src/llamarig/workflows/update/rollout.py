@@ -17,6 +17,7 @@ from llamarig.planning import ownership
 from llamarig.planning.plan import Plan, Scope
 from llamarig.planning.service import server
 from llamarig.protocol import failures
+from llamarig.protocol.activation import Update, UpdateReason
 from llamarig.protocol.pins import Pins
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Record
@@ -41,7 +42,7 @@ class Options:
 @dataclass
 class Rollout:
     scope: Scope
-    reason: str  # the task's name
+    reason: UpdateReason  # the task's name
     move: Mover
     options: Options
     _deadline: float = 0  # of the wait for the present host
@@ -170,16 +171,17 @@ class Rollout:
         return self._miscomputed_in.get(version) or ("" if self.options.retries else next(iter(earlier), ""))
 
     def _try(self, session: Session, wanted: Spec, version: str) -> None:
-        scope = Scope(wanted.name, self.scope.force, updating=True, accept=self.options.accept)
+        scope = Scope(wanted.name, self.scope.force, updating=True)
+        update = Update(self.reason, force=self.scope.force, accept=self.options.accept)
         try:
             plan = gather.plan_host(session, scope, {wanted.name: wanted.pins})
             spec = plan.services[wanted.name].spec
             self._built |= {*spec.artefacts, spec.launch.image}
             if self.options.bisect:
-                if not bisect.run(session, plan):
+                if not bisect.run(session, plan, update):
                     self._failed_on[version] = session.host.name
             else:
-                self._promote(session, plan)
+                self._promote(session, plan, update)
         except PutOff as why:
             session.say.warn(f"The update of {wanted.name} is built, and put off to the next run: {why.cause}.")
         except RigError as error:
@@ -191,7 +193,7 @@ class Rollout:
                     rejection_report.fetch(session, wanted.name)
             raise
 
-    def _promote(self, session: Session, plan: Plan) -> None:
+    def _promote(self, session: Session, plan: Plan, update: Update) -> None:
         name, options = plan.scope.only, self.options
         try:
             plan = apply.prepare(session, plan)
@@ -201,7 +203,8 @@ class Rollout:
         self._deadline = self._deadline or time.monotonic() + options.wait
         idle_wait.wait(session, self._deadline if options.wait else 0, options.window)
         with rpc_workers.aligned(session, [plan.services[name].spec]):
-            apply.apply(session, plan, self.reason, within=options.window.closes_in() if options.window else None)
+            within = options.window.closes_in() if options.window else None
+            apply.apply(session, plan, dataclasses.replace(update, within=within))
 
 
 def _runs_the_model_of(serving: Spec, service: Service, pins: Pins, session: Session) -> bool:

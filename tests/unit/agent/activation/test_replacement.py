@@ -8,7 +8,12 @@ from llamarig.agent.activation import replacement
 from llamarig.agent.activation.gate import checks
 from llamarig.agent.jobs import context
 from llamarig.agent.store.rig import Rig
-from llamarig.protocol.jobs import Activation
+from llamarig.protocol.activation import (
+    Activation,
+    Deploy,
+    Rollback,
+    Start,
+)
 from llamarig.protocol.spec import Kind, Launch, Spec
 from llamarig.protocol.state import Generation, Pause, Record
 
@@ -26,9 +31,15 @@ TALK = dataclasses.replace(CHAT, name="talk")
         ({"stop": ["chat"]}, "stopping chat until it is started again"),
         ({"start": [CHAT]}, "stopping chat to restart it"),
         ({"start": [NEWER]}, "stopping chat to start its new version"),
-        ({"start": [NEWER], "back_to": {"chat": 1}}, "stopping chat to go back to its generation 1"),
+        (
+            {"start": [NEWER], "purpose": Rollback("rollback", {"chat": 1})},
+            "stopping chat to go back to its generation 1",
+        ),
         ({"remove": ["chat"]}, "stopping chat to remove it"),
-        ({"start": [TALK], "remove": ["chat"], "renamed": {"talk": "chat"}}, "stopping chat to start it as talk"),
+        (
+            {"start": [TALK], "remove": ["chat"], "purpose": Deploy(renamed={"talk": "chat"})},
+            "stopping chat to start it as talk",
+        ),
         (
             {"start": [CHAT], "park": [CODER], "check": ["coder"]},
             "stopping chat for a moment, to check coder in its place",
@@ -45,7 +56,7 @@ def test_only_the_service_that_runs_is_said_to_stop_and_why(tmp_path, monkeypatc
     monkeypatch.setattr(replacement, "see_it_through", lambda: None)  # it would take over this process's SIGTERM
     job = context.Context(rig)
     job.phase = phases.append
-    replacement.run(job, Activation("me", "deploy", **work))
+    replacement.run(job, Activation("me", **{"purpose": Deploy()} | work))
     assert phases == ["letting chat finish its requests", said]
 
 
@@ -57,5 +68,5 @@ def test_a_pause_that_has_just_ended_is_not_ended_again(tmp_path, monkeypatch):
     monkeypatch.setattr(replacement, "see_it_through", lambda: None)
     job = context.Context(rig)
     job.phase = phases.append
-    replacement.run(job, Activation("me", "start", [CHAT], resume=Pause(until=1)))
+    replacement.run(job, Activation("me", Start("start"), [CHAT], resume=Pause(until=1)))
     assert phases == [] and rig.state().services["chat"].activated == 0

@@ -13,7 +13,12 @@ from llamarig.agent.store.controller_lock import Claim
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
 from llamarig.common.errors import RigError
-from llamarig.protocol.jobs import Activation, HubAccess, Job, Pull
+from llamarig.protocol.activation import (
+    Activation,
+    Rollback,
+    Start,
+)
+from llamarig.protocol.jobs import HubAccess, Job, Pull
 from llamarig.protocol.spec import Launch, Spec, WatchdogSettings
 from llamarig.protocol.state import Generation, Record
 
@@ -30,7 +35,7 @@ def rig(tmp_path):
 
 def test_of_several_who_submit_one_job_one_starts_it_and_nobody_waits(rig, monkeypatch):
     monkeypatch.setattr(rig, "command", lambda *_: ["sleep", "2"])
-    job, together, started = Job.create(Activation("me", "start"), "start", None), threading.Barrier(8), []
+    job, together, started = Job.create(Activation("me", Start("start")), "start", None), threading.Barrier(8), []
 
     def submit():
         together.wait()
@@ -46,7 +51,7 @@ def test_of_several_who_submit_one_job_one_starts_it_and_nobody_waits(rig, monke
 
 def test_an_activation_that_was_planned_from_an_earlier_generation_is_refused(rig):
     with pytest.raises(RigError, match="changed on the host meanwhile"):
-        replacement.run(Context(rig), Activation("the watchdog", "revert", [SPEC], expected={"chat": 1}))
+        replacement.run(Context(rig), Activation("the watchdog", Rollback("revert"), [SPEC], expected={"chat": 1}))
 
 
 def test_the_state_is_not_written_during_an_activation(rig):

@@ -14,8 +14,12 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.watchdog import probation, reminders, repairs
 from llamarig.common.errors import InputError
 from llamarig.common.times import Window
+from llamarig.protocol.activation import (
+    Activation,
+    Stop,
+)
 from llamarig.protocol.health import Watch
-from llamarig.protocol.jobs import Activation, HubAccess, Job
+from llamarig.protocol.jobs import HubAccess, Job
 from llamarig.protocol.spec import Launch, Spec, WatchdogSettings
 from llamarig.protocol.state import Generation, Record, ScheduledUpdate, State, Trial
 
@@ -49,7 +53,7 @@ def test_the_watchdogs_revert_is_not_taken_for_a_controllers_activation(rig, mon
     (repairing := repairs.Repairs(rig, Alerts())).keep_running()
     eventually(lambda: runner.unfinished(rig))
     repairing.stop()
-    assert runner.submit(rig, Job.create(Activation("me", "stop"), "stop", None), HubAccess(), [])
+    assert runner.submit(rig, Job.create(Activation("me", Stop("stop")), "stop", None), HubAccess(), [])
     assert sorted(job.title for job in runner.unfinished(rig)) == ["revert chat", "stop"]
 
 
