@@ -1,4 +1,4 @@
-"""The flags of a launch, from its command line and its environment."""
+"""Reads the flags of a launch from its command line and its environment."""
 
 import json
 import re
@@ -12,30 +12,30 @@ from llamarig.importer.records import UNKNOWN, Launch, has_unknown
 from llamarig.importer.report import Report
 
 SECRET_FLAGS = ("api-key", "api-key-file", "hf-token")
-NAMES_A_PATH = re.compile(r"model(-draft)?|mmproj|(?!log-|hf-|api-).*-file|(lora|control-vector)(-scaled)?")
+PATH_FLAG = re.compile(r"model(-draft)?|mmproj|(?!log-|hf-|api-).*-file|(lora|control-vector)(-scaled)?")
 
 Pair = tuple[str, str | list[str] | None]
 
 
-def of(launch: Launch, report: Report) -> flags.Args:
-    """The command line wins over the environment, as in the server."""
+def parse(launch: Launch, report: Report) -> flags.Args:
+    """Returns the launch's flags. As in llama-server, the command line overrides the environment."""
     args = flags.Args()
-    for key, value in (*pairs_in(launch.env), *_with_presets_written_out(launch.words)):
+    for key, value in (*pairs_in(launch.env), *_expand_presets(launch.words)):
         name = flags.lookup(key).name
-        missing = _missing(key, value)
+        missing = _unknowns_in(key, value)
         if missing and name in SECRET_FLAGS:
-            args[name] = ""  # to be reported as a secret, whose value nobody needs
+            args[name] = ""  # it is reported as a secret later, so its value is not needed
         elif missing:
             report.missing += missing
         elif not key:
             report.warn(f"{str(value)[:60]!r} belongs to no flag, and was left out.")
         else:
-            _take(args, table("dialects")["long_names"].get(name, key), value, report)
+            _add_flag(args, table("dialects")["long_names"].get(name, key), value, report)
     return args
 
 
 def flag_of(variable: str) -> str:
-    """The flag that an environment variable stands for, if any."""
+    """Returns the flag that an environment variable stands for, or "" if there is none."""
     if not variable.startswith("LLAMA_ARG_"):
         return str(table("flags")["older_environment"].get(variable, ""))
     key = variable.removeprefix("LLAMA_ARG_")
@@ -43,6 +43,7 @@ def flag_of(variable: str) -> str:
 
 
 def pairs_in(env: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """Yields a (flag, value) pair for each variable that stands for a flag and is not empty."""
     for name, value in env.items():
         if flag_of(name) and value:
             yield flag_of(name), value
@@ -52,21 +53,21 @@ def secrets_in(words: list[str]) -> set[str]:
     return {str(value) for key, value in flags.pairs(words) if value and flags.lookup(key).name in SECRET_FLAGS}
 
 
-def written(args: flags.Args) -> dict[str, Any]:
-    """As a role has them."""
-    found = {}
+def for_role(args: flags.Args) -> dict[str, Any]:
+    """Returns the flags as they are written under a role's `args`."""
+    role_args = {}
     for name, value in args.items():
         kind = flags.lookup(name).kind
         if value is False and kind == "negatable":
             name, value = f"no-{name}", True
         # Without its dashes, a role would refuse it as a misspelling.
         near_miss = kind == "unknown" and flags.closest(name, flags.MISSPELT)
-        found[f"--{name}" if near_miss else name] = flags.as_written(value)
-    return found
+        role_args[f"--{name}" if near_miss else name] = flags.as_written(value)
+    return role_args
 
 
-def _with_presets_written_out(words: list[str]) -> Iterator[Pair]:
-    """In place, since the server too lets later flags change what a built-in preset has set."""
+def _expand_presets(words: list[str]) -> Iterator[Pair]:
+    """Yields the flags with built-in presets expanded in place, so that later flags override them as in the server."""
     for key, value in flags.pairs(words):
         if preset := table("flags")["presets"].get(flags.lookup(key).name):
             yield from flags.pairs(preset.split())
@@ -74,19 +75,20 @@ def _with_presets_written_out(words: list[str]) -> Iterator[Pair]:
             yield key, value
 
 
-def _missing(key: str, value: str | list[str] | None) -> list[str]:
-    """A file is kept while its name is known, even if its folder is not."""
+def _unknowns_in(key: str, value: str | list[str] | None) -> list[str]:
+    """Returns the unknown values that make a flag unusable. A path is usable as long as its file name is known."""
     text = " ".join(value) if isinstance(value, list) else value or ""
     file_name = re.split(r"[/\\]", UNKNOWN.sub("\0", text))[-1]
-    if NAMES_A_PATH.fullmatch(flags.lookup(key).name) and not has_unknown(key + file_name):
+    if PATH_FLAG.fullmatch(flags.lookup(key).name) and not has_unknown(key + file_name):
         return []
     return UNKNOWN.findall(f"{key} {text}")
 
 
-def _take(args: flags.Args, key: str, value: str | list[str] | None, report: Report) -> None:
+def _add_flag(args: flags.Args, key: str, value: str | list[str] | None, report: Report) -> None:
+    """Parses a flag into `args`, joining it with an earlier value if the flag accumulates. Warns of a bad value."""
     flag = flags.lookup(key)
     try:
-        parsed = _parsed(flag, key, value)
+        parsed = _parse_value(flag, key, value)
     except (InputError, ValueError):
         report.warn(f"{key} has no usable value, and was left out.")
         return
@@ -98,11 +100,11 @@ def _take(args: flags.Args, key: str, value: str | list[str] | None, report: Rep
     args[flag.name] = parsed
 
 
-def _parsed(flag: flags.Flag, key: str, value: str | list[str] | None) -> flags.Value:
+def _parse_value(flag: flags.Flag, key: str, value: str | list[str] | None) -> flags.Value:
     if value == "" and flag.name not in SECRET_FLAGS:
         raise ValueError("it is empty")
     if isinstance(value, str):
-        if has_unknown(value):  # a path's folder
+        if has_unknown(value):  # only the folder of a path can still be unknown here
             return value
         value = _without_powershell_escapes(value)
     if flag.kind == "unknown" and value in ("true", "false"):

@@ -1,39 +1,39 @@
-"""A container of vLLM or SGLang, as a role."""
+"""Turns a container of vLLM or SGLang into a role."""
 
 import re
 from typing import Any
 
-from llamarig.importer import containers, surroundings
+from llamarig.importer import common_keys, containers
 from llamarig.importer.paths import Paths
-from llamarig.importer.records import UNKNOWN, Launch, has_unknown, shown
-from llamarig.importer.report import NO_KEYS, Report
+from llamarig.importer.records import UNKNOWN, Launch, for_display, has_unknown
+from llamarig.importer.report import SECRET_LEFT_OUT, Report
 
 USUAL_PORTS = {"vllm": 8000, "sglang": 30000}
-USUAL_IMAGES = {"vllm": "vllm/vllm-openai", "sglang": "lmsysorg/sglang"}
+DEFAULT_IMAGES = {"vllm": "vllm/vllm-openai", "sglang": "lmsysorg/sglang"}
 REPOSITORY = re.compile(r"(?:--model(?:-path)?=)?(?P<repository>\w[\w.-]*/(?P<name>[\w.-]+))")
 
 
-def role(launch: Launch, report: Report) -> tuple[dict[str, Any], list[str]]:
-    """With the names of its model, of which the first is to be the service's."""
+def to_role(launch: Launch, report: Report) -> tuple[dict[str, Any], list[str]]:
+    """Returns the role and its model's names, the first of which names the service."""
     command = list(launch.words)
     if _pop_values(command, "--api-key") + _pop_values(command, "--hf-token"):
-        report.warn(f"The API key {NO_KEYS}")
+        report.warn(f"The API key {SECRET_LEFT_OUT}")
     port = "".join(_pop_values(command, "--port")[-1:])
     names = [name for name in _pop_values(command, "--served-model-name", several=True) if not UNKNOWN.search(name)]
     for word in command:
         report.warnings += [f"The input gives no value for {name}; fill it in." for name in UNKNOWN.findall(word)]
     _report_volumes(command, launch, report)
     image = _image(launch, report)
-    command = containers.without_its_entry_point(image, command)
-    made = {
+    command = containers.without_entry_point(image, command)
+    keys = {
         "engine": {"image": image},
-        "command": [*map(shown, command), "--port", "{port}", "--served-model-name", "{name}"],
+        "command": [*map(for_display, command), "--port", "{port}", "--served-model-name", "{name}"],
     }
     if missing := UNKNOWN.findall(port):
         report.missing += missing
         port = ""
     usual_ports = (USUAL_PORTS[_server(launch)],)
-    return made | surroundings.keys(launch, port, usual_ports, report), names or _names_of_the_repository(command)
+    return keys | common_keys.for_launch(launch, port, usual_ports, report), names or _repository_names(command)
 
 
 def _server(launch: Launch) -> str:
@@ -44,7 +44,7 @@ def _image(launch: Launch, report: Report) -> str:
     if not has_unknown(launch.image):
         return launch.image
     repository = launch.image.partition(":")[0]
-    image = f"{USUAL_IMAGES[_server(launch)] if has_unknown(repository) else repository}:latest"
+    image = f"{DEFAULT_IMAGES[_server(launch)] if has_unknown(repository) else repository}:latest"
     report.warn(f"The input does not say which image it runs, so the role has {image}.")
     return image
 
@@ -55,33 +55,34 @@ def _report_volumes(command: list[str], launch: Launch, report: Report) -> None:
         path = word.rpartition("=")[2]
         if path.startswith("/") and (mount := paths.mount_of(path)):
             report.warn(
-                f"It reads {shown(path)} from the volume {shown(launch.mounts[mount[0]])}, which a role cannot mount. "
+                f"It reads {for_display(path)} from the volume {for_display(launch.mounts[mount[0]])}, "
+                "which a role cannot mount. "
                 "Name a model by its repository on the Hub, or add the volume to compose/compose.yml."
             )
     report.left_out += paths.unused_volumes()
 
 
 def _pop_values(command: list[str], option: str, several: bool = False) -> list[str]:
-    """Takes each `--option VALUE` or `--option=VALUE` out of the command."""
+    """Removes each `--option VALUE` or `--option=VALUE` from the command, and returns the values."""
     values = []
-    at = 0
-    while at < len(command):
-        name, equals, attached = command[at].partition("=")
+    index = 0
+    while index < len(command):
+        name, equals, attached = command[index].partition("=")
         if name.replace("_", "-") != option:
-            at += 1
+            index += 1
             continue
-        del command[at]
+        del command[index]
         if equals:
             values.append(attached)
             continue
-        while at < len(command) and not command[at].startswith("--"):
-            values.append(command.pop(at))
+        while index < len(command) and not command[index].startswith("--"):
+            values.append(command.pop(index))
             if not several:
                 break
     return values
 
 
-def _names_of_the_repository(command: list[str]) -> list[str]:
-    """Its clients asked for the whole of it."""
-    found = next(filter(None, map(REPOSITORY.fullmatch, command)), None)
-    return [found["name"], found["repository"]] if found else []
+def _repository_names(command: list[str]) -> list[str]:
+    """Returns the short and the full name of the model's repository. The server's clients asked for the full one."""
+    match = next(filter(None, map(REPOSITORY.fullmatch, command)), None)
+    return [match["name"], match["repository"]] if match else []

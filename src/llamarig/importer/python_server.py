@@ -1,4 +1,4 @@
-"""llama-cpp-python's server, whose settings have other names. Source: its llama_cpp/server/settings.py."""
+"""Translates the settings of llama-cpp-python's server into flags. Source: its llama_cpp/server/settings.py."""
 
 import dataclasses
 import re
@@ -22,12 +22,12 @@ FLAGS = {
     "clip_model_path": "mmproj",
     "hf_model_repo_id": "hf-repo",
 }
-NAMED_ALIKE = re.compile(r"model|host|port|api_key|n_gpu_layers|main_gpu|seed|flash_attn|embedding|rope_freq_\w+")
-DEFAULTS = {"n_ctx": "2048", "port": "8000"}  # where llama-server's differ
+SAME_AS_FLAG = re.compile(r"model|host|port|api_key|n_gpu_layers|main_gpu|seed|flash_attn|embedding|rope_freq_\w+")
+DEFAULTS = {"n_ctx": "2048", "port": "8000"}  # only those that differ from llama-server's
 
 
 def as_llama_server(launch: Launch, arguments: list[str]) -> Launch:
-    """Its environment sets the same things, in capitals."""
+    """Returns the same launch for llama-server. Settings come from the arguments, and from upper-case variables."""
     in_env = {name: name.lower() for name in launch.env if _flag(name.lower())}
     settings = DEFAULTS | {setting: launch.env[name] for name, setting in in_env.items()}
     settings |= {key.lstrip("-"): str(value or "true") for key, value in flags.pairs(arguments) if key}
@@ -48,4 +48,4 @@ def as_llama_server(launch: Launch, arguments: list[str]) -> Launch:
 
 
 def _flag(setting: str) -> str:
-    return setting.replace("_", "-") if NAMED_ALIKE.fullmatch(setting) else FLAGS.get(setting, "")
+    return setting.replace("_", "-") if SAME_AS_FLAG.fullmatch(setting) else FLAGS.get(setting, "")

@@ -1,18 +1,20 @@
-"""What the user is told about one launch."""
+"""Collects the warnings about one launch."""
 
 from dataclasses import dataclass, field
 
-from llamarig.importer.records import shown
+from llamarig.importer.records import for_display
 
-LONGEST = 120
-NO_KEYS = "was left out, as it is a secret. llamarig makes the API key itself, and takes the Hub's token from HF_TOKEN."
+MAX_NAME_LENGTH = 120
+SECRET_LEFT_OUT = (
+    "was left out, as it is a secret. llamarig makes the API key itself, and takes the Hub's token from HF_TOKEN."
+)
 
 
 @dataclass
 class Report:
     warnings: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # variables that the input uses and does not set
-    left_out: list[str] = field(default_factory=list)  # settings that a role has no place for
+    left_out: list[str] = field(default_factory=list)  # settings that a role cannot express
 
     def warn(self, warning: str) -> None:
         self.warnings.append(warning)
@@ -20,11 +22,14 @@ class Report:
     def lines(self) -> list[str]:
         lines = list(self.warnings)
         if self.missing:
-            lines.append(f"The input gives no value for {listing(self.missing)}, so what uses them was left out.")
+            lines.append(f"The input gives no value for {join_names(self.missing)}, so what uses them was left out.")
         if self.left_out:
-            lines.append(f"Not carried over: {listing(self.left_out)}.")
-        return [shown(line) for line in lines]
+            lines.append(f"Not carried over: {join_names(self.left_out)}.")
+        return [for_display(line) for line in lines]
 
 
-def listing(names: list[str]) -> str:
-    return ", ".join(dict.fromkeys(name if len(name) <= LONGEST else f"{name[:LONGEST]}..." for name in names))
+def join_names(names: list[str]) -> str:
+    """Joins the names with commas, without duplicates, and with long ones cut short."""
+    return ", ".join(
+        dict.fromkeys(name if len(name) <= MAX_NAME_LENGTH else f"{name[:MAX_NAME_LENGTH]}..." for name in names)
+    )

@@ -1,4 +1,4 @@
-"""One launch, as a role with a name."""
+"""Turns one launch into a role, and gives the role a name."""
 
 import dataclasses
 import posixpath
@@ -9,23 +9,24 @@ from typing import Any
 from llamarig.config.engines import Engine
 from llamarig.importer import arguments, containers, llama_server, other_server, routers
 from llamarig.importer.records import Build, Imported, Launch
-from llamarig.importer.report import Report, listing
+from llamarig.importer.report import Report, join_names
 
 GGUF_ENDING = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$|-gguf(?=:|$)", re.IGNORECASE)  # of a file, or of a repository
 KEY_ORDER = ("engine", "runtime", "backend", "model", "drafter", "mmproj", "command", "gpus", "port", "args", "env")
 
 
 def add(imported: Imported, launch: Launch, build: Build, engines: Mapping[str, Engine]) -> None:
+    """Adds the launch's role and warnings to `imported`. A launch without a model adds only warnings."""
     report = Report(list(launch.notes), left_out=list(launch.left_out))
-    if containers.is_another_server(launch) and not launch.image:
+    if containers.is_vllm_or_sglang(launch) and not launch.image:
         imported.warnings.append(f"{launch.program} was left out: it runs here only from an image, with `docker run`.")
         return
-    if containers.is_another_server(launch):
-        role, names = other_server.role(launch, report)
+    if containers.is_vllm_or_sglang(launch):
+        role, names = other_server.to_role(launch, report)
     else:
-        role, names = llama_server.role(launch, build, engines, report)
+        role, names = llama_server.to_role(launch, build, engines, report)
     if role:
-        name = _keep(imported, launch, role, names)
+        name = _store(imported, launch, role, names)
     elif len(launch.words) > 1 or any(map(arguments.flag_of, launch.env)) or launch.name:
         name = launch.name or "A command"
         report = Report(
@@ -36,8 +37,9 @@ def add(imported: Imported, launch: Launch, build: Build, engines: Mapping[str, 
     imported.warnings += [f"{name}: {line}" for line in report.lines()]
 
 
-def _keep(imported: Imported, launch: Launch, role: dict[str, Any], names: list[str]) -> str:
-    role = {key: role[key] for key in KEY_ORDER if key in role} | launch.loading
+def _store(imported: Imported, launch: Launch, role: dict[str, Any], names: list[str]) -> str:
+    """Stores the role in `imported`, and returns the name chosen for it."""
+    role = {key: role[key] for key in KEY_ORDER if key in role} | launch.load_keys
     alias = names[0] if names else ""
     stem = GGUF_ENDING.sub("", posixpath.basename(role.get("model", "model")))
     repository, _, quant = stem.partition(":")
@@ -56,19 +58,19 @@ def _why_no_model(launch: Launch, report: Report) -> str:
     if "llama-swap" in launch.image:
         return "It runs llama-swap, whose models are in its configuration. Import that."
     if report.missing:
-        names = listing(report.missing)
+        names = join_names(report.missing)
         are_variables = all(name.isidentifier() for name in report.missing)
         remedy = "put lines NAME=VALUE before it" if are_variables else "write the value in its place"
         return f"It names no model, and was left out. The input gives no value for {names}; {remedy}."
     return "It names no model, and was left out."
 
 
-def _free_name(called: str, role: dict[str, Any], imported: Imported) -> str:
-    """A launch that is pasted twice keeps one name."""
-    plain = re.sub(r"[^a-z0-9._]+", "-", called.lower()).strip("-._")[:100] or "model"
-    name = plain
+def _free_name(preferred: str, role: dict[str, Any], imported: Imported) -> str:
+    """Returns a valid role name that no different role has. A launch that is pasted twice keeps one name."""
+    base = re.sub(r"[^a-z0-9._]+", "-", preferred.lower()).strip("-._")[:100] or "model"
+    name = base
     count = 1
     while name in imported.roles and imported.roles[name] != role:
         count += 1
-        name = f"{plain}-{count}"
+        name = f"{base}-{count}"
     return name

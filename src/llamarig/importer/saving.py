@@ -1,4 +1,4 @@
-"""Writes imported roles into a project, and makes services of them."""
+"""Writes imported roles into a project, and adds services for them."""
 
 import re
 from pathlib import Path
@@ -22,11 +22,12 @@ FIRST_PORT = 8080
 
 
 def read(data: bytes, source: str, root: Path | None, name: str) -> Imported:
+    """Decodes and imports a file's content, and returns the validated roles."""
     return checked(importer.read(yamlfile.decode(data, source), source, Catalogue(root).engines), source, name)
 
 
 def checked(imported: Imported, source: str, name: str) -> Imported:
-    """With its one role under that name, if one is given."""
+    """Validates the roles, and returns `imported`. If `name` is given, the only role is renamed to it."""
     if name:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name):
             raise InputError(f"'{name}' cannot be a role's name.", "Give --name only letters, digits and . _ -")
@@ -36,44 +37,47 @@ def checked(imported: Imported, source: str, name: str) -> Imported:
                 "Leave --name out, or import one command at a time.",
             )
         if imported.roles:
-            (former,) = imported.roles
-            imported.roles = {name: imported.roles[former]}
-            imported.aliases = {name: imported.aliases[former]}
-            imported.launches = {name: imported.launches[former]}
-    for called, role in imported.roles.items():
-        validate(Role, yamlfile.parse(_text(role), f"{source}, as the role {called}"), called)
+            (old_name,) = imported.roles
+            imported.roles = {name: imported.roles[old_name]}
+            imported.aliases = {name: imported.aliases[old_name]}
+            imported.launches = {name: imported.launches[old_name]}
+    for role_name, role in imported.roles.items():
+        validate(Role, yamlfile.parse(_to_yaml(role), f"{source}, as the role {role_name}"), role_name)
     return imported
 
 
 def write(project: Project, imported: Imported, host: str, force: bool) -> list[str]:
-    """Returns what it did. All is checked before anything is written."""
-    known = project.catalogue.role_files
-    texts = {name: _text(role) for name, role in imported.roles.items()}
+    """Writes the roles, and adds services to `host` if given. Returns a line for each change.
+
+    The roles' names are checked before anything is written.
+    """
+    role_files = project.catalogue.role_files
+    texts = {name: _to_yaml(role) for name, role in imported.roles.items()}
     for name, text in texts.items():
-        if name in known and files.read(known[name]) != text and not force:
+        if name in role_files and files.read(role_files[name]) != text and not force:
             raise InputError(
-                f"There is a role {name} already, in {known[name]}.",
+                f"There is a role {name} already, in {role_files[name]}.",
                 "Choose another --name, or replace it with --force.",
             )
-    done = []
+    changes = []
     if host:
-        for each in project.hosts(host):
-            done += _add_services(project, each, imported)
+        for target in project.hosts(host):
+            changes += _add_services(project, target, imported)
     for name, text in texts.items():
-        is_the_projects = name in known and known[name].is_relative_to(project.root / "roles")
-        file = known[name] if is_the_projects else project.root / f"roles/{name}.yml"
+        is_in_project = name in role_files and role_files[name].is_relative_to(project.root / "roles")
+        file = role_files[name] if is_in_project else project.root / f"roles/{name}.yml"
         files.write_atomic(file, text, 0o644)
-        done.append(f"wrote {file}")
-    return done
+        changes.append(f"wrote {file}")
+    return changes
 
 
 def _add_services(project: Project, host: Host, imported: Imported) -> list[str]:
     shares = host.named_ports
-    new: dict[str, dict[str, object]] = {}
-    done = []
+    new_entries: dict[str, dict[str, object]] = {}
+    changes = []
     for name, entry in services.entries_for(imported).items():
         if name in host.services:
-            done.append(f"{host.name} has a service {name} already, which is left as it is")
+            changes.append(f"{host.name} has a service {name} already, which is left as it is")
             continue
         role, share = imported.roles[entry["role"]], entry.get("share", "")
         _require_the_same_load(host, share, role)
@@ -81,11 +85,13 @@ def _add_services(project: Project, host: Host, imported: Imported) -> list[str]
         while port in shares and not (share and shares[port] == share):
             port += 1
         shares[port] = share
-        new[name] = {"role": entry["role"], "port": port} | entry
-    if new:
-        file = entries.add_services(project, host.name, new)
-        done += [f"added {name} to {host.name}, on port {entry['port']}, in {file}" for name, entry in new.items()]
-    return done
+        new_entries[name] = {"role": entry["role"], "port": port} | entry
+    if new_entries:
+        file = entries.add_services(project, host.name, new_entries)
+        changes += [
+            f"added {name} to {host.name}, on port {entry['port']}, in {file}" for name, entry in new_entries.items()
+        ]
+    return changes
 
 
 def _require_the_same_load(host: Host, share: str, role: dict[str, object]) -> None:
@@ -98,17 +104,17 @@ def _require_the_same_load(host: Host, share: str, role: dict[str, object]) -> N
 
 
 def advice(project: Project, imported: Imported, host: str) -> list[str]:
-    """What is left for the user to do."""
-    found = []
+    """Returns hints about what the user still has to do."""
+    hints = []
     if any("load" in role for role in imported.roles.values()) and not project.gateways:
-        found.append("A gateway is needed to load models on demand. Give a host `rig_gateway: {port: 8000}`.")
+        hints.append("A gateway is needed to load models on demand. Give a host `rig_gateway: {port: 8000}`.")
     if not host and any(len(entry) > 1 for entry in services.entries_for(imported).values()):
-        found.append("Shares and aliases belong to services. Import again with --host to keep them.")
-    return found
+        hints.append("Shares and aliases belong to services. Import again with --host to keep them.")
+    return hints
 
 
 class _Verbatim(str):
-    """A variable's value whose braces are not to be taken for Jinja."""
+    """A variable's value that is written with `!unsafe`, so that its braces are not read as Jinja."""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -118,7 +124,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(_Verbatim, lambda dumper, text: dumper.represent_scalar(yamlfile.UNSAFE_TAG, str(text)))
 
 
-def _text(role: dict[str, Any]) -> str:
+def _to_yaml(role: dict[str, Any]) -> str:
     if "env" in role:
         env = {name: _Verbatim(value) if re.search(r"\{[{%]", value) else value for name, value in role["env"].items()}
         role = role | {"env": env}

@@ -1,4 +1,4 @@
-"""The services that imported roles make: their names, and what only a service can say."""
+"""Derives service entries from imported roles: their names, shares and aliases."""
 
 import collections
 import re
@@ -9,7 +9,7 @@ from llamarig.importer.records import Imported
 
 
 def entries_for(imported: Imported) -> dict[str, dict[str, Any]]:
-    """Each is named as clients knew its model, where a service can have that name."""
+    """Returns the service entries by name. A service takes the name that clients used for its model, if it can."""
     shares = _shares(imported)
     entries: dict[str, dict[str, Any]] = {}
     for role in imported.roles:
@@ -26,7 +26,7 @@ def entries_for(imported: Imported) -> dict[str, dict[str, Any]]:
 
 
 def unusable_names(imported: Imported) -> list[str]:
-    """Warnings."""
+    """Returns a warning for each alias that is not a valid service name."""
     return [
         f"{role}: '{alias}' cannot be a model's name here, so its clients need another."
         for role, launch in imported.launches.items()
@@ -36,7 +36,10 @@ def unusable_names(imported: Imported) -> list[str]:
 
 
 def _shares(imported: Imported) -> dict[str, str]:
-    """By role. Commands on one port never ran together; a container's port, though, is its own."""
+    """Returns each role's share. Commands with the same port get one share, since they never ran together.
+
+    Containers do not, since each has ports of its own.
+    """
     shares = {role: launch.share for role, launch in imported.launches.items()}
     on_port = collections.defaultdict(list)
     for name, role in imported.roles.items():

@@ -1,1 +1,1 @@
-"""Ansible's ways: its settings, where it keeps an inventory, its INI format, its templates and its vault."""
+"""Reads Ansible's settings, inventory locations, INI format, templates and vault, as Ansible does."""

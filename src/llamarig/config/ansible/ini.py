@@ -1,4 +1,4 @@
-"""Ansible's INI inventory, read into the shape of its YAML one."""
+"""Parses Ansible's INI inventory into the structure of its YAML inventory."""
 
 import ast
 import re
@@ -13,8 +13,8 @@ _SECTION = re.compile(r"\[([^:\]\s]+)(?::(hosts|vars|children))?\]\s*(?:#.*)?")
 
 
 def parse(text: str, name: str) -> list[tuple[str, dict[str, Any]]]:
-    """A group and what is said of it, line by line, since a later line overrides an earlier one."""
-    said: list[tuple[str, dict[str, Any]]] = []
+    """Returns a (group, content) pair for each line, in order, since a later line overrides an earlier one."""
+    entries: list[tuple[str, dict[str, Any]]] = []
     group, kind = "ungrouped", "hosts"
     for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
         where = f"{name}:{number}"
@@ -22,30 +22,30 @@ def parse(text: str, name: str) -> list[tuple[str, dict[str, Any]]]:
             continue
         if section := _SECTION.fullmatch(line):
             group, kind = yamlfile.text_at(section[1], where), section[2] or "hosts"
-            said.append((group, {}))
+            entries.append((group, {}))
         elif line.startswith("[") and line.endswith("]"):
             raise InputError(f"{where}: this is no section.", "Write [GROUP], [GROUP:vars] or [GROUP:children].")
         elif kind == "vars":
             if yamlfile.is_ours(line) and re.fullmatch(r"[^\"']*\s[#;].*", line):
                 raise InputError(f"{where}: under [{group}:vars], a comment is part of the value.", "Move it above.")
-            said.append((group, {kind: _variables([line], where)}))
+            entries.append((group, {kind: _variables([line], where)}))
         else:
             member, *assignments = _words(line, where)
             body = _variables(assignments, where) if kind == "hosts" else None
-            said.append((group, {kind: {yamlfile.text_at(member, where): body}}))
-    return said
+            entries.append((group, {kind: {yamlfile.text_at(member, where): body}}))
+    return entries
 
 
 def with_host(text: str, name: str, variables: dict[str, str]) -> str:
-    """Before the first section, so that it joins no group."""
+    """Returns the text with a line for the host before the first section, so that the host joins no group."""
     line = shlex.join([name, *(f"{key}={value}" for key, value in variables.items())])
     lines = text.splitlines()
-    at = next((at for at, each in enumerate(lines) if _SECTION.fullmatch(each.strip())), len(lines))
-    if at < len(lines):  # the comments above a section belong to it
-        while at and lines[at - 1].startswith(("#", ";")):
-            at -= 1
+    index = next((number for number, row in enumerate(lines) if _SECTION.fullmatch(row.strip())), len(lines))
+    if index < len(lines):  # the comments above a section belong to it
+        while index and lines[index - 1].startswith(("#", ";")):
+            index -= 1
         line += "\n"
-    return "\n".join([*lines[:at], line, *lines[at:], ""])
+    return "\n".join([*lines[:index], line, *lines[index:], ""])
 
 
 def _words(line: str, where: str) -> list[str]:
@@ -69,13 +69,13 @@ def _variables(assignments: list[str], where: str) -> dict[str, Any]:
 
 
 def _value(text: str, where: str) -> Any:
-    """Ansible reads it as Python where it can."""
+    """Parses a value as a Python literal if possible, and else as text, as Ansible does."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             value = ast.literal_eval(text)
     except (ValueError, TypeError, SyntaxError, RecursionError):
         value = text
-    if isinstance(value, float):  # as typed, so that the ref 0.10 survives
+    if isinstance(value, float):  # keep the text as typed, so that the ref 0.10 does not become 0.1
         return yamlfile.text_at(text, where, "float")
     return yamlfile.tree_at(value, where)

@@ -1,4 +1,4 @@
-"""Tells which kind of inventory a file is, and reads the two kinds that are only data."""
+"""Detects the format of an inventory file, and reads the two static formats, YAML and INI."""
 
 import os
 import re
@@ -12,10 +12,11 @@ from llamarig.config.ansible import ini, sources
 
 YAML_SUFFIXES = (".yml", ".yaml", ".json")
 MAX_FOLDER_DEPTH = 10  # a link may lead back up
-STATIC = "llamarig reads YAML and INI inventories. List the hosts for it in such a file, and name both."
+STATIC_ONLY_REMEDY = "llamarig reads YAML and INI inventories. List the hosts for it in such a file, and name both."
 
 
 def within(source: Path, depth: int = 0) -> Iterator[Path]:
+    """Yields the inventory files of a source, which is a file or a folder."""
     if not source.is_dir():
         yield source
     elif depth < MAX_FOLDER_DEPTH:
@@ -24,21 +25,23 @@ def within(source: Path, depth: int = 0) -> Iterator[Path]:
 
 
 def groups_in(file: Path, text: str, name: str) -> list[tuple[str, Any]]:
-    """Each with what the file says of it."""
+    """Returns a (group, content) pair for each group entry in the file. Raises for a format that is not supported."""
     if text.startswith("#!") and os.access(file, os.X_OK):
-        raise NotStatic(f"{name} is a program, which llamarig does not run.", STATIC)
+        raise NotStatic(f"{name} is a program, which llamarig does not run.", STATIC_ONLY_REMEDY)
     if file.suffix == ".toml":
-        raise NotStatic(f"{name} is TOML.", STATIC)
+        raise NotStatic(f"{name} is TOML.", STATIC_ONLY_REMEDY)
     if not is_yaml(file, text):
         return list(ini.parse(text, name))
     tree = yamlfile.parse(text, name, is_shared=True)
     if isinstance(tree, dict) and isinstance(tree.get("plugin"), str):
-        raise NotStatic(f"{name} is for the inventory plug-in {tree['plugin']}, which llamarig does not run.", STATIC)
+        raise NotStatic(
+            f"{name} is for the inventory plug-in {tree['plugin']}, which llamarig does not run.", STATIC_ONLY_REMEDY
+        )
     return list(mapping(tree, name, "the inventory").items())
 
 
 def is_yaml(file: Path, text: str) -> bool:
-    """Without a suffix, as `hosts` often is, its first line tells."""
+    """Returns whether an inventory file is YAML. Without a suffix, as for `hosts`, its first line decides."""
     if file.suffix:
         return file.suffix in YAML_SUFFIXES
     first = re.search(r"(?m)^\s*([^\s#].*)", text)
@@ -46,6 +49,7 @@ def is_yaml(file: Path, text: str) -> bool:
 
 
 def mapping(value: Any, place: str, name: str) -> dict[str, Any]:
+    """Returns the value as a mapping, with {} for None. Raises InputError for anything else."""
     if isinstance(value, yamlfile.Encrypted):
         raise InputError(f"{place}: {name} is encrypted, and only a value can be.", "Decrypt it.")
     if not isinstance(value, dict | None):

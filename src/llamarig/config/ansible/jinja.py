@@ -1,4 +1,4 @@
-"""Renders one template in Jinja's sandbox. Only a project that has one imports this."""
+"""Renders one template in Jinja's sandbox. This module is imported only if a project has such a template."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -14,13 +14,13 @@ from llamarig.config.ansible.lookups import BadTemplate, Undefined, Unset
 
 
 class _Missing(jinja2.ChainableUndefined, jinja2.StrictUndefined):
-    """As in Ansible, `a.b | default(1)` is 1 where there is no `a`."""
+    """An undefined value that can be chained: as in Ansible, `a.b | default(1)` is 1 if there is no `a`."""
 
     __slots__ = ()
 
 
 def render(source: str, variable: Callable[[str], Any], functions: Mapping[str, Any]) -> Any:
-    """One expression by itself keeps its type. `variable` may raise Undefined."""
+    """Renders a template. A single expression keeps its type. `variable` looks up a name, and may raise Undefined."""
     environment = _environment()
     try:
         tree = environment.parse(source)
@@ -28,7 +28,7 @@ def render(source: str, variable: Callable[[str], Any], functions: Mapping[str, 
         context = {name: _or_missing(variable, name) for name in sorted(names)} | dict(functions)
         if _is_one_expression(tree, source):
             expression = source[2:-2].removeprefix("-").removesuffix("-")
-            return _defined(environment.compile_expression(expression, undefined_to_none=False)(context))
+            return _require_defined(environment.compile_expression(expression, undefined_to_none=False)(context))
         return environment.from_string(tree).render(context)
     except jinja2.UndefinedError as error:
         raise Undefined(str(error)) from None
@@ -38,14 +38,14 @@ def render(source: str, variable: Callable[[str], Any], functions: Mapping[str, 
         raise BadTemplate("is not a valid template") from None
     except (InputError, Undefined, BadTemplate):
         raise
-    except Exception as error:  # whatever the expression did, and its message may hold a secret
+    except Exception as error:  # the expression may raise anything, and the message may hold a secret
         raise BadTemplate(f"fails with {type(error).__name__}") from None
 
 
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-        undefined=_Missing, trim_blocks=True, keep_trailing_newline=True, finalize=_printed
+        undefined=_Missing, trim_blocks=True, keep_trailing_newline=True, finalize=_finalize
     )
     environment.filters["mandatory"] = _mandatory
     environment.filters["bool"] = lambda value: str(value).lower() in ("yes", "on", "true", "1")
@@ -67,20 +67,20 @@ def _is_one_expression(tree: jinja2.nodes.Template, source: str) -> bool:
     return isinstance(tree.body[0], jinja2.nodes.Output) and len(tree.body[0].nodes) == 1
 
 
-def _defined(value: Any) -> Any:
+def _require_defined(value: Any) -> Any:
     if isinstance(value, jinja2.Undefined):
         value._fail_with_undefined_error()
     if isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
-            _defined(item)
+            _require_defined(item)
     return value
 
 
 def _mandatory(value: Any, msg: str = "") -> Any:
     if isinstance(value, Unset):
         raise value.error
-    return _defined(value)
+    return _require_defined(value)
 
 
-def _printed(value: Any) -> Any:
+def _finalize(value: Any) -> Any:
     return "" if value is None else _mandatory(value)

@@ -7,15 +7,15 @@ from llamarig.config import invocation, yamlfile
 
 
 class Undefined(Exception):
-    """A template needs something that is not there. Its text says what."""
+    """A template needs something that does not exist. The message says what."""
 
 
 class BadTemplate(Exception):
-    """Its text says what the template does wrong."""
+    """A template is invalid or fails. The message says how."""
 
 
 class Unset(str):
-    """An environment variable that is not set. It is empty for `default`, as in Ansible, but is no value by itself."""
+    """An unset environment variable. As in Ansible, `default` sees an empty string, but any other use is an error."""
 
     name = ""
 
@@ -34,14 +34,16 @@ def environment(name: str, default: str | None = None) -> str:
 
 
 def file(root: Path, name: str, lstrip: bool = False, rstrip: bool = True, errors: str = "strict") -> str | None:
-    """A relative path starts where it does for a playbook in the project's folder."""
+    """Returns a file's text. A relative path is looked up as for a playbook in the project's folder."""
     path = os.path.expanduser(name)
-    found = next((each for each in (root / "files" / path, root / path) if os.path.isfile(each)), None)
-    if not found:
+    existing = next(
+        (candidate for candidate in (root / "files" / path, root / path) if os.path.isfile(candidate)), None
+    )
+    if not existing:
         if errors in ("ignore", "warn"):
             return None
         raise Undefined(f"there is no file {name}")
-    text = yamlfile.read(found, name)
+    text = yamlfile.read(existing, name)
     if lstrip:
         text = text.lstrip()
     return text.rstrip() if rstrip else text

@@ -1,4 +1,4 @@
-"""ansible.cfg, and the environment variables that override it."""
+"""Reads ansible.cfg, and the environment variables that override it."""
 
 import functools
 import os
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import configparser
 
 FILE = "ansible.cfg"
-# By the inventory variable that overrides it: the section, the key and the environment variable.
+# Maps an inventory variable to the section, key and environment variable of the setting that it overrides.
 LOGIN_DEFAULTS = {
     "ansible_user": ("defaults", "remote_user", "ANSIBLE_REMOTE_USER"),
     "ansible_port": ("defaults", "remote_port", "ANSIBLE_REMOTE_PORT"),
@@ -27,7 +27,7 @@ LOGIN_DEFAULTS = {
 class Setting(NamedTuple):
     text: str
     origin: str  # a file, an environment variable or a flag
-    folder: Path  # from which its relative paths start
+    folder: Path  # the base of its relative paths
 
     @property
     def items(self) -> list[str]:
@@ -44,20 +44,23 @@ class Settings:
 
     @functools.cached_property
     def file(self) -> Path | None:
-        """The one that Ansible reads when it is run in the project's folder."""
+        """The settings file that Ansible reads when it is run in the project's folder."""
         candidates = [Path(os.path.expanduser("~/.ansible.cfg")), Path("/etc/ansible") / FILE]
-        if not is_open_to_all(self._root):
+        if not is_world_writable(self._root):
             candidates.insert(0, self._root / FILE)
-        if named := os.environ.get("ANSIBLE_CONFIG"):
-            path = Path(os.path.abspath(os.path.expanduser(named)))
+        if override := os.environ.get("ANSIBLE_CONFIG"):
+            path = Path(os.path.abspath(os.path.expanduser(override)))
             candidates.insert(0, path / FILE if os.path.isdir(path) else path)
         return next((file for file in candidates if os.path.isfile(file)), None)
 
     @property
     def inventory(self) -> Setting | None:
-        """That of the user's or the machine's file belongs to no one project."""
-        is_the_projects = self.file == self._root / FILE or os.environ.get("ANSIBLE_CONFIG")
-        if is_the_projects:
+        """The inventory setting.
+
+        The user's and the machine's files are ignored, since they belong to no one project.
+        """
+        is_project_file = self.file == self._root / FILE or os.environ.get("ANSIBLE_CONFIG")
+        if is_project_file:
             return self.get("defaults", "inventory", "ANSIBLE_INVENTORY")
         return _from_environment("ANSIBLE_INVENTORY")
 
@@ -69,14 +72,14 @@ class Settings:
         return None
 
     def login_defaults(self) -> dict[str, yamlfile.Text]:
-        """As the inventory variables that they stand in for."""
-        found: dict[str, yamlfile.Text] = {}
+        """Returns the SSH settings, keyed by the inventory variables that they are defaults for."""
+        defaults: dict[str, yamlfile.Text] = {}
         for variable, place in LOGIN_DEFAULTS.items():
             if setting := self.get(*place):
                 is_relative = variable.endswith("_file") and not setting.text.startswith("~")
                 text = str(setting.path(setting.text)) if is_relative else setting.text
-                found[yamlfile.text_at(variable, setting.origin)] = yamlfile.text_at(text, setting.origin)
-        return found
+                defaults[yamlfile.text_at(variable, setting.origin)] = yamlfile.text_at(text, setting.origin)
+        return defaults
 
     @functools.cached_property
     def _parser(self) -> "configparser.ConfigParser":
@@ -96,12 +99,16 @@ class Settings:
         return parser
 
 
-def is_open_to_all(folder: Path) -> bool:
-    """Ansible reads no settings there, as in /tmp, since they can name a program to run."""
+def is_world_writable(folder: Path) -> bool:
+    """Returns whether anyone may write to the folder, as to /tmp.
+
+    Ansible ignores an ansible.cfg in such a folder, since settings can name a program to run.
+    """
     return bool(folder.stat().st_mode & stat.S_IWOTH)
 
 
 def shown(path: Path, root: Path) -> str:
+    """Returns a path for messages: relative to the project's folder if it lies within it."""
     return str(path.relative_to(root) if path.is_relative_to(root) else path)
 
 

@@ -10,19 +10,21 @@ from llamarig.config import invocation
 from llamarig.config.ansible import settings
 from llamarig.config.ansible.settings import Setting, Settings, shown
 
-OWN = ("inventory/hosts.yml", "inventory/hosts.yaml")  # where `init` puts one
+OWN = ("inventory/hosts.yml", "inventory/hosts.yaml")  # where `init` writes the inventory
 SUFFIXES = ("", ".yml", ".yaml", ".ini")
 USUAL_FOLDERS = ("inventory", "inventories")
 VARIABLE_FOLDERS = ("group_vars", "host_vars")
 IGNORED_ENDINGS = (".pyc", ".pyo", ".swp", ".bak", "~", ".rpm", ".md", ".txt", ".rst", ".orig", ".cfg", ".retry")
-LEFT_BY_LLAMARIG = ("llamarig.lock", "schema/inventory.json")
+LLAMARIG_FILES = ("llamarig.lock", "schema/inventory.json")
 
 
 class Sources(NamedTuple):
+    """The files and folders that make up a project's inventory."""
+
     root: Path
     paths: list[Path]
     is_ansibles: bool = True  # Ansible reads this inventory too, so its settings for logging in apply
-    passed_over: Setting | None = None  # another inventory, which Ansible's settings name
+    passed_over: Setting | None = None  # another inventory that Ansible's settings name, and llamarig does not read
 
     @property
     def names(self) -> list[str]:
@@ -30,11 +32,15 @@ class Sources(NamedTuple):
 
     @property
     def is_own(self) -> bool:
+        """True if the inventory is only the file that `init` writes."""
         return all(name in OWN for name in self.names)
 
     @property
     def variable_folders(self) -> list[Path]:
-        """Those that may have group_vars/ and host_vars/. The last one wins, and is where playbooks lie."""
+        """The folders that may have group_vars/ and host_vars/, in rising order of precedence.
+
+        The project's folder, where playbooks lie, comes last.
+        """
         folders = [path if path.is_dir() else path.parent for path in self.paths]
         if not self.passed_over:
             folders.append(self.root)
@@ -42,27 +48,29 @@ class Sources(NamedTuple):
 
 
 def find_root(start: Path) -> Path | None:
+    """Returns the project's folder, which is `start` or one of its parents, or None if there is none."""
     folders = [start, *start.parents]
     for is_root in (_is_a_project, _has_settings, _has_a_usual_inventory):
         if root := next(filter(is_root, folders), None):
             return root
     if invocation.current().inventories or os.environ.get("ANSIBLE_INVENTORY") or os.environ.get("ANSIBLE_CONFIG"):
-        return next((folder for folder in folders if _was_used(folder)), start)
+        return next((folder for folder in folders if _has_llamarig_files(folder)), start)
     return None
 
 
 def find(root: Path) -> Sources | None:
-    own = _own_files(root)
-    if typed := invocation.current().inventories:
-        paths = _existing(Setting(",".join(typed), "--inventory", Path.cwd()))
-        if paths != own:
+    """Returns the inventory: from --inventory, or else the default file, Ansible's settings or the usual places."""
+    default = _default_files(root)
+    if from_flag := invocation.current().inventories:
+        paths = _existing(Setting(",".join(from_flag), "--inventory", Path.cwd()))
+        if paths != default:
             return Sources(root, paths)
-        named = _around_own(root, own[0])
-        return Sources(root, paths, named.is_ansibles, named.passed_over)
-    if len(own) > 1:
-        raise InputError(f"Both {own[0]} and {own[1].name} exist.", "Keep one of them.")
-    if own:
-        return _around_own(root, own[0])
+        configured = _sources_with_default(root, default[0])
+        return Sources(root, paths, configured.is_ansibles, configured.passed_over)
+    if len(default) > 1:
+        raise InputError(f"Both {default[0]} and {default[1].name} exist.", "Keep one of them.")
+    if default:
+        return _sources_with_default(root, default[0])
     if setting := Settings(root).inventory:
         return Sources(root, _existing(setting))
     usual = _usual_inventories(root)
@@ -73,24 +81,24 @@ def find(root: Path) -> Sources | None:
 
 
 def existing_for_init(start: Path) -> Sources | None:
-    """The inventory that a new one in this folder would be a second to."""
+    """Returns the inventory that already applies to this folder, if any, so that `init` does not add a second one."""
     root = find_root(start)
     if invocation.current().inventories:
         return find(root or start)
-    if _own_files(start) or _usual_inventories(start):
+    if _default_files(start) or _usual_inventories(start):
         return find(start)
     if _has_settings(start):
-        return _unless_yet_to_be_made(start)
-    if root and not _own_files(root) and _has_settings(root):
+        return _find_unless_default(start)
+    if root and not _default_files(root) and _has_settings(root):
         return find(root)
     # ANSIBLE_INVENTORY may be set for the whole shell, and for other work than this folder's.
     setting = Settings(start).inventory
     is_here = setting and any(setting.path(item).is_relative_to(start) for item in setting.items)
-    return _unless_yet_to_be_made(start) if is_here else None
+    return _find_unless_default(start) if is_here else None
 
 
 def entries_of(folder: Path) -> list[Path]:
-    """Those that Ansible takes for parts of an inventory."""
+    """Returns the entries of a folder that Ansible reads as parts of an inventory."""
     return [
         entry
         for entry in sorted(folder.iterdir())
@@ -100,24 +108,28 @@ def entries_of(folder: Path) -> list[Path]:
     ]
 
 
-def _unless_yet_to_be_made(root: Path) -> Sources | None:
+def _find_unless_default(root: Path) -> Sources | None:
+    """Returns the inventory, or None if the settings name only the default file, which `init` is to write."""
     setting = Settings(root).inventory
     if setting and [setting.path(item) for item in setting.items] == [root / OWN[0]]:
         return None
     return find(root)
 
 
-def _around_own(root: Path, own: Path) -> Sources:
-    """It counts whatever Ansible's settings say. They can only add to it, by naming it among others."""
+def _sources_with_default(root: Path, default: Path) -> Sources:
+    """Returns the sources of a project that has the default inventory file, which is read whatever the settings say.
+
+    Ansible's settings can only add sources, by naming that file among others.
+    """
     setting = None
-    with contextlib.suppress(InputError):  # a project of ours does not depend on that file
+    with contextlib.suppress(InputError):  # such a project must work even if ansible.cfg is broken
         setting = Settings(root).inventory
     if not setting:
-        return Sources(root, [own], is_ansibles=False)
+        return Sources(root, [default], is_ansibles=False)
     paths = [setting.path(item) for item in setting.items]
-    if own in paths or own.parent in paths:
+    if default in paths or default.parent in paths:
         return Sources(root, [path for path in paths if path.exists()])
-    return Sources(root, [own], is_ansibles=False, passed_over=setting)
+    return Sources(root, [default], is_ansibles=False, passed_over=setting)
 
 
 def _existing(setting: Setting) -> list[Path]:
@@ -132,20 +144,22 @@ def _existing(setting: Setting) -> list[Path]:
     return paths
 
 
-def _own_files(root: Path) -> list[Path]:
+def _default_files(root: Path) -> list[Path]:
     return [root / name for name in OWN if os.path.isfile(root / name)]
 
 
-def _was_used(folder: Path) -> bool:
-    return any(os.path.isfile(folder / name) for name in LEFT_BY_LLAMARIG)
+def _has_llamarig_files(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in LLAMARIG_FILES)
 
 
 def _is_a_project(folder: Path) -> bool:
-    return bool(_own_files(folder)) or (_was_used(folder) and (_has_settings(folder) or _has_a_usual_inventory(folder)))
+    return bool(_default_files(folder)) or (
+        _has_llamarig_files(folder) and (_has_settings(folder) or _has_a_usual_inventory(folder))
+    )
 
 
 def _has_settings(folder: Path) -> bool:
-    return os.path.isfile(folder / settings.FILE) and not settings.is_open_to_all(folder)
+    return os.path.isfile(folder / settings.FILE) and not settings.is_world_writable(folder)
 
 
 def _has_a_usual_inventory(folder: Path) -> bool:
@@ -154,19 +168,22 @@ def _has_a_usual_inventory(folder: Path) -> bool:
 
 
 def _usual_inventories(root: Path) -> list[Path]:
-    """What lies side by side in inventory/ may be production and staging, so each counts by itself."""
-    if settings.is_open_to_all(root):
+    """Returns the inventories in the usual places.
+
+    Each entry of inventory/ counts as a separate one, since they may be production and staging.
+    """
+    if settings.is_world_writable(root):
         return []
-    found = [root / f"{stem}{suffix}" for stem in ("inventory", "hosts") for suffix in SUFFIXES]
+    paths = [root / f"{stem}{suffix}" for stem in ("inventory", "hosts") for suffix in SUFFIXES]
     if not any(os.path.exists(root / name) for name in (settings.FILE, "roles", *VARIABLE_FOLDERS)):
-        found.remove(root / "hosts")  # as in /etc
-    found = [path for path in found if os.path.isfile(path)]
+        paths.remove(root / "hosts")  # a bare `hosts` may be something else, like /etc/hosts
+    paths = [path for path in paths if os.path.isfile(path)]
     for folder in (root / name for name in USUAL_FOLDERS):
         with contextlib.suppress(OSError):
-            found += [entry for entry in entries_of(folder) if _may_list_hosts(entry)]
-    return found
+            paths += [entry for entry in entries_of(folder) if _may_list_hosts(entry)]
+    return paths
 
 
 def _may_list_hosts(path: Path) -> bool:
     candidates = entries_of(path) if path.is_dir() else [path]
-    return any(each.is_file() and each.suffix in SUFFIXES for each in candidates)
+    return any(file.is_file() and file.suffix in SUFFIXES for file in candidates)

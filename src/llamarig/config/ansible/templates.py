@@ -1,4 +1,4 @@
-"""Gives a host's values as Ansible's templates make them, and keeps track of which are secret."""
+"""Expands the templates in a host's variables as Ansible does, and tracks which values are secret."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -13,11 +13,11 @@ from llamarig.config.inventory import Inventory
 from llamarig.config.yamlfile import Secrecy, Text
 from llamarig.protocol import secrets
 
-ONLY_A_NAME = re.compile(r"\{\{\s*([A-Za-z_]\w*)\s*\}\}")
+SINGLE_VARIABLE = re.compile(r"\{\{\s*([A-Za-z_]\w*)\s*\}\}")
 HAS_A_FALLBACK = re.compile(r"[|.]\s*(default|d)\b|\b(or|if)\b")
-AS_TEXT = "If the braces are meant as text, write `!unsafe` before the value."
-MAX_CHAIN = 30  # of templates that need each other
-_JINJAS_OWN = ("true", "false", "none", "True", "False", "None")
+UNSAFE_HINT = "If the braces are meant as text, write `!unsafe` before the value."
+MAX_CHAIN = 30  # how deep templates may refer to other templates
+_JINJA_LITERALS = ("true", "false", "none", "True", "False", "None")
 
 
 def is_template(value: Any) -> bool:
@@ -26,7 +26,7 @@ def is_template(value: Any) -> bool:
 
 @dataclass
 class _Rendering:
-    """What a template has read so far."""
+    """The state of one template while it is rendered: the highest secrecy and any unset variable that it has read."""
 
     secrecy: Secrecy
     unset: Unset | None = None
@@ -36,49 +36,53 @@ class Templates:
     def __init__(self, host: str, inventory: Inventory, chain: list[_Rendering] | None = None) -> None:
         self._host = host
         self._inventory = inventory
-        self._chain = [] if chain is None else chain  # of the templates that wait for each other
+        self._chain = [] if chain is None else chain  # the templates being rendered, outermost first
 
-    def value(self, written: Any, subject: str) -> Any:
-        """Decrypted, and with its template expanded. What a mapping or a list holds is left as it is."""
-        where = yamlfile.where(written)
+    def value(self, raw: Any, subject: str) -> Any:
+        """Returns a value decrypted and with its template expanded.
+
+        The items of a mapping or a list are not expanded.
+        """
+        where = yamlfile.where(raw)
         try:
-            found = self._resolved(written)
-            if isinstance(found, Unset):
-                raise found.error
+            result = self._resolved(raw)
+            if isinstance(result, Unset):
+                raise result.error
         except Undefined as error:
-            remedy = f"Define it, or give it a `default`. {AS_TEXT}"
+            remedy = f"Define it, or give it a `default`. {UNSAFE_HINT}"
             raise InputError(f"{where}: {subject} of {self._host} has no value: {error}.", remedy) from None
         except BadTemplate as error:
-            raise InputError(f"{where}: {subject} {error}.", f"Correct it. {AS_TEXT}") from None
-        return found
+            raise InputError(f"{where}: {subject} {error}.", f"Correct it. {UNSAFE_HINT}") from None
+        return result
 
-    def _resolved(self, written: Any) -> Any:
-        if isinstance(written, yamlfile.Encrypted):
-            return self._resolved(self._inventory.vault.open(written))
-        if not is_template(written):
-            return written
+    def _resolved(self, raw: Any) -> Any:
+        if isinstance(raw, yamlfile.Encrypted):
+            return self._resolved(self._inventory.vault.open(raw))
+        if not is_template(raw):
+            return raw
         if len(self._chain) >= MAX_CHAIN:
             raise BadTemplate("needs a variable that needs itself")
-        self._chain.append(rendering := _Rendering(written.secrecy))
+        self._chain.append(rendering := _Rendering(raw.secrecy))
         try:
-            result = self._as_tree(self._rendered(written), written.where)
+            result = self._as_tree(self._rendered(raw), raw.where)
         finally:
             self._chain.pop()
-        is_unanswered = rendering.unset is not None and not HAS_A_FALLBACK.search(written)
-        return rendering.unset if is_unanswered else result
+        lacks_value = rendering.unset is not None and not HAS_A_FALLBACK.search(raw)
+        return rendering.unset if lacks_value else result
 
     def _rendered(self, template: Text) -> Any:
         # The commonest kind needs no Jinja, and so keeps the text that was typed, such as the ref 0.10.
-        if (only := ONLY_A_NAME.fullmatch(template)) and only[1] not in _JINJAS_OWN:
-            found = self._resolved(self._variable(only[1]))
-            return _Lazy(found, self) if isinstance(found, dict) else found
+        if (match := SINGLE_VARIABLE.fullmatch(template)) and match[1] not in _JINJA_LITERALS:
+            value = self._resolved(self._variable(match[1]))
+            return _LazyVariables(value, self) if isinstance(value, dict) else value
         from llamarig.config.ansible import jinja
 
-        return jinja.render(str(template), lambda name: self._read(self._variable(name)), {"lookup": self._lookup})
+        return jinja.render(str(template), lambda name: self._for_jinja(self._variable(name)), {"lookup": self._lookup})
 
     def _as_tree(self, result: Any, where: str) -> Any:
-        if isinstance(result, _Lazy) and result._owner is self:
-            return result._written
+        """Converts a rendered result to `yamlfile` values, which carry the secrecy of what the template read."""
+        if isinstance(result, _LazyVariables) and result._owner is self:
+            return result._raw
         if isinstance(result, Mapping):
             table = yamlfile.tree_at(dict.fromkeys(result), where)
             table.update({str(key): self._as_tree(item, where) for key, item in result.items()})
@@ -91,20 +95,22 @@ class Templates:
         return text.changed(secrecy=max(text.secrecy, self._chain[-1].secrecy))
 
     def _variable(self, name: str) -> Any:
-        """As it is written."""
+        """Returns a variable's value before it is decrypted or expanded. Raises Undefined if there is none."""
         if name == "hostvars":
-            return _ByName(self._inventory.hosts, self._of_host)
-        if name in (magic := self._magic()):
+            return _LazyLookup(self._inventory.hosts, self._hostvars_of)
+        if name in (magic := self._magic_variables()):
             return magic[name]
         if name not in self._inventory.variables(self._host):
             failure = self._inventory.open_files_for(self._host)
-            if failure and name not in self._inventory.variables(self._host):  # so not even a `default` may count
+            if failure and name not in self._inventory.variables(
+                self._host
+            ):  # fail even if the template has a `default`
                 raise InputError(f"'{name}' may be in the vault. {failure.cause}", failure.remedy, failure.detail)
-        if name not in (known := self._inventory.variables(self._host)):
+        if name not in (variables := self._inventory.variables(self._host)):
             raise Undefined(f"'{name}' is undefined")
-        return known[name]
+        return variables[name]
 
-    def _magic(self) -> dict[str, Any]:
+    def _magic_variables(self) -> dict[str, Any]:
         inventory = self._inventory
         listing = inventory.where(self._host).rpartition(":")[0] if self._host in inventory.hosts else "."
         magic = {
@@ -115,77 +121,77 @@ class Templates:
             "group_names": inventory.groups_of(self._host),
             "omit": None,
         }
-        return dict(yamlfile.tree_at(magic, "")) | {"groups": _ByName(inventory.groups, inventory.members)}
+        return dict(yamlfile.tree_at(magic, "")) | {"groups": _LazyLookup(inventory.groups, inventory.members)}
 
-    def _of_host(self, host: str) -> "_Lazy":
-        theirs = Templates(host, self._inventory, self._chain)
-        return _Lazy(self._inventory.variables(host) | theirs._magic(), theirs)
+    def _hostvars_of(self, host: str) -> "_LazyVariables":
+        templates = Templates(host, self._inventory, self._chain)
+        return _LazyVariables(self._inventory.variables(host) | templates._magic_variables(), templates)
 
-    def _read(self, written: Any) -> Any:
-        """As a template sees it."""
-        found = self._resolved(written)
-        if isinstance(found, dict):
-            return _Lazy(found, self)
-        if isinstance(found, list):
-            return [self._read(item) for item in found]
-        if isinstance(found, Text):
-            self._has_read(found.secrecy)
-            return found.value
-        if isinstance(found, Unset):
-            self._chain[-1].unset = found
-        return found
+    def _for_jinja(self, raw: Any) -> Any:
+        """Returns a value resolved and converted for use in a template, and records its secrecy."""
+        value = self._resolved(raw)
+        if isinstance(value, dict):
+            return _LazyVariables(value, self)
+        if isinstance(value, list):
+            return [self._for_jinja(item) for item in value]
+        if isinstance(value, Text):
+            self._raise_secrecy(value.secrecy)
+            return value.value
+        if isinstance(value, Unset):
+            self._chain[-1].unset = value
+        return value
 
     def _lookup(self, plugin: str, term: str, **options: Any) -> Any:
         kind = plugin.removeprefix("ansible.builtin.")
         if kind not in ("env", "file"):
             raise BadTemplate(f"uses the lookup '{plugin}', and llamarig has only `env` and `file`")
         if kind == "env":
-            found: str | None = lookups.environment(str(term), **options)
+            value: str | None = lookups.environment(str(term), **options)
         else:
-            found = lookups.file(self._inventory.sources.root, str(term), **options)
-        if found:
-            looks_secret = secrets.is_secret(re.sub(r"\W", "_", term.rpartition("/")[2]), found)
-            self._has_read(Secrecy.SECRET if looks_secret else Secrecy.PRIVATE)
-        return self._read(found)
+            value = lookups.file(self._inventory.sources.root, str(term), **options)
+        if value:
+            looks_secret = secrets.is_secret(re.sub(r"\W", "_", term.rpartition("/")[2]), value)
+            self._raise_secrecy(Secrecy.SECRET if looks_secret else Secrecy.PRIVATE)
+        return self._for_jinja(value)
 
-    def _has_read(self, secrecy: Secrecy) -> None:
+    def _raise_secrecy(self, secrecy: Secrecy) -> None:
         self._chain[-1].secrecy = max(self._chain[-1].secrecy, secrecy)
 
 
-class _Lazy(Mapping[str, Any]):
-    """A mapping of which only the keys that are used need a value. The sandbox hides names with an underscore."""
+class _LazyVariables(Mapping[str, Any]):
+    """A mapping that expands a value only when it is used. Jinja's sandbox hides its underscored attributes."""
 
-    def __init__(self, written: dict[str, Any], owner: Templates) -> None:
-        self._written = written
+    def __init__(self, raw: dict[str, Any], owner: Templates) -> None:
+        self._raw = raw
         self._owner = owner
 
     def __getitem__(self, key: str) -> Any:
-        is_a_service = self._written.keys() & {"role", "model", "engine"}
-        if is_a_service and key in ("args", "command", "gate"):  # left for whoever knows what in them is Jinja
-            return self._written[key]
-        return self._owner._read(self._written[str(key)])
+        is_a_service = self._raw.keys() & {"role", "model", "engine"}
+        if is_a_service and key in ("args", "command", "gate"):  # their readers know which parts are Jinja
+            return self._raw[key]
+        return self._owner._for_jinja(self._raw[str(key)])
 
     def __iter__(self) -> Iterator[str]:
-        return map(str, self._written)
+        return map(str, self._raw)
 
     def __len__(self) -> int:
-        return len(self._written)
+        return len(self._raw)
 
     def __repr__(self) -> str:
         return repr(dict(self))
 
 
-class _ByName(Mapping[str, Any]):
-    """`hostvars` and `groups`, which are worked out only for the name that is asked for."""
+class _LazyLookup(Mapping[str, Any]):
+    """A mapping for `hostvars` and `groups`, which computes only the entries that are asked for."""
 
-    def __init__(self, names: list[str], work_out: Callable[[str], Any]) -> None:
+    def __init__(self, names: list[str], compute: Callable[[str], Any]) -> None:
         self._names = names
-        self._work_out = work_out
+        self._compute = compute
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._names:
             raise KeyError(name)
-        return self._work_out(name)
+        return self._compute(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)

@@ -1,4 +1,4 @@
-"""The files under host_vars/ and group_vars/."""
+"""Reads the files under host_vars/ and group_vars/."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ SUFFIXES = ("", ".yml", ".yaml", ".json")
 class VariableFile:
     name: str
     variables: dict[str, Any] = field(default_factory=dict)
-    shut: yamlfile.Encrypted | None = None  # its content, for as long as nothing is known of that
+    shut: yamlfile.Encrypted | None = None  # the file's content, until the names of its variables are known
 
 
 class VariableFiles:
@@ -28,35 +28,39 @@ class VariableFiles:
         self._vault = vault
         self._root = sources.root
         self.folders = sources.variable_folders
-        self._read: dict[tuple[Path, str], list[VariableFile]] = {}
+        self._cache: dict[tuple[Path, str], list[VariableFile]] = {}
 
     def of_host(self, host: str) -> list[VariableFile]:
-        return [file for folder in self.folders for file in self._named(folder / "host_vars", host)]
+        return [file for folder in self.folders for file in self._files_for(folder / "host_vars", host)]
 
     def of_groups(self, groups: list[str]) -> list[VariableFile]:
-        """From the weakest to the strongest. Those of `all` are the weakest wherever they lie."""
+        """Returns the groups' files in rising order of precedence. Those of `all` come first, whatever their folder."""
         places = [(folder, "all") for folder in self.folders]
         places += [(folder, name) for folder in self.folders for name in groups if name != "all"]
-        return [file for folder, name in places for file in self._named(folder / "group_vars", name)]
+        return [file for folder, name in places for file in self._files_for(folder / "group_vars", name)]
 
     def insist_on(self, file: VariableFile) -> None:
-        """It may ask for the password."""
+        """Decrypts the file if it is still encrypted, which may prompt for the vault's password."""
         if file.shut:
-            file.variables = self._vault.variables_in(file.shut, insists=True) or {}
+            file.variables = self._vault.variables_in(file.shut, required=True) or {}
             file.shut = None
 
     def paths(self, folder: Path, name: str) -> list[Path]:
-        found = [path for suffix in SUFFIXES if (path := folder / f"{name}{suffix}").exists()]
-        for ignored in found[1:]:
-            if any("rig_" in files.read(file) for file in _files_in(ignored)):
-                first, second = shown(found[0], self._root), shown(ignored, self._root)
-                raise InputError(f"Both {first} and {second} exist, and Ansible reads only one.", "Merge them.")
-        return list(_files_in(found[0])) if found else []
+        """Returns the files that Ansible reads for a host or group.
 
-    def _named(self, folder: Path, name: str) -> list[VariableFile]:
-        if (folder, name) not in self._read:
-            self._read[folder, name] = [self._load(path) for path in self.paths(folder, name)]
-        return self._read[folder, name]
+        Raises if it would ignore one with rig_ variables.
+        """
+        existing = [path for suffix in SUFFIXES if (path := folder / f"{name}{suffix}").exists()]
+        for ignored in existing[1:]:
+            if any("rig_" in files.read(file) for file in _files_in(ignored)):
+                first, second = shown(existing[0], self._root), shown(ignored, self._root)
+                raise InputError(f"Both {first} and {second} exist, and Ansible reads only one.", "Merge them.")
+        return list(_files_in(existing[0])) if existing else []
+
+    def _files_for(self, folder: Path, name: str) -> list[VariableFile]:
+        if (folder, name) not in self._cache:
+            self._cache[folder, name] = [self._load(path) for path in self.paths(folder, name)]
+        return self._cache[folder, name]
 
     def _load(self, path: Path) -> VariableFile:
         name = shown(path, self._root)

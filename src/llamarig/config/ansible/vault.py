@@ -1,4 +1,4 @@
-"""Opens what Ansible's vault holds, with `ansible-vault` and Ansible's own password settings."""
+"""Decrypts values and files of Ansible's vault, with `ansible-vault` and Ansible's own password settings."""
 
 import contextlib
 import functools
@@ -22,16 +22,16 @@ from llamarig.config.ansible.vault_passwords import VaultPasswords
 from llamarig.config.yamlfile import Encrypted, Secrecy
 
 PROGRAM = "ansible-vault"
-SECONDS = 120  # a password script may wait for a password manager to be unlocked
+TIMEOUT_SECONDS = 120  # a password script may wait for a password manager to be unlocked
 HOW_TO_GIVE_A_PASSWORD = (
     "Set vault_password_file in ansible.cfg, or ANSIBLE_VAULT_PASSWORD_FILE, or run this on a terminal."
 )
 
-_opening = threading.Lock()  # the hosts' threads ask for their passwords at the same time
+_decrypt_lock = threading.Lock()  # the hosts' threads ask for their passwords at the same time
 
 
 class VaultShut(InputError):
-    """The vault cannot be opened here."""
+    """The vault cannot be decrypted here."""
 
 
 class Vault:
@@ -40,19 +40,22 @@ class Vault:
         self._settings = settings
         self._invocation = invocation.current()
 
-    def variables_in(self, file: Encrypted, insists: bool = False) -> dict[str, Encrypted] | None:
-        """Each stays encrypted until it is used. None where the file cannot be opened, unless one insists."""
-        # Opening a file takes a third of a second, so its names are remembered. Its values never are.
+    def variables_in(self, file: Encrypted, required: bool = False) -> dict[str, Encrypted] | None:
+        """Returns the variables of an encrypted file, each still encrypted until it is used.
+
+        If the file cannot be decrypted, this returns None, or raises if `required` is set.
+        """
+        # Decrypting a file takes a third of a second, so its variables' names are cached. Its values never are.
         index = files.cache_folder() / "vaults" / hashlib.sha256(file.text.encode()).hexdigest()
         try:
             lines: dict[str, int] = json.loads(files.read(index))
         except ValueError:
-            if not (insists or self._has_a_password()):
+            if not (required or self._has_a_password()):
                 return None
             try:
                 lines = {str(key): int(yamlfile.where(key).rpartition(":")[2]) for key in self._variables(file)}
             except VaultShut:
-                if insists:
+                if required:
                     raise
                 return None
             with contextlib.suppress(OSError):
@@ -63,21 +66,22 @@ class Vault:
         }
 
     def open(self, encrypted: Encrypted) -> Any:
-        """A value, or one variable of a file."""
+        """Decrypts a single value, or one variable of an encrypted file."""
         if encrypted.variable:
             return self._variables(encrypted)[encrypted.variable]
         text = yamlfile.text_at(self.decrypted(encrypted), encrypted.where)
         return text.changed(is_literal=True, secrecy=Secrecy.SECRET)
 
     def decrypted(self, encrypted: Encrypted) -> str:
-        opened = self._invocation.decrypted
-        with _opening:
-            if encrypted.text not in opened:
+        """Returns the plain text. Results and failures are cached for the invocation."""
+        cache = self._invocation.decrypted
+        with _decrypt_lock:
+            if encrypted.text not in cache:
                 try:
-                    opened[encrypted.text] = self._run(encrypted)
+                    cache[encrypted.text] = self._run_ansible_vault(encrypted)
                 except VaultShut as error:
-                    opened[encrypted.text] = error
-        if isinstance(result := opened[encrypted.text], InputError):
+                    cache[encrypted.text] = error
+        if isinstance(result := cache[encrypted.text], InputError):
             raise result
         return result
 
@@ -90,48 +94,48 @@ class Vault:
             raise InputError(f"{place}: this is not valid YAML.", f"Run `{PROGRAM} edit {file.where}`.") from None
         return yamlfile.marked(tree, secrecy=Secrecy.SECRET) if isinstance(tree, dict) else {}
 
-    def _run(self, encrypted: Encrypted) -> str:
+    def _run_ansible_vault(self, encrypted: Encrypted) -> str:
         program = shutil.which(PROGRAM) or shutil.which(PROGRAM, path=os.path.dirname(sys.executable))
         if not program:
             cause = f"{encrypted.where} is encrypted, and there is no `{PROGRAM}` here."
             raise VaultShut(cause, "Install ansible-core.")
         passwords = self._passwords
-        typed = self._invocation.vault_password if passwords.asks or not passwords.are_stored else ""
-        if not (passwords.are_stored or typed):
+        typed_password = self._invocation.vault_password if passwords.prompts or not passwords.are_stored else ""
+        if not (passwords.are_stored or typed_password):
             cause = f"{encrypted.where} is encrypted, and no vault password is at hand."
             raise VaultShut(cause, HOW_TO_GIVE_A_PASSWORD)
         try:
-            with _pipe_holding(typed) as pipe:
-                done = subprocess.run(
+            with _pipe_holding(typed_password) as pipe:
+                process = subprocess.run(
                     [program, "decrypt", "--output", "-", "-"],
                     input=encrypted.text.encode(),
                     capture_output=True,
                     cwd=self._root,
-                    env=os.environ | passwords.environment(f"/dev/fd/{pipe}" if typed else ""),
+                    env=os.environ | passwords.environment(f"/dev/fd/{pipe}" if typed_password else ""),
                     pass_fds=[pipe],
-                    timeout=SECONDS,
+                    timeout=TIMEOUT_SECONDS,
                 )
         except subprocess.TimeoutExpired:
-            cause = f"`{PROGRAM}` gave no answer for {encrypted.where} in {SECONDS} s."
+            cause = f"`{PROGRAM}` gave no answer for {encrypted.where} in {TIMEOUT_SECONDS} s."
             raise VaultShut(cause, "Check the script that gives it the password.") from None
-        if done.returncode:
-            said = "\n".join(line for line in done.stderr.decode(errors="replace").splitlines() if "ERROR" in line)
-            raise VaultShut(f"`{PROGRAM}` cannot open {encrypted.where}.", "Check the vault's password.", said)
-        return done.stdout.decode(errors="replace")
+        if process.returncode:
+            errors = "\n".join(line for line in process.stderr.decode(errors="replace").splitlines() if "ERROR" in line)
+            raise VaultShut(f"`{PROGRAM}` cannot open {encrypted.where}.", "Check the vault's password.", errors)
+        return process.stdout.decode(errors="replace")
 
     @functools.cached_property
     def _passwords(self) -> VaultPasswords:
-        return vault_passwords.of(self._settings, self._root)
+        return vault_passwords.from_settings(self._settings, self._root)
 
     def _has_a_password(self) -> bool:
         with contextlib.suppress(InputError):  # a broken ansible.cfg matters only once the vault is needed
-            return self._passwords.are_stored or self._passwords.asks
+            return self._passwords.are_stored or self._passwords.prompts
         return False
 
 
 @contextlib.contextmanager
 def _pipe_holding(password: str) -> Iterator[int]:
-    """So that it is in no file, environment or command line."""
+    """Yields a pipe from which the password can be read, so that it is in no file, environment or command line."""
     reader, writer = os.pipe()
     try:
         with open(writer, "w", encoding="utf-8") as pipe:

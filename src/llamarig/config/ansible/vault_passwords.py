@@ -1,4 +1,4 @@
-"""Where Ansible's settings say that the vault's passwords are."""
+"""Finds the vault's passwords in Ansible's settings."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -10,36 +10,42 @@ PROMPTS = ("prompt", "prompt_ask_vault_pass")
 
 class VaultPasswords(NamedTuple):
     settings_file: Path | None
-    file: Path | None  # or a script
+    file: Path | None  # a password file, or a script that prints the password
     identities: list[str]  # LABEL@FILE
-    asks: bool  # one is to be typed
+    prompts: bool  # the settings ask for a password prompt
 
     @property
     def are_stored(self) -> bool:
         return bool(self.file or self.identities)
 
-    def environment(self, typed_at: str) -> dict[str, str]:
-        """For `ansible-vault`. It is run for each value, so it must not ask for anything itself."""
+    def environment(self, typed_path: str) -> dict[str, str]:
+        """Returns the environment for `ansible-vault`, which runs once for each value and so must never prompt.
+
+        `typed_path` is where it can read the password that the user typed, if any.
+        """
         env = {"ANSIBLE_ASK_VAULT_PASS": "false"}
         if self.settings_file:
             env["ANSIBLE_CONFIG"] = str(self.settings_file)
         if self.file:
             env["ANSIBLE_VAULT_PASSWORD_FILE"] = str(self.file)
-        if self.identities or typed_at or self.asks:
-            identities = [*self.identities, typed_at] if typed_at else self.identities
+        if self.identities or typed_path or self.prompts:
+            identities = [*self.identities, typed_path] if typed_path else self.identities
             env["ANSIBLE_VAULT_IDENTITY_LIST"] = ",".join(identities) or str(self.file)
         return env
 
 
-def of(settings: Settings, root: Path) -> VaultPasswords:
-    """Only the files that exist, since a repository names the same ones for all who check it out."""
-    named = settings.get("defaults", "vault_password_file", "ANSIBLE_VAULT_PASSWORD_FILE")
-    file = named.path(named.text) if named else None
+def from_settings(settings: Settings, root: Path) -> VaultPasswords:
+    """Returns the configured password sources, without the files that do not exist.
+
+    A repository names the same files for everyone who checks it out, and not everyone has them all.
+    """
+    file_setting = settings.get("defaults", "vault_password_file", "ANSIBLE_VAULT_PASSWORD_FILE")
+    file = file_setting.path(file_setting.text) if file_setting else None
     ask = settings.get("defaults", "ask_vault_pass", "ANSIBLE_ASK_VAULT_PASS")
     asks = bool(ask and ask.text.lower() in ("true", "yes", "on", "1"))
-    listed = settings.get("defaults", "vault_identity_list", "ANSIBLE_VAULT_IDENTITY_LIST")
+    identity_list = settings.get("defaults", "vault_identity_list", "ANSIBLE_VAULT_IDENTITY_LIST")
     identities = []
-    for identity in listed.items if listed else ():
+    for identity in identity_list.items if identity_list else ():
         label, _, source = identity.partition("@") if "@" in identity else ("default", "", identity)
         path = Setting(source, "", root).path(source)
         if source in PROMPTS:

@@ -1,31 +1,32 @@
-"""The values of bjw-s's app-template chart, which home clusters use, as the manifests that it would make."""
+"""Turns the values of bjw-s's app-template chart, which home clusters use, into the manifests that it renders."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from llamarig.importer.formats import trees
 
-NOT_MISSED = ("controllers", "service", "persistence", "defaultPodOptions", "configMaps", "global")
+KNOWN_KEYS = ("controllers", "service", "persistence", "defaultPodOptions", "configMaps", "global")
 
 
 def values_in(kubernetes_object: dict[str, Any]) -> dict[str, Any]:
-    """Of a HelmRelease, or of a values file."""
-    values = trees.at(kubernetes_object, "spec", "values") or kubernetes_object
+    """Returns the chart's values from a HelmRelease or a values file, or {} for any other object."""
+    values = trees.get(kubernetes_object, "spec", "values") or kubernetes_object
     return values if isinstance(values.get("controllers"), dict) else {}
 
 
-def not_carried(values: dict[str, Any]) -> list[str]:
-    return [key for key in values if key not in NOT_MISSED]
+def left_out_keys(values: dict[str, Any]) -> list[str]:
+    return [key for key in values if key not in KNOWN_KEYS]
 
 
 def objects(values: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yields the Deployments, Services and ConfigMaps that the chart makes of the values."""
     for name, controller in values["controllers"].items():
         pod = (values.get("defaultPodOptions") or {}) | (controller.get("pod") or {})
         pod["initContainers"] = controller.get("initContainers")
-        pod["volumes"] = [_volume(each, keys) for each, keys in (values.get("persistence") or {}).items()]
+        pod["volumes"] = [_volume(volume, keys) for volume, keys in (values.get("persistence") or {}).items()]
         pod["containers"] = [
-            _container(each, keys) | {"volumeMounts": list(_mounts(values, name, each))}
-            for each, keys in (controller.get("containers") or {}).items()
+            _container(container, keys) | {"volumeMounts": list(_mounts(values, name, container))}
+            for container, keys in (controller.get("containers") or {}).items()
         ]
         template = {"metadata": {"labels": {"controller": name}}, "spec": pod}
         spec = {"replicas": controller.get("replicas"), "template": template}
@@ -42,7 +43,7 @@ def _container(name: str, keys: dict[str, Any]) -> dict[str, Any]:
     image = keys.get("image") or {}
     env = keys.get("env") or []
     if isinstance(env, dict):
-        env = [{"name": each} | _source(value) for each, value in env.items()]
+        env = [{"name": variable} | _env_value(value) for variable, value in env.items()]
     return keys | {
         "name": name,
         "image": ":".join(filter(None, (image.get("repository"), image.get("tag")))),
@@ -52,7 +53,7 @@ def _container(name: str, keys: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _source(value: Any) -> dict[str, Any]:
+def _env_value(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         return {"value": value}
     return value if value.keys() & {"value", "valueFrom"} else {"valueFrom": value}
@@ -63,11 +64,11 @@ def _volume(name: str, keys: dict[str, Any]) -> dict[str, Any]:
 
 
 def _mounts(values: dict[str, Any], controller: str, container: str) -> Iterator[dict[str, Any]]:
-    """Without further word, a volume is mounted under its name."""
+    """Yields a container's volumeMounts. By default, a volume is mounted at its hostPath, or else at /NAME."""
     for name, keys in (values.get("persistence") or {}).items():
         if keys.get("type") == "emptyDir":
             continue
-        mounts = [*(keys.get("globalMounts") or ()), *(trees.at(keys, "advancedMounts", controller, container) or ())]
+        mounts = [*(keys.get("globalMounts") or ()), *(trees.get(keys, "advancedMounts", controller, container) or ())]
         if not keys.keys() & {"globalMounts", "advancedMounts"}:
             mounts = [{}]
         for mount in mounts:

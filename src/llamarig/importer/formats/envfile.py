@@ -1,4 +1,4 @@
-"""An environment file, alone or pasted in with the file that names it."""
+"""Reads an environment file, pasted alone or together with the file that names it."""
 
 import re
 
@@ -12,18 +12,18 @@ def recognises(text: str) -> bool:
     return all(LINE.match(line) or line.strip()[:1] in ("", "#") for line in text.splitlines())
 
 
-def values(text: str) -> dict[str, str]:
-    found: dict[str, str] = {}
+def parse(text: str) -> dict[str, str]:
+    env: dict[str, str] = {}
     for line in LINE.finditer(text):
         quoted = QUOTED.fullmatch(line["value"])
         value = quoted["text"].replace('\\"', '"') if quoted else re.sub(r"(^|\s)#.*", "", line["value"]).strip()
         if not (quoted and quoted["quote"] == "'"):
-            value = words.interpolate(value, as_variables(found), set())
-        found[line["name"]] = value
-    return found
+            value = words.interpolate(value, as_variables(env), set())
+        env[line["name"]] = value
+    return env
 
 
-def without_its_lines(text: str) -> str:
+def without_assignments(text: str) -> str:
     return LINE.sub("", text)
 
 
@@ -31,5 +31,5 @@ def as_variables(env: dict[str, str]) -> words.Variables:
     return {name: [value] for name, value in env.items()}
 
 
-def was_not_read(file: str) -> str:
+def not_read_warning(file: str) -> str:
     return f"{file} was not read. Paste its lines in too, if it sets anything."

@@ -1,13 +1,13 @@
-"""An Ollama Modelfile. Source: docs/modelfile.mdx of ollama/ollama."""
+"""Reads an Ollama Modelfile. Source: docs/modelfile.mdx of ollama/ollama."""
 
 import re
 
-from llamarig.importer.records import Found, Launch
+from llamarig.importer.records import Launch, ParsedInput
 
 KIND = "an Ollama Modelfile"
 INSTRUCTION = re.compile(r'(?ms)^[ \t]*(?P<name>[A-Za-z]+)[ \t]+(?P<text>""".*?"""|"[^"]*"|[^\n]*)')
 INSTRUCTIONS = ("FROM", "PARAMETER", "TEMPLATE", "SYSTEM", "ADAPTER", "LICENSE", "MESSAGE", "REQUIRES")
-OF_A_DOCKERFILE = ("RUN", "CMD", "ENTRYPOINT", "COPY", "ENV", "ARG", "WORKDIR", "EXPOSE")
+DOCKERFILE_INSTRUCTIONS = ("RUN", "CMD", "ENTRYPOINT", "COPY", "ENV", "ARG", "WORKDIR", "EXPOSE")
 FLAGS = {
     "num_ctx": "ctx-size",
     "num_predict": "n-predict",
@@ -22,19 +22,19 @@ FLAGS = {
     "use_mmap": "mmap",
     "use_mlock": "mlock",
 }
-NAMED_ALIKE = re.compile(r"top_[kp]|min_p|seed|mirostat|main_gpu|repeat_last_n|(repeat|presence|frequency)_penalty")
-ON_THE_HUB = re.compile(r"(?:hf\.co|huggingface\.co)/(?P<reference>.+?)(?::latest)?")
-A_FILE = re.compile(r".*\.gguf|.*[/\\]sha256-\w+", re.IGNORECASE)
+SAME_AS_FLAG = re.compile(r"top_[kp]|min_p|seed|mirostat|main_gpu|repeat_last_n|(repeat|presence|frequency)_penalty")
+HUB_REFERENCE = re.compile(r"(?:hf\.co|huggingface\.co)/(?P<reference>.+?)(?::latest)?")
+MODEL_FILE = re.compile(r".*\.gguf|.*[/\\]sha256-\w+", re.IGNORECASE)
 
 
 def recognises(text: str) -> bool:
-    names = [each["name"].upper() for each in INSTRUCTION.finditer(text)]
-    is_a_dockerfile = any(name in OF_A_DOCKERFILE for name in names)
+    names = [match["name"].upper() for match in INSTRUCTION.finditer(text)]
+    is_a_dockerfile = any(name in DOCKERFILE_INSTRUCTIONS for name in names)
     has_a_model = re.search(r"(?mi)^[ \t]*FROM[ \t]+(?:\S+|.*\.gguf\"?)[ \t]*$", text)
     return bool(has_a_model) and names[0] in INSTRUCTIONS and not is_a_dockerfile
 
 
-def read(text: str, name: str, found: Found) -> None:
+def read(text: str, name: str, parsed: ParsedInput) -> None:
     launch = Launch([])
     sources = []
     for instruction in INSTRUCTION.finditer(text):
@@ -42,7 +42,7 @@ def read(text: str, name: str, found: Found) -> None:
         if keyword == "FROM":
             sources.append(value)
         elif keyword == "PARAMETER":
-            _parameter(launch, value)
+            _add_parameter(launch, value)
         elif keyword == "ADAPTER":
             launch.words += ["--lora", value]
         elif keyword == "TEMPLATE":
@@ -53,27 +53,27 @@ def read(text: str, name: str, found: Found) -> None:
             launch.left_out.append(keyword)
     if not any(word.startswith("--ctx-size=") for word in launch.words):
         launch.notes.append("It has no num_ctx, so the server takes as much context as fits. Set `ctx-size`.")
-    launch.words += _model(sources, launch)
-    found.launches.append(launch)
+    launch.words += _model_flags(sources, launch)
+    parsed.launches.append(launch)
 
 
-def _parameter(launch: Launch, text: str) -> None:
+def _add_parameter(launch: Launch, text: str) -> None:
     name, *value = text.partition(" #")[0].split() or [""]
-    flag = name.replace("_", "-") if NAMED_ALIKE.fullmatch(name) else FLAGS.get(name)
+    flag = name.replace("_", "-") if SAME_AS_FLAG.fullmatch(name) else FLAGS.get(name)
     if flag and value:
         launch.words.append("--{}={}".format(flag, value[0].strip('"')))
     else:
         launch.left_out.append(f"PARAMETER {name}")
 
 
-def _model(sources: list[str], launch: Launch) -> list[str]:
-    """A second file is the model's next shard, or its projector."""
+def _model_flags(sources: list[str], launch: Launch) -> list[str]:
+    """Returns the flags for the FROM lines. A file after the first is a shard of the model, or its projector."""
     model, *others = sources
     projectors = [other for other in others if not re.search(r"-of-\d{5}\.gguf$", other)]
     projector = ["--mmproj", projectors[0]] if projectors else []
-    if hub := ON_THE_HUB.fullmatch(model):
+    if hub := HUB_REFERENCE.fullmatch(model):
         return ["--hf-repo", hub["reference"], *projector]
-    if A_FILE.fullmatch(model) and "*" not in model:
+    if MODEL_FILE.fullmatch(model) and "*" not in model:
         return ["--model", model, *projector]
     launch.notes = [
         f"This Ollama Modelfile is built on {model}, which is no GGUF file. After FROM, write the file that "

@@ -1,4 +1,4 @@
-"""What the readers of YAML share."""
+"""Helpers for the readers of YAML formats."""
 
 import re
 from typing import Any
@@ -11,18 +11,20 @@ TOP_KEY = re.compile(r"(?m)^[\w\"'.-]+:\s*(?:[#&].*)?$")
 
 
 def parse(text: str, name: str) -> Any:
-    text = envfile.without_its_lines(text)
+    """Parses YAML, allowing for indentation with tabs and for pasted lines of an environment file."""
+    text = envfile.without_assignments(text)
     try:
         return yamlfile.parse(re.sub(r"(?m)^\t+", lambda tabs: tabs[0].expandtabs(2), text), name)
-    except InputError:  # as it was written, so that the error names a tab of another width
+    except InputError:  # parse the original text, so that the error points at a tab of another width
         return yamlfile.parse(text, name)
 
 
-def at(tree: Any, *keys: str) -> Any:
+def get(tree: Any, *keys: str) -> Any:
+    """Returns the value at a path of keys, or None if a key is missing."""
     for key in keys:
         tree = (tree or {}).get(key)
     return tree
 
 
-def as_list(written: Any) -> list[Any]:
-    return written if isinstance(written, list) else [written] if written else []
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []

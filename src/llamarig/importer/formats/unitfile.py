@@ -1,4 +1,4 @@
-"""The syntax that systemd's units and Podman's Quadlets share."""
+"""Parses the syntax that systemd's units and Podman's Quadlets share."""
 
 import re
 from typing import NamedTuple
@@ -12,8 +12,8 @@ CONTINUATION = re.compile(
 )
 SETTING = re.compile(r"(?m)^[ \t]*(\w+)[ \t]*=[ \t]*(.*)$")
 NEXT_UNIT = re.compile(r"(?m)^(?=[ \t]*\[Unit\])")
-# llamarig's own units settle these.
-NOT_MISSED = re.compile(
+# These keys are dropped without a warning, since llamarig's own units set them.
+IGNORED_KEYS = re.compile(
     r"Description|Documentation|After|Wants|WantedBy|Type|Restart.*|StartLimit.*|Timeout.*|Kill.*|Syslog.*|Standard.*"
     r"|Limit(MEMLOCK|NOFILE)|Exec(Stop|Reload)|SuccessExitStatus|NotifyAccess|SupplementaryGroups|Group"
 )
@@ -24,24 +24,26 @@ class Setting(NamedTuple):
     value: str
 
 
-def units(text: str) -> list[list[Setting]]:
-    """An empty value takes back the earlier ones, as in a drop-in."""
-    found: list[list[Setting]] = []
+def parse(text: str) -> list[list[Setting]]:
+    """Returns the settings of each unit, merged with its drop-ins. An empty value resets the key's earlier values."""
+    all_units: list[list[Setting]] = []
     for unit in NEXT_UNIT.split(CONTINUATION.sub(" ", COMMENT.sub("", text + "\n"))):
-        is_a_drop_in = found and (re.search(r"(?m)^[ \t]*ExecStart=\s*$", unit) or not re.search(r"Exec|Image=", unit))
-        settings = found.pop() if is_a_drop_in else []
+        is_a_drop_in = all_units and (
+            re.search(r"(?m)^[ \t]*ExecStart=\s*$", unit) or not re.search(r"Exec|Image=", unit)
+        )
+        settings = all_units.pop() if is_a_drop_in else []
         for key, value in SETTING.findall(unit):
             if key.isupper():  # a line of an environment file
                 continue
             if value.strip():
-                settings.append(Setting(key, _without_specifiers(value.rstrip(" \\"))))
+                settings.append(Setting(key, _expand_specifiers(value.rstrip(" \\"))))
             else:
                 settings = [setting for setting in settings if setting.key != key]
-        found.append(settings)
-    return found
+        all_units.append(settings)
+    return all_units
 
 
-def _without_specifiers(value: str) -> str:
+def _expand_specifiers(value: str) -> str:
     def meaning(specifier: re.Match[str]) -> str:
         if specifier[0] == "%%":
             return "%"

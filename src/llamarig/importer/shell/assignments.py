@@ -1,4 +1,4 @@
-"""The ways in which sh, PowerShell and cmd set a variable."""
+"""Interprets the variable assignments of sh, PowerShell and cmd."""
 
 import posixpath
 import re
@@ -14,11 +14,14 @@ POWERSHELL_ASSIGNMENT = re.compile(
     r"\$(?P<exports>env:)?(?P<name>\w+)\s*(?P<appends>\+?)=\s*(?P<value>.*)", re.DOTALL | re.IGNORECASE
 )
 CMD_ASSIGNMENT = re.compile(r'@?set\s+(?P<quote>"?)(?P<name>\w+)=(?P<value>.*?)(?P=quote)\s*$', re.IGNORECASE)
-DECLARING = ("export", "declare", "local", "readonly", "typeset")
+DECLARATION_BUILTINS = ("export", "declare", "local", "readonly", "typeset")
 
 
-def from_text(text: str, style: Style, state: State) -> bool:
-    """Arrays, and Windows' variables, whose values are not words. Says whether it was one of those."""
+def apply_text(text: str, style: Style, state: State) -> bool:
+    """Applies an assignment that cannot be split into words first: an array, or a variable of PowerShell or cmd.
+
+    Returns whether the text was one.
+    """
     if assigned := POWERSHELL_ASSIGNMENT.match(text):
         value = powershell.value(assigned["value"], lambda part: state.words(part, "windows"))
         _set(assigned, [unknown(f"${assigned['name']}")] if value is None else value, state)
@@ -33,16 +36,16 @@ def from_text(text: str, style: Style, state: State) -> bool:
     return True
 
 
-def from_words(command: list[str], state: State) -> bool:
-    """Says whether the command only sets variables."""
+def apply_command(command: list[str], state: State) -> bool:
+    """Applies a command that only sets or exports variables. Returns whether it was one."""
     program = posixpath.basename(command[0]).lower()
-    if program not in DECLARING and not all(ASSIGNMENT.fullmatch(word) for word in command):
+    if program not in DECLARATION_BUILTINS and not all(ASSIGNMENT.fullmatch(word) for word in command):
         return False
     for word in command:
         if assigned := ASSIGNMENT.fullmatch(word):
             name = assigned["name"]
             earlier = " ".join(state.variables.get(name, [])) if assigned["appends"] else ""
-            state.variables[name] = words.bounded([earlier + assigned["value"]])
+            state.variables[name] = words.check_length([earlier + assigned["value"]])
             state.used.discard(name)
         if program == "export" or "-x" in command:
             state.exported.add(word.partition("=")[0])
@@ -51,12 +54,12 @@ def from_words(command: list[str], state: State) -> bool:
 
 def _set(assigned: re.Match[str], items: list[str], state: State) -> None:
     earlier = state.variables.get(assigned["name"], []) if assigned["appends"] else []
-    state.variables[assigned["name"]] = words.bounded(earlier + items)
+    state.variables[assigned["name"]] = words.check_length(earlier + items)
 
 
-def _set_as_cmd(name: str, written: str, state: State) -> None:
-    text = words.CMD_VARIABLE.sub(lambda found: " ".join(state.words(found[0], "windows")), written)
-    value = words.bounded([text.strip('"')])
+def _set_as_cmd(name: str, raw_value: str, state: State) -> None:
+    text = words.CMD_VARIABLE.sub(lambda match: " ".join(state.words(match[0], "windows")), raw_value)
+    value = words.check_length([text.strip('"')])
     if state.has_jumped and state.variables.get(name, value) != value:
         state.doubtful.add(name)
     state.variables[name] = value

@@ -1,4 +1,4 @@
-"""What a script's git, gh and cmake commands say about the engine."""
+"""Reads how a script's git, gh and cmake commands build the engine."""
 
 import itertools
 import re
@@ -18,7 +18,8 @@ class Builds:
         self._builds = builds
         self._pulls: dict[str, str] = {}  # local branch -> the pull request that it was fetched from
 
-    def note(self, command: list[str], line: int) -> None:
+    def record(self, command: list[str], line: int) -> None:
+        """Updates the builds from one git, gh or cmake command."""
         operands = [word for word in command if not word.startswith("-")]
         url = next((word for word in command if re.match(r"https?://|git@", word)), "")
         if "clone" in operands and url:
@@ -37,7 +38,7 @@ class Builds:
                 self._current(line).ref = self._pulls.get(target, target.removeprefix("origin/"))
 
     def _current(self, line: int) -> Build:
-        """One that has been configured is finished, and what follows belongs to another."""
+        """Returns the build that a command on this line belongs to. Once cmake has configured one, a new one begins."""
         if not self._builds or self._builds[-1].cmake:
             self._builds.append(Build())
         self._builds[-1].position = line

@@ -1,4 +1,4 @@
-"""Whether a script's test holds, when it is started without arguments on a machine where it works."""
+"""Guesses whether a script's test holds, if the script is run without arguments on a machine where it works."""
 
 import enum
 import fnmatch
@@ -11,7 +11,7 @@ COMPARISONS = {"-eq": (0,), "-ne": (-1, 1), "-lt": (-1,), "-le": (-1, 0), "-gt":
 
 
 class Verdict(enum.IntEnum):
-    """In this order, `min` is "and" and `max` is "or"."""
+    """How likely a command is to succeed. The values are ordered so that `min` is "and" and `max` is "or"."""
 
     NO = -2
     UNLIKELY = -1
@@ -24,18 +24,18 @@ class Verdict(enum.IntEnum):
 
 
 def is_a_test(command: list[str]) -> bool:
-    """Or the second half of `[[ A && B ]]`."""
+    """Returns whether the command is a test, or the second half of `[[ A && B ]]`."""
     return command[0] in TESTS or command[-1] == "]]"
 
 
-def of(command: list[str]) -> Verdict:
-    """Commands are taken to succeed, and files to exist."""
+def evaluate(command: list[str]) -> Verdict:
+    """Returns how likely the command is to succeed. Unknown commands probably succeed, and files probably exist."""
     operands = [word for word in command if word not in (*TESTS, "]", "]]", "!")]
-    verdict = _of_operands(operands, is_a_test=any(word in TESTS for word in command) or command[-1] == "]]")
+    verdict = _evaluate_operands(operands, is_a_test=any(word in TESTS for word in command) or command[-1] == "]]")
     return verdict.opposite if command.count("!") % 2 else verdict
 
 
-def _of_operands(operands: list[str], is_a_test: bool) -> Verdict:
+def _evaluate_operands(operands: list[str], is_a_test: bool) -> Verdict:
     match operands:
         case ["true"] | [":"]:
             return Verdict.YES
@@ -51,15 +51,15 @@ def _of_operands(operands: list[str], is_a_test: bool) -> Verdict:
             return matches(text, pattern)
         case [text, "!=", pattern]:
             return matches(text, pattern).opposite
-        case [left, how, right] if how in COMPARISONS and all(re.fullmatch(r"-?\d{1,18}", n) for n in (left, right)):
+        case [left, op, right] if op in COMPARISONS and all(re.fullmatch(r"-?\d{1,18}", n) for n in (left, right)):
             order = (int(left) > int(right)) - (int(left) < int(right))
-            return Verdict.YES if order in COMPARISONS[how] else Verdict.NO
+            return Verdict.YES if order in COMPARISONS[op] else Verdict.NO
     return Verdict.LIKELY
 
 
 def matches(text: str, pattern: str) -> Verdict:
-    """A variable that the input does not set is probably empty, and a command's output probably not."""
-    probable = UNKNOWN.sub(lambda found: "" if re.fullmatch(r"\w+", found[1]) else "output", text)
+    """Returns how likely the text is to match a glob. Unset variables are probably empty, and commands' output not."""
+    probable = UNKNOWN.sub(lambda match: "" if re.fullmatch(r"\w+", match[1]) else "output", text)
     holds = fnmatch.fnmatchcase(probable, pattern)
     if has_unknown(text + pattern):
         return Verdict.LIKELY if holds else Verdict.UNLIKELY

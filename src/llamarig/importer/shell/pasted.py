@@ -23,7 +23,7 @@ PROMPT = re.compile(
     r"|[$%\u276f\u279c>](?=\s)"  # a bare sign
     r")\s*"
 )
-FOR_WINDOWS = re.compile(
+WINDOWS_SYNTAX = re.compile(
     r"\.exe\b"
     r"""|(?:^|[\s"'=])(?:[A-Za-z]:|\.)\\\w"""  # C:\models, .\build
     r"|%\w\w+%|%~dp0"
@@ -41,7 +41,7 @@ INLINE_COMMAND = re.compile(  # `llama-server ...` in a sentence
 )
 SIX_PLAIN_WORDS = re.compile(r"(?:\s[a-z]+[,.]?){6}")
 QUOTED = re.compile(r"""\\["']|'[^']*'|"(?:\\.|[^"\\])*\"""")
-QUOTE_AT_A_VALUE = re.compile(r"""(?:\s--?[A-Za-z][\w-]*[\s=]+|^(?:export )?\w+=)["']""")
+VALUE_OPENING_QUOTE = re.compile(r"""(?:\s--?[A-Za-z][\w-]*[\s=]+|^(?:export )?\w+=)["']""")
 HEREDOC = re.compile(r"""(?<!<)<<-?\s*(?P<quote>["'\\]?)(?P<end>[A-Za-z_]\w*)""")
 RUNS_A_CONTAINER = re.compile(r"(?:docker|podman)\s+(?:container\s+)?(?:run|create)\s")
 MAX_JOINED_LINES = 200
@@ -69,7 +69,7 @@ class Statement(NamedTuple):
 
 
 def blocks(text: str) -> Iterator[str]:
-    """Markdown's fenced blocks, and the text between them."""
+    """Yields Markdown's fenced blocks and the text between them, with HTML escapes, colours and typography undone."""
     if re.search(r"&(?:quot|#39|#x27);", text):
         text = html.unescape(text)
     text = TERMINAL_COLOUR.sub("", text).translate(_LOOKALIKES)
@@ -81,102 +81,104 @@ def blocks(text: str) -> Iterator[str]:
         yield textwrap.dedent(INLINE_COMMAND.sub(r"\n\g<command>\n", block))
 
 
-def _with_plain_dashes(found: re.Match[str]) -> str:
-    """A negative number had one, and a flag two."""
-    first = found[1]
+def _with_plain_dashes(match: re.Match[str]) -> str:
+    """Replaces a long dash with one hyphen before a number, and with two before a flag."""
+    first = match[1]
     return f"-{first}" if first.isdigit() else f"--{first}"
 
 
 def statements(text: str) -> Iterator[Statement]:
-    """Whole commands. Continuations may be lost or left dangling."""
+    """Yields whole commands, joining their lines even if the continuation marks are missing or dangling."""
     text, heredocs = without_heredocs(text)
     lines = [PROMPT.sub("", POWERSHELL_COMMENT.sub("", line)).strip() for line in text.splitlines()]
     start = 0
     while start < len(lines):
         statement, start = _statement_at(lines, start)
-        heredoc = next((heredocs[at] for at in range(statement.line, start) if at in heredocs), None)
+        heredoc = next((heredocs[index] for index in range(statement.line, start) if index in heredocs), None)
         yield statement._replace(heredoc=heredoc)
 
 
 def without_heredocs(text: str) -> tuple[str, dict[int, Heredoc]]:
-    """And those, by the line that opens each."""
+    """Returns the text without the bodies of its heredocs, and those heredocs by the line that opens each."""
     lines = text.splitlines()
     stripped = [line.strip() for line in lines]
-    last_line_with = {line: at for at, line in enumerate(stripped)}
-    kept: list[str] = []
+    last_line_with = {line: number for number, line in enumerate(stripped)}
+    remaining: list[str] = []
     heredocs = {}
-    at = 0
-    while at < len(lines):
-        kept.append(lines[at])
-        opening = None if is_comment(stripped[at]) else HEREDOC.search(lines[at])
-        if opening and last_line_with.get(opening["end"], 0) > at:
-            end = stripped.index(opening["end"], at + 1)
-            heredocs[len(kept) - 1] = Heredoc("\n".join(lines[at + 1 : end]) + "\n", expands=not opening["quote"])
-            at = end
-        at += 1
-    return "\n".join(kept) + "\n", heredocs
+    index = 0
+    while index < len(lines):
+        remaining.append(lines[index])
+        opening = None if is_comment(stripped[index]) else HEREDOC.search(lines[index])
+        if opening and last_line_with.get(opening["end"], 0) > index:
+            end = stripped.index(opening["end"], index + 1)
+            heredocs[len(remaining) - 1] = Heredoc(
+                "\n".join(lines[index + 1 : end]) + "\n", expands=not opening["quote"]
+            )
+            index = end
+        index += 1
+    return "\n".join(remaining) + "\n", heredocs
 
 
 def _statement_at(lines: list[str], start: int) -> tuple[Statement, int]:
-    """With the line on which the next one begins."""
+    """Returns the statement that begins on line `start`, and the line on which the next one begins."""
     joined = ""
     has_windows_mark = False
-    at = start
+    index = start
     while True:
-        line = lines[at]
+        line = lines[index]
         continued = None if is_comment(line) else CONTINUED.search(line)
         if continued:
             line = line[: continued.start()]
             if continued["windows"]:
                 has_windows_mark = True
         joined += line
-        following = _next_part(lines, at + 1, joined, continued=bool(continued))
-        at = at + 1 if following is None else following
-        if following is None or at - start > MAX_JOINED_LINES:
+        following = _continuation_line(lines, index + 1, joined, continued=bool(continued))
+        index = index + 1 if following is None else following
+        if following is None or index - start > MAX_JOINED_LINES:
             break
         joined = _without_comment(joined) + " "
-    style: Style = "windows" if has_windows_mark or FOR_WINDOWS.search(joined) else "sh"
-    return Statement(start, STRANDED_CONTINUATION.sub(" ", joined), style), at
+    style: Style = "windows" if has_windows_mark or WINDOWS_SYNTAX.search(joined) else "sh"
+    return Statement(start, STRANDED_CONTINUATION.sub(" ", joined), style), index
 
 
-def _next_part(lines: list[str], at: int, so_far: str, continued: bool) -> int | None:
-    """The line on which this command goes on."""
+def _continuation_line(lines: list[str], start: int, so_far: str, continued: bool) -> int | None:
+    """Returns the line, from `start` on, on which the command continues, or None if it is complete."""
     if not so_far.strip() or is_comment(so_far):
         return None
-    nearby = range(at, min(at + MAX_SKIPPED_LINES, len(lines)))
-    following = next((each for each in nearby if lines[each] and not is_comment(lines[each])), None)
+    nearby = range(start, min(start + MAX_SKIPPED_LINES, len(lines)))
+    following = next((index for index in nearby if lines[index] and not is_comment(lines[index])), None)
     if following is None:
         return None
     line = lines[following]
-    blanks = lines[at:following].count("")
+    blanks = lines[start:following].count("")
     has_more_flags = FLAG_FIRST.match(line) and (continued or blanks < 2) and not is_prose(line)
-    if _is_open(so_far) or has_more_flags:
+    if _is_unclosed(so_far) or has_more_flags:
         return following
     starts_another = SERVER.search(so_far) and STARTS_WITH_A_SERVER.match(line) and not RUNS_A_CONTAINER.search(so_far)
     return following if continued and not blanks and not starts_another else None
 
 
 def is_prose(line: str) -> bool:
-    return not is_comment(line) and bool(SIX_PLAIN_WORDS.search(_unquoted(_without_comment(line))))
+    return not is_comment(line) and bool(SIX_PLAIN_WORDS.search(_mask_quoted(_without_comment(line))))
 
 
 def is_comment(line: str) -> bool:
     return bool(re.match(r"#|::|@?rem\b", line, re.IGNORECASE))
 
 
-def _unquoted(text: str) -> str:
-    """With blanks in place of what is quoted."""
-    return QUOTED.sub(lambda found: "_" * len(found[0]), text)
+def _mask_quoted(text: str) -> str:
+    """Replaces quoted text with as many underscores."""
+    return QUOTED.sub(lambda match: "_" * len(match[0]), text)
 
 
 def _without_comment(text: str) -> str:
-    comment = re.search(r"""^[^"']*?\s#""", _unquoted(text))
+    comment = re.search(r"""^[^"']*?\s#""", _mask_quoted(text))
     return text[: comment.end() - 1] if comment else text
 
 
-def _is_open(text: str) -> bool:
-    """An array or a quotation that goes on. An apostrophe in prose is neither."""
-    bare = _unquoted(_without_comment(text))
+def _is_unclosed(text: str) -> bool:
+    """Returns whether the text ends inside an array or a quoted value. An apostrophe in prose does not count."""
+    bare = _mask_quoted(_without_comment(text))
     if ARRAY_START.match(bare):
         return bare.count("(") > bare.count(")")
-    return bool(QUOTE_AT_A_VALUE.search(bare))  # whole quotations are blanked, so this one is not closed
+    return bool(VALUE_OPENING_QUOTE.search(bare))  # closed quotes are masked, so any that is left is open

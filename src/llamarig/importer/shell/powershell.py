@@ -1,11 +1,11 @@
-"""PowerShell's own syntax, put into the terms in which any script is read."""
+"""Rewrites PowerShell's syntax in sh syntax, which the script reader understands."""
 
 import re
 from collections.abc import Callable, Iterator
 
 from llamarig.importer.shell import words
 
-SIGNS = re.compile(r"(?mi)^[ \t]*(?:(?:\[[\w\[\]]+\])?\$[\w:]+\s*=|param\s*\()")
+POWERSHELL_SYNTAX = re.compile(r"(?mi)^[ \t]*(?:(?:\[[\w\[\]]+\])?\$[\w:]+\s*=|param\s*\()")
 STRING = r"""'(?:''|[^'\n])*'|"(?:`.|[^"`\n])*\""""
 PARENTHESES = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
 BLOCK_COMMENT = re.compile(r"(?s)<#.*?#>")
@@ -23,30 +23,30 @@ STRUCTURE = re.compile(
     re.IGNORECASE,
 )
 CAST = re.compile(r"\[(?:string|int|double|bool)(?:\[\])?\](?=\$)|\.ToString\(\)", re.IGNORECASE)
-COMPARISON = re.compile(r"""(?P<left>\$[\w:]+)\s+(?P<how>-(?:eq|ne|gt|ge|lt|le))\s+["']?(?P<right>[\w.$-]*)["']?""")
+COMPARISON = re.compile(r"""(?P<left>\$[\w:]+)\s+(?P<op>-(?:eq|ne|gt|ge|lt|le))\s+["']?(?P<right>[\w.$-]*)["']?""")
 CMDLET = re.compile(r"[A-Z][a-z]+-[A-Z]\w+|\[[\w.]+\]|@\{|\$\w+[.\[]|&")
-OF_START_PROCESS = re.compile(
+START_PROCESS_OPTION = re.compile(
     r"-(Working|Redirect|NoNewWindow|WindowStyle|PassThru|Wait|Verb|FilePath|ArgumentList)\w*"
 )
 
-Split = Callable[[str], list[str]]  # into words, with the script's variables filled in
+Split = Callable[[str], list[str]]  # splits text into words, and expands the script's variables
 
 
 def recognises(text: str) -> bool:
-    return bool(SIGNS.search(text))
+    return bool(POWERSHELL_SYNTAX.search(text))
 
 
-def in_common_terms(text: str) -> str:
+def to_sh(text: str) -> str:
     text = re.sub(r"\$\(\$(\w+)\)", r"${\1}", BLOCK_COMMENT.sub("", text))
-    text = PARAMETERS.sub(lambda found: "\n".join(_defaults(found["list"])), text)
+    text = PARAMETERS.sub(lambda match: "\n".join(_default_assignments(match["list"])), text)
     text = ASSIGNED_CHOICE.sub(r"\g<test> { \g<target> \g<then> } else { \g<target> \g<other> }", CAST.sub("", text))
-    closers: list[str] = []  # what each open brace will end with
-    text = STRUCTURE.sub(lambda found: _keywords(found, closers), text)
+    closers: list[str] = []  # the sh text that closes each open brace
+    text = STRUCTURE.sub(lambda match: _sh_keywords(match, closers), text)
     return re.sub(r"(?m)^[ \t]*throw\b.*", "exit", text)
 
 
 def value(text: str, split: Split) -> list[str] | None:
-    """Of what is assigned. Nothing, where only running it would tell."""
+    """Returns the words of an assigned value, or None if only running the script would give them."""
     text = text.strip()
     if inner := re.fullmatch(rf"@?({PARENTHESES})(?:\.Path|\.FullName)?", text):
         return value(inner[1][1:-1], split)
@@ -61,68 +61,69 @@ def value(text: str, split: Split) -> list[str] | None:
 
 
 def started_process(command: list[str]) -> list[str]:
-    """The command that `Start-Process` starts."""
+    """Returns the command that a `Start-Process` command starts."""
     parts: dict[str, list[str]] = {"FilePath": []}
     current = parts["FilePath"]
     for word in command[1:]:
-        if option := OF_START_PROCESS.fullmatch(word):
+        if option := START_PROCESS_OPTION.fullmatch(word):
             current = parts.setdefault(option[1], [])
         elif word := word.removeprefix("@(").strip(",)"):
-            current += words.on_windows(word) if re.match("-|server? -", word) else [word.strip('"')]
+            current += words.split_windows(word) if re.match("-|server? -", word) else [word.strip('"')]
     return parts["FilePath"] + parts.get("ArgumentList", [])
 
 
 def _items(text: str, split: Split) -> list[str]:
-    def plain(found: re.Match[str]) -> str:
-        if found[0] == ",":
+    def plain(match: re.Match[str]) -> str:
+        if match[0] == ",":
             return " "
-        if found[0].strip() == "+":
+        if match[0].strip() == "+":
             return ""
-        if found[0].startswith("("):
-            inner = value(found[0], split)
-            return "$(...)" if inner is None else " ".join("'{}'".format(each.replace("'", "''")) for each in inner)
-        return found[0]
+        if match[0].startswith("("):
+            inner = value(match[0], split)
+            return "$(...)" if inner is None else " ".join("'{}'".format(word.replace("'", "''")) for word in inner)
+        return match[0]
 
     return split(re.sub(rf"{STRING}|{PARENTHESES}|,|\s\+\s", plain, text))
 
 
-def _defaults(parameters: str) -> Iterator[str]:
+def _default_assignments(parameters: str) -> Iterator[str]:
     without_attributes = re.sub(rf"(?m)\[\w+{PARENTHESES}\]|^[ \t]*#.*", "", parameters)
-    for found in PARAMETER.finditer(without_attributes):
-        if found["value"] or (found["type"] or "").lower() == "[switch]":
-            yield f"${found['name']} = {found['value'] or '$false'}"
+    for match in PARAMETER.finditer(without_attributes):
+        if match["value"] or (match["type"] or "").lower() == "[switch]":
+            yield f"${match['name']} = {match['value'] or '$false'}"
 
 
-def _keywords(found: re.Match[str], closers: list[str]) -> str:
-    """For a brace, or the start of a branch. Strings and comments stay."""
-    keyword = (found["keyword"] or found["other"] or "").lower()
-    if not keyword and not found["brace"]:
-        return found[0]
-    closer = closers.pop() if closers and (found["closes"] or found["brace"] == "}") else ""
+def _sh_keywords(match: re.Match[str], closers: list[str]) -> str:
+    """Returns the sh text for a brace or the start of a branch. Strings and comments are returned unchanged."""
+    keyword = (match["keyword"] or match["other"] or "").lower()
+    if not keyword and not match["brace"]:
+        return match[0]
+    closer = closers.pop() if closers and (match["closes"] or match["brace"] == "}") else ""
     if not keyword:
-        if found["brace"] == "{":
+        if match["brace"] == "{":
             closers.append("\n}\n")
-        return closer or f"{found['brace']}\n"
+        return closer or f"{match['brace']}\n"
     closers.append("\nfi\n")
     if keyword == "else":
         return "\nelse\n"
     if keyword == "elseif":
-        return f"\nelif {_test(found['test'])}; then\n"
-    return f"{closer}\nif {'false' if keyword == 'catch' else _test(found['test'])}; then\n"
+        return f"\nelif {_sh_test(match['test'])}; then\n"
+    return f"{closer}\nif {'false' if keyword == 'catch' else _sh_test(match['test'])}; then\n"
 
 
-def _test(written: str) -> str:
-    text = " ".join(written.split())
+def _sh_test(condition: str) -> str:
+    """Returns the sh test for a condition. `[ -e unknown ]` stands for one that probably holds."""
+    text = " ".join(condition.split())
     if re.fullmatch(PARENTHESES, text):
-        return _test(text[1:-1])
+        return _sh_test(text[1:-1])
     if negated := re.fullmatch(rf"(?i)(?:-not|!) ?({PARENTHESES}|\S+)", text):
-        return f"! {_test(negated[1])}"
+        return f"! {_sh_test(negated[1])}"
     if re.fullmatch(r"\$[\w:]+", text):
         return f'[ -n "{text}" ]'
     if empty := re.fullmatch(r"(?i)\[string\]::IsNullOr\w+\((\$[\w:]+)\)", text):
         return f'[ -z "{empty[1]}" ]'
     if compared := COMPARISON.fullmatch(text):
-        how = {"-eq": "=", "-ne": "!="}.get(compared["how"], compared["how"])
+        operator = {"-eq": "=", "-ne": "!="}.get(compared["op"], compared["op"])
         right = {"$true": "true", "$false": "", "$null": ""}.get(compared["right"], compared["right"])
-        return f'[ "{compared["left"]}" {how} "{right}" ]'
+        return f'[ "{compared["left"]}" {operator} "{right}" ]'
     return "[ -e unknown ]"

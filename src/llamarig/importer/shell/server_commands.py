@@ -1,4 +1,4 @@
-"""Tells a command that starts a server from one that does not."""
+"""Recognises the commands that start a server."""
 
 import posixpath
 import re
@@ -16,12 +16,13 @@ WRAPPERS = (*TUNING_WRAPPERS, "exec", "env", "sudo", "nohup", "setsid", "stdbuf"
 
 
 def launch_in(command: list[str], env: dict[str, str]) -> Launch | None:
+    """Returns the launch if the command starts a server, or consists only of a server's flags."""
     if python_server.MODULE in command:
         arguments = command[command.index(python_server.MODULE) + 1 :]
         return python_server.as_llama_server(Launch([], env), arguments)
-    if other := containers.other_server_in(command):
-        at, program = other
-        before, arguments = command[:at], command[at:]
+    if other := containers.find_other_server(command):
+        index, program = other
+        before, arguments = command[:index], command[index:]
     elif (position := _server_position(command)) is not None:
         before, program, arguments = command[:position], command[position], _arguments(command, position)
     elif not any(word in MODEL_FLAGS for word in command):
@@ -39,38 +40,41 @@ def launch_in(command: list[str], env: dict[str, str]) -> Launch | None:
     return launch
 
 
-def _arguments(command: list[str], program_at: int) -> list[str]:
+def _arguments(command: list[str], program_index: int) -> list[str]:
     """Returns the words after the program, without the `serve` of `llama serve`."""
-    rest = command[program_at + 1 :]
+    rest = command[program_index + 1 :]
     return rest[1:] if rest and rest[0] in SERVE_COMMANDS else rest
 
 
 def _server_position(command: list[str]) -> int | None:
-    """Where it is started, and not just named: a flag follows it, or nothing, or an unknown variable."""
-    for at, word in enumerate(command):
-        following = command[at + 1] if at + 1 < len(command) else ""
+    """Returns the index of the server's program, if the command starts it and does not only mention it.
+
+    It counts as started if it is followed by a flag, by an unknown value or by nothing.
+    """
+    for index, word in enumerate(command):
+        following = command[index + 1] if index + 1 < len(command) else ""
         if assignments.ASSIGNMENT.fullmatch(word):
             continue
         if following in SERVE_COMMANDS:
-            is_a_server = _is_the_single_binary(command, at)
+            is_a_server = _is_the_single_binary(command, index)
         else:
             is_a_server = bool(PROGRAM.fullmatch(word))
-        if is_a_server and all(flags.is_flag(first) or has_unknown(first) for first in _arguments(command, at)[:1]):
-            return at
+        if is_a_server and all(flags.is_flag(first) or has_unknown(first) for first in _arguments(command, index)[:1]):
+            return index
     if any(word in MODEL_FLAGS for word in command):  # exec $SERVER -m model.gguf
-        first_flag = next(at for at, word in enumerate(command) if flags.is_flag(word))
+        first_flag = next(position for position, word in enumerate(command) if flags.is_flag(word))
         if first_flag and command[first_flag - 1].endswith("\0") and not containers.runs_another_tool(command):
             return first_flag - 1
     return None
 
 
-def _is_the_single_binary(command: list[str], at: int) -> bool:
-    """Tells whether the word before `serve` is that program. A bare `llama` may also be prose, or an option's value."""
-    word = command[at]
-    names_a_model = any(each in MODEL_FLAGS for each in command[at:])
+def _is_the_single_binary(command: list[str], index: int) -> bool:
+    """Returns whether the word before `serve` is upstream's binary. A bare `llama` may be prose or a flag's value."""
+    word = command[index]
+    names_a_model = any(arg in MODEL_FLAGS for arg in command[index:])
     if not SINGLE_BINARY.fullmatch(word):
         return word.endswith("\0") and names_a_model  # $LLAMA serve -m model.gguf
-    before = [each for each in command[:at] if not assignments.ASSIGNMENT.fullmatch(each)]
+    before = [arg for arg in command[:index] if not assignments.ASSIGNMENT.fullmatch(arg)]
     if word != "llama" or not before or posixpath.basename(before[0]) in WRAPPERS:
         return True
     return names_a_model and not flags.is_flag(before[-1])

@@ -1,4 +1,4 @@
-"""A script's structure: commands, branches, loops and functions. What does not parse is read line by line."""
+"""Parses a script into commands, branches, loops and functions. What does not parse is read line by line."""
 
 import collections
 import re
@@ -15,11 +15,13 @@ CASE = re.compile(r"case\s+(?P<text>.+?)\s+in(?!\S)")
 PATTERN = re.compile(r"\(?(?P<text>[^()]+)\)")
 FUNCTION = re.compile(r"(?:function\s+|(?=[\w.:-]+\s*\(\)))(?P<text>[\w.:-]+)\s*(?:\(\))?\s*(?=\{|$)")
 SUBSHELL = re.compile(r"\((?!\()")
-TO_THE_LINES_END = re.compile(r'@?set\s+"?\w+=', re.IGNORECASE)  # cmd's, in which ; is no separator
+CMD_SET = re.compile(r'@?set\s+"?\w+=', re.IGNORECASE)  # cmd's `set` takes the rest of the line, even a ;
 
 
 @dataclass
 class Step:
+    """One plain command, or one keyword."""
+
     text: str = ""
     keyword: str = ""
     line: int = 0
@@ -30,7 +32,7 @@ class Step:
 
 @dataclass
 class Arm:
-    test: list[Step]  # of an `if`; none for its `else`. For a `case`, its patterns
+    test: list[Step]  # the condition of an `if` or a loop, or the patterns of a `case`; empty for `else`
     body: list["Node"]
 
 
@@ -45,12 +47,12 @@ Node = Step | Block
 
 def parse(text: str) -> list[Node]:
     steps = _steps(pasted.statements(text))
-    if text.startswith("#!"):  # a file, and no thread of a forum
+    if text.startswith("#!"):  # a script file, so prose in it does not start another forum post
         steps = (step for step in steps if step.keyword != "prose")
     return _Parser(steps).body(until=())
 
 
-def of_one_line(text: str, style: Style) -> list[Node]:
+def parse_line(text: str, style: Style) -> list[Node]:
     return _Parser(_steps(iter([pasted.Statement(0, text, style)]))).body(until=())
 
 
@@ -82,14 +84,14 @@ def _steps(statements: Iterator[pasted.Statement]) -> Iterator[Step]:
 
 
 def _first_step(text: str, style: Style, expects_pattern: bool) -> tuple[Step, str, str]:
-    """With the separator after it, and the rest of the text."""
-    if found := KEYWORD.match(text):
-        return Step(keyword=found["keyword"]), "", text[found.end() :]
+    """Returns the text's first step, the separator after it, and the rest of the text."""
+    if match := KEYWORD.match(text):
+        return Step(keyword=match["keyword"]), "", text[match.end() :]
     openings = {"pattern": PATTERN} if expects_pattern else {"case": CASE, "function": FUNCTION}
     for keyword, pattern in openings.items():
-        if found := pattern.match(text):
-            return Step(found["text"], keyword), "", text[found.end() :]
-    if TO_THE_LINES_END.match(text):
+        if match := pattern.match(text):
+            return Step(match["text"], keyword), "", text[match.end() :]
+    if CMD_SET.match(text):
         return Step(text), "", ""
     command, separator, rest = words.first_command(text.removeprefix("(") if SUBSHELL.match(text) else text, style)
     return Step(command), separator, rest
@@ -101,7 +103,7 @@ class _Parser:
         self._depth = 0
 
     def body(self, until: tuple[str, ...]) -> list[Node]:
-        """Keywords that close nothing are passed over."""
+        """Parses nodes up to one of the keywords in `until`. A closing keyword that closes nothing is skipped."""
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise InputError(f"The script nests over {MAX_DEPTH} deep.", "Paste only the part that starts the server.")
@@ -114,23 +116,23 @@ class _Parser:
     def _nodes(self, step: Step) -> list[Node]:
         if step.keyword in ("if", "for", "while", "until"):
             test = self._commands()
-            if not self._takes("then" if step.keyword == "if" else "do"):  # a sentence, or another language
+            if not self._accept("then" if step.keyword == "if" else "do"):  # a sentence, or another language
                 return list(test)
             return [Block(step, self._branches(test) if step.keyword == "if" else [Arm(test, self._up_to("done"))])]
         if step.keyword == "case":
             return [Block(step, self._cases())]
-        if step.keyword == "{" or (step.keyword == "function" and self._takes("{")):
+        if step.keyword == "{" or (step.keyword == "function" and self._accept("{")):
             return [Block(step, [Arm([], self._up_to("}"))])]
         return [step] if step.keyword in ("", "prose") else []
 
     def _branches(self, test: list[Step]) -> list[Arm]:
         arms = [Arm(test, self.body(until=("elif", "else", "fi")))]
-        while self._takes("elif"):
+        while self._accept("elif"):
             test = self._commands()
             arms.append(Arm(test, self.body(until=("elif", "else", "fi"))))
-        if self._takes("else"):
+        if self._accept("else"):
             arms.append(Arm([], self.body(until=("fi",))))
-        self._takes("fi")
+        self._accept("fi")
         return arms
 
     def _cases(self) -> list[Arm]:
@@ -138,13 +140,13 @@ class _Parser:
         while self._rest and self._rest[0].keyword == "pattern":
             pattern = self._rest.popleft()
             arms.append(Arm([pattern], self.body(until=(";;", "esac"))))
-            self._takes(";;")
-        self._takes("esac")
+            self._accept(";;")
+        self._accept("esac")
         return arms
 
     def _up_to(self, keyword: str) -> list[Node]:
         nodes = self.body(until=(keyword,))
-        self._takes(keyword)
+        self._accept(keyword)
         return nodes
 
     def _commands(self) -> list[Step]:
@@ -153,7 +155,8 @@ class _Parser:
             steps.append(self._rest.popleft())
         return steps
 
-    def _takes(self, keyword: str) -> bool:
+    def _accept(self, keyword: str) -> bool:
+        """Consumes the next step if it is this keyword. Returns whether it was."""
         is_next = bool(self._rest) and self._rest[0].keyword == keyword
         if is_next:
             self._rest.popleft()
