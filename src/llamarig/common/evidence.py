@@ -8,8 +8,8 @@ import re
 from llamarig.common import signatures
 
 LEFT_OUT = "[left out]"
-STAMP = re.compile(r"(\d+\.\d\d\.\d{3}\.\d{3} [IWE] )?")  # llama.cpp's. A line at its debug level is not kept
-SERVERS_OWN = re.compile(
+STAMP = re.compile(r"(\d+\.\d\d\.\d{3}\.\d{3} [IWE] )?")  # llama.cpp's timestamp. Debug-level lines are not kept
+SERVER_LINE = re.compile(
     r"""(srv|slot)\ +[\w()]+:                             # llama-server
     | (main|load|build|\w+_\w+):\                          # a function of llama.cpp
     | \ *(prompt\ eval|eval|total)\ time\ = | draft\ acceptance
@@ -23,7 +23,7 @@ SERVERS_OWN = re.compile(
     re.VERBOSE,
 )
 # What follows one of these may be from a request.
-QUOTING = re.compile(
+QUOTE_START = re.compile(
     r"""(?i:exception|error|what\(\)|request|response|prompt|message|content|text|token|grammar|input|old|new)[:=]\ ?
     | [{] | (?i:pars(e|ing)|grammar) | (?<!File\ )(?<!\w)["'`]""",
     re.VERBOSE,
@@ -32,16 +32,16 @@ HARMLESS = re.compile(r"(srv +\w+: (done )?request: [A-Z]+ /[\w/.-]* [\d.:]+ \d+
 
 
 def cleaned(line: str) -> str:
-    """Returns the line up to where a user's text may begin. The words by which a known fault is recognised stay."""
+    """Returns the line up to where a user's text may begin. The words that match a known failure are kept."""
     stamp = STAMP.match(line)
     start = stamp.end() if stamp else 0
     if not line[start:].strip() or HARMLESS.match(line, start):
         return line
-    if not SERVERS_OWN.match(line, start):
-        kept = ""
-    elif quoting := QUOTING.search(line, start):
-        kept = line[: quoting.end() if quoting[0].rstrip().endswith(":") else quoting.start()]
+    if not SERVER_LINE.match(line, start):
+        prefix = ""
+    elif quote := QUOTE_START.search(line, start):
+        prefix = line[: quote.end() if quote[0].rstrip().endswith(":") else quote.start()]
     else:
         return line
-    fault = "" if signatures.words_in(kept) else signatures.words_in(line)
-    return " ".join(filter(None, (kept.rstrip(), fault, LEFT_OUT)))
+    fault = "" if signatures.matched_text(prefix) else signatures.matched_text(line)
+    return " ".join(filter(None, (prefix.rstrip(), fault, LEFT_OUT)))

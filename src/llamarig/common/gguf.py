@@ -33,7 +33,7 @@ ReadRange = Callable[[int, int], bytes]  # offset, length -> up to that many byt
 
 @dataclass(frozen=True)
 class Header:
-    values: dict[str, Any]  # a list of strings is kept as its length
+    values: dict[str, Any]  # a list of strings is stored as its length
     sizes: dict[str, int]  # bytes by tensor
     tensor_types: list[str]
 
@@ -42,19 +42,19 @@ class Header:
         return str(self.values.get("general.architecture", ""))
 
     def get(self, key: str, default: Any = 0) -> Any:
-        """One of the architecture's own values."""
+        """Returns one of the values whose key begins with the architecture's name."""
         value = self.values.get(f"{self.architecture}.{key}")
         return default if value is None else value
 
 
 def join(parts: list[Header]) -> Header:
-    """Of a split model. Only the first part has the hyper-parameters."""
+    """Merges the headers of a split model. Only the first part has the hyper-parameters."""
     sizes = {name: size for part in parts for name, size in part.sizes.items()}
     return Header(parts[0].values, sizes, sorted({kind for part in parts for kind in part.tensor_types}))
 
 
 def parts_of(name: str) -> list[str]:
-    """All the parts of the split model that this file belongs to, or just itself."""
+    """Returns the names of all parts of the split model that this file belongs to, or just its own."""
     if not (split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", name, re.IGNORECASE | re.DOTALL)):
         return [name]
     stem, count, suffix = split.groups()
@@ -89,30 +89,30 @@ class _Reader:
         self._read_range = read_range
         self._buffer = b""
         self._start = 0  # the buffer's offset in the file
-        self._kept = self._texts = 0
-        self._at = 0  # within the buffer, or past its end after a skip
+        self._kept_items = self._skipped_texts = 0
+        self._position = 0  # within the buffer, or past its end after a skip
 
     def header(self, file_size: int) -> Header:
         if self._take(4) != b"GGUF":
             raise ValueError("it does not begin with 'GGUF'")
         if (version := self._scalar("I")) not in (2, 3):
             raise ValueError(f"its version is {version}")
-        tensors = self._count(MAX_ENTRIES)
-        entries = self._count(MAX_ENTRIES)
-        values = {self._text(): self._value(self._scalar("I")) for _ in range(entries)}
-        listed = sorted(self._tensor() for _ in range(tensors))
+        tensor_count = self._count(MAX_ENTRIES)
+        entry_count = self._count(MAX_ENTRIES)
+        values = {self._text(): self._value(self._scalar("I")) for _ in range(entry_count)}
+        by_offset = sorted(self._tensor() for _ in range(tensor_count))
         alignment = values.get("general.alignment", 32)
         if not isinstance(alignment, int) or alignment < 1:
             raise ValueError(f"its alignment is {alignment}")
-        header_size = self._start + self._at
+        header_size = self._start + self._position
         data_start = math.ceil(header_size / alignment) * alignment
         data_size = file_size - data_start
-        if listed and listed[-1].offset >= data_size:
+        if by_offset and by_offset[-1].offset >= data_size:
             raise ValueError("it ends before its last tensor")
-        # From offsets, which works for a fork's own tensor types too.
-        ends = [*(tensor.offset for tensor in listed[1:]), data_size]
-        sizes = {tensor.name: end - tensor.offset for tensor, end in zip(listed, ends, strict=False)}
-        return Header(values, sizes, sorted({_TENSOR_TYPES.get(tensor.kind, str(tensor.kind)) for tensor in listed}))
+        # Sizes come from the offsets, which works for a fork's own tensor types too.
+        ends = [*(tensor.offset for tensor in by_offset[1:]), data_size]
+        sizes = {tensor.name: end - tensor.offset for tensor, end in zip(by_offset, ends, strict=False)}
+        return Header(values, sizes, sorted({_TENSOR_TYPES.get(tensor.kind, str(tensor.kind)) for tensor in by_offset}))
 
     def _tensor(self) -> _Tensor:
         name = self._text()
@@ -133,26 +133,26 @@ class _Reader:
             self._skip_texts(count)
             return count
         size = struct.calcsize(self._code(kind)) * count
-        if count > MAX_KEPT_ITEMS or self._kept > MAX_KEPT_ITEMS * 100:
+        if count > MAX_KEPT_ITEMS or self._kept_items > MAX_KEPT_ITEMS * 100:
             self._skip(size)
             return None
-        self._kept += count
+        self._kept_items += count
         return list(struct.unpack(f"<{count}{self._code(kind)}", self._take(size)))
 
     def _skip_texts(self, count: int) -> None:
-        self._texts += count
-        if self._texts > MAX_TEXTS:
-            raise ValueError(f"it claims lists of {self._texts} strings")
-        # In local names, since this loop runs for each token of a vocabulary.
+        self._skipped_texts += count
+        if self._skipped_texts > MAX_TEXTS:
+            raise ValueError(f"it claims lists of {self._skipped_texts} strings")
+        # Local variables are faster, and this loop runs for each token of a vocabulary.
         unpack = _LENGTH.unpack_from
-        buffer, at = self._buffer, self._at
+        buffer, position = self._buffer, self._position
         for _ in range(count):
-            if at + 8 > len(buffer):
-                self._at = at
-                self._need(8)
-                buffer, at = self._buffer, self._at
-            at += 8 + unpack(buffer, at)[0]
-        self._at = at
+            if position + 8 > len(buffer):
+                self._position = position
+                self._ensure_buffered(8)
+                buffer, position = self._buffer, self._position
+            position += 8 + unpack(buffer, position)[0]
+        self._position = position
         self._skip(0)
 
     def _text(self) -> str:
@@ -178,21 +178,21 @@ class _Reader:
 
     def _skip(self, size: int) -> None:
         if size:
-            self._at += size - 1
+            self._position += size - 1
             self._take(1)  # proves that the skipped bytes exist
         else:
-            self._need(0)
+            self._ensure_buffered(0)
 
     def _take(self, size: int) -> bytes:
-        self._need(size)
-        self._at += size
-        return self._buffer[self._at - size : self._at]
+        self._ensure_buffered(size)
+        self._position += size
+        return self._buffer[self._position - size : self._position]
 
-    def _need(self, size: int) -> None:
-        if self._at + size <= len(self._buffer):
+    def _ensure_buffered(self, size: int) -> None:
+        if self._position + size <= len(self._buffer):
             return
-        self._start += self._at
-        self._at = 0
+        self._start += self._position
+        self._position = 0
         if self._start > MAX_HEADER:
             raise ValueError(f"its header is over {MAX_HEADER >> 20} MiB")
         self._buffer = self._read_range(self._start, CHUNK)

@@ -1,4 +1,4 @@
-"""Asks a git remote. The controller does, or the host where only it can reach the remote."""
+"""Queries a git remote. This runs on the controller, or on the host if only the host can reach the remote."""
 
 import contextlib
 import re
@@ -30,8 +30,10 @@ class Entry:
 
 @dataclass(frozen=True)
 class News:
+    """What has changed on a ref between an old commit and a new one."""
+
     commits: int = 0
-    subjects: list[str] = field(default_factory=list)  # of the newest
+    subjects: list[str] = field(default_factory=list)  # of the newest commits
     tags: list[str] = field(default_factory=list)  # on commits after the old one, on any branch
     rewritten: bool = False  # the old commit is no longer an ancestor
     old_date: str = ""  # empty where the remote no longer has that commit
@@ -40,7 +42,7 @@ class News:
 
 
 def resolve(url: str, ref: str, cache: Path | None = None) -> Commit:
-    """A name that is both a tag and a branch means the tag."""
+    """Returns the commit that a branch, tag or commit ID names. A tag wins over a branch of the same name."""
     if re.fullmatch(r"[0-9a-fA-F]{40}", ref):
         return Commit(ref.lower())
     ref = ref or "HEAD"
@@ -48,33 +50,33 @@ def resolve(url: str, ref: str, cache: Path | None = None) -> Commit:
         names = [ref]
     else:
         names = [f"refs/tags/{ref}", f"refs/heads/{ref}", f"refs/{ref}"]
-    listed = _list(url, *names, *(name + PEELED for name in names))
+    refs = _ls_remote(url, *names, *(name + PEELED for name in names))
     for name in names:
-        if name in listed:
-            return Commit(listed.get(name + PEELED, listed[name]), name)
+        if name in refs:
+            return Commit(refs.get(name + PEELED, refs[name]), name)
     if re.fullmatch(r"[0-9a-fA-F]{6,39}", ref):
-        with _history(url, "", cache) as git:
-            if (found := commands.run([*git, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}"])).ok:
-                return Commit(found.output.strip())
-    known = [name.split("/", 2)[2] for name in _list(url, "refs/heads/*", "refs/tags/*") if "^" not in name]
-    remedy = suggest(ref, known)
+        with _history_mirror(url, "", cache) as git:
+            if (result := commands.run([*git, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}"])).ok:
+                return Commit(result.output.strip())
+    all_names = [name.split("/", 2)[2] for name in _ls_remote(url, "refs/heads/*", "refs/tags/*") if "^" not in name]
+    remedy = suggest(ref, all_names)
     raise InputError(f"{url} has no branch, tag or commit '{ref}'.", remedy if len(remedy) < 300 else "Check the ref.")
 
 
 def news(url: str, old: str, new: Commit, cache: Path | None = None) -> News:
-    with _history(url, new.ref, cache) as git:
+    with _history_mirror(url, new.ref, cache) as git:
 
         def lines(*args: str) -> list[str]:
             result = commands.run([*git, *args], env={"GIT_NO_LAZY_FETCH": "1"})
             return result.output.splitlines() if result.ok else []
 
         rewritten = not commands.run([*git, "merge-base", "--is-ancestor", old, new.id]).ok
-        old_date, new_date = ("".join(lines("log", "-1", "--format=%cs", each, "--")) for each in (old, new.id))
+        old_date, new_date = ("".join(lines("log", "-1", "--format=%cs", commit, "--")) for commit in (old, new.id))
         span = f"{old}..{new.id}" if old_date else new.id
-        line = lines("log", "--first-parent", "--reverse", "--format=%H %s", span) if old_date else []
+        first_parents = lines("log", "--first-parent", "--reverse", "--format=%H %s", span) if old_date else []
         subjects = lines("log", "--format=%s", span)
-        own_tags = lines("tag", "--points-at", old)
-        newer = [tag for tag in lines("tag", "--contains", old, "--sort=-creatordate") if tag not in own_tags]
+        old_tags = lines("tag", "--points-at", old)
+        newer = [tag for tag in lines("tag", "--contains", old, "--sort=-creatordate") if tag not in old_tags]
         return News(
             commits=len(subjects),
             subjects=subjects[:SHOWN_SUBJECTS],
@@ -82,17 +84,17 @@ def news(url: str, old: str, new: Commit, cache: Path | None = None) -> News:
             rewritten=rewritten,
             old_date=old_date,
             new_date=new_date,
-            line=[Entry(each[:40], each[41:]) for each in line if re.match("[0-9a-f]{40} ", each)],
+            line=[Entry(row[:40], row[41:]) for row in first_parents if re.match("[0-9a-f]{40} ", row)],
         )
 
 
 def of_age(url: str, old: str, newest: Commit, before: float, cache: Path | None = None) -> Commit:
-    """The last that the ref had by then, by the commits' own dates. It never leads back from `old`."""
-    with _history(url, newest.ref, cache) as git:
+    """Returns the ref's last commit from before that time, by commit dates. It is never an ancestor of `old`."""
+    with _history_mirror(url, newest.ref, cache) as git:
         argv = [*git, "rev-list", "--max-count=1", "--first-parent", f"--min-age={before:.0f}", newest.id]
-        found = _git(url, argv, 60).strip()
-        is_behind = commands.run([*git, "merge-base", "--is-ancestor", found, old], env={"GIT_NO_LAZY_FETCH": "1"}).ok
-        return Commit(old if is_behind or not found else found, newest.ref)
+        commit = _git(url, argv, 60).strip()
+        is_behind = commands.run([*git, "merge-base", "--is-ancestor", commit, old], env={"GIT_NO_LAZY_FETCH": "1"}).ok
+        return Commit(old if is_behind or not commit else commit, newest.ref)
 
 
 def read_files(url: str, commit: str, paths: Sequence[str]) -> dict[str, str]:
@@ -106,14 +108,17 @@ def read_files(url: str, commit: str, paths: Sequence[str]) -> dict[str, str]:
         return {path: _git(url, [*git, "show", f"{commit}:{path}"], 60) for path in paths if path in present}
 
 
-def _list(url: str, *patterns: str) -> dict[str, str]:
+def _ls_remote(url: str, *patterns: str) -> dict[str, str]:
     output = _git(url, ["git", "ls-remote", "--", url, *patterns], 60)
     return {name: commit for commit, name in re.findall(r"^([0-9a-f]{40})\t(\S+)$", output, re.MULTILINE)}
 
 
 @contextlib.contextmanager
-def _history(url: str, ref: str, cache: Path | None) -> Iterator[list[str]]:
-    """Commits without their files: a few MB, even for llama.cpp."""
+def _history_mirror(url: str, ref: str, cache: Path | None) -> Iterator[list[str]]:
+    """Fetches the remote's commits without their files, a few MB even for llama.cpp.
+
+    Yields the git command for them.
+    """
     with tempfile.TemporaryDirectory() as temporary:
         mirror = (cache or Path(temporary)) / f"git-{wire.digest(url)}"
         git = ["git", "--git-dir", str(mirror)]

@@ -25,18 +25,18 @@ REMEDIES = {
 
 
 def session() -> httpx2.Client:
-    """Returns the library's client, which raises Trouble for what may pass, and treats a token as TokenAuth does."""
+    """Returns the library's client, set up to raise TransientError and to authenticate with TokenAuth."""
     client = huggingface_hub.get_session()
     if _keep_token not in client.event_hooks["request"]:
         client.auth = TokenAuth()
         client.event_hooks["request"].append(_keep_token)
-        client.event_hooks["response"].append(_raise_for_trouble)
+        client.event_hooks["response"].append(_raise_if_transient)
     return client
 
 
 @contextlib.contextmanager
 def get(url: str, name: str, headers: dict[str, str], timeout: float) -> Iterator[httpx2.Response]:
-    """Opens a file, or a range of it. Raises Trouble for what may pass, also while the body is read."""
+    """Opens a file, or a range of it. Raises TransientError if a retry may help, also while the body is read."""
     with (
         network_trouble(),
         session().stream("GET", url, headers=headers, timeout=timeout, follow_redirects=True) as response,
@@ -45,12 +45,12 @@ def get(url: str, name: str, headers: dict[str, str], timeout: float) -> Iterato
             yield response
         elif response.url.netloc == httpx2.URL(url).netloc or _is_the_hub(response.url):
             raise refusal(response, name)
-        else:  # the Hub has let us in, and its storage refuses now and then, by which of its servers is asked
+        else:  # the Hub accepted the request, but some of its storage servers refuse one now and then
             raise Trouble(f"{response.url.host}, to which the Hub redirects, answers {response.status_code}")
 
 
 def refusal(response: httpx2.Response, name: str) -> RigError:
-    """The error for a request that the Hub has refused, with the Hub's own message."""
+    """Returns the error for a request that the Hub has refused, with the Hub's own message."""
     status = response.status_code
     return RigError(
         f"The Hub answers {status} for {name}.{quoted_message(response)}", REMEDIES.get(status, "Run again later.")
@@ -64,6 +64,7 @@ def quoted_message(response: httpx2.Response) -> str:
 
 @contextlib.contextmanager
 def network_trouble() -> Iterator[None]:
+    """Turns the client's network errors into TransientError, or into RigError if a retry cannot help."""
     try:
         yield
     except (httpx2.UnsupportedProtocol, httpx2.InvalidURL, huggingface_hub.errors.OfflineModeIsEnabled) as error:
@@ -75,7 +76,7 @@ def network_trouble() -> Iterator[None]:
 
 
 class TokenAuth(httpx2.Auth):
-    """Asks again without a token that is revoked or expired, since the Hub refuses even public files to one."""
+    """Retries without a revoked or expired token, since the Hub refuses even public files to such a token."""
 
     def auth_flow(self, request: httpx2.Request) -> Generator[httpx2.Request, httpx2.Response, None]:
         request.extensions["authorization"] = request.headers.get("Authorization")
@@ -102,6 +103,6 @@ def _is_the_hub(url: httpx2.URL) -> bool:
     return url.scheme == "https" and url.host in constants.HF_URL_HOSTS
 
 
-def _raise_for_trouble(response: httpx2.Response) -> None:
-    """Some of the library's calls never retry, and some wait for as long as they are told."""
+def _raise_if_transient(response: httpx2.Response) -> None:
+    """Raises in a response hook, since some of the library's calls never retry, and some wait as long as told."""
     retry.raise_for_trouble("the Hub", response.status_code, response.headers)

@@ -1,4 +1,4 @@
-"""Tells a server's work, and the traces of our own polling, from the rest of its log."""
+"""Patterns for the log lines that show a server at work, and for the noise that llamarig's own polling causes."""
 
 import re
 
@@ -11,10 +11,11 @@ NOISE = re.compile(
             r"^\s*$",
             r"all slots are idle",
             r"process_single_task\] slot data",  # ik_llama.cpp
-            rf'status=200 method="GET" path="{POLLED}"',  # the same
+            rf'status=200 method="GET" path="{POLLED}"',  # ik_llama.cpp
             rf"request: GET {POLLED} \S+ 200",  # llama.cpp, until early 2026
             rf'"GET {POLLED} HTTP/1.1" 200',  # vLLM and SGLang
-            r"(?i:unauthorized): Invalid API Key",  # we try each port without a key. A client's own line follows
+            # llamarig tries each port without a key. For a client's request, another line follows.
+            r"(?i:unauthorized): Invalid API Key",
             r"request: POST \S*/v1/chat/completions (?:127\.0\.0\.1|::1|172\.\d+\.0\.1) 401",  # from the host itself
         ]
     )

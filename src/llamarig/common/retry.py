@@ -1,4 +1,4 @@
-"""Waits out trouble with a web server, for a stated time."""
+"""Retries requests to a web server after transient errors, with backoff and a time limit."""
 
 import contextlib
 import email.utils
@@ -9,11 +9,11 @@ from typing import Protocol, TypeVar
 
 from llamarig.common import times
 
-# 511 is a captive portal's. Those from 520 are Cloudflare's, in front of some mirrors.
+# 511 comes from a captive portal. Those from 520 on come from Cloudflare, which is in front of some mirrors.
 WORTH_RETRYING = (408, 425, 429, 500, 502, 503, 504, 511, 520, 521, 522, 523, 524)
 FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 15
-UNREMARKABLE_SECONDS = 5
+QUIET_SECONDS = 5
 
 T = TypeVar("T")
 
@@ -23,10 +23,10 @@ class Headers(Protocol):
 
 
 class Trouble(Exception):
-    """A failure that may pass. Its text is a clause, such as "the Hub answers 503"."""
+    """A failure that a retry may cure. Its text is a clause, such as "the Hub answers 503"."""
 
-    def __init__(self, what: str, retry_after: float = 0) -> None:
-        super().__init__(what)
+    def __init__(self, cause: str, retry_after: float = 0) -> None:
+        super().__init__(cause)
         self.retry_after = retry_after
 
 
@@ -38,48 +38,51 @@ def raise_for_trouble(server: str, status: int, headers: Headers) -> None:
 
 
 def _retry_after(status: int, headers: Headers) -> float:
-    asked = headers.get("Retry-After", "").strip()
-    if asked.isdecimal():
-        return float(asked)
+    """Returns the seconds that the server asks us to wait, or 0."""
+    header = headers.get("Retry-After", "").strip()
+    if header.isdecimal():
+        return float(header)
     with contextlib.suppress(ValueError, OverflowError):
-        return max(0, email.utils.parsedate_to_datetime(asked).timestamp() - time.time())
+        return max(0, email.utils.parsedate_to_datetime(header).timestamp() - time.time())
     # Every answer of the Hub says when its window ends. That is the reason for a 429 only if no requests are left.
     window = re.search(r"\br=0;\s*t=(\d+)", headers.get("RateLimit", ""))
     return float(window[1]) if window and status == 429 else 0
 
 
 class Patience:
+    """Waits between attempts, for longer each time, until a time limit."""
+
     def __init__(self, seconds: float, seconds_if_asked: float, show: Callable[[str], None]) -> None:
-        """The second limit counts where the server itself has asked us to wait."""
+        """Takes two limits. The second applies if the server itself has asked us to wait."""
         self._seconds = seconds
-        self._seconds_if_asked = seconds_if_asked
+        self._retry_after_seconds = seconds_if_asked
         self._show = show
         self.renew()
 
     def renew(self) -> None:
-        """Something has worked."""
+        """Restarts the time limit and the backoff, after something has worked."""
         self._since = time.monotonic()
         self._pause = FIRST_PAUSE
 
     def insist(self, attempt: Callable[[], T]) -> T:
-        """Tries until it works, or until the time is up."""
+        """Calls `attempt` until it works, or until the time is up."""
         while True:
             try:
                 return attempt()
-            except Trouble as trouble:
-                self.wait(trouble)
+            except Trouble as error:
+                self.wait(error)
 
-    def wait(self, trouble: Trouble) -> None:
-        """Returns when it is time to try again. Raises Trouble when the time is up."""
-        limit = self._seconds_if_asked if trouble.retry_after else self._seconds
+    def wait(self, error: Trouble) -> None:
+        """Sleeps until the next attempt is due. Raises TransientError if the time is up."""
+        limit = self._retry_after_seconds if error.retry_after else self._seconds
         waited = time.monotonic() - self._since
         if waited >= limit:
-            raise Trouble(f"{trouble}, and nothing has come for {times.in_words(waited)}")
-        if waited + trouble.retry_after > limit:
-            raise Trouble(f"{trouble}, and asks to be left alone for {times.in_words(trouble.retry_after)}")
-        pause = trouble.retry_after or min(self._pause, limit - waited)
+            raise Trouble(f"{error}, and nothing has come for {times.in_words(waited)}")
+        if waited + error.retry_after > limit:
+            raise Trouble(f"{error}, and asks to be left alone for {times.in_words(error.retry_after)}")
+        pause = error.retry_after or min(self._pause, limit - waited)
         self._pause = min(LONGEST_PAUSE, 2 * self._pause)
-        asked = f" {times.in_words(pause)}" if trouble.retry_after > 1 else ""
-        if asked or waited + pause > UNREMARKABLE_SECONDS:
-            self._show(f"waiting{asked}, as {trouble}; it tries for up to {times.in_words(limit)}")
+        requested = f" {times.in_words(pause)}" if error.retry_after > 1 else ""
+        if requested or waited + pause > QUIET_SECONDS:
+            self._show(f"waiting{requested}, as {error}; it tries for up to {times.in_words(limit)}")
         time.sleep(pause)

@@ -1,4 +1,4 @@
-"""What one build of llama-server takes, read from its `--help` or, before it is built, from its source."""
+"""Reads which options a build of llama-server takes, from its `--help` or, before it is built, from its source."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ FLAG = r"--?[A-Za-z][\w.-]*"
 
 @dataclass(frozen=True)
 class ServerOptions:
-    """Empty where nothing could be read, as for ik_llama.cpp, which has a parser of its own."""
+    """The options of one build. It is empty if nothing could be read, as for ik_llama.cpp, which has its own parser."""
 
     flags: list[str] = field(default_factory=list)  # with their dashes
     values: list[str] = field(default_factory=list)  # cache types and speculation types, among other words
@@ -18,11 +18,11 @@ class ServerOptions:
     limits_outputs: bool | None = None  # as in an engine's file; only the source shows it
 
     def has(self, name: str) -> bool:
-        """Says whether that is one of its flags, written without dashes, or one of its values."""
+        """Returns whether the name is one of its flags, written without dashes, or one of its values."""
         return name in self.values or f"--{name}" in self.flags or f"-{name}" in self.flags
 
     def may_take(self, words: list[str]) -> bool:
-        """Says whether it has the flags among those words. Only the binary can judge their values."""
+        """Returns whether it has all the flags among these words. Only the binary can judge their values."""
         return not self.flags or all(word in self.flags for word in words if re.fullmatch(FLAG, word))
 
 
@@ -41,12 +41,12 @@ def from_help(text: str) -> ServerOptions:
 
 
 def from_source(sources: Mapping[str, str]) -> ServerOptions:
-    """`sources` has the texts of SOURCE_FILES."""
+    """Reads the options from `sources`, which has the texts of SOURCE_FILES."""
     parser, header = sources.get(PARSER, ""), sources.get(DEFAULTS, "")
     defaults: dict[str, str] = {}
     for option in parser.split("common_arg(")[1:]:
         declaration = option.partition("[](")[0]  # before its handler
-        # Its help shows a member of the parameters, which the header gives a value.
+        # The help text prints a member of a params struct, whose initial value is in the header.
         member = re.search(r"default: %d.*?\b(params(?:\.\w+)*)\.(\w+)\)", declaration, re.DOTALL)
         if member and (initial := _initial_value(header, f"common_{member[1].replace('.', '_')}", member[2])):
             defaults |= dict.fromkeys(re.findall(r'"--([\w.-]+)"', declaration), initial)

@@ -25,15 +25,16 @@ def table() -> dict[str, Signature]:
 
 
 def match(log: str) -> Signature | None:
-    """The first in the table's order, which puts causes before their symptoms."""
-    return next((each for each in table().values() if re.search(each.pattern, log)), None)
+    """Returns the first signature that the log matches. The table puts causes before their symptoms."""
+    return next((signature for signature in table().values() if re.search(signature.pattern, log)), None)
 
 
-def words_in(log: str) -> str:
-    """Returns the words by which a known failure shows in it, or nothing."""
-    found = (re.search(each.pattern, log) for each in table().values())
-    return next((words[0] for words in found if words), "")
+def matched_text(log: str) -> str:
+    """Returns the text in the log that matches the first known failure, or ""."""
+    matches = (re.search(signature.pattern, log) for signature in table().values())
+    return next((words[0] for words in matches if words), "")
 
 
 def shows(name: str, log: str) -> bool:
+    """Returns whether the log matches the signature of that name."""
     return bool(re.search(table()[name].pattern, log))

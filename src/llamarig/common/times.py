@@ -1,4 +1,4 @@
-"""Lengths and points of time, as people type them."""
+"""Parses and formats durations and times, as people type them."""
 
 import contextlib
 import datetime
@@ -11,7 +11,7 @@ from llamarig.common.errors import InputError
 DAY = 86400
 UNIT_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
 LONGEST_DAYS = 365
-PART = r"(\d+(?:\.\d+)?) *(min|[smhdw]) *"
+DURATION_PART = r"(\d+(?:\.\d+)?) *(min|[smhdw]) *"
 
 
 @dataclass(frozen=True)
@@ -37,35 +37,38 @@ class Window:
         return self.start <= moment < self.end if self.start < self.end else not self.end <= moment < self.start
 
     def opens_in(self) -> float:
-        """Seconds; 0 while it is open."""
+        """Returns the seconds until it opens, or 0 while it is open."""
         return 0 if self.has(datetime.datetime.now().time()) else seconds_until(self.start)
 
     def closes_in(self) -> float:
-        """Seconds; 0 while it is closed."""
+        """Returns the seconds until it closes, or 0 while it is closed."""
         return 0 if self.opens_in() else seconds_until(self.end)
 
     def __str__(self) -> str:
-        """Worded to follow "between"."""
+        """Returns the two times, worded to follow "between"."""
         return f"{self.start:%H:%M} and {self.end:%H:%M}"
 
 
 def time_of_day(typed: str) -> datetime.time | None:
-    found = re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", typed.strip(), re.ASCII)
-    return datetime.time(int(found[1]), int(found[2])) if found else None
+    match = re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", typed.strip(), re.ASCII)
+    return datetime.time(int(match[1]), int(match[2])) if match else None
 
 
 def seconds_until(clock: datetime.time, weekday: int | None = None) -> float:
-    """Until this machine's clock next shows that, on any day or on that one. Monday is 0."""
+    """Returns the seconds until this machine's clock next shows that time, on any day or on `weekday` (Monday is 0)."""
     now = datetime.datetime.now()
     moments = (datetime.datetime.combine(now.date() + datetime.timedelta(days=days), clock) for days in range(8))
-    return next(each for each in moments if each > now and weekday in (None, each.weekday())).timestamp() - time.time()
+    return (
+        next(moment for moment in moments if moment > now and weekday in (None, moment.weekday())).timestamp()
+        - time.time()
+    )
 
 
 def seconds_in(duration: str | None) -> float:
-    """Of a duration such as 3h, 90m or 1h30m. 0 for None."""
+    """Parses a duration such as 3h, 90m or 1h30m into seconds. Returns 0 for None."""
     if duration is None:
         return 0
-    seconds = _length_of(duration)
+    seconds = _duration_seconds(duration)
     if not 0 < seconds <= LONGEST_DAYS * DAY:
         raise InputError(
             f"'{duration}' is not a length of time between a second and {LONGEST_DAYS} days.",
@@ -83,30 +86,30 @@ def in_words(seconds: float) -> str:
 
 
 def since(typed: str | None) -> float:
-    """When that was, by this machine's clock: a while ago, a day, or the latest such time of day. 0 for None."""
+    """Parses --since into a timestamp: a duration ago, a date, or the latest such time of day. Returns 0 for None."""
     if typed is None:
         return 0
     text = typed.strip().lower()
-    if seconds := _length_of(text):
+    if seconds := _duration_seconds(text):
         return max(1, time.time() - seconds)
-    if not (found := _point_in(text)):
+    if not (moment := _parse_moment(text)):
         raise InputError(
             f"--since cannot be '{typed}'.", "Give 2h, 7d, today, yesterday, 21:00, 2027-01-31 or '2027-01-31 21:00'."
         )
-    if found > datetime.datetime.now().astimezone():
+    if moment > datetime.datetime.now().astimezone():
         raise InputError(f"{typed} is in the future.", "Give an earlier time.")
-    return max(1, found.timestamp())
+    return max(1, moment.timestamp())
 
 
-def _length_of(duration: str) -> float:
-    """0 for what is none."""
+def _duration_seconds(duration: str) -> float:
+    """Returns the seconds in a duration, or 0 if the text is not one."""
     text = duration.strip().lower()
-    if not re.fullmatch(f"({PART})+", text):
+    if not re.fullmatch(f"({DURATION_PART})+", text):
         return 0
-    return sum(float(count) * UNIT_SECONDS[unit] for count, unit in re.findall(PART, text))
+    return sum(float(count) * UNIT_SECONDS[unit] for count, unit in re.findall(DURATION_PART, text))
 
 
-def _point_in(text: str) -> datetime.datetime | None:
+def _parse_moment(text: str) -> datetime.datetime | None:
     now = datetime.datetime.now()
     yesterday = now.date() - datetime.timedelta(days=1)
     text = text.replace("today", str(now.date())).replace("yesterday", str(yesterday))

@@ -1,4 +1,4 @@
-"""Posts to the user's webhook, and fetches the heartbeat's URL. Both are secrets, so no message has them."""
+"""Posts to the user's webhook, and fetches the heartbeat URL. Both URLs are secrets, so no message contains them."""
 
 import base64
 import json
@@ -9,14 +9,14 @@ from llamarig.common.errors import RigError
 
 TIMEOUT = 10
 MAX_TEXT = 1900  # Discord takes 2000 characters
-MOST_REDIRECTS = 5
+MAX_REDIRECTS = 5
 MOVED = (301, 307, 308)
-SEE_ELSEWHERE = (302, 303)  # as to a page for logging in, which would take any POST
+SEE_ELSEWHERE = (302, 303)  # not followed for a POST, since they may lead to a login page that accepts anything
 REMEDY = "Check its URL under rig_alerts, `deploy`, and run `alert test`."
 
 
 class Undelivered(RigError):
-    """Its cause is worded to follow a colon."""
+    """A request that did not get through. Its cause is worded to follow a colon."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause, REMEDY)
@@ -31,7 +31,10 @@ def fetch(url: str) -> None:
 
 
 def knock(url: str) -> None:
-    """Only connects, so that nobody is woken. Through a proxy that would say nothing."""
+    """Connects to the URL's host and sends nothing, so that nobody is alerted.
+
+    The check is skipped if a proxy is in use, where it would prove nothing.
+    """
     import urllib.request
 
     try:
@@ -44,7 +47,7 @@ def knock(url: str) -> None:
 
 
 def payload(url: str, style: str, message: str) -> tuple[bytes, str]:
-    """The body and its type."""
+    """Returns the request's body and content type."""
     if style == "auto":
         style = _style_of(url)
     if style == "ntfy":
@@ -65,7 +68,10 @@ def _style_of(url: str) -> str:
 
 
 def _send(url: str, body: bytes | None, content_type: str) -> None:
-    """urllib would follow a redirect with an empty GET, and take a password for a part of the host's name."""
+    """Sends the request, and handles redirects and a password in the URL itself.
+
+    urllib would follow a redirect with an empty GET, and take a password for a part of the host's name.
+    """
     import http.client
     import urllib.error
     import urllib.request  # 2 MB that a host without alerts never needs
@@ -76,11 +82,11 @@ def _send(url: str, body: bytes | None, content_type: str) -> None:
     followed = MOVED if body else (*MOVED, *SEE_ELSEWHERE)
     try:
         first = parts = urllib.parse.urlsplit(url)
-        for _ in range(MOST_REDIRECTS):
-            headers = {"Content-Type": content_type, "User-Agent": "llamarig"} | _login(first, parts)
+        for _ in range(MAX_REDIRECTS):
+            headers = {"Content-Type": content_type, "User-Agent": "llamarig"} | _basic_auth(first, parts)
             bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-            with opener.open(urllib.request.Request(bare, body, headers), timeout=TIMEOUT) as answer:
-                status, location = answer.status, answer.headers["Location"] or ""
+            with opener.open(urllib.request.Request(bare, body, headers), timeout=TIMEOUT) as response:
+                status, location = response.status, response.headers["Location"] or ""
             if 200 <= status < 300:
                 return
             parts = urllib.parse.urlsplit(urllib.parse.urljoin(bare, location))
@@ -91,11 +97,15 @@ def _send(url: str, body: bytes | None, content_type: str) -> None:
     raise Undelivered("it redirects in a circle")
 
 
-def _login(given: urllib.parse.SplitResult, target: urllib.parse.SplitResult) -> dict[str, str]:
-    """It goes to no other host, and not from https to http."""
-    if given.username is None or target.hostname != given.hostname or target.scheme not in (given.scheme, "https"):
+def _basic_auth(original: urllib.parse.SplitResult, target: urllib.parse.SplitResult) -> dict[str, str]:
+    """Returns the header for a login in the original URL. It is never sent to another host, or from https to http."""
+    if (
+        original.username is None
+        or target.hostname != original.hostname
+        or target.scheme not in (original.scheme, "https")
+    ):
         return {}
-    login = urllib.parse.unquote_to_bytes(f"{given.username}:{given.password or ''}")
+    login = urllib.parse.unquote_to_bytes(f"{original.username}:{original.password or ''}")
     return {"Authorization": f"Basic {base64.b64encode(login).decode()}"}
 
 

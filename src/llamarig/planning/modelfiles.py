@@ -1,4 +1,4 @@
-"""Which files of a Hub repository a model's name means. The rules are those of `llama-server -hf`."""
+"""Chooses the files of a Hub repository that a model's name refers to, by the rules of `llama-server -hf`."""
 
 import dataclasses
 import re
@@ -27,7 +27,7 @@ NEVER_A_MODEL = re.compile(r"(?i)mmproj[^/]*$|(^|/)mtp/|(^|/)mtp-[^/]*$")
 
 
 def select(ref: ModelRef, part: str, listing: list[PinnedFile]) -> tuple[list[PinnedFile], str]:
-    """The files, and the type to convert them to if they are safetensors."""
+    """Returns the files to download, and the type to convert them to if they are safetensors."""
     ggufs = _first_parts(listing)
     if not ggufs and not ref.file and _has_safetensors(listing):
         return _to_convert(ref, listing)
@@ -43,7 +43,7 @@ def select(ref: ModelRef, part: str, listing: list[PinnedFile]) -> tuple[list[Pi
 
 
 def every_quant(repository: ModelRef, listing: list[PinnedFile]) -> list[ModelRef]:
-    """Each by its shortest name."""
+    """Returns a reference to each of the repository's quants, by its shortest unambiguous name."""
     ggufs = _first_parts(listing)
     if not ggufs and _has_safetensors(listing):
         return [dataclasses.replace(repository, quant=kind) for kind in convertible.TYPES]
@@ -60,7 +60,7 @@ def every_quant(repository: ModelRef, listing: list[PinnedFile]) -> list[ModelRe
 
 
 def companions(model: str, listing: list[PinnedFile]) -> dict[str, list[PinnedFile]]:
-    """Of each kind, the one in the folder nearest to the model's, and then with the nearest number of bits."""
+    """Chooses the model's projector and drafters: of each kind, the nearest by folder, and then by number of bits."""
     folders = PurePosixPath(model).parents
     by_path = {file.path: file for file in listing}
 
@@ -71,13 +71,13 @@ def companions(model: str, listing: list[PinnedFile]) -> dict[str, list[PinnedFi
     def distance(path: str) -> tuple[int, bool, int]:
         return folders.index(folder(path)), quant_in(path) != quant_in(model), abs(_bits(path) - _bits(model))
 
-    whole = [path for path in _first_parts(listing) if set(gguf.parts_of(path)) <= set(by_path)]
-    found = {}
-    for kind, mark in COMPANIONS.items():
-        near = [path for path in whole if mark.search(path) and folder(path) in folders]
-        if near and not mark.search(model):  # or they are other quants of the model itself
-            found[kind] = [by_path[path] for path in gguf.parts_of(min(near, key=distance))]
-    return found
+    complete = [path for path in _first_parts(listing) if set(gguf.parts_of(path)) <= set(by_path)]
+    by_kind = {}
+    for kind, pattern in COMPANIONS.items():
+        near = [path for path in complete if pattern.search(path) and folder(path) in folders]
+        if near and not pattern.search(model):  # if the model matches too, they are its other quants
+            by_kind[kind] = [by_path[path] for path in gguf.parts_of(min(near, key=distance))]
+    return by_kind
 
 
 def _has_safetensors(listing: list[PinnedFile]) -> bool:
@@ -85,6 +85,7 @@ def _has_safetensors(listing: list[PinnedFile]) -> bool:
 
 
 def _first_parts(listing: list[PinnedFile]) -> list[str]:
+    """Returns the GGUF files, with only the first part of each split model."""
     return sorted({gguf.parts_of(file.path)[0] for file in listing if file.path.lower().endswith(".gguf")})
 
 
@@ -96,12 +97,12 @@ def _all_parts(ref: ModelRef, path: str, listing: list[PinnedFile]) -> list[Pinn
 
 
 def _candidates(part: str, ggufs: list[str]) -> list[list[str]]:
-    """The files that may be meant, the likeliest group first."""
+    """Returns the files that may be meant, in groups, the likeliest first."""
     projectors = [path for path in ggufs if COMPANIONS["mmproj"].search(path)]
     if part == "mmproj":
         return [projectors]
     weights = [path for path in ggufs if path not in projectors and not _is_calibration_data(path)]
-    drafters = [path for path in weights if any(mark.search(path) for mark in COMPANIONS.values())]
+    drafters = [path for path in weights if any(pattern.search(path) for pattern in COMPANIONS.values())]
     models = [path for path in weights if path not in drafters]
     if part == "drafter":
         return [drafters, models]
@@ -113,27 +114,28 @@ def _is_calibration_data(path: str) -> bool:
 
 
 def _by_quant(ref: ModelRef, part: str, ggufs: list[str]) -> str:
+    """Chooses the file with the quant that `ref` names, or with a default one."""
     groups = [files for files in _candidates(part, ggufs) if files]
-    usual_quants = ["F16"] if part == "mmproj" else DEFAULT_QUANTS
-    quants = [ref.quant] if ref.quant else usual_quants
+    default_quants = ["F16"] if part == "mmproj" else DEFAULT_QUANTS
+    quants = [ref.quant] if ref.quant else default_quants
     for files in groups:
         for quant in quants:
-            found = _with_quant(quant, files)
-            if len(found) > 1:
-                named = ", ".join(f"{ref.repo}/{path}" for path in found)
-                raise InputError(f"{ref} is ambiguous.", f"Name one file: {named}.")
-            if found:
-                return found[0]
+            matches = _with_quant(quant, files)
+            if len(matches) > 1:
+                names = ", ".join(f"{ref.repo}/{path}" for path in matches)
+                raise InputError(f"{ref} is ambiguous.", f"Name one file: {names}.")
+            if matches:
+                return matches[0]
         if not ref.quant:
             return files[0]
-    have = ", ".join(sorted({quant_in(path) or path for files in groups for path in files}))
+    available = ", ".join(sorted({quant_in(path) or path for files in groups for path in files}))
     kind = "projector" if part == "mmproj" else "GGUF"
     wanted = f"{ref.quant} {kind}" if ref.quant else kind
-    raise InputError(f"{ref.repo} has no {wanted}.", f"It has: {have}." if have else "It has none at all.")
+    raise InputError(f"{ref.repo} has no {wanted}.", f"It has: {available}." if available else "It has none at all.")
 
 
 def _with_quant(quant: str, files: list[str]) -> list[str]:
-    """Q4_K_M means UD-Q4_K_M only where no file has exactly that quant."""
+    """Returns the files with that quant. Q4_K_M matches UD-Q4_K_M only if no file has exactly Q4_K_M."""
     if exact := [path for path in files if quant_in(path) == quant]:
         return exact
     mention = re.compile(rf"(^|[-._/]){re.escape(quant)}([-./]|$)", re.IGNORECASE)
@@ -141,8 +143,8 @@ def _with_quant(quant: str, files: list[str]) -> list[str]:
 
 
 def _bits(path: str) -> int:
-    found = re.search(r"\d+", quant_in(path))
-    return int(found[0]) if found else 0
+    digits = re.search(r"\d+", quant_in(path))
+    return int(digits[0]) if digits else 0
 
 
 def _name(path: str) -> str:
@@ -158,7 +160,7 @@ def _to_convert(ref: ModelRef, listing: list[PinnedFile]) -> tuple[list[PinnedFi
 
 
 def converted_header(config: dict[str, Any], kind: str) -> gguf.Header:
-    """The header that the converter will write, as far as memory is concerned."""
+    """Predicts the header that the converter will write, as far as it affects memory."""
     width = config["hidden_size"]
     vocabulary = config["vocab_size"]
     heads = config["num_attention_heads"]

@@ -1,4 +1,4 @@
-"""Which settings `tune` tries, and when one has really won."""
+"""The settings that `tune` tries, and the test of whether one is really faster."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -21,22 +21,26 @@ class Setup:
     cores: int
     on_gpu: bool
     has_mtp: bool
-    cache_types: bool  # whether they may change, though it costs quality
+    cache_types: bool  # whether they may be changed, although that costs quality
 
 
-def wins(challenger: list[float], holder: list[float]) -> bool:
-    """By Student's test, and by enough to matter. It takes logarithms, as noise grows with speed."""
-    if min(len(challenger), len(holder)) < 2:
+def wins(new_speeds: list[float], old_speeds: list[float]) -> bool:
+    """Returns whether the new speeds beat the old by a t-test and by MIN_GAIN.
+
+    The test is on logarithms, since noise grows with speed.
+    """
+    if min(len(new_speeds), len(old_speeds)) < 2:
         return False
-    new, new_deviation = spread([math.log(speed) for speed in challenger])
-    old, old_deviation = spread([math.log(speed) for speed in holder])
-    error = math.sqrt(new_deviation**2 / len(challenger) + old_deviation**2 / len(holder))
-    freedom = len(challenger) + len(holder) - 2
-    t_value = T_VALUES[max(listed for listed in T_VALUES if listed <= freedom)]
+    new, new_deviation = spread([math.log(speed) for speed in new_speeds])
+    old, old_deviation = spread([math.log(speed) for speed in old_speeds])
+    error = math.sqrt(new_deviation**2 / len(new_speeds) + old_deviation**2 / len(old_speeds))
+    freedom = len(new_speeds) + len(old_speeds) - 2
+    t_value = T_VALUES[max(degrees for degrees in T_VALUES if degrees <= freedom)]
     return new - old > max(math.log(1 + MIN_GAIN), t_value * error)
 
 
 def applied(args: Args, change: Change) -> Args:
+    """Returns the flags with the change applied."""
     return {flag: value for flag, value in (args | change).items() if value is not None}
 
 
@@ -61,7 +65,7 @@ def _speculation(args: Args, setup: Setup) -> Iterator[Change]:
 
 
 def _slots(args: Args, setup: Setup) -> Iterator[Change]:
-    """With one shared cache, so that more slots leave each the whole context."""
+    """Yields slot counts, with a unified cache so that each slot can still use the whole context."""
     for slots in dict.fromkeys((setup.users, max(1, setup.users // 2))):
         yield {"parallel": str(slots), "kv-unified": True}
 
@@ -78,14 +82,14 @@ def _depth(args: Args, setup: Setup) -> Iterator[Change]:
 def _p_min(args: Args, setup: Setup) -> Iterator[Change]:
     if not needs_drafter(args):
         return
-    for least in ("0", "0.5", "0.75"):
-        yield {"spec-draft-p-min": least}
+    for p_min in ("0", "0.5", "0.75"):
+        yield {"spec-draft-p-min": p_min}
 
 
 def _batches(args: Args, setup: Setup) -> Iterator[Change]:
-    for batch, physical in ((2048, 256), (2048, 512), (2048, 1024), (4096, 2048)):
-        if (str(batch), str(physical)) != (args.get("batch-size", "2048"), args.get("ubatch-size", "512")):
-            yield {"batch-size": str(batch), "ubatch-size": str(physical)}
+    for batch, ubatch in ((2048, 256), (2048, 512), (2048, 1024), (4096, 2048)):
+        if (str(batch), str(ubatch)) != (args.get("batch-size", "2048"), args.get("ubatch-size", "512")):
+            yield {"batch-size": str(batch), "ubatch-size": str(ubatch)}
 
 
 def _threads(args: Args, setup: Setup) -> Iterator[Change]:
@@ -99,12 +103,12 @@ def _threads(args: Args, setup: Setup) -> Iterator[Change]:
 def _caches(args: Args, setup: Setup) -> Iterator[Change]:
     if not setup.cache_types:
         return
-    for kind in ("f16", "q8_0", "q4_0"):
-        if (kind, kind) != (args.get("cache-type-k", "f16"), args.get("cache-type-v", "f16")):
-            yield {"cache-type-k": kind, "cache-type-v": kind}
+    for cache_type in ("f16", "q8_0", "q4_0"):
+        if (cache_type, cache_type) != (args.get("cache-type-k", "f16"), args.get("cache-type-v", "f16")):
+            yield {"cache-type-k": cache_type, "cache-type-v": cache_type}
 
 
-# One at a time, each from the best so far; those that matter most come first.
+# The stages run in this order, the most important first. Each starts from the best flags so far.
 STAGES: dict[str, Callable[[Args, Setup], Iterator[Change]]] = {
     "slots": _slots,
     "speculation": _speculation,

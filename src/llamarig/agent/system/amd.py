@@ -1,4 +1,4 @@
-"""AMD's cards and who has memory on them, from the kernel. It needs no tool of ROCm's."""
+"""Reads AMD's cards, and which processes hold memory on them, from the kernel. No ROCm tool is needed."""
 
 import collections
 import glob
@@ -11,13 +11,13 @@ from llamarig.protocol.cards import AmdGpu, Holder
 from llamarig.protocol.gauges import Sensors
 
 CLASSES = Path("/sys/class")
-SERVERS = ("llama", "rpc-server", "ggml")  # looking into every process would take too long
-USED_MIB = 64  # a program that only lists the cards takes a little of each
+SERVER_PROGRAMS = ("llama", "rpc-server", "ggml")  # looking into every process would take too long
+MIN_HELD_MIB = 64  # a program that only lists the cards takes a little of each
 UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20}
 
 
 def cards() -> list[AmdGpu]:
-    """In the order of their render nodes, which is HIP's."""
+    """Returns the cards in the order of their render nodes, which is also HIP's."""
     nodes = [node for node in sorted(CLASSES.glob("drm/renderD*")) if (node / "device/mem_info_vram_total").exists()]
     return [_card(index, node / "device") for index, node in enumerate(nodes)]
 
@@ -36,7 +36,7 @@ def _card(index: int, device: Path) -> AmdGpu:
 
 
 def sensors(card: AmdGpu) -> Sensors:
-    """An older driver averages the power, and a newer one may not."""
+    """Reads the card's temperature and power. Older drivers give an average power, and newer ones may not."""
 
     def first(*names: str) -> int:
         paths = [path for name in names for path in CLASSES.glob(f"drm/renderD*/device/hwmon/hwmon*/{name}")]
@@ -46,46 +46,49 @@ def sensors(card: AmdGpu) -> Sensors:
 
 
 def holders() -> list[Holder]:
-    """ROCm's memory is counted by KFD, Vulkan's by DRM, and on some kernels ROCm's by both."""
+    """Returns the processes that hold memory on the cards.
+
+    KFD counts ROCm's memory and DRM counts Vulkan's. On some kernels both count ROCm's.
+    """
     if not (present := cards()):
         return []
     held = _counted_by_kfd() | _counted_by_drm(present)  # the larger of each
     return [
         Holder(pid, address, size >> 20, processes.program_of(pid) or "a process")
         for (pid, address), size in held.items()
-        if size >> 20 >= USED_MIB
+        if size >> 20 >= MIN_HELD_MIB
     ]
 
 
 def _counted_by_kfd() -> collections.Counter[tuple[int, str]]:
-    """Bytes, by process and card."""
-    found: collections.Counter[tuple[int, str]] = collections.Counter()
+    """Returns the bytes that KFD counts, by PID and card."""
+    held: collections.Counter[tuple[int, str]] = collections.Counter()
     for node in CLASSES.glob("kfd/kfd/topology/nodes/*"):
         if minor := re.search(r"^drm_render_minor (\d+)", files.read(node / "properties"), re.MULTILINE):
             address = (CLASSES / f"drm/renderD{minor[1]}/device").resolve().name
             for counter in glob.glob(f"{CLASSES}/kfd/kfd/proc/*/vram_{_number(node / 'gpu_id')}"):
-                found[int(Path(counter).parent.name), address] = _number(Path(counter))
-    return found
+                held[int(Path(counter).parent.name), address] = _number(Path(counter))
+    return held
 
 
 def _counted_by_drm(present: list[AmdGpu]) -> collections.Counter[tuple[int, str]]:
-    found: collections.Counter[tuple[int, str]] = collections.Counter()
-    for process in processes.running(*SERVERS):
+    held: collections.Counter[tuple[int, str]] = collections.Counter()
+    for process in processes.running(*SERVER_PROGRAMS):
         descriptors = glob.glob(f"/proc/{process.pid}/fdinfo/*")
         for address, size in held_through(list(map(files.read, descriptors)), present).items():
-            found[process.pid, address] = size
-    return found
+            held[process.pid, address] = size
+    return held
 
 
 def held_through(descriptors: list[str], present: list[AmdGpu]) -> dict[str, int]:
-    """Bytes by card, from a process's fdinfo. What a separate card keeps in GTT is in RAM, and does not count."""
-    described = [dict(re.findall(r"^drm-([\w-]+):\s*(.*)$", text, re.MULTILINE)) for text in descriptors]
-    found = {}
+    """Returns the bytes held on each card, from a process's fdinfo. A discrete card's GTT is RAM, and is left out."""
+    fdinfos = [dict(re.findall(r"^drm-([\w-]+):\s*(.*)$", text, re.MULTILINE)) for text in descriptors]
+    held = {}
     for card in present:
-        clients = {each.get("client-id"): each for each in described if each.get("pdev") == card.address}
+        clients = {info.get("client-id"): info for info in fdinfos if info.get("pdev") == card.address}
         pools = ("vram", "gtt") if card.integrated else ("vram",)
-        found[card.address] = sum(_bytes(client, pool) for client in clients.values() for pool in pools)
-    return found
+        held[card.address] = sum(_bytes(client, pool) for client in clients.values() for pool in pools)
+    return held
 
 
 def _bytes(client: dict[str, str], pool: str) -> int:

@@ -1,4 +1,4 @@
-"""Work in the background: processes that outlive their parent, or come last for the machine's time."""
+"""Starts processes that outlive their parent, and lowers a process's priority."""
 
 import contextlib
 import os
@@ -12,9 +12,9 @@ from llamarig.common import commands
 
 
 def yield_to_others() -> None:
-    """This process and its children come last for the processor and the disk, and first for an OOM kill."""
+    """Gives this process and its children the lowest CPU and disk priority, and makes them the first OOM victims."""
     os.nice(19)
-    # Where the kernel groups by session, a process's own niceness counts for nothing.
+    # Where the kernel schedules by session (autogroup), a process's own niceness has no effect.
     with contextlib.suppress(OSError):
         Path("/proc/self/autogroup").write_text("19")
     commands.run(["ionice", "--class", "2", "--classdata", "7", "--pid", str(os.getpid())])
@@ -24,7 +24,7 @@ def yield_to_others() -> None:
 def detach(
     argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path, pid_file: Path | None = None
 ) -> subprocess.Popen[bytes]:
-    """Starts a process that outlives this one and its SSH session, and writes it down."""
+    """Starts a process that outlives this one and its SSH session, and records it in `pid_file`."""
     log.parent.mkdir(exist_ok=True, mode=0o700)
     with log.open("ab") as output:
         child = subprocess.Popen(
@@ -37,14 +37,14 @@ def detach(
 
 
 def fork_away(work: Callable[[], object]) -> None:
-    """Does it in a copy of this process, which outlives it and its SSH session. It needs nothing on the disk."""
+    """Runs `work` in a fork that outlives this process and its SSH session. No code has to be on the disk."""
     if os.fork():
         return
     try:
         os.setsid()
-        nowhere = os.open(os.devnull, os.O_RDWR)
+        devnull = os.open(os.devnull, os.O_RDWR)
         for stream in (0, 1, 2):
-            os.dup2(nowhere, stream)
+            os.dup2(devnull, stream)
         work()
     finally:
         os._exit(0)

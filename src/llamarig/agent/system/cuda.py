@@ -1,4 +1,4 @@
-"""Asks NVIDIA's driver library what nvidia-smi does not tell."""
+"""Asks NVIDIA's driver library for what nvidia-smi does not report."""
 
 import ctypes
 import os
@@ -10,7 +10,7 @@ from llamarig.common.background import Background
 
 LIBRARY = "libcuda.so.1"
 START_SECONDS = 20
-# A process of its own, since a context lasts as long as its process, and a driver can hang.
+# This runs in a separate process, since a context lasts as long as its process, and a driver can hang.
 HOLD_A_CONTEXT = f"""
 import ctypes, sys
 cuda, context = ctypes.CDLL("{LIBRARY}"), ctypes.c_void_p()

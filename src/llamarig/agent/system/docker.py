@@ -1,6 +1,6 @@
-"""All that the host asks of Docker.
+"""The host's Docker client.
 
-Most of it goes to the daemon's socket, since the watchdog asks often and the `docker` command costs 30 ms a time.
+Most calls go to the daemon's socket, since the watchdog asks often and the `docker` command costs 30 ms a time.
 """
 
 import contextlib
@@ -38,20 +38,20 @@ FRAME_HEADER = 8  # bytes before each piece of a log; the last four are its leng
 
 
 def socket_path() -> str:
-    named = os.environ.get("DOCKER_HOST", "").removeprefix("unix://")
-    if os.path.exists(named):
-        return named
+    configured = os.environ.get("DOCKER_HOST", "").removeprefix("unix://")
+    if os.path.exists(configured):
+        return configured
     rootless = f"/run/user/{os.getuid()}/docker.sock"
     return rootless if os.path.exists(rootless) or rootless_is_set_up() else "/var/run/docker.sock"
 
 
 def rootless_is_set_up() -> bool:
-    """Then it is the user's Docker, even while it is stopped or has yet to start."""
+    """Returns whether the user has enabled rootless Docker, which is then used even while it is not running."""
     return (Path.home() / ".config/systemd/user/default.target.wants/docker.service").exists()
 
 
 def environment() -> dict[str, str]:
-    """Makes the `docker` command use the same daemon as we do."""
+    """Returns the variables that make the `docker` command use the same daemon as this module."""
     return {"DOCKER_HOST": f"unix://{socket_path()}"}
 
 
@@ -73,7 +73,7 @@ def has_compose() -> bool:
 
 
 def compose_command(project: str, file: Path, private: Path) -> list[str]:
-    """`private` is where llamarig's own Compose is, on a host that needed one."""
+    """Returns the start of a Compose command. `private` is the path of llamarig's own Compose, if one was needed."""
     program = [str(private)] if private.exists() else ["docker", "compose"]
     return [*program, "--project-name", project, "--file", str(file)]
 
@@ -99,7 +99,7 @@ def images() -> Any:
 
 
 def image(name: str) -> dict[str, Any]:
-    """What `docker inspect` says; nothing where there is no such image."""
+    """Returns what `docker inspect` shows, or {} if there is no such image."""
     return _get(f"/images/{name}/json") or {}
 
 
@@ -116,13 +116,13 @@ def remove_image(image: str) -> None:
 
 
 def container_ids(part_of_name: str) -> list[str]:
-    """Of stopped ones too."""
+    """Returns the IDs of the containers, running or stopped, whose names contain that text."""
     query = urllib.parse.urlencode({"all": 1, "filters": json.dumps({"name": [part_of_name]})})
-    return [listed["Id"] for listed in _get(f"/containers/json?{query}") or []]
+    return [summary["Id"] for summary in _get(f"/containers/json?{query}") or []]
 
 
 def container(name: str) -> dict[str, Any]:
-    """What `docker inspect` says; nothing where there is no such container."""
+    """Returns what `docker inspect` shows, or {} if there is no such container."""
     return _get(f"/containers/{name}/json") or {}
 
 
@@ -139,23 +139,26 @@ def remove_network(name: str) -> None:
 
 
 def exit_status(name: str, since_ns: int) -> int | None:
-    """Of its latest exit since then; negative for a signal. From the events, since a restart clears the state."""
+    """Returns the container's latest exit status since that time; negative for a signal.
+
+    It reads Docker's events, since a restart clears the container's state.
+    """
     filters = json.dumps({"container": [name], "event": ["die"]})
     query = {"since": _timestamp(since_ns), "until": _timestamp(time.time_ns()), "filters": filters}
     try:
         events = (_request(f"/events?{urllib.parse.urlencode(query)}") or b"").splitlines()
         code = int(json.loads(events[-1])["Actor"]["Attributes"]["exitCode"])
-    except (RigError, LookupError, ValueError):  # not knowing must not keep a server from being restarted
+    except (RigError, LookupError, ValueError):  # an unknown status must not prevent the server's restart
         return None
     signal_number = code - SIGNAL_OFFSET
     return -signal_number if signal_number in signal.valid_signals() else code
 
 
-def log_lines(name: str, since_ns: int, until_ns: int, most: int) -> list[LogLine]:
-    text = _log(name, f"timestamps=1&tail={most}&since={_timestamp(since_ns)}&until={_timestamp(until_ns)}")
+def log_lines(name: str, since_ns: int, until_ns: int, limit: int) -> list[LogLine]:
+    text = _log(name, f"timestamps=1&tail={limit}&since={_timestamp(since_ns)}&until={_timestamp(until_ns)}")
     return [
-        LogLine(datetime.datetime.fromisoformat(f"{at}+00:00").timestamp(), line.rstrip())
-        for at, line in re.findall(r"^([\d-]{10}T[\d:]{8})\S*Z (.*)", text, re.MULTILINE)
+        LogLine(datetime.datetime.fromisoformat(f"{stamp}+00:00").timestamp(), line.rstrip())
+        for stamp, line in re.findall(r"^([\d-]{10}T[\d:]{8})\S*Z (.*)", text, re.MULTILINE)
     ]
 
 
@@ -166,12 +169,12 @@ def log_between(name: str, since_ns: int, until_ns: int) -> str:
 def _log(name: str, query: str) -> str:
     stream = _request(f"/containers/{name}/logs?stdout=1&stderr=1&{query}") or b""
     pieces = []
-    at = 0
-    while at < len(stream):
-        start = at + FRAME_HEADER
+    offset = 0
+    while offset < len(stream):
+        start = offset + FRAME_HEADER
         length = int.from_bytes(stream[start - 4 : start], "big")
         pieces.append(stream[start : start + length])
-        at = start + length
+        offset = start + length
     return b"".join(pieces).decode(errors="replace")
 
 
@@ -181,7 +184,7 @@ def _timestamp(nanoseconds: int) -> str:
 
 
 def _request(path: str, method: str = "GET", timeout: float = 30) -> bytes | None:
-    """None where there is no such thing."""
+    """Sends a request to the daemon. Returns the body, or None for a 404."""
     connection = http.client.HTTPConnection("docker", timeout=timeout)
     try:
         connection.sock = socket.socket(socket.AF_UNIX)
@@ -207,12 +210,12 @@ def _get(path: str) -> Any:
     return json.loads(_request(path) or "null")
 
 
-def group_is_pending(held: set[int]) -> bool:
-    """Whether the user has joined the docker group since a process got the groups that it holds."""
+def group_is_pending(gids: set[int]) -> bool:
+    """Returns whether the user is in the docker group, but a process with the groups `gids` is not yet."""
     with contextlib.suppress(KeyError):
         group = grp.getgrnam("docker")
         member = pwd.getpwuid(os.getuid()).pw_name in group.gr_mem
-        return member and group.gr_gid not in held
+        return member and group.gr_gid not in gids
     return False
 
 

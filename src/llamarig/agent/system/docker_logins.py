@@ -1,4 +1,4 @@
-"""This user's logins to image registries, as `docker login` has stored them."""
+"""Reads this user's logins to image registries, as `docker login` has stored them."""
 
 import base64
 import json
@@ -15,7 +15,10 @@ HELPER_SECONDS = 15
 
 
 def login_for(image: str) -> dict[str, str]:
-    """As the daemon takes it. Nothing where there is none, or its store is gone, as Docker Desktop's may be."""
+    """Returns the credentials for the image's registry, in the form that the daemon takes.
+
+    The result is {} if there are none, or if their store is gone, as Docker Desktop's may be.
+    """
     registry = _registry_of(image)
     folder = os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker"
     try:
@@ -34,11 +37,11 @@ def _registry_of(image: str) -> str:
 
 def _from_helper(helper: str, registry: str) -> dict[str, str]:
     argv = [f"docker-credential-{helper}", "get"]
-    said = subprocess.run(argv, input=registry, capture_output=True, text=True, check=True, timeout=HELPER_SECONDS)
-    found = json.loads(said.stdout)
-    if found["Username"] == "<token>":
-        return {"identitytoken": found["Secret"]}
-    return {"username": found["Username"], "password": found["Secret"]} if found["Secret"] else {}
+    result = subprocess.run(argv, input=registry, capture_output=True, text=True, check=True, timeout=HELPER_SECONDS)
+    login = json.loads(result.stdout)
+    if login["Username"] == "<token>":
+        return {"identitytoken": login["Secret"]}
+    return {"username": login["Username"], "password": login["Secret"]} if login["Secret"] else {}
 
 
 def _from_file(logins: dict[str, Any], registry: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Reads a host's gauges."""
+"""Reads a host's current memory use, temperatures, power draw and free disk space."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -14,23 +14,27 @@ from llamarig.protocol.spec import RAM
 
 
 def read(root: Path, servers: Mapping[str, Process]) -> Gauges:
-    """`servers` are by service."""
-    of_nvidia, holding = Background(nvidia.sensors), Background(gpus.holders)
+    """Reads all the gauges. `servers` has each service's process."""
+    nvidia_sensors, holders = Background(nvidia.sensors), Background(gpus.holders)
     cards = gpus.cards()
     total = processes.memory_mib("MemTotal")
     mapped = sum(server.memory_mib("RssFile") for server in servers.values())  # the kernel counts that as available
     used = min(total, total - processes.memory_mib("MemAvailable") + mapped)
     ram = Memory(RAM, total, used, {name: server.memory_mib() for name, server in servers.items()})
-    found = []
+    readings = []
     for gpu in cards.gpus:
-        on_it = [each for each in holding.result() if len(cards.gpus) == 1 or cards.devices.get(each.gpu) == gpu.device]
-        sensors = amd.sensors(gpu) if isinstance(gpu, AmdGpu) else of_nvidia.result().get(gpu.index, Sensors())
-        found.append(dataclasses.replace(_memory(gpu, ram, _by_service(on_it, servers)), sensors=sensors))
-    return Gauges(found, ram, files.free_bytes(root) >> 20)
+        on_gpu = [
+            holder for holder in holders.result() if len(cards.gpus) == 1 or cards.devices.get(holder.gpu) == gpu.device
+        ]
+        sensors = amd.sensors(gpu) if isinstance(gpu, AmdGpu) else nvidia_sensors.result().get(gpu.index, Sensors())
+        readings.append(dataclasses.replace(_memory(gpu, ram, _by_service(on_gpu, servers)), sensors=sensors))
+    return Gauges(readings, ram, files.free_bytes(root) >> 20)
 
 
 def _by_service(holders: list[Holder], servers: Mapping[str, Process]) -> dict[str, int]:
-    held = {name: sum(each.mib for each in gpus.held_by(server.family(), holders)) for name, server in servers.items()}
+    held = {
+        name: sum(holder.mib for holder in gpus.held_by(server.family(), holders)) for name, server in servers.items()
+    }
     return {name: mib for name, mib in held.items() if mib}
 
 

@@ -1,4 +1,4 @@
-"""The host's cards of either make, who has memory on them, and whether the user's services may open them."""
+"""Lists NVIDIA's and AMD's cards, the processes with memory on them, and whether services may open their nodes."""
 
 import contextlib
 import glob
@@ -24,8 +24,8 @@ def holders() -> list[Holder]:
     return nvidia.holders() + amd.holders()
 
 
-def held_by(pids: list[int], listed: list[Holder]) -> list[Holder]:
-    return [each for each in listed if each.pid in pids]
+def held_by(pids: list[int], all_holders: list[Holder]) -> list[Holder]:
+    return [holder for holder in all_holders if holder.pid in pids]
 
 
 def nodes() -> list[GpuNode]:

@@ -1,4 +1,4 @@
-"""The operating system: its files and limits."""
+"""Reads facts about the operating system: its features, files and limits."""
 
 import contextlib
 import glob
@@ -12,7 +12,7 @@ from llamarig.agent.system import processes
 from llamarig.common import files
 
 CAP_SYS_RESOURCE = 1 << 24
-EVERY_USER = ["0", "0", "4294967295"]  # the uid_map outside any user namespace
+INITIAL_UID_MAP = ["0", "0", "4294967295"]  # the uid_map outside any user namespace
 
 # What a process has open while it uses a GPU, by backend. /dev/dxg is WSL2's.
 GPU_DEVICES = {
@@ -30,14 +30,14 @@ def glibc() -> str:
 
 
 def cores() -> int:
-    """Those that this process may use."""
+    """Returns the number of cores that this process may use."""
     return len(os.sched_getaffinity(0))
 
 
 def oom_kills() -> int:
-    """How many processes the kernel has killed for want of memory since the boot."""
-    found = re.search(r"^oom_kill (\d+)", files.read("/proc/vmstat"), re.MULTILINE)
-    return int(found[1]) if found else 0
+    """Returns how many processes the OOM killer has killed since the boot."""
+    match = re.search(r"^oom_kill (\d+)", files.read("/proc/vmstat"), re.MULTILINE)
+    return int(match[1]) if match else 0
 
 
 def runs_systemd() -> bool:
@@ -49,7 +49,7 @@ def enforces_selinux() -> bool:
 
 
 def wsl_stops() -> bool:
-    """systemd's services do not keep WSL running."""
+    """Returns whether this is a WSL instance that shuts down when idle. systemd's services do not keep it running."""
     if "microsoft" not in files.read("/proc/sys/kernel/osrelease").lower():
         return False
     settings = "\n".join(map(files.read, glob.glob("/mnt/c/Users/*/.wslconfig")))
@@ -57,34 +57,34 @@ def wsl_stops() -> bool:
 
 
 def lingers(user: str) -> bool:
-    """Whether the user's units run while nobody is logged in."""
+    """Returns whether the user's units run while nobody is logged in."""
     return os.path.exists(f"/var/lib/systemd/linger/{user}")
 
 
 def can_make_environments() -> bool:
-    return importlib.util.find_spec("ensurepip") is not None  # Debian ships it apart
+    return importlib.util.find_spec("ensurepip") is not None  # Debian has it in a separate package
 
 
 def stamps(paths: list[str]) -> dict[str, str]:
-    """Of the paths that exist: enough to tell that a file was replaced, and nothing for a folder."""
-    found = {}
+    """Returns the size and mtime of each path that exists, to detect a replaced file. A folder's stamp is ""."""
+    by_path = {}
     for path in paths:
         with contextlib.suppress(OSError, ValueError):
             status = os.stat(os.path.expanduser(path))
-            found[path] = f"{status.st_size} {int(status.st_mtime)}" if stat.S_ISREG(status.st_mode) else ""
-    return found
+            by_path[path] = f"{status.st_size} {int(status.st_mtime)}" if stat.S_ISREG(status.st_mode) else ""
+    return by_path
 
 
 def sizes(root: Path, paths: list[str]) -> dict[str, int]:
-    found = {}
+    by_path = {}
     for path in paths:
         with contextlib.suppress(OSError):
-            found[path] = (root / path).stat().st_size
-    return found
+            by_path[path] = (root / path).stat().st_size
+    return by_path
 
 
 def user_manager() -> int:
-    """The PID of this user's systemd, or 0."""
+    """Returns the PID of this user's systemd manager, or 0."""
     uid = os.getuid()
     if uid == 0:
         return 0
@@ -97,29 +97,32 @@ def own_groups() -> set[int]:
 
 
 def groups_of_services() -> set[int]:
-    """A user's systemd keeps those that it started with, and restarting it would end the user's models."""
+    """Returns the groups that the user's services run with.
+
+    A user's systemd keeps the groups that it started with, and restarting it would stop the user's models.
+    """
     manager = processes.Process.find(user_manager())
     return manager.groups if manager else own_groups()
 
 
 def inherited_memlock_mib() -> int | None:
-    """A user's units cannot exceed the limit of the user's manager."""
+    """Returns the memlock limit that services inherit from the user's manager and cannot exceed, or None."""
     if os.getuid() == 0 and runs_systemd() and may_raise_limits():
         return None
     return processes.memlock_mib(user_manager() or "self")
 
 
 def may_raise_limits() -> bool:
-    """Whether root here can have unlimited locked memory. Many containers and sandboxes withhold CAP_SYS_RESOURCE."""
+    """Returns whether root can lift the memlock limit. Many containers and sandboxes withhold CAP_SYS_RESOURCE."""
     bounding = re.search(r"CapBnd:\s+(\w+)", files.read("/proc/self/status"))
     if not (bounding and int(bounding[1], 16) & CAP_SYS_RESOURCE):
         return False
     # In a user namespace, as under unprivileged LXC, root has every capability and none counts for this.
-    is_real_root = files.read("/proc/self/uid_map").split() in (EVERY_USER, [])
+    is_real_root = files.read("/proc/self/uid_map").split() in (INITIAL_UID_MAP, [])
     return is_real_root or processes.memlock_mib(1) is None
 
 
 def busy_cpu_seconds() -> float:
-    """Of all cores since the boot, with what a hypervisor gave to others."""
+    """Returns the busy time of all cores since the boot, including the time that a hypervisor stole."""
     _, user, nice, system, _idle, _iowait, _irq, _softirq, steal, *_ = files.read("/proc/stat").split()
     return (int(user) + int(nice) + int(system) + int(steal)) / os.sysconf("SC_CLK_TCK")

@@ -1,4 +1,4 @@
-"""Asks nvidia-smi, which may be off PATH, broken, or stuck."""
+"""Queries nvidia-smi, which may be off PATH, broken, or hung."""
 
 import glob
 import os
@@ -26,22 +26,22 @@ def query() -> Nvidia:
 
 
 def holders() -> list[Holder]:
-    """None are listed where nvidia-smi cannot say."""
+    """Returns the processes that hold GPU memory, or [] if nvidia-smi cannot list them."""
     if not (smi := command()):
         return []
     result = commands.run([smi, "--query-compute-apps=pid,gpu_uuid,used_memory", nvidia_smi.CSV], TIMEOUT)
     if not result.ok:
         return []
     rows = [row for row in nvidia_smi.rows_of(result.output) if len(row) > 1]
-    found = []
+    listed = []
     for pid, *uuid, used in rows:
         program = processes.program_of(int(pid)) or "a process"
-        found.append(Holder(pid=int(pid), gpu="".join(uuid), mib=nvidia_smi.number(used) or 0, program=program))
-    return found
+        listed.append(Holder(pid=int(pid), gpu="".join(uuid), mib=nvidia_smi.number(used) or 0, program=program))
+    return listed
 
 
 def is_working(pids: list[int]) -> bool:
-    """Whether one of these processes is running kernels. A neighbour's work on the same card does not count."""
+    """Returns whether one of these processes is running kernels. Other work on the same card does not count."""
     result = commands.run([command() or "nvidia-smi", "pmon", "--count", "1", "--select", "u"], TIMEOUT)
     for line in result.output.splitlines():
         match line.split():
@@ -52,7 +52,7 @@ def is_working(pids: list[int]) -> bool:
 
 
 def sensors() -> dict[int, Sensors]:
-    """By the card's index."""
+    """Returns each card's temperature and power draw, by its index."""
     fields = "index,temperature.gpu,power.draw"
     result = commands.run([command() or "nvidia-smi", f"--query-gpu={fields}", nvidia_smi.CSV], TIMEOUT)
     rows = nvidia_smi.rows_of(result.output) if result.ok else []
@@ -60,8 +60,8 @@ def sensors() -> dict[int, Sensors]:
 
 
 def watts() -> float | None:
-    """Of all cards together."""
-    draws = [each.watts for each in sensors().values() if each.watts is not None]
+    """Returns the power draw of all cards together."""
+    draws = [reading.watts for reading in sensors().values() if reading.watts is not None]
     return sum(draws) if draws else None
 
 
@@ -80,14 +80,17 @@ def _decimal(cell: str) -> float | None:
 
 
 def device_nodes() -> list[str]:
-    """By the card's index, which follows the bus. A node's own number need not."""
-    about = [files.read(path) for path in sorted(glob.glob("/proc/driver/nvidia/gpus/*/information"))]
-    minors = re.findall(r"^Device Minor:\s*(\d+)", "\n".join(about), re.MULTILINE)
-    can_be_had = os.path.exists(UVM_NODE) or shutil.which("nvidia-modprobe")
-    return [f"/dev/nvidia{minor}" for minor in minors] if can_be_had else []
+    """Returns the cards' device nodes by card index, which follows the PCI bus. A node's own number may differ."""
+    descriptions = [files.read(path) for path in sorted(glob.glob("/proc/driver/nvidia/gpus/*/information"))]
+    minors = re.findall(r"^Device Minor:\s*(\d+)", "\n".join(descriptions), re.MULTILINE)
+    uvm_is_available = os.path.exists(UVM_NODE) or shutil.which("nvidia-modprobe")
+    return [f"/dev/nvidia{minor}" for minor in minors] if uvm_is_available else []
 
 
 def make_device_nodes() -> None:
-    """Where no udev rule makes it, the first program that uses CUDA after a boot does. Docker wants it before."""
+    """Creates the UVM device node, which Docker needs before it starts a container.
+
+    Without a udev rule, the node appears only when the first program after a boot uses CUDA.
+    """
     if not os.path.exists(UVM_NODE):
         commands.run(["nvidia-modprobe", "--unified-memory", "--create-nvidia-device-file=0"])

@@ -1,25 +1,25 @@
-"""What the system's package manager has installed."""
+"""Asks the system's package manager what is installed."""
 
 from llamarig.common import commands
 
 
 def installed(packages: list[str], manager: str) -> list[str]:
-    """A name counts where another package provides it."""
+    """Returns those of the packages that are installed, or that an installed package provides."""
     if not packages:
         return []
     if manager == "apt-get":
-        have = _debian_packages()
-        return [package for package in packages if package.partition(":")[0] in have]
-    ask = ["pacman", "--deptest"] if manager == "pacman" else ["rpm", "--query", "--whatprovides"]
-    return [package for package in packages if commands.run([*ask, package]).ok]
+        present = _debian_packages()
+        return [package for package in packages if package.partition(":")[0] in present]
+    query = ["pacman", "--deptest"] if manager == "pacman" else ["rpm", "--query", "--whatprovides"]
+    return [package for package in packages if commands.run([*query, package]).ok]
 
 
 def _debian_packages() -> set[str]:
     listing = commands.run(["dpkg-query", "--show", "--showformat=${Status} ${Package},${Provides}\n"]).output
-    found = set()
+    present = set()
     for line in listing.splitlines():
         names = line.partition(" ok installed ")[2]
         for name in names.split(","):
             if words := name.split():  # a version may follow
-                found.add(words[0])
-    return found
+                present.add(words[0])
+    return present

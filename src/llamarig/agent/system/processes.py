@@ -1,4 +1,4 @@
-"""Knows a process by more than its reusable PID."""
+"""Inspects and ends processes. Each is identified by its start time as well as its PID, which can be reused."""
 
 import contextlib
 import glob
@@ -19,7 +19,7 @@ TICKS = os.sysconf("SC_CLK_TCK")
 KILL_SECONDS = 30
 SIGKILL_BIT = 1 << (signal.SIGKILL - 1)  # in a mask of signals
 
-# Places in what `_stat` returns.
+# Indexes into the list that `_stat` returns.
 STATE = 0
 SESSION = 3
 USER_TICKS = 11
@@ -38,13 +38,13 @@ def memory_mib(field: str, source: str = "/proc/meminfo") -> int:
 
 
 def memlock_mib(pid: int | str) -> int | None:
-    """The hard limit on locked memory; None for unlimited or unknown."""
+    """Returns the hard limit on locked memory, or None if it is unlimited or unknown."""
     match = re.search(r"Max locked memory +\S+ +(\d+)", files.read(f"/proc/{pid}/limits"))
     return int(match[1]) >> 20 if match else None
 
 
 def _stat(pid: int) -> list[str]:
-    """The fields after the command's name, which may itself hold spaces."""
+    """Returns the fields of /proc/PID/stat after the command's name, which may itself contain spaces."""
     return files.read(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
@@ -53,8 +53,8 @@ def program_of(pid: int) -> str:
 
 
 def _status(pid: int, field: str) -> list[str]:
-    found = re.search(rf"^{field}:(.*)", files.read(f"/proc/{pid}/status"), re.MULTILINE)
-    return found[1].split() if found else []
+    match = re.search(rf"^{field}:(.*)", files.read(f"/proc/{pid}/status"), re.MULTILINE)
+    return match[1].split() if match else []
 
 
 def _was_sent_sigkill(pid: int) -> bool:
@@ -79,18 +79,18 @@ class Process:
 
     @staticmethod
     def recorded(path: Path) -> "Process | None":
-        """The process that `record` wrote down, if it still runs."""
+        """Returns the process that `record` wrote to that file, if it still runs."""
         process = Process.once_recorded(path)
         return process if process and process.alive else None
 
     @staticmethod
     def once_recorded(path: Path) -> "Process | None":
-        """Since this boot. It may have ended."""
+        """Returns the process that `record` wrote to that file since this boot, even if it has ended."""
         return Process.from_identity(files.read(path))
 
     @staticmethod
     def from_identity(text: str) -> "Process | None":
-        """None for one of another boot."""
+        """Parses an `identity`. Returns None if it is from another boot."""
         match text.split():
             case [boot, pid, started] if boot == boot_id() and (pid + started).isdigit():
                 return Process(int(pid), int(started))
@@ -109,7 +109,7 @@ class Process:
 
     @property
     def dying(self) -> bool:
-        """It or a descendant was killed, or it has ended. A killed process is `alive` until its memory is freed."""
+        """Whether it has ended, or it or a descendant was sent SIGKILL. It stays `alive` until its memory is freed."""
         return any(map(_was_sent_sigkill, self.family())) or not self.alive
 
     @property
@@ -117,7 +117,7 @@ class Process:
         return time.clock_gettime(time.CLOCK_BOOTTIME) - self.started / TICKS
 
     def family(self) -> list[int]:
-        """With its descendants, since a wrapper script or vLLM does the work in children."""
+        """Returns its PID and its descendants', since a wrapper script or vLLM does the work in children."""
         pids = [self.pid]
         for pid in pids:
             with contextlib.suppress(OSError):
@@ -126,7 +126,7 @@ class Process:
         return pids
 
     def members(self) -> list["Process"]:
-        """Those of its family that run; none once it has ended itself."""
+        """Returns itself and its running descendants, or [] once it has ended."""
         if not self.alive:
             return []
         return [member for member in map(Process.find, self.family()) if member]
@@ -152,12 +152,12 @@ class Process:
 
     @property
     def depth(self) -> int:
-        """0 for one of this system, 1 in a container, and more in a container's container."""
+        """The depth of its PID namespace: 0 on this system, 1 in a container, and more in nested containers."""
         return max(0, len(_status(self.pid, "NSpid")) - 1)
 
     @property
     def cgroup(self) -> str:
-        """Where a system has both the old hierarchy and the unified one, systemd may use either."""
+        """Its cgroup's path. Where a system has both the v1 and the unified hierarchy, systemd may use either."""
         paths = re.findall(r"^\d+:(?:name=systemd)?:(.*)", files.read(f"/proc/{self.pid}/cgroup"), re.MULTILINE)
         return max(paths, key=len, default="")
 
@@ -175,8 +175,8 @@ class Process:
         return self._link("exe")
 
     @property
-    def has_lost_its_binary(self) -> bool:
-        """The file was deleted, or replaced as by a new build."""
+    def binary_is_deleted(self) -> bool:
+        """Whether its binary was deleted or replaced, as by a new build."""
         try:
             return os.readlink(f"/proc/{self.pid}/exe").endswith(" (deleted)")
         except OSError:
@@ -188,17 +188,17 @@ class Process:
 
     @property
     def environment(self) -> list[str]:
-        """As NAME=VALUE."""
+        """Its environment, as NAME=VALUE items."""
         return files.read(f"/proc/{self.pid}/environ").split("\0")[:-1]
 
     def open_files(self) -> list[str]:
-        """Of its whole family, as far as this user may see them."""
-        found = []
+        """Returns the files that it and its descendants have open, as far as this user may see them."""
+        paths = []
         for pid in self.family():
             for descriptor in glob.glob(f"/proc/{pid}/fd/*"):
                 with contextlib.suppress(OSError):
-                    found.append(os.readlink(descriptor))
-        return found
+                    paths.append(os.readlink(descriptor))
+        return paths
 
     def _link(self, name: str) -> str:
         try:
@@ -208,7 +208,7 @@ class Process:
 
     @property
     def suspended(self) -> bool:
-        """Its main thread is stopped, though others may spin as they wait for it."""
+        """Whether its main thread is stopped. Other threads may still spin as they wait for it."""
         fields = _stat(self.pid)
         return bool(fields) and fields[STATE] in ("T", "t")
 
@@ -223,58 +223,59 @@ class Process:
         return sum(memory_mib(field, f"/proc/{pid}/status") for pid in self.family())
 
     def send_signal(self, number: int) -> None:
-        """Sends it, unless the process has ended."""
+        """Sends the signal, unless the process has ended."""
         with contextlib.suppress(ProcessLookupError):
             if self.alive:
                 os.kill(self.pid, number)
 
     def end(self, grace: float, family: bool = True) -> None:
-        """TERM, then KILL."""
+        """Sends SIGTERM, and SIGKILL after `grace` seconds. `family` includes its descendants."""
         end(self.members() if family else [self], grace)
 
 
 def mine() -> list[Process]:
-    """All of this user's."""
-    found = []
+    """Returns all of this user's processes."""
+    owned = []
     for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
             if os.stat(f"/proc/{name}").st_uid == os.getuid() and (process := Process.find(int(name))):
-                found.append(process)
-    return found
+                owned.append(process)
+    return owned
 
 
 def running(*programs: str) -> list[Process]:
-    """Of any user, oldest first: those whose program's name begins like one of these."""
+    """Returns any user's processes whose program's name begins with one of these, oldest first."""
     pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
-    found = [Process.find(pid) for pid in pids if program_of(pid).startswith(programs)]
-    return sorted(filter(None, found), key=lambda process: (process.started, process.pid))
+    matching = [Process.find(pid) for pid in pids if program_of(pid).startswith(programs)]
+    return sorted(filter(None, matching), key=lambda process: (process.started, process.pid))
 
 
 def end(members: list[Process], grace: float) -> None:
-    for number, patience in ((signal.SIGTERM, grace), (signal.SIGKILL, KILL_SECONDS)):
+    """Sends the processes SIGTERM, and SIGKILL after `grace` seconds. Raises if one survives."""
+    for number, timeout in ((signal.SIGTERM, grace), (signal.SIGKILL, KILL_SECONDS)):
         for member in members:
             member.send_signal(number)
-        if commands.wait_until(lambda: not any(member.alive for member in members), patience):
+        if commands.wait_until(lambda: not any(member.alive for member in members), timeout):
             return
     raise RigError(f"Process {members[0].pid} survived SIGKILL.", "It is stuck in a driver: reboot the host.")
 
 
-def when_ended(process: Process, call: Callable[[], object]) -> None:
-    """At once, from a thread. It does nothing where the kernel cannot tell, as before 5.3."""
+def when_ended(process: Process, callback: Callable[[], object]) -> None:
+    """Calls `callback` from a thread as soon as the process ends. Does nothing without pidfds, as before Linux 5.3."""
 
     def wait(descriptor: int) -> None:
         with selectors.DefaultSelector() as selector:
             selector.register(descriptor, selectors.EVENT_READ)
             selector.select()
         os.close(descriptor)
-        call()
+        callback()
 
     with contextlib.suppress(OSError, AttributeError):  # a Python that was built for older kernels lacks the call
         threading.Thread(target=wait, args=(os.pidfd_open(process.pid),), daemon=True).start()
 
 
 def ending(status: int | None) -> str:
-    """Worded to follow "the server". A negative status is a signal's number, as in subprocess."""
+    """Describes an exit, worded to follow "the server". A negative status is a signal's number, as in subprocess."""
     if status is None:
         return "exited"
     if status >= 0:
@@ -286,6 +287,6 @@ def ending(status: int | None) -> str:
 
 
 def assigned(assignments: list[str]) -> dict[str, str]:
-    """From NAME=VALUE items, as an environment has them."""
-    parts = [each.partition("=") for each in assignments]
+    """Parses NAME=VALUE items, as an environment has them."""
+    parts = [assignment.partition("=") for assignment in assignments]
     return {name: value for name, _, value in parts}

@@ -1,11 +1,11 @@
-"""The user's systemd manager, or the system's for root."""
+"""Runs systemctl against the user's manager, or against the system's for root."""
 
 import os
 from pathlib import Path
 
 from llamarig.common import commands, files
 
-UNIT_PARENTS = ("/etc", "/run", "/lib", "/usr/lib", "/usr/local/lib", "/usr/share", "~/.config", "~/.local/share")
+UNIT_PATH_PREFIXES = ("/etc", "/run", "/lib", "/usr/lib", "/usr/local/lib", "/usr/share", "~/.config", "~/.local/share")
 
 
 def run(*args: str, check: bool = True) -> str:
@@ -19,7 +19,7 @@ def show(unit: str, *properties: str) -> dict[str, str]:
 
 
 def ask(scope: str, *args: str) -> str:
-    """Of the `--system` or the `--user` manager, whoever we are. Nothing where it does not answer."""
+    """Runs systemctl with `--system` or `--user`, whoever we are. Returns its output, or "" if it fails."""
     result = commands.run(["systemctl", scope, *args], env=environment())
     return result.output if result.ok else ""
 
@@ -29,26 +29,28 @@ def environment() -> dict[str, str]:
 
 
 def parsed(output: str) -> dict[str, str]:
-    """Of `systemctl show`."""
+    """Parses the output of `systemctl show`."""
     return dict(line.split("=", 1) for line in output.splitlines() if "=" in line)
 
 
 def enabled_files(scope: str) -> list[Path]:
-    """Of the services that a boot starts."""
+    """Returns the unit files of the services that start at boot."""
     folder = Path("/etc/systemd/system") if scope == "--system" else Path.home() / ".config/systemd/user"
     return sorted(folder.glob("*.target.wants/*.service"))
 
 
 def is_searched(folder: str) -> bool:
-    """Whether systemd finds a unit there by itself, with no link to it."""
-    usual = [os.path.expanduser(f"{parent}/systemd/{kind}") for parent in UNIT_PARENTS for kind in ("system", "user")]
-    return folder in map(os.path.realpath, usual)
+    """Returns whether the folder is in systemd's search path, so that a unit there needs no link."""
+    search_path = [
+        os.path.expanduser(f"{parent}/systemd/{kind}") for parent in UNIT_PATH_PREFIXES for kind in ("system", "user")
+    ]
+    return folder in map(os.path.realpath, search_path)
 
 
 def exit_status(unit: str) -> int | None:
-    """Of its main process; negative for a signal. systemd forgets it when it starts the next."""
-    shown = show(unit, "ExecMainCode", "ExecMainStatus")
-    code, status = int(shown["ExecMainCode"]), int(shown["ExecMainStatus"])
+    """Returns how the unit's main process exited; negative for a signal. systemd forgets that at the next start."""
+    properties = show(unit, "ExecMainCode", "ExecMainStatus")
+    code, status = int(properties["ExecMainCode"]), int(properties["ExecMainStatus"])
     if code in (os.CLD_KILLED, os.CLD_DUMPED):
         return -status
     return status if code == os.CLD_EXITED else None
@@ -61,7 +63,10 @@ def unit_file(unit: str) -> Path:
 
 
 def install(unit: str, text: str, at_boot: bool = True) -> None:
-    """A reload can take the GPU from other people's containers, so there is one only for a unit that has changed."""
+    """Writes the unit's file, and enables or disables it.
+
+    systemd is reloaded only if the unit has changed, since a reload can take the GPU from other people's containers.
+    """
     changed = files.read(unit_file(unit)) != text
     is_new = changed and show(unit, "LoadState")["LoadState"] == "not-found"
     if changed:
@@ -74,11 +79,11 @@ def install(unit: str, text: str, at_boot: bool = True) -> None:
 def stop(unit: str) -> None:
     if show(unit, "ActiveState")["ActiveState"] not in ("inactive", "failed"):
         run("stop", unit)
-    run("reset-failed", unit, check=False)  # one that needed KILL would stay listed as failed
+    run("reset-failed", unit, check=False)  # a unit that needed SIGKILL would stay listed as failed
 
 
 def uninstall(unit: str) -> None:
-    """Once stopped, a unit without a file is forgotten with no reload."""
+    """Disables, stops and deletes the unit. systemd forgets a stopped unit that has no file, with no reload."""
     if unit_file(unit).exists():
         run("disable", "--no-reload", unit)
     stop(unit)

@@ -1,4 +1,4 @@
-"""Build tools and CUDA toolkits, on PATH or not."""
+"""Finds build tools and CUDA toolkits, on PATH or elsewhere."""
 
 import glob
 import os
@@ -16,12 +16,12 @@ COMMANDS = (
     *("sudo", "sg", "setfacl", "dockerd", "nvidia-ctk", "ufw"),
     *os_release.PACKAGE_MANAGERS,
 )
-MORE_PATH = "/usr/local/sbin:/usr/sbin:/sbin:/opt/rocm/bin"
-NVCC_PLACES = ("/usr/local/cuda*/bin/nvcc", "/opt/cuda*/bin/nvcc", "~/cuda*/bin/nvcc", "/usr/lib/cuda/bin/nvcc")
+EXTRA_PATH = "/usr/local/sbin:/usr/sbin:/sbin:/opt/rocm/bin"
+NVCC_GLOBS = ("/usr/local/cuda*/bin/nvcc", "/opt/cuda*/bin/nvcc", "~/cuda*/bin/nvcc", "/usr/lib/cuda/bin/nvcc")
 
 
 def which(command: str) -> str | None:
-    return shutil.which(command, path=f"{os.environ.get('PATH', '')}:{MORE_PATH}")
+    return shutil.which(command, path=f"{os.environ.get('PATH', '')}:{EXTRA_PATH}")
 
 
 def programs() -> dict[str, str]:
@@ -29,26 +29,26 @@ def programs() -> dict[str, str]:
 
 
 def compilers() -> dict[str, int]:
-    """`g++` comes first, since it is the one that a build uses unless told otherwise."""
-    found = {path: int(path.rpartition("-")[2]) for path in sorted(glob.glob("/usr/bin/g++-[0-9]*[0-9]"))}
+    """Returns the major version of each g++. Plain `g++` comes first, since a build uses it by default."""
+    versioned = {path: int(path.rpartition("-")[2]) for path in sorted(glob.glob("/usr/bin/g++-[0-9]*[0-9]"))}
     if default := shutil.which("g++"):
-        named = re.search(r"-(\d+)$", os.path.realpath(default))
-        if major := named or re.match(r"(\d+)", commands.run([default, "-dumpversion"]).output):
-            return {"g++": int(major[1]), **found}
-    return found
+        in_name = re.search(r"-(\d+)$", os.path.realpath(default))
+        if major := in_name or re.match(r"(\d+)", commands.run([default, "-dumpversion"]).output):
+            return {"g++": int(major[1]), **versioned}
+    return versioned
 
 
 def toolkits() -> list[Toolkit]:
     folders = os.get_exec_path()
     folders += [f"{os.environ[name]}/bin" for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ]
-    places = [f"{glob.escape(folder)}/nvcc" for folder in folders]
-    places += [os.path.expanduser(place) for place in NVCC_PLACES]
-    roots = {Path(nvcc).resolve().parent.parent for place in places for nvcc in glob.glob(place)}
+    patterns = [f"{glob.escape(folder)}/nvcc" for folder in folders]
+    patterns += [os.path.expanduser(pattern) for pattern in NVCC_GLOBS]
+    roots = {Path(nvcc).resolve().parent.parent for pattern in patterns for nvcc in glob.glob(pattern)}
     return [toolkit for root in sorted(roots) if (toolkit := _toolkit(root))]
 
 
 def try_toolkit(root: str, host_compiler: str) -> str:
-    """Compiles an empty file, which takes in the C library's headers. Returns the first error, or nothing."""
+    """Compiles an empty file, which still includes the C library's headers. Returns the first error, or ""."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "empty.cu").touch()
         compiler = ["--compiler-bindir", host_compiler] if host_compiler else []

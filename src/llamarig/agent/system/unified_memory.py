@@ -1,4 +1,4 @@
-"""What is particular to a GPU that shares the host's memory, as a Spark's does."""
+"""Measures and frees memory on a host whose GPU shares its RAM, such as a DGX Spark."""
 
 import contextlib
 import re
@@ -8,7 +8,7 @@ from llamarig.agent.system import disk, nvidia, processes
 from llamarig.common import files
 
 DRIVER_OPTIONS = "/proc/driver/nvidia/params"
-# Beside the GPU's processes, these are what makes memory unavailable, as far as /proc/meminfo names it.
+# The fields of /proc/meminfo that count as unavailable memory, apart from what the GPU's processes hold.
 NAMED_USES = ("AnonPages", "Shmem", "Mlocked", "SUnreclaim", "KernelStack", "PageTables", "Hugetlb")
 UNNAMED_MIB = 3072  # an allowance for the driver itself and the desktop
 
@@ -28,15 +28,15 @@ def pooled_mib() -> int:
     if not (has_pools and nvidia.query().unified):
         return 0
     holders = nvidia.holders()
-    if not all(holder.mib for holder in holders):  # what a process holds would pass for the driver's
+    if not all(holder.mib for holder in holders):  # a process's unreported memory would be counted as the driver's
         return 0
     taken = processes.memory_mib("MemTotal") - processes.memory_mib("MemAvailable")
-    named = sum(map(processes.memory_mib, NAMED_USES)) + sum(holder.mib for holder in holders)
-    return max(0, taken - named - UNNAMED_MIB)
+    accounted = sum(map(processes.memory_mib, NAMED_USES)) + sum(holder.mib for holder in holders)
+    return max(0, taken - accounted - UNNAMED_MIB)
 
 
 def release_page_cache(paths: Iterable[str]) -> None:
-    """Drops those files from the page cache, against which CUDA's allocations fail or crawl. Mapped pages stay."""
+    """Drops these files from the page cache, which makes CUDA's allocations fail or crawl. Mapped pages stay."""
     if nvidia.query().unified:
         for path in paths:
             with contextlib.suppress(OSError), open(path, "rb") as file:

@@ -1,4 +1,4 @@
-"""SSH through Fabric, configured by the user's own `ssh`."""
+"""Connects to hosts through Fabric, with the settings of the user's own `ssh`."""
 
 import contextlib
 import logging
@@ -19,9 +19,9 @@ from llamarig.connections.ssh.settings import Settings
 
 MAX_HOPS = 10
 KEEPALIVE_SECONDS = 15
-STALLED_SECONDS = 45  # after which what we send is taken not to arrive; TCP itself would try for a quarter of an hour
+STALLED_SECONDS = 45  # after this, unacknowledged data counts as lost; TCP itself would retry for a quarter of an hour
 
-logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or its thread prints tracebacks
+logging.getLogger("paramiko").addHandler(logging.NullHandler())  # without a handler, its thread prints tracebacks
 
 
 class SshLink:
@@ -47,9 +47,9 @@ class SshLink:
         return _Channel(channel)
 
     def close(self) -> None:
-        for each in (*reversed(self._connections), *self._proxies):
+        for connection in (*reversed(self._connections), *self._proxies):
             with contextlib.suppress(Exception):
-                each.close()
+                connection.close()
 
     def _connect(self, resolved: Settings, password: Callable[[], str], hops: int = 0) -> fabric.Connection:
         if hops > MAX_HOPS:
@@ -98,22 +98,22 @@ class SshLink:
         if sys.platform != "linux":
             return direct
         direct.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALLED_SECONDS * 1000)
-        prompt = _PromptSocket(fileno=direct.detach())
-        prompt.settimeout(resolved.timeout)
-        return prompt
+        quick_ack = _QuickAckSocket(fileno=direct.detach())
+        quick_ack.settimeout(resolved.timeout)
+        return quick_ack
 
 
-class _PromptSocket(socket.socket):
-    """Acknowledges at once. sshd holds a small packet back until the one before is, which cost a login 40 ms."""
+class _QuickAckSocket(socket.socket):
+    """A socket that sends ACKs at once. sshd holds a small packet until the last is acknowledged: 40 ms a login."""
 
     def recv(self, size: int, flags: int = 0, /) -> bytes:
         data = super().recv(size, flags)
-        self.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # Linux forgets it each time
+        self.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # Linux resets the option each time
         return data
 
 
 class _Channel:
-    """Fabric's `run` sends its input one character at a time, so the channel is used directly."""
+    """A Stream over a Paramiko channel. Fabric's `run` is not used, since it sends input a character at a time."""
 
     def __init__(self, channel: paramiko.Channel) -> None:
         self._channel = channel

@@ -1,4 +1,4 @@
-"""Logs in as ssh would: with no credentials, the agent's keys, key files, and last a password."""
+"""Logs in as ssh would, trying in turn no credentials, the SSH agent's keys, key files, and a password."""
 
 import contextlib
 import os
@@ -19,53 +19,60 @@ from llamarig.connections.ssh.settings import Settings
 ATTEMPTS = 3
 APPROVAL_SECONDS = 300
 
-_unlocking = threading.Lock()
-_unlocked: dict[str, paramiko.PKey | None] = {}  # a passphrase is asked for once, whatever the number of hosts
+_unlock_lock = threading.Lock()
+_unlocked_keys: dict[str, paramiko.PKey | None] = {}  # a passphrase is asked for once, whatever the number of hosts
 
 
 class Strategy:
     def __init__(self, settings: Settings, prompter: Prompter, password: Callable[[], str]) -> None:
-        """`password` gives that of the inventory."""
+        """Takes `password` as a function that returns the inventory's password."""
         self._password = password
-        self._password_fault = ""
+        self._password_error = ""
         self._settings = settings
         self._prompter = prompter
-        self._files = [settings.expand(path) for path in settings.values.get("identityfile", [])]
-        self._locked: list[str] = []
+        self._key_files = [settings.expand(path) for path in settings.values.get("identityfile", [])]
+        self._locked_keys: list[str] = []
 
     def authenticate(self, transport: paramiko.Transport) -> None:
         user = self._settings.user
-        methods = self._knock(transport)
+        methods = self._try_without_credentials(transport)
         if "publickey" in methods:
             self._offer_keys(transport)
         if not transport.is_authenticated() and transport.is_active():
             self._send_password(transport, methods)
         if not transport.is_authenticated() and transport.is_active():
-            self._type_in(transport, methods)
+            self._prompt_for_password(transport, methods)
         if not transport.is_authenticated():
-            locked = f" {self._locked[0]} needs its passphrase: use a terminal, or ssh-add it." if self._locked else ""
+            locked = (
+                f" {self._locked_keys[0]} needs its passphrase: use a terminal, or ssh-add it."
+                if self._locked_keys
+                else ""
+            )
             raise RigError(
-                f"{self._settings.hostname} does not let {user} in.{self._password_fault}",
+                f"{self._settings.hostname} does not let {user} in.{self._password_error}",
                 f"Check that `ssh {self._settings.name}` works, and ansible_user.{locked}",
                 _banner(transport),
             )
 
-    def _knock(self, transport: paramiko.Transport) -> list[str]:
-        """A server answers with its methods. Tailscale SSH lets us in, or first sends a URL and waits for a visit."""
-        usual_seconds = transport.auth_timeout
+    def _try_without_credentials(self, transport: paramiko.Transport) -> list[str]:
+        """Tries the "none" method, and returns the methods that the server allows.
+
+        Tailscale SSH accepts that method, or first sends a URL and waits until the user has opened it.
+        """
+        usual_timeout = transport.auth_timeout
         transport.auth_timeout = APPROVAL_SECONDS
-        knock = Background(_methods, transport, self._settings.user)
-        for _ in range(int(usual_seconds)):
-            if knock.ends_within(1):
+        attempt = Background(_allowed_methods, transport, self._settings.user)
+        for _ in range(int(usual_timeout)):
+            if attempt.ends_within(1):
                 break
             banner = _banner(transport)
             if "://" in banner:
                 self._prompter.warn(f"The login waits up to {APPROVAL_SECONDS // 60} minutes for this:\n{banner}")
                 break
-        else:  # it is only silent
+        else:  # the server sent neither an answer nor a URL
             return []
-        methods = knock.result()
-        transport.auth_timeout = usual_seconds
+        methods = attempt.result()
+        transport.auth_timeout = usual_timeout
         return methods
 
     def _offer_keys(self, transport: paramiko.Transport) -> None:
@@ -77,15 +84,15 @@ class Strategy:
                         return
 
     def _keys(self) -> Generator[paramiko.PKey, None, None]:
-        """The agent's come first, and of those the ones that the settings name."""
-        public = {_public_key(name) for path in self._files for name in (path, f"{path}.pub")}
+        """Yields the keys to try: the agent's, starting with those that the settings name, and then key files."""
+        public = {_public_key(name) for path in self._key_files for name in (path, f"{path}.pub")}
         offered = set()
-        with self._agent() as held:
-            for key in sorted(held, key=lambda key: key.get_base64() not in public):
+        with self._agent() as agent_keys:
+            for key in sorted(agent_keys, key=lambda key: key.get_base64() not in public):
                 if key.get_base64() in public or not self._settings.is_on("identitiesonly"):
                     offered.add(key.get_base64())
                     yield key
-        for path in filter(os.path.isfile, self._files):
+        for path in filter(os.path.isfile, self._key_files):
             if _public_key(f"{path}.pub") not in offered and (loaded := self._load(path)):
                 yield loaded
 
@@ -99,22 +106,25 @@ class Strategy:
             yield agent.get_keys()
 
     def _agent_socket(self) -> str:
-        named = self._settings.values.get("identityagent", ["SSH_AUTH_SOCK"])[0]
-        is_variable = named == "SSH_AUTH_SOCK" or (named.startswith("$") and "/" not in named)
-        return os.environ.get(named.lstrip("$"), "") if is_variable else self._settings.path("identityagent")
+        setting = self._settings.values.get("identityagent", ["SSH_AUTH_SOCK"])[0]
+        is_variable = setting == "SSH_AUTH_SOCK" or (setting.startswith("$") and "/" not in setting)
+        return os.environ.get(setting.lstrip("$"), "") if is_variable else self._settings.path("identityagent")
 
     def _load(self, path: str) -> paramiko.PKey | None:
-        with _unlocking:
-            if path not in _unlocked:
-                _unlocked[path] = self._unlock(path)
-        if not _unlocked[path]:
-            self._locked.append(path)
-        return _unlocked[path]
+        with _unlock_lock:
+            if path not in _unlocked_keys:
+                _unlocked_keys[path] = self._unlock(path)
+        if not _unlocked_keys[path]:
+            self._locked_keys.append(path)
+        return _unlocked_keys[path]
 
     def _unlock(self, path: str) -> paramiko.PKey | None:
         try:
             return paramiko.PKey.from_path(Path(path))
-        except (TypeError, paramiko.PasswordRequiredException):  # with the first, cryptography asks for a passphrase
+        except (
+            TypeError,
+            paramiko.PasswordRequiredException,
+        ):  # cryptography raises TypeError for a missing passphrase
             pass
         except Exception:  # the two libraries raise many kinds between them
             return None
@@ -126,14 +136,14 @@ class Strategy:
         return None
 
     def _send_password(self, transport: paramiko.Transport, methods: list[str]) -> None:
-        """Where this fails, the user may still type one."""
+        """Tries the inventory's password. If that fails, the user may still type one."""
         takes_password = "password" in methods and self._settings.is_on("passwordauthentication")
         if not (takes_password or "keyboard-interactive" in methods):
             return
         try:
             password = self._password()
         except InputError as error:
-            self._password_fault = f" {error}"
+            self._password_error = f" {error}"
             return
         if not password:
             return
@@ -144,14 +154,14 @@ class Strategy:
                 password if "password" in text.lower() else self._ask(f"{label}: {text}") or "" for text, _ in prompts
             ]
 
-        self._password_fault = " It refused ansible_password."
+        self._password_error = " It refused ansible_password."
         with contextlib.suppress(paramiko.SSHException):
             if takes_password:
                 transport.auth_password(self._settings.user, password)
             else:
                 transport.auth_interactive(self._settings.user, answers)
 
-    def _type_in(self, transport: paramiko.Transport, methods: list[str]) -> None:
+    def _prompt_for_password(self, transport: paramiko.Transport, methods: list[str]) -> None:
         user = self._settings.user
         label = f"{self._settings.user}@{self._settings.hostname}"
         with contextlib.suppress(paramiko.SSHException):
@@ -167,7 +177,7 @@ class Strategy:
         return None if self._settings.is_on("batchmode") else self._prompter.secret(question)
 
 
-def _methods(transport: paramiko.Transport, user: str) -> list[str]:
+def _allowed_methods(transport: paramiko.Transport, user: str) -> list[str]:
     try:
         transport.auth_none(user)
     except paramiko.BadAuthenticationType as refusal:
@@ -178,12 +188,12 @@ def _methods(transport: paramiko.Transport, user: str) -> list[str]:
 
 
 def _banner(transport: paramiko.Transport) -> str:
-    """Not by `get_banner`, which forgets it when the server hangs up."""
-    said = getattr(transport.auth_handler, "banner", None) or b""
-    return said.decode(errors="replace").strip()
+    """Returns the server's banner. Paramiko's `get_banner` would lose it when the server hangs up."""
+    banner = getattr(transport.auth_handler, "banner", None) or b""
+    return banner.decode(errors="replace").strip()
 
 
 def _public_key(path: str) -> str:
-    """In base64, from a file that holds one; else something that is no key."""
+    """Returns the base64 key in a public key file. For any other file, the result matches no key."""
     words = files.read(path).split()
     return words[1] if len(words) > 1 else ""

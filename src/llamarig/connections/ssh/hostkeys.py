@@ -14,7 +14,7 @@ from llamarig.common.errors import RigError
 from llamarig.connections.link import Prompter
 from llamarig.connections.ssh.settings import Settings
 
-_learning = threading.Lock()  # so that a jump host is asked about once
+_known_hosts_lock = threading.Lock()  # so that a jump host is asked about once
 
 
 class HostKeys(paramiko.MissingHostKeyPolicy):
@@ -23,21 +23,21 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
         self._prompter = prompter
         host = settings.hostname.lower()
         self._name = settings.get("hostkeyalias") or (host if settings.port == 22 else f"[{host}]:{settings.port}")
-        self._own_files = _paths(settings, "userknownhostsfile")
+        self._user_files = _paths(settings, "userknownhostsfile")
 
     def transport(self, sock: Any, **options: Any) -> paramiko.Transport:
-        """One that asks the server for a kind of key that we know."""
+        """Returns a transport that prefers the key types that known_hosts has for this host."""
         transport = paramiko.Transport(sock, **options)
-        known = {kind for marker, kind, _ in self._entries() if not marker}
+        known_types = {kind for marker, kind, _ in self._entries() if not marker}
         security = transport.get_security_options()
         security.key_types = sorted(
-            security.key_types, key=lambda kind: re.sub(r"^rsa-sha2-\d+$", "ssh-rsa", kind) not in known
+            security.key_types, key=lambda kind: re.sub(r"^rsa-sha2-\d+$", "ssh-rsa", kind) not in known_types
         )
         return transport
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        """Paramiko is given no keys of its own, so every key comes here."""
-        with _learning:
+        """Checks the host's key. Paramiko is given no known hosts, so it calls this for every key."""
+        with _known_hosts_lock:
             entries = list(self._entries())
             markers = {marker for marker, _, text in entries if text == key.get_base64()}
             if "@revoked" in markers:
@@ -49,9 +49,9 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
                     f"The host key of {self._name} has changed, to {key.fingerprint}.",
                     f"Someone may be in between. If you reinstalled the host: ssh-keygen -R '{self._name}'",
                 )
-            self._learn(key)
+            self._accept_new_key(key)
 
-    def _learn(self, key: paramiko.PKey) -> None:
+    def _accept_new_key(self, key: paramiko.PKey) -> None:
         strictness = self._settings.get("stricthostkeychecking")
         question = f"{self._name} is new. Trust its {key.get_name()} key {key.fingerprint}?"
         may_ask = strictness == "ask" and not self._settings.is_on("batchmode")
@@ -62,27 +62,29 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
                 f"Run this on a terminal, or `ssh {self._settings.name}` once, and accept it.",
             )
         name = paramiko.HostKeys.hash_host(self._name) if self._settings.is_on("hashknownhosts") else self._name
-        if self._own_files:
-            with contextlib.suppress(OSError):  # ssh goes on too
-                _append_line(self._own_files[0], f"{name} {key.get_name()} {key.get_base64()}")
+        if self._user_files:
+            with contextlib.suppress(OSError):  # ssh also connects if it cannot save the key
+                _append_line(self._user_files[0], f"{name} {key.get_name()} {key.get_base64()}")
 
     def _entries(self) -> Iterator[tuple[str, str, str]]:
-        """The marker, kind and key of each line about this host."""
-        for path in (*self._own_files, *_paths(self._settings, "globalknownhostsfile")):
+        """Yields the marker, key type and key of each known_hosts line for this host."""
+        for path in (*self._user_files, *_paths(self._settings, "globalknownhostsfile")):
             for line in files.read(path).splitlines():
                 fields = line.split()
                 marker = fields.pop(0) if line.lstrip().startswith("@") else ""
-                if len(fields) >= 3 and self._is_about_us(fields[0]):
+                if len(fields) >= 3 and self._matches_host(fields[0]):
                     yield marker, fields[1], fields[2]
 
-    def _is_about_us(self, patterns: str) -> bool:
+    def _matches_host(self, patterns: str) -> bool:
         if patterns.startswith("|1|"):
             with contextlib.suppress(ValueError, AssertionError, IndexError):
                 return paramiko.HostKeys.hash_host(self._name, patterns) == patterns
         matching = [
-            each for each in patterns.split(",") if re.fullmatch(_wildcard(each.lstrip("!")), self._name, re.IGNORECASE)
+            pattern
+            for pattern in patterns.split(",")
+            if re.fullmatch(_wildcard(pattern.lstrip("!")), self._name, re.IGNORECASE)
         ]
-        return bool(matching) and not any(each.startswith("!") for each in matching)
+        return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
 
 
 def _append_line(path: Path, line: str) -> None:

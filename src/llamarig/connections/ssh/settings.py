@@ -1,4 +1,4 @@
-"""What `ssh` would do for a host, in its own words."""
+"""Reads the settings that `ssh` would use for a host, from `ssh -G`."""
 
 import getpass
 import itertools
@@ -46,6 +46,7 @@ class Settings:
         return self.expand(self.get(key))
 
     def expand(self, text: str) -> str:
+        """Expands environment variables, ssh's % tokens and ~."""
         tokens = {
             "h": self.hostname,
             "p": str(self.port),
@@ -57,11 +58,11 @@ class Settings:
             "i": str(os.getuid()),
             "l": socket.gethostname(),
         }
-        text = re.sub(r"\$\{(\w+)\}", lambda found: os.environ.get(found[1], found[0]), text)
-        return os.path.expanduser(re.sub(r"%(.)", lambda found: tokens.get(found[1], found[0]), text))
+        text = re.sub(r"\$\{(\w+)\}", lambda match: os.environ.get(match[1], match[0]), text)
+        return os.path.expanduser(re.sub(r"%(.)", lambda match: tokens.get(match[1], match[0]), text))
 
     def jump(self) -> "Settings | None":
-        """The last hop before this host. As with ssh, only the choice of a configuration file carries over."""
+        """Returns the settings of the last jump host, if any. As with ssh, only the -F option applies to it too."""
         if not self.get("proxyjump"):
             return None
         *earlier, last = self.get("proxyjump").split(",")

@@ -1,1 +1,1 @@
-"""How much memory services need, from GGUF headers alone."""
+"""Estimates how much memory services need, from GGUF headers alone."""

@@ -1,4 +1,4 @@
-"""Flags that a role leaves open, and that llamarig sets from a model's header and the host's memory."""
+"""Chooses the flags that a role leaves open, from a model's header and the host's memory."""
 
 import re
 from collections.abc import Mapping
@@ -16,90 +16,98 @@ from llamarig.protocol import shortcomings
 CACHE_FLAGS = ("cache-ram", "ctx-checkpoints")
 SLOT_FLAGS = ("parallel", "kv-unified", "kv-unified-per-slot")
 HEADROOM_MIB = 1024
-POOLING_LAST = 3  # in a header
+POOLING_LAST = 3  # the value of pooling_type in a GGUF header that means "last"
 
 
-Picked = dict[str, dict[str, str]]  # by service
+ChosenFlags = dict[str, dict[str, str]]  # service -> flag -> value
 
 
-def for_the_models(requests: Mapping[str, Request], budget: Budget, probed: ProbedHost) -> Picked:
-    """Only for a new entry or a new model. Otherwise what was chosen stays."""
-    found: Picked = {}
+def for_the_models(requests: Mapping[str, Request], budget: Budget, probed: ProbedHost) -> ChosenFlags:
+    """Chooses the batch size, the projector's device and the load mode.
+
+    Only a new or changed entry or a new model gets new choices. Other services keep what was chosen before.
+    """
+    chosen: ChosenFlags = {}
     for name, request in requests.items():
         service = request.service
         serving = probed.unchanged(service)
         if serving and serving.pins.models == request.pins.models:
             continue
-        flags = _whole_batch(budget, name) if budget.subjects[name].embeds else {}
-        if "mmproj" in request.pins.models and "mmproj" not in service.models and _is_tight(budget, name):
+        flags = _embedding_batch_flags(budget, name) if budget.subjects[name].embeds else {}
+        if "mmproj" in request.pins.models and "mmproj" not in service.models and _gpu_is_full(budget, name):
             flags["mmproj-offload"] = "false"
-        if _is_better_not_mapped(request, budget, probed):
+        if _should_skip_mmap(request, budget, probed):
             flags["load-mode"] = "none"
-        found[name] = {flag: value for flag, value in flags.items() if flag not in service.args}
-    return found
+        chosen[name] = {flag: value for flag, value in flags.items() if flag not in service.args}
+    return chosen
 
 
-def slots(requests: Mapping[str, Request], budget: Budget, probed: ProbedHost) -> Picked:
-    """One, for a new or changed entry that no gateway guards. By default, four would share a context and overflow it.
+def slots(requests: Mapping[str, Request], budget: Budget, probed: ProbedHost) -> ChosenFlags:
+    """Chooses one slot for a new or changed entry that is not behind a gateway.
 
-    A server that takes over from the user's own has as many as that had.
+    By default, four slots would share one context and overflow it. A server that takes over from a foreign one keeps
+    that one's number of slots.
     """
-    found: Picked = {}
+    chosen: ChosenFlags = {}
     for name, request in requests.items():
         service = request.service
         is_users_choice = any(flag in service.args for flag in SLOT_FLAGS) or "LLAMA_ARG_N_PARALLEL" in service.env
         if serving := probed.unchanged(service):
-            found[name] = {flag: value for flag, value in serving.chosen.items() if flag == "parallel"}
+            chosen[name] = {flag: value for flag, value in serving.chosen.items() if flag == "parallel"}
         elif not (is_users_choice or probed.lab_has_a_gateway or probed.replaced or budget.subjects[name].embeds):
-            found[name] = {"parallel": "1"}
-    return found
+            chosen[name] = {"parallel": "1"}
+    return chosen
 
 
-def caches(requests: Mapping[str, Request], budget: Budget, _: ProbedHost) -> Picked:
-    """Sizes that the host can hold. Those that were chosen before stay while they fit."""
+def caches(requests: Mapping[str, Request], budget: Budget, _: ProbedHost) -> ChosenFlags:
+    """Chooses cache sizes that the host's RAM can hold. Sizes that were chosen before stay while they fit."""
     undecided = []
     for name, request in requests.items():
         has_sizes = all(flag in request.service.args or flag in request.chosen for flag in CACHE_FLAGS)
         if not has_sizes or RAM in budget.overfull(name):
             undecided.append(name)
-    found: Picked = {}
+    chosen: ChosenFlags = {}
     for name in undecided:
         sizes = budget.choose_caches(name, undecided)
-        found[name] = {flag: size for flag, size in sizes.items() if flag not in requests[name].service.args}
-    return found
+        chosen[name] = {flag: size for flag, size in sizes.items() if flag not in requests[name].service.args}
+    return chosen
 
 
 def warnings(planned: PlannedService, subject: Subject) -> list[str]:
+    """Returns warnings about a batch that is too small for embeddings, and about a projector on the CPU."""
     name = planned.spec.name
-    found = []
+    messages = []
     if subject.embeds and (needed := longest_input(subject)):
         batch = Geometry.from_flags(subject.args, subject.headers["model"]).ubatch
         if batch < min(needed, number(subject.args, "ctx-size", 0) or needed):
-            found.append(
+            messages.append(
                 f"{name} has room for inputs of {needed} tokens, and fails on those over {batch}. "
                 f"{shortcomings.REMEDIES[shortcomings.LONG_INPUT]}"
             )
     if planned.spec.chosen.get("mmproj-offload"):
-        found.append(
+        messages.append(
             f"{name}: the GPU has no room for its repository's projector, so images are read on the CPU, which is "
             "slow. `no-mmproj: true` under args leaves it out."
         )
-    return found
+    return messages
 
 
-def _is_better_not_mapped(request: Request, budget: Budget, probed: ProbedHost) -> bool:
-    """On unified memory, a mapped model is held twice while it loads, and is reported to load ten times as slowly."""
+def _should_skip_mmap(request: Request, budget: Budget, probed: ProbedHost) -> bool:
+    """Returns whether to load the model without mmap.
+
+    On unified memory, a mapped model is held twice while it loads, and is reported to load ten times as slowly.
+    """
     service = request.service
     is_users_choice = any(flag in service.args for flag in dialect.LOAD_SWITCHES) or any(
         re.search("MMAP|MLOCK|DIO|LOAD_MODE", name) for name in service.env
     )
     is_on_the_gpu = request.choice.gpus and budget.estimates[service.name].gpu_share == 1
-    fits = not budget.cannot_load(service.name)  # what does not can only run from a mapping
+    fits = not budget.cannot_load(service.name)  # a model that does not fit can only run with mmap
     return bool(probed.facts.nvidia.unified and is_on_the_gpu and fits and not is_users_choice)
 
 
 def longest_input(subject: Subject) -> int | None:
-    """The tokens that an embedding model must take in one batch. None where it can take an input in pieces."""
+    """Returns the tokens that an embedding model must take in one batch, or None if it can split an input."""
     args = subject.args
     model = subject.headers.get("model")
     if not model:
@@ -111,8 +119,8 @@ def longest_input(subject: Subject) -> int | None:
     return min(context, trained_context(model) or context)
 
 
-def _whole_batch(budget: Budget, name: str) -> dict[str, str]:
-    """Or the largest that memory allows, and then a warning says so."""
+def _embedding_batch_flags(budget: Budget, name: str) -> dict[str, str]:
+    """Returns flags for a batch that holds the longest input, or else for the largest that fits (see `warnings`)."""
     subject = budget.subjects[name]
     if "ubatch-size" in subject.args:
         return {}
@@ -126,8 +134,8 @@ def _whole_batch(budget: Budget, name: str) -> dict[str, str]:
     return {}
 
 
-def _is_tight(budget: Budget, name: str) -> bool:
-    """Then a projector that nobody asked for must not take the GPU from the model."""
+def _gpu_is_full(budget: Budget, name: str) -> bool:
+    """Returns whether GPU memory is so short that a projector which nobody asked for would displace the model."""
     estimate = budget.estimates[name]
     gpus = [device for device in budget.capacity if device != RAM and estimate.mib(("projector",), device)]
     lacks_room = any(budget.used(device, LOADED, name) + HEADROOM_MIB > budget.capacity[device] for device in gpus)

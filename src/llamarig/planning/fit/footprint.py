@@ -1,4 +1,4 @@
-"""What a host is told to expect of a service's memory."""
+"""Works out the footprint in a service's spec, which tells the host how much memory to expect it to use."""
 
 import dataclasses
 
@@ -20,23 +20,23 @@ ANY_LENGTH = 2**31  # tokens, where cache-ram has no limit
 
 
 def footprint_for(service: Service, subject: Subject, predicted: Estimate | None = None) -> Footprint | None:
-    """`predicted` is what it would take beside the host's other services."""
+    """Returns the service's footprint, or None without a header. `predicted` is its estimate beside other services."""
     if "model" not in subject.headers:
         return None
-    whole = estimate(loading.at_least_context(subject))
+    baseline = estimate(loading.with_min_context(subject))
     fits_itself = loading.leaves_context_open(subject) or loading.leaves_layers_open(subject)
-    anywhere = Footprint(
-        savable_tokens=_savable_tokens(subject, whole),
-        expected_mib=_expected_mib(subject, predicted or whole),
-        spare_mib=max(loading.left_spare(subject).values()) if fits_itself else 0,
+    footprint = Footprint(
+        savable_tokens=_savable_tokens(subject, baseline),
+        expected_mib=_expected_mib(subject, predicted or baseline),
+        spare_mib=max(loading.fit_target_mib(subject).values()) if fits_itself else 0,
     )
-    # With RPC workers, this host's share goes by the memory that each machine has free at the time.
+    # With RPC workers, this host's share depends on the memory that each machine has free at the time.
     if not subject.devices or service.rpc or shortcomings.PARTLY_ON_GPU in service.allow:
-        return anywhere
+        return footprint
     return dataclasses.replace(
-        anywhere,
-        gpu_weights_mib=int(whole.mib(("weights",), *subject.devices)),
-        gpu_mib=int(whole.mib(CERTAIN, *subject.devices)),
+        footprint,
+        gpu_weights_mib=int(baseline.mib(("weights",), *subject.devices)),
+        gpu_mib=int(baseline.mib(CERTAIN, *subject.devices)),
         placed_by_server=loading.leaves_layers_open(subject) or subject.overflows or _has_unknown_settings(service),
     )
 
@@ -48,17 +48,18 @@ def _expected_mib(subject: Subject, predicted: Estimate) -> dict[str, int]:
 
 
 def _has_unknown_settings(service: Service) -> bool:
-    """Any of them might keep a part of the model in RAM."""
+    """Returns whether it has an unknown flag or a LLAMA_ARG_ variable, which might keep part of the model in RAM."""
     by_flag = any(flags.lookup(flag).kind == "unknown" for flag in service.args)
     return by_flag or any(name.startswith("LLAMA_ARG_") for name in service.env)
 
 
-def _savable_tokens(subject: Subject, whole: Estimate) -> int:
+def _savable_tokens(subject: Subject, baseline: Estimate) -> int:
+    """Returns the length of the longest prompt that the server's prompt cache can hold."""
     cache_ram = subject.number("cache-ram")
-    if "kv" in whole.unknown or not whole.token_mib:
+    if "kv" in baseline.unknown or not baseline.token_mib:
         return 0
     if cache_ram < 0:
         return ANY_LENGTH
     copies = 1 + subject.number("ctx-checkpoints")
-    fixed = copies * whole.checkpoint_mib / Geometry.from_flags(subject.args, subject.headers["model"]).slots
-    return max(0, int((cache_ram - fixed) / whole.token_mib * 0.9))  # a drafter's cache is saved too
+    fixed = copies * baseline.checkpoint_mib / Geometry.from_flags(subject.args, subject.headers["model"]).slots
+    return max(0, int((cache_ram - fixed) / baseline.token_mib * 0.9))  # a drafter's cache is saved too

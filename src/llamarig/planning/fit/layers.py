@@ -1,4 +1,4 @@
-"""The cache and the recurrent state of each layer of a model."""
+"""Computes the sizes of the KV cache and the recurrent state in each layer of a model."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ DEFAULT_UBATCH = 512
 
 
 class Unknown(Exception):
-    """Something that the formulas do not cover, and that is not guessed at."""
+    """Raised for something that the formulas do not cover, in place of a guess."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Geometry:
-    """The server's reading of the flags."""
+    """The context, slots and batch size that the server derives from its flags."""
 
     context: int
     slots: int
@@ -56,7 +56,7 @@ class Geometry:
 
     @property
     def streams(self) -> int:
-        """How many separate caches there are."""
+        """The number of separate KV caches."""
         return 1 if self.unified else self.slots
 
     @property
@@ -64,6 +64,7 @@ class Geometry:
         return _padded(_padded(self.context) // self.streams)
 
     def cells(self, window: int = 0) -> int:
+        """Returns the number of KV cells in a layer. `window` is its sliding window, or 0."""
         per_stream = self.slot_context
         if window and not self.full_windows:
             slots_per_stream = self.slots if self.unified else 1
@@ -72,20 +73,21 @@ class Geometry:
 
 
 def trained_context(header: Header) -> int:
-    """0 where the header does not say."""
+    """Returns the context length that the model was trained for, or 0 if the header does not say."""
     length = header.get("context_length")
     return length if isinstance(length, int) and length > 0 else 0
 
 
 def main_layers(header: Header) -> int:
-    count = whole(header.get("block_count")) - whole(header.get("nextn_predict_layers"))
+    """Returns the number of layers, without those for MTP."""
+    count = as_int(header.get("block_count")) - as_int(header.get("nextn_predict_layers"))
     if not 0 <= count <= MAX_LAYERS:
         raise Unknown(f"a model of {count} layers")
     return count
 
 
 def layer_sizes(header: Header, geometry: Geometry, types: tuple[str, str], engine: Engine) -> list[Layer]:
-    """The main layers, and after them those for MTP."""
+    """Returns the sizes of the main layers, followed by those for MTP."""
     data = table("memory")
     architecture = header.architecture
     count = main_layers(header)
@@ -94,18 +96,18 @@ def layer_sizes(header: Header, geometry: Geometry, types: tuple[str, str], engi
     if not any(architecture in data[kind] for kind in ("attention", "sliding", "latent", "hybrid", "headless")):
         raise Unknown(f"the architecture '{architecture}'")
     layers = []
-    for index in range(min(MAX_LAYERS, whole(header.get("block_count")))):
+    for index in range(min(MAX_LAYERS, as_int(header.get("block_count")))):
         if index < count and _is_recurrent(header, index):
             layers.append(Layer(recurrent=_state_bytes(header), checkpoint=_state_bytes(header)))
-        elif count > index >= count - whole(header.get("attention.shared_kv_layers")):
+        elif count > index >= count - as_int(header.get("attention.shared_kv_layers")):
             layers.append(Layer())
         else:
-            layers.append(_attention(header, index, geometry, types, engine))
+            layers.append(_attention_layer(header, index, geometry, types, engine))
     return layers
 
 
-def whole(value: Any, index: int = 0) -> int:
-    """A hyper-parameter, which may be given for each layer."""
+def as_int(value: Any, index: int = 0) -> int:
+    """Returns a hyper-parameter as an integer. `index` picks the layer if there is a value for each."""
     if isinstance(value, list):
         value = value[min(index, len(value) - 1)] if value else 0
     if not isinstance(value, int) or value < 0:
@@ -113,13 +115,13 @@ def whole(value: Any, index: int = 0) -> int:
     return value
 
 
-def _attention(header: Header, index: int, geometry: Geometry, types: tuple[str, str], engine: Engine) -> Layer:
+def _attention_layer(header: Header, index: int, geometry: Geometry, types: tuple[str, str], engine: Engine) -> Layer:
     heads, kv_heads = _heads(header, index)
-    window = whole(header.get("attention.sliding_window")) if _slides(header, index) else 0
+    window = as_int(header.get("attention.sliding_window")) if _has_sliding_window(header, index) else 0
     widths = []
     for key in ("attention.key_length", "attention.value_length"):
-        length = header.get(key, whole(header.get("embedding_length")) // max(1, heads))
-        widths.append(kv_heads * whole(header.get(f"{key}_swa", length) if window else length))
+        length = header.get(key, as_int(header.get("embedding_length")) // max(1, heads))
+        widths.append(kv_heads * as_int(header.get(f"{key}_swa", length) if window else length))
     if header.get("attention.key_length_mla"):
         widths = [widths[0] + _indexer_width(header, index), 0]
     k_type, v_type = types
@@ -133,13 +135,13 @@ def _attention(header: Header, index: int, geometry: Geometry, types: tuple[str,
 
 
 def _heads(header: Header, index: int) -> tuple[int, int]:
-    """A layer's query heads, and its KV heads."""
-    heads = whole(header.get("attention.head_count"), index)
-    return heads, whole(header.get("attention.head_count_kv", heads), index)
+    """Returns a layer's numbers of query heads and KV heads."""
+    heads = as_int(header.get("attention.head_count"), index)
+    return heads, as_int(header.get("attention.head_count_kv", heads), index)
 
 
 def _heads_per_kv_head(header: Header) -> float:
-    """Of the first layer, which decides for all."""
+    """Returns the ratio in the first layer, which the engine applies to all."""
     heads, kv_heads = _heads(header, 0)
     return heads / max(1, kv_heads)
 
@@ -150,45 +152,45 @@ def _indexer_width(header: Header, index: int) -> int:
         return 0
     sparse_from = indexed[header.architecture]
     in_every_layer = not sparse_from or trained_context(header) < sparse_from
-    usual = in_every_layer or index < 2 or index % 4 == 2
-    has_indexer = whole(header.get("attention.indexer.types", usual), index)
-    return whole(header.get("attention.indexer.key_length")) if has_indexer else 0
+    default = in_every_layer or index < 2 or index % 4 == 2
+    has_indexer = as_int(header.get("attention.indexer.types", default), index)
+    return as_int(header.get("attention.indexer.key_length")) if has_indexer else 0
 
 
-def _element_bytes(kind: str, engine: Engine) -> float:
+def _element_bytes(cache_type: str, engine: Engine) -> float:
     sizes = table("memory")["cache_bytes"] | engine.cache_bytes
-    if kind not in sizes:
-        raise Unknown(f"the size of the cache type '{kind}' on this engine")
-    return float(sizes[kind] / 128)
+    if cache_type not in sizes:
+        raise Unknown(f"the size of the cache type '{cache_type}' on this engine")
+    return float(sizes[cache_type] / 128)
 
 
-def _slides(header: Header, index: int) -> bool:
+def _has_sliding_window(header: Header, index: int) -> bool:
     pattern = header.get("attention.sliding_window_pattern", table("memory")["sliding"].get(header.architecture, 0))
     if isinstance(pattern, list):
-        return bool(whole(pattern, index))
-    period = whole(pattern)  # the last layer of each period attends to the whole context
+        return bool(as_int(pattern, index))
+    period = as_int(pattern)  # the last layer of each period attends to the whole context
     return period > 0 and (index + 1) % period != 0
 
 
 def _is_recurrent(header: Header, index: int) -> bool:
     data = table("memory")
     if header.architecture in data["headless"]:
-        if header.architecture in data["feed_forward_alone"] and whole(header.get("feed_forward_length"), index):
+        if header.architecture in data["feed_forward_alone"] and as_int(header.get("feed_forward_length"), index):
             return False
-        return not whole(header.get("attention.head_count_kv"), index)
+        return not as_int(header.get("attention.head_count_kv"), index)
     if header.architecture not in data["hybrid"]:
         return False
-    if listed := header.get("attention.recurrent_layers"):
-        return bool(whole(listed, index))
-    period = max(1, whole(header.get("full_attention_interval", 4)))
+    if per_layer := header.get("attention.recurrent_layers"):
+        return bool(as_int(per_layer, index))
+    period = max(1, as_int(header.get("full_attention_interval", 4)))
     return (index + 1) % period != 0
 
 
 def _state_bytes(header: Header) -> int:
-    if length := whole(header.get("shortconv.l_cache")):
-        return 4 * whole(header.get("embedding_length")) * (length - 1)
+    if length := as_int(header.get("shortconv.l_cache")):
+        return 4 * as_int(header.get("embedding_length")) * (length - 1)
     keys = ("conv_kernel", "inner_size", "group_count", "state_size")
-    kernel, inner, groups, state = (whole(header.get(f"ssm.{key}")) for key in keys)
+    kernel, inner, groups, state = (as_int(header.get(f"ssm.{key}")) for key in keys)
     return 4 * (max(0, kernel - 1) * (inner + 2 * groups * state) + state * inner)
 
 

@@ -1,4 +1,4 @@
-"""A planned service, as the estimate needs to know it."""
+"""Turns a planned service into a Subject, the input of a memory estimate."""
 
 import collections
 import dataclasses
@@ -18,25 +18,25 @@ def subject_for(
     planned: PlannedService,
     request: Request,
     headers: Mapping[str, Header | None],
-    lent: Mapping[str, int],
+    rpc_mib: Mapping[str, int],
     facts: Facts,
     context_mib: Mapping[str, int] | None = None,
 ) -> Subject:
-    """`lent` has the MiB of its RPC workers, and `context_mib` those of a CUDA context on each card."""
+    """Returns the service's Subject. `rpc_mib` has the MiB of its RPC workers, and `context_mib` of a CUDA context."""
     args = planned.args
     engine = request.choice.engine
     backend = request.choice.backend
-    of_amd = memory.visible_amd(request, facts) if backend in AMD_NAMES else []
-    cards = [*memory.visible(request, facts), *of_amd]
-    names = {f"RPC{at}": worker for at, worker in enumerate(lent)}
-    names |= {f"{AMD_NAMES.get(backend, 'CUDA')}{at}": gpu.device for at, gpu in enumerate(cards)}
-    sizes = {**lent, **{gpu.device: gpu.total_mib or facts.total_mib for gpu in cards}}
+    amd_cards = memory.visible_amd(request, facts) if backend in AMD_NAMES else []
+    cards = [*memory.visible(request, facts), *amd_cards]
+    names = {f"RPC{index}": worker for index, worker in enumerate(rpc_mib)}
+    names |= {f"{AMD_NAMES.get(backend, 'CUDA')}{index}": gpu.device for index, gpu in enumerate(cards)}
+    sizes = {**rpc_mib, **{gpu.device: gpu.total_mib or facts.total_mib for gpu in cards}}
     if "device" in args:
         sizes = {device: sizes[device] for device in named_devices(args["device"], names)}
-    if backend in AMD_NAMES and not of_amd:
-        sizes = {**lent, "the GPU": 0}
+    if backend in AMD_NAMES and not amd_cards:
+        sizes = {**rpc_mib, "the GPU": 0}
     # Under Vulkan amdgpu moves to RAM what does not fit, and what an APU can take depends on its kernel.
-    spills = any(backend == "vulkan" or gpu.integrated for gpu in of_amd)
+    spills = any(backend == "vulkan" or gpu.integrated for gpu in amd_cards)
     limits_outputs = engine.limits_outputs if request.options.limits_outputs is None else request.options.limits_outputs
     subject = Subject(
         args=args,
@@ -55,21 +55,21 @@ def subject_for(
 
 
 def _with_measurements(subject: Subject, planned: PlannedService, facts: Facts) -> Subject:
-    """Adds the most that this very command was seen to hold: now, or at a gate, after its first use."""
+    """Adds the most GPU memory that this same command was seen to hold: now, or at a gate, after its first use."""
     record = facts.state.services.get(planned.spec.name)
-    seen = facts.services.get(planned.spec.name)
-    if not (record and seen):
+    observed = facts.services.get(planned.spec.name)
+    if not (record and observed):
         return subject
-    gated = [each.figures for each in record.generations if each.spec.launch == planned.spec.launch]
+    gated = [generation.figures for generation in record.generations if generation.spec.launch == planned.spec.launch]
     if loading.leaves_context_open(subject) or loading.leaves_layers_open(subject):
         gated = []  # each start takes what is free then
-    is_running = record.current.spec.launch == planned.spec.launch and seen.state == "healthy"
-    most = collections.Counter(facts.gpu_mib_of(planned.spec.name) if is_running else {})
+    is_running = record.current.spec.launch == planned.spec.launch and observed.state == "healthy"
+    peak = collections.Counter(facts.gpu_mib_of(planned.spec.name) if is_running else {})
     for figures in gated:
-        most |= collections.Counter(figures.gpu_mib)
+        peak |= collections.Counter(figures.gpu_mib)
     return dataclasses.replace(
         subject,
         running=is_running,
-        measured=memory.by_device(+most, facts),
+        measured=memory.by_device(+peak, facts),
         was_used=any(figures.first_use_mib for figures in gated),
     )

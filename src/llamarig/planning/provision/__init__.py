@@ -1,1 +1,1 @@
-"""What a host lacks for its services, and the commands, as root, that supply it."""
+"""Plans the commands, mostly run as root, that give a host what it lacks for its services."""

@@ -1,4 +1,4 @@
-"""What the user's account lacks for its services. Root's need no login, and may lock any memory."""
+"""Plans the changes to the user's account that its services need: lingering, locked memory and GPU access."""
 
 from collections.abc import Collection
 
@@ -13,34 +13,35 @@ GPU_GROUPS = {"render", "video"}
 
 
 def steps(services: Collection[PlannedService], facts: Facts) -> list[Step]:
+    """Returns the steps. Root needs none, since its services need no login and may lock any amount of memory."""
     if facts.uid == 0:
         return []
-    found = []
-    outlive_the_login = any(planned.spec.launch.runtime != "process" for planned in services)
-    if facts.systemd and not facts.linger and outlive_the_login:
+    needed = []
+    needs_linger = any(planned.spec.launch.runtime != "process" for planned in services)
+    if facts.systemd and not facts.linger and needs_linger:
         linger = Command(["loginctl", "--no-ask-password", "enable-linger", facts.user])
-        found.append(
+        needed.append(
             Step("enable lingering, so that services outlive the login", [linger], runs_as="user, or else root")
         )
     is_limited = facts.memlock_mib is not None and not facts.memlock_raised
     if is_limited and any(planned.locks_memory and planned.spec.launch.runtime == "systemd" for planned in services):
-        found.append(_memlock_step(facts))
-    return found + _gpu_access_steps(services, facts)
+        needed.append(_memlock_step(facts))
+    return needed + _gpu_access_steps(services, facts)
 
 
 def _gpu_access_steps(services: Collection[PlannedService], facts: Facts) -> list[Step]:
-    """A container is given the groups itself."""
+    """Returns a step that lets the user open the GPU's device nodes. Containers are given the groups directly."""
     backends = {planned.spec.backend for planned in services if planned.spec.launch.runtime != "compose"}
     closed = [node for node in _nodes_for(backends, facts) if not (node.is_open and node.stays_open)]
     if not closed:
         return []
     paths, groups = [node.path for node in closed], sorted({node.group for node in closed})
     title = f"let {facts.user} use {', '.join(paths)}"
-    optional = all(node.is_open for node in closed)  # as while someone is logged in at its screen
-    if not set(groups) <= GPU_GROUPS:  # as a container may have them; another group would give more than the GPU
+    optional = all(node.is_open for node in closed)  # open for now, as during a desktop login
+    if not set(groups) <= GPU_GROUPS:  # possible in a container; joining another group would grant more than the GPU
         return [Step(title, optional=optional, remedy="Give those devices to the group render, and run again.")]
     commands = [Command(["usermod", "--append", "--groups", ",".join(groups), facts.user])]
-    if not optional:  # its running systemd gets no new group, and restarting that would end its services
+    if not optional:  # the user's running systemd gets no new group, and restarting it would end the services
         if "setfacl" not in facts.commands:
             commands += packages.install(["acl"], facts).commands
         commands.append(Command(["setfacl", "--modify", f"user:{facts.uid}:rw", *paths]))
@@ -56,7 +57,7 @@ def _nodes_for(backends: Collection[str], facts: Facts) -> list[GpuNode]:
 
 
 def _memlock_step(facts: Facts) -> Step:
-    """The running manager's limit is raised in place, since restarting it would end its services."""
+    """Returns a step that lifts the memlock limit, also in the running manager, whose restart would end services."""
     commands = [write(memlock_file(facts.uid), "[Service]\nLimitMEMLOCK=infinity\n")]
     if facts.user_manager:
         commands.append(Command(["prlimit", "--memlock=unlimited", "--pid", str(facts.user_manager)], may_fail=True))

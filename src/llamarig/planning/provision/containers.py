@@ -1,4 +1,4 @@
-"""What a host lacks of Docker itself."""
+"""Plans the installation and the start of Docker."""
 
 import dataclasses
 
@@ -10,7 +10,10 @@ DOCKER_CE_CLI = "docker-ce-cli"  # every installation of Docker's own packages h
 
 
 def needs(facts: Facts) -> list[str]:
-    """Whether the command comes with the daemon, as on Debian 12 and not on 13, shows once that is installed."""
+    """Returns the Docker packages that are missing.
+
+    The daemon's package has the `docker` command on Debian 12 and not on 13, which shows only once it is installed.
+    """
     docker = facts.docker
     has_daemon = docker.answers or docker.kind != "engine" or "dockerd" in facts.commands
     missing = []
@@ -24,19 +27,19 @@ def needs(facts: Facts) -> list[str]:
 
 
 def system_has_compose(facts: Facts) -> bool:
-    """Otherwise llamarig brings its own."""
+    """Returns whether Compose can be installed from the system's packages. If not, llamarig installs its own."""
     return packages.offers("compose", facts) and DOCKER_CE_CLI not in facts.packages
 
 
 def steps(facts: Facts) -> list[Step]:
-    found = []
+    needed = []
     if not facts.docker.answers:
-        found.append(_start_step(facts))
+        needed.append(_start_step(facts))
     if facts.docker.group_is_pending and "sg" not in facts.commands:
         step = packages.install(["sg"], facts)
         title = f"{step.title}, with which the watchdog can use Docker before the next boot"
-        found.append(dataclasses.replace(step, title=title))
-    return found
+        needed.append(dataclasses.replace(step, title=title))
+    return needed
 
 
 def _start_step(facts: Facts) -> Step:

@@ -1,4 +1,4 @@
-"""All the steps for one host, in their order."""
+"""Collects all the provisioning steps for one host, in order."""
 
 from collections.abc import Collection
 
@@ -12,15 +12,17 @@ def steps_for(services: Collection[PlannedService], probed: ProbedHost) -> list[
     facts, variables = probed.facts, probed.host.variables
     in_containers = [planned for planned in services if planned.spec.launch.runtime == "compose"]
     required = tools.required(services, probed)
-    if in_containers and facts.python:  # without it nothing is known of Docker, and a second one would do harm
+    if in_containers and facts.python:  # without Python, Docker was not probed, and a second one would do harm
         required += containers.needs(facts)
-    own = [package for package in variables.rig_packages if package not in facts.packages]
-    helpful = tools.helpful(services, facts)
-    found = []
-    if required or own or helpful:
-        found.append(packages.install(required + helpful, facts, own, optional=not (required or own)))
+    user_packages = [package for package in variables.rig_packages if package not in facts.packages]
+    optional = tools.helpful(services, facts)
+    steps = []
+    if required or user_packages or optional:
+        steps.append(
+            packages.install(required + optional, facts, user_packages, optional=not (required or user_packages))
+        )
     if in_containers:
-        found += containers.steps(facts)
+        steps += containers.steps(facts)
     if any(planned.spec.backend == "cuda" for planned in in_containers):
-        found += nvidia_toolkit.steps(facts)
-    return found + account.steps(services, facts) + power.steps(probed)
+        steps += nvidia_toolkit.steps(facts)
+    return steps + account.steps(services, facts) + power.steps(probed)

@@ -7,31 +7,32 @@ from llamarig.config.tables import table
 from llamarig.planning.provision.step import Command, Step
 from llamarig.protocol.facts import Facts
 
-# It prints only at its end. A package manager that wrote to a lost link could die with a package half installed.
-UNDISTURBED = 'said=$(env LC_ALL=C "$@" 2>&1); status=$?; printf %s "$said"; exit $status'
+# Buffers the output until the end. A package manager that wrote to a lost connection could die in mid-install.
+RUN_BUFFERED = 'said=$(env LC_ALL=C "$@" 2>&1); status=$?; printf %s "$said"; exit $status'
 
 
 def names(needs: Sequence[str], facts: Facts) -> list[str]:
-    known = _known_names(facts)
-    return list(dict.fromkeys(name for need in needs for name in known.get(need, need).split()))
+    """Returns this system's package names for these needs."""
+    by_need = _package_names(facts)
+    return list(dict.fromkeys(name for need in needs for name in by_need.get(need, need).split()))
 
 
 def offers(need: str, facts: Facts) -> bool:
-    """Whether the table names a package for it."""
-    return need in _known_names(facts)
+    """Returns whether the table has a package for this need on this system."""
+    return need in _package_names(facts)
 
 
 def nvidia_source(facts: Facts) -> dict[str, str]:
-    """The `file` and its `text`. Nothing where the system has the Container Toolkit itself."""
+    """Returns the `file` and `text` of NVIDIA's package source, or {} if the system has the Container Toolkit."""
     return _manager(facts).get("nvidia_source") or {}
 
 
-def install(needs: Sequence[str], facts: Facts, own: Sequence[str] = (), optional: bool = False) -> Step:
-    """`own` are packages by the names that this system has for them."""
-    for need, remedy in _of_the_system("lacks", facts).items():
+def install(needs: Sequence[str], facts: Facts, literal: Sequence[str] = (), optional: bool = False) -> Step:
+    """Returns the step that installs packages for `needs`, and the `literal` ones, whose names are not looked up."""
+    for need, remedy in _system_section("lacks", facts).items():
         if need in needs:
             return Step(f"install {need}", optional=optional, remedy=remedy)
-    wanted = list(dict.fromkeys([*names(needs, facts), *own]))
+    wanted = list(dict.fromkeys([*names(needs, facts), *literal]))
     title = f"install {', '.join(wanted)}"
     if not (manager := _manager(facts)):
         return Step(title, optional=optional)
@@ -43,20 +44,21 @@ def install(needs: Sequence[str], facts: Facts, own: Sequence[str] = (), optiona
 
 
 def _command(manager: dict[str, Any], words: list[str], may_fail: bool = False) -> Command:
-    return Command(["sh", "-c", UNDISTURBED, "sh", *words], may_fail=may_fail, busy=manager["busy"])
+    return Command(["sh", "-c", RUN_BUFFERED, "sh", *words], may_fail=may_fail, busy=manager["busy"])
 
 
 def _manager(facts: Facts) -> dict[str, Any]:
     return table("packages")["managers"].get(facts.package_manager) or {}
 
 
-def _known_names(facts: Facts) -> dict[str, str]:
-    return {**_manager(facts).get("names", {}), **_of_the_system("names", facts)}
+def _package_names(facts: Facts) -> dict[str, str]:
+    return {**_manager(facts).get("names", {}), **_system_section("names", facts)}
 
 
-def _of_the_system(section: str, facts: Facts) -> dict[str, str]:
-    found: dict[str, str] = {}
+def _system_section(section: str, facts: Facts) -> dict[str, str]:
+    """Returns that section, merged from all of the table's entries that match this system."""
+    merged: dict[str, str] = {}
     for system, entry in table("packages")["systems"].items():
         if system in (*facts.os, facts.os_codename):
-            found |= entry.get(section, {})
-    return found
+            merged |= entry.get(section, {})
+    return merged

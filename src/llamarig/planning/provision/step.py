@@ -1,11 +1,11 @@
-"""One thing that provisioning does to a host."""
+"""A provisioning step, and the commands that it consists of."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
 from llamarig.common.errors import RigError
 
-# Whole or not at all. Not `install /dev/stdin`, which in Ubuntu 26.04's coreutils fails where the file exists.
+# Writes a file atomically. `install /dev/stdin` would fail in Ubuntu 26.04's coreutils if the file exists.
 WRITE = 'umask 022 && mkdir -p "$(dirname "$1")" && cat > "$1~" && test -s "$1~" && mv "$1~" "$1"'
 
 
@@ -14,7 +14,7 @@ class Command:
     argv: list[str]
     stdin: str = ""
     may_fail: bool = False
-    busy: str = ""  # what it says where another program has its lock
+    busy: str = ""  # what it prints if another program holds its lock
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Step:
     optional: bool = False  # the services run without it
     question: str = ""  # a consequence that the user must agree to first
     runs_as: Literal["root", "user", "user, or else root"] = "root"
-    remedy: str = ""  # where it has no commands, or they do not help
-    undo: list[Command] = field(default_factory=list)  # after a command has failed
+    remedy: str = ""  # advice for when it has no commands, or they do not help
+    undo: list[Command] = field(default_factory=list)  # run after a command has failed
 
     @property
     def by_hand(self) -> str:
@@ -33,7 +33,7 @@ class Step:
 
     @property
     def refusal(self) -> RigError:
-        """For one that has no commands."""
+        """The error for a step that has no commands."""
         return RigError(f"llamarig cannot {self.title} on this system.", self.remedy or self.by_hand)
 
 

@@ -1,4 +1,7 @@
-"""What a host needs to build and to download. Each is known by a command or a file, which are the same everywhere."""
+"""Lists the tools that a host lacks to build and to download.
+
+Each is detected by a command or a file, since those have the same names on every system.
+"""
 
 from collections.abc import Collection
 
@@ -37,16 +40,16 @@ def required(services: Collection[PlannedService], probed: ProbedHost) -> list[s
 
 
 def helpful(services: Collection[PlannedService], facts: Facts) -> list[str]:
-    """A build goes on without these."""
+    """Returns the missing tools that a build would use, but can do without."""
     builds = _builds(services)
-    found = []
+    missing = []
     if builds and "ccache" not in facts.commands:
-        found.append("ccache")
+        missing.append("ccache")
     # A private toolkit brings its own OpenSSL.
     wanting_tls = [build for build in builds if not build.toolkit and "-DLLAMA_OPENSSL=OFF" not in build.cmake]
     if wanting_tls and OPENSSL_HEADER not in facts.paths:
-        found.append("openssl-headers")
-    return found
+        missing.append("openssl-headers")
+    return missing
 
 
 def _builds(services: Collection[PlannedService]) -> list[Build]:
@@ -57,7 +60,7 @@ def _needs_python_libraries(services: Collection[PlannedService], probed: Probed
     works = [job.work for planned in services for job in planned.jobs]
     if any(planned.spec.kind is Kind.GATEWAY for planned in services):
         return True
-    if probed.host.is_local:  # it borrows the controller's, which are all that it needs but for the converter
+    if probed.host.is_local:  # the controller's libraries are used, and lack only the converter's
         return any(isinstance(work, Download) and work.pin.convert_to for work in works)
     return (
         any(isinstance(work, Download) and not work.pin.is_sent for work in works)

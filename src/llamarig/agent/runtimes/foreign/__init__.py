@@ -1,1 +1,1 @@
-"""The servers on this host that llamarig did not start."""
+"""Finds, inspects and stops foreign servers: those on this host that llamarig did not start."""

@@ -1,4 +1,4 @@
-"""Tells which source a foreign server's binary was built from."""
+"""Finds the source that a foreign server's binary was built from."""
 
 import os
 import re
@@ -9,9 +9,12 @@ from llamarig.protocol.foreign import GitCheckout
 
 
 def checkout_of(binary: str, commit: str) -> GitCheckout | None:
-    """`commit` is what the server says of itself, if anything. A repository of dotfiles around it does not count."""
+    """Returns the git checkout around the binary, if it is a CMake project and not, say, a repository of dotfiles.
+
+    `commit` is the one that the server reports, if any.
+    """
     folders = Path(os.path.realpath(binary)).parents
-    folder = next((each for each in folders if os.path.exists(each / ".git")), None)
+    folder = next((parent for parent in folders if os.path.exists(parent / ".git")), None)
     if not folder or not os.path.exists(folder / "CMakeLists.txt"):
         return None
     url = _git(folder, "ls-remote", "--get-url")
@@ -24,6 +27,6 @@ def checkout_of(binary: str, commit: str) -> GitCheckout | None:
 
 
 def _git(folder: Path, *args: str) -> str:
-    """None of these runs a hook or asks a remote, so the checkout may be another user's."""
+    """Runs git in a checkout that may be another user's. That is safe, as no command here runs a hook or a fetch."""
     result = commands.run(["git", "-c", f"safe.directory={folder}", "-C", str(folder), *args])
     return result.output.strip() if result.ok else ""

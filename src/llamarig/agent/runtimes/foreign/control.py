@@ -1,4 +1,4 @@
-"""Stops a foreign server, disables it, and brings it back. Its unit's file is never touched."""
+"""Stops, disables and restores a foreign server. Its unit's file is never touched."""
 
 import contextlib
 import os
@@ -22,10 +22,10 @@ NEEDS_NO_QUOTING = r"[\w@./:-]+"
 
 @dataclass(frozen=True)
 class Commands:
-    """All that is ever run for one keeper."""
+    """All the commands that are ever run for one unit or container."""
 
-    harmless: list[str]  # it shows whether the others would be allowed
-    reset: list[list[str]]  # systemd may have given up on it, as after a fight for the port
+    probe: list[str]  # changes nothing, and shows whether sudo would allow the others
+    reset: list[list[str]]  # systemd may have given up on the unit, as after a conflict over the port
     stop: list[str]
     start: list[str]
     disable: list[list[str]]
@@ -33,90 +33,97 @@ class Commands:
 
     @property
     def all(self) -> list[list[str]]:
-        return [self.harmless, *self.reset, self.stop, self.start, *self.disable, *self.enable]
+        return [self.probe, *self.reset, self.stop, self.start, *self.disable, *self.enable]
 
 
 def stop(old: ForeignLaunch) -> None:
-    if keeper := old.server.keeper:
-        _run(keeper, _commands(keeper, old.startup).stop)
+    if supervisor := old.server.keeper:
+        _run(supervisor, _commands(supervisor, old.startup).stop)
     elif running := Process.from_identity(old.identity):
         running.end(STOP_GRACE_SECONDS)
 
 
 def disable(old: ForeignLaunch) -> None:
-    if keeper := old.server.keeper:
-        for argv in _commands(keeper, old.startup).disable:
-            _run(keeper, argv)
+    if supervisor := old.server.keeper:
+        for argv in _commands(supervisor, old.startup).disable:
+            _run(supervisor, argv)
 
 
 def bring_back(old: ForeignLaunch, log: Path) -> None:
-    """As it was before. It may not have been stopped or disabled yet. `log` is for one that has no keeper."""
-    keeper = old.server.keeper
-    if not keeper:
+    """Returns the server to how it was before, whether or not it has been stopped or disabled yet.
+
+    `log` takes the output of a server that has no unit or container.
+    """
+    supervisor = old.server.keeper
+    if not supervisor:
         running = Process.from_identity(old.identity)
         if not (running and running.alive):
             background.detach(old.argv, log, process.inherited() | old.env, Path(old.folder))
         return
-    found = _commands(keeper, old.startup)
+    argvs = _commands(supervisor, old.startup)
     if old.server.pids:
-        for argv in found.reset:
+        for argv in argvs.reset:
             with contextlib.suppress(RigError):  # systemd forgets a unit that is stopped and disabled
-                _run(keeper, argv)
-        _run(keeper, found.start)
-    if keeper.kind == "container" or not supervisors.is_enabled(keeper):
-        for argv in found.enable:
-            _run(keeper, argv)
+                _run(supervisor, argv)
+        _run(supervisor, argvs.start)
+    if supervisor.kind == "container" or not supervisors.is_enabled(supervisor):
+        for argv in argvs.enable:
+            _run(supervisor, argv)
 
 
 def lacking_rights(replaced: list[ForeignLaunch]) -> str:
-    """The sudoers rules that this user lacks for all that, with no terminal and no password.
+    """Returns the sudoers rules that this user lacks to control these servers with no terminal and no password.
 
-    They allow these very commands, and their own removal.
+    The rules allow exactly those commands, and their own removal.
     """
     as_root = [
-        _commands(keeper, old.startup) for old in replaced if (keeper := old.server.keeper) and _needs_root(keeper)
+        _commands(supervisor, old.startup)
+        for old in replaced
+        if (supervisor := old.server.keeper) and _needs_root(supervisor)
     ]
-    if all(commands.run(["sudo", "-k", "-n", *each.harmless]).ok for each in as_root):
+    if all(commands.run(["sudo", "-k", "-n", *argvs.probe]).ok for argvs in as_root):
         return ""
-    needed = [argv for each in as_root for argv in each.all]
-    return "".join(map(_rule, [*needed, _removal()]))
+    needed = [argv for argvs in as_root for argv in argvs.all]
+    return "".join(map(_sudoers_rule, [*needed, _remove_sudoers_command()]))
 
 
 def give_up_rights(replaced: list[ForeignLaunch]) -> None:
     if any(old.server.keeper and _needs_root(old.server.keeper) for old in replaced):
-        commands.run(["sudo", "-n", *_removal()])
+        commands.run(["sudo", "-n", *_remove_sudoers_command()])
 
 
-def _removal() -> list[str]:
+def _remove_sudoers_command() -> list[str]:
     return [_path("rm"), "-f", sudoers_file(os.getuid())]
 
 
-def _rule(argv: list[str]) -> str:
-    if odd := [word for word in argv if not re.fullmatch(NEEDS_NO_QUOTING, word, re.ASCII)]:
-        raise RigError(f"sudo cannot be told of {odd[0]!r}.", "Deploy as root, or with a sudo that needs no password.")
+def _sudoers_rule(argv: list[str]) -> str:
+    if unquotable := [word for word in argv if not re.fullmatch(NEEDS_NO_QUOTING, word, re.ASCII)]:
+        raise RigError(
+            f"sudo cannot be told of {unquotable[0]!r}.", "Deploy as root, or with a sudo that needs no password."
+        )
     command = " ".join(argv).replace(":", "\\:")
     return f"#{os.getuid()} ALL=(root) NOPASSWD: {command}\n"
 
 
-def _commands(keeper: Keeper, startup: Startup) -> Commands:
-    name = keeper.name
-    if keeper.kind == "container":
+def _commands(supervisor: Keeper, startup: Startup) -> Commands:
+    name = supervisor.name
+    if supervisor.kind == "container":
         program = _path("docker")
         return Commands(
-            harmless=[program, "port", name],
+            probe=[program, "port", name],
             reset=[],
             stop=[program, "stop", name],
             start=[program, "start", name],
             disable=[[program, "update", "--restart", "no", name]] if startup.policy else [],
             enable=[[program, "update", "--restart", startup.policy, name]] if startup.policy else [],
         )
-    manager = [_path("systemctl"), supervisors.scope(keeper)]
+    manager = [_path("systemctl"), supervisors.scope(supervisor)]
     # A reload can take the GPU from containers. `disable` also removes the link by which systemd finds a unit.
     disable = [[*manager, "disable", "--no-reload", name]] if startup.policy else []
     if startup.linked_file:
         disable.append([*manager, "link", "--no-reload", startup.linked_file])
     return Commands(
-        harmless=[*manager, "show", name],
+        probe=[*manager, "show", name],
         reset=[[*manager, "reset-failed", name]],
         stop=[*manager, "stop", name],
         start=[*manager, "start", name],
@@ -129,10 +136,10 @@ def _path(program: str) -> str:
     return shutil.which(program) or f"/usr/bin/{program}"
 
 
-def _needs_root(keeper: Keeper) -> bool:
-    return os.getuid() != 0 and (keeper.kind == "unit" or (keeper.kind == "container" and docker.needs_root()))
+def _needs_root(supervisor: Keeper) -> bool:
+    return os.getuid() != 0 and (supervisor.kind == "unit" or (supervisor.kind == "container" and docker.needs_root()))
 
 
-def _run(keeper: Keeper, argv: list[str]) -> None:
-    sudo = ["sudo", "-n"] if _needs_root(keeper) else []
+def _run(supervisor: Keeper, argv: list[str]) -> None:
+    sudo = ["sudo", "-n"] if _needs_root(supervisor) else []
     commands.must([*sudo, *argv], COMMAND_SECONDS, systemctl.environment() | docker.environment())

@@ -1,4 +1,4 @@
-"""Reads how the foreign servers were started. For another user's, that takes root."""
+"""Reads how the foreign servers were started. For another user's server, that needs root."""
 
 import contextlib
 import dataclasses
@@ -17,8 +17,8 @@ from llamarig.common.errors import InputError
 from llamarig.protocol.foreign import Container, ForeignLaunch, ForeignServer, Keeper
 from llamarig.protocol.spec import Launch, Spec
 
-# Of a shell's variables, those that llama.cpp and the libraries below it read.
-BEARS_ON_A_SERVER = re.compile(
+# The environment variables that llama.cpp and the libraries below it read.
+RELEVANT_VARIABLES = re.compile(
     r"(LLAMA|GGML|MTMD|TURBO|HF|CUDA|NCCL|HIP|HSA|ROCR|ROCBLAS|AMD|VK|RADV|MESA|ONEAPI|SYCL|ZES|OMP|GOMP|KMP|MKL"
     r"|OPENBLAS|MALLOC)_.*|LD_LIBRARY_PATH|LD_PRELOAD"
 )
@@ -26,12 +26,12 @@ SET_BY_SYSTEMD = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|SHLVL|PWD|OLDPWD|_|TERM|LANG\w*|LC_\w+|XDG_\w+|DBUS_\w+|SYSTEMD_\w+|MANAGERPID\w*"
     r"|INVOCATION_ID|JOURNAL_STREAM|NOTIFY_SOCKET|MEMORY_PRESSURE_\w+|\w+_DIRECTORY"
 )
-# A unit of llamarig's has its own for these.
+# llamarig's units have their own values for these settings.
 USUAL_SETTINGS = re.compile(
     r"Type|ExecStart|Environment(File)?|WorkingDirectory|Restart\w*|Timeout\w+|StartLimit\w+|Standard\w+|Syslog\w+"
     r"|Kill\w+|LimitMEMLOCK|User|Group"
 )
-READS_A_FILE = re.compile(r"-m|-md|-mm|--(model|model-draft|mmproj|lora|control-vector|config|(?!log-|hf-)[\w-]+-file)")
+FILE_FLAGS = re.compile(r"-m|-md|-mm|--(model|model-draft|mmproj|lora|control-vector|config|(?!log-|hf-)[\w-]+-file)")
 CONTAINER_SETTINGS = {"Memory": "--memory", "NanoCpus": "--cpus", "CpusetCpus": "--cpuset-cpus"}
 
 
@@ -40,22 +40,28 @@ def everything() -> list[ForeignLaunch]:
 
 
 def at_rest(name: str) -> ForeignLaunch | None:
-    """The unit or container of that name, which runs no server that was recognised. It must be meant to."""
-    keeper = supervisors.named(name)
-    if not keeper:
+    """Returns the launch of a unit or container of that name in which no server was found, or None if there is none.
+
+    Raises if it is llamarig's own, is running something else, or does not mention llama.
+    """
+    supervisor = supervisors.named(name)
+    if not supervisor:
         return None
-    if keeper.name.startswith(supervisors.OURS):
-        raise InputError(f"{keeper.name} is llamarig's own.", "`deploy` replaces that by itself.")
-    if supervisors.is_running(keeper) or "llama" not in f"{keeper.name} {supervisors.definition(keeper)}".lower():
+    if supervisor.name.startswith(supervisors.OURS):
+        raise InputError(f"{supervisor.name} is llamarig's own.", "`deploy` replaces that by itself.")
+    if (
+        supervisors.is_running(supervisor)
+        or "llama" not in f"{supervisor.name} {supervisors.definition(supervisor)}".lower()
+    ):
         raise InputError(
-            f"No llama-server is seen in {keeper}, so it is left alone.",
+            f"No llama-server is seen in {supervisor}, so it is left alone.",
             "`doctor` lists those that are. If it is in the way all the same, stop and disable it yourself.",
         )
-    return ForeignLaunch(ForeignServer(keeper=keeper), startup.of(keeper))
+    return ForeignLaunch(ForeignServer(keeper=supervisor), startup.of(supervisor))
 
 
 def api(launch: ForeignLaunch, like: Spec | None = None) -> Api:
-    """It asks what would be asked of `like`."""
+    """Returns an API client for the foreign server. It sends the requests that the service `like` would be sent."""
     spec = dataclasses.replace(
         like or Spec("any", "", 0, Launch("process", [])),
         bind=launch.server.bind,
@@ -83,79 +89,83 @@ def _launch(server: ForeignServer) -> ForeignLaunch:
         env=env,
         keys=_keys(process, env),
         folder=process.folder,
-        prefix="".join(_values(argv, env, "api-prefix")[-1:]),
-        tls=bool(_values(argv, env, "ssl-cert-file")),
+        prefix="".join(_flag_values(argv, env, "api-prefix")[-1:]),
+        tls=bool(_flag_values(argv, env, "ssl-cert-file")),
         container=_container(container) if container else None,
         is_contained=bool(process.depth or container),
-        has_new_binary=process.has_lost_its_binary,
+        has_new_binary=process.binary_is_deleted,
         lost_files=_lost_files(process, env, container),
         further_settings=_further_settings(server.keeper, container),
     )
-    return _with_its_own_word(launch) if server.port else launch
+    return _with_reported_properties(launch) if server.port else launch
 
 
-def _with_its_own_word(launch: ForeignLaunch) -> ForeignLaunch:
-    said = api(launch).properties()
-    commit = re.search(r"-([0-9a-f]{7,40})$", str(said.get("build_info")))
-    has_projector = any((said.get("modalities") or {}).values())
+def _with_reported_properties(launch: ForeignLaunch) -> ForeignLaunch:
+    """Adds the commit and the model file that the server itself reports."""
+    properties = api(launch).properties()
+    commit = re.search(r"-([0-9a-f]{7,40})$", str(properties.get("build_info")))
+    has_projector = any((properties.get("modalities") or {}).values())
     return dataclasses.replace(
         launch,
         commit=commit[1] if commit else "",
-        model_file="" if has_projector else str(said.get("model_path") or ""),
+        model_file="" if has_projector else str(properties.get("model_path") or ""),
     )
 
 
-def _binary(process: Process, called: str) -> str:
-    """By the name that it was called by, if that is a whole path, since a link may be the user's way to switch."""
-    return called if called.startswith("/") else process.binary or called
+def _binary(process: Process, argv0: str) -> str:
+    """Returns the binary's path: argv[0] if that is absolute, since the user may switch builds with a symlink."""
+    return argv0 if argv0.startswith("/") else process.binary or argv0
 
 
-def _environment(process: Process, keeper: Keeper | None, container: dict[str, Any]) -> dict[str, str]:
-    """A shell and a user's systemd pass on all of the desktop's variables, and an image has its own."""
+def _environment(process: Process, supervisor: Keeper | None, container: dict[str, Any]) -> dict[str, str]:
+    """Returns the variables that were set for the server itself.
+
+    A shell and a user's systemd pass on all of the desktop's variables, and an image has its own. Those are left out.
+    """
     if container:
-        of_the_image = docker.image(container["Image"]).get("Config", {}).get("Env") or []
-        return assigned([each for each in container["Config"]["Env"] or [] if each not in of_the_image])
+        image_env = docker.image(container["Image"]).get("Config", {}).get("Env") or []
+        return assigned([item for item in container["Config"]["Env"] or [] if item not in image_env])
     env = assigned(process.environment)
-    if keeper and keeper.kind == "unit":
+    if supervisor and supervisor.kind == "unit":
         return {name: value for name, value in env.items() if not SET_BY_SYSTEMD.fullmatch(name)}
-    named = re.findall(r"(\w+)=", supervisors.show(keeper, "Environment")["Environment"]) if keeper else []
-    return {name: value for name, value in env.items() if name in named or BEARS_ON_A_SERVER.fullmatch(name)}
+    in_unit = re.findall(r"(\w+)=", supervisors.show(supervisor, "Environment")["Environment"]) if supervisor else []
+    return {name: value for name, value in env.items() if name in in_unit or RELEVANT_VARIABLES.fullmatch(name)}
 
 
-def _values(argv: list[str], env: dict[str, str], flag: str) -> list[str]:
-    """Those that a flag is given, its variable's first."""
+def _flag_values(argv: list[str], env: dict[str, str], flag: str) -> list[str]:
+    """Returns all values of a flag: that of its environment variable, and then those on the command line."""
     variable = "LLAMA_API_KEY" if flag == "api-key" else f"LLAMA_ARG_{flag.upper().replace('-', '_')}"
-    found = [env[variable]] if env.get(variable) else []
-    return found + [value for word, value in itertools.pairwise(argv) if word.replace("_", "-") == f"--{flag}"]
+    from_env = [env[variable]] if env.get(variable) else []
+    return from_env + [value for word, value in itertools.pairwise(argv) if word.replace("_", "-") == f"--{flag}"]
 
 
 def _lost_files(process: Process, env: dict[str, str], container: dict[str, Any]) -> list[str]:
-    """Returns those that it would need for another start. It goes on serving from a file that was moved or deleted."""
+    """Returns the missing files that a restart would need. A server keeps running from a moved or deleted file."""
     argv = process.argv
-    paths = [value for flag, value in itertools.pairwise(argv) if READS_A_FILE.fullmatch(flag.replace("_", "-"))]
+    paths = [value for flag, value in itertools.pairwise(argv) if FILE_FLAGS.fullmatch(flag.replace("_", "-"))]
     paths += [env.get(f"LLAMA_ARG_{name}", "") for name in ("MODEL", "MODEL_DRAFT", "MMPROJ")]
     paths += argv[:1] if argv[0].startswith("/") else []
     if {"-hf", "-hfr", "--hf-repo", "-mu", "--model-url"} & set(argv):  # it would fetch its model again
         paths = argv[:1] if argv[0].startswith("/") else []
-    whole = [os.path.join(process.folder, part) for path in paths if path for part in gguf.parts_of(path)]
+    absolute = [os.path.join(process.folder, part) for path in paths if path for part in gguf.parts_of(path)]
     if not (container or process.depth):
-        return [path for path in (process.folder, *whole) if _is_gone(path)]
+        return [path for path in (process.folder, *absolute) if _is_gone(path)]
     mounted = [mount["Source"] for mount in container.get("Mounts", []) if mount["Type"] == "bind"]
-    inside = [path for path in whole if _is_gone(f"/proc/{process.pid}/root{path}")]
+    inside = [path for path in absolute if _is_gone(f"/proc/{process.pid}/root{path}")]
     return [*filter(_is_gone, mounted), *inside]
 
 
 def _is_gone(path: str) -> bool:
-    with contextlib.suppress(OSError):  # one that we may not look at is taken to be there
+    with contextlib.suppress(OSError):  # a path that we may not look at is assumed to exist
         return bool(path) and not files.exists(Path(path))
     return False
 
 
 def _keys(process: Process, env: dict[str, str]) -> list[str]:
-    keys = [key for value in _values(process.argv, env, "api-key") for key in value.split(",")]
-    for file in _values(process.argv, env, "api-key-file"):
-        as_it_sees_it = f"/proc/{process.pid}/root{os.path.join(process.folder, file)}"
-        keys += [line for line in files.read(as_it_sees_it).splitlines() if not line.startswith("#")]
+    keys = [key for value in _flag_values(process.argv, env, "api-key") for key in value.split(",")]
+    for file in _flag_values(process.argv, env, "api-key-file"):
+        path = f"/proc/{process.pid}/root{os.path.join(process.folder, file)}"
+        keys += [line for line in files.read(path).splitlines() if not line.startswith("#")]
     return list(dict.fromkeys(key.strip() for key in keys if key.strip()))
 
 
@@ -165,21 +175,24 @@ def _container(inspected: dict[str, Any]) -> Container:
     if digests and "@" not in image:  # its tag may have moved since
         image += f"@{digests[0].rpartition('@')[2]}"
     ports = inspected["NetworkSettings"]["Ports"] or {}
-    cards = [each for request in inspected["HostConfig"]["DeviceRequests"] or [] for each in request["DeviceIDs"] or []]
+    cards = [card for request in inspected["HostConfig"]["DeviceRequests"] or [] for card in request["DeviceIDs"] or []]
     return Container(
         name=inspected["Name"].lstrip("/"),
         short_id=inspected["Id"][:12],
         image=image,
         mounts={mount["Destination"]: mount["Source"] for mount in inspected["Mounts"]},
         published={inner.partition("/")[0]: int(outer[0]["HostPort"]) for inner, outer in ports.items() if outer},
-        gpus=[int(each) for each in cards] if cards and all(map(str.isdecimal, cards)) else None,
+        gpus=[int(card) for card in cards] if cards and all(map(str.isdecimal, cards)) else None,
     )
 
 
-def _further_settings(keeper: Keeper | None, container: dict[str, Any]) -> list[str]:
-    found = [flag for name, flag in CONTAINER_SETTINGS.items() if container and container["HostConfig"].get(name)]
-    if keeper and keeper.kind != "container":
-        sections = re.findall(r"^\[Service\](.*?)(?=^\[|\Z)", supervisors.definition(keeper), re.MULTILINE | re.DOTALL)
+def _further_settings(supervisor: Keeper | None, container: dict[str, Any]) -> list[str]:
+    """Returns the names of the unit's or container's settings that llamarig does not take over."""
+    settings = [flag for name, flag in CONTAINER_SETTINGS.items() if container and container["HostConfig"].get(name)]
+    if supervisor and supervisor.kind != "container":
+        sections = re.findall(
+            r"^\[Service\](.*?)(?=^\[|\Z)", supervisors.definition(supervisor), re.MULTILINE | re.DOTALL
+        )
         names = re.findall(r"^([A-Z]\w+) *=", "".join(sections), re.MULTILINE)
-        found += [name for name in dict.fromkeys(names) if not USUAL_SETTINGS.fullmatch(name)]
-    return found
+        settings += [name for name in dict.fromkeys(names) if not USUAL_SETTINGS.fullmatch(name)]
+    return settings

@@ -1,4 +1,4 @@
-"""Reads what a boot, and a stop, would do to a keeper."""
+"""Reads what a boot, and a stop, would do to a foreign server's unit or container."""
 
 import contextlib
 import os
@@ -11,23 +11,23 @@ from llamarig.protocol.foreign import Keeper, Startup
 STARTED_BY = ("WantedBy", "RequiredBy", "TriggeredBy")
 
 
-def of(keeper: Keeper | None) -> Startup:
-    if not keeper:
+def of(supervisor: Keeper | None) -> Startup:
+    if not supervisor:
         return Startup()
-    return _of_container(keeper) if keeper.kind == "container" else _of_unit(keeper)
+    return _of_container(supervisor) if supervisor.kind == "container" else _of_unit(supervisor)
 
 
 def _of_unit(unit: Keeper) -> Startup:
-    shown = supervisors.show(unit, "UnitFileState", "FragmentPath", *STARTED_BY)
-    state = shown["UnitFileState"]
+    properties = supervisors.show(unit, "UnitFileState", "FragmentPath", *STARTED_BY)
+    state = properties["UnitFileState"]
     is_enabled = supervisors.is_enabled(unit)
-    others = [name for relation in STARTED_BY for name in shown[relation].split()]
-    file = os.path.realpath(shown["FragmentPath"])
+    dependents = [name for relation in STARTED_BY for name in properties[relation].split()]
+    file = os.path.realpath(properties["FragmentPath"])
     return Startup(
         policy="enabled" if is_enabled else "",
         linked_file=file if is_enabled and not systemctl.is_searched(os.path.dirname(file)) else "",
         # A generated unit, such as a Quadlet's, cannot be disabled.
-        starters=[name for name in others if state == "generated" or not name.endswith(".target")],
+        starters=[name for name in dependents if state == "generated" or not name.endswith(".target")],
         is_transient=state == "transient",
     )
 

@@ -1,4 +1,4 @@
-"""Tells which unit or container keeps a process running."""
+"""Finds and inspects a process's supervisor: the unit or container that keeps it running."""
 
 import contextlib
 import os
@@ -13,76 +13,76 @@ from llamarig.protocol.foreign import Keeper
 
 OURS = "llamarig-"  # begins the names of llamarig's own units and containers, under any rig_root
 DOCKER_ID = re.compile(r"docker[-/]([0-9a-f]{64})")
-PACKAGED = ("/lib/", "/usr/lib/")
+PACKAGED_PREFIXES = ("/lib/", "/usr/lib/")
 
 
 def keeper_of(process: Process) -> Keeper | None:
-    found = DOCKER_ID.search(process.cgroup)
-    if not found:
+    docker_id = DOCKER_ID.search(process.cgroup)
+    if not docker_id:
         return _unit_of(process)
     container = container_of(process)
-    name = container.get("Name", found[1][:12]).lstrip("/")
+    name = container.get("Name", docker_id[1][:12]).lstrip("/")
     if name.startswith(OURS):
         return Keeper("container", name)
     return _unit_that_runs(container) or Keeper("container", name)
 
 
 def container_of(process: Process) -> dict[str, Any]:
-    """What `docker inspect` says. Nothing outside Docker, or where this user may not ask it."""
+    """Returns what `docker inspect` shows, or {} if the process is outside Docker or this user may not use Docker."""
     with contextlib.suppress(RigError):
-        if found := DOCKER_ID.search(process.cgroup):
-            return docker.container(found[1])
+        if docker_id := DOCKER_ID.search(process.cgroup):
+            return docker.container(docker_id[1])
     return {}
 
 
 def named(name: str) -> Keeper | None:
-    """The unit or the container, if there is one."""
+    """Returns the unit or the container of that name, if there is one."""
     unit = name if name.endswith(".service") else f"{name}.service"
-    for keeper in (Keeper("user unit", unit, user_name(os.getuid())), Keeper("unit", unit)):
-        if show(keeper, "LoadState")["LoadState"] in ("loaded", "masked"):
-            return keeper
+    for supervisor in (Keeper("user unit", unit, user_name(os.getuid())), Keeper("unit", unit)):
+        if show(supervisor, "LoadState")["LoadState"] in ("loaded", "masked"):
+            return supervisor
     with contextlib.suppress(RigError):
         if re.fullmatch(r"\w[\w.-]*", name, re.ASCII) and docker.container(name).get("Name") == f"/{name}":
             return Keeper("container", name)
     return None
 
 
-def is_running(keeper: Keeper) -> bool:
-    """Not one that is between two crashes."""
-    if keeper.kind == "container":
-        return bool(docker.container(keeper.name)["State"]["Status"] == "running")
-    return show(keeper, "SubState")["SubState"] == "running"
+def is_running(supervisor: Keeper) -> bool:
+    """Returns whether it is running now. One that waits to be restarted after a crash is not."""
+    if supervisor.kind == "container":
+        return bool(docker.container(supervisor.name)["State"]["Status"] == "running")
+    return show(supervisor, "SubState")["SubState"] == "running"
 
 
-def definition(keeper: Keeper) -> str:
-    """A unit's files, or a container's image and command."""
-    if keeper.kind == "container":
-        inspected = docker.container(keeper.name)
+def definition(supervisor: Keeper) -> str:
+    """Returns the text of a unit's files, or a container's image and command."""
+    if supervisor.kind == "container":
+        inspected = docker.container(supervisor.name)
         return " ".join([inspected["Config"]["Image"], inspected["Path"], *inspected["Args"]])
-    return "" if is_another_users(keeper) else systemctl.ask(scope(keeper), "cat", "--", keeper.name)
+    return "" if is_another_users(supervisor) else systemctl.ask(scope(supervisor), "cat", "--", supervisor.name)
 
 
-def scope(keeper: Keeper) -> str:
-    return "--user" if keeper.kind == "user unit" else "--system"
+def scope(supervisor: Keeper) -> str:
+    return "--user" if supervisor.kind == "user unit" else "--system"
 
 
-def is_another_users(keeper: Keeper) -> bool:
-    return keeper.kind == "user unit" and keeper.owner != user_name(os.getuid())
+def is_another_users(supervisor: Keeper) -> bool:
+    return supervisor.kind == "user unit" and supervisor.owner != user_name(os.getuid())
 
 
 def is_enabled(unit: Keeper) -> bool:
-    """By its links. What `show` says of that is as old as systemd's last reload."""
+    """Returns whether the unit is enabled, by its links. What `show` reports is as old as systemd's last reload."""
     if is_another_users(unit):
         return False
     return "enabled" in systemctl.ask(scope(unit), "is-enabled", "--", unit.name).splitlines()
 
 
 def show(unit: Keeper, *properties: str) -> dict[str, str]:
-    """Each is empty where systemd does not say."""
-    shown = dict.fromkeys(properties, "")
+    """Returns these properties of the unit, with "" for any that systemd does not report."""
+    empty = dict.fromkeys(properties, "")
     if is_another_users(unit):
-        return shown
-    return shown | systemctl.parsed(
+        return empty
+    return empty | systemctl.parsed(
         systemctl.ask(scope(unit), "show", f"--property={','.join(properties)}", "--", unit.name)
     )
 
@@ -95,7 +95,7 @@ def user_name(uid: int) -> str:
 
 
 def _unit_of(process: Process) -> Keeper | None:
-    """Not cron, sshd or a terminal, below which the server was merely started."""
+    """Returns the unit that runs the process. Cron, sshd or a terminal that merely started it does not count."""
     units = [part for part in process.cgroup.split("/") if part.endswith(".service")]
     manager = re.fullmatch(r"user@(\d+)\.service", units[0]) if units else None
     if not units or (manager and len(units) == 1):
@@ -103,13 +103,13 @@ def _unit_of(process: Process) -> Keeper | None:
     unit = Keeper("user unit", units[-1], user_name(int(manager[1]))) if manager else Keeper("unit", units[0])
     if "llama" in unit.name or is_another_users(unit):
         return unit
-    shown = show(unit, "MainPID", "FragmentPath")
-    is_hand_made = bool(shown["FragmentPath"]) and not shown["FragmentPath"].startswith(PACKAGED)
-    return unit if is_hand_made or shown["MainPID"] == str(process.pid) else None
+    properties = show(unit, "MainPID", "FragmentPath")
+    is_hand_made = bool(properties["FragmentPath"]) and not properties["FragmentPath"].startswith(PACKAGED_PREFIXES)
+    return unit if is_hand_made or properties["MainPID"] == str(process.pid) else None
 
 
 def _unit_that_runs(container: dict[str, Any]) -> Keeper | None:
-    """One whose command is `docker run`, `start` or `compose up` would bring the container back."""
+    """Returns the unit whose `docker run`, `start` or `compose up` would restart the container, if there is one."""
     if not container:
         return None
     config = container["Config"]
