@@ -119,6 +119,19 @@ def test_tasks_of_the_projects_own_run_beside_ours(project):
 
 
 @pytest.mark.smoke
+def test_a_projects_tasks_can_import_and_call_ours(local, tiny):
+    local.services()["chat"] = tiny()
+    local.save()
+    (local.root / "tasks.py").write_text(
+        "from invoke import task\nfrom llamarig.tasks import deploy, status\n"
+        "@task\ndef morning(c):\n    deploy(c, host='local')\n    status(c, service='chat')\n"
+    )
+    assert "healthy" in local.run("morning").out
+    local.program = [BIN / "invoke"]
+    assert "changed=0" in (output := local.run("deploy local status").out) and "healthy" in output
+
+
+@pytest.mark.smoke
 def test_init_adds_the_demo_only_without_a_host(project):
     def hosts():
         return yaml.safe_load((project.root / "inventory/hosts.yml").read_text())["all"]["hosts"]

@@ -1,6 +1,7 @@
-"""The command line. A task parses its arguments, calls one workflow, and prints.
+"""The tasks, for the command line and for a project's own tasks.py. Only the names in `__all__` are public.
 
-Workflows and views are imported inside the tasks, so that each pays only for what it uses.
+A task parses its arguments, calls one workflow, and prints. Workflows and views are imported inside the tasks, so that
+each pays only for what it uses.
 """
 
 from typing import Any
@@ -10,11 +11,27 @@ from invoke.tasks import Task
 
 import llamarig
 from llamarig.tasks import help_text
+from llamarig.tasks.backup import backup, restore
+from llamarig.tasks.deploy import deploy, destroy, plan, provision, try_
+from llamarig.tasks.gateway import connect, key
+from llamarig.tasks.measure import bench, fit, tune
+from llamarig.tasks.monitor import alert, page, usage
 from llamarig.tasks.program import Llamarig
+from llamarig.tasks.service import cancel, logs, pause, restart, start, status, stop, switch, why
+from llamarig.tasks.setup import doctor, import_, init, roles
+from llamarig.tasks.update import history, outdated, prune, rebuild, refresh, rollback, schedule
+
+__all__ = [
+    "alert", "backup", "bench", "cancel", "collection", "connect", "deploy", "destroy", "doctor", "fit",
+    "history", "import_", "init", "key", "logs", "outdated", "page", "pause", "plan", "provision", "prune", "rebuild",
+    "refresh", "restart", "restore", "roles", "rollback", "schedule", "start", "status", "stop", "switch", "try_",
+    "tune", "usage", "why",
+]  # fmt: skip
 
 
 def collection(*more: "Task[Any]") -> Collection:
-    ours = [each for tasks in help_text.grouped_tasks().values() for each in tasks]
+    """Returns all of llamarig's tasks and those given, for `namespace` in a tasks.py."""
+    ours = [task for tasks in help_text.grouped_tasks().values() for task in tasks]
     everything = Collection(*ours, help_text.help_, *more)
     help_text.introduce(everything)
     return everything
@@ -28,3 +45,6 @@ def main() -> None:
         binary="llamarig",
         binary_names=["llamarig"],
     ).run()
+
+
+collection()  # so that a task which is imported by itself knows which words begin another task

@@ -1,5 +1,6 @@
 """help."""
 
+import importlib
 import inspect
 import shutil
 import textwrap
@@ -12,18 +13,19 @@ from invoke.parser.context import ParserContext
 from invoke.tasks import Task
 
 from llamarig.common.errors import InputError, suggest
-from llamarig.tasks import backup, deploy, gateway, measure, monitor, service, setup, terminal, update
+from llamarig.tasks import terminal
 from llamarig.tasks.definition import RigTask, task
 
+# Each heading, with the module that has its tasks.
 GROUPS = {
-    "Set up": setup,
-    "Deploy": deploy,
-    "Operate": service,
-    "Connect": gateway,
-    "See": monitor,
-    "Update": update,
-    "Back up": backup,
-    "Measure": measure,
+    "Set up": "setup",
+    "Deploy": "deploy",
+    "Operate": "service",
+    "Connect": "gateway",
+    "See": "monitor",
+    "Update": "update",
+    "Back up": "backup",
+    "Measure": "measure",
 }
 USAGE = """\
 Usage: llamarig TASK [HOST] [SERVICE] [options]
@@ -52,7 +54,11 @@ def help_(_: Context, name: str | None = None) -> None:
 
 def grouped_tasks() -> dict[str, list[RigTask]]:
     return {
-        heading: [each for each in vars(module).values() if isinstance(each, RigTask)]
+        heading: [
+            each
+            for each in vars(importlib.import_module(f"llamarig.tasks.{module}")).values()
+            if isinstance(each, RigTask)
+        ]
         for heading, module in GROUPS.items()
     }
 

@@ -2,6 +2,7 @@
 
 from harness.parts import run
 from harness.project import BIN
+from llamarig import tasks
 from llamarig.tasks import collection
 
 
@@ -16,3 +17,8 @@ def test_version_help_and_completion():
     assert "--file" in run(BIN / "llamarig", "import", "--help")
     assert "--host" in run(BIN / "llamarig", "--complete", "--", "llamarig", "deploy", "--").split()
     assert "llamarig --complete" in run(BIN / "llamarig", "--print-completion-script", "bash")
+
+
+def test_every_task_but_help_is_public():
+    public = {getattr(tasks, name).name for name in tasks.__all__ if name != "collection"}
+    assert public == collection().tasks.keys() - {"help"}
