@@ -103,7 +103,7 @@ class AccessLab:
         """As a new disk would, with no word to llamarig. The watchdog goes first, or it would start the rest again."""
         roots = str(self.folder / f"{host}-root-")
         for _ in range(2):
-            for process in processes.mine():
+            for process in processes.of_this_user():
                 if process.folder.startswith(roots) or any(word.startswith(roots) for word in process.argv):
                     with contextlib.suppress(ProcessLookupError):
                         os.kill(process.pid, signal.SIGKILL)

@@ -157,7 +157,7 @@ def hollow_budget(found, files, context_mib=None):
             path: gguf.read_file(hollow.model(*files[name][part])) for part, path in planned[name].paths.items()
         }
     sizes = sizing.Sizes(headers=headers, context_mib=context_mib or {})
-    return sizing.fitted(planned, list(planned), sizes, found)[1]
+    return sizing.fit_services(planned, list(planned), sizes, found)[1]
 
 
 def draft(found, name="chat", **settled):

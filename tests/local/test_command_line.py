@@ -7,6 +7,7 @@ import sys
 import pytest
 import yaml
 
+from harness.project import BIN
 from llamarig.workflows.setup import init
 
 

@@ -98,7 +98,9 @@ class Console:
             case "status":
                 return self._status(names)
             case "logs":
-                self._logs([WATCHDOG] if asked.watchdog else names, asked.lines, times.since(asked.since), asked.follow)
+                self._logs(
+                    [WATCHDOG] if asked.watchdog else names, asked.lines, times.parse_since(asked.since), asked.follow
+                )
             case "start":
                 self._carry_out(self._orders().start(only))
             case "stop":
@@ -106,7 +108,7 @@ class Console:
             case "switch":
                 self._carry_out(self._orders().switch(only))
             case "pause":
-                seconds = times.seconds_in(asked.duration)
+                seconds = times.parse_duration(asked.duration)
                 self._carry_out(self._orders().pause(seconds))
         return 0
 

@@ -204,10 +204,10 @@ class HostOperations(Operations):
         return failures.describe(salvage.port_is_held(self._rig, name, port))
 
     def foreign_launches(self) -> list[ForeignLaunch]:
-        return launches.everything()
+        return launches.read_all()
 
     def foreign_at_rest(self, name: str) -> ForeignLaunch | None:
-        return launches.at_rest(name)
+        return launches.read_stopped(name)
 
     def checkout_of(self, binary: str, commit: str) -> GitCheckout | None:
         return checkouts.checkout_of(binary, commit)
@@ -217,7 +217,7 @@ class HostOperations(Operations):
 
     def lacking_rights(self, replaced: list[ForeignLaunch]) -> str:
         self._to_replace = replaced
-        return foreign_control.lacking_rights(replaced)
+        return foreign_control.missing_sudo_rules(replaced)
 
     def registry_login(self, image: str) -> dict[str, str]:
         return docker_logins.login_for(image)
@@ -229,7 +229,7 @@ class HostOperations(Operations):
         return gitremote.news(url, old, new)
 
     def git_of_age(self, url: str, old: str, newest: gitremote.Commit, before: float) -> gitremote.Commit:
-        return gitremote.of_age(url, old, newest, before)
+        return gitremote.last_commit_before(url, old, newest, before)
 
     def busy_models(self) -> list[str]:
         return activity.busy_models(self._rig)
@@ -313,7 +313,7 @@ class HostOperations(Operations):
     def close(self) -> None:
         """The session is over, whether or not its controller said so."""
         if self._to_replace and not (runner.is_running(self._rig, ACTIVATION) or self._rig.state().trial):
-            foreign_control.give_up_rights(self._to_replace)
+            foreign_control.remove_sudo_rules(self._to_replace)
         for job_id in self._tied:
             runner.cancel(self._rig, job_id)
         if self._ties_all_jobs:

@@ -31,7 +31,7 @@ QUOTE_START = re.compile(
 HARMLESS = re.compile(r"(srv +\w+: (done )?request: [A-Z]+ /[\w/.-]* [\d.:]+ \d+|(CUDA|ROCm) error: [\w ]+)$")
 
 
-def cleaned(line: str) -> str:
+def redact(line: str) -> str:
     """Returns the line up to where a user's text may begin. The words that match a known failure are kept."""
     stamp = STAMP.match(line)
     start = stamp.end() if stamp else 0

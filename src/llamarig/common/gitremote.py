@@ -23,7 +23,7 @@ class Commit:
 
 
 @dataclass(frozen=True)
-class Entry:
+class LogEntry:
     id: str
     subject: str
 
@@ -38,7 +38,9 @@ class News:
     rewritten: bool = False  # the old commit is no longer an ancestor
     old_date: str = ""  # empty where the remote no longer has that commit
     new_date: str = ""
-    line: list[Entry] = field(default_factory=list)  # the ref's own new commits, oldest first, without those merged in
+    line: list[LogEntry] = field(
+        default_factory=list
+    )  # the ref's own new commits, oldest first, without those merged in
 
 
 def resolve(url: str, ref: str, cache: Path | None = None) -> Commit:
@@ -84,11 +86,11 @@ def news(url: str, old: str, new: Commit, cache: Path | None = None) -> News:
             rewritten=rewritten,
             old_date=old_date,
             new_date=new_date,
-            line=[Entry(row[:40], row[41:]) for row in first_parents if re.match("[0-9a-f]{40} ", row)],
+            line=[LogEntry(row[:40], row[41:]) for row in first_parents if re.match("[0-9a-f]{40} ", row)],
         )
 
 
-def of_age(url: str, old: str, newest: Commit, before: float, cache: Path | None = None) -> Commit:
+def last_commit_before(url: str, old: str, newest: Commit, before: float, cache: Path | None = None) -> Commit:
     """Returns the ref's last commit from before that time, by commit dates. It is never an ancestor of `old`."""
     with _history_mirror(url, newest.ref, cache) as git:
         argv = [*git, "rev-list", "--max-count=1", "--first-parent", f"--min-age={before:.0f}", newest.id]

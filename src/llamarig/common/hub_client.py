@@ -12,7 +12,7 @@ from huggingface_hub import constants
 
 from llamarig.common import retry
 from llamarig.common.errors import RigError
-from llamarig.common.retry import Trouble
+from llamarig.common.retry import TransientError
 
 BAD_TOKEN = "Invalid credentials in Authorization header"  # a missing or private repository gets 401 too
 GONE = "It no longer has the locked revision, nor the same bytes. `refresh --service NAME` takes what it has now."
@@ -38,7 +38,7 @@ def session() -> httpx2.Client:
 def get(url: str, name: str, headers: dict[str, str], timeout: float) -> Iterator[httpx2.Response]:
     """Opens a file, or a range of it. Raises TransientError if a retry may help, also while the body is read."""
     with (
-        network_trouble(),
+        translate_network_errors(),
         session().stream("GET", url, headers=headers, timeout=timeout, follow_redirects=True) as response,
     ):
         if response.status_code in (200, 206, 416):
@@ -46,7 +46,7 @@ def get(url: str, name: str, headers: dict[str, str], timeout: float) -> Iterato
         elif response.url.netloc == httpx2.URL(url).netloc or _is_the_hub(response.url):
             raise refusal(response, name)
         else:  # the Hub accepted the request, but some of its storage servers refuse one now and then
-            raise Trouble(f"{response.url.host}, to which the Hub redirects, answers {response.status_code}")
+            raise TransientError(f"{response.url.host}, to which the Hub redirects, answers {response.status_code}")
 
 
 def refusal(response: httpx2.Response, name: str) -> RigError:
@@ -63,16 +63,16 @@ def quoted_message(response: httpx2.Response) -> str:
 
 
 @contextlib.contextmanager
-def network_trouble() -> Iterator[None]:
+def translate_network_errors() -> Iterator[None]:
     """Turns the client's network errors into TransientError, or into RigError if a retry cannot help."""
     try:
         yield
     except (httpx2.UnsupportedProtocol, httpx2.InvalidURL, huggingface_hub.errors.OfflineModeIsEnabled) as error:
         raise RigError(f"Cannot reach the Hub: {error}.", "Check HF_ENDPOINT and HF_HUB_OFFLINE.") from None
     except httpx2.TimeoutException:
-        raise Trouble("the Hub is silent") from None
+        raise TransientError("the Hub is silent") from None
     except httpx2.RequestError as error:
-        raise Trouble(f"the connection to the Hub fails ({str(error) or type(error).__name__})") from None
+        raise TransientError(f"the connection to the Hub fails ({str(error) or type(error).__name__})") from None
 
 
 class TokenAuth(httpx2.Auth):
@@ -105,4 +105,4 @@ def _is_the_hub(url: httpx2.URL) -> bool:
 
 def _raise_if_transient(response: httpx2.Response) -> None:
     """Raises in a response hook, since some of the library's calls never retry, and some wait as long as told."""
-    retry.raise_for_trouble("the Hub", response.status_code, response.headers)
+    retry.raise_if_transient("the Hub", response.status_code, response.headers)

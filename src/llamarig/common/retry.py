@@ -22,7 +22,7 @@ class Headers(Protocol):
     def get(self, name: str, default: str, /) -> str: ...
 
 
-class Trouble(Exception):
+class TransientError(Exception):
     """A failure that a retry may cure. Its text is a clause, such as "the Hub answers 503"."""
 
     def __init__(self, cause: str, retry_after: float = 0) -> None:
@@ -30,11 +30,11 @@ class Trouble(Exception):
         self.retry_after = retry_after
 
 
-def raise_for_trouble(server: str, status: int, headers: Headers) -> None:
+def raise_if_transient(server: str, status: int, headers: Headers) -> None:
     if status in WORTH_RETRYING:
-        raise Trouble(f"{server} answers {status}", _retry_after(status, headers))
+        raise TransientError(f"{server} answers {status}", _retry_after(status, headers))
     if status in (200, 206) and headers.get("Content-Type", "").lower().startswith("text/html"):
-        raise Trouble(f"a web page came in place of {server}'s answer, as from a captive portal")
+        raise TransientError(f"a web page came in place of {server}'s answer, as from a captive portal")
 
 
 def _retry_after(status: int, headers: Headers) -> float:
@@ -49,7 +49,7 @@ def _retry_after(status: int, headers: Headers) -> float:
     return float(window[1]) if window and status == 429 else 0
 
 
-class Patience:
+class Backoff:
     """Waits between attempts, for longer each time, until a time limit."""
 
     def __init__(self, seconds: float, seconds_if_asked: float, show: Callable[[str], None]) -> None:
@@ -57,32 +57,32 @@ class Patience:
         self._seconds = seconds
         self._retry_after_seconds = seconds_if_asked
         self._show = show
-        self.renew()
+        self.reset()
 
-    def renew(self) -> None:
+    def reset(self) -> None:
         """Restarts the time limit and the backoff, after something has worked."""
         self._since = time.monotonic()
         self._pause = FIRST_PAUSE
 
-    def insist(self, attempt: Callable[[], T]) -> T:
+    def retry(self, attempt: Callable[[], T]) -> T:
         """Calls `attempt` until it works, or until the time is up."""
         while True:
             try:
                 return attempt()
-            except Trouble as error:
+            except TransientError as error:
                 self.wait(error)
 
-    def wait(self, error: Trouble) -> None:
+    def wait(self, error: TransientError) -> None:
         """Sleeps until the next attempt is due. Raises TransientError if the time is up."""
         limit = self._retry_after_seconds if error.retry_after else self._seconds
         waited = time.monotonic() - self._since
         if waited >= limit:
-            raise Trouble(f"{error}, and nothing has come for {times.in_words(waited)}")
+            raise TransientError(f"{error}, and nothing has come for {times.format_duration(waited)}")
         if waited + error.retry_after > limit:
-            raise Trouble(f"{error}, and asks to be left alone for {times.in_words(error.retry_after)}")
+            raise TransientError(f"{error}, and asks to be left alone for {times.format_duration(error.retry_after)}")
         pause = error.retry_after or min(self._pause, limit - waited)
         self._pause = min(LONGEST_PAUSE, 2 * self._pause)
-        requested = f" {times.in_words(pause)}" if error.retry_after > 1 else ""
+        requested = f" {times.format_duration(pause)}" if error.retry_after > 1 else ""
         if requested or waited + pause > QUIET_SECONDS:
-            self._show(f"waiting{requested}, as {error}; it tries for up to {times.in_words(limit)}")
+            self._show(f"waiting{requested}, as {error}; it tries for up to {times.format_duration(limit)}")
         time.sleep(pause)

@@ -22,9 +22,9 @@ class Window:
     end: datetime.time
 
     @staticmethod
-    def as_typed(typed: str) -> "Window":
+    def parse(typed: str) -> "Window":
         start, _, end = typed.replace("\N{EN DASH}", "-").partition("-")
-        opens, closes = time_of_day(start), time_of_day(end)
+        opens, closes = parse_time_of_day(start), parse_time_of_day(end)
         if opens is None or closes is None or opens == closes:
             raise InputError(f"--between cannot be '{typed}'.", "Give two different times of day, as in 02:00-06:00.")
         return Window(opens, closes)
@@ -33,12 +33,12 @@ class Window:
     def minutes(self) -> int:
         return (60 * (self.end.hour - self.start.hour) + self.end.minute - self.start.minute) % (DAY // 60)
 
-    def has(self, moment: datetime.time) -> bool:
+    def contains(self, moment: datetime.time) -> bool:
         return self.start <= moment < self.end if self.start < self.end else not self.end <= moment < self.start
 
     def opens_in(self) -> float:
         """Returns the seconds until it opens, or 0 while it is open."""
-        return 0 if self.has(datetime.datetime.now().time()) else seconds_until(self.start)
+        return 0 if self.contains(datetime.datetime.now().time()) else seconds_until(self.start)
 
     def closes_in(self) -> float:
         """Returns the seconds until it closes, or 0 while it is closed."""
@@ -49,7 +49,7 @@ class Window:
         return f"{self.start:%H:%M} and {self.end:%H:%M}"
 
 
-def time_of_day(typed: str) -> datetime.time | None:
+def parse_time_of_day(typed: str) -> datetime.time | None:
     match = re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", typed.strip(), re.ASCII)
     return datetime.time(int(match[1]), int(match[2])) if match else None
 
@@ -64,7 +64,7 @@ def seconds_until(clock: datetime.time, weekday: int | None = None) -> float:
     )
 
 
-def seconds_in(duration: str | None) -> float:
+def parse_duration(duration: str | None) -> float:
     """Parses a duration such as 3h, 90m or 1h30m into seconds. Returns 0 for None."""
     if duration is None:
         return 0
@@ -77,7 +77,7 @@ def seconds_in(duration: str | None) -> float:
     return seconds
 
 
-def in_words(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     if seconds < 90 * 60:
@@ -85,7 +85,7 @@ def in_words(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h"
 
 
-def since(typed: str | None) -> float:
+def parse_since(typed: str | None) -> float:
     """Parses --since into a timestamp: a duration ago, a date, or the latest such time of day. Returns 0 for None."""
     if typed is None:
         return 0

@@ -15,7 +15,7 @@ SEE_ELSEWHERE = (302, 303)  # not followed for a POST, since they may lead to a 
 REMEDY = "Check its URL under rig_alerts, `deploy`, and run `alert test`."
 
 
-class Undelivered(RigError):
+class DeliveryError(RigError):
     """A request that did not get through. Its cause is worded to follow a colon."""
 
     def __init__(self, cause: str) -> None:
@@ -30,7 +30,7 @@ def fetch(url: str) -> None:
     _send(url, None, "text/plain")
 
 
-def knock(url: str) -> None:
+def check_connection(url: str) -> None:
     """Connects to the URL's host and sends nothing, so that nobody is alerted.
 
     The check is skipped if a proxy is in use, where it would prove nothing.
@@ -43,7 +43,7 @@ def knock(url: str) -> None:
             port = parts.port or (443 if parts.scheme == "https" else 80)
             socket.create_connection((parts.hostname, port), TIMEOUT).close()
     except (OSError, ValueError) as error:
-        raise Undelivered(_cause(error)) from None
+        raise DeliveryError(_cause(error)) from None
 
 
 def payload(url: str, style: str, message: str) -> tuple[bytes, str]:
@@ -91,10 +91,10 @@ def _send(url: str, body: bytes | None, content_type: str) -> None:
                 return
             parts = urllib.parse.urlsplit(urllib.parse.urljoin(bare, location))
             if not (status in followed and location and parts.scheme in ("http", "https")):
-                raise Undelivered(f"it answers with HTTP {status}")
+                raise DeliveryError(f"it answers with HTTP {status}")
     except (OSError, ValueError, http.client.HTTPException) as error:
-        raise Undelivered(_cause(error.reason if isinstance(error, urllib.error.URLError) else error)) from None
-    raise Undelivered("it redirects in a circle")
+        raise DeliveryError(_cause(error.reason if isinstance(error, urllib.error.URLError) else error)) from None
+    raise DeliveryError("it redirects in a circle")
 
 
 def _basic_auth(original: urllib.parse.SplitResult, target: urllib.parse.SplitResult) -> dict[str, str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from llamarig.config import yamlfile
-from llamarig.config.ansible.sources import OWN, VARIABLE_FOLDERS
+from llamarig.config.ansible.sources import DEFAULT_INVENTORIES, VARIABLE_FOLDERS
 from llamarig.config.inventory import Inventory
 from llamarig.config.lock import Seen
 
@@ -37,13 +37,17 @@ def of_host(name: str, inventory: Inventory, written: dict[str, Any], seen: Seen
 def is_of_another_inventory(inventory: Inventory, seen: Seen) -> bool:
     """Whether a host that this one does not list was deployed from one that still exists."""
     read = inventory.files_read_for("")
-    recorded = [file for file in seen.files if not _holds_variables(file)] or OWN
+    recorded = [file for file in seen.files if not _holds_variables(file)] or DEFAULT_INVENTORIES
     return any(file not in read and (inventory.sources.root / file).exists() for file in recorded)
 
 
 def _recorded_sources(inventory: Inventory) -> list[str]:
     """Returns the inventory's sources that the lock file names. It leaves out the default, inventory/hosts.yml."""
-    own = [*OWN, "inventory"] if any((inventory.sources.root / file).exists() for file in OWN) else []
+    own = (
+        [*DEFAULT_INVENTORIES, "inventory"]
+        if any((inventory.sources.root / file).exists() for file in DEFAULT_INVENTORIES)
+        else []
+    )
     return [source for source in inventory.sources.names if source not in own]
 
 

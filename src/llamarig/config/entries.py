@@ -7,7 +7,7 @@ from llamarig.common import files
 from llamarig.common.errors import InputError
 from llamarig.config import editing, flags, yamlfile
 from llamarig.config.ansible import ini, inventory_files
-from llamarig.config.ansible.settings import shown
+from llamarig.config.ansible.settings import display_path
 from llamarig.config.editing import KeyPath
 from llamarig.config.project import Project
 
@@ -98,7 +98,7 @@ def _locate(project: Project, where: str, key: str) -> tuple[Path, KeyPath]:
 
 def _path_in(project: Project, file: Path, where: str, key: str) -> KeyPath:
     """Empty where the file is encrypted or INI."""
-    name = shown(file, project.root)
+    name = display_path(file, project.root)
     text = yamlfile.read(file, name)
     if yamlfile.is_encrypted(text) or not inventory_files.is_yaml(file, text):
         return ()
@@ -106,14 +106,14 @@ def _path_in(project: Project, file: Path, where: str, key: str) -> KeyPath:
 
 
 def _editable_text(project: Project, file: Path) -> str:
-    name = shown(file, project.root)
+    name = display_path(file, project.root)
     if yamlfile.is_encrypted(text := yamlfile.read(file, name)):
         raise InputError(f"{name} is encrypted.", f"Make the change with `ansible-vault edit {name}`.")
     return text
 
 
 def _is_encrypted(project: Project, file: Path) -> bool:
-    return yamlfile.is_encrypted(yamlfile.read(file, shown(file, project.root)))
+    return yamlfile.is_encrypted(yamlfile.read(file, display_path(file, project.root)))
 
 
 def _require_its_own(project: Project, host: str, where: str, key: str) -> None:

@@ -14,10 +14,10 @@ def without(pattern: str, inventory: Inventory, variables: Callable[[str], HostV
     named = {name.strip() for name in pattern.split(",")}
     meant = [name for name in listed if name in named or variables(name).is_in_use]
     sources = inventory.sources
-    is_shared = not sources.is_own or (sources.root / settings.FILE).exists()
+    is_shared = not sources.is_default or (sources.root / settings.FILE).exists()
     if is_shared and meant:
         return meant
-    if not sources.is_own and "all" in named and len(listed) > 1:
+    if not sources.is_default and "all" in named and len(listed) > 1:
         raise InputError(
             f"No host in {', '.join(sources.names)} has rig_services yet.",
             "Name a host or a group. `init --host NAME` proposes services for one.",

@@ -127,7 +127,7 @@ class HostVariables:
 
     @functools.cached_property
     def _defaults(self) -> dict[str, yamlfile.Text]:
-        return self._settings.login_defaults() if self._inventory.sources.is_ansibles else {}
+        return self._settings.login_defaults() if self._inventory.sources.is_read_by_ansible else {}
 
     def _expand(self, written: dict[str, Any]) -> dict[str, Any]:
         if is_local(self.templates.value(written.get("ansible_connection"), "ansible_connection")):

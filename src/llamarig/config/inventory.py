@@ -11,11 +11,11 @@ from llamarig.common import files
 from llamarig.common.errors import InputError, suggest
 from llamarig.config import yamlfile
 from llamarig.config.ansible import inventory_files
-from llamarig.config.ansible.inventory_files import NotStatic, mapping
-from llamarig.config.ansible.settings import shown
-from llamarig.config.ansible.sources import OWN, Sources
+from llamarig.config.ansible.inventory_files import UnsupportedInventory, require_mapping
+from llamarig.config.ansible.settings import display_path
+from llamarig.config.ansible.sources import DEFAULT_INVENTORIES, Sources
 from llamarig.config.ansible.variable_files import VariableFile, VariableFiles
-from llamarig.config.ansible.vault import Vault, VaultShut
+from llamarig.config.ansible.vault import Vault, VaultError
 
 MAX_HOSTS = 10_000
 _RANGE = re.compile(r"\[(\d+|[a-zA-Z]):(\d+|[a-zA-Z])(?::([1-9]\d*))?\]")  # [01:03], [a:f], [1:9:2]
@@ -40,7 +40,7 @@ class Inventory:
         self._hosts: dict[str, _Group] = {}  # a host is shaped like a group
         self._depths = {"all": 0}
         for source in sources.paths:
-            for file in inventory_files.within(source):
+            for file in inventory_files.files_in(source):
                 self._add_file(file, is_named=file == source)
         if self.skipped and not self.files:
             raise self.skipped[0]
@@ -79,20 +79,20 @@ class Inventory:
 
     def encrypted_files(self, host: str) -> list[str]:
         """Of those that may hold variables for it, the ones that were not opened."""
-        return [file.name for file in self._files_of(host) if file.shut]
+        return [file.name for file in self._files_of(host) if file.encrypted]
 
-    def open_files_for(self, host: str) -> VaultShut | None:
+    def open_files_for(self, host: str) -> VaultError | None:
         """Opens all that can be. It returns why the first of the others cannot."""
         failures = []
         for file in self._files_of(host):
             try:
-                self.variable_files.insist_on(file)
-            except VaultShut as error:
+                self.variable_files.decrypt(file)
+            except VaultError as error:
                 failures.append(error)
         return failures[0] if failures else None
 
     def files_read_for(self, host: str) -> set[str]:
-        listing = [shown(file, self.sources.root) for file in self.files]
+        listing = [display_path(file, self.sources.root) for file in self.files]
         return {*self.sources.names, *listing, *(file.name for file in self._files_of(host))}
 
     def variables(self, host: str) -> dict[str, Any]:
@@ -126,14 +126,14 @@ class Inventory:
 
     def _add_file(self, file: Path, is_named: bool) -> None:
         """As Ansible does, it passes over what else lies in a folder, unless that is meant for llamarig."""
-        name = shown(file, self.sources.root)
+        name = display_path(file, self.sources.root)
         try:
             for group, body in self._groups_in(file, name):
                 self._add_group(group, body)
-        except NotStatic as error:
+        except UnsupportedInventory as error:
             self.skipped.append(error)
         except InputError as error:
-            if is_named or name in OWN or "rig_" in files.read(file):
+            if is_named or name in DEFAULT_INVENTORIES or "rig_" in files.read(file):
                 raise
             self.skipped.append(InputError(f"{name} was not read as an inventory.", error.cause))
         else:
@@ -148,11 +148,11 @@ class Inventory:
 
     def _add_group(self, name: str, body: Any) -> None:
         group = self._groups.setdefault(name, _Group())
-        for key, value in mapping(body, yamlfile.where(name), name).items():
+        for key, value in require_mapping(body, yamlfile.where(name), name).items():
             if key not in ("hosts", "vars", "children"):
                 remedy = suggest(key, ("hosts", "vars", "children"))
                 raise InputError(f"{yamlfile.where(key)}: the group '{name}' cannot have the key '{key}'.", remedy)
-            entries = {value: None} if isinstance(value, str) else mapping(value, yamlfile.where(key), key)
+            entries = {value: None} if isinstance(value, str) else require_mapping(value, yamlfile.where(key), key)
             if key == "vars":
                 _override(group.variables, entries)
             elif key == "hosts":
@@ -164,7 +164,7 @@ class Inventory:
                     self._groups[child].parents.add(name)
 
     def _add_hosts(self, pattern: str, body: Any, group: str) -> None:
-        variables = mapping(body, yamlfile.where(pattern), pattern)
+        variables = require_mapping(body, yamlfile.where(pattern), pattern)
         with_port = _WITH_PORT.fullmatch(pattern)
         port = {"ansible_port": int(with_port[2])} if with_port else {}
         for name in _expanded(with_port[1] if with_port else pattern):

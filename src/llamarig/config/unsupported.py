@@ -9,7 +9,7 @@ from llamarig.config.project import Project
 def of(project: Project, hosts: list[str]) -> list[str]:
     inventory = project.inventory
     found = [str(error) for error in inventory.skipped]
-    if other := inventory.sources.passed_over:
+    if other := inventory.sources.ignored_setting:
         found.append(
             f"{other.origin} names the inventory {other.text}, and llamarig reads {inventory.sources.names[0]}, which "
             "is its own. To read the other one, remove that file or give --inventory."
@@ -18,6 +18,6 @@ def of(project: Project, hosts: list[str]) -> list[str]:
         found.append(f"{file} is encrypted and was not opened. If it has settings for llamarig, give the password.")
     with contextlib.suppress(InputError):
         merging = project.settings.get("defaults", "hash_behaviour", "ANSIBLE_HASH_BEHAVIOUR")
-        if merging and merging.text == "merge" and inventory.sources.is_ansibles:
+        if merging and merging.text == "merge" and inventory.sources.is_read_by_ansible:
             found.append(f"{merging.origin} sets hash_behaviour, and a host's rig_services still replaces its group's.")
     return found

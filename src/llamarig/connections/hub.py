@@ -18,7 +18,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from llamarig.common import gguf, hub_client, times
 from llamarig.common.errors import InputError, NoSuchRepository, RigError
-from llamarig.common.retry import Patience, Trouble
+from llamarig.common.retry import Backoff, TransientError
 from llamarig.config.models import ModelRef
 from llamarig.planning import modelfiles
 from llamarig.protocol import convertible
@@ -57,7 +57,7 @@ def resolve(ref: ModelRef, part: str, show: Show) -> ModelPin:
 
 def every_quant(repository: ModelRef, show: Show) -> list[ModelRef]:
     _, listing = _ask(repository.repo, show, lambda: _listing(repository.repo, repository.revision))
-    return modelfiles.every_quant(repository, listing)
+    return modelfiles.all_quants(repository, listing)
 
 
 def with_companions(pin: ModelPin, show: Show) -> ModelPin:
@@ -90,7 +90,7 @@ def relocated(pin: ModelPin, revision: str, show: Show) -> ModelPin:
 def _is_gone(pin: ModelPin) -> bool:
     """It asks once and briefly, since the host may have the bytes from elsewhere."""
     url = _url(pin, pin.files[0].path)
-    with contextlib.suppress(RigError, Trouble), hub_client.network_trouble():
+    with contextlib.suppress(RigError, TransientError), hub_client.translate_network_errors():
         return hub_client.session().head(url, headers=_headers(), timeout=BRIEF_SECONDS).status_code == 404
     return False
 
@@ -116,7 +116,7 @@ def _stall_seconds() -> float:
 
 def _patience_seconds() -> float:
     try:
-        return times.seconds_in(os.environ.get("LLAMARIG_HUB_PATIENCE") or None) or HubAccess.patience_seconds
+        return times.parse_duration(os.environ.get("LLAMARIG_HUB_PATIENCE") or None) or HubAccess.patience_seconds
     except InputError as error:
         raise InputError(f"LLAMARIG_HUB_PATIENCE: {error.cause}", error.remedy) from None
 
@@ -127,7 +127,7 @@ def _listing(repo: str, revision: str) -> tuple[str, list[PinnedFile]]:
         commit = _commit_of(repo, revision)
         entries = _files_at(repo, commit, revision)
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
-        raise Trouble("what came is no answer of the Hub's") from None
+        raise TransientError("what came is no answer of the Hub's") from None
     for name in (commit, *(each.path for each in entries)):
         if {"", ".."} & set(name.split("/")):  # it would lead out of the model's folder
             raise RigError(f"The Hub names a file or revision {name!r} in {repo}.", "Check HF_ENDPOINT.")
@@ -147,7 +147,7 @@ def _files_at(repo: str, commit: str, revision: str) -> list[RepoFile]:
             raise
         entries = list(HfApi().list_repo_tree(repo, recursive=True, revision=revision or None))
         if _commit_of(repo, revision) != commit:
-            raise Trouble("the repository changed while it was read") from None
+            raise TransientError("the repository changed while it was read") from None
     return [each for each in entries if isinstance(each, RepoFile)]
 
 
@@ -191,13 +191,13 @@ def _ask(repo: str, show: Show, question: Callable[[], T]) -> T:
         request_hooks = hub_client.session().event_hooks["request"]
         if _limit_time not in request_hooks:
             request_hooks.append(_limit_time)
-        with hub_client.network_trouble(), _explained(repo):
+        with hub_client.translate_network_errors(), _explained(repo):
             return question()
 
     seconds = _patience_seconds()
     try:
-        return Patience(min(seconds, UNASKED_SECONDS), seconds, show).insist(attempt)
-    except Trouble as trouble:
+        return Backoff(min(seconds, UNASKED_SECONDS), seconds, show).retry(attempt)
+    except TransientError as trouble:
         raise RigError(
             f"{repo} could not be looked up at {constants.ENDPOINT}: {trouble}.",
             "Check the connection and HF_ENDPOINT, or run again later.",

@@ -41,4 +41,4 @@ class Lookups:
         self.relocations = Memo[tuple[str, str], ModelPin]()  # the same
         self.hub_headers = Memo[str, Header]()  # by content
         self.file_headers = Memo[tuple[str, str], Header]()  # by host and path
-        self.lent_mib = Memo[tuple[str, str], int]()  # by the worker's host and name
+        self.rpc_mib = Memo[tuple[str, str], int]()  # by the worker's host and name

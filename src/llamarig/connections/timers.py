@@ -45,8 +45,8 @@ class When:
     day: str  # of the week; empty for each
 
     @staticmethod
-    def as_typed(at: str, on: str) -> "When":
-        if not (clock := times.time_of_day(at)):
+    def parse(at: str, on: str) -> "When":
+        if not (clock := times.parse_time_of_day(at)):
             raise InputError(f"--at cannot be '{at}'.", "Give a time of day, as in 04:17 or 23:30.")
         day = next((each for each in DAYS if on.strip().lower() in (each, each[:3])), "")
         if on and not day:

@@ -20,5 +20,7 @@ def read(text: str, name: str, engines: Mapping[str, Engine]) -> Imported:
         role.add(imported, launch, parsed.build_near(launch), engines)
     if not (imported.roles or imported.warnings):
         imported.warnings.append(SUPPORTED_INPUT_HINT)
-    imported.warnings = list(dict.fromkeys(map(for_display, [*imported.warnings, *services.unusable_names(imported)])))
+    imported.warnings = list(
+        dict.fromkeys(map(for_display, [*imported.warnings, *services.invalid_alias_warnings(imported)]))
+    )
     return imported

@@ -35,7 +35,7 @@ def add(imported: Imported, foreign: ForeignLaunch, facts: Facts, engines: Mappi
     return name
 
 
-def files_of(role_keys: Mapping[str, Any]) -> list[str]:
+def required_files(role_keys: Mapping[str, Any]) -> list[str]:
     """Returns the paths on the host that a role needs: its binary, model, drafter and projector."""
     paths = [role_keys["engine"].get("path", ""), *(role_keys.get(part, "") for part in ("model", "drafter", "mmproj"))]
     return [path for path in paths if path.startswith(("/", "~/"))]

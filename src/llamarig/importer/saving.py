@@ -23,10 +23,10 @@ FIRST_PORT = 8080
 
 def read(data: bytes, source: str, root: Path | None, name: str) -> Imported:
     """Decodes and imports a file's content, and returns the validated roles."""
-    return checked(importer.read(yamlfile.decode(data, source), source, Catalogue(root).engines), source, name)
+    return validated(importer.read(yamlfile.decode(data, source), source, Catalogue(root).engines), source, name)
 
 
-def checked(imported: Imported, source: str, name: str) -> Imported:
+def validated(imported: Imported, source: str, name: str) -> Imported:
     """Validates the roles, and returns `imported`. If `name` is given, the only role is renamed to it."""
     if name:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name):
@@ -103,7 +103,7 @@ def _require_the_same_load(host: Host, share: str, role: dict[str, object]) -> N
             )
 
 
-def advice(project: Project, imported: Imported, host: str) -> list[str]:
+def remaining_steps(project: Project, imported: Imported, host: str) -> list[str]:
     """Returns hints about what the user still has to do."""
     hints = []
     if any("load" in role for role in imported.roles.values()) and not project.gateways:

@@ -25,7 +25,7 @@ def entries_for(imported: Imported) -> dict[str, dict[str, Any]]:
     return entries
 
 
-def unusable_names(imported: Imported) -> list[str]:
+def invalid_alias_warnings(imported: Imported) -> list[str]:
     """Returns a warning for each alias that is not a valid service name."""
     return [
         f"{role}: '{alias}' cannot be a model's name here, so its clients need another."

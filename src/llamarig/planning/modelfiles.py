@@ -42,7 +42,7 @@ def select(ref: ModelRef, part: str, listing: list[PinnedFile]) -> tuple[list[Pi
     return _all_parts(ref, ref.file or _by_quant(ref, part, ggufs), listing), ""
 
 
-def every_quant(repository: ModelRef, listing: list[PinnedFile]) -> list[ModelRef]:
+def all_quants(repository: ModelRef, listing: list[PinnedFile]) -> list[ModelRef]:
     """Returns a reference to each of the repository's quants, by its shortest unambiguous name."""
     ggufs = _first_parts(listing)
     if not ggufs and _has_safetensors(listing):

@@ -48,7 +48,7 @@ def make_plan(inputs: Inputs) -> Plan:
     if obstacles and inputs.scope.strict:
         raise obstacles[0]
     changing = [planned.spec.name for planned in outline.changing]
-    services, budget = sizing.fitted(services, changing, inputs.sizes, probed)
+    services, budget = sizing.fit_services(services, changing, inputs.sizes, probed)
     services = sizing.with_footprints(services, _lacking_footprints(services, probed.facts), budget, probed)
     plan = compare(services, probed, inputs.scope)
     plan.warnings = [str(obstacle) for obstacle in (*missing, *taken)]

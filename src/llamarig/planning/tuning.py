@@ -24,7 +24,7 @@ class Setup:
     cache_types: bool  # whether they may be changed, although that costs quality
 
 
-def wins(new_speeds: list[float], old_speeds: list[float]) -> bool:
+def is_faster(new_speeds: list[float], old_speeds: list[float]) -> bool:
     """Returns whether the new speeds beat the old by a t-test and by MIN_GAIN.
 
     The test is on logarithms, since noise grows with speed.
@@ -39,7 +39,7 @@ def wins(new_speeds: list[float], old_speeds: list[float]) -> bool:
     return new - old > max(math.log(1 + MIN_GAIN), t_value * error)
 
 
-def applied(args: Args, change: Change) -> Args:
+def apply_change(args: Args, change: Change) -> Args:
     """Returns the flags with the change applied."""
     return {flag: value for flag, value in (args | change).items() if value is not None}
 

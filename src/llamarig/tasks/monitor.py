@@ -69,7 +69,7 @@ def usage(
 
     if not 1 <= lines <= MOST_REQUESTS:
         raise InputError(f"--lines cannot be {lines}.", f"Give a number from 1 to {MOST_REQUESTS}.")
-    start = times.since(since)
+    start = times.parse_since(since)
     visit = Visit("usage", host, json=json)
     visit.default_to_gateways()
     outcomes = visit.each(lambda each: workflow.ask(each, start, person, model, lines if recent else 0))

@@ -31,7 +31,7 @@ class Bars:
 def _phase(status: JobStatus) -> str:
     if not status.total:
         return status.phase
-    left = "" if status.seconds_left is None else f", about {times.in_words(status.seconds_left)} left"
+    left = "" if status.seconds_left is None else f", about {times.format_duration(status.seconds_left)} left"
     left += f"; {status.remark}" if status.remark else ""
     if status.unit == "bytes":
         return f"{status.phase} {status.done >> 20:,}/{status.total >> 20:,} MiB{left}"

@@ -72,7 +72,7 @@ class HostVoice:
         if status.done and status.total:
             text += f", {status.done / status.total:.0%}"
         if status.seconds_left is not None:
-            text += f", about {times.in_words(status.seconds_left)} left"
+            text += f", about {times.format_duration(status.seconds_left)} left"
         if status.remark:
             text += f"; {status.remark}"
         terminal.line(text, self._label(""), "dim", self._stderr)

@@ -71,7 +71,7 @@ def logs(
 
     if watchdog and service:
         raise InputError("A host has one watchdog for all its services.", "Leave --service or --watchdog out.")
-    start = times.since(since)
+    start = times.parse_since(since)
     count = count_for(None if lines == -1 else lines, start, USUAL_LINES)
     only = WATCHDOG if watchdog else service
     visit = Visit("logs", host, service)
@@ -143,7 +143,7 @@ def pause(_: Context, host: str = "", for_: str | None = None, json: bool = Fals
     from llamarig.common import times
     from llamarig.workflows.service import control
 
-    seconds = times.seconds_in(for_)
+    seconds = times.parse_duration(for_)
     Visit("pause", host, json=json).change(lambda each: control.pause(each, seconds))
 
 

@@ -147,7 +147,7 @@ def import_(
     project = Project.find(Path.cwd())
     for done in saving.write(project, imported, host, force):
         terminal.line(done)
-    for warning in (*imported.warnings, *saving.advice(project, imported, host)):
+    for warning in (*imported.warnings, *saving.remaining_steps(project, imported, host)):
         terminal.warning(warning)
     if handles:
         replace = shlex.quote(",".join(dict.fromkeys(handles)))

@@ -73,12 +73,12 @@ def rebuild(
 
     if bisect and (clean or accept or wait or between):
         raise InputError("--bisect goes with none of --clean, --accept, --wait and --between.", "Leave those out.")
-    target = update.Target(engine, ref, clean, times.seconds_in(min_age))
-    window = None if between is None else times.Window.as_typed(between)
+    target = update.Target(engine, ref, clean, times.parse_duration(min_age))
+    window = None if between is None else times.Window.parse(between)
     is_unattended = bool(alert or alert_unchanged or wait or between or scheduled)
-    options = rollout.Options(accept, bisect, times.seconds_in(wait), window, is_unattended)
+    options = rollout.Options(accept, bisect, times.parse_duration(wait), window, is_unattended)
     at, _, on = scheduled.partition(" ")
-    when = When.as_typed(at, on) if scheduled else None
+    when = When.parse(at, on) if scheduled else None
     if is_dry(context):
         outdated.body(context, host, service, json=json)
         return
@@ -139,16 +139,16 @@ def schedule(
     elif remove:
         report = workflow.remove(visit.lab, visit.hosts)
     else:
-        window = None if between is None else times.Window.as_typed(between)
+        window = None if between is None else times.Window.parse(between)
         if at is None:
             at = f"{window.start:%H:%M}" if window else USUAL_TIME
-        when = When.as_typed(at, on)
-        if window and not window.has(when.clock):
+        when = When.parse(at, on)
+        if window and not window.contains(when.clock):
             raise InputError(f"--at {at} is not between {window}.", "Leave --at out, or give a time in between.")
         if wait is None:
             wait = f"{window.minutes}m" if window else USUAL_WAIT
         for duration in (min_age, wait):
-            times.seconds_in(duration)  # refuses a wrong one now, and not at night
+            times.parse_duration(duration)  # refuses a wrong one now, and not at night
         update.require_one_source(visit.hosts, Scope(service), engine, ref="")
         given = {"--host": host, "--service": service, "--engine": engine, "--min-age": min_age, "--wait": wait}
         options = [f"{flag}={value}" for flag, value in (given | {"--between": between}).items() if value]
@@ -223,7 +223,7 @@ def history(
     from llamarig.tasks.views import update as views
     from llamarig.workflows.update import history as workflow
 
-    start = times.since(since)
+    start = times.parse_since(since)
     visit = Visit("history", host, service, json)
     if timeline or start:
         outcomes = visit.each(lambda each: each.ask.timeline(start))

@@ -25,7 +25,7 @@ from llamarig.common import evidence, signatures
     ],
 )
 def test_a_users_text_is_left_out(line):
-    assert "zebra" not in evidence.cleaned(line)
+    assert "zebra" not in evidence.redact(line)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_a_users_text_is_left_out(line):
     ],
 )
 def test_what_tells_of_a_fault_stays(line):
-    assert evidence.cleaned(line) == line
+    assert evidence.redact(line) == line
 
 
 @pytest.mark.parametrize(
@@ -54,4 +54,4 @@ def test_what_tells_of_a_fault_stays(line):
     ],
 )
 def test_a_known_fault_is_still_recognised(line):
-    assert signatures.match(evidence.cleaned(line)) is signatures.match(line) is not None
+    assert signatures.match(evidence.redact(line)) is signatures.match(line) is not None

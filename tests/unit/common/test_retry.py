@@ -6,7 +6,7 @@ import time
 import pytest
 
 from llamarig.common import retry
-from llamarig.common.retry import Patience, Trouble
+from llamarig.common.retry import Backoff, TransientError
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def pauses(monkeypatch):
 
 
 def until_it_gives_up(waiting, trouble):
-    with pytest.raises(Trouble) as raised:
+    with pytest.raises(TransientError) as raised:
         for _ in range(1000):
             waiting.wait(trouble)
     return str(raised.value)
@@ -40,33 +40,33 @@ def until_it_gives_up(waiting, trouble):
     ],
 )
 def test_what_a_server_asks_for(status, headers, seconds):
-    with pytest.raises(Trouble) as raised:
-        retry.raise_for_trouble("the Hub", status, headers)
+    with pytest.raises(TransientError) as raised:
+        retry.raise_if_transient("the Hub", status, headers)
     assert raised.value.retry_after == seconds
 
 
 def test_it_may_name_a_time_of_day():
-    with pytest.raises(Trouble) as raised:
-        retry.raise_for_trouble("the Hub", 429, {"Retry-After": email.utils.formatdate(time.time() + 600)})
+    with pytest.raises(TransientError) as raised:
+        retry.raise_if_transient("the Hub", 429, {"Retry-After": email.utils.formatdate(time.time() + 600)})
     assert 500 < raised.value.retry_after <= 600
 
 
 def test_pauses_grow_and_the_last_try_is_at_the_limit(pauses):
-    said = until_it_gives_up(Patience(900, 900, lambda _: None), Trouble("the Hub answers 503"))
+    said = until_it_gives_up(Backoff(900, 900, lambda _: None), TransientError("the Hub answers 503"))
     assert pauses[:7] == [0.5, 1, 2, 4, 8, 15, 15] and sum(pauses) == 900
     assert said == "the Hub answers 503, and nothing has come for 15 min"
 
 
 def test_a_server_that_asks_for_a_wait_gets_it_and_the_longer_limit(pauses):
     shown = []
-    until_it_gives_up(Patience(30, 900, shown.append), Trouble("the Hub answers 429", 300))
+    until_it_gives_up(Backoff(30, 900, shown.append), TransientError("the Hub answers 429", 300))
     assert pauses == [300] * 3 and shown[0] == "waiting 5 min, as the Hub answers 429; it tries for up to 15 min"
 
 
 def test_progress_renews_it_and_a_hiccup_is_not_shown(pauses):
     shown = []
-    waiting = Patience(2, 2, shown.append)
+    waiting = Backoff(2, 2, shown.append)
     for _ in range(10):
-        waiting.wait(Trouble("the connection ended early"))
-        waiting.renew()
+        waiting.wait(TransientError("the connection ended early"))
+        waiting.reset()
     assert pauses == [0.5] * 10 and shown == []

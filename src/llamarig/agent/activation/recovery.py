@@ -23,7 +23,7 @@ def undo_abandoned(rig: Rig) -> None:
         return
     with files.locked(*map(rig.service_lock, state.trial.names)):
         outcome = restore(rig)
-    control.give_up_rights(state.trial.replaced)
+    control.remove_sudo_rules(state.trial.replaced)
     for name in set(state.trial.names) & set(state.services):
         current = state.services[name].current
         what = f"A change to this service was interrupted, and has been undone. {outcome}"

@@ -29,7 +29,7 @@ def rights_of(work: Activation) -> Iterator[None]:
     try:
         yield
     finally:
-        control.give_up_rights(work.replaced)
+        control.remove_sudo_rules(work.replaced)
 
 
 def baseline(context: Context, old: ForeignLaunch, successor: Spec) -> Baseline:
@@ -71,7 +71,7 @@ def bring_back(rig: Rig, replaced: list[ForeignLaunch]) -> list[str]:
     for old in replaced:
         name = old.server.keeper.name if old.server.keeper else f"Your {old.server.program}"
         try:
-            control.bring_back(old, rig.root / FOREIGN_LOG)
+            control.restore(old, rig.root / FOREIGN_LOG)
         except (RigError, OSError) as error:
             outcomes.append(f"{name} could not be started again, so start it yourself. {error}")
             continue

@@ -23,7 +23,7 @@ DISK_PER_CPU_SOURCE, DISK_PER_GPU_SOURCE = 20, 50
 
 
 def run(context: Context, work: Build) -> None:
-    background.yield_to_others()
+    background.lower_priority()
     if work.toolkit:
         conda.run(context, work.toolkit)
     lock_file = context.rig.run_file(RunFile.BUILD_LOCK)

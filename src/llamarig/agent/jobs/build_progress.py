@@ -86,4 +86,4 @@ def _slowest(running: Mapping[str, float]) -> str:
     name = max(running, key=lambda name: running[name], default="")
     if not name or running[name] < SLOW_FILE_SECONDS:
         return ""
-    return f"{PurePosixPath(name).stem} has taken {times.in_words(running[name])}"
+    return f"{PurePosixPath(name).stem} has taken {times.format_duration(running[name])}"

@@ -8,7 +8,7 @@ from llamarig.agent.store import manifest
 from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files, wire
 from llamarig.common.errors import RigError
-from llamarig.common.retry import Trouble
+from llamarig.common.retry import TransientError
 from llamarig.protocol.jobs import Download
 from llamarig.protocol.pins import ModelPin, PinnedFile
 
@@ -86,7 +86,7 @@ def _download_file(context: Context, hub: sources.Hub, pin: ModelPin, file: Pinn
         for _ in range(2):  # the second time from the start, in case the part that we continued was the bad one
             if transfer.fetch(context, hub, file, context.rig.root / pin.folder / file.path, before):
                 return
-    except Trouble as trouble:
+    except TransientError as trouble:
         raise RigError(
             f"The download of {pin.repo}/{file.path} keeps failing: {trouble}.",
             "Check the host's connection to the Hub, and run again: it continues where it stopped.",

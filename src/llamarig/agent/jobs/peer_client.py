@@ -9,7 +9,7 @@ from llamarig.agent.jobs.partial import Span
 from llamarig.agent.jobs.sources import Lender, Unavailable
 from llamarig.agent.store import manifest
 from llamarig.common import files
-from llamarig.common.retry import Trouble
+from llamarig.common.retry import TransientError
 from llamarig.protocol.pins import ModelPin, PinnedFile
 
 
@@ -39,7 +39,7 @@ class Borrower:
         target = self._context.rig.root / self._pin.artefacts[0]
 
         def copy(lender: Lender) -> None:
-            file = transfer.patience_with(lender, self._context).insist(lambda: _converted_file(lender))
+            file = transfer.patience_with(lender, self._context).retry(lambda: _converted_file(lender))
             files.write_atomic(manifest.sum_file(target), file.sha256)
             self._copy(lender, {target: file})
 
@@ -56,7 +56,7 @@ class Borrower:
             status.notes.append(f"copied {self._pin.wanted} from {lender.name}")
         except Unavailable as error:
             status.warnings.append(f"{instead}: {error}.")
-        except Trouble as trouble:
+        except TransientError as trouble:
             status.warnings.append(
                 f"{instead}: {trouble}. If a firewall is in the way, let {lender.name} take connections from this "
                 "host, or set `rig_lending: false`."

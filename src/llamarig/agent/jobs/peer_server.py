@@ -46,7 +46,7 @@ def lend(rig: Rig, name: str, pin: ModelPin, borrower: str) -> Loan | None:
     if not (address and holding):
         return None
     with _Server(address, holding) as server:
-        background.fork_away(server.serve_until_returned)
+        background.fork_detached(server.serve_until_returned)
         return Loan(name, address, server.server_address[1], server.token)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from llamarig.agent.jobs.partial import Span
-from llamarig.common.retry import Headers, Trouble
+from llamarig.common.retry import Headers, TransientError
 from llamarig.protocol.jobs import HubAccess, Loan
 from llamarig.protocol.pins import ModelPin
 
@@ -22,7 +22,7 @@ class Reply:
 
 
 class Unavailable(Exception):
-    """A lender cannot supply the file. Its text is a clause, as that of Trouble is."""
+    """A lender cannot supply the file. Its text is a clause, as that of TransientError is."""
 
 
 class Source(Protocol):
@@ -33,7 +33,7 @@ class Source(Protocol):
     patience_seconds_if_asked: float
 
     def get(self, path: str, span: Span) -> AbstractContextManager[Reply]:
-        """Raises Trouble for what may pass, also while the chunks are read, and another error for what will not."""
+        """Raises TransientError for what may pass, also while the chunks are read, and another error for what will not."""
 
 
 def range_headers(span: Span) -> dict[str, str]:
@@ -89,14 +89,14 @@ class Lender:
     def get(self, path: str, span: Span) -> Iterator[Reply]:
         with self._request("GET", path, range_headers(span)) as response:
             if response.status == 503:
-                raise Trouble(f"{self.name} is still fetching it", retry_after=1)
+                raise TransientError(f"{self.name} is still fetching it", retry_after=1)
             if response.status != 206:
                 raise Unavailable("it does not have all of it")
             yield Reply(response.status, response.headers, self._chunks(response))
 
     def give_back(self) -> None:
         """Its port closes now, and not only once it has been idle."""
-        with contextlib.suppress(Trouble), self._request("DELETE", "", {}):
+        with contextlib.suppress(TransientError), self._request("DELETE", "", {}):
             pass
 
     @contextlib.contextmanager
@@ -124,4 +124,4 @@ class Lender:
         try:
             yield
         except (OSError, http.client.HTTPException) as error:
-            raise Trouble(f"the connection to {self._loan.address}:{self._loan.port} fails ({error})") from None
+            raise TransientError(f"the connection to {self._loan.address}:{self._loan.port} fails ({error})") from None

@@ -17,7 +17,7 @@ from llamarig.agent.jobs.partial import Partial, Span
 from llamarig.agent.jobs.sources import Reply, Source
 from llamarig.agent.system import disk
 from llamarig.common.background import Background
-from llamarig.common.retry import Patience, Trouble
+from llamarig.common.retry import Backoff, TransientError
 from llamarig.protocol.pins import PinnedFile
 
 SMALLEST_PIECE = 4 << 20
@@ -32,7 +32,7 @@ HASHED_AT_A_TIME = 32 << 20
 def fetch(context: Context, source: Source, file: PinnedFile, target: Path, before: int) -> bool:
     """Publishes it, or says that its hash is wrong. `before` is the size of the job's earlier files, for its progress.
 
-    Raises Trouble when the source's time is up. What has come then stays, for the next source or the next run.
+    Raises TransientError when the source's time is up. What has come then stays, for the next source or the next run.
     """
     with _Transfer(context, file, target, before) as transfer:
         if transfer.arrived:
@@ -46,8 +46,8 @@ def fetch(context: Context, source: Source, file: PinnedFile, target: Path, befo
     return is_sound
 
 
-def patience_with(source: Source, context: Context) -> Patience:
-    return Patience(source.patience_seconds, source.patience_seconds_if_asked, context.tell)
+def patience_with(source: Source, context: Context) -> Backoff:
+    return Backoff(source.patience_seconds, source.patience_seconds_if_asked, context.tell)
 
 
 def pieces(gaps: list[Span], connections: int) -> list[Span]:
@@ -88,7 +88,7 @@ class _Transfer:
             before = self.arrived
             trouble = self._follow(_Attempt(source, self._file, self._partial), source.phase)
             if self.arrived > before:
-                patience.renew()
+                patience.reset()
             if trouble and self._partial.gaps:
                 print(f"retrying with {self.arrived} bytes: {trouble}", flush=True)
                 self._partial.save()
@@ -101,7 +101,7 @@ class _Transfer:
             pass
         return self._checksum.matches
 
-    def _follow(self, attempt: "_Attempt", phase: str) -> Trouble | None:
+    def _follow(self, attempt: "_Attempt", phase: str) -> TransientError | None:
         reported = self.arrived
         while attempt.goes_on():
             if not self._hash_more():
@@ -147,13 +147,13 @@ class _Attempt:
             self._workers.append(Background(self._work))
         return not all(worker.ends_within(0) for worker in self._workers)
 
-    def trouble(self) -> Trouble | None:
+    def trouble(self) -> TransientError | None:
         """Of several, the one that asks for the longest wait. Any other error is raised."""
         troubles = []
         for worker in self._workers:
             try:
                 worker.result()
-            except Trouble as trouble:
+            except TransientError as trouble:
                 troubles.append(trouble)
         return max(troubles, key=lambda each: each.retry_after, default=None)
 
@@ -187,7 +187,7 @@ class _Attempt:
             if offset > sent.end:
                 break
         if offset < sent.end:
-            raise Trouble(f"the connection to {self._source.name} ends early")
+            raise TransientError(f"the connection to {self._source.name} ends early")
 
     def _span_of(self, reply: Reply, asked: Span) -> Span:
         """What the reply holds. Nothing is written unless that is of a file of our size."""
@@ -201,4 +201,4 @@ class _Attempt:
         found = re.fullmatch(rf"bytes (\d+)-(\d+)/({size}|\*)", stated)
         if found and int(found[1]) <= asked.start <= int(found[2]) < size:
             return Span(int(found[1]), int(found[2]) + 1)
-        raise Trouble(f"what {self._source.name} sends is not the part of the file that was asked for")
+        raise TransientError(f"what {self._source.name} sends is not the part of the file that was asked for")

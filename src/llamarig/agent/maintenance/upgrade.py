@@ -44,7 +44,7 @@ def replace_digests(rig: Rig, new_by_old: dict[str, str]) -> None:
 
 def _remove_prompts_from_incidents(rig: Rig, name: str) -> None:
     cleaned = [
-        dataclasses.replace(incident, log="\n".join(map(evidence.cleaned, incident.log.split("\n"))))
+        dataclasses.replace(incident, log="\n".join(map(evidence.redact, incident.log.split("\n"))))
         for incident in health_records.incidents(rig, name)
     ]
     health_records.write_incidents(rig, name, cleaned)

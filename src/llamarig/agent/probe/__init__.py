@@ -50,7 +50,7 @@ def gather(rig: Rig, questions: Questions) -> Facts:
     toolkits = Background(toolchain.toolkits)
     listeners = Background(sockets.listeners)
     holders = gpus.holders()
-    foreign = discovery.everything()
+    foreign = discovery.find_all()
     running = services.observe(rig, state, holders, foreign)
     artefacts = rig.artefacts()
     return Facts(
@@ -64,7 +64,7 @@ def gather(rig: Rig, questions: Questions) -> Facts:
         os_codename=system.codename,
         cpu=os.uname().machine,
         python=PYTHON,
-        python_venv=machine.can_make_environments(),
+        python_venv=machine.can_create_venv(),
         glibc=machine.glibc(),
         cores=machine.cores(),
         total_mib=processes.memory_mib("MemTotal"),

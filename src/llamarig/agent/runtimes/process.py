@@ -70,7 +70,7 @@ class Detached(Runtime):
 
     def _leader(self) -> Process | None:
         """The process that was started last. Where nothing says which that was, it is known by its log."""
-        if recorded := Process.once_recorded(self.pid_file):
+        if recorded := Process.last_recorded(self.pid_file):
             return recorded
         commands.wait_until(lambda: not files.is_locked(self._start_lock), START_SECONDS)
         return leaders().get(str(self.log_file))
@@ -79,15 +79,15 @@ class Detached(Runtime):
         """They stay in its session. Its number may since have gone to another, whose processes work elsewhere."""
         return [
             each
-            for each in processes.mine()
+            for each in processes.of_this_user()
             if each.session == leader.pid and (each.output == str(self.log_file) or each.folder == str(self.rig.root))
         ]
 
 
 def leaders() -> dict[str, Process]:
     """The processes that lead a session, by where their output goes."""
-    return {each.output: each for each in processes.mine() if each.session == each.pid}
+    return {each.output: each for each in processes.of_this_user() if each.session == each.pid}
 
 
 def logging_to(log: Path | str) -> list[Process]:
-    return [each for each in processes.mine() if each.output == str(log)]
+    return [each for each in processes.of_this_user() if each.output == str(log)]

@@ -14,7 +14,7 @@ from llamarig.agent.runtimes import process
 from llamarig.agent.runtimes.foreign import discovery, supervisors
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import docker, sockets, systemctl
-from llamarig.agent.system.processes import Process, assigned
+from llamarig.agent.system.processes import Process, parse_environment
 from llamarig.common import commands, files
 from llamarig.common.errors import RigError
 from llamarig.protocol import gateway, secrets, unitfile
@@ -112,7 +112,7 @@ def port_is_held(rig: Rig, name: str, port: int) -> RigError:
         return RigError(f"Port {port} of {name} is held by {foreign}.", f"{foreign.takeover} Or choose another port.")
     holder = "another program"
     if owner := Process.find(sockets.owner(port)):
-        keeper = supervisors.keeper_of(owner)
+        keeper = supervisors.supervisor_of(owner)
         holder = f"{owner.program} (PID {owner.pid})" + (f" of {keeper}" if keeper else "")
     return RigError(f"Port {port} of {name} is held by {holder}.", "Choose another port, or end that program.")
 
@@ -130,7 +130,7 @@ def _units() -> Iterator[Found]:
         argv = unitfile.words("".join(unitfile.settings(text, "ExecStart")))
         if argv and file.name == names.unit(name):
             argv[1:] = [word.replace("$$", "$") for word in argv[1:]]
-            env = assigned(unitfile.words(" ".join(unitfile.settings(text, "Environment"))))
+            env = parse_environment(unitfile.words(" ".join(unitfile.settings(text, "Environment"))))
             is_enabled = any(file.parent.glob(f"*.wants/{file.name}"))
             secret_env = unitfile.variables(files.read(names.service_file(name, SECRETS)))
             yield Found(
@@ -151,7 +151,7 @@ def _containers() -> Iterator[Found]:
                 launch = Launch(
                     runtime="compose",
                     argv=argv,
-                    secret_env=secrets.only(assigned(config["Env"] or [])),
+                    secret_env=secrets.only(parse_environment(config["Env"] or [])),
                     definition=files.read(file),
                     image=config["Image"],
                 )
@@ -164,7 +164,7 @@ def _processes() -> Iterator[Found]:
         place = re.fullmatch(r"(.+)/logs/([^/.]+)\.log", output)
         argv = leader.argv
         if place and argv and leader.folder == place[1] and (name := _name(place[2], argv)):
-            env = assigned(leader.environment)
+            env = parse_environment(leader.environment)
             # Anyone's program might log there. One that does so with our own flags is ours.
             if "--alias" in argv or Path(place[1], MARKER).exists():
                 yield Found(place[1], name, Launch("process", argv, secrets.without(env), secrets.only(env)))

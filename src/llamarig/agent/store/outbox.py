@@ -39,7 +39,7 @@ def post(rig: Rig, settings: WatchdogSettings, message: str) -> str:
     """Returns why it failed, or nothing."""
     try:
         webhooks.post(settings.webhook, settings.webhook_style, f"{settings.host}: {message}")
-    except webhooks.Undelivered as error:
+    except webhooks.DeliveryError as error:
         return _note(rig, "webhook", settings.webhook, error.cause)
     return _note(rig, "webhook", settings.webhook, "")
 
@@ -48,7 +48,7 @@ def beat(rig: Rig, settings: WatchdogSettings) -> str:
     """Likewise."""
     try:
         webhooks.fetch(settings.heartbeat)
-    except webhooks.Undelivered as error:
+    except webhooks.DeliveryError as error:
         return _note(rig, "heartbeat", settings.heartbeat, error.cause)
     return _note(rig, "heartbeat", settings.heartbeat, "")
 
@@ -68,8 +68,8 @@ def knock_at_each(settings: WatchdogSettings) -> dict[str, str]:
     found = dict.fromkeys(settings.channels, "")
     for channel, url in settings.channels.items():
         try:
-            webhooks.knock(url)
-        except webhooks.Undelivered as error:
+            webhooks.check_connection(url)
+        except webhooks.DeliveryError as error:
             found[channel] = error.cause
     return found
 

@@ -75,12 +75,12 @@ def _counted_by_drm(present: list[AmdGpu]) -> collections.Counter[tuple[int, str
     held: collections.Counter[tuple[int, str]] = collections.Counter()
     for process in processes.running(*SERVER_PROGRAMS):
         descriptors = glob.glob(f"/proc/{process.pid}/fdinfo/*")
-        for address, size in held_through(list(map(files.read, descriptors)), present).items():
+        for address, size in bytes_from_fdinfo(list(map(files.read, descriptors)), present).items():
             held[process.pid, address] = size
     return held
 
 
-def held_through(descriptors: list[str], present: list[AmdGpu]) -> dict[str, int]:
+def bytes_from_fdinfo(descriptors: list[str], present: list[AmdGpu]) -> dict[str, int]:
     """Returns the bytes held on each card, from a process's fdinfo. A discrete card's GTT is RAM, and is left out."""
     fdinfos = [dict(re.findall(r"^drm-([\w-]+):\s*(.*)$", text, re.MULTILINE)) for text in descriptors]
     held = {}

@@ -11,7 +11,7 @@ from llamarig.agent.system.processes import Process
 from llamarig.common import commands
 
 
-def yield_to_others() -> None:
+def lower_priority() -> None:
     """Gives this process and its children the lowest CPU and disk priority, and makes them the first OOM victims."""
     os.nice(19)
     # Where the kernel schedules by session (autogroup), a process's own niceness has no effect.
@@ -36,7 +36,7 @@ def detach(
     return child
 
 
-def fork_away(work: Callable[[], object]) -> None:
+def fork_detached(work: Callable[[], object]) -> None:
     """Runs `work` in a fork that outlives this process and its SSH session. No code has to be on the disk."""
     if os.fork():
         return

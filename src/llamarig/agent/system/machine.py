@@ -61,7 +61,7 @@ def lingers(user: str) -> bool:
     return os.path.exists(f"/var/lib/systemd/linger/{user}")
 
 
-def can_make_environments() -> bool:
+def can_create_venv() -> bool:
     return importlib.util.find_spec("ensurepip") is not None  # Debian has it in a separate package
 
 

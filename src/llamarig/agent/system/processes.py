@@ -80,11 +80,11 @@ class Process:
     @staticmethod
     def recorded(path: Path) -> "Process | None":
         """Returns the process that `record` wrote to that file, if it still runs."""
-        process = Process.once_recorded(path)
+        process = Process.last_recorded(path)
         return process if process and process.alive else None
 
     @staticmethod
-    def once_recorded(path: Path) -> "Process | None":
+    def last_recorded(path: Path) -> "Process | None":
         """Returns the process that `record` wrote to that file since this boot, even if it has ended."""
         return Process.from_identity(files.read(path))
 
@@ -233,7 +233,7 @@ class Process:
         end(self.members() if family else [self], grace)
 
 
-def mine() -> list[Process]:
+def of_this_user() -> list[Process]:
     """Returns all of this user's processes."""
     owned = []
     for name in filter(str.isdigit, os.listdir("/proc")):
@@ -260,7 +260,7 @@ def end(members: list[Process], grace: float) -> None:
     raise RigError(f"Process {members[0].pid} survived SIGKILL.", "It is stuck in a driver: reboot the host.")
 
 
-def when_ended(process: Process, callback: Callable[[], object]) -> None:
+def on_exit(process: Process, callback: Callable[[], object]) -> None:
     """Calls `callback` from a thread as soon as the process ends. Does nothing without pidfds, as before Linux 5.3."""
 
     def wait(descriptor: int) -> None:
@@ -274,7 +274,7 @@ def when_ended(process: Process, callback: Callable[[], object]) -> None:
         threading.Thread(target=wait, args=(os.pidfd_open(process.pid),), daemon=True).start()
 
 
-def ending(status: int | None) -> str:
+def describe_exit(status: int | None) -> str:
     """Describes an exit, worded to follow "the server". A negative status is a signal's number, as in subprocess."""
     if status is None:
         return "exited"
@@ -286,7 +286,7 @@ def ending(status: int | None) -> str:
         return f"was killed by signal {-status}"
 
 
-def assigned(assignments: list[str]) -> dict[str, str]:
+def parse_environment(assignments: list[str]) -> dict[str, str]:
     """Parses NAME=VALUE items, as an environment has them."""
     parts = [assignment.partition("=") for assignment in assignments]
     return {name: value for name, _, value in parts}

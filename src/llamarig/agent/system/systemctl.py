@@ -15,10 +15,10 @@ def run(*args: str, check: bool = True) -> str:
 
 
 def show(unit: str, *properties: str) -> dict[str, str]:
-    return parsed(run("show", unit, f"--property={','.join(properties)}"))
+    return parse_properties(run("show", unit, f"--property={','.join(properties)}"))
 
 
-def ask(scope: str, *args: str) -> str:
+def query(scope: str, *args: str) -> str:
     """Runs systemctl with `--system` or `--user`, whoever we are. Returns its output, or "" if it fails."""
     result = commands.run(["systemctl", scope, *args], env=environment())
     return result.output if result.ok else ""
@@ -28,7 +28,7 @@ def environment() -> dict[str, str]:
     return {"XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}"}
 
 
-def parsed(output: str) -> dict[str, str]:
+def parse_properties(output: str) -> dict[str, str]:
     """Parses the output of `systemctl show`."""
     return dict(line.split("=", 1) for line in output.splitlines() if "=" in line)
 
@@ -39,7 +39,7 @@ def enabled_files(scope: str) -> list[Path]:
     return sorted(folder.glob("*.target.wants/*.service"))
 
 
-def is_searched(folder: str) -> bool:
+def is_in_search_path(folder: str) -> bool:
     """Returns whether the folder is in systemd's search path, so that a unit there needs no link."""
     search_path = [
         os.path.expanduser(f"{parent}/systemd/{kind}") for parent in UNIT_PATH_PREFIXES for kind in ("system", "user")

@@ -164,7 +164,7 @@ class Checker:
             remedy = "Lower its cache-ram, ctx-checkpoints or ctx-size."
             return Fault("oom", "The kernel killed the server because the host ran out of memory.", remedy)
         status = self.runtime.exit_status(self._cursor)
-        what = f"The server {processes.ending(status)}"
+        what = f"The server {processes.describe_exit(status)}"
         if status in (None, -signal.SIGKILL):  # what an OOM kill would look like
             what += "; the kernel logged no OOM kill"
         remedy = "If it repeats, try another build with `rebuild` or `rollback`."
@@ -175,7 +175,7 @@ class Checker:
         watch = self.watch
         lines = self.runtime.latest_lines(health_records.KEPT_LOG_LINES).lines
         if self.spec.kind.serves_a_model:
-            lines = [LogLine(line.at, evidence.cleaned(line.text)) for line in lines]
+            lines = [LogLine(line.at, evidence.redact(line.text)) for line in lines]
         incident = self._add_incident(fault, lines)
         watch.restarts += 1
         watch.streak += 1

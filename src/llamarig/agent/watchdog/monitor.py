@@ -94,7 +94,7 @@ class Monitor(SupervisedThread):
 
     def begin_watching(self, checkup: Checkup, restarts: int) -> None:
         self.phase = Watching(checkup, restarts)
-        processes.when_ended(checkup.process, self.wake)  # systemd soon forgets how it ended
+        processes.on_exit(checkup.process, self.wake)  # systemd soon forgets how it ended
 
     def check(self, phase: Watching) -> bool:
         """Checks the running server, and replaces it if it has failed. Returns whether it is serving."""

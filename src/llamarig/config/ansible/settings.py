@@ -68,7 +68,7 @@ class Settings:
         if setting := _from_environment(variable):
             return setting
         if self.file and (text := _unquoted(self._parser.get(section, key, fallback=""))):
-            return Setting(text, shown(self.file, self._root), self.file.parent)
+            return Setting(text, display_path(self.file, self._root), self.file.parent)
         return None
 
     def login_defaults(self) -> dict[str, yamlfile.Text]:
@@ -86,7 +86,7 @@ class Settings:
         import configparser  # most projects have no such file
 
         assert self.file
-        name = shown(self.file, self._root)
+        name = display_path(self.file, self._root)
         parser = configparser.ConfigParser(inline_comment_prefixes=(";",), interpolation=None)
         try:
             parser.read_string(yamlfile.read(self.file, name))
@@ -107,7 +107,7 @@ def is_world_writable(folder: Path) -> bool:
     return bool(folder.stat().st_mode & stat.S_IWOTH)
 
 
-def shown(path: Path, root: Path) -> str:
+def display_path(path: Path, root: Path) -> str:
     """Returns a path for messages: relative to the project's folder if it lies within it."""
     return str(path.relative_to(root) if path.is_relative_to(root) else path)
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from llamarig.common.errors import InputError
 from llamarig.config import invocation
 from llamarig.config.ansible import settings
-from llamarig.config.ansible.settings import Setting, Settings, shown
+from llamarig.config.ansible.settings import Setting, Settings, display_path
 
-OWN = ("inventory/hosts.yml", "inventory/hosts.yaml")  # where `init` writes the inventory
+DEFAULT_INVENTORIES = ("inventory/hosts.yml", "inventory/hosts.yaml")  # where `init` writes the inventory
 SUFFIXES = ("", ".yml", ".yaml", ".ini")
 USUAL_FOLDERS = ("inventory", "inventories")
 VARIABLE_FOLDERS = ("group_vars", "host_vars")
@@ -23,17 +23,17 @@ class Sources(NamedTuple):
 
     root: Path
     paths: list[Path]
-    is_ansibles: bool = True  # Ansible reads this inventory too, so its settings for logging in apply
-    passed_over: Setting | None = None  # another inventory that Ansible's settings name, and llamarig does not read
+    is_read_by_ansible: bool = True  # Ansible reads this inventory too, so its settings for logging in apply
+    ignored_setting: Setting | None = None  # another inventory that Ansible's settings name, and llamarig does not read
 
     @property
     def names(self) -> list[str]:
-        return [shown(path, self.root) for path in self.paths]
+        return [display_path(path, self.root) for path in self.paths]
 
     @property
-    def is_own(self) -> bool:
+    def is_default(self) -> bool:
         """True if the inventory is only the file that `init` writes."""
-        return all(name in OWN for name in self.names)
+        return all(name in DEFAULT_INVENTORIES for name in self.names)
 
     @property
     def variable_folders(self) -> list[Path]:
@@ -42,7 +42,7 @@ class Sources(NamedTuple):
         The project's folder, where playbooks lie, comes last.
         """
         folders = [path if path.is_dir() else path.parent for path in self.paths]
-        if not self.passed_over:
+        if not self.ignored_setting:
             folders.append(self.root)
         return list(dict.fromkeys(reversed(folders)))[::-1]
 
@@ -66,7 +66,7 @@ def find(root: Path) -> Sources | None:
         if paths != default:
             return Sources(root, paths)
         configured = _sources_with_default(root, default[0])
-        return Sources(root, paths, configured.is_ansibles, configured.passed_over)
+        return Sources(root, paths, configured.is_read_by_ansible, configured.ignored_setting)
     if len(default) > 1:
         raise InputError(f"Both {default[0]} and {default[1].name} exist.", "Keep one of them.")
     if default:
@@ -75,7 +75,7 @@ def find(root: Path) -> Sources | None:
         return Sources(root, _existing(setting))
     usual = _usual_inventories(root)
     if len(usual) > 1:
-        names = ", ".join(shown(path, root) for path in usual)
+        names = ", ".join(display_path(path, root) for path in usual)
         raise InputError(f"Each of these may be the inventory: {names}.", "Name it in ansible.cfg, or by --inventory.")
     return Sources(root, usual) if usual else None
 
@@ -111,7 +111,7 @@ def entries_of(folder: Path) -> list[Path]:
 def _find_unless_default(root: Path) -> Sources | None:
     """Returns the inventory, or None if the settings name only the default file, which `init` is to write."""
     setting = Settings(root).inventory
-    if setting and [setting.path(item) for item in setting.items] == [root / OWN[0]]:
+    if setting and [setting.path(item) for item in setting.items] == [root / DEFAULT_INVENTORIES[0]]:
         return None
     return find(root)
 
@@ -125,11 +125,11 @@ def _sources_with_default(root: Path, default: Path) -> Sources:
     with contextlib.suppress(InputError):  # such a project must work even if ansible.cfg is broken
         setting = Settings(root).inventory
     if not setting:
-        return Sources(root, [default], is_ansibles=False)
+        return Sources(root, [default], is_read_by_ansible=False)
     paths = [setting.path(item) for item in setting.items]
     if default in paths or default.parent in paths:
         return Sources(root, [path for path in paths if path.exists()])
-    return Sources(root, [default], is_ansibles=False, passed_over=setting)
+    return Sources(root, [default], is_read_by_ansible=False, ignored_setting=setting)
 
 
 def _existing(setting: Setting) -> list[Path]:
@@ -145,7 +145,7 @@ def _existing(setting: Setting) -> list[Path]:
 
 
 def _default_files(root: Path) -> list[Path]:
-    return [root / name for name in OWN if os.path.isfile(root / name)]
+    return [root / name for name in DEFAULT_INVENTORIES if os.path.isfile(root / name)]
 
 
 def _has_llamarig_files(folder: Path) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 from llamarig.common import files
 from llamarig.common.errors import InputError
 from llamarig.config import yamlfile
-from llamarig.config.ansible.inventory_files import mapping
-from llamarig.config.ansible.settings import shown
+from llamarig.config.ansible.inventory_files import require_mapping
+from llamarig.config.ansible.settings import display_path
 from llamarig.config.ansible.sources import Sources
 from llamarig.config.ansible.vault import Vault
 
@@ -20,7 +20,7 @@ SUFFIXES = ("", ".yml", ".yaml", ".json")
 class VariableFile:
     name: str
     variables: dict[str, Any] = field(default_factory=dict)
-    shut: yamlfile.Encrypted | None = None  # the file's content, until the names of its variables are known
+    encrypted: yamlfile.Encrypted | None = None  # the file's content, until the names of its variables are known
 
 
 class VariableFiles:
@@ -39,11 +39,11 @@ class VariableFiles:
         places += [(folder, name) for folder in self.folders for name in groups if name != "all"]
         return [file for folder, name in places for file in self._files_for(folder / "group_vars", name)]
 
-    def insist_on(self, file: VariableFile) -> None:
+    def decrypt(self, file: VariableFile) -> None:
         """Decrypts the file if it is still encrypted, which may prompt for the vault's password."""
-        if file.shut:
-            file.variables = self._vault.variables_in(file.shut, required=True) or {}
-            file.shut = None
+        if file.encrypted:
+            file.variables = self._vault.variables_in(file.encrypted, required=True) or {}
+            file.encrypted = None
 
     def paths(self, folder: Path, name: str) -> list[Path]:
         """Returns the files that Ansible reads for a host or group.
@@ -53,7 +53,7 @@ class VariableFiles:
         existing = [path for suffix in SUFFIXES if (path := folder / f"{name}{suffix}").exists()]
         for ignored in existing[1:]:
             if any("rig_" in files.read(file) for file in _files_in(ignored)):
-                first, second = shown(existing[0], self._root), shown(ignored, self._root)
+                first, second = display_path(existing[0], self._root), display_path(ignored, self._root)
                 raise InputError(f"Both {first} and {second} exist, and Ansible reads only one.", "Merge them.")
         return list(_files_in(existing[0])) if existing else []
 
@@ -63,12 +63,12 @@ class VariableFiles:
         return self._cache[folder, name]
 
     def _load(self, path: Path) -> VariableFile:
-        name = shown(path, self._root)
+        name = display_path(path, self._root)
         content = yamlfile.load(path, name, is_shared=True)
         if isinstance(content, yamlfile.Encrypted):
             variables = self._vault.variables_in(content)
-            return VariableFile(name, shut=content) if variables is None else VariableFile(name, variables)
-        return VariableFile(name, mapping(content, name, "a file of variables"))
+            return VariableFile(name, encrypted=content) if variables is None else VariableFile(name, variables)
+        return VariableFile(name, require_mapping(content, name, "a file of variables"))
 
 
 def _files_in(path: Path) -> Iterator[Path]:

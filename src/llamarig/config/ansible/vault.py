@@ -30,7 +30,7 @@ HOW_TO_GIVE_A_PASSWORD = (
 _decrypt_lock = threading.Lock()  # the hosts' threads ask for their passwords at the same time
 
 
-class VaultShut(InputError):
+class VaultError(InputError):
     """The vault cannot be decrypted here."""
 
 
@@ -54,7 +54,7 @@ class Vault:
                 return None
             try:
                 lines = {str(key): int(yamlfile.where(key).rpartition(":")[2]) for key in self._variables(file)}
-            except VaultShut:
+            except VaultError:
                 if required:
                     raise
                 return None
@@ -79,7 +79,7 @@ class Vault:
             if encrypted.text not in cache:
                 try:
                     cache[encrypted.text] = self._run_ansible_vault(encrypted)
-                except VaultShut as error:
+                except VaultError as error:
                     cache[encrypted.text] = error
         if isinstance(result := cache[encrypted.text], InputError):
             raise result
@@ -98,12 +98,12 @@ class Vault:
         program = shutil.which(PROGRAM) or shutil.which(PROGRAM, path=os.path.dirname(sys.executable))
         if not program:
             cause = f"{encrypted.where} is encrypted, and there is no `{PROGRAM}` here."
-            raise VaultShut(cause, "Install ansible-core.")
+            raise VaultError(cause, "Install ansible-core.")
         passwords = self._passwords
         typed_password = self._invocation.vault_password if passwords.prompts or not passwords.are_stored else ""
         if not (passwords.are_stored or typed_password):
             cause = f"{encrypted.where} is encrypted, and no vault password is at hand."
-            raise VaultShut(cause, HOW_TO_GIVE_A_PASSWORD)
+            raise VaultError(cause, HOW_TO_GIVE_A_PASSWORD)
         try:
             with _pipe_holding(typed_password) as pipe:
                 process = subprocess.run(
@@ -117,10 +117,10 @@ class Vault:
                 )
         except subprocess.TimeoutExpired:
             cause = f"`{PROGRAM}` gave no answer for {encrypted.where} in {TIMEOUT_SECONDS} s."
-            raise VaultShut(cause, "Check the script that gives it the password.") from None
+            raise VaultError(cause, "Check the script that gives it the password.") from None
         if process.returncode:
             errors = "\n".join(line for line in process.stderr.decode(errors="replace").splitlines() if "ERROR" in line)
-            raise VaultShut(f"`{PROGRAM}` cannot open {encrypted.where}.", "Check the vault's password.", errors)
+            raise VaultError(f"`{PROGRAM}` cannot open {encrypted.where}.", "Check the vault's password.", errors)
         return process.stdout.decode(errors="replace")
 
     @functools.cached_property

@@ -58,7 +58,7 @@ def _remedies(budget: Budget, name: str) -> str:
     if largest := budget.max_context(name):
         remedies.append(f"lower ctx-size to {largest}")
     for cache_type in SMALLER_CACHES:
-        smaller = budget.changed(name, {"cache-type-k": cache_type, "cache-type-v": cache_type})
+        smaller = budget.with_args(name, {"cache-type-k": cache_type, "cache-type-v": cache_type})
         saves_memory = smaller.estimates[name].mib(("kv",)) < budget.estimates[name].mib(("kv",))
         if saves_memory and (context := smaller.max_context(name)):
             remedies.append(f"use {cache_type} caches, for a context of up to {context}")

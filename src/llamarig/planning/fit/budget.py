@@ -91,7 +91,7 @@ class Budget:
         unknown = self.estimates[name].unknown and not self.subjects[name].measured
         return None if unknown or self.overfull(name) else True
 
-    def changed(self, name: str, changes: Mapping[str, str]) -> "Budget":
+    def with_args(self, name: str, changes: Mapping[str, str]) -> "Budget":
         """Returns a copy of the budget in which the service has these flags, and is estimated again."""
         subject = self.subjects[name].with_args(changes)
         others = {other: estimate for other, estimate in self.estimates.items() if other != name}
@@ -108,7 +108,7 @@ class Budget:
         low, high = 0, (trained_context(model) or LONGEST_CONTEXT) // CELL_PADDING
         while low < high:
             middle = (low + high + 1) // 2
-            trial = self.changed(name, {"ctx-size": str(middle * CELL_PADDING)})
+            trial = self.with_args(name, {"ctx-size": str(middle * CELL_PADDING)})
             if trial.overfull(name, LOADED) or trial.estimates[name].gpu_share < 1:
                 high = middle - 1
             else:

@@ -22,7 +22,7 @@ POOLING_LAST = 3  # the value of pooling_type in a GGUF header that means "last"
 ChosenFlags = dict[str, dict[str, str]]  # service -> flag -> value
 
 
-def for_the_models(requests: Mapping[str, Request], budget: Budget, probed: ProbedHost) -> ChosenFlags:
+def model_flags(requests: Mapping[str, Request], budget: Budget, probed: ProbedHost) -> ChosenFlags:
     """Chooses the batch size, the projector's device and the load mode.
 
     Only a new or changed entry or a new model gets new choices. Other services keep what was chosen before.
@@ -42,7 +42,7 @@ def for_the_models(requests: Mapping[str, Request], budget: Budget, probed: Prob
     return chosen
 
 
-def slots(requests: Mapping[str, Request], budget: Budget, probed: ProbedHost) -> ChosenFlags:
+def slot_flags(requests: Mapping[str, Request], budget: Budget, probed: ProbedHost) -> ChosenFlags:
     """Chooses one slot for a new or changed entry that is not behind a gateway.
 
     By default, four slots would share one context and overflow it. A server that takes over from a foreign one keeps
@@ -59,7 +59,7 @@ def slots(requests: Mapping[str, Request], budget: Budget, probed: ProbedHost) -
     return chosen
 
 
-def caches(requests: Mapping[str, Request], budget: Budget, _: ProbedHost) -> ChosenFlags:
+def cache_flags(requests: Mapping[str, Request], budget: Budget, _: ProbedHost) -> ChosenFlags:
     """Chooses cache sizes that the host's RAM can hold. Sizes that were chosen before stay while they fit."""
     undecided = []
     for name, request in requests.items():
@@ -127,7 +127,7 @@ def _embedding_batch_flags(budget: Budget, name: str) -> dict[str, str]:
     size = longest_input(subject) or 0
     while size > DEFAULT_UBATCH:
         flags = {"batch-size": str(size), "ubatch-size": str(size)}
-        trial = budget.changed(name, flags)
+        trial = budget.with_args(name, flags)
         if not trial.overfull(name, LOADED) and trial.estimates[name].gpu_share >= budget.estimates[name].gpu_share:
             return flags
         size //= 2

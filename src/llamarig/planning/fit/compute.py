@@ -23,7 +23,7 @@ class Work:
     is_first: bool
     has_output: bool
     scratch: float = 0  # the most that one of its layers needs to unpack its cache
-    borrowed: float = 0  # the cache of a layer in RAM, which the first device attends over
+    ram_layer_cache: float = 0  # the cache of a layer in RAM, which the first device attends over
 
     @property
     def logits(self) -> float:
@@ -33,12 +33,12 @@ class Work:
     def older(self) -> float:
         """The size of the compute buffer in an older build."""
         masks = self.mask * (3 if self.is_first else 1)
-        return max(self.logits, masks + self._attention + self.borrowed, self.mask + self._feed_forward)
+        return max(self.logits, masks + self._attention + self.ram_layer_cache, self.mask + self._feed_forward)
 
     @property
     def newer(self) -> float:
         """The size of the compute buffer in a newer build."""
-        return self.mask + max(self._attention + self.scratch + self.borrowed, self._feed_forward)
+        return self.mask + max(self._attention + self.scratch + self.ram_layer_cache, self._feed_forward)
 
     def pipelined(self, is_newer: bool) -> float:
         """Returns the buffer's size where devices work on successive batches at once, with copies of the inputs."""
@@ -79,7 +79,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Told:
+class EngineReport:
     """What the engine's own llama-fit-params reports or, before it is built, what its source shows."""
 
     is_newer: bool  # in a newer build, llama-fit-params reserves logits for a whole batch, and the server does not
@@ -87,7 +87,7 @@ class Told:
     cache_mib: float = 0  # KV and recurrent state, on all devices
 
 
-def least_and_likely(work: Work, report: Told | None, device: str) -> tuple[float, float]:
+def least_and_likely(work: Work, report: EngineReport | None, device: str) -> tuple[float, float]:
     """Returns the least and the likely size of the device's compute buffer, from the engine's report if it has one."""
     if not report:
         return TRUSTED_SHARE * min(work.older, work.newer), max(work.older, work.newer)

@@ -52,11 +52,11 @@ class Subject:
     devices: Mapping[str, float]  # the GPUs that it uses, in its order, with the MiB that are free on each
     missing: tuple[str, ...] = ()  # parts whose headers could not be read
     device_names: Mapping[str, str] = field(default_factory=dict)  # for each device it sees: the server's name -> ours
-    fits_itself: bool = False  # the server's --fit is on
+    auto_fit: bool = False  # the server's --fit is on
     overflows: bool = False  # CUDA may move what does not fit to RAM
-    told: compute.Told | None = None
+    engine_report: compute.EngineReport | None = None
     measured: Mapping[str, float] = field(default_factory=dict)  # MiB by GPU, as measured for this same command
-    was_used: bool = False  # it had served requests before it was measured
+    measured_after_use: bool = False  # it had served requests before it was measured
     running: bool = False  # it runs now, and will not be restarted
     context_mib: Mapping[str, int] = field(default_factory=dict)  # by GPU: what CUDA takes for each process
     defaults: Mapping[str, str] = field(default_factory=dict)  # the flags' defaults in its build
@@ -78,12 +78,12 @@ class Subject:
     @property
     def is_newer_build(self) -> bool:
         """Whether the engine is known to be one of the newer builds that `compute` describes."""
-        return bool(self.told and self.told.is_newer)
+        return bool(self.engine_report and self.engine_report.is_newer)
 
     def with_args(self, changes: Mapping[str, str]) -> "Subject":
         """Returns a copy with these flags, and without the sizes that were measured or reported for the old ones."""
-        report = compute.Told(self.told.is_newer) if self.told else None
-        return dataclasses.replace(self, args={**self.args, **changes}, told=report, measured={})
+        report = compute.EngineReport(self.engine_report.is_newer) if self.engine_report else None
+        return dataclasses.replace(self, args={**self.args, **changes}, engine_report=report, measured={})
 
 
 @dataclass
@@ -191,8 +191,8 @@ def _add_context(result: Estimate, subject: Subject, model: Header) -> None:
         result.add("recurrent", device, layer.recurrent * copies)
         result.checkpoint_mib += layer.checkpoint * geometry.slots / MIB
         result.token_mib += layer.token / MIB
-    if subject.told:
-        _raise_cache_to(result, subject.told.cache_mib)
+    if subject.engine_report:
+        _raise_cache_to(result, subject.engine_report.cache_mib)
     _add_compute(result, subject, model, placed)
     if _uses_own_mtp(subject):
         _add_own_mtp(result, subject, model, geometry, places[-1])
@@ -203,7 +203,7 @@ def _with_placeholder_cache_sizes(subject: Subject) -> Engine:
 
     The estimate is then raised to that total.
     """
-    if not (subject.told and subject.told.cache_mib):
+    if not (subject.engine_report and subject.engine_report.cache_mib):
         return subject.engine
     sizes = dict.fromkeys(_cache_types(subject.args, ""), 1.0) | table("memory")["cache_bytes"]
     return subject.engine.model_copy(update={"cache_bytes": sizes | subject.engine.cache_bytes})
@@ -234,7 +234,7 @@ def _add_compute(result: Estimate, subject: Subject, model: Header, placed: list
     args = subject.args
     places = _layer_devices(subject, model)
     gpus = [device for device in subject.devices if device in places]
-    report = subject.told
+    report = subject.engine_report
     if report and (subject.embeds or args.get("pooling", "none") != "none"):  # every token of a batch is an output
         report = dataclasses.replace(report, is_newer=False)
     pipelines = len(gpus) > 1 and RAM not in places and args.get("kv-offload", True) and not moves_tensors(args)
@@ -248,7 +248,7 @@ def _add_compute(result: Estimate, subject: Subject, model: Header, placed: list
             is_first=index == 0,
             has_output=device == places[-1],
             scratch=max((layer.scratch for layer in on_device), default=0),
-            borrowed=max((layer.kv for layer in in_ram), default=0),
+            ram_layer_cache=max((layer.kv for layer in in_ram), default=0),
         )
         least, likely = compute.least_and_likely(work, report, device)
         result.add("compute", device, least)

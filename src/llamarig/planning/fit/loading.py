@@ -22,26 +22,26 @@ def predict(subject: Subject, free: Mapping[str, float]) -> Estimate:
     subject = dataclasses.replace(subject, devices=devices)
     result = estimate(subject)
     is_all_known = set(result.unknown) <= {"caches"} and set(spare) <= set(room)
-    if subject.fits_itself and is_all_known:
+    if subject.auto_fit and is_all_known:
         result = _simulate_fit(subject, result, {device: room[device] - spare[device] for device in spare})
     if any(result.mib(AT_LOAD, device) > size for device, size in devices.items()):
         result.usage = {(part, device): size for (part, device), size in result.usage.items() if part != "pipeline"}
     for device, size in subject.measured.items():
         _apply_measurement(result, device, size)
-        if subject.was_used:
+        if subject.measured_after_use:
             result.usage["first use", device] = 0
     return result
 
 
 def leaves_context_open(subject: Subject) -> bool:
-    return subject.fits_itself and "ctx-size" not in subject.args
+    return subject.auto_fit and "ctx-size" not in subject.args
 
 
 def leaves_layers_open(subject: Subject) -> bool:
     args = subject.args
     split_by_hand = len(subject.devices) > 1 and ("tensor-split" in args or args.get("split-mode") in ("row", "tensor"))
     placed = args.get("n-gpu-layers", "auto") not in ("auto", "-1") or moves_tensors(args) or split_by_hand
-    return subject.fits_itself and bool(subject.devices) and not placed
+    return subject.auto_fit and bool(subject.devices) and not placed
 
 
 def with_min_context(subject: Subject) -> Subject:

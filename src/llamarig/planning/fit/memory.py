@@ -42,7 +42,7 @@ def pools(facts: Facts) -> dict[str, str]:
     return {gpu.device: RAM for gpu in facts.nvidia.gpus if gpu.shares_memory}
 
 
-def others(facts: Facts, services: Collection[str]) -> dict[str, dict[str, int]]:
+def other_programs(facts: Facts, services: Collection[str]) -> dict[str, dict[str, int]]:
     """Returns, by device, the MiB that each program other than `services` holds."""
     programs: dict[str, dict[str, int]] = {}
     sizes = capacity(facts, services)
@@ -60,7 +60,7 @@ def others(facts: Facts, services: Collection[str]) -> dict[str, dict[str, int]]
     return programs
 
 
-def visible(request: Request, facts: Facts) -> list[Gpu]:
+def visible_gpus(request: Request, facts: Facts) -> list[Gpu]:
     """Returns the cards that the server calls CUDA0, CUDA1 and so on."""
     choice = request.choice
     listed = request.service.env.get("CUDA_VISIBLE_DEVICES")

@@ -23,7 +23,7 @@ class Sizes:
 
     neighbours: Services = field(default_factory=dict)  # the host's other services, which take memory too
     headers: dict[str, Header] = field(default_factory=dict)  # by path on the host; those that could be read
-    lent_mib: dict[str, dict[str, int]] = field(
+    rpc_mib: dict[str, dict[str, int]] = field(
         default_factory=dict
     )  # by service, and then by RPC worker: its available MiB
     context_mib: dict[str, int] = field(default_factory=dict)  # by card: a CUDA context, where it could be measured
@@ -38,7 +38,7 @@ def llama_servers(services: Services) -> dict[str, Request]:
     }
 
 
-def lendable_mib(worker: str, facts: Facts) -> int:
+def rpc_worker_mib(worker: str, facts: Facts) -> int:
     """Returns the MiB that an RPC worker can use: what its host has free, and what it holds already."""
     observed = facts.services.get(worker, ServiceFacts("stopped"))
     if facts.nvidia.gpus and not facts.nvidia.unified:
@@ -56,7 +56,7 @@ def budget_for(services: Services, sizes: Sizes, probed: ProbedHost) -> Budget:
     capacity = memory.capacity(facts, budgeted)
     by_service = {}
     for name, request in requests.items():
-        rpc_mib = {f"RPC {worker}": mib for worker, mib in sizes.lent_mib.get(name, {}).items()}
+        rpc_mib = {f"RPC {worker}": mib for worker, mib in sizes.rpc_mib.get(name, {}).items()}
         capacity |= rpc_mib
         headers = {part: sizes.headers.get(path) for part, path in planned[name].paths.items()}
         by_service[name] = subjects.subject_for(planned[name], request, headers, rpc_mib, facts, sizes.context_mib)
@@ -66,14 +66,16 @@ def budget_for(services: Services, sizes: Sizes, probed: ProbedHost) -> Budget:
     shares = {name: planned[name].spec.share for name in by_service}
     on_demand = [name for name in by_service if planned[name].spec.demand]
     return Budget(
-        capacity, by_service, shares, memory.pools(facts), memory.others(facts, budgeted), on_demand=on_demand
+        capacity, by_service, shares, memory.pools(facts), memory.other_programs(facts, budgeted), on_demand=on_demand
     )
 
 
-def fitted(services: Services, changing: Collection[str], sizes: Sizes, probed: ProbedHost) -> tuple[Services, Budget]:
+def fit_services(
+    services: Services, changing: Collection[str], sizes: Sizes, probed: ProbedHost
+) -> tuple[Services, Budget]:
     """Returns the services, with chosen flags and footprints for those in `changing`, and their budget."""
     budget = budget_for(services, sizes, probed)
-    for choose in (choices.slots, choices.for_the_models, choices.caches):
+    for choose in (choices.slot_flags, choices.model_flags, choices.cache_flags):
         chosen = choose(llama_servers({name: services[name] for name in changing}), budget, probed)
         if any(chosen.values()):
             services = _with_flags(services, chosen, probed)

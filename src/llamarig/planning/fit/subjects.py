@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from llamarig.common.gguf import Header
 from llamarig.planning.fit import loading, memory
-from llamarig.planning.fit.compute import Told
+from llamarig.planning.fit.compute import EngineReport
 from llamarig.planning.fit.estimate import Subject, named_devices
 from llamarig.planning.service.planned import PlannedService, Request
 from llamarig.protocol.facts import Facts
@@ -27,7 +27,7 @@ def subject_for(
     engine = request.choice.engine
     backend = request.choice.backend
     amd_cards = memory.visible_amd(request, facts) if backend in AMD_NAMES else []
-    cards = [*memory.visible(request, facts), *amd_cards]
+    cards = [*memory.visible_gpus(request, facts), *amd_cards]
     names = {f"RPC{index}": worker for index, worker in enumerate(rpc_mib)}
     names |= {f"{AMD_NAMES.get(backend, 'CUDA')}{index}": gpu.device for index, gpu in enumerate(cards)}
     sizes = {**rpc_mib, **{gpu.device: gpu.total_mib or facts.total_mib for gpu in cards}}
@@ -45,9 +45,9 @@ def subject_for(
         devices=sizes,
         missing=tuple(part for part, header in headers.items() if not header),
         device_names=names,
-        fits_itself=args["fit"] != "off" if "fit" in args else engine.fits_by_default,
+        auto_fit=args["fit"] != "off" if "fit" in args else engine.fits_by_default,
         overflows=spills or "GGML_CUDA_ENABLE_UNIFIED_MEMORY" in request.service.env,
-        told=Told(is_newer=True) if limits_outputs else None,
+        engine_report=EngineReport(is_newer=True) if limits_outputs else None,
         context_mib=context_mib or {},
         defaults=request.options.defaults,
     )
@@ -71,5 +71,5 @@ def _with_measurements(subject: Subject, planned: PlannedService, facts: Facts) 
         subject,
         running=is_running,
         measured=memory.by_device(+peak, facts),
-        was_used=any(figures.first_use_mib for figures in gated),
+        measured_after_use=any(figures.first_use_mib for figures in gated),
     )

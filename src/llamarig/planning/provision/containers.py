@@ -9,7 +9,7 @@ from llamarig.protocol.facts import Facts
 DOCKER_CE_CLI = "docker-ce-cli"  # every installation of Docker's own packages has it. They conflict with the system's.
 
 
-def needs(facts: Facts) -> list[str]:
+def missing_packages(facts: Facts) -> list[str]:
     """Returns the Docker packages that are missing.
 
     The daemon's package has the `docker` command on Debian 12 and not on 13, which shows only once it is installed.

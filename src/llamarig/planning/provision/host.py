@@ -11,11 +11,11 @@ from llamarig.planning.service.planned import PlannedService
 def steps_for(services: Collection[PlannedService], probed: ProbedHost) -> list[Step]:
     facts, variables = probed.facts, probed.host.variables
     in_containers = [planned for planned in services if planned.spec.launch.runtime == "compose"]
-    required = tools.required(services, probed)
+    required = tools.missing_required(services, probed)
     if in_containers and facts.python:  # without Python, Docker was not probed, and a second one would do harm
-        required += containers.needs(facts)
+        required += containers.missing_packages(facts)
     user_packages = [package for package in variables.rig_packages if package not in facts.packages]
-    optional = tools.helpful(services, facts)
+    optional = tools.missing_optional(services, facts)
     steps = []
     if required or user_packages or optional:
         steps.append(

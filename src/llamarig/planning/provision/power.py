@@ -56,7 +56,7 @@ def check(probed: ProbedHost) -> None:
 def steps(probed: ProbedHost) -> list[Step]:
     facts = probed.facts
     if not any(probed.host.variables.rig_power_limit):
-        return lifting(probed) if facts.power_unit and not ownership.strangers(probed) else []
+        return removal_steps(probed) if facts.power_unit and not ownership.strangers(probed) else []
     wanted = _wanted_limits(probed)
     if not wanted:
         return []
@@ -81,7 +81,7 @@ def steps(probed: ProbedHost) -> list[Step]:
     return [Step(title, commands, remedy=remedy)]
 
 
-def lifting(probed: ProbedHost) -> list[Step]:
+def removal_steps(probed: ProbedHost) -> list[Step]:
     """Returns the step that removes the limit, or none if another rig_root has set it."""
     unit = probed.facts.power_unit
     if not {probed.facts.root, ownership.former_root(probed)} & set(unitfile.settings(unit, "X-RigRoot")):

@@ -19,7 +19,7 @@ VULKAN_HEADERS = {
 }
 
 
-def required(services: Collection[PlannedService], probed: ProbedHost) -> list[str]:
+def missing_required(services: Collection[PlannedService], probed: ProbedHost) -> list[str]:
     facts = probed.facts
     missing = []
     if not facts.python:
@@ -39,7 +39,7 @@ def required(services: Collection[PlannedService], probed: ProbedHost) -> list[s
     return missing
 
 
-def helpful(services: Collection[PlannedService], facts: Facts) -> list[str]:
+def missing_optional(services: Collection[PlannedService], facts: Facts) -> list[str]:
     """Returns the missing tools that a build would use, but can do without."""
     builds = _builds(services)
     missing = []

@@ -36,7 +36,7 @@ class Destruction:
                 is_own_line = each.name.startswith(LISTED_ONE_BY_ONE) or "sha256:" in each.name
                 sizes[each.name if is_own_line else "the watchdog, history, logs and caches"] += each.frees
             rows += [(name, f"{size / 2**20:,.0f}") for name, size in sizes.items()]
-            if power.lifting(session.probed):
+            if power.removal_steps(session.probed):
                 rows.append(("the power limit", ""))
             if self.keys:
                 rows.append(("the API key, and everyone's key to the gateway", ""))
@@ -49,7 +49,7 @@ class Destruction:
         if _has_a_new_name(session):
             activate.save_lock(session, {}, Seen())
             return
-        lifting = power.lifting(session.probed)  # while the host still says where it has moved from
+        lifting = power.removal_steps(session.probed)  # while the host still says where it has moved from
         activate.gather_services(session)
         key_history.tell_lock(session)
         names = self._services(session)

@@ -185,7 +185,7 @@ def _try_toolkits(session: Session, request: Request) -> None:
 def _add_sizes(session: Session, planned: PlannedService, sizes: Sizes) -> None:
     name, request = planned.spec.name, planned.request
     if request and planned.spec.kind is Kind.MODEL:
-        sizes.lent_mib[name] = {host: _lent_mib(session, host, name) for host in request.service.rpc}
+        sizes.rpc_mib[name] = {host: _lent_mib(session, host, name) for host in request.service.rpc}
         sizes.headers.update(_headers(session, planned.paths, request.pins.models))
 
 
@@ -199,6 +199,6 @@ def _lent_mib(session: Session, host: str, service: str) -> int:
 
     def ask() -> int:
         with Session(session.lab, session.lab.project.host(host)) as lender:
-            return sizing.lendable_mib(worker, lender.facts)
+            return sizing.rpc_worker_mib(worker, lender.facts)
 
-    return session.lab.lookups.lent_mib.get((host, worker), ask)
+    return session.lab.lookups.rpc_mib.get((host, worker), ask)

@@ -66,7 +66,7 @@ def news(session: Session, url: str, old: str, new: gitremote.Commit) -> gitremo
 def of_age(session: Session, url: str, old: str, newest: gitremote.Commit, before: float) -> gitremote.Commit:
     if not _is_the_hosts_own(session, url):
         with contextlib.suppress(RigError):
-            return gitremote.of_age(url, old, newest, before, files.cache_folder())
+            return gitremote.last_commit_before(url, old, newest, before, files.cache_folder())
     return session.ask.git_of_age(url, old, newest, before)
 
 

@@ -10,7 +10,7 @@ from llamarig.planning import plan
 from llamarig.planning.engine import dialect
 from llamarig.planning.fit import advice, sizing
 from llamarig.planning.fit.budget import Budget, margin_mib
-from llamarig.planning.fit.compute import Told
+from llamarig.planning.fit.compute import EngineReport
 from llamarig.planning.fit.estimate import LOADED, PARTS, WORKING, Subject
 from llamarig.planning.fit.placement import RAM
 from llamarig.planning.plan import Scope
@@ -35,7 +35,7 @@ def report(session: Session, only: str) -> Fit:
     for name, subject in budget.subjects.items():
         if not (subject.measured or subject.missing or "weights" in budget.estimates[name].unknown):
             told = _ask_the_engine(session, wanted[name], subject)
-            subjects[name] = dataclasses.replace(subject, told=told or subject.told)
+            subjects[name] = dataclasses.replace(subject, engine_report=told or subject.engine_report)
     budget = dataclasses.replace(budget, subjects=subjects, estimates={})
     return Fit(
         services={name: figures(budget, name) for name in subjects if only in ("", name)},
@@ -58,7 +58,7 @@ def _fitted(session: Session) -> tuple[sizing.Services, Budget]:
     services = session.host.services
     wanted = {name: gather.plan_service(session, each, LookUp.MODELS) for name, each in services.items()}
     changing = [planned.spec.name for planned in plan.compare(wanted, session.probed, Scope()).changing]
-    return sizing.fitted(wanted, changing, gather.sizes_for(session, wanted), session.probed)
+    return sizing.fit_services(wanted, changing, gather.sizes_for(session, wanted), session.probed)
 
 
 def figures(budget: Budget, name: str) -> ServiceFit:
@@ -90,7 +90,7 @@ def figures(budget: Budget, name: str) -> ServiceFit:
 def _source_of_compute(subject: Subject) -> Literal["measured", "llama-fit-params", "formula"]:
     if subject.measured:
         return "measured"
-    return "llama-fit-params" if subject.told and subject.told.compute_mib else "formula"
+    return "llama-fit-params" if subject.engine_report and subject.engine_report.compute_mib else "formula"
 
 
 def _use(budget: Budget, device: str) -> DeviceUse:
@@ -104,7 +104,7 @@ def _use(budget: Budget, device: str) -> DeviceUse:
     )
 
 
-def _ask_the_engine(session: Session, planned: PlannedService, subject: Subject) -> Told | None:
+def _ask_the_engine(session: Session, planned: PlannedService, subject: Subject) -> EngineReport | None:
     """For the cache and the compute buffers, which differ from build to build. The tool allocates none of them."""
     if planned.jobs or planned.unresolved or planned.supplied.image or planned.spec.peers or not session.facts.python:
         return None
@@ -117,7 +117,7 @@ def _ask_the_engine(session: Session, planned: PlannedService, subject: Subject)
         buffers.setdefault(device, int(buffer))
     if not buffers:
         return None
-    return Told(is_newer="n_outputs_max" in said, compute_mib=buffers, cache_mib=sum(caches.values()))
+    return EngineReport(is_newer="n_outputs_max" in said, compute_mib=buffers, cache_mib=sum(caches.values()))
 
 
 def _fit_params_command(planned: PlannedService, subject: Subject) -> list[str]:

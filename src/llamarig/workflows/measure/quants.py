@@ -82,4 +82,4 @@ def _fit(session: Session, service: Service) -> QuantFit:
 
 
 def _budget(planned: PlannedService, sizes: Sizes, probed: ProbedHost) -> Budget:
-    return sizing.fitted({NAME: planned}, [NAME], sizes, probed)[1]
+    return sizing.fit_services({NAME: planned}, [NAME], sizes, probed)[1]

@@ -50,7 +50,7 @@ class Tuner:
     def _best_of_stages(self, setup: tuning.Setup, deadline: float) -> Args:
         best = self.session.host.service(self.name).args
         for stage, changes in tuning.STAGES.items():
-            changed = [tuning.applied(best, change) for change in changes(best, setup)]
+            changed = [tuning.apply_change(best, change) for change in changes(best, setup)]
             rivals = [args for args in changed if args != best]
             if not rivals:
                 continue
@@ -58,7 +58,7 @@ class Tuner:
                 self.session.say.note(f"no time is left for {stage}")
                 continue
             holder, *samples = self._contest(stage, [best, *rivals], self.repeats, left)
-            winners = [(spread(each)[0], at) for at, each in enumerate(samples) if tuning.wins(each, holder)]
+            winners = [(spread(each)[0], at) for at, each in enumerate(samples) if tuning.is_faster(each, holder)]
             if winners:
                 _, fastest = max(winners)
                 best = rivals[fastest]
@@ -70,7 +70,7 @@ class Tuner:
         if best == original:
             return None
         old, new = self._contest("final", [original, best], 2 * self.repeats, seconds)
-        if not tuning.wins(new, old):
+        if not tuning.is_faster(new, old):
             return None
         return Winner(self._as_entry(best), gain=spread(new)[0] / spread(old)[0] - 1)
 
@@ -130,7 +130,7 @@ class Tuner:
         if planned.jobs or planned.unresolved:
             raise RigError("it needs another build")
         wanted = {self.name: planned}
-        wanted, budget = sizing.fitted(wanted, [self.name], gather.sizes_for(session, wanted), session.probed)
+        wanted, budget = sizing.fit_services(wanted, [self.name], gather.sizes_for(session, wanted), session.probed)
         planned = wanted[self.name]
         assert planned.request
         known_bad.check(planned, budget.subjects[self.name].headers, session.probed)

@@ -31,8 +31,8 @@ def read(session: Session, name: str) -> Findings:
             found.handles.append(old.server.handle)
             notes = [*_offer_of_source(session, old), *_obstacles(session, old, called, found.imported)]
             found.imported.warnings += [f"{called}: {note}" for note in notes]
-    found.imported.warnings += services.unusable_names(found.imported)
-    return Findings(saving.checked(found.imported, session.host.name, name), found.handles)
+    found.imported.warnings += services.invalid_alias_warnings(found.imported)
+    return Findings(saving.validated(found.imported, session.host.name, name), found.handles)
 
 
 def _offer_of_source(session: Session, old: ForeignLaunch) -> list[str]:
@@ -51,7 +51,7 @@ def _obstacles(session: Session, old: ForeignLaunch, called: str, imported: Impo
     host, user = session.host, session.facts.user
     found = [
         f"{user}, who is to run it, cannot read {path}. Allow that, or move it."
-        for path in session.ask.unreadable(running.files_of(imported.roles[called]))
+        for path in session.ask.unreadable(running.required_files(imported.roles[called]))
     ]
     if loss := takeover.lockout(old, called, host.bind, host.keyed):
         found.append(str(loss))

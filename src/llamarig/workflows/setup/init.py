@@ -54,7 +54,7 @@ def create(root: Path, with_demo: bool) -> list[str]:
     if not (root / "tasks.py").exists():
         wanted["tasks.py"] = TASKS
     done = []
-    if existing and not existing.is_own:
+    if existing and not existing.is_default:
         done.append(f"kept your inventory in {root}: {', '.join(existing.names)}")
     for name, text in wanted.items():
         if files.read(root / name) != text:
@@ -95,7 +95,7 @@ def _verdict(session: Session, name: str) -> Proposal:
         return Proposal(False, "It is meant for a GPU.")
     known_bad.check(planned, {}, session.probed)
     wanted = {name: gather.plan_service(session, service, LookUp.MODELS)}
-    wanted, budget = sizing.fitted(wanted, [name], gather.sizes_for(session, wanted), session.probed)
+    wanted, budget = sizing.fit_services(wanted, [name], gather.sizes_for(session, wanted), session.probed)
     if name not in budget.subjects:
         return Proposal(None, "It is not a llama-server.")
     known_bad.check(wanted[name], budget.subjects[name].headers, session.probed)

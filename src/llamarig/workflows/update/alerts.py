@@ -20,7 +20,7 @@ def announce(lab: Lab, host: Host, changes: Changes, also_unchanged: bool) -> No
     try:
         if not _is_taken_by_the_host(lab, host, message):
             webhooks.post(alerts.webhook, alerts.style, f"{host.name}: {message}")
-    except webhooks.Undelivered as error:
+    except webhooks.DeliveryError as error:
         say.warn(f"The result was not sent, as the webhook fails: {error.cause}.")
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 
 from llamarig.common.errors import InputError
-from llamarig.common.gitremote import Commit, Entry
+from llamarig.common.gitremote import Commit, LogEntry
 from llamarig.connections.session import Session
 from llamarig.planning import planner
 from llamarig.planning.plan import Plan
@@ -62,7 +62,7 @@ def follow(session: Session, name: str) -> None:
         rejection_report.fetch(session, name)
 
 
-def _commits(session: Session, request: Request) -> list[Entry]:
+def _commits(session: Session, request: Request) -> list[LogEntry]:
     name, url = request.service.name, request.choice.engine.git
     old, new = session.records()[name].current.spec.pins.engine, request.pins.engine
     assert old and new
@@ -80,7 +80,7 @@ def _commits(session: Session, request: Request) -> list[Entry]:
     return commits
 
 
-def _candidate(session: Session, request: Request, commit: Entry) -> Candidate:
+def _candidate(session: Session, request: Request, commit: LogEntry) -> Candidate:
     """Its binary is not there to be asked, so it gets the flags as the old one took them, and as they are predicted."""
     assert request.pins.engine
     pins = dataclasses.replace(request.pins, engine=dataclasses.replace(request.pins.engine, version=commit.id))

@@ -17,7 +17,7 @@ from llamarig.agent.store import manifest
 from llamarig.agent.store.rig import Rig
 from llamarig.common import retry
 from llamarig.common.errors import RigError
-from llamarig.common.retry import Trouble
+from llamarig.common.retry import TransientError
 from llamarig.protocol.jobs import HubAccess
 from llamarig.protocol.pins import ModelPin, PinnedFile
 
@@ -152,7 +152,7 @@ def test_a_wrong_byte_fails_the_hash(hub, fetch):
 def test_another_file_is_never_written_over_what_has_come(hub, fetch, target, tmp_path):
     manifest.part_file(target).write_bytes(CONTENT[:MIB])
     (tmp_path / "published").write_bytes(CONTENT[::-1] + b"longer")
-    with pytest.raises(Trouble, match="not the part of the file"):
+    with pytest.raises(TransientError, match="not the part of the file"):
         fetch(hub, seconds=0.1)
     assert manifest.part_file(target).read_bytes() == CONTENT[:MIB]
 

@@ -49,7 +49,7 @@ def test_vulkans_memory_is_counted_once_for_each_client(fitted):
 
     older = fdinfo(0, 1, "drm-memory-vram:\t1048576 KiB", "drm-memory-gtt: \t2048 KiB")
     newer = fdinfo(1, 2, "drm-total-vram:\t9 MiB", "drm-resident-vram:\t0", "drm-resident-gtt:\t2048 MiB")
-    held = amd.held_through(["pos:\t0\n", older, older, newer], fitted(RX_7900, STRIX_HALO))
+    held = amd.bytes_from_fdinfo(["pos:\t0\n", older, older, newer], fitted(RX_7900, STRIX_HALO))
     assert list(held.values()) == [GIB, 2 * GIB]
 
 

@@ -109,14 +109,14 @@ def test_a_damaged_database_is_set_aside_and_a_newer_one_left_alone(rig):
 
 def test_since_takes_a_while_a_day_or_a_time():
     midnight = datetime.datetime.combine(datetime.date.today(), datetime.time())
-    assert times.since(None) == 0 and times.since(" 1H30m ") == pytest.approx(time.time() - 5400, abs=30)
-    assert times.since("today") == times.since("0:00") == midnight.timestamp()
-    assert times.since("Yesterday 21:00") == (midnight - datetime.timedelta(hours=3)).timestamp()
-    assert time.time() - 25 * 3600 < times.since("23:59") <= time.time()
-    assert times.since("2020-01-01T00:00+00:00") == 1577836800 and times.since("99999w") == 1
+    assert times.parse_since(None) == 0 and times.parse_since(" 1H30m ") == pytest.approx(time.time() - 5400, abs=30)
+    assert times.parse_since("today") == times.parse_since("0:00") == midnight.timestamp()
+    assert times.parse_since("Yesterday 21:00") == (midnight - datetime.timedelta(hours=3)).timestamp()
+    assert time.time() - 25 * 3600 < times.parse_since("23:59") <= time.time()
+    assert times.parse_since("2020-01-01T00:00+00:00") == 1577836800 and times.parse_since("99999w") == 1
 
 
 @pytest.mark.parametrize("text", ["", "7", "-1d", "last night", "25:00", "2020-13-01", "2999-01-01", "0001-01-01"])
 def test_what_is_no_time_in_the_past_is_refused(text):
     with pytest.raises(InputError):
-        times.since(text)
+        times.parse_since(text)

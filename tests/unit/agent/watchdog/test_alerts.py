@@ -68,7 +68,7 @@ def test_a_login_is_sent_and_a_redirect_keeps_the_message(site):
     ],
 )
 def test_a_failure_names_its_cause_and_not_the_url(site, url, cause):
-    with pytest.raises(webhooks.Undelivered, match=cause) as caught:
+    with pytest.raises(webhooks.DeliveryError, match=cause) as caught:
         webhooks.post(url.replace("SITE", site[0]).replace("PORT", str(free_port())), "auto", "down")
     assert "secret" not in str(caught.value) and not site[1]
 

@@ -52,7 +52,7 @@ class Host:
             patch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.now, time=time.time))
         patch.setattr(checker, "Checkup", self._checkup)
         patch.setattr(runtimes, "runtime_for", lambda *_: self)
-        patch.setattr(monitor.processes, "when_ended", lambda *_: None)
+        patch.setattr(monitor.processes, "on_exit", lambda *_: None)
         patch.setattr(machine, "oom_kills", lambda: self.oom_kills)
         gpu = SimpleNamespace(problem=lambda _: signatures.table().get(self.gpu_problem))
         self.monitor = always_loaded.AlwaysLoadedMonitor(

@@ -104,12 +104,12 @@ def test_a_missed_run_is_alerted_once(rig):
     ],
 )
 def test_a_window(typed, inside, outside, minutes):
-    window = Window.as_typed(typed)
-    assert [each for each in inside + outside if window.has(datetime.time.fromisoformat(each))] == inside
+    window = Window.parse(typed)
+    assert [each for each in inside + outside if window.contains(datetime.time.fromisoformat(each))] == inside
     assert window.minutes == minutes
 
 
 @pytest.mark.parametrize("typed", ["", "02:00", "2-6", "02:00-24:00", "02:00-02:00", "02:00-03:00-04:00"])
 def test_what_is_no_window(typed):
     with pytest.raises(InputError, match="as in 02:00-06:00"):
-        Window.as_typed(typed)
+        Window.parse(typed)

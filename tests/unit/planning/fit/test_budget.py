@@ -82,7 +82,7 @@ def test_a_projector_that_nobody_asked_for_goes_to_the_cpu_where_room_is_short(t
     found, drafted, host = budget(
         tmp_path, "{args: -c 512 -np 1 -ngl 99}", facts("5060ti"), header("27b", gib), pins, mmproj=projector
     )
-    assert choices.for_the_models({"chat": drafted.request}, found, host) == {"chat": chosen}
+    assert choices.model_flags({"chat": drafted.request}, found, host) == {"chat": chosen}
     assert ("--no-mmproj-offload" in draft(host, pins=pins, chosen=chosen).spec.launch.argv) == bool(chosen)
 
 
@@ -106,7 +106,7 @@ def test_the_log_tells_the_share_where_nvidia_smi_does_not(tmp_path, args, share
 )
 def test_an_embedding_model_gets_a_batch_as_long_as_its_inputs_if_that_fits(tmp_path, args, ubatch, warns):
     found, drafted, host = budget(tmp_path, {"args": f"--embeddings -ngl 99 {args}"}, facts("3090"))
-    chosen = choices.for_the_models({"chat": drafted.request}, found, host)["chat"]
+    chosen = choices.model_flags({"chat": drafted.request}, found, host)["chat"]
     assert chosen.get("ubatch-size") == ubatch
     assert bool(choices.warnings(drafted, found.subjects["chat"].with_args(chosen))) == warns
 

@@ -83,7 +83,7 @@ def test_caches_are_chosen_to_what_the_host_can_hold():
     small = budget.Budget({RAM: 22000}, {"chat": subject("-c 8192", header("27b", 16), {})})
     chosen = small.choose_caches("chat", ["chat"])
     assert (
-        small.overfull("chat") and not small.changed("chat", chosen).overfull("chat") and int(chosen["cache-ram"]) > 0
+        small.overfull("chat") and not small.with_args("chat", chosen).overfull("chat") and int(chosen["cache-ram"]) > 0
     )
 
 

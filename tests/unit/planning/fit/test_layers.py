@@ -7,7 +7,7 @@ from llamarig.config import flags
 from llamarig.config.engines import Engine
 from llamarig.planning import modelfiles
 from llamarig.planning.fit import compute, layers, placement
-from llamarig.planning.fit.compute import Told
+from llamarig.planning.fit.compute import EngineReport
 from llamarig.planning.fit.estimate import MIB, RAM, Subject, estimate
 from llamarig.planning.fit.layers import Geometry
 
@@ -47,7 +47,7 @@ def work(shape=None, **more):
         (work(flash_attention=False), 3 * 8 + 544, 8 + 544),
         (work(flash_attention=False, is_first=False), 8 + 544, 8 + 544),
         (work(scratch=100 * MIB), 8 + 112, 8 + 32 + 100),
-        (work(borrowed=100 * MIB), 3 * 8 + 32 + 100, 8 + 32 + 100),
+        (work(ram_layer_cache=100 * MIB), 3 * 8 + 32 + 100, 8 + 32 + 100),
         (work(model(feed_forward_length=[0, 16384])), 8 + 112, 8 + 112),
         (work(model(feed_forward_length=0, attention__key_length=256)), 3 * 8 + 48, 8 + 48),
         (work(model(expert_used_count=8, expert_feed_forward_length=1024)), 8 + 160, 8 + 160),
@@ -73,12 +73,12 @@ def test_a_pipeline_has_four_copies_of_the_inputs(device, is_newer, expected):
     ("told", "least", "likely"),
     [
         (None, 0.8 * 120, 258),
-        (Told(is_newer=True), 0.8 * 120, 120),
-        (Told(is_newer=False), 0.8 * 258, 258),
-        (Told(False, {"A": 260}), 260, 260),
-        (Told(True, {"A": 260}), 0.8 * 120, 120),  # these are logits, which its server does not reserve
-        (Told(True, {"A": 100}), 100, 100),
-        (Told(True, {"A": 400}), 400, 400),
+        (EngineReport(is_newer=True), 0.8 * 120, 120),
+        (EngineReport(is_newer=False), 0.8 * 258, 258),
+        (EngineReport(False, {"A": 260}), 260, 260),
+        (EngineReport(True, {"A": 260}), 0.8 * 120, 120),  # these are logits, which its server does not reserve
+        (EngineReport(True, {"A": 100}), 100, 100),
+        (EngineReport(True, {"A": 400}), 400, 400),
     ],
 )
 def test_what_the_engine_tells_outranks_the_formulas(told, least, likely):
@@ -199,7 +199,7 @@ def usage(line, devices=ONE, told=None, engine=None, **headers):
     headers = {"model": model(gib=1)} | headers
     names = {"CUDA0": "A", "CUDA1": "B"}
     subject = Subject(
-        flags.parse(f"{LINE} {line}"), headers, engine or Engine(), devices, device_names=names, told=told
+        flags.parse(f"{LINE} {line}"), headers, engine or Engine(), devices, device_names=names, engine_report=told
     )
     return estimate(subject).usage
 
@@ -222,20 +222,20 @@ DFLASH = {"model": HYBRID, "drafter": model("dflash", block_size=16)}
         ("", {"devices": {}}, {"weights RAM": 1024, "kv RAM": 128, "compute RAM": 96, "context RAM": 0}),
         ("--no-kv-offload", {}, {"kv A": 0, "kv RAM": 128}),
         ("-ngl 2", {}, {"weights RAM": 768, "kv RAM": 96, "kv A": 32}),
-        ("-fa off -ngl 2", {"told": Told(is_newer=True)}, {"compute A": 0.8 * (8 + 544 + 32)}),
-        ("-fa off -ctk q8_0", {"told": Told(is_newer=True)}, {"compute A": 0.8 * (8 + 544 + 32)}),
+        ("-fa off -ngl 2", {"told": EngineReport(is_newer=True)}, {"compute A": 0.8 * (8 + 544 + 32)}),
+        ("-fa off -ctk q8_0", {"told": EngineReport(is_newer=True)}, {"compute A": 0.8 * (8 + 544 + 32)}),
         (
             "-fa off -ctk q8_0 -ts 4,1",  # B has only the output, and so no cache to unpack
-            {"devices": TWO, "told": Told(is_newer=True)},
+            {"devices": TWO, "told": EngineReport(is_newer=True)},
             {"compute A": 0.8 * (8 + 544 + 32), "compute B": 0.8 * (8 + 544)},
         ),
         (
             "-fa off -ngl 3",  # only the first card attends over the layers in RAM
-            {"devices": TWO, "told": Told(is_newer=True)},
+            {"devices": TWO, "told": EngineReport(is_newer=True)},
             {"compute A": 0.8 * (8 + 544 + 32), "compute B": 0.8 * (8 + 544)},
         ),
-        ("", {"told": Told(False, cache_mib=256)}, {"kv A": 256}),
-        ("", {"told": Told(False, cache_mib=64)}, {"kv A": 128}),
+        ("", {"told": EngineReport(False, cache_mib=256)}, {"kv A": 256}),
+        ("", {"told": EngineReport(False, cache_mib=64)}, {"kv A": 128}),
         ("", {"devices": TWO}, {"pipeline A": 96 + 40 - 8, "pipeline B": 96, "context B": 600}),
         ("-ngl 4", {"devices": TWO}, {"pipeline A": 0}),
         ("--cpu-moe", {"devices": TWO}, {"pipeline A": 0}),
@@ -245,7 +245,7 @@ DFLASH = {"model": HYBRID, "drafter": model("dflash", block_size=16)}
         ("", {"mmproj": PROJECTOR}, {"first use A": (1024 + 128 + 258 + 600 + 512 + 250) / 100 + 370}),
         ("--moe-cache-mib 1000", {"model": model(gib=1, expert_count=8)}, {"likely A": 162 + 1000}),
         ("--spec-draft-n-ubatch 256", {"drafter": DRAFTER}, {"likely A": 162 + 258 / 2}),
-        ("-ctk f4_new -ctv f4_new", {"told": Told(False, cache_mib=36)}, {"kv A": 36}),
+        ("-ctk f4_new -ctv f4_new", {"told": EngineReport(False, cache_mib=36)}, {"kv A": 36}),
         ("-ctk f8_e4m3 -ctv f8_e4m3", {}, {"kv A": 64}),
         ("--no-mmproj-offload", {"mmproj": PROJECTOR}, {"projector RAM": 512}),
         ("--mmproj-device none", {"mmproj": PROJECTOR}, {"projector RAM": 512}),
@@ -255,7 +255,7 @@ DFLASH = {"model": HYBRID, "drafter": model("dflash", block_size=16)}
         ("-np 2", {"drafter": HYBRID}, {"drafter A": 32 + 2 * 3 * STATE}),
         ("", {"model": WITH_MTP}, {"weights A": 1024, "drafter A": 0}),
         ("--spec-type draft-mtp", {"model": WITH_MTP}, {"weights A": 1280, "drafter A": 32, "likely A": 162 + 258}),
-        ("--spec-type draft-mtp", {"model": WITH_MTP, "told": Told(is_newer=True)}, {"likely A": 24 + 120}),
+        ("--spec-type draft-mtp", {"model": WITH_MTP, "told": EngineReport(is_newer=True)}, {"likely A": 24 + 120}),
         ("--spec-type draft-dflash", DFLASH, {"recurrent A": (1 + 3) * 3 * STATE}),
         (
             "--spec-type draft-dflash",

@@ -8,7 +8,7 @@ from harness import hollow
 from harness.situations import facts, hollow_budget, situation
 from llamarig.planning.fit import advice
 from llamarig.planning.fit.budget import MARGIN_MIB
-from llamarig.planning.fit.compute import Told
+from llamarig.planning.fit.compute import EngineReport
 from llamarig.protocol.cards import Gpu, Nvidia
 
 CONTEXT = {"GPU 0": 595}
@@ -42,7 +42,9 @@ def test_the_total_is_near_what_was_taken_after_use_and_the_margin_covers_the_re
     after_a_health_gate = with_subject(predicted, measured={"GPU 0": loaded})
     for budget in (predicted, after_a_health_gate):
         assert budget.used("GPU 0") == pytest.approx(used, rel=0.02) and budget.used("GPU 0") + MARGIN_MIB > used
-    assert with_subject(predicted, measured={"GPU 0": used}, was_used=True).used("GPU 0") == pytest.approx(used)
+    assert with_subject(predicted, measured={"GPU 0": used}, measured_after_use=True).used("GPU 0") == pytest.approx(
+        used
+    )
 
 
 def test_a_small_model_is_mostly_its_cache_and_the_context(tmp_path):
@@ -54,19 +56,19 @@ def test_the_context_that_ran_out_of_memory_gets_no_yes(tmp_path):
     entry = {"role": "qwen36-27b-iq3-ngram", "args": {"ctx-size": 169472}}
     budget = on_an_h100(tmp_path, entry, NGRAM, free_mib=15499)
     assert not budget.fits("chat") and "may not fit" in advice.check(budget, "chat", force=False)[0]
-    largest = budget.changed("chat", {"ctx-size": str(budget.max_context("chat"))})
+    largest = budget.with_args("chat", {"ctx-size": str(budget.max_context("chat"))})
     assert largest.fits("chat") and largest.used("GPU 0") <= 15499 - MARGIN_MIB
 
 
 @pytest.mark.parametrize(("measured", "share"), [(47322, 1), (30000, pytest.approx(0.45, abs=0.15))])
 def test_buffers_that_are_smaller_than_the_formulas_do_not_pass_for_layers_in_ram(tmp_path, measured, share):
     predicted = on_an_h100(tmp_path, {"role": "qwen36-27b-mtp-spark"}, SPARK_MTP)
-    deployed = with_subject(predicted, measured={"GPU 0": measured}, told=None, running=True)
+    deployed = with_subject(predicted, measured={"GPU 0": measured}, engine_report=None, running=True)
     assert deployed.estimates["chat"].gpu_share == share
 
 
 def test_the_logits_that_llama_fit_params_reserves_are_not_counted_beside_a_large_mask(tmp_path):
     """It gave a total of 49,916 MiB, with 350 for the context."""
     predicted = on_an_h100(tmp_path, {"role": "qwen36-27b-mtp-spark"}, SPARK_MTP)
-    told = with_subject(predicted, told=Told(is_newer=True, compute_mib={"GPU 0": 6248}))
+    told = with_subject(predicted, engine_report=EngineReport(is_newer=True, compute_mib={"GPU 0": 6248}))
     assert told.used("GPU 0") == pytest.approx(47478, rel=0.02)

@@ -26,7 +26,7 @@ ONE, TWO = {"A": 1}, {"A": 1, "B": 1}
 
 
 def subject(line, devices=ONE, model=MODEL, **more):
-    usual = {"fits_itself": True, "context_mib": {"A": 350, "B": 350}}
+    usual = {"auto_fit": True, "context_mib": {"A": 350, "B": 350}}
     return Subject(flags.parse(f"-np 1 {line}"), {"model": model}, Engine(), devices, **usual | more)
 
 
@@ -92,7 +92,7 @@ def test_on_two_cards_the_server_fills_both_alike_and_a_pipeline_is_what_goes_fi
 
 @pytest.mark.parametrize(("measured", "certain", "working"), [(5000, 4112, 888), (2056, 2056, 0)])
 def test_a_measurement_replaces_the_estimate(measured, certain, working):
-    found = loading.predict(subject("-c 1024 -ngl 99", measured={"A": measured}, was_used=True), {"A": 24000})
+    found = loading.predict(subject("-c 1024 -ngl 99", measured={"A": measured}, measured_after_use=True), {"A": 24000})
     assert (found.mib(CERTAIN, "A"), found.mib(LOADED, "A")) == (certain, certain + working)
 
 
@@ -253,7 +253,7 @@ def test_a_spark_has_what_is_available_and_what_our_services_hold():
 
 def test_who_else_holds_a_card():
     holders = [Holder(7, "GPU-aa", 6000, "ollama"), Holder(8, "GPU-aa", 5000, service="a")]
-    assert memory.others(two_cards(12126, holders=holders), ["a"]) == {
+    assert memory.other_programs(two_cards(12126, holders=holders), ["a"]) == {
         "GPU 0": {"ollama (PID 7)": 6000, "the desktop, or a program that nvidia-smi does not list": 1000},
         "GPU 1": {},
     }
@@ -290,4 +290,6 @@ def test_what_was_measured_counts_while_the_next_start_would_take_the_same(
     ],
 )
 def test_what_an_rpc_worker_can_lend(host, seen, lent):
-    assert sizing.lendable_mib("w", dataclasses.replace(host, services={"w": ServiceFacts("healthy", **seen)})) == lent
+    assert (
+        sizing.rpc_worker_mib("w", dataclasses.replace(host, services={"w": ServiceFacts("healthy", **seen)})) == lent
+    )

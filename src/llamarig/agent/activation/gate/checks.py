@@ -56,7 +56,7 @@ def admit(
         blamed = start.blame(wrong)
         if isinstance(blamed, NoAnswer) and neighbours and (busy := neighbours.busy()):
             raise Unclear(f"{spec.name} failed its gate: {blamed}. But {', '.join(busy)} had work meanwhile.") from None
-        raise Rejected(spec, blamed, "\n".join(map(evidence.cleaned, start.log().splitlines()))) from None
+        raise Rejected(spec, blamed, "\n".join(map(evidence.redact, start.log().splitlines()))) from None
 
 
 def _check_placement(spec: Spec, start: loading.Start, figures: Figures) -> list[str]:

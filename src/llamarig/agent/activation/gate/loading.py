@@ -77,7 +77,7 @@ def _start(runtime: Runtime) -> Start:
 
 
 def _ending(runtime: Runtime, cursor: int) -> str:
-    return processes.ending(runtime.exit_status(cursor))
+    return processes.describe_exit(runtime.exit_status(cursor))
 
 
 def _first_process(runtime: Runtime) -> Process | None:

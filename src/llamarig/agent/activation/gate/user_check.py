@@ -48,7 +48,7 @@ def run(context: Context, runtime: Runtime, figures: Figures) -> None:
         status = _exit_status(spec, _argv(check), _environment(spec, key), log)
         said = files.tail(log, LOG_LINES)
     if status != 0:
-        ending = f"had not ended after {spec.gate.timeout:g} s" if status is None else processes.ending(status)
+        ending = f"had not ended after {spec.gate.timeout:g} s" if status is None else processes.describe_exit(status)
         remedy = "Raise gate.timeout." if status is None else "What it said follows."
         raise Rejected(spec, Wrong(f"its {NAME} {ending}", remedy), secrets.masked(said, context.rig.key_file.keys()))
     figures.checks[NAME] = True

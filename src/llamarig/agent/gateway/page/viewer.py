@@ -67,7 +67,7 @@ class Viewer:
             raise InputError(f"`days` must be a number from 1 to {MOST_DAYS}.")
         listed = [str(datetime.date.today() - datetime.timedelta(days=ago)) for ago in reversed(range(int(days)))]
         with database.opened(self._rig) as opened:
-            totals = queries.totals(opened, times.since(listed[0]), self._whose)
+            totals = queries.totals(opened, times.parse_since(listed[0]), self._whose)
         sums = usage.by_person_and_model(totals)
         rows = [{"person": person, "model": model, "counts": counts} for (person, model), counts in sums.items()]
         return {"days": listed, "totals": totals, "sums": rows}
@@ -90,7 +90,7 @@ class Viewer:
         services = [replica.name for replica in self._lab.on_host(wish.host)]
         if wish.action in ("load", "unload") and wish.service not in services:
             raise InputError(f"{wish.host} has no model '{wish.service}'.")
-        seconds = times.seconds_in(wish.duration) if wish.duration else 0
+        seconds = times.parse_duration(wish.duration) if wish.duration else 0
         errand = Errand(secrets.token_hex(8), wish.action, f"{self._person.name} on the page", wish.service, seconds)
         await self._hosts.send(wish.host, errand)
         return errand

@@ -49,7 +49,7 @@ def disable(old: ForeignLaunch) -> None:
             _run(supervisor, argv)
 
 
-def bring_back(old: ForeignLaunch, log: Path) -> None:
+def restore(old: ForeignLaunch, log: Path) -> None:
     """Returns the server to how it was before, whether or not it has been stopped or disabled yet.
 
     `log` takes the output of a server that has no unit or container.
@@ -71,7 +71,7 @@ def bring_back(old: ForeignLaunch, log: Path) -> None:
             _run(supervisor, argv)
 
 
-def lacking_rights(replaced: list[ForeignLaunch]) -> str:
+def missing_sudo_rules(replaced: list[ForeignLaunch]) -> str:
     """Returns the sudoers rules that this user lacks to control these servers with no terminal and no password.
 
     The rules allow exactly those commands, and their own removal.
@@ -87,7 +87,7 @@ def lacking_rights(replaced: list[ForeignLaunch]) -> str:
     return "".join(map(_sudoers_rule, [*needed, _remove_sudoers_command()]))
 
 
-def give_up_rights(replaced: list[ForeignLaunch]) -> None:
+def remove_sudo_rules(replaced: list[ForeignLaunch]) -> None:
     if any(old.server.keeper and _needs_root(old.server.keeper) for old in replaced):
         commands.run(["sudo", "-n", *_remove_sudoers_command()])
 

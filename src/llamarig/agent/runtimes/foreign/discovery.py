@@ -21,7 +21,7 @@ SERVER_EXEC_START = re.compile(
 )
 
 
-def everything() -> list[ForeignServer]:
+def find_all() -> list[ForeignServer]:
     """Returns the running foreign servers, and the enabled units that would start one."""
     serving = running()
     return [*serving, *_enabled_units(exclude=[server.keeper for server in serving])]
@@ -54,8 +54,8 @@ def _server(process: Process, program: str) -> ForeignServer | None:
     is_in_a_container = re.search(r"docker[-/]|libpod-", process.cgroup)
     if process.depth > (1 if is_in_a_container else 0) or _is_under_process_runtime(process):
         return None
-    supervisor = supervisors.keeper_of(process)
-    if supervisor and supervisor.name.startswith(supervisors.OURS):
+    supervisor = supervisors.supervisor_of(process)
+    if supervisor and supervisor.name.startswith(supervisors.OWN_PREFIX):
         return None
     is_hidden = False
     try:
@@ -110,6 +110,6 @@ def _enabled_units(exclude: list[Keeper | None]) -> Iterator[ForeignServer]:
     for unit, file in units.items():
         text = files.read(file)
         command = SERVER_EXEC_START.search(text.replace("\\\n", " "))
-        if command and unit not in exclude and not unit.name.startswith(supervisors.OURS):
+        if command and unit not in exclude and not unit.name.startswith(supervisors.OWN_PREFIX):
             with_drop_ins = supervisors.definition(unit) or text
             yield ForeignServer(command["program"] or LLAMA_SERVE, unit, port=ports.of_unit(with_drop_ins, unit))

@@ -11,7 +11,7 @@ from typing import Any
 from llamarig.agent.runtimes.api import Api, api_for
 from llamarig.agent.runtimes.foreign import discovery, startup, supervisors
 from llamarig.agent.system import docker
-from llamarig.agent.system.processes import Process, assigned
+from llamarig.agent.system.processes import Process, parse_environment
 from llamarig.common import files, gguf
 from llamarig.common.errors import InputError
 from llamarig.protocol.foreign import Container, ForeignLaunch, ForeignServer, Keeper
@@ -35,19 +35,19 @@ FILE_FLAGS = re.compile(r"-m|-md|-mm|--(model|model-draft|mmproj|lora|control-ve
 CONTAINER_SETTINGS = {"Memory": "--memory", "NanoCpus": "--cpus", "CpusetCpus": "--cpuset-cpus"}
 
 
-def everything() -> list[ForeignLaunch]:
-    return [_launch(server) for server in discovery.everything()]
+def read_all() -> list[ForeignLaunch]:
+    return [_launch(server) for server in discovery.find_all()]
 
 
-def at_rest(name: str) -> ForeignLaunch | None:
+def read_stopped(name: str) -> ForeignLaunch | None:
     """Returns the launch of a unit or container of that name in which no server was found, or None if there is none.
 
     Raises if it is llamarig's own, is running something else, or does not mention llama.
     """
-    supervisor = supervisors.named(name)
+    supervisor = supervisors.find_by_name(name)
     if not supervisor:
         return None
-    if supervisor.name.startswith(supervisors.OURS):
+    if supervisor.name.startswith(supervisors.OWN_PREFIX):
         raise InputError(f"{supervisor.name} is llamarig's own.", "`deploy` replaces that by itself.")
     if (
         supervisors.is_running(supervisor)
@@ -57,7 +57,7 @@ def at_rest(name: str) -> ForeignLaunch | None:
             f"No llama-server is seen in {supervisor}, so it is left alone.",
             "`doctor` lists those that are. If it is in the way all the same, stop and disable it yourself.",
         )
-    return ForeignLaunch(ForeignServer(keeper=supervisor), startup.of(supervisor))
+    return ForeignLaunch(ForeignServer(keeper=supervisor), startup.read(supervisor))
 
 
 def api(launch: ForeignLaunch, like: Spec | None = None) -> Api:
@@ -75,7 +75,7 @@ def api(launch: ForeignLaunch, like: Spec | None = None) -> Api:
 
 
 def _launch(server: ForeignServer) -> ForeignLaunch:
-    at_boot = startup.of(server.keeper)
+    at_boot = startup.read(server.keeper)
     process = Process.find(server.pids[0]) if server.pids else None
     if not process or not (argv := process.argv):
         return ForeignLaunch(server, at_boot)
@@ -124,8 +124,8 @@ def _environment(process: Process, supervisor: Keeper | None, container: dict[st
     """
     if container:
         image_env = docker.image(container["Image"]).get("Config", {}).get("Env") or []
-        return assigned([item for item in container["Config"]["Env"] or [] if item not in image_env])
-    env = assigned(process.environment)
+        return parse_environment([item for item in container["Config"]["Env"] or [] if item not in image_env])
+    env = parse_environment(process.environment)
     if supervisor and supervisor.kind == "unit":
         return {name: value for name, value in env.items() if not SET_BY_SYSTEMD.fullmatch(name)}
     in_unit = re.findall(r"(\w+)=", supervisors.show(supervisor, "Environment")["Environment"]) if supervisor else []

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from llamarig.agent.runtimes.foreign import supervisors
 from llamarig.agent.system import sockets
-from llamarig.agent.system.processes import Process, assigned
+from llamarig.agent.system.processes import Process, parse_environment
 from llamarig.common import commands, files
 from llamarig.protocol import unitfile
 from llamarig.protocol.facts import Listener
@@ -70,7 +70,7 @@ def _variables(text: str, unit: Keeper) -> dict[str, str]:
     words = unitfile.words(" ".join(_settings(text, "Environment")))
     for file in _settings(text, "EnvironmentFile"):
         words += files.read(_with_home(file.lstrip("-"), unit)).splitlines()
-    return {name.strip(): value.strip("\"' ") for name, value in assigned(words).items()}
+    return {name.strip(): value.strip("\"' ") for name, value in parse_environment(words).items()}
 
 
 def _with_home(text: str, unit: Keeper) -> str:

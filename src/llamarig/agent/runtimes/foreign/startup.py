@@ -11,7 +11,7 @@ from llamarig.protocol.foreign import Keeper, Startup
 STARTED_BY = ("WantedBy", "RequiredBy", "TriggeredBy")
 
 
-def of(supervisor: Keeper | None) -> Startup:
+def read(supervisor: Keeper | None) -> Startup:
     if not supervisor:
         return Startup()
     return _of_container(supervisor) if supervisor.kind == "container" else _of_unit(supervisor)
@@ -25,7 +25,7 @@ def _of_unit(unit: Keeper) -> Startup:
     file = os.path.realpath(properties["FragmentPath"])
     return Startup(
         policy="enabled" if is_enabled else "",
-        linked_file=file if is_enabled and not systemctl.is_searched(os.path.dirname(file)) else "",
+        linked_file=file if is_enabled and not systemctl.is_in_search_path(os.path.dirname(file)) else "",
         # A generated unit, such as a Quadlet's, cannot be disabled.
         starters=[name for name in dependents if state == "generated" or not name.endswith(".target")],
         is_transient=state == "transient",

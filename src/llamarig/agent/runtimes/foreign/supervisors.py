@@ -11,18 +11,18 @@ from llamarig.agent.system.processes import Process
 from llamarig.common.errors import RigError
 from llamarig.protocol.foreign import Keeper
 
-OURS = "llamarig-"  # begins the names of llamarig's own units and containers, under any rig_root
+OWN_PREFIX = "llamarig-"  # begins the names of llamarig's own units and containers, under any rig_root
 DOCKER_ID = re.compile(r"docker[-/]([0-9a-f]{64})")
 PACKAGED_PREFIXES = ("/lib/", "/usr/lib/")
 
 
-def keeper_of(process: Process) -> Keeper | None:
+def supervisor_of(process: Process) -> Keeper | None:
     docker_id = DOCKER_ID.search(process.cgroup)
     if not docker_id:
         return _unit_of(process)
     container = container_of(process)
     name = container.get("Name", docker_id[1][:12]).lstrip("/")
-    if name.startswith(OURS):
+    if name.startswith(OWN_PREFIX):
         return Keeper("container", name)
     return _unit_that_runs(container) or Keeper("container", name)
 
@@ -35,7 +35,7 @@ def container_of(process: Process) -> dict[str, Any]:
     return {}
 
 
-def named(name: str) -> Keeper | None:
+def find_by_name(name: str) -> Keeper | None:
     """Returns the unit or the container of that name, if there is one."""
     unit = name if name.endswith(".service") else f"{name}.service"
     for supervisor in (Keeper("user unit", unit, user_name(os.getuid())), Keeper("unit", unit)):
@@ -59,7 +59,7 @@ def definition(supervisor: Keeper) -> str:
     if supervisor.kind == "container":
         inspected = docker.container(supervisor.name)
         return " ".join([inspected["Config"]["Image"], inspected["Path"], *inspected["Args"]])
-    return "" if is_another_users(supervisor) else systemctl.ask(scope(supervisor), "cat", "--", supervisor.name)
+    return "" if is_another_users(supervisor) else systemctl.query(scope(supervisor), "cat", "--", supervisor.name)
 
 
 def scope(supervisor: Keeper) -> str:
@@ -74,7 +74,7 @@ def is_enabled(unit: Keeper) -> bool:
     """Returns whether the unit is enabled, by its links. What `show` reports is as old as systemd's last reload."""
     if is_another_users(unit):
         return False
-    return "enabled" in systemctl.ask(scope(unit), "is-enabled", "--", unit.name).splitlines()
+    return "enabled" in systemctl.query(scope(unit), "is-enabled", "--", unit.name).splitlines()
 
 
 def show(unit: Keeper, *properties: str) -> dict[str, str]:
@@ -82,8 +82,8 @@ def show(unit: Keeper, *properties: str) -> dict[str, str]:
     empty = dict.fromkeys(properties, "")
     if is_another_users(unit):
         return empty
-    return empty | systemctl.parsed(
-        systemctl.ask(scope(unit), "show", f"--property={','.join(properties)}", "--", unit.name)
+    return empty | systemctl.parse_properties(
+        systemctl.query(scope(unit), "show", f"--property={','.join(properties)}", "--", unit.name)
     )
 
 
