@@ -6,7 +6,8 @@ import getpass
 import importlib
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol
 
 from llamarig.common.background import Background
 from llamarig.common.errors import InputError, RigError, Unreachable, suggest
@@ -14,8 +15,8 @@ from llamarig.config.project import Project
 from llamarig.config.services import Host
 from llamarig.connections import contact, remote
 from llamarig.connections.contact import Contact
+from llamarig.connections.link import Prompter
 from llamarig.connections.lookups import Lookups, Memo
-from llamarig.connections.reporter import Reporter
 from llamarig.connections.sudo import NoSudo, Sudo
 from llamarig.protocol.gateway import Inspection
 from llamarig.protocol.operations import Operations
@@ -30,6 +31,22 @@ GOES_BY_THE_HOST = (
     *("start", "stop", "restart", "pause", "switch", "cancel", "rollback", "prune", "destroy"),
 )
 WRITES_TO_PROJECT = ("deploy", "page", "rebuild", "refresh", "bench", "tune")
+if TYPE_CHECKING:
+    from llamarig.protocol.jobs import JobStatus
+
+
+class Reporter(Prompter, Protocol):
+    def ok(self, step: str) -> None: ...
+
+    def changed(self, step: str) -> None: ...
+
+    def failed(self, error: RigError) -> None: ...
+
+    def note(self, text: str) -> None: ...
+
+    def progress(self, title: str, status: "JobStatus") -> None: ...
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None: ...
 
 
 class Lab:

@@ -8,8 +8,7 @@ from typing import Any
 from llamarig.common.errors import InputError
 from llamarig.config import flags
 from llamarig.config.tables import table
-from llamarig.importer.records import UNKNOWN, Launch, has_unknown
-from llamarig.importer.report import Report
+from llamarig.importer.records import UNKNOWN, Launch, Report, has_unknown
 
 SECRET_FLAGS = ("api-key", "api-key-file", "hf-token")
 PATH_FLAG = re.compile(r"model(-draft)?|mmproj|(?!log-|hf-|api-).*-file|(lora|control-vector)(-scaled)?")

@@ -5,8 +5,7 @@ from typing import Any
 
 from llamarig.config.roles import VARIABLE_NAME
 from llamarig.importer import arguments
-from llamarig.importer.records import UNKNOWN, Launch
-from llamarig.importer.report import SECRET_LEFT_OUT, Report
+from llamarig.importer.records import SECRET_LEFT_OUT, UNKNOWN, Launch, Report
 from llamarig.protocol.secrets import is_secret
 
 MACHINE_SPECIFIC_VARIABLE = re.compile(

@@ -11,8 +11,7 @@ from llamarig.config.tables import table
 from llamarig.config.validation import listed
 from llamarig.importer import arguments, common_keys, engine
 from llamarig.importer.paths import Paths
-from llamarig.importer.records import Build, Launch
-from llamarig.importer.report import SECRET_LEFT_OUT, Report
+from llamarig.importer.records import SECRET_LEFT_OUT, Build, Launch, Report
 from llamarig.protocol.foreign import USUAL_PORTS
 
 SOURCE_FLAGS = {

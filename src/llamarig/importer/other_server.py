@@ -5,8 +5,7 @@ from typing import Any
 
 from llamarig.importer import common_keys, containers
 from llamarig.importer.paths import Paths
-from llamarig.importer.records import UNKNOWN, Launch, for_display, has_unknown
-from llamarig.importer.report import SECRET_LEFT_OUT, Report
+from llamarig.importer.records import SECRET_LEFT_OUT, UNKNOWN, Launch, Report, for_display, has_unknown
 
 USUAL_PORTS = {"vllm": 8000, "sglang": 30000}
 DEFAULT_IMAGES = {"vllm": "vllm/vllm-openai", "sglang": "lmsysorg/sglang"}

@@ -3,8 +3,7 @@
 import posixpath
 import re
 
-from llamarig.importer.records import UNKNOWN, Launch, for_display, has_unknown
-from llamarig.importer.report import Report
+from llamarig.importer.records import UNKNOWN, Launch, Report, for_display, has_unknown
 from llamarig.protocol.model_names import quant_in
 
 DEFAULT_WORKDIRS = ("/app", "/")  # the defaults of llama.cpp's images and of Docker

@@ -7,6 +7,10 @@ from typing import Any
 NEAR_LINES = 50
 UNKNOWN = re.compile("\0([^\0]*)\0")  # no pasted text has a NUL, since `pasted` takes them out
 SINGLE_BINARY = re.compile(r"(?:.*[/\\])?llama(?:\.exe)?")  # upstream's `llama`, whose first argument selects the tool
+MAX_NAME_LENGTH = 120
+SECRET_LEFT_OUT = (
+    "was left out, as it is a secret. llamarig makes the API key itself, and takes the Hub's token from HF_TOKEN."
+)
 
 
 def unknown(name: str) -> str:
@@ -90,3 +94,28 @@ class Imported:
     aliases: dict[str, str] = field(default_factory=dict)  # role -> the model's name in the API
     launches: dict[str, Launch] = field(default_factory=dict)  # by role
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Report:
+    warnings: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)  # variables that the input uses and does not set
+    left_out: list[str] = field(default_factory=list)  # settings that a role cannot express
+
+    def warn(self, warning: str) -> None:
+        self.warnings.append(warning)
+
+    def lines(self) -> list[str]:
+        lines = list(self.warnings)
+        if self.missing:
+            lines.append(f"The input gives no value for {join_names(self.missing)}, so what uses them was left out.")
+        if self.left_out:
+            lines.append(f"Not carried over: {join_names(self.left_out)}.")
+        return [for_display(line) for line in lines]
+
+
+def join_names(names: list[str]) -> str:
+    """Joins the names with commas, without duplicates, and with long ones cut short."""
+    return ", ".join(
+        dict.fromkeys(name if len(name) <= MAX_NAME_LENGTH else f"{name[:MAX_NAME_LENGTH]}..." for name in names)
+    )

@@ -8,8 +8,7 @@ from typing import Any
 
 from llamarig.config.engines import Engine
 from llamarig.importer import arguments, containers, llama_server, other_server, routers
-from llamarig.importer.records import Build, Imported, Launch
-from llamarig.importer.report import Report, join_names
+from llamarig.importer.records import Build, Imported, Launch, Report, join_names
 
 GGUF_ENDING = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$|-gguf(?=:|$)", re.IGNORECASE)  # of a file, or of a repository
 KEY_ORDER = ("engine", "runtime", "backend", "model", "drafter", "mmproj", "command", "gpus", "port", "args", "env")

@@ -5,8 +5,7 @@ import copy
 from llamarig.config import flags
 from llamarig.importer import arguments, common_keys
 from llamarig.importer.llama_server import SOURCE_FLAGS
-from llamarig.importer.records import Launch, ParsedInput, for_display
-from llamarig.importer.report import SECRET_LEFT_OUT, Report
+from llamarig.importer.records import SECRET_LEFT_OUT, Launch, ParsedInput, Report, for_display
 from llamarig.protocol.foreign import USUAL_PORTS
 
 ROUTER_FLAGS = ("models-preset", "models-dir", "models-max", "models-autoload", "no-models-autoload")

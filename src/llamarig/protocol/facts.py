@@ -5,10 +5,9 @@ from typing import Literal
 
 from llamarig.protocol import os_release
 from llamarig.protocol.access import Access
-from llamarig.protocol.alerting import Delivery
 from llamarig.protocol.cards import AmdGpu, Cards, GpuNode, Holder, Nvidia, Power, by_card
 from llamarig.protocol.foreign import ForeignServer
-from llamarig.protocol.health import Watch
+from llamarig.protocol.health import Delivery, Watch
 from llamarig.protocol.pins import ModelPin, Pins
 from llamarig.protocol.service_state import ServiceState
 from llamarig.protocol.state import State

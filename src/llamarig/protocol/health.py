@@ -1,11 +1,14 @@
 """What the watchdog has noted of a service: its health now, and its incidents."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from llamarig.common import wire
 from llamarig.protocol.logs import LogLine
 from llamarig.protocol.service_state import ServiceState
 from llamarig.protocol.state import Proof
+
+Channel = Literal["webhook", "heartbeat"]
 
 
 @dataclass
@@ -54,3 +57,15 @@ class Incident:
     def evidence(self) -> list[LogLine]:
         lines = self.log.split("\n") if self.log else []
         return [LogLine(at, text) for at, text in zip(self.log_times or [None] * len(lines), lines, strict=False)]
+
+
+@dataclass(frozen=True)
+class Delivery:
+    waiting: int = 0  # alerts that the webhook has yet to take
+    failures: dict[str, str] = field(default_factory=dict)  # by channel: why its latest use failed
+
+    def problems(self) -> list[str]:
+        found = {channel: f"The {channel} fails: {cause}." for channel, cause in self.failures.items()}
+        if "webhook" in found and self.waiting:
+            found["webhook"] += f" Alerts that wait to be sent: {self.waiting}."
+        return list(found.values())

@@ -15,6 +15,10 @@ POWER_UNIT_FILE = f"/etc/systemd/system/{POWER_UNIT}"
 UVM_NODE = "/dev/nvidia-uvm"
 NOBODY = 65534  # the user of a container on a host where llamarig is root
 FOLDERS = ("agent", "builds", "cache", "engines", "files", "jobs", "logs", "models", "run", "services", "toolkits")
+# NVIDIA's Container Toolkit, as its installation guide has it.
+TOOLKIT_PACKAGE = "nvidia-container-toolkit"
+TOOLKIT_SITE = "nvidia.github.io/libnvidia-container"
+TOOLKIT_KEYRING = "/usr/share/keyrings/nvidia-container-toolkit-keyring.gpg"  # apt refuses two keys for one source
 
 
 def slug(name: str) -> str:

@@ -1,9 +1,11 @@
 """Takes the candidates of an activation through the gate, each in the room that it is to have."""
 
+import dataclasses
+import re
 from collections.abc import Collection
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import handover, on_demand, takeover, trial_alias
+from llamarig.agent.activation import handover, on_demand, takeover
 from llamarig.agent.activation.gate import baseline, checks, loading, user_check
 from llamarig.agent.activation.gate.baseline import Baseline
 from llamarig.agent.activation.gate.comparison import Terms
@@ -24,6 +26,9 @@ from llamarig.protocol.activation import (
 from llamarig.protocol.jobs import Comparison
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import Figures, Generation, Record, Wanted
+
+GATE_PREFIX = "in-its-gate-"
+ALIAS = re.compile(r'--alias"?,? "?')  # up to where the name begins, in a unit or a Compose file
 
 
 class Gating:
@@ -121,7 +126,7 @@ class Gating:
             if spec.name in self._updated and not gate.old:
                 self._note_baseline(spec.name, self._measure_in_turn(self._updated[spec.name], spec))
             is_unheard = spec.kind is Kind.MODEL and not lease.is_heard(self._context.rig)
-            gated = self._runtime(trial_alias.of(spec)) if is_unheard else runtime
+            gated = self._runtime(_under_another_alias(spec)) if is_unheard else runtime
             if install or is_unheard:
                 gated.install()
             earlier = self._earlier_figures(spec)
@@ -205,3 +210,12 @@ class Gating:
 
 def _is_another_model_server(spec: Spec, old: Record) -> bool:
     return spec.kind.serves_a_model and old.current.spec != spec
+
+
+def _under_another_alias(spec: Spec) -> Spec:
+    """Returns the spec to gate where a gateway cannot hear this host. That checks the name before each request."""
+    launch = spec.launch
+    before = ["", *launch.argv]
+    argv = [GATE_PREFIX + word if flag == "--alias" else word for flag, word in zip(before, launch.argv, strict=False)]
+    definition = ALIAS.sub(lambda flag: flag[0] + GATE_PREFIX, launch.definition)
+    return dataclasses.replace(spec, launch=dataclasses.replace(launch, argv=argv, definition=definition))

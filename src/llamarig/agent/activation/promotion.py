@@ -1,13 +1,16 @@
-"""Writes an activation that has passed into the state."""
+"""Writes an activation that has passed into the state, and what each activation did into the journal."""
 
 import copy
 import time
 
+from llamarig.agent.store import journal
+from llamarig.agent.store.rig import Rig
 from llamarig.protocol.activation import (
     Activation,
     BeginPause,
 )
-from llamarig.protocol.jobs import Comparison
+from llamarig.protocol.jobs import Comparison, Failure
+from llamarig.protocol.logs import untimed
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.protocol.state import KEPT_GENERATIONS, Change, Figures, Generation, Pause, Proof, Record, State
 
@@ -99,3 +102,23 @@ def _add_generation(record: Record, spec: Spec, work: Activation, figures: Figur
         replaces=replaces,
     )
     record.generations = [*record.generations, generation][-KEPT_GENERATIONS:]
+
+
+def journal_success(rig: Rig, work: Activation, old: dict[str, Record]) -> None:
+    state = rig.state()
+    done = dict.fromkeys(work.stop, "Stopped") | dict.fromkeys(work.remove, "Removed")
+    if work.resume:
+        done[""] = "The pause was ended"
+    if isinstance(work.purpose, BeginPause) and state.pause:
+        done[""] = f"Paused {state.pause.end}"
+    for spec in work.start:
+        if spec.name in old and old[spec.name].current.number == state.services[spec.name].current.number:
+            done[spec.name] = "Restarted" if work.purpose.reason == "restart" else "Started"
+    for service, what in done.items():
+        journal.add(rig, "swap" if work.purpose.reason == "switch" else "order", service, f"{what} by {work.by}.")
+
+
+def journal_failure(rig: Rig, work: Activation, failure: Failure) -> None:
+    journal.add(
+        rig, "incident", "", f"A {work.purpose.reason} by {work.by} failed. {failure.cause}", untimed(failure.detail)
+    )

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation import chronicle, handover, on_demand, promotion, rejection, takeover, trial
+from llamarig.agent.activation import handover, on_demand, promotion, rejection, takeover, trial
 from llamarig.agent.activation.gate import verification
 from llamarig.agent.activation.gate.verdict import Rejected, WrongOutput
 from llamarig.agent.activation.gating import Gating
@@ -71,7 +71,7 @@ def run(context: Context, work: Activation) -> None:
             raise _failed(context, work, gating.reconsidered(error), outcome) from error
         if _only_tries(work):
             return
-        chronicle.note_success(rig, work, old)
+        promotion.journal_success(rig, work, old)
         for name, former in work.deploy.renamed.items():
             health_records.copy_incidents(rig, former, name)
         for name in work.remove:
@@ -234,7 +234,7 @@ def _note_failure(context: Context, work: Activation, error: Exception) -> None:
     if isinstance(error, Rejected) and work.update and not error.lacked_room:
         rejection.remember(context.rig, error.spec, failure, context.status.gates[error.spec.name])
     else:
-        chronicle.note_failure(context.rig, work, failure)
+        promotion.journal_failure(context.rig, work, failure)
 
 
 def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:

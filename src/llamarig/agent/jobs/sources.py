@@ -33,7 +33,7 @@ class Source(Protocol):
     patience_seconds_if_asked: float
 
     def get(self, path: str, span: Span) -> AbstractContextManager[Reply]:
-        """Raises TransientError for what may pass, also while the chunks are read, and another error for what will not."""
+        """Raises TransientError for what may pass, also while the chunks are read. Other errors are final."""
 
 
 def range_headers(span: Span) -> dict[str, str]:

@@ -13,18 +13,7 @@ from llamarig.agent.runtimes.foreign import discovery
 from llamarig.agent.store import outbox
 from llamarig.agent.store.controller_lock import Claim
 from llamarig.agent.store.rig import PYTHON, Rig
-from llamarig.agent.system import (
-    amd,
-    cuda,
-    gpus,
-    machine,
-    nvidia,
-    packages,
-    processes,
-    sockets,
-    toolchain,
-    unified_memory,
-)
+from llamarig.agent.system import amd, cuda, gpus, machine, nvidia, processes, sockets, toolchain, unified_memory
 from llamarig.agent.watchdog import supervision
 from llamarig.common import files
 from llamarig.common.background import Background
@@ -46,7 +35,9 @@ def gather(rig: Rig, questions: Questions) -> Facts:
     pooled = Background(unified_memory.pooled_mib)
     power = Background(nvidia.power) if questions.power else None
     engine = Background(containers.observe) if questions.docker else None
-    installed = Background(packages.installed, questions.packages, os_release.package_manager(system.family, programs))
+    installed = Background(
+        machine.installed_packages, questions.packages, os_release.package_manager(system.family, programs)
+    )
     toolkits = Background(toolchain.toolkits)
     listeners = Background(sockets.listeners)
     holders = gpus.holders()

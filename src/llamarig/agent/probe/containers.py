@@ -9,7 +9,7 @@ from typing import Any
 from llamarig.agent.system import docker, machine, nvidia, toolchain
 from llamarig.common import commands, files
 from llamarig.common.errors import RigError
-from llamarig.protocol import nvidia_toolkit
+from llamarig.protocol import names
 from llamarig.protocol.facts import Docker, DockerKind, ToolkitSource
 
 HOOK_SETTINGS = ("/etc/nvidia-container-runtime/config.toml", "~/.config/nvidia-container-runtime/config.toml")
@@ -111,8 +111,8 @@ def _has_cdi_devices(info: dict[str, Any]) -> bool:
 
 
 def _toolkit_source(is_needed: bool) -> ToolkitSource:
-    naming_it = re.compile(rf"^[^#\n]*{re.escape(nvidia_toolkit.SITE)}", re.MULTILINE)
+    naming_it = re.compile(rf"^[^#\n]*{re.escape(names.TOOLKIT_SITE)}", re.MULTILINE)
     found = [path for pattern in SOURCES for path in sorted(glob.glob(pattern)) if naming_it.search(files.read(path))]
     is_worth_asking = is_needed and not found  # apt takes up to a second
-    offered = is_worth_asking and "Version:" in commands.run(["apt-cache", "show", nvidia_toolkit.PACKAGE]).output
-    return ToolkitSource(found, offered, has_key=os.path.exists(nvidia_toolkit.KEYRING))
+    offered = is_worth_asking and "Version:" in commands.run(["apt-cache", "show", names.TOOLKIT_PACKAGE]).output
+    return ToolkitSource(found, offered, has_key=os.path.exists(names.TOOLKIT_KEYRING))

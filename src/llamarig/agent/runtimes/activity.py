@@ -7,7 +7,7 @@ from llamarig.agent import runtimes
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store.rig import Rig
 from llamarig.common.errors import RigError
-from llamarig.common.loglines import WORK
+from llamarig.common.signatures import WORK
 from llamarig.protocol.spec import Kind
 from llamarig.protocol.state import Wanted
 

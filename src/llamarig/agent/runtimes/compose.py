@@ -10,7 +10,7 @@ from llamarig.agent.store import images
 from llamarig.agent.system import docker, nvidia
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files
-from llamarig.common.loglines import NOISE
+from llamarig.common.signatures import NOISE
 from llamarig.protocol.logs import MOST_LINES, LogChunk
 from llamarig.protocol.names import NOBODY, PRIVATE_COMPOSE, UVM_NODE
 

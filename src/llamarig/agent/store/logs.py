@@ -17,7 +17,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.store.run_files import RunFile
 from llamarig.agent.system.processes import Process
 from llamarig.common import files
-from llamarig.common.loglines import NOISE
+from llamarig.common.signatures import NOISE
 from llamarig.protocol.logs import TIME_FORMAT, LogChunk, LogLine
 
 MAX_BYTES = 16 << 20

@@ -6,7 +6,7 @@ from pathlib import Path
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files, webhooks, wire
-from llamarig.protocol.alerting import Channel, Delivery
+from llamarig.protocol.health import Channel, Delivery
 from llamarig.protocol.spec import WatchdogSettings
 
 MOST_WAITING = 200  # then the oldest go

@@ -9,7 +9,7 @@ import stat
 from pathlib import Path
 
 from llamarig.agent.system import processes
-from llamarig.common import files
+from llamarig.common import commands, files
 
 CAP_SYS_RESOURCE = 1 << 24
 INITIAL_UID_MAP = ["0", "0", "4294967295"]  # the uid_map outside any user namespace
@@ -126,3 +126,25 @@ def busy_cpu_seconds() -> float:
     """Returns the busy time of all cores since the boot, including the time that a hypervisor stole."""
     _, user, nice, system, _idle, _iowait, _irq, _softirq, steal, *_ = files.read("/proc/stat").split()
     return (int(user) + int(nice) + int(system) + int(steal)) / os.sysconf("SC_CLK_TCK")
+
+
+def installed_packages(packages: list[str], manager: str) -> list[str]:
+    """Returns those of the packages that are installed, or that an installed package provides."""
+    if not packages:
+        return []
+    if manager == "apt-get":
+        present = _debian_packages()
+        return [package for package in packages if package.partition(":")[0] in present]
+    query = ["pacman", "--deptest"] if manager == "pacman" else ["rpm", "--query", "--whatprovides"]
+    return [package for package in packages if commands.run([*query, package]).ok]
+
+
+def _debian_packages() -> set[str]:
+    listing = commands.run(["dpkg-query", "--show", "--showformat=${Status} ${Package},${Provides}\n"]).output
+    present = set()
+    for line in listing.splitlines():
+        names = line.partition(" ok installed ")[2]
+        for name in names.split(","):
+            if words := name.split():  # a version may follow
+                present.add(words[0])
+    return present

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation.gate import free_memory, verification
+from llamarig.agent.activation.gate import memory, verification
 from llamarig.agent.runtimes import prerequisites
 from llamarig.agent.runtimes.foreign import discovery
 from llamarig.agent.store import health_records, journal
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import machine, processes
 from llamarig.agent.system.processes import Process
-from llamarig.agent.watchdog import probation
+from llamarig.agent.watchdog import repairs
 from llamarig.agent.watchdog.alerts import Alerts
 from llamarig.agent.watchdog.checkup import Checkup
 from llamarig.agent.watchdog.fault import Fault
@@ -81,7 +81,7 @@ class Checker:
 
     def note_free_memory(self) -> None:
         """Notes whether the GPU is too full for the next load, which would explain its failure."""
-        self._shortage = free_memory.shortage(self.spec)
+        self._shortage = memory.shortage(self.spec)
 
     def launch(self) -> None:
         self._cursor = self.runtime.log_end()
@@ -184,7 +184,7 @@ class Checker:
         self.show("failing", incident.summary)
         self.alert(f"{self.spec.name} failed. {watch.reason} {incident.remedy}")
         self.save()
-        if message := probation.revert_if_due(self.rig, self.record, watch, incident):
+        if message := repairs.revert_if_due(self.rig, self.record, watch, incident):
             self._alerts.send(message)
         return incident
 

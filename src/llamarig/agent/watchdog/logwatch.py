@@ -5,7 +5,7 @@ import time
 
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.common import signatures
-from llamarig.common.loglines import WORK
+from llamarig.common.signatures import WORK
 
 TASK = re.compile(
     r"(?P<begun>processing task|slot is processing)|stop processing|slot released|(?P<all_idle>all slots are idle)"

@@ -1,11 +1,12 @@
 """Undoes an activation that was cut off, and reverts an update that failed its probation. Both are tried until done."""
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from llamarig.agent.activation import recovery
+from llamarig.agent.activation import recovery, rejection
 from llamarig.agent.jobs import runner
 from llamarig.agent.store import reserve
 from llamarig.agent.store.rig import Rig
@@ -14,14 +15,17 @@ from llamarig.agent.watchdog.threads import SupervisedThread, backoff
 from llamarig.common import files
 from llamarig.protocol import failures
 from llamarig.protocol.activation import (
+    UPDATES,
     Activation,
     Rollback,
 )
-from llamarig.protocol.jobs import REVERT, HubAccess, Job
+from llamarig.protocol.health import Incident, Watch
+from llamarig.protocol.jobs import REVERT, Failure, HubAccess, Job
 from llamarig.protocol.state import Generation, Record, State, Wanted
 
 POLL_SECONDS, IDLE_SECONDS = 0.5, 60  # it is also woken when the state changes
 FIRST_PAUSE, LONGEST_PAUSE = 5, 6 * 3600  # seconds; each try may restart a server
+FAILURES_TO_REVERT = 3
 
 
 @dataclass
@@ -104,3 +108,25 @@ class Repairs(SupervisedThread):
                 raise failures.revive(status.failure)
 
         return revert
+
+
+def revert_if_due(rig: Rig, record: Record, watch: Watch, incident: Incident) -> str:
+    """Notes in the state that it is to be reverted, and returns the alert for that."""
+    current = record.current
+    spec = current.spec
+    target = record.rollback_target
+    on_probation = current.reason in UPDATES and abs(time.time() - current.at) < spec.health.probation
+    if not (target and on_probation and watch.failures >= FAILURES_TO_REVERT):
+        return ""
+    if target.spec.access != spec.access:  # only `deploy` changes an address or a key
+        return ""
+    cause = f"It failed {watch.failures} times soon after its update, within health.probation."
+    cause = f"{cause} {incident.summary}"
+    with contextlib.suppress(OSError):  # with a full disk it stays as it is, and is still restarted
+        with rig.changing_state() as state:
+            if state.services[spec.name].to_revert == current.number:
+                return ""
+            state.services[spec.name].to_revert = current.number
+        rejection.remember(rig, spec, Failure(cause, detail=incident.log))
+        return f"{spec.name} goes back from {spec.build} to {target.spec.build}. {cause}"
+    return ""

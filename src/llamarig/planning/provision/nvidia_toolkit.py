@@ -3,7 +3,7 @@
 from llamarig.planning.provision import packages
 from llamarig.planning.provision.step import Command, Step, write
 from llamarig.protocol.facts import Facts
-from llamarig.protocol.nvidia_toolkit import KEYRING, PACKAGE, SITE
+from llamarig.protocol.names import TOOLKIT_KEYRING, TOOLKIT_PACKAGE, TOOLKIT_SITE
 
 FETCH_KEY = """\
 umask 022
@@ -19,7 +19,7 @@ def steps(facts: Facts) -> list[Step]:
     if "nvidia-ctk" in facts.commands and (docker.problem or docker.kind == "rootless"):  # more of it would not help
         return []
     title = "install the NVIDIA Container Toolkit"
-    if not (install := packages.install([PACKAGE], facts).commands):
+    if not (install := packages.install([TOOLKIT_PACKAGE], facts).commands):
         return [Step(title)]
     add_source, undo = _source(facts)
     commands = [*add_source, *install]
@@ -39,12 +39,12 @@ def _source(facts: Facts) -> tuple[list[Command], list[Command]]:
     seen, source = facts.docker.toolkit_source, packages.nvidia_source(facts)
     if seen.files or seen.offered or not source:
         return [], []
-    add = [write(source["file"], source["text"].format(site=SITE, keyring=KEYRING))]
+    add = [write(source["file"], source["text"].format(site=TOOLKIT_SITE, keyring=TOOLKIT_KEYRING))]
     undo = [_remove(source["file"])]
     if facts.package_manager == "apt-get" and not seen.has_key:
-        fetch = Command(["sh", "-c", FETCH_KEY, "sh", f"https://{SITE}/gpgkey", KEYRING])
+        fetch = Command(["sh", "-c", FETCH_KEY, "sh", f"https://{TOOLKIT_SITE}/gpgkey", TOOLKIT_KEYRING])
         add = [*packages.install(["curl", "gpg", "ca-certificates"], facts).commands, fetch, *add]
-        undo.append(_remove(KEYRING))
+        undo.append(_remove(TOOLKIT_KEYRING))
     return add, undo
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from llamarig.protocol.alerting import Delivery
 from llamarig.protocol.gauges import Gauges
+from llamarig.protocol.health import Delivery
 from llamarig.protocol.logs import LogLine
 from llamarig.protocol.service_state import ServiceState, is_well
 from llamarig.protocol.spec import Load, RuntimeName

@@ -4,7 +4,7 @@ from llamarig.common import webhooks
 from llamarig.common.errors import RigError
 from llamarig.connections.session import Session
 from llamarig.planning import supervision
-from llamarig.protocol.alerting import Delivery
+from llamarig.protocol.health import Delivery
 
 
 def test(session: Session) -> None:

@@ -6,7 +6,7 @@ from llamarig.config import naming
 from llamarig.connections.session import Session
 from llamarig.planning import findings, ownership
 from llamarig.planning.plan import Scope
-from llamarig.protocol.alerting import Delivery
+from llamarig.protocol.health import Delivery
 from llamarig.protocol.reports.setup import Examination, Finding
 from llamarig.workflows.deploy import gather, preview
 from llamarig.workflows.gateway import replicas

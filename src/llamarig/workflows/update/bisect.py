@@ -12,7 +12,7 @@ from llamarig.protocol.activation import Update
 from llamarig.protocol.jobs import Bisection, Build, Candidate, HubAccess, Job, bisection_id
 from llamarig.workflows import jobs
 from llamarig.workflows.deploy import activate, apply, resolve
-from llamarig.workflows.update import rejection_report
+from llamarig.workflows.update import history
 
 MOST_COMMITS = 1024
 
@@ -59,7 +59,7 @@ def follow(session: Session, name: str) -> None:
     if (now := session.records()[name].current).number != before.number:
         session.say.changed(f"start {name}: engine {before.spec.build} -> {now.spec.build}")
     if status.has_report:
-        rejection_report.fetch(session, name)
+        history.fetch_rejection_report(session, name)
 
 
 def _commits(session: Session, request: Request) -> list[LogEntry]:

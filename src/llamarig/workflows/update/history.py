@@ -1,9 +1,13 @@
 """The generations that a host remembers, and the timeline of the lab."""
 
+import time
+
+from llamarig.common import files
 from llamarig.connections import fanout
 from llamarig.connections.fanout import Outcomes
 from llamarig.connections.session import Session
 from llamarig.planning import differences
+from llamarig.protocol.names import slug
 from llamarig.protocol.reports import ByService, engine_version, model_versions, moment
 from llamarig.protocol.reports.monitor import LabEvent, Timeline
 from llamarig.protocol.reports.update import History, ShownGeneration
@@ -45,3 +49,10 @@ def _shown(generation: Generation, before: Generation | None) -> ShownGeneration
         changes=differences.between(before.spec, spec) if before else [],
         figures=generation.figures,
     )
+
+
+def fetch_rejection_report(session: Session, service: str) -> None:
+    name = f"{slug(session.host.name)}-{slug(service)}-{time.strftime('%Y%m%d-%H%M%S')}.md"
+    file = session.lab.project.root / "reports" / name
+    files.write_atomic(file, session.ask.report(service), 0o644)
+    session.say.note(f"A report for the fork's tracker is in {file}")

@@ -23,7 +23,7 @@ from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Record
 from llamarig.workflows.deploy import activate, apply, deploy, gather, rpc_workers
 from llamarig.workflows.deploy.gather import LookUp
-from llamarig.workflows.update import bisect, idle_wait, prune, rejection_report
+from llamarig.workflows.update import bisect, history, idle_wait, prune
 
 Mover = Callable[[Session, Service, Pins], Pins | None]  # None: the service is not among those meant
 
@@ -190,7 +190,7 @@ class Rollout:
                 self._miscomputed_in[version] = wanted.name
             with contextlib.suppress(RigError):
                 if wanted.version in session.records()[wanted.name].rejected:
-                    rejection_report.fetch(session, wanted.name)
+                    history.fetch_rejection_report(session, wanted.name)
             raise
 
     def _promote(self, session: Session, plan: Plan, update: Update) -> None:

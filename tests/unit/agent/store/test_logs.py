@@ -7,7 +7,7 @@ import pytest
 
 from llamarig.agent.store import logs
 from llamarig.agent.store.rig import Rig
-from llamarig.common.loglines import NOISE
+from llamarig.common.signatures import NOISE
 from llamarig.protocol.logs import LogLine
 
 IDLE = "0.00.649.578 I srv  update_slots: all slots are idle\n"

@@ -11,7 +11,7 @@ from harness.project import eventually
 from llamarig.agent.jobs import runner
 from llamarig.agent.store import health_records
 from llamarig.agent.store.rig import Rig
-from llamarig.agent.watchdog import probation, reminders, repairs
+from llamarig.agent.watchdog import reminders, repairs
 from llamarig.common.errors import InputError
 from llamarig.common.times import Window
 from llamarig.protocol.activation import (
@@ -48,8 +48,8 @@ def test_the_watchdogs_revert_is_not_taken_for_a_controllers_activation(rig, mon
         rig.state().services["chat"],
         health_records.add_incident(rig, SPEC, 2, "crash", "It exited.", [], ""),
     )
-    assert "goes back" in probation.revert_if_due(rig, record, Watch(failures=3), incident)
-    assert not probation.revert_if_due(rig, record, Watch(failures=4), incident)
+    assert "goes back" in repairs.revert_if_due(rig, record, Watch(failures=3), incident)
+    assert not repairs.revert_if_due(rig, record, Watch(failures=4), incident)
     (repairing := repairs.Repairs(rig, Alerts())).keep_running()
     eventually(lambda: runner.unfinished(rig))
     repairing.stop()

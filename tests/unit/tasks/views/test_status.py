@@ -4,8 +4,8 @@ import dataclasses
 
 import pytest
 
-from llamarig.protocol.alerting import Delivery
 from llamarig.protocol.gauges import Gauges, Memory, Sensors
+from llamarig.protocol.health import Delivery
 from llamarig.protocol.model_names import model_and_quant
 from llamarig.protocol.reports.service import NotDeployed, ServiceStatus, Status
 from llamarig.protocol.spec import Launch, Spec

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from llamarig.agent.activation.gate import free_memory
+from llamarig.agent.activation.gate import memory
 from llamarig.agent.activation.gate.verdict import Explained, Rejected, Wrong
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.system import processes, sockets
@@ -58,7 +58,7 @@ def _port_lingers(spec: Spec, log: str) -> bool:
 def _start(runtime: Runtime) -> Start:
     spec = runtime.spec
     cursor = runtime.log_end()
-    shortage = free_memory.shortage(spec)
+    shortage = memory.shortage(spec)
     began = time.monotonic()
     runtime.start()
     process = _first_process(runtime)

@@ -1,4 +1,4 @@
-"""Refuses a build whose further memory is the room of another model."""
+"""The gate's checks of memory: whether a model can load at all, and whether a new build takes another's room."""
 
 import collections
 
@@ -7,8 +7,10 @@ from llamarig.agent.on_demand import residency, survey
 from llamarig.agent.on_demand.eviction import Room, conflict
 from llamarig.agent.on_demand.residency import Need
 from llamarig.agent.store.rig import Rig
-from llamarig.agent.system import gpus
+from llamarig.agent.system import gpus, nvidia
 from llamarig.agent.system.processes import Process
+from llamarig.common import signatures
+from llamarig.common.signatures import Signature
 from llamarig.protocol.spec import RAM, Kind, Spec
 from llamarig.protocol.state import Wanted
 
@@ -63,3 +65,15 @@ def lost_room(
                 if 0 < wanted[device] + spare - room.usable(device, without=room.loaded) <= mib:
                     return device, [need.name for need in models]
     return None
+
+
+def shortage(spec: Spec) -> Signature | None:
+    """Only where it is certain. Ask just before the server starts, while it holds nothing itself."""
+    planned = spec.footprint
+    if spec.backend != "cuda" or not planned or planned.placed_by_server:
+        return None
+    gpus = nvidia.query().gpus
+    figures = [gpu.free_mib for gpu in gpus if gpu.free_mib is not None]
+    if not gpus or len(figures) < len(gpus) or planned.gpu_mib <= sum(figures):
+        return None
+    return signatures.table()["gpu-memory-at-load"]

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from llamarig.common import signatures
 from llamarig.common.errors import RigError
-from llamarig.common.loglines import NOISE
-from llamarig.common.signatures import Signature
+from llamarig.common.signatures import NOISE, Signature
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Figures
 

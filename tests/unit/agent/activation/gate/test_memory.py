@@ -2,7 +2,7 @@
 
 import pytest
 
-from llamarig.agent.activation.gate import free_memory
+from llamarig.agent.activation.gate import memory
 from llamarig.agent.system import nvidia
 from llamarig.protocol.cards import Gpu, Nvidia
 from llamarig.protocol.spec import Footprint, Launch, Spec
@@ -28,7 +28,5 @@ WHOLE = Footprint(gpu_weights_mib=17000, gpu_mib=21000)
 def test_a_shortage_is_named_only_where_it_is_certain(monkeypatch, footprint, free, short):
     gpus = [Gpu(index, "a card", 86, free_mib=mib) for index, mib in enumerate(free)]
     monkeypatch.setattr(nvidia, "query", lambda: Nvidia(gpus))
-    found = free_memory.shortage(
-        Spec("chat", "127.0.0.1", 1, Launch("process", []), backend="cuda", footprint=footprint)
-    )
+    found = memory.shortage(Spec("chat", "127.0.0.1", 1, Launch("process", []), backend="cuda", footprint=footprint))
     assert (found and found.name) == ("gpu-memory-at-load" if short else None)
