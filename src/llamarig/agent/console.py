@@ -31,7 +31,6 @@ from llamarig.protocol.service_control import Order, Orders
 from llamarig.protocol.service_state import is_well
 from llamarig.protocol.state import State
 
-POLL_SECONDS = 0.25
 USUAL_LINES = 30
 
 
@@ -169,11 +168,14 @@ class Console:
 
     def _follow(self, job_id: str) -> JobStatus:
         shown = JobStatus().phase
-        while not (status := runner.follow(self._rig, [job_id], POLL_SECONDS)[job_id]).finished:
+
+        def show(status: JobStatus) -> None:
+            nonlocal shown
             if status.phase != shown:
                 shown = status.phase
                 print(f"{shown} ...", file=sys.stderr, flush=True)
-        return status
+
+        return runner.wait(self._rig, job_id, show)
 
     def _observe(self, state: State) -> dict[str, ServiceFacts]:
         return services.observe(self._rig, state, gpus.holders(), discovery.running())

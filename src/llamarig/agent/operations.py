@@ -12,15 +12,13 @@ from llamarig.agent.activation import recovery, rejection, try_model
 from llamarig.agent.gateway import control, inspection
 from llamarig.agent.jobs import runner
 from llamarig.agent.maintenance import backups, erasure, move, pruning, upgrade
-from llamarig.agent.probe import services
-from llamarig.agent.runtimes import activity, salvage
+from llamarig.agent.runtimes import activity, ports, salvage
 from llamarig.agent.runtimes.foreign import checkouts, launches
 from llamarig.agent.runtimes.foreign import control as foreign_control
 from llamarig.agent.store import health_records, images, installation, logs, outbox, reserve, timeline
 from llamarig.agent.store.controller_lock import Claim
 from llamarig.agent.store.rig import MARKER, Rig
-from llamarig.agent.system import cuda, docker_logins, gauges, toolchain
-from llamarig.agent.system.processes import Process
+from llamarig.agent.system import cuda, docker_logins, toolchain
 from llamarig.agent.uplink import report
 from llamarig.agent.watchdog import supervision
 from llamarig.common import files, gguf, gitremote, wire
@@ -32,7 +30,6 @@ from llamarig.protocol.backup import HostBackup
 from llamarig.protocol.facts import Facts, Questions
 from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
-from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.health import Incident
 from llamarig.protocol.jobs import ACTIVATION, Failure, HubAccess, Job, JobStatus, Leftover, Loan, Retention
 from llamarig.protocol.logs import WATCHDOG, LogChunk
@@ -166,13 +163,6 @@ class HostOperations(Operations):
     def incidents(self, name: str) -> list[Incident]:
         return health_records.incidents(self._rig, name)
 
-    def gauges(self, pids: dict[str, int]) -> Gauges:
-        servers = {name: server for name, pid in pids.items() if (server := Process.find(pid))}
-        return gauges.read(self._rig.root, servers)
-
-    def busy_slots(self, specs: list[Spec]) -> dict[str, int]:
-        return services.count_busy_slots(self._rig, specs)
-
     def timeline(self, since: float) -> list[Event]:
         return [event for event in timeline.events(self._rig, salvage.state(self._rig)[0]) if event.at >= since]
 
@@ -201,7 +191,7 @@ class HostOperations(Operations):
         self._rig.key_file.replace(key)
 
     def port_is_held(self, name: str, port: int) -> Failure:
-        return failures.describe(salvage.port_is_held(self._rig, name, port))
+        return failures.describe(ports.held_error(self._rig, name, port))
 
     def foreign_launches(self) -> list[ForeignLaunch]:
         return launches.read_all()

@@ -147,7 +147,10 @@ class Session:
 
     def _probe(self) -> Facts:
         questions = dataclasses.replace(
-            probe_request.about(self.host), locked_root=self._locked_root, emergency=self.lab.task in EMERGENCIES
+            probe_request.about(self.host),
+            locked_root=self._locked_root,
+            emergency=self.lab.task in EMERGENCIES,
+            load=self.lab.task == "status",
         )
         facts = self.ask.probe(questions, self._claim if self._holds_claim else "")
         if migrations.has_old_digests(facts.state):

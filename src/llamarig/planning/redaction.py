@@ -1,6 +1,5 @@
 """Takes a host's secrets out of something that is to be made public."""
 
-import itertools
 import re
 from typing import Any
 
@@ -41,8 +40,7 @@ def cleaned(tree: Any, known: list[str]) -> Any:
 
 
 def _after_secret_flags(words: list[str]) -> list[str]:
-    split = [part for word in words for part in (word.split("=", 1) if word.startswith("-") else [word])]
-    return [value for flag, value in itertools.pairwise(split) if flag.startswith("-") and _takes_a_secret(flag)]
+    return [value for flag, value in secrets.word_pairs(words) if flag.startswith("-") and _takes_a_secret(flag)]
 
 
 def _takes_a_secret(flag: str) -> bool:

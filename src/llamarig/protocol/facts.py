@@ -7,6 +7,7 @@ from llamarig.protocol import os_release
 from llamarig.protocol.access import Access
 from llamarig.protocol.cards import AmdGpu, Cards, GpuNode, Holder, Nvidia, Power, by_card
 from llamarig.protocol.foreign import ForeignServer
+from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.health import Delivery, Watch
 from llamarig.protocol.pins import ModelPin, Pins
 from llamarig.protocol.service_state import ServiceState
@@ -82,6 +83,7 @@ class ServiceFacts:
     memlock_mib: int | None = None  # its limit; None for unlimited
     watch: Watch = field(default_factory=Watch)
     gpu_share: float | None = None  # where it is short of what was planned
+    busy_slots: int | None = None  # where asked for, and the server says
     downloads_changed: bool = False  # since its gate
     certificate: str = ""  # the SHA-256 of the one that it shows, where it has `tls`
 
@@ -104,6 +106,7 @@ class Questions:
     packages: list[str] = field(default_factory=list)
     docker: bool = False
     power: bool = False
+    load: bool = False  # how busy the servers and the cards are
     locked_root: str = ""  # the rig_root that it had when it was last deployed
     emergency: bool = False  # the task must go through on a full disk
 
@@ -143,6 +146,7 @@ class Facts:
     amd: list[AmdGpu] = field(default_factory=list)
     gpu_nodes: list[GpuNode] = field(default_factory=list)
     power: list[Power] = field(default_factory=list)  # where asked for
+    gauges: Gauges | None = None  # where asked for
     power_unit: str = ""  # the text of ours
     toolkits: list[Toolkit] = field(default_factory=list)
     docker: Docker = field(default_factory=Docker)

@@ -10,7 +10,6 @@ from llamarig.protocol.backup import HostBackup
 from llamarig.protocol.facts import Facts, Questions
 from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
-from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.health import Incident
 from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover, Loan, Retention
 from llamarig.protocol.logs import LogChunk
@@ -89,12 +88,6 @@ class Operations(Protocol):
         """Its last lines; or, with the cursor of an earlier chunk, those that have come since."""
 
     def incidents(self, name: str) -> list[Incident]: ...
-
-    def gauges(self, pids: dict[str, int]) -> Gauges:
-        """The PIDs are those of the services' servers."""
-
-    def busy_slots(self, specs: list[Spec]) -> dict[str, int]:
-        """Of those that say."""
 
     def timeline(self, since: float) -> list[Event]: ...
 

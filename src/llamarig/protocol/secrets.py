@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 MASK = "[secret]"
 NAME = re.compile(
@@ -35,9 +35,16 @@ def without(env: Mapping[str, str]) -> dict[str, str]:
 
 def in_arguments(words: Iterable[str]) -> list[str]:
     """Returns the secrets on a command line."""
-    split = [part for word in words for part in (word.split("=", 1) if word.startswith("-") else word.split() or [""])]
-    found = [value for flag, value in itertools.pairwise(split) if FLAG.fullmatch(flag)]
-    return [value for value in (*found, *filter(VALUE.search, split)) if not NO_SECRET.fullmatch(value)]
+    split = [part for word in words for part in ([word] if word.startswith("-") else word.split() or [""])]
+    suspects = [value for before, value in word_pairs(split) if FLAG.fullmatch(before) or VALUE.search(value)]
+    return [value for value in suspects if not NO_SECRET.fullmatch(value)]
+
+
+def word_pairs(words: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Pairs each word with the one before it, taking --flag=value as two. A secret may look like a flag itself."""
+    return itertools.pairwise(
+        ["", *(part for word in words for part in word.split("=", 1 if word.startswith("-") else 0))]
+    )
 
 
 def masked(text: str, values: Iterable[str]) -> str:

@@ -20,7 +20,6 @@ from llamarig.protocol.jobs import BISECT_TRIAL, Bisection, Candidate, Compariso
 from llamarig.protocol.spec import Spec
 
 TRIES = 3  # of a trial that says nothing about its commit, as on a busy machine
-FOLLOW_SECONDS = 0.5
 
 Outcome = Literal["passes", "fails", "does not compile"]
 
@@ -152,14 +151,16 @@ class _Search:
         return as_taken if runtime.try_arguments([*as_taken.launch.argv, "--version"]).ok else as_predicted
 
     def _wait_for(self, job: Job) -> JobStatus:
+        def show(status: JobStatus) -> None:
+            if (phase := f"{job.title}: {status.phase}") != self._context.status.phase:
+                self._context.phase(phase)
+
         rig = self._rig
         job = dataclasses.replace(job, by=self._work.activation.by)
         while not runner.submit(rig, job, HubAccess(), self._context.libraries):  # another search has its turn
-            runner.follow(rig, [job.id], FOLLOW_SECONDS)
+            runner.wait(rig, job.id)
         try:
-            while not (status := runner.follow(rig, [job.id], FOLLOW_SECONDS)[job.id]).finished:
-                if (phase := f"{job.title}: {status.phase}") != self._context.status.phase:
-                    self._context.phase(phase)
+            status = runner.wait(rig, job.id, show)
         except Cancelled:
             runner.cancel(rig, job.id)
             raise

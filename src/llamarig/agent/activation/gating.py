@@ -12,7 +12,7 @@ from llamarig.agent.activation.gate.comparison import Terms
 from llamarig.agent.activation.gate.verdict import Rejected, Slower, Unclear
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.on_demand import residency
-from llamarig.agent.runtimes import salvage
+from llamarig.agent.runtimes import ports
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.uplink import lease
 from llamarig.common.errors import Cancelled, RigError
@@ -122,7 +122,7 @@ class Gating:
     def _gate(self, spec: Spec, install: bool, stays: bool = False) -> None:
         gate, runtime = self._gates[spec.name], self._runtime(spec)
         with on_demand.room_for(self._context, spec):
-            salvage.require_port(self._context.rig, spec)
+            ports.require_free(self._context.rig, spec)
             if spec.name in self._updated and not gate.old:
                 self._note_baseline(spec.name, self._measure_in_turn(self._updated[spec.name], spec))
             is_unheard = spec.kind is Kind.MODEL and not lease.is_heard(self._context.rig)

@@ -2,7 +2,7 @@
 
 from llamarig.agent import runtimes
 from llamarig.agent.activation.gate.verdict import Rejected, Wrong
-from llamarig.agent.runtimes import process, salvage
+from llamarig.agent.runtimes import ports, process
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import processes
@@ -28,7 +28,7 @@ def is_possible(rig: Rig, old: Spec, starting: list[Spec]) -> bool:
 def run(runtime: Runtime, old: Spec) -> None:
     """Returns once the new process has taken over. Raises Rejected, and the old one then goes on."""
     if runtime.spec.port != old.port:
-        salvage.require_port(runtime.rig, runtime.spec)
+        ports.require_free(runtime.rig, runtime.spec)
     cursor, earlier = runtime.log_end(), set(process.logging_to(runtime.log_file))
     runtime.start_beside()
     newcomers = set(process.logging_to(runtime.log_file)) - earlier

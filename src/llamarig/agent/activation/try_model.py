@@ -10,7 +10,7 @@ from llamarig.agent import runtimes
 from llamarig.agent.activation.gate import checks
 from llamarig.agent.jobs import runner
 from llamarig.agent.jobs.context import Context, explained, see_it_through
-from llamarig.agent.runtimes import salvage
+from llamarig.agent.runtimes import ports
 from llamarig.agent.store import manifest, removal
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files, wire
@@ -26,7 +26,7 @@ def run(context: Context, work: Tryout) -> None:
     rig, spec = context.rig, work.spec
     threading.Thread(target=_end_with_the_session, args=(os.getppid(),), daemon=True).start()
     runtime = runtimes.runtime_for(rig, spec)
-    salvage.require_port(rig, spec)
+    ports.require_free(rig, spec)
     try:
         runtime.install()
         checks.admit(context, runtime, context.status.gates.setdefault(spec.name, Comparison()), is_new=True)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from llamarig.agent.store import manifest
@@ -18,6 +19,7 @@ from llamarig.protocol.jobs import ACTIVATIONS, Failure, HubAccess, Job, JobStat
 
 KEEP_SECONDS = 7 * 86400
 START_SECONDS = 10
+POLL_SECONDS = 0.25
 JOB_ID = re.compile("|".join([*ACTIVATIONS, "[a-z]+-[0-9a-f]{12}"]))
 
 
@@ -60,6 +62,13 @@ def follow(rig: Rig, job_ids: list[str], seconds: float) -> dict[str, JobStatus]
     """Returns early when one of them ends."""
     commands.wait_until(lambda: not all(is_running(rig, job_id) for job_id in job_ids), seconds)
     return {job_id: _status(rig, job_id) for job_id in job_ids}
+
+
+def wait(rig: Rig, job_id: str, on_status: Callable[[JobStatus], None] = lambda _: None) -> JobStatus:
+    """Follows a job to its end, and returns its last status. `on_status` gets each one before that."""
+    while not (status := follow(rig, [job_id], POLL_SECONDS)[job_id]).finished:
+        on_status(status)
+    return status
 
 
 def collect(rig: Rig, job_id: str) -> None:

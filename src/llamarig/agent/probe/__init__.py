@@ -13,12 +13,25 @@ from llamarig.agent.runtimes.foreign import discovery
 from llamarig.agent.store import outbox
 from llamarig.agent.store.controller_lock import Claim
 from llamarig.agent.store.rig import PYTHON, Rig
-from llamarig.agent.system import amd, cuda, gpus, machine, nvidia, processes, sockets, toolchain, unified_memory
+from llamarig.agent.system import (
+    amd,
+    cuda,
+    gauges,
+    gpus,
+    machine,
+    nvidia,
+    processes,
+    sockets,
+    toolchain,
+    unified_memory,
+)
+from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog import supervision
 from llamarig.common import files
 from llamarig.common.background import Background
 from llamarig.protocol import os_release
 from llamarig.protocol.access import Access
+from llamarig.protocol.cards import Cards
 from llamarig.protocol.facts import Docker, Facts, Questions
 from llamarig.protocol.names import POWER_UNIT_FILE, memlock_file
 from llamarig.protocol.state import Wanted
@@ -34,6 +47,7 @@ def gather(rig: Rig, questions: Questions) -> Facts:
     driver_cuda = Background(cuda.newest_version)
     pooled = Background(unified_memory.pooled_mib)
     power = Background(nvidia.power) if questions.power else None
+    sensors = Background(nvidia.sensors) if questions.load else None
     engine = Background(containers.observe) if questions.docker else None
     installed = Background(
         machine.installed_packages, questions.packages, os_release.package_manager(system.family, programs)
@@ -42,7 +56,9 @@ def gather(rig: Rig, questions: Questions) -> Facts:
     listeners = Background(sockets.listeners)
     holders = gpus.holders()
     foreign = discovery.find_all()
-    running = services.observe(rig, state, holders, foreign)
+    running = services.observe(rig, state, holders, foreign, questions.load)
+    cards = Cards(of_nvidia.result(), amd.cards())
+    servers = {name: server for name, seen in running.items() if seen.pid and (server := Process.find(seen.pid))}
     artefacts = rig.artefacts()
     return Facts(
         root=str(rig.root),
@@ -73,11 +89,12 @@ def gather(rig: Rig, questions: Questions) -> Facts:
         compilers=toolchain.compilers(),
         packages=installed.result(),
         paths=machine.stamps(questions.paths),
-        nvidia=of_nvidia.result(),
+        nvidia=cards.nvidia,
         driver_cuda=driver_cuda.result(),
-        amd=amd.cards(),
+        amd=cards.amd,
         gpu_nodes=gpus.nodes(),
         power=power.result() if power else [],
+        gauges=gauges.of_cards(rig.root, servers, cards, holders, sensors.result()) if sensors else None,
         power_unit=files.read(POWER_UNIT_FILE),
         toolkits=toolkits.result(),
         docker=engine.result() if engine else Docker(),

@@ -1,12 +1,13 @@
 """Whether a client would be answered now. It asks the model only where nobody has since it last changed."""
 
 import dataclasses
+from collections.abc import Callable
 
 from llamarig.agent.activation.gate import answers, verification
 from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
 from llamarig.agent.on_demand import residency
-from llamarig.agent.runtimes import salvage
-from llamarig.agent.runtimes.api import SILENT, Api, api_for
+from llamarig.agent.runtimes import ports
+from llamarig.agent.runtimes.api import SILENT, Api, Reply, api_for
 from llamarig.agent.runtimes.base import Presence, Runtime
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import nvidia
@@ -22,7 +23,9 @@ ANSWER_SECONDS = 8
 NEW_KEY = "The API key has changed since it was started; `deploy` restarts it."
 
 
-def always_loaded(runtime: Runtime, record: Record, presence: Presence, watch: Watch) -> tuple[ServiceState, str]:
+def always_loaded(
+    runtime: Runtime, record: Record, presence: Presence, watch: Watch, slots: Callable[[], Reply]
+) -> tuple[ServiceState, str]:
     if watch.state in ("failing", "blocked"):
         return watch.state, watch.reason
     if presence.status == "halted":
@@ -36,7 +39,7 @@ def always_loaded(runtime: Runtime, record: Record, presence: Presence, watch: W
     too_busy = health.status == SILENT and watch.state == "healthy"
     if not (health.ok or too_busy):
         return "loading", watch.reason
-    if _is_hung(api, presence.process):
+    if _is_hung(api, presence.process, slots):
         return "failing", "It does not answer, and does no work."
     if too_busy:
         return "healthy", "It is too busy to answer a health check."
@@ -52,12 +55,14 @@ def always_loaded(runtime: Runtime, record: Record, presence: Presence, watch: W
     return "healthy", watch.reason
 
 
-def on_demand(runtime: Runtime, record: Record, presence: Presence, watch: Watch) -> tuple[ServiceState, str]:
+def on_demand(
+    runtime: Runtime, record: Record, presence: Presence, watch: Watch, slots: Callable[[], Reply]
+) -> tuple[ServiceState, str]:
     """It may be loaded or unloaded during this look, which is no fault."""
     rig, name = runtime.rig, runtime.spec.name
     stay = residency.read(rig).loaded.get(name)
     if stay and stay.ready_at and not stay.unload_reason and presence.process:
-        found = always_loaded(runtime, record, presence, watch)
+        found = always_loaded(runtime, record, presence, watch, slots)
         after = residency.read(rig).loaded.get(name)
         if after and after.admitted_at == stay.admitted_at and not after.unload_reason:
             return found
@@ -73,7 +78,7 @@ def on_demand(runtime: Runtime, record: Record, presence: Presence, watch: Watch
             return "failing", f"It needs {path}, which is gone. Put it back, or run `deploy`."
         if passed.files.get(path, stamp) != stamp:
             return "failing", f"{path} has changed since it last answered. `deploy` or its next load checks it."
-    if held := salvage.port_taken_from_idle(rig, runtime.spec):
+    if held := ports.check_idle(rig, runtime.spec):
         return "blocked", f"It could not be loaded. {held}"
     return ("failing", NEW_KEY) if has_other_keys(rig, record) else ("idle", "")
 
@@ -83,7 +88,7 @@ def has_other_keys(rig: Rig, record: Record) -> bool:
     return record.keys not in ("", rig.key_file.digest())
 
 
-def _is_hung(api: Api, process: Process) -> bool:
+def _is_hung(api: Api, process: Process, slots: Callable[[], Reply]) -> bool:
     """/health answers from a thread of its own. Where work cannot be seen from here, the watchdog decides."""
     spec = api.spec
     cpu_before = process.cpu_seconds()
@@ -91,7 +96,7 @@ def _is_hung(api: Api, process: Process) -> bool:
         return True
     if not api.has_slots or spec.sleep_after or spec.peers or spec.backend not in ("cpu", "cuda"):
         return False
-    if api.slots(SILENT_SECONDS).status != SILENT:
+    if slots().status != SILENT:
         return False
     used_cpu = process.cpu_seconds() - cpu_before > WORKING_SHARE_OF_A_CORE * SILENT_SECONDS
     return not used_cpu and not (spec.backend == "cuda" and nvidia.is_working(process.family()))

@@ -1,6 +1,7 @@
 """How each service is doing, from a look at it now and from what the watchdog knows."""
 
 import dataclasses
+import functools
 
 from llamarig.agent import runtimes
 from llamarig.agent.activation.gate import placement, verification
@@ -19,13 +20,12 @@ from llamarig.protocol.cards import Holder
 from llamarig.protocol.facts import ServiceFacts
 from llamarig.protocol.foreign import ForeignServer
 from llamarig.protocol.health import Watch
-from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import State, Wanted
 
-SLOTS_SECONDS = 1
 
-
-def observe(rig: Rig, state: State, holders: list[Holder], foreign: list[ForeignServer]) -> dict[str, ServiceFacts]:
+def observe(
+    rig: Rig, state: State, holders: list[Holder], foreign: list[ForeignServer], counts_slots: bool = False
+) -> dict[str, ServiceFacts]:
     if not state.services:
         return {}
     watched = bool(supervision.running(rig))
@@ -34,7 +34,7 @@ def observe(rig: Rig, state: State, holders: list[Holder], foreign: list[Foreign
         if state.trial and name in state.trial.names:
             return ServiceFacts("loading", "It is being started, stopped or replaced.")
         try:
-            seen = _observe(rig, state, name, holders, watched)
+            seen = _observe(rig, state, name, holders, watched, counts_slots)
         except RigError as error:
             return ServiceFacts("failing", str(error))
         # Its answers would pass for ours. Older builds even share a port, and then take its clients in turn.
@@ -58,14 +58,9 @@ def attributed(holders: list[Holder], running: dict[str, ServiceFacts]) -> list[
     return [dataclasses.replace(each, service=owners.get(each.pid, "")) for each in holders]
 
 
-def count_busy_slots(rig: Rig, specs: list[Spec]) -> dict[str, int]:
-    """A server that may sleep is not asked, as that would keep it awake. One in a long prefill does not answer."""
-    awake = [spec for spec in specs if not spec.sleep_after]
-    asked = {spec.name: Background(runtimes.runtime_for(rig, spec).api().slots, SLOTS_SECONDS) for spec in awake}
-    return {name: len(busy_slots(each.result())) for name, each in asked.items() if each.result().ok}
-
-
-def _observe(rig: Rig, state: State, name: str, holders: list[Holder], watched: bool) -> ServiceFacts:
+def _observe(
+    rig: Rig, state: State, name: str, holders: list[Holder], watched: bool, counts_slots: bool
+) -> ServiceFacts:
     record = state.services[name]
     runtime = runtimes.runtime_for(rig, record.current.spec)
     watch = health_records.read_watch(rig, runtime.spec.name)
@@ -78,7 +73,8 @@ def _observe(rig: Rig, state: State, name: str, holders: list[Holder], watched: 
         return ServiceFacts("paused", f"The host is paused {state.pause.end}.", watch=watch, downloads_changed=changed)
     presence = runtime.presence()
     judge = health.on_demand if runtime.spec.demand else health.always_loaded
-    condition, reason = judge(runtime, record, presence, watch)
+    slots = functools.cache(lambda: runtime.api().slots(health.SILENT_SECONDS))  # so that it is asked once at most
+    condition, reason = judge(runtime, record, presence, watch, slots)
     if not (process := presence.process):
         return ServiceFacts(condition, reason, runtime.definition(), watch=watch, downloads_changed=changed)
     gpu_mib = sum(each.mib for each in gpus.held_by(process.family(), holders))
@@ -87,6 +83,8 @@ def _observe(rig: Rig, state: State, name: str, holders: list[Holder], watched: 
         share = placement.short_share(runtime.spec, gpu_mib, "") or watch.gpu_share
     if share:
         reason = f"{reason} {shortcomings.partly_on_gpu(share)}".strip()
+    # Asking would keep a server awake that may sleep. One in a long prefill does not answer.
+    tells_its_slots = counts_slots and condition == "healthy" and not runtime.spec.sleep_after and slots().ok
     return ServiceFacts(
         state=condition,
         reason=reason,
@@ -98,6 +96,7 @@ def _observe(rig: Rig, state: State, name: str, holders: list[Holder], watched: 
         memlock_mib=processes.memlock_mib(process.pid),
         watch=watch,
         gpu_share=share,
+        busy_slots=len(busy_slots(slots())) if tells_its_slots else None,
         certificate=api.certificate(runtime.spec) if record.kind.serves_a_model else "",
         downloads_changed=changed,
     )

@@ -142,8 +142,7 @@ class WorkerApi(Api):
     """An RPC worker. It speaks no HTTP, and serves one connection at a time, so nothing here connects to it."""
 
     def health(self, timeout: float = 3) -> Reply:
-        listens = any(listener.port == self.spec.port for listener in sockets.listeners())
-        return Reply(200 if listens else REFUSED)
+        return Reply(200 if sockets.is_listening(self.spec.port) else REFUSED)
 
 
 _APIS: dict[Kind, type[Api]] = {

@@ -18,7 +18,6 @@ from llamarig.protocol.logs import LogChunk
 from llamarig.protocol.names import Names
 from llamarig.protocol.spec import STOP_GRACE_SECONDS, Spec
 
-MAX_READ = 1 << 20
 CHECK_SECONDS = 120
 EXIT_NOTICE_SECONDS = 1  # we may see that a process is gone before its parent does
 
@@ -120,17 +119,12 @@ class Runtime(abc.ABC):
 
     def log_end(self) -> int:
         """A cursor for `log_since`."""
-        return self.log_file.stat().st_size if files.exists(self.log_file) else 0
+        return logs.size(self.log_file)
 
     def log_since(self, cursor: int) -> tuple[str, int]:
-        end = self.log_end()
-        if end in (cursor, 0):
-            return "", end
-        if end < cursor:  # it was rotated
-            cursor = 0
-        with self.log_file.open("rb") as file:
-            file.seek(max(cursor, end - MAX_READ))
-            return file.read().decode(errors="replace"), file.tell()
+        """Returns the text that was logged after the cursor, and the next cursor."""
+        text, start = logs.read_since(self.log_file, cursor)
+        return text.decode(errors="replace"), start + len(text)
 
     def api(self) -> Api:
         return api_for(self.spec, self.rig.key_file.first() if self.spec.keyed else "")

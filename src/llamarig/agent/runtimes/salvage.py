@@ -9,18 +9,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from llamarig.agent import runtimes
 from llamarig.agent.runtimes import process
-from llamarig.agent.runtimes.foreign import discovery, supervisors
 from llamarig.agent.store.rig import MARKER, Rig
-from llamarig.agent.system import docker, sockets, systemctl
-from llamarig.agent.system.processes import Process, parse_environment
-from llamarig.common import commands, files
+from llamarig.agent.system import docker, systemctl
+from llamarig.agent.system.processes import parse_environment
+from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.protocol import gateway, secrets, unitfile
 from llamarig.protocol.names import SECRETS, Names, slug
-from llamarig.protocol.spec import TRYOUT_PREFIX, WORKER_PREFIX, Demand, Gate, Kind, Launch, Spec
-from llamarig.protocol.state import Generation, Record, State, Wanted
+from llamarig.protocol.spec import WORKER_PREFIX, Demand, Gate, Kind, Launch, Spec
+from llamarig.protocol.state import Generation, Record, State
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,13 @@ def state(rig: Rig) -> tuple[State, str]:
 
 
 def running(rig: Rig) -> list[Spec]:
+    """Returns the services that have a unit, a container or a process under this rig_root."""
     return [spec for found in everything() if found.root == str(rig.root) and (spec := _spec(rig, found))]
+
+
+def on_port(port: int) -> list[Found]:
+    """Returns this user's services, under any rig_root, that have that port."""
+    return [found for found in everything() if (spec := _spec(Rig(found.root, ""), found)) and spec.port == port]
 
 
 def other_rigs(rig: Rig, known: State, hint: str) -> dict[str, State]:
@@ -65,56 +69,6 @@ def other_rigs(rig: Rig, known: State, hint: str) -> dict[str, State]:
         with contextlib.suppress(RigError):  # a newer release's
             states[root] = state(Rig(root, rig.agent_digest))[0]
     return {root: each for root, each in states.items() if each.services}
-
-
-def require_port(rig: Rig, spec: Spec) -> None:
-    """Before its server starts. Otherwise the answers of whatever holds the port would pass for its own."""
-
-    if not commands.wait_until(lambda: _is_free(spec), 2):
-        raise port_is_held(rig, spec.name, spec.port)
-
-
-def port_taken_from_idle(rig: Rig, spec: Spec) -> RigError | None:
-    """Says who holds the port of a model that is not loaded, unless that is one of ours which would make way."""
-
-    def is_ours() -> bool:
-        if files.is_locked(rig.activation_lock):
-            return True
-        state = rig.state()
-        on_demand = [state.services[name].current.spec for name in state.names(Wanted.ON_DEMAND)]
-        return any(
-            other.port == spec.port and runtimes.runtime_for(rig, other).presence().process for other in on_demand
-        )
-
-    if _is_free(spec) or is_ours() or _is_free(spec):  # ours may just have been unloaded
-        return None
-    return port_is_held(rig, spec.name, spec.port)
-
-
-def _is_free(spec: Spec) -> bool:
-    return not any(listener.blocks(spec.bind, spec.port) for listener in sockets.listeners())
-
-
-def port_is_held(rig: Rig, name: str, port: int) -> RigError:
-    for found in everything():
-        spec = _spec(Rig(found.root, ""), found)
-        if spec and spec.port == port and found.name.startswith(TRYOUT_PREFIX):
-            return RigError(
-                f"Port {port} of {name} is held by a model that `try` serves.", "End that, or run `cancel`."
-            )
-        if spec and spec.port == port and (found.name != name or found.root != str(rig.root)):
-            return RigError(
-                f"Port {port} of {name} is held by {found.name}, which llamarig runs under the rig_root {found.root}.",
-                "Choose another port. Or give the host that rig_root, and run "
-                f"`destroy --service {found.name} --take-over`.",
-            )
-    if foreign := discovery.holder_of(port):
-        return RigError(f"Port {port} of {name} is held by {foreign}.", f"{foreign.takeover} Or choose another port.")
-    holder = "another program"
-    if owner := Process.find(sockets.owner(port)):
-        keeper = supervisors.supervisor_of(owner)
-        holder = f"{owner.program} (PID {owner.pid})" + (f" of {keeper}" if keeper else "")
-    return RigError(f"Port {port} of {name} is held by {holder}.", "Choose another port, or end that program.")
 
 
 def everything() -> list[Found]:

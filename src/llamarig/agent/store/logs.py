@@ -21,6 +21,7 @@ from llamarig.common.signatures import NOISE
 from llamarig.protocol.logs import TIME_FORMAT, LogChunk, LogLine
 
 MAX_BYTES = 16 << 20
+MOST_NEW_BYTES = 1 << 20
 REACHES = (1 << 16, 1 << 20, 2 * MAX_BYTES)  # bytes from the end; a night's polling may lie between
 OWN_TIME = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) (.*)")  # the watchdog and the gateway write theirs
 
@@ -33,20 +34,26 @@ class Mark:
 
 def latest(rig: Rig, log: Path, count: int, since: float) -> LogChunk:
     """The last lines that were written from then on, from the older file too."""
-    end = _size(log)
+    end = size(log)
     lines = _last_lines(rig, log, end, count, since)
     if len(lines) < count:
-        lines = _last_lines(rig, _older(log), _size(_older(log)), count - len(lines), since) + lines
+        lines = _last_lines(rig, _older(log), size(_older(log)), count - len(lines), since) + lines
     return LogChunk(lines, end)
 
 
 def following(log: Path, cursor: int) -> LogChunk:
-    """The whole lines that have just come."""
-    end = _size(log)
-    start = max(cursor if cursor <= end else 0, end - REACHES[1])  # it may have been rotated
-    text = _read(log, start, end)
+    """Returns the whole lines that were written after the cursor."""
+    text, start = read_since(log, cursor)
+    end = start + len(text)
     text = text[: text.rfind(b"\n") + 1]
     return LogChunk(_lines(text, start, [Mark(end, time.time())]), start + len(text))
+
+
+def read_since(log: Path, cursor: int) -> tuple[bytes, int]:
+    """Returns what was written after the cursor, or the last MiB of that, and where in the file it begins."""
+    end = size(log)
+    start = max(cursor if cursor <= end else 0, end - MOST_NEW_BYTES)  # it may have been rotated
+    return _read(log, start, end) if start < end else b"", start
 
 
 class Clock:
@@ -140,7 +147,7 @@ def _read(log: Path, start: int, end: int) -> bytes:
         return file.read(end - start)
 
 
-def _size(log: Path) -> int:
+def size(log: Path) -> int:
     try:
         return log.stat().st_size
     except OSError:

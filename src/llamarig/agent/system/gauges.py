@@ -8,7 +8,7 @@ from llamarig.agent.system import amd, gpus, nvidia, processes
 from llamarig.agent.system.processes import Process
 from llamarig.common import files
 from llamarig.common.background import Background
-from llamarig.protocol.cards import AmdGpu, Gpu, Holder
+from llamarig.protocol.cards import AmdGpu, Cards, Gpu, Holder
 from llamarig.protocol.gauges import Gauges, Memory, Sensors
 from llamarig.protocol.spec import RAM
 
@@ -16,17 +16,21 @@ from llamarig.protocol.spec import RAM
 def read(root: Path, servers: Mapping[str, Process]) -> Gauges:
     """Reads all the gauges. `servers` has each service's process."""
     nvidia_sensors, holders = Background(nvidia.sensors), Background(gpus.holders)
-    cards = gpus.cards()
+    return of_cards(root, servers, gpus.cards(), holders.result(), nvidia_sensors.result())
+
+
+def of_cards(
+    root: Path, servers: Mapping[str, Process], cards: Cards, holders: list[Holder], nvidia_sensors: dict[int, Sensors]
+) -> Gauges:
+    """Returns the gauges, for a caller that has asked nvidia-smi already."""
     total = processes.memory_mib("MemTotal")
     mapped = sum(server.memory_mib("RssFile") for server in servers.values())  # the kernel counts that as available
     used = min(total, total - processes.memory_mib("MemAvailable") + mapped)
     ram = Memory(RAM, total, used, {name: server.memory_mib() for name, server in servers.items()})
     readings = []
     for gpu in cards.gpus:
-        on_gpu = [
-            holder for holder in holders.result() if len(cards.gpus) == 1 or cards.devices.get(holder.gpu) == gpu.device
-        ]
-        sensors = amd.sensors(gpu) if isinstance(gpu, AmdGpu) else nvidia_sensors.result().get(gpu.index, Sensors())
+        on_gpu = [holder for holder in holders if len(cards.gpus) == 1 or cards.devices.get(holder.gpu) == gpu.device]
+        sensors = amd.sensors(gpu) if isinstance(gpu, AmdGpu) else nvidia_sensors.get(gpu.index, Sensors())
         readings.append(dataclasses.replace(_memory(gpu, ram, _by_service(on_gpu, servers)), sensors=sensors))
     return Gauges(readings, ram, files.free_bytes(root) >> 20)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import glob
 import ipaddress
 import os
 import socket
@@ -27,6 +26,11 @@ def listeners() -> list[Listener]:
     return [_end(row[LOCAL]) for row in _rows(LISTENING)]
 
 
+def is_listening(port: int, address: str = "0.0.0.0") -> bool:
+    """Returns whether anything listens where it would keep a server from that address and port."""
+    return any(listener.blocks(address, port) for listener in listeners())
+
+
 def is_in_use(address: str, port: int, reusing: bool = False) -> bool:
     """Whether a server could not bind it now. `reusing` is for one that sets SO_REUSEADDR."""
     with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
@@ -39,23 +43,28 @@ def is_in_use(address: str, port: int, reusing: bool = False) -> bool:
 
 
 def owner(port: int) -> int:
-    """The PID that holds a port, where this user may see it; else 0."""
+    """Returns the PID that listens on a port, or 0 if this user may not see it."""
     sockets = {f"socket:[{row[INODE]}]" for row in _rows(LISTENING) if _end(row[LOCAL]).port == port}
-    for descriptor in glob.glob("/proc/[0-9]*/fd/*"):
-        with contextlib.suppress(OSError):
-            if os.readlink(descriptor) in sockets:
-                return int(descriptor.split("/")[2])
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(PermissionError):
+            if sockets & _open_files(pid):
+                return pid
     return 0
 
 
 def listeners_of(pid: int) -> list[Listener]:
-    """In its own network, which may be a container's. Raises PermissionError for another user's process."""
+    """Returns where a process listens in its own network. Raises PermissionError for another user's."""
+    held = _open_files(pid)
+    return [_end(row[LOCAL]) for row in _rows(LISTENING, f"/proc/{pid}/net") if f"socket:[{row[INODE]}]" in held]
+
+
+def _open_files(pid: int) -> set[str]:
     held = set()
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has ended
         for descriptor in os.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(FileNotFoundError):
                 held.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
-    return [_end(row[LOCAL]) for row in _rows(LISTENING, f"/proc/{pid}/net") if f"socket:[{row[INODE]}]" in held]
+    return held
 
 
 def listeners_near(pid: int, uid: int) -> list[Listener]:

@@ -13,7 +13,7 @@ from llamarig.agent.activation.gate import verification
 from llamarig.agent.activation.gate.verdict import Wrong
 from llamarig.agent.on_demand import residency, saved_slots
 from llamarig.agent.on_demand.residency import BLOCKED_SECONDS, LoadedModel, Residency
-from llamarig.agent.runtimes import salvage
+from llamarig.agent.runtimes import ports
 from llamarig.agent.runtimes.base import Presence
 from llamarig.agent.store import journal
 from llamarig.agent.system.processes import Process
@@ -138,7 +138,7 @@ class OnDemandMonitor(Monitor):
             return
         self._admitted_at = model.admitted_at
         try:
-            salvage.require_port(self._rig, self._spec)
+            ports.require_free(self._rig, self._spec)
             self.checker.launch()
             self.phase = Started()
         except (RigError, OSError) as error:
@@ -235,7 +235,7 @@ class OnDemandMonitor(Monitor):
         failure = residency.read(self._rig).failures.get(self._name)
         if time.monotonic() >= self._next_look_at_port or (self._port_holder and self.watch.state != "blocked"):
             self._next_look_at_port = time.monotonic() + PORT_INTERVALS * self._spec.health.interval
-            self._port_holder = salvage.port_taken_from_idle(self._rig, self._spec)
+            self._port_holder = ports.check_idle(self._rig, self._spec)
         if failure and failure.obstacle:
             self.checker.show_blocked(Fault(failure.obstacle, failure.cause, failure.remedy))
         elif failure:

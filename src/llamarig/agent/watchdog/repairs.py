@@ -102,10 +102,8 @@ class Repairs(SupervisedThread):
 
         def revert(_: Attempts) -> None:
             runner.submit(self._rig, job, HubAccess(), [])
-            while not (status := runner.follow(self._rig, [REVERT], 1)[REVERT]).finished:
-                pass
-            if status.failure:
-                raise failures.revive(status.failure)
+            if failure := runner.wait(self._rig, REVERT).failure:
+                raise failures.revive(failure)
 
         return revert
 

@@ -28,13 +28,10 @@ def report(session: Session, only: str) -> Status:
     records = session.records()
     unreachable = routes.problems(session)
     at_gateways = routes.by_service(session)
-    observed = session.facts.services
-    healthy = [name for name, seen in observed.items() if seen.state == "healthy" and only in ("", name)]
-    busy = session.ask.busy_slots([records[name].current.spec for name in healthy]) if healthy else {}
     services: dict[str, ServiceStatus | NotDeployed] = {}
     for name in dict.fromkeys((*session.host.names, *records)):
         if only in ("", name) and name in records:
-            services[name] = _deployed(session, name, unreachable.get(name), busy.get(name), at_gateways.get(name, []))
+            services[name] = _deployed(session, name, unreachable.get(name), at_gateways.get(name, []))
         elif only in ("", name):
             services[name] = NotDeployed()
     running_from = {record.current.spec.root for record in records.values()} - {
@@ -47,12 +44,11 @@ def report(session: Session, only: str) -> Status:
         session.say.warn(f"{session.facts.state_fault} `deploy` writes it again.")
     if session.facts.api_key_fault:
         session.say.warn(session.facts.api_key_fault)
-    pids = {name: seen.pid for name, seen in observed.items() if seen.pid}
     return Status(
         services,
         watchdog=bool(session.facts.watchdog) if records else None,
         alerts=session.facts.alerts,
-        gauges=session.ask.gauges(pids) if session.facts.python else None,
+        gauges=session.facts.gauges,
         task=session.facts.task or None,
         jobs=[RunningJob(job.title, job.by) for job in session.facts.jobs if job.running],
         schedule=_schedule(session.facts),
@@ -77,15 +73,14 @@ def why(session: Session, only: str) -> ByService[Incidents]:
     return ByService(services)
 
 
-def _deployed(
-    session: Session, name: str, gateways_problem: str | None, busy: int | None, at_gateways: list[Route]
-) -> ServiceStatus:
+def _deployed(session: Session, name: str, gateways_problem: str | None, at_gateways: list[Route]) -> ServiceStatus:
     record = session.records()[name]
     seen = session.facts.services[name]
     if gateways_problem and seen.state in UP:
         seen = dataclasses.replace(seen, state="failing", reason=gateways_problem)
     spec, figures = record.current.spec, record.current.figures
     model, quant = model_and_quant(spec)
+    busy = seen.busy_slots
     if busy is None and (at_gateways or seen.state != "healthy"):
         busy = sum(route.requests for route in at_gateways)
     return ServiceStatus(

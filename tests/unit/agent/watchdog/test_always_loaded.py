@@ -281,7 +281,7 @@ def test_an_incident_says_how_the_server_ended(host, status, oom_kills, kind, wh
 
 def test_a_lack_of_gpu_memory_explains_only_a_server_that_did_not_load(host, monkeypatch):
     shortage = signatures.table()["gpu-memory-at-load"]
-    monkeypatch.setattr(checker.free_memory, "shortage", lambda _: shortage)
+    monkeypatch.setattr(checker.memory, "shortage", lambda _: shortage)
     box = host()
     box.play([1, "crash", 0.5, "crash", 5, "crash", 0.5])
     assert [each.cause for each in health_records.incidents(box.rig, "chat")] == ["", shortage.cause, ""]

@@ -50,7 +50,7 @@ def start(runtime: Runtime) -> Start:
 
 def _port_lingers(spec: Spec, log: str) -> bool:
     """A server may exit before its log says that it could not bind."""
-    if spec.launch.image or any(listener.port == spec.port for listener in sockets.listeners()):
+    if spec.launch.image or sockets.is_listening(spec.port):
         return False
     return sockets.is_in_use(spec.bind, spec.port, reusing=not signatures.shows("port-taken", log))
 
