@@ -23,7 +23,7 @@ from llamarig.connections import agent
 
 PARTS = [int(each) for each in os.environ.get("PARTS", "1 2 3 4").split()]
 FAULTS = int(os.environ.get("FAULTS", "250"))  # of each part
-RESULTS = parts.CACHE / "soak" / agent.packed()[0]
+RESULTS = parts.CACHE / "soak" / agent.digest()
 WELL_WITHIN = 120
 PLAIN_WELL_WITHIN = 4  # more, once llamarig's lab is; it loads in under a second
 

@@ -15,7 +15,7 @@ from common import say, side_by_side, timed
 from harness import browser, parts, past_usage
 from harness.project import ENDLESS, WORDY, Project, free_port, http, service, url
 from llamarig.common import times
-from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE
+from llamarig.protocol.names import GATEWAY_FOLDER, USAGE_DATABASE
 
 REQUESTS, STORED = 1000, 1_000_000
 ROUNDS, TOKENS = 30, 100
@@ -88,7 +88,7 @@ def when_full(project, gateway, keys):
     past_usage.write(
         project.rig_root, ((age, chance.choice(people), chance.choice(models), "local", 900, 90) for age in ages)
     )
-    say("the database, MiB", (project.rig_root / FOLDER / USAGE_DATABASE).stat().st_size >> 20)
+    say("the database, MiB", (project.rig_root / GATEWAY_FOLDER / USAGE_DATABASE).stat().st_size >> 20)
     lines = (
         "key list",
         "usage",

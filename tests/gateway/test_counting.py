@@ -8,7 +8,7 @@ from harness.project import eventually, http
 from harness.scripted_gateway import CHAT
 from llamarig.agent.usage import database, queries
 from llamarig.protocol import usage
-from llamarig.protocol.gateway import FOLDER
+from llamarig.protocol.names import GATEWAY_FOLDER
 
 LONG = "word " * 4000
 FORGED = json.dumps({"usage": {"prompt_tokens": 999, "completion_tokens": 999}})
@@ -90,7 +90,7 @@ def test_tokens_are_the_servers_own_or_unknown_and_no_text_is_kept(gateway):
         ("ann", "127.0.0.1", "chat", "a", 200)
     }
     assert found[1].tokens_per_second == 500 and 0 <= found[1].first_token <= found[1].seconds
-    assert not any(b"word word" in file.read_bytes() for file in (gateway.rig.root / FOLDER).glob("usage*"))
+    assert not any(b"word word" in file.read_bytes() for file in (gateway.rig.root / GATEWAY_FOLDER).glob("usage*"))
     assert "ann at 127.0.0.1: POST /v1/embeddings" in gateway.log and "chat on a, 7 tokens in" in gateway.log
 
 

@@ -27,7 +27,8 @@ from llamarig.agent.uplink.connection import Connection
 from llamarig.common import files, tcp
 from llamarig.connections import certificates
 from llamarig.protocol.access import Limits, sha256
-from llamarig.protocol.gateway import GATEWAY, Enrolment, GatewayChange, HashedKey, Replica, Settings, Uplink
+from llamarig.protocol.gateway import Enrolment, GatewayChange, HashedKey, Replica, Settings, Uplink
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.spec import Gate, Kind, Launch, Spec
 from llamarig.protocol.state import Generation, Record
 from llamarig.protocol.uplink import Report, ServiceReport

@@ -7,6 +7,14 @@ import gc
 import json
 import os
 import sys
+import zipimport
+
+
+class Importer(zipimport.zipimporter):
+    def get_filename(self, fullname: str) -> str:
+        """Returns a module's path. The base class compiles the module for that, and then again to run it."""
+        ending = "/__init__.py" if self.is_package(fullname) else ".py"
+        return os.path.join(self.archive, self.prefix, fullname.rpartition(".")[2] + ending)
 
 
 def main() -> None:
@@ -24,9 +32,10 @@ def main() -> None:
 
         # In memory, so that a task that only looks leaves nothing behind. conda's Pythons have no os.memfd_create.
         archive = tempfile.TemporaryFile(dir="/dev/shm")  # noqa: SIM115  # it is imported from until we end
-        archive.write(sys.stdin.buffer.read(hello["size"]))
+        archive.write(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
         archive.flush()
         source = "/proc/self/fd/" + str(archive.fileno())
+        sys.path_hooks.insert(0, Importer)
     sys.path.insert(0, source)
     gc.set_threshold(200_000)  # imports make many objects and little garbage
 

@@ -1,4 +1,7 @@
-"""Carries out what a controller asks of this host."""
+"""Carries out what a controller asks of this host.
+
+Every task waits for this module to load, so what a probe does not need is imported where it is used.
+"""
 
 import contextlib
 import dataclasses
@@ -8,10 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from llamarig.agent import probe, runtimes
-from llamarig.agent.activation import recovery, rejection, try_model
-from llamarig.agent.gateway import control, inspection
 from llamarig.agent.jobs import runner
-from llamarig.agent.maintenance import backups, erasure, move, pruning, upgrade
+from llamarig.agent.maintenance import upgrade
 from llamarig.agent.runtimes import activity, ports, salvage
 from llamarig.agent.runtimes.foreign import checkouts, launches
 from llamarig.agent.runtimes.foreign import control as foreign_control
@@ -19,7 +20,6 @@ from llamarig.agent.store import health_records, images, installation, logs, out
 from llamarig.agent.store.controller_lock import Claim
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.agent.system import cuda, docker_logins, toolchain
-from llamarig.agent.uplink import report
 from llamarig.agent.watchdog import supervision
 from llamarig.common import files, gguf, gitremote, wire
 from llamarig.common.commands import Result
@@ -67,7 +67,7 @@ class HostOperations(Operations):
             upgrade.attempt(self._rig, self._source)
             with contextlib.suppress(OSError):  # the start of a server reports that
                 self._rig.key_file.record_edits()
-            try_model.clear_away(self._rig)
+            self._clear_away_tryouts()
         return probe.gather(self._rig, questions)
 
     def mend_state(self) -> None:
@@ -96,6 +96,8 @@ class HostOperations(Operations):
         runner.cancel(self._rig, job_id)
 
     def finish_move(self) -> list[str]:
+        from llamarig.agent.maintenance import move
+
         return move.finish(self._rig)
 
     def follow(self, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
@@ -111,6 +113,8 @@ class HostOperations(Operations):
             runner.leave_uncollected(self._rig, job_id)
 
     def undo_abandoned(self) -> None:
+        from llamarig.agent.activation import recovery
+
         with files.locked(self._rig.activation_lock):
             recovery.undo_abandoned(self._rig)
 
@@ -144,10 +148,14 @@ class HostOperations(Operations):
         supervision.ensure(self._rig, supervisor)
 
     def reject(self, spec: Spec, failure: Failure) -> None:
+        from llamarig.agent.activation import rejection
+
         with files.locked(self._rig.activation_lock):
             rejection.remember(self._rig, spec, failure)
 
     def report(self, name: str) -> str:
+        from llamarig.agent.activation import rejection
+
         return files.read(rejection.report_file(self._rig, name))
 
     def log(self, name: str, lines: int, since: float, cursor: int | None) -> LogChunk:
@@ -225,6 +233,8 @@ class HostOperations(Operations):
         return activity.busy_models(self._rig)
 
     def gateway(self, change: GatewayChange) -> GatewayView:
+        from llamarig.agent.gateway import control
+
         if change != GatewayChange():
             upgrade.attempt(self._rig, self._source)
         if change.identity:  # the gateway may be about to start from this agent, for a task that has no claim
@@ -232,9 +242,13 @@ class HostOperations(Operations):
         return control.apply(self._rig, change)
 
     def drop_gateway_keys(self, handed_over: Keyring) -> bool:
+        from llamarig.agent.gateway import control
+
         return control.drop_keys(self._rig, handed_over)
 
     def inspect_gateway(self) -> Inspection:
+        from llamarig.agent.gateway import inspection
+
         return inspection.inspect(self._rig)
 
     def usage(self, since: float, person: str, model: str) -> list[DayTotal]:
@@ -250,6 +264,8 @@ class HostOperations(Operations):
             return queries.recent(opened, count, since, person, model)
 
     def link(self, uplinks: dict[str, Uplink]) -> dict[str, Failure]:
+        from llamarig.agent.uplink import report
+
         if not upgrade.attempt(self._rig, self._source):  # its watchdog would send the new token in clear
             raise RigError("This host's watchdog could not be upgraded.", "Run `deploy` for it.")
         with self._rig.changing_state() as state:
@@ -263,16 +279,24 @@ class HostOperations(Operations):
         return unreachable
 
     def backup(self) -> HostBackup:
+        from llamarig.agent.maintenance import backups
+
         return backups.take(self._rig)
 
     def restore(self, saved: HostBackup) -> list[str]:
+        from llamarig.agent.maintenance import backups
+
         upgrade.attempt(self._rig, self._source)
         return backups.restore(self._rig, saved)
 
     def stored(self, named: list[str], retention: Retention) -> list[Leftover]:
+        from llamarig.agent.maintenance import pruning
+
         return pruning.stored(self._rig, named, retention)
 
     def prune(self, named: list[str], retention: Retention, agreed: list[str]) -> None:
+        from llamarig.agent.maintenance import pruning
+
         pruning.delete(self._rig, named, retention, agreed)
 
     def note_schedule(self, schedule: ScheduledUpdate | None) -> None:
@@ -280,12 +304,16 @@ class HostOperations(Operations):
             state.schedule = schedule
 
     def to_destroy(self, models: bool, keys: bool) -> list[Leftover]:
+        from llamarig.agent.maintenance import erasure, pruning
+
         rig = self._rig
         paths = erasure.whole_rig(rig, models, keys) if (rig.root / MARKER).exists() else []
         found = [Leftover(str(path.relative_to(rig.root)), pruning.frees(path)) for path in paths]
         return found + [Leftover(image, size) for image, size in images.pulled(rig).items()]
 
     def destroy(self, models: bool, keys: bool) -> None:
+        from llamarig.agent.maintenance import erasure, move
+
         rig = self._rig
         supervision.remove(rig)
         runner.kill_all(rig)
@@ -307,9 +335,15 @@ class HostOperations(Operations):
         for job_id in self._tied:
             runner.cancel(self._rig, job_id)
         if self._ties_all_jobs:
-            try_model.clear_away(self._rig)
+            self._clear_away_tryouts()
         if self._has_written and not any(job.running for job in runner.unfinished(self._rig)):
             reserve.take_back(self._rig)
+
+    def _clear_away_tryouts(self) -> None:
+        if any(self._rig.root.glob("jobs/tryout-*")):
+            from llamarig.agent.activation import try_model
+
+            try_model.clear_away(self._rig)
 
     def _install(self, emergency: bool) -> None:
         """On a full disk that has no reserve yet, `prune` can still work from memory."""

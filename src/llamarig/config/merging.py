@@ -14,7 +14,7 @@ from llamarig.config.models import PARTS, ModelRef
 from llamarig.config.roles import Role
 from llamarig.config.services import Service
 from llamarig.protocol import secrets, spec
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.names import GATEWAY
 
 DEFAULT_ENGINE = "llama.cpp"
 OWN_CHECK = "gate.command"

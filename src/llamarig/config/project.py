@@ -19,7 +19,7 @@ from llamarig.config.lock import Lock
 from llamarig.config.roles import Entry, Role
 from llamarig.config.services import Host, Service, worker_name
 from llamarig.config.validation import validate
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.spec import Gate
 
 

@@ -12,7 +12,7 @@ from llamarig.config.engines import Engine
 from llamarig.config.flags import Args
 from llamarig.config.hosts import Passwords, Variables
 from llamarig.config.models import ModelRef
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.spec import WORKER_PREFIX, Backend, Demand, Gate, Health, Kind, OwnCheck, RuntimeName, Spec
 
 # What does not count as a change to what a service runs: these keys of its own, and all but these of its engine.

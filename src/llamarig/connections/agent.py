@@ -5,9 +5,8 @@ import functools
 import hashlib
 import io
 import json
+import os
 import threading
-import zipfile
-from pathlib import Path
 from typing import Any
 
 import llamarig
@@ -36,13 +35,12 @@ class Agent:
         self._chatter = b""  # what the login shell printed, or a traceback
         self._writing = threading.Lock()
         self._closed = threading.Event()
-        digest, archive = packed()
-        hello = {"root": root, "agent_digest": digest, "size": len(archive), "libraries": libraries}
+        hello = {"root": root, "agent_digest": digest(), "libraries": libraries}
         bootstrap = _sources()["llamarig/agent/bootstrap.py"].decode()
         self._send(f"{json.dumps(bootstrap)}\n{json.dumps(hello)}\n".encode())
         lacks_the_archive = self._receive()["result"]
         if lacks_the_archive:
-            self._send(archive)
+            self._send(b"%d\n%s" % (len(archive()), archive()))
         threading.Thread(target=self._pulse, daemon=True).start()
 
     def exchange(self, request: str) -> Any:
@@ -101,19 +99,34 @@ class Agent:
 
 @functools.cache
 def _sources() -> dict[str, bytes]:
-    package = Path(llamarig.__file__).parent
-    paths = [package / "__init__.py"]
+    """Returns the files that run on a host, by their paths in the archive."""
+    package = os.path.dirname(llamarig.__file__)
+    paths = [f"{package}/__init__.py"]
     for part in PARTS:
-        paths += sorted(path for path in (package / part).rglob("*.*") if "__pycache__" not in path.parts)
-    found = {str(path.relative_to(package.parent)): path.read_bytes() for path in paths}
-    return found | {"__main__.py": found["llamarig/agent/main.py"]}
+        for folder, _, names in os.walk(f"{package}/{part}"):
+            paths += [f"{folder}/{name}" for name in names if not folder.endswith("__pycache__")]
+    sources = {}
+    for path in sorted(paths):
+        with open(path, "rb") as file:
+            sources[f"llamarig{path.removeprefix(package)}"] = file.read()
+    return sources | {"__main__.py": sources["llamarig/agent/main.py"]}
 
 
 @functools.cache
-def packed() -> tuple[str, bytes]:
-    """Its digest, and the archive."""
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as zipped:
+def digest() -> str:
+    """Returns the name of this version of the agent."""
+    hashed = hashlib.sha256()
+    for name, content in _sources().items():
+        hashed.update(b"%s %d %s" % (name.encode(), len(content), content))
+    return hashed.hexdigest()[:12]
+
+
+@functools.cache
+def archive() -> bytes:
+    import zipfile  # most hosts have the agent already
+
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as zipped:
         for name, content in _sources().items():
             zipped.writestr(zipfile.ZipInfo(name), content)
-    return hashlib.sha256(archive.getvalue()).hexdigest()[:12], archive.getvalue()
+    return buffer.getvalue()

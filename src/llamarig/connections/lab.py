@@ -13,13 +13,15 @@ from llamarig.common.background import Background
 from llamarig.common.errors import InputError, RigError, Unreachable, suggest
 from llamarig.config.project import Project
 from llamarig.config.services import Host
-from llamarig.connections import contact, remote
+from llamarig.connections import contact
 from llamarig.connections.contact import Contact
 from llamarig.connections.link import Prompter
 from llamarig.connections.lookups import Lookups, Memo
 from llamarig.connections.sudo import NoSudo, Sudo
-from llamarig.protocol.gateway import Inspection
-from llamarig.protocol.operations import Operations
+
+if TYPE_CHECKING:  # these are loaded while the hosts start their agents
+    from llamarig.protocol.gateway import Inspection
+    from llamarig.protocol.operations import Operations
 
 MAX_PARALLEL = 32  # hosts
 SLOW_LOGIN_SECONDS = 1
@@ -71,7 +73,7 @@ class Lab:
         self.user = f"{getpass.getuser()}@{socket.gethostname()}"
         self.lookups = Lookups()
         self.sudo = Memo[str, Sudo | NoSudo]()  # by host
-        self._inspections = Memo[str, Inspection | RigError]()  # by the gateway's host
+        self._inspections: Memo[str, Inspection | RigError] = Memo()  # by the gateway's host
         # By model: held while one of its replicas changes.
         self.replica_turns: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
         # By host: held while its gateway is upgraded.
@@ -93,11 +95,13 @@ class Lab:
                 self._refuse_if_off(host.name, early)
         return early.result() if early else contact.make(host, self.reporter(host.name))
 
-    def inspection(self, gateway: str, connected: Operations | None = None) -> Inspection | RigError:
+    def inspection(self, gateway: str, connected: "Operations | None" = None) -> "Inspection | RigError":
         """Returns what that host's gateway says of its routes. It is asked once in a task.
 
         `connected` is that host's agent, where the caller has a session there already.
         """
+        from llamarig.connections import remote
+        from llamarig.protocol.gateway import Inspection
 
         def ask() -> Inspection | RigError:
             try:
@@ -118,7 +122,7 @@ class Lab:
                 pass
             if login.ends_within(0):
                 return
-            if isinstance(found := asked.result(), Inspection) and host in found.hosts_off:
+            if not isinstance(found := asked.result(), RigError) and host in found.hosts_off:
                 raise Unreachable(
                     f"{host} is off or cut off: it does not answer the gateway on {gateway}, nor SSH within a second.",
                     "Check that it is up.",

@@ -9,8 +9,8 @@ from llamarig.planning.provision.step import Step
 from llamarig.planning.service import access
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import Facts
-from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.jobs import Job
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.service_state import NEED_A_START
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Record

@@ -20,7 +20,7 @@ from llamarig.planning.service import cautions, gateway, known_bad, refusals, rp
 from llamarig.planning.service.planned import PlannedService, Request
 from llamarig.protocol import shortcomings
 from llamarig.protocol.facts import Facts
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.pins import Pins
 from llamarig.protocol.spec import Kind, Spec
 

@@ -1,6 +1,9 @@
 """What every decision about one host starts from."""
 
+import typing
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from llamarig.config.engines import Engine
 from llamarig.config.lock import Locked, Seen
@@ -9,6 +12,8 @@ from llamarig.protocol.facts import Facts
 from llamarig.protocol.foreign import ForeignServer
 from llamarig.protocol.names import Names
 from llamarig.protocol.spec import Spec
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,13 @@ class ProbedHost:
     checkout: Checkout = field(default_factory=Checkout)
     replaced: list[ForeignServer] = field(default_factory=list)  # these are to make way
     lab_has_a_gateway: bool = False
+    _results: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def cached(self, function: Callable[["ProbedHost"], T]) -> T:
+        """Returns what the function makes of this host. It is called once, however many services ask."""
+        if function not in self._results:
+            self._results[function] = function(self)
+        return typing.cast(T, self._results[function])
 
     @property
     def names(self) -> Names:

@@ -8,9 +8,6 @@ from llamarig.protocol.access import Key, Keyring, Limits
 from llamarig.protocol.service_state import ServiceState
 
 FORMAT = 2
-GATEWAY = "rig-gateway"
-FOLDER = f"services/{GATEWAY}"
-USAGE_DATABASE = "usage.sqlite"  # in FOLDER
 SILENT_SECONDS = 5  # without a poll, after which a host is silent
 # llamarig's own parts ask for this name in the TLS handshake, and get the certificate that the controller made.
 PRIVATE_NAME = "gateway.llamarig.invalid"

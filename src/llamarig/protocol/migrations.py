@@ -8,15 +8,16 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llamarig.common import wire
 from llamarig.protocol import access
-from llamarig.protocol import backup as backups
-from llamarig.protocol import gateway as gateways
 from llamarig.protocol.access import Access, Key, Keyring, sha256
+from llamarig.protocol.names import GATEWAY, GATEWAY_FOLDER
 from llamarig.protocol.spec import WORKER_PREFIX, Kind, Spec
-from llamarig.protocol.state import Record, State
+
+if TYPE_CHECKING:  # the lock file is read before the login, which should not wait for these
+    from llamarig.protocol.state import Record, State
 
 Json = dict[str, Any]
 
@@ -49,7 +50,7 @@ def registry(stored: Json) -> Json:
         for replica in replicas:
             replica.setdefault("llama", replica.get("slots") is not None)  # only a llama-server has slots
     people = _as_json(_take_people(stored))
-    return stored | {"format": gateways.FORMAT, "people": people}
+    return stored | {"format": 2, "people": people}
 
 
 def backup(stored: Json) -> Json:
@@ -62,7 +63,7 @@ def backup(stored: Json) -> Json:
         hashes = enumerate(map(sha256, host.get("api_keys", [])))
         api_keys = Keyring({f"{access.UNRECORDED}:{at}:{line}": Key(hashed, at) for line, hashed in hashes})
         host["access"] = _as_json(Access(_take_people(host), api_keys))
-    return stored | {"format": backups.FORMAT}
+    return stored | {"format": 2}
 
 
 def _convert_record(record: Json) -> None:
@@ -74,7 +75,7 @@ def _convert_spec(spec: Json) -> None:
     spec.pop("edition", None)
     if spec.pop("llama", True):
         kind = Kind.MODEL
-    elif spec["name"] == gateways.GATEWAY:
+    elif spec["name"] == GATEWAY:
         kind = Kind.GATEWAY
     else:
         kind = Kind.RPC_WORKER if spec["name"].startswith(WORKER_PREFIX) else Kind.OTHER_IMAGE
@@ -84,7 +85,7 @@ def _convert_spec(spec: Json) -> None:
 def _latest_change(records: Json) -> Json:
     """Works out the latest change from the generations, which one activation gave the same time."""
     current = {name: record["generations"][-1] for name, record in records.items()}
-    newest = current[max(current, key=lambda name: (name != gateways.GATEWAY, current[name]["at"]))]
+    newest = current[max(current, key=lambda name: (name != GATEWAY, current[name]["at"]))]
     replaced = [name for name in current if newest["at"] - current[name]["at"] < ONE_ACTIVATION_SECONDS]
     return {"reason": newest["reason"], "replaced": replaced}
 
@@ -118,7 +119,7 @@ UNUSED_KEYS = {
 }
 
 
-def has_old_digests(host_state: State) -> bool:
+def has_old_digests(host_state: "State") -> bool:
     """Returns whether a service runs, or is held, by a digest that `old_entry_digest` made."""
     records = host_state.services.values()
     return any(DIGEST_LENGTH in (len(record.current.spec.inputs), len(record.held_inputs)) for record in records)
@@ -136,7 +137,7 @@ def old_entry_digest(service: Any) -> str:
     return wire.digest(engines, UNUSED_KEYS | entry | {"models": models})
 
 
-def replace_digests(host_state: State, new_by_old: Mapping[str, str]) -> bool:
+def replace_digests(host_state: "State", new_by_old: Mapping[str, str]) -> bool:
     """Gives each generation and each hold today's digest for the same entry. Returns whether any changed."""
     has_changed = False
     for record in (host_state.restored | host_state.services).values():
@@ -148,7 +149,7 @@ def replace_digests(host_state: State, new_by_old: Mapping[str, str]) -> bool:
     return has_changed
 
 
-def has_comparable_source(record: Record) -> bool:
+def has_comparable_source(record: "Record") -> bool:
     """Returns whether today's digest of the inventory can be compared with the one that it was deployed from."""
     return record.source is not None and len(record.source.digest) != DIGEST_LENGTH
 
@@ -191,5 +192,5 @@ def is_haproxy(gateway: Spec | None) -> bool:
 
 def haproxy_files(root: Path) -> list[Path]:
     """Returns what was written for HAProxy under that rig_root, but for its spools."""
-    candidates = [*root.glob(f"{gateways.FOLDER}/*"), *root.glob("run/*.sock*"), *root.glob("run/*.pending")]
+    candidates = [*root.glob(f"{GATEWAY_FOLDER}/*"), *root.glob("run/*.sock*"), *root.glob("run/*.pending")]
     return [path for path in candidates if re.fullmatch(HAPROXY_FILES, path.name, re.VERBOSE)]

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from llamarig.common import wire
 
+GATEWAY = "rig-gateway"  # its name as a service
+GATEWAY_FOLDER = f"services/{GATEWAY}"
+USAGE_DATABASE = "usage.sqlite"  # in that folder
 PRIVATE_COMPOSE = "toolkits/compose"  # for a host whose system has no Compose v2
 PROMPTS = "cache/prompts"  # a folder for each service that keeps its slots between loads
 SECRETS = "secrets.env"

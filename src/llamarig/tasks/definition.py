@@ -120,6 +120,7 @@ def is_dry(context: Context) -> bool:
 def spare_needless_work() -> None:
     """Before the heavy imports. These were a large part of a deploy with nothing to do."""
     gc.set_threshold(200_000)  # imports make many objects and little garbage
+    sys.setswitchinterval(0.0005)  # or each step of a login waits 5 ms for the thread that is importing
     atexit.register(gc.freeze)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Invoke turns the bytecode cache off, so in a checkout every run would compile what a task imports.

@@ -18,7 +18,7 @@ def page(_: Context, host: str = "", json: bool = False) -> None:
     Example: invoke page --host spark
     """
     from llamarig.planning.plan import Scope
-    from llamarig.protocol.gateway import GATEWAY
+    from llamarig.protocol.names import GATEWAY
     from llamarig.tasks.views import monitor as views
     from llamarig.workflows.deploy import deploy
     from llamarig.workflows.monitor import page as workflow

@@ -19,7 +19,7 @@ from llamarig.protocol.activation import (
     Start,
 )
 from llamarig.protocol.backup import FORMAT, Backup, HostBackup
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.names import GATEWAY
 from llamarig.workflows.deploy import activate
 from llamarig.workflows.gateway import key_history
 

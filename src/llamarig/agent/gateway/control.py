@@ -12,14 +12,8 @@ from llamarig.common import files, wire
 from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.protocol import access, migrations
 from llamarig.protocol.access import Keyring
-from llamarig.protocol.gateway import (
-    GATEWAY,
-    Enrolment,
-    GatewayChange,
-    GatewayView,
-    Registry,
-    Replica,
-)
+from llamarig.protocol.gateway import Enrolment, GatewayChange, GatewayView, Registry, Replica
+from llamarig.protocol.names import GATEWAY
 
 
 def apply(rig: Rig, change: GatewayChange) -> GatewayView:

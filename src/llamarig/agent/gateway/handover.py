@@ -14,7 +14,7 @@ from llamarig.agent.runtimes import process as detached
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import sockets
 from llamarig.agent.system.processes import Process
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.names import GATEWAY
 
 FINISH = signal.SIGUSR1  # tells a gateway that it was replaced
 SO_ATTACH_REUSEPORT_CBPF = 51

@@ -10,7 +10,8 @@ from llamarig.agent.uplink.connection import Connection
 from llamarig.common import wire
 from llamarig.common.errors import RigError
 from llamarig.protocol import migrations
-from llamarig.protocol.gateway import GATEWAY, Inspection, Replica, Route, Uplink
+from llamarig.protocol.gateway import Inspection, Replica, Route, Uplink
+from llamarig.protocol.names import GATEWAY
 
 PATH = "/rig/inspection"
 SETTLE_SECONDS = 1.2

@@ -6,11 +6,12 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.store.run_files import RunFile
 from llamarig.common.store import Store
 from llamarig.protocol import migrations
-from llamarig.protocol.gateway import FOLDER, FORMAT, Registry
+from llamarig.protocol.gateway import FORMAT, Registry
+from llamarig.protocol.names import GATEWAY_FOLDER
 
 
 def store(rig: Rig) -> Store[Registry]:
-    file = rig.root / FOLDER / "registry.json"
+    file = rig.root / GATEWAY_FOLDER / "registry.json"
     return Store(
         file, rig.run_file(RunFile.REGISTRY_COPY), Registry, FORMAT, essential="hosts", migrate=migrations.registry
     )

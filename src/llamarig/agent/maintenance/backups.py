@@ -6,7 +6,7 @@ from llamarig.agent.usage import counts
 from llamarig.common import files
 from llamarig.protocol.access import Access, Keyring
 from llamarig.protocol.backup import HostBackup, merged_history
-from llamarig.protocol.gateway import FOLDER
+from llamarig.protocol.names import GATEWAY_FOLDER
 from llamarig.protocol.state import Record, State
 from llamarig.protocol.usage import DayTotal
 
@@ -47,7 +47,7 @@ def restore(rig: Rig, saved: HostBackup) -> list[str]:
 
 
 def _usage_of(rig: Rig) -> dict[str, list[DayTotal]]:
-    if not any((rig.root / FOLDER).glob("usage*")):
+    if not any((rig.root / GATEWAY_FOLDER).glob("usage*")):
         return {}
     from llamarig.agent.usage import database, queries
 

@@ -11,8 +11,8 @@ from llamarig.agent.store import installation, manifest, removal, run_files
 from llamarig.agent.store.rig import MARKER, Rig
 from llamarig.protocol import migrations
 from llamarig.protocol.access import Keyring
-from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE, Registry
-from llamarig.protocol.names import FOLDERS, HOST_COMMAND
+from llamarig.protocol.gateway import Registry
+from llamarig.protocol.names import FOLDERS, GATEWAY_FOLDER, HOST_COMMAND, USAGE_DATABASE
 
 GATEWAY_KEY_FILES = (  # and what was counted for those keys
     *("registry.json", "registry.json.damaged", "counts.json"),
@@ -62,7 +62,7 @@ def erase(rig: Rig, models: bool, keys: bool, engines: bool = True) -> None:
     if kept:
         manifest.store(rig).write(manifest.Made(paths=kept))
         manifest.store(rig).copy.unlink(missing_ok=True)
-    for folder in (FOLDER, *FOLDERS, Path(HOST_COMMAND).parent):
+    for folder in (GATEWAY_FOLDER, *FOLDERS, Path(HOST_COMMAND).parent):
         with contextlib.suppress(OSError):
             (rig.root / folder).rmdir()
     # The marker tells the next deploy that it may use folders with these names.
@@ -86,6 +86,6 @@ def _settle_keys(rig: Rig) -> None:
 
 def _gateway_key_files(rig: Rig) -> list[Path]:
     return [
-        *(rig.root / FOLDER / name for name in GATEWAY_KEY_FILES),
-        *(rig.root / FOLDER).glob(migrations.HAPROXY_SPOOLS),
+        *(rig.root / GATEWAY_FOLDER / name for name in GATEWAY_KEY_FILES),
+        *(rig.root / GATEWAY_FOLDER).glob(migrations.HAPROXY_SPOOLS),
     ]

@@ -19,9 +19,8 @@ from llamarig.agent.watchdog import supervision
 from llamarig.common import files
 from llamarig.protocol import spec as specs
 from llamarig.protocol.backup import HostBackup
-from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE
 from llamarig.protocol.jobs import Move
-from llamarig.protocol.names import slug
+from llamarig.protocol.names import GATEWAY_FOLDER, USAGE_DATABASE, slug
 from llamarig.protocol.state import FORMAT, State
 
 
@@ -149,11 +148,11 @@ def _bring_state(rig: Rig, former: Rig, state: State) -> None:
 
 def _bring_usage(rig: Rig, former: Rig) -> None:
     """Only now is it whole, since the gateway went on counting there until its restart."""
-    if not files.exists(former.root / FOLDER / USAGE_DATABASE):
+    if not files.exists(former.root / GATEWAY_FOLDER / USAGE_DATABASE):
         return
     from llamarig.agent.usage import database, queries
 
     taken = backups.take(former)
     backups.restore(rig, HostBackup(requests=taken.requests, usage=taken.usage))
     with database.opened(rig) as opened:
-        queries.add_requests(opened, former.root / FOLDER / USAGE_DATABASE)
+        queries.add_requests(opened, former.root / GATEWAY_FOLDER / USAGE_DATABASE)

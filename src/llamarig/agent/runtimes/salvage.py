@@ -15,8 +15,8 @@ from llamarig.agent.system import docker, systemctl
 from llamarig.agent.system.processes import parse_environment
 from llamarig.common import files
 from llamarig.common.errors import RigError
-from llamarig.protocol import gateway, secrets, unitfile
-from llamarig.protocol.names import SECRETS, Names, slug
+from llamarig.protocol import secrets, unitfile
+from llamarig.protocol.names import GATEWAY, SECRETS, Names, slug
 from llamarig.protocol.spec import WORKER_PREFIX, Demand, Gate, Kind, Launch, Spec
 from llamarig.protocol.state import Generation, Record, State
 
@@ -140,7 +140,7 @@ def _spec(rig: Rig, found: Found) -> Spec | None:
         return None
     if found.name.startswith(WORKER_PREFIX):
         kind = Kind.RPC_WORKER
-    elif found.name == gateway.GATEWAY:
+    elif found.name == GATEWAY:
         kind = Kind.GATEWAY
     elif "--alias" in flags:
         kind = Kind.MODEL

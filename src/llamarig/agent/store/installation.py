@@ -9,8 +9,7 @@ from pathlib import Path
 
 from llamarig.agent.store.rig import PYTHON, Rig
 from llamarig.common import files
-from llamarig.protocol.gateway import GATEWAY
-from llamarig.protocol.names import HOST_COMMAND
+from llamarig.protocol.names import GATEWAY, HOST_COMMAND
 from llamarig.protocol.state import State
 
 KEEP_OLD_AGENTS_SECONDS = 7 * 86400  # a job that an older controller started may still import from one

@@ -7,8 +7,7 @@ from llamarig.agent.store import run_files
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
 from llamarig.protocol import migrations
-from llamarig.protocol.gateway import FOLDER
-from llamarig.protocol.names import SECRETS, slug
+from llamarig.protocol.names import GATEWAY_FOLDER, SECRETS, slug
 
 # A service's history is kept after its removal, until `prune`. What it runs from is not.
 LOGS = ("logs/{}.log", "logs/{}.log.clock", "logs/{}.log.1", "logs/{}.log.1.clock")
@@ -31,7 +30,7 @@ def records_of(rig: Rig, folded: str) -> list[Path]:
 
 
 def service_files(rig: Rig, folded: str) -> list[Path]:
-    rendered = migrations.haproxy_files(rig.root) if f"services/{folded}" == FOLDER else []
+    rendered = migrations.haproxy_files(rig.root) if f"services/{folded}" == GATEWAY_FOLDER else []
     return [*records_of(rig, folded), *(rig.root / path.format(folded) for path in WORKING_FILES), *rendered]
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files, wire
-from llamarig.protocol.gateway import FOLDER
+from llamarig.protocol.names import GATEWAY_FOLDER
 
-FILE = f"{FOLDER}/counts.json"
+FILE = f"{GATEWAY_FOLDER}/counts.json"
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def add(rig: Rig, requests: Mapping[str, int]) -> None:
 def raise_to(rig: Rig, requests: Mapping[str, int]) -> None:
     """Gives each person at least that total, which another copy has counted."""
     if lacking := Counter(requests) - read(rig):
-        (rig.root / FOLDER).mkdir(exist_ok=True)
+        (rig.root / GATEWAY_FOLDER).mkdir(exist_ok=True)
         add(rig, lacking)
 
 

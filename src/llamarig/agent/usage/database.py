@@ -12,7 +12,7 @@ from llamarig.agent.usage import haproxy, requests
 from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.protocol import failures
-from llamarig.protocol.gateway import FOLDER, GATEWAY, USAGE_DATABASE
+from llamarig.protocol.names import GATEWAY, GATEWAY_FOLDER, USAGE_DATABASE
 
 FORMAT = 1
 
@@ -43,7 +43,7 @@ COMMIT;
 @contextlib.contextmanager
 def opened(rig: Rig, tidies: bool = True) -> Iterator[sqlite3.Connection]:
     """One at a time. What the caller changes is stored when it leaves. On a full disk it can still be read."""
-    file = rig.root / FOLDER / USAGE_DATABASE
+    file = rig.root / GATEWAY_FOLDER / USAGE_DATABASE
     file.parent.mkdir(exist_ok=True)
     with files.locked(rig.run_file(RunFile.USAGE_LOCK)):
         try:

@@ -17,16 +17,16 @@ from llamarig.agent.system import processes
 from llamarig.agent.usage import requests
 from llamarig.agent.usage.requests import Unfinished
 from llamarig.protocol import migrations
-from llamarig.protocol.gateway import FOLDER
+from llamarig.protocol.names import GATEWAY_FOLDER
 from llamarig.protocol.usage import LEFT, Request
 
 
 def take_in(database: sqlite3.Connection, rig: Rig) -> None:
     """Once that HAProxy has ended, they are deleted."""
-    if not any((rig.root / FOLDER).glob(migrations.HAPROXY_SPOOLS)):
+    if not any((rig.root / GATEWAY_FOLDER).glob(migrations.HAPROXY_SPOOLS)):
         return
     has_ended = not any(process.folder == str(rig.root) for process in processes.running("haproxy"))
-    spools = sorted((rig.root / FOLDER).glob(migrations.HAPROXY_SPOOLS))
+    spools = sorted((rig.root / GATEWAY_FOLDER).glob(migrations.HAPROXY_SPOOLS))
     bytes_read = dict(database.execute("SELECT name, bytes_read FROM spools"))
     with database:
         unfinished = {name: each for name, each in requests.unfinished(database).items() if not each.process}

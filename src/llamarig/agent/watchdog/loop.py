@@ -34,7 +34,7 @@ from llamarig.agent.watchdog.snapshots import Snapshots
 from llamarig.agent.watchdog.threads import Duty
 from llamarig.common import files
 from llamarig.protocol import failures
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.state import State, Wanted
 
 TICK_SECONDS = 0.5

@@ -12,7 +12,7 @@ from llamarig.agent.watchdog.monitor import Monitor
 from llamarig.agent.watchdog.threads import SupervisedThread
 from llamarig.common.errors import RigError
 from llamarig.protocol import usage
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.service_state import STATES, UP
 from llamarig.protocol.usage import DayTotal
 

@@ -82,7 +82,7 @@ def _among(
     needed: Extras,
 ) -> Recipe | None:
     """Returns one of those builds that has what is needed. A name is a digest, so each set of extras is tried."""
-    for switches in extras.SWITCHES:
+    for switches in extras.SWITCHES if artefacts else ():
         stems = build_names.stems(choice, pin, _required(choice, facts, toolkit, switches), toolkit, needed.tls)
         for artefact in artefacts:
             if artefact.partition(".")[0] in stems and (has := build_names.extras_in(artefact, switches)).covers(

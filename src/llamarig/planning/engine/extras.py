@@ -49,15 +49,26 @@ def needed_by(service: Service, choice: Choice) -> Extras:
 
 
 def for_a_new_build(service: Service, choice: Choice, probed: ProbedHost) -> Extras:
-    """With those of the host's other services on that engine, so that one build serves them all."""
-    found = needed_by(service, choice)
-    for other in probed.host.services.values():
+    """Returns its extras with those of the host's other services on that engine, so that one build serves them all."""
+    extras = needed_by(service, choice)
+    for name, other, needed in probed.cached(_source_builds):
+        if name != service.name and (other.name, other.engine, other.backend) == (
+            choice.name,
+            choice.engine,
+            choice.backend,
+        ):
+            extras = extras.joined(needed)
+    return extras
+
+
+def _source_builds(probed: ProbedHost) -> list[tuple[str, Choice, Extras]]:
+    """Returns each service whose engine is built from source, with that engine and the extras that it needs."""
+    builds = []
+    for name, service in probed.host.services.items():
         with contextlib.suppress(RigError):  # it is reported when that service's turn comes
-            its = selection.choose(other, probed)
-            is_built_alike = (its.name, its.engine, its.backend) == (choice.name, choice.engine, choice.backend)
-            if other.name != service.name and its.source == "git" and is_built_alike:
-                found = found.joined(needed_by(other, its))
-    return found
+            if (choice := selection.choose(service, probed)).source == "git":
+                builds.append((name, choice, needed_by(service, choice)))
+    return builds
 
 
 def cache_pair(args: Args, ending: str = "") -> str:

@@ -10,7 +10,8 @@ from llamarig.planning.probed import ProbedHost
 from llamarig.planning.service import units
 from llamarig.planning.service.planned import PlannedService
 from llamarig.protocol.facts import ANY_ADDRESS, Facts
-from llamarig.protocol.gateway import GATEWAY, Replica, Settings
+from llamarig.protocol.gateway import Replica, Settings
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.spec import Gate, Health, Kind, Launch, RuntimeName, Spec
 from llamarig.protocol.state import Figures, Generation
 

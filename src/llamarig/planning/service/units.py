@@ -4,8 +4,7 @@ import dataclasses
 
 from llamarig.planning.probed import ProbedHost
 from llamarig.protocol import unitfile
-from llamarig.protocol.gateway import GATEWAY
-from llamarig.protocol.names import SECRETS
+from llamarig.protocol.names import GATEWAY, SECRETS
 from llamarig.protocol.spec import STOP_GRACE_SECONDS, Launch, Spec
 
 UNIT = """\

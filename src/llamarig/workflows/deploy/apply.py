@@ -15,7 +15,8 @@ from llamarig.protocol.activation import (
     Deploy,
     Update,
 )
-from llamarig.protocol.gateway import GATEWAY, GatewayChange
+from llamarig.protocol.gateway import GatewayChange
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.state import Source
 from llamarig.workflows import jobs
 from llamarig.workflows.deploy import activate, flag_check, gather, provisioning

@@ -17,8 +17,8 @@ from llamarig.connections.session import Session
 from llamarig.planning import foreign, planner
 from llamarig.planning.plan import Plan, Scope
 from llamarig.protocol.activation import Deploy
-from llamarig.protocol.gateway import GATEWAY
 from llamarig.protocol.jobs import Download, Job
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.pins import Pins
 from llamarig.protocol.reports.service import EXAMPLES
 from llamarig.protocol.spec import Kind, Spec

@@ -2,7 +2,7 @@
 
 from llamarig.connections.session import Session
 from llamarig.protocol.endpoints import at_a_gateway
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.reports.gateway import Endpoint
 
 

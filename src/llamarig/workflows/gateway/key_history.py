@@ -12,7 +12,8 @@ from llamarig.connections.session import Session
 from llamarig.planning import ownership
 from llamarig.protocol.access import Access, Keyring, merge
 from llamarig.protocol.backup import HostBackup
-from llamarig.protocol.gateway import GATEWAY, GatewayChange, GatewayView
+from llamarig.protocol.gateway import GatewayChange, GatewayView
+from llamarig.protocol.names import GATEWAY
 from llamarig.workflows.gateway import upgrade
 
 

@@ -10,7 +10,8 @@ from llamarig.connections import certificates, fanout
 from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
 from llamarig.planning.service import gateway as gateway_plan
-from llamarig.protocol.gateway import GATEWAY, Enrolment, GatewayChange, GatewayView, Replica, Uplink
+from llamarig.protocol.gateway import Enrolment, GatewayChange, GatewayView, Replica, Uplink
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.workflows.gateway import key_history, upgrade, uplinks
 

@@ -12,8 +12,9 @@ from llamarig.protocol.activation import (
     Activation,
     Start,
 )
-from llamarig.protocol.gateway import GATEWAY, GatewayChange
+from llamarig.protocol.gateway import GatewayChange
 from llamarig.protocol.jobs import Job
+from llamarig.protocol.names import GATEWAY
 from llamarig.workflows import jobs
 from llamarig.workflows.deploy import provisioning
 from llamarig.workflows.gateway import uplinks

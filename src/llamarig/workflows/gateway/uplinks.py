@@ -3,7 +3,8 @@
 from llamarig.connections import fanout
 from llamarig.connections.session import Session
 from llamarig.planning.service import gateway as gateway_plan
-from llamarig.protocol.gateway import GATEWAY, GatewayView, Uplink
+from llamarig.protocol.gateway import GatewayView, Uplink
+from llamarig.protocol.names import GATEWAY
 
 UNHEARD = "So no model there loads on demand, and each loads twice when it changes."
 

@@ -10,7 +10,7 @@ from llamarig.config import entries
 from llamarig.connections.session import Session
 from llamarig.planning.service import gateway as gateway_plan
 from llamarig.protocol.access import PAGE_SUFFIX, last_day_of_a_page_key
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.reports.monitor import PageLink
 from llamarig.workflows.gateway import keys
 

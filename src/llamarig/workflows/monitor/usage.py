@@ -7,7 +7,7 @@ from llamarig.connections import fanout
 from llamarig.connections.fanout import Outcomes
 from llamarig.connections.session import Session
 from llamarig.protocol import usage
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.reports.monitor import DaysUsage, LabUsage, PersonsUsage
 from llamarig.protocol.usage import DayTotal, Request
 

@@ -10,7 +10,7 @@ from llamarig.protocol.activation import (
     Activation,
     Rollback,
 )
-from llamarig.protocol.gateway import GATEWAY
+from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.reports import moment
 from llamarig.protocol.state import Change, Generation, Record
 from llamarig.workflows.deploy import activate, rpc_workers

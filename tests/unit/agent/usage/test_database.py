@@ -12,7 +12,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.usage import database, queries
 from llamarig.common import times
 from llamarig.common.errors import InputError, RigError
-from llamarig.protocol.gateway import FOLDER, USAGE_DATABASE
+from llamarig.protocol.names import GATEWAY_FOLDER, USAGE_DATABASE
 
 NOON = datetime.datetime.combine(datetime.date.today(), datetime.time(12)).timestamp() - 3 * times.DAY
 
@@ -20,7 +20,7 @@ NOON = datetime.datetime.combine(datetime.date.today(), datetime.time(12)).times
 def new_rig(root):
     rig = Rig(str(root), "test")
     rig.create()
-    (rig.root / FOLDER).mkdir()
+    (rig.root / GATEWAY_FOLDER).mkdir()
     return rig
 
 
@@ -38,9 +38,9 @@ def lines(at, person="ann", prompt=10):
 
 
 def spool(rig, text, name="usage-1.spool"):
-    with (rig.root / FOLDER / name).open("a") as file:
+    with (rig.root / GATEWAY_FOLDER / name).open("a") as file:
         file.write(text)
-    return rig.root / FOLDER / name
+    return rig.root / GATEWAY_FOLDER / name
 
 
 def prompts(rig, since=0, **only):
@@ -69,7 +69,7 @@ def test_a_spool_counts_once_also_after_a_torn_line_and_from_where_an_earlier_re
 def test_restoring_a_damaged_database_counts_nothing_twice(rig):
     spool(rig, lines(NOON))
     saved = backups.take(rig)
-    (rig.root / FOLDER / USAGE_DATABASE).write_text("something else " * 100)
+    (rig.root / GATEWAY_FOLDER / USAGE_DATABASE).write_text("something else " * 100)
     with pytest.raises(RigError, match="is damaged"):
         prompts(rig)
     backups.restore(rig, saved)
@@ -95,7 +95,7 @@ def test_a_backup_adds_to_what_a_wiped_host_has_counted_since_and_only_once(rig,
 
 
 def test_a_damaged_database_is_set_aside_and_a_newer_one_left_alone(rig):
-    file = rig.root / FOLDER / USAGE_DATABASE
+    file = rig.root / GATEWAY_FOLDER / USAGE_DATABASE
     file.write_text("something else " * 100)
     spool(rig, lines(NOON))
     with pytest.raises(RigError, match="is damaged"):
