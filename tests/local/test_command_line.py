@@ -7,6 +7,7 @@ import sys
 import pytest
 import yaml
 
+from harness import parts
 from harness.project import BIN
 from llamarig.workflows.setup import init
 
@@ -128,8 +129,8 @@ def test_a_projects_tasks_can_import_and_call_ours(local, tiny):
         "@task\ndef morning(c):\n    deploy(c, host='local')\n    status(c, service='chat')\n"
     )
     assert "healthy" in local.run("morning").out
-    local.program = [BIN / "invoke"]
-    assert "changed=0" in (output := local.run("deploy local status").out) and "healthy" in output
+    output = parts.run(BIN / "invoke", "deploy", "local", "status", cwd=local.root, env=local.env)
+    assert "changed=0" in output and "tokens/s" in output
 
 
 @pytest.mark.smoke
