@@ -1,7 +1,7 @@
 """The tasks, for the command line and for a project's own tasks.py. Only the names in `__all__` are public.
 
 A task parses its arguments, calls one workflow, and prints. Workflows and views are imported inside the tasks, so that
-each pays only for what it uses.
+each task loads only the code that it uses.
 """
 
 from typing import Any
@@ -29,12 +29,12 @@ __all__ = [
 ]  # fmt: skip
 
 
-def collection(*more: "Task[Any]") -> Collection:
+def collection(*extra: "Task[Any]") -> Collection:
     """Returns all of llamarig's tasks and those given, for `namespace` in a tasks.py."""
-    ours = [task for tasks in help_text.grouped_tasks().values() for task in tasks]
-    everything = Collection(*ours, help_text.help_, *more)
-    help_text.introduce(everything)
-    return everything
+    builtin = [task for tasks in help_text.grouped_tasks().values() for task in tasks]
+    namespace = Collection(*builtin, help_text.help_, *extra)
+    help_text.set_siblings(namespace)
+    return namespace
 
 
 def main() -> None:
@@ -47,4 +47,4 @@ def main() -> None:
     ).run()
 
 
-collection()  # so that a task which is imported by itself knows which words begin another task
+collection()  # This sets `siblings`, so that a task imported by itself knows which arguments name another task.

@@ -6,10 +6,10 @@ from invoke.context import Context
 
 from llamarig.common.errors import InputError
 from llamarig.tasks.definition import task
-from llamarig.tasks.task_run import Visit
+from llamarig.tasks.task_run import TaskRun
 
 
-@task(dry=False, words=("file",), file="Where to write it. It holds the hosts' API keys, so keep it out of git.")
+@task(dry=False, positionals=("file",), file="Where to write it. It holds the hosts' API keys, so keep it out of git.")
 def backup(_: Context, file: str | None = None, host: str = "all", json: bool = False) -> None:
     """Save what only the hosts know: keys, which services run, history and usage.
 
@@ -17,13 +17,13 @@ def backup(_: Context, file: str | None = None, host: str = "all", json: bool = 
     """
     from llamarig.workflows import backup as workflow
 
-    visit = Visit("backup", host, json=json)
-    visit.recap(workflow.backup(visit.lab, visit.hosts, _path("backup", file)))
+    run = TaskRun("backup", host, json=json)
+    run.recap(workflow.backup(run.lab, run.hosts, _path("backup", file)))
 
 
 @task(
     dry=False,
-    words=("file",),
+    positionals=("file",),
     file="What `backup` wrote.",
     from_="Give the host what this other one had, such as a machine that has died.",
 )
@@ -34,9 +34,9 @@ def restore(_: Context, file: str | None = None, host: str = "all", json: bool =
     """
     from llamarig.workflows import backup as workflow
 
-    visit = Visit("restore", host, json=json)
-    hosts = [visit.one_host("--from")] if from_ else visit.hosts
-    visit.recap(workflow.restore(visit.lab, hosts, _path("restore", file), from_))
+    run = TaskRun("restore", host, json=json)
+    hosts = [run.one_host("--from")] if from_ else run.hosts
+    run.recap(workflow.restore(run.lab, hosts, _path("restore", file), from_))
 
 
 def _path(task_name: str, file: str | None) -> Path:

@@ -1,4 +1,4 @@
-"""Makes a function a task: its help, its words without dashes, `--dry`, and its errors."""
+"""The `task` decorator, which adds help, positional arguments, `--dry` and error messages to a function."""
 
 import atexit
 import functools
@@ -18,8 +18,7 @@ from invoke.tasks import Task
 
 from llamarig.common.errors import InputError, RigError
 from llamarig.config import invocation
-from llamarig.tasks import interrupts, terminal
-from llamarig.tasks import positional as bare_words
+from llamarig.tasks import interrupts, positional, terminal
 
 Body = Callable[..., None]
 SHARED_HELP = {
@@ -31,115 +30,117 @@ SHARED_HELP = {
     "take_over": "Also change and remove services that another project or a newer checkout deployed.",
 }
 INVENTORY_HELP = "An inventory file or folder, or several with commas, instead of the one that is found."
-WORD = "word"  # with a number, the option that takes a host or a service which was typed without its flag
+ARG_PREFIX = "word"  # followed by a number, it names a positional argument that is a host or a service
 
 
 class RigTask(Task[Body]):
-    """Invoke's positional arguments cannot be optional, so this declares as many as were typed."""
+    """A task with optional positional arguments. Invoke has none, so this declares as many as were typed."""
 
-    words: Sequence[str] = ()  # the options that may be typed without their flags; else the host and the service
-    siblings = Collection()  # a word that names one of these begins the next task
-    reads_the_project = True
-    next_task = ""  # as it was typed after this one
+    positionals: Sequence[str] = ()  # the options that may be typed without flags; if empty, host and service
+    siblings = Collection()  # an argument that names one of these begins the next task
+    takes_inventory = True
+    next_task = ""  # the task that was typed after this one
 
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
         help_by_flag = dict(self.help)
         options = super().get_arguments(ignore_unknown_help)
-        self.help = help_by_flag  # Invoke uses it up
-        if self.reads_the_project:
+        self.help = help_by_flag  # Invoke empties this dictionary
+        if self.takes_inventory:
             options.append(Argument(names=("inventory", "i"), kind=list, help=INVENTORY_HELP))
-        typed = bare_words.typed_after(self.name, options)
-        if not self.words or "host" in self.words:  # a file or a person, though, may be called like a task
+        typed = positional.typed_after(self.name, options)
+        if not self.positionals or "host" in self.positionals:  # a file or a person may have a task's name
             tasks = task_names(self.siblings)
             self.next_task = next((word for word in typed if word in tasks), "")
             typed = list(itertools.takewhile(lambda word: word not in tasks, typed))
-        by_name = {each.name: each for each in options}
-        if self.words:
-            positional = [by_name.pop(name) for name in self.words[: len(typed)]]
+        by_name = {option.name: option for option in options}
+        if self.positionals:
+            arguments = [by_name.pop(name) for name in self.positionals[: len(typed)]]
         elif "host" in by_name:
-            positional = [Argument(f"{WORD}{at}") for at in range(len(typed))]
+            arguments = [Argument(f"{ARG_PREFIX}{index}") for index in range(len(typed))]
         else:
-            positional = []
-        for each in positional:
-            each.positional = True
-        return [*positional, *by_name.values()]
+            arguments = []
+        for argument in arguments:
+            argument.positional = True
+        return [*arguments, *by_name.values()]
 
 
 def task(
-    called: str = "",
-    words: Sequence[str] = (),
+    task_name: str = "",
+    positionals: Sequence[str] = (),
     service_option: str = "service",
     dry: bool = True,
-    after_ctrl_c: str = interrupts.WORK_GOES_ON,
+    after_ctrl_c: str = interrupts.WORK_CONTINUES,
     **helps: str,
 ) -> Callable[[Body], RigTask]:
-    """`dry` says that it changes nothing under Invoke's --dry."""
+    """Makes a function a task. `dry` means that it changes nothing under --dry; `helps` has its options' help."""
 
     def define(body: Body) -> RigTask:
-        name = called or body.__name__
+        name = task_name or body.__name__
         _, *parameters = inspect.signature(body).parameters.values()
-        defaults = {each.name: each.default for each in parameters}
+        defaults = {parameter.name: parameter.default for parameter in parameters}
 
         @functools.wraps(body)
-        def explained(context: Context, *args: Any, **options: Any) -> None:
-            spare_needless_work()
+        def wrapper(context: Context, *args: Any, **options: Any) -> None:
+            speed_up_startup()
             try:
                 if is_dry(context) and not dry:
                     raise InputError(f"`{name}` has no dry run.", "Run it without --dry.")
-                bare_words.require_a_value("--inventory", "-i")
+                positional.require_a_value("--inventory", "-i")
                 with invocation.applying(invocation.Invocation(options.pop("inventory", ()), terminal.secret)):
-                    if defined.next_task and not words and "host" in options and options["host"] == defaults["host"]:
-                        bare_words.require_only_a_task(defined.next_task)
+                    has_default_host = "host" in options and options["host"] == defaults["host"]
+                    if defined.next_task and not positionals and has_default_host:
+                        positional.require_only_a_task(defined.next_task)
                     with interrupts.ending(f"error: Interrupted. {after_ctrl_c}", status=1):
-                        body(context, *args, **_with_words_placed(options, defaults, service_option))
+                        body(context, *args, **_resolve_positionals(options, defaults, service_option))
             except Exception as error:
                 if isinstance(error, Exit) or os.environ.get("LLAMARIG_TRACEBACK"):
                     raise
-                raise Exit(code=_explain(error)) from None
+                raise Exit(code=_print_error(error)) from None
             finally:
-                terminal.close()
+                terminal.stop_bars()
 
         help_by_flag = {option.rstrip("_").replace("_", "-"): (SHARED_HELP | helps)[option] for option in defaults}
-        defined = RigTask(explained, name=name, positional=[], auto_shortflags=False, help=help_by_flag)
-        defined.words = words
-        defined.reads_the_project = name != "help"
+        defined = RigTask(wrapper, name=name, positional=[], auto_shortflags=False, help=help_by_flag)
+        defined.positionals = positionals
+        defined.takes_inventory = name != "help"
         return defined
 
     return define
 
 
 def task_names(collection: Collection) -> set[str]:
-    """With their aliases."""
-    return {name for own, aliases in collection.task_names.items() for name in (own, *aliases)}
+    """Returns the names of a collection's tasks, and their aliases."""
+    return {name for primary, aliases in collection.task_names.items() for name in (primary, *aliases)}
 
 
 def is_dry(context: Context) -> bool:
     return bool(context.config.run.dry)
 
 
-def spare_needless_work() -> None:
-    """Before the heavy imports. These were a large part of a deploy with nothing to do."""
+def speed_up_startup() -> None:
+    """Tunes the interpreter before the heavy imports, which were a large part of a deploy with nothing to do."""
     gc.set_threshold(200_000)  # imports make many objects and little garbage
-    sys.setswitchinterval(0.0005)  # or each step of a login waits 5 ms for the thread that is importing
+    sys.setswitchinterval(0.0005)  # otherwise each step of a login waits 5 ms for the thread that is importing
     atexit.register(gc.freeze)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Invoke turns the bytecode cache off, so in a checkout every run would compile what a task imports.
     sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)
 
 
-def _with_words_placed(options: dict[str, Any], defaults: dict[str, Any], service_option: str) -> dict[str, Any]:
-    words = [value for name, value in options.items() if name.startswith(WORD)]
-    flagged = {name: value for name, value in options.items() if not name.startswith(WORD)}
+def _resolve_positionals(options: dict[str, Any], defaults: dict[str, Any], service_option: str) -> dict[str, Any]:
+    """Returns the options with each positional argument moved to the host or service option that it stands for."""
+    words = [value for name, value in options.items() if name.startswith(ARG_PREFIX)]
+    flagged = {name: value for name, value in options.items() if not name.startswith(ARG_PREFIX)}
     if not words:
         return flagged
-    placed = bare_words.as_options(words, service_option if service_option in defaults else "")
-    for name, word in placed.items():
+    resolved = positional.as_options(words, service_option if service_option in defaults else "")
+    for name, word in resolved.items():
         if flagged[name] not in (defaults[name], word):
             raise InputError(f"Both '{word}' and --{name} {flagged[name]} were given.", "Leave one of them out.")
-    return flagged | placed
+    return flagged | resolved
 
 
-def _explain(error: Exception) -> int:
+def _print_error(error: Exception) -> int:
     if isinstance(error, BrokenPipeError):
         terminal.discard_output()
         return 1

@@ -5,7 +5,7 @@ from invoke.context import Context
 from llamarig.common.errors import InputError, suggest
 from llamarig.tasks import interrupts, terminal
 from llamarig.tasks.definition import is_dry, task
-from llamarig.tasks.task_run import Visit, print_json
+from llamarig.tasks.task_run import TaskRun, print_json
 
 FORCE = "Go on although a model does not fit, bring back what a rollback undid, and hash the downloaded models again."
 REPLACE = "Take over from a server of your own: its unit, its container or its PID; a comma list."
@@ -30,9 +30,9 @@ def plan(
     from llamarig.tasks.views import deploy as views
     from llamarig.workflows.deploy import preview
 
-    visit = Visit("plan", host, service, json, offline, take_over=take_over)
-    scope = Scope(service, force, replace=_to_replace(visit, replace))
-    visit.report(lambda each: preview.report(each, scope), views.plans)
+    run = TaskRun("plan", host, service, json, offline, take_over=take_over)
+    scope = Scope(service, force, replace=_parse_replace(run, replace))
+    run.report(lambda session: preview.report(session, scope), views.plans)
 
 
 @task(
@@ -62,20 +62,20 @@ def deploy(
     if is_dry(context):
         plan.body(context, host, service, force, take_over=take_over, json=json, replace=replace)
         return
-    visit = Visit("deploy", host, service, json, take_over=take_over)
-    visit.lab.call_ahead(visit.hosts)
+    run = TaskRun("deploy", host, service, json, take_over=take_over)
+    run.lab.call_ahead(run.hosts)
 
     from llamarig.planning.plan import Scope
     from llamarig.workflows.deploy import deploy as workflow
 
-    scope = Scope(service, force, compare=compare, replace=_to_replace(visit, replace))
-    carry_out = workflow.prepare if prepare else workflow.deploy
-    visit.recap(carry_out(visit.lab, visit.hosts, scope))
+    scope = Scope(service, force, compare=compare, replace=_parse_replace(run, replace))
+    action = workflow.prepare if prepare else workflow.deploy
+    run.recap(action(run.lab, run.hosts, scope))
 
 
 @task(
     "try",
-    words=("model", "host"),
+    positionals=("model", "host"),
     dry=False,
     after_ctrl_c="The host ends what it had begun. A download continues where it stopped.",
     model="A repository with or without its quant, a Hub URL, a GGUF here or on the host, or a role.",
@@ -106,17 +106,17 @@ def try_(
 
     if not model:
         raise InputError("`try` needs a model.", "`fit --model REPO` shows which of a repository's quants fit.")
-    visit = Visit("try", host or "", json=json)
-    wish = try_model.Wish(model, args, engine, keep, force, ref)
-    with try_model.serving(visit.lab, visit.one_host("`try`"), wish) as served:
-        terminal.close()
-        endpoint = served.endpoint
+    run = TaskRun("try", host or "", json=json)
+    options = try_model.TryOptions(model, args, engine, keep, force, ref)
+    with try_model.serving(run.lab, run.one_host("`try`"), options) as tryout:
+        terminal.stop_bars()
+        endpoint = tryout.endpoint
         with interrupts.ending("It ends now. What was built and downloaded for it stays until `prune`."):
             if json:
-                print_json({"hosts": {served.session.host.name: ByService({endpoint.model: endpoint})}})
+                print_json({"hosts": {tryout.session.host.name: ByService({endpoint.model: endpoint})}})
             context = f", with {endpoint.context} tokens of context" if endpoint.context else ""
             terminal.line(f"\n{model} answers at {endpoint.url}{context}. Ctrl-C ends it.", colour="green", stderr=json)
-            served.wait()
+            tryout.wait()
 
 
 @task()
@@ -131,8 +131,8 @@ def provision(context: Context, host: str = "", service: str = "", json: bool = 
     if is_dry(context):
         plan.body(context, host, service, json=json)
         return
-    visit = Visit("provision", host, service, json)
-    visit.recap(workflow.provision(visit.lab, visit.hosts, Scope(service)))
+    run = TaskRun("provision", host, service, json)
+    run.recap(workflow.provision(run.lab, run.hosts, Scope(service)))
 
 
 @task(
@@ -158,52 +158,52 @@ def destroy(
     """
     from llamarig.workflows.deploy.destroy import Destruction
 
-    visit = Visit("destroy", host, service, json, take_over=take_over)
+    run = TaskRun("destroy", host, service, json, take_over=take_over)
     if forget:
         if service or models or keys:
             raise InputError("--forget changes nothing on the host.", "Leave out --service, --models and --keys.")
-        _forget(visit, host, yes, is_dry(context))
+        _forget(run, host, yes, is_dry(context))
         return
     work = Destruction(service, models, keys)
-    what = f"{service or 'all services'} from {', '.join(each.name for each in visit.hosts)}"
+    targets = f"{service or 'all services'} from {', '.join(target.name for target in run.hosts)}"
     if service and (models or keys):
         raise InputError(
             "--models and --keys are for a whole host.", "Remove the service from the inventory, and run `prune`."
         )
     if is_dry(context):
-        visit.recap(visit.each(work.preview), as_text=False)
+        run.recap(run.on_hosts(work.preview), as_text=False)
         return
     if not yes:
-        visit.each(work.preview)
-        if not terminal.confirm(f"Remove {what}?"):
-            raise InputError(f"This would remove {what}.", "Add --yes to do it.")
-    visit.change(work.run)
+        run.on_hosts(work.preview)
+        if not terminal.confirm(f"Remove {targets}?"):
+            raise InputError(f"This would remove {targets}.", "Add --yes to do it.")
+    run.change(work.run)
 
 
-def _forget(visit: Visit, host: str, yes: bool, dry: bool) -> None:
+def _forget(run: TaskRun, host: str, yes: bool, dry: bool) -> None:
     from llamarig.workflows.deploy import destroy as workflow
 
-    lock = visit.lab.project.lock
+    lock = run.lab.project.lock
     if lock.damage:
         raise lock.damage
     if host not in lock.hosts:
         cause = f"llamarig.lock has no host '{host}'." if host else "--forget needs --host."
         raise InputError(cause, suggest(host, lock.hosts))
-    what = f"drop {host} from llamarig.lock, with the versions of {', '.join(lock.services(host))}"
+    action = f"drop {host} from llamarig.lock, with the versions of {', '.join(lock.services(host))}"
     if dry:
-        terminal.line(f"This would {what}.")
+        terminal.line(f"This would {action}.")
         return
-    if not (yes or terminal.confirm(f"Do you want to {what}?")):
-        raise InputError(f"This would {what}.", "Add --yes to do it.")
-    visit.lab.project.require_writable()
-    workflow.forget(visit.lab, host)
-    visit.recap({host: None})
+    if not (yes or terminal.confirm(f"Do you want to {action}?")):
+        raise InputError(f"This would {action}.", "Add --yes to do it.")
+    run.lab.project.require_writable()
+    workflow.forget(run.lab, host)
+    run.recap({host: None})
 
 
-def _to_replace(visit: Visit, typed: str) -> list[str]:
+def _parse_replace(run: TaskRun, text: str) -> list[str]:
     from llamarig.config.validation import listed
 
-    names: list[str] = listed(typed)
+    names: list[str] = listed(text)
     if names:
-        visit.one_host("--replace")
+        run.one_host("--replace")
     return names

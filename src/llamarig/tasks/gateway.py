@@ -7,7 +7,7 @@ from invoke.context import Context
 from llamarig.common.errors import InputError, suggest
 from llamarig.tasks import terminal
 from llamarig.tasks.definition import is_dry, task
-from llamarig.tasks.task_run import Visit
+from llamarig.tasks.task_run import TaskRun
 
 KEY_ACTIONS = ("add", "limit", "list", "replace", "revoke")
 ADD_TO_A_HOST = "key add --direct --stdin --host NAME"
@@ -37,13 +37,13 @@ def connect(
     def gather(session: Session) -> Connections:
         return clients.connections(workflow.endpoints(session, service, direct), client)
 
-    visit = Visit("connect", host, json=json)
-    visit.default_to_gateways(required=False)
-    visit.report(gather, views.settings)
+    run = TaskRun("connect", host, json=json)
+    run.default_to_gateways(required=False)
+    run.report(gather, views.settings)
 
 
 @task(
-    words=("action", "name"),
+    positionals=("action", "name"),
     action="add, limit, list, replace or revoke.",
     host="The gateway's host, where there are several; with --direct, any host.",
     name="Whose key.",
@@ -88,9 +88,9 @@ def key(
                 "A host's key can be added or replaced. It has no name, no limits and no dry run.",
                 f"To add one: {ADD_TO_A_HOST}. To replace them all: key replace --direct --host NAME",
             )
-        theirs = keys.as_typed(_read_key()) if stdin else ""
-        change = keys.replace_for_the_host if action == "replace" else keys.adopt_for_the_host
-        Visit("key", host, json=json).change(lambda each: change(each, theirs))
+        host_key = keys.parse_key(_read_key()) if stdin else ""
+        change = keys.replace_host_key if action == "replace" else keys.add_host_key
+        TaskRun("key", host, json=json).change(lambda session: change(session, host_key))
         return
     if action != "list" and (not person or is_dry(context)):
         for_a_host = ". For a host's own key: key replace --direct" if action == "replace" else ""
@@ -101,26 +101,26 @@ def key(
         raise InputError("`key limit` needs a limit.", "Give --models, --requests, --until, --admin or --no-admin.")
     if action in ("list", "replace", "revoke") and limits.given:
         raise InputError(f"`key {action}` takes no limits.", f"To change them: key limit {person or 'NAME'} ...")
-    visit = Visit("key", host, json=json, steps_to_stderr=True)  # scripts take all of standard output for the key
-    visit.default_to_gateways(otherwise=f"For a host's own servers: {ADD_TO_A_HOST}")
+    run = TaskRun("key", host, json=json, steps_to_stderr=True)  # scripts take all of standard output for the key
+    run.default_to_gateways(other_remedy=f"For a host's own servers: {ADD_TO_A_HOST}")
     if action == "replace":
-        other = keys.make(person, keys.as_typed(_read_key()) if stdin else "")
-        if stdin:  # it is not shown
-            visit.report(lambda each: keys.limit(each, keys.replace(each, other).name, limits), views.keys)
+        replacement = keys.create(person, keys.parse_key(_read_key()) if stdin else "")
+        if stdin:  # the user has the key already, so it is not printed
+            run.report(lambda session: keys.limit(session, keys.replace(session, replacement).name, limits), views.keys)
         else:
-            visit.report(lambda each: keys.replace(each, other), views.new_keys)
+            run.report(lambda session: keys.replace(session, replacement), views.new_keys)
     elif stdin:
-        adopted = keys.make(person, keys.as_typed(_read_key()))
-        visit.report(lambda each: keys.adopt(each, adopted, limits), views.keys)
+        adopted = keys.create(person, keys.parse_key(_read_key()))
+        run.report(lambda session: keys.adopt(session, adopted, limits), views.keys)
     elif action == "add":
-        new = keys.make(person)  # the same for every gateway
-        visit.report(lambda each: keys.add(each, new, limits), views.new_keys)
+        new_key = keys.create(person)  # the same for every gateway
+        run.report(lambda session: keys.add(session, new_key, limits), views.new_keys)
     elif action == "limit":
-        visit.report(lambda each: keys.limit(each, person, limits), views.keys)
+        run.report(lambda session: keys.limit(session, person, limits), views.keys)
     elif action == "revoke":
-        visit.report(lambda each: keys.revoke(each, person), views.revoked_keys)
+        run.report(lambda session: keys.revoke(session, person), views.revoked_keys)
     else:
-        visit.report(keys.listing, views.keys)
+        run.report(keys.listing, views.keys)
 
 
 def _read_key() -> str:

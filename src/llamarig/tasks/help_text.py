@@ -1,4 +1,4 @@
-"""help."""
+"""The help task, and the text of --help."""
 
 import importlib
 import inspect
@@ -36,18 +36,18 @@ CLOSING = """\
 Also: --version, --list, and --print-completion-script with bash, zsh or fish."""
 
 
-@task("help", words=("name",), name="A task.")
+@task("help", positionals=("name",), name="A task.")
 def help_(_: Context, name: str | None = None) -> None:
     """List the tasks, or explain one.
 
     Example: invoke help deploy
     """
     collection = help_.siblings
-    contexts = {each.name: each for each in collection.to_contexts()}
+    contexts = {context.name: context for context in collection.to_contexts()}
     if not name:
-        overview(collection)
+        print_overview(collection)
     elif name in contexts:
-        explain(collection[name], contexts[name])
+        print_task_help(collection[name], contexts[name])
     else:
         raise InputError(f"There is no task '{name}'.", suggest(name, collection.task_names))
 
@@ -55,45 +55,45 @@ def help_(_: Context, name: str | None = None) -> None:
 def grouped_tasks() -> dict[str, list[RigTask]]:
     return {
         heading: [
-            each
-            for each in vars(importlib.import_module(f"llamarig.tasks.{module}")).values()
-            if isinstance(each, RigTask)
+            value
+            for value in vars(importlib.import_module(f"llamarig.tasks.{module}")).values()
+            if isinstance(value, RigTask)
         ]
         for heading, module in GROUPS.items()
     }
 
 
-def introduce(collection: Collection) -> None:
-    """Tells our tasks which others there are."""
-    for each in collection.tasks.values():
-        if isinstance(each, RigTask):
-            each.siblings = collection
+def set_siblings(collection: Collection) -> None:
+    """Gives each of llamarig's tasks the collection that it is in."""
+    for member in collection.tasks.values():
+        if isinstance(member, RigTask):
+            member.siblings = collection
 
 
-def overview(collection: Collection) -> None:
-    groups = {heading: [each.name for each in tasks] for heading, tasks in grouped_tasks().items()}
-    ours = {"help", *(name for names in groups.values() for name in names)}
-    groups["From tasks.py"] = [name for name in collection.task_names if name not in ours]
+def print_overview(collection: Collection) -> None:
+    groups = {heading: [member.name for member in tasks] for heading, tasks in grouped_tasks().items()}
+    builtin = {"help", *(name for names in groups.values() for name in names)}
+    groups["From tasks.py"] = [name for name in collection.task_names if name not in builtin]
     terminal.line(USAGE)
     for heading, names in groups.items():
         if names:
             terminal.line(f"\n{heading}", colour="bold")
-            _columns({name: _summary(collection[name]) for name in names})
+            _print_columns({name: _summary(collection[name]) for name in names})
     terminal.line(f"\n{CLOSING}")
 
 
-def explain(described: "Task[Any]", parsed: ParserContext) -> None:
-    terminal.line(inspect.getdoc(described) or described.name)
-    if options := {flag: text or "" for flag, text in parsed.help_tuples()}:
+def print_task_help(member: "Task[Any]", context: ParserContext) -> None:
+    terminal.line(inspect.getdoc(member) or member.name)
+    if options := {flag: text or "" for flag, text in context.help_tuples()}:
         terminal.line("\nOptions", colour="bold")
-        _columns(options)
+        _print_columns(options)
 
 
-def _summary(described: "Task[Any]") -> str:
-    return (inspect.getdoc(described) or "").partition("\n")[0]
+def _summary(member: "Task[Any]") -> str:
+    return (inspect.getdoc(member) or "").partition("\n")[0]
 
 
-def _columns(rows: Mapping[str, str]) -> None:
+def _print_columns(rows: Mapping[str, str]) -> None:
     indent = max(10, *map(len, rows)) + 4
     width = max(shutil.get_terminal_size().columns, indent + 30)
     for name, text in rows.items():

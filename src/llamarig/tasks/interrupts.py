@@ -1,7 +1,7 @@
-"""Ctrl-C ends the controller on the spot, which hosts must survive in any case.
+"""Makes Ctrl-C end the controller at once. Hosts must survive that in any case.
 
-A KeyboardInterrupt would not do: it can land in an import or a finaliser, and print a traceback there,
-and an orderly exit would wait for a host's thread that is asking a question.
+A KeyboardInterrupt is not enough: it can be raised in an import or a finaliser, and print a traceback there, and an
+orderly exit would wait for a host's thread that is asking a question.
 """
 
 import contextlib
@@ -14,22 +14,22 @@ from typing import Any
 
 STDIN, STDOUT, STDERR = range(3)
 SHOW_CURSOR = b"\x1b[?25h"
-WORK_GOES_ON = "Work that had begun on a host goes on there. Run again to attach, or run `cancel`."
+WORK_CONTINUES = "Work that had begun on a host goes on there. Run again to attach, or run `cancel`."
 
 
 @contextlib.contextmanager
 def ending(message: str = "", status: int = 0) -> Iterator[None]:
-    """Inside it, Ctrl-C prints the message and exits with the status."""
+    """Makes Ctrl-C print the message and exit with the status, for the duration of the block."""
     is_ignored = signal.getsignal(signal.SIGINT) is signal.SIG_IGN
-    is_ours = not is_ignored and threading.current_thread() is threading.main_thread()
-    if not is_ours or os.environ.get("LLAMARIG_TRACEBACK"):
+    can_handle = not is_ignored and threading.current_thread() is threading.main_thread()
+    if not can_handle or os.environ.get("LLAMARIG_TRACEBACK"):
         yield
         return
     modes = _terminal_modes()
 
     def end() -> None:
         with contextlib.suppress(OSError, termios.error):
-            if _terminal_modes() != modes:  # a question for a password has turned the echo off
+            if _terminal_modes() != modes:  # a password prompt has turned the echo off
                 termios.tcsetattr(STDIN, termios.TCSANOW, modes)
             if os.isatty(STDOUT):
                 os.write(STDOUT, SHOW_CURSOR + b"\n")
@@ -37,33 +37,33 @@ def ending(message: str = "", status: int = 0) -> Iterator[None]:
                 os.write(STDERR, f"{message}\n".encode())
         os._exit(status)
 
-    with _at_ctrl_c(end):
+    with _on_ctrl_c(end):
         yield
 
 
 @contextlib.contextmanager
-def _at_ctrl_c(end: Callable[[], None]) -> Iterator[None]:
-    """A thread calls it. Handlers run in the main thread, which sleeps through a signal that comes as a wait begins."""
-    reading, writing = os.pipe()
-    os.set_blocking(writing, False)
+def _on_ctrl_c(end: Callable[[], None]) -> Iterator[None]:
+    """Calls `end` from a thread at Ctrl-C. A handler in the main thread misses a signal that comes as a wait begins."""
+    read_fd, write_fd = os.pipe()
+    os.set_blocking(write_fd, False)
 
     def listen() -> None:
-        while numbers := os.read(reading, 64):
+        while numbers := os.read(read_fd, 64):
             if signal.SIGINT in numbers:
                 end()
 
     listener = threading.Thread(target=listen, daemon=True)
     listener.start()
-    pipe_before = signal.set_wakeup_fd(writing)  # Python writes each signal's number there as it comes
-    handler_before = signal.signal(signal.SIGINT, lambda *_: listener.join())  # the main thread goes no further
+    old_fd = signal.set_wakeup_fd(write_fd)  # Python writes each signal's number there as it comes
+    old_handler = signal.signal(signal.SIGINT, lambda *_: listener.join())  # this blocks the main thread
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler_before)
-        signal.set_wakeup_fd(pipe_before)
-        os.close(writing)
+        signal.signal(signal.SIGINT, old_handler)
+        signal.set_wakeup_fd(old_fd)
+        os.close(write_fd)
         listener.join()
-        os.close(reading)
+        os.close(read_fd)
 
 
 def _terminal_modes() -> list[Any]:

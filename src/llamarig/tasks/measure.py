@@ -7,7 +7,7 @@ from invoke.context import Context
 
 from llamarig.common.errors import InputError, suggest
 from llamarig.tasks.definition import task
-from llamarig.tasks.task_run import Visit
+from llamarig.tasks.task_run import TaskRun
 
 SHAPE_HELP = {
     "prompt": "Tokens in each prompt.",
@@ -42,13 +42,13 @@ def fit(
         )
     if args and not model:
         raise InputError("--args goes with --model.", "A service's flags are in its entry.")
-    visit = Visit("fit", host, service, json, offline)
+    run = TaskRun("fit", host, service, json, offline)
     if model:
         from llamarig.workflows.measure import quants
 
-        visit.report(lambda each: quants.report(each, model, args), views.quants)
+        run.report(lambda session: quants.report(session, model, args), views.quants)
         return
-    visit.report(lambda each: workflow.report(each, service), views.fit, lambda report: report.is_overfull)
+    run.report(lambda session: workflow.report(session, service), views.fit, lambda report: report.is_overfull)
 
 
 @task(
@@ -87,17 +87,17 @@ def bench(
     for kind in kinds.split(","):
         if kind not in KINDS:
             raise InputError(f"There is no kind of prompt '{kind}'.", suggest(kind, KINDS))
-    prompt_tokens = _number("prompt", prompt)
-    output_tokens = _number("tokens", tokens, least=2)
-    depths = [_number("depth", each, least=0) for each in depth.split(",")]
-    crowds = [_number("concurrency", each, most=256) for each in concurrency.split(",")]
+    prompt_tokens = _parse_number("prompt", prompt)
+    output_tokens = _parse_number("tokens", tokens, minimum=2)
+    depths = [_parse_number("depth", text, minimum=0) for text in depth.split(",")]
+    users = [_parse_number("concurrency", text, maximum=256) for text in concurrency.split(",")]
     shapes = [
-        Shape(*each, prompt_tokens, output_tokens) for each in itertools.product(kinds.split(","), depths, crowds)
+        Shape(*values, prompt_tokens, output_tokens) for values in itertools.product(kinds.split(","), depths, users)
     ]
-    work = Benchmark("", shapes, _number("repeats", repeats), fill)
+    work = Benchmark("", shapes, _parse_number("repeats", repeats), fill)
     others = [name for name in compare.split(",") if name]
-    visit = Visit("bench", host, service, json)
-    visit.report(lambda each: workflow.run(each, service, work, others, bench_page.render), views.bench, claim=True)
+    run = TaskRun("bench", host, service, json)
+    run.report(lambda session: workflow.run(session, service, work, others, bench_page.render), views.bench, claim=True)
 
 
 @task(
@@ -134,12 +134,12 @@ def tune(
     from llamarig.workflows.measure.tune import Tuner
 
     shape = Shape(
-        concurrency=_number("users", users, most=256),
-        prompt=_number("prompt", prompt),
-        output=_number("tokens", tokens, least=2),
+        concurrency=_parse_number("users", users, maximum=256),
+        prompt=_parse_number("prompt", prompt),
+        output=_parse_number("tokens", tokens, minimum=2),
     )
-    seconds = _number("budget", budget)
-    count = _number("repeats", repeats, least=2)
+    seconds = _parse_number("budget", budget)
+    count = _parse_number("repeats", repeats, minimum=2)
 
     def search(session: Session) -> ByService[Tuning]:
         if not service and len(session.host.services) != 1:
@@ -147,12 +147,12 @@ def tune(
         name = service or next(iter(session.host.services))
         return ByService({name: Tuner(session, name, shape, count).search(seconds, cache_types, apply)})
 
-    Visit("tune", host, service, json).report(search, views.trials, claim=True)
+    TaskRun("tune", host, service, json).report(search, views.trials, claim=True)
 
 
-def _number(option: str, text: str, least: int = 1, most: int = 1 << 24) -> int:
-    if found := re.fullmatch(r"(\d{1,9})([kK]?)", text.strip()):
-        number = int(found[1]) * 1024 if found[2] else int(found[1])
-        if least <= number <= most:
+def _parse_number(option: str, text: str, minimum: int = 1, maximum: int = 1 << 24) -> int:
+    if match := re.fullmatch(r"(\d{1,9})([kK]?)", text.strip()):
+        number = int(match[1]) * 1024 if match[2] else int(match[1])
+        if minimum <= number <= maximum:
             return number
-    raise InputError(f"--{option} cannot be '{text}'.", f"Give a whole number from {least} to {most}.")
+    raise InputError(f"--{option} cannot be '{text}'.", f"Give a whole number from {minimum} to {maximum}.")

@@ -6,9 +6,9 @@ from invoke.context import Context
 
 from llamarig.common.errors import InputError, RigError
 from llamarig.tasks.definition import task
-from llamarig.tasks.task_run import Visit
+from llamarig.tasks.task_run import TaskRun
 
-MOST_REQUESTS = 10_000
+MAX_REQUESTS = 10_000
 
 
 @task(dry=False, host="The gateway's host; or, in a lab without one, the host that is to get it.")
@@ -23,21 +23,21 @@ def page(_: Context, host: str = "", json: bool = False) -> None:
     from llamarig.workflows.deploy import deploy
     from llamarig.workflows.monitor import page as workflow
 
-    visit = Visit("page", host, json=json)
-    if not (known := visit.lab.project.gateways):
-        host = visit.one_host("A new gateway").name
-        _require(visit, visit.each(workflow.add_gateway))
-    visit = Visit("page", host or ",".join(known), json=json)  # the inventory may have changed
-    chosen = visit.one_host("`page`")
-    if not chosen.variables.rig_gateway:
-        raise InputError(f"{chosen.name} has no gateway.", f"Run `page --host {known[0]}`.")
-    _require(visit, deploy.deploy(visit.lab, [chosen], Scope(GATEWAY)))
-    visit.report(workflow.link, views.links)
+    run = TaskRun("page", host, json=json)
+    if not (gateways := run.lab.project.gateways):
+        host = run.one_host("A new gateway").name
+        _exit_if_failed(run, run.on_hosts(workflow.add_gateway))
+    run = TaskRun("page", host or ",".join(gateways), json=json)  # the inventory may have changed
+    gateway_host = run.one_host("`page`")
+    if not gateway_host.variables.rig_gateway:
+        raise InputError(f"{gateway_host.name} has no gateway.", f"Run `page --host {gateways[0]}`.")
+    _exit_if_failed(run, deploy.deploy(run.lab, [gateway_host], Scope(GATEWAY)))
+    run.report(workflow.link, views.links)
 
 
-def _require(visit: Visit, outcomes: Mapping[str, object]) -> None:
-    if any(isinstance(each, RigError) for each in outcomes.values()):
-        visit.recap(outcomes, as_text=False)
+def _exit_if_failed(run: TaskRun, outcomes: Mapping[str, object]) -> None:
+    if any(isinstance(outcome, RigError) for outcome in outcomes.values()):
+        run.recap(outcomes, as_text=False)
 
 
 @task(
@@ -67,19 +67,19 @@ def usage(
     from llamarig.tasks.views import monitor as views
     from llamarig.workflows.monitor import usage as workflow
 
-    if not 1 <= lines <= MOST_REQUESTS:
-        raise InputError(f"--lines cannot be {lines}.", f"Give a number from 1 to {MOST_REQUESTS}.")
+    if not 1 <= lines <= MAX_REQUESTS:
+        raise InputError(f"--lines cannot be {lines}.", f"Give a number from 1 to {MAX_REQUESTS}.")
     start = times.parse_since(since)
-    visit = Visit("usage", host, json=json)
-    visit.default_to_gateways()
-    outcomes = visit.each(lambda each: workflow.ask(each, start, person, model, lines if recent else 0))
+    run = TaskRun("usage", host, json=json)
+    run.default_to_gateways()
+    outcomes = run.on_hosts(lambda session: workflow.ask(session, start, person, model, lines if recent else 0))
     if recent:
-        visit.sum_up(outcomes, workflow.report(outcomes), views.requests)
+        run.report_lab(outcomes, workflow.report(outcomes), views.requests)
     else:
-        visit.sum_up(outcomes, workflow.report(outcomes), lambda report: views.usage(report, daily))
+        run.report_lab(outcomes, workflow.report(outcomes), lambda report: views.usage(report, daily))
 
 
-@task(dry=False, words=("action",), action="test.")
+@task(dry=False, positionals=("action",), action="test.")
 def alert(_: Context, action: str | None = None, host: str = "all", json: bool = False) -> None:
     """Have each host send a test alert and a heartbeat, and say whether they were taken.
 
@@ -89,5 +89,5 @@ def alert(_: Context, action: str | None = None, host: str = "all", json: bool =
 
     if action != "test":
         raise InputError("`alert` can only test.", "Run `alert test`.")
-    visit = Visit("alert", host, json=json)
-    visit.recap(visit.each(workflow.test))
+    run = TaskRun("alert", host, json=json)
+    run.recap(run.on_hosts(workflow.test))

@@ -1,4 +1,4 @@
-"""Words that are typed without their flags, as in `deploy spark` and `logs qwen`."""
+"""Positional arguments, as in `deploy spark` and `logs qwen`."""
 
 import itertools
 import sys
@@ -16,31 +16,31 @@ if TYPE_CHECKING:
 
 
 def typed_after(task: str, options: Sequence[Argument]) -> list[str]:
-    """Those that follow a task's name, up to the first flag that is not one of its own."""
+    """Returns the positional arguments after a task's name, up to the first flag that the task does not have."""
     if task not in sys.argv:
         return []
-    takes_value = {to_flag(name): each.takes_value for each in options for name in each.names} | {"--dry": False}
-    typed = iter(sys.argv[sys.argv.index(task) + 1 :])
+    takes_value = {to_flag(name): option.takes_value for option in options for name in option.names} | {"--dry": False}
+    argv = iter(sys.argv[sys.argv.index(task) + 1 :])
     words = []
-    for word in typed:
+    for word in argv:
         if word == "-" or not word.startswith("-"):
             words.append(word)
         elif word.partition("=")[0] not in takes_value:
             break
         elif takes_value.get(word):
-            next(typed, "")
+            next(argv, "")
     return words
 
 
 def require_a_value(*flags: str) -> None:
-    """Invoke lets a flag that may be repeated go without one, as in `deploy -i $UNSET`."""
+    """Raises if one of the flags has no value. Invoke allows that for a repeatable flag, as in `deploy -i $UNSET`."""
     for word, following in itertools.pairwise([*sys.argv, "-"]):
         if word in flags and following.startswith("-"):
             raise InputError(f"{word} has no value.", "Give it one, or leave it out.")
 
 
 def as_options(words: Sequence[str], service_option: str) -> dict[str, str]:
-    """Each names hosts or a service, as the inventory shows. `service_option` is empty for a task without one."""
+    """Matches each word to a host or a service in the inventory. `service_option` is empty if the task has none."""
     from llamarig.config.project import Project
 
     project = Project.find(Path.cwd())
@@ -52,12 +52,12 @@ def as_options(words: Sequence[str], service_option: str) -> dict[str, str]:
         elif service_option and service_option not in options and word in _services(project):
             options[service_option] = word
         else:
-            raise _unknown(word, project, service_option)
+            raise _unknown_name_error(word, project, service_option)
     return options
 
 
 def require_only_a_task(word: str) -> None:
-    """Or `stop bench`, for a service of that name, would stop every service and then run `bench`."""
+    """Raises if a host or service has a task's name, or `stop bench` would stop every service and then run `bench`."""
     from llamarig.config.project import Project
 
     project = Project.find(Path.cwd())
@@ -82,7 +82,7 @@ def _services(project: "Project") -> set[str]:
     return wanted | {name for host in project.lock.hosts for name in project.lock.services(host)}
 
 
-def _unknown(word: str, project: "Project", service_option: str) -> InputError:
+def _unknown_name_error(word: str, project: "Project", service_option: str) -> InputError:
     hosts = _hosts(project)
     services = _services(project) if service_option else set()
     if _names_hosts(word, project):

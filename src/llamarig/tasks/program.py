@@ -1,4 +1,4 @@
-"""The `llamarig` command: Invoke, with the project's own tasks and a help of ours."""
+"""The `llamarig` command: Invoke, with the project's own tasks and llamarig's help text."""
 
 import sys
 from pathlib import Path
@@ -12,7 +12,7 @@ from invoke.tasks import Task
 from llamarig.common import files
 from llamarig.common.errors import suggest
 from llamarig.tasks import help_text, terminal
-from llamarig.tasks.definition import RigTask, spare_needless_work, task_names
+from llamarig.tasks.definition import RigTask, speed_up_startup, task_names
 
 
 class Llamarig(Program):
@@ -30,16 +30,16 @@ class Llamarig(Program):
             sys.exit(1)
 
     def parse_collection(self) -> None:
-        spare_needless_work()
+        speed_up_startup()
         super().parse_collection()
         if folder := self._folder_with_tasks():
             self._add_tasks_of(folder)
 
     def parse_tasks(self) -> None:
         words = self.core.unparsed
-        known = task_names(self.collection)
-        if words and words[0] not in known:
-            raise ParseError(f"There is no task or option '{words[0]}'. {suggest(words[0], known)}")
+        names = task_names(self.collection)
+        if words and words[0] not in names:
+            raise ParseError(f"There is no task or option '{words[0]}'. {suggest(words[0], names)}")
         if words[1:2] == ["--dry"] and isinstance(self.collection[words[0]], RigTask):
             del words[1]  # in `deploy --dry spark`, Invoke would take it for the host
             self.args.dry.value = True
@@ -50,34 +50,34 @@ class Llamarig(Program):
             raise ParseError(f"{error} `llamarig help {task}` lists its options.") from None
 
     def print_help(self) -> None:
-        help_text.overview(self.collection)
+        help_text.print_overview(self.collection)
 
     def print_task_help(self, name: str) -> None:
-        help_text.explain(self.collection[name], self.parser.contexts[name])
+        help_text.print_task_help(self.collection[name], self.parser.contexts[name])
 
     def _folder_with_tasks(self) -> Path | None:
-        """The project's, if its tasks.py is one that uses llamarig."""
+        """Returns the project's folder, if its tasks.py uses llamarig."""
         from llamarig.config.ansible.sources import find_root
 
         root = find_root(Path(self.args["search-root"].value or Path.cwd()))
         return root if root and "llamarig" in files.read(root / "tasks.py") else None
 
     def _add_tasks_of(self, folder: Path) -> None:
-        """None replaces one of ours, and ours still work when that file does not."""
+        """Adds the tasks of the folder's tasks.py. None replaces one of llamarig's, and a broken file only warns."""
         try:
             module, _ = self.loader_class(config=self.config, start=str(folder)).load("tasks")  # type: ignore[call-arg]
-            theirs = Collection.from_module(module)
+            custom = Collection.from_module(module)
         except Exception as error:
             terminal.warning(f"The tasks of {folder}/tasks.py are left out, as it fails with {error!r}.")
             return
         self.config.set_project_location(folder)
         self.config.load_project()
-        self.collection.configure(theirs.configuration())
-        unlisted = {each.name: each for each in vars(module).values() if isinstance(each, Task)}
-        for name, each in {**unlisted, **theirs.tasks}.items():
+        self.collection.configure(custom.configuration())
+        unlisted = {value.name: value for value in vars(module).values() if isinstance(value, Task)}
+        for name, task in {**unlisted, **custom.tasks}.items():
             if self.collection.transform(name) not in task_names(self.collection):
-                self.collection.add_task(each, name)
-        for name, inner in theirs.collections.items():
+                self.collection.add_task(task, name)
+        for name, inner in custom.collections.items():
             if name not in task_names(self.collection):
                 self.collection.add_collection(inner, name)
-        help_text.introduce(self.collection)
+        help_text.set_siblings(self.collection)

@@ -1,4 +1,4 @@
-"""What a workflow says about one host: it goes to the terminal, and into the host's report."""
+"""Prints a workflow's messages about one host, and records them in that host's report."""
 
 import time
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ PLAIN_PROGRESS_SECONDS = 10
 
 
 class HostVoice:
-    """A Reporter. With `stderr`, standard output is left to the JSON."""
+    """The Reporter of one host. With `stderr` it prints only there, which leaves standard output to the JSON."""
 
     def __init__(self, host: str, stderr: bool) -> None:
         self._host = host
         self._stderr = stderr
-        self._progress_shown: dict[str, tuple[str, float]] = {}  # by title: the phase, and when
+        self._progress_shown: dict[str, tuple[str, float]] = {}  # by title: the last phase printed, and when
         self.changes = Changes()
 
     def ok(self, step: str) -> None:
@@ -62,9 +62,9 @@ class HostVoice:
         return terminal.secret(f"{self._host}  {question}")
 
     def _progress_line(self, title: str, status: "JobStatus") -> None:
-        """For each new phase, and now and then within a long one."""
-        phase, at = self._progress_shown.get(title, ("starting", 0))
-        is_due = status.total and time.monotonic() - at > PLAIN_PROGRESS_SECONDS
+        """Prints progress as plain text: at each new phase, and now and then during a long one."""
+        phase, shown_at = self._progress_shown.get(title, ("starting", 0))
+        is_due = status.total and time.monotonic() - shown_at > PLAIN_PROGRESS_SECONDS
         if status.phase == phase and not is_due:
             return
         self._progress_shown[title] = (status.phase, time.monotonic())

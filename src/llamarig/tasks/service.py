@@ -10,10 +10,10 @@ from invoke.exceptions import Exit
 from llamarig.common.errors import InputError
 from llamarig.tasks import interrupts, terminal
 from llamarig.tasks.definition import task
-from llamarig.tasks.task_run import Visit, finish
+from llamarig.tasks.task_run import TaskRun, exit_on_failure
 
 WATCH_SECONDS = 3
-USUAL_LINES = 50
+DEFAULT_LINES = 50
 CLEAR_SCREEN = "\x1b[H\x1b[J"
 
 
@@ -32,22 +32,22 @@ def status(_: Context, host: str = "all", service: str = "", watch: bool = False
             print(CLEAR_SCREEN, end="")
         view.show(reports)
 
-    def look() -> None:
-        visit = Visit("status", host, service, json)
-        visit.report(lambda each: workflow.report(each, service), show, lambda report: report.is_unwell)
+    def show_once() -> None:
+        run = TaskRun("status", host, service, json)
+        run.report(lambda session: workflow.report(session, service), show, lambda report: report.is_unwell)
 
     if not watch:
-        look()
+        show_once()
         return
     with interrupts.ending():
         while True:
             with contextlib.suppress(Exit):
-                look()
+                show_once()
             time.sleep(WATCH_SECONDS)
 
 
 @task(
-    lines=f"How many lines to start with; by default {USUAL_LINES}, or all with --since.",
+    lines=f"How many lines to start with; by default {DEFAULT_LINES}, or all with --since.",
     follow="Keep printing new lines, until Ctrl-C.",
     watchdog="The watchdog's own log, instead of the servers'.",
 )
@@ -72,10 +72,10 @@ def logs(
     if watchdog and service:
         raise InputError("A host has one watchdog for all its services.", "Leave --service or --watchdog out.")
     start = times.parse_since(since)
-    count = count_for(None if lines == -1 else lines, start, USUAL_LINES)
+    count = count_for(None if lines == -1 else lines, start, DEFAULT_LINES)
     only = WATCHDOG if watchdog else service
-    visit = Visit("logs", host, service)
-    is_one_log = len(visit.hosts) == 1 and (only or len(visit.hosts[0].names) == 1)
+    run = TaskRun("logs", host, service)
+    is_one_log = len(run.hosts) == 1 and (only or len(run.hosts[0].names) == 1)
 
     def show(session: Session) -> None:
         width = len(only) or max(map(len, session.records()), default=0)
@@ -86,7 +86,7 @@ def logs(
                 terminal.line(str(line), f"{session.host.name} {name:{width}}  ", "dim")
 
     with interrupts.ending():
-        finish(visit.each(show))
+        exit_on_failure(run.on_hosts(show))
 
 
 @task()
@@ -98,7 +98,7 @@ def why(_: Context, host: str = "all", service: str = "", json: bool = False) ->
     from llamarig.tasks.views import service as views
     from llamarig.workflows.service import status as workflow
 
-    Visit("why", host, service, json).report(lambda each: workflow.why(each, service), views.incidents)
+    TaskRun("why", host, service, json).report(lambda session: workflow.why(session, service), views.incidents)
 
 
 @task(dry=False)
@@ -109,7 +109,7 @@ def start(_: Context, host: str = "", service: str = "", json: bool = False) -> 
     """
     from llamarig.workflows.service import control
 
-    Visit("start", host, service, json).change(lambda each: control.start(each, service))
+    TaskRun("start", host, service, json).change(lambda session: control.start(session, service))
 
 
 @task(dry=False)
@@ -120,7 +120,7 @@ def stop(_: Context, host: str = "", service: str = "", json: bool = False) -> N
     """
     from llamarig.workflows.service import control
 
-    Visit("stop", host, service, json).change(lambda each: control.stop(each, service))
+    TaskRun("stop", host, service, json).change(lambda session: control.stop(session, service))
 
 
 @task(dry=False)
@@ -131,7 +131,7 @@ def restart(_: Context, host: str = "", service: str = "", json: bool = False) -
     """
     from llamarig.workflows.service import control
 
-    Visit("restart", host, service, json).change(lambda each: control.restart(each, service))
+    TaskRun("restart", host, service, json).change(lambda session: control.restart(session, service))
 
 
 @task(dry=False, for_="How long, as in 45m, 3h or 2d. Without it, until `start`.")
@@ -144,7 +144,7 @@ def pause(_: Context, host: str = "", for_: str | None = None, json: bool = Fals
     from llamarig.workflows.service import control
 
     seconds = times.parse_duration(for_)
-    Visit("pause", host, json=json).change(lambda each: control.pause(each, seconds))
+    TaskRun("pause", host, json=json).change(lambda session: control.pause(session, seconds))
 
 
 @task(dry=False)
@@ -155,8 +155,8 @@ def cancel(_: Context, host: str = "", json: bool = False) -> None:
     """
     from llamarig.workflows.service import control
 
-    visit = Visit("cancel", host, json=json)
-    visit.recap(visit.each(control.cancel))
+    run = TaskRun("cancel", host, json=json)
+    run.recap(run.on_hosts(control.cancel))
 
 
 @task(dry=False, service_option="to", to="The service to run in place of the one that has the same `share`.")
@@ -169,4 +169,4 @@ def switch(_: Context, host: str = "", to: str = "", json: bool = False) -> None
 
     if not to:
         raise InputError("`switch` needs --to.", "Name the service to run.")
-    Visit("switch", host, to, json).change(lambda each: control.switch(each, to))
+    TaskRun("switch", host, to, json).change(lambda session: control.switch(session, to))

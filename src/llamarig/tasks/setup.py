@@ -10,16 +10,16 @@ from invoke.context import Context
 from llamarig.common.errors import InputError
 from llamarig.tasks import terminal
 from llamarig.tasks.definition import is_dry, task
-from llamarig.tasks.task_run import Visit, print_json
+from llamarig.tasks.task_run import TaskRun, print_json
 
 if TYPE_CHECKING:
     from llamarig.importer.records import Imported
-    from llamarig.workflows.setup.import_running import Findings
+    from llamarig.workflows.setup.import_running import ImportResult
 
 
 @task(
     dry=False,
-    words=("host",),
+    positionals=("host",),
     host="A machine that `ssh` reaches, as NAME or USER@NAME. It is probed, and added to the inventory.",
 )
 def init(_: Context, host: str | None = None, json: bool = False) -> None:
@@ -34,8 +34,8 @@ def init(_: Context, host: str | None = None, json: bool = False) -> None:
     from llamarig.tasks.views import setup as views
     from llamarig.workflows.setup import init as workflow
 
-    for done in workflow.create(Path.cwd(), with_demo=host in (None, "", "local")):
-        terminal.line(done, stderr=json)
+    for message in workflow.create(Path.cwd(), with_demo=host in (None, "", "local")):
+        terminal.line(message, stderr=json)
     if not host:
         if json:
             print_json({"hosts": {}})
@@ -45,27 +45,27 @@ def init(_: Context, host: str | None = None, json: bool = False) -> None:
             terminal.line("Next: llamarig init --host NAME, which proposes services for that host")
         return
     user, _at, name = host.rpartition("@")
-    visit = Visit("init", name, json=json)
+    run = TaskRun("init", name, json=json)
 
-    def look(session: Session) -> Proposals:
+    def propose(session: Session) -> Proposals:
         for notice in foreign.notices(session.probed):
             session.say.warn(f"{notice.what} {notice.remedy}")
         return workflow.proposals(session)
 
-    if name in visit.lab.project.inventory.hosts:
-        visit.report(look, views.proposals)
+    if name in run.lab.project.inventory.hosts:
+        run.report(propose, views.proposals)
         return
-    written = {"ansible_host": name}
+    variables = {"ansible_host": name}
     if user:
-        written["ansible_user"] = user
+        variables["ansible_user"] = user
 
     def add(session: Session) -> Proposals:
-        workflow.add_host(visit.lab.project, name, written)
+        workflow.add_host(run.lab.project, name, variables)
         session.say.changed(f"add {name} to the inventory")
-        return look(session)
+        return propose(session)
 
-    visit.hosts = [visit.lab.project.new_host(name, written)]
-    visit.report(add, views.proposals)
+    run.hosts = [run.lab.project.new_host(name, variables)]
+    run.report(add, views.proposals)
 
 
 @task(report="Also write a file for each host, without secrets, to attach to a bug.")
@@ -78,12 +78,12 @@ def doctor(_: Context, host: str = "all", json: bool = False, report: bool = Fal
     from llamarig.tasks.views import setup as views
     from llamarig.workflows.setup import doctor as workflow
 
-    visit = Visit("doctor", host, json=json)
-    for text in unsupported.of(visit.lab.project, [each.name for each in visit.hosts]):
+    run = TaskRun("doctor", host, json=json)
+    for text in unsupported.of(run.lab.project, [target.name for target in run.hosts]):
         terminal.warning(text)
     if report:
-        visit.lab.project.require_writable()
-    visit.report(lambda session: workflow.examine(session, report), views.findings, lambda found: found.has_problems)
+        run.lab.project.require_writable()
+    run.report(lambda session: workflow.examine(session, report), views.findings, lambda result: result.has_problems)
 
 
 @task()
@@ -104,7 +104,7 @@ def roles(_: Context, json: bool = False) -> None:
 
 @task(
     "import",
-    words=("file",),
+    positionals=("file",),
     file="A script, a container's or a unit's file, or another launcher's configuration. Standard input by default.",
     host="Also make each role a service of this host.",
     running="Read the servers that run on the host now, instead of a file. They keep their binaries and models.",
@@ -132,8 +132,8 @@ def import_(
         raise InputError(f"Both {file} and --running were given.", "Leave one out. The host goes after --host.")
     handles: list[str] = []
     if running:
-        host, found = _read_host(host, name, json)
-        imported, handles = found.imported, found.handles
+        host, result = _read_host(host, name, json)
+        imported, handles = result.imported, result.handles
     else:
         imported = _read_file(file, name)
     if json or is_dry(context):
@@ -145,8 +145,8 @@ def import_(
     if json or is_dry(context):
         return
     project = Project.find(Path.cwd())
-    for done in saving.write(project, imported, host, force):
-        terminal.line(done)
+    for message in saving.write(project, imported, host, force):
+        terminal.line(message)
     for warning in (*imported.warnings, *saving.remaining_steps(project, imported, host)):
         terminal.warning(warning)
     if handles:
@@ -170,10 +170,10 @@ def _read_file(file: str | None, name: str) -> "Imported":
     return saving.read(data, "the input" if piped else str(file), find_root(Path.cwd()), name)
 
 
-def _read_host(host: str, name: str, json: bool) -> tuple[str, "Findings"]:
+def _read_host(host: str, name: str, json: bool) -> tuple[str, "ImportResult"]:
     from llamarig.connections.session import Session
     from llamarig.workflows.setup import import_running as workflow
 
-    visit = Visit("import", host, json=json)
-    with Session(visit.lab, visit.one_host("--running")) as session:
+    run = TaskRun("import", host, json=json)
+    with Session(run.lab, run.one_host("--running")) as session:
         return session.host.name, workflow.read(session, name)

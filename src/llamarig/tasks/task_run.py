@@ -1,4 +1,4 @@
-"""What the tasks that go to hosts share: finding the project, the recap, and the exit status."""
+"""The code that all tasks on hosts share: finding the project, choosing hosts, the recap, and the exit status."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -17,14 +17,16 @@ if TYPE_CHECKING:
     from llamarig.tasks.reporter import HostVoice
 
 T = TypeVar("T")
-MOST_NAMES_SHOWN = 5
+MAX_NAMES_SHOWN = 5
 DEPARTED = (
     "{name} has left the inventory, and may still be serving. `destroy --host {name}` ends that. "
     "If the machine is gone, add --forget."
 )
 
 
-class Visit:
+class TaskRun:
+    """One run of a task: it selects the hosts, runs a workflow on them, and prints the result."""
+
     def __init__(
         self,
         task: str,
@@ -42,14 +44,14 @@ class Visit:
         self._service = service
         self._json = json
         self._steps_to_stderr = json or steps_to_stderr
-        self._voices: dict[str, HostVoice] = {}
-        self.lab = Lab(Project.find(Path.cwd()), self._voice, task, offline, take_over)
+        self._reporters: dict[str, HostVoice] = {}
+        self.lab = Lab(Project.find(Path.cwd()), self._reporter, task, offline, take_over)
         if damage := self.lab.project.lock.damage:
             terminal.warning(str(damage))
 
     @functools.cached_property
     def hosts(self) -> list["Host"]:
-        pattern = self._pattern.strip() or self._the_only_host()
+        pattern = self._pattern.strip() or self._default_host()
         if pattern == "all" or self.lab.task == "deploy":
             for name in self.lab.project.departed:
                 terminal.warning(DEPARTED.format(name=name))
@@ -58,37 +60,38 @@ class Visit:
             for name, error in host.unreadable.items():
                 terminal.warning(f"{error} This task goes on without what the inventory says of {name}.")
         if pattern not in self.lab.project.departed and not self._service:
-            self._mention_skipped(pattern)
+            self._print_skipped(pattern)
         return hosts
 
-    def default_to_gateways(self, required: bool = True, otherwise: str = "") -> None:
-        """Where no host was named. `otherwise` is a second remedy for a lab that has no gateway."""
+    def default_to_gateways(self, required: bool = True, other_remedy: str = "") -> None:
+        """Selects the gateways' hosts if no host was named. `other_remedy` is shown if the lab has no gateway."""
         if self._pattern:
             return
         gateways = self.lab.project.gateways_in_use
         if required and not gateways:
-            remedy = f"Give one `rig_gateway: {{port: 8000}}`, and deploy it. {otherwise}"
+            remedy = f"Give one `rig_gateway: {{port: 8000}}`, and deploy it. {other_remedy}"
             raise InputError("No host has a gateway.", remedy.strip())
         self._pattern = ",".join(gateways) or "all"
 
-    def one_host(self, what: str) -> "Host":
+    def one_host(self, subject: str) -> "Host":
         if len(self.hosts) > 1:
-            raise InputError(f"{what} is for one host at a time.", "Name it with --host.")
+            raise InputError(f"{subject} is for one host at a time.", "Name it with --host.")
         return self.hosts[0]
 
-    def each(self, work: Callable[["Session"], T], claim: bool = False) -> dict[str, T | RigError]:
+    def on_hosts(self, work: Callable[["Session"], T], claim: bool = False) -> dict[str, T | RigError]:
         from llamarig.connections import fanout
 
         return fanout.visit(self.lab, self.hosts, work, claim)
 
     def change(self, work: Callable[["Session"], None]) -> None:
-        self.recap(self.each(work, claim=True))
+        """Claims each host, runs `work` on it, and prints the recap."""
+        self.recap(self.on_hosts(work, claim=True))
 
     def recap(self, outcomes: Mapping[str, object], as_text: bool = True) -> None:
-        """Of the hosts that were visited, and of others that were changed on the way."""
-        terminal.close()
-        others = [host for host, voice in self._voices.items() if voice.changes.has_steps]
-        changes = {host: self._voice(host).changes for host in (*outcomes, *others)}
+        """Prints the steps' counts for each host, including others that were changed. Exits if a host failed."""
+        terminal.stop_bars()
+        others = [host for host, reporter in self._reporters.items() if reporter.changes.has_steps]
+        changes = {host: self._reporter(host).changes for host in (*outcomes, *others)}
         for host, outcome in outcomes.items():
             if isinstance(outcome, RigError):
                 changes[host].error = str(outcome)
@@ -96,9 +99,9 @@ class Visit:
             print_json({"hosts": changes})
         elif as_text:
             terminal.line()
-            for host, each in changes.items():
-                _show_counts(host, each)
-        finish(outcomes)
+            for host, host_changes in changes.items():
+                _show_counts(host, host_changes)
+        exit_on_failure(outcomes)
 
     def report(
         self,
@@ -107,32 +110,33 @@ class Visit:
         is_bad: Callable[[T], bool] = lambda _: False,
         claim: bool = False,
     ) -> None:
+        """Gathers a report from each host and prints them. Exits if a host failed, or if a report `is_bad`."""
         from llamarig.connections import fanout
         from llamarig.protocol.reports import HostFailure
 
-        outcomes = self.each(gather, claim)
-        terminal.close()
+        outcomes = self.on_hosts(gather, claim)
+        terminal.stop_bars()
         reports = fanout.succeeded(outcomes)
         if self._json:
-            shown = {host: each if host in reports else HostFailure({}, str(each)) for host, each in outcomes.items()}
-            print_json({"hosts": shown})
+            results = {host: item if host in reports else HostFailure({}, str(item)) for host, item in outcomes.items()}
+            print_json({"hosts": results})
         elif reports:
             show(reports)
-        finish(outcomes, any(map(is_bad, reports.values())))
+        exit_on_failure(outcomes, any(map(is_bad, reports.values())))
 
     def changes_on(self, host: str) -> "Changes":
-        return self._voice(host).changes
+        return self._reporter(host).changes
 
-    def sum_up(self, outcomes: Mapping[str, object], report: T, show: Callable[[T], None]) -> None:
-        """With one report for the whole lab."""
+    def report_lab(self, outcomes: Mapping[str, object], report: T, show: Callable[[T], None]) -> None:
+        """Prints one report for the whole lab. Exits if a host failed."""
         if self._json:
             print_json(report)
-        elif not all(isinstance(each, RigError) for each in outcomes.values()):
+        elif not all(isinstance(outcome, RigError) for outcome in outcomes.values()):
             show(report)
-        finish(outcomes)
+        exit_on_failure(outcomes)
 
-    def _the_only_host(self) -> str:
-        """Of the lab, or of those that have the service."""
+    def _default_host(self) -> str:
+        """Returns the lab's only host, or the only one that has the service. Raises if there is not exactly one."""
         project = self.lab.project
         names = project.host_names("all") if project.inventory.hosts else []
         if self._service and len(names) > 1:
@@ -140,28 +144,28 @@ class Visit:
         if not names:
             raise InputError("The inventory has no hosts.", "Add one with `init --host NAME`.")
         if len(names) > 1:
-            known = ", ".join(names[:20])
-            raise InputError(f"`{self.lab.task}` needs --host.", f"Give a host ({known}), a group, or all.")
+            choices = ", ".join(names[:20])
+            raise InputError(f"`{self.lab.task}` needs --host.", f"Give a host ({choices}), a group, or all.")
         return names[0]
 
-    def _mention_skipped(self, pattern: str) -> None:
+    def _print_skipped(self, pattern: str) -> None:
         project = self.lab.project
         chosen = project.host_names(pattern)
         skipped = [name for name in project.inventory.select(pattern) if name not in chosen]
         if skipped:
-            shown = ", ".join(skipped[:MOST_NAMES_SHOWN])
-            if len(skipped) > MOST_NAMES_SHOWN:
-                shown += f" and {len(skipped) - MOST_NAMES_SHOWN} more"
+            shown = ", ".join(skipped[:MAX_NAMES_SHOWN])
+            if len(skipped) > MAX_NAMES_SHOWN:
+                shown += f" and {len(skipped) - MAX_NAMES_SHOWN} more"
             terminal.line(f"Skipped, having no rig_services: {shown}.", colour="dim", stderr=True)
 
-    def _voice(self, host: str) -> "HostVoice":
+    def _reporter(self, host: str) -> "HostVoice":
         from llamarig.tasks.reporter import HostVoice
 
-        return self._voices.setdefault(host, HostVoice(host, stderr=self._steps_to_stderr))
+        return self._reporters.setdefault(host, HostVoice(host, stderr=self._steps_to_stderr))
 
 
-def finish(outcomes: Mapping[str, object], bad: bool = False) -> None:
-    if failures := [each for each in outcomes.values() if isinstance(each, RigError)]:
+def exit_on_failure(outcomes: Mapping[str, object], bad: bool = False) -> None:
+    if failures := [outcome for outcome in outcomes.values() if isinstance(outcome, RigError)]:
         raise Exit(code=max(failure.exit_status for failure in failures))
     if bad:
         raise Exit(code=1)

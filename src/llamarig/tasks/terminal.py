@@ -1,4 +1,4 @@
-"""Lines, tables, progress bars and questions, from several hosts at once. Rich is imported only for bars."""
+"""Prints lines, tables, progress bars and questions for several hosts at once. Rich is imported only for bars."""
 
 import getpass
 import os
@@ -21,7 +21,7 @@ _bars: "Bars | None" = None
 
 
 def can_draw(stream: TextIO | None = sys.__stdout__) -> bool:
-    """Asked of the real stream, since the bars put one of their own in its place."""
+    """Returns whether the stream is a capable terminal. Pass the real stream, since the bars replace `sys.stdout`."""
     return bool(stream and stream.isatty()) and os.environ.get("TERM") != "dumb"
 
 
@@ -31,27 +31,27 @@ def paint(text: str, colour: str, stream: TextIO | None) -> str:
     return text
 
 
-def harmless(text: str) -> str:
-    """A log or a commit's subject must not steer the terminal."""
+def sanitise(text: str) -> str:
+    """Removes colours and control characters, so that a log or a commit's subject cannot control the terminal."""
     return re.sub(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
 def line(text: str = "", label: str = "", colour: str = "", stderr: bool = False) -> None:
-    """The colour is the label's, where there is one."""
+    """Prints a line. The colour applies to the label if there is one, and else to the text."""
     real_stream = sys.__stderr__ if stderr else sys.__stdout__
-    text = harmless(text)
+    text = sanitise(text)
     painted = paint(label, colour, real_stream) + text if label else paint(text, colour, real_stream)
     with _lock:
         print(painted, file=sys.stderr if stderr else sys.stdout, flush=True)
 
 
 def discard_output() -> None:
-    """For when its reader has left, as `| head` does. Python would complain of what is unwritten at its exit."""
+    """Sends standard output to /dev/null once its reader has gone, as `head` does, so that Python exits quietly."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def error(label: str, failure: RigError) -> None:
-    detail = [f"    | {each}" for each in failure.detail.rstrip().splitlines()]
+    detail = [f"    | {text}" for text in failure.detail.rstrip().splitlines()]
     line("\n".join([str(failure), *detail]), label, "red", stderr=True)
 
 
@@ -75,14 +75,14 @@ def bar(title: str, status: "JobStatus") -> None:
 
     with _lock:
         _bars = _bars or Bars()
-        _bars.show(harmless(title), status)
+        _bars.show(sanitise(title), status)
 
 
 def confirm(question: str) -> bool:
     if not sys.stdin.isatty():
         return False
     with _lock:
-        close()
+        stop_bars()
         print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
         return sys.stdin.readline().strip().lower() in ("y", "yes")
 
@@ -91,14 +91,14 @@ def secret(question: str) -> str | None:
     if not sys.stdin.isatty():
         return None
     with _lock:
-        close()
+        stop_bars()
         try:
             return getpass.getpass(f"{question}: ")
         except EOFError:
             return None
 
 
-def close() -> None:
+def stop_bars() -> None:
     global _bars
     with _lock:
         if _bars:

@@ -6,12 +6,12 @@ from invoke.context import Context
 
 from llamarig.common.errors import InputError
 from llamarig.tasks.definition import is_dry, task
-from llamarig.tasks.task_run import Visit, print_json
+from llamarig.tasks.task_run import TaskRun, print_json
 
 FORCE = "Lift a hold, try again what was rejected, and go on although it does not fit or is too busy to be measured."
 BETWEEN = "Restart nothing outside this time of day, by this machine's clock, as in 02:00-06:00."
 ALERT_UNCHANGED = "Send an alert also when nothing has changed."
-USUAL_TIME, USUAL_WAIT = "04:17", "2h"
+DEFAULT_TIME, DEFAULT_WAIT = "04:17", "2h"
 MIN_AGE = "Take the newest commit that is at least this old, as in 2d. It is for engines that are built from git."
 
 
@@ -24,7 +24,7 @@ def outdated(_: Context, host: str = "all", service: str = "", json: bool = Fals
     from llamarig.tasks.views import update as views
     from llamarig.workflows.update import outdated as workflow
 
-    Visit("outdated", host, service, json).report(lambda each: workflow.report(each, service), views.news)
+    TaskRun("outdated", host, service, json).report(lambda session: workflow.report(session, service), views.outdated)
 
 
 @task(
@@ -82,26 +82,26 @@ def rebuild(
     if is_dry(context):
         outdated.body(context, host, service, json=json)
         return
-    visit = Visit("rebuild", host, service, json)
-    outcomes = update.rebuild(visit.lab, visit.hosts, Scope(service, force), target, options)
-    for each in visit.hosts:
-        changes = visit.changes_on(each.name)
+    run = TaskRun("rebuild", host, service, json)
+    outcomes = update.rebuild(run.lab, run.hosts, Scope(service, force), target, options)
+    for target_host in run.hosts:
+        changes = run.changes_on(target_host.name)
         if when:
-            scheduling.note_run(visit.lab, each, when, alerts.in_brief(changes))
+            scheduling.note_run(run.lab, target_host, when, alerts.short_summary(changes))
         if alert or alert_unchanged:
-            alerts.announce(visit.lab, each, changes, alert_unchanged)
-    visit.recap(outcomes)
+            alerts.send_result(run.lab, target_host, changes, alert_unchanged)
+    run.recap(outcomes)
 
 
 @task(
     host="A host, a group or a comma list; by default, all.",
     engine="Only the services that run this engine.",
-    at=f"The time of day, by this machine's clock. By default {USUAL_TIME}, or the start of --between.",
+    at=f"The time of day, by this machine's clock. By default {DEFAULT_TIME}, or the start of --between.",
     between=BETWEEN,
     alert_unchanged=ALERT_UNCHANGED,
     on="A day of the week, such as sun; by default, every day.",
     min_age=MIN_AGE,
-    wait=f"How long to wait at most until a host is idle. By default {USUAL_WAIT}, or until the end of --between.",
+    wait=f"How long to wait at most until a host is idle. By default {DEFAULT_WAIT}, or until the end of --between.",
     show="Change nothing, and show the timer and what its last run said.",
     remove="Take the timer away.",
 )
@@ -133,27 +133,27 @@ def schedule(
 
     if remove and (show or is_dry(context)):
         raise InputError("--remove goes with neither --show nor --dry.", "Leave one of them out.")
-    visit = Visit("schedule", host, service, json)
+    run = TaskRun("schedule", host, service, json)
     if show:
-        report = workflow.show(visit.lab.project)
+        report = workflow.show(run.lab.project)
     elif remove:
-        report = workflow.remove(visit.lab, visit.hosts)
+        report = workflow.remove(run.lab, run.hosts)
     else:
         window = None if between is None else times.Window.parse(between)
         if at is None:
-            at = f"{window.start:%H:%M}" if window else USUAL_TIME
+            at = f"{window.start:%H:%M}" if window else DEFAULT_TIME
         when = When.parse(at, on)
         if window and not window.contains(when.clock):
             raise InputError(f"--at {at} is not between {window}.", "Leave --at out, or give a time in between.")
         if wait is None:
-            wait = f"{window.minutes}m" if window else USUAL_WAIT
+            wait = f"{window.minutes}m" if window else DEFAULT_WAIT
         for duration in (min_age, wait):
-            times.parse_duration(duration)  # refuses a wrong one now, and not at night
-        update.require_one_source(visit.hosts, Scope(service), engine, ref="")
-        given = {"--host": host, "--service": service, "--engine": engine, "--min-age": min_age, "--wait": wait}
-        options = [f"{flag}={value}" for flag, value in (given | {"--between": between}).items() if value]
+            times.parse_duration(duration)  # this refuses an invalid one now, and not at night
+        update.require_one_source(run.hosts, Scope(service), engine, ref="")
+        values = {"--host": host, "--service": service, "--engine": engine, "--min-age": min_age, "--wait": wait}
+        options = [f"{flag}={value}" for flag, value in (values | {"--between": between}).items() if value]
         options += ["--alert-unchanged"] if alert_unchanged else []
-        report = workflow.install(visit.lab, visit.hosts, when, options, is_dry(context))
+        report = workflow.install(run.lab, run.hosts, when, options, is_dry(context))
     if json:
         print_json(report)
     else:
@@ -172,8 +172,8 @@ def refresh(context: Context, host: str = "", service: str = "", force: bool = F
     if is_dry(context):
         outdated.body(context, host, service, json=json)
         return
-    visit = Visit("refresh", host, service, json)
-    visit.recap(update.refresh(visit.lab, visit.hosts, Scope(service, force)))
+    run = TaskRun("refresh", host, service, json)
+    run.recap(update.refresh(run.lab, run.hosts, Scope(service, force)))
 
 
 @task(
@@ -199,11 +199,11 @@ def rollback(
 
     if last and (service or to):
         raise InputError("--last goes with neither --service nor --to.", "Leave one of them out.")
-    visit = Visit("rollback", host, service, json)
+    run = TaskRun("rollback", host, service, json)
     if last:
-        visit.change(workflow.undo_latest)
+        run.change(workflow.undo_latest)
     else:
-        visit.change(lambda each: workflow.rollback(each, service, to, ask=sys.stdin.isatty() and not yes))
+        run.change(lambda session: workflow.rollback(session, service, to, ask=sys.stdin.isatty() and not yes))
 
 
 @task(timeline="One list of the whole lab's deploys, incidents, swaps, starts and stops. --since implies it.")
@@ -224,12 +224,12 @@ def history(
     from llamarig.workflows.update import history as workflow
 
     start = times.parse_since(since)
-    visit = Visit("history", host, service, json)
+    run = TaskRun("history", host, service, json)
     if timeline or start:
-        outcomes = visit.each(lambda each: each.ask.timeline(start))
-        visit.sum_up(outcomes, workflow.timeline(outcomes, service), views.timeline)
+        outcomes = run.on_hosts(lambda session: session.ask.timeline(start))
+        run.report_lab(outcomes, workflow.timeline(outcomes, service), views.timeline)
     else:
-        visit.report(lambda each: workflow.report(each, service), views.history)
+        run.report(lambda session: workflow.report(session, service), views.history)
 
 
 @task(yes="Delete without asking.", rollbacks="Also free what only a rollback needs.")
@@ -240,6 +240,7 @@ def prune(context: Context, host: str = "", yes: bool = False, json: bool = Fals
     """
     from llamarig.workflows.update import prune as workflow
 
-    visit = Visit("prune", host, json=json)
+    run = TaskRun("prune", host, json=json)
     deleting = not is_dry(context)
-    visit.recap(visit.each(lambda each: workflow.prune(each, yes and deleting, deleting, rollbacks), claim=deleting))
+    agreed = yes and deleting
+    run.recap(run.on_hosts(lambda session: workflow.prune(session, agreed, deleting, rollbacks), claim=deleting))

@@ -1,1 +1,1 @@
-"""Procedures. Each reads top to bottom, and tells a Reporter how it goes."""
+"""The procedures behind the tasks. Each reads top to bottom, and sends its progress to a Reporter."""

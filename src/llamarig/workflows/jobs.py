@@ -12,18 +12,18 @@ POLL_SECONDS = 0.25
 
 
 def prepare(session: Session, jobs: list[Job]) -> None:
-    """Side by side. All run to their end, so that one's failure wastes none of the others."""
+    """Runs builds and downloads in parallel. All run to their end, so that one failure wastes none of the others."""
     access = HubAccess()
-    if any(isinstance(job.work, Download) and not _is_sent(job) for job in jobs):
+    if any(isinstance(job.work, Download) and not _is_upload(job) for job in jobs):
         from llamarig.connections import hub
 
         access = hub.access()
-    with contextlib.closing(peer_copy.Lenders(session, jobs)) as lenders:
+    with contextlib.closing(peer_copy.Peers(session, jobs)) as peers:
         for job in jobs:
-            with lenders.loan_for(job) as loan:
-                if not session.ask.submit(job, access, loan):
+            with peers.offer_for(job) as offer:
+                if not session.ask.submit(job, access, offer):
                     session.say.note(f"attached to a job that was running: {job.title}")
-    statuses = {job.id: _with_its_files(session, job) for job in jobs if _is_sent(job)}
+    statuses = {job.id: _upload_and_finish(session, job) for job in jobs if _is_upload(job)}
     statuses |= follow(session, {job.id: job.title for job in jobs if job.id not in statuses})
     errors: list[RigError] = []
     for job in jobs:
@@ -39,12 +39,12 @@ def prepare(session: Session, jobs: list[Job]) -> None:
         raise errors[0]
 
 
-def _is_sent(job: Job) -> bool:
+def _is_upload(job: Job) -> bool:
     return isinstance(job.work, Download) and job.work.pin.is_sent
 
 
-def _with_its_files(session: Session, job: Job) -> JobStatus:
-    """The job says what it lacks, and runs again once that has been sent."""
+def _upload_and_finish(session: Session, job: Job) -> JobStatus:
+    """Uploads the files that the job says it lacks, and runs the job again. Returns its final status."""
     status = follow(session, {job.id: job.title})[job.id]
     for _ in range(2):  # the second time from the start, in case the part that was continued was the bad one
         if status.awaited and not status.failure:
@@ -59,7 +59,7 @@ def _with_its_files(session: Session, job: Job) -> JobStatus:
 
 
 def run(session: Session, job: Job) -> JobStatus:
-    """It waits for an earlier one of the same name."""
+    """Runs a job and returns its final status. It first waits for an earlier job of the same name."""
     while not session.ask.submit(job, HubAccess()):
         follow(session, {job.id: "waiting for earlier work"})
     return follow(session, {job.id: job.title})[job.id]

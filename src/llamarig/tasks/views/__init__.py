@@ -1,4 +1,4 @@
-"""The reports as text. Each view takes what `--json` would print."""
+"""Prints the reports as text. Each view takes what `--json` would print."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -10,15 +10,15 @@ from llamarig.tasks import terminal
 T = TypeVar("T")
 
 
-def each_service(reports: Mapping[str, ByService[T]]) -> list[tuple[str, str, T]]:
-    """With its host's name and its own."""
-    return [(host, name, each) for host, report in reports.items() for name, each in report.services.items()]
+def all_services(reports: Mapping[str, ByService[T]]) -> list[tuple[str, str, T]]:
+    """Returns (host, service name, report) for every service."""
+    return [(host, name, item) for host, report in reports.items() for name, item in report.services.items()]
 
 
-def sentences(*texts: str) -> str:
+def join_texts(*texts: str) -> str:
     return " ".join(text for text in texts if text)
 
 
-def evidence(lines: list[LogLine]) -> None:
+def show_evidence(lines: list[LogLine]) -> None:
     for line in lines:
         terminal.line(f"    | {line if line.at else line.text}", colour="dim")

@@ -1,4 +1,4 @@
-"""Results of `bench` as one HTML page, with no script and nothing to fetch."""
+"""Renders results of `bench` as one HTML page, with no script and nothing to fetch."""
 
 import shlex
 from html import escape
@@ -13,7 +13,7 @@ METRICS = {
     "cache_gain": "Prefix-cache gain, times",
     "watts": "GPU power, W",
 }
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # told apart with colour blindness too
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # distinct with colour blindness too
 LABEL_WIDTH, LONGEST_BAR, ROW_HEIGHT = 210, 330, 16
 
 PAGE = """\
@@ -34,13 +34,13 @@ svg {{ max-width: 660px; font-size: 12px; fill: currentColor }} code {{ overflow
 
 def render(runs: list[BenchRun]) -> str:
     title = escape(f"{runs[-1].service} on {runs[-1].host}")
-    legend = [_legend(run, _colour(at)) for at, run in enumerate(runs)]
+    legend = [_legend(run, _colour(index)) for index, run in enumerate(runs)]
     plots = [_plot(heading, metric, runs) for metric, heading in METRICS.items()]
     return PAGE.format(title=title, runs="\n".join(legend), plots="\n".join(plots))
 
 
-def _colour(run: int) -> str:
-    return COLOURS[run % len(COLOURS)]
+def _colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
 
 
 def _legend(run: BenchRun, colour: str) -> str:
@@ -54,11 +54,11 @@ def _legend(run: BenchRun, colour: str) -> str:
 
 def _plot(title: str, metric: str, runs: list[BenchRun]) -> str:
     groups: dict[str, list[tuple[str, Figure]]] = {}  # by label: the bars, each with its colour
-    for at, run in enumerate(runs):
+    for index, run in enumerate(runs):
         for row in run.rows:
             if figure := getattr(row, metric):
                 label = f"{row.kind}, {row.depth}+{row.prompt} tokens, {row.concurrency} at once"
-                groups.setdefault(label, []).append((_colour(at), figure))
+                groups.setdefault(label, []).append((_colour(index), figure))
     if not groups:
         return ""
     largest = max(figure.mean + figure.std for bars in groups.values() for _, figure in bars)
@@ -76,7 +76,7 @@ def _plot(title: str, metric: str, runs: list[BenchRun]) -> str:
 
 
 def _bar(figure: Figure, colour: str, y: int, scale: float) -> str:
-    """With its whisker and its number."""
+    """Returns the SVG of one bar, with its whisker and its number."""
     low = LABEL_WIDTH + max(0, figure.mean - figure.std) * scale
     high = LABEL_WIDTH + (figure.mean + figure.std) * scale
     digits = _decimals(figure.mean)

@@ -1,4 +1,4 @@
-"""A plan."""
+"""Prints a plan."""
 
 import shlex
 
@@ -11,12 +11,12 @@ DIFF_COLOURS = {"+": "green", "-": "red"}
 def plans(reports: dict[str, Preview]) -> None:
     for host, report in reports.items():
         terminal.line(host, colour="bold")
-        for name, each in report.services.items():
-            terminal.line(f"{each.engine} on {each.backend}, under {each.runtime}", f"  {name}: ", "bold")
-            if each.action == "hold":
+        for name, service in report.services.items():
+            terminal.line(f"{service.engine} on {service.backend}, under {service.runtime}", f"  {name}: ", "bold")
+            if service.action == "hold":
                 terminal.line("    It stays on its rolled-back version, until its entry changes or --force is given.")
-            elif each.action in ("start", "prepare"):
-                _show_details(each)
+            elif service.action in ("start", "prepare"):
+                _show_details(service)
         for warning in report.warnings:
             terminal.line(warning, "  warning: ", "cyan")
         for number, step in enumerate(report.steps, 1):
@@ -34,8 +34,8 @@ def _show_details(service: ServicePreview) -> None:
         ("cmake", shlex.join(service.cmake or [])),
         ("command", shlex.join(service.argv)),
     ]
-    rows += [("unresolved", each) for each in service.unresolved]
-    rows += [("translated", each) for each in service.translations]
+    rows += [("unresolved", text) for text in service.unresolved]
+    rows += [("translated", text) for text in service.translations]
     for label, value in rows:
         if value:
             terminal.line(value, f"    {label:<11}", "dim")

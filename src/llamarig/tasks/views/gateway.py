@@ -1,4 +1,4 @@
-"""Client settings and keys."""
+"""Prints client settings and keys."""
 
 from llamarig.protocol.reports.gateway import Connections, Keys, ListedKey, NewKey, RevokedKey
 from llamarig.tasks import terminal
@@ -6,12 +6,12 @@ from llamarig.tasks import terminal
 
 def settings(reports: dict[str, Connections]) -> None:
     for report in reports.values():
-        for name, each in report.services.items():
-            context = each.context or "an unknown number of"
-            terminal.line(f"# {name} at {each.url}, with {context} tokens of context per slot", colour="bold")
-            for warning in each.warnings:
+        for name, service in report.services.items():
+            context = service.context or "an unknown number of"
+            terminal.line(f"# {name} at {service.url}, with {context} tokens of context per slot", colour="bold")
+            for warning in service.warnings:
                 terminal.line(warning, "# warning: ", "cyan")
-        exports = dict.fromkeys(each.export for each in report.services.values())
+        exports = dict.fromkeys(service.export for service in report.services.values())
         for text in (*exports, *report.clients.values()):
             terminal.line(f"{text}\n")
         if report.services and not report.clients:

@@ -1,4 +1,4 @@
-"""Memory, measurements and trials."""
+"""Prints the reports of fit, bench and tune."""
 
 import itertools
 import shlex
@@ -18,7 +18,7 @@ from llamarig.protocol.reports.measure import (
     Variant,
 )
 from llamarig.tasks import terminal
-from llamarig.tasks.views import each_service
+from llamarig.tasks.views import all_services
 
 BAR_WIDTH = 40
 FILLS = "#=+*o%"
@@ -29,14 +29,14 @@ BENCH_COLUMNS = ("first token ms", "prefill/s", "generated/s", "drafts", "cache 
 def fit(reports: dict[str, Fit]) -> None:
     for host, report in reports.items():
         header = (f"{host}, MiB", *FIT_COLUMNS, "ctx", "max ctx", "fits")
-        terminal.table(header, [_fit_row(name, each) for name, each in report.services.items()])
+        terminal.table(header, [_fit_row(name, service) for name, service in report.services.items()])
         for device, use in report.devices.items():
             _show_device(device, use)
-        for name, each in report.services.items():
-            if each.unknown:
-                terminal.line(f"Not known: {'; '.join(each.unknown)}.", f"{name}: ", "cyan")
-            if each.advice:
-                terminal.line(each.advice, f"{name}: ", "cyan")
+        for name, service in report.services.items():
+            if service.unknown:
+                terminal.line(f"Not known: {'; '.join(service.unknown)}.", f"{name}: ", "cyan")
+            if service.advice:
+                terminal.line(service.advice, f"{name}: ", "cyan")
         terminal.line()
 
 
@@ -45,25 +45,25 @@ def quants(reports: dict[str, ModelFit]) -> None:
         rows = [
             (
                 name,
-                None if each.size_mib is None else f"{each.size_mib / 1024:.1f}",
-                _context(each.max_ctx),
-                _context(each.max_ctx_alone),
+                None if quant.size_mib is None else f"{quant.size_mib / 1024:.1f}",
+                _context(quant.max_ctx),
+                _context(quant.max_ctx_alone),
                 "best" if name == report.best else "",
             )
-            for name, each in report.quants.items()
+            for name, quant in report.quants.items()
         ]
         terminal.table((host, "GiB", "max ctx now", "max ctx alone", ""), rows)
-        for remark in dict.fromkeys(remark for each in report.quants.values() for remark in each.unknown):
+        for remark in dict.fromkeys(remark for quant in report.quants.values() for remark in quant.unknown):
             terminal.line(remark, colour="cyan")
         if report.best:
             terminal.line(f"To serve the best: llamarig try {shlex.quote(report.best)} --host {host}")
-        elif all(each.max_ctx == 0 for each in report.quants.values()):
+        elif all(quant.max_ctx == 0 for quant in report.quants.values()):
             terminal.line("None fits whole in the memory that is free now.")
         terminal.line()
 
 
 def bench(reports: dict[str, ByService[BenchRun]]) -> None:
-    for host, name, run in each_service(reports):
+    for host, name, run in all_services(reports):
         terminal.line(f"{host} {name}, {run.build}", colour="bold")
         terminal.table(("prompt", "depth", "at once", *BENCH_COLUMNS), [_bench_row(row) for row in run.rows])
         for row in run.rows:
@@ -77,11 +77,11 @@ def bench(reports: dict[str, ByService[BenchRun]]) -> None:
 
 
 def trials(reports: dict[str, ByService[Tuning]]) -> None:
-    for host, name, tuning in each_service(reports):
+    for host, name, tuning in all_services(reports):
         rows = []
         for _, stage in itertools.groupby(tuning.trials, key=lambda variant: variant.stage):
-            holder, *rivals = stage
-            rows += [_variant_row(variant, holder) for variant in (holder, *rivals)]
+            baseline, *others = stage
+            rows += [_variant_row(variant, baseline) for variant in (baseline, *others)]
         terminal.table(("stage", "tokens/s", "settings"), rows)
         if not tuning.winner:
             terminal.line(f"\nNothing that was tried beats the settings of {name} by more than the noise.")
@@ -126,7 +126,7 @@ def _verdict(service: ServiceFit) -> str:
 
 
 def _show_device(device: str, use: DeviceUse) -> None:
-    """Alternatives are drawn to the scale of their largest."""
+    """Prints a device's memory as a bar. Alternatives are scaled so that together they take as much as the largest."""
     filled = BAR_WIDTH * min(1, use.used_mib / max(use.capacity_mib, 1))
     scale = filled / max(1, sum(use.services.values()))
     marks = dict(zip(use.services, itertools.cycle(FILLS)))
@@ -160,12 +160,12 @@ def _cell(figure: Figure | None, style: str) -> str | None:
     return f"{figure.mean:{style}} ± {figure.std:{style}}" if figure else None
 
 
-def _variant_row(variant: Variant, holder: Variant) -> tuple[str, str, str]:
-    """`holder` is the first of its stage, and the one to beat."""
+def _variant_row(variant: Variant, baseline: Variant) -> tuple[str, str, str]:
+    """Returns a variant's row. `baseline` is the first variant of its stage, which the others must beat."""
     args = variant.change.get("args", {})
-    held = holder.change.get("args", {})
-    if own := {flag: value for flag, value in args.items() if flag not in held or held[flag] != value}:
-        label = flow(own)
+    base = baseline.change.get("args", {})
+    if changed := {flag: value for flag, value in args.items() if flag not in base or base[flag] != value}:
+        label = flow(changed)
     else:
         label = "the best so far" if args else "as it is"
     if variant.skipped:

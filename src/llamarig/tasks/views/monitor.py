@@ -1,4 +1,4 @@
-"""Usage, and the link to the page."""
+"""Prints usage, and the link to the page."""
 
 from llamarig.protocol.reports import moment
 from llamarig.protocol.reports.monitor import LabUsage, PageLink, PersonsUsage
@@ -14,11 +14,11 @@ def usage(report: LabUsage, by_day: bool) -> None:
     if not report.people:
         terminal.line(NO_REQUESTS)
     elif by_day:
-        rows = [(day, *row) for day, each in report.days.items() for row in _usage_rows(each.people)]
+        rows = [(day, *row) for day, daily in report.days.items() for row in _usage_rows(daily.people)]
         terminal.table(("day", *USAGE_COLUMNS), rows)
     else:
         terminal.table(USAGE_COLUMNS, _usage_rows(report.people))
-    if uncounted := sum(counts.uncounted for each in report.people.values() for counts in each.models.values()):
+    if uncounted := sum(counts.uncounted for person in report.people.values() for counts in person.models.values()):
         terminal.line(
             f"\nRequests whose tokens the server did not give, or not all of them: {uncounted:,}.",
             colour="dim",
@@ -27,7 +27,7 @@ def usage(report: LabUsage, by_day: bool) -> None:
 
 def requests(report: LabUsage) -> None:
     if report.recent:
-        terminal.table(REQUEST_COLUMNS, [_request_row(each) for each in reversed(report.recent)])
+        terminal.table(REQUEST_COLUMNS, [_request_row(request) for request in reversed(report.recent)])
     else:
         terminal.line(NO_REQUESTS)
 
@@ -40,7 +40,7 @@ def links(reports: dict[str, PageLink]) -> None:
 
 def _usage_rows(people: dict[str, PersonsUsage]) -> list[tuple[str, ...]]:
     return [
-        (person, model, *_cells(counts)) for person, each in people.items() for model, counts in each.models.items()
+        (person, model, *_cells(counts)) for person, totals in people.items() for model, counts in totals.models.items()
     ]
 
 
@@ -50,14 +50,14 @@ def _cells(counts: Counts) -> list[str]:
 
 
 def _request_row(request: Request) -> tuple[object, ...]:
-    in_words = {None: "running" if request.host else "waiting", LEFT: "left"}
+    labels = {None: "running" if request.host else "waiting", LEFT: "left"}
     return (
         moment(request.at),
         request.person,
         request.address,
         request.model,
         request.host,
-        in_words.get(request.status, request.status),
+        labels.get(request.status, request.status),
         _seconds(request.waited),
         _seconds(request.first_token),
         request.tokens_per_second,

@@ -1,4 +1,4 @@
-"""A machine, the roles that fit it, the doctor's findings, and the catalogue."""
+"""Prints a machine's hardware, the roles that fit it, the doctor's findings, and the catalogue."""
 
 from llamarig.protocol.cards import Gpu
 from llamarig.protocol.reports.setup import Examination, Listing, Machine, Proposals
@@ -24,11 +24,11 @@ def proposals(reports: dict[str, Proposals]) -> None:
 
 def findings(reports: dict[str, Examination]) -> None:
     for host, report in reports.items():
-        about = _hardware(report)
+        details = _hardware(report)
         if report.driver:
-            about.append(f"driver {report.driver}")
-        about += [f"CUDA {toolkit.version} at {toolkit.root}" for toolkit in report.toolkits]
-        terminal.line(", ".join(about), f"{host}: ", "bold")
+            details.append(f"driver {report.driver}")
+        details += [f"CUDA {toolkit.version} at {toolkit.root}" for toolkit in report.toolkits]
+        terminal.line(", ".join(details), f"{host}: ", "bold")
         for finding in report.findings:
             colour = "red" if finding.level == "problem" else "cyan"
             terminal.line(f"{finding.what} {finding.remedy}", f"  {finding.level}: ", colour)
@@ -39,9 +39,9 @@ def findings(reports: dict[str, Examination]) -> None:
 
 
 def catalogue(listing: Listing) -> None:
-    terminal.table(("role", "description"), [(name, each.description) for name, each in listing.roles.items()])
+    terminal.table(("role", "description"), [(name, role.description) for name, role in listing.roles.items()])
     terminal.line()
-    engines = [(name, each.ref, each.description) for name, each in listing.engines.items()]
+    engines = [(name, engine.ref, engine.description) for name, engine in listing.engines.items()]
     terminal.table(("engine", "ref", "description"), engines)
 
 

@@ -1,4 +1,4 @@
-"""status, in 100 columns: a line for each host, and below it two for each service."""
+"""Prints `status` in 100 columns: a line for each host, and below it two for each service."""
 
 import re
 import textwrap
@@ -7,25 +7,25 @@ from llamarig.protocol.gauges import Gauges, Memory
 from llamarig.protocol.reports.service import NotDeployed, ServiceStatus, Status
 from llamarig.protocol.service_state import STATES
 from llamarig.tasks import terminal
-from llamarig.tasks.views import sentences
+from llamarig.tasks.views import join_texts
 
 WIDTH = 100
 COLUMNS = ("service", "state", "model", "context", "busy", "queue", "tokens/s", "GiB")
 MODEL = COLUMNS.index("model")
-LEAST_MODEL_WIDTH = 16
+MIN_MODEL_WIDTH = 16
 UNIT_SECONDS = {"d": 86400, "h": 3600, "min": 60}
 
 
 def show(reports: dict[str, Status]) -> None:
     rows = {
-        (host, name): _row(name, each) for host, report in reports.items() for name, each in report.services.items()
+        (host, name): _row(name, item) for host, report in reports.items() for name, item in report.services.items()
     }
     widths = [max(map(len, column)) for column in zip(COLUMNS, *rows.values(), strict=True)]
     excess = sum(widths) + 2 * len(widths) - WIDTH
     if excess > 0:
-        widths[MODEL] = max(LEAST_MODEL_WIDTH, widths[MODEL] - excess)
-    for at, (host, report) in enumerate(reports.items()):
-        if at:
+        widths[MODEL] = max(MIN_MODEL_WIDTH, widths[MODEL] - excess)
+    for index, (host, report) in enumerate(reports.items()):
+        if index:
             terminal.line()
         _show_host(host, report)
         if report.services:
@@ -41,24 +41,24 @@ def _show_host(host: str, report: Status) -> None:
     for line in others:
         terminal.line(line, " " * (len(host) + 2))
     if report.watchdog is False:
-        _remark("The watchdog is not running; `start` or `deploy` brings it back.", "red", indent=2)
+        _print_wrapped("The watchdog is not running; `start` or `deploy` brings it back.", "red", indent=2)
     for problem in report.alerts.problems():
-        _remark(f"{problem} See `alert test`.", "red", indent=2)
+        _print_wrapped(f"{problem} See `alert test`.", "red", indent=2)
     if report.task:
-        _remark(f"{report.task}.", "cyan", indent=2)
+        _print_wrapped(f"{report.task}.", "cyan", indent=2)
     for job in report.jobs:
-        _remark(f"Under way: {job.title}{f', started by {job.by}' if job.by else ''}.", "cyan", indent=2)
+        _print_wrapped(f"Under way: {job.title}{f', started by {job.by}' if job.by else ''}.", "cyan", indent=2)
     if schedule := report.schedule:
         last = (
             f"The last run, at {schedule.last_run}, {schedule.outcome}." if schedule.last_run else "None has run yet."
         )
-        _remark(f"Updates run {schedule.when} from {schedule.checkout}. {last}", "dim", indent=2)
+        _print_wrapped(f"Updates run {schedule.when} from {schedule.checkout}. {last}", "dim", indent=2)
         if schedule.missed:
-            _remark("A scheduled update was missed. See `schedule --show` there.", "red", indent=2)
+            _print_wrapped("A scheduled update was missed. See `schedule --show` there.", "red", indent=2)
 
 
 def _gauges(gauges: Gauges) -> list[str]:
-    """A second card has a line of its own."""
+    """Returns the lines about a host's memory and disk. Each card after the first has a line of its own."""
     rest = f"disk {gauges.disk_free_mib / 1024:,.0f} GiB free"
     if not any(card.is_shared for card in gauges.cards):
         rest = f"{_memory(gauges.ram)}; {rest}"
@@ -83,7 +83,7 @@ def _row(name: str, service: ServiceStatus | NotDeployed) -> tuple[str, ...]:
     return (
         name,
         service.state,
-        sentences(service.model or "", service.quant or "") or "-",
+        join_texts(service.model or "", service.quant or "") or "-",
         _number(service.context, ",d"),
         _number(service.busy_slots, "d") + (f"/{service.slots}" if service.slots else ""),
         _number(service.queue, "d"),
@@ -93,7 +93,7 @@ def _row(name: str, service: ServiceStatus | NotDeployed) -> tuple[str, ...]:
 
 
 def _aligned(row: tuple[str, ...], widths: list[int]) -> str:
-    """A model's name that is too long loses its middle, since the quant is at its end."""
+    """Pads a row's cells. A model's name that is too long loses its middle, since the quant is at its end."""
     cells = list(row)
     if len(model := row[MODEL]) > (width := widths[MODEL]):
         cells[MODEL] = f"{model[: width - 13]}..{model[-11:]}"
@@ -111,13 +111,13 @@ def _show_details(service: ServiceStatus | NotDeployed) -> None:
         details.append(f"restarts {service.restarts}")
         if service.draft_acceptance is not None:
             details.append(f"drafts {service.draft_acceptance:.0%}")
-        _remark(", ".join(details), "dim")
+        _print_wrapped(", ".join(details), "dim")
         reason = service.reason
-    _remark(sentences(reason, service.drift), "red" if STATES[service.state].colour == "bad" else "cyan")
+    _print_wrapped(join_texts(reason, service.drift), "red" if STATES[service.state].colour == "bad" else "cyan")
 
 
-def _remark(text: str, colour: str, indent: int = 4) -> None:
-    """A sentence begins a line where they do not all fit in one, so that few are broken."""
+def _print_wrapped(text: str, colour: str, indent: int = 4) -> None:
+    """Prints indented text. If it needs several lines, each sentence begins a new one, so that few are broken."""
     is_short = len(text) + indent <= WIDTH
     for part in [text] if is_short else re.split(r"(?<=\.) +", text):
         for line in textwrap.wrap(part, WIDTH - indent, break_long_words=False, break_on_hyphens=False):

@@ -1,4 +1,4 @@
-"""What is new, the generations, and the timeline."""
+"""Prints available updates, generations, the timeline and the schedule."""
 
 from llamarig.protocol.reports import ByService, moment
 from llamarig.protocol.reports.monitor import Timeline
@@ -11,18 +11,18 @@ from llamarig.protocol.reports.update import (
     Updates,
 )
 from llamarig.tasks import terminal
-from llamarig.tasks.views import each_service, evidence
+from llamarig.tasks.views import all_services, show_evidence
 
 EVENT_COLOURS = {"incident": "red", "recovery": "green", "deploy": "cyan"}
 EVIDENCE_LINES = 3
 
 
-def news(reports: dict[str, ByService[Updates]]) -> None:
-    """The services first, and then each engine once, however many of them run it."""
+def outdated(reports: dict[str, ByService[Updates]]) -> None:
+    """Prints the services, and then each engine once, however many services run it."""
     engines: dict[tuple[str, str, str], list[tuple[str, EngineVersions]]] = {}
-    for host, name, each in each_service(reports):
-        _show_service(f"{host} {name}", each)
-        if (engine := each.engine) and (engine.outdated or (isinstance(engine, SourceVersions) and engine.tags)):
+    for host, name, updates in all_services(reports):
+        _show_service(f"{host} {name}", updates)
+        if (engine := updates.engine) and (engine.outdated or (isinstance(engine, SourceVersions) and engine.tags)):
             engines.setdefault((engine.name, engine.current, engine.latest), []).append((f"{host} {name}", engine))
     for users in engines.values():
         terminal.line()
@@ -65,17 +65,17 @@ def _show_engine(engine: EngineVersions, services: list[str]) -> None:
 def _next_tasks(reports: dict[str, ByService[Updates]]) -> list[str]:
     for_hosts: dict[str, dict[str, None]] = {"rebuild": {}, "refresh": {}}
     special = []
-    for host, name, each in each_service(reports):
+    for host, name, updates in all_services(reports):
         only = f"--host {host} --service {name}"
-        if (engine := each.engine) and engine.outdated:
-            if each.held:
+        if (engine := updates.engine) and engine.outdated:
+            if updates.held:
                 special.append(f"rebuild {only} --force")
             elif not engine.rejected:
                 for_hosts["rebuild"][host] = None
             elif isinstance(engine, SourceVersions) and engine.commits > 1:
                 special.append(f"rebuild {only} --bisect")
-        if any(model.outdated for model in each.models.values()):
-            if each.held:
+        if any(model.outdated for model in updates.models.values()):
+            if updates.held:
                 special.append(f"refresh {only} --force")
             else:
                 for_hosts["refresh"][host] = None
@@ -83,12 +83,12 @@ def _next_tasks(reports: dict[str, ByService[Updates]]) -> list[str]:
 
 
 def history(reports: dict[str, ByService[History]]) -> None:
-    for host, name, each in each_service(reports):
+    for host, name, service in all_services(reports):
         terminal.line(f"{host} {name}", colour="bold")
-        marks = {each.rollback_to: " (rollback goes here)", each.generations[0].number: " (current)"}
-        for generation in each.generations:
+        marks = {service.rollback_to: " (rollback goes here)", service.generations[0].number: " (current)"}
+        for generation in service.generations:
             _show_generation(generation, marks.get(generation.number, ""))
-        for version, reason in each.rejected.items():
+        for version, reason in service.rejected.items():
             terminal.line(reason, f"  rejected {_short_hash(version)}: ", "red")
 
 
@@ -99,7 +99,7 @@ def timeline(report: Timeline) -> None:
         label = f"{moment(event.at)}  {subject:{width}}  {event.kind:8}  "
         terminal.line(event.what, label, EVENT_COLOURS.get(event.kind, "dim"))
         if event.kind == "incident":
-            evidence(event.evidence[-EVIDENCE_LINES:])
+            show_evidence(event.evidence[-EVIDENCE_LINES:])
     if not report.events:
         terminal.line("Nothing has happened in that time.")
 
@@ -117,8 +117,8 @@ def schedule(report: Schedule) -> None:
 
 
 def _show_generation(generation: ShownGeneration, mark: str) -> None:
-    what = f"{generation.at}, {generation.reason} by {generation.by}, {generation.build}{mark}"
-    terminal.line(what, f"  {generation.number:>3}  ", "cyan")
+    summary = f"{generation.at}, {generation.reason} by {generation.by}, {generation.build}{mark}"
+    terminal.line(summary, f"  {generation.number:>3}  ", "cyan")
     for change in generation.changes:
         terminal.line(f"       {change}")
     if figures := ", ".join(f"{label} {value}" for label, value in generation.figures.shown().items()):

@@ -1,4 +1,4 @@
-"""Has a host replace what serves, with the gateway and the lock file kept in step."""
+"""Runs an activation on a host, and keeps the gateway and the lock file in step with it."""
 
 import dataclasses
 
@@ -14,22 +14,22 @@ from llamarig.workflows.gateway import key_history, registration
 
 
 def activate(session: Session, work: Activation) -> None:
-    work = as_planned(session, work)
-    with registration.attending(session, work.names, coming=[*work.start, *work.park], renamed=work.deploy.renamed):
+    work = with_generations(session, work)
+    with registration.with_routes_updated(session, work.names, [*work.start, *work.park], work.deploy.renamed):
         status = jobs.run(session, Job.create(work, work.purpose.reason, None))
     write_lock(session)
     show_comparisons(session, status)
     jobs.require(status)
 
 
-def as_planned(session: Session, work: Activation) -> Activation:
-    """With the generations that it was planned from, so that the host refuses it if they have changed."""
+def with_generations(session: Session, work: Activation) -> Activation:
+    """Adds the generations that the activation was planned from, so that the host refuses it if they have changed."""
     locked = session.lab.project.lock.services(session.host.name)
     records = session.records()
     changing = [spec.name for spec in (*work.start, *work.park)]
     return dataclasses.replace(
         work,
-        locked={name: each.generation for name, each in locked.items()},
+        locked={name: entry.generation for name, entry in locked.items()},
         expected={name: records[name].current.number for name in changing if name in records},
     )
 
@@ -41,36 +41,36 @@ def show_comparisons(session: Session, status: JobStatus) -> None:
 
 
 def catch_up(session: Session) -> None:
-    """With whatever happened on the host while this checkout was not looking."""
-    gather_services(session)
+    """Syncs the host and the lock file after whatever happened on the host since this checkout's last task."""
+    recover_state(session)
     jobs.attach(session)
-    key_history.tell_host(session)
+    key_history.sync_to_host(session)
     locked = session.lab.project.lock.services(session.host.name)
-    strangers = ownership.strangers(session.probed)
+    unknown = ownership.strangers(session.probed)
     for name, record in session.records().items():
         now = record.current
-        known = locked.get(name)
-        has_moved = known and now.number > known.generation and now.spec.pins != known.pins
-        if has_moved and name not in strangers:
+        entry = locked.get(name)
+        has_moved = entry and now.number > entry.generation and now.spec.pins != entry.pins
+        if has_moved and name not in unknown:
             session.say.changed(f"llamarig.lock follows {name} to {now.spec.build}, after a {now.reason} by {now.by}")
     write_lock(session)
 
 
-def gather_services(session: Session) -> None:
-    """Makes the host's state list all that this project runs there."""
+def recover_state(session: Session) -> None:
+    """Repairs a damaged state and follows a changed rig_root, so that the state lists all the project's services."""
     if fault := session.facts.state_fault:
         session.say.warn(fault)
         session.ask.mend_state()
         session.say.changed("write the host's state again")
     if former := ownership.former_root(session.probed):
-        if unread := ownership.newly_encrypted(session.host, session.checkout):
-            raise unread  # that file may be what set rig_root
+        if error := ownership.newly_encrypted(session.host, session.checkout):
+            raise error  # that file may be what set rig_root
         title = ownership.move_step(former, session.facts.root)
         jobs.require(jobs.run(session, Job.create(Move(former), title, former)))
         session.say.changed(title)
 
 
-def keep_watch(session: Session) -> None:
+def ensure_watchdog(session: Session) -> None:
     """Starts the watchdog if it is not running."""
     facts = session.facts
     if not facts.watchdog:
@@ -80,22 +80,22 @@ def keep_watch(session: Session) -> None:
 
 
 def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
-    """It learns only of services that this checkout knows, or a second run would take the others for dropped."""
+    """Updates the lock file for the services that this checkout knows. A second run would take others for dropped."""
     host = session.host
     records = session.records()
     checkout = dataclasses.replace(session.checkout, takes_over=False)
     if ownership.newly_encrypted(host, session.checkout):
         return
-    known = {name: record for name, record in records.items() if ownership.knows(name, record, host, checkout)}
-    followed = pins.reconciled(checkout.locked, session.facts)
-    entries = checkout.locked | {name: followed[name] for name in known}
+    own = {name: record for name, record in records.items() if ownership.knows(name, record, host, checkout)}
+    reconciled = pins.reconciled(checkout.locked, session.facts)
+    entries = checkout.locked | {name: reconciled[name] for name in own}
     entries |= {name: Locked(records[name].current.number, records[name].current.spec.pins) for name in adjusted}
     if host.coverage.lists_services:
-        entries = {name: each for name, each in entries.items() if name in records or name in host.names}
-    sources = checkout.seen.sources | {name: record.source.salted for name, record in known.items() if record.source}
+        entries = {name: entry for name, entry in entries.items() if name in records or name in host.names}
+    sources = checkout.seen.sources | {name: record.source.salted for name, record in own.items() if record.source}
     is_deployed_whole = session.lab.task == "deploy" and not ownership.dropped(session.probed)
-    ports = checkout.seen.ports | {name: record.current.spec.port for name, record in known.items()}
-    seen = Seen(
+    ports = checkout.seen.ports | {name: record.current.spec.port for name, record in own.items()}
+    last_seen = Seen(
         sources={name: sources[name] for name in sorted(entries) if name in sources},
         whereabouts=host.whereabouts,
         files=host.coverage.files if is_deployed_whole else checkout.seen.files,
@@ -103,10 +103,10 @@ def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
         ports={name: ports[name] for name, service in host.services.items() if name in ports and not service.port}
         | {name: port for name, port in checkout.seen.ports.items() if name in host.unreadable},
     )
-    save_lock(session, entries, seen)
+    save_lock(session, entries, last_seen)
 
 
-def save_lock(session: Session, entries: dict[str, Locked], seen: Seen) -> None:
-    with key_history.writing_the_lock(session):
-        session.lab.project.lock.write(session.host.name, entries, seen)
-    key_history.tell_lock(session)
+def save_lock(session: Session, entries: dict[str, Locked], last_seen: Seen) -> None:
+    with key_history.tolerate_lock_errors(session):
+        session.lab.project.lock.write(session.host.name, entries, last_seen)
+    key_history.sync_to_lock(session)

@@ -1,4 +1,4 @@
-"""Brings one host to its plan. Deploys, updates and RPC workers all come through here."""
+"""Applies a plan to one host. Deploys, updates and RPC workers all use this."""
 
 import dataclasses
 import secrets
@@ -23,7 +23,7 @@ from llamarig.workflows.deploy import activate, flag_check, gather, provisioning
 
 
 def prepare(session: Session, plan: Plan) -> Plan:
-    """All that can be done while the old servers keep serving. Returns the plan for the rest."""
+    """Does all that can be done while the old servers keep serving. Returns the plan for the rest."""
     _warn(session, plan)
     plan = provision(session, plan)
     if plan.jobs:
@@ -31,7 +31,7 @@ def prepare(session: Session, plan: Plan) -> Plan:
     if plan.jobs and not plan.scope.starts:
         session.ask.keep_pins([job.id for job in plan.jobs])
     spellings = {planned.spec.name: flag_check.spellings(session, planned) for planned in plan.changing}
-    if plan.jobs or any(plan.services[name].spec.spellings != taken for name, taken in spellings.items()):
+    if plan.jobs or any(plan.services[name].spec.spellings != accepted for name, accepted in spellings.items()):
         plan = gather.plan_again(session, plan, spellings)
     _warn(session, plan)
     for planned in plan.changing:
@@ -41,7 +41,7 @@ def prepare(session: Session, plan: Plan) -> Plan:
 
 
 def provision(session: Session, plan: Plan) -> Plan:
-    """It looks again after each step, since a host without Python or Docker cannot yet tell what it has."""
+    """Runs the steps, and plans again after each: a host without Python or Docker cannot yet report what it has."""
     tried: list[str] = []
     while steps := [step for step in plan.provision if step.title not in tried]:
         provisioning.run(session, steps[0])
@@ -71,12 +71,12 @@ def apply(session: Session, plan: Plan, purpose: Deploy | Update) -> None:
     if plan.remove and not session.records():
         session.ask.supervise(supervision.settings(session.probed), "")
     activate.write_lock(session, tuple(plan.adjust))
-    if left := gather.plan_again(session, plan).steps(optional=False):
-        raise RigError(f"After all that, this is still to do: {'; '.join(left)}.", "Run `status` and `why`.")
+    if remaining := gather.plan_again(session, plan).steps(optional=False):
+        raise RigError(f"After all that, this is still to do: {'; '.join(remaining)}.", "Run `status` and `why`.")
 
 
 def update_records(session: Session, plan: Plan) -> None:
-    """Changes that need no restart, and which inventory they came from."""
+    """Stores the changes that need no restart, and which inventory each service came from."""
     sources = {}
     for name, source in _sources(session, plan).items():
         stored = session.records()[name].source
@@ -89,11 +89,11 @@ def update_records(session: Session, plan: Plan) -> None:
 
 
 def activation(session: Session, plan: Plan, purpose: Deploy | Update) -> Activation:
-    displaced = [session.records()[name].current.spec for name in plan.displaced]
+    evicted = [session.records()[name].current.spec for name in plan.displaced]
     return Activation(
         session.lab.user,
         dataclasses.replace(purpose, sources=_sources(session, plan)),
-        start=[plan.services[name].spec for name in plan.start] + displaced,
+        start=[plan.services[name].spec for name in plan.start] + evicted,
         park=[plan.services[name].spec for name in plan.park],
         check=plan.check,
         stop=plan.stop,

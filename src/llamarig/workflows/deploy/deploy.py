@@ -30,12 +30,12 @@ from llamarig.workflows.gateway import key_history, registration, replicas, upgr
 def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
     naming.check(lab.project)
     for host in hosts:
-        if lack := naming.lack_of_gateway(lab.project, host):
-            raise lack
+        if error := naming.lack_of_gateway(lab.project, host):
+            raise error
     gateways = [host for host in hosts if host.variables.rig_gateway and scope.covers(GATEWAY)]
     other_gateways = [name for name in lab.project.gateways if name not in (host.name for host in gateways)]
 
-    def one(session: Session) -> registration.Served:
+    def deploy_host(session: Session) -> registration.HostServices:
         activate.catch_up(session)
         if session.host.name in lab.project.gateways_in_use:
             upgrade.replace_haproxy(session)
@@ -44,24 +44,24 @@ def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
             session.say.changed(f"erase the keys and records in {former}")
             session.say.note(f"Any models and engines in {former} are yours to delete, unless the inventory names one.")
         uplinks.unlink_former_gateways(session)
-        registration.enrol(session, other_gateways)
-        return registration.served(session) if gateways else registration.Served([], {}, [])
+        registration.register(session, other_gateways)
+        return registration.host_services(session) if gateways else registration.HostServices([], {}, [])
 
-    # One that borrows RPC workers claims their hosts too, so it waits until those are free.
-    borrowing = [host for host in hosts if any(service.rpc for service in host.services.values())]
-    others = [host for host in hosts if host not in borrowing]
-    outcomes = fanout.visit(lab, others, one, claim=True)
-    outcomes |= fanout.visit(lab, borrowing, one, claim=True, in_turn=True)
+    # A host that uses RPC workers claims their hosts too, so it waits until those are free.
+    rpc_clients = [host for host in hosts if any(service.rpc for service in host.services.values())]
+    others = [host for host in hosts if host not in rpc_clients]
+    outcomes = fanout.visit(lab, others, deploy_host, claim=True)
+    outcomes |= fanout.visit(lab, rpc_clients, deploy_host, claim=True, in_turn=True)
     deployed = fanout.succeeded(outcomes)
     key_history.move_gateways(lab)
     ready = [host for host in gateways if host.name in deployed]
-    return {**outcomes, **fanout.visit(lab, ready, lambda each: registration.route_the_lab(each, deployed))}
+    return {**outcomes, **fanout.visit(lab, ready, lambda session: registration.register_all_hosts(session, deployed))}
 
 
 def prepare(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
-    """All of a deploy that leaves the servers alone."""
+    """Provisions, builds and downloads: the part of a deploy that leaves the servers alone."""
 
-    def one(session: Session) -> None:
+    def prepare_host(session: Session) -> None:
         activate.catch_up(session)
         replaced = takeover.find(session, scope.replace)
         plan = gather.plan_host(session, dataclasses.replace(scope, starts=False))
@@ -72,19 +72,19 @@ def prepare(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
         if not plan.changing:
             session.say.ok("there is nothing to prepare")
 
-    return fanout.visit(lab, hosts, one, claim=True)
+    return fanout.visit(lab, hosts, prepare_host, claim=True)
 
 
 def provision(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
-    def one(session: Session) -> None:
+    def provision_host(session: Session) -> None:
         apply.provision(session, gather.plan_host(session, dataclasses.replace(scope, strict=False)))
         session.say.ok("the host has what its services need")
 
-    return fanout.visit(lab, hosts, one, claim=True)
+    return fanout.visit(lab, hosts, provision_host, claim=True)
 
 
 def converge(session: Session, scope: Scope, pinned: Mapping[str, Pins] | None = None) -> None:
-    """Brings one host to what its inventory says. `pinned` stands in for the lock file, by service."""
+    """Brings one host to what its inventory says. `pinned` overrides the lock file, by service."""
     if session.facts.api_key_fault:
         session.say.warn(session.facts.api_key_fault)
     for warning in planner.left_alone(session.probed):
@@ -93,41 +93,41 @@ def converge(session: Session, scope: Scope, pinned: Mapping[str, Pins] | None =
     plan = gather.plan_host(session, scope, pinned)
     takeover.check(session, replaced, plan)
     replicas.check(session, plan.changing)
-    if checks := _checks_of_downloads(session, plan, scope.force or bool(session.facts.state.former_roots)):
+    if checks := _verification_jobs(session, plan, scope.force or bool(session.facts.state.former_roots)):
         jobs.prepare(session, checks)
         plan = gather.plan_again(session, plan)
     if not plan.is_empty:
         plan = apply.prepare(session, plan)
     running = [planned.spec for name, planned in plan.services.items() if name not in plan.park]
-    with rpc_workers.aligned(session, running):
-        replacements = takeover.make_ready(session, scope.replace, plan)
+    with rpc_workers.on_same_build(session, running):
+        replacements = takeover.prepare(session, scope.replace, plan)
         if plan.is_empty and not replacements:
             apply.update_records(session, plan)
             activate.write_lock(session)
         else:
             apply.apply(session, plan, Deploy(renamed=plan.renamed, replace=replacements, compare=scope.compare))
-    takeover.tell(session, scope.replace, replacements)
-    _tell_how_it_stands(session, plan)
+    takeover.print_result(session, scope.replace, replacements)
+    _print_summary(session, plan)
     for warning in foreign.rivals_at_boot(session.probed):
         session.say.warn(warning)
 
 
-def _checks_of_downloads(session: Session, plan: Plan, force: bool) -> list[Job]:
-    """Hashing takes minutes, so it is for the models that there is a reason to doubt."""
-    found = {}
+def _verification_jobs(session: Session, plan: Plan, force: bool) -> list[Job]:
+    """Returns jobs that hash downloaded models. That takes minutes, so it is done only where there is a doubt."""
+    checks = {}
     for name, planned in plan.services.items():
-        seen = session.facts.services.get(name)
-        is_in_doubt = force or (seen and (seen.state == "failing" or seen.downloads_changed))
+        status = session.facts.services.get(name)
+        is_in_doubt = force or (status and (status.state == "failing" or status.downloads_changed))
         for pin in planned.spec.pins.models.values():
             # The plan fetches what is gone or cut short, but has no jobs for a service that a rollback holds.
             needs_a_check = is_in_doubt if session.facts.has(pin) else name in plan.held
             if needs_a_check:
                 work = Download(pin, session.host.variables.rig_model_dirs, verify=True)
-                found[pin.content] = Job.create(work, f"check the files of {pin.wanted}", ["check", pin.artefacts])
-    return list(found.values())
+                checks[pin.content] = Job.create(work, f"check the files of {pin.wanted}", ["check", pin.artefacts])
+    return list(checks.values())
 
 
-def _tell_how_it_stands(session: Session, plan: Plan) -> None:
+def _print_summary(session: Session, plan: Plan) -> None:
     say = session.say
     touched = (*plan.start, *plan.park, *plan.stop, *plan.adjust)
     for name, planned in plan.services.items():
@@ -137,7 +137,7 @@ def _tell_how_it_stands(session: Session, plan: Plan) -> None:
                 f"To deploy the inventory's again: `deploy --host {session.host.name} --force`"
             )
         if name in plan.start and name not in plan.deferred:
-            introduce(session, planned.spec)
+            print_access_hints(session, planned.spec)
         elif name not in touched:
             say.ok(f"{name} is {session.facts.services[name].state} at {session.url(planned.spec)}")
     for name, service in session.host.services.items():
@@ -153,7 +153,8 @@ def _tell_how_it_stands(session: Session, plan: Plan) -> None:
         say.note("Under the `process` runtime a reboot ends the servers; `deploy` or `start` brings them back.")
 
 
-def introduce(session: Session, spec: Spec) -> None:
+def print_access_hints(session: Session, spec: Spec) -> None:
+    """Says how to reach a service that has just started, and warns if it cannot be reached from here."""
     host = session.host
     url = session.url(spec)
     if spec.demand:

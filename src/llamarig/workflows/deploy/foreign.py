@@ -1,4 +1,4 @@
-"""Reads how a host's foreign servers were started, as root where nobody else may."""
+"""Reads how a host's foreign servers were started, as root if the SSH user may not."""
 
 from llamarig.common.errors import InputError, suggest
 from llamarig.connections import as_root, sudo
@@ -8,35 +8,35 @@ from llamarig.workflows.deploy import provisioning
 
 
 def launches(session: Session) -> list[ForeignLaunch]:
-    """Without sudo, some stay hidden."""
-    own_view = session.ask.foreign_launches()
-    hidden = {pid for each in own_view if each.server.is_hidden for pid in each.server.pids}
-    if not hidden or isinstance(root := provisioning.root_on(session), sudo.NoSudo):
-        return own_view
+    """Returns how each foreign server was started. Without sudo, some stay hidden."""
+    as_user = session.ask.foreign_launches()
+    hidden = {pid for launch in as_user if launch.server.is_hidden for pid in launch.server.pids}
+    if not hidden or isinstance(root := provisioning.find_sudo(session), sudo.NoSudo):
+        return as_user
     with as_root.operations(session.link, root, session.facts.python) as ask:
-        revealed = [each for each in ask.foreign_launches() if hidden.intersection(each.server.pids)]
-    keepers = [each.server.keeper for each in revealed]
-    visible = [each for each in own_view if not each.server.is_hidden]
-    return revealed + [each for each in visible if each.server.pids or each.server.keeper not in keepers]
+        revealed = [launch for launch in ask.foreign_launches() if hidden.intersection(launch.server.pids)]
+    supervisors = [launch.server.keeper for launch in revealed]
+    visible = [launch for launch in as_user if not launch.server.is_hidden]
+    return revealed + [old for old in visible if old.server.pids or old.server.keeper not in supervisors]
 
 
-def named(session: Session, names: list[str]) -> list[ForeignLaunch]:
-    """By the name of a unit or a container, or by a PID."""
-    everything = launches(session)
-    found: dict[str, list[ForeignLaunch]] = {}
+def find_by_name(session: Session, names: list[str]) -> list[ForeignLaunch]:
+    """Returns the launches with these names. A name is that of a unit or a container, or a PID."""
+    running = launches(session)
+    by_handle: dict[str, list[ForeignLaunch]] = {}
     for name in names:
-        if handle := next((each.server.handle for each in everything if name in _names_of(each)), ""):
-            found[handle] = [each for each in everything if each.server.handle == handle]  # a unit may run several
-        elif at_rest := session.ask.foreign_at_rest(name):
-            found[at_rest.server.handle] = [at_rest]
+        if handle := next((old.server.handle for old in running if name in _names_of(old)), ""):
+            by_handle[handle] = [old for old in running if old.server.handle == handle]  # a unit may run several
+        elif stopped := session.ask.foreign_at_rest(name):
+            by_handle[stopped.server.handle] = [stopped]
         else:
-            known = [each.server.handle for each in everything]
-            raise InputError(f"{session.host.name} has no unit, container or server '{name}'.", suggest(name, known))
-    return [each for group in found.values() for each in group]
+            handles = [old.server.handle for old in running]
+            raise InputError(f"{session.host.name} has no unit, container or server '{name}'.", suggest(name, handles))
+    return [old for group in by_handle.values() for old in group]
 
 
 def _names_of(launch: ForeignLaunch) -> set[str]:
-    """Each means whatever keeps it running."""
+    """Returns the names that a user may give a server. Each also stands for the unit or container that runs it."""
     server, container = launch.server, launch.container
     names = {server.handle, server.handle.removesuffix(".service"), *map(str, server.pids[:1])}
     return names | {container.name, container.short_id} if container else names

@@ -23,7 +23,7 @@ from llamarig.protocol.pins import ModelPin, Pins
 from llamarig.protocol.spec import Kind
 from llamarig.workflows.deploy import resolve
 
-Spellings = Mapping[str, dict[str, str]]  # by service, as its binary took them
+Spellings = Mapping[str, dict[str, str]]  # by service: those that its binary accepted
 
 
 class LookUp(enum.Enum):
@@ -37,22 +37,22 @@ class LookUp(enum.Enum):
 def plan_host(
     session: Session, scope: Scope, pinned: Mapping[str, Pins] | None = None, spellings: Spellings | None = None
 ) -> Plan:
-    """`pinned` stands in for the lock file, by service."""
+    """Gathers the inputs and returns the host's plan. `pinned` overrides the lock file, by service."""
     if scope.strict and (refusals := ownership.refusals(session.probed, scope.only)):
         raise refusals[0]
     return planner.make_plan(gather(session, scope, pinned or {}, spellings or {}))
 
 
 def plan_again(session: Session, earlier: Plan, spellings: Spellings | None = None) -> Plan:
-    """From the host as it is now, at the versions of the earlier plan."""
-    requests = {name: each.request for name, each in earlier.services.items() if each.request}
+    """Plans from the host as it is now, with the versions of the earlier plan."""
+    requests = {name: planned.request for name, planned in earlier.services.items() if planned.request}
     pinned = {name: request.pins for name, request in requests.items()}
-    taken = {name: request.spellings for name, request in requests.items() if request.spellings is not None}
-    return plan_host(session, earlier.scope, pinned, {**taken, **(spellings or {})})
+    accepted = {name: request.spellings for name, request in requests.items() if request.spellings is not None}
+    return plan_host(session, earlier.scope, pinned, {**accepted, **(spellings or {})})
 
 
 def gather(session: Session, scope: Scope, pinned: Mapping[str, Pins], spellings: Spellings) -> Inputs:
-    """Options, headers and ports are asked for only if a service is to change."""
+    """Returns the planner's inputs. Options, headers and ports are looked up only if a service is to change."""
     requests = {
         name: request_for(session, service, _look_up(session, scope, service), pinned.get(name), spellings.get(name))
         for name, service in session.host.services.items()
@@ -74,10 +74,10 @@ def gather(session: Session, scope: Scope, pinned: Mapping[str, Pins], spellings
 
 
 def plan_service(session: Session, service: Service, look_up: LookUp) -> PlannedService:
-    """One by itself, before memory has had its say."""
+    """Plans one service by itself, without fitting it into memory."""
     planned = planner.plan_service(request_for(session, service, look_up), session.probed)
-    is_asked = look_up is not LookUp.NOTHING and service.kind is Kind.MODEL
-    return _with_options(session, planned) if is_asked else planned
+    needs_options = look_up is not LookUp.NOTHING and service.kind is Kind.MODEL
+    return _with_options(session, planned) if needs_options else planned
 
 
 def request_for(
@@ -87,14 +87,15 @@ def request_for(
     pinned: Pins | None = None,
     spellings: dict[str, str] | None = None,
 ) -> Request:
-    known = [pinned] if pinned else _known_pins(session, service)
+    """Chooses a service's engine and resolves its pins, as a request to the planner."""
+    candidates = [pinned] if pinned else _known_pins(session, service)
     if not pinned and look_up is not LookUp.NOTHING:
-        known.insert(0, _own_models(session, service, known))
+        candidates.insert(0, _own_models(session, service, candidates))
     if session.lab.offline:
         look_up = LookUp.NOTHING
-    models = _models(session, service, known, look_up, may_relocate=not pinned)
+    models = _models(session, service, candidates, look_up, may_relocate=not pinned)
     choice = selection.choose(service, session.probed, _tensor_types(session, service, models))
-    engine = pins.engine(choice, known)
+    engine = pins.engine(choice, candidates)
     if not engine and choice.wanted and look_up is LookUp.MODELS_AND_ENGINES:
         engine = resolve.engine(session, choice)
     request = planner.request_for(service, choice, Pins(engine, models), spellings, session.probed)
@@ -110,7 +111,7 @@ def sizes_for(session: Session, services: Services) -> Sizes:
         if name in services:
             _add_sizes(session, services[name], sizes)
         else:
-            with contextlib.suppress(RigError):  # its trouble is not this task's
+            with contextlib.suppress(RigError):  # another service's error must not fail this task
                 neighbour = plan_service(session, service, LookUp.NOTHING)
                 _add_sizes(session, neighbour, sizes)
                 sizes.neighbours[name] = neighbour
@@ -130,30 +131,31 @@ def _look_up(session: Session, scope: Scope, service: Service) -> LookUp:
 
 
 def _known_pins(session: Session, service: Service) -> list[Pins]:
+    """Returns the pins that the service may reuse, from the lock file and from the host."""
     lock = session.lab.project.lock
     locked = pins.reconciled(lock.services(session.host.name), session.facts)
     if service.lent_to:
-        host, borrower = service.lent_to
-        if borrowers_pins := lock.services(host).get(borrower):
-            locked.setdefault(service.name, borrowers_pins)
+        host, client = service.lent_to
+        if client_pins := lock.services(host).get(client):
+            locked.setdefault(service.name, client_pins)
     if former := ownership.predecessors(session.probed).get(service.name):
         locked[service.name] = locked[former]
-    if set_aside := session.facts.state.restored.get(service.name):
-        locked.setdefault(service.name, Locked(set_aside.current.number, set_aside.current.spec.pins))
+    if restored := session.facts.state.restored.get(service.name):
+        locked.setdefault(service.name, Locked(restored.current.number, restored.current.spec.pins))
     return pins.known(service, locked, [job.pins for job in session.facts.jobs])
 
 
-def _own_models(session: Session, service: Service, known: list[Pins]) -> Pins:
-    """A file on the controller is taken as it is now, like one on the host."""
-    before = pins.models(service, known)
+def _own_models(session: Session, service: Service, candidates: list[Pins]) -> Pins:
+    """Pins the models that are files on the controller. Each is taken as it is now, like a file on the host."""
+    before = pins.models(service, candidates)
     own = {part: ref for part, ref in service.models.items() if ref.is_sent}
     return Pins(models={part: resolve.own_model(session, ref, before.get(part)) for part, ref in own.items()})
 
 
 def _models(
-    session: Session, service: Service, known: list[Pins], look_up: LookUp, may_relocate: bool
+    session: Session, service: Service, candidates: list[Pins], look_up: LookUp, may_relocate: bool
 ) -> dict[str, ModelPin]:
-    named = pins.models(service, known)
+    named = pins.models(service, candidates)
     if look_up is not LookUp.NOTHING:
         on_the_hub = {part: ref for part, ref in service.models.items() if ref.repo}
         if may_relocate:
@@ -165,7 +167,7 @@ def _models(
 
 
 def _tensor_types(session: Session, service: Service, models: dict[str, ModelPin]) -> list[str]:
-    """Only where they can decide between engines."""
+    """Returns the models' tensor types, but only if they can decide between engines."""
     if len(service.engines) == 1 or session.probed.unchanged(service):
         return []
     headers = _headers(session, server.model_paths(service, models, session.probed), models)
@@ -173,7 +175,7 @@ def _tensor_types(session: Session, service: Service, models: dict[str, ModelPin
 
 
 def _try_toolkits(session: Session, request: Request) -> None:
-    """Only before a build, as each trial takes a second or two."""
+    """Tests the host's CUDA toolkits, but only before a build, since each test takes a second or two."""
     if not planner.plan_service(request, session.probed).supplied.jobs:
         return
     for toolkit in cuda.worth_trying(session.facts):
@@ -185,20 +187,20 @@ def _try_toolkits(session: Session, request: Request) -> None:
 def _add_sizes(session: Session, planned: PlannedService, sizes: Sizes) -> None:
     name, request = planned.spec.name, planned.request
     if request and planned.spec.kind is Kind.MODEL:
-        sizes.rpc_mib[name] = {host: _lent_mib(session, host, name) for host in request.service.rpc}
+        sizes.rpc_mib[name] = {host: _rpc_worker_mib(session, host, name) for host in request.service.rpc}
         sizes.headers.update(_headers(session, planned.paths, request.pins.models))
 
 
 def _headers(session: Session, paths: dict[str, str], models: dict[str, ModelPin]) -> dict[str, Header]:
-    found = {path: resolve.header(session, path, models.get(part)) for part, path in paths.items()}
-    return {path: header for path, header in found.items() if header}
+    headers = {path: resolve.header(session, path, models.get(part)) for part, path in paths.items()}
+    return {path: header for path, header in headers.items() if header}
 
 
-def _lent_mib(session: Session, host: str, service: str) -> int:
+def _rpc_worker_mib(session: Session, host: str, service: str) -> int:
     worker = worker_name(session.host.name, service)
 
     def ask() -> int:
-        with Session(session.lab, session.lab.project.host(host)) as lender:
-            return sizing.rpc_worker_mib(worker, lender.facts)
+        with Session(session.lab, session.lab.project.host(host)) as worker_session:
+            return sizing.rpc_worker_mib(worker, worker_session.facts)
 
     return session.lab.lookups.rpc_mib.get((host, worker), ask)

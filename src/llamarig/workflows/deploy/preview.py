@@ -25,8 +25,8 @@ def report(session: Session, scope: Scope) -> Preview:
     replicas.check(session, plan.changing)
     plan = with_flags_checked(session, plan)
     refusals = [str(refusal) for refusal in ownership.refusals(session.probed, scope.only)]
-    if lack := naming.lack_of_gateway(session.lab.project, session.host):
-        refusals.append(str(lack))
+    if error := naming.lack_of_gateway(session.lab.project, session.host):
+        refusals.append(str(error))
     refusals += [str(step.refusal) for step in plan.provision if not (step.commands or step.optional)]
     plan.warnings += takeover.check(session, replaced, plan)
     return Preview(
@@ -47,9 +47,9 @@ def report(session: Session, scope: Scope) -> Preview:
 
 
 def with_flags_checked(session: Session, plan: Plan) -> Plan:
-    """Has each binary that is on the host judge the flags of its changing services."""
-    at_hand = [planned for planned in plan.changing if _is_at_hand(planned, session.facts) and not session.new_root]
-    spellings = {planned.spec.name: flag_check.spellings(session, planned) for planned in at_hand}
+    """Checks the flags of each changing service whose binary is on the host already."""
+    runnable = [planned for planned in plan.changing if _has_binary(planned, session.facts) and not session.new_root]
+    spellings = {planned.spec.name: flag_check.spellings(session, planned) for planned in runnable}
     return gather.plan_again(session, plan, spellings) if spellings else plan
 
 
@@ -61,8 +61,8 @@ def _moves(session: Session) -> list[str]:
     return steps
 
 
-def _is_at_hand(planned: PlannedService, facts: Facts) -> bool:
-    """Whether its binary can be asked without changing the host, as starting a container would."""
+def _has_binary(planned: PlannedService, facts: Facts) -> bool:
+    """Returns whether the service's binary can be run without changing the host, as starting a container would."""
     if not facts.python or planned.supplied.jobs or planned.supplied.image:
         return False
     return all(planned.spec.launch.stamps.values())

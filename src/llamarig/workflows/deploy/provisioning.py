@@ -15,7 +15,7 @@ RETRY_SECONDS = 3
 
 def run(session: Session, step: Step) -> None:
     try:
-        _take(session, step)
+        _run_commands(session, step)
     except RigError as error:
         if not step.optional:
             raise
@@ -24,39 +24,39 @@ def run(session: Session, step: Step) -> None:
         session.say.changed(step.title)
 
 
-def root_on(session: Session) -> sudo.Sudo | sudo.NoSudo:
+def find_sudo(session: Session) -> sudo.Sudo | sudo.NoSudo:
     host = session.host
     return session.lab.sudo.get(
         host.name, lambda: sudo.find(session.link, session.facts, session.say, host.passwords.sudo)
     )
 
 
-def _take(session: Session, step: Step) -> None:
+def _run_commands(session: Session, step: Step) -> None:
     if not step.commands:
         raise step.refusal
-    if step.runs_as == "user, or else root" and all(link.run(session.link, each.argv).ok for each in step.commands):
+    if step.runs_as == "user, or else root" and all(link.run(session.link, cmd.argv).ok for cmd in step.commands):
         return
-    root = sudo.Sudo([]) if step.runs_as == "user" else root_on(session)
+    root = sudo.Sudo([]) if step.runs_as == "user" else find_sudo(session)
     if isinstance(root, sudo.NoSudo):
         raise RigError(root.cause, step.by_hand)
     if step.question and not session.say.confirm(f"{step.question} Go on?"):
         raise RigError(f"Did not {step.title}. {step.question}", "Run on a terminal, and agree.")
     session.say.note(f"{step.title} ...")
-    complaints = []  # a source that could not be read explains a package that is not found
+    errors = []  # all are kept: an unreadable package source explains why a package is not found
     for command in step.commands:
-        result = _when_free(session, root, command)
+        result = _run_when_unlocked(session, root, command)
         if result.ok:
             continue
-        complaints.append(files.last_lines(result.output, 10))
+        errors.append(files.last_lines(result.output, 10))
         if not command.may_fail:
-            for undoing in step.undo:
-                root.run(session.link, undoing.argv, undoing.stdin)
+            for undo in step.undo:
+                root.run(session.link, undo.argv, undo.stdin)
             remedy = f"{step.remedy} What the host said follows.".strip()
-            raise RigError(f"Could not {step.title}.", remedy, "\n".join(complaints))
+            raise RigError(f"Could not {step.title}.", remedy, "\n".join(errors))
 
 
-def _when_free(session: Session, root: sudo.Sudo, command: Command) -> Result:
-    """apt's own wait covers one of its three locks, and pacman has none."""
+def _run_when_unlocked(session: Session, root: sudo.Sudo, command: Command) -> Result:
+    """Retries while the package manager is locked. apt waits for only one of its three locks, and pacman for none."""
     deadline = time.monotonic() + LOCK_MINUTES * 60
     while True:
         result = root.run(session.link, command.argv, command.stdin)

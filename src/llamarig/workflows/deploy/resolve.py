@@ -1,4 +1,4 @@
-"""Asks the world what a name means now. Libraries are imported late: a deploy with nothing to do needs none."""
+"""Resolves names to exact versions. Libraries are imported late, since a deploy with nothing to do needs none."""
 
 import contextlib
 import dataclasses
@@ -27,10 +27,10 @@ SERVERS_KERNELS_MIB = 75  # an allowance for what a server loads into its contex
 
 
 def engine(session: Session, choice: Choice, ref: str = "", must_be_current: bool = False) -> EnginePin | None:
-    """None where the host must be provisioned first. `ref` stands in for the inventory's."""
+    """Returns the engine's pin, or None if the host must be provisioned first. `ref` overrides the inventory's."""
     if choice.source == "git":
-        found = commit(session, choice.engine.git, ref or choice.engine.ref)
-        return EnginePin(choice.wanted, found.id, found.ref) if found else None
+        head = commit(session, choice.engine.git, ref or choice.engine.ref)
+        return EnginePin(choice.wanted, head.id, head.ref) if head else None
     if choice.source == "archive":
         return _archive(session, choice)
     if choice.source == "conda":
@@ -39,10 +39,10 @@ def engine(session: Session, choice: Choice, ref: str = "", must_be_current: boo
 
 
 def commit(session: Session, url: str, ref: str) -> gitremote.Commit | None:
-    """The controller asks, or else the host, which may be alone in reaching the remote."""
+    """Resolves a git ref on the controller, or else on the host, which may be the only one to reach the remote."""
     lookups = session.lab.lookups
     host_has_git = "git" in session.facts.commands
-    if not _is_the_hosts_own(session, url):
+    if not _is_path_on_host(session, url):
         try:
             return lookups.commits.get((url, ref), lambda: gitremote.resolve(url, ref, files.cache_folder()))
         except InputError:
@@ -56,15 +56,15 @@ def commit(session: Session, url: str, ref: str) -> gitremote.Commit | None:
 
 
 def news(session: Session, url: str, old: str, new: gitremote.Commit) -> gitremote.News:
-    if not _is_the_hosts_own(session, url):
+    if not _is_path_on_host(session, url):
         with contextlib.suppress(RigError):
-            known = session.lab.lookups.news
-            return known.get((url, old, new), lambda: gitremote.news(url, old, new, files.cache_folder()))
+            memo = session.lab.lookups.news
+            return memo.get((url, old, new), lambda: gitremote.news(url, old, new, files.cache_folder()))
     return session.ask.git_news(url, old, new)
 
 
-def of_age(session: Session, url: str, old: str, newest: gitremote.Commit, before: float) -> gitremote.Commit:
-    if not _is_the_hosts_own(session, url):
+def commit_before(session: Session, url: str, old: str, newest: gitremote.Commit, before: float) -> gitremote.Commit:
+    if not _is_path_on_host(session, url):
         with contextlib.suppress(RigError):
             return gitremote.last_commit_before(url, old, newest, before, files.cache_folder())
     return session.ask.git_of_age(url, old, newest, before)
@@ -77,59 +77,59 @@ def model(session: Session, ref: ModelRef, part: str) -> ModelPin:
 
 
 def relocated(session: Session, ref: ModelRef, pin: ModelPin) -> ModelPin:
-    """The pin, unless the host has yet to download it and the Hub has moved its bytes to another revision."""
+    """Returns the pin, or a new one if the host has yet to download it and the Hub has moved it to another revision."""
     if pin.is_sent or session.facts.has(pin):
         return pin
     from llamarig.connections import hub
 
-    def look() -> ModelPin:
-        with contextlib.suppress(RigError):  # the download says what is wrong
+    def look_up() -> ModelPin:
+        with contextlib.suppress(RigError):  # the download will report the error
             return hub.relocated(pin, ref.revision, session.say.warn)
         return pin
 
-    found = session.lab.lookups.relocations.get((pin.revision, pin.content), look)
-    if found != pin:
+    moved = session.lab.lookups.relocations.get((pin.revision, pin.content), look_up)
+    if moved != pin:
         session.say.warn(
             f"The Hub has dropped revision {pin.revision[:10]} of {pin.repo}. "
-            f"The same bytes are taken from {found.revision[:10]}."
+            f"The same bytes are taken from {moved.revision[:10]}."
         )
-    return found
+    return moved
 
 
-def own_model(session: Session, ref: ModelRef, known: ModelPin | None) -> ModelPin:
-    """As the controller has it now. A checkout without the file goes on with what another has sent."""
+def own_model(session: Session, ref: ModelRef, pin: ModelPin | None) -> ModelPin:
+    """Pins a file on the controller as it is now. A checkout without the file keeps what another one has uploaded."""
     root = session.lab.project.root
-    if known and session.facts.has(known) and not own_models.parts(known.wanted, root)[0].exists():
-        return known
+    if pin and session.facts.has(pin) and not own_models.parts(pin.wanted, root)[0].exists():
+        return pin
     return session.lab.lookups.models.get((ref, ""), lambda: own_models.resolve(str(ref), root, session.say.note))
 
 
 def newest_models(session: Session, service: Service, serving: dict[str, ModelPin]) -> dict[str, ModelPin]:
-    """Of those that the service names. One that the inventory now names otherwise is left to `deploy`."""
+    """Returns the newest pins of a service's models. One that the inventory now names otherwise is left to `deploy`."""
     named = pins.models(service, [Pins(models=serving)])
-    found = {}
+    newest = {}
     for part, pin in named.items():
         ref = service.models[part]
-        found[part] = own_model(session, ref, pin) if ref.is_sent else model(session, ref, part)
-    return found
+        newest[part] = own_model(session, ref, pin) if ref.is_sent else model(session, ref, part)
+    return newest
 
 
 def with_companions(session: Session, pin: ModelPin) -> ModelPin:
-    """A Hub that is out of reach must not keep a service from a change that needs no download."""
+    """Adds the projector and drafter to a pin. An unreachable Hub only warns, as the change may need no download."""
     from llamarig.connections import hub
 
-    def look() -> ModelPin:
+    def look_up() -> ModelPin:
         try:
             return hub.with_companions(pin, session.say.warn)
         except RigError as error:
             session.say.warn(f"{error.cause} So {pin.wanted} goes without any projector or drafter that it has there.")
             return pin
 
-    return session.lab.lookups.companions.get((pin.revision, pin.content), look)
+    return session.lab.lookups.companions.get((pin.revision, pin.content), look_up)
 
 
 def header(session: Session, path: str, pin: ModelPin | None) -> Header | None:
-    """From the controller's cache, the host's file, or the Hub. None where none of them has it."""
+    """Returns a model's header from the controller's cache, the host's file, or the Hub; None if none has it."""
     if not pin:
         return _header_of_own_file(session, path)
     if cached := cache.header(pin):
@@ -144,24 +144,24 @@ def header(session: Session, path: str, pin: ModelPin | None) -> Header | None:
 def header_from_the_hub(session: Session, pin: ModelPin) -> Header:
     from llamarig.connections import hub
 
-    def look() -> Header:
+    def look_up() -> Header:
         return cache.keep_header(pin, hub.header(pin, session.say.warn))
 
-    return session.lab.lookups.hub_headers.get(pin.content, look)
+    return session.lab.lookups.hub_headers.get(pin.content, look_up)
 
 
 def options(session: Session, planned: PlannedService) -> ServerOptions:
-    """Asks the binary what it takes once it is on the host, and its source tree before that."""
+    """Returns the options that an engine accepts: from its binary once that is on the host, else from its source."""
     request, pin = planned.request, planned.spec.pins.engine
     assert request
-    of_source = ServerOptions()
-    is_unbuilt_update = planned.supplied.jobs and session.probed.unchanged(request.service)  # its binary will judge
+    from_source = ServerOptions()
+    is_unbuilt_update = planned.supplied.jobs and session.probed.unchanged(request.service)  # its binary is asked later
     if pin and request.choice.source == "git" and not is_unbuilt_update:
-        with contextlib.suppress(RigError):  # the build says what is wrong
-            of_source = _options_of_source(session, request.choice.engine.git, pin.version)
+        with contextlib.suppress(RigError):  # the build will report the error
+            from_source = _options_of_source(session, request.choice.engine.git, pin.version)
     if planned.supplied.jobs:
-        return of_source
-    return dataclasses.replace(_options_of_binary(session, planned), limits_outputs=of_source.limits_outputs)
+        return from_source
+    return dataclasses.replace(_options_of_binary(session, planned), limits_outputs=from_source.limits_outputs)
 
 
 def context_mib(session: Session) -> dict[str, int]:
@@ -195,20 +195,20 @@ def _options_of_binary(session: Session, planned: PlannedService) -> ServerOptio
 def _options_of_source(session: Session, url: str, commit: str) -> ServerOptions:
     if cached := cache.options(commit):
         return cached
-    if session.lab.offline or _is_the_hosts_own(session, url):
+    if session.lab.offline or _is_path_on_host(session, url):
         return ServerOptions()
     sources = gitremote.read_files(url, commit, server_options.SOURCE_FILES)
     return cache.keep_options(commit, server_options.from_source(sources))
 
 
 def _header_of_own_file(session: Session, path: str) -> Header | None:
-    existing = [session.probed.on_host(each) for each, stamp in session.facts.paths.items() if stamp]
+    existing = [session.probed.on_host(name) for name, stamp in session.facts.paths.items() if stamp]
     if path not in existing:
         return None
     return session.lab.lookups.file_headers.get((session.host.name, path), lambda: session.ask.header(path))
 
 
-def _is_the_hosts_own(session: Session, url: str) -> bool:
+def _is_path_on_host(session: Session, url: str) -> bool:
     return not session.host.is_local and url.startswith(("/", "~", "file://"))
 
 
@@ -216,13 +216,13 @@ def _archive(session: Session, choice: Choice) -> EnginePin:
     from llamarig.connections import releases
 
     def sum_of(url: str, advice: str = "") -> str:
-        def look() -> str:
+        def look_up() -> str:
             digest, published = releases.sha256(url)
             if not published:
                 session.say.warn(f"{url} has no published sum, so it is pinned as it is now.{advice}")
             return digest
 
-        return session.lab.lookups.archive_sums.get(url, look)
+        return session.lab.lookups.archive_sums.get(url, look_up)
 
     url = choice.engine.archive
     version = choice.engine.sha256.lower() or sum_of(url, " To be sure, give the engine's `sha256`.")
@@ -235,9 +235,9 @@ def _conda_build(session: Session, choice: Choice, spec: str) -> EnginePin:
 
     facts = session.facts
     cuda_version = cuda.newest_for(facts) if choice.backend == "cuda" else ""
-    question = (spec, facts.cpu, facts.glibc, cuda_version)
-    found = session.lab.lookups.conda_builds.get(question, lambda: conda.resolve(*question))
-    return EnginePin(choice.wanted, found.version, packages=found.packages)
+    query = (spec, facts.cpu, facts.glibc, cuda_version)
+    build = session.lab.lookups.conda_builds.get(query, lambda: conda.resolve(*query))
+    return EnginePin(choice.wanted, build.version, packages=build.packages)
 
 
 def _image(session: Session, choice: Choice, tag: str, must_be_current: bool) -> EnginePin | None:
@@ -248,15 +248,15 @@ def _image(session: Session, choice: Choice, tag: str, must_be_current: bool) ->
 
     if tag:
         image = f"{TAG_AND_DIGEST.sub('', image, count=1)}:{tag}"
-    # That store gives an image a registry's digest even if it was built on the host, so only our records can tell.
+    # The containerd store gives even a locally built image a registry digest, so only our records show it is local.
     if facts.docker.containerd_store and _is_pinned_as_local(choice, facts):
         must_be_current = False
 
-    def look() -> EnginePin:
+    def look_up() -> EnginePin:
         return images.resolve(session.link, facts, image, session.ask.registry_login(image), must_be_current)
 
-    found = session.lab.lookups.images.get((session.host.name, image), look)
-    return EnginePin(choice.wanted, found.version, found.ref)
+    pin = session.lab.lookups.images.get((session.host.name, image), look_up)
+    return EnginePin(choice.wanted, pin.version, pin.ref)
 
 
 def _is_pinned_as_local(choice: Choice, facts: Facts) -> bool:

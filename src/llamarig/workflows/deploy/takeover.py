@@ -16,10 +16,10 @@ INSTALL_RULES = 'umask 227; cat > "$1.new" && visudo -cqf "$1.new" && exec mv -f
 
 
 def find(session: Session, names: list[str]) -> list[ForeignLaunch]:
-    """Those that are still to be replaced. From now on, plans count on their ports and their memory."""
+    """Returns the named servers that are not replaced yet. Later plans count their ports and memory as free."""
     if not names:
         return []
-    replaced = [old for old in foreign.named(session, names) if not takeover.is_retired(old)]
+    replaced = [old for old in foreign.find_by_name(session, names) if not takeover.is_retired(old)]
     for old in replaced:
         takeover.require_a_way_back(old, session.facts.user)
     session.replaced = [old.server for old in replaced]
@@ -34,37 +34,37 @@ def check(session: Session, replaced: list[ForeignLaunch], plan: Plan) -> list[s
     return takeover.check(replaced, plan, session.probed)
 
 
-def make_ready(session: Session, names: list[str], plan: Plan) -> list[Replacement]:
-    """Just before the activation. A build may have taken an hour, so it looks again."""
+def prepare(session: Session, names: list[str], plan: Plan) -> list[Replacement]:
+    """Prepares the takeover just before the activation. It checks again, since a build may have taken an hour."""
     replaced = find(session, names)
     if not replaced:
         return []
     keys = _keys_to_adopt(session, replaced, plan)
     for warning in takeover.check(replaced, plan, session.probed):
         session.say.warn(warning)
-    _lend_rights(session, replaced)
+    _install_sudo_rules(session, replaced)
     if keys:
         session.ask.add_api_keys(keys)
         session.say.changed("add the old server's key to the host's")
     return takeover.pair(replaced, plan)
 
 
-def tell(session: Session, names: list[str], replacements: list[Replacement]) -> None:
+def print_result(session: Session, names: list[str], replacements: list[Replacement]) -> None:
     if names and not replacements:
         session.say.ok(f"{', '.join(names)} is stopped and disabled")
-    for each in replacements:
-        session.say.changed(each.old.server.retirement)
-        if way_back := _way_back(each.old):
-            session.say.note(f"To go back to it, `stop` what has its port, and on the host: {way_back}")
+    for replacement in replacements:
+        session.say.changed(replacement.old.server.retirement)
+        if command := _restore_command(replacement.old):
+            session.say.note(f"To go back to it, `stop` what has its port, and on the host: {command}")
 
 
 def _keys_to_adopt(session: Session, replaced: list[ForeignLaunch], plan: Plan) -> list[str]:
-    """A host's keys open all of its servers, so one is not added behind the user's back where it would open more."""
+    """Returns the old keys to add to the host's. Those open all its servers, so one that would open more is refused."""
     wanted = {}  # by service
     for old in replaced:
         if (spec := takeover.heir(old.server, plan)) and spec.keyed:
             wanted[spec.name] = takeover.keys_it_lacks(old, spec)
-    keys = [key for each in wanted.values() for key in each]
+    keys = [key for missing in wanted.values() for key in missing]
     if not keys or session.ask.has_api_keys(keys):
         return []
     models = {name for name, service in session.host.services.items() if service.kind.serves_a_model}
@@ -82,11 +82,11 @@ def _keys_to_adopt(session: Session, replaced: list[ForeignLaunch], plan: Plan) 
     )
 
 
-def _lend_rights(session: Session, replaced: list[ForeignLaunch]) -> None:
-    """The host must be able to bring the old server back with nobody there to type a password."""
+def _install_sudo_rules(session: Session, replaced: list[ForeignLaunch]) -> None:
+    """Lets the host bring the old server back by itself, with nobody there to type a password."""
     if not (rules := session.ask.lacking_rights(replaced)):
         return
-    root = provisioning.root_on(session)
+    root = provisioning.find_sudo(session)
     if isinstance(root, sudo.NoSudo):
         raise RigError(f"Only root may stop {replaced[0].server}. {root.cause}", takeover.BY_HAND)
     file = sudoers_file(session.facts.uid)
@@ -101,12 +101,12 @@ def _lend_rights(session: Session, replaced: list[ForeignLaunch]) -> None:
     session.say.note(f"Until the takeover ends, {file} lets the host start and stop the old server by itself.")
 
 
-def _way_back(old: ForeignLaunch) -> str:
-    keeper = old.server.keeper
-    if not keeper:
+def _restore_command(old: ForeignLaunch) -> str:
+    supervisor = old.server.keeper
+    if not supervisor:
         return ""
-    name = shlex.quote(keeper.name)
-    if keeper.kind == "container":
+    name = shlex.quote(supervisor.name)
+    if supervisor.kind == "container":
         return f"docker update --restart {old.startup.policy or 'no'} {name} && docker start {name}"
-    manager = "systemctl --user" if keeper.kind == "user unit" else "sudo systemctl"
+    manager = "systemctl --user" if supervisor.kind == "user unit" else "sudo systemctl"
     return f"{manager} enable --now {name}" if old.startup.policy else f"{manager} start {name}"

@@ -1,4 +1,4 @@
-"""try: serves one model in the room that is free, for as long as the controller stays."""
+"""try: serves one model in the memory that is free, for as long as the controller runs."""
 
 import contextlib
 import dataclasses
@@ -34,7 +34,7 @@ LATEST = "latest"  # as --ref: the head of the ref that the engine names
 
 
 @dataclass(frozen=True)
-class Wish:
+class TryOptions:
     model: str  # as it was typed
     args: str = ""
     engine: str = ""
@@ -44,58 +44,58 @@ class Wish:
 
 
 class TryoutSession(Session):
-    """From `move_in` on, it sees the host as one with no services and only its free memory."""
+    """A session that, after `use_adhoc_host`, sees the host as one with no services and only its free memory."""
 
-    _has_moved_in = False
+    _is_adhoc = False
 
-    def move_in(self, host: Host) -> None:
-        self.host, self._has_moved_in = host, True
+    def use_adhoc_host(self, host: Host) -> None:
+        self.host, self._is_adhoc = host, True
         self.forget_facts()
 
     def _probe(self) -> Facts:
         facts = super()._probe()
         self.ask.tie_jobs()
-        return adhoc_model.free_room(facts) if self._has_moved_in else facts
+        return adhoc_model.free_room(facts) if self._is_adhoc else facts
 
 
 @dataclass(frozen=True)
-class Served:
+class RunningTryout:
     endpoint: Endpoint
     session: Session
     job: Job
 
     def wait(self) -> None:
-        """Raises, with the cause, when the server has ended."""
+        """Blocks until the server ends, and then raises with the cause."""
         while True:
             jobs.require(self.session.ask.follow([self.job.id], seconds=1)[self.job.id])
 
 
 @contextlib.contextmanager
-def serving(lab: Lab, host: Host, wish: Wish) -> Iterator[Served]:
+def serving(lab: Lab, host: Host, options: TryOptions) -> Iterator[RunningTryout]:
     project = lab.project
-    entry = adhoc.entry_for(wish.model, wish.args, wish.engine, project, host)
-    if wish.keep:
-        _require_a_free_name(wish.keep, entry, project, host)
+    entry = adhoc.entry_for(options.model, options.args, options.engine, project, host)
+    if options.keep:
+        _require_free_name(options.keep, entry, project, host)
     session = TryoutSession(lab, host, claim=True)
     with session:
-        _require_a_ready_host(session)
+        _require_ready_host(session)
         entry["port"] = adhoc_model.port_for(host, session.facts)
         service = adhoc_model.passing(adhoc.service_for(f"{TRYOUT_PREFIX}{entry['port']}", entry, project, host), host)
-        session.move_in(adhoc_model.host_of(service, host))
-        pinned = {service.name: _pins_at(session, service, wish.ref)} if wish.ref else {}
-        plan = apply.prepare(session, gather.plan_host(session, Scope(force=wish.force, starts=False), pinned))
+        session.use_adhoc_host(adhoc_model.host_of(service, host))
+        pinned = {service.name: _pins_at(session, service, options.ref)} if options.ref else {}
+        plan = apply.prepare(session, gather.plan_host(session, Scope(force=options.force, starts=False), pinned))
         spec = adhoc_model.without_restarts(plan.services[service.name].spec)
-        job = Job.create(Tryout(spec), f"try {wish.model}", spec.name)
+        job = Job.create(Tryout(spec), f"try {options.model}", spec.name)
         status = _start(session, job)
         with session.without_claim():
-            if wish.keep:
-                _keep(session, wish.keep, entry, wish.ref)
-            deploy.introduce(session, spec)
-            yield Served(_endpoint(session, spec, status), session, job)
+            if options.keep:
+                _keep(session, options.keep, entry, options.ref)
+            deploy.print_access_hints(session, spec)
+            yield RunningTryout(_endpoint(session, spec, status), session, job)
 
 
 def _pins_at(session: Session, service: Service, ref: str) -> Pins:
-    """Without a ref, it would share the engine that the host's services have."""
+    """Returns the pins with the engine at `ref`, instead of the engine that the host's services have."""
     request = gather.request_for(session, service, LookUp.MODELS)
     choice = request.choice
     if not choice.wanted or (choice.source == "archive" and ref != LATEST):
@@ -108,11 +108,11 @@ def _pins_at(session: Session, service: Service, ref: str) -> Pins:
     return dataclasses.replace(request.pins, engine=engine)
 
 
-def _require_a_ready_host(session: Session) -> None:
+def _require_ready_host(session: Session) -> None:
     service_control.refuse_while_paused(session.facts.state)
     if fault := session.facts.state_fault:
         raise RigError(fault, "Run `deploy`, which mends it.")
-    session.ask.mend_state()  # with no state file, a running server would be taken for a service that it has lost
+    session.ask.mend_state()  # with no state file, the running server would be taken for a lost service
 
 
 def _start(session: Session, job: Job) -> JobStatus:
@@ -133,7 +133,7 @@ def _endpoint(session: Session, spec: Spec, status: JobStatus) -> Endpoint:
     return Endpoint(session.url(spec), spec.name, figures.slot_context if figures else None, key, task=spec.gate.kind)
 
 
-def _require_a_free_name(name: str, entry: dict[str, Any], project: Project, host: Host) -> None:
+def _require_free_name(name: str, entry: dict[str, Any], project: Project, host: Host) -> None:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
         raise InputError(f"'{name}' cannot be a role's name.", "Give --keep only letters, digits and . _ -")
     if name in host.names or ("role" not in entry and name in project.catalogue.role_files):
@@ -143,11 +143,11 @@ def _require_a_free_name(name: str, entry: dict[str, Any], project: Project, hos
 
 
 def _keep(session: Session, name: str, entry: dict[str, Any], ref: str) -> None:
-    """A role that was tried is named by the service, and not copied."""
+    """Saves the model as a role and a service. If a role was tried, the service names it instead of copying it."""
     project = session.lab.project
     if "role" not in entry:
         role = {key: value for key, value in entry.items() if key != "port"}
-        if role["model"].startswith("./"):  # from the role's folder
+        if role["model"].startswith("./"):  # the path is relative to the role's folder
             role["model"] = f".{role['model']}"
         file = project.root / f"roles/{name}.yml"
         files.write_atomic(file, yaml.safe_dump(role, sort_keys=False, allow_unicode=True), 0o644)

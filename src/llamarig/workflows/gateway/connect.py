@@ -1,4 +1,4 @@
-"""What a client needs to know of a host's models."""
+"""Collects what a client needs to know about a host's models."""
 
 from llamarig.connections.session import Session
 from llamarig.protocol.endpoints import at_a_gateway
@@ -7,7 +7,7 @@ from llamarig.protocol.reports.gateway import Endpoint
 
 
 def endpoints(session: Session, only: str, direct: bool) -> list[Endpoint]:
-    """Through the gateway where the host has one."""
+    """Returns the models' endpoints: at the gateway if the host has one, unless `direct`."""
     if GATEWAY in session.records() and not direct:
         url = session.url(session.records()[GATEWAY].current.spec)
         return at_a_gateway(session.ask.inspect_gateway(), url, only)

@@ -17,24 +17,24 @@ from llamarig.protocol.names import GATEWAY
 from llamarig.workflows.gateway import upgrade
 
 
-def ask_gateway(session: Session, change: GatewayChange | None = None) -> GatewayView:
-    """Changes a gateway, which first hears what the lock file knows of its keys."""
+def call_gateway(session: Session, change: GatewayChange | None = None) -> GatewayView:
+    """Applies a change to a gateway, if any, and returns its view. Its keys are synced with the lock file both ways."""
     project, change = session.lab.project, change or GatewayChange()
     if change != GatewayChange():
         upgrade.replace_haproxy(session)
     view = session.ask.gateway(dataclasses.replace(change, known=project.lock.access_of(session.host.name).people))
-    with writing_the_lock(session):
+    with tolerate_lock_errors(session):
         project.lock.learn(session.host.name, Access(people=view.people))
     if change.revoke or change.limit:
-        _tell_departed_gateways(session, HostBackup(Access(people=view.people.without_hashes())))
+        _notify_departed_gateways(session, HostBackup(Access(people=view.people.without_hashes())))
     return view
 
 
-def _tell_departed_gateways(session: Session, news: HostBackup) -> None:
-    """A host that has left the inventory goes on serving until it is destroyed."""
+def _notify_departed_gateways(session: Session, changes: HostBackup) -> None:
+    """Sends key changes to gateways that have left the inventory, since they go on serving until they are destroyed."""
     project = session.lab.project
     hosts = [project.departed_host(name) for name in project.departed if GATEWAY in project.lock.services(name)]
-    outcomes = fanout.visit(session.lab, hosts, lambda each: each.ask.restore(news), quiet=True)
+    outcomes = fanout.visit(session.lab, hosts, lambda other: other.ask.restore(changes), quiet=True)
     for name, cause in fanout.failed(outcomes).items():
         session.say.warn(
             f"The gateway on {name}, which has left the inventory, was not told. {cause} "
@@ -42,33 +42,33 @@ def _tell_departed_gateways(session: Session, news: HostBackup) -> None:
         )
 
 
-def tell_host(session: Session) -> None:
+def sync_to_host(session: Session) -> None:
     """Gives a host the revocations and limits that it has lost, as by a wipe."""
-    known, own = session.lab.project.lock.access_of(session.host.name), session.facts.access
-    if session.facts.python and own.merged(known).without_hashes() != own:
+    locked, own = session.lab.project.lock.access_of(session.host.name), session.facts.access
+    if session.facts.python and own.merged(locked).without_hashes() != own:
         restore(session, HostBackup())
 
 
-def tell_lock(session: Session) -> None:
-    """Records people's keys only for this project's gateways. Others may be from long ago, and are not to move."""
+def sync_to_lock(session: Session) -> None:
+    """Records the host's keys in the lock file. People's keys at others' gateways may be old, so they are left out."""
     access = session.facts.access
     if GATEWAY not in session.records() or GATEWAY in ownership.strangers(session.probed):
         access = dataclasses.replace(access, people=Keyring())
-    with writing_the_lock(session):
+    with tolerate_lock_errors(session):
         session.lab.project.lock.learn(session.host.name, access)
 
 
 def restore(session: Session, saved: HostBackup) -> bool:
-    """Merges that into the host, with what the lock file knows. Says whether the host changed."""
+    """Merges a backup into the host, with what the lock file knows. Returns whether the host changed."""
     lock, host = session.lab.project.lock, session.host.name
     if saved.access.people.keys:
         upgrade.replace_haproxy(session)
     steps = session.ask.restore(dataclasses.replace(saved, access=saved.access.merged(lock.access_of(host))))
     for step in steps:
         session.say.changed(step)
-    with writing_the_lock(session):
+    with tolerate_lock_errors(session):
         lock.learn(host, Access(people=saved.access.people))
-    tell_lock(session)
+    sync_to_lock(session)
     return bool(steps)
 
 
@@ -78,64 +78,67 @@ def former_gateways(project: Project) -> list[str]:
     with_keys = [name for name, access in lock.access.items() if access.people != Keyring()]
     with_gateway = [name for name in lock.hosts if GATEWAY in lock.services(name) and not lock.seen(name).destroyed]
     of_other_inventories = set(lock.hosts) - {*project.inventory.hosts, *project.former_hosts}
-    found = [name for name in dict.fromkeys([*with_keys, *with_gateway]) if name not in of_other_inventories]
-    return [name for name in found if name not in project.gateways] if project.gateways else []
+    names = [name for name in dict.fromkeys([*with_keys, *with_gateway]) if name not in of_other_inventories]
+    return [name for name in names if name not in project.gateways] if project.gateways else []
 
 
 def move_gateways(lab: Lab) -> None:
-    """Gives each deployed gateway the keys of the former ones, and the first their usage. Those then forget theirs."""
+    """Moves former gateways' keys to every deployed gateway, and their usage to the first one."""
     project = lab.project
-    heirs = [name for name in project.gateways if GATEWAY in project.lock.services(name)]
-    for former in former_gateways(project) if heirs else ():
+    successors = [name for name in project.gateways if GATEWAY in project.lock.services(name)]
+    for former in former_gateways(project) if successors else ():
         try:
-            _move_gateway(lab, former, heirs)
+            _move_gateway(lab, former, successors)
         except RigError as error:
-            lab.reporter(heirs[0]).warn(f"The keys of {former} were not moved. {error.cause} Run `deploy` again.")
+            lab.reporter(successors[0]).warn(f"The keys of {former} were not moved. {error.cause} Run `deploy` again.")
 
 
-def _move_gateway(lab: Lab, former: str, heirs: list[str]) -> None:
-    """One that cannot be reached still gives what the lock file knows, and is tried again until it is forgotten."""
+def _move_gateway(lab: Lab, former: str, successors: list[str]) -> None:
+    """Moves one former gateway's keys and usage, and then has it drop the keys.
+
+    If it cannot be reached, the lock file's copy is used, and every deploy tries again until the host is forgotten.
+    """
     project = lab.project
-    known = project.lock.access_of(former).people
+    locked = project.lock.access_of(former).people
     is_forgotten = former not in (*project.inventory.hosts, *project.lock.hosts)
     with contextlib.ExitStack() as stack:
-        source, saved, trouble = None, HostBackup(), ""
+        source, saved, cause = None, HostBackup(), ""
         try:
             if not is_forgotten:
                 host = project.host(former) if former in project.inventory.hosts else project.departed_host(former)
                 source = stack.enter_context(Session(lab, host))
                 saved = source.ask.backup()
         except RigError as error:
-            source, trouble = None, f" {error.cause}"
-        has_ended = bool(source and GATEWAY not in source.records())  # until then, `usage` asks it too
-        keys = HostBackup(Access(people=merge(saved.access.people, known)))
+            source, cause = None, f" {error.cause}"
+        has_ended = bool(source and GATEWAY not in source.records())  # until then, `usage` asks that gateway too
+        keys = HostBackup(Access(people=merge(saved.access.people, locked)))
         with_usage = dataclasses.replace(keys, requests=saved.requests, usage=saved.usage)
-        for name in heirs:
-            with Session(lab, project.host(name)) as heir:
-                if restore(heir, with_usage if has_ended and name == heirs[0] else keys):
-                    heir.say.changed(f"take over the keys and usage of the gateway on {former}")
-                if lost := lost_keys(heir, known):
-                    heir.say.warn(
-                        f"The keys of {', '.join(lost)} could not be taken over from {former}.{trouble} "
+        for name in successors:
+            with Session(lab, project.host(name)) as session:
+                if restore(session, with_usage if has_ended and name == successors[0] else keys):
+                    session.say.changed(f"take over the keys and usage of the gateway on {former}")
+                if lost := lost_keys(session, locked):
+                    session.say.warn(
+                        f"The keys of {', '.join(lost)} could not be taken over from {former}.{cause} "
                         f"If it is gone, run `restore FILE --from {former} --host {name}`, or `key replace NAME`."
                     )
-        if heirs == project.gateways and (
+        if successors == project.gateways and (
             is_forgotten or (source and source.ask.drop_gateway_keys(saved.access.people))
         ):
             project.lock.forget_people(former)
 
 
-def lost_keys(session: Session, known: Keyring) -> list[str]:
+def lost_keys(session: Session, keyring: Keyring) -> list[str]:
     """Returns those people whose keys were never revoked, and which the gateway does not have."""
     if GATEWAY not in session.records():
         return []
-    people = ask_gateway(session).people
-    return sorted((known.keys.keys() & people.holders()) - people.live().keys())
+    people = call_gateway(session).people
+    return sorted((keyring.keys.keys() & people.holders()) - people.live().keys())
 
 
 @contextlib.contextmanager
-def writing_the_lock(session: Session) -> Iterator[None]:
-    """The host has changed by now, and the lock file can catch up later. Its damage is reported elsewhere."""
+def tolerate_lock_errors(session: Session) -> Iterator[None]:
+    """Lets a task go on if the lock file cannot be written, as it can catch up later. Damage is reported elsewhere."""
     try:
         yield
     except OSError as error:

@@ -25,8 +25,8 @@ KEY = r"(?!#)[!-~]{1,1024}"
 
 
 @dataclass(frozen=True)
-class AskedLimits:
-    """None where the user said nothing of one."""
+class LimitOptions:
+    """The limits from the command line. A field is None if its option was not given."""
 
     models: list[str] | None
     requests: int | None
@@ -40,20 +40,20 @@ class AskedLimits:
 
 def asked_limits(
     models: str | None, requests: str | None, until: str | None, admin: bool = False, no_admin: bool = False
-) -> AskedLimits:
-    """From the command line's words."""
+) -> LimitOptions:
+    """Parses the limit options of the command line."""
     if admin and no_admin:
         raise InputError("Both --admin and --no-admin were given.", "Leave one of them out.")
-    return AskedLimits(
-        models=None if models is None else _models(models),
-        requests=None if requests is None else _requests(requests),
-        last_day=None if until is None else _last_day(until),
+    return LimitOptions(
+        models=None if models is None else _parse_models(models),
+        requests=None if requests is None else _parse_requests(requests),
+        last_day=None if until is None else _parse_last_day(until),
         admin=admin if admin or no_admin else None,
     )
 
 
-def as_typed(text: str) -> str:
-    """A key that clients have already. No message repeats it."""
+def parse_key(text: str) -> str:
+    """Validates a key that clients have already. No error message repeats the key."""
     key = text.strip()
     if not key:
         raise InputError("Standard input has no key.", "Pipe it in, or run this on a terminal, which asks for it.")
@@ -65,59 +65,59 @@ def as_typed(text: str) -> str:
     return key
 
 
-def make(person: str, key: str = "") -> NewKey:
-    """A fresh one, unless one is given."""
+def create(person: str, key: str = "") -> NewKey:
+    """Returns a person's key: `key` if that is given, or else a random one."""
     if not re.fullmatch(r"[A-Za-z0-9][\w.@+-]{0,63}", person, re.ASCII):
         raise InputError(f"'{person}' cannot name a key.", "Use up to 64 letters, digits and . _ - @ +")
     return NewKey(person, key or f"rig-{secrets.token_hex(24)}")
 
 
-def add(session: Session, new: NewKey, asked: AskedLimits, replacing: bool = False) -> NewKey:
-    """The host keeps only its hash."""
-    if asked.models:
-        _require_models(asked.models, key_history.ask_gateway(session))
-    stored = HashedKey(sha256(new.key), Limits(**asked.given))
-    key_history.ask_gateway(session, GatewayChange(revoke=[new.name] if replacing else [], add={new.name: stored}))
+def add(session: Session, new: NewKey, limits: LimitOptions, replacing: bool = False) -> NewKey:
+    """Adds a key to the gateway. The host stores only its hash."""
+    if limits.models:
+        _require_models(limits.models, key_history.call_gateway(session))
+    stored = HashedKey(sha256(new.key), Limits(**limits.given))
+    key_history.call_gateway(session, GatewayChange(revoke=[new.name] if replacing else [], add={new.name: stored}))
     return new
 
 
-def adopt(session: Session, theirs: NewKey, asked: AskedLimits) -> Keys:
-    """It may be repeated."""
-    known = key_history.ask_gateway(session).keys.get(theirs.name)
-    if not known or known.sha256 != sha256(theirs.key):
-        add(session, theirs, asked)
-    return limit(session, theirs.name, asked)
+def adopt(session: Session, key: NewKey, limits: LimitOptions) -> Keys:
+    """Adds a key that clients have already, and sets its limits. It is safe to repeat."""
+    stored = key_history.call_gateway(session).keys.get(key.name)
+    if not stored or stored.sha256 != sha256(key.key):
+        add(session, key, limits)
+    return limit(session, key.name, limits)
 
 
 def replace(session: Session, new: NewKey) -> NewKey:
     """Gives a person another key with the same limits, also where theirs was lost with a host."""
-    people = key_history.ask_gateway(session).people
-    if new.name not in (having := people.holders()):
-        raise InputError(f"'{new.name}' has no key.", suggest(new.name, having))
+    people = key_history.call_gateway(session).people
+    if new.name not in (holders := people.holders()):
+        raise InputError(f"'{new.name}' has no key.", suggest(new.name, holders))
     stored = HashedKey(sha256(new.key), people.keys[new.name].limits)
-    key_history.ask_gateway(session, GatewayChange(revoke=[new.name], add={new.name: stored}))
+    key_history.call_gateway(session, GatewayChange(revoke=[new.name], add={new.name: stored}))
     return new
 
 
-def replace_for_the_host(session: Session, key: str) -> None:
-    """Its servers read their keys at a start, so each is restarted once its requests have finished."""
+def replace_host_key(session: Session, key: str) -> None:
+    """Replaces the host's API keys. Servers read keys only at a start, so each is drained and restarted."""
     activate.catch_up(session)
     if not session.ask.api_key():
         raise RigError(f"{session.host.name} has no API key.", "`deploy` makes one where a server needs it.")
     session.ask.replace_api_keys(key)
     session.say.changed(f"replace the API key. This reads it: {session.key_command}")
-    key_history.tell_lock(session)
+    key_history.sync_to_lock(session)
     running = [record.current.spec for record in session.records().values() if not record.stopped]
     if keyed := [spec for spec in running if spec.keyed]:
-        activate.keep_watch(session)
+        activate.ensure_watchdog(session)
         activate.activate(session, Activation(session.lab.user, Start("key"), keyed))
     else:
-        registration.enrol(session, session.lab.project.gateways_in_use)
+        registration.register(session, session.lab.project.gateways_in_use)
     for spec in keyed if not session.facts.state.pause else ():
         session.say.changed(f"restart {spec.name} with the new key")
 
 
-def adopt_for_the_host(session: Session, key: str) -> None:
+def add_host_key(session: Session, key: str) -> None:
     activate.catch_up(session)
     if not session.ask.add_api_keys([key]):
         session.say.ok("the host has that key")
@@ -129,16 +129,16 @@ def adopt_for_the_host(session: Session, key: str) -> None:
         session.say.note("Servers read their keys at a start. `deploy` restarts them; until then `status` fails.")
 
 
-def limit(session: Session, person: str, asked: AskedLimits) -> Keys:
-    """Limits that were not asked about stay."""
-    if asked.models:
-        _require_models(asked.models, key_history.ask_gateway(session))
-    view = key_history.ask_gateway(session, GatewayChange(limit={person: asked.given}))
-    return Keys({person: _listed(person, view)})
+def limit(session: Session, person: str, limits: LimitOptions) -> Keys:
+    """Changes the limits that were given, and keeps the others."""
+    if limits.models:
+        _require_models(limits.models, key_history.call_gateway(session))
+    view = key_history.call_gateway(session, GatewayChange(limit={person: limits.given}))
+    return Keys({person: _listed_key(person, view)})
 
 
 def revoke(session: Session, person: str) -> RevokedKey:
-    view = key_history.ask_gateway(session, GatewayChange(revoke=[person]))
+    view = key_history.call_gateway(session, GatewayChange(revoke=[person]))
     if not view.revoked:
         raise InputError(f"'{person}' has no key.", suggest(person, view.keys))
     return RevokedKey(person)
@@ -146,10 +146,10 @@ def revoke(session: Session, person: str) -> RevokedKey:
 
 def listing(session: Session) -> Keys:
     view = session.ask.gateway(GatewayChange())
-    return Keys({person: _listed(person, view) for person in view.keys})
+    return Keys({person: _listed_key(person, view) for person in view.keys})
 
 
-def _listed(person: str, view: GatewayView) -> ListedKey:
+def _listed_key(person: str, view: GatewayView) -> ListedKey:
     key = view.keys[person]
     limits = key.limits
     return ListedKey(
@@ -168,14 +168,14 @@ def _require_models(names: list[str], view: GatewayView) -> None:
             raise InputError(f"The gateway has no model '{name}'.", suggest(name, view.names))
 
 
-def _models(text: str) -> list[str]:
+def _parse_models(text: str) -> list[str]:
     names: list[str] = listed(text)
     if not names:
         raise InputError("--models names no model.", "Give a comma list, or `all`.")
     return [] if names == ["all"] else names
 
 
-def _requests(text: str) -> int:
+def _parse_requests(text: str) -> int:
     if text == "any":
         return 0
     if not re.fullmatch(r"[1-9][0-9]{0,5}", text):
@@ -183,7 +183,7 @@ def _requests(text: str) -> int:
     return int(text)
 
 
-def _last_day(text: str) -> str:
+def _parse_last_day(text: str) -> str:
     if text == "never":
         return ""
     try:

@@ -24,20 +24,20 @@ class Model:
     task: str
 
     def differs_from(self, other: "Model") -> bool:
-        """A fine-tune has the shape of its base, so a name must agree too. Some have their maker's name in front."""
-        agree = any(one.endswith(two) or two.endswith(one) for one in self.names for two in other.names)
+        """Compares shapes and names, since a fine-tune has the shape of its base. A name may start with its maker's."""
+        agree = any(left.endswith(right) or right.endswith(left) for left in self.names for right in other.names)
         return (self.shape, self.task) != (other.shape, other.task) or not agree
 
 
 def check(session: Session, services: list[PlannedService]) -> None:
-    """Raises where another host has another model under the name of one of these."""
+    """Raises if another host has a different model under the name of one of these services."""
     project = session.lab.project
     for planned in services if project.gateways else ():
         for host in project.inventory.hosts:
-            theirs = _model_on(session, host, planned.spec.name) if host != session.host.name else None
-            if theirs and (ours := _model(session, planned)) and ours.differs_from(theirs):
+            other = _model_on(session, host, planned.spec.name) if host != session.host.name else None
+            if other and (model := _model(session, planned)) and model.differs_from(other):
                 raise InputError(
-                    f"{planned.spec.name} is {ours.shown} on {session.host.name}, and {theirs.shown} on {host}. "
+                    f"{planned.spec.name} is {model.shown} on {session.host.name}, and {other.shown} on {host}. "
                     "The gateway would give a request to either.",
                     "Give one of the services another name. If it is one model, give the files the same name, "
                     "but for the quant.",
@@ -45,7 +45,7 @@ def check(session: Session, services: list[PlannedService]) -> None:
 
 
 def _model_on(session: Session, host: str, name: str) -> Model | None:
-    """A host that cannot be asked now is checked at its own deploy."""
+    """Returns another host's model of that name, if any. A host that cannot be asked is checked at its own deploy."""
     lab = session.lab
     with contextlib.suppress(RigError):
         if name in lab.project.variables(host).rig_services:

@@ -1,4 +1,4 @@
-"""Replaces a gateway that is still HAProxy, as releases before 0.2.0 deployed it. That takes no keys or routes now."""
+"""Replaces a gateway that is still HAProxy, as before release 0.2.0. Such a one no longer accepts keys or routes."""
 
 import dataclasses
 
@@ -21,7 +21,7 @@ from llamarig.workflows.gateway import uplinks
 
 
 def replace_haproxy(session: Session) -> None:
-    """It goes by the host's records, and needs no claim. Of a task's sessions, the first does it and the rest wait."""
+    """Replaces HAProxy, from the host's records and with no claim. A task's first session does it; the rest wait."""
     if not _is_haproxy(session):
         return
     with session.lab.gateway_turns[session.host.name]:
@@ -38,8 +38,8 @@ def replace_haproxy(session: Session) -> None:
         work = dataclasses.replace(work, park=[new]) if record.stopped else dataclasses.replace(work, start=[new])
         jobs.require(jobs.run(session, Job.create(work, "replace HAProxy", None)))
         session.say.changed(f"replace HAProxy by the gateway of {new.engine}, and its hosts' watchdogs and tokens")
-        uplinks.keep_linked(session, session, view)
-        uplinks.link_the_others(
+        uplinks.update_uplink(session, session, view)
+        uplinks.update_other_hosts(
             session, view, [name for name in view.hosts if name in session.lab.project.inventory.hosts]
         )
 

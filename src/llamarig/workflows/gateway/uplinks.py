@@ -6,32 +6,33 @@ from llamarig.planning.service import gateway as gateway_plan
 from llamarig.protocol.gateway import GatewayView, Uplink
 from llamarig.protocol.names import GATEWAY
 
-UNHEARD = "So no model there loads on demand, and each loads twice when it changes."
+WITHOUT_REPORTS = "So no model there loads on demand, and each loads twice when it changes."
 
 
-def keep_linked(session: Session, gateway: Session, view: GatewayView) -> None:
+def update_uplink(session: Session, gateway: Session, view: GatewayView) -> None:
+    """Gives the host its current uplink to that gateway, and warns if the host cannot reach it."""
     name = gateway.host.name
     uplinks = session.facts.state.uplinks
     wanted = uplink_for(session.host.name, gateway, view)
-    if uplinks.get(name) == wanted or session.facts.state_fault:  # a lost state is for the host's own deploy to mend
+    if uplinks.get(name) == wanted or session.facts.state_fault:  # the host's own deploy repairs a lost state
         return
     others = {other: uplink for other, uplink in uplinks.items() if other != name}
     unreachable = _link(session, others | {name: wanted} if wanted else others)
     if name in unreachable and wanted and wanted.address and not gateway.records()[GATEWAY].stopped:
-        session.say.warn(f"This host cannot report to the gateway on {name}. {UNHEARD} {unreachable[name]}")
+        session.say.warn(f"This host cannot report to the gateway on {name}. {WITHOUT_REPORTS} {unreachable[name]}")
 
 
-def link_the_others(gateway: Session, view: GatewayView, hosts: list[str]) -> None:
-    """Visits those hosts just for that. One that cannot be reached is routed by its health checks until then."""
+def update_other_hosts(gateway: Session, view: GatewayView, hosts: list[str]) -> None:
+    """Updates those hosts' uplinks. An unreachable host is routed by its health checks until it gets its uplink."""
     lab = gateway.lab
-    visited = [lab.project.host(name) for name in hosts if name != gateway.host.name]
-    outcomes = fanout.visit(lab, visited, lambda each: keep_linked(each, gateway, view), quiet=True)
+    others = [lab.project.host(name) for name in hosts if name != gateway.host.name]
+    outcomes = fanout.visit(lab, others, lambda session: update_uplink(session, gateway, view), quiet=True)
     for name, cause in fanout.failed(outcomes).items():
         gateway.say.warn(f"{name} was not told where to report. {cause} Run `deploy --host {name}` later.")
 
 
 def unlink_former_gateways(session: Session) -> None:
-    """A host that is in neither the inventory nor the lock file may be one that a newer checkout added."""
+    """Removes uplinks to former gateways. One that neither inventory nor lock file has may be a newer checkout's."""
     project = session.lab.project
     former = {*project.inventory.hosts, *project.former_hosts} - set(project.gateways)
     uplinks = session.facts.state.uplinks
@@ -40,7 +41,7 @@ def unlink_former_gateways(session: Session) -> None:
 
 
 def uplink_for(host: str, gateway: Session, view: GatewayView) -> Uplink | None:
-    """A host that cannot report must still know that a gateway sends it requests."""
+    """Returns a registered host's uplink. A host that cannot report gets one too, to know that a gateway uses it."""
     if host not in view.hosts:
         return None
     spec = gateway.records()[GATEWAY].current.spec
@@ -49,17 +50,18 @@ def uplink_for(host: str, gateway: Session, view: GatewayView) -> Uplink | None:
 
 
 def address_of(gateway: Session, for_host: str) -> str:
-    is_near = shares_a_machine(gateway, for_host, gateway.host.name)
+    is_same_machine = shares_a_machine(gateway, for_host, gateway.host.name)
     return gateway_plan.reached_at(
-        gateway.records()[GATEWAY].current.spec, gateway_plan.LOOPBACK if is_near else gateway.address
+        gateway.records()[GATEWAY].current.spec, gateway_plan.LOOPBACK if is_same_machine else gateway.address
     )
 
 
-def shares_a_machine(session: Session, one: str, other: str) -> bool:
+def shares_a_machine(session: Session, host: str, other: str) -> bool:
     project = session.lab.project
-    return one == other or all(project.variables(name).ansible_connection == "local" for name in (one, other))
+    return host == other or all(project.variables(name).ansible_connection == "local" for name in (host, other))
 
 
 def _link(session: Session, uplinks: dict[str, Uplink]) -> dict[str, str]:
+    """Stores the uplinks on the host. Returns an error for each gateway that it cannot reach."""
     failures = session.ask.link(uplinks)
     return {name: f"{failure.cause} {failure.remedy}" for name, failure in failures.items()}

@@ -29,7 +29,7 @@ def run(
     for name in names:
         require_running(session, name)
         prefix = f"{slug(session.host.name)}-{slug(name)}"
-        earlier = [_load(each, sorted(folder.glob(f"{prefix}-????????-??????.json"))) for each in compare]
+        earlier = [_load(saved, sorted(folder.glob(f"{prefix}-????????-??????.json"))) for saved in compare]
         job = Job.create(dataclasses.replace(work, service=name), f"bench {name}", name)
         result = _result(session, name, jobs.require(jobs.run(session, job)).measured or Measured())
         file = folder / f"{prefix}-{time.strftime('%Y%m%d-%H%M%S')}.json"
@@ -43,11 +43,11 @@ def run(
 def require_running(session: Session, name: str) -> None:
     if session.records(name)[name].current.spec.gate.kind != "chat":
         raise InputError(f"{name} is not a chat model.", "Only those can be measured.")
-    condition = session.facts.services[name].state
-    if condition == "idle":
+    state = session.facts.services[name].state
+    if state == "idle":
         raise RigError(f"{name} is not loaded.", f"Load it with `start --service {name}`, and run again.")
-    if condition not in ANSWERING:
-        raise RigError(f"{name} is {condition}.", "Start it, or see `why`.")
+    if state not in ANSWERING:
+        raise RigError(f"{name} is {state}.", "Start it, or see `why`.")
 
 
 def _chat_models(session: Session) -> list[str]:

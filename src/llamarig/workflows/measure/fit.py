@@ -24,28 +24,28 @@ CACHE_FLAGS = ("cache-type-k", "cache-type-v", "kv-offload", "swa-full")
 LAYER_FLAGS = ("n-gpu-layers", "n-cpu-moe", "n-cpu-ffn", "cpu-moe", "override-tensor")
 DEVICE_FLAGS = ("device", "split-mode", "main-gpu")
 SIZING_FLAGS = (*BATCH_FLAGS, *CACHE_FLAGS, *LAYER_FLAGS, *DEVICE_FLAGS)
-# A row of the first table that it logs: the device, and last of all "= model + cache + compute".
+# A row of the first table that llama-fit-params logs: the device, and last of all "= model + cache + compute".
 BREAKDOWN = re.compile(r"\| +- (\w+)\b.*= +\d+ \+ +(\d+) \+ +(\d+)")
-NO_PIPELINE = ["--override-tensor", "^$=CPU"]  # it moves no tensor; the server drops those buffers if it must
+NO_PIPELINE = ["--override-tensor", "^$=CPU"]  # only drops the pipeline's buffers, as the server does if it must
 
 
 def report(session: Session, only: str) -> Fit:
-    wanted, budget = _fitted(session)
+    wanted, budget = _fit_all(session)
     subjects = dict(budget.subjects)
     for name, subject in budget.subjects.items():
         if not (subject.measured or subject.missing or "weights" in budget.estimates[name].unknown):
-            told = _ask_the_engine(session, wanted[name], subject)
-            subjects[name] = dataclasses.replace(subject, engine_report=told or subject.engine_report)
+            reported = _run_fit_params(session, wanted[name], subject)
+            subjects[name] = dataclasses.replace(subject, engine_report=reported or subject.engine_report)
     budget = dataclasses.replace(budget, subjects=subjects, estimates={})
     return Fit(
         services={name: figures(budget, name) for name in subjects if only in ("", name)},
-        devices={device: _use(budget, device) for device in budget.capacity},
+        devices={device: _device_use(budget, device) for device in budget.capacity},
     )
 
 
 def predictions(session: Session) -> dict[str, dict[str, int]]:
-    """By service and device, the MiB that the formulas alone expect of a loaded server."""
-    _, budget = _fitted(session)
+    """Returns the MiB that the formulas alone predict for a loaded server, by service and device."""
+    _, budget = _fit_all(session)
     unmeasured = {name: dataclasses.replace(subject, measured={}) for name, subject in budget.subjects.items()}
     budget = dataclasses.replace(budget, subjects=unmeasured, estimates={})
     return {
@@ -54,9 +54,9 @@ def predictions(session: Session) -> dict[str, dict[str, int]]:
     }
 
 
-def _fitted(session: Session) -> tuple[sizing.Services, Budget]:
+def _fit_all(session: Session) -> tuple[sizing.Services, Budget]:
     services = session.host.services
-    wanted = {name: gather.plan_service(session, each, LookUp.MODELS) for name, each in services.items()}
+    wanted = {name: gather.plan_service(session, service, LookUp.MODELS) for name, service in services.items()}
     changing = [planned.spec.name for planned in plan.compare(wanted, session.probed, Scope()).changing]
     return sizing.fit_services(wanted, changing, gather.sizes_for(session, wanted), session.probed)
 
@@ -93,7 +93,7 @@ def _source_of_compute(subject: Subject) -> Literal["measured", "llama-fit-param
     return "llama-fit-params" if subject.engine_report and subject.engine_report.compute_mib else "formula"
 
 
-def _use(budget: Budget, device: str) -> DeviceUse:
+def _device_use(budget: Budget, device: str) -> DeviceUse:
     used = {name: budget.used_by(name, device) for name in budget.subjects}
     return DeviceUse(
         capacity_mib=budget.capacity[device],
@@ -104,20 +104,20 @@ def _use(budget: Budget, device: str) -> DeviceUse:
     )
 
 
-def _ask_the_engine(session: Session, planned: PlannedService, subject: Subject) -> EngineReport | None:
-    """For the cache and the compute buffers, which differ from build to build. The tool allocates none of them."""
+def _run_fit_params(session: Session, planned: PlannedService, subject: Subject) -> EngineReport | None:
+    """Asks the engine for the sizes of its cache and compute buffers, which differ by build. Nothing is allocated."""
     if planned.jobs or planned.unresolved or planned.supplied.image or planned.spec.peers or not session.facts.python:
         return None
-    said = session.ask.try_arguments(planned.spec, _fit_params_command(planned, subject)).output
+    output = session.ask.try_arguments(planned.spec, _fit_params_command(planned, subject)).output
     caches: dict[str, float] = {}
     buffers: dict[str, float] = {}
-    for name, cache, buffer in BREAKDOWN.findall(said):
+    for name, cache, buffer in BREAKDOWN.findall(output):
         device = RAM if name == "Host" else subject.device_names.get(name, name)
         caches.setdefault(device, int(cache))
         buffers.setdefault(device, int(buffer))
     if not buffers:
         return None
-    return EngineReport(is_newer="n_outputs_max" in said, compute_mib=buffers, cache_mib=sum(caches.values()))
+    return EngineReport(is_newer="n_outputs_max" in output, compute_mib=buffers, cache_mib=sum(caches.values()))
 
 
 def _fit_params_command(planned: PlannedService, subject: Subject) -> list[str]:
@@ -126,7 +126,7 @@ def _fit_params_command(planned: PlannedService, subject: Subject) -> list[str]:
     geometry = subject.geometry(subject.headers["model"])
     words = [*tool, "--model", planned.paths["model"], "--verbose", "--ctx-size", str(geometry.context)]
     words += ["--parallel", str(geometry.streams)]  # the tool has no --kv-unified
-    words += dialect.render([each for each in planned.settings if each.flag in SIZING_FLAGS], planned.spec.spellings)
+    words += dialect.render([item for item in planned.settings if item.flag in SIZING_FLAGS], planned.spec.spellings)
     if len(subject.devices) > 1:
         by_free_memory = ",".join(str(round(size)) for size in subject.devices.values())
         words += ["--tensor-split", str(subject.args.get("tensor-split") or by_free_memory), *NO_PIPELINE]

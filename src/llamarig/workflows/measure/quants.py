@@ -21,45 +21,45 @@ from llamarig.workflows.deploy.gather import LookUp
 from llamarig.workflows.models import adhoc
 
 NAME = "the-model"
-HEADERS_AT_ONCE = 6
+PARALLEL_HEADERS = 6
 
 
 def report(session: Session, typed: str, args: str) -> ModelFit:
     project = session.lab.project
     entry = adhoc.entry_for(typed, args, "", project, session.host)
-    asked = dataclasses.replace(adhoc.service_for(NAME, entry | {"port": 1}, project, session.host), demand=None)
-    if not (named := asked.models.get("model")) or asked.command is not None:
+    service = dataclasses.replace(adhoc.service_for(NAME, entry | {"port": 1}, project, session.host), demand=None)
+    if not (named := service.models.get("model")) or service.command is not None:
         raise InputError(f"{typed} is no llama-server, so its memory cannot be predicted.", "Name a GGUF repository.")
-    session.host = adhoc_model.host_of(asked, session.host)
+    session.host = adhoc_model.host_of(service, session.host)
     if not named.repo:
-        session.forget_facts()  # for its file
-    found = {}
+        session.forget_facts()  # the next probe looks for the model's file
+    fits = {}
     errors = []
     for ref in _quants(session, named):
         try:
-            found[str(ref)] = _fit(session, dataclasses.replace(asked, models=asked.models | {"model": ref}))
+            fits[str(ref)] = _fit(session, dataclasses.replace(service, models=service.models | {"model": ref}))
         except InputError as error:
             errors.append(error)
-            found[str(ref)] = QuantFit(None, None, None, [error.cause])
-    if len(errors) == len(found):
+            fits[str(ref)] = QuantFit(None, None, None, [error.cause])
+    if len(errors) == len(fits):
         raise errors[0]
-    quants = dict(sorted(found.items(), key=lambda item: item[1].size_mib or 0))
+    quants = dict(sorted(fits.items(), key=lambda item: item[1].size_mib or 0))
     return ModelFit(quants, adhoc_model.best(quants))
 
 
 def _quants(session: Session, named: ModelRef) -> list[ModelRef]:
-    """All of them where only a repository was named. Their headers are fetched side by side."""
+    """Returns the quant that was named, or all of a repository's. It fetches their headers in parallel."""
     if named.path or named.file or named.quant:
         return [named]
     refs = hub.every_quant(named, session.say.warn)
 
     def fetch_header(ref: ModelRef) -> None:
-        with contextlib.suppress(RigError):  # it is told when that quant's turn comes
+        with contextlib.suppress(RigError):  # the error is reported when that quant is fitted
             pin = resolve.model(session, ref, "model")
             if not cache.header(pin):
                 resolve.header_from_the_hub(session, pin)
 
-    with ThreadPoolExecutor(HEADERS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(PARALLEL_HEADERS) as pool:
         list(pool.map(fetch_header, refs))
     return refs
 
@@ -77,7 +77,7 @@ def _fit(session: Session, service: Service) -> QuantFit:
         size_mib=sum(header.sizes.values()) >> 20,
         max_ctx=now.max_context(NAME),
         max_ctx_alone=alone.max_context(NAME),
-        unknown=[f"Not known: {each}." for each in sorted(set(now.estimates[NAME].unknown.values()))],
+        unknown=[f"Not known: {reason}." for reason in sorted(set(now.estimates[NAME].unknown.values()))],
     )
 
 

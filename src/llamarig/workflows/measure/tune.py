@@ -22,7 +22,7 @@ from llamarig.workflows.deploy.gather import LookUp
 from llamarig.workflows.gateway import registration
 from llamarig.workflows.measure import bench
 
-SHARE_FOR_THE_FINAL = 0.25
+FINAL_TIME_SHARE = 0.25
 
 
 @dataclass
@@ -35,15 +35,15 @@ class Tuner:
 
     def search(self, seconds: float, cache_types: bool, apply: bool) -> Tuning:
         session = self.session
-        stages_end = time.monotonic() + seconds * (1 - SHARE_FOR_THE_FINAL)
+        stages_end = time.monotonic() + seconds * (1 - FINAL_TIME_SHARE)
         activate.catch_up(session)
         setup = self._setup(cache_types)
         session.say.warn(
             f"{self.name} will be interrupted for about {seconds:.0f} s. The original serves again afterwards."
         )
-        with registration.attending(session, [self.name]):
+        with registration.with_routes_updated(session, [self.name]):
             best = self._best_of_stages(setup, stages_end)
-            winner = self._confirmed(best, seconds)
+            winner = self._confirm(best, seconds)
         applied = self._apply(best) if winner and apply else None
         return Tuning(self.shape.concurrency, self.trials, winner, applied)
 
@@ -51,31 +51,31 @@ class Tuner:
         best = self.session.host.service(self.name).args
         for stage, changes in tuning.STAGES.items():
             changed = [tuning.apply_change(best, change) for change in changes(best, setup)]
-            rivals = [args for args in changed if args != best]
-            if not rivals:
+            candidates = [args for args in changed if args != best]
+            if not candidates:
                 continue
             if (left := deadline - time.monotonic()) <= 0:
                 self.session.say.note(f"no time is left for {stage}")
                 continue
-            holder, *samples = self._contest(stage, [best, *rivals], self.repeats, left)
-            winners = [(spread(each)[0], at) for at, each in enumerate(samples) if tuning.is_faster(each, holder)]
+            baseline, *samples = self._measure(stage, [best, *candidates], self.repeats, left)
+            winners = [(spread(rates)[0], i) for i, rates in enumerate(samples) if tuning.is_faster(rates, baseline)]
             if winners:
                 _, fastest = max(winners)
-                best = rivals[fastest]
+                best = candidates[fastest]
         return best
 
-    def _confirmed(self, best: Args, seconds: float) -> Winner | None:
-        """Afresh, since the best of many noisy samples is too good to be true."""
+    def _confirm(self, best: Args, seconds: float) -> Winner | None:
+        """Measures the best settings against the original again, since the best of many noisy samples is too good."""
         original = self.session.host.service(self.name).args
         if best == original:
             return None
-        old, new = self._contest("final", [original, best], 2 * self.repeats, seconds)
+        old, new = self._measure("final", [original, best], 2 * self.repeats, seconds)
         if not tuning.is_faster(new, old):
             return None
         return Winner(self._as_entry(best), gain=spread(new)[0] / spread(old)[0] - 1)
 
     def _apply(self, args: Args) -> str | None:
-        """The file that it changed. A refusal must not cost the user the results."""
+        """Writes the settings into the inventory, and returns the file. An error only warns, to keep the results."""
         project, host = self.session.lab.project, self.session.host.name
         try:
             return str(entries.change_service(project, host, self.name, dict(self._as_entry(args))))
@@ -102,27 +102,27 @@ class Tuner:
             cache_types,
         )
 
-    def _contest(self, stage: str, variants: list[Args], repeats: int, seconds: float) -> list[list[float]]:
-        """Each one's samples; none for one that was skipped."""
+    def _measure(self, stage: str, variants: list[Args], repeats: int, seconds: float) -> list[list[float]]:
+        """Measures the variants, and returns the samples of each. One that was skipped has none."""
         specs: dict[int, Spec] = {}
         rows = [Row(self.shape, skipped="it had no rival") for _ in variants]
-        for at, args in enumerate(variants):
+        for index, args in enumerate(variants):
             try:
-                specs[at] = self._spec(args)
+                specs[index] = self._spec(args)
             except RigError as error:
-                rows[at].skipped = error.cause
+                rows[index].skipped = error.cause
         if len(specs) > 1:
             job = Job.create(Contest(list(specs.values()), self.shape, repeats, seconds), f"tune {stage}", None)
             measured = jobs.require(jobs.run(self.session, job)).measured or Measured()
-            for at, row in zip(specs, measured.rows, strict=True):
-                rows[at] = row
+            for index, row in zip(specs, measured.rows, strict=True):
+                rows[index] = row
         samples = [row.samples.get("overall_per_second", []) for row in rows]
         for args, row, speeds in zip(variants, rows, samples, strict=True):
             self.trials.append(Variant(stage, self._as_entry(args), speeds, row.skipped))
         return samples
 
     def _spec(self, args: Args) -> Spec:
-        """Raises for what cannot run."""
+        """Returns the service's spec with these flags. Raises if that cannot run."""
         session = self.session
         service = self.session.host.service(self.name)
         models = {part: ref for part, ref in service.models.items() if part != "drafter" or self._keeps_drafter(args)}

@@ -11,11 +11,11 @@ from llamarig.config.roles import Entry
 from llamarig.config.services import Host, Service
 from llamarig.config.validation import validate
 
-TYPED = "the command line"
+ORIGIN = "the command line"
 
 
 def entry_for(typed: str, args: str, engine: str, project: Project, host: Host) -> dict[str, Any]:
-    """As it would stand in the inventory."""
+    """Returns the service's entry, as it would be written in the inventory."""
     entry: dict[str, Any] = {}
     if engine:
         entry["engine"] = {"path": engine} if engine.startswith(("/", "~/")) else engine
@@ -27,11 +27,11 @@ def entry_for(typed: str, args: str, engine: str, project: Project, host: Host) 
 
 
 def service_for(name: str, entry: dict[str, Any], project: Project, host: Host) -> Service:
-    return project.service(host.name, name, TYPED, validate(Entry, entry, TYPED))
+    return project.service(host.name, name, ORIGIN, validate(Entry, entry, ORIGIN))
 
 
 def _model(typed: str, root: Path, host: Host) -> str:
-    """A file that is on this machine is meant, however its path is written."""
+    """Returns the entry's `model`. A path that exists on this machine means that file, however it is written."""
     path = os.path.abspath(os.path.expanduser(typed))
     if typed.lower().endswith(".gguf") and (os.path.isfile(path) or typed.startswith(("./", "../"))):
         if host.is_local:

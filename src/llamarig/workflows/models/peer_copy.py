@@ -18,34 +18,34 @@ from llamarig.protocol.jobs import Download, Job, Loan
 from llamarig.protocol.pins import ModelPin
 
 LOGIN_SECONDS = 10
-TURN_SECONDS = 60
+LOCK_SECONDS = 60
 
 
-class Lenders:
-    """The hosts that may have what these jobs download. They are only read, so a task of their own may be running."""
+class Peers:
+    """The hosts that may have what these jobs download. They are only read, so another task may be running on them."""
 
     def __init__(self, session: Session, jobs: list[Job]) -> None:
         self._session = session
-        self._candidates = {job.id: _candidates(session, job.work.pin) for job in jobs if _could_borrow(session, job)}
-        hosts = {host.name: host for found in self._candidates.values() for host in found}
+        self._candidates = {job.id: _candidates(session, job.work.pin) for job in jobs if _can_copy(session, job)}
+        hosts = {host.name: host for peers in self._candidates.values() for host in peers}
         self._logins = {name: Background(_log_in, host) for name, host in hosts.items()}
         self._deadline = time.monotonic() + LOGIN_SECONDS
 
     def close(self) -> None:
         for login in self._logins.values():
-            if login.ends_within(0) and (found := login.result()):
-                found.close()
+            if login.ends_within(0) and (peer := login.result()):
+                peer.close()
 
     @contextlib.contextmanager
-    def loan_for(self, job: Job) -> Iterator[Loan | None]:
-        """Start the job within it: hosts take turns, so that each finds the download of the one before."""
-        contacts = {host: found for host in self._names(job) if (found := self._contact(host))}
+    def offer_for(self, job: Job) -> Iterator[Loan | None]:
+        """Yields a peer's offer, if any. Start the job inside: hosts take turns, so each finds the earlier download."""
+        contacts = {host: peer for host in self._names(job) if (peer := self._contact(host))}
         if not contacts:
             yield None
             return
-        with _turn_for(job.work.pin):
-            loans = (self._ask(name, found, job.work.pin) for name, found in contacts.items())
-            yield next((loan for loan in loans if loan), None)
+        with _download_lock(job.work.pin):
+            offers = (self._request_offer(name, peer, job.work.pin) for name, peer in contacts.items())
+            yield next((offer for offer in offers if offer), None)
 
     def _names(self, job: Job) -> list[str]:
         return [host.name for host in self._candidates.get(job.id, [])]
@@ -54,46 +54,46 @@ class Lenders:
         login = self._logins[name]
         return login.result() if login.ends_within(max(0, self._deadline - time.monotonic())) else None
 
-    def _ask(self, name: str, lender: Contact, pin: ModelPin) -> Loan | None:
-        if not lender.agent:
+    def _request_offer(self, name: str, peer: Contact, pin: ModelPin) -> Loan | None:
+        if not peer.agent:
             return None
-        own_address = self._session.lab.project.variables(name).rig_address or lender.link.address
-        # A borrower that is this machine has no other address here, and reaches the lender as we do.
-        addresses = [_resolved(self._session.address), _resolved(own_address)]
-        near = next((each for each in addresses if not _is_loopback(each)), addresses[0])
+        peer_address = self._session.lab.project.variables(name).rig_address or peer.link.address
+        # If the receiver is this machine, it has no other address here, and reaches the peer as we do.
+        addresses = [_resolved(self._session.address), _resolved(peer_address)]
+        near_address = next((address for address in addresses if not _is_loopback(address)), addresses[0])
         with contextlib.suppress(RigError):
-            return remote.operations(lender.agent).lend(name, pin, near)
+            return remote.operations(peer.agent).lend(name, pin, near_address)
         return None
 
 
-def _could_borrow(session: Session, job: Job) -> bool:
+def _can_copy(session: Session, job: Job) -> bool:
     if not isinstance(job.work, Download) or job.work.pin.is_sent or not session.host.variables.rig_lending:
         return False
-    is_running = any(each.id == job.id and each.running for each in session.facts.jobs)
+    is_running = any(other.id == job.id and other.running for other in session.facts.jobs)
     return not is_running and not session.facts.has(job.work.pin)
 
 
 def _candidates(session: Session, pin: ModelPin) -> list[Host]:
-    """Those that run the model, and then those that name its repository."""
+    """Returns the hosts that run the model, and then those that name its repository."""
     project = session.lab.project
-    found = []
+    hosts = []
     for name in project.hosts_in_use:
-        with contextlib.suppress(RigError):  # it is reported when that host's turn comes
+        with contextlib.suppress(RigError):  # a task on that host reports the error
             host = project.host(name)
             repos = [ref.repo.lower() for service in host.services.values() for ref in service.models.values()]
             may_have_it = _runs(project, name, pin) or pin.repo.lower() in repos
             if may_have_it and host.variables.rig_lending and name != session.host.name:
-                found.append(host)
-    return sorted(found, key=lambda host: not _runs(project, host.name, pin))
+                hosts.append(host)
+    return sorted(hosts, key=lambda host: not _runs(project, host.name, pin))
 
 
 def _runs(project: Project, host: str, pin: ModelPin) -> bool:
     locked = project.lock.services(host).values()
-    return any(each.content == pin.content for service in locked for each in service.pins.models.values())
+    return any(model.content == pin.content for service in locked for model in service.pins.models.values())
 
 
-class _NobodyToAsk:
-    """The task is about another host, so this one gets no question for a password or about its key."""
+class _SilentPrompter:
+    """Answers no to every prompt. The task is about another host, so a peer gets no password or host key prompt."""
 
     def warn(self, text: str) -> None:
         pass
@@ -107,23 +107,23 @@ class _NobodyToAsk:
 
 def _log_in(host: Host) -> Contact | None:
     with contextlib.suppress(RigError):
-        return contact.make(host, _NobodyToAsk())
+        return contact.make(host, _SilentPrompter())
     return None
 
 
 @contextlib.contextmanager
-def _turn_for(pin: ModelPin) -> Iterator[None]:
-    """Among all tasks on this machine. One that is suspended, or a cache that cannot be written, holds nobody up."""
+def _download_lock(pin: ModelPin) -> Iterator[None]:
+    """Locks a model among all tasks on this machine. A suspended task or an unwritable cache blocks nobody for long."""
     lock = files.cache_folder() / "downloads" / f"{pin.content}.lock"
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             lock.parent.mkdir(parents=True, exist_ok=True)
-            commands.wait_until(lambda: held.enter_context(files.locked(lock, wait=False)), TURN_SECONDS, every=0.1)
+            commands.wait_until(lambda: stack.enter_context(files.locked(lock, wait=False)), LOCK_SECONDS, every=0.1)
         yield
 
 
 def _resolved(name: str) -> str:
-    """Here, since the lender may not know the name. Behind a jump host, it may be alone in knowing it."""
+    """Resolves a host name here, since the peer may not know it. Behind a jump host, only the peer may know it."""
     with contextlib.suppress(OSError):
         return socket.gethostbyname(name)
     return name

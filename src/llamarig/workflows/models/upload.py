@@ -1,4 +1,4 @@
-"""Sends a host the files of a model that lies on the controller."""
+"""Uploads the files of a model from the controller to a host."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,46 +11,46 @@ from llamarig.connections.session import Session
 from llamarig.protocol.jobs import Awaited, JobStatus
 from llamarig.protocol.pins import ModelPin
 
-PIECE = 256 << 10
+CHUNK_BYTES = 256 << 10
 SILENT_SECONDS = 60
 
 
 def send(session: Session, pin: ModelPin, awaited: list[Awaited], title: str) -> None:
     paths = {path.name: path for path in own_models.parts(pin.wanted, session.lab.project.root)}
-    status = JobStatus("sending", sum(each.offset for each in awaited), sum(each.size for each in awaited), "bytes")
+    status = JobStatus("sending", sum(file.offset for file in awaited), sum(file.size for file in awaited), "bytes")
 
-    def pieces(file: Awaited) -> Iterator[bytes]:
-        for piece in _read(paths[file.name], file):
-            yield piece
-            status.done += len(piece)
+    def chunks(file: Awaited) -> Iterator[bytes]:
+        for chunk in _read(paths[file.name], file):
+            yield chunk
+            status.done += len(chunk)
             session.say.progress(title, status)
 
     for file in awaited:
         if file.offset:
             session.say.note(f"continued {file.name} from {file.offset >> 20} MiB")
-        _write(session, file, pieces(file))
+        _write(session, file, chunks(file))
 
 
 def _read(path: Path, file: Awaited) -> Iterator[bytes]:
     try:
         with path.open("rb") as source:
             source.seek(file.offset)
-            for _ in range(file.offset, file.size, PIECE):
-                yield source.read(PIECE)
+            for _ in range(file.offset, file.size, CHUNK_BYTES):
+                yield source.read(CHUNK_BYTES)
     except OSError as error:
         raise InputError(f"{path} is to be sent, and cannot be read: {error.strerror}.", "Put it back.") from None
 
 
-def _write(session: Session, file: Awaited, pieces: Iterator[bytes]) -> None:
-    """Each byte goes to its own place, so a writer that is left from a lost link does no harm."""
-    place = [f"of={file.part}", f"seek={file.offset}", "oflag=seek_bytes", "conv=notrunc"]
-    stream = session.link.start(["dd", *place, "bs=1M", "status=none"])
+def _write(session: Session, file: Awaited, chunks: Iterator[bytes]) -> None:
+    """Writes the chunks on the host. Each byte goes to its own offset, so a writer left by a lost link does no harm."""
+    target = [f"of={file.part}", f"seek={file.offset}", "oflag=seek_bytes", "conv=notrunc"]
+    stream = session.link.start(["dd", *target, "bs=1M", "status=none"])
     try:
-        with contextlib.suppress(BrokenPipeError):  # what it says tells why it has ended
-            for piece in pieces:
-                stream.write(piece)
+        with contextlib.suppress(BrokenPipeError):  # dd's output says why it has ended
+            for chunk in chunks:
+                stream.write(chunk)
             stream.close_input()
-        said = b"".join(iter(lambda: stream.read(SILENT_SECONDS), b"")).decode(errors="replace")
+        output = b"".join(iter(lambda: stream.read(SILENT_SECONDS), b"")).decode(errors="replace")
         status = stream.finish()
     except OSError:
         status = -1  # as Paramiko reports a command whose end it did not see
@@ -58,5 +58,5 @@ def _write(session: Session, file: Awaited, pieces: Iterator[bytes]) -> None:
         raise Unreachable("The link to the host was lost.", f"Run again: {file.name} continues where it stopped.")
     if status:
         raise RigError(
-            f"{file.name} could not be written on the host.", "What it said follows.", files.last_lines(said, 5)
+            f"{file.name} could not be written on the host.", "What it said follows.", files.last_lines(output, 5)
         )

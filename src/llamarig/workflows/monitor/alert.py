@@ -1,4 +1,4 @@
-"""alert test: has a host send one, the way that it would send any."""
+"""alert test: has a host send a test alert in the same way as a real one."""
 
 from llamarig.common import webhooks
 from llamarig.common.errors import RigError

@@ -1,4 +1,4 @@
-"""page: all that it takes to get to /ui/, from a lab that may have no gateway yet."""
+"""page: makes a link to /ui/, and adds a gateway to a lab that has none yet."""
 
 import getpass
 import itertools
@@ -14,24 +14,24 @@ from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.reports.monitor import PageLink
 from llamarig.workflows.gateway import keys
 
-USUAL_PORT = 8000
+DEFAULT_PORT = 8000
 
 
 def add_gateway(session: Session) -> None:
     taken = {*session.host.named_ports, *(listener.port for listener in session.facts.listeners)}
-    port = next(port for port in itertools.count(USUAL_PORT) if port not in taken)
+    port = next(port for port in itertools.count(DEFAULT_PORT) if port not in taken)
     file = entries.add_variable(session.lab.project, session.host.name, "rig_gateway", {"port": port})
     session.say.changed(f"give it a gateway on port {port}, in {file}")
 
 
 def link(session: Session) -> PageLink:
-    """A key is shown only once, so each link has a new one, which takes the place of the last."""
-    if (seen := session.facts.services[GATEWAY]).state != "healthy":
-        raise RigError(f"The gateway is {seen.state}. {seen.reason}".strip(), f"Run `start --service {GATEWAY}`.")
+    """Returns a link to the page. A key is shown only once, so each link has a new key, which replaces the last."""
+    if (status := session.facts.services[GATEWAY]).state != "healthy":
+        raise RigError(f"The gateway is {status.state}. {status.reason}".strip(), f"Run `start --service {GATEWAY}`.")
     user = re.sub(r"[^A-Za-z0-9]", "", getpass.getuser())[:40] or "admin"
-    new = keys.make(user + PAGE_SUFFIX)
+    new = keys.create(user + PAGE_SUFFIX)
     last_day = last_day_of_a_page_key(time.time())
-    keys.add(session, new, keys.AskedLimits(None, None, last_day, admin=True), replacing=True)
+    keys.add(session, new, keys.LimitOptions(None, None, last_day, admin=True), replacing=True)
     session.say.note(f"The link works until {last_day}. For a key that lasts: `key add NAME --admin`.")
     spec = session.records()[GATEWAY].current.spec
     if not session.host.is_local and gateway_plan.is_loopback(spec.bind):

@@ -13,28 +13,28 @@ from llamarig.protocol.usage import DayTotal, Request
 
 
 @dataclass(frozen=True)
-class Counted:
+class GatewayUsage:
     days: list[DayTotal]
     recent: list[Request]
 
 
-def ask(session: Session, since: float, person: str, model: str, recent: int) -> Counted:
+def ask(session: Session, since: float, person: str, model: str, recent: int) -> GatewayUsage:
     if GATEWAY not in session.records():
         raise RigError("No gateway is deployed on it, so no requests are counted there.", "Run `deploy`.")
     requests = session.ask.requests(recent, since, person, model) if recent else []
-    return Counted(session.ask.usage(since, person, model), requests)
+    return GatewayUsage(session.ask.usage(since, person, model), requests)
 
 
-def report(outcomes: Outcomes[Counted]) -> LabUsage:
-    counted = fanout.succeeded(outcomes).values()
-    totals = [total for each in counted for total in each.days]
+def report(outcomes: Outcomes[GatewayUsage]) -> LabUsage:
+    gateways = fanout.succeeded(outcomes).values()
+    totals = [total for gateway in gateways for total in gateway.days]
     by_day: dict[str, list[DayTotal]] = {}
     for total in totals:
         by_day.setdefault(total.day, []).append(total)
     return LabUsage(
         people=_by_person(totals),
         days={day: DaysUsage(_by_person(by_day[day])) for day in sorted(by_day)},
-        recent=sorted((request for each in counted for request in each.recent), key=lambda request: -request.at),
+        recent=sorted((request for gateway in gateways for request in gateway.recent), key=lambda request: -request.at),
         errors=fanout.failed(outcomes),
     )
 

@@ -9,34 +9,34 @@ from llamarig.workflows.deploy import activate
 
 
 def start(session: Session, only: str) -> None:
-    take_charge(session)
-    _carry_out(session, _orders(session, only).start(only))
+    prepare_host(session)
+    _apply(session, _control(session, only).start(only))
 
 
 def restart(session: Session, only: str) -> None:
-    take_charge(session)
-    _carry_out(session, _orders(session, only).restart(only))
+    prepare_host(session)
+    _apply(session, _control(session, only).restart(only))
 
 
 def stop(session: Session, only: str) -> None:
     activate.catch_up(session)
-    _carry_out(session, _orders(session, only).stop(only))
+    _apply(session, _control(session, only).stop(only))
 
 
 def switch(session: Session, name: str) -> None:
-    take_charge(session)
-    _carry_out(session, _orders(session, name).switch(name))
+    prepare_host(session)
+    _apply(session, _control(session, name).switch(name))
 
 
 def pause(session: Session, seconds: float) -> None:
-    take_charge(session)
-    _carry_out(session, _orders(session).pause(seconds))
+    prepare_host(session)
+    _apply(session, _control(session).pause(seconds))
     if paused := session.facts.state.pause:
         session.say.note(f"{session.host.name} is paused {paused.end}.")
 
 
 def cancel(session: Session) -> None:
-    """It takes no claim, since the controller that holds one may be what is stuck."""
+    """Cancels the running jobs. It takes no claim, since the controller that holds the claim may be what is stuck."""
     running = {job.id: job.title for job in session.facts.jobs if job.running}
     for job_id in running:
         session.ask.cancel(job_id)
@@ -52,23 +52,23 @@ def cancel(session: Session) -> None:
     jobs.undo_abandoned(session)
 
 
-def _orders(session: Session, only: str = "") -> Orders:
-    session.records(only)  # refuses a name that is not deployed
+def _control(session: Session, only: str = "") -> Orders:
+    session.records(only)  # this refuses a name that is not deployed
     return Orders(session.facts.state, session.facts.services, session.lab.user)
 
 
-def _carry_out(session: Session, order: Order) -> None:
-    for step in order.ok:
+def _apply(session: Session, plan: Order) -> None:
+    for step in plan.ok:
         session.say.ok(step)
-    if order.work:
-        activate.activate(session, order.work)
-    for step in order.changed:
+    if plan.work:
+        activate.activate(session, plan.work)
+    for step in plan.changed:
         session.say.changed(step)
 
 
-def take_charge(session: Session) -> None:
-    """A reboot ends the watchdog of the `process` runtime along with its servers."""
+def prepare_host(session: Session) -> None:
+    """Catches up with a deployed host and starts its watchdog, which a reboot ends under the `process` runtime."""
     activate.catch_up(session)
     if not session.records():
         raise RigError(f"Nothing is deployed on {session.host.name}.", "Run `deploy`.")
-    activate.keep_watch(session)
+    activate.ensure_watchdog(session)

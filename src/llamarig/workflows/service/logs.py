@@ -1,4 +1,4 @@
-"""The servers' logs, and the watchdog's."""
+"""Reads the servers' logs, and the watchdog's."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from llamarig.protocol.logs import LogChunk, LogLine
 
 
 def lines(session: Session, only: str, count: int, since: float, follow: bool) -> Iterator[tuple[str, LogLine]]:
-    """Each with the name of its service."""
+    """Yields each log line with the name of its service."""
 
     def read(name: str, cursor: int | None) -> LogChunk:
         chunk = session.ask.log(name, count, since, cursor)

@@ -31,7 +31,7 @@ def report(session: Session, only: str) -> Status:
     services: dict[str, ServiceStatus | NotDeployed] = {}
     for name in dict.fromkeys((*session.host.names, *records)):
         if only in ("", name) and name in records:
-            services[name] = _deployed(session, name, unreachable.get(name), at_gateways.get(name, []))
+            services[name] = _status_of(session, name, unreachable.get(name), at_gateways.get(name, []))
         elif only in ("", name):
             services[name] = NotDeployed()
     running_from = {record.current.spec.root for record in records.values()} - {
@@ -67,38 +67,38 @@ def _schedule(facts: Facts) -> ScheduleStatus | None:
 def why(session: Session, only: str) -> ByService[Incidents]:
     services = {}
     for name in session.records(only):
-        seen = session.facts.services[name]
+        status = session.facts.services[name]
         latest = session.ask.incidents(name)[-SHOWN_INCIDENTS:]
-        services[name] = Incidents(seen.state, seen.reason, [_shown(each) for each in reversed(latest)])
+        services[name] = Incidents(status.state, status.reason, [_shown_incident(item) for item in reversed(latest)])
     return ByService(services)
 
 
-def _deployed(session: Session, name: str, gateways_problem: str | None, at_gateways: list[Route]) -> ServiceStatus:
+def _status_of(session: Session, name: str, gateways_problem: str | None, at_gateways: list[Route]) -> ServiceStatus:
     record = session.records()[name]
-    seen = session.facts.services[name]
-    if gateways_problem and seen.state in UP:
-        seen = dataclasses.replace(seen, state="failing", reason=gateways_problem)
+    status = session.facts.services[name]
+    if gateways_problem and status.state in UP:
+        status = dataclasses.replace(status, state="failing", reason=gateways_problem)
     spec, figures = record.current.spec, record.current.figures
     model, quant = model_and_quant(spec)
-    busy = seen.busy_slots
-    if busy is None and (at_gateways or seen.state != "healthy"):
+    busy = status.busy_slots
+    if busy is None and (at_gateways or status.state != "healthy"):
         busy = sum(route.requests for route in at_gateways)
     return ServiceStatus(
-        state=seen.state,
+        state=status.state,
         wanted=not record.stopped,
         url=session.url(spec),
-        restarts=seen.watch.restarts,
-        reason=seen.reason,
+        restarts=status.watch.restarts,
+        reason=status.reason,
         runtime=spec.launch.runtime,
         build=spec.build,
         generation=record.current.number,
-        pid=seen.pid,
-        uptime_seconds=None if seen.uptime is None else round(seen.uptime),
-        memory_mib=seen.memory_mib,
-        gpu_mib=seen.gpu_mib,
-        gpu_share=None if seen.gpu_share is None else round(seen.gpu_share, 2),
-        tokens_per_second=seen.watch.tokens_per_second,
-        draft_acceptance=seen.watch.draft_acceptance,
+        pid=status.pid,
+        uptime_seconds=None if status.uptime is None else round(status.uptime),
+        memory_mib=status.memory_mib,
+        gpu_mib=status.gpu_mib,
+        gpu_share=None if status.gpu_share is None else round(status.gpu_share, 2),
+        tokens_per_second=status.watch.tokens_per_second,
+        draft_acceptance=status.watch.draft_acceptance,
         drift=differences.drift(name, session.probed),
         load=spec.load,
         model=model,
@@ -110,7 +110,7 @@ def _deployed(session: Session, name: str, gateways_problem: str | None, at_gate
     )
 
 
-def _shown(incident: Incident) -> ShownIncident:
+def _shown_incident(incident: Incident) -> ShownIncident:
     return ShownIncident(
         at=moment(incident.at),
         kind=incident.kind,

@@ -30,7 +30,7 @@ PRIVATE = (
     "foreign",
     "listeners",
     "access",
-)  # these facts hold secrets, or tell of the user's programs
+)  # these facts hold secrets, or describe the user's programs
 
 
 def write(session: Session, findings: list[Finding]) -> Path:
@@ -41,10 +41,10 @@ def write(session: Session, findings: list[Finding]) -> Path:
         "controller": f"Python {platform.python_version()} on {platform.platform()}",
         "findings": findings,
         "probe": _probe(session.facts),
-        "plan": _or_its_error(lambda: _plan(session)),
+        "plan": _result_or_error(lambda: _plan(session)),
         "services": {name: _service(session, name) for name in session.records()},
-        "memory": _or_its_error(lambda: _memory(session)),
-        "fit": _or_its_error(lambda: fit.report(session, "")),
+        "memory": _result_or_error(lambda: _memory(session)),
+        "fit": _result_or_error(lambda: fit.report(session, "")),
     }
     cleaned = redaction.cleaned(json.loads(wire.dumps(report)), redaction.secrets_of(session.probed))
     file = session.lab.project.root / f"reports/doctor-{slug(session.host.name)}-{time.strftime('%Y%m%d-%H%M%S')}.json"
@@ -52,8 +52,8 @@ def write(session: Session, findings: list[Finding]) -> Path:
     return file
 
 
-def _or_its_error(gather: Callable[[], object]) -> object:
-    """What fails may be the very thing that is reported."""
+def _result_or_error(gather: Callable[[], object]) -> object:
+    """Returns the result, or the error: what fails here may be the very bug that is reported."""
     try:
         return gather()
     except Exception as error:
@@ -62,19 +62,19 @@ def _or_its_error(gather: Callable[[], object]) -> object:
 
 def _probe(facts: Facts) -> dict[str, object]:
     shown = {field.name: getattr(facts, field.name) for field in dataclasses.fields(facts) if field.name not in PRIVATE}
-    services = {name: dataclasses.replace(seen, definition="") for name, seen in facts.services.items()}
+    services = {name: dataclasses.replace(status, definition="") for name, status in facts.services.items()}
     return shown | {"services": services}
 
 
 def _plan(session: Session) -> object:
-    """Without the units and Compose files, whose quoting would hide a secret from the search for it."""
+    """Returns the plan without units and Compose files, whose quoting would hide a secret from the redaction."""
     planned = preview.report(session, Scope())
-    services = {name: dataclasses.replace(each, diff="") for name, each in planned.services.items()}
+    services = {name: dataclasses.replace(service, diff="") for name, service in planned.services.items()}
     return dataclasses.replace(planned, services=services)
 
 
 def _service(session: Session, name: str) -> dict[str, Any]:
-    """An incident's log is left out, since this file is meant to be made public."""
+    """Describes a service. Incidents' logs are left out, since this file is meant to be made public."""
     current = session.records()[name].current
     return {
         "build": current.spec.build,
@@ -87,9 +87,9 @@ def _service(session: Session, name: str) -> dict[str, Any]:
 
 
 def _memory(session: Session) -> dict[str, Any]:
-    """MiB by service and device. None where nothing was measured."""
+    """Returns the predicted and measured MiB by service and device. A value is None if it was not measured."""
     facts = session.facts
-    found = {}
+    services = {}
     for name, predicted in fit.predictions(session).items():
         at_gate: dict[str, float | None] = {}
         now: dict[str, float | None] = {}
@@ -97,8 +97,8 @@ def _memory(session: Session) -> dict[str, Any]:
             figures = record.current.figures
             at_gate = {**memory.by_device(figures.gpu_mib, facts), RAM: figures.ram_mib}
             now = {**memory.by_device(facts.gpu_mib_of(name), facts), RAM: facts.services[name].memory_mib}
-        found[name] = {
+        services[name] = {
             device: {"predicted": predicted.get(device), "at_gate": at_gate.get(device), "now": now.get(device)}
             for device in predicted | at_gate | now
         }
-    return found
+    return services

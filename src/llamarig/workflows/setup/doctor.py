@@ -15,12 +15,12 @@ from llamarig.workflows.setup import bug_report
 
 def examine(session: Session, with_report: bool = False) -> Examination:
     facts = session.facts
-    found = findings.about_host(session.probed) + _about_alerts(session)
+    results = findings.about_host(session.probed) + _about_alerts(session)
     session.assume_it_has_moved()
     for name in session.host.names:
-        found += _about_service(session, name)
-    found += _refusals(session)
-    found = list(dict.fromkeys(found))
+        results += _about_service(session, name)
+    results += _refusals(session)
+    results = list(dict.fromkeys(results))
     return Examination(
         cpu=facts.cpu,
         cores=facts.cores,
@@ -31,8 +31,8 @@ def examine(session: Session, with_report: bool = False) -> Examination:
         disk_free_mib=facts.disk_free_mib,
         driver=facts.nvidia.driver,
         toolkits=facts.toolkits,
-        findings=found,
-        report=str(bug_report.write(session, found)) if with_report else None,
+        findings=results,
+        report=str(bug_report.write(session, results)) if with_report else None,
     )
 
 
@@ -58,10 +58,10 @@ def _about_service(session: Session, name: str) -> list[Finding]:
 
 
 def _about_alerts(session: Session) -> list[Finding]:
-    """A channel that has not been needed yet has no failure to show."""
+    """Checks that the alert channels can be reached, since one that was never used has recorded no failure."""
     if not (session.records() and session.facts.state.watchdog.channels):
         return []
-    known = session.facts.alerts
-    out_of_reach = {channel: cause for channel, cause in session.ask.try_alerts("").items() if cause}
-    delivery = Delivery(known.waiting, known.failures | out_of_reach)
+    recorded = session.facts.alerts
+    unreachable = {channel: cause for channel, cause in session.ask.try_alerts("").items() if cause}
+    delivery = Delivery(recorded.waiting, recorded.failures | unreachable)
     return [Finding("problem", problem, webhooks.REMEDY) for problem in delivery.problems()]

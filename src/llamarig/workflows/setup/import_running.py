@@ -12,30 +12,30 @@ from llamarig.workflows.deploy import foreign
 
 
 @dataclass
-class Findings:
+class ImportResult:
     imported: Imported = field(default_factory=Imported)
     handles: list[str] = field(default_factory=list)  # of the servers that became roles, for `deploy --replace`
 
 
-def read(session: Session, name: str) -> Findings:
-    """It changes nothing."""
+def read(session: Session, name: str) -> ImportResult:
+    """Turns the host's foreign servers into roles. It changes nothing."""
     launches = foreign.launches(session)
     if not launches:
         raise InputError(
             f"{session.host.name} runs no llama-server but llamarig's own.",
             "Start yours, or import its script or unit.",
         )
-    found = Findings()
+    result = ImportResult()
     for old in launches:
-        if called := running.add(found.imported, old, session.facts, session.lab.project.catalogue.engines):
-            found.handles.append(old.server.handle)
-            notes = [*_offer_of_source(session, old), *_obstacles(session, old, called, found.imported)]
-            found.imported.warnings += [f"{called}: {note}" for note in notes]
-    found.imported.warnings += services.invalid_alias_warnings(found.imported)
-    return Findings(saving.validated(found.imported, session.host.name, name), found.handles)
+        if role := running.add(result.imported, old, session.facts, session.lab.project.catalogue.engines):
+            result.handles.append(old.server.handle)
+            notes = [*_source_hint(session, old), *_obstacles(session, old, role, result.imported)]
+            result.imported.warnings += [f"{role}: {note}" for note in notes]
+    result.imported.warnings += services.invalid_alias_warnings(result.imported)
+    return ImportResult(saving.validated(result.imported, session.host.name, name), result.handles)
 
 
-def _offer_of_source(session: Session, old: ForeignLaunch) -> list[str]:
+def _source_hint(session: Session, old: ForeignLaunch) -> list[str]:
     checkout = None if old.container else session.ask.checkout_of(old.argv[0], old.commit)
     if not checkout:
         return []
@@ -46,13 +46,13 @@ def _offer_of_source(session: Session, old: ForeignLaunch) -> list[str]:
     ]
 
 
-def _obstacles(session: Session, old: ForeignLaunch, called: str, imported: Imported) -> list[str]:
-    """What `deploy --replace` would refuse."""
+def _obstacles(session: Session, old: ForeignLaunch, role: str, imported: Imported) -> list[str]:
+    """Returns what `deploy --replace` would refuse."""
     host, user = session.host, session.facts.user
-    found = [
+    problems = [
         f"{user}, who is to run it, cannot read {path}. Allow that, or move it."
-        for path in session.ask.unreadable(running.required_files(imported.roles[called]))
+        for path in session.ask.unreadable(running.required_files(imported.roles[role]))
     ]
-    if loss := takeover.lockout(old, called, host.bind, host.keyed):
-        found.append(str(loss))
-    return found
+    if loss := takeover.lockout(old, role, host.bind, host.keyed):
+        problems.append(str(loss))
+    return problems

@@ -41,28 +41,28 @@ namespace = collection()
 
 
 def create(root: Path, with_demo: bool) -> list[str]:
-    """Returns what it did. The schemas are llamarig's own, and follow its version; nothing else is replaced."""
+    """Writes a project's files, and returns what it did. Only schemas are replaced, to follow llamarig's version."""
     existing = sources.existing_for_init(root)
     root = existing.root if existing else root
     wanted = {}
     for name, content in schema.schemas().items():
-        there = files.read(root / f"schema/{name}.json")
-        if not there or schema.DIALECT["$comment"] in there:
+        current = files.read(root / f"schema/{name}.json")
+        if not current or schema.DIALECT["$comment"] in current:
             wanted[f"schema/{name}.json"] = json.dumps(content, indent=1) + "\n"
     if not existing or files.read(root / "inventory/hosts.yml") == EMPTY_INVENTORY:
         wanted["inventory/hosts.yml"] = EMPTY_INVENTORY + DEMO_HOST if with_demo else EMPTY_INVENTORY
     if not (root / "tasks.py").exists():
         wanted["tasks.py"] = TASKS
-    done = []
+    messages = []
     if existing and not existing.is_default:
-        done.append(f"kept your inventory in {root}: {', '.join(existing.names)}")
+        messages.append(f"kept your inventory in {root}: {', '.join(existing.names)}")
     for name, text in wanted.items():
         if files.read(root / name) != text:
             files.write_atomic(root / name, text, 0o644)
-            done.append(f"wrote {name}")
+            messages.append(f"wrote {name}")
     if "llamarig" not in files.read(root / "tasks.py"):
-        done.append(f"kept your tasks.py; for `invoke`, add this to it:\n{TASKS}")
-    return done
+        messages.append(f"kept your tasks.py; for `invoke`, add this to it:\n{TASKS}")
+    return messages
 
 
 def add_host(project: Project, name: str, variables: dict[str, str]) -> None:
@@ -70,7 +70,7 @@ def add_host(project: Project, name: str, variables: dict[str, str]) -> None:
 
 
 def proposals(session: Session) -> Proposals:
-    """Each role is tried as the host's only service."""
+    """Returns which roles fit the host. Each role is planned as the host's only service."""
     catalogue, host, facts = session.lab.project.catalogue, session.host, session.facts
     roles = {}
     for name, file in catalogue.role_files.items():

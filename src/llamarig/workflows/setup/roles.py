@@ -18,5 +18,5 @@ def listing(folder: Path) -> Listing:
             model=str(role.model) if role.model else None,
             file=str(file),
         )
-    engines = {name: ListedEngine(each.description, each.git, each.ref) for name, each in catalogue.engines.items()}
+    engines = {name: ListedEngine(entry.description, entry.git, entry.ref) for name, entry in catalogue.engines.items()}
     return Listing(roles, engines)

@@ -8,8 +8,8 @@ from llamarig.connections.session import Session
 from llamarig.protocol.reports.changes import Changes
 
 
-def announce(lab: Lab, host: Host, changes: Changes, also_unchanged: bool) -> None:
-    """Through the host, which keeps it until it is taken. The result may be that the host does not answer."""
+def send_result(lab: Lab, host: Host, changes: Changes, also_unchanged: bool) -> None:
+    """Sends the result through the host, which retries until it is delivered, or from here if the host cannot."""
     if not (changes.failed or changes.changed or changes.warnings or also_unchanged):
         return
     alerts, say = host.variables.rig_alerts, lab.reporter(host.name)
@@ -18,14 +18,14 @@ def announce(lab: Lab, host: Host, changes: Changes, also_unchanged: bool) -> No
         return
     message = summary(changes)
     try:
-        if not _is_taken_by_the_host(lab, host, message):
+        if not _queue_on_host(lab, host, message):
             webhooks.post(alerts.webhook, alerts.style, f"{host.name}: {message}")
     except webhooks.DeliveryError as error:
         say.warn(f"The result was not sent, as the webhook fails: {error.cause}.")
 
 
-def in_brief(changes: Changes) -> str:
-    """For `status`. Worded to follow "the last run"."""
+def short_summary(changes: Changes) -> str:
+    """Returns the result in a few words for `status`, worded to follow "the last run"."""
     if changes.failed:
         return f"failed: {changes.failed[0].rstrip('.')}"
     if changes.changed:
@@ -40,11 +40,11 @@ def summary(changes: Changes) -> str:
         outcome = "is done"
     else:
         outcome = "changed nothing"
-    said = [*changes.failed, *changes.warnings, *changes.changed, *changes.ok, *changes.notes]
-    return "\n- ".join([f"The rebuild {outcome}.", *said])
+    messages = [*changes.failed, *changes.warnings, *changes.changed, *changes.ok, *changes.notes]
+    return "\n- ".join([f"The rebuild {outcome}.", *messages])
 
 
-def _is_taken_by_the_host(lab: Lab, host: Host, message: str) -> bool:
+def _queue_on_host(lab: Lab, host: Host, message: str) -> bool:
     try:
         with Session(lab, host) as session:
             facts = session.facts

@@ -14,17 +14,17 @@ from llamarig.workflows import jobs
 from llamarig.workflows.deploy import activate, apply, resolve
 from llamarig.workflows.update import history
 
-MOST_COMMITS = 1024
+MAX_COMMITS = 1024
 
 
 def is_pending(session: Session, service: str, also_finished: bool) -> bool:
-    """`also_finished` counts one whose result no controller has seen."""
+    """Returns whether a bisection is running. `also_finished` counts one whose result no controller has seen."""
     pending = [job for job in session.facts.jobs if job.id == bisection_id(service)]
     return any(job.running or (also_finished and job.finished) for job in pending)
 
 
 def run(session: Session, plan: Plan, update: Update) -> bool:
-    """`plan` is for the newest commit. Says whether that passed."""
+    """Bisects up to the newest commit, which `plan` is for. Returns whether that commit passed."""
     name = plan.scope.only
     planned = plan.services[name]
     if not (planned.request and planned.request.choice.source == "git") or planned.spec.peers:
@@ -32,11 +32,11 @@ def run(session: Session, plan: Plan, update: Update) -> bool:
             f"{name} cannot be bisected.", "That needs an engine that is built from git, and no RPC workers."
         )
     plan = apply.provision(session, plan)
-    activate.keep_watch(session)
+    activate.ensure_watchdog(session)
     request = plan.services[name].request
     assert request
     candidates = [_candidate(session, request, commit) for commit in _commits(session, request)]
-    activation = activate.as_planned(session, apply.activation(session, plan, update))
+    activation = activate.with_generations(session, apply.activation(session, plan, update))
     job = Job.create(Bisection(name, candidates, activation), f"bisect {name}", name)
     session.ask.submit(job, HubAccess())
     session.say.note(
@@ -48,7 +48,7 @@ def run(session: Session, plan: Plan, update: Update) -> bool:
 
 
 def follow(session: Session, name: str) -> None:
-    """Other tasks may use the host meanwhile, since this can take hours."""
+    """Waits for a bisection, and reports its result. It releases the claim meanwhile, since this can take hours."""
     job_id = bisection_id(name)
     before = session.records()[name].current
     with session.without_claim():
@@ -56,8 +56,8 @@ def follow(session: Session, name: str) -> None:
     activate.write_lock(session)
     activate.show_comparisons(session, status)
     jobs.require(status)
-    if (now := session.records()[name].current).number != before.number:
-        session.say.changed(f"start {name}: engine {before.spec.build} -> {now.spec.build}")
+    if (after := session.records()[name].current).number != before.number:
+        session.say.changed(f"start {name}: engine {before.spec.build} -> {after.spec.build}")
     if status.has_report:
         history.fetch_rejection_report(session, name)
 
@@ -72,23 +72,23 @@ def _commits(session: Session, request: Request) -> list[LogEntry]:
             f"No commits lead from {old.short}, which {name} runs, to {new.short}.",
             "Either that is the older one, or the fork no longer has the first. Run `rebuild` without --bisect.",
         )
-    if len(commits) > MOST_COMMITS:
+    if len(commits) > MAX_COMMITS:
         raise InputError(
-            f"There are {len(commits):,} new commits, and at most {MOST_COMMITS:,} can be bisected at a time.",
-            f"Begin with `rebuild --service {name} --bisect --ref {commits[MOST_COMMITS - 1].id}`.",
+            f"There are {len(commits):,} new commits, and at most {MAX_COMMITS:,} can be bisected at a time.",
+            f"Begin with `rebuild --service {name} --bisect --ref {commits[MAX_COMMITS - 1].id}`.",
         )
     return commits
 
 
 def _candidate(session: Session, request: Request, commit: LogEntry) -> Candidate:
-    """Its binary is not there to be asked, so it gets the flags as the old one took them, and as they are predicted."""
+    """Plans one commit. It is not built yet, so it gets the flags as the old binary took them, and as predicted."""
     assert request.pins.engine
     pins = dataclasses.replace(request.pins, engine=dataclasses.replace(request.pins.engine, version=commit.id))
     serving = session.records()[request.service.name].current.spec
-    as_taken, as_predicted = (
+    as_accepted, as_predicted = (
         planner.plan_service(dataclasses.replace(request, pins=pins, spellings=spellings), session.probed)
         for spellings in (serving.spellings, {})
     )
-    specs = [as_taken.spec] if as_taken.spec == as_predicted.spec else [as_taken.spec, as_predicted.spec]
-    builds = [job.work for job in as_taken.jobs if isinstance(job.work, Build)]
+    specs = [as_accepted.spec] if as_accepted.spec == as_predicted.spec else [as_accepted.spec, as_predicted.spec]
+    builds = [job.work for job in as_accepted.jobs if isinstance(job.work, Build)]
     return Candidate(commit.subject, specs, builds[0] if builds else None)

@@ -20,11 +20,11 @@ def report(session: Session, only: str) -> ByService[History]:
 
 
 def timeline(outcomes: Outcomes[list[Event]], only: str) -> Timeline:
-    """What befell a whole host befell each of its services."""
+    """Merges the hosts' events by time. An event of a whole host counts for each of its services."""
     events = [
         LabEvent.on(host, event)
-        for host, own in fanout.succeeded(outcomes).items()
-        for event in own
+        for host, host_events in fanout.succeeded(outcomes).items()
+        for event in host_events
         if not only or event.service in ("", only)
     ]
     return Timeline(sorted(events, key=lambda event: event.at), fanout.failed(outcomes))
@@ -32,11 +32,11 @@ def timeline(outcomes: Outcomes[list[Event]], only: str) -> Timeline:
 
 def _history(record: Record) -> History:
     pairs = zip([None, *record.generations], record.generations, strict=False)
-    oldest_first = [_shown(generation, before) for before, generation in pairs]
+    oldest_first = [_shown_generation(generation, before) for before, generation in pairs]
     return History(oldest_first[::-1], rollback_to=record.current.replaces or None, rejected=record.rejected)
 
 
-def _shown(generation: Generation, before: Generation | None) -> ShownGeneration:
+def _shown_generation(generation: Generation, before: Generation | None) -> ShownGeneration:
     spec = generation.spec
     return ShownGeneration(
         number=generation.number,

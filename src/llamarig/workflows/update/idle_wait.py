@@ -1,4 +1,4 @@
-"""Waits with an update until its time has come and nobody uses the host."""
+"""Holds an update back until its time window opens and nobody uses the host."""
 
 import time
 
@@ -9,7 +9,7 @@ from llamarig.protocol.state import State
 
 
 def wait(session: Session, deadline: float, window: Window | None) -> None:
-    """Raises PutOff. Without a deadline it waits for nothing.
+    """Waits until the update may begin, or raises PutOff. Without a deadline it only checks the window.
 
     Other tasks may change the host meanwhile, since this can take hours.
     """
@@ -18,7 +18,7 @@ def wait(session: Session, deadline: float, window: Window | None) -> None:
         raise PutOff(f"it is not between {window}")
     if not deadline:
         return
-    before = _as_planned(session.facts.state)
+    before = _snapshot(session.facts.state)
     with session.without_claim():
         if opens_in:
             session.say.note(f"Waiting until it is between {window}.")
@@ -31,10 +31,10 @@ def wait(session: Session, deadline: float, window: Window | None) -> None:
         raise PutOff(f"{', '.join(busy)} still had work")
     if window and window.opens_in():
         raise PutOff(f"it is no longer between {window}")
-    if _as_planned(session.facts.state) != before:
+    if _snapshot(session.facts.state) != before:
         raise PutOff("the host was changed meanwhile")
 
 
-def _as_planned(state: State) -> object:
+def _snapshot(state: State) -> object:
     services = {name: (record.current.spec, record.stopped) for name, record in state.services.items()}
     return services, state.pause, state.watchdog, state.trial

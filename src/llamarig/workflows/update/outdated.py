@@ -1,4 +1,4 @@
-"""What `rebuild` and `refresh` would move. It changes nothing."""
+"""Lists what `rebuild` and `refresh` would update. It changes nothing."""
 
 import dataclasses
 
@@ -22,7 +22,7 @@ def report(session: Session, only: str) -> ByService[Updates]:
         if service and service.kind.serves_a_model:
             engine = _engine(session, service, record)
             models = _models(session, service, record)
-            outdated = any(each.outdated for each in (engine, *models.values()) if each)
+            outdated = any(part.outdated for part in (engine, *models.values()) if part)
             services[name] = Updates(outdated, engine, models, held=record.held_inputs == service.inputs)
     return ByService(services)
 
@@ -37,7 +37,7 @@ def _engine(session: Session, service: Service, record: Record) -> EngineVersion
     if not new:
         return None
     moved = dataclasses.replace(serving, pins=dataclasses.replace(serving.pins, engine=new))
-    found = EngineVersions(
+    versions = EngineVersions(
         name=choice.name,
         current=old.version,
         latest=new.version,
@@ -45,11 +45,11 @@ def _engine(session: Session, service: Service, record: Record) -> EngineVersion
         rejected=record.rejected.get(moved.version, ""),
     )
     if choice.source != "git":
-        return found
-    # Even at the same commit, since an engine that is pinned to a tag has newer tags.
+        return versions
+    # This is asked even at the same commit, since an engine that is pinned to a tag may have newer tags.
     news = resolve.news(session, choice.engine.git, old.version, Commit(new.version, new.ref))
     return SourceVersions(
-        **dataclasses.asdict(found),
+        **dataclasses.asdict(versions),
         commits=news.commits,
         subjects=news.subjects,
         tags=news.tags,
@@ -61,15 +61,15 @@ def _engine(session: Session, service: Service, record: Record) -> EngineVersion
 
 def _models(session: Session, service: Service, record: Record) -> dict[str, ModelVersions]:
     serving = record.current.spec.pins.models
-    found = {}
+    gone = {}
     named: dict[str, ModelPin] = {}
     for part, old in serving.items():
         try:
             named |= resolve.newest_models(session, service, {part: old})
         except InputError as error:  # the name was right when it was deployed
-            found[part] = ModelVersions(old.wanted, old.revision, old.revision, outdated=False, gone=error.cause)
+            gone[part] = ModelVersions(old.wanted, old.revision, old.revision, outdated=False, gone=error.cause)
     newest = pins.with_companions(service, named)
-    return found | {
+    return gone | {
         part: ModelVersions(old.wanted, old.revision, newest[part].revision, newest[part].content != old.content)
         for part, old in serving.items()
         if part in newest

@@ -17,16 +17,16 @@ def prune(session: Session, agreed: bool, ask: bool, rollbacks: bool) -> None:
     if not is_clear(session.probed):
         session.say.warn("The inventory does not say which services the host has, so its models are kept.")
     stored = [
-        dataclasses.replace(each, kept_for="the inventory may still need it")
-        if not each.kept_for and is_wanted(each, session.probed)
-        else each
-        for each in _stored(session, retention)
+        dataclasses.replace(item, kept_for="the inventory may still need it")
+        if not item.kept_for and is_wanted(item, session.probed)
+        else item
+        for item in _stored(session, retention)
     ]
-    leftovers = [each for each in stored if not each.kept_for]
+    leftovers = [item for item in stored if not item.kept_for]
     if leftovers:
-        session.say.table(("not needed", "MiB"), [(each.name, _mib([each])) for each in leftovers])
-    if kept := [each for each in stored if each.kept_for]:
-        session.say.table(("kept", "MiB", "why"), [(each.name, _mib([each]), each.kept_for) for each in kept])
+        session.say.table(("not needed", "MiB"), [(item.name, _mib([item])) for item in leftovers])
+    if needed := [item for item in stored if item.kept_for]:
+        session.say.table(("kept", "MiB", "why"), [(item.name, _mib([item]), item.kept_for) for item in needed])
     if not leftovers:
         session.say.ok("there is nothing to prune")
         return
@@ -38,14 +38,14 @@ def prune(session: Session, agreed: bool, ask: bool, rollbacks: bool) -> None:
         session.say.note(f"Nothing was deleted. `prune{' --rollbacks' if rollbacks else ''} --yes` frees {size}.")
 
 
-def free_old_engines(session: Session, but: set[str]) -> None:
-    """After an update. Models and toolkits take long to fetch again, so only `prune` frees those."""
+def free_old_engines(session: Session, keep: set[str]) -> None:
+    """Deletes unneeded engines after an update. Models and toolkits take long to fetch, so only `prune` frees those."""
     if not is_clear(session.probed):
         return
     unneeded = [
-        each for each in _stored(session, "recent") if not (each.kept_for or each.history_of or each.name in but)
+        item for item in _stored(session, "recent") if not (item.kept_for or item.history_of or item.name in keep)
     ]
-    if engines := [each for each in unneeded if not each.name.startswith(("models/", "toolkits/", "files/"))]:
+    if engines := [item for item in unneeded if not item.name.startswith(("models/", "toolkits/", "files/"))]:
         _delete(session, engines, "recent")
         session.say.changed(f"free {_mib(engines)} MiB of engines that no recent generation needs")
 
@@ -57,14 +57,14 @@ def _stored(session: Session, retention: Retention) -> list[Leftover]:
             spec = gather.plan_service(session, service, LookUp.NOTHING).spec
             planned |= dict.fromkeys([*spec.artefacts, spec.launch.image], f"the next deploy of {spec.name} needs it")
     return [
-        dataclasses.replace(each, kept_for=each.kept_for or planned.get(each.name, ""))
-        for each in session.ask.stored(probe_request.about(session.host).paths, retention)
+        dataclasses.replace(item, kept_for=item.kept_for or planned.get(item.name, ""))
+        for item in session.ask.stored(probe_request.about(session.host).paths, retention)
     ]
 
 
 def _delete(session: Session, leftovers: list[Leftover], retention: Retention) -> None:
-    session.ask.prune(probe_request.about(session.host).paths, retention, [each.name for each in leftovers])
+    session.ask.prune(probe_request.about(session.host).paths, retention, [item.name for item in leftovers])
 
 
-def _mib(listed: list[Leftover]) -> str:
-    return f"{sum(each.frees for each in listed) / 2**20:,.0f}"
+def _mib(items: list[Leftover]) -> str:
+    return f"{sum(item.frees for item in items) / 2**20:,.0f}"

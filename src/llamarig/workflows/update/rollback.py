@@ -25,8 +25,8 @@ class Undo:
 
 
 def rollback(session: Session, only: str, number: int, ask: bool) -> None:
-    control.take_charge(session)
-    records = {name: each for name, each in session.records(only).items() if only or each.kind.serves_a_model}
+    control.prepare_host(session)
+    records = {name: record for name, record in session.records(only).items() if only or record.kind.serves_a_model}
     if only == GATEWAY:
         raise InputError("The gateway has no rollback.", "Change rig_gateway in the inventory, and run `deploy`.")
     if number and len(records) > 1:
@@ -39,11 +39,11 @@ def rollback(session: Session, only: str, number: int, ask: bool) -> None:
         session.say.table(("service", "last changed", "would change"), rows)
         if not session.say.confirm(f"Roll back {', '.join(targets)}?"):
             raise InputError("Nothing was rolled back.", "--last undoes only the latest change, and --service one.")
-    _carry_out(session, Undo(targets))
+    _apply(session, Undo(targets))
 
 
 def undo_latest(session: Session) -> None:
-    control.take_charge(session)
+    control.prepare_host(session)
     records = session.records()
     latest = session.facts.state.latest or Change("deploy")
     if latest.reason in ("rollback", "revert"):
@@ -70,10 +70,10 @@ def undo_latest(session: Session) -> None:
         )
     if not (undo.targets or undo.start or undo.stop):
         raise RigError(f"The latest change on {session.host.name} left nothing to go back to.", "See `history`.")
-    _carry_out(session, undo)
+    _apply(session, undo)
 
 
-def _carry_out(session: Session, undo: Undo) -> None:
+def _apply(session: Session, undo: Undo) -> None:
     records = session.records()
     services = session.host.services
     specs = {name: records[name].current.spec for name in undo.start} | {
@@ -82,18 +82,18 @@ def _carry_out(session: Session, undo: Undo) -> None:
     }
     running = [name for name in specs if name in undo.start or not (records[name].stopped or name in undo.stop)]
     parked = [name for name in specs if name not in running]
-    rooms = {name: chosen for name in parked if (chosen := session.facts.state.running_in_place_of(name))}
-    displaced = [name for name in records if name in rooms.values() and name not in (*running, *undo.stop)]
+    running_instead = {name: other for name in parked if (other := session.facts.state.running_in_place_of(name))}
+    evicted = [name for name in records if name in running_instead.values() and name not in (*running, *undo.stop)]
     work = Activation(
         session.lab.user,
         Rollback("rollback", back_to={name: target.number for name, target in undo.targets.items()}),
-        start=[*(specs[name] for name in running), *(records[name].current.spec for name in displaced)],
+        start=[*(specs[name] for name in running), *(records[name].current.spec for name in evicted)],
         park=[specs[name] for name in parked],
-        check=list(rooms),
+        check=list(running_instead),
         stop=undo.stop,
         held_inputs={name: services[name].inputs for name in undo.targets if name in services},
     )
-    with rpc_workers.aligned(session, work.start):
+    with rpc_workers.on_same_build(session, work.start):
         activate.activate(session, work)
     for name, target in undo.targets.items():
         changes = ", ".join(differences.between(records[name].current.spec, specs[name])) or target.spec.build
@@ -113,6 +113,6 @@ def _target(name: str, record: Record, number: int) -> Generation | None:
 
 
 def _row(session: Session, record: Record, target: Generation) -> tuple[str, str, str]:
-    now = record.current
-    changes = differences.between(now.spec, access.carried_over(target.spec, now.spec, session.probed))
-    return now.spec.name, f"{moment(now.at)}, by a {now.reason}", ", ".join(changes) or "nothing"
+    current = record.current
+    changes = differences.between(current.spec, access.carried_over(target.spec, current.spec, session.probed))
+    return current.spec.name, f"{moment(current.at)}, by a {current.reason}", ", ".join(changes) or "nothing"

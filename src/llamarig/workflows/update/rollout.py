@@ -25,18 +25,18 @@ from llamarig.workflows.deploy import activate, apply, deploy, gather, rpc_worke
 from llamarig.workflows.deploy.gather import LookUp
 from llamarig.workflows.update import bisect, history, idle_wait, prune
 
-Mover = Callable[[Session, Service, Pins], Pins | None]  # None: the service is not among those meant
+Mover = Callable[[Session, Service, Pins], Pins | None]  # returns the new pins, or None to skip the service
 
 
 @dataclass(frozen=True)
 class Options:
-    accept: bool = False  # a build that computes other numbers
+    accept: bool = False  # accept a build that computes other numbers
     bisect: bool = False
-    wait: float = 0  # seconds for each host to be idle, at most
+    wait: float = 0  # the most seconds to wait for each host to be idle
     window: Window | None = None  # outside it, nothing is restarted
-    is_unattended: bool = False  # so an inventory that is half edited must not be deployed
+    is_unattended: bool = False  # if so, nothing new is deployed: the inventory may be half edited
     lifts_hold: bool = False
-    retries: bool = False  # what was rejected before
+    retries: bool = False  # try again what was rejected before
 
 
 @dataclass
@@ -45,15 +45,15 @@ class Rollout:
     reason: UpdateReason  # the task's name
     move: Mover
     options: Options
-    _deadline: float = 0  # of the wait for the present host
+    _deadline: float = 0  # when the wait for the current host ends
     _failed_on: dict[str, str] = field(default_factory=dict)  # version -> host
-    _miscomputed_in: dict[str, str] = field(default_factory=dict)  # version -> service, on the present host
-    _built: set[str] = field(default_factory=set)  # on the present host; worth keeping for the next try
+    _miscomputed_in: dict[str, str] = field(default_factory=dict)  # version -> service, on the current host
+    _built: set[str] = field(default_factory=set)  # on the current host; kept for the next try
 
-    def over(self, lab: Lab, hosts: list[Host]) -> Outcomes[None]:
-        return fanout.visit(lab, hosts, self._host, claim=True, in_turn=True)
+    def run(self, lab: Lab, hosts: list[Host]) -> Outcomes[None]:
+        return fanout.visit(lab, hosts, self._update_host, claim=True, in_turn=True)
 
-    def _host(self, session: Session) -> None:
+    def _update_host(self, session: Session) -> None:
         activate.catch_up(session)
         if pause := session.facts.state.pause:
             session.say.note(f"The host is left out, as it is paused {pause.end} and an update could not be checked.")
@@ -63,20 +63,20 @@ class Rollout:
         for name, service in session.host.services.items():
             if self.scope.covers(name) and service.kind.serves_a_model:
                 try:
-                    self._service(session, service)
+                    self._update_service(session, service)
                 except RigError as error:
                     errors.append(error)
                     if isinstance(error, Unreachable):
                         break
         if self._built and self.reason == "rebuild":
-            with contextlib.suppress(RigError):  # as while another job runs; the next update frees them
-                prune.free_old_engines(session, but=self._built)
+            with contextlib.suppress(RigError):  # this fails while another job runs; the next update frees them
+                prune.free_old_engines(session, keep=self._built)
         for earlier in errors[:-1]:
             session.say.failed(earlier)
         if errors:
             raise errors[-1]
 
-    def _service(self, session: Session, service: Service) -> None:
+    def _update_service(self, session: Session, service: Service) -> None:
         name, say = service.name, session.say
         record = session.records().get(name)
         is_held = bool(record and record.held_inputs == service.inputs)
@@ -86,7 +86,7 @@ class Rollout:
             else:
                 say.note(f"{name} is left out, as it is being bisected. `rebuild --bisect` attaches to that.")
         elif record and is_held and not self.options.lifts_hold:
-            say.ok(self._stays_held(session, record))
+            say.ok(self._hold_message(session, record))
         elif record and record.stopped and not session.facts.state.running_in_place_of(name):
             say.note(f"{name} is left out, as it is stopped and an update could not be checked.")
         elif record and _runs_as_written(record.current.spec, service, session.host):
@@ -100,16 +100,19 @@ class Rollout:
         else:
             self._deploy(session, service)
 
-    def _stays_held(self, session: Session, record: Record) -> str:
-        now = record.current
+    def _hold_message(self, session: Session, record: Record) -> str:
+        current = record.current
         flags = "--force, or --ref with a version that you trust," if self.reason == "rebuild" else "--force"
         return (
-            f"{now.spec.name} is held at {now.spec.build}, where a {now.reason} put it. "
-            f"`{self.reason} --host {session.host.name} --service {now.spec.name}` with {flags} lifts the hold."
+            f"{current.spec.name} is held at {current.spec.build}, where a {current.reason} put it. "
+            f"`{self.reason} --host {session.host.name} --service {current.spec.name}` with {flags} lifts the hold."
         )
 
     def _may_deploy(self, session: Session, name: str, record: Record | None, is_held: bool) -> bool:
-        """What has run before is deployed only if it was asked for. Only `deploy` changes an address or a key."""
+        """Returns whether this task may deploy an entry that the host does not run as written.
+
+        What has run before is deployed only if the user asked for it. Only `deploy` changes an address or a key.
+        """
         if self.options.is_unattended:
             return False
         if record:
@@ -118,14 +121,14 @@ class Rollout:
         return bool(self.scope.only) or not has_run
 
     def _deploy(self, session: Session, service: Service) -> None:
-        """For an entry that has not run yet, and may not run on the versions that `deploy` would take."""
-        known = gather.request_for(session, service, LookUp.MODELS).pins
-        pins = self.move(session, service, known)
-        if pins is None or (pins == known and self.reason == "refresh"):
+        """Deploys an entry that has not run yet at the newest versions, since it may not run on those of `deploy`."""
+        current = gather.request_for(session, service, LookUp.MODELS).pins
+        pins = self.move(session, service, current)
+        if pins is None or (pins == current and self.reason == "refresh"):
             session.say.warn(f"{service.name} has nothing to {self.reason}, and is not deployed yet. Run `deploy`.")
             return
         before = ownership.records_by_new_name(session.probed).get(service.name)
-        has_same_model = bool(before and _runs_the_model_of(before.current.spec, service, pins, session))
+        has_same_model = bool(before and _has_same_model(before.current.spec, service, pins, session))
         scope = Scope(service.name, self.scope.force, updating=True, compare=has_same_model)
         deploy.converge(session, scope, {service.name: pins})
 
@@ -155,22 +158,23 @@ class Rollout:
                 f"{wanted.name} stays as it is; this update was rejected before, and --force tries it again. "
                 f"{record.rejected[wanted.version]}"
             )
-        elif other := self._where_it_miscomputed(session, version):
+        elif other := self._miscomputing_service(session, version):
             self._failed_on[version] = host
             session.say.ok(
                 f"{wanted.name} stays as it is, since this build failed for its output with {other}. "
                 f"`rebuild --service {wanted.name} --force` tries it all the same."
             )
         else:
-            self._try(session, wanted, version)
+            self._try_update(session, wanted, version)
 
-    def _where_it_miscomputed(self, session: Session, version: str) -> str:
+    def _miscomputing_service(self, session: Session, version: str) -> str:
+        """Returns the service with which this version gave wrong output on this host, if that rules the version out."""
         if self.options.bisect:
             return ""
-        earlier = [name for name, each in session.records().items() if version in each.miscomputing]
+        earlier = [name for name, record in session.records().items() if version in record.miscomputing]
         return self._miscomputed_in.get(version) or ("" if self.options.retries else next(iter(earlier), ""))
 
-    def _try(self, session: Session, wanted: Spec, version: str) -> None:
+    def _try_update(self, session: Session, wanted: Spec, version: str) -> None:
         scope = Scope(wanted.name, self.scope.force, updating=True)
         update = Update(self.reason, force=self.scope.force, accept=self.options.accept)
         try:
@@ -182,8 +186,8 @@ class Rollout:
                     self._failed_on[version] = session.host.name
             else:
                 self._promote(session, plan, update)
-        except PutOff as why:
-            session.say.warn(f"The update of {wanted.name} is built, and put off to the next run: {why.cause}.")
+        except PutOff as delay:
+            session.say.warn(f"The update of {wanted.name} is built, and put off to the next run: {delay.cause}.")
         except RigError as error:
             self._failed_on[version] = session.host.name
             if isinstance(error, MiscomputingEngine):
@@ -202,17 +206,17 @@ class Rollout:
             raise
         self._deadline = self._deadline or time.monotonic() + options.wait
         idle_wait.wait(session, self._deadline if options.wait else 0, options.window)
-        with rpc_workers.aligned(session, [plan.services[name].spec]):
+        with rpc_workers.on_same_build(session, [plan.services[name].spec]):
             within = options.window.closes_in() if options.window else None
             apply.apply(session, plan, dataclasses.replace(update, within=within))
 
 
-def _runs_the_model_of(serving: Spec, service: Service, pins: Pins, session: Session) -> bool:
-    """Another model may well be slower, so it is not compared."""
+def _has_same_model(serving: Spec, service: Service, pins: Pins, session: Session) -> bool:
+    """Returns whether the model stays the same. Another model may well be slower, so it is not compared."""
     path = server.model_paths(service, pins.models, session.probed).get("model")
     return path in serving.launch.argv
 
 
 def _runs_as_written(serving: Spec, service: Service, host: Host) -> bool:
-    """With the same address and key, or the watchdog's revert of an update would bring back the old ones."""
+    """Compares the entry, address and key. If those differed, a revert of the update would bring back the old ones."""
     return (serving.inputs, serving.demand) == (service.inputs, service.demand) and host.gives_access_as(serving)

@@ -1,4 +1,4 @@
-"""schedule: a script that runs `rebuild` as this process would, and a timer for it. A project has one."""
+"""schedule: installs a script that runs `rebuild` as this process would, and a timer for it. A project has one."""
 
 import contextlib
 import dataclasses
@@ -25,9 +25,9 @@ KEPT_VARIABLES = re.compile(
     r"PATH|PYTHONPATH|LANG|XDG_(CACHE_HOME|RUNTIME_DIR)|(HF|ANSIBLE|SSL_CERT)_\w+|REQUESTS_CA_BUNDLE|(?i:\w+_proxy)"
     r"|LLAMARIG_HUB_PATIENCE"
 )
-PASSING_SOCKET = re.compile(r"(/private)?/tmp/")  # such an SSH agent ends with the login
+TEMPORARY_SOCKET = re.compile(r"(/private)?/tmp/")  # such an SSH agent ends with the login
 MISSED_AFTER_SECONDS = 12 * 3600  # a run may wait for hours, and a laptop makes up for it when it wakes
-REHEARSAL_SECONDS = 1200
+DRY_RUN_SECONDS = 1200
 SHOWN_LINES = 40
 SCRIPT = """\
 #!/bin/sh
@@ -44,7 +44,7 @@ cd {folder} && exec {python} -m llamarig "$@" {arguments}
 def install(lab: Lab, hosts: list[Host], when: When, options: list[str], dry: bool) -> Schedule:
     project = lab.project
     timer, script = timers.available(), _script(project)
-    inventories = [f"--inventory={each}" for each in invocation.current().inventories]
+    inventories = [f"--inventory={path}" for path in invocation.current().inventories]
     arguments = shlex.join(
         ["rebuild", *inventories, *options, "--alert", f"--scheduled={when.clock:%H:%M} {when.day}".strip()]
     )
@@ -58,7 +58,7 @@ def install(lab: Lab, hosts: list[Host], when: When, options: list[str], dry: bo
         python=shlex.quote(sys.executable),
         arguments=arguments,
     )
-    _rehearse(text)
+    _dry_run(text)
     warnings = [
         f"{host.name} has no webhook under rig_alerts, so nobody is told of its results."
         for host in hosts
@@ -71,7 +71,7 @@ def install(lab: Lab, hosts: list[Host], when: When, options: list[str], dry: bo
     else:
         files.write_atomic(script, text, 0o700)
         timers.install(timer, script, when)
-        warnings += _tell_hosts(lab, hosts, when)
+        warnings += _notify_hosts(lab, hosts, when)
     return Schedule(timer, str(when), str(script), command, warnings=warnings)
 
 
@@ -79,11 +79,11 @@ def show(project: Project) -> Schedule:
     script = _script(project)
     if not (timer := timers.installed(script)):
         return Schedule()
-    about = dict(re.findall(r"^# (when|command): (.*)", files.read(script), re.MULTILINE))
-    if not about:
+    comments = dict(re.findall(r"^# (when|command): (.*)", files.read(script), re.MULTILINE))
+    if not comments:
         raise RigError(f"The timer runs {script}, which is gone or damaged.", "Run `schedule` again.")
     last_run = files.tail(script.with_suffix(".log"), SHOWN_LINES)
-    return Schedule(timer, about.get("when"), str(script), about.get("command"), last_run or None)
+    return Schedule(timer, comments.get("when"), str(script), comments.get("command"), last_run or None)
 
 
 def remove(lab: Lab, hosts: list[Host]) -> Schedule:
@@ -91,7 +91,7 @@ def remove(lab: Lab, hosts: list[Host]) -> Schedule:
     timers.remove(script)
     for file in (script, script.with_suffix(".log")):
         file.unlink(missing_ok=True)
-    return Schedule(warnings=_tell_hosts(lab, hosts, None))
+    return Schedule(warnings=_notify_hosts(lab, hosts, None))
 
 
 def note_run(lab: Lab, host: Host, when: When, outcome: str) -> None:
@@ -103,33 +103,35 @@ def note_run(lab: Lab, host: Host, when: When, outcome: str) -> None:
             )
 
 
-def _tell_hosts(lab: Lab, hosts: list[Host], when: When | None) -> list[str]:
-    """So that each notices a run that is missed. Returns warnings.
+def _notify_hosts(lab: Lab, hosts: list[Host], when: When | None) -> list[str]:
+    """Stores the schedule on the hosts, so that each notices a missed run. Returns warnings.
 
     A new schedule replaces the project's old one, which may have been for other hosts.
     """
-    meant = {host.name for host in hosts}
+    selected = {host.name for host in hosts}
 
-    def tell(session: Session) -> str:
-        known = session.facts.state.schedule
-        if when and session.host.name in meant and session.records():
+    def notify(session: Session) -> str:
+        stored = session.facts.state.schedule
+        if when and session.host.name in selected and session.records():
             expected = _expected(session, when)
             session.ask.note_schedule(
-                dataclasses.replace(expected, last_run=known.last_run, outcome=known.outcome) if known else expected
+                dataclasses.replace(expected, last_run=stored.last_run, outcome=stored.outcome) if stored else expected
             )
             if not session.facts.watchdog_is_current:
                 return f"{session.host.name} notices a missed run only after its next `deploy`."
-        elif known and (session.host.name in meant or known.checkout == session.checkout.name):
+        elif stored and (session.host.name in selected or stored.checkout == session.checkout.name):
             session.ask.note_schedule(None)
         return ""
 
-    deployed = [host for host in lab.project.hosts("all") if host.name in meant or host.name in lab.project.lock.hosts]
-    outcomes = fanout.visit(lab, deployed, tell, quiet=True)
-    untold = [
-        f"{name} was not told, so run this again once it answers. {why}"
-        for name, why in fanout.failed(outcomes).items()
+    deployed = [
+        host for host in lab.project.hosts("all") if host.name in selected or host.name in lab.project.lock.hosts
     ]
-    return [*filter(None, fanout.succeeded(outcomes).values()), *untold]
+    outcomes = fanout.visit(lab, deployed, notify, quiet=True)
+    errors = [
+        f"{name} was not told, so run this again once it answers. {cause}"
+        for name, cause in fanout.failed(outcomes).items()
+    ]
+    return [*filter(None, fanout.succeeded(outcomes).values()), *errors]
 
 
 def _expected(session: Session, when: When) -> ScheduledUpdate:
@@ -142,33 +144,33 @@ def _script(project: Project) -> Path:
 
 
 def _variables(project: Project) -> dict[str, str]:
-    """A timer has almost none. An update also reads the gateways' hosts."""
-    for gateway in project.gateways:
+    """Returns the environment variables that the script must set, since a timer has almost none."""
+    for gateway in project.gateways:  # an update reads these hosts too, so their variables count
         project.host(gateway)
     names = {name for name in os.environ if KEPT_VARIABLES.fullmatch(name)} | invocation.current().variables_read
-    if not PASSING_SOCKET.match(os.environ.get("SSH_AUTH_SOCK", "")):
+    if not TEMPORARY_SOCKET.match(os.environ.get("SSH_AUTH_SOCK", "")):
         names.add("SSH_AUTH_SOCK")
     return {name: os.environ[name] for name in sorted(names) if name in os.environ}
 
 
-def _rehearse(script: str) -> None:
-    """As a dry run, with no terminal and no variables. It reads the project, and reaches the hosts and the forks."""
+def _dry_run(script: str) -> None:
+    """Runs the script with --dry, no terminal and no variables. That reads the project, and reaches hosts and forks."""
     try:
-        done = subprocess.run(
+        result = subprocess.run(
             ["/bin/sh", "-s", "--", "--dry"],
             input=script,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             env={"HOME": str(Path.home())},
             start_new_session=True,
-            timeout=REHEARSAL_SECONDS,
+            timeout=DRY_RUN_SECONDS,
             text=True,
         )
     except subprocess.TimeoutExpired:
-        raise RigError(f"A dry run took over {REHEARSAL_SECONDS} s.", "See what `outdated` waits for.") from None
-    if done.returncode:
+        raise RigError(f"A dry run took over {DRY_RUN_SECONDS} s.", "See what `outdated` waits for.") from None
+    if result.returncode:
         raise RigError(
             "The timer would fail, so nothing was changed.",
             "The timer cannot type a password or use this login's SSH agent. What its dry run said follows.",
-            files.last_lines(done.stderr, SHOWN_LINES),
+            files.last_lines(result.stderr, SHOWN_LINES),
         )

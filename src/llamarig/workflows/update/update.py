@@ -29,18 +29,19 @@ class Target:
 
 
 def require_one_source(hosts: list[Host], scope: Scope, engine: str, ref: str) -> None:
-    services = [each for host in hosts for each in host.services.values() if scope.covers(each.name)]
-    if engine and engine not in (known := {name for service in services for name in service.engines}):
-        raise InputError(f"None of these services has the engine '{engine}'.", suggest(engine, known))
-    meant = [each.engines.get(engine) if engine else next(iter(each.engines.values())) for each in services]
-    sources = {each.git or each.source for each in meant if each and not each.path}
+    """Raises if no selected service has `engine`, or if `ref` would apply to several sources or to an archive."""
+    services = [service for host in hosts for service in host.services.values() if scope.covers(service.name)]
+    if engine and engine not in (names := {name for service in services for name in service.engines}):
+        raise InputError(f"None of these services has the engine '{engine}'.", suggest(engine, names))
+    engines = [service.engines.get(engine) if engine else next(iter(service.engines.values())) for service in services]
+    sources = {entry.git or entry.source for entry in engines if entry and not entry.path}
     if ref and (len(sources) > 1 or "archive" in sources):
         raise InputError(f"--ref cannot mean {' and '.join(sorted(sources))}.", "Narrow it with --engine or --service.")
 
 
 def rebuild(lab: Lab, hosts: list[Host], scope: Scope, target: Target, options: Options) -> Outcomes[None]:
     require_one_source(hosts, scope, target.engine, target.ref)
-    made_before = time.time() - target.min_age
+    cutoff = time.time() - target.min_age
 
     def move(session: Session, service: Service, pins: Pins) -> Pins | None:
         choice = selection.choose(service, session.probed)
@@ -53,7 +54,7 @@ def rebuild(lab: Lab, hosts: list[Host], scope: Scope, target: Target, options: 
             raise RigError(f"The host cannot look up {choice.wanted}.", "Run `provision`.")
         if target.min_age and choice.source == "git" and not (old and new.version == old.version):
             newest = gitremote.Commit(new.version, new.ref)
-            aged = resolve.of_age(session, choice.engine.git, old.version if old else "", newest, made_before)
+            aged = resolve.commit_before(session, choice.engine.git, old.version if old else "", newest, cutoff)
             if aged != newest:
                 session.say.note(f"{service.name}: the newest commit, {new.short}, is younger than --min-age.")
             new = dataclasses.replace(new, version=aged.id or new.version)
@@ -63,7 +64,7 @@ def rebuild(lab: Lab, hosts: list[Host], scope: Scope, target: Target, options: 
 
     lifts_hold = scope.force or bool(target.ref)
     options = dataclasses.replace(options, lifts_hold=lifts_hold, retries=lifts_hold or target.clean or options.accept)
-    return Rollout(scope, "rebuild", move, options).over(lab, hosts)
+    return Rollout(scope, "rebuild", move, options).run(lab, hosts)
 
 
 def refresh(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
@@ -72,4 +73,4 @@ def refresh(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
         return dataclasses.replace(pins, models=models) if models else None
 
     options = Options(lifts_hold=scope.force, retries=scope.force)
-    return Rollout(scope, "refresh", move, options).over(lab, hosts)
+    return Rollout(scope, "refresh", move, options).run(lab, hosts)
