@@ -1,4 +1,4 @@
-"""A project's roles, engines and Compose template, over the bundled ones."""
+"""Finds a project's roles, engines and Compose template, which override the bundled ones."""
 
 import functools
 import re
@@ -32,17 +32,17 @@ class Catalogue:
     @functools.cached_property
     def engines(self) -> dict[str, Engine]:
         files = self._files("roles/engines")
-        return {name: validate(Engine, self._load(file), self._shown(file)) for name, file in files.items()}
+        return {name: validate(Engine, self._load(file), self._display_path(file)) for name, file in files.items()}
 
     @functools.cached_property
     def compose_template(self) -> str:
-        """A file of that name with none of these placeholders is some other stack's."""
+        """The template in use. A compose.yml with none of these placeholders is another stack's, and is ignored."""
         files = [root / "compose/compose.yml" for root in self._roots]
         texts = [file.read_text(encoding="utf-8") for file in files if file.is_file()]
         return [text for text in texts if re.search(r"\$\{?(container|image|command)\b", text)][-1]
 
     def role(self, name: str, where: str) -> Role:
-        """Without the values of `env` that only a host's variables can give."""
+        """Returns the role, without the values of `env` that need a host's variables."""
         if name not in self.role_files:
             raise InputError(f"{where}: there is no role '{name}'.", suggest(name, self.role_files))
         if name not in self._roles:
@@ -51,54 +51,54 @@ class Catalogue:
             if isinstance(tree, dict) and "env" in tree:
                 self._environments[name] = tree["env"]
                 tree["env"] = environment.for_any_host(tree["env"])
-            self._roles[name] = validate(Role, tree, self._shown(file))
+            self._roles[name] = validate(Role, tree, self._display_path(file))
         return self._roles[name]
 
     def environment(self, role: str, where: str) -> Any:
-        """Its `env`, as it is written."""
+        """Returns the role's `env` as it is written, before templates are expanded."""
         self.role(role, where)
         return self._environments.get(role)
 
-    def resolve(self, engine: Engine, where: str, seen: tuple[str, ...] = ()) -> tuple[str, Engine]:
-        """With its base merged in, and the name to show."""
-        own = {key: value for key, value in engine.given().items() if key != "base"}
-        sources = [source for source in SOURCES if source in own]
+    def resolve(self, engine: Engine, where: str, visited: tuple[str, ...] = ()) -> tuple[str, Engine]:
+        """Returns the name to show for the engine, and the engine with its base merged in."""
+        overrides = {key: value for key, value in engine.given().items() if key != "base"}
+        sources = [source for source in SOURCES if source in overrides]
         if len(sources) > 1 or not (sources or engine.base or engine.images):
             raise InputError(f"{where}: an engine needs exactly one source.", f"Give one of: {', '.join(SOURCES)}.")
         if not engine.base:
             return engine.source or "image", engine
-        if engine.base not in self.engines or engine.base in seen:
-            remedy = suggest(engine.base, self.engines.keys() - set(seen))
+        if engine.base not in self.engines or engine.base in visited:
+            remedy = suggest(engine.base, self.engines.keys() - set(visited))
             raise InputError(f"{where}: there is no engine '{engine.base}'.", remedy)
-        _, base = self.resolve(self.engines[engine.base], where, (*seen, engine.base))
+        _, base = self.resolve(self.engines[engine.base], where, (*visited, engine.base))
         if sources:  # a source of its own replaces all of the base's
             base = base.model_copy(update={**dict.fromkeys((*SOURCES, "ref"), ""), "images": []})
-        return engine.base, base.model_copy(update=own | {"cmake": base.cmake | engine.cmake})
+        return engine.base, base.model_copy(update=overrides | {"cmake": base.cmake | engine.cmake})
 
     def _files(self, folder: str) -> dict[str, Path]:
-        found: dict[str, Path] = {}
+        by_name: dict[str, Path] = {}
         for root in self._roots:
             files = [file for file in sorted((root / folder).glob("[!.]*")) if file.suffix in SUFFIXES]
             if root != BUNDLED:
-                files = [file for file in files if not _is_ansibles(file)]
-            found |= {file.stem: _only_one([each for each in files if each.stem == file.stem]) for file in files}
-        return found
+                files = [file for file in files if not _is_ansible_file(file)]
+            by_name |= {file.stem: _only_one([other for other in files if other.stem == file.stem]) for file in files}
+        return by_name
 
     def _load(self, file: Path) -> object:
-        return yamlfile.load(file, self._shown(file))
+        return yamlfile.load(file, self._display_path(file))
 
-    def _shown(self, file: Path) -> str:
+    def _display_path(self, file: Path) -> str:
         return str(file.relative_to(self._roots[-1]) if file.is_relative_to(self._roots[-1]) else file)
 
 
-def _is_ansibles(file: Path) -> bool:
-    """Galaxy's requirements, a playbook or a list of tasks."""
+def _is_ansible_file(file: Path) -> bool:
+    """Returns whether the file holds Galaxy's requirements, a playbook or a list of tasks."""
     is_likely = file.stem == "requirements" or re.search(r"(?m)^(- |\[|roles:|collections:)", read(file))
     if not is_likely:  # parsing every role would slow every task down
         return False
     try:
         content = yamlfile.load(file)
-    except InputError:  # which is reported when that role is used
+    except InputError:  # the error is reported when that role is used
         content = None
     if not content:
         return file.stem == "requirements"

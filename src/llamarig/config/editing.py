@@ -26,7 +26,7 @@ def write(file: Path, changes: Mapping[KeyPath, Any]) -> None:
 
 
 def rewrite(file: Path, change: Callable[[str], str]) -> None:
-    """In the file's own encoding and line ends."""
+    """Applies a change to the file's text, and keeps its encoding and line endings."""
     raw = file.read_bytes()
     text = change(yamlfile.decode(raw, file.name))
     encoding = yamlfile.encoding(raw)
@@ -39,8 +39,8 @@ def rewrite(file: Path, change: Callable[[str], str]) -> None:
 
 
 def changed(text: str, path: KeyPath, value: Any, name: str) -> str:
-    """Refuses where that would change more than the one value, as through an anchor."""
-    expected = _with(_comparable(text, name), path, yaml.safe_load(flow(value)))
+    """Returns the text with one value set. Raises if anything else would change too, as through an anchor."""
+    expected = _with_value(_comparable(text, name), path, yaml.safe_load(flow(value)))
     if yamlfile.parse(text, name, is_shared=True) is None:  # it may have comments
         edited = _insert_after_line(text, len(text.rstrip()), _block(path, value, 0)).lstrip("\n")
         edited = edited.removesuffix("\n") + "\n"
@@ -57,14 +57,14 @@ def changed(text: str, path: KeyPath, value: Any, name: str) -> str:
 
 
 def flow(value: Any) -> str:
-    """As YAML on one line."""
-    # Inside a list, since a scalar by itself would be followed by the mark that ends a document.
-    listed = yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=10**6, allow_unicode=True)
-    return listed.strip().removeprefix("[").removesuffix("]")
+    """Returns the value as YAML on one line."""
+    # The value goes inside a list, since a bare scalar would be followed by the mark that ends a document.
+    dumped = yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=10**6, allow_unicode=True)
+    return dumped.strip().removeprefix("[").removesuffix("]")
 
 
 def path_at(tree: Any, where: str, name: str) -> KeyPath:
-    """Of the key with that name on that line; empty where there is none."""
+    """Returns the path to the key with that name on that line, or an empty path if there is none."""
     if not isinstance(tree, dict):
         return ()
     for key, value in tree.items():
@@ -80,7 +80,7 @@ def _comparable(text: str, name: str) -> Any:
 
 
 def _without_encrypted(tree: Any) -> Any:
-    """An edit may move them to other lines, so each stands for its text alone."""
+    """Replaces each encrypted value with its text, since an edit may move the value to another line."""
     if isinstance(tree, dict):
         return {key: _without_encrypted(value) for key, value in tree.items()}
     if isinstance(tree, list):
@@ -88,32 +88,32 @@ def _without_encrypted(tree: Any) -> Any:
     return tree.text if isinstance(tree, yamlfile.Encrypted) else tree
 
 
-def _with(tree: Any, path: Sequence[str], value: Any) -> Any:
-    """A copy of the tree that has the value at that path."""
+def _with_value(tree: Any, path: Sequence[str], value: Any) -> Any:
+    """Returns a copy of the tree that has the value at that path."""
     if not path:
         return value
     tree = copy.copy(tree) if isinstance(tree, dict) else {}
-    tree[path[0]] = _with(tree.get(path[0]), path[1:], value)
+    tree[path[0]] = _with_value(tree.get(path[0]), path[1:], value)
     return tree
 
 
 def _edit(text: str, node: yaml.Node | None, path: Sequence[str], value: Any) -> str:
     if not isinstance(node, yaml.MappingNode):
-        return text  # which the check refuses
+        return text  # the caller's comparison then refuses the edit
     first, *rest = path
-    for key, inner in reversed(node.value):  # of a repeated key, the last counts
+    for key, inner in reversed(node.value):  # if a key is repeated, the last one counts
         if key.value != first:
             continue
         if rest and inner.tag != yamlfile.NULL_TAG:
             return _edit(text, inner, rest, value)
         if rest and _is_blank(inner) and not node.flow_style:
             return _insert_after_line(text, inner.end_mark.index, _block(rest, value, key.start_mark.column + INDENT))
-        return _replace(text, inner, _with({}, rest, value))
+        return _replace(text, inner, _with_value({}, rest, value))
     return _add_key(text, node, path, value)
 
 
 def _is_blank(node: yaml.Node) -> bool:
-    """As the value in `key:` is."""
+    """Returns whether the node has no text, like the value in `key:`."""
     return bool(node.start_mark.index == node.end_mark.index)
 
 
@@ -126,7 +126,7 @@ def _add_key(text: str, mapping: yaml.MappingNode, path: Sequence[str], value: A
     if not mapping.flow_style:
         first_key, _ = mapping.value[0]
         return _insert_after_line(text, _end_of(mapping), _block(path, value, first_key.start_mark.column))
-    entry = flow(_with({}, path, value)).removeprefix("{").removesuffix("}")
+    entry = flow(_with_value({}, path, value)).removeprefix("{").removesuffix("}")
     if not mapping.value:
         closing_brace = mapping.end_mark.index - 1
         return text[:closing_brace] + entry + text[closing_brace:]
@@ -136,7 +136,7 @@ def _add_key(text: str, mapping: yaml.MappingNode, path: Sequence[str], value: A
 
 
 def _block(path: Sequence[str], value: Any, column: int) -> str:
-    """A line for each key, indented below the one before."""
+    """Returns block-style YAML for the path and the value, with each key indented below the one before."""
     lines = []
     for key in path:
         lines.append(" " * column + f"{flow(key)}:")
@@ -145,7 +145,7 @@ def _block(path: Sequence[str], value: Any, column: int) -> str:
 
 
 def _end_of(node: yaml.Node) -> int:
-    """A block's own end lies past the comments that belong to what follows."""
+    """Returns where the node's last value ends. A block's end mark lies past the comments of what follows."""
     if isinstance(node, yaml.MappingNode) and not node.flow_style:
         _, last_value = node.value[-1]
         return _end_of(last_value)
@@ -157,8 +157,8 @@ def _end_of(node: yaml.Node) -> int:
     return end
 
 
-def _insert_after_line(text: str, at: int, lines: str) -> str:
-    end = text.find("\n", at)
+def _insert_after_line(text: str, position: int, lines: str) -> str:
+    end = text.find("\n", position)
     if end < 0:
         end = len(text)
     return f"{text[:end]}\n{lines}{text[end:]}"

@@ -14,7 +14,7 @@ SOURCES = ("git", "image", "archive", "conda", "path")
 
 
 def _cmake_options(written: Any) -> Any:
-    """From a mapping, or from -DNAME:TYPE=VALUE options in a list or a string."""
+    """Parses CMake options from a mapping, or from -DNAME:TYPE=VALUE options in a list or a string."""
     if isinstance(written, str):
         written = shlex.split(written)
     if isinstance(written, list):
@@ -135,5 +135,5 @@ class Engine(Model):
 
     @property
     def is_only_an_image(self) -> bool:
-        """With no source at all, it has just `images`."""
+        """Whether the engine exists only as an image. An engine with no source has just `images`."""
         return self.source in ("image", "")

@@ -15,15 +15,15 @@ from llamarig.config.project import Project
 def change_service(project: Project, host: str, name: str, change: dict[str, Any]) -> Path:
     written = project.inventory.variables(host)["rig_services"]
     where = project.host(host).services[name].where
-    _require_its_own(project, host, where, name)
+    _require_unshared(project, host, where, name)
     file, path = _locate(project, where, name)
     if not (isinstance(written, dict) and isinstance(written[name], dict)):
         raise InputError(f"{where}: {name} comes from a template or from the vault.", "Make the change by hand.")
     args = written[name].get("args") or {}
-    spelt = {flags.lookup(key).name: str(key) for key in args} if isinstance(args, dict) else {}
+    spellings = {flags.lookup(key).name: str(key) for key in args} if isinstance(args, dict) else {}
     changes = {(*path, key): value for key, value in change.items() if key != "args"}
     for flag, value in change.get("args", {}).items():
-        key = spelt.get(flag, flag)
+        key = spellings.get(flag, flag)
         if flags.lookup(key).negated and value is not None:  # the user wrote no-mmap for mmap
             value = not value
         place = (*path, "args", key)
@@ -38,7 +38,7 @@ def add_services(project: Project, host: str, services: dict[str, Any]) -> Path:
         file, path = _place_for_variables(project, host)
         path = (*path, "rig_services")
     else:
-        _require_its_own(project, host, yamlfile.where(key), key)
+        _require_unshared(project, host, yamlfile.where(key), key)
         file, path = _locate(project, yamlfile.where(key), key)
     editing.write(file, {(*path, name): entry for name, entry in services.items()})
     return file
@@ -55,7 +55,7 @@ def add_host(project: Project, name: str, variables: dict[str, str]) -> Path:
         raise InputError(
             f"{project.inventory.sources.names[0]} has no inventory file.", "Make an empty hosts.yml there."
         )
-    file = min(project.inventory.files, key=lambda each: each.stem != "hosts")
+    file = min(project.inventory.files, key=lambda path: path.stem != "hosts")
     if inventory_files.is_yaml(file, _editable_text(project, file)):
         editing.write(file, {("all", "hosts", name, key): value for key, value in variables.items()})
     else:
@@ -64,7 +64,10 @@ def add_host(project: Project, name: str, variables: dict[str, str]) -> Path:
 
 
 def _place_for_variables(project: Project, host: str) -> tuple[Path, KeyPath]:
-    """Under the host's name. An INI file or a range has no room there, so then in its host_vars/."""
+    """Returns the file and the key path for a host's new variables, and creates the file if needed.
+
+    They go under the host's name. An INI file or a range has no room there, so they then go into host_vars/.
+    """
     where = project.inventory.where(host)
     listing = project.root / where.rpartition(":")[0]
     if path := _path_in(project, listing, where, host):
@@ -97,7 +100,7 @@ def _locate(project: Project, where: str, key: str) -> tuple[Path, KeyPath]:
 
 
 def _path_in(project: Project, file: Path, where: str, key: str) -> KeyPath:
-    """Empty where the file is encrypted or INI."""
+    """Returns the path to the key in the file, or an empty path if the file is encrypted or INI."""
     name = display_path(file, project.root)
     text = yamlfile.read(file, name)
     if yamlfile.is_encrypted(text) or not inventory_files.is_yaml(file, text):
@@ -116,12 +119,12 @@ def _is_encrypted(project: Project, file: Path) -> bool:
     return yamlfile.is_encrypted(yamlfile.read(file, display_path(file, project.root)))
 
 
-def _require_its_own(project: Project, host: str, where: str, key: str) -> None:
+def _require_unshared(project: Project, host: str, where: str, key: str) -> None:
     for other in set(project.inventory.hosts) - {host}:
         variables = project.inventory.variables(other)
         services = variables.get("rig_services")
-        their_keys = [*variables, *(services if isinstance(services, dict) else ())]
-        if any(each == key and yamlfile.where(each) == where for each in their_keys):
+        other_keys = [*variables, *(services if isinstance(services, dict) else ())]
+        if any(other_key == key and yamlfile.where(other_key) == where for other_key in other_keys):
             raise InputError(
                 f"{where}: {host} shares {key} with {other}, which would change too.", "Make the change by hand."
             )

@@ -10,18 +10,18 @@ from llamarig.config.ansible.templates import Templates, is_template
 from llamarig.config.yamlfile import Text
 from llamarig.protocol import secrets
 
-CHAT_TEMPLATE = "LLAMA_ARG_CHAT_TEMPLATE"  # the flag of that name, which is Jinja for the server
+CHAT_TEMPLATE = "LLAMA_ARG_CHAT_TEMPLATE"  # it stands for --chat-template, whose Jinja is for the server
 SHELL_REFERENCE = re.compile(r"\$\{(?:env\.)?([A-Za-z_]\w*)[^}]*\}|^\$([A-Z_][A-Z0-9_]*)$|^\$\(.+\)$")
 
 
 def expanded(written: Any, subject: str, templates: Templates, overridden: Collection[str] = ()) -> Any:
-    found = templates.value(written, subject)
-    if isinstance(found, list):
-        found = dict(_assignment(item, subject, templates) for item in found)
-    if not isinstance(found, dict):
-        return found
+    env = templates.value(written, subject)
+    if isinstance(env, list):
+        env = dict(_assignment(item, subject, templates) for item in env)
+    if not isinstance(env, dict):
+        return env
     values = {}
-    for name, value in found.items():
+    for name, value in env.items():
         if name == CHAT_TEMPLATE and isinstance(value, Text):
             values[name] = value
         elif name not in overridden:
@@ -31,7 +31,7 @@ def expanded(written: Any, subject: str, templates: Templates, overridden: Colle
 
 
 def for_any_host(written: Any) -> Any:
-    """What a role's `env` is before there is a host to expand it for."""
+    """Returns the part of a role's `env` that needs no host: all but its templates and encrypted values."""
 
     def is_plain(value: Any) -> bool:
         return not (is_template(value) or isinstance(value, yamlfile.Encrypted))
@@ -44,12 +44,12 @@ def for_any_host(written: Any) -> Any:
 
 
 def secret_names(values: Any) -> set[str]:
-    """Those whose values were kept out of the repository."""
+    """Returns the names of the variables whose values were kept out of the repository."""
     return {str(name) for name, value in (values or {}).items() if isinstance(value, Text) and value.secrecy}
 
 
 def _assignment(item: Any, subject: str, templates: Templates) -> tuple[str, Any]:
-    """From NAME=VALUE."""
+    """Splits a NAME=VALUE item into its name and its value."""
     if not (isinstance(item, Text) and re.match(r"\w+=", item)):
         item = templates.value(item, subject)
     if not isinstance(item, Text):

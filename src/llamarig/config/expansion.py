@@ -1,4 +1,4 @@
-"""Which of a host's values are expanded, and where a secret may go."""
+"""Expands the templates in a host's variables, and checks where secrets are used."""
 
 from typing import Any
 
@@ -9,12 +9,16 @@ from llamarig.config.yamlfile import Secrecy, Text
 
 KeyPath = tuple[str, ...]
 
-VERBATIM = (("args",), ("command",), ("gate", "command"))  # of a service: they hold chat templates, which are Jinja too
+# These keys of a service are not expanded: they may hold chat templates, which are Jinja too.
+VERBATIM = (("args",), ("command",), ("gate", "command"))
 SSH_OPTIONS = ("ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args")
 
 
 def expanded(written: Any, path: KeyPath, templates: Templates, is_vaulted_whole: bool = False) -> Any:
-    """With `is_vaulted_whole`, all of it stands in an encrypted file, which says nothing of any one value."""
+    """Returns the value with its templates expanded.
+
+    `is_vaulted_whole` means that it is from a wholly encrypted file, which does not make any one value a secret.
+    """
     subject = ".".join(path)
     if len(path) > yamlfile.MAX_DEPTH:
         raise InputError(f"{yamlfile.where(written)}: {path[0]} holds itself.", "Look for a template that names it.")
@@ -23,18 +27,18 @@ def expanded(written: Any, path: KeyPath, templates: Templates, is_vaulted_whole
         return written
     if in_service == ("env",):
         return environment.expanded(written, subject, templates)
-    found = templates.value(written, subject)
-    if isinstance(found, dict):
+    value = templates.value(written, subject)
+    if isinstance(value, dict):
         table = yamlfile.Table(
-            {key: expanded(item, (*path, key), templates, is_vaulted_whole) for key, item in found.items()}
+            {key: expanded(item, (*path, key), templates, is_vaulted_whole) for key, item in value.items()}
         )
-        table.where = yamlfile.where(found)
+        table.where = yamlfile.where(value)
         return table
-    if isinstance(found, list):
-        return [expanded(item, (*path, str(at)), templates, is_vaulted_whole) for at, item in enumerate(found)]
-    if isinstance(found, Text) and found.secrecy is Secrecy.SECRET:
+    if isinstance(value, list):
+        return [expanded(item, (*path, str(index)), templates, is_vaulted_whole) for index, item in enumerate(value)]
+    if isinstance(value, Text) and value.secrecy is Secrecy.SECRET:
         _require_a_place_for_secrets(path, yamlfile.where(written), is_vaulted_whole)
-    return found
+    return value
 
 
 def _require_a_place_for_secrets(path: KeyPath, where: str, is_vaulted_whole: bool) -> None:

@@ -1,4 +1,4 @@
-"""llama-server's flags: any of their names in, one name out."""
+"""Parses llama-server's flags, and maps each of their names to one canonical name."""
 
 import collections
 import contextlib
@@ -22,9 +22,9 @@ FlagKind = Literal["valued", "toggle", "switch", "negatable", "unknown"]
 
 TRUE = ("true", "yes", "on", "1", "enabled")
 FALSE = ("false", "no", "off", "0", "disabled")
-MISSPELT = 0.85  # how alike an unknown flag and a known one must be, to be taken for a slip
+MISSPELT = 0.85  # how alike an unknown flag and a known one must be to count as a typo
 SCALE = r"[-+]?\d*\.?\d+"
-LONG_WITHOUT_A_DASH = ("ui", "embedding", "rerank")  # other names without one are short: -ngl, -fa
+LONG_WITHOUT_A_DASH = ("ui", "embedding", "rerank")  # all other names without a dash are short: -ngl, -fa
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,14 @@ class Flag:
 
 
 class Suspect(str):
-    """The name of an unknown flag that is much like a known one. It is a slip, unless the engine has it."""
+    """The name of an unknown flag that is much like a known one. It is a typo, unless the engine has it."""
 
     where: str
 
 
 @functools.cache
 def known() -> dict[str, Flag]:
-    """By each of their names. A line of the table reads `name other-names / names that turn it off`."""
+    """Returns the known flags, by each of their names. A table line reads `name other-names / negations`."""
     data = table("flags")
     kinds: dict[FlagKind, list[str]] = {
         "valued": data["valued"] + data["plain"].split(),
@@ -51,17 +51,17 @@ def known() -> dict[str, Flag]:
         "switch": data["switches"],
         "negatable": data["negatable"],
     }
-    found: dict[str, Flag] = {}
+    by_name: dict[str, Flag] = {}
     for kind, lines in kinds.items():
         for line in lines:
             on, _, off = line.partition("/")
             name, *others = on.split()
             long = tuple(other for other in others if "-" in other or other in LONG_WITHOUT_A_DASH)
-            found |= {each: Flag(name, kind, long) for each in on.split()}
+            by_name |= {alias: Flag(name, kind, long) for alias in on.split()}
             if kind in ("negatable", "toggle"):
-                negations = [*off.split(), *(f"no-{each}" for each in on.split())]
-                found |= {each: Flag(name, kind, long, negated=True) for each in negations}
-    return found
+                negations = [*off.split(), *(f"no-{alias}" for alias in on.split())]
+                by_name |= {alias: Flag(name, kind, long, negated=True) for alias in negations}
+    return by_name
 
 
 def lookup(key: str) -> Flag:
@@ -78,7 +78,7 @@ def is_flag(word: str) -> bool:
 
 
 def pairs(words: list[str]) -> Iterator[tuple[str, str | list[str] | None]]:
-    """A command line's flags, with None for a bare one. A word that belongs to no flag comes with the key ''."""
+    """Yields each flag with its value, or with None if it is bare. A word of no flag comes with the key ''."""
     rest = collections.deque(words)
     while rest:
         word = rest.popleft()
@@ -100,33 +100,33 @@ def pairs(words: list[str]) -> Iterator[tuple[str, str | list[str] | None]]:
 
 def _is_value_of(flag: Flag, word: str) -> bool:
     if flag.kind in ("switch", "negatable"):
-        return _truth(word) is not None
+        return _parse_bool(word) is not None
     return not is_flag(word)
 
 
 def from_words(words: list[str]) -> dict[str, Any]:
-    """As a role would write them. A flag that is given twice adds to itself where the server's does."""
-    found: dict[str, Any] = {}
+    """Returns a command line's flags as a role would write them. Repeats add up where the server's do."""
+    args: dict[str, Any] = {}
     for key, value in pairs(words):
         if not key:
             raise ValueError(f"{value!r} belongs to no flag")
         flag = lookup(key)
         if flag.kind == "unknown":
-            spelt = key
+            name = key
         elif flag.negated:
-            spelt = f"no-{flag.name}"
+            name = f"no-{flag.name}"
         else:
-            spelt = flag.name
-        if spelt in found and flag.name in (*table("flags")["repeated"], *table("flags")["cumulative"]):
-            earlier = found[spelt] if isinstance(found[spelt], list) else [found[spelt]]
-            found[spelt] = [*earlier, value]
+            name = flag.name
+        if name in args and flag.name in (*table("flags")["repeated"], *table("flags")["cumulative"]):
+            earlier = args[name] if isinstance(args[name], list) else [args[name]]
+            args[name] = [*earlier, value]
         else:
-            found[spelt] = True if value is None else value
-    return found
+            args[name] = True if value is None else value
+    return args
 
 
 def parse(written: Any) -> dict[str, Value | None]:
-    """From a mapping, a list of words or one string. None removes a role's flag."""
+    """Parses flags from a mapping, a list of words or one string. The value None removes a role's flag."""
     place = yamlfile.where(written)
     if isinstance(written, list) and all(isinstance(item, str) for item in written):
         written = from_words(_split_items(written))
@@ -137,11 +137,11 @@ def parse(written: Any) -> dict[str, Value | None]:
     args: dict[str, Value | None] = {}
     for key, value in written.items():
         flag = lookup(key)
-        at = yamlfile.where(key) or place
-        name = _checked_name(key, flag, at)
+        where = yamlfile.where(key) or place
+        name = _checked_name(key, flag, where)
         if flag.name in args:
-            raise InputError(f"{at}: '{key}' sets {flag.name} a second time.", "Keep one of them.")
-        args[name] = None if value is None else _value(flag, value, f"{at}: {key}")
+            raise InputError(f"{where}: '{key}' sets {flag.name} a second time.", "Keep one of them.")
+        args[name] = None if value is None else _value(flag, value, f"{where}: {key}")
     return args
 
 
@@ -158,7 +158,7 @@ def words(name: str, value: Value) -> list[str]:
 
 
 def as_written(value: Value | None) -> Any:
-    """For a YAML file: a number without quotes, and JSON as a mapping, where that reads back the same."""
+    """Returns the value for a YAML file: a number unquoted, and JSON as a mapping, if that reads back the same."""
     if isinstance(value, tuple):
         return list(value)
     if not isinstance(value, str):
@@ -183,22 +183,22 @@ def closest(name: str, cutoff: float, among: Iterable[str] | None = None) -> str
 
 
 def _split(line: str) -> list[str]:
-    """A backslash that continued a line is dropped, even where YAML has folded the line's end into a space."""
+    """Splits a command line. Drops a line's continuing backslash, even where YAML has folded the line's end."""
     return shlex.split(re.sub(r"\\\s*\n|\\\s+(?=-)", " ", line))
 
 
 def _split_items(items: list[str]) -> list[str]:
-    """An item may be a flag with its value, such as `-c 4096`. A value by itself is one word, spaces and all."""
-    found = []
+    """Splits each item that is a flag with its value, such as `-c 4096`. A value by itself stays one word."""
+    arguments = []
     for item in items:
         if item.startswith("-"):
-            found += _split(item)
+            arguments += _split(item)
         else:
-            found.append(item)
-    return found
+            arguments.append(item)
+    return arguments
 
 
-def _truth(text: str) -> bool | None:
+def _parse_bool(text: str) -> bool | None:
     if text.lower() in TRUE:
         return True
     if text.lower() in FALSE:
@@ -206,13 +206,13 @@ def _truth(text: str) -> bool | None:
     return None
 
 
-def _checked_name(key: str, flag: Flag, at: str) -> str:
+def _checked_name(key: str, flag: Flag, where: str) -> str:
     if not re.fullmatch(r"[A-Za-z][\w.-]*", flag.name):
-        raise InputError(f"{at}: '{key}' is not the name of a flag.", "Write `name: value`.")
+        raise InputError(f"{where}: '{key}' is not the name of a flag.", "Write `name: value`.")
     if flag.kind != "unknown" or key.startswith("-") or not closest(flag.name, MISSPELT):
         return flag.name
     name = Suspect(flag.name)
-    name.where = at
+    name.where = where
     return name
 
 
@@ -231,7 +231,7 @@ def _value(flag: Flag, value: Any, subject: str) -> Value:
     text = str(value)
     if "\0" in text:
         raise InputError(f"{subject} holds a NUL character.", "Remove it.")
-    truth = _truth(text)
+    truth = _parse_bool(text)
     if truth is not None and flag.negated:
         truth = not truth
     if flag.kind == "toggle":

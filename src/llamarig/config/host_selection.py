@@ -9,18 +9,18 @@ from llamarig.config.inventory import Inventory
 
 
 def without(pattern: str, inventory: Inventory, variables: Callable[[str], HostVariables]) -> list[str]:
-    """The hosts of that pattern. One that is named is meant, whatever it has."""
+    """Returns the pattern's hosts, without other tools' hosts. A host that is named is always included."""
     listed = inventory.select(pattern)
     named = {name.strip() for name in pattern.split(",")}
-    meant = [name for name in listed if name in named or variables(name).is_in_use]
+    selected = [name for name in listed if name in named or variables(name).is_in_use]
     sources = inventory.sources
     is_shared = not sources.is_default or (sources.root / settings.FILE).exists()
-    if is_shared and meant:
-        return meant
+    if is_shared and selected:
+        return selected
     if not sources.is_default and "all" in named and len(listed) > 1:
         raise InputError(
             f"No host in {', '.join(sources.names)} has rig_services yet.",
             "Name a host or a group. `init --host NAME` proposes services for one.",
         )
     # In an inventory of llamarig's own, a host without services is still waiting for them.
-    return [name for name in listed if name in meant or variables(name).can_be_reached] or listed
+    return [name for name in listed if name in selected or variables(name).can_be_reached] or listed

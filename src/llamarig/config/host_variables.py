@@ -14,8 +14,8 @@ from llamarig.config.inventory import Inventory
 from llamarig.config.lock import Lock
 from llamarig.config.validation import validate
 
-WORK = ("rig_services", "rig_gateway", "rig_rpc", "rig_packages")  # the rest may be set for `all`, and ask for nothing
-WAY_THERE = ("ansible_", "rig_root")  # no task can do without these
+WORK_KEYS = ("rig_services", "rig_gateway", "rig_rpc", "rig_packages")  # others may be set for `all`, and need no work
+CONNECTION_PREFIXES = ("ansible_", "rig_root")  # no task can do without these
 # Where a host has several of these, the first counts.
 SSH_PASSWORDS = ("ansible_ssh_password", "ansible_ssh_pass", "ansible_password")
 SUDO_PASSWORDS = ("ansible_sudo_pass", "ansible_become_pass", "ansible_become_password")
@@ -32,7 +32,7 @@ class HostVariables:
 
     @contextlib.contextmanager
     def reading(self, name: str) -> Iterator[None]:
-        """Notes what is wrong with a service or a variable, where the task can go without it. Otherwise it raises."""
+        """Records an error in a service or a variable if the task is lenient, and otherwise raises it."""
         try:
             yield
         except InputError as error:
@@ -42,7 +42,7 @@ class HostVariables:
 
     @property
     def templates(self) -> Templates:
-        """New each time, since several threads may work on one host."""
+        """A new expander of the host's templates. None is shared, since several threads may work on one host."""
         return Templates(self._name, self._inventory)
 
     @property
@@ -51,7 +51,7 @@ class HostVariables:
 
     @property
     def written(self) -> dict[str, Any]:
-        """Those that are ours, as they stand in their files."""
+        """The variables that llamarig reads, as they are written in their files."""
         written = self._over_defaults(ours(self._inventory.variables(self._name)))
         if self._name == "localhost" and not written.keys() & {"ansible_connection", "ansible_host"}:
             written["ansible_connection"] = "local"
@@ -59,11 +59,11 @@ class HostVariables:
 
     @functools.cached_property
     def expanded(self) -> dict[str, Any]:
-        shut = self._inventory.encrypted_files(self._name)
-        found = self._expand(self._readable())
-        if self._inventory.encrypted_files(self._name) != shut:  # a template had one opened, which may say more
-            found = self._expand(self._readable())
-        return found
+        encrypted = self._inventory.encrypted_files(self._name)
+        expanded = self._expand(self._readable())
+        if self._inventory.encrypted_files(self._name) != encrypted:  # a template opened one, which may set more
+            expanded = self._expand(self._readable())
+        return expanded
 
     def _readable(self) -> dict[str, Any]:
         """Returns the written variables, without those that a lenient task cannot read and does not need."""
@@ -75,8 +75,8 @@ class HostVariables:
                 name: entry for name, entry in services.items() if self._can_read({"rig_services": {name: entry}}, name)
             }
             written["rig_services"] = readable
-        needless = [key for key in written if key in Variables.model_fields and not key.startswith(WAY_THERE)]
-        unreadable = [key for key in needless if not self._can_read({key: written[key]}, key)]
+        optional = [key for key in written if key in Variables.model_fields and not key.startswith(CONNECTION_PREFIXES)]
+        unreadable = [key for key in optional if not self._can_read({key: written[key]}, key)]
         return {key: value for key, value in written.items() if key not in unreadable}
 
     def _can_read(self, written: dict[str, Any], name: str = "") -> bool:
@@ -100,9 +100,10 @@ class HostVariables:
 
     @functools.cached_property
     def is_in_use(self) -> bool:
-        """Whether llamarig has anything to do there. A misspelt variable counts, so that it is reported."""
+        """Whether llamarig has anything to do on the host. A misspelt variable counts, so that it is reported."""
         keys = [key for key in self._inventory.variables(self._name) if yamlfile.is_ours(key)]
-        return self._name in self._lock.hosts or any(key in WORK or key not in Variables.model_fields for key in keys)
+        fields = Variables.model_fields
+        return self._name in self._lock.hosts or any(key in WORK_KEYS or key not in fields for key in keys)
 
     @property
     def can_be_reached(self) -> bool:
@@ -110,20 +111,21 @@ class HostVariables:
         return self._can_read(login)
 
     def as_new(self, login: dict[str, str]) -> Variables:
-        inherited = {key: value for key, value in self.written.items() if key not in (*WORK, *login)}
+        """Returns the variables of a host that is about to be added with these login variables."""
+        inherited = {key: value for key, value in self.written.items() if key not in (*WORK_KEYS, *login)}
         written = inherited | yamlfile.marked(yamlfile.tree_at(login, "--host"), is_literal=True)
         return self._check(self._expand(written), written)
 
     def as_locked(self) -> Variables:
-        """Of a host that has left the inventory. Without its whereabouts, it is reached as `ssh NAME` reaches it."""
-        seen = self._lock.seen(self._name)
-        recorded = yamlfile.tree_at(seen.whereabouts, "llamarig.lock")
+        """Returns the variables that the lock file has for a former host. With none, `ssh NAME` reaches it."""
+        record = self._lock.seen(self._name)
+        recorded = yamlfile.tree_at(record.whereabouts, "llamarig.lock")
         written = self._over_defaults(recorded) if recorded else self.written
         written = written | {"rig_services": {}}
         return self._check(self._expand(written), written)
 
-    def _over_defaults(self, own: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in self._defaults.items() if key not in own} | own
+    def _over_defaults(self, variables: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in self._defaults.items() if key not in variables} | variables
 
     @functools.cached_property
     def _defaults(self) -> dict[str, yamlfile.Text]:
@@ -133,37 +135,35 @@ class HostVariables:
         if is_local(self.templates.value(written.get("ansible_connection"), "ansible_connection")):
             # Nothing logs in, so what a group says about logging in need not have a value here.
             written = {key: value for key, value in written.items() if _is_plain(value) or not _is_for_ssh(key)}
-        found = {
+        expanded = {
             key: expansion.expanded(value, (key,), self.templates, _is_in_a_vault_file(value))
             for key, value in written.items()
         }
-        # A template that comes to nothing says nothing, where an empty rig_services would remove every service.
-        return {key: value for key, value in found.items() if value is not None or written[key] is None}
+        # A template that expands to None counts as unset, since an empty rig_services would remove every service.
+        return {key: value for key, value in expanded.items() if value is not None or written[key] is None}
 
     def _check(self, expanded: dict[str, Any], written: dict[str, Any]) -> Variables:
         variables = validate(Variables, expanded, f"the host {self._name}")
-        stand_ins = {}
+        placeholders = {}
         for key in expanded:
-            if (
-                key in self._defaults and written[key] is self._defaults[key]
-            ):  # it may be this machine's or this shell's
-                stand_ins[str(key)] = ""
+            if key in self._defaults and written[key] is self._defaults[key]:
+                placeholders[str(key)] = ""  # a default may hold only on this machine, or in this shell
             elif key.startswith("ansible_") and not _is_plain(written[key]):
-                is_in_the_open = is_template(written[key]) and not written[key].secrecy
-                stand_ins[str(key)] = str(written[key]) if is_in_the_open else f"{{{{ {key} }}}}"
-        variables.keep_out_of_lock(stand_ins)
+                is_public = is_template(written[key]) and not written[key].secrecy
+                placeholders[str(key)] = str(written[key]) if is_public else f"{{{{ {key} }}}}"
+        variables.keep_out_of_lock(placeholders)
         return variables
 
     def _password(self, names: tuple[str, ...]) -> str:
         variables = self._inventory.variables(self._name)
         name = next((name for name in names if name in variables), "")
         password = self.templates.value(variables[name], name) if name else None
-        # One that was piped into `ansible-vault encrypt_string` ends with a newline, which sudo would pass on.
+        # A password piped into `ansible-vault encrypt_string` ends with a newline, which sudo would pass on.
         return password.rstrip("\n") if isinstance(password, str) else ""
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether the lock file may have it, and would read it back the same."""
+    """Returns whether the lock file may hold the value, and would read it back the same."""
     if isinstance(value, yamlfile.Text):
         return not (value.secrecy or is_template(value.changed(is_literal=False)))
     return not isinstance(value, yamlfile.Encrypted)

@@ -38,12 +38,12 @@ def _short_name(plugin: Any) -> Any:
     )
 
 
-def _each_cards_watts(value: Any) -> Any:
+def _watts_per_card(value: Any) -> Any:
     items = listed(value) if isinstance(value, str | list) else [value]
-    return [re.sub(r"(?i) *w(atts?)?$", "", each) if isinstance(each, str) else each for each in items]
+    return [re.sub(r"(?i) *w(atts?)?$", "", item) if isinstance(item, str) else item for item in items]
 
 
-# An editor takes any plug-in, since the host may be another tool's.
+# The schema for editors accepts any plug-in, since the host may be another tool's.
 Connection = Annotated[
     Literal["ssh", "local", "smart", "paramiko", "paramiko_ssh"],
     pydantic.BeforeValidator(_short_name, json_schema_input_type=str),
@@ -55,7 +55,7 @@ Url = Annotated[str, matching(r"https?://\S+", "an http or https URL")]
 Package = Annotated[str, matching(r"[A-Za-z0-9][\w.+:-]*(?<!-)", "a package's name")]
 PowerLimit = Annotated[
     list[pydantic.PositiveInt | None],
-    pydantic.BeforeValidator(_each_cards_watts, list[int | str | None] | int | str),
+    pydantic.BeforeValidator(_watts_per_card, list[int | str | None] | int | str),
 ]
 
 
@@ -146,14 +146,14 @@ class Variables(Model):
     )
     rig_rpc: Rpc | None = None
 
-    _stand_ins: dict[str, str] = pydantic.PrivateAttr(default={})
+    _placeholders: dict[str, str] = pydantic.PrivateAttr(default={})
 
-    def keep_out_of_lock(self, stand_ins: dict[str, str]) -> None:
-        """Those templates are recorded instead of their values. For an empty one, nothing is."""
-        self._stand_ins = stand_ins
+    def keep_out_of_lock(self, placeholders: dict[str, str]) -> None:
+        """Has the lock file record these templates in place of the values. An empty one records nothing."""
+        self._placeholders = placeholders
 
     def ssh_options(self, host: str) -> list[str]:
-        """In Ansible's order, since ssh takes the first value that it is given."""
+        """Returns the options for ssh in Ansible's order, since ssh takes the first value that it is given."""
 
         def words(variable: str) -> list[str]:
             try:
@@ -170,15 +170,15 @@ class Variables(Model):
 
     @property
     def whereabouts(self) -> dict[str, str]:
-        """The variables that lead to the host's rig_root."""
-        given = self.given()
-        found = {key: str(value) for key, value in given.items() if value and key.startswith(("ansible_", "rig_root"))}
-        return {key: value for key, value in (found | self._stand_ins).items() if value}
+        """The variables that say how to reach the host and its rig_root, as the lock file records them."""
+        keys = self.given()
+        values = {key: str(value) for key, value in keys.items() if value and key.startswith(("ansible_", "rig_root"))}
+        return {key: value for key, value in (values | self._placeholders).items() if value}
 
 
 @dataclass(frozen=True)
 class Passwords:
-    """Each is worked out only when the host asks for it, since that may open the vault. Empty where there is none."""
+    """Functions that return a host's passwords, or ''. They are called only on need, as they may open the vault."""
 
     ssh: Callable[[], str] = lambda: ""
     sudo: Callable[[], str] = lambda: ""
@@ -189,6 +189,6 @@ def is_local(connection: Any) -> bool:
 
 
 def ours(variables: dict[str, Any]) -> dict[str, Any]:
-    """Without other tools' variables."""
+    """Returns the variables that llamarig reads, with Ansible's aliases resolved."""
     renamed = {ALIASES.get(key, key): value for key, value in variables.items()}
     return {key: value for key, value in renamed.items() if key in Variables.model_fields or yamlfile.is_ours(key)}

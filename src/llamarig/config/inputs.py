@@ -23,7 +23,7 @@ def without_defaults(value: Any) -> Any:
         return value.model_dump(exclude_defaults=True)
     if dataclasses.is_dataclass(value):
         values = {field.name: (getattr(value, field.name), _default(field)) for field in dataclasses.fields(value)}
-        return {name: without_defaults(own) for name, (own, default) in values.items() if own != default}
+        return {name: without_defaults(item) for name, (item, default) in values.items() if item != default}
     if isinstance(value, dict):
         return {key: without_defaults(item) for key, item in value.items()}
     return list(map(without_defaults, value)) if isinstance(value, list) else value

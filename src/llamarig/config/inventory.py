@@ -34,8 +34,8 @@ class Inventory:
         self.sources = sources
         self.vault = vault
         self.variable_files = VariableFiles(sources, vault)
-        self.files: list[Path] = []  # that list its hosts and groups
-        self.skipped: list[InputError] = []  # for each further file among its sources, why it was not read
+        self.files: list[Path] = []  # the files that list hosts and groups
+        self.skipped: list[InputError] = []  # why each other file among the sources was not read
         self._groups: dict[str, _Group] = {"all": _Group(), "ungrouped": _Group()}
         self._hosts: dict[str, _Group] = {}  # a host is shaped like a group
         self._depths = {"all": 0}
@@ -63,26 +63,26 @@ class Inventory:
         return [host for host in self.hosts if group in self._groups_of(host)]
 
     def select(self, pattern: str) -> list[str]:
-        """A host, a group, or several with commas."""
-        chosen: list[str] = []
+        """Returns the hosts that a pattern names: a host, a group, or several with commas."""
+        hosts: list[str] = []
         for name in filter(None, map(str.strip, pattern.split(","))):
             if name in self._hosts:
-                chosen.append(name)
+                hosts.append(name)
             elif name in self._groups:
-                chosen += self.members(name)
+                hosts += self.members(name)
             else:
                 remedy = " ".join([suggest(name, {*self.hosts, *self.groups}), *map(str, self.skipped[:1])])
                 raise InputError(f"There is no host or group '{name}' in the inventory.", remedy)
-        if not chosen:
+        if not hosts:
             raise InputError(f"'{pattern}' has no hosts.", "List them under `hosts` in the inventory.")
-        return list(dict.fromkeys(chosen))
+        return list(dict.fromkeys(hosts))
 
     def encrypted_files(self, host: str) -> list[str]:
-        """Of those that may hold variables for it, the ones that were not opened."""
+        """Returns the host's variable files that are still encrypted."""
         return [file.name for file in self._files_of(host) if file.encrypted]
 
     def open_files_for(self, host: str) -> VaultError | None:
-        """Opens all that can be. It returns why the first of the others cannot."""
+        """Decrypts as many of the host's variable files as possible. Returns the first failure, if any."""
         failures = []
         for file in self._files_of(host):
             try:
@@ -96,16 +96,16 @@ class Inventory:
         return {*self.sources.names, *listing, *(file.name for file in self._files_of(host))}
 
     def variables(self, host: str) -> dict[str, Any]:
-        """A host that is not listed has those of `all`, and of its own file."""
+        """Returns the host's variables. A host that is not listed has those of `all`, and of its own file."""
         winners: dict[str, tuple[str, Any]] = {}
         for layer in self._layers(host):
-            # The winner's own key, so that an error points at its line.
+            # The winning layer's own key is kept, so that an error points at its line.
             winners |= {key: (key, value) for key, value in layer.items()}
         winners.pop("ansible_group_priority", None)
         return dict(winners.values())
 
     def _layers(self, host: str) -> list[dict[str, Any]]:
-        """From the weakest to the strongest."""
+        """Returns the host's sets of variables, from the lowest precedence to the highest."""
         groups = self._ranked_groups(host)
         return [
             *(self._groups[name].variables for name in groups),
@@ -125,7 +125,7 @@ class Inventory:
         return sorted(self._groups_of(host), key=rank)
 
     def _add_file(self, file: Path, is_named: bool) -> None:
-        """As Ansible does, it passes over what else lies in a folder, unless that is meant for llamarig."""
+        """Reads an inventory file. Like Ansible, it skips a folder's other files, unless they are for llamarig."""
         name = display_path(file, self.sources.root)
         try:
             for group, body in self._groups_in(file, name):
@@ -167,7 +167,7 @@ class Inventory:
         variables = require_mapping(body, yamlfile.where(pattern), pattern)
         with_port = _WITH_PORT.fullmatch(pattern)
         port = {"ansible_port": int(with_port[2])} if with_port else {}
-        for name in _expanded(with_port[1] if with_port else pattern):
+        for name in _expand_ranges(with_port[1] if with_port else pattern):
             if len(self._hosts) >= MAX_HOSTS:
                 raise InputError(f"{yamlfile.where(pattern)}: over {MAX_HOSTS} hosts.", "Narrow the range.")
             host = self._hosts.setdefault(name, _Group(variables=dict(port)))
@@ -176,14 +176,14 @@ class Inventory:
             host.where = host.where or yamlfile.where(pattern)
 
     def _groups_of(self, host: str) -> set[str]:
-        own = self._hosts.get(host, _Group()).parents - {"all", "ungrouped"}
-        found = {"all"}
-        pending = own or {"ungrouped"}
+        parents = self._hosts.get(host, _Group()).parents - {"all", "ungrouped"}
+        groups = {"all"}
+        pending = parents or {"ungrouped"}
         while pending:
             name = pending.pop()
-            found.add(name)
-            pending |= self._groups[name].parents - found
-        return found
+            groups.add(name)
+            pending |= self._groups[name].parents - groups
+        return groups
 
     def _depth(self, name: str, path: tuple[str, ...] = ()) -> int:
         if name in path:
@@ -195,23 +195,23 @@ class Inventory:
 
 
 def _override(variables: dict[str, Any], later: dict[str, Any]) -> None:
-    """With the later keys too, which know the lines that count."""
+    """Updates the variables, and replaces their keys too, so that each key has the line that counts."""
     for key, value in later.items():
         variables.pop(key, None)
         variables[key] = value
 
 
-def _expanded(pattern: str) -> Iterator[str]:
-    """gpu[01:03] is gpu01, gpu02 and gpu03."""
-    if not (found := _RANGE.search(pattern)):
+def _expand_ranges(pattern: str) -> Iterator[str]:
+    """Yields the host names of a range: gpu[01:03] is gpu01, gpu02 and gpu03."""
+    if not (match := _RANGE.search(pattern)):
         yield str(pattern)
         return
-    first, last = found[1], found[2]
-    step = int(found[3] or 1)
+    first, last = match[1], match[2]
+    step = int(match[3] or 1)
     if first.isdigit() and last.isdigit():
         items = (str(number).zfill(len(first)) for number in range(int(first), int(last) + 1, step))
     else:
         letters = string.ascii_letters
         items = (letter for letter in letters[letters.find(first) : letters.find(last) + 1 : step])
     for item in items:
-        yield from _expanded(pattern[: found.start()] + item + pattern[found.end() :])
+        yield from _expand_ranges(pattern[: match.start()] + item + pattern[match.end() :])

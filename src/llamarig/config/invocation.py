@@ -1,4 +1,4 @@
-"""What the command line says about reading the project. It holds wherever a task finds that."""
+"""The command line's options for reading the project. They apply wherever a task reads it."""
 
 import contextlib
 import contextvars
@@ -13,13 +13,13 @@ from llamarig.common.errors import InputError
 class Invocation:
     inventories: Sequence[str] = ()  # as typed after --inventory
     ask_secret: Callable[[str], str | None] = lambda _: None
-    # By the encrypted text. A task may read the project several times, and opens each only once.
+    # Keyed by the encrypted text. A task may read the project several times, and decrypts each text only once.
     decrypted: dict[str, str | InputError] = field(default_factory=dict, repr=False)
     variables_read: set[str] = field(default_factory=set)  # from the environment, by the inventory's templates
 
     @functools.cached_property
     def vault_password(self) -> str:
-        """Empty where nobody is there to type it."""
+        """The vault's password, asked for once. It is empty if nobody is there to type it."""
         return self.ask_secret("Vault password") or ""
 
 

@@ -30,18 +30,18 @@ class Seen:
 
     # By service, the salted digest of its Source on the host.
     sources: dict[str, str] = field(default_factory=dict, metadata=wire.stored_as("said"))
-    whereabouts: dict[str, str] = field(default_factory=dict)
-    files: list[str] = field(default_factory=list)  # of the inventory, that held its variables
+    whereabouts: dict[str, str] = field(default_factory=dict, metadata=wire.stored_as("whereabouts"))
+    files: list[str] = field(default_factory=list)  # the inventory's files that held its variables
     destroyed: bool = False
-    ports: dict[str, int] = field(default_factory=dict)  # of the services that left theirs to llamarig
+    ports: dict[str, int] = field(default_factory=dict)  # for the services whose ports llamarig chose
 
 
 @dataclass
 class _Content:
     format: int = FORMAT
     hosts: dict[str, dict[str, Locked]] = field(default_factory=dict)
-    seen: dict[str, Seen] = field(default_factory=dict)
-    access: dict[str, Access] = field(default_factory=dict)  # it outlasts its host, whose backup may be restored
+    records: dict[str, Seen] = field(default_factory=dict, metadata=wire.stored_as("seen"))
+    access: dict[str, Access] = field(default_factory=dict)  # it outlasts a host, whose backup may be restored
 
 
 class Lock:
@@ -58,7 +58,7 @@ class Lock:
         return list(self._content.hosts)
 
     def seen(self, host: str) -> Seen:
-        return self._content.seen.get(host, Seen())
+        return self._content.records.get(host, Seen())
 
     def services(self, host: str) -> dict[str, Locked]:
         return dict(self._content.hosts.get(host, {}))
@@ -81,25 +81,25 @@ class Lock:
                 content.access = dict(sorted((content.access | {host: merged()}).items()))
 
     def forget_people(self, host: str) -> None:
-        """For a gateway whose keys have gone to another."""
+        """Removes people's keys from a gateway's entry, once they have moved to another gateway."""
         with self._changing() as content:
             content.access[host] = dataclasses.replace(self.access_of(host), people=Keyring())
-            content.access = {name: each for name, each in content.access.items() if each != Access()}
+            content.access = {name: access for name, access in content.access.items() if access != Access()}
 
-    def write(self, host: str, services: dict[str, Locked], seen: Seen) -> None:
-        """A host with no services is forgotten."""
-        if services == self.services(host) and (seen == self.seen(host) or not services):
+    def write(self, host: str, services: dict[str, Locked], record: Seen) -> None:
+        """Records a host's services and what is known of the host. A host with no services is removed."""
+        if services == self.services(host) and (record == self.seen(host) or not services):
             return
         with self._changing() as content:
             before = content.hosts.get(host, {})
             entries = {name: _successor(before.get(name), services[name]) for name in sorted(services)}
             hosts = content.hosts | {host: entries}
             content.hosts = {name: hosts[name] for name in sorted(hosts) if hosts[name]}
-            known = content.seen | {host: wire.replacing(content.seen.get(host), seen)}
-            content.seen = {name: known[name] for name in content.hosts if name in known}
+            records = content.records | {host: wire.replacing(content.records.get(host), record)}
+            content.records = {name: records[name] for name in content.hosts if name in records}
 
     def _read(self) -> None:
-        """A damaged file leaves `damage` set, and the last good copy in its place. Deleting it is an order."""
+        """Reads the file. If it is damaged, sets `damage` and uses the last good copy; if deleted, starts empty."""
         reading = self._store.read()
         self.damage = None
         self._content = reading.value if reading.value and not reading.is_missing else _Content()
@@ -113,7 +113,7 @@ class Lock:
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[_Content]:
-        """From the file as it is now, since another task may have written other hosts' entries."""
+        """Yields the content under a lock, then saves it. It is read anew, as another task may have changed it."""
         folder = os.open(self._store.file.parent, os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
@@ -128,5 +128,5 @@ class Lock:
 
 
 def _successor(old: Locked | None, new: Locked) -> Locked:
-    """What a newer release wrote about a pin holds only for as long as that pin does."""
+    """Returns the new entry. Fields that a newer release wrote are kept only while the pins stay the same."""
     return wire.replacing(old, new) if old and old.pins == new.pins else new

@@ -19,7 +19,7 @@ from llamarig.protocol.names import GATEWAY
 DEFAULT_ENGINE = "llama.cpp"
 OWN_CHECK = "gate.command"
 
-# A service has these as they were written.
+# These keys are copied to the service as they were written.
 PLAIN_KEYS = ("aliases", "gpus", "backend", "runtime", "command", "key_env", "allow", "share")
 DEMAND_KEYS = ("idle", "turn", "keep_cache", "keep_cache_mib")
 
@@ -39,7 +39,7 @@ MANAGED_FLAGS = {
 def merge(
     name: str, where: str, layers: list[tuple[Role, Path]], resolve: Callable[[Engine, str], tuple[str, Engine]]
 ) -> Service:
-    """Each layer comes with the folder that its relative paths start from. The last has the project's."""
+    """Merges layers into a service. Each has the folder that its paths start from; the last has the project's."""
     keys: dict[str, Any] = {}
     merged: dict[str, dict[str, Any]] = {"args": {}, "env": {}, "health": {}, "gate": {}}
     folders: dict[str, Path] = {}
@@ -47,7 +47,7 @@ def merge(
         keys |= layer.given()
         for part in PARTS:
             if ref := layer.given().get(part):
-                keys[part] = _from_the_project(ref, folder, root=layers[-1][1])
+                keys[part] = _relative_to_project(ref, folder, root=layers[-1][1])
         folders |= dict.fromkeys(layer.args, folder)
         if layer.gate.command:
             folders[OWN_CHECK] = folder
@@ -81,7 +81,7 @@ def merge(
         models={part: keys[part] for part in PARTS if part in keys},
         args=args,
         env=merged["env"],
-        files={flag: _shipped(folders[flag], str(args[flag]), where) for flag in args if _is_shipped(flag, args)},
+        files={flag: _read_shipped(folders[flag], str(args[flag]), where) for flag in args if _is_shipped(flag, args)},
         health=spec.Health(**merged["health"]),
         gate=spec.Gate(**merged["gate"]),
         own_check=_own_check(check, folders[OWN_CHECK], where) if check else None,
@@ -111,8 +111,8 @@ def _check(name: str, where: str, keys: dict[str, Any], args: Args) -> None:
         raise InputError(f"{where}: {name} has both a command and llama-server's keys.", "Put it all in `command`.")
 
 
-def _from_the_project(ref: ModelRef, folder: Path, root: Path) -> ModelRef:
-    """A relative path stays one, so that it means the same in every checkout."""
+def _relative_to_project(ref: ModelRef, folder: Path, root: Path) -> ModelRef:
+    """Makes a model's relative path start at the project. It stays relative, to mean the same in every checkout."""
     if not (ref.is_sent and ref.file.startswith(".")):
         return ref
     path = os.path.relpath(folder / ref.file, root)
@@ -122,10 +122,10 @@ def _from_the_project(ref: ModelRef, folder: Path, root: Path) -> ModelRef:
 def _demand(keys: dict[str, Any]) -> spec.Demand | None:
     if keys.get("load") != "on_demand":
         return None
-    given = {key: keys[key] for key in ("idle", "turn", "keep_cache_mib") if key in keys}
-    if given.get("idle") == "never":
-        given["idle"] = None
-    return spec.Demand(**given)
+    settings = {key: keys[key] for key in ("idle", "turn", "keep_cache_mib") if key in keys}
+    if settings.get("idle") == "never":
+        settings["idle"] = None
+    return spec.Demand(**settings)
 
 
 def _keeps_cache(keys: dict[str, Any]) -> bool:
@@ -135,13 +135,13 @@ def _keeps_cache(keys: dict[str, Any]) -> bool:
 def _engines(
     written: list[Engine], where: str, resolve: Callable[[Engine, str], tuple[str, Engine]]
 ) -> dict[str, Engine]:
-    found: dict[str, Engine] = {}
-    for position, each in enumerate(written, start=1):
-        label, engine = resolve(each, where)
-        if label in found:
+    engines: dict[str, Engine] = {}
+    for position, entry in enumerate(written, start=1):
+        label, engine = resolve(entry, where)
+        if label in engines:
             label = f"{label} ({position})"
-        found[label] = engine
-    return found
+        engines[label] = engine
+    return engines
 
 
 def _gate_kind(args: Args) -> str:
@@ -151,7 +151,7 @@ def _gate_kind(args: Args) -> str:
 
 
 def _own_check(argv: list[str], folder: Path, where: str) -> spec.OwnCheck:
-    """A program with a relative path is shipped, and so is an argument that begins with ./ and names a file."""
+    """Returns the user's own check with its files: a program with a relative path, and any ./file argument."""
     program, *arguments = argv
     shipped = [word for word in arguments if word.startswith("./") and (folder / word).is_file()]
     if "/" in program and not program.startswith(("/", "~/")):
@@ -160,18 +160,19 @@ def _own_check(argv: list[str], folder: Path, where: str) -> spec.OwnCheck:
         raise InputError(
             f"{where}: {outside[0]} of {OWN_CHECK} is not below {folder}.", "Move it there, or link to it."
         )
-    files = {word: _shipped(folder, word, where) for word in shipped}
+    files = {word: _read_shipped(folder, word, where) for word in shipped}
     if program in files and not files[program].startswith("#!"):
         raise InputError(f"{where}: {program} does not say what runs it.", "Give it a first line such as #!/bin/sh.")
     return spec.OwnCheck(argv, files)
 
 
 def _is_shipped(flag: str, args: Args) -> bool:
+    """Returns whether the flag names a file in the project, which is sent to the host with the service."""
     readable = flag.endswith("-file") and flag not in ("log-file", "ssl-key-file", "ssl-cert-file")
     return readable and not str(args[flag]).startswith(("/", "~/"))
 
 
-def _shipped(folder: Path, name: str, where: str) -> str:
+def _read_shipped(folder: Path, name: str, where: str) -> str:
     try:
         with (folder / name).open("rb") as file:
             return yamlfile.decode(file.read(yamlfile.MAX_BYTES + 1), name)

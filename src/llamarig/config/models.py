@@ -29,7 +29,7 @@ class ModelRef:
 
     @property
     def is_sent(self) -> bool:
-        """Then `file` is its path on the controller."""
+        """Whether the file is sent from the controller. If so, `file` is its path there."""
         return self.repo == CONTROLLER
 
     def __str__(self) -> str:
@@ -51,29 +51,29 @@ def parse(text: str) -> ModelRef:
     text = text.strip()
     if text.startswith(("/", "~/")) and not re.search(r"[\0\n]", text):
         return ModelRef(path=text)
-    if own := _ON_THE_CONTROLLER.fullmatch(text):
-        return ModelRef(repo=CONTROLLER, file=own[1])
+    if local := _ON_THE_CONTROLLER.fullmatch(text):
+        return ModelRef(repo=CONTROLLER, file=local[1])
     if url := _HUB_URL.fullmatch(text):
         text = _from_url(url[1])
-    found = _REFERENCE.fullmatch(text)
-    is_relative_path = found and text == found["repo"] and text.lower().endswith(".gguf")  # models/x.gguf
-    if not found or is_relative_path or ".." in text.split("/"):
+    match = _REFERENCE.fullmatch(text)
+    is_relative_path = match and text == match["repo"] and text.lower().endswith(".gguf")  # models/x.gguf
+    if not match or is_relative_path or ".." in text.split("/"):
         raise ValueError(f"it must be {FORMS}")
-    revision = urllib.parse.unquote(found["revision"] or "")
+    revision = urllib.parse.unquote(match["revision"] or "")
     return ModelRef(
-        repo=found["repo"],
+        repo=match["repo"],
         revision="" if revision == "main" else revision,
-        quant=(found["quant"] or "").upper(),
-        file=found["file"] or "",
+        quant=(match["quant"] or "").upper(),
+        file=match["file"] or "",
     )
 
 
 def _from_url(rest: str) -> str:
     path, _, query = rest.partition("#")[0].partition("?")
-    shown = urllib.parse.parse_qs(query).get("show_file_info", [""])[0]
+    info = urllib.parse.parse_qs(query).get("show_file_info", [""])[0]
     match path.strip("/").split("/"):
-        case [owner, name, "tree", revision, *folder] if folder and not shown and not path.lower().endswith(".gguf"):
+        case [owner, name, "tree", revision, *folder] if folder and not info and not path.lower().endswith(".gguf"):
             return f"{owner}/{name}@{revision}/{urllib.parse.unquote('/'.join(folder))}/"
         case [owner, name, "blob" | "resolve" | "tree", revision, *file]:
-            return f"{owner}/{name}@{revision}/{shown or urllib.parse.unquote('/'.join(file))}".rstrip("/")
-    return f"{path.strip('/')}/{shown}".rstrip("/")
+            return f"{owner}/{name}@{revision}/{info or urllib.parse.unquote('/'.join(file))}".rstrip("/")
+    return f"{path.strip('/')}/{info}".rstrip("/")

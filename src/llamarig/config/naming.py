@@ -1,4 +1,4 @@
-"""The names by which a gateway's clients ask for models. They are the whole lab's."""
+"""Checks the names by which a gateway's clients ask for models. The whole lab shares these names."""
 
 import contextlib
 
@@ -9,27 +9,27 @@ from llamarig.config.services import Host
 
 
 def check(project: Project) -> None:
-    """Each name must mean one model, and each `default_model` must be among them."""
+    """Checks that each name means one model, and that each `default_model` is one of the names."""
     if not project.gateways:
         return
     hosts: dict[str, Variables] = {}
     for name in project.inventory.hosts:
         with contextlib.suppress(InputError):  # it is reported when that host's turn comes
             hosts[name] = project.variables(name)
-    entries = [(host, name, entry) for host, each in hosts.items() for name, entry in each.rig_services.items()]
-    meanings = {name: name for _, name, _ in entries}
+    entries = [(host, name, entry) for host in hosts for name, entry in hosts[host].rig_services.items()]
+    service_of = {name: name for _, name, _ in entries}
     for host, name, entry in entries:
         for alias in entry.aliases or ():
-            if (other := meanings.setdefault(alias, name)) != name:
+            if (other := service_of.setdefault(alias, name)) != name:
                 raise InputError(
                     f"'{alias}' is an alias of {name} on {host}, and also a name of {other}.",
                     "A name must mean one model. Take it from one of them.",
                 )
     has_read_all = len(hosts) == len(project.inventory.hosts)
-    for host, each in hosts.items():
-        default = each.rig_gateway.default_model if each.rig_gateway else None
-        if default and default not in meanings and has_read_all:
-            raise InputError(f"The default_model of {host}, '{default}', is no service.", suggest(default, meanings))
+    for host, variables in hosts.items():
+        default = variables.rig_gateway.default_model if variables.rig_gateway else None
+        if default and default not in service_of and has_read_all:
+            raise InputError(f"The default_model of {host}, '{default}', is no service.", suggest(default, service_of))
 
 
 def lack_of_gateway(project: Project, host: Host) -> InputError | None:

@@ -26,13 +26,13 @@ from llamarig.protocol.spec import Gate
 class Project:
     def __init__(self, root: Path) -> None:
         self.root = root
-        if not (found := sources.find(root)):
+        if not (inventory_sources := sources.find(root)):
             raise _no_inventory(root)
         self.settings = Settings(root)
-        self.inventory = Inventory(found, Vault(root, self.settings))
+        self.inventory = Inventory(inventory_sources, Vault(root, self.settings))
         self.catalogue = Catalogue(root)
         self.lock = Lock(root / "llamarig.lock")
-        self.is_lenient = False  # whether a host is given without the entries that cannot be read
+        self.is_lenient = False  # if set, entries that cannot be read are left out of a host
         self._hosts: dict[str, Host] = {}
         self._variables: dict[str, HostVariables] = {}
 
@@ -55,7 +55,7 @@ class Project:
         return [self.host(name) for name in self.host_names(pattern)]
 
     def host_names(self, pattern: str) -> list[str]:
-        """Without those of a group that belong to other tools."""
+        """Returns the names of the pattern's hosts, without the members of a group that belong to other tools."""
         return host_selection.without(pattern, self.inventory, self._variables_of)
 
     @property
@@ -64,14 +64,14 @@ class Project:
 
     def host(self, name: str) -> Host:
         if name not in self._hosts:
-            own = self._variables_of(name)
-            variables = own.checked
+            reader = self._variables_of(name)
+            variables = reader.checked
             services = self._own_services(name)
-            with own.reading("rig_rpc"):
+            with reader.reading("rig_rpc"):
                 services |= self._workers_on(name)
-            covered = coverage.of_host(name, self.inventory, own.expanded, self.lock.seen(name))
-            host = Host(name, variables, services, covered, own.passwords, own.unreadable)
-            with own.reading("rig_services"):
+            covered = coverage.of_host(name, self.inventory, reader.expanded, self.lock.seen(name))
+            host = Host(name, variables, services, covered, reader.passwords, reader.unreadable)
+            with reader.reading("rig_services"):
                 host.check_ports()
                 host.check_shares()
             self._hosts[name] = host
@@ -84,31 +84,31 @@ class Project:
 
     @property
     def former_hosts(self) -> list[str]:
-        """Those of the lock file that this inventory does not list, and that are not another inventory's."""
+        """The hosts in the lock file that this inventory does not list, and that are not another inventory's."""
         unlisted = [name for name in self.lock.hosts if name not in self.inventory.hosts]
         return [name for name in unlisted if not coverage.is_of_another_inventory(self.inventory, self.lock.seen(name))]
 
     def new_host(self, name: str, login: dict[str, str]) -> Host:
-        """As it will be reached once the inventory has it, with those variables."""
-        own = self._variables_of(name)
-        return Host(name, own.as_new(login), {}, passwords=own.passwords)
+        """Returns a host as it will be reached once the inventory lists it with these login variables."""
+        reader = self._variables_of(name)
+        return Host(name, reader.as_new(login), {}, passwords=reader.passwords)
 
     def departed_host(self, name: str) -> Host:
-        own = self._variables_of(name)
-        return Host(name, own.as_locked(), {}, passwords=own.passwords)
+        reader = self._variables_of(name)
+        return Host(name, reader.as_locked(), {}, passwords=reader.passwords)
 
     def variables(self, name: str) -> Variables:
-        """Those of another tool's host are empty until a task goes there, so nothing in them can be wrong."""
-        own = self._variables_of(name)
-        return own.checked if own.is_in_use or name in self._hosts else Variables()
+        """Returns a host's variables. Another tool's host has none until a task goes there, so none can be wrong."""
+        reader = self._variables_of(name)
+        return reader.checked if reader.is_in_use or name in self._hosts else Variables()
 
     def service(self, host: str, name: str, where: str, entry: Entry, secret_names: Iterable[str] = ()) -> Service:
-        """That entry over its role, whose `env` is expanded for that host."""
+        """Returns the service that an entry makes of its role, with the role's `env` expanded for that host."""
         layers: list[tuple[Role, Path]] = [(entry, self.root)]
         secret = set(secret_names)
         if entry.role:
-            of_role = self.catalogue.environment(entry.role, where)
-            env = environment.expanded(of_role, "env", self._variables_of(host).templates, overridden=entry.env)
+            role_env = self.catalogue.environment(entry.role, where)
+            env = environment.expanded(role_env, "env", self._variables_of(host).templates, overridden=entry.env)
             layers.insert(0, (self._role_with(env, entry.role, where), self.catalogue.role_files[entry.role].parent))
             secret |= environment.secret_names(env)
         service = merging.merge(name, where, layers, self.catalogue.resolve)
@@ -133,12 +133,12 @@ class Project:
         return self._variables[name]
 
     def _own_services(self, name: str) -> dict[str, Service]:
-        own = self._variables_of(name)
+        reader = self._variables_of(name)
         services = {}
-        for key, written in (own.expanded.get("rig_services") or {}).items():  # these keys know their lines
-            entry = own.checked.rig_services[key]
+        for key, written in (reader.expanded.get("rig_services") or {}).items():  # these keys know their lines
+            entry = reader.checked.rig_services[key]
             where = yamlfile.where(key)
-            with own.reading(str(key)):
+            with reader.reading(str(key)):
                 service = self.service(name, str(key), where, entry, environment.secret_names(written.get("env")))
                 workers = {worker: self._endpoint(worker, name, service) for worker in entry.rpc or ()}
                 services[str(key)] = dataclasses.replace(service, rpc=workers)
@@ -148,14 +148,14 @@ class Project:
         checked = validate(Role, {"env": env}, f"the role {name}").env
         return self.catalogue.role(name, where).model_copy(update={"env": checked})
 
-    def _borrowers(self, worker: str) -> list[tuple[str, str]]:
-        """A worker serves one client, so each of these gets its own, on the next port."""
-        found = []
+    def _rpc_clients(self, worker: str) -> list[tuple[str, str]]:
+        """Returns each host and service that uses this RPC host. Each gets a worker of its own, on the next port."""
+        clients = []
         for host in self.inventory.hosts:
             for name, entry in self.variables(host).rig_services.items():
                 if entry.rpc and worker in entry.rpc:
-                    found.append((host, str(name)))
-        return found
+                    clients.append((host, str(name)))
+        return clients
 
     def _endpoint(self, worker: str, host: str, service: Service) -> str:
         others = set(self.inventory.hosts) - {host}
@@ -169,23 +169,23 @@ class Project:
                 f"{service.where}: {worker} has no address for RPC, which has no authentication.",
                 "Give it `rig_rpc: {bind: ADDRESS}`, with one IPv4 address on a network that you trust.",
             )
-        return f"{rpc.bind}:{rpc.port + self._borrowers(worker).index((host, service.name))}"
+        return f"{rpc.bind}:{rpc.port + self._rpc_clients(worker).index((host, service.name))}"
 
     def _workers_on(self, name: str) -> dict[str, Service]:
         if not self.variables(name).rig_rpc:
             return {}
         workers = {}
-        for host, borrower in self._borrowers(name):
-            if not (main := self._own_services(host).get(borrower)):
-                raise self._variables_of(host).unreadable[borrower]
+        for host, client in self._rpc_clients(name):
+            if not (main := self._own_services(host).get(client)):
+                raise self._variables_of(host).unreadable[client]
             worker = Service(
-                name=worker_name(host, borrower),
+                name=worker_name(host, client),
                 port=int(main.rpc[name].rpartition(":")[2]),
                 engines=main.engines,
                 where=main.where,
                 args={flag: value for flag, value in main.args.items() if flag.startswith("cache-type")},
                 gate=Gate("port"),
-                lent_to=(host, borrower),
+                lent_to=(host, client),
             )
             workers[worker.name] = worker
         return workers

@@ -1,4 +1,4 @@
-"""JSON Schemas for editors, from the very types that validate."""
+"""JSON Schemas for editors, made from the same types that validate the files."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema", "$comment"
 
 def schemas() -> dict[str, dict[str, Any]]:
     variables = _lenient(Variables.model_json_schema())
-    # Other tools' variables are welcome, and only a misspelt one of ours is not.
+    # Other tools' variables are allowed. Only a misspelt rig_ variable is an error.
     del variables["additionalProperties"]
     variables["propertyNames"] = {"anyOf": [{"not": {"pattern": "^rig_"}}, {"enum": list(variables["properties"])}]}
     definitions = variables.pop("$defs") | {"Variables": variables | {"type": ["object", "null"]}}
@@ -21,21 +21,21 @@ def schemas() -> dict[str, dict[str, Any]]:
 
     parts = {"hosts": named("Variables"), "vars": {"$ref": "#/$defs/Variables"}, "children": named("Group")}
     definitions["Group"] = {"type": ["object", "null"], "properties": parts, "additionalProperties": False}
-    found = {
+    by_name = {
         "inventory": named("Group") | {"$defs": definitions},
         "role": _lenient(Role.model_json_schema()),
         "engine": _lenient(Engine.model_json_schema()),
     }
-    return {name: DIALECT | schema for name, schema in found.items()}
+    return {name: DIALECT | schema for name, schema in by_name.items()}
 
 
 def _lenient(schema: Any) -> Any:
-    """llamarig reads every scalar as the text that was typed, where an editor sees numbers and booleans."""
+    """Lets a schema's strings be numbers and booleans too, since llamarig reads every scalar as typed text."""
     if isinstance(schema, list):
         return [_lenient(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    found = {key: _lenient(value) for key, value in schema.items() if key not in ("title", "default")}
-    if found.get("type") == "string" and "enum" not in found:
-        found["type"] = ["string", "number", "boolean"]
-    return found
+    result = {key: _lenient(value) for key, value in schema.items() if key not in ("title", "default")}
+    if result.get("type") == "string" and "enum" not in result:
+        result["type"] = ["string", "number", "boolean"]
+    return result

@@ -15,7 +15,7 @@ from llamarig.config.models import ModelRef
 from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.spec import WORKER_PREFIX, Backend, Demand, Gate, Health, Kind, OwnCheck, RuntimeName, Spec
 
-# What does not count as a change to what a service runs: these keys of its own, and all but these of its engine.
+# The digest of a service's inputs leaves out these fields, and takes only these keys of its engines.
 NOT_INPUTS = {"where", "secret_names", "health", "gate", "own_check", "aliases", "demand"}
 ENGINE_SOURCE = {"git", "ref", "cmake", "cuda", "image", "archive", "conda", "path"}
 
@@ -33,7 +33,7 @@ class Service:
     models: dict[str, ModelRef] = field(default_factory=dict)
     args: Args = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict, repr=False)
-    secret_names: frozenset[str] = frozenset()  # of those in `env` that are secret whatever they are called
+    secret_names: frozenset[str] = frozenset()  # the names in `env` that are secret whatever they are called
     files: dict[str, str] = field(default_factory=dict)  # shipped with the role: flag -> text
     health: Health = field(default_factory=Health)
     gate: Gate = field(default_factory=Gate)
@@ -49,7 +49,8 @@ class Service:
     demand: Demand | None = None
     keep_cache: bool = False
     rpc: dict[str, str] = field(default_factory=dict)  # its workers: host -> address:port
-    lent_to: tuple[str, str] | None = None  # of a worker: the host and the service that it works for
+    # An RPC worker's client: its host and service. The field's name is part of the digests that hosts store.
+    lent_to: tuple[str, str] | None = None
 
     @property
     def kind(self) -> Kind:
@@ -99,7 +100,7 @@ class Host:
 
     @property
     def names(self) -> list[str]:
-        """Of all that is to run here."""
+        """The names of all services that are to run here, with the gateway and those that could not be read."""
         names = [*self.services, *(name for name in self.unreadable if name not in Variables.model_fields)]
         if self.variables.rig_gateway or "rig_gateway" in self.unreadable:
             names.append(GATEWAY)
@@ -114,14 +115,15 @@ class Host:
         return self.variables.whereabouts
 
     def gives_access_as(self, spec: Spec) -> bool:
+        """Returns whether the spec has this host's bind address, and its need for a key."""
         return (spec.bind, spec.keyed) == (self.bind, self.keyed)
 
     @property
     def named_ports(self) -> dict[int, str]:
-        """Those that the inventory names, each with the share of whoever has it."""
+        """The ports that the inventory names, each with the share of the service that has it."""
         settings = (self.variables.rig_gateway, self.variables.rig_metrics)
-        of_settings = {setting.port: "" for setting in settings if setting}
-        return of_settings | {service.port: service.share for service in self.services.values() if service.port}
+        host_ports = {setting.port: "" for setting in settings if setting}
+        return host_ports | {service.port: service.share for service in self.services.values() if service.port}
 
     def service(self, name: str) -> Service:
         if name not in self.services:
@@ -129,7 +131,7 @@ class Host:
         return self.services[name]
 
     def check_shares(self) -> None:
-        """A model that is always loaded would never make way for one that is asked for."""
+        """Checks that all or none of a share load on demand. An always-loaded model would never make way."""
         first: dict[str, Service] = {}
         for service in self.services.values():
             other = first.setdefault(service.share, service)
@@ -140,7 +142,7 @@ class Host:
                 )
 
     def check_ports(self) -> None:
-        """Alternatives never run together, so they may share one."""
+        """Checks that no port is used twice, except by alternatives, which never run together."""
         variables = self.variables
         others = {"rig_gateway": variables.rig_gateway, "rig_metrics": variables.rig_metrics}
         taken = {setting.port: (name, "") for name, setting in others.items() if setting}

@@ -1,4 +1,4 @@
-"""Knowledge that changes from month to month, kept as data in `data/`."""
+"""Loads the tables in `data/`, which hold what changes from month to month."""
 
 import functools
 from pathlib import Path

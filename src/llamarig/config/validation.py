@@ -1,4 +1,4 @@
-"""Checks a YAML tree against a type, and words what is wrong."""
+"""Checks a YAML tree against a type, and explains what is wrong."""
 
 import re
 from collections.abc import Iterable
@@ -34,28 +34,28 @@ class Model(pydantic.BaseModel):
         for key in data:
             if key not in fields:
                 raise InputError(f"{yamlfile.where(key, data)}: unknown key '{key}'.", suggest(key, fields))
-        # An empty value is as good as none, where None means nothing of its own.
+        # An empty value counts as unset, unless None is the field's default and so has a meaning.
         return {key: value for key, value in data.items() if value is not None or fields[key].default is None}
 
     def given(self) -> dict[str, Any]:
-        """The keys that were written."""
+        """Returns the fields that were written, with their values."""
         return {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
 
 
 def listed(value: Any) -> Any:
-    """One item, or several with commas, for a list."""
+    """Splits a string at its commas into a list. Any other value is returned as it is."""
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
     return value
 
 
 def assignments(items: Iterable[object]) -> dict[str, str]:
-    """From NAME=VALUE items. A bare NAME has an empty value."""
-    found = {}
+    """Parses NAME=VALUE items. A bare NAME has an empty value."""
+    values = {}
     for item in items:
         name, _, value = str(item).partition("=")
-        found[name] = value
-    return found
+        values[name] = value
+    return values
 
 
 Port = Annotated[int, pydantic.Field(ge=1, le=65535)]
@@ -73,14 +73,14 @@ def matching(pattern: str, meaning: str) -> pydantic.AfterValidator:
 
 
 def validate(kind: type[T], tree: Any, place: str) -> T:
-    """`place` is shown where the tree has no line of its own."""
+    """Returns the tree as that type, or raises InputError. `place` is shown where the tree has no line."""
     try:
         return kind.model_validate({} if tree is None else tree)
     except pydantic.ValidationError as error:
-        raise _worded(dict(error.errors()[0]), tree, place) from None
+        raise _input_error(dict(error.errors()[0]), tree, place) from None
 
 
-def _worded(error: dict[str, Any], tree: Any, place: str) -> InputError:
+def _input_error(error: dict[str, Any], tree: Any, place: str) -> InputError:
     subject = _subject(error["loc"], tree, place)
     if error["type"] == "missing":
         return InputError(f"{subject} has no '{error['loc'][-1]}'.", "Add it.")
@@ -88,7 +88,7 @@ def _worded(error: dict[str, Any], tree: Any, place: str) -> InputError:
         return InputError(f"{subject} is encrypted, and cannot be.", "Write it plainly. Only `env` takes secrets.")
     if error["type"] == "literal_error":
         choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-        if getattr(_found(error["loc"], tree), "secrecy", None):
+        if getattr(_value_at(error["loc"], tree), "secrecy", None):
             return InputError(f"{subject} cannot have the value that it was given.", suggest("", choices))
         return InputError(f"{subject} cannot be '{error['input']}'.", suggest(str(error["input"]), choices))
     expected = _EXPECTED.get(error["type"].partition("_")[0])
@@ -96,8 +96,8 @@ def _worded(error: dict[str, Any], tree: Any, place: str) -> InputError:
     return InputError(f"{subject} is wrong: {problem.replace('Input should', 'it must')}.", "Correct it there.")
 
 
-def _found(steps: Iterable[str | int], tree: Any) -> Any:
-    """The value that pydantic's steps lead to, as it was before any validator."""
+def _value_at(steps: Iterable[str | int], tree: Any) -> Any:
+    """Returns the value at a pydantic error's location, as it was before any validator."""
     for step in steps:
         if isinstance(tree, dict):
             tree = tree.get(step)
@@ -105,7 +105,7 @@ def _found(steps: Iterable[str | int], tree: Any) -> Any:
 
 
 def _subject(steps: Iterable[str | int], tree: Any, place: str) -> str:
-    """The file, line and keys of the value that pydantic's steps lead to."""
+    """Returns the file, line and keys of the value at a pydantic error's location."""
     place = yamlfile.where(tree) or place
     keys = []
     for step in steps:

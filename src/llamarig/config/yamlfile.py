@@ -34,15 +34,15 @@ _NOT_PRINTABLE = r"[^\t\n\x20-\x7e\x85\xa0-\ufffd\U00010000-\U0010ffff]"  # slow
 class Secrecy(enum.IntEnum):
     NONE = 0
     PRIVATE = 1  # it comes from outside the repository
-    SECRET = 2  # and is meant to be seen by nobody
+    SECRET = 2  # it does, and nobody may see it either
 
 
 class Text(str):
-    """A scalar. YAML would turn the commit 1234e56 into a number, and the ref 0.10 into 0.1."""
+    """A scalar, as it was typed. YAML would turn the commit 1234e56 into a number, and the ref 0.10 into 0.1."""
 
     tag = _STANDARD + "str"
     where = ""
-    is_literal = False  # no template, whatever it holds
+    is_literal = False  # if set, it is never expanded as a template
     secrecy = Secrecy.NONE
 
     def changed(self, text: str | None = None, **attributes: Any) -> "Text":
@@ -52,7 +52,7 @@ class Text(str):
 
     @property
     def value(self) -> Any:
-        """What YAML makes of it."""
+        """The value that a YAML loader would make of the text."""
         if self.tag.removeprefix(_STANDARD) in ("int", "float", "bool"):
             with contextlib.suppress(ValueError, KeyError):
                 return yaml.SafeLoader("").construct_object(yaml.ScalarNode(self.tag, str(self)))
@@ -65,7 +65,7 @@ class Encrypted:
 
     text: str = field(repr=False)
     where: str
-    variable: str = ""  # of such a file, where this stands for that one alone
+    variable: str = ""  # set where this stands for one variable of an encrypted file
 
 
 class Table(dict[str, Any]):
@@ -74,22 +74,22 @@ class Table(dict[str, Any]):
     where = ""
 
 
-def load(path: Path, shown: str = "", is_shared: bool = False) -> Any:
-    shown = shown or str(path)
-    text = read(path, shown)
-    return Encrypted(text, shown) if is_encrypted(text) else parse(text, shown, is_shared)
+def load(path: Path, name: str = "", is_shared: bool = False) -> Any:
+    name = name or str(path)
+    text = read(path, name)
+    return Encrypted(text, name) if is_encrypted(text) else parse(text, name, is_shared)
 
 
 def is_encrypted(text: str) -> bool:
     return text.startswith("$ANSIBLE_VAULT;")
 
 
-def read(path: Path, shown: str) -> str:
+def read(path: Path, name: str) -> str:
     try:
         with path.open("rb") as file:
-            return decode(file.read(MAX_BYTES + 1), shown)
+            return decode(file.read(MAX_BYTES + 1), name)
     except OSError as error:
-        raise InputError(f"{shown}: {error.strerror}.", "Check the path and its permissions.") from None
+        raise InputError(f"{name}: {error.strerror}.", "Check the path and its permissions.") from None
 
 
 def decode(data: bytes, name: str) -> str:
@@ -104,7 +104,7 @@ def decode(data: bytes, name: str) -> str:
 
 
 def encoding(data: bytes) -> str:
-    """By YAML's rules. A byte order mark stays in the text."""
+    """Detects the encoding by YAML's rules. Decoding with it leaves a byte order mark in the text."""
     for mark, codec in _BYTE_ORDER_MARKS.items():
         if data.startswith(mark):
             return codec
@@ -116,22 +116,22 @@ def encoding(data: bytes) -> str:
 
 
 def parse(text: str, name: str, is_shared: bool = False) -> Any:
-    """Tables, lists, Texts and None. In a file that is shared with Ansible, other tools' keys may be repeated."""
-    # What a copy from a web page brings along: Markdown's fence, and a no-break space after a key.
+    """Parses YAML into Tables, lists, Texts and None. A file shared with Ansible may repeat other tools' keys."""
+    # These undo what a copy from a web page brings along: Markdown's fence, and a no-break space after a key.
     text = re.sub(r"(?s)\A(\s*)```\w*(\n.*\n)```\s*\Z", r"\1\2", text)
     text = re.sub(r"(?m)^( *(?:- )?[\w./-]+:)\xa0", r"\1 ", text)
     try:
         _refuse_deep_nesting(text, name)
         documents = [node for node in yaml.compose_all(text, _LOADER) if node.value != ""]
     except yaml.YAMLError as error:
-        raise _explained(error, text, name) from None
+        raise _syntax_error(error, text, name) from None
     if len(documents) > 1:
         raise InputError(f"{name}:{documents[1].start_mark.line + 1}: a second document.", "Remove the `---`.")
     return _Builder(name).build(documents[0], 0, is_shared) if documents else None
 
 
 def plain(tree: Any) -> Any:
-    """As an ordinary YAML loader would give it."""
+    """Returns the tree as an ordinary YAML loader would give it."""
     if isinstance(tree, dict):
         return {str(key): plain(item) for key, item in tree.items()}
     if isinstance(tree, list):
@@ -140,13 +140,13 @@ def plain(tree: Any) -> Any:
 
 
 def text_at(text: str, place: str, kind: str = "str") -> Text:
-    made = Text(text)
-    made.where, made.tag = place, _STANDARD + kind
-    return made
+    scalar = Text(text)
+    scalar.where, scalar.tag = place, _STANDARD + kind
+    return scalar
 
 
 def tree_at(value: Any, place: str) -> Any:
-    """A plain value, as if it were written at that place."""
+    """Converts a plain value to a tree, as if it were written at that place."""
     if isinstance(value, dict):
         table = Table({text_at(str(key), place): tree_at(item, place) for key, item in value.items()})
         table.where = place
@@ -158,7 +158,7 @@ def tree_at(value: Any, place: str) -> Any:
 
 
 def marked(tree: Any, **attributes: Any) -> Any:
-    """That tree, with those attributes set on each of its values."""
+    """Sets the attributes on each Text value of the tree, in place. Returns the tree."""
     if isinstance(tree, Text):
         vars(tree).update(attributes)
     elif isinstance(tree, dict | list):
@@ -168,7 +168,7 @@ def marked(tree: Any, **attributes: Any) -> Any:
 
 
 def where(*candidates: object) -> str:
-    """The file and line of the first that knows its own."""
+    """Returns the file and line of the first candidate that has them."""
     for candidate in candidates:
         if isinstance(candidate, Text | Table | Encrypted) and candidate.where:
             return candidate.where
@@ -176,21 +176,21 @@ def where(*candidates: object) -> str:
 
 
 def where_key(mapping: dict[Any, Any], key: object) -> str:
-    """The file and line of the mapping's own key that equals this one."""
-    return where(*(own for own in mapping if own == key))
+    """Returns the file and line of the mapping's key that equals this one."""
+    return where(*(candidate for candidate in mapping if candidate == key))
 
 
 def is_ours(key: str) -> bool:
-    """Also where it is misspelt, so that this can be said."""
+    """Returns whether the key is a rig_ variable. A misspelt prefix counts, so that it can be reported."""
     return key.lower().startswith(("rig_", "rig-"))
 
 
-def _holds_ours(tree: Any) -> bool:
-    return isinstance(tree, dict) and any(is_ours(key) or _holds_ours(item) for key, item in tree.items())
+def _holds_rig_key(tree: Any) -> bool:
+    return isinstance(tree, dict) and any(is_ours(key) or _holds_rig_key(item) for key, item in tree.items())
 
 
 def _refuse_deep_nesting(text: str, name: str) -> None:
-    """By events, since the composer would overflow its stack."""
+    """Raises if the text nests too deeply. It counts parser events, as the composer would overflow its stack."""
     depth = 0
     for event in yaml.parse(text, _LOADER):
         if isinstance(event, yaml.CollectionStartEvent):
@@ -202,10 +202,10 @@ def _refuse_deep_nesting(text: str, name: str) -> None:
             raise InputError(f"{name}:{line}: nested over {MAX_DEPTH} deep.", "Flatten it.")
 
 
-def _explained(error: yaml.YAMLError, text: str, name: str) -> InputError:
+def _syntax_error(error: yaml.YAMLError, text: str, name: str) -> InputError:
     if isinstance(error, yaml.reader.ReaderError):
-        found = re.search(_NOT_PRINTABLE, text)
-        line = text.count("\n", 0, found.start() if found else 0) + 1
+        match = re.search(_NOT_PRINTABLE, text)
+        line = text.count("\n", 0, match.start() if match else 0) + 1
         return InputError(f"{name}:{line}: a control character.", "Remove it, and save the file as text.")
     mark = getattr(error, "problem_mark", None)
     problem = getattr(error, "problem", None) or error
@@ -256,8 +256,8 @@ class _Builder:
         merged: dict[str, Any] = {}
         for key_node, value_node in node.value:
             key = self._text(key_node)
-            is_others = may_repeat and not is_ours(key)
-            value = self.build(value_node, depth, is_others)
+            is_foreign = may_repeat and not is_ours(key)
+            value = self.build(value_node, depth, is_foreign)
             if not isinstance(key_node, yaml.ScalarNode):
                 raise InputError(f"{key.where}: a key must be plain text.", "Quote a value that starts with '{'.")
             if key.tag == _STANDARD + "merge":
@@ -266,7 +266,7 @@ class _Builder:
                     if not isinstance(source, dict):
                         raise InputError(f"{key.where}: `<<` takes mappings.", "Point it at a mapping's anchor.")
                     merged = source | merged
-            elif key in own and (not is_others or _holds_ours(own[key])):
+            elif key in own and (not is_foreign or _holds_rig_key(own[key])):
                 first = where_key(own, key)
                 raise InputError(f"{key.where}: '{key}' is repeated; it is also at {first}.", "Keep one of them.")
             else:

@@ -16,27 +16,27 @@ FIRST_PORT = 18200  # above those that services are given
 
 
 def host_of(service: Service, host: Host) -> Host:
-    """That host, with nothing else to run."""
+    """Returns a copy of the host that runs only this service."""
     variables = host.variables.model_copy(update={"rig_gateway": None, "rig_metrics": None})
     return Host(host.name, variables, {service.name: service}, passwords=host.passwords)
 
 
 def free_room(facts: Facts) -> Facts:
-    """As of a host with no services, which has only the memory that this one has free now."""
+    """Returns the facts of a host with no services, and with only the memory that this host has free now."""
     return dataclasses.replace(
         facts, state=State(), services={}, other_rigs={}, foreign=[], total_mib=facts.available_mib or facts.total_mib
     )
 
 
 def port_for(host: Host, facts: Facts) -> int:
-    """One that nothing has, and that no service will want back."""
+    """Returns a port that is not in use, and that no service will want back."""
     taken = {*host.named_ports, *(listener.port for listener in facts.listeners)}
     taken |= {record.current.spec.port for record in facts.state.services.values()}
     return next(port for port in itertools.count(FIRST_PORT) if port not in taken)
 
 
 def passing(service: Service, host: Host) -> Service:
-    """With nothing that would outlive it or wait for a request. No unit is written for it."""
+    """Returns the service without anything that would outlive it or wait for a request. It gets no unit."""
     wants_an_image = (service.runtime or host.variables.rig_runtime) == "compose"
     has_only_images = all(engine.is_only_an_image for engine in service.engines.values())
     runtime: RuntimeName = "compose" if wants_an_image or has_only_images else "process"
@@ -44,7 +44,7 @@ def passing(service: Service, host: Host) -> Service:
 
 
 def without_restarts(spec: Spec) -> Spec:
-    """Or Docker would start it again at the next boot."""
+    """Turns off a container's restart policy, or Docker would start it again at the next boot."""
     if spec.launch.runtime != "compose":
         return spec
     document = yaml.safe_load(spec.launch.definition)
@@ -54,10 +54,10 @@ def without_restarts(spec: Spec) -> Spec:
 
 
 def best(quants: dict[str, QuantFit]) -> str | None:
-    """The largest with a useful context. Failing that, the one with the most. F32 is no better than 16 bits."""
-    fitting = [name for name, each in quants.items() if each.max_ctx]
+    """Returns the largest quant with a useful context, or else the one with most. F32 is no better than 16 bits."""
+    fitting = [name for name, fit in quants.items() if fit.max_ctx]
 
-    def merit(name: str) -> tuple[int, bool, int]:
+    def rank(name: str) -> tuple[int, bool, int]:
         return min(quants[name].max_ctx or 0, USEFUL_CONTEXT), not name.endswith(":F32"), quants[name].size_mib or 0
 
-    return max(fitting, key=merit, default=None)
+    return max(fitting, key=rank, default=None)

@@ -1,4 +1,4 @@
-"""How one state of a service differs from another, in words."""
+"""Describes in words how one state of a service differs from another."""
 
 import difflib
 import re
@@ -17,35 +17,35 @@ SHOWN_LENGTH = 60  # of a flag's value
 
 
 def between(old: Spec, new: Spec) -> list[str]:
-    """In a few words each."""
-    found = []
-    was_marked = old.launch.runtime == "process" and old.launch.definition  # by a move, since it may name no root
+    """Returns the differences between two specs, in a few words each."""
+    changes = []
+    was_marked = old.launch.runtime == "process" and old.launch.definition  # a move marks it, as it may name no root
     if old.root not in ("", new.root) and (new.root or was_marked):
-        found.append("it moves to the new rig_root")
+        changes.append("it moves to the new rig_root")
     if old.build != new.build:
-        found.append(f"engine {old.build} -> {new.build}")
+        changes.append(f"engine {old.build} -> {new.build}")
     for part in MODEL_FLAGS:
         if _content(old, part) != _content(new, part):
             before, now = _model_names(old, new, part)
-            found.append(f"{part} {before} -> {now}")
+            changes.append(f"{part} {before} -> {now}")
     if old.launch.runtime != new.launch.runtime:
-        found.append(f"runtime {old.launch.runtime} -> {new.launch.runtime}")
+        changes.append(f"runtime {old.launch.runtime} -> {new.launch.runtime}")
     if old.load != new.load:
-        found.append(f"load {old.load} -> {new.load}")
-    found += [] if migrations.is_haproxy(old) else _changed_flags(old, new)
+        changes.append(f"load {old.load} -> {new.load}")
+    changes += [] if migrations.is_haproxy(old) else _changed_flags(old, new)
     if old.keyed != new.keyed:
-        found.append(f"rig_api_key {old.keyed} -> {new.keyed}".lower())
-    found += _changed_variables(old, new)
+        changes.append(f"rig_api_key {old.keyed} -> {new.keyed}".lower())
+    changes += _changed_variables(old, new)
     for path, stamp in new.launch.stamps.items():
         if path in old.launch.stamps and old.launch.stamps[path] != stamp:
-            found.append(f"{path} changed")
-    if not found and old.launch != new.launch:
-        found.append(
+            changes.append(f"{path} changed")
+    if not changes and old.launch != new.launch:
+        changes.append(
             "llamarig has changed"
             if new.kind is Kind.GATEWAY
             else "its build, its files, or its unit or Compose file changed"
         )
-    return found
+    return changes
 
 
 def _changed_flags(old: Spec, new: Spec) -> list[str]:
@@ -55,14 +55,14 @@ def _changed_flags(old: Spec, new: Spec) -> list[str]:
 
 
 def _changed_variables(old: Spec, new: Spec) -> list[str]:
-    """Without their values, which may be secrets."""
+    """Names the environment variables that changed, without their values, which may be secrets."""
     before = old.launch.env | old.launch.secret_env
     after = new.launch.env | new.launch.secret_env
     return [f"${name} changed" for name in sorted(before | after) if before.get(name) != after.get(name)]
 
 
 def drift(name: str, probed: ProbedHost) -> str:
-    """How a deployed service differs from the inventory, as far as that shows without planning."""
+    """Describes how a deployed service differs from the inventory, as far as that shows without planning."""
     host = probed.host
     record = probed.facts.state.services[name]
     spec = record.current.spec
@@ -79,7 +79,7 @@ def drift(name: str, probed: ProbedHost) -> str:
         if (
             service.inputs != spec.inputs
             or service.demand != spec.demand
-            or _has_moved(service, spec, host)
+            or _access_changed(service, spec, host)
             or runtime not in (None, spec.launch.runtime)
         ):
             return "The inventory has changed since it was deployed."
@@ -89,27 +89,27 @@ def drift(name: str, probed: ProbedHost) -> str:
 
 
 def is_held(name: str, probed: ProbedHost) -> bool:
-    """Whether a deployed service stays on the version that it was rolled back to."""
+    """Returns whether a deployed service stays on the version that it was rolled back to."""
     record = probed.facts.state.services[name]
     service = probed.host.services.get(name)
     if not service or record.held_inputs != service.inputs:
         return False
     if not ownership.knows(name, record, probed.host, probed.checkout):
         return False
-    return not _has_moved(service, record.current.spec, probed.host)
+    return not _access_changed(service, record.current.spec, probed.host)
 
 
-def _has_moved(service: Service, spec: Spec, host: Host) -> bool:
-    """Whether the inventory has changed its address, or its need for a key."""
+def _access_changed(service: Service, spec: Spec, host: Host) -> bool:
+    """Returns whether the inventory has changed the service's address, or its need for a key."""
     return service.kind.serves_a_model and not host.gives_access_as(spec)
 
 
 def definition_diff(planned: PlannedService, facts: Facts) -> str:
     name = planned.spec.name
     old = facts.services[name].definition if name in facts.services else ""
-    shown = ["[a line with a secret]" if _holds_a_secret(line) else line for line in old.splitlines()]
+    masked = ["[a line with a secret]" if _holds_a_secret(line) else line for line in old.splitlines()]
     new = planned.spec.launch.definition.splitlines()
-    return "\n".join(difflib.unified_diff(shown, new, "on the host", "planned", n=1, lineterm=""))
+    return "\n".join(difflib.unified_diff(masked, new, "on the host", "planned", n=1, lineterm=""))
 
 
 def _holds_a_secret(line: str) -> bool:
@@ -121,12 +121,12 @@ def _holds_a_secret(line: str) -> bool:
 
 
 def _content(spec: Spec, part: str) -> str:
-    """A file of the user's own is known by its path."""
+    """Returns what identifies a model file: its pinned content, or the path of a file of the user's own."""
     return spec.pins.models[part].content if part in spec.pins.models else path_of(spec, part)
 
 
 def _model_names(old: Spec, new: Spec, part: str) -> tuple[str, str]:
-    """The shortest that tell the two apart. A new quant of the same model is named alone."""
+    """Returns the shortest names that tell two models apart. A new quant of the same model is named alone."""
     (old_name, old_quant), (new_name, new_quant) = model_and_quant(old, part), model_and_quant(new, part)
     before = " ".join(filter(None, (old_name, old_quant))) or "none"
     now = " ".join(filter(None, (new_name, new_quant))) or "none"
@@ -141,11 +141,11 @@ def _origin(spec: Spec, part: str) -> str:
 
 
 def _by_flag(spec: Spec) -> dict[str, str]:
-    """Without the paths of models, whose changes are told by their content."""
-    found = {}
+    """Returns the spec's flags with their values, without the models' paths, which are compared by content."""
+    values = {}
     hidden = secrets.in_arguments(spec.launch.argv)
     arguments = spec.launch.argv[4 if spec.kind is Kind.GATEWAY else 1 :]  # after its Python and its agent
     for flag, value in flags.pairs([secrets.masked(word, hidden) for word in arguments]):
         if flag and flag not in MODEL_FLAGS.values() and not re.search("/models/|/api-key$", str(value)):
-            found[flag] = "set" if value is None else str(value)[:SHOWN_LENGTH]
-    return found
+            values[flag] = "set" if value is None else str(value)[:SHOWN_LENGTH]
+    return values

@@ -13,19 +13,19 @@ AnyGpu = TypeVar("AnyGpu", bound=Gpu)
 
 
 def notices(probed: ProbedHost) -> list[Finding]:
-    """For `init` and `doctor`."""
+    """Returns a finding for each foreign server, for `init` and `doctor`."""
     return [_notice(server, probed) for server in probed.facts.foreign]
 
 
 def rivals_at_boot(probed: ProbedHost) -> list[str]:
-    """Warnings. Whoever stops a unit by hand, and deploys, has not seen the last of it."""
-    waiting = [server for server in probed.facts.foreign if not server.pids and _is_rival(server, probed)]
-    waiting = [server for server in waiting if server not in probed.replaced]
-    return [f"{notice.what} {notice.remedy}" for notice in (_notice(server, probed) for server in waiting)]
+    """Returns a warning for each stopped foreign server that the next boot may start on one of our ports."""
+    stopped = [server for server in probed.facts.foreign if not server.pids and _conflicts(server, probed)]
+    stopped = [server for server in stopped if server not in probed.replaced]
+    return [f"{notice.what} {notice.remedy}" for notice in (_notice(server, probed) for server in stopped)]
 
 
 def as_if_gone(probed: ProbedHost) -> Facts:
-    """The host's facts, without the memory of the foreign servers that are replaced, or that have a service's port."""
+    """Returns the facts with the memory freed of the foreign servers that are replaced or have a service's port."""
     facts = probed.facts
     replaced = {pid for server in probed.replaced for pid in server.pids}
     running = [server for server in facts.foreign if server.pids]
@@ -33,43 +33,43 @@ def as_if_gone(probed: ProbedHost) -> Facts:
     if not leaving:
         return facts
     pids = {pid for server in leaving for pid in server.pids}
-    theirs = [holder for holder in facts.holders if holder.pid in pids]
+    released = [holder for holder in facts.holders if holder.pid in pids]
 
     def freed(gpu: AnyGpu) -> AnyGpu:
-        held = sum(holder.mib for holder in theirs if facts.cards.devices.get(holder.gpu) == gpu.device)
-        # Where nvidia-smi lists no process's memory, as under WSL2, there is no telling what will be free.
+        held = sum(holder.mib for holder in released if facts.cards.devices.get(holder.gpu) == gpu.device)
+        # Where nvidia-smi lists no process's memory, as under WSL2, it is unknown how much will be free.
         is_known = gpu.free_mib is not None and any(holder.mib for holder in facts.holders)
         return dataclasses.replace(gpu, free_mib=(gpu.free_mib or 0) + held if is_known else None)
 
     in_ram = sum(server.memory_mib for server in leaving)
     if facts.nvidia.unified:
-        in_ram += sum(holder.mib for holder in theirs)
+        in_ram += sum(holder.mib for holder in released)
     return dataclasses.replace(
         facts,
         nvidia=dataclasses.replace(facts.nvidia, gpus=[freed(gpu) for gpu in facts.nvidia.gpus]),
         amd=[freed(gpu) for gpu in facts.amd],
-        holders=[holder for holder in facts.holders if holder not in theirs],
+        holders=[holder for holder in facts.holders if holder not in released],
         available_mib=facts.available_mib + in_ram,
     )
 
 
 def _notice(server: ForeignServer, probed: ProbedHost) -> Finding:
     where = f" on port {server.port}" if server.port else ""
-    is_rival = _is_rival(server, probed)
+    conflicts = _conflicts(server, probed)
     if not server.pids:
-        what = f"{server} does not serve now, but the next boot starts it{where}."
-        if is_rival:
+        message = f"{server} does not serve now, but the next boot starts it{where}."
+        if conflicts:
             risk = "It may then take that port from us." if where else "Its port is unknown, and may be one of ours."
-            return Finding("warning", f"{what} {risk}", server.takeover)
-        return Finding("warning", what, "`import` reads its file, and `deploy --replace` disables it.")
-    what = f"{server} serves{where}, and llamarig does not look after it."
-    if is_rival:
-        return Finding("warning", what, server.takeover)
-    return Finding("warning", what, f"`import --host {probed.host.name} --running` makes a service of it.")
+            return Finding("warning", f"{message} {risk}", server.takeover)
+        return Finding("warning", message, "`import` reads its file, and `deploy --replace` disables it.")
+    message = f"{server} serves{where}, and llamarig does not look after it."
+    if conflicts:
+        return Finding("warning", message, server.takeover)
+    return Finding("warning", message, f"`import --host {probed.host.name} --running` makes a service of it.")
 
 
-def _is_rival(server: ForeignServer, probed: ProbedHost) -> bool:
-    """Tells whether it has one of our ports. A stopped unit whose port is unknown may take either usual one."""
+def _conflicts(server: ForeignServer, probed: ProbedHost) -> bool:
+    """Returns whether the server has one of our ports. A stopped one with no known port may take either default."""
     possible = (server.port,) if server.port or server.pids else USUAL_PORTS
     return not _ports(probed).isdisjoint(possible)
 

@@ -1,4 +1,4 @@
-"""Which of the things that no generation needs are still wanted by the inventory."""
+"""Decides which leftovers, which no generation needs, the inventory still wants."""
 
 import re
 
@@ -9,7 +9,7 @@ from llamarig.protocol.jobs import Leftover
 
 
 def is_wanted(leftover: Leftover, probed: ProbedHost) -> bool:
-    """A deploy that failed or was cut off has left no pin, so this goes by what the inventory's names may mean."""
+    """Returns whether the inventory may want the leftover. It goes by names, as a failed deploy leaves no pin."""
     services = probed.host.services.values()
     if leftover.history_of:
         return leftover.history_of in probed.host.names or not is_clear(probed)
@@ -25,22 +25,22 @@ def is_wanted(leftover: Leftover, probed: ProbedHost) -> bool:
         serving = probed.facts.state.serving(service.name)
         deployed = [pin.wanted for pin in serving.pins.models.values()] if serving else []
         for ref in service.models.values():
-            if _may_mean(ref, leftover.name) and (is_partial or str(ref) not in deployed):
+            if _may_refer_to(ref, leftover.name) and (is_partial or str(ref) not in deployed):
                 return True
     return False
 
 
 def is_clear(probed: ProbedHost) -> bool:
-    """Whether the host's services could be read from the inventory."""
+    """Returns whether the host's services could be read from the inventory."""
     host = probed.host
     return host.coverage.lists_services and not (host.unreadable or ownership.newly_encrypted(host, probed.checkout))
 
 
-def _may_mean(ref: ModelRef, artefact: str) -> bool:
-    found = re.fullmatch(rf"models/{re.escape(ref.repo)}/[^/]+/(.+)", artefact, re.IGNORECASE)
-    if not found:
+def _may_refer_to(ref: ModelRef, artefact: str) -> bool:
+    match = re.fullmatch(rf"models/{re.escape(ref.repo)}/[^/]+/(.+)", artefact, re.IGNORECASE)
+    if not match:
         return False
-    file = found[1]
+    file = match[1]
     if not file.lower().endswith(".gguf") or any(mark.search(file) for mark in modelfiles.COMPANIONS.values()):
         return True
     stem = re.sub(r"-\d{5}-of-\d{5}\.gguf$", "", ref.file.rpartition("/")[2] if ref.is_sent else ref.file)

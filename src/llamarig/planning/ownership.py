@@ -1,4 +1,4 @@
-"""Which of a host's services this checkout may change or remove. Silence is no order to delete."""
+"""Decides which services this checkout may change or remove. Being unlisted is not enough to remove one."""
 
 import dataclasses
 
@@ -30,17 +30,17 @@ def source(name: str, host: Host, checkout: Checkout) -> Source:
     if service := host.services.get(name):
         checks = [service.health, service.gate, service.own_check]
         entry = [service.inputs, checks, service.aliases, service.demand, host.bind, host.keyed]
-    of_the_host = host.variables.model_dump(include=HOST_KEYS, exclude_defaults=True)
-    return Source(inputs.digest(entry, of_the_host), checkout.name, host.name)
+    host_settings = host.variables.model_dump(include=HOST_KEYS, exclude_defaults=True)
+    return Source(inputs.digest(entry, host_settings), checkout.name, host.name)
 
 
 def knows(name: str, record: Record, host: Host, checkout: Checkout) -> bool:
-    """Whether this checkout has seen what the service was last deployed from."""
-    return checkout.takes_over or has_deployed(name, record, host, checkout) or _says_the_same(name, record, host)
+    """Returns whether this checkout has seen the inventory that the service was last deployed from."""
+    return checkout.takes_over or has_deployed(name, record, host, checkout) or _matches_inventory(name, record, host)
 
 
 def has_deployed(name: str, record: Record, host: Host, checkout: Checkout) -> bool:
-    """Itself, or in a checkout whose lock file it has."""
+    """Returns whether the service was deployed by this checkout, or by one whose lock file it has."""
     if record.source:
         is_ours = (record.source.checkout, record.source.host) == (checkout.name, host.name)
         return is_ours or checkout.seen.sources.get(name) == record.source.salted
@@ -49,7 +49,7 @@ def has_deployed(name: str, record: Record, host: Host, checkout: Checkout) -> b
 
 
 def strangers(probed: ProbedHost) -> dict[str, str]:
-    """The services that it does not know as they are, each with who deployed it."""
+    """Returns the services whose current version this checkout does not know, each with who deployed it."""
     return {
         name: deployer(record)
         for name, record in probed.facts.state.services.items()
@@ -64,29 +64,30 @@ def deployer(record: Record) -> str:
     return deployers[-1] if deployers else "someone unknown"
 
 
-def left_alone(name: str, who: str) -> str:
-    return f"{name} is left alone: {who} deployed it, and this checkout does not know of it. {ADVICE}"
+def left_alone(name: str, owner: str) -> str:
+    return f"{name} is left alone: {owner} deployed it, and this checkout does not know of it. {ADVICE}"
 
 
 def dropped(probed: ProbedHost) -> list[str]:
+    """Returns the deployed services that this checkout knows, and that its inventory no longer lists."""
     unknown = strangers(probed)
     return [name for name in probed.facts.state.services if name not in probed.host.names and name not in unknown]
 
 
 def refusals(probed: ProbedHost, only: str) -> list[RigError]:
-    """Why a deploy of that service, or of all, must not begin."""
-    found: list[RigError] = []
+    """Returns the errors that keep a deploy of that service, or of all, from beginning."""
+    errors: list[RigError] = []
     if encrypted := newly_encrypted(probed.host, probed.checkout):
-        found.append(encrypted)
+        errors.append(encrypted)
     for name in dropped(probed):
-        if only in ("", name) and (doubt := _doubt_of_removal(name, probed)):
-            found.append(doubt)
-    for name, who in strangers(probed).items():
+        if only in ("", name) and (error := _removal_error(name, probed)):
+            errors.append(error)
+    for name, owner in strangers(probed).items():
         if only in ("", name) and name in probed.host.names:
-            found.append(
-                RigError(f"{who} has deployed {name} from an inventory that this checkout has not seen.", ADVICE)
+            errors.append(
+                RigError(f"{owner} has deployed {name} from an inventory that this checkout has not seen.", ADVICE)
             )
-    return found
+    return errors
 
 
 def newly_encrypted(host: Host, checkout: Checkout) -> InputError | None:
@@ -100,16 +101,16 @@ def newly_encrypted(host: Host, checkout: Checkout) -> InputError | None:
 
 
 def former_root(probed: ProbedHost) -> str:
-    """The rig_root that this host had before the inventory changed it, if that still has its services."""
+    """Returns the rig_root that the host had before the inventory changed it, if that still has its services."""
     host, checkout = probed.host, probed.checkout
     ports = {service.port for service in host.services.values()}
     for root, state in probed.facts.other_rigs.items():
         records = state.services
-        ours = all(has_deployed(name, record, host, checkout) for name, record in records.items())
+        is_known = all(has_deployed(name, record, host, checkout) for name, record in records.items())
         # A copy of the project that is to be a second lab has the same lock file, but ports of its own.
-        itself = all(record.source and record.source.checkout == checkout.name for record in records.values())
-        in_the_way = any(record.current.spec.port in ports for record in records.values())
-        if ours and state.watchdog.host in ("", host.name) and (itself or in_the_way):
+        same_checkout = all(record.source and record.source.checkout == checkout.name for record in records.values())
+        ports_clash = any(record.current.spec.port in ports for record in records.values())
+        if is_known and state.watchdog.host in ("", host.name) and (same_checkout or ports_clash):
             return root
     return ""
 
@@ -119,21 +120,21 @@ def move_step(former: str, root: str) -> str:
 
 
 def predecessors(probed: ProbedHost) -> dict[str, str]:
-    """The new names of dropped services, each with the former one."""
+    """Finds the services that were renamed. Returns each new name with the dropped service's name."""
     records = probed.facts.state.services
-    found: dict[str, str] = {}
+    renamed: dict[str, str] = {}
     new = [service for name, service in probed.host.services.items() if name not in records]
     for is_alike in (_has_the_entry_of, _has_the_port_and_model_of):
         for service in new:
-            former = [name for name in dropped(probed) if name not in found.values()]
+            former = [name for name in dropped(probed) if name not in renamed.values()]
             alike = [name for name in former if is_alike(service, records[name], probed)]
-            if alike and service.name not in found:
-                found[service.name] = alike[0]
-    return found
+            if alike and service.name not in renamed:
+                renamed[service.name] = alike[0]
+    return renamed
 
 
 def records_by_new_name(probed: ProbedHost) -> dict[str, Record]:
-    """The host's records, and those that a service which is not deployed yet will carry on."""
+    """Returns the host's records, with those that a service which is not deployed yet will inherit."""
     records = probed.facts.state.services
     inherited = {}
     for name, former in predecessors(probed).items():
@@ -144,7 +145,7 @@ def records_by_new_name(probed: ProbedHost) -> dict[str, Record]:
     return probed.facts.state.restored | inherited | records
 
 
-def _says_the_same(name: str, record: Record, host: Host) -> bool:
+def _matches_inventory(name: str, record: Record, host: Host) -> bool:
     if name not in host.names:
         return False
     if record.source and migrations.has_comparable_source(record):
@@ -156,7 +157,7 @@ def _says_the_same(name: str, record: Record, host: Host) -> bool:
     return service.inputs in (spec.inputs, record.held_inputs) and host.gives_access_as(spec)
 
 
-def _doubt_of_removal(name: str, probed: ProbedHost) -> InputError | None:
+def _removal_error(name: str, probed: ProbedHost) -> InputError | None:
     host, checkout = probed.host, probed.checkout
     kind = probed.facts.state.services[name].kind
     if checkout.takes_over or kind is Kind.RPC_WORKER:

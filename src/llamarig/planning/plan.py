@@ -21,16 +21,16 @@ class Scope:
     only: str = ""  # one service's name
     force: bool = False
     updating: bool = False
-    strict: bool = True  # a missing file or a taken port is an error, and not only a warning
+    strict: bool = True  # whether a missing file or a taken port is an error, and not only a warning
     starts: bool = True  # false where it only builds and downloads, which a taken port does not hinder
-    compare: bool = False  # what changes meets the gate for updates
+    compare: bool = False  # whether changed services must pass the gate for updates
     replace: list[str] = field(default_factory=list)  # foreign servers, as the user named them
 
     def covers(self, name: str) -> bool:
         return self.only in ("", name)
 
     def holds(self, record: Record, inputs: str) -> bool:
-        """Whether a rollback keeps the service from these inputs."""
+        """Returns whether a rollback keeps the service from being deployed with these inputs."""
         is_held = bool(record.held_inputs) and record.held_inputs == inputs
         return is_held and not (self.force or self.updating)
 
@@ -41,19 +41,19 @@ class Plan:
     scope: Scope
     provision: list[Step] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
-    start: dict[str, str] = field(default_factory=dict)  # with the reason
+    start: dict[str, str] = field(default_factory=dict)  # each with the reason
     park: list[str] = field(default_factory=list)  # changed, and to stay stopped
-    check: list[str] = field(default_factory=list)  # of those, the alternatives that meet the gate now
-    displaced: list[str] = field(default_factory=list)  # unchanged, and restarted to make room for that
+    check: list[str] = field(default_factory=list)  # the parked alternatives that meet the gate now
+    displaced: list[str] = field(default_factory=list)  # unchanged, but restarted to make room for that check
     stop: list[str] = field(default_factory=list)
     remove: list[str] = field(default_factory=list)
     adjust: list[str] = field(default_factory=list)  # changed in ways that need no restart
     held: list[str] = field(default_factory=list)  # kept as a rollback left them
-    release: list[str] = field(default_factory=list)  # no longer kept so
+    release: list[str] = field(default_factory=list)  # no longer held
     renamed: dict[str, str] = field(default_factory=dict)  # each with its former name
-    supervisor: str = ""  # set where the watchdog is to be started or told something
+    supervisor: str = ""  # set if the watchdog must be started, or given new settings
     warnings: list[str] = field(default_factory=list)
-    deferred: list[str] = field(default_factory=list)  # of those to start, the ones that wait for a pause to end
+    deferred: list[str] = field(default_factory=list)  # the services of `start` that wait for a pause to end
 
     @property
     def changing(self) -> list[PlannedService]:
@@ -68,26 +68,26 @@ class Plan:
         return not self.steps(optional=False)
 
     def steps(self, optional: bool = True) -> list[str]:
-        found = [step.title for step in self.provision if optional or not step.optional]
-        found += [job.title for job in self.jobs]
+        titles = [step.title for step in self.provision if optional or not step.optional]
+        titles += [job.title for job in self.jobs]
         if self.supervisor:
-            found.append(f"run the watchdog, under {self.supervisor}")
-        return [*found, *self.activation_steps(), *self.record_steps()]
+            titles.append(f"run the watchdog, under {self.supervisor}")
+        return [*titles, *self.activation_steps(), *self.record_steps()]
 
     def activation_steps(self) -> list[str]:
-        found = [f"remove {name}" for name in self.remove if name not in self.renamed.values()]
-        found += [f"rename {former} to {name}" for name, former in self.renamed.items()]
-        found += [f"stop {name}, as an alternative runs in its place" for name in self.stop]
-        found += [f"{self._start(name)}: {reason}" for name, reason in self.start.items()]
-        found += [f"restart {name}, to check an alternative in its place" for name in self.displaced]
-        return found + [f"{self._preparation(name)}, and leave it stopped" for name in self.park]
+        titles = [f"remove {name}" for name in self.remove if name not in self.renamed.values()]
+        titles += [f"rename {former} to {name}" for name, former in self.renamed.items()]
+        titles += [f"stop {name}, as an alternative runs in its place" for name in self.stop]
+        titles += [f"{self._start_title(name)}: {reason}" for name, reason in self.start.items()]
+        titles += [f"restart {name}, to check an alternative in its place" for name in self.displaced]
+        return titles + [f"{self._park_title(name)}, and leave it stopped" for name in self.park]
 
-    def _start(self, name: str) -> str:
+    def _start_title(self, name: str) -> str:
         if name in self.deferred:
             return f"make {name} ready, to start when the pause ends"
         return f"check {name}, to load it on demand" if self.services[name].spec.demand else f"start {name}"
 
-    def _preparation(self, name: str) -> str:
+    def _park_title(self, name: str) -> str:
         return f"check that {name} answers" if name in self.check else f"make {name} ready"
 
     def record_steps(self) -> list[str]:
@@ -97,13 +97,13 @@ class Plan:
 
 
 def compare(services: dict[str, PlannedService], probed: ProbedHost, scope: Scope) -> Plan:
-    """Sets the services as they are to be against the host as it is."""
+    """Compares the planned services with the host as it is, and returns the plan."""
     plan = Plan(dict(services), scope)
-    known = ownership.records_by_new_name(probed)
+    records = ownership.records_by_new_name(probed)
     waiting = waiting_alternatives(probed)
     for name in services:
-        _apply_hold(plan, name, known.get(name), probed)
-        _choose_action(plan, name, known.get(name), name in waiting, probed)
+        _apply_hold(plan, name, records.get(name), probed)
+        _choose_action(plan, name, records.get(name), name in waiting, probed)
     plan.renamed = {name: former for name, former in ownership.predecessors(probed).items() if name in services}
     plan.remove = [name for name in ownership.dropped(probed) if scope.covers(name) or name in plan.renamed.values()]
     if probed.facts.state.pause:
@@ -118,7 +118,7 @@ def compare(services: dict[str, PlannedService], probed: ProbedHost, scope: Scop
 
 
 def _apply_hold(plan: Plan, name: str, record: Record | None, probed: ProbedHost) -> None:
-    """`record` is the service's own, or the one that it will carry on."""
+    """Keeps a held service as it is, or releases it. `record` is its own, or the one that it will inherit."""
     wanted = plan.services[name].spec
     if record and plan.scope.holds(record, wanted.inputs):
         plan.held.append(name)
@@ -134,10 +134,10 @@ def _choose_action(plan: Plan, name: str, record: Record | None, waits: bool, pr
     planned = plan.services[name]
     deployed = probed.facts.state.services.get(name)
     was_stopped = bool(record and record.stopped)
-    stays_stopped = waits or (was_stopped and not _has_waited_enough(planned.spec, probed))
+    stays_stopped = waits or (was_stopped and not _no_longer_waits(planned.spec, probed))
     if waits and deployed and not deployed.stopped:
         plan.stop.append(name)
-    reason = _why_restart(planned, probed.facts, stays_stopped)
+    reason = _restart_reason(planned, probed.facts, stays_stopped)
     if reason and stays_stopped:
         plan.park.append(name)
     elif reason:
@@ -147,7 +147,7 @@ def _choose_action(plan: Plan, name: str, record: Record | None, waits: bool, pr
 
 
 def waiting_alternatives(probed: ProbedHost) -> set[str]:
-    """In each share, all but the one that runs; or, where none does yet, all but the first."""
+    """Returns the services that wait in each share: all but the one that runs, or else all but the first."""
     services = probed.host.services.values()
     records = ownership.records_by_new_name(probed)
     waiting: set[str] = set()
@@ -159,33 +159,35 @@ def waiting_alternatives(probed: ProbedHost) -> set[str]:
     return waiting
 
 
-def _why_restart(planned: PlannedService, facts: Facts, stays_stopped: bool) -> str:
+def _restart_reason(planned: PlannedService, facts: Facts, stays_stopped: bool) -> str:
     spec = planned.spec
     old = facts.state.serving(spec.name)
-    seen = facts.services.get(spec.name)
-    if not old or not seen:
+    status = facts.services.get(spec.name)
+    if not old or not status:
         return "it is new"
     if (old.launch, old.bind, old.port, old.load) != (spec.launch, spec.bind, spec.port, spec.load):
         return ", ".join(differences.between(old, spec)) or "its address changed"
-    if stays_stopped or seen.state == "paused":
+    if stays_stopped or status.state == "paused":
         return ""
-    if seen.state in NEED_A_START:
-        return f"it is {seen.state}"
+    if status.state in NEED_A_START:
+        return f"it is {status.state}"
     if facts.state.trial and spec.name in facts.state.trial.names:
         return "an activation of it has not finished"
     if planned.jobs:
         return "its files are gone or cut short"
-    if seen.downloads_changed:
+    if status.downloads_changed:
         return "its model's files have changed"
-    if seen.state == "idle" and not seen.definition:  # its next load writes that
+    if status.state == "idle" and not status.definition:  # its next load writes the definition
         return ""
-    return "its unit or Compose file was edited on the host" if seen.definition != spec.launch.definition else ""
+    return "its unit or Compose file was edited on the host" if status.definition != spec.launch.definition else ""
 
 
 def _check_alternatives(plan: Plan, records: dict[str, Record]) -> None:
-    """In the room of the one that runs. A share that the user has stopped whole has given its room up."""
+    """Plans to gate each changed alternative in place of the running one. A fully stopped share has no room."""
     leaving = (*plan.start, *plan.stop, *plan.remove)
-    staying = {name: each.current.spec for name, each in records.items() if not each.stopped and name not in leaving}
+    staying = {
+        name: record.current.spec for name, record in records.items() if not record.stopped and name not in leaving
+    }
     running = {spec.share for spec in staying.values()} | {plan.services[name].spec.share for name in plan.start}
     parked = [plan.services[name].spec for name in plan.park]
     plan.check = [spec.name for spec in parked if spec.share in running - {""} and not spec.demand]
@@ -193,8 +195,8 @@ def _check_alternatives(plan: Plan, records: dict[str, Record]) -> None:
     plan.displaced = [name for name, spec in staying.items() if spec.share in shares]
 
 
-def _has_waited_enough(spec: Spec, probed: ProbedHost) -> bool:
-    """Whether a stopped service only waited for an alternative, and no longer has to."""
+def _no_longer_waits(spec: Spec, probed: ProbedHost) -> bool:
+    """Returns whether a stopped service was only waiting for an alternative, and no longer has to."""
     state = probed.facts.state
     if spec.demand:
         return spec.name in state.services and bool(state.running_in_place_of(spec.name))
@@ -202,12 +204,12 @@ def _has_waited_enough(spec: Spec, probed: ProbedHost) -> bool:
 
 
 def _is_alone_in_share(name: str, probed: ProbedHost) -> bool:
-    """Whether the alternative that ran in its place has left the inventory."""
+    """Returns whether the alternative that ran in this service's place has left the inventory."""
     service = probed.host.services.get(name)
     state = probed.facts.state
     left = set(ownership.dropped(probed)) - set(ownership.predecessors(probed).values())
     gone = [state.services[other] for other in left if not state.services[other].stopped]
-    return bool(service and service.share and any(each.current.spec.share == service.share for each in gone))
+    return bool(service and service.share and any(record.current.spec.share == service.share for record in gone))
 
 
 def _supervisor_to_set(plan: Plan, probed: ProbedHost) -> str:

@@ -1,4 +1,4 @@
-"""Makes a host's plan from what was gathered about it. It asks nobody, and changes nothing."""
+"""Makes a host's plan from what was gathered about it. No I/O."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ class Inputs:
 
 
 def make_plan(inputs: Inputs) -> Plan:
-    """It looks for trouble only in the services that change."""
+    """Returns the host's plan. Only the services that change are checked for problems."""
     probed = inputs.probed
     power.check(probed)
     services = plan_services(inputs)
@@ -62,7 +62,7 @@ def make_plan(inputs: Inputs) -> Plan:
 def request_for(
     service: Service, choice: Choice, pins: Pins, spellings: dict[str, str] | None, probed: ProbedHost
 ) -> Request:
-    """With what llamarig chose for the service before, as far as that still holds."""
+    """Returns the service's request, with llamarig's earlier choices for it as far as they still hold."""
     serving = probed.facts.state.serving(service.name)
     unchanged = probed.unchanged(service)
     same_model = bool(unchanged and unchanged.pins.models == pins.models)
@@ -83,7 +83,7 @@ def plan_service(request: Request, probed: ProbedHost) -> PlannedService:
 
 
 def plan_services(inputs: Inputs) -> Services:
-    """Before memory has had its say."""
+    """Plans the services in scope, before they are fitted to memory."""
     probed = inputs.probed
     services = {name: plan_service(request, probed) for name, request in inputs.requests.items()}
     if (wanted := probed.host.variables.rig_gateway) and inputs.scope.covers(GATEWAY):
@@ -96,7 +96,7 @@ def needs_sizes(outline: Plan, facts: Facts) -> bool:
 
 
 def blocked_ports(plan: Plan, probed: ProbedHost) -> list[Spec]:
-    """The services that are to start on a port which something holds, and will go on holding."""
+    """Returns the services that are to start on a port that something holds, and will go on holding."""
     facts = probed.facts
     leaving = (*plan.start, *plan.stop, *plan.remove)
     freed = set()
@@ -118,13 +118,13 @@ def blocked_ports(plan: Plan, probed: ProbedHost) -> list[Spec]:
 
 
 def left_alone(probed: ProbedHost) -> list[str]:
-    """A warning for each service that is on the host, and that this checkout never had."""
-    strangers = ownership.strangers(probed)
-    return [ownership.left_alone(name, who) for name, who in strangers.items() if name not in probed.host.names]
+    """Returns a warning for each service on the host that this checkout neither knows nor lists."""
+    unknown = ownership.strangers(probed)
+    return [ownership.left_alone(name, deployer) for name, deployer in unknown.items() if name not in probed.host.names]
 
 
 def _missing_files(plan: Plan, probed: ProbedHost) -> Iterator[RigError]:
-    if not probed.facts.python:  # then its files were not looked at
+    if not probed.facts.python:  # without Python, the probe could not look at the files
         return
     for planned in plan.changing:
         name = planned.spec.name

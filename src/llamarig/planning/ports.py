@@ -10,11 +10,11 @@ FIRST_PORT = 18100  # clear of the ports that people pick, and below those that 
 
 
 def port_of(service: Service, probed: ProbedHost) -> int:
-    return service.port or _chosen(probed)[service.name]
+    return service.port or _assign_ports(probed)[service.name]
 
 
-def _chosen(probed: ProbedHost) -> dict[str, int]:
-    """A remembered port is given up only to a service that names it."""
+def _assign_ports(probed: ProbedHost) -> dict[str, int]:
+    """Returns the port of each service that names none. A remembered port goes only to a service that names it."""
     host, facts = probed.host, probed.facts
     records = ownership.records_by_new_name(probed)
     remembered = probed.checkout.seen.ports | {name: record.current.spec.port for name, record in records.items()}

@@ -1,4 +1,4 @@
-"""What the probe should look at, beyond what it always does."""
+"""Lists what the probe should look at on a host, beyond what it always does."""
 
 from llamarig.config.services import Host
 from llamarig.planning.provision import containers, tools

@@ -1,4 +1,4 @@
-"""What every decision about one host starts from."""
+"""A host's inventory entry and facts, from which every decision about it starts."""
 
 import typing
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class Checkout:
     name: str = ""  # user@machine:folder
     locked: dict[str, Locked] = field(default_factory=dict)
     seen: Seen = field(default_factory=Seen)
-    takes_over: bool = False  # the user has said that its inventory counts, whatever it knows
+    takes_over: bool = False  # --take-over: this inventory counts, whoever deployed the services
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class ProbedHost:
     facts: Facts
     engines: dict[str, Engine]  # the whole catalogue
     compose_template: str
-    toolkit_trials: dict[str, str] = field(default_factory=dict)  # by root: what nvcc said if it failed, or nothing
+    toolkit_trials: dict[str, str] = field(default_factory=dict)  # by root: nvcc's error, or '' if it compiled
     checkout: Checkout = field(default_factory=Checkout)
-    replaced: list[ForeignServer] = field(default_factory=list)  # these are to make way
+    replaced: list[ForeignServer] = field(default_factory=list)  # the foreign servers that are to be stopped
     lab_has_a_gateway: bool = False
     _results: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -49,11 +49,12 @@ class ProbedHost:
         return Names(self.facts.root)
 
     def unchanged(self, service: Service) -> Spec | None:
-        """What serves, if the inventory still says what it said then."""
+        """Returns the deployed spec, if the service's inputs have not changed since it was deployed."""
         serving = self.facts.state.serving(service.name)
         return serving if serving and serving.inputs == service.inputs else None
 
     def on_host(self, path: str) -> str:
+        """Expands a leading ~/ to the home folder on the host."""
         return self.facts.home + path[1:] if path.startswith("~/") else path
 
     def under_root(self, path: str) -> str:

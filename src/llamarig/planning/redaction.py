@@ -12,30 +12,30 @@ TOKEN = re.compile(r"\b(hf_|sk-|ghp_|github_pat_|rig-)[A-Za-z0-9_-]{20,}")
 
 
 def secrets_of(probed: ProbedHost) -> list[str]:
-    """In the inventory, and in what the host was once told. The longest come first, as one may hold another."""
+    """Returns the secrets in the inventory and the host's state, the longest first, as one may contain another."""
     state, alerts = probed.facts.state, probed.host.variables.rig_alerts
-    found = [alerts.webhook, alerts.heartbeat, state.watchdog.webhook, state.watchdog.heartbeat]
-    found += [uplink.token for uplink in state.uplinks.values()]
+    values = [alerts.webhook, alerts.heartbeat, state.watchdog.webhook, state.watchdog.heartbeat]
+    values += [uplink.token for uplink in state.uplinks.values()]
     for service in probed.host.services.values():
-        found += [service.env[name] for name in service.env.keys() & service.secret_names]
-        found += secrets.only(service.env).values()
-        found += [str(value) for flag, value in service.args.items() if _takes_a_secret(flag)]
-        found += _after_secret_flags(service.command or [])
+        values += [service.env[name] for name in service.env.keys() & service.secret_names]
+        values += secrets.only(service.env).values()
+        values += [str(value) for flag, value in service.args.items() if _takes_a_secret(flag)]
+        values += _after_secret_flags(service.command or [])
     for record in state.services.values():
         launch = record.current.spec.launch
-        found += [*launch.secret_env.values(), *secrets.only(launch.env).values(), *_after_secret_flags(launch.argv)]
-    shortened = [value[: differences.SHOWN_LENGTH] for value in found]
-    return sorted({*found, *shortened} - {""}, key=len, reverse=True)
+        values += [*launch.secret_env.values(), *secrets.only(launch.env).values(), *_after_secret_flags(launch.argv)]
+    shortened = [value[: differences.SHOWN_LENGTH] for value in values]
+    return sorted({*values, *shortened} - {""}, key=len, reverse=True)
 
 
-def cleaned(tree: Any, known: list[str]) -> Any:
-    """Of JSON's values."""
+def cleaned(tree: Any, hidden: list[str]) -> Any:
+    """Returns the JSON tree with these secrets masked, along with tokens and the logins and queries of URLs."""
     if isinstance(tree, dict):
-        return {cleaned(key, []): cleaned(value, known) for key, value in tree.items()}
+        return {cleaned(key, []): cleaned(value, hidden) for key, value in tree.items()}
     if isinstance(tree, list):
-        return [cleaned(item, known) for item in tree]
+        return [cleaned(item, hidden) for item in tree]
     if isinstance(tree, str):
-        return TOKEN.sub(secrets.MASK, IN_A_URL.sub(secrets.MASK, secrets.masked(tree, known)))
+        return TOKEN.sub(secrets.MASK, IN_A_URL.sub(secrets.MASK, secrets.masked(tree, hidden)))
     return tree
 
 

@@ -14,7 +14,7 @@ def supervisor(specs: Iterable[Spec], facts: Facts) -> str:
 
 
 def settings(probed: ProbedHost) -> WatchdogSettings:
-    """The host has one watchdog, so its settings stay as they are while it has a service that we do not know."""
+    """Returns the watchdog's settings. A host has one watchdog, so they stay while it has an unknown service."""
     if ownership.strangers(probed):
         return probed.facts.state.watchdog
     variables = probed.host.variables

@@ -1,4 +1,4 @@
-"""Whether foreign servers can be replaced, by which services, and what their clients would notice."""
+"""Decides whether foreign servers can be replaced, by which services, and what their clients would notice."""
 
 from llamarig.common.errors import InputError, RigError
 from llamarig.planning.plan import Plan
@@ -17,16 +17,16 @@ def is_retired(old: ForeignLaunch) -> bool:
 
 
 def require_a_way_back(old: ForeignLaunch, user: str) -> None:
-    """Nothing is stopped that the host could not start again."""
-    server, keeper = old.server, old.server.keeper
-    is_anothers = keeper.kind == "user unit" and keeper.owner != user if keeper else server.user != user
-    if is_anothers:
+    """Raises unless the user may stop the foreign server, and the host could start it again."""
+    server, supervisor = old.server, old.server.keeper
+    is_other_users = supervisor.kind == "user unit" and supervisor.owner != user if supervisor else server.user != user
+    if is_other_users:
         raise InputError(
             f"{server} is not {user}'s to stop.", f"Give the host `ansible_user: {server.user}`. Or: {BY_HAND}"
         )
     if server.is_hidden:
         raise RigError(f"{server} can be read and stopped only by root, and {user} has no sudo here.", BY_HAND)
-    if old.startup.is_transient or (not keeper and (old.is_contained or old.has_new_binary)):
+    if old.startup.is_transient or (not supervisor and (old.is_contained or old.has_new_binary)):
         raise InputError(f"{server} could not be started again, should ours fail.", BY_HAND)
     if old.lost_files:
         raise InputError(
@@ -36,54 +36,54 @@ def require_a_way_back(old: ForeignLaunch, user: str) -> None:
 
 
 def pair(replaced: list[ForeignLaunch], plan: Plan) -> list[Replacement]:
-    """Each with the model that is to have its port; or with the only one, if it is alone too."""
+    """Pairs each foreign server with the model that takes its port, or with the only model if it is alone too."""
     models = [plan.services[name].spec for name in plan.start if plan.services[name].spec.kind.serves_a_model]
     measurable = [old for old in replaced if old.server.pids and old.server.port and old.server.program != "llama-swap"]
-    found = []
+    replacements = []
     for old in replaced:
         successors = [
             spec.name for spec in models if spec.port == old.server.port or len(models) == len(measurable) == 1
         ]
         is_compared = successors and old in measurable and not plan.scope.force
-        found.append(Replacement(old, successors[0] if is_compared else ""))
-    return found
+        replacements.append(Replacement(old, successors[0] if is_compared else ""))
+    return replacements
 
 
 def heir(server: ForeignServer, plan: Plan) -> Spec | None:
-    """The service that its clients reach from now on."""
+    """Returns the service that the server's clients reach from now on."""
     specs = [planned.spec for name, planned in plan.services.items() if name not in plan.park]
     return next((spec for spec in specs if spec.port == server.port), None)
 
 
 def keys_it_lacks(old: ForeignLaunch, new: Spec) -> list[str]:
-    """Those of the old server that the service does not bring along itself."""
+    """Returns the old server's keys that the new service does not have itself."""
     launch = new.launch
-    own = "" if launch.key_env else launch.secret_env.get(LLAMA_KEY_VARIABLE, "")
-    return [key for key in old.keys if key not in own.split(",")]
+    own_keys = "" if launch.key_env else launch.secret_env.get(LLAMA_KEY_VARIABLE, "")
+    return [key for key in old.keys if key not in own_keys.split(",")]
 
 
 def check(replaced: list[ForeignLaunch], plan: Plan, probed: ProbedHost) -> list[str]:
     """Raises where clients are certain to be locked out, unless that is forced. Returns warnings."""
-    seen = probed.facts.services
-    serving = [name for name in plan.services if name in seen and is_well(seen[name].state, on_demand=False)]
+    statuses = probed.facts.services
+    serving = [name for name in plan.services if name in statuses and is_well(statuses[name].state, on_demand=False)]
     if not (plan.start or serving):
         raise InputError(
             f"No service of {probed.host.name} would serve in place of {replaced[0].server}.",
             f"`import --host {probed.host.name} --running` makes one. If it is there, and stopped, `start` it.",
         )
     warnings = []
-    for each in pair(replaced, plan):
-        old = each.old
+    for replacement in pair(replaced, plan):
+        old = replacement.old
         new = heir(old.server, plan)
-        if new and new.kind.serves_a_model and (loss := _loss(old, new)):
+        if new and new.kind.serves_a_model and (error := _client_breakage(old, new)):
             if not plan.scope.force:
-                raise InputError(loss.cause, f"{loss.remedy} If that is what you want, add --force.")
-            warnings.append(loss.cause)
-        warnings += _warnings(each, new)
+                raise InputError(error.cause, f"{error.remedy} If that is what you want, add --force.")
+            warnings.append(error.cause)
+        warnings += _warnings(replacement, new)
     return warnings
 
 
-def _loss(old: ForeignLaunch, new: Spec) -> InputError | None:
+def _client_breakage(old: ForeignLaunch, new: Spec) -> InputError | None:
     """Returns why the old server's clients would not get in as before."""
     server = old.server
     if server.pids and new.demand:
@@ -101,15 +101,15 @@ def _loss(old: ForeignLaunch, new: Spec) -> InputError | None:
 
 
 def lockout(old: ForeignLaunch, name: str, bind: str, keyed: bool) -> InputError | None:
-    """Why a service with that address and that need for a key would not be the same to the old server's clients."""
+    """Returns why a service with this address and need for a key would change access for the old clients."""
     server = old.server
     if not server.pids or server.is_hidden:
         return None
     if keyed and not old.keys:
-        near = "" if server.bind in ANY_ADDRESS else f" and `rig_bind: {server.bind}`"
+        bind_hint = "" if server.bind in ANY_ADDRESS else f" and `rig_bind: {server.bind}`"
         return InputError(
             f"{server} asks for no key, and {name} would, so its clients would be refused.",
-            f"To keep them, give the host `rig_api_key: false`{near}.",
+            f"To keep them, give the host `rig_api_key: false`{bind_hint}.",
         )
     if bind not in (*ANY_ADDRESS, server.bind):
         return InputError(
@@ -123,15 +123,15 @@ def lockout(old: ForeignLaunch, name: str, bind: str, keyed: bool) -> InputError
 
 def _warnings(replacement: Replacement, new: Spec | None) -> list[str]:
     old, server = replacement.old, replacement.old.server
-    found = []
+    warnings = []
     if server.pids and not new:
-        found.append(f"No service takes port {server.port} over from {server}, so its clients need another address.")
+        warnings.append(f"No service takes port {server.port} over from {server}, so its clients need another address.")
     if server.pids and new and new.kind is Kind.GATEWAY:
-        found.append(f"The gateway takes the port of {server}. Its clients need a key: `key add NAME --stdin`.")
+        warnings.append(f"The gateway takes the port of {server}. Its clients need a key: `key add NAME --stdin`.")
     if server.pids and not replacement.successor:
-        found.append(f"Nothing is compared with {server}.")
+        warnings.append(f"Nothing is compared with {server}.")
     if old.startup.starters:
-        found.append(f"{', '.join(old.startup.starters)} may start {server.handle} again. Remove that yourself.")
+        warnings.append(f"{', '.join(old.startup.starters)} may start {server.handle} again. Remove that yourself.")
     if not server.keeper:
-        found.append(f"If cron or a script starts {server} again, remove that yourself.")
-    return found
+        warnings.append(f"If cron or a script starts {server} again, remove that yourself.")
+    return warnings

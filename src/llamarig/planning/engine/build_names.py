@@ -36,11 +36,11 @@ def with_endings(stem: str, extras: Extras) -> str:
     return ".".join([stem, *pairs, *sorted(LEFT_OUT + option for option in extras.left_out)])
 
 
-def extras_in(name: str, of_the_stem: Extras) -> Extras:
+def extras_in(name: str, stem_extras: Extras) -> Extras:
     """Returns the extras of a build: those that its stem stands for, and those that its endings name."""
     endings = name.split(".")[1:]
     return dataclasses.replace(
-        of_the_stem,
+        stem_extras,
         pairs=frozenset(ending.replace("-", "/") for ending in endings if not ending.startswith(LEFT_OUT)),
         left_out=frozenset(ending.removeprefix(LEFT_OUT) for ending in endings if ending.startswith(LEFT_OUT)),
     )

@@ -33,31 +33,31 @@ class Recipe:
     artefacts: list[str]  # the engine's, and then a private toolkit's
     cmake: list[str]
     toolkit: cuda.Chosen | None
-    cache_pairs: list[str]  # K-V, whose kernels the build job adds to those that the tree chooses
+    cache_pairs: list[str]  # K-V pairs, whose kernels the build job adds to the source tree's own choice
 
 
 def recipe(choice: Choice, service: Service, pin: EnginePin | None, probed: ProbedHost) -> Recipe:
-    """The build that the service has; or else one on the host that will do; or else a new one."""
+    """Returns the service's current build, or else a suitable one on the host, or else a new one."""
     facts = probed.facts
     needed = extras.needed_by(service, choice)
-    if kept := _serving(choice, service, pin, facts, needed):
-        return kept
+    if current := _deployed(choice, service, pin, facts, needed):
+        return current
     toolkit = None
     if choice.backend == "cuda":
         serving = facts.state.serving(service.name)
         in_use = serving.toolkit if serving else ""
         toolkit = cuda.choose(choice.engine, facts, in_use, probed.toolkit_trials)
-    if built := _among(facts.artefacts, choice, pin, facts, toolkit, needed):
+    if built := _find_build(facts.artefacts, choice, pin, facts, toolkit, needed):
         return built
     return _recipe(choice, pin, facts, toolkit, extras.for_a_new_build(service, choice, probed))
 
 
-def _serving(choice: Choice, service: Service, pin: EnginePin | None, facts: Facts, needed: Extras) -> Recipe | None:
-    """The build that the service has, if it is still what is required, though it might be made otherwise today."""
+def _deployed(choice: Choice, service: Service, pin: EnginePin | None, facts: Facts, needed: Extras) -> Recipe | None:
+    """Returns the service's build if it still meets the requirements, even if a new build would differ."""
     serving = facts.state.serving(service.name)
     if not (serving and pin and serving.pins.engine == pin and serving.backend == choice.backend):
         return None
-    artefacts = [each for each in serving.artefacts if not each.startswith("models/")]
+    artefacts = [artefact for artefact in serving.artefacts if not artefact.startswith("models/")]
     if not set(artefacts) <= set(facts.artefacts):
         return None
     toolkit = None
@@ -65,15 +65,15 @@ def _serving(choice: Choice, service: Service, pin: EnginePin | None, facts: Fac
         toolkit = cuda.still_usable(serving.toolkit, choice.engine, facts)
         if not toolkit:
             return None
-    # No record says which g++ nvcc was given.
+    # No record says which g++ nvcc was given, so each is tried.
     for compiler in ["", *facts.compilers, cuda.own_compiler(toolkit.root, facts)] if toolkit else [""]:
         used = dataclasses.replace(toolkit, host_compiler=compiler) if toolkit else None
-        if found := _among(artefacts, choice, pin, facts, used, needed):
-            return dataclasses.replace(found, artefacts=artefacts)
+        if build := _find_build(artefacts, choice, pin, facts, used, needed):
+            return dataclasses.replace(build, artefacts=artefacts)
     return None
 
 
-def _among(
+def _find_build(
     artefacts: Collection[str],
     choice: Choice,
     pin: EnginePin | None,
@@ -83,40 +83,40 @@ def _among(
 ) -> Recipe | None:
     """Returns one of those builds that has what is needed. A name is a digest, so each set of extras is tried."""
     for switches in extras.SWITCHES if artefacts else ():
-        stems = build_names.stems(choice, pin, _required(choice, facts, toolkit, switches), toolkit, needed.tls)
+        stems = build_names.stems(choice, pin, _required_options(choice, facts, toolkit, switches), toolkit, needed.tls)
         for artefact in artefacts:
-            if artefact.partition(".")[0] in stems and (has := build_names.extras_in(artefact, switches)).covers(
-                needed
-            ):
-                return _recipe(choice, pin, facts, toolkit, has, artefact)
+            if artefact.partition(".")[0] in stems:
+                included = build_names.extras_in(artefact, switches)
+                if included.covers(needed):
+                    return _recipe(choice, pin, facts, toolkit, included, artefact)
     return None
 
 
-def _required(choice: Choice, facts: Facts, toolkit: cuda.Chosen | None, has: Extras) -> dict[str, str]:
-    """Returns the CMake options that a build is named by, but for the engine's own."""
+def _required_options(choice: Choice, facts: Facts, toolkit: cuda.Chosen | None, included: Extras) -> dict[str, str]:
+    """Returns the CMake options that a build is named by, apart from the engine's own."""
     required = _backend_options(choice, facts, toolkit)
-    if has.all_kernels:
+    if included.all_kernels:
         required[ALL_KERNELS] = "ON"
-    if has.rpc:
+    if included.rpc:
         required["GGML_RPC"] = "ON"
     return required
 
 
 def _recipe(
-    choice: Choice, pin: EnginePin | None, facts: Facts, toolkit: cuda.Chosen | None, has: Extras, name: str = ""
+    choice: Choice, pin: EnginePin | None, facts: Facts, toolkit: cuda.Chosen | None, included: Extras, name: str = ""
 ) -> Recipe:
-    required = _required(choice, facts, toolkit, has)
-    artefacts = [name or build_names.with_endings(build_names.stems(choice, pin, required, toolkit)[0], has)]
-    required |= dict.fromkeys(sorted(has.left_out), "OFF")
+    required = _required_options(choice, facts, toolkit, included)
+    artefacts = [name or build_names.with_endings(build_names.stems(choice, pin, required, toolkit)[0], included)]
+    required |= dict.fromkeys(sorted(included.left_out), "OFF")
     defaults = dict(DEFAULTS)
     for gpu in facts.nvidia.gpus:
         defaults |= choice.engine.cmake_for_cards.get(gpu.capability, {})
     if toolkit and toolkit.private:
         artefacts.append(toolkit.private.artefact)
-        defaults |= _own_compilers(toolkit)
+        defaults |= _private_compilers(toolkit)
     options = {**defaults, **required, **choice.engine.cmake}
     cmake = ["-G", "Ninja", *(f"-D{option}={value}" for option, value in options.items() if value is not None)]
-    return Recipe(artefacts, cmake, toolkit, sorted(pair.replace("/", "-") for pair in has.pairs))
+    return Recipe(artefacts, cmake, toolkit, sorted(pair.replace("/", "-") for pair in included.pairs))
 
 
 def _backend_options(choice: Choice, facts: Facts, toolkit: cuda.Chosen | None) -> dict[str, str]:
@@ -139,8 +139,8 @@ def _backend_options(choice: Choice, facts: Facts, toolkit: cuda.Chosen | None) 
     return options
 
 
-def _own_compilers(private: cuda.Chosen) -> dict[str, str]:
-    """They bring their own C library, and the system's headers must not mix with that."""
+def _private_compilers(private: cuda.Chosen) -> dict[str, str]:
+    """Returns the options for a private toolkit's compilers. Their C library must not mix with system headers."""
     return {
         "CMAKE_CXX_COMPILER": private.host_compiler,
         "CMAKE_C_COMPILER": private.host_compiler.removesuffix("g++") + "gcc",

@@ -1,4 +1,4 @@
-"""One set of flags, in the spelling that each build takes."""
+"""Translates one set of flags into the spelling that each build accepts."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -43,28 +43,28 @@ def spec_types(args: Args) -> list[str]:
 
 
 def modern(args: Args) -> Args:
-    """Under the newest names, which is what the rest of planning reads."""
+    """Returns the flags under their newest names, which the rest of planning reads."""
     return {setting.flag: setting.value for setting in settings(args)}
 
 
 def settings(args: Args, optional: Args | None = None) -> list[Setting]:
-    """`optional` flags are llamarig's own, and are left out for a build that lacks them."""
+    """Returns a setting for each flag. `optional` flags are llamarig's, and are left out if a build lacks them."""
     types = spec_types(args)
-    found: dict[str, Setting] = {}
+    by_flag: dict[str, Setting] = {}
     # spec-type comes first, since the binary can judge an inline option only together with it.
     for name, value in sorted(args.items(), key=lambda item: item[0] != "spec-type"):
         written = tuple(flags.words(name, value))
         if name == "spec-type":
-            found |= {each.flag: each for each in _speculation(str(value), types, written)}
+            by_flag |= {setting.flag: setting for setting in _speculation(str(value), types, written)}
         elif name in (*LOAD_SWITCHES, "load-mode"):
-            found["load-mode"] = _load_mode(args)
+            by_flag["load-mode"] = _load_mode(args)
         else:
-            flag = _successor(name, types)
-            found[flag] = Setting(flag, value, _candidates(flag, value), written)
+            flag = _current_name(name, types)
+            by_flag[flag] = Setting(flag, value, _candidates(flag, value), written)
     for name, value in (optional or {}).items():
         spellings = _load_mode({name: value}).candidates if name == "load-mode" else _candidates(name, value)
-        found.setdefault(name, Setting(name, value, candidates=(*spellings, OMITTED), written=()))
-    return list(found.values())
+        by_flag.setdefault(name, Setting(name, value, candidates=(*spellings, OMITTED), written=()))
+    return list(by_flag.values())
 
 
 def render(chosen: Sequence[Setting], spellings: Spellings) -> list[str]:
@@ -72,56 +72,56 @@ def render(chosen: Sequence[Setting], spellings: Spellings) -> list[str]:
 
 
 def translations(chosen: Sequence[Setting], spellings: Spellings) -> list[str]:
-    shown = []
+    lines = []
     for setting, words in zip(chosen, _rendered(chosen, spellings), strict=True):
         if not setting.written or tuple(words) == setting.written:
             continue
         if words:
-            fate = f"becomes `{' '.join(words)}`"
+            outcome = f"becomes `{' '.join(words)}`"
         elif spellings[setting.flag] == INLINE:
-            fate = "goes inside --spec-type"
+            outcome = "goes inside --spec-type"
         else:
-            fate = "is this engine's default"
-        shown.append(f"`{' '.join(setting.written)}` {fate}")
-    return shown
+            outcome = "is this engine's default"
+        lines.append(f"`{' '.join(setting.written)}` {outcome}")
+    return lines
 
 
 def predict(setting: Setting, refuses: Sequence[str], options: ServerOptions | None = None) -> str | None:
     """Returns the first spelling that the engine's file does not rule out, among those that the build has."""
     offered = spellings_offered(setting, options or ServerOptions())
-    allowed = [each for each in offered if not _refused(setting.words(each), refuses)]
-    is_better_known = options and options.flags  # than the engine's file knows it
-    return next(iter(allowed or (offered if is_better_known else [])), None)
+    allowed = [spelling for spelling in offered if not _refused(setting.words(spelling), refuses)]
+    has_real_options = options and options.flags  # the build's own options outrank the engine's file
+    return next(iter(allowed or (offered if has_real_options else [])), None)
 
 
 def spellings_offered(setting: Setting, options: ServerOptions) -> list[str]:
-    """Returns those whose flags the build has. Only ik_llama.cpp takes one inline, and its options cannot be read."""
-    possible = [each for each in setting.candidates if not (each == INLINE and options.flags)]
-    flag_words = {each: [f"--{setting.flag}"] if each == TWO_WORDS else each.split() for each in possible}
-    return [each for each in possible if options.may_take(flag_words[each])]
+    """Returns the spellings that the build has. Only ik_llama.cpp, whose options cannot be read, takes INLINE."""
+    possible = [form for form in setting.candidates if not (form == INLINE and options.flags)]
+    flag_words = {form: [f"--{setting.flag}"] if form == TWO_WORDS else form.split() for form in possible}
+    return [form for form in possible if options.may_take(flag_words[form])]
 
 
 def negotiate(
     chosen: Sequence[Setting], first: Spellings, accepts: Callable[[list[str]], bool]
 ) -> tuple[dict[str, str], Setting | None]:
-    """Asks the binary. Returns the spellings that it takes, and the setting for which it takes none."""
+    """Tries spellings on the binary. Returns those that it accepts, and any setting for which it accepts none."""
     spellings = dict(first)
     accepted = 0  # how many settings, from the first on, it is known to take
     while not accepts(render(chosen, spellings)):
-        at = _first_refused(chosen, spellings, accepted, accepts)
-        culprit = chosen[at]
-        taken = _respelling(chosen[: at + 1], spellings, accepts)
-        if taken is None:
+        index = _first_refused(chosen, spellings, accepted, accepts)
+        culprit = chosen[index]
+        spelling = _respelling(chosen[: index + 1], spellings, accepts)
+        if spelling is None:
             return spellings, culprit
-        spellings[culprit.flag] = taken
-        accepted = at + 1
+        spellings[culprit.flag] = spelling
+        accepted = index + 1
     return spellings, None
 
 
 def _first_refused(
     chosen: Sequence[Setting], spellings: Spellings, accepted: int, accepts: Callable[[list[str]], bool]
 ) -> int:
-    """Its index, found by halving, since a try can cost a container's start."""
+    """Returns the index of the first refused setting. It bisects, since a try can cost a container's start."""
     refused = len(chosen)
     while refused - accepted > 1:
         middle = (accepted + refused) // 2
@@ -133,7 +133,7 @@ def _first_refused(
 
 
 def _respelling(chosen: Sequence[Setting], spellings: Spellings, accepts: Callable[[list[str]], bool]) -> str | None:
-    """Another spelling of the last setting, with which the binary takes them all."""
+    """Returns another spelling of the last setting, with which the binary accepts them all."""
     last = chosen[-1]
     for candidate in last.candidates:
         if candidate != spellings[last.flag] and accepts(render(chosen, {**spellings, last.flag: candidate})):
@@ -142,7 +142,7 @@ def _respelling(chosen: Sequence[Setting], spellings: Spellings, accepts: Callab
 
 
 def _rendered(chosen: Sequence[Setting], spellings: Spellings) -> list[list[str]]:
-    inline = [each for each in chosen if spellings[each.flag] == INLINE]
+    inline = [setting for setting in chosen if spellings[setting.flag] == INLINE]
     rendered = [setting.words(spellings[setting.flag]) for setting in chosen]
     if inline and rendered[0][:1] == ["--spec-type"]:
         stages = rendered[0][1].split(",")
@@ -151,9 +151,9 @@ def _rendered(chosen: Sequence[Setting], spellings: Spellings) -> list[list[str]
 
 
 def _with_options(stage: str, inline: list[Setting]) -> str:
-    """An n-gram stage takes the n-gram options, and any other stage the rest."""
-    own = [each for each in inline if ("ngram" in each.flag) == ("ngram" in stage)]
-    options = ",".join(f"{_inline_key(each.flag)}={each.value}" for each in own)
+    """Appends inline options to a stage: the n-gram ones to an n-gram stage, and the rest to any other."""
+    matching = [setting for setting in inline if ("ngram" in setting.flag) == ("ngram" in stage)]
+    options = ",".join(f"{_inline_key(setting.flag)}={setting.value}" for setting in matching)
     return ":".join(filter(None, [stage, options]))
 
 
@@ -162,8 +162,8 @@ def _inline_key(flag: str) -> str:
     return next((key for ending, key in keys if flag.startswith("spec-") and flag.endswith(ending)), "")
 
 
-def _successor(name: str, types: list[str]) -> str:
-    """What an old flag is called now, which may depend on the kind of speculation."""
+def _current_name(name: str, types: list[str]) -> str:
+    """Returns an old flag's current name, which may depend on the kind of speculation."""
     by_type: dict[str, str] = table("dialects")["successors"].get(name, {"*": name})
     is_for_the_drafter = name.startswith("draft-") and any(kind.startswith("draft-") for kind in types)
     if is_for_the_drafter:
@@ -196,23 +196,23 @@ def _candidates(flag: str, value: flags.Value) -> tuple[str, ...]:
 
 
 def _speculation(text: str, types: list[str], written: tuple[str, ...]) -> list[Setting]:
-    """The type, and any options that it carries in ik's way: `mtp:n_max=3,p_min=0.5`."""
-    found = [_spec_type(types, written)]
+    """Returns settings for --spec-type and for its inline options, as in ik_llama.cpp's `mtp:n_max=3,p_min=0.5`."""
+    parsed = [_spec_type(types, written)]
     stage = ""
     for part in text.replace(":", ",").split(","):
         key, equals, option = part.strip().partition("=")
         if equals:
             flag = _flag_of_inline_key(key, stage)
-            found.append(Setting(flag, option, _candidates(flag, option), written=(part,)))
+            parsed.append(Setting(flag, option, _candidates(flag, option), written=(part,)))
         else:
             stage = key
-    return found
+    return parsed
 
 
 def _spec_type(types: list[str], written: tuple[str, ...]) -> Setting:
     value = ",".join(types)
     usual, *others = _candidates("spec-type", value)
-    old_names = {new: old for old, new in reversed(table("dialects")["spec_types"].items())}  # the first of each
+    old_names = {new: old for old, new in reversed(table("dialects")["spec_types"].items())}  # the first old name wins
     if any(kind in old_names for kind in types):
         others.insert(0, f"--spec-type {','.join(old_names.get(kind, kind) for kind in types)}")
     return Setting("spec-type", value, (usual, *others), written)
@@ -225,21 +225,21 @@ def _flag_of_inline_key(key: str, stage: str) -> str:
         prefix = "spec-dflash"
     else:
         prefix = "spec-draft"
-    names = [prefix + ending for ending, each in table("dialects")["inline"].items() if each == key]
+    names = [prefix + ending for ending, inline_key in table("dialects")["inline"].items() if inline_key == key]
     return next((name for name in names if name in flags.known()), f"{prefix}-{key.replace('_', '-')}")
 
 
 def _load_mode(args: Args) -> Setting:
     data = table("dialects")
-    given = [name for name in ("load-mode", *LOAD_SWITCHES) if name in args]
-    written = tuple(word for name in given for word in flags.words(name, args[name]))
-    if "load-mode" not in given:
+    present = [name for name in ("load-mode", *LOAD_SWITCHES) if name in args]
+    written = tuple(word for name in present for word in flags.words(name, args[name]))
+    if "load-mode" not in present:
         mode = _mode_of_switches(args)
         as_switches = [" ".join(written)]
-    elif given == ["load-mode"]:
+    elif present == ["load-mode"]:
         mode = str(args["load-mode"])
         as_switches = [data["load_modes"][mode]] if mode in data["load_modes"] else []
-    else:  # both ways at once, which is the binary's to judge
+    else:  # both forms are given, which only the binary can judge
         return Setting("load-mode", args["load-mode"], (" ".join(written),), written)
     others = data["others"].get(f"--load-mode {mode}", [])
     return Setting("load-mode", mode, (f"--load-mode {VALUE}", *as_switches, *others), written)
@@ -257,7 +257,7 @@ def _mode_of_switches(args: Args) -> str:
 
 
 def _refused(words: list[str], refuses: Sequence[str]) -> bool:
-    """A rule may name the whole setting, one word of it, or one item of a list. See Engine.refuses for * and $."""
+    """Returns whether a rule matches the setting, one of its words, or a list item. See Engine.refuses."""
     whole = " ".join(words)
     items = [item for word in words for item in word.split(",")]
     return any(_matches(rule, text) for rule in refuses for text in (whole, f"{whole}$", *words, *items))

@@ -1,4 +1,4 @@
-"""What a build has beyond the least that any service needs. A service can use every build that has its extras."""
+"""A build's optional features. A service can use any build that has the extras that it needs."""
 
 import contextlib
 import itertools
@@ -21,8 +21,8 @@ class Extras:
     all_kernels: bool = False
     rpc: bool = False
     tls: bool = False  # a build has it by default
-    pairs: frozenset[str] = frozenset()  # of cache types, such as q5_0/q4_1, whose kernels are chosen one by one
-    left_out: frozenset[str] = frozenset()  # of the engine's optional_kernels
+    pairs: frozenset[str] = frozenset()  # pairs of cache types, such as q5_0/q4_1, with kernels chosen one by one
+    left_out: frozenset[str] = frozenset()  # the engine's optional_kernels that are not built
 
     def joined(self, other: "Extras") -> "Extras":
         all_kernels = self.all_kernels or other.all_kernels
@@ -49,14 +49,11 @@ def needed_by(service: Service, choice: Choice) -> Extras:
 
 
 def for_a_new_build(service: Service, choice: Choice, probed: ProbedHost) -> Extras:
-    """Returns its extras with those of the host's other services on that engine, so that one build serves them all."""
+    """Returns the extras that the host's services need of this engine, so that one build serves them all."""
     extras = needed_by(service, choice)
+    build = (choice.name, choice.engine, choice.backend)
     for name, other, needed in probed.cached(_source_builds):
-        if name != service.name and (other.name, other.engine, other.backend) == (
-            choice.name,
-            choice.engine,
-            choice.backend,
-        ):
+        if name != service.name and (other.name, other.engine, other.backend) == build:
             extras = extras.joined(needed)
     return extras
 

@@ -1,4 +1,4 @@
-"""Which of a service's engines runs here, on what, and why."""
+"""Chooses which of a service's engines runs on a host, with which runtime and backend, and says why."""
 
 import dataclasses
 import re
@@ -38,7 +38,7 @@ class Choice:
     gpus: list[Gpu]
     image: Image | None = None
     why: str = ""
-    lacks: list[str] = field(default_factory=list)  # by the catalogue; its binary may know better
+    lacks: list[str] = field(default_factory=list)  # according to the catalogue; the binary may have them after all
 
     @property
     def source(self) -> str:
@@ -46,7 +46,7 @@ class Choice:
 
     @property
     def wanted(self) -> str:
-        """What its pin is a pin of; nothing for the user's own binary."""
+        """The source that the engine's pin resolves. It is empty for the user's own binary."""
         engine = self.engine
         if self.image:
             return self.image.image
@@ -58,18 +58,18 @@ class Choice:
         return "#".join(filter(None, located.get(self.source, ())))
 
     def artefact(self, pin: EnginePin | None, *inputs: object) -> str:
-        """Where the engine is kept below rig_root, once it has been made from these."""
+        """Returns the engine's path below rig_root, once it has been made from this pin and these inputs."""
         name = slug(self.name).partition("_")[0]
         version = wire.digest(pin.version, pin.clean_builds, *inputs) if pin else UNRESOLVED
         return f"engines/{name}-{version}"
 
 
-class _Unsuited(Exception):
+class _Unsuitable(Exception):
     """Why one engine cannot run a service here, worded to follow the engine's name."""
 
 
 def needs(args: Args, catalogue: Mapping[str, Engine]) -> list[str]:
-    """What a role uses that not every engine has."""
+    """Returns the features that the flags use and that not every engine has."""
     special = {name for engine in catalogue.values() for name in engine.features or {}}
     used = [*(str(args.get(flag, "")) for flag in CACHE_FLAGS), *dialect.spec_types(args), *args]
     used.append(f"{args.get('split-mode')}-split")
@@ -82,57 +82,57 @@ def not_on_backend(choice: Choice, needed: list[str]) -> list[str]:
 
 
 def who_has(need: str, probed: ProbedHost) -> str:
-    having = [name for name, engine in probed.engines.items() if need in (engine.features or {})]
-    return f"Engines that have {need}: {', '.join(having)}." if having else ""
+    names = [name for name, engine in probed.engines.items() if need in (engine.features or {})]
+    return f"Engines that have {need}: {', '.join(names)}." if names else ""
 
 
 def unreadable(engine: Engine, tensor_types: Collection[str], probed: ProbedHost) -> dict[str, list[str]]:
-    """The tensor types that only other engines are known to have, each by its name and with those engines."""
+    """Returns the names of the tensor types that only other engines are known to read, each with those engines."""
     if engine.features is None:  # the catalogue does not describe it
         return {}
-    found: dict[str, list[str]] = {}
-    for other, known in probed.engines.items():
-        for number, name in known.tensor_types.items():
+    readers: dict[str, list[str]] = {}
+    for other_name, other in probed.engines.items():
+        for number, name in other.tensor_types.items():
             if str(number) in tensor_types and number not in engine.tensor_types:
-                found.setdefault(name, []).append(other)
-    return found
+                readers.setdefault(name, []).append(other_name)
+    return readers
 
 
 def choose(service: Service, probed: ProbedHost, tensor_types: Collection[str] = ()) -> Choice:
-    """The first that is known to have all that the service needs. Failing that, the first that may have gained it."""
+    """Chooses the first engine that is known to have all that the service needs, or else the one lacking least."""
     needed = needs(dialect.modern(service.args), probed.engines)
     serving = probed.unchanged(service)
     in_use = serving.engine if serving else None
-    passed_over = []
+    rejected = []
     doubtful = []
-    # What serves comes first, so that a catalogue that has learnt more moves nothing.
+    # The engine in use comes first, so that an update of the catalogue moves no service to another.
     for name in sorted(service.engines, key=lambda name: name != in_use):
         try:
             choice = _consider(name, service.engines[name], service, probed, needed)
-        except _Unsuited as reason:
-            passed_over.append(f"{name} {reason}")
+        except _Unsuitable as reason:
+            rejected.append(f"{name} {reason}")
             continue
         lacks = [*choice.lacks, *(f"{kind} tensors" for kind in unreadable(choice.engine, tensor_types, probed))]
         lacks += [f"{need} on {choice.backend}" for need in not_on_backend(choice, needed)]
         if lacks and name != in_use:
-            passed_over.append(f"{name} lacks {', '.join(lacks)}")
+            rejected.append(f"{name} lacks {', '.join(lacks)}")
             doubtful.append(choice)
             continue
         if len(service.engines) == 1:  # there was nothing to choose
             return choice
         has_needs = needed and choice.engine.features and not lacks
         fits = f"it has {', '.join(needed)}" if has_needs else "it is the first that can run this here"
-        return dataclasses.replace(choice, why="; ".join([*passed_over, fits]))
-    if doubtful:  # known-bad rules say whether it is worth a try
-        return dataclasses.replace(min(doubtful, key=lambda each: len(each.lacks)), why="; ".join(passed_over))
+        return dataclasses.replace(choice, why="; ".join([*rejected, fits]))
+    if doubtful:  # the known-bad rules decide whether it is worth a try
+        return dataclasses.replace(min(doubtful, key=lambda option: len(option.lacks)), why="; ".join(rejected))
     raise InputError(
-        f"No engine of {service.name} can run on {probed.host.name}: {'; '.join(passed_over)}.",
+        f"No engine of {service.name} can run on {probed.host.name}: {'; '.join(rejected)}.",
         "Change its engine or its runtime.",
     )
 
 
 def _consider(name: str, engine: Engine, service: Service, probed: ProbedHost, needed: list[str]) -> Choice:
-    engine = _recognised(engine, probed)
+    engine = _with_catalogue_details(engine, probed)
     lacks = [need for need in needed if engine.features is not None and need not in engine.features]
     for setting in dialect.settings(service.args):
         is_listed = setting.flag in lacks or setting.value in lacks
@@ -143,53 +143,53 @@ def _consider(name: str, engine: Engine, service: Service, probed: ProbedHost, n
     gpus = _gpus(service, probed) if backend == "cuda" else []
     image = _image(engine, service, backend, gpus, probed) if runtime == "compose" else None
     if service.kind is Kind.OTHER_IMAGE and not image:
-        raise _Unsuited("is not an image, which `command` needs")
+        raise _Unsuitable("is not an image, which `command` needs")
     if image and service.uses_rpc:
-        raise _Unsuited("is an image, and images are built without RPC")
+        raise _Unsuitable("is an image, and images are built without RPC")
     return Choice(name, engine, runtime=runtime, backend=backend, gpus=gpus, image=image, lacks=lacks)
 
 
-def _recognised(engine: Engine, probed: ProbedHost) -> Engine:
-    """An image that the catalogue describes is held to that description."""
-    for known in probed.engines.values():
-        for image in known.images:
+def _with_catalogue_details(engine: Engine, probed: ProbedHost) -> Engine:
+    """Returns the catalogue's description of the engine's image if it has one, and otherwise the engine."""
+    for entry in probed.engines.values():
+        for image in entry.images:
             if image.image == engine.image:
-                return known.model_copy(update={"git": "", "image": engine.image, "images": [image]})
+                return entry.model_copy(update={"git": "", "image": engine.image, "images": [image]})
     return engine
 
 
 def _runtime(engine: Engine, service: Service, probed: ProbedHost) -> RuntimeName:
     facts = probed.facts
-    asked = service.runtime or probed.host.variables.rig_runtime
+    requested = service.runtime or probed.host.variables.rig_runtime
     if engine.is_only_an_image:
-        if asked not in (None, "compose"):
-            raise _Unsuited(f"is an image, which needs the compose runtime, not {asked}")
+        if requested not in (None, "compose"):
+            raise _Unsuitable(f"is an image, which needs the compose runtime, not {requested}")
         return "compose"
-    if asked == "systemd" and not facts.systemd:
+    if requested == "systemd" and not facts.systemd:
         raise RigError("systemd is not running on this host.", "Set `rig_runtime: process`, or enable systemd.")
-    if asked:
-        return asked
+    if requested:
+        return requested
     return "systemd" if facts.systemd else "process"
 
 
 def _backend(engine: Engine, service: Service, probed: ProbedHost) -> Backend:
-    asked = _asked_backend(engine, service, probed)
-    if asked not in (None, "cuda"):
-        return asked
+    requested = _requested_backend(engine, service, probed)
+    if requested not in (None, "cuda"):
+        return requested
     nvidia = probed.facts.nvidia
     if nvidia.problem:
-        known = signatures.table()[nvidia.problem]
-        raise RigError(known.cause, f"{known.remedy} To serve from the CPU, set `rig_backend: cpu`.", nvidia.message)
+        fault = signatures.table()[nvidia.problem]
+        raise RigError(fault.cause, f"{fault.remedy} To serve from the CPU, set `rig_backend: cpu`.", nvidia.message)
     if nvidia.gpus:
         return "cuda"
     serving = probed.facts.state.serving(service.name)
-    if asked or service.gpus or (serving and serving.backend == "cuda"):
+    if requested or service.gpus or (serving and serving.backend == "cuda"):
         remedy = "Install the driver, which llamarig never does. To serve from the CPU, set `rig_backend: cpu`."
         raise RigError(f"{service.name} is meant for an NVIDIA GPU, and the host has no nvidia-smi.", remedy)
     return "cpu"
 
 
-def _asked_backend(engine: Engine, service: Service, probed: ProbedHost) -> Backend | None:
+def _requested_backend(engine: Engine, service: Service, probed: ProbedHost) -> Backend | None:
     if service.backend:
         return service.backend
     if service.gpus == [] or service.args.get("n-gpu-layers") == "0" or service.args.get("device") == "none":
@@ -224,30 +224,30 @@ def _image(engine: Engine, service: Service, backend: Backend, gpus: list[Gpu], 
 
 
 def _usable_images(engine: Engine, backend: Backend, gpus: list[Gpu], facts: Facts) -> list[Image]:
-    """Those that suit the CPU, the cards and the driver. There is at least one."""
+    """Returns the images that suit the CPU, the cards and the driver. Raises if there are none."""
     instead = ", but it can be built from source with `runtime: systemd`" if engine.git else ""
     images = [image for image in engine.images if facts.cpu in image.cpus]
-    if not engine.image:  # one that the user names is taken for any backend
+    if not engine.image:  # an image that the user names is accepted for any backend
         images = [image for image in images if image.backend == backend]
     if not images:
         cpu = {"aarch64": "arm64", "x86_64": "amd64"}.get(facts.cpu, facts.cpu)
-        raise _Unsuited(f"has no {cpu} {backend.upper()} image{instead}")
+        raise _Unsuitable(f"has no {cpu} {backend.upper()} image{instead}")
     capabilities = {gpu.capability for gpu in gpus}
     images = [image for image in images if not image.capabilities or capabilities <= set(image.capabilities)]
     if not images:
-        cards = ", ".join(f"sm_{each}" for each in sorted(capabilities))
-        raise _Unsuited(f"has no image with code for {cards}{instead}")
+        cards = ", ".join(f"sm_{capability}" for capability in sorted(capabilities))
+        raise _Unsuitable(f"has no image with code for {cards}{instead}")
     if not gpus:
         return images
     usable = [image for image in images if can_run_on_driver(image, facts)]
     if not usable:
         needed = min(map(_oldest_driver, images))
-        raise _Unsuited(f"needs driver {needed} for its image, and the host has {facts.nvidia.driver}{instead}")
+        raise _Unsuitable(f"needs driver {needed} for its image, and the host has {facts.nvidia.driver}{instead}")
     return usable
 
 
 def can_run_on_driver(image: Image, facts: Facts) -> bool:
-    """An image brings its own CUDA, which can be made to run on any driver of the same major version."""
+    """Returns whether the driver can run the image's own CUDA, as any driver of the same major version can."""
     return not (image.cuda and cuda.driver_lacking(f"{image.cuda.partition('.')[0]}.0", facts))
 
 

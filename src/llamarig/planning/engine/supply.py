@@ -19,12 +19,12 @@ ROCM_ENVIRONMENT = {"HIPCXX": "/opt/rocm/llvm/bin/clang++", "HIP_PATH": "/opt/ro
 class Supply:
     binary: str
     artefacts: list[str] = field(default_factory=list)
-    jobs: list[Job] = field(default_factory=list)  # those still to run
+    jobs: list[Job] = field(default_factory=list)  # the jobs that have still to run
     env: dict[str, str] = field(default_factory=dict)
     cmake: list[str] = field(default_factory=list)
     toolkit: cuda.Chosen | None = None
     image: str = ""
-    cache_pairs: list[str] = field(default_factory=list)  # K-V, whose kernels a build has beyond the tree's own
+    cache_pairs: list[str] = field(default_factory=list)  # K-V pairs with kernels beyond the source tree's own
 
 
 def locate_binary(choice: Choice, service: Service, pin: EnginePin | None, probed: ProbedHost) -> Supply:
@@ -38,7 +38,7 @@ def locate_binary(choice: Choice, service: Service, pin: EnginePin | None, probe
 
 
 def _prebuilt(choice: Choice, pin: EnginePin | None, probed: ProbedHost) -> Supply:
-    """From conda-forge, or from an archive."""
+    """Locates a binary that comes from conda-forge or from an archive."""
     packages = pin.packages if pin else []
     cudart = pin.cudart_sha256 if pin else None
     artefact = choice.artefact(pin, [cudart] if cudart else packages)

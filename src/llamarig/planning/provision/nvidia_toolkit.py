@@ -16,7 +16,7 @@ def steps(facts: Facts) -> list[Step]:
     docker = facts.docker
     if docker.nvidia or docker.cdi:
         return []
-    if "nvidia-ctk" in facts.commands and (docker.problem or docker.kind == "rootless"):  # more of it would not help
+    if "nvidia-ctk" in facts.commands and (docker.problem or docker.kind == "rootless"):  # installing won't help
         return []
     title = "install the NVIDIA Container Toolkit"
     if not (install := packages.install([TOOLKIT_PACKAGE], facts).commands):
@@ -26,7 +26,7 @@ def steps(facts: Facts) -> list[Step]:
     question = ""
     if docker.kind != "rootless":
         commands.append(Command(["systemctl", "restart", "docker"]))
-        if docker.running or docker.problem:  # where it did not answer us, there is no telling what it runs
+        if docker.running or docker.problem:  # if Docker did not answer, it may be running containers
             question = "This restarts Docker, and with it every running container."
     remedy = ""
     if docker.toolkit_source.files:
@@ -35,13 +35,13 @@ def steps(facts: Facts) -> list[Step]:
 
 
 def _source(facts: Facts) -> tuple[list[Command], list[Command]]:
-    """What adds it, if the host needs it, and what takes it away again."""
-    seen, source = facts.docker.toolkit_source, packages.nvidia_source(facts)
-    if seen.files or seen.offered or not source:
+    """Returns the commands that add NVIDIA's package source, if it is needed, and those that remove it again."""
+    existing, source = facts.docker.toolkit_source, packages.nvidia_source(facts)
+    if existing.files or existing.offered or not source:
         return [], []
     add = [write(source["file"], source["text"].format(site=TOOLKIT_SITE, keyring=TOOLKIT_KEYRING))]
     undo = [_remove(source["file"])]
-    if facts.package_manager == "apt-get" and not seen.has_key:
+    if facts.package_manager == "apt-get" and not existing.has_key:
         fetch = Command(["sh", "-c", FETCH_KEY, "sh", f"https://{TOOLKIT_SITE}/gpgkey", TOOLKIT_KEYRING])
         add = [*packages.install(["curl", "gpg", "ca-certificates"], facts).commands, fetch, *add]
         undo.append(_remove(TOOLKIT_KEYRING))

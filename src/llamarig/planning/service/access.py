@@ -1,4 +1,4 @@
-"""An earlier generation, as it must run today: name, address and key belong to the service, not to a generation."""
+"""Adapts an earlier generation to run today. Name, address and key belong to the service, not to a generation."""
 
 import dataclasses
 from typing import Any
@@ -23,7 +23,7 @@ def carried_over(old: Spec, today: Spec, probed: ProbedHost) -> Spec:
     if (old.aliases, old.demand) != (today.aliases, today.demand):
         old = dataclasses.replace(old, aliases=today.aliases, demand=today.demand)
     exposed = secrets.only(old.launch.env)  # the list of secret names may have grown since
-    is_marked = old.launch.runtime == "process" and old.launch.definition  # by a move, though it may have moved back
+    is_marked = old.launch.runtime == "process" and old.launch.definition  # a move marks it, even one back to this root
     has_moved = is_marked or old.root not in ("", probed.facts.root)
     same_access = (old.bind, old.keyed, old.own_keys) == (today.bind, today.keyed, today.own_keys)
     has_its_key = old.launch.key_env == _key_variable(old, today, probed)
@@ -48,20 +48,20 @@ def carried_over(old: Spec, today: Spec, probed: ProbedHost) -> Spec:
 
 
 def _moved(old: Spec, probed: ProbedHost) -> Spec:
-    """Returns it with today's paths to all that llamarig made. The user's own files stay where they are."""
-    ours = [*old.artefacts, *old.launch.files, PROMPTS]
+    """Returns the spec with llamarig's files under today's rig_root. The user's own files stay where they are."""
+    managed_paths = [*old.artefacts, *old.launch.files, PROMPTS]
 
     def moved(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: moved(item) for key, item in value.items()}
         if isinstance(value, list):
             return list(map(moved, value))
-        for path in ours if isinstance(value, str) else ():
+        for path in managed_paths if isinstance(value, str) else ():
             value = value.replace(f"{old.root}/{path}", probed.under_root(path))
         return value
 
     launch = old.launch
-    definition = _dumped(moved(yaml.safe_load(launch.definition))) if launch.runtime == "compose" else ""
+    definition = _dump_yaml(moved(yaml.safe_load(launch.definition))) if launch.runtime == "compose" else ""
     launch = dataclasses.replace(launch, argv=moved(launch.argv), env=moved(launch.env), definition=definition)
     return dataclasses.replace(old, launch=launch, prompt_folder=moved(old.prompt_folder))
 
@@ -75,12 +75,12 @@ def _argv(old: Spec, today: Spec, key_file: str) -> list[str]:
         argv[argv.index("--host") + 1] = today.bind
     # The key's flag must stand where a fresh command line has it, or the next deploy would see a change.
     if old.keyed:
-        at = argv.index("--api-key-file")
-        del argv[at : at + 2]
+        index = argv.index("--api-key-file")
+        del argv[index : index + 2]
     else:
-        at = argv.index("--rpc" if old.peers else "--port") + 2
+        index = argv.index("--rpc" if old.peers else "--port") + 2
     if today.keyed:
-        argv[at:at] = ["--api-key-file", key_file]
+        argv[index:index] = ["--api-key-file", key_file]
     return argv
 
 
@@ -100,11 +100,11 @@ def _key_variable(old: Spec, today: Spec, probed: ProbedHost) -> str:
 
 
 def _with_compose_file(spec: Spec, old: Spec, probed: ProbedHost) -> Launch:
-    """The stored file is edited, since what it was rendered from may be gone."""
+    """Returns the launch with its stored Compose file edited, since the file's template may be gone."""
     launch = spec.launch
     document = yaml.safe_load(launch.definition)
     container: dict[str, Any] = document["services"]["server"]
-    volumes = [each for each in container.get("volumes") or [] if not _is_key_file(each)]
+    volumes = [volume for volume in container.get("volumes") or [] if not _is_key_file(volume)]
     if spec.keyed and spec.kind is Kind.MODEL:
         volumes.append(compose.escaped(compose.volume(probed.names.key_file, writes=False)))
     former_keys = (old.launch.key_env, *old.own_keys)
@@ -116,10 +116,10 @@ def _with_compose_file(spec: Spec, old: Spec, probed: ProbedHost) -> Launch:
         "ports": compose.ports(spec),
         "volumes": volumes,
     }
-    return dataclasses.replace(launch, definition=_dumped(document))
+    return dataclasses.replace(launch, definition=_dump_yaml(document))
 
 
-def _dumped(document: object) -> str:
+def _dump_yaml(document: object) -> str:
     return yaml.safe_dump(document, sort_keys=False, width=10**6)
 
 

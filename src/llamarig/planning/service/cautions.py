@@ -1,4 +1,4 @@
-"""What will run, but perhaps not as the user expects."""
+"""Warnings about services that will run, but perhaps not as the user expects."""
 
 from llamarig.planning.engine import cuda, selection
 from llamarig.planning.probed import ProbedHost
@@ -13,20 +13,20 @@ NO_GPU = "its engine or this host has no GPU"
 
 def warnings_for(planned: PlannedService, probed: ProbedHost) -> list[str]:
     spec = planned.spec
-    found = []
+    warnings = []
     if spec.backend == "cpu" and not spec.peers and planned.args.get("n-gpu-layers", "0") != "0":
         why = "for an AMD card, set rig_backend to vulkan or rocm" if probed.facts.amd else NO_GPU
-        found.append(f"{spec.name} sets n-gpu-layers, and will run on the CPU: {why}.")
+        warnings.append(f"{spec.name} sets n-gpu-layers, and will run on the CPU: {why}.")
     if spec.kind is Kind.RPC_WORKER or spec.peers:
         addresses = ", ".join(spec.peers or [f"{spec.bind}:{spec.port}"])
-        found.append(
+        warnings.append(
             f"{spec.name}: RPC has no authentication. Whoever reaches {addresses} can use that machine's memory."
         )
     if spec.kind.serves_a_model and not spec.keyed and spec.bind in ANY_ADDRESS:
-        found.append(f"{spec.name} takes requests from the whole network without a key.")
+        warnings.append(f"{spec.name} takes requests from the whole network without a key.")
     if refusals.is_confined(planned, probed.facts):
-        found.append(f"SELinux may keep the unit of {spec.name} from its program or its log. {refusals.AS_A_USER}")
-    return found + _own_key(planned) + _newer_image(planned, probed) + lasting(planned, probed)
+        warnings.append(f"SELinux may keep the unit of {spec.name} from its program or its log. {refusals.AS_A_USER}")
+    return warnings + _own_key(planned) + _newer_image(planned, probed) + lasting(planned, probed)
 
 
 def about_host(facts: Facts) -> list[str]:
@@ -39,7 +39,7 @@ def about_host(facts: Facts) -> list[str]:
 
 
 def lasting(planned: PlannedService, probed: ProbedHost) -> list[str]:
-    """Those that do harm as time goes by, which `doctor` repeats."""
+    """Returns the warnings about harm that comes with time, which `doctor` repeats."""
     return memlock(planned, probed) + _own_log(planned)
 
 

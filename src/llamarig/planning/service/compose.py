@@ -1,4 +1,4 @@
-"""A service as a Compose file."""
+"""Renders a service as a Compose file."""
 
 import json
 import string
@@ -20,7 +20,7 @@ DEVICES = {"rocm": ["/dev/kfd", "/dev/dri"], "vulkan": ["/dev/dri"]}
 
 
 def render(spec: Spec, choice: Choice, mounts: dict[str, bool], probed: ProbedHost) -> str:
-    """`mounts` says of each path whether the server writes to it."""
+    """Returns the text of the Compose file. `mounts` says of each path whether the server writes to it."""
     facts = probed.facts
     launch = spec.launch
     volumes = [volume(path, writes) for path, writes in mounts.items()]
@@ -55,7 +55,7 @@ def render(spec: Spec, choice: Choice, mounts: dict[str, bool], probed: ProbedHo
 
 
 def _gpu_requests(choice: Choice, facts: Facts) -> list[dict[str, object]]:
-    """By CDI only where the hook cannot work, since a CDI file that someone once made outlives its driver."""
+    """Returns Compose's requests for GPUs. CDI is used only without the hook, as a CDI file outlives its driver."""
     indexes = [str(gpu.index) for gpu in choice.gpus]
     if not indexes:
         return []
@@ -67,7 +67,7 @@ def _gpu_requests(choice: Choice, facts: Facts) -> list[dict[str, object]]:
 
 
 def _nvidia_nodes(choice: Choice, facts: Facts) -> list[str]:
-    """systemd does not know of the devices that the hook allows, and forbids them again when it reloads."""
+    """Returns NVIDIA's device nodes. Unless they are listed, a reload of systemd forbids what the hook allowed."""
     nodes = facts.docker.nvidia_nodes
     if not (choice.gpus and facts.docker.nvidia and len(nodes) == len(facts.nvidia.gpus)):
         return []
@@ -75,7 +75,7 @@ def _nvidia_nodes(choice: Choice, facts: Facts) -> list[str]:
 
 
 def _security_options(facts: Facts) -> list[str]:
-    """Under SELinux a labelled container may not read our mounts, and the user's own files are not ours to relabel."""
+    """Returns security_opt. SELinux labels are off: they would block the mounts, and we don't relabel user files."""
     options = ["no-new-privileges:true"]
     if facts.docker.selinux:
         options.append("label=disable")
@@ -83,7 +83,7 @@ def _security_options(facts: Facts) -> list[str]:
 
 
 def _user(facts: Facts) -> str:
-    """Under rootless Docker the container's root is our user, and our uid a stranger who cannot read the key."""
+    """Returns the container's uid:gid. Under rootless Docker only its root is our user, and can read the key."""
     if facts.docker.kind == "rootless":
         return "0:0"
     return f"{facts.uid or NOBODY}:{facts.gid or NOBODY}"
@@ -98,16 +98,16 @@ def ports(spec: Spec) -> list[dict[str, object]]:
 
 
 def passed_through(launch: Launch) -> dict[str, None]:
-    """Compose takes a variable that has no value from its own environment."""
+    """Returns the secret variables without values, which makes Compose take them from its own environment."""
     return dict.fromkeys(filter(None, (*launch.secret_env, launch.key_env)))
 
 
 def escaped(value: Any) -> Any:
-    """As it stands in a Compose file, where a $ begins a variable."""
+    """Returns the value with each $ doubled, since a $ begins a variable in a Compose file."""
     return yaml.safe_load(_yaml(value))
 
 
 def _yaml(value: Any) -> str:
-    """JSON is YAML, but for characters beyond U+FFFF, which it writes as two."""
+    """Returns the value as JSON that Compose can read. JSON's own escapes beyond U+FFFF are not valid in YAML."""
     text = json.dumps(value, ensure_ascii=False).replace("$", "$$")
     return "".join(char if " " <= char <= "~" else f"\\U{ord(char):08x}" for char in text)

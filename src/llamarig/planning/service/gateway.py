@@ -43,7 +43,7 @@ def plan_gateway(settings: Settings, probed: ProbedHost) -> PlannedService:
 
 
 def gateway_spec(bind: str, port: int, tls: bool, runtime: RuntimeName, probed: ProbedHost) -> Spec:
-    """It names this release's agent, so the first deploy after an upgrade replaces the gateway."""
+    """Returns the gateway's spec. It names this release's agent, so a deploy after an upgrade replaces it."""
     facts = probed.facts
     agent = probed.under_root(f"agent/{facts.agent_digest}")
     argv = [facts.python or "python3", "-I", agent, "gateway", "--host", bind, "--port", str(port)]
@@ -62,9 +62,9 @@ def gateway_spec(bind: str, port: int, tls: bool, runtime: RuntimeName, probed: 
 
 
 def replicas(facts: Facts, coming: Sequence[Spec], address: str, key: str) -> list[Replica]:
-    """A host's models as they are, and as an activation is about to make them. The gateway reaches it at `address`."""
+    """Returns a host's replicas, current and about to be activated. The gateway reaches the host at `address`."""
     records = facts.state.services
-    found = [
+    routes = [
         _replica(record.current, record.stopped, address, key)
         for record in records.values()
         if record.kind.serves_a_model
@@ -72,11 +72,13 @@ def replicas(facts: Facts, coming: Sequence[Spec], address: str, key: str) -> li
     for spec in coming:
         if spec.kind.serves_a_model:
             record = records.get(spec.name)
-            so_far = record.current if record else Generation(0, 0, "", "", spec, Figures())
-            found.append(_replica(dataclasses.replace(so_far, spec=spec), not record or record.stopped, address, key))
-    shown = {name: seen.certificate for name, seen in facts.services.items()}
-    found = [dataclasses.replace(each, certificate=shown.get(each.name, "")) if each.tls else each for each in found]
-    return list({replica.id_on(""): replica for replica in found}.values())
+            current = record.current if record else Generation(0, 0, "", "", spec, Figures())
+            routes.append(_replica(dataclasses.replace(current, spec=spec), not record or record.stopped, address, key))
+    certs = {name: status.certificate for name, status in facts.services.items()}
+    routes = [
+        dataclasses.replace(route, certificate=certs.get(route.name, "")) if route.tls else route for route in routes
+    ]
+    return list({replica.id_on(""): replica for replica in routes}.values())
 
 
 def reached_at(spec: Spec, host_address: str) -> str:

@@ -25,26 +25,26 @@ Traits = dict[str, list[str]]  # what the rules' `when` and `unless` are matched
 
 
 def check(planned: PlannedService, headers: Mapping[str, Header], probed: ProbedHost) -> list[str]:
-    """Returns warnings. `headers` has those of the model files that could be read, by part."""
+    """Raises for a known-bad combination, and returns warnings. `headers` has the readable headers, by part."""
     if not planned.request:
         return []
     service = planned.request.service
-    _refuse_slips(planned.request)
+    _refuse_typos(planned.request)
     rules = table("known_bad")
     allowable = [shortcomings.PARTLY_ON_GPU, *(rule["name"] for rule in rules)]
     if unknown := [name for name in service.allow if name not in allowable]:
         remedy = suggest(unknown[0], allowable)
         raise InputError(f"{service.where}: there is no known-bad combination '{unknown[0]}'.", remedy)
     traits = _traits(planned, planned.request, probed) | _model_traits(planned, planned.request, headers, probed)
-    shown = {name: ", ".join(values) for name, values in traits.items()}
+    placeholders = {name: ", ".join(values) for name, values in traits.items()}
     warnings = []
     for rule in rules:
         applies = all(_matches(traits, rule["when"])) and not any(_matches(traits, rule.get("unless", {})))
         if not applies or rule["name"] in service.allow:
             continue
-        cause = f"{service.name}: {rule['cause'].format(**shown)}"
+        cause = f"{service.name}: {rule['cause'].format(**placeholders)}"
         accepting = f"To accept it, add `allow: [{rule['name']}]`. See {rule['source']}"
-        remedy = f"{rule['remedy'].format(**shown).strip()} {accepting}".strip()
+        remedy = f"{rule['remedy'].format(**placeholders).strip()} {accepting}".strip()
         if not rule.get("warn"):
             raise InputError(cause, remedy)
         warnings.append(f"{cause} {remedy}")
@@ -55,8 +55,8 @@ def _matches(traits: Traits, patterns: Mapping[str, str]) -> list[bool]:
     return [any(re.fullmatch(pattern, value) for value in traits[name]) for name, pattern in patterns.items()]
 
 
-def _yes(truth: object) -> list[str]:
-    return ["yes" if truth else "no"]
+def _yes_no(condition: object) -> list[str]:
+    return ["yes" if condition else "no"]
 
 
 def _traits(planned: PlannedService, request: Request, probed: ProbedHost) -> Traits:
@@ -72,11 +72,11 @@ def _traits(planned: PlannedService, request: Request, probed: ProbedHost) -> Tr
         "engine": [choice.name],
         "backend": [choice.backend],
         "capability": [str(gpu.capability) for gpu in choice.gpus],
-        "unified": _yes(choice.gpus and facts.nvidia.unified),
+        "unified": _yes_no(choice.gpus and facts.nvidia.unified),
         "toolkit": [version],
-        "toolkit_too_old": _yes(version and choice.gpus and not choice.image and cuda.too_old(version, facts)),
+        "toolkit_too_old": _yes_no(version and choice.gpus and not choice.image and cuda.too_old(version, facts)),
         "cmake": planned.supplied.cmake,
-        "old_build": _yes(_has_old_number(request) or "--draft-max" in planned.spec.launch.argv),
+        "old_build": _yes_no(_has_old_number(request) or "--draft-max" in planned.spec.launch.argv),
         "image": [choice.image.image] if choice.image else [],
         "image_cuda": [*_cuda_in_tag(choice), cuda.newest_for(facts)],
         "word": planned.spec.launch.argv,
@@ -86,18 +86,18 @@ def _traits(planned: PlannedService, request: Request, probed: ProbedHost) -> Tr
         "absent": [" ".join(setting.written) for setting in absent],
         "did_you_mean": [_did_you_mean(setting.flag, request) for setting in absent[:1]],
         "who_has": [" ".join(filter(None, who_has))],
-        "at_hand": _yes(not planned.supplied.jobs),
+        "at_hand": _yes_no(not planned.supplied.jobs),
         "not_on_backend": selection.not_on_backend(choice, selection.needs(args, probed.engines)),
         "spec_type": dialect.spec_types(args),
         "slots": [str(args.get("parallel", ""))],
         "cache_pair": [extras.cache_pair(args)],
-        "cache_pair_built": _yes(_has_kernel_for_caches(planned, choice)),
+        "cache_pair_built": _yes_no(_has_kernel_for_caches(planned, choice)),
         "flash_attn": [str(args.get("flash-attn", "auto"))],
-        "mmproj_offload": _yes(args.get("mmproj-offload", True)),
+        "mmproj_offload": _yes_no(args.get("mmproj-offload", True)),
     }
 
 
-def _refuse_slips(request: Request) -> None:
+def _refuse_typos(request: Request) -> None:
     for flag in request.service.args:
         if isinstance(flag, flags.Suspect) and not request.options.has(flag):
             raise InputError(
@@ -113,18 +113,18 @@ def _did_you_mean(flag: str, request: Request) -> str:
 
 
 def _cuda_version(planned: PlannedService, choice: selection.Choice) -> str:
-    """The one that the engine is built with, where that is known."""
+    """Returns the CUDA version that the engine is built with, if that is known."""
     if planned.supplied.toolkit:
         return planned.supplied.toolkit.version
     if choice.image:
         return choice.image.cuda
-    named = CUDA_IN_ARCHIVE.search(choice.engine.archive)
-    return named[1] if named else ""
+    match = CUDA_IN_ARCHIVE.search(choice.engine.archive)
+    return match[1] if match else ""
 
 
 def _cuda_in_tag(choice: selection.Choice) -> list[str]:
-    tagged = CUDA_IN_TAG.search(choice.image.image) if choice.image else None
-    return [f"{tagged[1]}.{tagged[2]}"] if tagged else []
+    match = CUDA_IN_TAG.search(choice.image.image) if choice.image else None
+    return [f"{match[1]}.{match[2]}"] if match else []
 
 
 def _has_old_number(request: Request) -> bool:
@@ -157,15 +157,15 @@ def _model_traits(
     wants_dflash = "draft-dflash" in dialect.spec_types(planned.args)
     unreadable = schema in DFLASH_SCHEMAS and features is not None and f"{schema}-schema" not in features
     # Without a header, a quant's name still says something.
-    named = re.findall(r"IQ\d_[A-Z]+", str(request.service.models.get("model", "")).upper())
+    from_name = re.findall(r"IQ\d_[A-Z]+", str(request.service.models.get("model", "")).upper())
     tensor_types = [kind for header in headers.values() for kind in header.tensor_types]
     foreign = selection.unreadable(request.choice.engine, tensor_types, probed)
     return {
-        "tensor_type": tensor_types if model else named,
+        "tensor_type": tensor_types if model else from_name,
         "foreign_tensors": list(foreign),
         "who_reads": sorted({name for names in foreign.values() for name in names}),
         "mtp_layers": [str(model.get("nextn_predict_layers"))] if model else [],
-        "recurrent": _yes(model and model.get("ssm.state_size")),
+        "recurrent": _yes_no(model and model.get("ssm.state_size")),
         "drafter": [schema or "unknown"] if "drafter" in planned.paths else [],
-        "drafter_unreadable": _yes(unreadable or (drafter and wants_dflash and schema not in DFLASH_SCHEMAS)),
+        "drafter_unreadable": _yes_no(unreadable or (drafter and wants_dflash and schema not in DFLASH_SCHEMAS)),
     }

@@ -14,15 +14,15 @@ from llamarig.protocol.spec import Footprint, Spec
 
 @dataclass(frozen=True)
 class Request:
-    """A service, and all that has been settled about it."""
+    """A service, and all that has been decided about it."""
 
     service: Service
     choice: Choice
     pins: Pins = field(default_factory=Pins)
     chosen: dict[str, str] = field(default_factory=dict)
-    spellings: dict[str, str] | None = None  # once the binary has been asked
+    spellings: dict[str, str] | None = None  # set once they have been tried on the binary
     footprint: Footprint | None = None
-    options: ServerOptions = field(default_factory=ServerOptions)  # asked only for a service that changes
+    options: ServerOptions = field(default_factory=ServerOptions)  # looked up only for a service that changes
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class PlannedService:
     jobs: list[Job] = field(default_factory=list)
     supplied: supply.Supply = field(default_factory=lambda: supply.Supply(""))
     settings: list[dialect.Setting] = field(default_factory=list)
-    paths: dict[str, str] = field(default_factory=dict)  # of the model files, by part
+    paths: dict[str, str] = field(default_factory=dict)  # the model files, by part
 
     @property
     def args(self) -> Args:
@@ -52,10 +52,10 @@ class PlannedService:
         """The engine and the models whose versions have not been looked up."""
         if not (request := self.request):
             return []
-        found = []
+        names = []
         if request.choice.wanted and not request.pins.engine:
-            found.append(request.choice.wanted)
+            names.append(request.choice.wanted)
         for part, ref in request.service.models.items():
             if ref.repo and part not in request.pins.models:
-                found.append(str(ref))
-        return found
+                names.append(str(ref))
+        return names

@@ -1,4 +1,4 @@
-"""Hosts on which a service cannot work, each with its remedy."""
+"""Refuses hosts on which a service cannot work, each with a remedy."""
 
 import re
 
@@ -28,7 +28,7 @@ def check(planned: PlannedService, facts: Facts) -> None:
 
 
 def is_confined(planned: PlannedService, facts: Facts) -> bool:
-    """Whether SELinux stands in its way. Where a unit of ours has passed its gate, someone has labelled the files."""
+    """Returns whether SELinux may block the unit. If one of ours has passed its gate, the files are labelled."""
     has_served = any(record.current.spec.launch.runtime == "systemd" for record in facts.state.services.values())
     return facts.selinux and facts.uid == 0 and planned.spec.launch.runtime == "systemd" and not has_served
 
@@ -61,7 +61,7 @@ def _check_docker(spec: Spec, facts: Facts) -> None:
 
 
 def _gives_gpus(facts: Facts) -> bool:
-    """Or may, once it has been started."""
+    """Returns whether Docker can give a container the GPU, or might once it has been started."""
     return facts.docker.nvidia or facts.docker.cdi or bool(facts.docker.problem)
 
 

@@ -1,4 +1,4 @@
-"""An RPC worker: it lends a host's memory to a model on another."""
+"""Plans an RPC worker, which offers its host's memory to a model on another host."""
 
 from pathlib import PurePosixPath
 
@@ -17,21 +17,21 @@ def rpc_servers(llama_server: str) -> list[str]:
 
 def plan_worker(request: Request, probed: ProbedHost) -> PlannedService:
     service, choice = request.service, request.choice
-    listening = probed.host.variables.rig_rpc
-    assert listening
+    settings = probed.host.variables.rig_rpc
+    assert settings
     supplied = supply.locate_binary(choice, service, request.pins.engine, probed)
     if choice.engine.path:
-        beside = rpc_servers(choice.engine.path)
-        own = next((path for path in beside if path in probed.facts.paths), beside[0])
-        binary = probed.on_host(own)
-        stamps = {binary: probed.facts.paths.get(own, "")}
+        candidates = rpc_servers(choice.engine.path)
+        server_path = next((path for path in candidates if path in probed.facts.paths), candidates[0])
+        binary = probed.on_host(server_path)
+        stamps = {binary: probed.facts.paths.get(server_path, "")}
     else:
         binary = rpc_servers(supplied.binary)[0]
         stamps = {}
-    argv = [binary, "--host", listening.bind, "--port", str(service.port)]
+    argv = [binary, "--host", settings.bind, "--port", str(service.port)]
     spec = Spec(
         service.name,
-        listening.bind,
+        settings.bind,
         service.port,
         Launch(choice.runtime, argv, server.gpu_environment(request) | supplied.env, stamps=stamps),
         backend=choice.backend,

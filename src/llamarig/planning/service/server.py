@@ -1,4 +1,4 @@
-"""A server of a model, be it llama-server or another image, worked out down to its command line."""
+"""Plans a model's server, whether llama-server or another image, down to its command line."""
 
 import dataclasses
 import re
@@ -92,7 +92,7 @@ def plan_server(request: Request, probed: ProbedHost) -> PlannedService:
 
 
 def _shipped_paths(service: Service) -> dict[str, str]:
-    """By flag, where below rig_root the files go that come with its role."""
+    """Returns, by flag, the path below rig_root of each file that comes with the service's role."""
     return {
         flag: f"files/{wire.digest(text)}/{PurePosixPath(str(service.args[flag])).name}"
         for flag, text in service.files.items()
@@ -129,7 +129,7 @@ def _arguments(request: Request, paths: dict[str, str], probed: ProbedHost) -> l
     port = str(ports.port_of(service, probed))
     if service.command is not None:
         values = {"port": port, "name": service.name, "model": paths.get("model", "")}
-        return [re.sub(r"\{(port|name|model)\}", lambda found: values[found[1]], word) for word in service.command]
+        return [re.sub(r"\{(port|name|model)\}", lambda match: values[match[1]], word) for word in service.command]
     bind = "0.0.0.0" if request.choice.runtime == "compose" else host.bind  # Docker publishes it on rig_bind
     arguments = [word for part, path in paths.items() for word in (MODEL_FLAGS[part], path)]
     arguments += ["--alias", service.name, "--host", bind, "--port", port]
@@ -156,7 +156,7 @@ def model_paths(service: Service, pinned: dict[str, ModelPin], probed: ProbedHos
 
 
 def _stamps(request: Request, probed: ProbedHost) -> dict[str, str]:
-    """A missing file has an empty stamp, and is refused where the service is to start."""
+    """Returns the stamp of each watched file. A missing file's is empty, which keeps the service from starting."""
     service = request.service
     paths = own_paths.watched(service)
     if own_binary := request.choice.engine.path:
@@ -178,23 +178,23 @@ def _downloads(request: Request, probed: ProbedHost) -> list[Job]:
 def _spellings(
     request: Request, settings: list[dialect.Setting], stamps: dict[str, str], probed: ProbedHost
 ) -> dict[str, str]:
-    """What this very binary took before, or else what its options and its engine's file predict."""
+    """Returns the spellings that this binary accepted before, or else those that its options and engine predict."""
     engine = request.choice.engine
-    taken = _spellings_taken(request, stamps, probed)
-    if taken is None:
-        taken = {dialect.SUBCOMMAND: dialect.SERVE} if engine.path.endswith("/llama") else {}
-    spellings = {dialect.SUBCOMMAND: dialect.SERVE} if taken.get(dialect.SUBCOMMAND) else {}
+    accepted = _accepted_spellings(request, stamps, probed)
+    if accepted is None:
+        accepted = {dialect.SUBCOMMAND: dialect.SERVE} if engine.path.endswith("/llama") else {}
+    spellings = {dialect.SUBCOMMAND: dialect.SERVE} if accepted.get(dialect.SUBCOMMAND) else {}
     for setting in settings:
-        if taken.get(setting.flag) in setting.candidates:
-            spellings[setting.flag] = taken[setting.flag]
+        if accepted.get(setting.flag) in setting.candidates:
+            spellings[setting.flag] = accepted[setting.flag]
         else:
             predicted = dialect.predict(setting, engine.refuses, request.options)
             spellings[setting.flag] = setting.candidates[0] if predicted is None else predicted
     return spellings
 
 
-def _spellings_taken(request: Request, stamps: dict[str, str], probed: ProbedHost) -> dict[str, str] | None:
-    """Returns None for a binary that has not been asked."""
+def _accepted_spellings(request: Request, stamps: dict[str, str], probed: ProbedHost) -> dict[str, str] | None:
+    """Returns the spellings that this binary accepted, or None if none have been tried on it."""
     if request.spellings is not None:
         return request.spellings
     serving = probed.facts.state.serving(request.service.name)
@@ -241,5 +241,5 @@ def _gate(service: Service) -> Gate:
     types = set(dialect.spec_types(service.args)) - {"none"}
     if not types or not service.gate.generates_text:
         return service.gate
-    has_drafter = any(each.startswith("draft-") for each in types)  # n-grams may find nothing to draft
+    has_drafter = any(kind.startswith("draft-") for kind in types)  # n-grams may find nothing to draft
     return dataclasses.replace(service.gate, drafts="must" if has_drafter else "maybe")

@@ -1,4 +1,4 @@
-"""A service as a systemd unit."""
+"""Renders a service as a systemd unit."""
 
 import dataclasses
 
@@ -27,7 +27,7 @@ StandardOutput=append:{log}
 StandardError=inherit
 
 {install}"""
-# A new gateway starts beside the one that runs, and tells systemd once it has taken that one's place.
+# A new gateway starts beside the running one, and notifies systemd once it has taken over.
 RELOAD = """\
 ExecReload=setsid --fork {command}
 NotifyAccess=all
