@@ -1,1 +1,1 @@
-"""Changes what serves: through the gate, and so that the host can undo it by itself."""
+"""Changes what a host serves. New servers must pass the gate, and the host can undo a change by itself."""

@@ -11,11 +11,11 @@ from llamarig.agent.uplink import lease
 from llamarig.common import commands
 from llamarig.protocol.spec import Health
 
-LOOK_SECONDS = 1
+POLL_SECONDS = 1
 
 
 def wait(runtime: Runtime, is_urgent: bool) -> bool:
-    """Says whether all have finished. Where it is urgent, they get no more than health.drain."""
+    """Waits for the server's requests, and returns whether all finished. If urgent, waits at most health.drain."""
     health = runtime.spec.health
 
     def has_finished() -> bool:
@@ -25,43 +25,43 @@ def wait(runtime: Runtime, is_urgent: bool) -> bool:
         return commands.wait_until(has_finished, health.drain, unloading.RETRY_SECONDS)
     if has_finished():
         return True
-    flow = Flow(runtime.api(), ServerActivity(runtime))
-    return while_flowing(
-        health, has_finished, lambda: flow.has_moved(runtime.spec.name in lease.tell_gateways(runtime.rig))
+    progress = RequestProgress(runtime.api(), ServerActivity(runtime))
+    return wait_while_advancing(
+        health, has_finished, lambda: progress.has_advanced(runtime.spec.name in lease.report_to_gateways(runtime.rig))
     )
 
 
-def while_flowing(health: Health, has_finished: Callable[[], bool], has_moved: Callable[[], bool]) -> bool:
-    """Gives up when nothing has moved for health.drain, or after health.drain_limit. Says whether all finished."""
-    began = moved = time.monotonic()
-    while not commands.wait_until(has_finished, LOOK_SECONDS, unloading.RETRY_SECONDS):
-        if has_moved():
-            moved = time.monotonic()
+def wait_while_advancing(health: Health, has_finished: Callable[[], bool], has_advanced: Callable[[], bool]) -> bool:
+    """Returns whether all requests finish. Gives up after health.drain without progress, or at health.drain_limit."""
+    began = advanced = time.monotonic()
+    while not commands.wait_until(has_finished, POLL_SECONDS, unloading.RETRY_SECONDS):
+        if has_advanced():
+            advanced = time.monotonic()
         now = time.monotonic()
-        if now - moved > health.drain or now - began > max(health.drain, health.drain_limit):
+        if now - advanced > health.drain or now - began > max(health.drain, health.drain_limit):
             return False
     return True
 
 
-class Flow:
-    """Follows the answers that a server is giving now. Clients of its own port may never stop sending further ones."""
+class RequestProgress:
+    """Tracks the progress of the requests that a server has now. Direct clients may never stop sending new ones."""
 
     def __init__(self, api: Api, activity: ServerActivity | None = None) -> None:
         self._api, self._activity = api, activity
         self._before = api.slots()
-        self._awaited = _tasks(self._before)
+        self._awaited = _task_ids(self._before)
 
-    def has_moved(self, also_later_ones: bool = False) -> bool:
-        """Since the last look. A silent server may be in a long batch, which shows in its log, or be spinning."""
+    def has_advanced(self, counts_new: bool = False) -> bool:
+        """Returns whether a request advanced since the last call. A silent server may spin, so only its log counts."""
         slots = self._api.slots()
         if not slots.ok:
             if not self._activity:
                 return False
             return self._activity.has_logged_work() if slots.status == SILENT else self._activity.has_worked()
         before, self._before = self._before, slots
-        self._awaited = self._awaited or _tasks(slots)
-        return (also_later_ones or bool(self._awaited & _tasks(slots))) and busy_slots(slots) != busy_slots(before)
+        self._awaited = self._awaited or _task_ids(slots)
+        return (counts_new or bool(self._awaited & _task_ids(slots))) and busy_slots(slots) != busy_slots(before)
 
 
-def _tasks(slots: Reply) -> set[object]:
+def _task_ids(slots: Reply) -> set[object]:
     return {slot.get("id_task") for slot in busy_slots(slots)}

@@ -1,4 +1,4 @@
-"""Makes room for a trial's candidates among the models that load on demand, and sees that those come back."""
+"""Evicts on-demand models to make room for a trial's candidates, and waits until they are loaded again."""
 
 import contextlib
 import time
@@ -49,17 +49,17 @@ def keep_loaded(rig: Rig, name: str) -> None:
         models.admit(name, is_put_back=True)
 
 
-def finish_trial(rig: Rig, kept: Runtime | None) -> None:
-    """Opens the candidate that stays loaded to requests, after a promotion. What is now stopped is not put back."""
+def finish_trial(rig: Rig, loaded: Runtime | None) -> None:
+    """Opens the candidate that stays loaded to requests, after a promotion. Stopped services are not put back."""
     on_demand = rig.state().names(Wanted.ON_DEMAND)
-    proof = verification.current(kept, kept.presence().process) if kept else None
-    if kept and proof:
-        saved_slots.restore(kept, proof)
+    proof = verification.current(loaded, loaded.presence().process) if loaded else None
+    if loaded and proof:
+        saved_slots.restore(loaded, proof)
     with residency.changing(rig) as models:
         models.drop_evicted(models.evicted.keys() - on_demand)
-        if kept:
-            models.admit(kept.spec.name)
-            models.mark_ready(kept.spec.name, proof)
+        if loaded:
+            models.admit(loaded.spec.name)
+            models.mark_ready(loaded.spec.name, proof)
 
 
 def wait_for_evicted(context: Context) -> None:
@@ -86,7 +86,7 @@ def _wait_for_load(rig: Rig, spec: Spec) -> None:
 
 
 def _survey(rig: Rig) -> Room:
-    return survey.take(rig, rig.state(), residency.read(rig), gpus.cards(), gpus.holders(), for_candidate=True)
+    return survey.measure(rig, rig.state(), residency.read(rig), gpus.cards(), gpus.holders(), for_candidate=True)
 
 
 def _evict(context: Context, names: list[str], candidate: str) -> None:
@@ -97,5 +97,5 @@ def _evict(context: Context, names: list[str], candidate: str) -> None:
     for name in names:
         context.phase(f"unloading {name} once its requests are done, to check {candidate} in its room")
         runtime = runtimes.runtime_for(rig, rig.state().services[name].current.spec)
-        while not unloading.attempt(runtime):
+        while not unloading.try_unload(runtime):
             time.sleep(unloading.RETRY_SECONDS)

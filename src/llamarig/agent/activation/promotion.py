@@ -1,4 +1,4 @@
-"""Writes an activation that has passed into the state, and what each activation did into the journal."""
+"""Records a successful activation in the state, and the outcome of every activation in the journal."""
 
 import copy
 import time
@@ -28,7 +28,7 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
             _add_generation(record, spec, work, figures)
         elif not record.current.is_gated:  # it was parked, and has now met the gate
             record.current.figures = figures
-        elif spec in work.start:  # the newest is what `fit` and `doctor` go by
+        elif spec in work.start:  # `fit` and `doctor` use the latest figures
             record.current.figures.gpu_mib = figures.gpu_mib
             record.current.figures.ram_mib = figures.ram_mib
             record.current.figures.checks |= figures.checks
@@ -84,7 +84,7 @@ def _add_generation(record: Record, spec: Spec, work: Activation, figures: Figur
     record.held_inputs = work.held_inputs.get(spec.name, "")
     record.rejected.pop(spec.version, None)
     if spec.pins.engine:
-        record.miscomputing = [each for each in record.miscomputing if each != spec.pins.engine.version]
+        record.miscomputing = [version for version in record.miscomputing if version != spec.pins.engine.version]
     if previous and (target := record.generation(work.back_to.get(spec.name, 0))):
         replaces = target.replaces
         record.held_inputs = record.held_inputs or previous.spec.inputs
@@ -106,16 +106,16 @@ def _add_generation(record: Record, spec: Spec, work: Activation, figures: Figur
 
 def journal_success(rig: Rig, work: Activation, old: dict[str, Record]) -> None:
     state = rig.state()
-    done = dict.fromkeys(work.stop, "Stopped") | dict.fromkeys(work.remove, "Removed")
+    messages = dict.fromkeys(work.stop, "Stopped") | dict.fromkeys(work.remove, "Removed")
     if work.resume:
-        done[""] = "The pause was ended"
+        messages[""] = "The pause was ended"
     if isinstance(work.purpose, BeginPause) and state.pause:
-        done[""] = f"Paused {state.pause.end}"
+        messages[""] = f"Paused {state.pause.end}"
     for spec in work.start:
         if spec.name in old and old[spec.name].current.number == state.services[spec.name].current.number:
-            done[spec.name] = "Restarted" if work.purpose.reason == "restart" else "Started"
-    for service, what in done.items():
-        journal.add(rig, "swap" if work.purpose.reason == "switch" else "order", service, f"{what} by {work.by}.")
+            messages[spec.name] = "Restarted" if work.purpose.reason == "restart" else "Started"
+    for service, message in messages.items():
+        journal.add(rig, "swap" if work.purpose.reason == "switch" else "order", service, f"{message} by {work.by}.")
 
 
 def journal_failure(rig: Rig, work: Activation, failure: Failure) -> None:

@@ -1,4 +1,4 @@
-"""Undoes an activation that did not finish, from nothing but the state file."""
+"""Undoes an activation that did not finish, using only the state file."""
 
 import contextlib
 import time
@@ -17,7 +17,7 @@ from llamarig.protocol.state import Proof, State, Wanted
 
 
 def undo_abandoned(rig: Rig) -> None:
-    """The caller holds the activation lock, so a trial in the state is one whose job has died."""
+    """Undoes the trial in the state, if any. The caller holds the activation lock, so that trial's job has died."""
     state = rig.state()
     if not state.trial:
         return
@@ -26,31 +26,31 @@ def undo_abandoned(rig: Rig) -> None:
     control.remove_sudo_rules(state.trial.replaced)
     for name in set(state.trial.names) & set(state.services):
         current = state.services[name].current
-        what = f"A change to this service was interrupted, and has been undone. {outcome}"
-        health_records.add_incident(rig, current.spec, current.number, "interrupted", what, [])
+        message = f"A change to this service was interrupted, and has been undone. {outcome}"
+        health_records.add_incident(rig, current.spec, current.number, "interrupted", message, [])
 
 
 def restore(rig: Rig) -> str:
-    """Says how it went. What does not come back is left to the watchdog."""
+    """Undoes the trial, and returns a message on the outcome. The watchdog retries servers that do not come back."""
     state = rig.state()
     if not state.trial:
         return ""
     reserve.spend(rig)
-    troubles = _withdraw_candidates(rig, state, state.trial.candidates)
-    of_the_foreign = takeover.bring_back(rig, state.trial.replaced)
+    problems = _withdraw_candidates(rig, state, state.trial.candidates)
+    foreign_outcomes = takeover.restore(rig, state.trial.replaced)
     names = [name for name in state.names(Wanted.RUNNING) if name in state.trial.names]
-    passed = {}
+    proofs = {}
     for name in names:
         runtime = runtimes.runtime_for(rig, state.services[name].current.spec)
         try:
             runtime.install()
             start = loading.start(runtime)
             answers.check(runtime.api())
-            passed[name] = verification.current(runtime, start.process)
+            proofs[name] = verification.current(runtime, start.process)
         except (RigError, OSError) as error:
-            troubles.append(f"{name} did not come back either: {error}")
-        except Wrong as wrong:
-            troubles.append(f"The previous generation of {name} fails too: {wrong}. Its model may be damaged.")
+            problems.append(f"{name} did not come back either: {error}")
+        except Wrong as failure:
+            problems.append(f"The previous generation of {name} fails too: {failure}. Its model may be damaged.")
     on_demand = [name for name in state.names(Wanted.ON_DEMAND) if name in state.trial.names]
     for name in on_demand:
         with contextlib.suppress(RigError, OSError):  # its next load tries again
@@ -61,11 +61,11 @@ def restore(rig: Rig) -> str:
             state.services[name].activated = time.time()
         for name in names:
             state.services[name].activated = time.time()
-            state.services[name].proof = passed.get(name, Proof())
-    return " ".join([*of_the_foreign, *(troubles or _good_news(names, on_demand))])
+            state.services[name].proof = proofs.get(name, Proof())
+    return " ".join([*foreign_outcomes, *(problems or _success_messages(names, on_demand))])
 
 
-def _good_news(running: list[str], on_demand: list[str]) -> list[str]:
+def _success_messages(running: list[str], on_demand: list[str]) -> list[str]:
     if running:
         return [f"The previous generation of {', '.join(running)} is serving again."]
     if on_demand:
@@ -74,18 +74,18 @@ def _good_news(running: list[str], on_demand: list[str]) -> list[str]:
 
 
 def _withdraw_candidates(rig: Rig, state: State, candidates: list[Spec]) -> list[str]:
-    troubles = []
+    problems = []
     for candidate in candidates:
         runtime = runtimes.runtime_for(rig, candidate)
-        returning = None
+        previous = None
         if candidate.name in state.names(Wanted.RUNNING):
-            returning = runtimes.runtime_for(rig, state.services[candidate.name].current.spec)
+            previous = runtimes.runtime_for(rig, state.services[candidate.name].current.spec)
         try:
-            if returning and returning.handle == runtime.handle:
-                if not handover.withdraw(runtime, returning.spec):
+            if previous and previous.handle == runtime.handle:
+                if not handover.withdraw(runtime, previous.spec):
                     runtime.stop()
             else:
                 runtime.uninstall()
         except (RigError, OSError) as error:
-            troubles.append(f"The new {candidate.name} could not be stopped: {error}")
-    return troubles
+            problems.append(f"The new {candidate.name} could not be stopped: {error}")
+    return problems

@@ -1,4 +1,4 @@
-"""Remembers an update that failed, and writes a report fit for the fork's tracker."""
+"""Records an update that failed, and writes a report for the fork's issue tracker."""
 
 import os
 import shlex
@@ -23,7 +23,7 @@ def report_file(rig: Rig, name: str) -> Path:
 
 
 def remember(rig: Rig, spec: Spec, failure: Failure, comparison: Comparison | None = None, finding: str = "") -> None:
-    """`finding` is what a bisection has to say."""
+    """Marks the version as rejected, and writes its report and an incident. `finding` is a bisection's result."""
     with rig.changing_state() as state:
         record = state.services[spec.name]
         rejections = [*record.rejected.items(), (spec.version, failure.cause)]
@@ -43,8 +43,8 @@ def _has_same_models(record: Record, spec: Spec) -> bool:
 
 
 def _report(old: Spec, new: Spec, failure: Failure, comparison: Comparison, finding: str) -> str:
-    found = nvidia.query()
-    gpus = ", ".join(f"{gpu.name} (sm_{gpu.capability})" for gpu in found.gpus)
+    cards = nvidia.query()
+    gpus = ", ".join(f"{gpu.name} (sm_{gpu.capability})" for gpu in cards.gpus)
     system = os.uname()
     memory = processes.memory_mib("MemTotal")
     variables = [f"{name}={shlex.quote(value)}" for name, value in secrets.without(new.launch.env).items()]
@@ -58,7 +58,7 @@ def _report(old: Spec, new: Spec, failure: Failure, comparison: Comparison, find
         ),
         f"- works: {_versions(old)}",
         f"- fails: {_versions(new)}",
-        f"- GPUs: {gpus}; driver {found.driver}" if gpus else "- GPUs: none",
+        f"- GPUs: {gpus}; driver {cards.driver}" if gpus else "- GPUs: none",
         f"- toolkit: {new.toolkit or 'none'}",
         f"- host: {system.machine}, {os.cpu_count()} cores, {memory} MiB, {system.sysname} {system.release}",
         "",

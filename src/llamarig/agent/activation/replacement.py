@@ -1,4 +1,4 @@
-"""Replaces a set of services as one: all of the new generations serve afterwards, or all of the old ones."""
+"""Replaces a set of services atomically: afterwards all of the new generations serve, or all of the old ones."""
 
 import dataclasses
 import itertools
@@ -34,30 +34,30 @@ STAYS_PAUSED = "The host stays paused. If a service is at fault, `stop` or `roll
 
 def run(context: Context, work: Activation) -> None:
     rig, began = context.rig, time.monotonic()
-    with trial.holding(context, work.names), takeover.rights_of(work):
+    with trial.locked(context, work.names), takeover.temporary_sudo_rules(work):
         state = rig.state()
-        work = _as_a_pause_allows(state, work)
+        work = _adjust_for_pause(state, work)
         candidates = [*work.start, *work.checked]
         old = {name: state.services[name] for name in work.names if name in state.services}
         _require_as_planned(state, work)
         _require_inputs(rig, candidates, work)
-        _require_own_ports(state, work)
+        _require_distinct_ports(state, work)
         if any(spec.kind is Kind.GATEWAY and not migrations.is_haproxy(spec) for spec in work.start):
             libraries.provide(dataclasses.replace(context, libraries=[]), libraries.GATEWAY)  # it outlives a checkout
-        running = trial.running(rig)
+        running = trial.running_services(rig)
         gating = Gating(context, work, old)
         gating.require_own_checks()
         gating.measure_baselines(running)
         error: Exception | None = None
         with lease.held(rig, work.names):  # only now, so that clients are served while the old ones are measured
             trial.drain(context, work.names, candidates, is_urgent=work.purpose.reason in ("stop", "pause"))
-            _require_time(work, began)
+            _require_time_left(work, began)
             trial.begin(context, work.names, candidates, work.replaced)
             try:
-                staying = {name for name in old if handover.is_possible(rig, old[name].current.spec, work.start)}
-                _stop_the_old(context, work, {name: old[name] for name in old if name not in staying}, running)
+                handovers = {name for name in old if handover.is_possible(rig, old[name].current.spec, work.start)}
+                _stop_old_servers(context, work, {name: old[name] for name in old if name not in handovers}, running)
                 refused = gating.check_alternatives()
-                loaded = gating.start_the_new(beside_the_old=staying)
+                loaded = gating.start_new_servers(beside_the_old=handovers)
                 if not _only_tries(work):
                     _promote(context, work, refused)
             except Exception as raised:
@@ -68,7 +68,7 @@ def run(context: Context, work: Activation) -> None:
                 else:
                     on_demand.finish_trial(rig, loaded)
         if error:
-            raise _failed(context, work, gating.reconsidered(error), outcome) from error
+            raise _final_error(context, work, gating.recheck_slowness(error), outcome) from error
         if _only_tries(work):
             return
         promotion.journal_success(rig, work, old)
@@ -80,7 +80,7 @@ def run(context: Context, work: Activation) -> None:
     if refused:
         errors = list(refused.values())
         for refusal in errors:
-            _note_failure(context, work, refusal)
+            _record_failure(context, work, refusal)
         causes = " ".join(error.cause for error in errors)
         rest = "All else was deployed." if isinstance(work.purpose, Deploy) else "It stays as it was."
         raise RigError(f"{causes} {rest}", errors[0].remedy, errors[0].detail)
@@ -90,9 +90,9 @@ def _only_tries(work: Activation) -> bool:
     return bool(work.update and work.update.only_tries)
 
 
-def _as_a_pause_allows(state: State, work: Activation) -> Activation:
-    """Nothing is gated while the GPUs are someone else's. A comparison cannot be put off."""
-    if work.resume and not state.pause:  # `start` and the set end came together, and the other was first
+def _adjust_for_pause(state: State, work: Activation) -> Activation:
+    """Returns the activation with its starts deferred if the host is paused. A comparison cannot wait, so it raises."""
+    if work.resume and not state.pause:  # `start` and the pause's timer raced, and the other one won
         stopped = state.names(Wanted.STOPPED)
         return dataclasses.replace(work, resume=None, start=[spec for spec in work.start if spec.name in stopped])
     if not state.pause or work.resume:
@@ -106,34 +106,34 @@ def _as_a_pause_allows(state: State, work: Activation) -> Activation:
 
 
 def _require_as_planned(state: State, work: Activation) -> None:
-    """It may have had to wait for another activation, such as the watchdog's revert."""
-    pause_misses_one = isinstance(work.purpose, BeginPause) and set(work.suspend) != set(
+    """Raises RigError if the host has changed since the plan, as by a revert that this activation had to wait for."""
+    pause_is_stale = isinstance(work.purpose, BeginPause) and set(work.suspend) != set(
         service_control.to_suspend(state)
     )
-    if pause_misses_one or work.resume not in (None, state.pause):
+    if pause_is_stale or work.resume not in (None, state.pause):
         raise RigError("The host was changed meanwhile.", "See `status`, and run again.")
     for name, number in work.expected.items():
         record = state.services.get(name)
         would_start_it = (work.update or work.purpose.reason == "revert") and any(
-            each.name == name for each in work.start
+            spec.name == name for spec in work.start
         )
         if not record or record.current.number != number or (record.stopped and would_start_it):
             raise RigError(f"{name} was changed on the host meanwhile.", "See `history`, and run again.")
 
 
-def _require_time(work: Activation, began: float) -> None:
+def _require_time_left(work: Activation, began: float) -> None:
     if work.update and work.update.within is not None and time.monotonic() - began > work.update.within:
         raise PutOff("the time for updates ended while the old server was measured and finished its requests")
 
 
 def _require_inputs(rig: Rig, specs: list[Spec], work: Activation) -> None:
     if any(spec.backend == "cuda" for spec in specs) and (problem := nvidia.query().problem):
-        known = signatures.table()[problem]
-        raise RigError(f"{known.cause} No service was stopped, since it could not start again.", known.remedy)
+        signature = signatures.table()[problem]
+        raise RigError(f"{signature.cause} No service was stopped, since it could not start again.", signature.remedy)
     for spec in specs:
-        made = [rig.root / artefact for artefact in spec.artefacts]
-        users_own = [Path(path) for path in spec.launch.stamps]
-        for path in made + users_own:
+        artefacts = [rig.root / artefact for artefact in spec.artefacts]
+        user_files = [Path(path) for path in spec.launch.stamps]
+        for path in artefacts + user_files:
             if path.exists():
                 continue
             remedy = "Put it back, or run `deploy`."
@@ -144,11 +144,11 @@ def _require_inputs(rig: Rig, specs: list[Spec], work: Activation) -> None:
             raise RigError(f"{spec.name} needs {path}, which is gone.", remedy)
 
 
-def _require_own_ports(state: State, work: Activation) -> None:
-    """The gate would not notice that a port is another service's while that one is idle or paused."""
+def _require_distinct_ports(state: State, work: Activation) -> None:
+    """Raises RigError if two services would share a port. The gate would not notice while one is idle or paused."""
     changing = {spec.name: spec for spec in (*work.start, *work.defer)}
     leaving = {*work.remove, *work.stop, *(spec.name for spec in work.park)}
-    wanted = {name: each.current.spec for name, each in state.services.items() if not (each.stopped or name in leaving)}
+    wanted = {name: old.current.spec for name, old in state.services.items() if not (old.stopped or name in leaving)}
     for spec, other in itertools.product(changing.values(), (wanted | changing).values()):
         are_alternatives = spec.share and spec.share == other.share
         if spec.port == other.port and spec.name != other.name and not are_alternatives:
@@ -158,7 +158,7 @@ def _require_own_ports(state: State, work: Activation) -> None:
             )
 
 
-def _stop_the_old(context: Context, work: Activation, old: dict[str, Record], running: list[str]) -> None:
+def _stop_old_servers(context: Context, work: Activation, old: dict[str, Record], running: list[str]) -> None:
     new = {spec.name: runtimes.runtime_for(context.rig, spec) for spec in work.start}
     for runtime in new.values():
         if not runtime.spec.demand:
@@ -167,17 +167,17 @@ def _stop_the_old(context: Context, work: Activation, old: dict[str, Record], ru
     for name, record in old.items():
         runtime = runtimes.runtime_for(context.rig, record.current.spec)
         if name in running:
-            context.phase(f"stopping {name} {why_it_stops(work, runtime.spec)}")
+            context.phase(f"stopping {name} {_stop_reason(work, runtime.spec)}")
         has_a_successor = name in new and new[name].handle == runtime.handle
-        if has_a_successor or (name in work.suspend and runtime.spec.demand):  # no boot starts that one
+        if has_a_successor or (name in work.suspend and runtime.spec.demand):  # no boot would start it
             runtime.stop()
         else:
             runtime.uninstall()
     takeover.stop(context, work)
 
 
-def why_it_stops(work: Activation, running: Spec) -> str:
-    """Worded to follow "stopping NAME"."""
+def _stop_reason(work: Activation, running: Spec) -> str:
+    """Returns why the service is stopped, worded to follow "stopping NAME"."""
     name = running.name
     for new_name, former_name in work.deploy.renamed.items():
         if former_name == name:
@@ -193,8 +193,8 @@ def why_it_stops(work: Activation, running: Spec) -> str:
         return f"to go back to its generation {work.back_to[name]}"
     if running not in work.start:
         return "to start its new version"
-    if guests := _alternatives(running, work.checked):
-        return f"for a moment, to check {guests} in its place"
+    if candidates := _alternatives(running, work.checked):
+        return f"for a moment, to check {candidates} in its place"
     return "to restart it"
 
 
@@ -208,36 +208,36 @@ def _promote(context: Context, work: Activation, refused: dict[str, RigError]) -
     takeover.disable(work)
     with context.rig.changing_state() as state:
         promotion.promote(state, passed, context.status.gates)
-        _note_what_passed(context.rig, state, passed)
+        _record_proofs(context.rig, state, passed)
 
 
-def _failed(context: Context, work: Activation, error: Exception, outcome: str) -> RigError:
-    """`outcome` says how the undo went."""
+def _final_error(context: Context, work: Activation, error: Exception, outcome: str) -> RigError:
+    """Records the failure, and returns the error to raise. `outcome` is the message of the undo."""
     if work.resume:
         outcome = f"{outcome} {STAYS_PAUSED}"
-    _note_failure(context, work, error)
+    _record_failure(context, work, error)
     failure = failures.describe(error)
-    return _kind_of(error)(failure.cause, f"{failure.remedy} {outcome.strip()}".strip(), failure.detail)
+    return _error_class(error)(failure.cause, f"{failure.remedy} {outcome.strip()}".strip(), failure.detail)
 
 
-def _kind_of(error: Exception) -> type[RigError]:
-    """Whether the version is at fault, and whether for what it computes."""
-    if not isinstance(error, Rejected) or error.lacked_room:
+def _error_class(error: Exception) -> type[RigError]:
+    """Returns the error class that says whether the version is at fault, and whether for wrong output."""
+    if not isinstance(error, Rejected) or error.lacked_memory:
         return RigError
     return MiscomputingEngine if isinstance(error.wrong, WrongOutput) else BrokenEngine
 
 
-def _note_failure(context: Context, work: Activation, error: Exception) -> None:
+def _record_failure(context: Context, work: Activation, error: Exception) -> None:
     if _only_tries(work):
         return
-    failure = dataclasses.replace(failures.describe(error), kind=_kind_of(error).__name__)
-    if isinstance(error, Rejected) and work.update and not error.lacked_room:
+    failure = dataclasses.replace(failures.describe(error), kind=_error_class(error).__name__)
+    if isinstance(error, Rejected) and work.update and not error.lacked_memory:
         rejection.remember(context.rig, error.spec, failure, context.status.gates[error.spec.name])
     else:
         promotion.journal_failure(context.rig, work, failure)
 
 
-def _note_what_passed(rig: Rig, state: State, work: Activation) -> None:
+def _record_proofs(rig: Rig, state: State, work: Activation) -> None:
     for spec in work.start:
         runtime = runtimes.runtime_for(rig, spec)
         record = state.services[spec.name]

@@ -1,4 +1,4 @@
-"""The part that foreign servers have in an activation: they are measured, make way, and may have to come back."""
+"""Handles the foreign servers in an activation: measures and stops them, and restores them after a failure."""
 
 import contextlib
 import functools
@@ -24,16 +24,16 @@ APPEAR_SECONDS = 120  # until it listens; a unit may pull an image or wait for t
 
 
 @contextlib.contextmanager
-def rights_of(work: Activation) -> Iterator[None]:
-    """What the controller has allowed for it ends with it."""
+def temporary_sudo_rules(work: Activation) -> Iterator[None]:
+    """On exit, removes the sudo rules that the controller installed for this takeover."""
     try:
         yield
     finally:
         control.remove_sudo_rules(work.replaced)
 
 
-def baseline(context: Context, old: ForeignLaunch, successor: Spec) -> Baseline:
-    """Raises for one that does not answer, since nothing would then be compared."""
+def measure_baseline(context: Context, old: ForeignLaunch, successor: Spec) -> Baseline:
+    """Measures a foreign server. Raises RigError if it does not answer, since nothing could then be compared."""
     context.phase(f"measuring {old.server}")
     api = launches.api(old, like=successor)
     if not api.health(timeout=30).ok or api.refuses_our_key():
@@ -45,12 +45,12 @@ def baseline(context: Context, old: ForeignLaunch, successor: Spec) -> Baseline:
 
 
 def drain(context: Context, work: Activation) -> None:
-    health = max((spec.health for spec in work.start), key=lambda each: each.drain, default=Health())
+    health = max((spec.health for spec in work.start), key=lambda health: health.drain, default=Health())
     for old in work.replaced:
         if old.server.pids and old.server.port:
             context.phase(f"letting {old.server} finish its requests")
-            flow = draining.Flow(launches.api(old))
-            draining.while_flowing(health, functools.partial(_has_finished, old), flow.has_moved)
+            progress = draining.RequestProgress(launches.api(old))
+            draining.wait_while_advancing(health, functools.partial(_has_finished, old), progress.has_advanced)
 
 
 def stop(context: Context, work: Activation) -> None:
@@ -60,13 +60,13 @@ def stop(context: Context, work: Activation) -> None:
 
 
 def disable(work: Activation) -> None:
-    """Last of all, so that after a power cut the old one starts with nobody's help."""
+    """Keeps the foreign servers from starting at boot. Call it last, so that they return after an earlier power cut."""
     for old in work.replaced:
         control.disable(old)
 
 
-def bring_back(rig: Rig, replaced: list[ForeignLaunch]) -> list[str]:
-    """Says how it went with each."""
+def restore(rig: Rig, replaced: list[ForeignLaunch]) -> list[str]:
+    """Starts the foreign servers again, and returns a message on the outcome of each."""
     outcomes = []
     for old in replaced:
         name = old.server.keeper.name if old.server.keeper else f"Your {old.server.program}"
@@ -76,7 +76,9 @@ def bring_back(rig: Rig, replaced: list[ForeignLaunch]) -> list[str]:
             outcomes.append(f"{name} could not be started again, so start it yourself. {error}")
             continue
         if old.server.pids and old.server.port:
-            outcomes.append(f"{name} is serving again." if _loads(old) else f"{name} was started, and does not answer.")
+            outcomes.append(
+                f"{name} is serving again." if _comes_up(old) else f"{name} was started, and does not answer."
+            )
     return outcomes
 
 
@@ -85,7 +87,7 @@ def _has_finished(old: ForeignLaunch) -> bool:
     return not (busy_slots(slots) if slots.ok else sockets.has_clients(old.server.pids[0], old.server.port))
 
 
-def _loads(old: ForeignLaunch) -> bool:
+def _comes_up(old: ForeignLaunch) -> bool:
     api = launches.api(old)
     commands.wait_until(lambda: api.health().status != REFUSED, APPEAR_SECONDS, every=0.1)
     commands.wait_until(lambda: api.health().status in (200, REFUSED), Health.load_timeout, every=0.1)

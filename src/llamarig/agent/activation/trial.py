@@ -1,4 +1,4 @@
-"""A time in which candidates run in place of what serves. An activation may promote them; `tune` never does.
+"""Runs a trial: a period in which candidates run in place of what serves. Only an activation promotes them.
 
 The trial is written into the state before anything stops, so the host can undo one whose job has died.
 """
@@ -18,8 +18,8 @@ from llamarig.protocol.state import Trial, Wanted
 
 
 @contextlib.contextmanager
-def holding(context: Context, names: list[str]) -> Iterator[None]:
-    """Keeps other trials and the watchdog from these services."""
+def locked(context: Context, names: list[str]) -> Iterator[None]:
+    """Locks these services against other trials and the watchdog. On exit, waits for evicted models to load again."""
     rig = context.rig
     try:
         with files.locked(rig.activation_lock):
@@ -30,31 +30,31 @@ def holding(context: Context, names: list[str]) -> Iterator[None]:
         on_demand.wait_for_evicted(context)
 
 
-def running(rig: Rig) -> list[str]:
-    """The services that should have a server now."""
+def running_services(rig: Rig) -> list[str]:
+    """Returns the names of the services that should have a server now."""
     state = rig.state()
     loaded = residency.read(rig).loaded
     return [*state.names(Wanted.RUNNING), *(name for name in state.names(Wanted.ON_DEMAND) if name in loaded)]
 
 
 def drain(context: Context, names: list[str], candidates: list[Spec], is_urgent: bool = False) -> None:
-    """Lets their requests finish. The caller holds the lease, so that the gateways send no new ones."""
+    """Drains the servers, and saves their slots. The caller holds the lease, so the gateways send no new requests."""
     rig = context.rig
     state = rig.state()
-    for name in running(rig):
+    for name in running_services(rig):
         if name not in names or state.services[name].kind is Kind.GATEWAY:
             continue
         context.phase(f"letting {name} finish its requests")
         runtime = runtimes.runtime_for(rig, state.services[name].current.spec)
         has_finished = draining.wait(runtime, is_urgent)
-        # Its prompts are of no use to a successor with another command.
-        is_replaced = any(each.name == name and each.launch != runtime.spec.launch for each in candidates)
-        if has_finished and not is_replaced and (stay := residency.read(rig).loaded.get(name)):
-            saved_slots.save(runtime, stay.proof)
+        # A successor with another command could not use the saved slots.
+        is_replaced = any(spec.name == name and spec.launch != runtime.spec.launch for spec in candidates)
+        if has_finished and not is_replaced and (model := residency.read(rig).loaded.get(name)):
+            saved_slots.save(runtime, model.proof)
 
 
 def begin(context: Context, names: list[str], candidates: list[Spec], replaced: Sequence[ForeignLaunch] = ()) -> None:
-    """After this, the caller must promote the candidates or call `undo`."""
+    """Writes the trial into the state. The caller must then promote the candidates or call `undo`."""
     with context.rig.changing_state() as state:
         state.trial = Trial(names, candidates, list(replaced))
     with residency.changing(context.rig) as models:
@@ -62,7 +62,7 @@ def begin(context: Context, names: list[str], candidates: list[Spec], replaced: 
 
 
 def undo(context: Context) -> str:
-    """Says how it went. It cannot be cancelled."""
+    """Restores what served before, and returns a message on the outcome. It cannot be cancelled."""
     see_it_through()
     context.phase("restoring what served before")
     return recovery.restore(context.rig)

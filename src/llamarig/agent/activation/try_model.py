@@ -1,4 +1,4 @@
-"""Serves a model beside the services, for as long as the session that asked for it lasts. The state never lists it."""
+"""Serves an ad hoc model beside the services until the session that asked for it ends. The state never lists it."""
 
 import contextlib
 import os
@@ -46,10 +46,10 @@ def run(context: Context, work: Tryout) -> None:
 
 
 def clear_away(rig: Rig) -> None:
-    """What is left of those whose jobs were killed, as by a power cut."""
-    for seen in runner.unfinished(rig):
-        if not seen.running and seen.id.startswith("tryout-"):
-            home = runner.folder(rig, seen.id)
+    """Removes the ad hoc servers whose jobs were killed, as by a power cut."""
+    for job in runner.unfinished(rig):
+        if not job.running and job.id.startswith("tryout-"):
+            home = runner.folder(rig, job.id)
             work = wire.loads(Job, files.read(home / "job.json")).typed_work()
             assert isinstance(work, Tryout)
             with contextlib.suppress(RigError):  # the next task tries again
@@ -57,9 +57,9 @@ def clear_away(rig: Rig) -> None:
                 files.remove(home)
 
 
-def _end_with_the_session(session: int) -> None:
-    """Even if that is killed, and so cancels nothing."""
-    while os.getppid() == session:
+def _end_with_the_session(parent_pid: int) -> None:
+    """Cancels this job when its parent process ends, since a session that is killed cannot cancel it."""
+    while os.getppid() == parent_pid:
         time.sleep(POLL_SECONDS)
     os.kill(os.getpid(), signal.SIGTERM)
 

@@ -1,4 +1,4 @@
-"""Ends a server that has been asked to leave, once it has nothing left to do. No request is cut for that."""
+"""Stops a server that is marked for unloading, once it has finished its requests. No request is cut off."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ from llamarig.agent.uplink import lease
 from llamarig.common import files
 
 RETRY_SECONDS = 0.1
-UNLOADED = {
+MESSAGES = {
     "idle": "Unloaded, as it was idle.",
     "room": "Unloaded, to make room for another.",
     "fault": "Unloaded, after a failure.",
@@ -20,27 +20,27 @@ UNLOADED = {
 }
 
 
-def attempt(runtime: Runtime, at_the_end: Callable[[LoadedModel], None] = lambda _: None) -> bool:
-    """Says whether it is gone. A monitor and a trial may both try."""
+def try_unload(runtime: Runtime, before_stop: Callable[[LoadedModel], None] = lambda _: None) -> bool:
+    """Unloads a marked model if it has no requests, and returns whether it is gone. A monitor and a trial may race."""
     rig, name = runtime.rig, runtime.spec.name
-    with files.locked(rig.service_lock(name), wait=False) as ours:
-        stay = residency.read(rig).loaded.get(name)
-        if not stay:
+    with files.locked(rig.service_lock(name), wait=False) as is_held:
+        model = residency.read(rig).loaded.get(name)
+        if not model:
             return True
-        if not (ours and stay.unload_reason and has_finished(runtime)):
+        if not (is_held and model.unload_reason and has_finished(runtime)):
             return False
-        saved_slots.save(runtime, stay.proof)
-        at_the_end(stay)
+        saved_slots.save(runtime, model.proof)
+        before_stop(model)
         runtime.stop()
-        with residency.changing(rig) as loads:
-            loads.release(name)
-        journal.add(rig, "swap", name, UNLOADED[stay.unload_reason])
+        with residency.changing(rig) as models:
+            models.release(name)
+        journal.add(rig, "swap", name, MESSAGES[model.unload_reason])
         return True
 
 
 def has_finished(runtime: Runtime) -> bool:
-    """For a service of which the gateways are now told to send it nothing."""
-    if runtime.spec.name in lease.tell_gateways(runtime.rig):  # one may be on its way to a slot
+    """Reports to the gateways, so that they send the service nothing more, and returns whether it has no requests."""
+    if runtime.spec.name in lease.report_to_gateways(runtime.rig):  # a request may be on its way to a slot
         return False
     api = runtime.api()
     if api.sleeping():
@@ -48,6 +48,6 @@ def has_finished(runtime: Runtime) -> bool:
     slots = api.slots(timeout=min(3, runtime.spec.health.drain))
     if slots.ok or slots.status in (SILENT, REFUSED):
         return slots.status != SILENT and not busy_slots(slots)
-    # It lists no slots, or has a former key. A gateway counts neither direct requests nor those from before its reload.
+    # It lists no slots, or has an old key. Gateways count neither direct requests nor those from before their reload.
     process = runtime.presence().process
     return not (process and runtime.spec.kind.serves_a_model and sockets.has_clients(process.pid, runtime.spec.port))

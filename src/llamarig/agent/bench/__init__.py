@@ -11,7 +11,7 @@ from llamarig.common.errors import RigError
 from llamarig.protocol.measurements import Benchmark, Fill, Measured, Row
 
 FILL_OUTPUT = 16
-SAMPLE_TOKENS = 64  # of the prompt that shows how many tokens the chat template adds
+SAMPLE_TOKENS = 64  # the length of the prompt that measures how many tokens the chat template adds
 TEMPLATE_TOKENS = 128  # room for the chat template and the question
 
 
@@ -42,13 +42,14 @@ def run(context: Context, work: Benchmark) -> None:
 
 
 def _fill(api: Api, slots: int, slot_context: int) -> Fill:
-    overhead = stream.chat(api, prompts.sized(api, "prose", SAMPLE_TOKENS), 1).prompt_tokens - SAMPLE_TOKENS
-    texts = [prompts.sized(api, "prose", slot_context - overhead - 2 * FILL_OUTPUT) for _ in range(slots)]
+    """Fills that many slots at once to nearly their whole context. Raises RigError if the server fails at it."""
+    overhead = stream.chat(api, prompts.generate(api, "prose", SAMPLE_TOKENS), 1).prompt_tokens - SAMPLE_TOKENS
+    texts = [prompts.generate(api, "prose", slot_context - overhead - 2 * FILL_OUTPUT) for _ in range(slots)]
     began = time.monotonic()
     try:
         with ThreadPoolExecutor(slots) as pool:
             replies = list(pool.map(lambda text: stream.chat(api, text, FILL_OUTPUT), texts))
     except RigError as error:
         raise RigError(f"The whole context is not usable. {error.cause}", "See `why`, and lower ctx-size.") from None
-    tokens = min(each.prompt_tokens + each.tokens for each in replies)
+    tokens = min(reply.prompt_tokens + reply.tokens for reply in replies)
     return Fill(slots=slots, tokens=tokens, context=slot_context, seconds=time.monotonic() - began)

@@ -1,4 +1,4 @@
-"""Prose and code of any length. No two are alike, so that neither the prompt cache nor n-grams flatter a result."""
+"""Generates prose and code of any length. No two prompts are alike, so neither caching nor n-grams skew a result."""
 
 import random
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from llamarig.agent.runtimes.api import Api
 
 CHARACTERS_PER_TOKEN = 4  # for a server that cannot tokenize
-FEWEST_TOKENS_IN_A_PIECE = 12
+MIN_PIECE_TOKENS = 12
 
 PEOPLE = [
     "the ferryman",
@@ -16,7 +16,7 @@ PEOPLE = [
     "the harbour pilot",
     "a tired nurse",
 ]
-DEEDS = ["mended", "carried", "doubted", "measured", "sold", "remembered", "buried", "sketched", "borrowed", "found"]
+VERBS = ["mended", "carried", "doubted", "measured", "sold", "remembered", "buried", "sketched", "borrowed", "found"]
 THINGS = [
     "a brass compass",
     "the last letter",
@@ -55,32 +55,32 @@ QUESTIONS = {
 }
 
 
-def sized(api: Api, kind: str, tokens: int) -> str:
-    """With a question at its end."""
-    chance = random.Random()
-    question = QUESTIONS[kind].format(who=chance.choice(PEOPLE), what=chance.choice(THINGS), noun=chance.choice(NOUNS))
-    pieces = [PIECES[kind](chance) for _ in range(tokens // FEWEST_TOKENS_IN_A_PIECE + 1)]
-    text = f"# {chance.randrange(10**6)}\n" + "".join(pieces)
+def generate(api: Api, kind: str, tokens: int) -> str:
+    """Returns a random prompt of that kind and about that many tokens, which ends with a question."""
+    rng = random.Random()
+    question = QUESTIONS[kind].format(who=rng.choice(PEOPLE), what=rng.choice(THINGS), noun=rng.choice(NOUNS))
+    pieces = [PIECES[kind](rng) for _ in range(tokens // MIN_PIECE_TOKENS + 1)]
+    text = f"# {rng.randrange(10**6)}\n" + "".join(pieces)
     text_tokens, question_tokens = _tokenize(api, text), _tokenize(api, question)
     if not (text_tokens and question_tokens):
         return text[: max(1, tokens * CHARACTERS_PER_TOKEN - len(question))] + question
-    kept = text_tokens[: max(1, tokens - len(question_tokens))]
-    return str(api.request("/detokenize", {"tokens": kept}, 60).get("content")) + question
+    head = text_tokens[: max(1, tokens - len(question_tokens))]
+    return str(api.request("/detokenize", {"tokens": head}, 60).get("content")) + question
 
 
 def _tokenize(api: Api, text: str) -> list[int]:
     return api.request("/tokenize", {"content": text}, 60).get("tokens") or []
 
 
-def _sentence(chance: random.Random) -> str:
-    who, deed, what, when, ending = map(chance.choice, (PEOPLE, DEEDS, THINGS, TIMES, ENDINGS))
-    return f"{when.capitalize()}, {who} {deed} {what}, {ending}. "
+def _sentence(rng: random.Random) -> str:
+    person, verb, thing, when, ending = map(rng.choice, (PEOPLE, VERBS, THINGS, TIMES, ENDINGS))
+    return f"{when.capitalize()}, {person} {verb} {thing}, {ending}. "
 
 
-def _function(chance: random.Random) -> str:
-    noun = chance.choice(NOUNS)
-    first, second = chance.sample(FIELDS, 2)
-    return chance.choice(FUNCTIONS).format(n=noun, N=noun.title(), a=first, b=second, k=chance.randrange(2, 500))
+def _function(rng: random.Random) -> str:
+    noun = rng.choice(NOUNS)
+    first, second = rng.sample(FIELDS, 2)
+    return rng.choice(FUNCTIONS).format(n=noun, N=noun.title(), a=first, b=second, k=rng.randrange(2, 500))
 
 
 PIECES: dict[str, Callable[[random.Random], str]] = {"prose": _sentence, "code": _function}

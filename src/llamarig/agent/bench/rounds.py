@@ -1,4 +1,4 @@
-"""One round of requests at once, and its figures."""
+"""Sends one round of concurrent requests, and computes its figures."""
 
 import contextlib
 import statistics
@@ -15,38 +15,38 @@ POWER_SECONDS = 0.5
 
 
 def warm_up(api: Api) -> None:
-    stream.chat(api, prompts.sized(api, "prose", 32), 8)
+    stream.chat(api, prompts.generate(api, "prose", 32), 8)
 
 
 def measure(api: Api, shape: Shape, follow_up: bool = True) -> dict[str, float]:
-    """Rates are of all the requests together."""
-    texts = [prompts.sized(api, shape.kind, shape.depth + shape.prompt) for _ in range(shape.concurrency)]
-    with _power(api) as watts, ThreadPoolExecutor(shape.concurrency) as pool:
+    """Runs one round, and returns its figures by name. Rates are totals over all of its requests."""
+    texts = [prompts.generate(api, shape.kind, shape.depth + shape.prompt) for _ in range(shape.concurrency)]
+    with _sampling_watts(api) as watts, ThreadPoolExecutor(shape.concurrency) as pool:
         replies = list(pool.map(lambda text: stream.chat(api, text, shape.output), texts))
-    began = min(each.began for each in replies)
-    ended = max(each.last for each in replies)
-    firsts = [each.first for each in replies]
-    tokens = sum(each.tokens for each in replies)
+    began = min(reply.began for reply in replies)
+    ended = max(reply.last for reply in replies)
+    firsts = [reply.first for reply in replies]
+    tokens = sum(reply.tokens for reply in replies)
     figures = {
-        "ttft_ms": 1000 * statistics.fmean(each.first - each.began for each in replies),
-        "prefill_per_second": sum(each.prompt_tokens for each in replies) / (max(firsts) - began),
+        "ttft_ms": 1000 * statistics.fmean(reply.first - reply.began for reply in replies),
+        "prefill_per_second": sum(reply.prompt_tokens for reply in replies) / (max(firsts) - began),
         "overall_per_second": tokens / (ended - began),
     }
     if ended > min(firsts):
         generated = tokens - len(replies)  # the first of each came with the prefill
         figures["generated_per_second"] = generated / (ended - min(firsts))
-    if drafted := sum(each.drafted for each in replies):
-        figures["draft_acceptance"] = sum(each.accepted for each in replies) / drafted
+    if drafted := sum(reply.drafted for reply in replies):
+        figures["draft_acceptance"] = sum(reply.accepted for reply in replies) / drafted
     if watts:
         figures["watts"] = statistics.fmean(watts)
     if follow_up and shape.concurrency == 1:
-        again = stream.chat(api, f"{texts[0]} Be brief.", 1, cached=True)
-        figures["cache_gain"] = (replies[0].first - began) / (again.first - again.began)
+        cached = stream.chat(api, f"{texts[0]} Be brief.", 1, cached=True)
+        figures["cache_gain"] = (replies[0].first - began) / (cached.first - cached.began)
     return figures
 
 
 @contextlib.contextmanager
-def _power(api: Api) -> Iterator[list[float]]:
+def _sampling_watts(api: Api) -> Iterator[list[float]]:
     samples: list[float] = []
     done = threading.Event()
 

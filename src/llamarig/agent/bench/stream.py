@@ -1,4 +1,4 @@
-"""One streamed answer, and when its parts came."""
+"""Sends one streamed chat request, and times its chunks."""
 
 import http.client
 import json
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from llamarig.agent.runtimes.api import Api, Reply
 from llamarig.common.errors import RigError
 
-PATIENCE_SECONDS = 3600  # a long prefill says nothing
+TIMEOUT_SECONDS = 3600  # a server sends nothing during a long prefill
 
 
 @dataclass
@@ -34,13 +34,13 @@ def chat(api: Api, prompt: str, tokens: int, cached: bool = False) -> Streamed:
     }
     streamed = Streamed(time.monotonic())
     try:
-        with api.open("/v1/chat/completions", body, PATIENCE_SECONDS) as response:
+        with api.open("/v1/chat/completions", body, TIMEOUT_SECONDS) as response:
             if response.status != 200:
-                said = response.read(300).decode(errors="replace")
-                raise RigError(f"{api.spec.name} answered {response.status}: {said}")
+                detail = response.read(300).decode(errors="replace")
+                raise RigError(f"{api.spec.name} answered {response.status}: {detail}")
             for line in response:
                 if line.startswith(b"data: {"):
-                    _take(streamed, Reply(200, json.loads(line.removeprefix(b"data: "))))
+                    _add_chunk(streamed, Reply(200, json.loads(line.removeprefix(b"data: "))))
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise RigError(f"{api.spec.name} broke off an answer ({error}).", "See `why`.") from None
     if not (streamed.first and streamed.tokens):
@@ -48,7 +48,7 @@ def chat(api: Api, prompt: str, tokens: int, cached: bool = False) -> Streamed:
     return streamed
 
 
-def _take(streamed: Streamed, chunk: Reply) -> None:
+def _add_chunk(streamed: Streamed, chunk: Reply) -> None:
     now = time.monotonic()
     choice = chunk.get("choices", 0) or {}
     if error := chunk.get("error"):

@@ -1,4 +1,4 @@
-"""Tries variants of a service, in a trial that is never promoted: whatever ends it, the original returns."""
+"""Measures variants of a service, in a trial that is never promoted. However it ends, the original is restored."""
 
 import dataclasses
 import statistics
@@ -16,7 +16,7 @@ from llamarig.protocol.jobs import Comparison
 from llamarig.protocol.measurements import KINDS, Contest, Measured, Row
 from llamarig.protocol.spec import Spec
 
-ALWAYS_TRIED = 2  # the first is measured in vain without a rival
+ALWAYS_TRIED = 2  # variants, even past the deadline, since one alone gives no comparison
 
 
 def run(context: Context, work: Contest) -> None:
@@ -24,7 +24,7 @@ def run(context: Context, work: Contest) -> None:
     rows = [Row(work.shape, skipped="the time was up") for _ in work.variants]
     context.status.measured = Measured(rows)
     first = work.variants[0]  # the others have its name and its runtime, so it stands for them in the trial
-    with trial.holding(context, [first.name]), lease.held(context.rig, [first.name]):
+    with trial.locked(context, [first.name]), lease.held(context.rig, [first.name]):
         service_control.refuse_while_paused(context.rig.state())
         trial.drain(context, [first.name], [first])
         trial.begin(context, [first.name], [first])
@@ -56,8 +56,8 @@ def _try(context: Context, spec: Spec, work: Contest, row: Row, label: str) -> N
         rounds.warm_up(api)
         context.phase(f"{label}: measuring", work.repeats)
         for repeat in range(work.repeats):
-            both = [rounds.measure(api, dataclasses.replace(work.shape, kind=kind), follow_up=False) for kind in KINDS]
-            speed = statistics.harmonic_mean([each["overall_per_second"] for each in both])
+            runs = [rounds.measure(api, dataclasses.replace(work.shape, kind=kind), follow_up=False) for kind in KINDS]
+            speed = statistics.harmonic_mean([figures["overall_per_second"] for figures in runs])
             row.samples.setdefault("overall_per_second", []).append(speed)
             context.advance(repeat + 1)
         row.skipped = ""

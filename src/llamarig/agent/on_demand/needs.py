@@ -1,4 +1,4 @@
-"""What a service needs of this host: what its gate measured, or else what the controller expects."""
+"""Works out the memory that a service needs: what its gate measured, or else the controller's estimate."""
 
 import collections
 
@@ -16,16 +16,16 @@ def of_generation(generation: Generation, cards: Cards) -> Need:
     footprint = spec.footprint or Footprint()
     measured = _measured(generation.figures, cards)
     on_gpus = {device: mib for device, mib in measured.items() if device != RAM}
-    makes_do = footprint.placed_by_server or footprint.spare_mib
-    certain = {} if makes_do else {device: int(mib * CERTAIN_SHARE) for device, mib in on_gpus.items()}
+    can_shrink = footprint.placed_by_server or footprint.spare_mib
+    certain = {} if can_shrink else {device: int(mib * CERTAIN_SHARE) for device, mib in on_gpus.items()}
     mib = measured if on_gpus else footprint.expected_mib | measured
-    if footprint.placed_by_server and 0 < sum(on_gpus.values()) < footprint.gpu_mib:  # it was short of room then
+    if footprint.placed_by_server and 0 < sum(on_gpus.values()) < footprint.gpu_mib:  # memory was short at its gate
         mib = dict(collections.Counter(mib) | collections.Counter(footprint.expected_mib))
     return _need(spec, cards, mib, max(footprint.spare_mib, MEASURED_MARGIN_MIB), certain)
 
 
 def of_candidate(spec: Spec, record: Record | None, cards: Cards) -> Need:
-    """For its gate. A server that fits itself must find there all the room that it is ever to have."""
+    """Returns a candidate's need at its gate. A server that sizes itself must find there all that it will ever get."""
     footprint = spec.footprint or Footprint()
     mib = collections.Counter(footprint.expected_mib)
     if record and record.current.spec.inputs == spec.inputs:
@@ -38,12 +38,12 @@ def by_device(by_uuid: dict[str, int], cards: Cards) -> dict[str, int]:
 
 
 def pooled(mib: dict[str, int], cards: Cards) -> dict[str, int]:
-    """A Spark's GPU draws on its RAM."""
+    """Returns the sizes with those of GPUs that share the host's RAM, as a Spark's does, counted as RAM."""
     sharing = {gpu.device for gpu in cards.gpus if gpu.shares_memory}
-    found: collections.Counter[str] = collections.Counter()
+    totals: collections.Counter[str] = collections.Counter()
     for device, size in mib.items():
-        found[RAM if device in sharing else device] += size
-    return {device: size for device, size in found.items() if size}
+        totals[RAM if device in sharing else device] += size
+    return {device: size for device, size in totals.items() if size}
 
 
 def _measured(figures: Figures, cards: Cards) -> dict[str, int]:
@@ -51,8 +51,8 @@ def _measured(figures: Figures, cards: Cards) -> dict[str, int]:
 
 
 def _need(spec: Spec, cards: Cards, mib: dict[str, int], spare_mib: int, certain: dict[str, int]) -> Need:
-    with_figures = [gpu.device for gpu in cards.gpus if gpu.free_mib is not None or gpu.shares_memory]
-    on_gpus = [device for device in with_figures if mib.get(device)]
+    measurable = [gpu.device for gpu in cards.gpus if gpu.free_mib is not None or gpu.shares_memory]
+    on_gpus = [device for device in measurable if mib.get(device)]
     return Need(
         name=spec.name,
         port=spec.port,

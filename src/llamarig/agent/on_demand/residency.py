@@ -41,7 +41,7 @@ class LoadedModel:
 
 @dataclass(frozen=True)
 class LoadFailure:
-    """Why a model did not load. Until its time is up, requests are told so, and nothing is tried."""
+    """Why a model did not load. Until its time is up, requests are refused with this cause, and no load is tried."""
 
     until: float
     cause: str
@@ -63,7 +63,7 @@ class Need:
     mib: dict[str, int] = field(default_factory=dict)  # by device
     spare_mib: dict[str, int] = field(default_factory=dict)  # what should stay free beside that
     certain_mib: dict[str, int] = field(default_factory=dict)  # what it cannot load without
-    gpu: Literal["none", "known", "unknown"] = "none"  # its use of one
+    gpu: Literal["none", "known", "unknown"] = "none"  # whether it uses a GPU, and if so, whether the amount is known
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Stored:
 
 
 class Residency:
-    """The record at one moment. Its methods are the only ways to change it, and do nothing for a model it lacks."""
+    """The record at one moment. Only its methods change it, and they ignore a model that is not in it."""
 
     def __init__(self, stored: Stored, clock: Callable[[], float] = time.monotonic) -> None:
         self._stored = stored
@@ -101,7 +101,7 @@ class Residency:
 
     @property
     def candidate(self) -> Need | None:
-        """What the server needs that a trial is about to start, or is checking."""
+        """The need of the server that a trial is about to start, or is checking."""
         return self._stored.candidate
 
     @property
@@ -116,7 +116,7 @@ class Residency:
 
     @property
     def is_settling(self) -> bool:
-        """Whether a server has just ended, so that its memory may not show as free yet."""
+        """True if a server has just ended, so that its memory may not show as free yet."""
         return bool(self._stored.freed_at) and self.now - self._stored.freed_at < SETTLE_SECONDS
 
     def eviction_order(self) -> list[str]:
@@ -148,7 +148,7 @@ class Residency:
         self._update(name, ready_at=self.now, proof=proof)
 
     def mark_loading(self, name: str) -> None:
-        """Takes `mark_ready` back, for a server that its runtime has restarted."""
+        """Undoes `mark_ready`, for a server that its runtime has restarted."""
         self._stored.failures.pop(name, None)
         self._update(name, ready_at=0, proof=None)
 
@@ -157,20 +157,20 @@ class Residency:
             self._update(name, used_at=max(model.used_at, at))
 
     def refuse(self, name: str, seconds: float, cause: str, remedy: str, obstacle: str = "") -> None:
-        """Has requests for the model refused for that long."""
+        """Records a failure, so that requests for the model are refused for that many seconds."""
         self._stored.failures[name] = LoadFailure(self.now + seconds, cause, remedy, obstacle)
 
     # Unloading.
 
     def ask_to_unload(self, name: str, reason: UnloadReason) -> None:
-        """Has a model unloaded once its requests are done. A fault outranks the need for room, and that the rest."""
+        """Marks a model to be unloaded once its requests are done. The most pressing of several reasons is kept."""
         if model := self.loaded.get(name):
             ranks = {"": 0, "idle": 1, "asked": 1, "room": 2, "fault": 3}
             if ranks[reason] > ranks[model.unload_reason]:
                 self._update(name, unload_reason=reason)
 
     def make_room(self, names: Collection[str], due_mib: dict[str, int]) -> None:
-        """Has those models unloaded for another. `due_mib` counts only while they all still hold their memory."""
+        """Marks those models to be unloaded for another. `due_mib` counts only while all still hold their memory."""
         if any(self.loaded[name].unload_reason != "room" for name in names):
             self._stored.due_mib = due_mib
         for name in names:
@@ -200,7 +200,7 @@ class Residency:
         self._stored.candidate = need
 
     def evict_for_candidate(self, names: Collection[str]) -> None:
-        """Has those models unloaded, and put back after the trial. One that was unloading anyway is not put back."""
+        """Marks those models to be unloaded, and put back after the trial unless they were unloading anyway."""
         for name in names:
             if (model := self.loaded.get(name)) and not model.unload_reason:
                 self._stored.evicted[name] = model.used_at

@@ -11,7 +11,7 @@ from llamarig.agent.on_demand.eviction import Room, conflict
 from llamarig.agent.on_demand.residency import BLOCKED_SECONDS, Need, Residency
 from llamarig.protocol.spec import Demand
 
-GRACE_SECONDS = 2  # for the next request of clients that were at work while another model was waited for
+GRACE_SECONDS = 2  # to wait for the next request of a client that was active while another model was waited for
 SAME_MOMENT_SECONDS = 0.1
 NOISE_MIB = 256  # of other programs, between two measurements
 NO_ROOM = "no-room"
@@ -25,7 +25,7 @@ class Round:
     demands: Mapping[str, Demand]  # of the services that may be loaded now
     busy: Collection[str]  # those that have a request, or are waited for
     in_trial: bool = False
-    in_the_way: set[str] = field(default_factory=set)  # of a model that is waited for; `admit_next` finds them
+    blocking: set[str] = field(default_factory=set)  # the models that block a waiting one; `admit_next` fills it
 
     def unload_idle_models(self) -> None:
         for name, model in self.models.loaded.items():
@@ -59,11 +59,11 @@ class Round:
                 continue
             elif not victims:
                 models.admit(name)
-                self.in_the_way.update(models.loaded)  # nothing is known of those after it
+                self.blocking.update(models.loaded)  # the models behind it in the queue were not examined
                 return
             elif all(self._can_unload(victim, waiting[name]) for victim in victims):
                 models.make_room(victims, {device: room.usable(device, without=victims) for device in room.free})
-            self.in_the_way.update(victims)
+            self.blocking.update(victims)
             ahead.append(need)
             contested |= lacking
 
@@ -102,7 +102,7 @@ class Round:
 
 
 def _obstacle(need: Need, room: Room) -> str:
-    """Returns why no unload would let that model load, or nothing."""
+    """Returns why the model could not load whatever was unloaded, or ""."""
     if other := room.fixed_conflict(need):
         return f"{other}, which is always loaded, has its port or its share."
-    return room.certain_lack(need)
+    return room.describe_shortage(need)

@@ -1,4 +1,4 @@
-"""Every fact about a host, in one go."""
+"""Gathers all facts about a host in one call."""
 
 import os
 import pwd
@@ -37,28 +37,28 @@ from llamarig.protocol.names import POWER_UNIT_FILE, memlock_file
 from llamarig.protocol.state import Wanted
 
 
-def gather(rig: Rig, questions: Questions) -> Facts:
+def gather(rig: Rig, request: Questions) -> Facts:
     state, state_fault = salvage.state(rig)
     user = pwd.getpwuid(os.getuid())
     system = os_release.parse(files.read(os_release.FILE))
     programs = toolchain.programs()
     # These wait for a command or for the kernel, so they run side by side.
-    of_nvidia = Background(nvidia.query)
+    nvidia_cards = Background(nvidia.query)
     driver_cuda = Background(cuda.newest_version)
     pooled = Background(unified_memory.pooled_mib)
-    power = Background(nvidia.power) if questions.power else None
-    sensors = Background(nvidia.sensors) if questions.load else None
-    engine = Background(containers.observe) if questions.docker else None
+    power = Background(nvidia.power) if request.power else None
+    sensors = Background(nvidia.sensors) if request.load else None
+    engine = Background(containers.observe) if request.docker else None
     installed = Background(
-        machine.installed_packages, questions.packages, os_release.package_manager(system.family, programs)
+        machine.installed_packages, request.packages, os_release.package_manager(system.family, programs)
     )
     toolkits = Background(toolchain.toolkits)
     listeners = Background(sockets.listeners)
     holders = gpus.holders()
     foreign = discovery.find_all()
-    running = services.observe(rig, state, holders, foreign, questions.load)
-    cards = Cards(of_nvidia.result(), amd.cards())
-    servers = {name: server for name, seen in running.items() if seen.pid and (server := Process.find(seen.pid))}
+    running = services.observe(rig, state, holders, foreign, request.load)
+    cards = Cards(nvidia_cards.result(), amd.cards())
+    servers = {name: server for name, facts in running.items() if facts.pid and (server := Process.find(facts.pid))}
     artefacts = rig.artefacts()
     return Facts(
         root=str(rig.root),
@@ -88,7 +88,7 @@ def gather(rig: Rig, questions: Questions) -> Facts:
         commands=programs,
         compilers=toolchain.compilers(),
         packages=installed.result(),
-        paths=machine.stamps(questions.paths),
+        paths=machine.stamps(request.paths),
         nvidia=cards.nvidia,
         driver_cuda=driver_cuda.result(),
         amd=cards.amd,
@@ -100,7 +100,7 @@ def gather(rig: Rig, questions: Questions) -> Facts:
         docker=engine.result() if engine else Docker(),
         listeners=listeners.result(),
         artefacts=artefacts,
-        sizes=machine.sizes(rig.root, [each for each in artefacts if each.startswith("models/")]),
+        sizes=machine.sizes(rig.root, [path for path in artefacts if path.startswith("models/")]),
         jobs=runner.unfinished(rig),
         state=state,
         state_fault=state_fault,
@@ -111,11 +111,11 @@ def gather(rig: Rig, questions: Questions) -> Facts:
             for name in state.names(Wanted.RUNNING, Wanted.ON_DEMAND)
             if health.has_other_keys(rig, state.services[name])
         ],
-        other_rigs=salvage.other_rigs(rig, state, questions.locked_root),
+        other_rigs=salvage.other_rigs(rig, state, request.locked_root),
         services=running,
         watchdog=supervision.running(rig),
         agent_digest=rig.agent_digest,
-        holders=services.attributed(holders, running),
+        holders=services.with_service_names(holders, running),
         foreign=foreign,
         alerts=outbox.delivery(rig, state.watchdog),
         task=Claim(rig).holder(),

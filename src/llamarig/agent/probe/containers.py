@@ -1,4 +1,4 @@
-"""Docker, Compose and their access to the GPU."""
+"""Gathers the facts about Docker, Compose and their access to the GPU."""
 
 import dataclasses
 import glob
@@ -22,31 +22,31 @@ SOURCES = (
 
 
 def observe() -> Docker:
-    seen = _engine()
-    may_need_the_toolkit = bool(nvidia.command()) and not (seen.nvidia or seen.cdi)
-    return dataclasses.replace(seen, toolkit_source=_toolkit_source(may_need_the_toolkit))
+    facts = _engine()
+    may_need_the_toolkit = bool(nvidia.command()) and not (facts.nvidia or facts.cdi)
+    return dataclasses.replace(facts, toolkit_source=_toolkit_source(may_need_the_toolkit))
 
 
 def _engine() -> Docker:
     has_hook = bool(toolchain.which("nvidia-container-runtime-hook"))
-    seen = Docker(
-        kind=_kind_by_its_files(),
+    facts = Docker(
+        kind=_kind_from_files(),
         nvidia=has_hook,
         at_boot=docker.starts_at_boot(),
         group_is_pending=docker.group_is_pending(machine.groups_of_services()),
     )
     if not docker.is_installed():
-        return seen
-    seen = dataclasses.replace(seen, installed=True, compose=docker.has_compose())
+        return facts
+    facts = dataclasses.replace(facts, installed=True, compose=docker.has_compose())
     try:
         info = docker.info()
         images = docker.images()
-        cuda_of_images = _cuda_of(images) if nvidia.command() else {}
+        cuda_of_images = _cuda_versions(images) if nvidia.command() else {}
     except RigError as error:
-        return dataclasses.replace(seen, problem=error.cause)
+        return dataclasses.replace(facts, problem=error.cause)
     kind = _kind(info)
     return dataclasses.replace(
-        seen,
+        facts,
         kind=kind,
         selinux=_has_option(info, "selinux"),
         containerd_store=docker.has_containerd_store(info),
@@ -62,18 +62,18 @@ def _engine() -> Docker:
 
 
 def _versions(image: dict[str, Any]) -> list[str]:
-    """Returns what a pin may know that image by: its digests and its ID."""
+    """Returns the names by which a pin may refer to that image: its digests and its ID."""
     return [*(name.rpartition("@")[2] for name in image.get("RepoDigests") or []), image["Id"]]
 
 
-def _cuda_of(images: list[dict[str, Any]]) -> dict[str, str]:
-    """NVIDIA's base images set CUDA_VERSION, and those that are built on them inherit it."""
-    found: dict[str, str] = {}
+def _cuda_versions(images: list[dict[str, Any]]) -> dict[str, str]:
+    """Returns the images' CUDA versions, by digest and ID. Images inherit CUDA_VERSION from NVIDIA's base images."""
+    versions: dict[str, str] = {}
     for image in images:
         variables = (docker.image(image["Id"]).get("Config") or {}).get("Env") or []
         if version := re.search(r"^CUDA_VERSION=(\d+\.\d+)", "\n".join(variables), re.MULTILINE):
-            found |= dict.fromkeys(_versions(image), version[1])
-    return found
+            versions |= dict.fromkeys(_versions(image), version[1])
+    return versions
 
 
 def _kind(info: dict[str, Any]) -> DockerKind:
@@ -86,8 +86,8 @@ def _kind(info: dict[str, Any]) -> DockerKind:
     return "remapped" if _has_option(info, "userns") else "engine"
 
 
-def _kind_by_its_files() -> DockerKind:
-    """For a daemon that does not answer. Another Docker must not be installed beside it."""
+def _kind_from_files() -> DockerKind:
+    """Returns the kind of Docker without asking its daemon, which may be down. No second one may be installed then."""
     if docker.rootless_is_set_up():
         return "rootless"
     if "/docker-desktop/" in os.path.realpath("/usr/bin/docker"):  # its link into WSL
@@ -105,14 +105,14 @@ def _hook_needs_no_root() -> bool:
 
 
 def _has_cdi_devices(info: dict[str, Any]) -> bool:
-    """From the files, since Docker lists the devices itself only from 28.2. It lists no folder while CDI is off."""
+    """Returns whether a CDI file names a GPU. Docker lists devices only from 28.2, and no folder while CDI is off."""
     specs = [path for folder in info.get("CDISpecDirs") or [] for path in glob.glob(f"{glob.escape(folder)}/*")]
     return any("nvidia.com/gpu" in files.read(path) for path in specs)
 
 
 def _toolkit_source(is_needed: bool) -> ToolkitSource:
-    naming_it = re.compile(rf"^[^#\n]*{re.escape(names.TOOLKIT_SITE)}", re.MULTILINE)
-    found = [path for pattern in SOURCES for path in sorted(glob.glob(pattern)) if naming_it.search(files.read(path))]
-    is_worth_asking = is_needed and not found  # apt takes up to a second
+    entry = re.compile(rf"^[^#\n]*{re.escape(names.TOOLKIT_SITE)}", re.MULTILINE)
+    paths = [path for pattern in SOURCES for path in sorted(glob.glob(pattern)) if entry.search(files.read(path))]
+    is_worth_asking = is_needed and not paths  # apt takes up to a second
     offered = is_worth_asking and "Version:" in commands.run(["apt-cache", "show", names.TOOLKIT_PACKAGE]).output
-    return ToolkitSource(found, offered, has_key=os.path.exists(names.TOOLKIT_KEYRING))
+    return ToolkitSource(paths, offered, has_key=os.path.exists(names.TOOLKIT_KEYRING))

@@ -1,4 +1,4 @@
-"""Whether a client would be answered now. It asks the model only where nobody has since it last changed."""
+"""Finds out whether a service would answer a client now. It asks the model only if that has changed since its test."""
 
 import dataclasses
 from collections.abc import Callable
@@ -26,6 +26,7 @@ NEW_KEY = "The API key has changed since it was started; `deploy` restarts it."
 def always_loaded(
     runtime: Runtime, record: Record, presence: Presence, watch: Watch, slots: Callable[[], Reply]
 ) -> tuple[ServiceState, str]:
+    """Returns the state of a service that should be running, and the reason for it."""
     if watch.state in ("failing", "blocked"):
         return watch.state, watch.reason
     if presence.status == "halted":
@@ -58,38 +59,41 @@ def always_loaded(
 def on_demand(
     runtime: Runtime, record: Record, presence: Presence, watch: Watch, slots: Callable[[], Reply]
 ) -> tuple[ServiceState, str]:
-    """It may be loaded or unloaded during this look, which is no fault."""
+    """Returns the state of an on-demand service, and the reason. A load or unload during the check is no fault."""
     rig, name = runtime.rig, runtime.spec.name
-    stay = residency.read(rig).loaded.get(name)
-    if stay and stay.ready_at and not stay.unload_reason and presence.process:
-        found = always_loaded(runtime, record, presence, watch, slots)
+    model = residency.read(rig).loaded.get(name)
+    if model and model.ready_at and not model.unload_reason and presence.process:
+        result = always_loaded(runtime, record, presence, watch, slots)
         after = residency.read(rig).loaded.get(name)
-        if after and after.admitted_at == stay.admitted_at and not after.unload_reason:
-            return found
-    loads = residency.read(rig)
-    if unable := loads.failures.get(name):
-        reason = f"It could not be loaded. {unable.cause} {unable.remedy}".strip()
-        return unable.state, reason
-    if stay := loads.loaded.get(name):
-        return ("idle", "It is being unloaded.") if stay.unload_reason else ("loading", "")
-    passed = watch.proof or record.proof or Proof()
+        if after and after.admitted_at == model.admitted_at and not after.unload_reason:
+            return result
+    models = residency.read(rig)
+    if failure := models.failures.get(name):
+        reason = f"It could not be loaded. {failure.cause} {failure.remedy}".strip()
+        return failure.state, reason
+    if model := models.loaded.get(name):
+        return ("idle", "It is being unloaded.") if model.unload_reason else ("loading", "")
+    proof = watch.proof or record.proof or Proof()
     for path, stamp in verification.stamps(runtime).items():
         if not stamp:
             return "failing", f"It needs {path}, which is gone. Put it back, or run `deploy`."
-        if passed.files.get(path, stamp) != stamp:
+        if proof.files.get(path, stamp) != stamp:
             return "failing", f"{path} has changed since it last answered. `deploy` or its next load checks it."
-    if held := ports.check_idle(rig, runtime.spec):
-        return "blocked", f"It could not be loaded. {held}"
+    if port_error := ports.check_idle(rig, runtime.spec):
+        return "blocked", f"It could not be loaded. {port_error}"
     return ("failing", NEW_KEY) if has_other_keys(rig, record) else ("idle", "")
 
 
 def has_other_keys(rig: Rig, record: Record) -> bool:
-    """Says whether the API keys have changed since the service's gate."""
+    """Returns whether the API keys have changed since the service's gate."""
     return record.keys not in ("", rig.key_file.digest())
 
 
 def _is_hung(api: Api, process: Process, slots: Callable[[], Reply]) -> bool:
-    """/health answers from a thread of its own. Where work cannot be seen from here, the watchdog decides."""
+    """Returns whether the server is suspended, or is silent on /slots and does no work.
+
+    /health proves nothing, as it has its own thread. Where work cannot be seen from here, the watchdog decides.
+    """
     spec = api.spec
     cpu_before = process.cpu_seconds()
     if process.suspended:
@@ -104,12 +108,12 @@ def _is_hung(api: Api, process: Process, slots: Callable[[], Reply]) -> bool:
 
 def _ask_the_model(runtime: Runtime) -> tuple[ServiceState, str]:
     spec = runtime.spec
-    brief = dataclasses.replace(spec, gate=dataclasses.replace(spec.gate, timeout=ANSWER_SECONDS))
+    quick_spec = dataclasses.replace(spec, gate=dataclasses.replace(spec.gate, timeout=ANSWER_SECONDS))
     try:
-        answers.check(api_for(brief, runtime.rig.key_file.first()))
-    except Wrong as wrong:
-        reason = f"It was restarted or its files changed, and it has not passed its test question since: {wrong}."
-        if isinstance(wrong, NoAnswer):
+        answers.check(api_for(quick_spec, runtime.rig.key_file.first()))
+    except Wrong as failure:
+        reason = f"It was restarted or its files changed, and it has not passed its test question since: {failure}."
+        if isinstance(failure, NoAnswer):
             return "loading", reason
         return "failing", reason
     return "healthy", ""

@@ -1,4 +1,4 @@
-"""How each service is doing, from a look at it now and from what the watchdog knows."""
+"""Gathers each service's state, from a direct check and from the watchdog's record."""
 
 import dataclasses
 import functools
@@ -34,28 +34,28 @@ def observe(
         if state.trial and name in state.trial.names:
             return ServiceFacts("loading", "It is being started, stopped or replaced.")
         try:
-            seen = _observe(rig, state, name, holders, watched, counts_slots)
+            facts = _observe(rig, state, name, holders, watched, counts_slots)
         except RigError as error:
             return ServiceFacts("failing", str(error))
-        # Its answers would pass for ours. Older builds even share a port, and then take its clients in turn.
-        rival = next((server for server in foreign if server.holds(state.services[name].current.spec.port)), None)
-        if rival and state.wanted(name) in (Wanted.RUNNING, Wanted.ON_DEMAND):
-            return dataclasses.replace(seen, state="blocked", reason=f"{rival.in_the_way} {rival.takeover}")
-        return seen
+        # A foreign server's answers would pass for ours. Older builds even share a port, and then split its clients.
+        other = next((server for server in foreign if server.holds(state.services[name].current.spec.port)), None)
+        if other and state.wanted(name) in (Wanted.RUNNING, Wanted.ON_DEMAND):
+            return dataclasses.replace(facts, state="blocked", reason=f"{other.in_the_way} {other.takeover}")
+        return facts
 
-    looks = {name: Background(observe_one, name) for name in state.services}
-    return {name: look.result() for name, look in looks.items()}
+    pending = {name: Background(observe_one, name) for name in state.services}
+    return {name: thread.result() for name, thread in pending.items()}
 
 
-def attributed(holders: list[Holder], running: dict[str, ServiceFacts]) -> list[Holder]:
-    """With the names of the services that they belong to."""
+def with_service_names(holders: list[Holder], running: dict[str, ServiceFacts]) -> list[Holder]:
+    """Returns the holders of GPU memory, each with the name of the service that it belongs to."""
     if not holders:
         return []
     owners = {}
-    for name, seen in running.items():
-        if seen.pid and (process := Process.find(seen.pid)):
+    for name, facts in running.items():
+        if facts.pid and (process := Process.find(facts.pid)):
             owners.update(dict.fromkeys(process.family(), name))
-    return [dataclasses.replace(each, service=owners.get(each.pid, "")) for each in holders]
+    return [dataclasses.replace(holder, service=owners.get(holder.pid, "")) for holder in holders]
 
 
 def _observe(
@@ -72,21 +72,21 @@ def _observe(
     if state.pause and state.wanted(name) is Wanted.PAUSED:
         return ServiceFacts("paused", f"The host is paused {state.pause.end}.", watch=watch, downloads_changed=changed)
     presence = runtime.presence()
-    judge = health.on_demand if runtime.spec.demand else health.always_loaded
+    check = health.on_demand if runtime.spec.demand else health.always_loaded
     slots = functools.cache(lambda: runtime.api().slots(health.SILENT_SECONDS))  # so that it is asked once at most
-    condition, reason = judge(runtime, record, presence, watch, slots)
+    service_state, reason = check(runtime, record, presence, watch, slots)
     if not (process := presence.process):
-        return ServiceFacts(condition, reason, runtime.definition(), watch=watch, downloads_changed=changed)
-    gpu_mib = sum(each.mib for each in gpus.held_by(process.family(), holders))
+        return ServiceFacts(service_state, reason, runtime.definition(), watch=watch, downloads_changed=changed)
+    gpu_mib = sum(holder.mib for holder in gpus.held_by(process.family(), holders))
     share = None
-    if condition == "healthy":  # the watchdog has the log as well
+    if service_state == "healthy":  # the watchdog's figure also draws on the log
         share = placement.short_share(runtime.spec, gpu_mib, "") or watch.gpu_share
     if share:
         reason = f"{reason} {shortcomings.partly_on_gpu(share)}".strip()
-    # Asking would keep a server awake that may sleep. One in a long prefill does not answer.
-    tells_its_slots = counts_slots and condition == "healthy" and not runtime.spec.sleep_after and slots().ok
+    # Asking would keep a server from sleeping. A server in a long prefill does not answer.
+    has_slots = counts_slots and service_state == "healthy" and not runtime.spec.sleep_after and slots().ok
     return ServiceFacts(
-        state=condition,
+        state=service_state,
         reason=reason,
         definition=runtime.definition(),
         pid=process.pid,
@@ -96,7 +96,7 @@ def _observe(
         memlock_mib=processes.memlock_mib(process.pid),
         watch=watch,
         gpu_share=share,
-        busy_slots=len(busy_slots(slots())) if tells_its_slots else None,
+        busy_slots=len(busy_slots(slots())) if has_slots else None,
         certificate=api.certificate(runtime.spec) if record.kind.serves_a_model else "",
         downloads_changed=changed,
     )

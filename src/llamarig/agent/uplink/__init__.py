@@ -1,1 +1,1 @@
-"""What this host tells the gateways about its services. Its watchdog and its activations both do."""
+"""Reports this host's services to the gateways. Both the watchdog and activations use it."""

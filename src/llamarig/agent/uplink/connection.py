@@ -12,7 +12,7 @@ DEPLOY_BOTH = "Run `deploy` for both hosts."
 
 
 class Connection:
-    """It stays open from one request to the next, and opens again where it was closed."""
+    """A TLS connection to one gateway. It stays open between requests, and is reopened when needed."""
 
     def __init__(self, uplink: Uplink) -> None:
         self.uplink = uplink
@@ -20,7 +20,7 @@ class Connection:
         self._http.auto_open = False
 
     def post(self, path: str, body: str) -> bytes:
-        """Returns the answer. Raises RigError."""
+        """Posts the body, and returns the response's body. Raises RigError."""
         uplink = self.uplink
         try:
             self._http.sock = self._http.sock or self._open()

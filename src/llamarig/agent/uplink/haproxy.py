@@ -12,7 +12,7 @@ from llamarig.protocol.uplink import PATH, Reply, Report, ServiceReport
 
 
 def send(uplink: Uplink, report: Report) -> Reply:
-    """Raises RigError."""
+    """Sends the report in the text format that HAProxy reads, and returns the reply. Raises RigError."""
     lines = [f"{report.boot} {report.stamp}"]
     for name, service in report.services.items():
         refusal = [service.retry_after, *service.refusal.split()] if service.refusal else []
@@ -38,7 +38,7 @@ def send(uplink: Uplink, report: Report) -> Reply:
 
 
 def _state(service: ServiceReport) -> str:
-    """Returns HAProxy's word for the service's state."""
+    """Returns HAProxy's name for the service's state."""
     if service.state in ("failing", "blocked"):
         return "unable" if service.refusal else "failing"
     if service.state == "loading" and service.loads_on_request:

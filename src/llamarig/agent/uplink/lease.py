@@ -1,4 +1,4 @@
-"""Keeps the gateways' requests from services that are changing. It needs no controller, and ends with its process."""
+"""The lease that keeps the gateways' requests from changing services. It needs no controller, and ends with its job."""
 
 import contextlib
 import threading
@@ -9,41 +9,41 @@ from llamarig.agent.uplink import report
 from llamarig.common import files
 from llamarig.common.errors import RigError
 
-RENEW_SECONDS = 1  # the watchdog tells them too, but it may not be running
+RENEW_SECONDS = 1  # the watchdog reports too, but it may not be running
 
 
 @contextlib.contextmanager
 def held(rig: Rig, names: list[str]) -> Iterator[None]:
-    """The caller holds the activation lock."""
+    """Reports these services as changing for as long as the block runs. The caller holds the activation lock."""
     file = report.lease_file(rig)
     ended = threading.Event()
 
     def renew() -> None:
         while not ended.wait(RENEW_SECONDS):
-            tell_gateways(rig)
+            report_to_gateways(rig)
 
     files.write_note(file, " ".join(names))
     try:
         with files.locked(file):
-            tell_gateways(rig)
+            report_to_gateways(rig)
             threading.Thread(target=renew, daemon=True).start()
             yield
     finally:
         ended.set()
-        tell_gateways(rig)
+        report_to_gateways(rig)
 
 
-def tell_gateways(rig: Rig) -> set[str]:
-    """Returns the services that still have requests from them. A gateway that is down holds nothing up."""
+def report_to_gateways(rig: Rig) -> set[str]:
+    """Reports to each gateway, and returns the services that still have requests. Skips a gateway that is down."""
     busy: set[str] = set()
     for uplink in rig.cached_state().uplinks.values():
         with contextlib.suppress(RigError):
-            busy |= {name for name, usage in report.send_once(uplink, rig).usage.items() if usage.requests}
+            busy |= {name for name, activity in report.send_once(uplink, rig).usage.items() if activity.requests}
     return busy
 
 
-def is_heard(rig: Rig) -> bool:
-    """Tells each gateway what is changing, and says whether all have heard. One on this host would, if it ran."""
+def reaches_all_gateways(rig: Rig) -> bool:
+    """Reports to the gateways on other hosts, and returns whether all answered. A local one is reachable if it runs."""
     state = rig.cached_state()
     try:
         for gateway, uplink in state.uplinks.items():

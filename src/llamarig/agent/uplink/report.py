@@ -1,4 +1,4 @@
-"""The state of each service, as gateways hear it."""
+"""Builds and sends this host's report to a gateway, which has the state of each service."""
 
 import contextlib
 import dataclasses
@@ -28,16 +28,16 @@ MAX_MESSAGE = 1000
 RETRY_SECONDS = 60  # for the clients of a pause with no set end
 CERTIFICATE_SECONDS = 5
 
-_certificates: dict[str, tuple[float, str]] = {}  # by service: when its server was asked, and what it showed
+_certificates: dict[str, tuple[float, str]] = {}  # by service: when it was last fetched, and its fingerprint
 
 
 def lease_file(rig: Rig) -> Path:
-    """It has the names of the services that are changing, for as long as it is locked."""
+    """Returns the file that lists the changing services. Its content counts only while it is locked."""
     return rig.run_file(RunFile.CHANGING_LOCK)
 
 
 def compose(rig: Rig) -> Report:
-    stamp = time.monotonic_ns() // 1000  # first, so that no report outranks one that knew more
+    stamp = time.monotonic_ns() // 1000  # taken first, so that a later stamp never comes with older facts
     leased = files.read(lease_file(rig)).split() if files.is_locked(lease_file(rig)) else []
     state, models = rig.cached_state(), residency.read(rig)
     services = dict.fromkeys(leased, ServiceReport("changing"))
@@ -56,7 +56,7 @@ def compose(rig: Rig) -> Report:
 
 
 def send(connection: Connection, report: Report) -> Reply:
-    """Raises RigError. The gateway holds a poll for up to a second."""
+    """Sends the report, and returns the reply. Raises RigError. The gateway holds a poll for up to a second."""
     if connection.uplink.address and not connection.uplink.certificate:
         return haproxy.send(connection.uplink, report)
     return wire.loads(Reply, connection.post(PATH, wire.dumps(report)))
@@ -75,13 +75,13 @@ def _report_of(rig: Rig, state: State, models: Residency, name: str) -> ServiceR
     if state.trial and name in state.trial.names:  # its job has died
         if files.is_locked(rig.activation_lock):
             return ServiceReport("changing")
-        # Its undo may keep failing, and requests wait for a change without end. On a full disk the trial stays in the
-        # state after it was undone.
+        # The undo may keep failing, and requests would wait for a "changing" service for ever. On a full disk the trial
+        # even stays in the state after it was undone.
         if not has_passed:
             return ServiceReport("loading")
     if state.pause and state.wanted(name) is Wanted.PAUSED:
         seconds = state.pause.until - time.time() if state.pause.until else RETRY_SECONDS
-        return _refusing("paused", f"The host of {name} is paused {state.pause.end}.", seconds)
+        return _refusal("paused", f"The host of {name} is paused {state.pause.end}.", seconds)
     if state.wanted(name) is Wanted.ON_DEMAND:
         return _report_on_demand(models, name, watch)
     if record.stopped or watch.state == "stopped":
@@ -90,7 +90,7 @@ def _report_of(rig: Rig, state: State, models: Residency, name: str) -> ServiceR
         return ServiceReport(watch.state)
     if has_passed or watch.state in ANSWERING:
         return ServiceReport("healthy")
-    return ServiceReport(None if watch.state == "failing" else "loading")  # the watchdog's own trouble says nothing
+    return ServiceReport(None if watch.state == "failing" else "loading")  # None: the watchdog cannot check it
 
 
 def _report_on_demand(models: Residency, name: str, watch: Watch) -> ServiceReport:
@@ -100,32 +100,32 @@ def _report_on_demand(models: Residency, name: str, watch: Watch) -> ServiceRepo
             return ServiceReport("loading", loads_on_request=True)
         return ServiceReport("blocked" if watch.state == "blocked" else "healthy")
     if failure := models.recent_failure(name):
-        return _refusing(failure.state, f"{name} could not be loaded. {failure.cause}", failure.until - models.now)
+        return _refusal(failure.state, f"{name} could not be loaded. {failure.cause}", failure.until - models.now)
     return ServiceReport("idle", loads_on_request=True)
 
 
-def _refusing(state: ServiceState, message: str, seconds: float) -> ServiceReport:
+def _refusal(state: ServiceState, message: str, seconds: float) -> ServiceReport:
     return ServiceReport(state, refusal=message[:MAX_MESSAGE], retry_after=max(1, math.ceil(seconds)))
 
 
 def _certificate(spec: Spec) -> str:
-    """Asks its server now and then, since one that has restarted may show a renewed certificate."""
+    """Returns the fingerprint of the server's certificate. It is cached briefly, since a restart may renew it."""
     if not spec.tls:
         return ""
-    asked, known = _certificates.get(spec.name, (-math.inf, ""))
-    if time.monotonic() - asked > CERTIFICATE_SECONDS:
-        known = api.certificate(spec) or known
-        _certificates[spec.name] = time.monotonic(), known
-    return known
+    fetched_at, fingerprint = _certificates.get(spec.name, (-math.inf, ""))
+    if time.monotonic() - fetched_at > CERTIFICATE_SECONDS:
+        fingerprint = api.certificate(spec) or fingerprint
+        _certificates[spec.name] = time.monotonic(), fingerprint
+    return fingerprint
 
 
 def _watch_of(rig: Rig, name: str, record: Record) -> Watch:
-    """Right after an activation, the watchdog's note is still about the server before."""
+    """Returns the watchdog's record of the service, or an empty one if that is from before the latest activation."""
     watch = health_records.read_watch(rig, name)
     return watch if watch.activated == record.activated else Watch()
 
 
 def _still_runs(proof: Proof | None) -> bool:
-    """The process that answered the test question."""
+    """Returns whether the process that passed the test question is still alive."""
     process = Process.from_identity(proof.process) if proof else None
     return bool(process and process.alive)

@@ -1,1 +1,1 @@
-"""One process per host that keeps its services answering without a controller."""
+"""The watchdog: one process per host that keeps its services answering without a controller."""

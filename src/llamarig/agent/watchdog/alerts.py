@@ -1,4 +1,4 @@
-"""Delivers the alerts and the heartbeat, from threads that nothing waits for. An alert is kept until it is taken."""
+"""Delivers the alerts and the heartbeat from background threads. An alert is kept until the webhook accepts it."""
 
 import time
 from pathlib import Path
@@ -11,7 +11,7 @@ from llamarig.common.background import Background
 from llamarig.protocol.spec import WatchdogSettings
 from llamarig.protocol.timeline import EventKind
 
-FIRST_PAUSE, LONGEST_PAUSE = 2, 60  # seconds
+FIRST_PAUSE, MAX_PAUSE = 2, 60  # seconds
 
 
 class Alerts(SupervisedThread):
@@ -19,7 +19,7 @@ class Alerts(SupervisedThread):
         super().__init__("deliver its alerts", health_records.log)
         self.settings = WatchdogSettings()
         self._rig = rig
-        self._unwritten: dict[Path, str] = {}  # for a full disk, which is when they matter
+        self._unwritten: dict[Path, str] = {}  # alerts that could not be queued on a full disk
         self._next_beat = 0.0
         self._refusals = 0  # by the webhook, in a row
         self._failures: dict[str, str] = {}  # by channel, as last logged
@@ -47,7 +47,7 @@ class Alerts(SupervisedThread):
         self.send(message)
         journal.add(self._rig, kind, "", message)
 
-    def beat(self) -> None:
+    def send_heartbeat(self) -> None:
         """Fetches the heartbeat's URL, if that is due."""
         if self.settings.heartbeat and time.monotonic() >= self._next_beat:
             self._next_beat = time.monotonic() + self.settings.heartbeat_every
@@ -67,7 +67,7 @@ class Alerts(SupervisedThread):
         self._refusals = 0
 
     def interval(self) -> float:
-        return backoff(FIRST_PAUSE, self._refusals + 1, LONGEST_PAUSE)
+        return backoff(FIRST_PAUSE, self._refusals + 1, MAX_PAUSE)
 
     def _log(self, channel: str, failure: str) -> None:
         if failure != self._failures.get(channel, ""):

@@ -45,7 +45,7 @@ class AlwaysLoadedMonitor(Monitor):
     def act(self) -> None:
         checker = self.checker
         if checker.wanted in (Wanted.STOPPED, Wanted.PAUSED):
-            checker.show("stopped" if checker.wanted is Wanted.STOPPED else "paused")
+            checker.set_state("stopped" if checker.wanted is Wanted.STOPPED else "paused")
             return
         if isinstance(self.phase, Waiting):
             if time.monotonic() < self.phase.until:
@@ -54,7 +54,7 @@ class AlwaysLoadedMonitor(Monitor):
         phase = self.phase
         if isinstance(phase, Watching) and phase.checkup.process.alive:
             if (phase.fault or time.monotonic() >= phase.next_check) and self.check(phase):
-                checker.show_serving(phase.checkup)
+                checker.set_serving(phase.checkup)
             return
         with checker.lock() as may_act:
             if may_act:
@@ -73,7 +73,7 @@ class AlwaysLoadedMonitor(Monitor):
         presence, interval = checker.runtime.presence(), checker.spec.health.interval
         if self._was_stopped_by_hand(presence):
             self.phase = Waiting(time.monotonic() + interval)
-            checker.show("stopped")
+            checker.set_state("stopped")
             checker.alert(f"{checker.spec.name} was stopped outside llamarig. `start` brings it back.")
         elif _has_exited(phase, presence):
             self._handle_exit(restarts=max(presence.restarts, (phase.restarts or 0) + 1))
@@ -85,12 +85,12 @@ class AlwaysLoadedMonitor(Monitor):
             if phase.restarts is None:
                 phase.restarts = presence.restarts
             if problem := prerequisites.missing(checker.spec) or checker.gpu_problem(max_age=interval):
-                checker.show_blocked(Fault.of(problem))
+                checker.set_blocked(Fault.from_signature(problem))
         else:
             self._start()
 
     def _was_stopped_by_hand(self, presence: Presence) -> bool:
-        """Returns whether a person stopped it. If it has not run since the boot, systemd gave up, as on a late disk."""
+        """Returns whether a person stopped it. If it has not run since the boot, it was systemd that gave up."""
         we_stopped_it = bool(self.watch.resume_at)
         return presence.status == "halted" and not we_stopped_it and self.watch.boot == processes.boot_id()
 
@@ -99,7 +99,7 @@ class AlwaysLoadedMonitor(Monitor):
         was_serving = self.watch.state in ANSWERING
         is_loaded = was_serving and process.uptime > checker.spec.health.interval
         if was_serving and not is_loaded:
-            checker.show("loading")
+            checker.set_state("loading")
         return checker.new_checkup(process, is_loaded, self.watch.proof or checker.record.proof)
 
     def _handle_exit(self, restarts: int) -> None:
@@ -118,7 +118,7 @@ class AlwaysLoadedMonitor(Monitor):
         return backoff(FIRST_PAUSE_SECONDS, self.watch.streak - FREE_RESTARTS, MAX_PAUSE_SECONDS)
 
     def _pause(self, seconds: float) -> None:
-        """Stops the server for that long. It is saved first, or the next watchdog could take it for the user's stop."""
+        """Stops the server for that long. The pause is saved first, or the next watchdog would see a stop by hand."""
         self.watch.resume_at = time.time() + seconds
         self.phase = Waiting(time.monotonic() + seconds)
         self.checker.save()
@@ -127,7 +127,7 @@ class AlwaysLoadedMonitor(Monitor):
     def _start(self) -> None:
         checker = self.checker
         if problem := checker.obstacle():
-            checker.show_blocked(Fault.of(problem))
+            checker.set_blocked(Fault.from_signature(problem))
             self._pause(min(2, checker.spec.health.interval))  # or the runtime would start it all the same
             return
         checker.note_free_memory()
@@ -140,4 +140,4 @@ def _has_exited(phase: Looking | Started | Watching, presence: Presence) -> bool
         return True  # or it would have been checked instead
     if isinstance(phase, Started) and presence.status == "absent":
         return True
-    return phase.restarts is not None and presence.restarts > phase.restarts  # too quickly to be seen
+    return phase.restarts is not None and presence.restarts > phase.restarts  # it was restarted between two steps

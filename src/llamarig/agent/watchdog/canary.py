@@ -1,4 +1,4 @@
-"""Now and then asks the gate's question again, on a slot that nobody will miss."""
+"""Repeats the gate's test question periodically, on a slot whose cached prompt nobody will miss."""
 
 import time
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from llamarig.agent.watchdog.logwatch import LogWatch
 from llamarig.common.background import Background
 from llamarig.protocol.spec import Spec
 
-FAILURES_TO_CONDEMN = 2
-SPARED_PERIODS = 4  # of health.check_idle_after, for which a prompt that would be lost puts the question off
+MAX_FAILURES = 2
+MAX_DELAY_PERIODS = 4  # of health.check_idle_after, for which the question waits rather than lose a cached prompt
 NEGLIGIBLE_TOKENS = 128  # such as the gate's own last question
 
 NEVER_USED = -1  # a slot's task before its first
@@ -22,8 +22,8 @@ Slot = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Use:
-    """A slot's latest task, and when that was last seen in use."""
+class SlotUse:
+    """A slot's latest task, and when the slot was last seen in use."""
 
     task: object
     at: float
@@ -36,7 +36,7 @@ class Canary:
         self._log = log
         self._due = time.monotonic() + self._health.check_every
         self._asking: Background[None] | None = None
-        self._uses: dict[int, Use] = {}  # by slot
+        self._uses: dict[int, SlotUse] = {}  # by slot
         self._our_tasks: dict[int, object] = {}  # by slot
         self._failures: list[Wrong] = []
 
@@ -45,19 +45,19 @@ class Canary:
         return bool(self._asking and not self._asking.ends_within(0))
 
     def step(self, slots: Reply | None) -> Fault | None:
-        """`slots` is None where the server was not asked."""
+        """Asks the question when due, and returns a fault after repeated failures. `slots` is None if not fetched."""
         if self.is_asking:
             return None
-        if len(self._failures) >= FAILURES_TO_CONDEMN:
-            wrong, self._failures = self._failures[-1], []
-            return question.fault_for(wrong, "If it repeats, try another build, or turn speculation off.")
+        if len(self._failures) >= MAX_FAILURES:
+            failure, self._failures = self._failures[-1], []
+            return question.fault_for(failure, "If it repeats, try another build, or turn speculation off.")
         options = self._options(slots)
         if options is not None and time.monotonic() >= self._due:
             self._asking = Background(self._ask, options)
         return None
 
     def _options(self, slots: Reply | None) -> dict[str, int] | None:
-        """For the request, or None if it would cost a user something."""
+        """Returns the request's options, or None if asking now would delay a user or lose a cached prompt."""
         if not self._api.spec.gate.asks_a_question:
             return None
         if not self._api.has_slots:
@@ -68,31 +68,32 @@ class Canary:
             return None
         if slot := self._spare_slot(slots):
             return {"id_slot": slot["id"]}
-        # A server saves the prompt of a slot that it chooses itself, and not always that of one that is named.
-        return {} if self._is_overdue() and self._can_make_room(slots) else None
+        # A server saves the prompt of a slot that it chooses itself, but not always of one that the request names.
+        return {} if self._is_overdue() and self._can_take_a_slot(slots) else None
 
     def _is_overdue(self) -> bool:
-        """Clients who keep trying a server that talks garbage would otherwise keep it from being asked."""
+        """Returns whether the question cannot wait for a spare slot. Clients that retry a broken server leave none."""
         return bool(self._failures) or time.monotonic() >= self._due + self._health.check_idle_after
 
-    def _can_make_room(self, slots: Reply) -> bool:
-        """Whether the question would keep nobody from a slot, and the prompts in its way fit in cache-ram."""
+    def _can_take_a_slot(self, slots: Reply) -> bool:
+        """Returns whether the question would keep nobody from a slot, and the prompts that it evicts can be saved."""
         busy = busy_slots(slots)
         free = [slot for slot in listed_slots(slots) if slot not in busy]
         has_room = len(free) > 1 if busy else bool(free) and not self._api.spec.sleep_after
-        return has_room and self._may_displace(sum(map(self._tokens_in, free)))
+        return has_room and self._may_evict(sum(map(self._tokens_in, free)))
 
     def _tokens_in(self, slot: Slot) -> int:
         return int(slot.get("n_prompt_tokens") or self._log.held_tokens.get(slot["id"], 0))
 
     def _seems_unused(self) -> bool:
-        """By the log, for a server that does not list its slots."""
+        """Returns whether the log shows an idle server whose prompts may be evicted. For one that lists no slots."""
         if self._api.spec.sleep_after:
             return False
         idle = time.monotonic() - self._log.last_work >= self._health.check_idle_after
-        return idle and self._may_displace(sum(self._log.held_tokens.values()))
+        return idle and self._may_evict(sum(self._log.held_tokens.values()))
 
     def _spare_slot(self, slots: Reply) -> Slot | None:
+        """Returns a slot that the question can use without harm to any client, or None."""
         spec = self._api.spec
         busy = busy_slots(slots)
         free = [slot for slot in listed_slots(slots) if slot not in busy]
@@ -100,29 +101,29 @@ class Canary:
         for slot in listed_slots(slots):
             use = self._uses.get(slot["id"])
             if slot in busy or not use or use.task != _task(slot):
-                self._uses[slot["id"]] = Use(_task(slot), now)
+                self._uses[slot["id"]] = SlotUse(_task(slot), now)
         if spec.sleep_after and not busy:
             return None  # it would put off the sleep
         stale = [slot for slot in free if now - self._uses[slot["id"]].at >= self._health.check_idle_after]
         unused = [slot for slot in free if _task(slot) in (NEVER_USED, self._our_tasks.get(slot["id"]))]
-        one_is_left = len(free) > 1 and (unused or stale)
-        nobody_is_here = not busy and (stale or (unused and self._failures))
-        if not (one_is_left or nobody_is_here):
+        leaves_a_slot = len(free) > 1 and (unused or stale)
+        is_quiet = not busy and (stale or (unused and self._failures))
+        if not (leaves_a_slot or is_quiet):
             return None
-        taken = (unused or stale)[0]
-        emptied = free if _clears_idle_slots(spec) else [taken]
+        chosen = (unused or stale)[0]
+        emptied = free if _clears_idle_slots(spec) else [chosen]
         with_prompts = [slot for slot in emptied if slot not in unused and slot.get("n_prompt_tokens") != 0]
         tokens = sum(map(self._tokens_in, with_prompts))
-        harmless = all(slot in stale for slot in with_prompts) and self._may_displace(tokens)
-        return taken if harmless else None
+        harmless = all(slot in stale for slot in with_prompts) and self._may_evict(tokens)
+        return chosen if harmless else None
 
-    def _may_displace(self, tokens: int) -> bool:
-        """The server moves a slot's prompt to cache-ram, and drops one that is too large for that.
+    def _may_evict(self, tokens: int) -> bool:
+        """Returns whether prompts of that size may be evicted. The server drops those that do not fit in cache-ram.
 
-        In the end that is accepted too: reading it again costs its user less than garbage that nobody notices.
+        After a failure or a long delay any size may be: reading a prompt again costs less than unnoticed garbage.
         """
         footprint = self._api.spec.footprint
-        if self._failures or time.monotonic() >= self._due + SPARED_PERIODS * self._health.check_idle_after:
+        if self._failures or time.monotonic() >= self._due + MAX_DELAY_PERIODS * self._health.check_idle_after:
             return True
         if self._api.spec.prompt_folder:  # only what is in a slot outlasts an unload
             return tokens <= NEGLIGIBLE_TOKENS
@@ -145,7 +146,7 @@ class Canary:
 
 
 def _clears_idle_slots(spec: Spec) -> bool:
-    """With one cache for all slots, which is the default, each new task does."""
+    """Returns whether each new task clears the idle slots, as it does by default, with one cache for all slots."""
     return spec.shares_context and "--no-cache-idle-slots" not in spec.flags and spec.flags.get("--cache-ram") != "0"
 
 

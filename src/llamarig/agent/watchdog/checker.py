@@ -33,7 +33,7 @@ GPU_QUERY_INTERVALS = 6
 
 
 class Checker:
-    """It serves from one activation of the service to the next."""
+    """Checks one service, from one activation of it to the next."""
 
     def __init__(self, rig: Rig, state: State, name: str, alerts: Alerts, gpu: GpuWatch) -> None:
         self.rig = rig
@@ -43,7 +43,7 @@ class Checker:
         self.runtime = runtimes.runtime_for(rig, self.spec)
         last_watch = health_records.read_watch(rig, name)
         self.is_new_activation = last_watch.activated != self.record.activated
-        self.watch = _resumed(last_watch, self.record)
+        self.watch = _resume_watch(last_watch, self.record)
         self._saved: Watch | None = None
         self._alerts = alerts
         self._gpu = gpu
@@ -51,7 +51,7 @@ class Checker:
         self._cursor = self.runtime.log_end()  # where the log of the next process begins
         self._oom_kills = machine.oom_kills()
         self._shortage: Signature | None = None  # of GPU memory, when the server that is now loading was started
-        self._unwell_at = time.monotonic()
+        self._unhealthy_at = time.monotonic()
 
     def is_current(self, state: State) -> bool:
         """Returns whether its service is still as it was when this checker was made."""
@@ -69,7 +69,7 @@ class Checker:
     # Starting.
 
     def obstacle(self, max_age: float = 0) -> Signature | None:
-        """Returns what a server that started now would have to do without: its port, a file or its GPU."""
+        """Returns what a server would lack if it started now: its port, a file or its GPU."""
         if server := discovery.holder_of(self.spec.port):
             return dataclasses.replace(
                 signatures.table()["port-taken"], cause=server.in_the_way, remedy=server.takeover
@@ -91,7 +91,7 @@ class Checker:
         self.runtime.start()
         self.watch.resume_at = 0
         if not self.watch.streak:
-            self.show("loading")
+            self.set_state("loading")
 
     # While its process runs.
 
@@ -104,38 +104,38 @@ class Checker:
         fault = fault or checkup.look()
         problem = self.gpu_problem(max_age=0 if fault else GPU_QUERY_INTERVALS * self.spec.health.interval)
         if problem and (problem.name == "gpu-lost" or (fault and fault.still_answers and checkup.first_check.wrong)):
-            self.show_blocked(Fault.of(problem))
+            self.set_blocked(Fault.from_signature(problem))
             return "blocked"
         if fault and not (fault.still_answers and problem):  # otherwise a new process would find no GPU
             return fault
         if checkup.vitals.state == "loading" or (checkup.first_check.pending and self.watch.state != "healthy"):
             if self.watch.streak:
-                self.show("failing", self.watch.reason)
+                self.set_state("failing", self.watch.reason)
             else:
-                self.show("loading")
+                self.set_state("loading")
             return "loading"
         self._gpu_warning = f"{problem.cause} It works, so it is left alone." if problem else ""
         return "serving"
 
-    def show_serving(self, checkup: Checkup) -> None:
+    def set_serving(self, checkup: Checkup) -> None:
         """Records the state and the figures of a server that has passed its check."""
         watch = self.watch
         self._shortage = None
-        self.show(checkup.vitals.state, self._gpu_warning)
+        self.set_state(checkup.vitals.state, self._gpu_warning)
         watch.tokens_per_second = checkup.log.tokens_per_second or watch.tokens_per_second
         watch.draft_acceptance = checkup.log.draft_acceptance or watch.draft_acceptance
         watch.proof = checkup.first_check.passed
         if checkup.gpu_share and not watch.gpu_share:
-            what = shortcomings.partly_on_gpu(checkup.gpu_share)
-            self._report(Fault(shortcomings.PARTLY_ON_GPU, what, shortcomings.PARTLY_ON_GPU_REMEDY))
+            cause = shortcomings.partly_on_gpu(checkup.gpu_share)
+            self._report(Fault(shortcomings.PARTLY_ON_GPU, cause, shortcomings.PARTLY_ON_GPU_REMEDY))
         watch.gpu_share = checkup.gpu_share
         if fault := self.lack_of_context(checkup):
             self._report(fault)
-        if time.monotonic() - self._unwell_at >= STABLE_INTERVALS * self.spec.health.interval:
+        if time.monotonic() - self._unhealthy_at >= STABLE_INTERVALS * self.spec.health.interval:
             self.record_recovery()
 
     def lack_of_context(self, checkup: Checkup) -> Fault | None:
-        """Looks once at a server that chooses its own context, which may be less than its clients were told."""
+        """Returns a fault if a server that chooses its own context has less than its clients were told. Checks once."""
         if not self.spec.chooses_its_context or checkup.context_is_checked:
             return None
         promised, context = self.record.current.context, self.runtime.api().slots_and_context()[1]
@@ -164,14 +164,14 @@ class Checker:
             remedy = "Lower its cache-ram, ctx-checkpoints or ctx-size."
             return Fault("oom", "The kernel killed the server because the host ran out of memory.", remedy)
         status = self.runtime.exit_status(self._cursor)
-        what = f"The server {processes.describe_exit(status)}"
+        cause = f"The server {processes.describe_exit(status)}"
         if status in (None, -signal.SIGKILL):  # what an OOM kill would look like
-            what += "; the kernel logged no OOM kill"
+            cause += "; the kernel logged no OOM kill"
         remedy = "If it repeats, try another build with `rebuild` or `rollback`."
-        return Fault("crash", f"{what}.", remedy, suspected=self._shortage)
+        return Fault("crash", f"{cause}.", remedy, suspected=self._shortage)
 
     def record_failure(self, fault: Fault) -> Incident:
-        """Writes the incident, alerts, and has an update reverted that keeps failing."""
+        """Writes the incident, sends an alert, and asks for a revert if an update keeps failing."""
         watch = self.watch
         lines = self.runtime.latest_lines(health_records.KEPT_LOG_LINES).lines
         if self.spec.kind.serves_a_model:
@@ -181,7 +181,7 @@ class Checker:
         watch.streak += 1
         watch.failures += 1
         self._cursor = self.runtime.log_end()
-        self.show("failing", incident.summary)
+        self.set_state("failing", incident.summary)
         self.alert(f"{self.spec.name} failed. {watch.reason} {incident.remedy}")
         self.save()
         if message := repairs.revert_if_due(self.rig, self.record, watch, incident):
@@ -195,18 +195,18 @@ class Checker:
         self.watch.streak = 0
         self.watch.alerted = False
 
-    # What others are told.
+    # Reporting.
 
-    def show(self, state: ServiceState, reason: str = "") -> None:
+    def set_state(self, state: ServiceState, reason: str = "") -> None:
         self.watch.state = state
         self.watch.reason = reason
         if state not in ANSWERING:
-            self._unwell_at = time.monotonic()
+            self._unhealthy_at = time.monotonic()
 
-    def show_blocked(self, fault: Fault) -> None:
+    def set_blocked(self, fault: Fault) -> None:
         if self.watch.state != "blocked":
             self._add_incident(fault)
-        self.show("blocked", f"{fault.what} {fault.remedy}")
+        self.set_state("blocked", f"{fault.what} {fault.remedy}")
         self.alert(f"{self.spec.name} is blocked. {self.watch.reason}")
 
     def alert(self, message: str) -> None:
@@ -222,7 +222,7 @@ class Checker:
             health_records.write_watch(self.rig, self.spec.name, self.watch)
 
     def _report(self, fault: Fault) -> None:
-        """Records and alerts of a fault that a restart would not mend, since it would find the GPU as full."""
+        """Records a fault and sends an alert, without a restart: a new server would find the GPU just as full."""
         self._add_incident(fault)
         self._alerts.send(f"{self.spec.name}: {fault.what} {fault.remedy}")
 
@@ -232,7 +232,7 @@ class Checker:
         )
 
 
-def _resumed(watch: Watch, record: Record) -> Watch:
+def _resume_watch(watch: Watch, record: Record) -> Watch:
     """Returns the watch to go on with. A new watchdog takes over the last one's, and a new activation starts afresh."""
     if watch.activated != record.activated:
         same_generation = watch.generation == record.current.number

@@ -1,4 +1,4 @@
-"""All that is checked on one running process, for as long as it lives."""
+"""Runs the watchdog's checks on one server process, for as long as that lives."""
 
 import time
 
@@ -29,23 +29,23 @@ class Checkup:
         self._canary = Canary(runtime.api(), self.log)
         self.first_check = FirstCheck(runtime, process, proof)
         self._has_loaded = loaded
-        self._wants_its_key = False
+        self._key_is_checked = False
         self._gpu_due = 0.0
         self.context_is_checked = False
-        self.gpu_share: float | None = None  # where it is short of what was planned
-        self.used = 0.0  # when a client last gave it work, as far as that shows
-        self._tasks: list[object] | None = None  # these three are from the latest look at its slots
-        self._looked = 0.0
+        self.gpu_share: float | None = None  # the share that is on the GPU, if less than planned
+        self.used_at = 0.0  # when a client last gave it work, as far as that shows
+        self._tasks: list[object] | None = None  # these three are from the latest read of /slots
+        self._checked_at = 0.0
         self._was_asking = False
 
     def look(self) -> Fault | None:
         was_asking = self._is_asking()
-        fault = self._look()
-        self._note_use(was_asking)
+        fault = self._find_fault()
+        self._record_use(was_asking)
         return fault
 
-    def _note_use(self, was_asking: bool) -> None:
-        """By its slots, so that requests on its own port count too. Our own questions do not."""
+    def _record_use(self, was_asking: bool) -> None:
+        """Updates the time of last use from /slots, so that direct requests count too, and test questions do not."""
         slots = self.vitals.slots
         if not (slots and slots.ok):
             return
@@ -53,54 +53,54 @@ class Checkup:
         tasks = [slot.get("id_task") for slot in listed_slots(slots)]
         if self._tasks is not None and not self._was_asking:
             if busy_slots(slots):
-                self.used = now
+                self.used_at = now
             elif tasks != self._tasks:
-                self.used = self._looked  # the earliest that it can have been
-        self._tasks, self._looked, self._was_asking = tasks, now, was_asking or self._is_asking()
+                self.used_at = self._checked_at  # the earliest that it can have been
+        self._tasks, self._checked_at, self._was_asking = tasks, now, was_asking or self._is_asking()
 
     def _is_asking(self) -> bool:
         return self._canary.is_asking or self.first_check.is_asking
 
-    def _look(self) -> Fault | None:
+    def _find_fault(self) -> Fault | None:
         fault = self.vitals.look()
         if fault or self.vitals.state != "healthy":
             return fault
         if not self._has_loaded:
             self._has_loaded = True
             self._runtime.release_page_cache()
-        fault = self._is_open() or self._lost_worker() or self._lost_gpu() or self.first_check.step()
+        fault = self._check_key() or self._check_workers() or self._check_gpu() or self.first_check.step()
         if fault or self.first_check.pending:
             return fault
         return self._canary.step(self.vitals.slots)
 
-    def _is_open(self) -> Fault | None:
-        """A server reads its keys once, so one look will do."""
-        if not self._wants_its_key and self._runtime.api().is_open():
+    def _check_key(self) -> Fault | None:
+        """Returns a fault if the server needs no key. It reads its keys only once, so one pass is enough."""
+        if not self._key_is_checked and self._runtime.api().is_open():
             return Fault("open", shortcomings.OPEN, shortcomings.OPEN_REMEDY)
-        self._wants_its_key = True
+        self._key_is_checked = True
         return None
 
-    def _lost_worker(self) -> Fault | None:
-        """An idle server would find out only with a user's next request."""
+    def _check_workers(self) -> Fault | None:
+        """Returns a fault if an RPC worker is gone. An idle server would notice only with a user's next request."""
         if all(map(sockets.is_connected, self._runtime.spec.peers)) or not self.process.alive:
             return None
-        return Fault.of(signatures.table()["rpc-worker"])
+        return Fault.from_signature(signatures.table()["rpc-worker"])
 
-    def _lost_gpu(self) -> Fault | None:
+    def _check_gpu(self) -> Fault | None:
         spec = self._runtime.spec
         if spec.backend == "cpu" or time.monotonic() < self._gpu_due:
             return None
         self._gpu_due = time.monotonic() + GPU_CHECK_INTERVALS * spec.health.interval
-        found = placement.look(spec, self.process, self.log.recent)
+        observed = placement.observe(spec, self.process, self.log.recent)
         if not self.process.alive or self._runtime.api().sleeping():  # it may have fallen asleep meanwhile
             return None
-        if found.on_gpu is False:
-            return Fault.of(signatures.table()["cpu-fallback"])
-        # A server that places its layers itself keeps them there, though the log that said so has moved on.
-        if found.short_share or any(found.mib.values()):
-            self.gpu_share = found.short_share
+        if observed.on_gpu is False:
+            return Fault.from_signature(signatures.table()["cpu-fallback"])
+        # Keep the last share unless there is a new reading: the log line that gave it may no longer be in `recent`.
+        if observed.short_share or any(observed.mib.values()):
+            self.gpu_share = observed.short_share
         if spec.backend == "cuda" and isinstance(self._runtime, Compose):
-            known = signatures.table()["container-lost-gpu"]
-            if signatures.shows(known.name, self._runtime.inside("nvidia-smi", "-L")):
-                return Fault.of(known, still_answers=True)
+            signature = signatures.table()["container-lost-gpu"]
+            if signatures.shows(signature.name, self._runtime.inside("nvidia-smi", "-L")):
+                return Fault.from_signature(signature, still_answers=True)
         return None

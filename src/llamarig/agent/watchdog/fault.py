@@ -10,9 +10,9 @@ class Fault:
     kind: str
     what: str
     remedy: str = ""
-    still_answers: bool = False  # then a restart that could not succeed is worse than the fault
+    still_answers: bool = False  # then the server is kept if a restart could not succeed
     suspected: Signature | None = None  # the cause, if its log names none
 
     @staticmethod
-    def of(known: Signature, still_answers: bool = False) -> "Fault":
-        return Fault(known.name, known.cause, known.remedy, still_answers)
+    def from_signature(signature: Signature, still_answers: bool = False) -> "Fault":
+        return Fault(signature.name, signature.cause, signature.remedy, still_answers)

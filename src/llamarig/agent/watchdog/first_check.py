@@ -1,4 +1,4 @@
-"""Asks the test question at once of a server that has not met the gate: after a crash, or a change to its files."""
+"""Asks the test question right away if a server has not passed it yet: after a crash, or a change to its files."""
 
 import time
 
@@ -12,7 +12,7 @@ from llamarig.common.background import Background
 from llamarig.protocol.state import Proof
 
 ATTEMPTS = 2
-PENDING_SECONDS = 15  # after these, the question is taken to be queued behind users
+PENDING_SECONDS = 15  # after this long, the question is assumed to be queued behind users' requests
 
 
 class FirstCheck:
@@ -26,7 +26,7 @@ class FirstCheck:
 
     @property
     def pending(self) -> bool:
-        """Whether the server is to count as loading, since its answer has yet to be read."""
+        """True while the server counts as loading, because its answer has not been read yet."""
         return bool(self._asking) and time.monotonic() - self._began < PENDING_SECONDS
 
     @property

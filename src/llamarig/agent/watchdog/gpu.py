@@ -1,4 +1,4 @@
-"""The state of the driver, asked once for all services."""
+"""Caches the state of the NVIDIA driver for all services."""
 
 import math
 import threading
@@ -13,16 +13,16 @@ from llamarig.protocol.cards import Nvidia
 class GpuWatch:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._asked = -math.inf
+        self._queried_at = -math.inf
         self._cards = Nvidia()
 
     def cards(self, max_age: float) -> Nvidia:
         with self._lock:
-            if time.monotonic() - self._asked > max_age:
+            if time.monotonic() - self._queried_at > max_age:
                 self._cards = nvidia.query()
-                self._asked = time.monotonic()
+                self._queried_at = time.monotonic()
             return self._cards
 
     def problem(self, max_age: float) -> Signature | None:
-        found = self.cards(max_age)
-        return signatures.table().get(found.problem or ("" if found.gpus else "driver-not-loaded"))
+        cards = self.cards(max_age)
+        return signatures.table().get(cards.problem or ("" if cards.gpus else "driver-not-loaded"))

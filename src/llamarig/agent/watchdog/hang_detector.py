@@ -15,8 +15,8 @@ from llamarig.agent.watchdog.logwatch import LogWatch
 from llamarig.protocol.service_state import ServiceState
 
 WORKING_SHARE_OF_A_CORE = 0.05
-FATAL_PATIENCE = 10
-LOOK_SLACK_SECONDS = 0.5
+FATAL_GRACE_SECONDS = 10
+ROUND_SLACK_SECONDS = 0.5
 COUNTERS = ("id_task", "n_past", "n_prompt_tokens_processed", "next_token")
 
 
@@ -28,19 +28,19 @@ class Vitals:
         self._log = log
         self._timeout = min(3, self._spec.health.interval)
         self.state: ServiceState = "healthy" if loaded else "loading"
-        self.slots: Reply | None = None  # from the latest look, if it asked
+        self.slots: Reply | None = None  # from the latest check, if that fetched them
         self._counters: object = None
-        self._looked = self._worked = self._advanced = self._asked_slots = time.monotonic()
+        self._checked = self._worked = self._advanced = self._asked_slots = time.monotonic()
         self._cpu = process.cpu_seconds()
-        self._most_memory = 0
+        self._peak_memory = 0
 
     def look(self) -> Fault | None:
         self._log.read()
         self.slots = None
         advanced = self._loading_advanced() if self.state == "loading" else self._serving_advanced()
         now = time.monotonic()
-        elapsed = now - self._looked
-        self._looked = now
+        elapsed = now - self._checked
+        self._checked = now
         self._discount_stall(elapsed)
         used_cpu = self._used_cpu(elapsed)
         if advanced:
@@ -50,15 +50,15 @@ class Vitals:
         return self._fault(now)
 
     def _discount_stall(self, elapsed: float) -> None:
-        """When the whole host stalls, so does the server, and one late answer after that is no hang."""
-        longest_round = 2 * self._spec.health.interval + LOOK_SLACK_SECONDS
+        """Stops both clocks for the time in which the whole host stalled, so that one late answer is not a hang."""
+        longest_round = 2 * self._spec.health.interval + ROUND_SLACK_SECONDS
         unwatched = max(0, elapsed - longest_round)
         self._worked += unwatched
         self._advanced += unwatched
 
     def _fault(self, now: float) -> Fault | None:
         health = self._spec.health
-        if self._log.fatal and now - self._advanced > min(FATAL_PATIENCE, health.hang_after):
+        if self._log.fatal and now - self._advanced > min(FATAL_GRACE_SECONDS, health.hang_after):
             return Fault("hang", "It logged a fatal error and stopped answering.")
         if now - self._worked >= health.hang_after:
             return Fault(
@@ -79,14 +79,14 @@ class Vitals:
             self.state = "healthy"
             return True
         memory = self._process.memory_mib()
-        grew = memory > self._most_memory
-        self._most_memory = max(self._most_memory, memory)
+        grew = memory > self._peak_memory
+        self._peak_memory = max(self._peak_memory, memory)
         return self._log.grew or grew
 
     def _serving_advanced(self) -> bool:
         if not self._api.has_slots:
             return self._api.health(self._timeout).ok or self._log.worked
-        if self._spec.sleep_after and self._rests():
+        if self._spec.sleep_after and self._should_skip_slots():
             return True
         self.slots = self._api.slots(self._timeout)
         self._asked_slots = time.monotonic()
@@ -101,8 +101,8 @@ class Vitals:
             return True
         return self._counters != before or self._log.worked
 
-    def _rests(self) -> bool:
-        """Asking for /slots would wake it or keep it awake, so that waits until it has work or is late to sleep."""
+    def _should_skip_slots(self) -> bool:
+        """Returns whether the server sleeps, or is idle and not late to sleep. /slots would keep it awake."""
         properties = self._api.properties(self._timeout)
         self.state = "sleeping" if properties.get("is_sleeping") else "healthy"
         if self.state == "sleeping":

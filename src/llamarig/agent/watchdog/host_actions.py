@@ -1,4 +1,4 @@
-"""Carries out what admins ask on the page, one thing after another, as `llamarig-host` would."""
+"""Runs the actions that admins request on the page, one at a time, as `llamarig-host` would."""
 
 import time
 from collections.abc import Callable
@@ -12,11 +12,11 @@ from llamarig.common.errors import RigError
 from llamarig.protocol import failures, service_control
 from llamarig.protocol.page import Errand, Outcome
 
-LONGEST_SECONDS = 2 * 3600
-KEPT_SECONDS = 60  # for which the page hears of one that is done
+TIMEOUT_SECONDS = 2 * 3600
+KEPT_SECONDS = 60  # for which a finished action is still reported to the page
 
 
-class Errands(SupervisedThread):
+class HostActions(SupervisedThread):
     def __init__(self, rig: Rig, alert: Callable[[str], None]) -> None:
         super().__init__("carry out what the page asks", alert)
         self._rig = rig
@@ -24,57 +24,57 @@ class Errands(SupervisedThread):
         self._ended: dict[str, float] = {}
 
     def outcomes(self) -> list[Outcome]:
-        for name, at in list(self._ended.items()):
-            if time.monotonic() - at > KEPT_SECONDS:
-                self._outcomes.pop(name, None)
-                self._ended.pop(name, None)
+        for action_id, ended_at in list(self._ended.items()):
+            if time.monotonic() - ended_at > KEPT_SECONDS:
+                self._outcomes.pop(action_id, None)
+                self._ended.pop(action_id, None)
         return list(self._outcomes.values())
 
-    def take(self, errand: Errand) -> None:
-        """A gateway may repeat one."""
-        if errand.id not in self._outcomes:
-            self._outcomes[errand.id] = Outcome(errand)
+    def submit(self, action: Errand) -> None:
+        """Queues the action, unless it is known already: a gateway may send one twice."""
+        if action.id not in self._outcomes:
+            self._outcomes[action.id] = Outcome(action)
             self.keep_running()
             self.wake()
 
     def step(self) -> None:
-        for errand in [outcome.errand for outcome in list(self._outcomes.values()) if not outcome.is_done]:
+        for action in [outcome.errand for outcome in list(self._outcomes.values()) if not outcome.is_done]:
             failure = ""
             try:
-                self._carry_out(errand)
+                self._perform(action)
             except Exception as error:
                 failure = str(failures.revive(failures.describe(error)))
-            self._outcomes[errand.id] = Outcome(errand, is_done=True, failure=failure)
-            self._ended[errand.id] = time.monotonic()
+            self._outcomes[action.id] = Outcome(action, is_done=True, failure=failure)
+            self._ended[action.id] = time.monotonic()
 
     def interval(self) -> float:
-        return LONGEST_SECONDS
+        return TIMEOUT_SECONDS
 
-    def _carry_out(self, errand: Errand) -> None:
+    def _perform(self, action: Errand) -> None:
         state = self._rig.state()
-        if errand.action == "pause":
-            self._run_host_command(errand, "pause", *([f"--for={errand.seconds:f}s"] if errand.seconds else []))
-        elif errand.action == "resume":
+        if action.action == "pause":
+            self._run_host_command(action, "pause", *([f"--for={action.seconds:f}s"] if action.seconds else []))
+        elif action.action == "resume":
             if state.pause:  # `start` would also start what was stopped
-                self._run_host_command(errand, "start")
-        elif not (spec := state.serving(errand.service)) or not spec.kind.serves_a_model:
-            raise RigError(f"There is no model '{errand.service}' here.")
-        elif errand.action == "load":
+                self._run_host_command(action, "start")
+        elif not (spec := state.serving(action.service)) or not spec.kind.serves_a_model:
+            raise RigError(f"There is no model '{action.service}' here.")
+        elif action.action == "load":
             service_control.refuse_while_paused(state)
-            self._run_host_command(errand, "switch" if state.running_in_place_of(spec.name) else "start", spec.name)
+            self._run_host_command(action, "switch" if state.running_in_place_of(spec.name) else "start", spec.name)
         elif spec.demand:
-            self._unload(errand)
+            self._unload(action)
         else:
-            self._run_host_command(errand, "stop", spec.name)
+            self._run_host_command(action, "stop", spec.name)
 
-    def _unload(self, errand: Errand) -> None:
-        """Its requests finish first, and the next one loads it again."""
+    def _unload(self, action: Errand) -> None:
+        """Marks an on-demand model to be unloaded. Its requests finish first, and the next one loads it again."""
         with residency.changing(self._rig) as models:
-            models.ask_to_unload(errand.service, "asked")
-        journal.add(self._rig, "order", errand.service, f"Asked to unload by {errand.by}.")
+            models.ask_to_unload(action.service, "asked")
+        journal.add(self._rig, "order", action.service, f"Asked to unload by {action.by}.")
 
-    def _run_host_command(self, errand: Errand, *words: str) -> None:
-        result = commands.run(self._rig.command("host", f"--by={errand.by}", *words), LONGEST_SECONDS)
+    def _run_host_command(self, action: Errand, *args: str) -> None:
+        result = commands.run(self._rig.command("host", f"--by={action.by}", *args), TIMEOUT_SECONDS)
         if not result.ok:
-            said = result.output.partition("error: ")[2] or result.output
-            raise RigError(said.partition("\n")[0])
+            message = result.output.partition("error: ")[2] or result.output
+            raise RigError(message.partition("\n")[0])

@@ -1,4 +1,4 @@
-"""What a server's log says about its work. Requests, our own probes among them, are not work."""
+"""Follows a server's log for signs of work, speed and fatal errors. Mere HTTP requests, ours too, are not work."""
 
 import re
 import time
@@ -23,7 +23,7 @@ class LogWatch:
         self.cursor = cursor
         self.recent = ""
         self.grew = False  # in the latest read
-        self.worked = False  # likewise
+        self.worked = False  # in the latest read
         self.fatal = False  # it logged a fatal error, and no work since
         self.tasks = 0  # begun and not yet finished
         self.held_tokens: dict[int, int] = {}  # by slot, at the end of its latest task
@@ -41,8 +41,8 @@ class LogWatch:
         if self.worked:
             self.last_work = time.monotonic()
             self.fatal = False
-        known = signatures.match(text)
-        if known and known.fatal:
+        signature = signatures.match(text)
+        if signature and signature.fatal:
             self.fatal = True
         for event in TASK.finditer(text):
             if event["begun"]:

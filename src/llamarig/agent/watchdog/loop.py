@@ -1,4 +1,4 @@
-"""The watchdog's main thread: a monitor for each service, and the chores of the host as a whole."""
+"""The watchdog's main thread, which keeps a monitor for each service and does the host's housekeeping."""
 
 import contextlib
 import functools
@@ -19,9 +19,9 @@ from llamarig.agent.watchdog.alerts import Alerts
 from llamarig.agent.watchdog.always_loaded import AlwaysLoadedMonitor
 from llamarig.agent.watchdog.checker import Checker
 from llamarig.agent.watchdog.gpu import GpuWatch
-from llamarig.agent.watchdog.host_actions import Errands
+from llamarig.agent.watchdog.host_actions import HostActions
 from llamarig.agent.watchdog.memory import MemoryGuard
-from llamarig.agent.watchdog.metrics import Endpoint
+from llamarig.agent.watchdog.metrics import MetricsServer
 from llamarig.agent.watchdog.monitor import Monitor
 from llamarig.agent.watchdog.on_demand import OnDemandMonitor
 from llamarig.agent.watchdog.pause_timer import PauseTimer
@@ -42,9 +42,9 @@ CHORE_TICKS = 10
 
 
 def watch(rig: Rig, supervisor: str) -> None:
-    if not _settle_in(rig, supervisor):
+    if not _take_over(rig, supervisor):
         return
-    _note_boot(rig)
+    _record_boot(rig)
     watchdog = Watchdog(rig)
     health_records.log(f"started, on agent {rig.agent_digest}")
     parent = os.getppid()
@@ -53,14 +53,17 @@ def watch(rig: Rig, supervisor: str) -> None:
             return  # systemd has ended the `sg` that started us, and takes that for the watchdog
         if not (rig.root / MARKER).exists():
             return
-        if not rig.run_file(RunFile.WATCHDOG_LOCK).exists() and not _settle_in(rig, supervisor):
+        if not rig.run_file(RunFile.WATCHDOG_LOCK).exists() and not _take_over(rig, supervisor):
             return
         watchdog.tick(chores=tick % CHORE_TICKS == 0)
         time.sleep(TICK_SECONDS)
 
 
-def _settle_in(rig: Rig, supervisor: str) -> bool:
-    """False if another watchdog has. It opens its log itself, since systemd starts no unit whose log has no folder."""
+def _take_over(rig: Rig, supervisor: str) -> bool:
+    """Opens the log and takes the watchdog's lock. Returns False if another watchdog holds that.
+
+    The unit does not open the log, since systemd would not start it while the log's folder is missing.
+    """
     with contextlib.suppress(OSError):
         rig.make_folders()
         with open(rig.names.watchdog_log, "ab") as log:
@@ -72,7 +75,7 @@ def _settle_in(rig: Rig, supervisor: str) -> bool:
     return True
 
 
-def _note_boot(rig: Rig) -> None:
+def _record_boot(rig: Rig) -> None:
     file = rig.run_file(RunFile.WATCHDOG_BOOT)
     if files.read(file) not in ("", processes.boot_id()):
         journal.add(rig, "boot", "", "The host has started again.")
@@ -89,11 +92,11 @@ class Watchdog:
         self._duties: dict[str, Duty] = {}
         self._clocks: dict[Path, logs.Clock] = {}
         self._alerts = Alerts(rig)
-        self._errands = Errands(rig, self._alerts.send)
+        self._actions = HostActions(rig, self._alerts.send)
         self._gpu = GpuWatch()
         self._scheduler = Scheduler(rig, self._alerts, self._gpu, self._wake_monitors)
         self._memory = MemoryGuard(self._alerts)
-        self._endpoint: Endpoint | None = None
+        self._endpoint: MetricsServer | None = None
         self._routes = RouteWatch(rig, self._alerts)
         self._pause_timer = PauseTimer(rig, self._alerts)
         self._repairs = Repairs(rig, self._alerts)
@@ -101,7 +104,7 @@ class Watchdog:
 
     def tick(self, chores: bool) -> None:
         """Does each duty once, whether or not another fails. The heartbeat says that every service is watched."""
-        watching = self._try("read the state", self._follow_state)
+        watching = self._try("read the state", self._reload_state)
         for name in self._state.services:
             if not self._try(f"watch {name}", functools.partial(self._monitor, name)):
                 watching = False
@@ -110,18 +113,18 @@ class Watchdog:
         self._try("report to the gateways", self._keep_polls)
         self._try("serve metrics", self._keep_endpoint)
         self._try("keep its folders", self._rig.make_folders)
-        self._try("note the times of the logs' lines", self._time_the_logs)
+        self._try("note the times of the logs' lines", self._timestamp_logs)
         self._try("end the pause", lambda: self._pause_timer.step(self._state))
         self._try("guard the memory", self._guard_memory)
         if watching:
-            self._alerts.beat()
+            self._alerts.send_heartbeat()
         if watching and chores:
             supervision.pulse(self._rig)
         if chores:
             self._do_chores()
 
     def _do_chores(self) -> None:
-        self._try("mend the state", self._mend_state)
+        self._try("mend the state", self._repair_state)
         if any(record.current.spec.keyed for record in self._state.services.values()):
             self._try("keep the API key", self._rig.key_file.ensure)
         self._try("rotate the logs", self._rotate_logs)
@@ -131,11 +134,11 @@ class Watchdog:
         self._try("watch the disk", lambda: self._reminders.check_disk(self._state))
         self._try("watch the scheduled updates", lambda: self._reminders.check_schedule(self._state))
 
-    def _try(self, what: str, work: Callable[[], object]) -> bool:
-        """Does a duty that takes no time on this thread. Returns whether it succeeded."""
-        return self._duties.setdefault(what, Duty(what, self._alerts.send)).attempt(work)
+    def _try(self, action: str, work: Callable[[], object]) -> bool:
+        """Runs a quick duty on this thread. Returns whether it succeeded."""
+        return self._duties.setdefault(action, Duty(action, self._alerts.send)).attempt(work)
 
-    def _follow_state(self) -> None:
+    def _reload_state(self) -> None:
         version = None
         with contextlib.suppress(FileNotFoundError):
             status = self._rig.store.file.stat()
@@ -188,7 +191,7 @@ class Watchdog:
             if poll.uplink != uplinks.get(gateway):
                 self._polls.pop(gateway).stop()
         for gateway in uplinks.keys() - self._polls.keys():
-            snapshots = Snapshots(self._rig, self._monitors, self._errands)
+            snapshots = Snapshots(self._rig, self._monitors, self._actions)
             self._polls[gateway] = Poll(self._rig, gateway, uplinks[gateway], self._alerts, self._scheduler, snapshots)
         for poll in self._polls.values():
             poll.keep_running()
@@ -208,13 +211,13 @@ class Watchdog:
             self._endpoint.stop()
             self._endpoint = None
         if self._state.watchdog.metrics_port:
-            self._endpoint = self._endpoint or Endpoint(self._rig, self._monitors, address)
+            self._endpoint = self._endpoint or MetricsServer(self._rig, self._monitors, address)
             self._endpoint.keep_running()
 
     def _guard_memory(self) -> None:
         self._memory.check(list(self._monitors.values()), self._state.watchdog.min_available_mib)
 
-    def _mend_state(self) -> None:
+    def _repair_state(self) -> None:
         store = self._rig.store
         text = files.read(store.file)
         if self._state.services and (not text or text != files.read(store.copy)):
@@ -228,8 +231,8 @@ class Watchdog:
         services = dict.fromkeys([*self._state.services, *(trial.names if trial else [])])
         return [Path(path) for path in (names.watchdog_log, *map(names.log, services))]
 
-    def _time_the_logs(self) -> None:
-        """In the first round it finds what was written while no watchdog ran."""
+    def _timestamp_logs(self) -> None:
+        """Records when the logs' new lines appeared. The first round finds what was written while no watchdog ran."""
         was_watching = bool(self._clocks)
         self._clocks = {log: self._clocks.get(log) or logs.Clock(log, was_watching) for log in self._logs()}
         for clock in self._clocks.values():

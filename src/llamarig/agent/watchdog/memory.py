@@ -1,4 +1,4 @@
-"""Acts before the host runs out of memory. A Spark freezes at that point, without an OOM kill."""
+"""Restarts a growing server before the host runs out of memory. A Spark would freeze then, without an OOM kill."""
 
 import collections
 import time
@@ -40,9 +40,9 @@ class MemoryGuard:
         available = processes.memory_mib("MemAvailable")
         floor = floor or self._default_floor
         now = time.monotonic()
-        loaded = {each.process: each for each in monitors if each.process and each.watch.state == "healthy"}
-        has_newcomer = self._samples and loaded.keys() - self._samples[-1].used.keys()
-        if now >= self._next_sample or has_newcomer:
+        loaded = {item.process: item for item in monitors if item.process and item.watch.state == "healthy"}
+        has_new_server = self._samples and loaded.keys() - self._samples[-1].used.keys()
+        if now >= self._next_sample or has_new_server:
             self._next_sample = now + SAMPLE_SECONDS
             self._samples.append(Sample(available, self._used(list(loaded))))
         if available >= floor * RECOVERED_FACTOR:
@@ -50,13 +50,13 @@ class MemoryGuard:
         if available >= floor or now < self._next_action:
             return
         self._next_action = now + RETRY_SECONDS
-        if unified_memory.available_mib() >= floor:  # asked only now, since that can take nvidia-smi
+        if unified_memory.available_mib() >= floor:  # checked only now, since it may run nvidia-smi
             return
-        if culprit := growing(list(self._samples), Sample(available, self._used(list(loaded)))):
+        if culprit := _find_culprit(list(self._samples), Sample(available, self._used(list(loaded)))):
             process, growth = culprit
             self._next_action = now + SAMPLE_SECONDS
-            what = f"It grew by {growth} MiB, and the host had only {available} MiB left."
-            loaded[process].restart_for(Fault("memory", what, REMEDY))
+            cause = f"It grew by {growth} MiB, and the host had only {available} MiB left."
+            loaded[process].restart_for(Fault("memory", cause, REMEDY))
         elif not self._alerted:
             self._alerted = True
             self._alerts.send(f"Only {available} MiB of memory is left. No service grew, so none is restarted.")
@@ -66,17 +66,17 @@ class MemoryGuard:
             self._cards = nvidia.query()
         on_gpu = nvidia.holders() if self._cards.unified and servers else []
         return {
-            server: server.memory_mib("RssAnon") + sum(each.mib for each in gpus.held_by(server.family(), on_gpu))
+            server: server.memory_mib("RssAnon") + sum(holder.mib for holder in gpus.held_by(server.family(), on_gpu))
             for server in servers
         }
 
 
-def growing(history: list[Sample], now: Sample) -> tuple[Process, int] | None:
-    """The server that grew most, and by how much, if that explains the shortage."""
-    found = []
+def _find_culprit(history: list[Sample], now: Sample) -> tuple[Process, int] | None:
+    """Returns the server that grew most and its growth in MiB, if that explains the shortage."""
+    suspects = []
     for process, used in now.used.items():
         first = next((sample for sample in history if process in sample.used), now)
         growth = used - first.used[process]
         if growth >= max(MIN_GROWTH_MIB, (first.available - now.available) * MIN_SHARE_OF_LOSS):
-            found.append((process, growth))
-    return max(found, key=lambda each: each[1], default=None)
+            suspects.append((process, growth))
+    return max(suspects, key=lambda suspect: suspect[1], default=None)

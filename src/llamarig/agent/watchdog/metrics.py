@@ -1,4 +1,4 @@
-"""The watchdog's figures, for Prometheus."""
+"""Serves the watchdog's figures to Prometheus."""
 
 import contextlib
 import json
@@ -16,12 +16,12 @@ from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.service_state import STATES, UP
 from llamarig.protocol.usage import DayTotal
 
-ACCEPT_SECONDS = 1  # after which it looks whether it was stopped
+ACCEPT_SECONDS = 1  # after which the thread checks whether it was stopped
 HEAD = "HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\r\n"
 
 
-class Endpoint(SupervisedThread):
-    """Answers every request alike, so it needs no HTTP server and none of its memory."""
+class MetricsServer(SupervisedThread):
+    """Answers every request with the metrics. It uses a bare socket, to save the memory of an HTTP server."""
 
     def __init__(self, rig: Rig, monitors: Mapping[str, Monitor], address: tuple[str, int]) -> None:
         super().__init__(f"serve metrics on port {address[1]}", health_records.log)
@@ -55,13 +55,13 @@ class Endpoint(SupervisedThread):
             self._listener.close()
 
     def _usage(self) -> list[DayTotal]:
-        """A failure is left to the watchdog's own duty to tell of."""
+        """Returns the gateway's daily totals, or [] on an error, which another of the watchdog's duties reports."""
         with contextlib.suppress(RigError, OSError, ImportError):
             if GATEWAY in self._monitors:
                 from llamarig.agent.usage import database, queries
 
-                with database.opened(self._rig) as opened:
-                    return queries.totals(opened, since=0)
+                with database.opened(self._rig) as connection:
+                    return queries.totals(connection, since=0)
         return []
 
 

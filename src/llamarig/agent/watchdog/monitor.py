@@ -45,7 +45,7 @@ class Watching:
 class Waiting:
     """The server is to stay down for a while."""
 
-    until: float  # by the monotonic clock, since the other may be set back by years
+    until: float  # by the monotonic clock, since the wall clock may be set back by years
 
 
 class Monitor(SupervisedThread):
@@ -64,7 +64,7 @@ class Monitor(SupervisedThread):
         return phase.checkup.process if isinstance(phase, Watching) else None
 
     def restart_for(self, fault: Fault) -> None:
-        """Has the next step treat the running server as failed."""
+        """Makes the next step treat the running server as failed."""
         if isinstance(phase := self.phase, Watching):
             phase.fault = fault
 
@@ -72,7 +72,7 @@ class Monitor(SupervisedThread):
         try:
             self.act()
         except Exception as error:
-            self.checker.show("failing", str(error))
+            self.checker.set_state("failing", str(error))
             raise
         finally:
             if not self.is_stopped:

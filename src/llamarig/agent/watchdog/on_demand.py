@@ -38,9 +38,9 @@ from llamarig.protocol.state import Proof
 
 LOADING_POLL_SECONDS = 0.02
 SEARCH_SECONDS = 60  # for a server that someone else has started
-PORT_INTERVALS = 6  # between two looks at the port of a model that is idle
+PORT_INTERVALS = 6  # between two checks of an idle model's port
 FIRST_PAUSE_SECONDS = 30  # after a load that failed; it doubles with each further one
-DRIVER_KNOWN_SECONDS = 3  # the scheduler has just asked
+DRIVER_CACHE_SECONDS = 3  # the scheduler has just queried the driver
 
 
 class OnDemandMonitor(Monitor):
@@ -51,10 +51,10 @@ class OnDemandMonitor(Monitor):
         self._wake_scheduler = wake_scheduler
         self._model: LoadedModel | None = None  # as it was last read
         self._admitted_at = 0.0  # of the load that the known server belongs to
-        self._has_launched = False  # that server, itself
+        self._has_launched = False  # whether this monitor started that server
         self._next_search = 0.0
-        self._next_look_at_port = 0.0
-        self._port_holder: RigError | None = None  # while it is idle
+        self._next_port_check = 0.0
+        self._port_error: RigError | None = None  # set if another program has the idle model's port
 
     def act(self) -> None:
         try:
@@ -72,7 +72,7 @@ class OnDemandMonitor(Monitor):
         return LOADING_POLL_SECONDS if self._model and not self._model.ready_at else POLL_SECONDS
 
     def replace(self, fault: Fault, restarts: int = 0) -> None:
-        """Unloads the failed server. Its requests hear of that first, since a hung server takes seconds to end."""
+        """Unloads the failed server. The failure is recorded first, since a hung server takes seconds to end."""
         was_loading = not (self._model and self._model.ready_at)
         self._record_failure(fault, refuses=was_loading or self.watch.streak >= FREE_RESTARTS)
         self._runtime.stop()
@@ -80,7 +80,7 @@ class OnDemandMonitor(Monitor):
 
     def _follow_residency(self) -> None:
         model = self._read_model()
-        if model and model.unload_reason and unloading.attempt(self._runtime, self._before_unloading):
+        if model and model.unload_reason and unloading.try_unload(self._runtime, self._before_unloading):
             self._wake_scheduler()
             model = self._read_model()
         phase = self.phase
@@ -91,7 +91,7 @@ class OnDemandMonitor(Monitor):
                 if may_act:
                     self._find_server(self._runtime.presence())
         if not self._model:
-            self._show_unloaded()
+            self._set_unloaded_state()
 
     def _read_model(self) -> LoadedModel | None:
         self._model = residency.read(self._rig).loaded.get(self._name)
@@ -133,8 +133,8 @@ class OnDemandMonitor(Monitor):
         return models.loaded[self._name]
 
     def _load(self, model: LoadedModel) -> None:
-        if problem := self.checker.obstacle(DRIVER_KNOWN_SECONDS):
-            self._release(Fault.of(problem), BLOCKED_SECONDS)
+        if problem := self.checker.obstacle(DRIVER_CACHE_SECONDS):
+            self._release(Fault.from_signature(problem), BLOCKED_SECONDS)
             return
         self._admitted_at = model.admitted_at
         try:
@@ -146,7 +146,7 @@ class OnDemandMonitor(Monitor):
             self.replace(Fault("start", failure.cause, failure.remedy))
 
     def _watch(self, process: Process, model: LoadedModel) -> None:
-        """Begins to watch the process. It is spared the test question on files that passed it, unless it has failed."""
+        """Begins to watch the process. The test question is skipped if its files have passed and it has not failed."""
         record = self.checker.record
         self._has_launched = isinstance(self.phase, Started)
         self._admitted_at = model.admitted_at
@@ -160,7 +160,7 @@ class OnDemandMonitor(Monitor):
             proof = Proof(process.identity, passed.files)
         self.begin_watching(self.checker.new_checkup(process, is_ready, proof), restarts=0)
         if not (is_ready or self.watch.streak):
-            self.checker.show("loading")
+            self.checker.set_state("loading")
         self.wake()
 
     # While its process runs.
@@ -169,20 +169,20 @@ class OnDemandMonitor(Monitor):
         checkup = phase.checkup
         if not model.ready_at:
             api, timeout = self._runtime.api(), self._spec.health.load_timeout
-            has_news = commands.wait_until(
+            is_over = commands.wait_until(
                 lambda: not checkup.process.alive or api.health(1).ok, POLL_SECONDS, LOADING_POLL_SECONDS
             )
-            if not has_news and checkup.process.uptime > timeout:
+            if not is_over and checkup.process.uptime > timeout:
                 phase.fault = Fault("hang", f"It had not loaded after {timeout:g} s.", "Raise health.load_timeout.")
         is_due = phase.fault or not model.ready_at or time.monotonic() >= phase.next_check
         if checkup.process.alive and is_due and self.check(phase):
             if model.ready_at:
-                self.checker.show_serving(checkup)
+                self.checker.set_serving(checkup)
             else:
                 self._open_to_requests(checkup)
-        if checkup.used > model.used_at:
+        if checkup.used_at > model.used_at:
             with self._changing() as models:
-                models.mark_used(self._name, checkup.used)
+                models.mark_used(self._name, checkup.used_at)
 
     def _open_to_requests(self, checkup: Checkup) -> None:
         """Finishes a load, unless the server has less context than its clients count on."""
@@ -190,7 +190,7 @@ class OnDemandMonitor(Monitor):
             self._runtime.stop()
             self._release(fault, FIRST_PAUSE_SECONDS)
             return
-        self.checker.show_serving(checkup)
+        self.checker.set_serving(checkup)
         proof = verification.current(self._runtime, checkup.process)
         if self._has_launched:  # otherwise its slots may be in use
             saved_slots.restore(self._runtime, proof)
@@ -201,7 +201,7 @@ class OnDemandMonitor(Monitor):
             journal.add(self._rig, "swap", self._name, f"Loaded in {checkup.process.uptime:.1f} s.")
 
     def _before_unloading(self, model: LoadedModel) -> None:
-        """Asks an idle server the test question, which costs nobody anything now. Most are not loaded long enough."""
+        """Asks the test question before an idle unload, when it delays nobody. Most models go before a periodic one."""
         if not model.ready_at:
             return
         api = self._runtime.api()
@@ -231,16 +231,16 @@ class OnDemandMonitor(Monitor):
                 models.refuse(self._name, seconds, fault.what, fault.remedy, obstacle=fault.kind)
         self._wake_scheduler()
 
-    def _show_unloaded(self) -> None:
+    def _set_unloaded_state(self) -> None:
         failure = residency.read(self._rig).failures.get(self._name)
-        if time.monotonic() >= self._next_look_at_port or (self._port_holder and self.watch.state != "blocked"):
-            self._next_look_at_port = time.monotonic() + PORT_INTERVALS * self._spec.health.interval
-            self._port_holder = ports.check_idle(self._rig, self._spec)
+        if time.monotonic() >= self._next_port_check or (self._port_error and self.watch.state != "blocked"):
+            self._next_port_check = time.monotonic() + PORT_INTERVALS * self._spec.health.interval
+            self._port_error = ports.check_idle(self._rig, self._spec)
         if failure and failure.obstacle:
-            self.checker.show_blocked(Fault(failure.obstacle, failure.cause, failure.remedy))
+            self.checker.set_blocked(Fault(failure.obstacle, failure.cause, failure.remedy))
         elif failure:
-            self.checker.show("failing", failure.cause)
-        elif self._port_holder:
-            self.checker.show_blocked(Fault("port-taken", self._port_holder.cause, self._port_holder.remedy))
+            self.checker.set_state("failing", failure.cause)
+        elif self._port_error:
+            self.checker.set_blocked(Fault("port-taken", self._port_error.cause, self._port_error.remedy))
         else:
-            self.checker.show("idle")
+            self.checker.set_state("idle")

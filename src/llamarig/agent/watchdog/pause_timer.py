@@ -27,7 +27,7 @@ class PauseTimer:
         self._ending: Pause | None = None
 
     def step(self, state: State) -> None:
-        """It does what `start` does. Nobody is there to try again, so if that fails, the pause ends all the same."""
+        """Resumes the host when due, as `start` would. If that fails, the pause still ends, as nobody would retry."""
         pause = state.pause
         if not (pause and pause.until and time.time() >= pause.until):
             return
@@ -41,15 +41,15 @@ class PauseTimer:
             self._end_without_the_gate(pause, status.failure.cause, has_gated=_has_gated(status))
 
     def _end_without_the_gate(self, pause: Pause, cause: str, has_gated: bool) -> None:
-        """The monitors then start each service, and keep trying."""
-        with files.locked(self._rig.activation_lock, wait=False) as ours:
-            if not ours:
+        """Ends the pause in the state alone. The monitors then start each service, and keep trying."""
+        with files.locked(self._rig.activation_lock, wait=False) as is_held:
+            if not is_held:
                 return
             with self._rig.changing_state() as state:
                 if state.pause != pause or state.trial:
                     return
                 paused = {name: state.services[name] for name in state.names(Wanted.PAUSED)}
-                earlier = {name: good for name, each in paused.items() if has_gated and (good := _last_gated(each))}
+                earlier = {name: good for name, record in paused.items() if has_gated and (good := _last_gated(record))}
                 specs = [
                     dataclasses.replace(earlier.get(name, record.current).spec, demand=record.current.spec.demand)
                     for name, record in paused.items()
@@ -61,13 +61,16 @@ class PauseTimer:
 
 
 def _has_gated(status: JobStatus) -> bool:
-    """Otherwise the host was at fault, as when its driver had not loaded yet."""
+    """Returns whether any gate began. If none did, the host was at fault, as when its driver had not loaded yet."""
     return any(gate.new for gate in status.gates.values())
 
 
 def _last_gated(record: Record) -> Generation | None:
-    """Where the current generation has never passed a gate. Only `deploy` changes an address or a key."""
+    """Returns the latest generation that passed a gate, unless the current one has.
+
+    It must have the same name, address and keys, since only `deploy` may change those.
+    """
     if record.current.is_gated:
         return None
-    gated = [each for each in record.generations if each.is_gated and each.spec.access == record.current.spec.access]
-    return next((each for each in reversed(gated) if each.spec.name == record.current.spec.name), None)
+    gated = [old for old in record.generations if old.is_gated and old.spec.access == record.current.spec.access]
+    return next((old for old in reversed(gated) if old.spec.name == record.current.spec.name), None)

@@ -1,4 +1,4 @@
-"""Asks a running server the gate's test question again. Every check of the watchdog's does so through `ask`."""
+"""Asks a running server the gate's test question again. All of the watchdog's checks do so through `ask`."""
 
 from typing import Literal
 
@@ -12,17 +12,17 @@ DAMAGED_MODEL = "Its model may be damaged: `deploy` checks what it downloaded, a
 
 
 def ask(api: Api, options: dict[str, int] | None = None, attempts: int = 1) -> Outcome:
-    """Returns what was wrong with the last attempt, if all failed. Silence under load proves nothing."""
+    """Returns "passed", or else the last attempt's failure. Returns "busy" for no answer from a server with work."""
     for _ in range(attempts):
         try:
             answers.check(api, options)
         except Wrong as error:
-            wrong = error
+            failure = error
         else:
             return "passed"
-    return "busy" if isinstance(wrong, NoAnswer) and not shows_idle(api.slots()) else wrong
+    return "busy" if isinstance(failure, NoAnswer) and not shows_idle(api.slots()) else failure
 
 
-def fault_for(wrong: Wrong, remedy: str = DAMAGED_MODEL) -> Fault:
-    what = f"The server was running, but failed its test question: {wrong}."
-    return Fault("degenerate", what, remedy, still_answers=True)
+def fault_for(failure: Wrong, remedy: str = DAMAGED_MODEL) -> Fault:
+    cause = f"The server was running, but failed its test question: {failure}."
+    return Fault("degenerate", cause, remedy, still_answers=True)

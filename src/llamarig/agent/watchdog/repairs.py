@@ -1,4 +1,4 @@
-"""Undoes an activation that was cut off, and reverts an update that failed its probation. Both are tried until done."""
+"""Undoes an interrupted activation, and reverts an update that failed its probation. Retries both until they work."""
 
 import contextlib
 import dataclasses
@@ -24,7 +24,7 @@ from llamarig.protocol.jobs import REVERT, Failure, HubAccess, Job
 from llamarig.protocol.state import Generation, Record, State, Wanted
 
 POLL_SECONDS, IDLE_SECONDS = 0.5, 60  # it is also woken when the state changes
-FIRST_PAUSE, LONGEST_PAUSE = 5, 6 * 3600  # seconds; each try may restart a server
+FIRST_PAUSE, MAX_PAUSE = 5, 6 * 3600  # seconds; each try may restart a server
 FAILURES_TO_REVERT = 3
 
 
@@ -41,14 +41,14 @@ class Repairs(SupervisedThread):
         super().__init__("undo a change that was cut off or keeps failing", alerts.send)
         self._rig = rig
         self._alerts = alerts
-        self._attempts: dict[str, Attempts] = {}  # by what is to be done
+        self._attempts: dict[str, Attempts] = {}  # by the repair's description
 
     def step(self) -> None:
         state = self._rig.cached_state()
         due = self._due(state)
-        remembered = [*due, *self._attempts] if state.trial else due  # a revert is only put off by another change
-        self._attempts = {what: self._attempts.get(what, Attempts()) for what in remembered}
-        ready = [what for what in due if time.monotonic() >= self._attempts[what].next_at]
+        remembered = [*due, *self._attempts] if state.trial else due  # a trial only postpones a revert
+        self._attempts = {action: self._attempts.get(action, Attempts()) for action in remembered}
+        ready = [action for action in due if time.monotonic() >= self._attempts[action].next_at]
         if ready and not files.is_locked(self._rig.activation_lock):
             self._attempt(ready[0], due[ready[0]], self._attempts[ready[0]])
 
@@ -68,23 +68,23 @@ class Repairs(SupervisedThread):
                 )
         return due
 
-    def _attempt(self, what: str, repair: Callable[[Attempts], None], attempts: Attempts) -> None:
+    def _attempt(self, action: str, repair: Callable[[Attempts], None], attempts: Attempts) -> None:
         try:
             repair(attempts)
         except Exception as error:
             failure = failures.describe(error)
             if not attempts.failed:
-                message = f"The watchdog could not {what}, and keeps trying. {failure.cause} {failure.remedy}"
+                message = f"The watchdog could not {action}, and keeps trying. {failure.cause} {failure.remedy}"
                 self._alerts.announce("incident", message.strip())
             attempts.failed += 1
-            attempts.next_at = time.monotonic() + backoff(FIRST_PAUSE, attempts.failed, LONGEST_PAUSE)
+            attempts.next_at = time.monotonic() + backoff(FIRST_PAUSE, attempts.failed, MAX_PAUSE)
         else:
             attempts.next_at = time.monotonic() + FIRST_PAUSE
             if attempts.failed:
-                self._alerts.announce("recovery", f"The watchdog has now been able to {what}.")
+                self._alerts.announce("recovery", f"The watchdog has now been able to {action}.")
 
     def _undo(self, attempts: Attempts) -> None:
-        if attempts.failed:  # on a full disk the trial cannot be struck from the state, so a restart would be in vain
+        if attempts.failed:  # on a full disk the trial cannot be removed from the state, so free some space first
             reserve.spend(self._rig)
             self._rig.mend_state()
         with files.locked(self._rig.activation_lock):
@@ -109,7 +109,7 @@ class Repairs(SupervisedThread):
 
 
 def revert_if_due(rig: Rig, record: Record, watch: Watch, incident: Incident) -> str:
-    """Notes in the state that it is to be reverted, and returns the alert for that."""
+    """Marks an update for a revert if it failed too often on probation. Returns the alert for that, or ""."""
     current = record.current
     spec = current.spec
     target = record.rollback_target

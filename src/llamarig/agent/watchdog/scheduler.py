@@ -1,4 +1,4 @@
-"""Hears what the gateways ask for, and has `on_demand` decide which models get room."""
+"""Collects the gateways' demand for models, and runs the rules of `agent/on_demand` that decide which are loaded."""
 
 import contextlib
 import time
@@ -32,13 +32,13 @@ class Scheduler(SupervisedThread):
         self._gpu = gpu
         self._wake_monitors = wake_monitors
         self._has_models = False
-        self._replies: dict[str, tuple[float, dict[str, Usage]]] = {}  # by gateway: when, and what
+        self._replies: dict[str, tuple[float, dict[str, Usage]]] = {}  # by gateway: its last reply's time and content
         self._used_at: dict[str, float] = {}  # by service: when it last had work, or was waited for
         self._waiting: dict[str, float] = {}  # by service: since when it has been waited for, with no room of its own
-        self._last_survey: tuple[object, float, Room] | None = None  # of which servers, when, and its result
+        self._last_survey: tuple[object, float, Room] | None = None  # what it covered, its time and its result
 
-    def hear(self, gateway: str, usage: dict[str, Usage]) -> None:
-        """Takes a gateway's reply to a poll."""
+    def add_reply(self, gateway: str, usage: dict[str, Usage]) -> None:
+        """Records a gateway's reply to a poll, and wakes the scheduler."""
         now = time.monotonic()
         self._replies[gateway] = (now, usage)
         for name, activity in usage.items():
@@ -54,17 +54,17 @@ class Scheduler(SupervisedThread):
         return 2 * TICK_SECONDS
 
     def step(self) -> None:
-        """Measures before it takes the lock, and decides nothing by a measurement that is out of date by then."""
+        """Runs one round. It measures before it takes the lock, and starts over if the servers changed meanwhile."""
         state = self._rig.cached_state()
         self._has_models = bool(state.names(Wanted.ON_DEMAND))
         if not self._has_models:
             return
         before, usage = residency.read(self._rig), self._latest_usage()
-        self._note_waiting(state, before, usage)
+        self._update_waiting(state, before, usage)
         has_work = self._waiting.keys() - before.loaded.keys() or (before.evicted and not state.trial)
         room = self._survey(state, before) if has_work else None
         with contextlib.ExitStack() as locks, residency.changing(self._rig) as models:
-            if self._rig.cached_state() is not state or _servers(models) != _servers(before):
+            if self._rig.cached_state() is not state or _servers_key(models) != _servers_key(before):
                 self.wake()
                 return
             busy = {name for name, activity in usage if activity.is_busy}
@@ -72,8 +72,8 @@ class Scheduler(SupervisedThread):
             self._decide(state, decisions, room)
             if not (state.trial and models.candidate):
                 self._cancel_needless_unloads(decisions, locks)
-            has_news = _decided(models) != _decided(before)
-        if has_news:
+            has_changed = _decisions_key(models) != _decisions_key(before)
+        if has_changed:
             self._wake_monitors()
             self.wake()
 
@@ -86,17 +86,17 @@ class Scheduler(SupervisedThread):
             models.mark_used(name, self._used_at.get(name, 0))
         decisions.unload_idle_models()
         if room and self._waiting:
-            self._refuse_those_without_a_gpu(state, models)
+            self._refuse_if_gpu_is_down(state, models)
             waiting = {name: since for name, since in self._waiting.items() if not models.recent_failure(name)}
             decisions.admit_next(waiting, room)
         elif room and models.evicted:
             decisions.put_back_next(room)
 
     def _latest_usage(self) -> list[tuple[str, Usage]]:
-        recent = [usage for at, usage in list(self._replies.values()) if time.monotonic() - at < REPLY_SECONDS]
+        recent = [usage for when, usage in list(self._replies.values()) if time.monotonic() - when < REPLY_SECONDS]
         return [item for usage in recent for item in usage.items()]
 
-    def _note_waiting(self, state: State, models: Residency, usage: list[tuple[str, Usage]]) -> None:
+    def _update_waiting(self, state: State, models: Residency, usage: list[tuple[str, Usage]]) -> None:
         asked_for = {name for name, activity in usage if activity.waited_for} & _demands(state).keys()
         has_room = {name for name, model in models.loaded.items() if not model.unload_reason}
         waiting, now = [name for name in asked_for - has_room if not models.recent_failure(name)], models.now
@@ -104,7 +104,7 @@ class Scheduler(SupervisedThread):
 
     def _survey(self, state: State, models: Residency) -> Room:
         """Measures the host's memory, unless the last measurement still counts."""
-        subject, now = (_servers(models), state, self._waiting), models.now
+        subject, now = (_servers_key(models), state, self._waiting), models.now
         if self._last_survey and not models.is_settling:
             last_subject, surveyed_at, room = self._last_survey
             if last_subject == subject and now - surveyed_at < SURVEY_SECONDS:
@@ -113,12 +113,12 @@ class Scheduler(SupervisedThread):
         if any(record.current.spec.backend != "cpu" for record in state.services.values()):
             query = Background(gpus.holders)
             cards, holders = Cards(self._gpu.cards(max_age=0), amd.cards()), query.result()
-        room = survey.take(self._rig, state, models, cards, holders)
+        room = survey.measure(self._rig, state, models, cards, holders)
         self._last_survey = (subject, now, room)
         return room
 
-    def _refuse_those_without_a_gpu(self, state: State, models: Residency) -> None:
-        """Refuses them before any model is unloaded. A running server may outlive its driver, but no new one starts."""
+    def _refuse_if_gpu_is_down(self, state: State, models: Residency) -> None:
+        """Refuses waiting CUDA models if the driver is broken, before a server that still works is evicted for them."""
         for name in self._waiting:
             if state.services[name].current.spec.backend == "cuda" and (problem := self._gpu.problem(REPLY_SECONDS)):
                 models.refuse(name, BLOCKED_SECONDS, problem.cause, problem.remedy, problem.name)
@@ -128,7 +128,7 @@ class Scheduler(SupervisedThread):
 
         Its lock is held until the change is written.
         """
-        for name in decisions.models.loaded.keys() & (self._waiting.keys() - decisions.in_the_way):
+        for name in decisions.models.loaded.keys() & (self._waiting.keys() - decisions.blocking):
             if locks.enter_context(files.locked(self._rig.service_lock(name), wait=False)):
                 decisions.models.cancel_unload(name)
 
@@ -140,11 +140,11 @@ def _demands(state: State) -> dict[str, Demand]:
     return {spec.name: spec.demand for spec in specs if spec.demand}
 
 
-def _servers(models: Residency) -> object:
+def _servers_key(models: Residency) -> object:
     """Returns a value that changes when a server comes or goes."""
     return {name: model.admitted_at for name, model in models.loaded.items()}, models.candidate
 
 
-def _decided(models: Residency) -> object:
+def _decisions_key(models: Residency) -> object:
     """Returns a value that changes when a monitor has something to do."""
     return {name: model.unload_reason for name, model in models.loaded.items()}, models.failures, models.evicted

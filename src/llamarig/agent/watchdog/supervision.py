@@ -15,7 +15,7 @@ from llamarig.protocol import unitfile
 
 START_SECONDS = 15
 STALLED_SECONDS = 60  # a round may have to wait for nvidia-smi
-# Or glibc gives threads heaps of their own, up to eight a core, and each keeps the most that it ever held.
+# Without this, glibc gives threads their own heaps, up to eight a core, and each stays at its peak size.
 ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
 UNIT = """\
@@ -34,9 +34,9 @@ KillMode=process
 
 
 def running(rig: Rig) -> str:
-    """Its agent's digest and its supervisor; or nothing, if it is not there or not doing its rounds."""
+    """Returns the running watchdog's agent digest and supervisor, or "" if it is missing or stalled."""
     watchdog = Process.recorded(rig.run_file(RunFile.WATCHDOG_PID))
-    if not watchdog or watchdog.suspended or _has_lost_its_root(watchdog):
+    if not watchdog or watchdog.suspended or _root_was_moved(watchdog):
         return ""
     last_pulse = files.read(rig.run_file(RunFile.WATCHDOG_PULSE))
     # The monotonic clock is the same for all processes.
@@ -45,8 +45,8 @@ def running(rig: Rig) -> str:
     return files.read(rig.run_file(RunFile.WATCHDOG_VERSION))
 
 
-def _has_lost_its_root(watchdog: Process) -> bool:
-    """Says whether its root was moved by hand. Its PID file has moved along, but it ends in its next round."""
+def _root_was_moved(watchdog: Process) -> bool:
+    """Returns whether rig_root was moved by hand. The PID file has moved too, but the watchdog is about to exit."""
     match watchdog.argv:
         case [*_, agent, "watchdog", _]:
             return not os.path.exists(agent)
@@ -54,10 +54,12 @@ def _has_lost_its_root(watchdog: Process) -> bool:
 
 
 def pulse(rig: Rig) -> None:
+    """Records that the watchdog's loop is still running."""
     files.write_note(rig.run_file(RunFile.WATCHDOG_PULSE), f"{time.monotonic():.0f}")
 
 
 def announce(rig: Rig, supervisor: str) -> None:
+    """Records this process as the running watchdog."""
     pulse(rig)
     files.write_note(rig.run_file(RunFile.WATCHDOG_VERSION), f"{rig.agent_digest} {supervisor}")
     if myself := Process.find(os.getpid()):
@@ -65,6 +67,7 @@ def announce(rig: Rig, supervisor: str) -> None:
 
 
 def ensure(rig: Rig, supervisor: str) -> None:
+    """Starts or replaces the watchdog under that supervisor, unless it is current. Removes it if there is none."""
     if not supervisor:
         remove(rig)
         return
@@ -100,5 +103,5 @@ def _stop(rig: Rig) -> None:
         rig.names.watchdog_log
     ):
         watchdog.end(grace=2, family=False)
-    for note in (RunFile.WATCHDOG_VERSION, RunFile.WATCHDOG_PULSE):
-        rig.run_file(note).unlink(missing_ok=True)
+    for file in (RunFile.WATCHDOG_VERSION, RunFile.WATCHDOG_PULSE):
+        rig.run_file(file).unlink(missing_ok=True)

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from llamarig.agent.store import health_records
 from llamarig.protocol import failures
 
-FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.5, 60
+FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.5, 60
 
 
 class Duty:
-    """One thing that the watchdog does again and again. Of failures in a row, the first is logged and alerted."""
+    """A piece of work that the watchdog repeats. Of several failures in a row, the first is logged and alerted."""
 
-    def __init__(self, what: str, alert: Callable[[str], None]) -> None:
-        self._what = what  # worded to follow "cannot"
+    def __init__(self, action: str, alert: Callable[[str], None]) -> None:
+        self._action = action  # worded to follow "cannot"
         self._alert = alert
         self.failures = 0  # in a row
 
@@ -28,17 +28,17 @@ class Duty:
             if self.failures == 1:
                 health_records.log(traceback.format_exc())
                 failure = failures.describe(error)
-                self._alert(f"The watchdog cannot {self._what}. {failure.cause} {failure.remedy}".strip())
+                self._alert(f"The watchdog cannot {self._action}. {failure.cause} {failure.remedy}".strip())
             return False
         self.failures = 0
         return True
 
 
 class SupervisedThread(abc.ABC):
-    """A duty that may take long, and so has a thread. That calls `step` until it is stopped."""
+    """A thread for a duty that may take long. It calls `step` until it is stopped."""
 
-    def __init__(self, what: str, alert: Callable[[str], None]) -> None:
-        self.duty = Duty(what, alert)
+    def __init__(self, action: str, alert: Callable[[str], None]) -> None:
+        self.duty = Duty(action, alert)
         self.is_stopped = False
         self._wake = threading.Event()
         self._starting = threading.Lock()
@@ -54,7 +54,7 @@ class SupervisedThread(abc.ABC):
 
     def retry_interval(self) -> float:
         """Returns the seconds until the next step, after one that failed."""
-        return backoff(FIRST_RETRY_SECONDS, self.duty.failures, LONGEST_RETRY_SECONDS)
+        return backoff(FIRST_RETRY_SECONDS, self.duty.failures, MAX_RETRY_SECONDS)
 
     def close(self) -> None:  # noqa: B027 (most hold nothing)
         """Frees what it holds, after its last step."""

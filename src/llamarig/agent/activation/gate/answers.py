@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from llamarig.agent.activation.gate.verdict import NoAnswer, Silence, WrongOutput
+from llamarig.agent.activation.gate.verdict import NoAnswer, Unresponsive, WrongOutput
 from llamarig.agent.runtimes.api import REFUSED, SILENT, Api, Reply
 
 QUESTIONS = {"chat": "What is the capital of France?", "completion": "The capital of France is"}
@@ -16,14 +16,14 @@ RANKED = {
     "What is the capital of France?": "Paris is the capital of France.",
     "When does the train leave?": "The train leaves at noon.",
 }
-TOKEN_BUDGETS = (32, 2048)  # the second is for a model that thinks whatever it is told
+TOKEN_BUDGETS = (32, 2048)  # the second is for a model that thinks even when it is told not to
 ADVICE = "Check the model, the flags and the build. If the answer is fine, set the role's gate.prompt and gate.expect."
 
 Options = Mapping[str, Any]
 
 
 def check(api: Api, options: Options | None = None) -> None:
-    """Raises Wrong. `options` go into the request."""
+    """Asks the test question, with `options` in the request. Raises CheckFailed unless the answer is right."""
     gate = api.spec.gate
     if gate.kind == "embedding":
         _check_embedding(api)
@@ -57,13 +57,13 @@ def ask(api: Api, prompt: str, options: Options) -> Reply:
 
 
 def text_of(reply: Reply) -> str:
-    places = (("message", "reasoning_content"), ("message", "reasoning"), ("message", "content"), ("text",))
-    texts = [reply.get("choices", 0, *place) for place in places]
+    paths = (("message", "reasoning_content"), ("message", "reasoning"), ("message", "content"), ("text",))
+    texts = [reply.get("choices", 0, *path) for path in paths]
     return "".join(text for text in texts if isinstance(text, str))
 
 
 def is_degenerate(text: str) -> bool:
-    """Empty, one short run over and over, or undecodable."""
+    """Returns whether the text has no words, repeats itself over and over, or is undecodable."""
     has_no_word = not re.search(r"\w", text)
     is_undecodable = text.count("\ufffd") > 3
     stutters = bool(re.search(r"(\S.{0,11}?)\1{15}", text, re.DOTALL))
@@ -79,19 +79,19 @@ def _is_thinking(reply: Reply) -> bool:
 def post(api: Api, path: str, body: Options) -> Reply:
     reply = api.request(path, {"model": api.spec.name, **body}, api.spec.gate.timeout)
     if reply.status == SILENT:
-        raise Silence(f"it gave no answer in {api.spec.gate.timeout:g} s")
+        raise Unresponsive(f"it gave no answer in {api.spec.gate.timeout:g} s")
     if reply.status == REFUSED:
-        raise Silence("it dropped the connection")
+        raise Unresponsive("it dropped the connection")
     if not reply.ok:
-        said = str(reply.get("error", "message") or reply.body)
-        raise NoAnswer(f"{path} answered {reply.status}: {said[:200]}")
+        message = str(reply.get("error", "message") or reply.body)
+        raise NoAnswer(f"{path} answered {reply.status}: {message[:200]}")
     return reply
 
 
 def _check_embedding(api: Api) -> None:
     texts = ["A cat sits on the mat.", "A kitten sits on the rug.", "Interest rates rose by two percent in March."]
     reply = post(api, "/v1/embeddings", {"input": texts})
-    cat, kitten, rates = (reply.get("data", at, "embedding") or [] for at in range(3))
+    cat, kitten, rates = (reply.get("data", index, "embedding") or [] for index in range(3))
     tells_apart = _cosine(cat, kitten) > _cosine(cat, rates)  # false for NaN too
     if not tells_apart:
         raise WrongOutput(
@@ -108,13 +108,13 @@ def _cosine(left: list[Any], right: list[Any]) -> float:
 
 
 def _check_ranking(api: Api) -> None:
-    """Each document must win once, which a model that scores at random hardly manages."""
+    """Checks that each document ranks first for its own query, which random scores would hardly achieve."""
     documents = list(RANKED.values())
-    for at, query in enumerate(RANKED):
+    for expected, query in enumerate(RANKED):
         results = post(api, "/v1/rerank", {"query": query, "documents": documents}).get("results") or []
         scores = {result.get("index"): result.get("relevance_score") or 0 for result in results}
-        others = [score for index, score in scores.items() if index != at]
-        if len(scores) != len(documents) or max(others) >= scores.get(at, 0):
+        others = [score for index, score in scores.items() if index != expected]
+        if len(scores) != len(documents) or max(others) >= scores.get(expected, 0):
             raise WrongOutput(
                 "it does not rank the document with the answer first", "Check that the model is a reranker."
             )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from llamarig.agent.activation.gate import capabilities, memory, reference, speculation, speed
 from llamarig.agent.activation.gate.outputs import Outputs, Reader
 from llamarig.agent.activation.gate.reference import OUTPUT_CHECKS, Reference
-from llamarig.agent.activation.gate.verdict import Slower, Wrong, record
+from llamarig.agent.activation.gate.verdict import Slower, Wrong, run_check
 from llamarig.agent.activation.gate.workloads import Workload, workloads_for
 from llamarig.agent.runtimes.api import Api
 from llamarig.agent.runtimes.base import Runtime
@@ -16,11 +16,11 @@ from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Figures, Generation
 
 # Shares of gate.budget.
-EACH_BUILD = 0.5
-READING, LONGEST_READING = 0.1, 0.25
-ONE_PROMPT = 0.01
-USUAL_PROMPT_TOKENS, SHORTEST_PROMPT_TOKENS = 1024, 512
-USUAL_SLOTS = 4  # of a server that does not say, such as vLLM
+BUILD_SHARE = 0.5
+READING_SHARE, MAX_READING_SHARE = 0.1, 0.25
+PROMPT_SHARE = 0.01
+DEFAULT_PROMPT_TOKENS, MIN_PROMPT_TOKENS = 1024, 512
+DEFAULT_SLOTS = 4  # for a server that does not report its slots, such as vLLM
 
 
 @dataclass
@@ -29,35 +29,35 @@ class Baseline:
     spec: Spec | None = None  # None for a foreign server
     outputs: Outputs = field(default_factory=Outputs)
     first: Reference | None = None
-    reading_seconds: float = 0  # that the text took
-    prompt_tokens: int = USUAL_PROMPT_TOKENS  # of the prompt that is timed
+    reading_seconds: float = 0  # how long it took to read the sample text
+    prompt_tokens: int = DEFAULT_PROMPT_TOKENS  # of the prompt that is timed
 
     def workloads(self, reader: Reader) -> list[Workload]:
-        """The same for both builds."""
-        slots = self.figures.slots or (1 if reader.api.has_slots else USUAL_SLOTS)
+        """Returns the workloads with which both builds are timed."""
+        slots = self.figures.slots or (1 if reader.api.has_slots else DEFAULT_SLOTS)
         prompt_tokens = min(self.prompt_tokens, reader.context // 2 or self.prompt_tokens)
         return workloads_for(reader, prompt_tokens, self.outputs.depth, slots)
 
 
-def of_generation(runtime: Runtime, old: Generation, new: Spec, insists: bool) -> Baseline:
-    """For a server that is not answering, the figures from its own gate count."""
+def measure_generation(runtime: Runtime, old: Generation, new: Spec, strict: bool) -> Baseline:
+    """Measures the old generation's server. If that does not answer, returns the figures from its own gate."""
     api = runtime.api()
     if not api.health().ok:
-        return as_recorded(runtime.rig, old)
-    found = measure(runtime.rig, api, new.gate.budget, insists)
-    found.spec, found.first = old.spec, reference.for_generation(runtime.rig, old, found.outputs)
-    figures = found.figures
+        return from_recorded_figures(runtime.rig, old)
+    baseline = measure(runtime.rig, api, new.gate.budget, strict)
+    baseline.spec, baseline.first = old.spec, reference.for_generation(runtime.rig, old, baseline.outputs)
+    figures = baseline.figures
     figures.checks |= {
         name: old.figures.checks[name] for name in capabilities.NOT_REPEATED if name in old.figures.checks
     }
     figures.load_seconds = old.figures.load_seconds
     if server := runtime.presence().process:
         figures.used_mib = memory.held_by(server, old.spec)
-    return found
+    return baseline
 
 
-def as_recorded(rig: Rig, old: Generation) -> Baseline:
-    """Without the figures that depend on how much was read."""
+def from_recorded_figures(rig: Rig, old: Generation) -> Baseline:
+    """Returns the figures from a generation's own gate, without those that depend on how much was read."""
     stored = old.figures
     figures = Figures(
         load_seconds=stored.load_seconds,
@@ -70,16 +70,16 @@ def as_recorded(rig: Rig, old: Generation) -> Baseline:
     return Baseline(figures, old.spec, first=reference.for_generation(rig, old, Outputs()))
 
 
-def measure(rig: Rig, api: Api, budget: float, insists: bool = False) -> Baseline:
-    """With `insists`, it raises Unclear where the machine is too busy for a figure of speed."""
-    stopwatch = speed.Stopwatch(rig, api, time.monotonic() + EACH_BUILD * budget)
+def measure(rig: Rig, api: Api, budget: float, strict: bool = False) -> Baseline:
+    """Measures a running server. If `strict`, raises Unclear where the machine is too busy to measure speed."""
+    stopwatch = speed.Stopwatch(rig, api, time.monotonic() + BUILD_SHARE * budget)
     figures = Figures()
     figures.slots, figures.slot_context = api.slots_and_context()
     reader = Reader(api, figures.slots, figures.slot_context)
-    found = Baseline(figures, outputs=reader.outputs)
+    baseline = Baseline(figures, outputs=reader.outputs)
     for name, check in capabilities.checks_for(reader, figures.slot_context).items():
         with contextlib.suppress(Wrong):
-            record(figures, name, check)
+            run_check(figures, name, check)
     with contextlib.suppress(Wrong):
         if api.spec.gate.drafts != "no":
             figures.draft_acceptance = speculation.acceptance(api)
@@ -88,22 +88,22 @@ def measure(rig: Rig, api: Api, budget: float, insists: bool = False) -> Baselin
         reader.read_in_slots()
     began = time.monotonic()
     with contextlib.suppress(Wrong):
-        reader.read_for(READING * budget, LONGEST_READING * budget)
-    found.reading_seconds = time.monotonic() - began
+        reader.read_for(READING_SHARE * budget, MAX_READING_SHARE * budget)
+    baseline.reading_seconds = time.monotonic() - began
     if depth := reader.outputs.depth:
         figures.depth = depth
-        in_time = int(depth / found.reading_seconds * ONE_PROMPT * budget)
-        found.prompt_tokens = max(SHORTEST_PROMPT_TOKENS, min(in_time, depth))
-    for workload in found.workloads(reader):
+        affordable = int(depth / baseline.reading_seconds * PROMPT_SHARE * budget)
+        baseline.prompt_tokens = max(MIN_PROMPT_TOKENS, min(affordable, depth))
+    for workload in baseline.workloads(reader):
         with contextlib.suppress(Wrong):
-            figures.set_speed(workload.name, stopwatch.usual(workload, insists))
-    return found
+            figures.set_speed(workload.name, stopwatch.usual(workload, strict))
+    return baseline
 
 
 def explains_slowness(runtime: Runtime, old: Baseline, slower: Slower, new: Spec) -> bool:
-    """Whether the old server, which is back, is at times as slow as the new one was, as on a hot card."""
+    """Returns whether the restored old server is at times as slow as the new one was, as on a hot card."""
     api = runtime.api()
-    stopwatch = speed.Stopwatch(runtime.rig, api, time.monotonic() + READING * new.gate.budget)
+    stopwatch = speed.Stopwatch(runtime.rig, api, time.monotonic() + READING_SHARE * new.gate.budget)
     workloads = old.workloads(Reader(api, old.figures.slots, old.figures.slot_context))
     with contextlib.suppress(Wrong):
         for workload in workloads:

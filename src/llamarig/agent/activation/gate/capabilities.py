@@ -1,4 +1,4 @@
-"""What a model may or may not be able to do. An update must keep whatever the generation before it could."""
+"""Checks what a model can do, such as tool calls. An update must keep whatever the generation before it could do."""
 
 import json
 
@@ -10,7 +10,7 @@ from llamarig.protocol import shortcomings
 from llamarig.protocol.state import Figures
 
 KNOWN_ANSWER, SEVERAL, SAME_WITH_DRAFTS = "known answer", "several in a row", "same answer with drafts"
-# A server that has clients is spared these, so its own gate's result stands for them.
+# These are too disruptive for a server that has clients, so the results from its own gate are used.
 NOT_REPEATED = (shortcomings.LARGE_IMAGE, user_check.NAME)
 IN_A_ROW = 5
 RECALL_TOKENS = 3000
@@ -25,22 +25,22 @@ WEATHER = {
 
 def checks_for(reader: Reader, slot_context: int | None) -> Checks:
     api = reader.api
-    found = {KNOWN_ANSWER: lambda: answers.check(api), SEVERAL: lambda: _in_a_row(api)}
+    checks = {KNOWN_ANSWER: lambda: answers.check(api), SEVERAL: lambda: _in_a_row(api)}
     if api.spec.gate.kind == "chat":
         recall_tokens = min(RECALL_TOKENS, (slot_context or RECALL_TOKENS) // 2)
-        found |= {
+        checks |= {
             "second answer": lambda: answers.expect(api, "What is the capital of Japan?", "Tokyo"),
             "long recall": lambda: _recall(api, recall_tokens),
             "tool call": lambda: _call_tool(api),
             "JSON output": lambda: _write_json(api),
         }
     if api.spec.gate.drafts != "no" and reader.tokens:
-        found[SAME_WITH_DRAFTS] = lambda: speculation.check_answer(reader)
-    return found | common_requests.checks_for(api, slot_context)
+        checks[SAME_WITH_DRAFTS] = lambda: speculation.check_answer(reader)
+    return checks | common_requests.checks_for(api, slot_context)
 
 
 def is_required(name: str, old: Figures) -> bool:
-    """Whether an update must pass that check."""
+    """Returns whether an update must pass that check."""
     return name in (KNOWN_ANSWER, SEVERAL) or old.checks.get(name, name == SAME_WITH_DRAFTS)
 
 
@@ -63,8 +63,8 @@ def _call_tool(api: Api) -> None:
 
 
 def _write_json(api: Api) -> None:
-    style = {"type": "json_schema", "json_schema": {"name": "place", "schema": WEATHER["parameters"]}}
-    reply = answers.ask(api, "Name the capital of France as JSON.", {"max_tokens": 128, "response_format": style})
+    json_format = {"type": "json_schema", "json_schema": {"name": "place", "schema": WEATHER["parameters"]}}
+    reply = answers.ask(api, "Name the capital of France as JSON.", {"max_tokens": 128, "response_format": json_format})
     if not _has_city(reply.get("choices", 0, "message", "content")):
         raise Wrong(f"it no longer writes the JSON asked for, and said {answers.text_of(reply)[:120]!r}")
 

@@ -1,8 +1,8 @@
-"""Decides whether a newly started server may stay."""
+"""Decides whether a newly started server passes the gate."""
 
 from llamarig.agent.activation.gate import answers, capabilities, common_requests, loading, placement, speculation
-from llamarig.agent.activation.gate.comparison import Comparer, Terms
-from llamarig.agent.activation.gate.verdict import NoAnswer, Rejected, Unclear, Wrong, record
+from llamarig.agent.activation.gate.comparison import Comparer, Criteria
+from llamarig.agent.activation.gate.verdict import NoAnswer, Rejected, Unclear, Wrong, run_check
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.runtimes.activity import Activity
 from llamarig.agent.runtimes.api import Api
@@ -15,12 +15,12 @@ from llamarig.protocol.state import Figures
 
 
 def admit(
-    context: Context, runtime: Runtime, gate: Comparison, terms: Terms | None = None, is_new: bool = False
+    context: Context, runtime: Runtime, gate: Comparison, criteria: Criteria | None = None, is_new: bool = False
 ) -> None:
     """Starts the server, and raises Rejected unless it passes. Fills in `gate.new` either way.
 
-    With `terms`, it is compared with what served before. Only one that `is_new` is shown a photo, which may crash it:
-    one that has served before must be able to start again.
+    With `criteria`, it is compared with what served before. A large image may crash it, so it gets one only if
+    `is_new`: a server that has served before must be able to start again.
     """
     spec = runtime.spec
     figures = Figures()
@@ -30,20 +30,20 @@ def admit(
     figures.load_seconds = start.seconds
     context.phase(f"checking {spec.name}")
     api = runtime.api()
-    neighbours = Activity(runtime.rig, but=spec.name) if terms and terms.insists else None
+    other_models = Activity(runtime.rig, but=spec.name) if criteria and criteria.strict else None
     try:
         if api.is_open():
             raise Wrong("it takes requests without its API key", shortcomings.OPEN_REMEDY)
         if spec.backend != "cpu":
             context.status.warnings += _check_placement(spec, start, figures)
-        record(figures, capabilities.KNOWN_ANSWER, lambda: answers.check(api))
+        run_check(figures, capabilities.KNOWN_ANSWER, lambda: answers.check(api))
         figures.slots, figures.slot_context = api.slots_and_context()
         context.status.warnings += common_requests.check(api, figures, gate.old)
         context.status.warnings += speculation.check_drafts(api, figures)
         figures.ram_mib = start.process.memory_mib()  # before the comparison fills its cache-ram
-        if terms:
+        if criteria:
             context.phase(f"comparing {spec.name} with what served before")
-            comparer = Comparer(runtime, start.process, terms, figures)
+            comparer = Comparer(runtime, start.process, criteria, figures)
             comparer.run()
             context.status.warnings += [f"{spec.name}: {warning}" for warning in comparer.warnings]
         if is_new:
@@ -52,23 +52,23 @@ def admit(
             _measure_after_use(api, start, figures)
         if not start.process.alive:
             raise Wrong("it exited")
-    except Wrong as wrong:
-        blamed = start.blame(wrong)
-        if isinstance(blamed, NoAnswer) and neighbours and (busy := neighbours.busy()):
-            raise Unclear(f"{spec.name} failed its gate: {blamed}. But {', '.join(busy)} had work meanwhile.") from None
-        raise Rejected(spec, blamed, "\n".join(map(evidence.redact, start.log().splitlines()))) from None
+    except Wrong as error:
+        cause = start.diagnose(error)
+        if isinstance(cause, NoAnswer) and other_models and (busy := other_models.busy()):
+            raise Unclear(f"{spec.name} failed its gate: {cause}. But {', '.join(busy)} had work meanwhile.") from None
+        raise Rejected(spec, cause, "\n".join(map(evidence.redact, start.log().splitlines()))) from None
 
 
-def _check_placement(spec: Spec, start: loading.Start, figures: Figures) -> list[str]:
+def _check_placement(spec: Spec, start: loading.StartedServer, figures: Figures) -> list[str]:
     log = start.log()
-    found = placement.look(spec, start.process, log)
-    figures.gpu_mib = {card: mib for card, mib in found.mib.items() if card and mib}
-    return placement.check(spec, found, log)
+    observed = placement.observe(spec, start.process, log)
+    figures.gpu_mib = {card: mib for card, mib in observed.mib.items() if card and mib}
+    return placement.check(spec, observed, log)
 
 
-def _measure_after_use(api: Api, start: loading.Start, figures: Figures) -> None:
-    """A server takes more of the card with its first whole batch and its first large image, and keeps that."""
+def _measure_after_use(api: Api, start: loading.StartedServer, figures: Figures) -> None:
+    """Records the GPU memory that a server adds, and keeps, with its first full batch and its first large image."""
     # Any other kind of model has had a long input already.
-    if not api.spec.gate.generates_text or common_requests.read_a_whole_batch(api, start.process, figures.slot_context):
-        now = placement.look(api.spec, start.process, start.log()).mib
+    if not api.spec.gate.generates_text or common_requests.send_full_batch(api, start.process, figures.slot_context):
+        now = placement.observe(api.spec, start.process, start.log()).mib
         figures.add_first_use({card: max(0, now[card] - mib) for card, mib in figures.gpu_mib.items() if card in now})

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from llamarig.agent.activation.gate import memory
-from llamarig.agent.activation.gate.verdict import Explained, Rejected, Wrong
+from llamarig.agent.activation.gate.verdict import DiagnosedFailure, Rejected, Wrong
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.system import processes, sockets
 from llamarig.agent.system.processes import Process
@@ -16,23 +16,23 @@ LINGER_SECONDS = 75  # Linux keeps a closed connection for 60
 
 
 @dataclass(frozen=True)
-class Start:
+class StartedServer:
     runtime: Runtime
     process: Process
-    cursor: int
-    seconds: float
+    cursor: int  # where its log begins
+    seconds: float  # that it took to load
 
     def log(self) -> str:
         return self.runtime.log_since(self.cursor)[0]
 
-    def blame(self, wrong: Wrong) -> Wrong:
-        """A crash explains a bad answer better than the answer does."""
-        crashed = not isinstance(wrong, Explained) and commands.wait_until(lambda: not self.process.alive, 0.3)
-        return Wrong(f"it {_ending(self.runtime, self.cursor)} while answering") if crashed else wrong
+    def diagnose(self, failure: Wrong) -> Wrong:
+        """Returns the failure to report: the server's crash if it has just died, and otherwise `failure`."""
+        crashed = not isinstance(failure, DiagnosedFailure) and commands.wait_until(lambda: not self.process.alive, 0.3)
+        return Wrong(f"it {_describe_exit(self.runtime, self.cursor)} while answering") if crashed else failure
 
 
-def start(runtime: Runtime) -> Start:
-    """Raises Rejected.
+def start(runtime: Runtime) -> StartedServer:
+    """Starts the server, and waits until it has loaded. Raises Rejected. Tries again if its port was lingering.
 
     Builds up to 8224 share their port by SO_REUSEPORT, and those from 8606 by SO_REUSEADDR. So neither kind can bind it
     while the other's closed connections linger, which is no fault of the build.
@@ -49,13 +49,13 @@ def start(runtime: Runtime) -> Start:
 
 
 def _port_lingers(spec: Spec, log: str) -> bool:
-    """A server may exit before its log says that it could not bind."""
+    """Returns whether closed connections block the port. A server may exit before it logs that it cannot bind."""
     if spec.launch.image or sockets.is_listening(spec.port):
         return False
     return sockets.is_in_use(spec.bind, spec.port, reusing=not signatures.shows("port-taken", log))
 
 
-def _start(runtime: Runtime) -> Start:
+def _start(runtime: Runtime) -> StartedServer:
     spec = runtime.spec
     cursor = runtime.log_end()
     shortage = memory.shortage(spec)
@@ -67,16 +67,16 @@ def _start(runtime: Runtime) -> Start:
         if api.health(timeout=1).ok:
             seconds = time.monotonic() - began
             runtime.release_page_cache()
-            return Start(runtime, process, cursor, seconds)
+            return StartedServer(runtime, process, cursor, seconds)
         if time.monotonic() - began > spec.health.load_timeout:
-            wrong = Wrong(f"it had not loaded after {spec.health.load_timeout:g} s", "Raise health.load_timeout.")
-            raise Rejected(spec, wrong, runtime.log_since(cursor)[0])
+            failure = Wrong(f"it had not loaded after {spec.health.load_timeout:g} s", "Raise health.load_timeout.")
+            raise Rejected(spec, failure, runtime.log_since(cursor)[0])
         time.sleep(0.05)
-    wrong = Wrong(f"it {_ending(runtime, cursor)} while loading")
-    raise Rejected(spec, wrong, runtime.log_since(cursor)[0], shortage)
+    failure = Wrong(f"it {_describe_exit(runtime, cursor)} while loading")
+    raise Rejected(spec, failure, runtime.log_since(cursor)[0], shortage)
 
 
-def _ending(runtime: Runtime, cursor: int) -> str:
+def _describe_exit(runtime: Runtime, cursor: int) -> str:
     return processes.describe_exit(runtime.exit_status(cursor))
 
 

@@ -1,4 +1,4 @@
-"""Proves that a model is on the GPU as planned. It answers correctly from RAM too, only slowly."""
+"""Checks that a model is on the GPU as planned. From RAM it would answer correctly too, only slowly."""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from llamarig.protocol import shortcomings
 from llamarig.protocol.cards import by_card
 from llamarig.protocol.spec import Spec
 
-# Where too little on the GPU fails the gate. Under Vulkan, a part may be on a card whose memory cannot be seen.
+# On these, too little on the GPU fails the gate. Under Vulkan, a part may be on a card whose memory cannot be read.
 MEASURABLE_BACKENDS = ("cuda", "rocm")
 GPU_BUFFER = re.compile(r"(?:CUDA|ROCm|Vulkan)\d+ (?:model )?buffer size = +[1-9]")
 OFFLOADED = re.compile(r"offloaded (\d+)/([1-9]\d*) layers to GPU")  # newer builds say this only when verbose
@@ -19,12 +19,12 @@ OFFLOADED = re.compile(r"offloaded (\d+)/([1-9]\d*) layers to GPU")  # newer bui
 
 @dataclass(frozen=True)
 class Placement:
-    on_gpu: bool | None  # None where nothing tells
+    on_gpu: bool | None  # None if it cannot be determined
     mib: dict[str, int]  # by the card's UUID
-    short_share: float | None  # of what was planned, where that is less than all
+    short_share: float | None  # the share of the planned memory that is on the GPU; None if all is
 
 
-def look(spec: Spec, process: Process, log: str) -> Placement:
+def observe(spec: Spec, process: Process, log: str) -> Placement:
     family = process.family()
     mib = by_card(gpus.held_by(family, gpus.holders())) if spec.backend != "cpu" else {}
     if signatures.shows("cpu-fallback", log):
@@ -38,26 +38,26 @@ def look(spec: Spec, process: Process, log: str) -> Placement:
 
 
 def short_share(spec: Spec, held_mib: int, log: str) -> float | None:
-    """What a process holds includes its working memory, so it is short for certain when that is below the plan."""
+    """Returns the share of the plan that is on the GPU, if certainly below 1. `held_mib` includes working memory."""
     planned = spec.footprint
     if not planned:
         return None
     share = 1.0
     if 0 < held_mib < planned.gpu_mib:
         share = held_mib / planned.gpu_mib
-    if planned.placed_by_server and (said := OFFLOADED.findall(log)):
-        offloaded, layers = said[-1]
+    if planned.placed_by_server and (matches := OFFLOADED.findall(log)):
+        offloaded, layers = matches[-1]
         share = min(share, int(offloaded) / int(layers))
     return max(0.01, share) if share < 1 else None
 
 
-def check(spec: Spec, found: Placement, log: str) -> list[str]:
-    """Returns warnings. Where the flags leave the layers to the server, any share is its right."""
-    if found.on_gpu is False:
-        known = signatures.match(log) or signatures.table()["cpu-fallback"]
-        raise Wrong("it was planned for the GPU and runs on the CPU", f"{known.cause} {known.remedy}")
+def check(spec: Spec, actual: Placement, log: str) -> list[str]:
+    """Raises CheckFailed if too little is on the GPU, and returns warnings. Layers that the server places only warn."""
+    if actual.on_gpu is False:
+        signature = signatures.match(log) or signatures.table()["cpu-fallback"]
+        raise Wrong("it was planned for the GPU and runs on the CPU", f"{signature.cause} {signature.remedy}")
     planned = spec.footprint
-    held = sum(found.mib.values())
+    held = sum(actual.mib.values())
     is_measurable = spec.backend in MEASURABLE_BACKENDS
     if planned and is_measurable and not planned.placed_by_server and 0 < held < planned.gpu_weights_mib:
         raise Wrong(
@@ -66,15 +66,20 @@ def check(spec: Spec, found: Placement, log: str) -> list[str]:
             "Check that this engine reads n-gpu-layers, device and override-tensor as llama.cpp does. "
             f"To accept it, add `allow: [{shortcomings.PARTLY_ON_GPU}]`.",
         )
-    return _warnings(spec, found, log)
+    return _warnings(spec, actual, log)
 
 
-def _warnings(spec: Spec, found: Placement, log: str) -> list[str]:
-    if found.short_share:
-        return [f"{spec.name}: {shortcomings.partly_on_gpu(found.short_share)} {shortcomings.PARTLY_ON_GPU_REMEDY}"]
-    if not found.on_gpu:
+def _warnings(spec: Spec, actual: Placement, log: str) -> list[str]:
+    if actual.short_share:
+        return [f"{spec.name}: {shortcomings.partly_on_gpu(actual.short_share)} {shortcomings.PARTLY_ON_GPU_REMEDY}"]
+    if not actual.on_gpu:
         return [f"{spec.name}: nothing on this host shows whether it runs on the GPU."]
-    if spec.footprint and spec.footprint.placed_by_server and not any(found.mib.values()) and not OFFLOADED.search(log):
+    if (
+        spec.footprint
+        and spec.footprint.placed_by_server
+        and not any(actual.mib.values())
+        and not OFFLOADED.search(log)
+    ):
         return [
             f"{spec.name}: nothing on this host shows how much of it is on the GPU. `n-gpu-layers: all` makes sure."
         ]

@@ -1,7 +1,7 @@
-"""Keeps the outputs of the first build that served a service's files and flags, so that small steps cannot add up."""
+"""Stores the outputs of the first build that served a service's files and flags, so that drift cannot add up."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from llamarig.agent.activation.gate import divergence
@@ -18,45 +18,48 @@ CACHE_FLAGS = ("--cache-type-k", "--cache-type-v")
 @dataclass
 class Reference:
     build: str
-    served: str  # a digest of the files and flags
+    setup_digest: str = field(metadata=wire.stored_as("served"))  # of the model's files and the flags
     outputs: Outputs
 
 
 def for_generation(rig: Rig, old: Generation, outputs: Outputs) -> Reference | None:
-    """`outputs` are those of that generation. It becomes the first build itself, where the user chose its numbers."""
-    kept, is_enough = _read(rig, old.spec), divergence.is_enough(outputs)
-    if kept and kept.served == _served(rig, old.spec):
-        figures = divergence.between(kept.outputs, outputs).values()
-        is_close = bool(figures) and max(figures) <= old.spec.gate.max_divergence
+    """Returns the first build's outputs, or None if none are stored and `old`'s `outputs` are too few.
+
+    `old` itself becomes the first build if none is stored, or if the user chose other files, flags or outputs.
+    """
+    stored, is_enough = _read(rig, old.spec), divergence.is_enough(outputs)
+    if stored and stored.setup_digest == _digest(rig, old.spec):
+        divergences = divergence.between(stored.outputs, outputs).values()
+        is_close = bool(divergences) and max(divergences) <= old.spec.gate.max_divergence
         if is_close or old.figures.checks.get(SAME_AS_FIRST) or not is_enough:
-            return kept
+            return stored
     if not is_enough:
         return None
     first = Reference(old.spec.build, "", outputs)
-    keep(rig, first, old.spec)
+    store(rig, first, old.spec)
     return first
 
 
-def keep(rig: Rig, first: Reference, spec: Spec) -> None:
-    """Makes it the reference for that spec. An update may spell the same flags in another way."""
+def store(rig: Rig, first: Reference, spec: Spec) -> None:
+    """Stores `first` as the reference for that spec, since an update may spell the same flags in another way."""
     with contextlib.suppress(OSError):  # on a full disk, the next update starts afresh
-        files.write_atomic(_file(rig, spec), wire.dumps(Reference(first.build, _served(rig, spec), first.outputs)))
+        files.write_atomic(_file(rig, spec), wire.dumps(Reference(first.build, _digest(rig, spec), first.outputs)))
 
 
 def should_compute_the_same(old: Spec, new: Spec) -> bool:
-    """False where the user has chosen another model, quant or cache type."""
-    return _choices(old) == _choices(new)
+    """Returns whether both specs have the same model, quant and cache types."""
+    return _model_setup(old) == _model_setup(new)
 
 
-def _choices(spec: Spec) -> list[str]:
+def _model_setup(spec: Spec) -> list[str]:
     flags = spec.flags
     path, pin = flags.get("--model", ""), spec.pins.models.get("model")
     model = pin.content if pin else f"{path} {spec.launch.stamps.get(path)}"
     return [model, *(flags.get(flag, "f16") for flag in CACHE_FLAGS)]
 
 
-def _served(rig: Rig, spec: Spec) -> str:
-    return wire.digest(_choices(spec), [word for word in spec.launch.argv[1:] if not word.startswith(f"{rig.root}/")])
+def _digest(rig: Rig, spec: Spec) -> str:
+    return wire.digest(_model_setup(spec), [arg for arg in spec.launch.argv[1:] if not arg.startswith(f"{rig.root}/")])
 
 
 def _read(rig: Rig, spec: Spec) -> Reference | None:

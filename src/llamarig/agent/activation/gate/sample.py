@@ -6,18 +6,18 @@ import random
 import re
 from collections.abc import Iterator
 
-CHANGED_WORDS = 0.25
+CHANGED_WORD_SHARE = 0.25
 
 
 def passages() -> list[str]:
-    """Prose and code in turn, of about 100 tokens each."""
+    """Returns the passages, which alternate between prose and code and have about 100 tokens each."""
     return (pkgutil.get_data(__package__, "sample.txt") or b"").decode().strip().split("\n\n")
 
 
 def text(characters: int) -> str:
-    """The beginning of the text, which is the same on every host and has no end."""
+    """Returns that many characters of an endless text, which is the same on every host."""
     parts, length = [], 0
-    for passage in _endless():
+    for passage in _endless_passages():
         if length >= characters:
             break
         parts.append(f"{passage}\n\n")
@@ -25,15 +25,15 @@ def text(characters: int) -> str:
     return "".join(parts)[:characters]
 
 
-def _endless() -> Iterator[str]:
-    """The passages come again with some words changed. So a model must look far back, and is never quite sure."""
+def _endless_passages() -> Iterator[str]:
+    """Yields the passages, then repeats them with some words changed, so a model must look far back and stay unsure."""
     originals = passages()
     yield from originals
     words = re.findall(r"[a-z]+", " ".join(originals))
-    draw = random.Random(0).random  # the only method whose numbers Python keeps from version to version
+    draw = random.Random(0).random  # the only method whose sequence is the same in all Python versions
 
     def change(word: re.Match[str]) -> str:
-        return words[int(draw() * len(words))] if draw() < CHANGED_WORDS else word[0]
+        return words[int(draw() * len(words))] if draw() < CHANGED_WORD_SHARE else word[0]
 
     for passage in itertools.cycle(originals):
         yield re.sub(r"[a-z]+", change, passage)

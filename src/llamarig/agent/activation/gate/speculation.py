@@ -1,4 +1,4 @@
-"""Proves that a server uses its drafter, and that this changes its speed and not its answers."""
+"""Checks that a server uses its drafter, and that drafting changes its speed but not its answers."""
 
 import statistics
 
@@ -10,12 +10,12 @@ from llamarig.protocol.state import Figures
 
 ANSWER_TOKENS = 32
 PASSAGE_TOKENS, REPEATED_TOKENS = 96, 32
-NOISE_FACTOR = 3  # over gate.max_divergence, as one close call weighs more in a short answer
+NOISE_FACTOR = 3  # times gate.max_divergence, as one close call weighs more in a short answer
 REPETITIVE = "Repeat this line ten times: " + "The quick brown fox jumps over the lazy dog by the river bank. " * 12
 
 
 def check_drafts(api: Api, figures: Figures) -> list[str]:
-    """Returns warnings."""
+    """Records the draft acceptance, and returns warnings. Raises CheckFailed if a server that must draft does not."""
     if api.spec.gate.drafts == "no":
         return []
     figures.draft_acceptance = acceptance(api)
@@ -29,6 +29,7 @@ def check_drafts(api: Api, figures: Figures) -> list[str]:
 
 
 def acceptance(api: Api) -> float | None:
+    """Returns the share of drafted tokens that are accepted on a repetitive prompt, or None if none were drafted."""
     reply = answers.ask(api, REPETITIVE, {"max_tokens": 96, "ignore_eos": True})
     drafted = reply.get("timings", "draft_n")
     accepted = reply.get("timings", "draft_n_accepted") or 0
@@ -36,17 +37,17 @@ def acceptance(api: Api) -> float | None:
 
 
 def check_answer(reader: Reader) -> None:
-    """Each token that it answers with drafts must be the one that it finds most likely without, or a close second.
+    """Checks that each token generated with drafts is the most likely one without drafts, or a close second.
 
-    A request for one token drafts nothing. The second prompt repeats itself, which makes n-grams draft.
+    A request for one token drafts nothing. The second prompt repeats itself, so that n-gram speculation drafts too.
     """
     passage = reader.tokens[:PASSAGE_TOKENS]
     shortfalls = []
     for prompt in (passage, passage + passage[1:REPEATED_TOKENS]):
         answer = reader.complete(prompt, n_predict=ANSWER_TOKENS, return_tokens=True).get("tokens") or []
-        for at, token in enumerate(answer):
-            if likely := reader.next_token(prompt + answer[:at]):
-                shortfalls.append(max(likely.values()) - likely.get(str(token), min(likely.values())))
+        for index, token in enumerate(answer):
+            if logprobs := reader.next_token(prompt + answer[:index]):
+                shortfalls.append(max(logprobs.values()) - logprobs.get(str(token), min(logprobs.values())))
     if shortfalls and statistics.fmean(shortfalls) > NOISE_FACTOR * reader.api.spec.gate.max_divergence:
         differing = sum(map(bool, shortfalls))
         raise WrongOutput(

@@ -24,7 +24,7 @@ NAME = "gate.command"
 
 
 def require_program(spec: Spec) -> None:
-    """Before anything stops."""
+    """Raises RigError if the host lacks the check's program. Call it before any server is stopped."""
     check = spec.own_check
     if check and check.argv[0] not in check.files and not shutil.which(_argv(check)[0], path=_search_path()):
         raise RigError(
@@ -34,7 +34,7 @@ def require_program(spec: Spec) -> None:
 
 
 def run(context: Context, runtime: Runtime, figures: Figures) -> None:
-    """Raises Rejected where it fails."""
+    """Runs gate.command, if the service has one. Raises Rejected if it fails."""
     spec = runtime.spec
     if not (check := spec.own_check):
         return
@@ -46,16 +46,16 @@ def run(context: Context, runtime: Runtime, figures: Figures) -> None:
             files.write_atomic(Path(folder, path), text, 0o700)
         log = Path(folder, ".output")
         status = _exit_status(spec, _argv(check), _environment(spec, key), log)
-        said = files.tail(log, LOG_LINES)
+        output = files.tail(log, LOG_LINES)
     if status != 0:
         ending = f"had not ended after {spec.gate.timeout:g} s" if status is None else processes.describe_exit(status)
         remedy = "Raise gate.timeout." if status is None else "What it said follows."
-        raise Rejected(spec, Wrong(f"its {NAME} {ending}", remedy), secrets.masked(said, context.rig.key_file.keys()))
+        raise Rejected(spec, Wrong(f"its {NAME} {ending}", remedy), secrets.masked(output, context.rig.key_file.keys()))
     figures.checks[NAME] = True
 
 
 def _exit_status(spec: Spec, argv: list[str], env: dict[str, str], log: Path) -> int | None:
-    """None where it took too long. Nothing that it has started outlives it."""
+    """Runs the command and returns its exit status, or None after gate.timeout. Kills all that it has started."""
     try:
         child = background.detach(argv, log, env, cwd=log.parent)
     except OSError as error:
@@ -71,11 +71,11 @@ def _exit_status(spec: Spec, argv: list[str], env: dict[str, str], log: Path) ->
 
 
 def _argv(check: OwnCheck) -> list[str]:
-    return [os.path.expanduser(word) if word.startswith("~/") else word for word in check.argv]
+    return [os.path.expanduser(arg) if arg.startswith("~/") else arg for arg in check.argv]
 
 
 def _search_path() -> str:
-    """pipx and uv install into ~/.local/bin, which only a login shell adds."""
+    """Returns PATH plus ~/.local/bin, where pipx and uv install, and which only a login shell adds."""
     return f"{os.environ.get('PATH', os.defpath)}:{Path.home()}/.local/bin"
 
 

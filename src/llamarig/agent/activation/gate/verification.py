@@ -1,4 +1,4 @@
-"""Tells whether the server that runs now, on the files that are there now, is the one that answered rightly."""
+"""Identifies a server's process and files, to tell whether they are still those that passed the test question."""
 
 import os
 
@@ -8,14 +8,14 @@ from llamarig.protocol.state import Proof
 
 
 def current(runtime: Runtime, process: Process | None) -> Proof:
-    """A server maps its model, so a file that changes under it changes its answers."""
+    """Returns the process's identity and its files' stamps. The model is mapped, so a changed file changes answers."""
     if not process:
         return Proof()
     return Proof(process.identity, stamps(runtime))
 
 
 def stamps(runtime: Runtime) -> dict[str, str]:
-    """Of the files that it reads, by path. One that is gone has none."""
+    """Returns the size and time of each file that the server reads, by path. A missing file has ""."""
     return {path: _stamp(path) for path in (*runtime.spec.launch.stamps, *_downloads(runtime))}
 
 
@@ -24,12 +24,12 @@ def boot_of(proof: Proof) -> str:
 
 
 def downloads_changed(runtime: Runtime, proof: Proof | None) -> bool:
-    known = proof.files if proof else {}
-    return any(path in known and known[path] != _stamp(path) for path in _downloads(runtime))
+    recorded = proof.files if proof else {}
+    return any(path in recorded and recorded[path] != _stamp(path) for path in _downloads(runtime))
 
 
 def _downloads(runtime: Runtime) -> list[str]:
-    return [f"{runtime.rig.root}/{each}" for pin in runtime.spec.pins.models.values() for each in pin.artefacts]
+    return [f"{runtime.rig.root}/{path}" for pin in runtime.spec.pins.models.values() for path in pin.artefacts]
 
 
 def _stamp(path: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from llamarig.agent.activation.gate import answers, sample
-from llamarig.agent.activation.gate.outputs import MOST_SLOTS, Reader
+from llamarig.agent.activation.gate.outputs import MAX_SLOTS, Reader
 from llamarig.agent.runtimes.api import Api
 from llamarig.common.background import Background
 from llamarig.protocol.state import GENERATING
@@ -13,52 +13,52 @@ from llamarig.protocol.state import GENERATING
 # A completion's prompt ends in mid-sentence, since some builds ignore ignore_eos and one token is too few to time.
 STORIES = {"chat": "Write a story about {}.", "completion": "This is the story of {}. Once upon a"}
 STORY_TOKENS, SHORT_TOKENS = 64, 32
-CHARACTERS_PER_TOKEN = 3  # fewer than any vocabulary takes of the sample text
-CERTAIN = 100  # as a logit's bias
+CHARACTERS_PER_TOKEN = 3  # a lower bound for the sample text, in any vocabulary
+FORCING_BIAS = 100  # a logit bias that forces its token
 
 
 @dataclass(frozen=True)
 class Workload:
-    name: str  # of its figure
-    doing: str  # worded to follow "it is 30% slower"
-    run: Callable[[], int]  # returns the tokens that count
+    name: str  # under which its speed is stored
+    wording: str  # worded to follow "it is 30% slower"
+    run: Callable[[], int]  # returns the number of tokens that count for the speed
     prepare: Callable[[], object] = lambda: None  # is not timed
 
 
 def workloads_for(reader: Reader, prompt_tokens: int, depth: int, at_once: int) -> list[Workload]:
-    """The one at depth comes first, while the server still has that prompt."""
+    """Returns the workloads for that server. The one at depth comes first, while its prompt is still cached."""
     api = reader.api
     if not api.spec.gate.asks_a_question:
         return []
     if not api.spec.gate.generates_text:
         return [Workload("input tokens/s", "at reading its input", lambda: _read_passages(api))]
-    found = []
+    workloads = []
     if 0 < depth < reader.context - 2 * SHORT_TOKENS and depth < len(reader.tokens):
         deep = _DeepAnswers(reader, depth)
-        found.append(Workload("tokens/s at depth", f"at generating after {depth:,} tokens", deep.answer, deep.read))
-    found.append(Workload(GENERATING, "at generating", lambda: _tell_a_story(api, STORY_TOKENS)))
-    found.append(Workload("prompt tokens/s", "at reading a long prompt", lambda: _read_prompt(api, prompt_tokens)))
-    if (count := min(at_once, MOST_SLOTS)) > 1:
-        name, doing = f"tokens/s, {count} at once", f"with {count} requests at once"
-        found.append(Workload(name, doing, lambda: _tell_stories(api, count)))
-    return found
+        workloads.append(Workload("tokens/s at depth", f"at generating after {depth:,} tokens", deep.answer, deep.read))
+    workloads.append(Workload(GENERATING, "at generating", lambda: _generate_story(api, STORY_TOKENS)))
+    workloads.append(Workload("prompt tokens/s", "at reading a long prompt", lambda: _read_prompt(api, prompt_tokens)))
+    if (count := min(at_once, MAX_SLOTS)) > 1:
+        name, wording = f"tokens/s, {count} at once", f"with {count} requests at once"
+        workloads.append(Workload(name, wording, lambda: _generate_stories(api, count)))
+    return workloads
 
 
-def _tell_a_story(api: Api, tokens: int, subject: str = "a lighthouse") -> int:
+def _generate_story(api: Api, tokens: int, subject: str = "a lighthouse") -> int:
     prompt = STORIES[api.spec.gate.kind].format(subject)
     reply = answers.ask(api, prompt, {"max_tokens": tokens, "ignore_eos": True})
     return int(reply.get("usage", "completion_tokens") or 0)
 
 
-def _tell_stories(api: Api, count: int) -> int:
-    stories = [Background(_tell_a_story, api, SHORT_TOKENS, f"{at + 2} sailors") for at in range(count)]
+def _generate_stories(api: Api, count: int) -> int:
+    stories = [Background(_generate_story, api, SHORT_TOKENS, f"{index + 2} sailors") for index in range(count)]
     return sum(story.result() for story in stories)
 
 
 def _read_prompt(api: Api, tokens: int) -> int:
-    """Where the cache cannot be turned off, the first line is new each time.
+    """Sends an uncached prompt, and returns its length. If the cache cannot be turned off, the first line is random.
 
-    A llama-server would first copy the last prompt to its cache-ram for that, which takes a fast card long.
+    That trick does not suit llama-server, which would first copy the last prompt to cache-ram: slow beside a fast card.
     """
     first_line = "" if api.has_slots else f"{uuid.uuid4().hex[:8]}\n"
     prompt = first_line + sample.text(tokens * CHARACTERS_PER_TOKEN)
@@ -75,9 +75,9 @@ def _read_passages(api: Api) -> int:
 
 
 class _DeepAnswers:
-    """Answers that follow one another after a long prompt, since not every kind of cache can be wound back.
+    """Generates answers one after another behind a long prompt, since not every kind of cache can be rolled back.
 
-    Each is one token over and over. So both builds do the same work, also where a drafter guesses the answer.
+    Each answer repeats one token, so both builds do the same work, even if a drafter guesses the answer.
     """
 
     def __init__(self, reader: Reader, depth: int) -> None:
@@ -92,6 +92,6 @@ class _DeepAnswers:
 
     def answer(self) -> int:
         prompt = [*self._prompt, self._token]
-        reply = self._reader.complete(prompt, n_predict=SHORT_TOKENS, logit_bias=[[self._token, CERTAIN]])
+        reply = self._reader.complete(prompt, n_predict=SHORT_TOKENS, logit_bias=[[self._token, FORCING_BIAS]])
         self._prompt = prompt + [self._token] * SHORT_TOKENS
         return int(reply.get("tokens_predicted") or 0)
