@@ -1,4 +1,4 @@
-"""Sent ahead of every session. It finds the agent, asking for the archive only if the host lacks it.
+"""Finds the agent, and asks for its archive only if the host lacks it. This is sent ahead of every session.
 
 It must parse on old Pythons too, so that it can say that they are too old.
 """

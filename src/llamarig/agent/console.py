@@ -36,11 +36,11 @@ USUAL_LINES = 30
 
 def main(rig: Rig, words: list[str]) -> int:
     """Returns the exit status."""
-    asked = _parser().parse_args(words or ["--help"])
+    args = _parser().parse_args(words or ["--help"])
     try:
-        return Console(rig, asked.by).run(asked)
+        return Console(rig, args.by).run(args)
     except KeyboardInterrupt:
-        if asked.task not in ("status", "logs"):
+        if args.task not in ("status", "logs"):
             print("Interrupted. What has begun goes on.", file=sys.stderr)
         return 1
     except BrokenPipeError:
@@ -57,12 +57,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--by", default=f"{getpass.getuser()} on the host", help=argparse.SUPPRESS)  # for the page
     tasks = parser.add_subparsers(dest="task", metavar="TASK", required=True)
 
-    def task(name: str, does: str, flag: str = "--service") -> argparse.ArgumentParser:
-        added = tasks.add_parser(name, help=does, description=does)
-        service = added.add_mutually_exclusive_group(required=flag == "--to")
+    def task(name: str, description: str, flag: str = "--service") -> argparse.ArgumentParser:
+        subparser = tasks.add_parser(name, help=description, description=description)
+        service = subparser.add_mutually_exclusive_group(required=flag == "--to")
         service.add_argument("word", nargs="?", metavar="SERVICE")
         service.add_argument(flag, dest="service", help="the same")
-        return added
+        return subparser
 
     task("status", "show how the services are doing")
     logs = task("logs", "print the end of their logs")
@@ -85,54 +85,54 @@ class Console:
         self._by = by
         self._host = HostOperations(rig, Claim(rig), source="", libraries=[])
 
-    def run(self, asked: argparse.Namespace) -> int:
-        only = asked.word or asked.service or ""
-        known = self._rig.state().services
-        if not known:
+    def run(self, args: argparse.Namespace) -> int:
+        only = args.word or args.service or ""
+        deployed = self._rig.state().services
+        if not deployed:
             raise RigError("Nothing is deployed here.", "Run `deploy` from the project.")
-        if only and only not in known:
-            raise InputError(f"There is no service '{only}'.", suggest(only, known))
-        names = [only] if only else list(known)
-        match asked.task:
+        if only and only not in deployed:
+            raise InputError(f"There is no service '{only}'.", suggest(only, deployed))
+        names = [only] if only else list(deployed)
+        match args.task:
             case "status":
                 return self._status(names)
             case "logs":
                 self._logs(
-                    [WATCHDOG] if asked.watchdog else names, asked.lines, times.parse_since(asked.since), asked.follow
+                    [WATCHDOG] if args.watchdog else names, args.lines, times.parse_since(args.since), args.follow
                 )
             case "start":
-                self._carry_out(self._orders().start(only))
+                self._apply(self._control().start(only))
             case "stop":
-                self._carry_out(self._orders().stop(only))
+                self._apply(self._control().stop(only))
             case "switch":
-                self._carry_out(self._orders().switch(only))
+                self._apply(self._control().switch(only))
             case "pause":
-                seconds = times.parse_duration(asked.duration)
-                self._carry_out(self._orders().pause(seconds))
+                seconds = times.parse_duration(args.duration)
+                self._apply(self._control().pause(seconds))
         return 0
 
     def _status(self, names: list[str]) -> int:
         state = self._rig.state()
-        seen = self._observe(state)
+        observed = self._observe(state)
         width = max(map(len, names))
         for name in names:
-            memory = f"  {seen[name].gpu_mib:,} MiB GPU" if seen[name].gpu_mib else ""
-            print(f"{name:{width}}  {seen[name].state}{memory}")
-            if seen[name].reason:
-                print(f"  {seen[name].reason}")
+            memory = f"  {observed[name].gpu_mib:,} MiB GPU" if observed[name].gpu_mib else ""
+            print(f"{name:{width}}  {observed[name].state}{memory}")
+            if observed[name].reason:
+                print(f"  {observed[name].reason}")
         if not supervision.running(self._rig):
             print("The watchdog is not running; `start` brings it back.")
             return 1
         wanted = [state.services[name].current.spec for name in names if not state.services[name].stopped]
-        return 0 if all(is_well(seen[each.name].state, bool(each.demand)) for each in wanted) else 1
+        return 0 if all(is_well(observed[service.name].state, bool(service.demand)) for service in wanted) else 1
 
-    def _logs(self, names: list[str], lines: int | None, since: float, go_on: bool) -> None:
+    def _logs(self, names: list[str], lines: int | None, since: float, live: bool) -> None:
         count = count_for(lines, since, USUAL_LINES)
-        for name, line in follow(lambda name, cursor: self._host.log(name, count, since, cursor), names, go_on):
+        for name, line in follow(lambda name, cursor: self._host.log(name, count, since, cursor), names, live):
             print(f"{name}  {line}" if len(names) > 1 else line, flush=True)
 
-    def _orders(self) -> Orders:
-        """From the host as it is once every change that has begun is over."""
+    def _control(self) -> Orders:
+        """Waits for any activation under way, and returns the service control for the state that results."""
         reserve.spend(self._rig)
         for job in runner.unfinished(self._rig):
             if job.running and job.id in ACTIVATIONS:
@@ -144,18 +144,19 @@ class Console:
         supervision.ensure(self._rig, spec.supervisor(specs, machine.runs_systemd()))
         return Orders(state, self._observe(state), self._by)
 
-    def _carry_out(self, order: Order) -> None:
-        if order.work:
-            self._activate(order.work)
-        for step in (*order.ok, *order.changed):
+    def _apply(self, plan: Order) -> None:
+        if plan.work:
+            self._activate(plan.work)
+        for step in (*plan.ok, *plan.changed):
             print(step)
         if pause := self._rig.state().pause:
             print(f"The host is paused {pause.end}.")
 
     def _activate(self, work: Activation) -> None:
-        """As a job, so that it ends properly if the connection drops."""
+        """Runs the activation as a job, so that it ends properly even if the connection drops."""
         records = self._rig.state().services
-        work = dataclasses.replace(work, expected={each.name: records[each.name].current.number for each in work.start})
+        expected = {service.name: records[service.name].current.number for service in work.start}
+        work = dataclasses.replace(work, expected=expected)
         job = dataclasses.replace(Job.create(work, work.purpose.reason, None), id=BY_HAND)
         while not runner.submit(self._rig, job, HubAccess(), []):
             self._follow(job.id)
@@ -167,13 +168,13 @@ class Console:
             raise failures.revive(status.failure)
 
     def _follow(self, job_id: str) -> JobStatus:
-        shown = JobStatus().phase
+        phase = JobStatus().phase
 
         def show(status: JobStatus) -> None:
-            nonlocal shown
-            if status.phase != shown:
-                shown = status.phase
-                print(f"{shown} ...", file=sys.stderr, flush=True)
+            nonlocal phase
+            if status.phase != phase:
+                phase = status.phase
+                print(f"{phase} ...", file=sys.stderr, flush=True)
 
         return runner.wait(self._rig, job_id, show)
 

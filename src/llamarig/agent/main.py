@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def main() -> None:
-    # Reached through the `current` link, which an upgrade moves while this process still imports.
+    # Resolve the `current` link, since an upgrade may move it while this process is still importing.
     here = Path(__file__).resolve().parent
     sys.path[0] = str(here)
     os.umask(0o022)
@@ -30,7 +30,7 @@ def main() -> None:
         case ["gateway", *words]:
             from llamarig.agent.jobs import context, libraries
 
-            libraries.provide(context.Context(rig), libraries.GATEWAY)  # anew, if the host's Python was upgraded
+            libraries.provide(context.Context(rig), libraries.GATEWAY)  # again, if the host's Python was upgraded
 
             from llamarig.agent.gateway import main as gateway
 

@@ -49,12 +49,12 @@ class HostOperations(Operations):
         self._libraries = libraries
         self._user = ""  # of the controller, once it has a claim
         self._has_written = False
-        self._ties_all_jobs = False
-        self._tied: set[str] = set()  # the jobs that are of no use once their controller has gone
-        self._to_replace: list[ForeignLaunch] = []  # the controller may have given us rights over these
+        self._all_jobs_end_on_close = False
+        self._cancel_on_close: set[str] = set()  # jobs that are of no use once their controller has gone
+        self._to_replace: list[ForeignLaunch] = []  # the controller may have added sudo rules for these
 
-    def probe(self, questions: Questions, claim: str = "") -> Facts:
-        if questions.emergency:
+    def probe(self, request: Questions, claim: str = "") -> Facts:
+        if request.emergency:
             reserve.spend(self._rig)
             self._has_written = True
         if claim:
@@ -63,31 +63,31 @@ class HostOperations(Operations):
             self._rig.create()
             self._claim.take(claim)
             self._user = claim.partition(" ")[0]
-            self._install(questions.emergency)
+            self._install(request.emergency)
             upgrade.attempt(self._rig, self._source)
             with contextlib.suppress(OSError):  # the start of a server reports that
                 self._rig.key_file.record_edits()
-            self._clear_away_tryouts()
-        return probe.gather(self._rig, questions)
+            self._clean_up_after_try()
+        return probe.gather(self._rig, request)
 
     def mend_state(self) -> None:
         self._rig.mend_state()
 
-    def submit(self, job: Job, hub: HubAccess, loan: Loan | None = None) -> bool:
+    def submit(self, job: Job, hub: HubAccess, offer: Loan | None = None) -> bool:
         started = runner.submit(
-            self._rig, dataclasses.replace(job, by=job.by or self._user), hub, self._libraries, loan
+            self._rig, dataclasses.replace(job, by=job.by or self._user), hub, self._libraries, offer
         )
-        if started and (self._ties_all_jobs or job.kind in ("Benchmark", "Contest")):
-            self._tied.add(job.id)
+        if started and (self._all_jobs_end_on_close or job.kind in ("Benchmark", "Contest")):
+            self._cancel_on_close.add(job.id)
         return started
 
-    def lend(self, name: str, pin: ModelPin, borrower: str) -> Loan | None:
+    def lend(self, name: str, pin: ModelPin, peer_address: str) -> Loan | None:
         from llamarig.agent.jobs import peer_server
 
-        return peer_server.lend(self._rig, name, pin, borrower)
+        return peer_server.lend(self._rig, name, pin, peer_address)
 
     def tie_jobs(self) -> None:
-        self._ties_all_jobs = True
+        self._all_jobs_end_on_close = True
 
     def release_claim(self) -> None:
         self._claim.release()
@@ -105,7 +105,7 @@ class HostOperations(Operations):
         for job_id, status in statuses.items():
             if status.finished:
                 runner.collect(self._rig, job_id)
-                self._tied.discard(job_id)
+                self._cancel_on_close.discard(job_id)
         return statuses
 
     def keep_pins(self, job_ids: list[str]) -> None:
@@ -254,14 +254,14 @@ class HostOperations(Operations):
     def usage(self, since: float, person: str, model: str) -> list[DayTotal]:
         from llamarig.agent.usage import database, queries
 
-        with database.opened(self._rig) as opened:
-            return queries.totals(opened, since, person, model)
+        with database.opened(self._rig) as connection:
+            return queries.totals(connection, since, person, model)
 
     def requests(self, count: int, since: float, person: str, model: str) -> list[Request]:
         from llamarig.agent.usage import database, queries
 
-        with database.opened(self._rig) as opened:
-            return queries.recent(opened, count, since, person, model)
+        with database.opened(self._rig) as connection:
+            return queries.recent(connection, count, since, person, model)
 
     def link(self, uplinks: dict[str, Uplink]) -> dict[str, Failure]:
         from llamarig.agent.uplink import report
@@ -289,15 +289,15 @@ class HostOperations(Operations):
         upgrade.attempt(self._rig, self._source)
         return backups.restore(self._rig, saved)
 
-    def stored(self, named: list[str], retention: Retention) -> list[Leftover]:
+    def stored(self, inventory_paths: list[str], retention: Retention) -> list[Leftover]:
         from llamarig.agent.maintenance import pruning
 
-        return pruning.stored(self._rig, named, retention)
+        return pruning.stored(self._rig, inventory_paths, retention)
 
-    def prune(self, named: list[str], retention: Retention, agreed: list[str]) -> None:
+    def prune(self, inventory_paths: list[str], retention: Retention, confirmed: list[str]) -> None:
         from llamarig.agent.maintenance import pruning
 
-        pruning.delete(self._rig, named, retention, agreed)
+        pruning.delete(self._rig, inventory_paths, retention, confirmed)
 
     def note_schedule(self, schedule: ScheduledUpdate | None) -> None:
         with self._rig.changing_state() as state:
@@ -308,8 +308,8 @@ class HostOperations(Operations):
 
         rig = self._rig
         paths = erasure.whole_rig(rig, models, keys) if (rig.root / MARKER).exists() else []
-        found = [Leftover(str(path.relative_to(rig.root)), pruning.frees(path)) for path in paths]
-        return found + [Leftover(image, size) for image, size in images.pulled(rig).items()]
+        leftovers = [Leftover(str(path.relative_to(rig.root)), pruning.frees(path)) for path in paths]
+        return leftovers + [Leftover(image, size) for image, size in images.pulled(rig).items()]
 
     def destroy(self, models: bool, keys: bool) -> None:
         from llamarig.agent.maintenance import erasure, move
@@ -329,24 +329,24 @@ class HostOperations(Operations):
         self._has_written = False  # no reserve is to be put back
 
     def close(self) -> None:
-        """The session is over, whether or not its controller said so."""
+        """Cleans up at the end of a session, whether the controller closed it or went away."""
         if self._to_replace and not (runner.is_running(self._rig, ACTIVATION) or self._rig.state().trial):
             foreign_control.remove_sudo_rules(self._to_replace)
-        for job_id in self._tied:
+        for job_id in self._cancel_on_close:
             runner.cancel(self._rig, job_id)
-        if self._ties_all_jobs:
-            self._clear_away_tryouts()
+        if self._all_jobs_end_on_close:
+            self._clean_up_after_try()
         if self._has_written and not any(job.running for job in runner.unfinished(self._rig)):
             reserve.take_back(self._rig)
 
-    def _clear_away_tryouts(self) -> None:
+    def _clean_up_after_try(self) -> None:
         if any(self._rig.root.glob("jobs/tryout-*")):
             from llamarig.agent.activation import try_model
 
             try_model.clear_away(self._rig)
 
     def _install(self, emergency: bool) -> None:
-        """On a full disk that has no reserve yet, `prune` can still work from memory."""
+        """Installs the agent. An emergency tolerates a full disk with no reserve, so that `prune` works from memory."""
         try:
             installation.install(self._rig, self._source)
         except OSError as error:
@@ -355,6 +355,6 @@ class HostOperations(Operations):
 
     @contextlib.contextmanager
     def _changing_state(self) -> Iterator[State]:
-        """Not while an activation, such as the watchdog's revert, is deciding what serves."""
+        """Yields the state for a change, once no activation, such as the watchdog's revert, is running."""
         with files.locked(self._rig.activation_lock), self._rig.changing_state() as state:
             yield state

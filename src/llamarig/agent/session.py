@@ -1,6 +1,6 @@
 """Answers one controller's requests, a JSON line each, on the standard streams.
 
-Both sides send empty lines as a pulse, since TCP takes hours to notice a closed laptop.
+Both sides send empty lines as keepalives, since TCP takes hours to notice a closed laptop.
 """
 
 import contextlib
@@ -18,10 +18,10 @@ from llamarig.agent.store.rig import Rig
 from llamarig.common import wire
 from llamarig.protocol import failures
 
-PULSE_SECONDS = 1
+KEEPALIVE_SECONDS = 1
 ABANDONED_SECONDS = 300
 
-_speaking = threading.Lock()
+_output_lock = threading.Lock()
 
 
 def serve(root: str, agent_digest: str, source: str, libraries: list[str]) -> None:
@@ -30,13 +30,13 @@ def serve(root: str, agent_digest: str, source: str, libraries: list[str]) -> No
     claim = Claim(rig)
     operations = HostOperations(rig, claim, source, libraries)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, claim), daemon=True).start()
-    threading.Thread(target=_pulse, args=(requests, claim), daemon=True).start()
+    threading.Thread(target=_read_requests, args=(requests, claim), daemon=True).start()
+    threading.Thread(target=_send_keepalives, args=(requests, claim), daemon=True).start()
     while line := requests.get():
-        _say(_answer(operations, line))
+        _write_line(_answer(operations, line))
     with contextlib.suppress(Exception):
         operations.close()
-    os._exit(0)  # the listener may hold standard input, which an orderly exit would wait for
+    os._exit(0)  # the reading thread may hold standard input, which an orderly exit would wait for
 
 
 def _answer(operations: HostOperations, line: bytes) -> str:
@@ -50,7 +50,7 @@ def _answer(operations: HostOperations, line: bytes) -> str:
         return wire.dumps({"failure": failures.describe(error)})
 
 
-def _listen(requests: "queue.SimpleQueue[bytes]", claim: Claim) -> None:
+def _read_requests(requests: "queue.SimpleQueue[bytes]", claim: Claim) -> None:
     for line in sys.stdin.buffer:
         claim.renew()
         if line.strip():
@@ -58,14 +58,14 @@ def _listen(requests: "queue.SimpleQueue[bytes]", claim: Claim) -> None:
     requests.put(b"")
 
 
-def _pulse(requests: "queue.SimpleQueue[bytes]", claim: Claim) -> None:
+def _send_keepalives(requests: "queue.SimpleQueue[bytes]", claim: Claim) -> None:
     while time.monotonic() - claim.renewed < ABANDONED_SECONDS:
-        time.sleep(PULSE_SECONDS)
-        _say("")
+        time.sleep(KEEPALIVE_SECONDS)
+        _write_line("")
     requests.put(b"")
 
 
-def _say(text: str) -> None:
+def _write_line(text: str) -> None:
     # The mark tells our lines from whatever the login shell's rc files print.
-    with _speaking, contextlib.suppress(BrokenPipeError):
+    with _output_lock, contextlib.suppress(BrokenPipeError):
         print("\x1e" + text, flush=True)

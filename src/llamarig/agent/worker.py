@@ -1,4 +1,4 @@
-"""The process of one job."""
+"""The main function of a job's process."""
 
 import importlib
 import json
@@ -31,15 +31,15 @@ MODULES = {
 
 
 def work(rig: Rig, job_id: str) -> None:
-    home = runner.folder(rig, job_id)
-    hub, libraries, loan = json.load(sys.stdin)
-    context = Context(rig, home, wire.decode(jobs.HubAccess, hub), libraries)
-    context.loan = wire.decode(jobs.Loan, loan) if loan else None
+    folder = runner.folder(rig, job_id)
+    hub, libraries, offer = json.load(sys.stdin)
+    context = Context(rig, folder, wire.decode(jobs.HubAccess, hub), libraries)
+    context.loan = wire.decode(jobs.Loan, offer) if offer else None
     try:
         signal.signal(signal.SIGTERM, _interrupt)
         if process := Process.find(os.getpid()):
-            process.record(home / "pid")
-        job = wire.loads(jobs.Job, files.read(home / "job.json"))
+            process.record(folder / "pid")
+        job = wire.loads(jobs.Job, files.read(folder / "job.json"))
         importlib.import_module(MODULES[job.kind]).run(context, job.typed_work())
         see_it_through()
     except Exception as error:

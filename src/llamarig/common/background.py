@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class Background(Generic[T]):
-    """Starts at once."""
+    """A function call on a daemon thread, which starts at once."""
 
     def __init__(self, function: Callable[..., T], *args: Any) -> None:
         self._error: Exception | None = None
@@ -20,7 +20,7 @@ class Background(Generic[T]):
         return not self._thread.is_alive()
 
     def result(self) -> T:
-        """Waits for it, and raises what it raised."""
+        """Waits for the call, and returns its result or raises its exception."""
         self._thread.join()
         if self._error:
             raise self._error

@@ -27,7 +27,7 @@ class Result:
 def run(
     argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None = None, cwd: Path | None = None
 ) -> Result:
-    """Never raises, and never waits for a child that cannot be killed, as nvidia-smi can become."""
+    """Runs a program. Never raises, and never waits for a child that cannot be killed, as nvidia-smi can become."""
     try:
         child = subprocess.Popen(
             argv,
@@ -48,6 +48,7 @@ def run(
 
 
 def must(argv: Sequence[str], timeout: float = 120, env: Mapping[str, str] | None = None) -> str:
+    """Runs a program, and returns its output. Raises RigError if it fails."""
     result = run(argv, timeout, env)
     if not result.ok:
         raise RigError(f"`{' '.join(argv)}` failed.", "Its output follows.", files.last_lines(result.output, 20))

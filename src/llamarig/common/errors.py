@@ -24,7 +24,7 @@ class InputError(RigError):
 
 
 class NoSuchRepository(InputError):
-    """The Hub does not have it, or does not show it to us."""
+    """The Hub does not have the repository, or does not show it to us."""
 
 
 class BrokenEngine(RigError):
@@ -32,7 +32,7 @@ class BrokenEngine(RigError):
 
 
 class MiscomputingEngine(BrokenEngine):
-    """It runs, and computes something else than it should."""
+    """The engine runs, but computes wrong results."""
 
 
 class PutOff(RigError):
@@ -47,9 +47,9 @@ class Cancelled(RigError):
     """A job was told to end."""
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """The remedy for a name that is not among the known ones."""
-    names = sorted(known)
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """Returns the remedy for an unknown name: the closest of the choices, or all of them."""
+    names = sorted(choices)
     if close := difflib.get_close_matches(name.lower() if name.isupper() else name, names, n=1, cutoff=0.7):
         return f"Did you mean '{close[0]}'?"
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."

@@ -26,7 +26,7 @@ def write_atomic(path: Path, text: str, mode: int = 0o600, encoding: str = "utf-
 
 
 def write_note(path: Path, text: str) -> None:
-    """For small, passing records. On a full disk it reuses the block that the file has."""
+    """Writes a small, short-lived file, and never raises. On a full disk it overwrites the file in place."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         temporary.write_text(text, encoding="utf-8")
@@ -40,7 +40,7 @@ def write_note(path: Path, text: str) -> None:
 
 
 def read(path: Path | str) -> str:
-    """The text, or nothing if it cannot be read."""
+    """Returns the file's text, or "" if it cannot be read."""
     try:
         with open(path, encoding="utf-8", errors="replace", newline="") as file:
             return file.read()
@@ -49,7 +49,7 @@ def read(path: Path | str) -> str:
 
 
 def exists(path: Path) -> bool:
-    """Raises OSError where that cannot be told. From Python 3.14, Path.exists says no then."""
+    """Returns whether the path exists. Raises OSError if it cannot tell, unlike Path.exists from Python 3.14 on."""
     try:
         path.stat()
     except (FileNotFoundError, NotADirectoryError):
@@ -71,12 +71,12 @@ def last_lines(text: str, count: int) -> str:
 
 
 def cache_folder() -> Path:
-    """The controller's. Nothing depends on what is in it."""
+    """Returns the controller's cache folder. Nothing depends on what is in it."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "llamarig"
 
 
 def require_writable(folder: Path) -> None:
-    """By trying, since permissions say nothing of a read-only or full disk. Raises OSError."""
+    """Raises OSError unless a test write succeeds. Permissions say nothing of a read-only or full disk."""
     with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
         file.write(b"\n")
 
@@ -105,7 +105,7 @@ def publish(staged: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """Never follows a link."""
+    """Deletes a file or a folder. Never follows a link."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -113,7 +113,7 @@ def remove(path: Path) -> None:
 
 
 def take_lock(path: Path, wait: bool = False) -> int | None:
-    """The descriptor that holds the lock, or None if someone else does."""
+    """Takes a flock. Returns the descriptor that holds it, or None if someone else does."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -125,12 +125,12 @@ def take_lock(path: Path, wait: bool = False) -> int | None:
 
 @contextlib.contextmanager
 def locked(*paths: Path, wait: bool = True) -> Iterator[bool]:
-    """Holds all of the locks, and says whether it got them."""
-    held = [take_lock(path, wait) for path in sorted(set(paths))]
+    """Holds all of the locks, and yields whether it got them."""
+    descriptors = [take_lock(path, wait) for path in sorted(set(paths))]
     try:
-        yield None not in held
+        yield None not in descriptors
     finally:
-        for descriptor in held:
+        for descriptor in descriptors:
             if descriptor is not None:
                 os.close(descriptor)
 

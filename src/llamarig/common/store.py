@@ -23,13 +23,13 @@ class Reading(Generic[T]):
 
     @property
     def is_damaged(self) -> bool:
-        """The file is there, and is of no use."""
+        """Returns whether the file exists but cannot be used."""
         return bool(self.fault) and not self.is_missing
 
 
 @dataclass(frozen=True)
 class Store(Generic[T]):
-    """Writers take turns by a lock of their own."""
+    """Reads and writes one record. It takes no lock, so writers need one of their own."""
 
     file: Path
     copy: Path
@@ -47,12 +47,12 @@ class Store(Generic[T]):
         return self.file.with_name(f"{self.file.name}.damaged")
 
     def read(self) -> Reading[T]:
-        """Raises only for a newer format."""
-        found = self._read(self.file)
-        return dataclasses.replace(found, value=self._read(self.copy).value) if found.fault else found
+        """Reads the file or, if that has a fault, its copy. Raises only for a newer format."""
+        reading = self._read(self.file)
+        return dataclasses.replace(reading, value=self._read(self.copy).value) if reading.fault else reading
 
     def write(self, value: T) -> None:
-        """The copy goes first, so that it never brings back what the file has dropped."""
+        """Writes the copy and then the file, so that the copy never brings back what the file has dropped."""
         text = wire.dumps(value, self.indent) + "\n"
         before = self._read(self.file)
         copied = files.read(self.copy) == text
@@ -80,16 +80,16 @@ class Store(Generic[T]):
             data = json.loads(raw)
             if not isinstance(data, dict) or self.essential not in data:
                 return Reading(None, f"is damaged (it has no '{self.essential}')")
-            if (found := data.get("format", 1)) > self.format:
-                cause = f"{path} has format {found}, and this llamarig reads up to {self.format}."
+            if (version := data.get("format", 1)) > self.format:
+                cause = f"{path} has format {version}, and this llamarig reads up to {self.format}."
                 raise self.refusal(cause, "Upgrade llamarig.")
-            if found < self.format and self.migrate:
+            if version < self.format and self.migrate:
                 data = self.migrate(data)
             return Reading(wire.decode(self.kind, data))
         except FileNotFoundError:
             return Reading(None, "is missing", is_missing=True)
         except OSError as error:
             return Reading(None, f"cannot be read ({error.strerror})")
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):  # their words may quote a secret
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):  # their text may quote a secret
             has_conflict = any(line.startswith(b"<<<<<<<") for line in raw.splitlines())
             return Reading(None, "has conflict markers" if has_conflict else "is damaged")

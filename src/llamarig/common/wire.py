@@ -110,7 +110,7 @@ def _decoder(kind: Any) -> Callable[[Any], Any]:
 
 
 def _decode_union(members: list[Callable[[Any], Any]], is_optional: bool, data: Any) -> Any:
-    """Decodes it as the first member that fits. Records are told apart by a field whose type is a Literal."""
+    """Decodes the data as the first member that fits. Records are told apart by a field whose type is a Literal."""
     if is_optional:
         return None if data is None else members[0](data)
     for member in members[:-1]:
@@ -128,6 +128,6 @@ def _field_decoders(kind: Any) -> dict[str, tuple[str, Callable[[Any], Any]]]:
 
 
 def _decode_record(kind: Any, data: dict[str, Any]) -> Any:
-    known = _field_decoders(kind)
-    record = kind(**{name: decoder(data[key]) for key, (name, decoder) in known.items() if key in data})
-    return _with_unknown(record, {key: value for key, value in data.items() if key not in known})
+    decoders = _field_decoders(kind)
+    record = kind(**{name: decoder(data[key]) for key, (name, decoder) in decoders.items() if key in data})
+    return _with_unknown(record, {key: value for key, value in data.items() if key not in decoders})

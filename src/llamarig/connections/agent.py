@@ -15,13 +15,13 @@ from llamarig.common.commands import NOT_FOUND
 from llamarig.common.errors import RigError, Unreachable
 from llamarig.connections.link import Link
 
-# The same words in every shell. All else travels on standard input.
+# This is quoted the same way in every shell. Everything else is sent on standard input.
 LOADER = "import sys,json;exec(json.loads(sys.stdin.buffer.readline()))"
-PARTS = ("common", "protocol", "agent")  # of this package, which run on a host
-PULSE_SECONDS = 1
+PARTS = ("common", "protocol", "agent")  # the subpackages that run on a host
+KEEPALIVE_SECONDS = 1
 SILENT_SECONDS = 30
-MARK = b"\x1e"  # begins a line of the agent's
-KEPT_CHATTER = 4000
+MARK = b"\x1e"  # begins each line that the agent writes
+MAX_OTHER_OUTPUT = 4000
 
 
 class NoPython(RigError):
@@ -32,8 +32,8 @@ class Agent:
     def __init__(self, link: Link, python: str, root: str, libraries: list[str]) -> None:
         self._stream = link.start([python, "-I", "-c", LOADER])
         self._buffer = b""
-        self._chatter = b""  # what the login shell printed, or a traceback
-        self._writing = threading.Lock()
+        self._other_output = b""  # what the login shell printed, or a traceback
+        self._write_lock = threading.Lock()
         self._closed = threading.Event()
         hello = {"root": root, "agent_digest": digest(), "libraries": libraries}
         bootstrap = _sources()["llamarig/agent/bootstrap.py"].decode()
@@ -41,7 +41,7 @@ class Agent:
         lacks_the_archive = self._receive()["result"]
         if lacks_the_archive:
             self._send(b"%d\n%s" % (len(archive()), archive()))
-        threading.Thread(target=self._pulse, daemon=True).start()
+        threading.Thread(target=self._send_keepalives, daemon=True).start()
 
     def exchange(self, request: str) -> Any:
         """Sends one line of JSON, and returns the reply."""
@@ -49,11 +49,11 @@ class Agent:
         return self._receive()
 
     def close(self) -> None:
-        """Waits for the host to let go of its claim, so that the next task finds it free."""
+        """Ends the session, and waits for the host to release its claim, so that the next task finds it free."""
         if self._closed.is_set():
             return
         self._closed.set()
-        with contextlib.suppress(OSError), self._writing:
+        with contextlib.suppress(OSError), self._write_lock:
             self._stream.close_input()
             for _ in range(5):
                 if not self._stream.read(1):
@@ -61,11 +61,11 @@ class Agent:
                     break
 
     def _send(self, data: bytes) -> None:
-        with self._writing, contextlib.suppress(OSError):  # the reply, or the lack of one, tells what happened
+        with self._write_lock, contextlib.suppress(OSError):  # the next read reports a broken link
             self._stream.write(data)
 
-    def _pulse(self) -> None:
-        while not self._closed.wait(PULSE_SECONDS):
+    def _send_keepalives(self) -> None:
+        while not self._closed.wait(KEEPALIVE_SECONDS):
             self._send(b"\n")
 
     def _receive(self) -> Any:
@@ -73,9 +73,9 @@ class Agent:
             while b"\n" not in self._buffer:
                 self._buffer += self._read()
             line, _, self._buffer = self._buffer.partition(b"\n")
-            chatter, _, message = line.partition(MARK)
-            if chatter:
-                self._chatter = (self._chatter + chatter + b"\n")[-KEPT_CHATTER:]
+            other, _, message = line.partition(MARK)
+            if other:
+                self._other_output = (self._other_output + other + b"\n")[-MAX_OTHER_OUTPUT:]
             if message:
                 return json.loads(message)
 
@@ -87,14 +87,14 @@ class Agent:
         except OSError:
             status = -1  # as Paramiko reports a command whose end it did not see
         self._closed.set()
-        said = files.last_lines((self._chatter + self._buffer).decode(errors="replace"), 15)
+        output = files.last_lines((self._other_output + self._buffer).decode(errors="replace"), 15)
         if status == NOT_FOUND:
-            raise NoPython("The host has no python3.", "Run `provision`.", said)
+            raise NoPython("The host has no python3.", "Run `provision`.", output)
         if status < 0:
             raise Unreachable(
                 "The link to the host was lost.", "Work that had begun goes on there; run again to attach."
             )
-        raise RigError("llamarig could not run on the host.", "What it said follows.", said)
+        raise RigError("llamarig could not run on the host.", "What it said follows.", output)
 
 
 @functools.cache

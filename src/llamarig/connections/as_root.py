@@ -10,7 +10,7 @@ from llamarig.connections.link import Link, Stream
 from llamarig.connections.sudo import Sudo
 from llamarig.protocol.operations import Operations
 
-NO_RIG = "/nonexistent"  # so it runs from memory, and leaves no file of root's behind
+NO_RIG = "/nonexistent"  # so that the agent runs from memory, and leaves no file of root's behind
 
 
 @contextlib.contextmanager

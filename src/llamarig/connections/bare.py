@@ -11,7 +11,7 @@ from llamarig.protocol.facts import Facts
 
 
 def facts(link: Link, root: str) -> Facts:
-    def last_line(*argv: str) -> str:  # the login shell may have spoken first
+    def last_line(*argv: str) -> str:  # the login shell may have printed something first
         return files.last_lines(run(link, argv).output, 1)
 
     def has(*argv: str) -> bool:

@@ -16,16 +16,16 @@ def header(pin: ModelPin) -> Header | None:
     return _read(Header, _header_file(pin))
 
 
-def keep_header(pin: ModelPin, found: Header) -> Header:
-    return _keep(_header_file(pin), found)
+def keep_header(pin: ModelPin, model_header: Header) -> Header:
+    return _write(_header_file(pin), model_header)
 
 
 def options(build: str) -> ServerOptions | None:
     return _read(ServerOptions, files.cache_folder() / "options" / build)
 
 
-def keep_options(build: str, found: ServerOptions) -> ServerOptions:
-    return _keep(files.cache_folder() / "options" / build, found)
+def keep_options(build: str, server_options: ServerOptions) -> ServerOptions:
+    return _write(files.cache_folder() / "options" / build, server_options)
 
 
 def context_mib(card: str) -> int | None:
@@ -33,11 +33,11 @@ def context_mib(card: str) -> int | None:
 
 
 def keep_context_mib(card: str, mib: int) -> int:
-    return _keep(files.cache_folder() / "cuda-contexts" / card, mib)
+    return _write(files.cache_folder() / "cuda-contexts" / card, mib)
 
 
 def sum_of(stamp: str) -> str:
-    """Of one of the user's files, as it was at one time."""
+    """Returns the cached SHA-256 of one of the user's files, or "". The stamp stands for its path, size and times."""
     return files.read(files.cache_folder() / "sums" / stamp)
 
 
@@ -58,7 +58,7 @@ def _read(kind: type[T], file: Path) -> T | None:
         return None
 
 
-def _keep(file: Path, record: T) -> T:
+def _write(file: Path, record: T) -> T:
     with contextlib.suppress(OSError):
         files.write_atomic(file, wire.dumps(record))
     return record

@@ -1,4 +1,4 @@
-"""Makes the certificate by which hosts know their gateway. Their standard library could not."""
+"""Makes the certificate by which hosts know their gateway. A host's standard library cannot make one."""
 
 import datetime
 
@@ -6,15 +6,15 @@ from llamarig.protocol.gateway import PRIVATE_NAME, Identity
 
 
 def new_identity() -> Identity:
-    """It is pinned by its hash, so neither its dates nor a host's clock matter."""
-    from cryptography import x509  # not for the many tasks that start no gateway
+    """Creates a self-signed certificate and its key. Hosts pin its hash, so neither dates nor clocks matter."""
+    from cryptography import x509  # imported here, since most tasks start no gateway
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
 
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, PRIVATE_NAME)])
-    always = datetime.datetime(2000, 1, 1), datetime.datetime(9999, 12, 31)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), *always)
+    validity = datetime.datetime(2000, 1, 1), datetime.datetime(9999, 12, 31)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), *validity)
     certificate = builder.sign(key, hashes.SHA256())
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())

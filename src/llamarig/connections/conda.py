@@ -18,7 +18,7 @@ def resolve(spec: str, cpu: str, glibc: str, cuda: str) -> EnginePin:
     virtual = {"__unix": "0", "__linux": "5.10", "__glibc": glibc or "2.28"}
     if cuda:
         virtual["__cuda"] = cuda
-    offered = [
+    provided = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in virtual.items()
     ]
@@ -26,11 +26,11 @@ def resolve(spec: str, cpu: str, glibc: str, cuda: str) -> EnginePin:
     try:
         wanted = rattler.MatchSpec(spec if spec.startswith(PACKAGE) else f"{PACKAGE} {spec}", strict=False)
         gateway = rattler.Gateway(cache_dir=files.cache_folder() / "conda")
-        records = asyncio.run(rattler.solve(["conda-forge"], [wanted], gateway, platforms, virtual_packages=offered))
+        records = asyncio.run(rattler.solve(["conda-forge"], [wanted], gateway, platforms, virtual_packages=provided))
     except (InvalidMatchSpecError, SolverError) as error:
         raise InputError(f"conda-forge has no `{spec}` for this host.", "Check the spec.", str(error)) from None
     except Exception as error:  # rattler's errors share no base class
         raise RigError("Cannot reach conda-forge.", "Check the connection.", str(error)) from None
-    packages = sorted(f"{each.name.normalized} =={each.version} {each.build}" for each in records)
-    engine = next(each for each in records if each.name.normalized == PACKAGE)
+    packages = sorted(f"{record.name.normalized} =={record.version} {record.build}" for record in records)
+    engine = next(record for record in records if record.name.normalized == PACKAGE)
     return EnginePin(spec, f"{engine.version} {engine.build}", packages=packages)

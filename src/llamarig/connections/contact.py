@@ -12,6 +12,8 @@ from llamarig.connections.link import Link, LocalLink, Prompter
 
 @dataclass(frozen=True)
 class Contact:
+    """An open link to a host, and the agent that runs over it."""
+
     link: Link
     agent: Agent | None  # None where the host has no Python yet
 
@@ -52,7 +54,7 @@ def _start_agent(host: Host, link: Link) -> Agent | None:
 def _python(host: Host) -> str:
     if host.is_local:
         return sys.executable
-    named = host.variables.ansible_python_interpreter
-    if not named or named.startswith("auto"):
+    interpreter = host.variables.ansible_python_interpreter
+    if not interpreter or interpreter.startswith("auto"):
         return "python3"
-    return shlex.split(named)[-1]  # it may be `/usr/bin/env python3`
+    return shlex.split(interpreter)[-1]  # it may be `/usr/bin/env python3`

@@ -22,12 +22,12 @@ def visit(
     in_turn: bool = False,
     quiet: bool = False,
 ) -> Outcomes[T]:
-    """Side by side unless `in_turn`. A host that fails is reported, and does not stop the rest."""
+    """Runs the work on each host, in parallel unless `in_turn`. A failing host is reported, and the rest go on."""
     outcomes: Outcomes[T] = {}
     waiting = collections.deque(hosts)
     crashes: list[Exception] = []
 
-    def visit_one(host: Host) -> T | RigError:
+    def run_one(host: Host) -> T | RigError:
         try:
             with Session(lab, host, claim) as session:
                 return work(session)
@@ -36,20 +36,20 @@ def visit(
                 lab.reporter(host.name).failed(error)
             return error
 
-    def take_turns() -> None:
+    def run_waiting() -> None:
         while True:
             try:
                 host = waiting.popleft()
             except IndexError:
                 return
             try:
-                outcomes[host.name] = visit_one(host)
+                outcomes[host.name] = run_one(host)
             except Exception as error:
                 crashes.append(error)
 
-    at_once = 1 if in_turn else min(len(hosts), MAX_PARALLEL)
+    thread_count = 1 if in_turn else min(len(hosts), MAX_PARALLEL)
     # Daemons, so that no exit waits for them. The hosts' jobs go on without the controller.
-    threads = [threading.Thread(target=take_turns, daemon=True) for _ in range(at_once)]
+    threads = [threading.Thread(target=run_waiting, daemon=True) for _ in range(thread_count)]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -60,8 +60,8 @@ def visit(
 
 
 def succeeded(outcomes: Outcomes[T]) -> dict[str, T]:
-    return {host: each for host, each in outcomes.items() if not isinstance(each, RigError)}
+    return {host: outcome for host, outcome in outcomes.items() if not isinstance(outcome, RigError)}
 
 
 def failed(outcomes: Outcomes[T]) -> dict[str, str]:
-    return {host: str(each) for host, each in outcomes.items() if isinstance(each, RigError)}
+    return {host: str(outcome) for host, outcome in outcomes.items() if isinstance(outcome, RigError)}

@@ -27,68 +27,68 @@ from llamarig.protocol.pins import ModelPin, PinnedFile
 
 TOKEN = "set HF_TOKEN or run `hf auth login`"
 BRIEF_SECONDS = 3
-UNASKED_SECONDS = 30  # someone is waiting at the terminal, and may simply be offline
+RETRY_SECONDS = 30  # unless the Hub asks us to wait: someone is at the terminal, and may simply be offline
 
 T = TypeVar("T")
 Show = Callable[[str], None]  # tells the user of a wait
 
 
 def access() -> HubAccess:
-    """The host uses its own endpoint and token where the controller has none."""
+    """Returns the controller's settings for the Hub. Where it has no endpoint or token, the host uses its own."""
     return HubAccess(
         endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/"),
         token=huggingface_hub.get_token() or "",
         stall_seconds=_stall_seconds(),
-        patience_seconds=_patience_seconds(),
+        patience_seconds=_max_retry_seconds(),
     )
 
 
 def resolve(ref: ModelRef, part: str, show: Show) -> ModelPin:
-    revision, listing = _ask(ref.repo, show, lambda: _listing(ref.repo, ref.revision))
+    revision, listing = _with_retries(ref.repo, show, lambda: _listing(ref.repo, ref.revision))
     files, convert_to = modelfiles.select(ref, part, listing)
     companions = modelfiles.companions(files[0].path, listing) if part == "model" else None
     pin = ModelPin(str(ref), ref.repo, revision, files, convert_to, companions)
     # A gated repository lists its files to anyone.
-    _ask(ref.repo, show, lambda: huggingface_hub.get_hf_file_metadata(_url(pin, files[0].path)))
+    _with_retries(ref.repo, show, lambda: huggingface_hub.get_hf_file_metadata(_url(pin, files[0].path)))
     if convert_to:
         convertible.check(_config(pin, show), ref.repo)
     return pin
 
 
 def every_quant(repository: ModelRef, show: Show) -> list[ModelRef]:
-    _, listing = _ask(repository.repo, show, lambda: _listing(repository.repo, repository.revision))
+    _, listing = _with_retries(repository.repo, show, lambda: _listing(repository.repo, repository.revision))
     return modelfiles.all_quants(repository, listing)
 
 
 def with_companions(pin: ModelPin, show: Show) -> ModelPin:
     """Returns the pin with the projectors and drafters beside its model, for a pin that does not list them yet."""
-    _, listing = _ask(pin.repo, show, lambda: _listing(pin.repo, pin.revision))
+    _, listing = _with_retries(pin.repo, show, lambda: _listing(pin.repo, pin.revision))
     return dataclasses.replace(pin, companions=modelfiles.companions(pin.files[0].path, listing))
 
 
 def relocated(pin: ModelPin, revision: str, show: Show) -> ModelPin:
-    """Where the Hub has dropped the pin's revision: the same bytes in `revision`, whatever they are called now."""
+    """Moves a pin whose revision the Hub has dropped to the same bytes in `revision`, whatever they are called now."""
     if not _is_gone(pin):
         return pin
-    commit, listing = _ask(pin.repo, show, lambda: _listing(pin.repo, revision))
+    commit, listing = _with_retries(pin.repo, show, lambda: _listing(pin.repo, revision))
     by_content = {dataclasses.replace(file, path=""): file for file in listing}
 
-    def found_again(files: list[PinnedFile]) -> list[PinnedFile]:
-        found = [file if file in listing else by_content.get(dataclasses.replace(file, path="")) for file in files]
-        return [file for file in found if file] if all(found) else []
+    def same_content(files: list[PinnedFile]) -> list[PinnedFile]:
+        matches = [file if file in listing else by_content.get(dataclasses.replace(file, path="")) for file in files]
+        return [file for file in matches if file] if all(matches) else []
 
-    if not (files := found_again(pin.files)):
+    if not (files := same_content(pin.files)):
         return pin
     companions = None
     if pin.companions is not None:
-        companions = {kind: found_again(each) for kind, each in pin.companions.items()}
+        companions = {kind: same_content(group) for kind, group in pin.companions.items()}
         if not all(companions.values()):
             return pin
     return dataclasses.replace(pin, revision=commit, files=files, companions=companions)
 
 
 def _is_gone(pin: ModelPin) -> bool:
-    """It asks once and briefly, since the host may have the bytes from elsewhere."""
+    """Returns whether the Hub has dropped the pin. Asks once and briefly, since the host may have the bytes anyway."""
     url = _url(pin, pin.files[0].path)
     with contextlib.suppress(RigError, TransientError), hub_client.translate_network_errors():
         return hub_client.session().head(url, headers=_headers(), timeout=BRIEF_SECONDS).status_code == 404
@@ -104,7 +104,7 @@ def header(pin: ModelPin, show: Show) -> gguf.Header:
         return modelfiles.converted_header(_config(pin, show), pin.convert_to)
 
     def read(path: str, offset: int, length: int) -> bytes:
-        return _ask(pin.repo, show, lambda: _read(pin, path, offset, length))
+        return _with_retries(pin.repo, show, lambda: _read(pin, path, offset, length))
 
     parts = [gguf.read(functools.partial(read, file.path), file.size, f"{pin.repo}/{file.path}") for file in pin.files]
     return gguf.join(parts)
@@ -114,7 +114,7 @@ def _stall_seconds() -> float:
     return float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or HubAccess.stall_seconds)
 
 
-def _patience_seconds() -> float:
+def _max_retry_seconds() -> float:
     try:
         return times.parse_duration(os.environ.get("LLAMARIG_HUB_PATIENCE") or None) or HubAccess.patience_seconds
     except InputError as error:
@@ -128,10 +128,10 @@ def _listing(repo: str, revision: str) -> tuple[str, list[PinnedFile]]:
         entries = _files_at(repo, commit, revision)
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
         raise TransientError("what came is no answer of the Hub's") from None
-    for name in (commit, *(each.path for each in entries)):
+    for name in (commit, *(entry.path for entry in entries)):
         if {"", ".."} & set(name.split("/")):  # it would lead out of the model's folder
             raise RigError(f"The Hub names a file or revision {name!r} in {repo}.", "Check HF_ENDPOINT.")
-    return commit, [_pinned(each) for each in entries]
+    return commit, [_pinned(entry) for entry in entries]
 
 
 def _commit_of(repo: str, revision: str) -> str:
@@ -139,7 +139,7 @@ def _commit_of(repo: str, revision: str) -> str:
 
 
 def _files_at(repo: str, commit: str, revision: str) -> list[RepoFile]:
-    """Some mirrors list files only by the name of the revision, which may move meanwhile."""
+    """Lists a commit's files. Some mirrors list files only by the name of the revision, which may move meanwhile."""
     try:
         entries = list(HfApi().list_repo_tree(repo, recursive=True, revision=commit))
     except errors.HfHubHTTPError as error:
@@ -148,7 +148,7 @@ def _files_at(repo: str, commit: str, revision: str) -> list[RepoFile]:
         entries = list(HfApi().list_repo_tree(repo, recursive=True, revision=revision or None))
         if _commit_of(repo, revision) != commit:
             raise TransientError("the repository changed while it was read") from None
-    return [each for each in entries if isinstance(each, RepoFile)]
+    return [entry for entry in entries if isinstance(entry, RepoFile)]
 
 
 def _pinned(file: RepoFile) -> PinnedFile:
@@ -158,7 +158,7 @@ def _pinned(file: RepoFile) -> PinnedFile:
 
 
 def _config(pin: ModelPin, show: Show) -> dict[str, Any]:
-    text = _ask(pin.repo, show, lambda: _read(pin, "config.json", 0, 1 << 20))
+    text = _with_retries(pin.repo, show, lambda: _read(pin, "config.json", 0, 1 << 20))
     try:
         return dict(json.loads(text))
     except (ValueError, TypeError):
@@ -184,34 +184,34 @@ def _read(pin: ModelPin, path: str, offset: int, length: int) -> bytes:
         return bytes(data[:length])
 
 
-def _ask(repo: str, show: Show, question: Callable[[], T]) -> T:
-    """Again and again while there is trouble that may pass."""
+def _with_retries(repo: str, show: Show, request: Callable[[], T]) -> T:
+    """Makes a request to the Hub, and retries it after transient errors."""
 
     def attempt() -> T:
         request_hooks = hub_client.session().event_hooks["request"]
         if _limit_time not in request_hooks:
             request_hooks.append(_limit_time)
-        with hub_client.translate_network_errors(), _explained(repo):
-            return question()
+        with hub_client.translate_network_errors(), _translate_hub_errors(repo):
+            return request()
 
-    seconds = _patience_seconds()
+    seconds = _max_retry_seconds()
     try:
-        return Backoff(min(seconds, UNASKED_SECONDS), seconds, show).retry(attempt)
-    except TransientError as trouble:
+        return Backoff(min(seconds, RETRY_SECONDS), seconds, show).retry(attempt)
+    except TransientError as error:
         raise RigError(
-            f"{repo} could not be looked up at {constants.ENDPOINT}: {trouble}.",
+            f"{repo} could not be looked up at {constants.ENDPOINT}: {error}.",
             "Check the connection and HF_ENDPOINT, or run again later.",
         ) from None
 
 
 def _limit_time(request: httpx2.Request) -> None:
-    """Some of the library's calls have no time limit."""
+    """Sets a request's timeout, since some of the library's calls have none."""
     seconds = min(request.extensions["timeout"]["read"] or math.inf, _stall_seconds())
     request.extensions["timeout"] = httpx2.Timeout(seconds).as_dict()
 
 
 @contextlib.contextmanager
-def _explained(repo: str) -> Iterator[None]:
+def _translate_hub_errors(repo: str) -> Iterator[None]:
     try:
         yield
     except errors.GatedRepoError as error:

@@ -16,7 +16,7 @@ DOCKER_ERRORS = (docker.errors.DockerException, requests.RequestException)
 
 
 def resolve(link: Link, facts: Facts, image: str, login: dict[str, str], must_be_current: bool) -> EnginePin:
-    """`login` is the host's. Without one, even an empty one, the SDK would send the controller's."""
+    """Pins an image. `login` is the host's, and is passed even if empty, or the SDK would send the controller's."""
     dial = ["docker", "--host", f"unix://{facts.docker.socket}", "system", "dial-stdio"]
     try:
         with (
@@ -34,7 +34,7 @@ def _pin(client: docker.DockerClient, image: str, login: dict[str, str], cpu: st
     try:
         published = client.images.get_registry_data(image, auth_config=login)
     except DOCKER_ERRORS:
-        if pin := _on_the_host(client, image, must_be_current):
+        if pin := _local_pin(client, image, must_be_current):
             return pin
         raise
     platforms = published.attrs.get("Platforms") or []
@@ -46,8 +46,8 @@ def _pin(client: docker.DockerClient, image: str, login: dict[str, str], cpu: st
     return EnginePin(image, published.attrs["Descriptor"]["digest"])
 
 
-def _on_the_host(client: docker.DockerClient, image: str, must_be_current: bool) -> EnginePin | None:
-    """An image that was built there has no registry, and is pinned by its ID."""
+def _local_pin(client: docker.DockerClient, image: str, must_be_current: bool) -> EnginePin | None:
+    """Pins the host's own copy of an image by its ID, if it has one. An image that was built there has no registry."""
     with contextlib.suppress(*DOCKER_ERRORS):
         local = client.images.get(image).attrs
         if not (must_be_current and local.get("RepoDigests")):

@@ -25,10 +25,10 @@ if TYPE_CHECKING:  # these are loaded while the hosts start their agents
 
 MAX_PARALLEL = 32  # hosts
 SLOW_LOGIN_SECONDS = 1
-# The other tasks go by the host's own records, and must work whatever has become of the project's files.
+# The other tasks use the host's own records, and must work even if the project's files are damaged.
 READS_PINS = ("plan", "doctor", "fit", "init", "provision", "deploy", "page", "rebuild", "refresh", "tune")
-# These take no service's entry from the inventory, so a missing secret or a refused flag does not stand in their way.
-GOES_BY_THE_HOST = (
+# These take no service's entry from the inventory, so a missing secret or a refused flag does not block them.
+USES_ONLY_HOST_RECORDS = (
     *("status", "why", "logs", "history", "usage", "connect", "alert", "key", "backup", "restore"),
     *("start", "stop", "restart", "pause", "switch", "cancel", "rollback", "prune", "destroy"),
 )
@@ -64,12 +64,12 @@ class Lab:
             raise project.lock.damage
         if task in WRITES_TO_PROJECT:
             project.require_writable()
-        project.is_lenient = task in GOES_BY_THE_HOST
+        project.is_lenient = task in USES_ONLY_HOST_RECORDS
         self.project = project
-        self.reporter = reporter  # gives a host's
+        self.reporter = reporter  # returns the reporter of a host
         self.task = task
         self.offline = offline
-        self.takes_over = takes_over  # whether this inventory counts, whoever deployed what is on a host
+        self.takes_over = takes_over  # whether this inventory overrides what another checkout deployed
         self.user = f"{getpass.getuser()}@{socket.gethostname()}"
         self.lookups = Lookups()
         self.sudo = Memo[str, Sudo | NoSudo]()  # by host
@@ -83,16 +83,17 @@ class Lab:
     def call_ahead(self, hosts: list[Host]) -> None:
         """Begins to log in, so that the hosts start their agents while the controller loads the task's code."""
         if not all(host.is_local for host in hosts):
-            importlib.import_module("llamarig.connections.ssh")  # first, or it would take turns with that code
+            importlib.import_module("llamarig.connections.ssh")  # first, or it would compete with that code
         for host in hosts[:MAX_PARALLEL]:
             self._early_contacts[host.name] = Background(contact.make, host, self.reporter(host.name))
 
     def contact(self, host: Host) -> Contact:
+        """Returns a connection to the host: the one that was begun early, or a new one."""
         early = self._early_contacts.pop(host.name, None)
         if self.task == "status" and not host.is_local and host.name not in self.project.gateways:
             early = early or Background(contact.make, host, self.reporter(host.name))
             if not early.ends_within(SLOW_LOGIN_SECONDS):
-                self._refuse_if_off(host.name, early)
+                self._raise_if_off(host.name, early)
         return early.result() if early else contact.make(host, self.reporter(host.name))
 
     def inspection(self, gateway: str, connected: "Operations | None" = None) -> "Inspection | RigError":
@@ -107,39 +108,39 @@ class Lab:
             try:
                 if connected:
                     return connected.inspect_gateway()
-                with contextlib.closing(contact.make(self.project.host(gateway), self.reporter(gateway))) as made:
-                    return remote.operations(made.agent).inspect_gateway() if made.agent else Inspection()
+                with contextlib.closing(contact.make(self.project.host(gateway), self.reporter(gateway))) as opened:
+                    return remote.operations(opened.agent).inspect_gateway() if opened.agent else Inspection()
             except RigError as error:
                 return error
 
         return self._inspections.get(gateway, ask)
 
-    def _refuse_if_off(self, host: str, login: Background[Contact]) -> None:
-        """Spares the wait for SSH to give up, where a gateway knows already. The login wins if it is quicker."""
+    def _raise_if_off(self, host: str, login: Background[Contact]) -> None:
+        """Raises if a gateway says that the host is off before the login ends. That spares the wait for SSH to fail."""
         for gateway in self.project.gateways:
-            asked = Background(self.inspection, gateway)
-            while not (asked.ends_within(0.05) or login.ends_within(0)):
+            inspecting = Background(self.inspection, gateway)
+            while not (inspecting.ends_within(0.05) or login.ends_within(0)):
                 pass
             if login.ends_within(0):
                 return
-            if not isinstance(found := asked.result(), RigError) and host in found.hosts_off:
+            if not isinstance(inspection := inspecting.result(), RigError) and host in inspection.hosts_off:
                 raise Unreachable(
                     f"{host} is off or cut off: it does not answer the gateway on {gateway}, nor SSH within a second.",
                     "Check that it is up.",
                 )
 
     def select(self, pattern: str, service: str = "") -> list[Host]:
-        """With a service, the hosts that have it, or that had it when they were last deployed."""
+        """Returns the hosts that match. With a service, only those that have it, or had it at their last deploy."""
         if pattern in self.project.departed and self.task not in READS_PINS:
             return [self.project.departed_host(pattern)]
         hosts = self.project.hosts(pattern)
         if not service:
             return hosts
-        if having := [host for host in hosts if service in host.names]:
-            return having
+        if with_service := [host for host in hosts if service in host.names]:
+            return with_service
         if locked := [host for host in hosts if service in self.project.lock.services(host.name)]:
             return locked
         if self.takes_over:
             return hosts
-        known = {name for host in hosts for name in host.names}
-        raise InputError(f"{pattern} has no service '{service}'.", suggest(service, known))
+        names = {name for host in hosts for name in host.names}
+        raise InputError(f"{pattern} has no service '{service}'.", suggest(service, names))

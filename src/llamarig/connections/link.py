@@ -13,7 +13,7 @@ CHUNK = 1 << 16
 
 
 class Prompter(Protocol):
-    """A question gets None or False where nobody is there to ask."""
+    """Asks the user. A question returns None or False if there is nobody to ask."""
 
     def warn(self, text: str) -> None: ...
 
@@ -23,17 +23,17 @@ class Prompter(Protocol):
 
 
 class Stream(Protocol):
-    """A running program. Its two outputs come as one."""
+    """A running program, with stdout and stderr merged."""
 
     def write(self, data: bytes) -> None: ...
 
     def close_input(self) -> None: ...
 
     def read(self, timeout: float) -> bytes:
-        """Empty at the end. Raises TimeoutError."""
+        """Returns the next output, or b"" at its end. Raises TimeoutError."""
 
     def finish(self) -> int:
-        """Its exit status, once its output has ended."""
+        """Returns the exit status. Call it once the output has ended."""
 
 
 class Link(Protocol):
@@ -44,7 +44,7 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
-def run(link: Link, argv: Sequence[str], stdin: str = "", patience: float = 1800) -> Result:
+def run(link: Link, argv: Sequence[str], stdin: str = "", read_timeout: float = 1800) -> Result:
     try:
         stream = link.start(argv)
     except FileNotFoundError:
@@ -52,7 +52,7 @@ def run(link: Link, argv: Sequence[str], stdin: str = "", patience: float = 1800
     with contextlib.suppress(OSError):  # it may not want its input
         stream.write(stdin.encode())
         stream.close_input()
-    output = b"".join(iter(lambda: stream.read(patience), b""))
+    output = b"".join(iter(lambda: stream.read(read_timeout), b""))
     return Result(stream.finish(), output.decode(errors="replace"))
 
 

@@ -15,16 +15,16 @@ Answer = TypeVar("Answer")
 
 
 class Memo(Generic[Key, Answer]):
-    """Each answer is found once, though several hosts ask at the same time. A failure is not kept."""
+    """A cache that computes each value once, even if several threads ask at the same time. Failures are not cached."""
 
     def __init__(self) -> None:
         self._answers: dict[Key, Answer] = {}
         self._locks: dict[Key, threading.Lock] = collections.defaultdict(threading.Lock)
 
-    def get(self, key: Key, find: Callable[[], Answer]) -> Answer:
+    def get(self, key: Key, compute: Callable[[], Answer]) -> Answer:
         with self._locks[key]:
             if key not in self._answers:
-                self._answers[key] = find()
+                self._answers[key] = compute()
             return self._answers[key]
 
 

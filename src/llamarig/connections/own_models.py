@@ -15,7 +15,7 @@ CHUNK = 1 << 20
 
 
 def parts(wanted: str, root: Path) -> list[Path]:
-    """Of the model that a pin is a pin of."""
+    """Returns the paths of the model's files on the controller. `wanted` is its name in the inventory."""
     return [Path(part) for part in gguf.parts_of(str(root / os.path.expanduser(models.parse(wanted).file)))]
 
 
@@ -27,7 +27,7 @@ def resolve(wanted: str, root: Path, note: Callable[[str], None]) -> ModelPin:
             "Put it there. A file on the host is named by its path there, from / or ~/.",
         )
     try:
-        header = gguf.join([gguf.read_file(path) for path in paths])  # first, so that no other file is hashed in vain
+        header = gguf.join([gguf.read_file(path) for path in paths])  # first, so that only valid GGUFs are hashed
         files = [PinnedFile(path.name, path.stat().st_size, _sha256(path, note)) for path in paths]
     except OSError as error:
         raise InputError(f"{wanted} cannot be read: {error.strerror}.", "Check its permissions.") from None
@@ -39,8 +39,8 @@ def resolve(wanted: str, root: Path, note: Callable[[str], None]) -> ModelPin:
 def _sha256(path: Path, note: Callable[[str], None]) -> str:
     status = path.stat()
     stamp = wire.digest(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, length=32)
-    if known := cache.sum_of(stamp):
-        return known
+    if cached := cache.sum_of(stamp):
+        return cached
     note(f"hashing {path.name} ...")
     digest = hashlib.sha256()
     with path.open("rb") as file:

@@ -24,16 +24,16 @@ def sha256(url: str) -> tuple[str, bool]:
     """Returns the sum, and whether its makers published that. If not, it is the sum of what the URL holds now."""
     folder, _, name = url.partition("?")[0].rpartition("/")
     line = rf"^([0-9a-f]{{64}})\s+\*?(?:\S*/)?{re.escape(urllib.parse.unquote(name))}\s*$"
-    places = {
+    patterns = {
         f"{folder}/SHA256SUMS.txt": line,
         f"{folder}/SHA256SUMS": line,
         f"{folder}/{name}.sha256": r"\A([0-9a-f]{64})\b",
     }
-    for place, pattern in places.items():
-        with _opened(place) as response:
+    for sums_url, pattern in patterns.items():
+        with _opened(sums_url) as response:
             text = response.raw.read(MAX_SUMS_BYTES, decode_content=True).decode(errors="replace")
-            if response.ok and (found := re.search(pattern, text, re.MULTILINE | re.IGNORECASE)):
-                return found[1].lower(), True
+            if response.ok and (match := re.search(pattern, text, re.MULTILINE | re.IGNORECASE)):
+                return match[1].lower(), True
     digest = hashlib.sha256()
     with _opened(url) as response:
         response.raise_for_status()
@@ -44,7 +44,7 @@ def sha256(url: str) -> tuple[str, bool]:
 
 @contextlib.contextmanager
 def _opened(url: str) -> Iterator[requests.Response]:
-    """Yields the answer, unless the server is in trouble, which must not pass for a file that is not there."""
+    """Yields the response. Raises for a 5xx or a 429, which must not be taken for a missing file."""
     try:
         with requests.get(url, timeout=TIMEOUT, stream=True, headers={"Accept-Encoding": "identity"}) as response:
             if response.status_code >= 500 or response.status_code == 429:

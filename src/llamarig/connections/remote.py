@@ -12,12 +12,12 @@ from llamarig.protocol.operations import CHANGE_THE_FACTS, Operations
 
 
 def operations(agent: Agent, on_change: Callable[[], None] = lambda: None) -> Operations:
-    """`on_change` is called for each operation that changes the host's facts, even if it then fails."""
+    """Returns a proxy for the agent. `on_change` is called before each operation that changes the host's facts."""
     return typing.cast(Operations, _Proxy(agent, on_change))
 
 
 class _Proxy:
-    """Each method's arguments and result are typed by the interface."""
+    """Sends each method call to the agent, and decodes the result by the type hints of `Operations`."""
 
     def __init__(self, agent: Agent, on_change: Callable[[], None]) -> None:
         self._agent = agent
@@ -26,10 +26,10 @@ class _Proxy:
     def __getattr__(self, name: str) -> Callable[..., Any]:
         hints = typing.get_type_hints(getattr(Operations, name))
 
-        def call(*args: object, **named: object) -> Any:
+        def call(*args: object, **kwargs: object) -> Any:
             if name in CHANGE_THE_FACTS:
                 self._on_change()
-            arguments = dict(zip(hints, args, strict=False)) | named
+            arguments = dict(zip(hints, args, strict=False)) | kwargs
             reply = self._agent.exchange(wire.dumps([name, arguments]))
             if "failure" in reply:
                 raise failures.revive(wire.decode(Failure, reply["failure"]))

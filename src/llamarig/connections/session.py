@@ -29,33 +29,33 @@ class Session:
     _contact: Contact
 
     def __init__(self, lab: Lab, host: Host, claim: bool = False) -> None:
-        """With a claim it may change the host, and no other controller may."""
+        """Prepares a session. With a claim it may change the host, and no other controller may meanwhile."""
         self.lab = lab
         self.host = host
         self.say = lab.reporter(host.name)
         self._claim = f"{lab.user} is running `{lab.task}`" if claim else ""
         self._holds_claim = False
         self._facts: Facts | None = None  # None once an operation has changed them
-        self.toolkit_trials: dict[str, str] = {}  # by root: what nvcc said if it failed, or nothing
+        self.toolkit_trials: dict[str, str] = {}  # by root: nvcc's error, or ""
         self.new_root = ""  # the inventory's rig_root, where the services have yet to move there
         self.replaced: list[ForeignServer] = []  # by this task
 
     def __enter__(self) -> "Session":
         follows_services = not (self.new_root or (self._claim and self.lab.task in MOVING))
-        looks_first = follows_services and self._locked_root not in ("", self.host.variables.rig_root)
+        probes_first = follows_services and self._locked_root not in ("", self.host.variables.rig_root)
         self._contact = self.lab.contact(self.host)
         try:
             if not self._contact.agent:
                 self._facts = bare.facts(self.link, self.host.variables.rig_root)
                 return self
-            self._holds_claim = self.may_change and not looks_first  # a claim would make the new folder
+            self._holds_claim = self.may_change and not probes_first  # a claim would make the new folder
             self._facts = self._probe()
             if follows_services and not self.records() and (former := ownership.former_root(self.probed)):
                 self.new_root = self.facts.root
                 variables = self.host.variables.model_copy(update={"rig_root": former})
                 self.host = dataclasses.replace(self.host, variables=variables)
                 self.reconnect()
-            elif looks_first and self._claim:
+            elif probes_first and self._claim:
                 self._holds_claim = True
                 self._facts = self._probe()
         except BaseException:
@@ -67,19 +67,19 @@ class Session:
         self._contact.close()
 
     def reconnect(self) -> None:
-        """A new group, or a new Python, is only there for a new login."""
+        """Logs in again, since only a new login sees a new group or a new Python."""
         self.__exit__()
         self.__enter__()
 
     @property
     def facts(self) -> Facts:
-        """What is known of the host. It is probed again once an operation has changed it."""
+        """The host's facts. They are probed again once an operation has changed them."""
         if not self._facts:
             self._facts = self._probe()
         return self._facts
 
     def forget_facts(self) -> None:
-        """Has the next use of `facts` probe the host. Only a change that came from outside this session needs that."""
+        """Makes the next use of `facts` probe the host. Only a change from outside this session needs that."""
         self._facts = None
 
     @contextlib.contextmanager
@@ -142,17 +142,17 @@ class Session:
     @property
     def _locked_root(self) -> str:
         """Returns the rig_root that it had when it was last deployed, if it was."""
-        seen = self.lab.project.lock.seen(self.host.name)
-        return seen.whereabouts.get("rig_root", DEFAULT_ROOT) if seen.sources else ""
+        last_seen = self.lab.project.lock.seen(self.host.name)
+        return last_seen.whereabouts.get("rig_root", DEFAULT_ROOT) if last_seen.sources else ""
 
     def _probe(self) -> Facts:
-        questions = dataclasses.replace(
+        request = dataclasses.replace(
             probe_request.about(self.host),
             locked_root=self._locked_root,
             emergency=self.lab.task in EMERGENCIES,
             load=self.lab.task == "status",
         )
-        facts = self.ask.probe(questions, self._claim if self._holds_claim else "")
+        facts = self.ask.probe(request, self._claim if self._holds_claim else "")
         if migrations.has_old_digests(facts.state):
             # Under each name that the host knows, so that a service which is being renamed keeps its hold.
             names = facts.state.services
@@ -163,7 +163,7 @@ class Session:
         return facts
 
     def assume_it_has_moved(self) -> None:
-        """For a plan: the facts become what they will be once a deploy has moved the host to its new rig_root."""
+        """Changes the facts, for a plan, to what they will be once a deploy has moved the host to its new rig_root."""
         if self.new_root:
             self.facts.state.mark_processes(self.facts.root)
             movable = self.facts.state.movable_engines()
@@ -171,7 +171,7 @@ class Session:
             self._facts = dataclasses.replace(self.facts, root=self.new_root, artefacts=artefacts, other_rigs={})
 
     def records(self, only: str = "") -> dict[str, Record]:
-        """What is deployed."""
+        """Returns the records of all deployed services, or of that one. Raises if it is not deployed."""
         records = self.facts.state.services
         if only and only not in records:
             if only in self.host.names:

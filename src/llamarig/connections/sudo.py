@@ -30,23 +30,23 @@ class NoSudo:
 
 
 def find(link: Link, facts: "Facts", prompter: Prompter, stored: Callable[[], str] = lambda: "") -> Sudo | NoSudo:
-    """It asks for a password only if sudo wants one, and the inventory's, which `stored` gives, will not do."""
+    """Returns how to use sudo, or why not. Prompts only if sudo needs a password and the `stored` one fails."""
     if facts.uid == 0:
         return Sudo([])
     if "sudo" not in facts.commands:
         return NoSudo(f"{facts.user} cannot use sudo here.")
     if run(link, ["sudo", "-n", "true"]).ok:
         return Sudo(["sudo", "-n"])
-    lack = f"{facts.user} cannot use sudo here without a password, and none was given."
+    cause = f"{facts.user} cannot use sudo here without a password, and none was given."
     try:
         if password := stored():
             if sudo := _with_password(link, password):
                 return sudo
-            lack = f"{facts.user} cannot use sudo here: ansible_become_password was refused."
+            cause = f"{facts.user} cannot use sudo here: ansible_become_password was refused."
     except InputError as error:
-        lack += f" {error}"
+        cause += f" {error}"
     if not (typed := prompter.secret(f"sudo password for {facts.user}")):
-        return NoSudo(lack)
+        return NoSudo(cause)
     return _with_password(link, typed) or NoSudo(f"{facts.user} cannot use sudo here: the password was refused.")
 
 

@@ -42,13 +42,13 @@ WantedBy=timers.target
 class When:
     hour: int
     minute: int
-    day: str  # of the week; empty for each
+    day: str  # of the week; empty for every day
 
     @staticmethod
     def parse(at: str, on: str) -> "When":
         if not (clock := times.parse_time_of_day(at)):
             raise InputError(f"--at cannot be '{at}'.", "Give a time of day, as in 04:17 or 23:30.")
-        day = next((each for each in DAYS if on.strip().lower() in (each, each[:3])), "")
+        day = next((name for name in DAYS if on.strip().lower() in (name, name[:3])), "")
         if on and not day:
             raise InputError(f"--on cannot be '{on}'.", suggest(on, DAYS))
         return When(clock.hour, clock.minute, day)
@@ -65,6 +65,7 @@ class When:
 
 
 def available() -> str:
+    """Returns the timer that this machine has: "systemd" or "cron"."""
     if commands.run([*SYSTEMCTL, "show-environment"]).ok:
         return "systemd"
     if shutil.which("crontab"):
@@ -75,9 +76,10 @@ def available() -> str:
 
 
 def installed(script: Path) -> str | None:
+    """Returns the timer that runs the script, if any: "systemd" or "cron"."""
     if _unit_file(script, "timer").exists():
         return "systemd"
-    return "cron" if any(_is_ours(line, script) for line in _crontab()) else None
+    return "cron" if any(_runs_script(line, script) for line in _crontab()) else None
 
 
 def install(timer: str, script: Path, when: When) -> None:
@@ -98,7 +100,7 @@ def install(timer: str, script: Path, when: When) -> None:
 
 
 def remove(script: Path) -> None:
-    """A run that has begun goes on."""
+    """Removes the script's timer. A run that has begun goes on."""
     timer = installed(script)
     if timer == "cron":
         _write_crontab(script, [])
@@ -113,7 +115,7 @@ def needs_a_login(timer: str) -> bool:
 
 
 def _stop(script: Path) -> None:
-    """It forgets its last run too, or a new time that lies between then and now would count as missed."""
+    """Stops the timer and clears its last run, or a new time between then and now would count as missed."""
     name = _unit_file(script, "timer").name
     commands.run([*SYSTEMCTL, "disable", "--no-reload", "--now", name])
     commands.run([*SYSTEMCTL, "clean", "--what=state", name])
@@ -123,12 +125,12 @@ def _unit_file(script: Path, kind: str) -> Path:
     return Path.home() / f".config/systemd/user/{script.stem}.{kind}"
 
 
-def _is_ours(line: str, script: Path) -> bool:
+def _runs_script(line: str, script: Path) -> bool:
     return script.name in line
 
 
 def _crontab() -> list[str]:
-    """Missing and unreadable are two things: writing after a failed read would lose the user's own lines."""
+    """Returns the crontab's lines. Raises if it cannot be read, since a write would then lose the user's own lines."""
     result = commands.run(["crontab", "-l"])
     if result.ok:
         return result.output.splitlines()
@@ -137,8 +139,8 @@ def _crontab() -> list[str]:
     raise RigError("The crontab cannot be read.", "What cron said follows.", result.output)
 
 
-def _write_crontab(script: Path, ours: list[str]) -> None:
-    lines = [*(line for line in _crontab() if not _is_ours(line, script)), *ours]
+def _write_crontab(script: Path, entries: list[str]) -> None:
+    lines = [*(line for line in _crontab() if not _runs_script(line, script)), *entries]
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
         file.write("".join(f"{line}\n" for line in lines))
         file.flush()

@@ -20,9 +20,9 @@ class Deploy:
 
     reason: Literal["deploy"] = "deploy"
     sources: dict[str, Source] = field(default_factory=dict)
-    renamed: dict[str, str] = field(default_factory=dict)  # each with the name whose history it takes over
-    replace: list[Replacement] = field(default_factory=list)  # foreign servers that make way for good
-    compare: bool = False  # what changes is to meet the gate for updates
+    renamed: dict[str, str] = field(default_factory=dict)  # each new name with the old one, whose history it takes over
+    replace: list[Replacement] = field(default_factory=list)  # foreign servers that are stopped and disabled
+    compare: bool = False  # changed services must pass the gate for updates
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class Update:
 
     reason: UpdateReason
     sources: dict[str, Source] = field(default_factory=dict)
-    force: bool = False  # it may go without a comparison of speeds
-    accept: bool = False  # it may compute other numbers
+    force: bool = False  # skips the comparison of speeds
+    accept: bool = False  # accepts outputs that differ from the old build's
     only_tries: bool = False  # the old generation comes back whatever the gate says, and nothing is remembered
     within: float | None = None  # seconds from its start, after which it is too late to stop anything
 
@@ -50,7 +50,7 @@ class Start:
     """Starts or restarts services. `key` is for new API keys, and `upgrade` for a new kind of gateway."""
 
     reason: Literal["start", "restart", "switch", "restore", "key", "upgrade"]
-    load: list[str] = field(default_factory=list)  # of those that load on demand, the ones to stay loaded
+    load: list[str] = field(default_factory=list)  # the on-demand services that are to stay loaded
 
 
 @dataclass(frozen=True)
@@ -79,12 +79,12 @@ class Activation:
     stop: list[str] = field(default_factory=list)
     remove: list[str] = field(default_factory=list)
     resume: Pause | None = None  # the pause that it ends
-    held_inputs: dict[str, str] = field(default_factory=dict)  # of those on hold: what the inventory says now
+    held_inputs: dict[str, str] = field(default_factory=dict)  # for services on hold: the digest of the inventory now
     expected: dict[str, int] = field(default_factory=dict)  # the generations that it was planned from
     locked: dict[str, int] = field(default_factory=dict)  # the lock file's generations, which a wiped host must pass
 
     def with_spec(self, new: Spec) -> "Activation":
-        """Returns it with that spec in place of the one of the same name."""
+        """Returns a copy with that spec in place of the one of the same name."""
         start, park = ([new if spec.name == new.name else spec for spec in specs] for specs in (self.start, self.park))
         return dataclasses.replace(self, start=start, park=park)
 
@@ -100,10 +100,10 @@ class Activation:
 
     @property
     def compares(self) -> bool:
-        """Whether each new generation must be as good as the one before it."""
+        """Returns whether each new generation must be as good as the one before it."""
         return bool(self.update) or self.deploy.compare
 
-    # The parts of its purpose, which are empty where it has another.
+    # Shortcuts to the fields of `purpose`. Each is empty if the purpose is of another type.
 
     @property
     def deploy(self) -> Deploy:

@@ -22,7 +22,7 @@ class HostBackup:
     usage: dict[str, list[DayTotal]] = field(default_factory=dict)  # by the database that counted them
 
     def merged(self, earlier: "HostBackup") -> "HostBackup":
-        """Returns it with all that the earlier backup has and it lacks."""
+        """Returns this backup plus whatever only the earlier one has."""
         access = self.access.merged(earlier.access)
         live = {key.sha256 for key in access.api_keys.live().values()}
         services = earlier.services | self.services

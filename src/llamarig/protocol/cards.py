@@ -15,12 +15,12 @@ class Gpu:
 
     @property
     def device(self) -> str:
-        """Its name among the devices that have memory."""
+        """The card's name as a device, in the dictionaries of memory by device."""
         return f"GPU {self.index}"
 
     @property
     def shares_memory(self) -> bool:
-        """With the host. A separate card may give no figure either, as under MIG."""
+        """Returns whether the card uses the host's RAM. A discrete card may report no size either, as under MIG."""
         return self.total_mib is None and self.capability in INTEGRATED
 
 
@@ -42,7 +42,7 @@ class Holder:
     gpu: str  # its UUID
     mib: int
     program: str = ""
-    service: str = ""  # where it is one of ours
+    service: str = ""  # set if the process is one of llamarig's services
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Nvidia:
 
 @dataclass(frozen=True)
 class Power:
-    """Of one NVIDIA card, in watts. None where it takes no limit."""
+    """The power limits of one NVIDIA card, in watts. They are None if the card supports no limit."""
 
     index: int
     uuid: str
@@ -72,7 +72,7 @@ class Power:
 
 @dataclass(frozen=True)
 class Cards:
-    """Of either make."""
+    """A host's NVIDIA and AMD cards."""
 
     nvidia: Nvidia = field(default_factory=Nvidia)
     amd: list[AmdGpu] = field(default_factory=list)
@@ -83,10 +83,10 @@ class Cards:
 
     @property
     def devices(self) -> dict[str, str]:
-        """By UUID."""
+        """Each card's device name, by UUID."""
         by_index = {gpu.index: gpu.device for gpu in self.nvidia.gpus}
-        of_nvidia = {uuid: by_index[index] for uuid, index in self.nvidia.uuids.items() if index in by_index}
-        return of_nvidia | {gpu.address: gpu.device for gpu in self.amd}
+        nvidia = {uuid: by_index[index] for uuid, index in self.nvidia.uuids.items() if index in by_index}
+        return nvidia | {gpu.address: gpu.device for gpu in self.amd}
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class GpuNode:
 
 
 def by_card(holders: list[Holder]) -> dict[str, int]:
-    """MiB by UUID."""
+    """Returns the MiB that the processes hold on each card, by UUID."""
     mib: dict[str, int] = {}
     for holder in holders:
         mib[holder.gpu] = mib.get(holder.gpu, 0) + holder.mib

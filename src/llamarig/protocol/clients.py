@@ -28,7 +28,8 @@ SDK_CALLS = {
 
 
 def connections(endpoints: list[Endpoint], only: str) -> Connections:
-    services = {each.model: _settings_for(each, only) for each in endpoints}
+    """Returns the clients' settings for each model, and for all models together. `only` selects one client."""
+    services = {endpoint.model: _settings_for(endpoint, only) for endpoint in endpoints}
     return Connections(services, _clients(endpoints, only))
 
 
@@ -47,63 +48,64 @@ def _settings_for(endpoint: Endpoint, only: str) -> ClientSettings:
 
 
 def _clients(endpoints: list[Endpoint], only: str) -> dict[str, str]:
-    chats = [each for each in endpoints if _task(each) == "chat"]
+    chats = [endpoint for endpoint in endpoints if _task(endpoint) == "chat"]
     usable = {name: endpoints if name in ("curl", "openai") else chats for name in CLIENTS}
     return {name: render(usable[name]) for name, render in CLIENTS.items() if only in ("", name) and usable[name]}
 
 
 def _task(endpoint: Endpoint) -> str:
-    return endpoint.task if endpoint.task in EXAMPLES else "chat"  # a gate that asks no question says nothing of it
+    return endpoint.task if endpoint.task in EXAMPLES else "chat"  # "health" and "port" gates do not name a task
 
 
 def _one_of_each_task(endpoints: list[Endpoint]) -> list[Endpoint]:
-    found: dict[str, Endpoint] = {}
-    for each in endpoints:
-        found.setdefault(_task(each), each)
-    return list(found.values())
+    by_task: dict[str, Endpoint] = {}
+    for endpoint in endpoints:
+        by_task.setdefault(_task(endpoint), endpoint)
+    return list(by_task.values())
 
 
 def _providers(endpoints: list[Endpoint]) -> dict[str, str]:
-    """A name for each address. Without a gateway, each model has one of its own."""
-    urls = dict.fromkeys(each.url for each in endpoints)
-    return {url: "llamarig" if at == 1 else f"llamarig-{at}" for at, url in enumerate(urls, start=1)}
+    """Returns a provider name for each URL. Without a gateway, each model has its own URL."""
+    urls = dict.fromkeys(endpoint.url for endpoint in endpoints)
+    return {url: "llamarig" if number == 1 else f"llamarig-{number}" for number, url in enumerate(urls, start=1)}
 
 
 def _curl(endpoints: list[Endpoint]) -> str:
     headers = f"-H \"Authorization: Bearer ${KEY}\" -H 'Content-Type: application/json'"
     lines = ["# curl"]
-    for each in _one_of_each_task(endpoints):
-        route, body = EXAMPLES[_task(each)]
-        data = json.dumps({"model": each.model, **body})
-        lines.append(f"curl {shlex.quote(f'{each.url}/v1/{route}')} {headers} -d {shlex.quote(data)}")
+    for endpoint in _one_of_each_task(endpoints):
+        route, body = EXAMPLES[_task(endpoint)]
+        data = json.dumps({"model": endpoint.model, **body})
+        lines.append(f"curl {shlex.quote(f'{endpoint.url}/v1/{route}')} {headers} -d {shlex.quote(data)}")
     return "\n".join(lines)
 
 
 def _openai(endpoints: list[Endpoint]) -> str:
     lines = ["# The OpenAI SDK for Python", "import os, openai"]
     url = None
-    for each in _one_of_each_task(endpoints):
-        if each.url != url:
-            url = each.url
+    for endpoint in _one_of_each_task(endpoints):
+        if endpoint.url != url:
+            url = endpoint.url
             lines.append(f"client = openai.OpenAI(base_url={f'{url}/v1'!r}, api_key=os.environ[{KEY!r}])")
-        lines.append(f"reply = client.{SDK_CALLS[_task(each)].format(model=each.model)}")
+        lines.append(f"reply = client.{SDK_CALLS[_task(endpoint)].format(model=endpoint.model)}")
     return "\n".join(lines)
 
 
 def _claude_code(endpoints: list[Endpoint]) -> str:
-    """https://code.claude.com/docs/en/env-vars. It adds /v1 itself, and asks for a model of each tier."""
+    """Renders Claude Code's settings. See https://code.claude.com/docs/en/env-vars."""
     first, *others = endpoints
-    usual = _claude_variables(first)
-    lines = ["# Claude Code", *(f"export {name}={shlex.quote(value)}" for name, value in usual.items())]
+    defaults = _claude_variables(first)
+    lines = ["# Claude Code", *(f"export {name}={shlex.quote(value)}" for name, value in defaults.items())]
     lines += [f'export ANTHROPIC_AUTH_TOKEN="${KEY}"', "unset ANTHROPIC_API_KEY"]
-    for each in others:
-        own = {name: value for name, value in _claude_variables(each).items() if value != usual.get(name)}
-        settings = [f"{name}={shlex.quote(value)}" for name, value in own.items()]
-        lines.append(f"# For {each.model}: {' '.join(settings)} claude")
+    for other in others:
+        overrides = {name: value for name, value in _claude_variables(other).items() if value != defaults.get(name)}
+        settings = [f"{name}={shlex.quote(value)}" for name, value in overrides.items()]
+        lines.append(f"# For {other.model}: {' '.join(settings)} claude")
     return "\n".join(lines)
 
 
 def _claude_variables(endpoint: Endpoint) -> dict[str, str]:
+    # Claude Code adds /v1 to the URL itself, and asks for a model of each tier.
     models = ("ANTHROPIC_MODEL", *(f"ANTHROPIC_DEFAULT_{tier}_MODEL" for tier in ("OPUS", "SONNET", "HAIKU")))
     variables = {"ANTHROPIC_BASE_URL": endpoint.url, **dict.fromkeys(models, endpoint.model)}
     variables["CLAUDE_CODE_ATTRIBUTION_HEADER"] = "0"  # it changes with each request, and spoils the prompt cache
@@ -113,7 +115,7 @@ def _claude_variables(endpoint: Endpoint) -> dict[str, str]:
 
 
 def _codex(endpoints: list[Endpoint]) -> str:
-    """https://developers.openai.com/codex/config-sample"""
+    """Renders Codex's settings. See https://developers.openai.com/codex/config-sample."""
     first, *others = endpoints
     providers = _providers(endpoints)
     lines = ["# Codex: ~/.codex/config.toml", f"model = {json.dumps(first.model)}", 'model_provider = "llamarig"']
@@ -128,24 +130,24 @@ def _codex(endpoints: list[Endpoint]) -> str:
             'wire_api = "responses"',
             f"stream_idle_timeout_ms = {IDLE_MS}",
         ]
-    for each in others:
-        command = ["codex", "--model", each.model]
-        if each.url != first.url:
-            command += ["-c", f"model_provider={providers[each.url]}"]
-        if each.context:
-            command += ["-c", f"model_context_window={each.context}"]
-        lines.append(f"# For {each.model}: {shlex.join(command)}")
+    for other in others:
+        command = ["codex", "--model", other.model]
+        if other.url != first.url:
+            command += ["-c", f"model_provider={providers[other.url]}"]
+        if other.context:
+            command += ["-c", f"model_context_window={other.context}"]
+        lines.append(f"# For {other.model}: {shlex.join(command)}")
     return "\n".join(lines)
 
 
 def _opencode(endpoints: list[Endpoint]) -> str:
-    """https://opencode.ai/docs/providers"""
+    """Renders opencode's settings. See https://opencode.ai/docs/providers."""
     providers = {
         name: {
             "npm": "@ai-sdk/openai-compatible",
             "name": name,
             "options": {"baseURL": f"{url}/v1", "apiKey": f"{{env:{KEY}}}"},
-            "models": {each.model: _opencode_model(each) for each in endpoints if each.url == url},
+            "models": {endpoint.model: _opencode_model(endpoint) for endpoint in endpoints if endpoint.url == url},
         }
         for url, name in _providers(endpoints).items()
     }
@@ -162,7 +164,7 @@ def _opencode_model(endpoint: Endpoint) -> dict[str, object]:
 
 
 def _open_webui(endpoints: list[Endpoint]) -> str:
-    """https://docs.openwebui.com/reference/env-configuration"""
+    """Renders Open WebUI's settings. See https://docs.openwebui.com/reference/env-configuration."""
     urls = [f"{url}/v1" for url in _providers(endpoints)]
     plural = "S" if len(urls) > 1 else ""
     keys = ";".join(f"${KEY}" for _ in urls)

@@ -1,4 +1,4 @@
-"""Which models the converter takes. The controller asks before anything is downloaded."""
+"""Checks whether the converter supports a model. The controller does that before anything is downloaded."""
 
 from typing import Any
 

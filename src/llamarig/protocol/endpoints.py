@@ -5,31 +5,31 @@ from llamarig.protocol.gateway import Inspection, Replica
 from llamarig.protocol.reports.gateway import Endpoint
 
 
-def at_a_gateway(found: Inspection, url: str, only: str) -> list[Endpoint]:
-    """Its default model comes first."""
+def at_a_gateway(inspection: Inspection, url: str, only: str) -> list[Endpoint]:
+    """Returns an endpoint for each model of the gateway that is not stopped, the default model first."""
     running: dict[str, list[Replica]] = {}
-    for route in found.routes:
+    for route in inspection.routes:
         if route.state != "stopped":
             running.setdefault(route.replica.name, []).append(route.replica)
     if only and only not in running:
         raise InputError(f"The gateway has no running model '{only}'.", suggest(only, running))
-    default = found.settings.default_model if found.settings else ""
+    default = inspection.settings.default_model if inspection.settings else ""
 
     def order(name: str) -> tuple[bool, str]:
         is_default = any(default in (name, *replica.aliases) for replica in running[name])
         return not is_default, name
 
-    return [_of_replicas(url, running[name]) for name in sorted(running, key=order) if only in ("", name)]
+    return [_endpoint(url, running[name]) for name in sorted(running, key=order) if only in ("", name)]
 
 
-def _of_replicas(url: str, replicas: list[Replica]) -> Endpoint:
-    """What holds whichever of them answers."""
+def _endpoint(url: str, replicas: list[Replica]) -> Endpoint:
+    """Returns an endpoint that promises only what is true of every replica."""
     return Endpoint(
         url=url,
         model=replicas[0].name,
-        context=min((each.context for each in replicas if each.context), default=None),
+        context=min((replica.context for replica in replicas if replica.context), default=None),
         key="YOUR_KEY",
-        refuses_late_system=any(each.refuses_late_system for each in replicas),
+        refuses_late_system=any(replica.refuses_late_system for replica in replicas),
         task=replicas[0].task,
-        takes_images=all(each.takes_images for each in replicas),
+        takes_images=all(replica.takes_images for replica in replicas),
     )

@@ -100,7 +100,7 @@ class JobFacts:
 
 @dataclass(frozen=True)
 class Questions:
-    """What the inventory makes worth asking."""
+    """What a probe is to look at besides the usual facts. Most of it follows from the inventory."""
 
     paths: list[str] = field(default_factory=list)
     packages: list[str] = field(default_factory=list)
@@ -128,7 +128,7 @@ class Facts:
     cores: int = 0
     total_mib: int = 0
     available_mib: int = 0
-    pooled_mib: int = 0  # of that, what a Spark's driver keeps from programs that have ended
+    pooled_mib: int = 0  # of that, what a Spark's driver still holds from programs that have ended
     disk_free_mib: int = 0
     systemd: bool = False
     linger: bool = False
@@ -140,14 +140,14 @@ class Facts:
     commands: dict[str, str] = field(default_factory=dict)  # with their paths
     compilers: dict[str, int] = field(default_factory=dict)  # g++ commands -> major version
     packages: list[str] = field(default_factory=list)  # of those asked about
-    paths: dict[str, str] = field(default_factory=dict)  # likewise; each with its size and time
+    paths: dict[str, str] = field(default_factory=dict)  # those asked about that exist, each with its size and time
     nvidia: Nvidia = field(default_factory=Nvidia)
     driver_cuda: str = ""  # the newest CUDA that the driver supports, where it says
     amd: list[AmdGpu] = field(default_factory=list)
     gpu_nodes: list[GpuNode] = field(default_factory=list)
     power: list[Power] = field(default_factory=list)  # where asked for
     gauges: Gauges | None = None  # where asked for
-    power_unit: str = ""  # the text of ours
+    power_unit: str = ""  # the text of llamarig's power-limit unit
     toolkits: list[Toolkit] = field(default_factory=list)
     docker: Docker = field(default_factory=Docker)
     listeners: list[Listener] = field(default_factory=list)
@@ -175,7 +175,7 @@ class Facts:
 
     @property
     def watchdog_is_current(self) -> bool:
-        """Whether it is running, on this release's agent."""
+        """Returns whether the watchdog is running, and on this release's agent."""
         return self.watchdog.startswith(self.agent_digest)
 
     @property
@@ -187,11 +187,11 @@ class Facts:
         return os_release.package_manager(self.os, self.commands)
 
     def has(self, pin: ModelPin) -> bool:
-        """Whether its files are there, and none is cut short. The size of a converted one is not known."""
+        """Returns whether the model's files are there, and none is cut short. A converted model's size is not known."""
         if not set(pin.artefacts) <= set(self.artefacts):
             return False
-        wanted = {} if pin.convert_to else {f"{pin.folder}/{file.path}": file.size for file in pin.files}
-        return all(self.sizes.get(artefact, size) == size for artefact, size in wanted.items())
+        expected = {} if pin.convert_to else {f"{pin.folder}/{file.path}": file.size for file in pin.files}
+        return all(self.sizes.get(artefact, size) == size for artefact, size in expected.items())
 
     def gpu_mib_of(self, service: str) -> dict[str, int]:
-        return by_card([each for each in self.holders if each.service == service])
+        return by_card([holder for holder in self.holders if holder.service == service])

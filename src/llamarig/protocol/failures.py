@@ -10,6 +10,7 @@ FREE_SPACE = "Free some space (`prune` removes what llamarig no longer needs) an
 
 
 def describe(error: Exception) -> Failure:
+    """Converts an exception to a Failure, with a cause and a remedy for the user."""
     if isinstance(error, RigError):
         return Failure(error.cause, error.remedy, error.detail, type(error).__name__)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -21,6 +22,7 @@ def describe(error: Exception) -> Failure:
 
 
 def revive(failure: Failure) -> RigError:
-    kinds = {each.__name__: each for each in (InputError, BrokenEngine, MiscomputingEngine, PutOff)}
+    """Converts a Failure back to an exception."""
+    kinds = {kind.__name__: kind for kind in (InputError, BrokenEngine, MiscomputingEngine, PutOff)}
     kind = kinds.get(failure.kind, RigError)
     return kind(failure.cause, failure.remedy, failure.detail)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from llamarig.common import wire
+
 LLAMA_SERVE = "llama serve"  # the server in upstream's single binary, as a `program`
 SERVE_COMMANDS = ("serve", "server")  # that binary takes either
 USUAL_PORTS = (8080, 9931)  # of a server that names none: in images and older builds, and in today's mainline
@@ -10,7 +12,7 @@ USUAL_PORTS = (8080, 9931)  # of a server that names none: in images and older b
 
 @dataclass(frozen=True)
 class Keeper:
-    """What starts a foreign server again when it ends, and at boot."""
+    """The unit or container that starts a foreign server at boot, and again when it ends."""
 
     kind: Literal["unit", "user unit", "container"]
     name: str
@@ -22,10 +24,10 @@ class Keeper:
 
 @dataclass(frozen=True)
 class ForeignServer:
-    """It holds no secret. One with no process is a unit that a boot would start."""
+    """A foreign server, described without secrets. If it has no process, it is a unit that a boot would start."""
 
     program: str = "llama-server"
-    keeper: Keeper | None = None
+    keeper: Keeper | None = field(default=None, metadata=wire.stored_as("keeper"))
     bind: str = ""
     port: int = 0  # on the host; 0 where it is not known
     pids: list[int] = field(default_factory=list)  # its own, and then its descendants'
@@ -42,7 +44,7 @@ class ForeignServer:
 
     @property
     def handle(self) -> str:
-        """As `deploy --replace` takes it."""
+        """The name or PID that `deploy --replace` takes for this server."""
         return self.keeper.name if self.keeper else str(self.pids[0])
 
     @property
@@ -55,7 +57,7 @@ class ForeignServer:
 
     @property
     def retirement(self) -> str:
-        """As a step of a plan."""
+        """The text of the plan's step that stops this server."""
         return f"stop and disable {self.keeper}" if self.keeper else f"stop {self}"
 
     def holds(self, port: int) -> bool:
@@ -64,7 +66,7 @@ class ForeignServer:
 
 @dataclass(frozen=True)
 class Startup:
-    """What becomes of a keeper at a boot, and at a stop."""
+    """What happens to a foreign server's supervisor at a boot, and at a stop."""
 
     policy: str = ""  # `enabled`, or a container's restart policy; nothing where no boot starts it
     linked_file: str = ""  # of a unit that lies outside systemd's folders
@@ -90,7 +92,7 @@ class ForeignLaunch:
     startup: Startup = field(default_factory=Startup)
     identity: str = ""  # of its process
     argv: list[str] = field(default_factory=list, repr=False)  # the first is its binary's whole path
-    env: dict[str, str] = field(default_factory=dict, repr=False)  # what may bear on a server
+    env: dict[str, str] = field(default_factory=dict, repr=False)  # only the variables that may affect a server
     keys: list[str] = field(default_factory=list, repr=False)
     folder: str = ""
     prefix: str = ""  # --api-prefix
@@ -100,14 +102,14 @@ class ForeignLaunch:
     has_new_binary: bool = False  # the file was replaced after its start
     lost_files: list[str] = field(default_factory=list)  # it was started with them, and they are no longer there
     further_settings: list[str] = field(default_factory=list)  # of its unit or container, by name
-    model_file: str = ""  # as it says itself, where that is all that it has loaded
-    commit: str = ""  # likewise, of its build
+    model_file: str = ""  # as the server reports it, if it has loaded no other file
+    commit: str = ""  # of its build, as the server reports it
 
 
 @dataclass(frozen=True)
 class Replacement:
     old: ForeignLaunch
-    successor: str = ""  # the service that must be as good
+    successor: str = ""  # the service that takes its place, and must be as good
 
 
 @dataclass(frozen=True)
@@ -119,5 +121,5 @@ class GitCheckout:
 
 
 def sudoers_file(uid: int) -> str:
-    """It sorts last, since sudo's last matching rule counts."""
+    """Returns the path of the sudo rules for a takeover. The name sorts last, since sudo's last matching rule wins."""
     return f"/etc/sudoers.d/zz-llamarig-replace-{uid}"

@@ -56,7 +56,7 @@ class Replica:
     certificate: str = ""  # the SHA-256 of the one that it shows, where it has `tls`
 
     def id_on(self, host: str) -> str:
-        """While a change moves a service to another port or key, it is enrolled under two of these."""
+        """Returns the replica's ID. While a service moves to another port or key, it is registered under two IDs."""
         return wire.digest(host, self.name, self.address, self.port, self.key, self.prefix, self.tls)
 
 
@@ -80,7 +80,7 @@ class Registry:
     tls_pem: str = field(default="", repr=False)  # the last good contents of `settings.tls_files`
 
     def enrolled(self) -> list[tuple[str, Replica]]:
-        """Each replica, with its host."""
+        """Returns each replica, with its host."""
         return [(host, replica) for host, replicas in self.hosts.items() for replica in replicas]
 
     def names(self) -> dict[str, str]:
@@ -104,7 +104,7 @@ class Uplink:
 
 @dataclass(frozen=True)
 class Usage:
-    """What a gateway tells a host of one service."""
+    """The requests for one service, as a gateway reports them to its host."""
 
     requests: int = 0  # in progress
     quiet: float | None = None  # the seconds since it had work; None where it has had none
@@ -117,10 +117,10 @@ class Usage:
 
 @dataclass(frozen=True)
 class Enrolment:
-    """All that a gateway is to know of one host."""
+    """What one host registers with a gateway."""
 
     replicas: list[Replica]
-    reports: bool = False  # whether it has a way to the gateway
+    reports: bool = False  # whether it can reach the gateway to send reports
     on_former_keys: list[str] = field(default_factory=list)  # services that have not restarted since the key changed
     renamed: dict[str, str] = field(default_factory=dict)  # each service with its former name
 
@@ -162,7 +162,7 @@ class GatewayView:
 
 @dataclass(frozen=True)
 class Route:
-    """One replica, as the running gateway finds it."""
+    """One replica, as the running gateway sees it."""
 
     id: str
     host: str
@@ -178,14 +178,14 @@ class Inspection:
     settings: Settings | None = None
     routes: list[Route] = field(default_factory=list)
     since_poll: dict[str, float | None] = field(default_factory=dict)  # seconds, for each host that is to report
-    is_live: bool = False  # otherwise the gateway does not answer, and all is as enrolled
+    is_live: bool = False  # if false, the gateway did not answer, and the routes are from the registry
     hosts_off: list[str] = field(default_factory=list)  # they neither report nor take a connection
 
     def silent_hosts(self) -> list[str]:
         return [host for host, seconds in self.since_poll.items() if seconds is None or seconds >= SILENT_SECONDS]
 
     def problems(self) -> dict[tuple[str, str], str]:
-        """By host and service. Of two routes to one service, it is enough that one works."""
+        """Returns each problem by host and service. A service with two routes has none if either works."""
         working = {(route.host, route.replica.name) for route in self.routes if not route.problem}
-        found = {(route.host, route.replica.name): route.problem for route in self.routes}
-        return {service: problem for service, problem in found.items() if service not in working}
+        problems = {(route.host, route.replica.name): route.problem for route in self.routes}
+        return {service: problem for service, problem in problems.items() if service not in working}

@@ -11,13 +11,13 @@ class Sensors:
 
 @dataclass(frozen=True)
 class Memory:
-    """Of a card, or the RAM. None is for what its driver does not say."""
+    """The memory of one card, or the RAM. A size is None if the driver does not report it."""
 
     name: str
     total_mib: int | None
     used_mib: int | None
     services: dict[str, int]  # the MiB that each holds of it
-    is_shared: bool = False  # a card that has the host's RAM for its own, as a Spark's
+    is_shared: bool = False  # a card that uses the host's RAM, as a Spark's does
     sensors: Sensors = field(default_factory=Sensors)
 
 

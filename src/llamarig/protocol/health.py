@@ -27,8 +27,8 @@ class Watch:
     tokens_per_second: float | None = None
     draft_acceptance: float | None = None
     gpu_share: float | None = None  # where it is short of what was planned
-    proof: Proof | None = None  # where the watchdog has asked since the gate did
-    boot: str = ""  # in which it was last known to run
+    proof: Proof | None = None  # set if the watchdog has asked the gate's question since the gate did
+    boot: str = ""  # the ID of the boot in which it was last known to run
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,13 @@ class Incident:
 
 @dataclass(frozen=True)
 class Delivery:
+    """The state of a host's alert channels."""
+
     waiting: int = 0  # alerts that the webhook has yet to take
     failures: dict[str, str] = field(default_factory=dict)  # by channel: why its latest use failed
 
     def problems(self) -> list[str]:
-        found = {channel: f"The {channel} fails: {cause}." for channel, cause in self.failures.items()}
-        if "webhook" in found and self.waiting:
-            found["webhook"] += f" Alerts that wait to be sent: {self.waiting}."
-        return list(found.values())
+        problems = {channel: f"The {channel} fails: {cause}." for channel, cause in self.failures.items()}
+        if "webhook" in problems and self.waiting:
+            problems["webhook"] += f" Alerts that wait to be sent: {self.waiting}."
+        return list(problems.values())

@@ -17,7 +17,7 @@ RESUME = "resume"  # the watchdog's, at the set end of a pause
 BY_HAND = "by-hand"  # that of llamarig-host
 BISECT_TRIAL = "bisect-trial"  # that of a bisection, for one commit
 ACTIVATIONS = (ACTIVATION, REVERT, RESUME, BY_HAND, BISECT_TRIAL)
-SERVING = "serving"  # the phase of a tryout that has passed its gate
+SERVING = "serving"  # the phase of a `try` job whose server has passed its gate
 # The generations whose files are kept: the one that serves; also the one that a rollback goes to; also the latest few.
 Retention = Literal["current", "rollback", "recent"]
 Unit = Literal["bytes", "steps", "percent"]  # of a job's progress
@@ -71,7 +71,7 @@ class Move:
 
 @dataclass(frozen=True)
 class Tryout:
-    """A server that is no service: it runs for as long as its job does."""
+    """Serves a model for `try`. The server is not a service, and runs only as long as its job."""
 
     spec: Spec
 
@@ -122,15 +122,15 @@ class Job:
     by: str = ""  # who started it
 
     def typed_work(self) -> Work:
-        """`work` crosses the link as plain JSON."""
-        kind = next((each for each in typing.get_args(Work) if each.__name__ == self.kind), None)
+        """Returns `work` as a record. It crosses the link as plain JSON."""
+        kind = next((member for member in typing.get_args(Work) if member.__name__ == self.kind), None)
         if not kind:
             raise TypeError(f"there is no job of the kind {self.kind}")
         return typing.cast(Work, wire.decode(kind, self.work))
 
     @staticmethod
     def create(work: Work, title: str, produces: object, pins: Pins | None = None) -> "Job":
-        """Named by what it produces, so that two requests for one thing share a job."""
+        """Creates a job that is named by what it produces, so that two requests for one thing share a job."""
         kind = type(work).__name__
         name = ACTIVATION if isinstance(work, Activation | Contest) else f"{kind.lower()}-{wire.digest(produces)}"
         by = work.by if isinstance(work, Activation) else ""
@@ -139,17 +139,17 @@ class Job:
 
 @dataclass(frozen=True)
 class HubAccess:
-    """Travels on a job's standard input, and is never stored."""
+    """How a job reaches the Hub. It is passed on the job's standard input, and never stored."""
 
     endpoint: str = ""
     token: str = field(default="", repr=False)
     stall_seconds: float = 30
-    patience_seconds: float = 15 * 60  # without a byte; the Hub's rate limits last five minutes
+    patience_seconds: float = 15 * 60  # how long to retry without a byte; the Hub's rate limits last five minutes
 
 
 @dataclass(frozen=True)
 class Loan:
-    """Where another host offers a model to one download. It travels as HubAccess does."""
+    """Another host's offer of a model to one download. It is passed like HubAccess, and never stored."""
 
     lender: str
     address: str
@@ -171,18 +171,19 @@ class Comparison:
     new: Figures | None = None
 
     def rows(self) -> list[tuple[str, str, str]]:
+        """Returns the label, the old value and the new value of each figure."""
         old = self.old.shown() if self.old else {}
         new = self.new.shown() if self.new else {}
-        checks = {name: "" for each in (self.old, self.new) if each for name in each.checks}
+        checks = {name: "" for figures in (self.old, self.new) if figures for name in figures.checks}
         return [(label, old.get(label, "-"), new.get(label, "-")) for label in checks | new | old]
 
 
 @dataclass(frozen=True)
 class Awaited:
-    """A file that the controller must send."""
+    """A file that a job is waiting for the controller to upload."""
 
     name: str
-    part: str  # the path on the host where it grows
+    part: str  # the path of the partial file on the host
     offset: int
     size: int
 
@@ -202,7 +203,7 @@ class JobStatus:
     gates: dict[str, Comparison] = field(default_factory=dict)
     measured: Measured | None = None
     awaited: list[Awaited] = field(default_factory=list)
-    seconds_left: float | None = None  # of this phase, where that can be told
+    seconds_left: float | None = None  # of this phase, if that can be estimated
     fills_disk: bool = False  # what is left of `total` is bytes that it has yet to write
     has_report: bool = False  # a bisection has written one for the fork's tracker
 
@@ -214,5 +215,5 @@ class Leftover:
     name: str
     frees: int  # bytes; none for a link to a file that was adopted
     has_served: bool = False
-    kept_for: str = ""
-    history_of: str = ""  # the service that was removed, where it is that one's history and logs
+    kept_for: str = ""  # why it is kept; empty if it is not
+    history_of: str = ""  # the removed service whose history and logs these are, if they are

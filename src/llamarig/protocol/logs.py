@@ -16,7 +16,7 @@ class LogLine:
     text: str
 
     def __str__(self) -> str:
-        """With the time by this machine's clock."""
+        """Returns the line with its time, in this machine's time zone."""
         shown = time.strftime(TIME_FORMAT, time.localtime(self.at)) if self.at else "(time not known)"
         return f"{shown:19}  {self.text}"
 
@@ -31,27 +31,27 @@ class LogChunk:
     cursor: int  # where the next chunk begins
 
 
-def follow(read: Callable[[str, int | None], LogChunk], names: list[str], go_on: bool) -> Iterator[tuple[str, LogLine]]:
-    """The lines of several logs in the order of their times, each with its log's name. `read` takes a cursor."""
+def follow(read: Callable[[str, int | None], LogChunk], names: list[str], live: bool) -> Iterator[tuple[str, LogLine]]:
+    """Yields the lines of several logs in order of time, each with its log's name. `read` takes a name and a cursor."""
     cursors: dict[str, int | None] = dict.fromkeys(names)
     while True:
-        found = []
+        entries = []
         for name in names:
             chunk = read(name, cursors[name])
             cursors[name] = chunk.cursor
             latest = 0.0
             for line in chunk.lines:
                 latest = max(latest, int(line.at or 0))  # so that each log keeps its own order
-                found.append((latest, name, line))
-        for _, name, line in sorted(found, key=lambda each: each[0]):
+                entries.append((latest, name, line))
+        for _, name, line in sorted(entries, key=lambda entry: entry[0]):
             yield name, line
-        if not (go_on and names):
+        if not (live and names):
             return
         time.sleep(POLL_SECONDS)
 
 
-def count_for(asked: int | None, since: float, usual: int) -> int:
-    """How many lines to begin with."""
-    if asked is None:
-        return MOST_LINES if since else usual
-    return min(max(0, asked), MOST_LINES)
+def count_for(requested: int | None, since: float, default: int) -> int:
+    """Returns how many lines to show at first: as many as requested, else all since that time, else the default."""
+    if requested is None:
+        return MOST_LINES if since else default
+    return min(max(0, requested), MOST_LINES)

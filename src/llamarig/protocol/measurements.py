@@ -9,6 +9,8 @@ KINDS = ("prose", "code")
 
 @dataclass(frozen=True)
 class Shape:
+    """The kind, the sizes and the concurrency of a benchmark's requests."""
+
     kind: str = "prose"
     depth: int = 0  # tokens of context before the prompt
     concurrency: int = 1
@@ -54,11 +56,11 @@ class Contest:
     variants: list[Spec]
     shape: Shape
     repeats: int
-    seconds: float  # after the first two, no variant is begun that could not end within these
+    seconds: float  # the time limit; after the first two, no variant is begun that could not end within it
 
 
 def spread(values: list[float]) -> tuple[float, float]:
-    """The mean and the standard deviation."""
+    """Returns the mean and the standard deviation."""
     mean = sum(values) / len(values)
     variance = sum((value - mean) ** 2 for value in values) / max(1, len(values) - 1)
     return mean, variance**0.5

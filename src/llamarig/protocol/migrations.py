@@ -128,8 +128,8 @@ def has_old_digests(host_state: "State") -> bool:
 def old_entry_digest(service: Any) -> str:
     """Returns the digest that format 1 has for that `Service` of the inventory."""
 
-    def values(holder: object, keys: str) -> Json:
-        return {key: getattr(holder, key) for key in keys.split()}
+    def values(record: object, keys: str) -> Json:
+        return {key: getattr(record, key) for key in keys.split()}
 
     engines = [engine.model_dump(include=set(ENGINE_KEYS.split())) for engine in service.engines.values()]
     entry = values(service, SERVICE_KEYS) | ({"keep_cache": True} if service.keep_cache else {})

@@ -1,4 +1,4 @@
-"""What the name of a model's file says."""
+"""Reads a model's name and quant from the name of its file."""
 
 import re
 from pathlib import PurePosixPath
@@ -11,8 +11,8 @@ QUANT = re.compile(r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d\w*?|B?F(?:16|32)|MXFP4\w*?
 
 
 def quant_in(path: str) -> str:
-    found = QUANT.findall(path)
-    return str(found[-1]).upper() if found else ""
+    quants = QUANT.findall(path)
+    return str(quants[-1]).upper() if quants else ""
 
 
 def path_of(spec: Spec, part: str = "model") -> str:
@@ -21,7 +21,7 @@ def path_of(spec: Spec, part: str = "model") -> str:
 
 
 def model_and_quant(spec: Spec, part: str = "model") -> tuple[str | None, str | None]:
-    """Of what a service runs. None where its file's name does not say."""
+    """Returns the name and the quant of the model that a service runs. Each is None if the file's name lacks it."""
     path = path_of(spec, part)
     name = re.sub(r"(?i)(-\d{5}-of-\d{5})?\.gguf$", "", PurePosixPath(path).name)
     quant = quant_in(name)

@@ -25,7 +25,7 @@ TOOLKIT_KEYRING = "/usr/share/keyrings/nvidia-container-toolkit-keyring.gpg"  # 
 
 
 def slug(name: str) -> str:
-    """A service's name, made safe for files, units and containers, and still unique."""
+    """Returns a service's name in a form that is safe for files, units and containers, and still unique."""
     plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:48]
     return plain if plain == name else f"{plain}_{wire.digest(name, length=4)}".lstrip("_")
 
@@ -40,7 +40,7 @@ class Names:
 
     @property
     def prefix(self) -> str:
-        """Of units and containers. It carries the root's digest so that two projects never collide."""
+        """The prefix of units and containers. It has the root's digest, so that two projects never collide."""
         return f"llamarig-{wire.digest(self.root, length=6)}"
 
     def service(self, name: str) -> str:

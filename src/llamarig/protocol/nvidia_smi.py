@@ -1,4 +1,4 @@
-"""How nvidia-smi's answer becomes facts. The agent asks it, or the controller where a host has no Python yet."""
+"""Queries nvidia-smi and parses its output, for the agent, or for the controller where a host has no Python yet."""
 
 from collections.abc import Callable
 
@@ -25,7 +25,7 @@ def parse(result: commands.Result) -> Nvidia:
     rows = [row for row in rows_of(result.output) if len(row) >= 6 and row[2].replace(".", "").isdigit()]
     signature = signatures.match(result.output)
     if signature or not result.ok or not rows:
-        problem = signature.name if signature else _unexplained(result)
+        problem = signature.name if signature else _guess_problem(result)
         return Nvidia(problem=problem, message=result.output.strip()[:400])
     gpus = []
     uuids = {}
@@ -37,8 +37,8 @@ def parse(result: commands.Result) -> Nvidia:
     return Nvidia(gpus, driver=driver, uuids=uuids)
 
 
-def _unexplained(result: commands.Result) -> str:
-    """The name of the likeliest signature."""
+def _guess_problem(result: commands.Result) -> str:
+    """Returns the name of the likeliest signature, for output that matches none."""
     return "driver-not-loaded" if result.ok or result.status == DRIVER_NOT_LOADED else "gpu-lost"
 
 
@@ -48,6 +48,6 @@ def rows_of(text: str) -> list[list[str]]:
 
 
 def number(cell: str) -> int | None:
-    """A Spark says [N/A]."""
+    """Parses a cell that holds a number. Returns None for anything else, such as a Spark's [N/A]."""
     digits = cell.removesuffix(" MiB")
     return int(digits) if digits.isdigit() else None

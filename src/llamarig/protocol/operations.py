@@ -30,142 +30,164 @@ def changes_facts(method: Method) -> Method:
 
 
 class Operations(Protocol):
-    def probe(self, questions: Questions, claim: str = "") -> Facts:
-        """With a claim, which begins with who makes it, the session may go on to change the host."""
+    def probe(self, request: Questions, claim: str = "") -> Facts:
+        """Returns the host's facts. A claim, whose first word is the user, also lets the session change the host."""
 
     @changes_facts
-    def mend_state(self) -> None: ...
+    def mend_state(self) -> None:
+        """Rewrites a damaged or missing state file from its copy, or the copy from the file."""
 
-    def submit(self, job: Job, hub: HubAccess, loan: Loan | None = None) -> bool: ...
+    def submit(self, job: Job, hub: HubAccess, offer: Loan | None = None) -> bool:
+        """Starts a detached job. Returns False if it was running already."""
 
-    def lend(self, name: str, pin: ModelPin, borrower: str) -> Loan | None:
-        """Offers the model to the host at that address, if this one, of that name, has it or is fetching it."""
+    def lend(self, name: str, pin: ModelPin, peer_address: str) -> Loan | None:
+        """Offers a model to the peer, if this host has it or is fetching it. `name` is this host's."""
 
     def tie_jobs(self) -> None:
-        """The jobs that this session starts from now on end with it."""
+        """Makes the jobs that this session starts from now on end with the session."""
 
-    def release_claim(self) -> None:
-        """Gives up the claim."""
+    def release_claim(self) -> None: ...
 
     @changes_facts
     def cancel(self, job_id: str) -> None: ...
 
     def finish_move(self) -> list[str]:
-        """Erases the secrets in each former rig_root from which no service runs any more. Returns those."""
+        """Erases the secrets in each former rig_root from which no service runs any more. Returns those roots."""
 
     @changes_facts
-    def follow(self, job_ids: list[str], seconds: float) -> dict[str, JobStatus]: ...
+    def follow(self, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
+        """Waits until one of the jobs ends, or for that long. Returns each job's status."""
 
     def keep_pins(self, job_ids: list[str]) -> None:
-        """Has the next plans take the versions that these jobs made, though a branch has moved since."""
+        """Makes the next plans use the versions that these jobs made, even if a branch has moved since."""
 
     @changes_facts
-    def undo_abandoned(self) -> None: ...
+    def undo_abandoned(self) -> None:
+        """Undoes an activation whose job has died, if there is one."""
 
-    def try_arguments(self, spec: Spec, argv: list[str]) -> Result: ...
+    def try_arguments(self, spec: Spec, argv: list[str]) -> Result:
+        """Runs that command as the service's runtime would, without touching the service."""
 
-    def try_toolkit(self, root: str, host_compiler: str) -> str: ...
+    def try_toolkit(self, root: str, host_compiler: str) -> str:
+        """Compiles an empty file with that CUDA toolkit. Returns the first error, or ""."""
 
     def cuda_context_mib(self, uuid: str) -> int:
         """Measures an empty CUDA context on that card. Returns 0 where that cannot be done."""
 
     @changes_facts
     def adjust(self, specs: list[Spec], release: list[str], sources: dict[str, Source]) -> None:
-        """Takes changes that need no restart, and ends the hold that a rollback put on services."""
+        """Applies changes that need no restart, and ends a rollback's hold on the services in `release`."""
 
     def replace_digests(self, new_by_old: dict[str, str]) -> None:
         """Stores today's digests of the inventory in place of an older format's."""
 
     @changes_facts
-    def supervise(self, settings: WatchdogSettings, supervisor: str) -> None: ...
+    def supervise(self, settings: WatchdogSettings, supervisor: str) -> None:
+        """Stores the watchdog's settings, and runs it under that supervisor. With no supervisor, removes it."""
 
     @changes_facts
-    def reject(self, spec: Spec, failure: Failure) -> None: ...
+    def reject(self, spec: Spec, failure: Failure) -> None:
+        """Records that this version of a service was rejected, and writes a report on it."""
 
-    def report(self, name: str) -> str: ...
+    def report(self, name: str) -> str:
+        """Returns the report on the service's latest rejected version, or ""."""
 
     def log(self, name: str, lines: int, since: float, cursor: int | None) -> LogChunk:
-        """Its last lines; or, with the cursor of an earlier chunk, those that have come since."""
+        """Returns the last lines of a log or, given the cursor of an earlier chunk, the lines that followed it."""
 
     def incidents(self, name: str) -> list[Incident]: ...
 
     def timeline(self, since: float) -> list[Event]: ...
 
     def alert(self, message: str) -> None:
-        """The watchdog delivers it."""
+        """Queues an alert for the watchdog to deliver."""
 
     def try_alerts(self, message: str) -> dict[str, str]:
-        """Why each channel fails, or nothing. Without a message, it only connects to them."""
+        """Tests each alert channel, and returns its error or "". Without a message, it only connects."""
 
     def header(self, path: str) -> gguf.Header:
-        """The path may be relative to rig_root."""
+        """Reads the header of a GGUF file. The path may be relative to rig_root."""
 
-    def api_key(self, make: bool = False) -> str: ...
+    def api_key(self, make: bool = False) -> str:
+        """Returns the host's first API key. With `make`, creates one if there is none."""
 
     def has_api_keys(self, keys: list[str]) -> bool: ...
 
     def add_api_keys(self, keys: list[str]) -> bool:
-        """Says whether one of them was new."""
+        """Adds the keys, and returns whether any was new."""
 
     @changes_facts
     def replace_api_keys(self, key: str) -> None:
         """Makes that key, or a new one if it is empty, the host's only one."""
 
-    def port_is_held(self, name: str, port: int) -> Failure: ...
+    def port_is_held(self, name: str, port: int) -> Failure:
+        """Returns the error that names what holds the service's port."""
 
-    def foreign_launches(self) -> list[ForeignLaunch]: ...
+    def foreign_launches(self) -> list[ForeignLaunch]:
+        """Returns how each foreign server was started."""
 
-    def foreign_at_rest(self, name: str) -> ForeignLaunch | None: ...
+    def foreign_at_rest(self, name: str) -> ForeignLaunch | None:
+        """Returns the launch of a unit or container of that name in which no server was found, if there is one."""
 
-    def checkout_of(self, binary: str, commit: str) -> GitCheckout | None: ...
+    def checkout_of(self, binary: str, commit: str) -> GitCheckout | None:
+        """Returns the git checkout that the binary lies in, if any."""
 
     def unreadable(self, paths: list[str]) -> list[str]: ...
 
     def lacking_rights(self, replaced: list[ForeignLaunch]) -> str:
-        """The sudoers rules without which the host could not stop these and bring them back by itself."""
+        """Returns the sudoers rules that the host still needs to stop these servers and restore them by itself."""
 
     def registry_login(self, image: str) -> dict[str, str]:
-        """The host's own, for the registry of that image."""
+        """Returns the host's credentials for the registry of that image."""
 
     def git_resolve(self, url: str, ref: str) -> gitremote.Commit: ...
 
-    def git_news(self, url: str, old: str, new: gitremote.Commit) -> gitremote.News: ...
+    def git_news(self, url: str, old: str, new: gitremote.Commit) -> gitremote.News:
+        """Returns what has changed between the two commits."""
 
-    def git_of_age(self, url: str, old: str, newest: gitremote.Commit, before: float) -> gitremote.Commit: ...
+    def git_of_age(self, url: str, old: str, newest: gitremote.Commit, before: float) -> gitremote.Commit:
+        """Returns the ref's last commit from before that time. It is never an ancestor of `old`."""
 
     def busy_models(self) -> list[str]:
-        """It watches until one works, or until the host counts as idle."""
+        """Waits until a model is busy, and returns the busy ones. Returns none once the host counts as idle."""
 
-    def gateway(self, change: GatewayChange) -> GatewayView: ...
+    def gateway(self, change: GatewayChange) -> GatewayView:
+        """Applies a change to the gateway's registry, and returns the result. An empty change only reads."""
 
     def drop_gateway_keys(self, handed_over: Keyring) -> bool:
-        """Forgets a removed gateway's keys, now that another has them. Says whether it did."""
+        """Deletes a removed gateway's keys, now that another gateway has them. Returns whether it did."""
 
     def inspect_gateway(self) -> Inspection:
-        """It changes nothing, and is empty where no gateway is deployed."""
+        """Returns the gateway's routes, and changes nothing. The result is empty if no gateway is deployed."""
 
     def usage(self, since: float, person: str, model: str) -> list[DayTotal]:
-        """An empty name stands for all."""
+        """Returns the gateway's daily totals. An empty person or model stands for all."""
 
-    def requests(self, count: int, since: float, person: str, model: str) -> list[Request]: ...
+    def requests(self, count: int, since: float, person: str, model: str) -> list[Request]:
+        """Returns the gateway's latest requests, filtered as in `usage`."""
 
     @changes_facts
     def link(self, uplinks: dict[str, Uplink]) -> dict[str, Failure]:
-        """Has the host report to these gateways and no others. Returns why it cannot reach one."""
+        """Makes the host report to these gateways and no others. Returns an error for each that it cannot reach."""
 
     def backup(self) -> HostBackup: ...
 
     @changes_facts
-    def restore(self, saved: HostBackup) -> list[str]: ...
+    def restore(self, saved: HostBackup) -> list[str]:
+        """Merges a backup into the host. Returns what changed, as steps."""
 
-    def stored(self, named: list[str], retention: Retention) -> list[Leftover]:
-        """All that llamarig made and that takes room. `named` has the paths that the inventory names."""
+    def stored(self, inventory_paths: list[str], retention: Retention) -> list[Leftover]:
+        """Lists everything of llamarig's that takes disk space, with the reason if it is to be kept."""
 
     @changes_facts
-    def prune(self, named: list[str], retention: Retention, agreed: list[str]) -> None: ...
+    def prune(self, inventory_paths: list[str], retention: Retention, confirmed: list[str]) -> None:
+        """Deletes the items that the user has confirmed, if they are still not needed."""
 
-    def note_schedule(self, schedule: ScheduledUpdate | None) -> None: ...
+    def note_schedule(self, schedule: ScheduledUpdate | None) -> None:
+        """Stores the controller's schedule of updates, so that the host notices a missed run."""
 
-    def to_destroy(self, models: bool, keys: bool) -> list[Leftover]: ...
+    def to_destroy(self, models: bool, keys: bool) -> list[Leftover]:
+        """Lists what `destroy` would delete."""
 
-    def destroy(self, models: bool, keys: bool) -> None: ...
+    def destroy(self, models: bool, keys: bool) -> None:
+        """Removes llamarig and its services from the host. `models` and `keys` delete those too."""

@@ -1,15 +1,11 @@
-"""Which system a host has. The agent reads that, or the controller where a host has no Python yet."""
+"""Parses /etc/os-release, for the agent, or for the controller where a host has no Python yet."""
 
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 FILE = "/etc/os-release"
-PACKAGE_MANAGERS = {
-    "apt-get": "debian",
-    "dnf": "fedora",
-    "pacman": "arch",
-}  # each with the family that it is at home in
+PACKAGE_MANAGERS = {"apt-get": "debian", "dnf": "fedora", "pacman": "arch"}  # each with its native family
 
 
 @dataclass(frozen=True)
@@ -29,7 +25,7 @@ def parse(text: str) -> OsRelease:
 
 
 def package_manager(family: Collection[str], commands: Collection[str]) -> str:
-    """Nothing where it is none that we know. Debian can have dnf as a tool, and Fedora apt."""
+    """Returns the host's package manager, or "". The native one wins, since Debian can have dnf too, and Fedora apt."""
     present = [manager for manager in PACKAGE_MANAGERS if manager in commands]
-    at_home = [manager for manager in present if PACKAGE_MANAGERS[manager] in family]
-    return next(iter(at_home or present), "")
+    native = [manager for manager in present if PACKAGE_MANAGERS[manager] in family]
+    return next(iter(native or present), "")

@@ -1,8 +1,9 @@
 """What a host's watchdog tells a gateway's page, and what admins ask of it there."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from llamarig.common import wire
 from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.timeline import Event
 
@@ -13,7 +14,7 @@ Action = Literal["load", "unload", "pause", "resume"]
 
 @dataclass(frozen=True)
 class ServiceSnapshot:
-    reason: str  # why it is unwell
+    reason: str  # why it is unhealthy
     on_demand: bool
     model: str | None
     quant: str | None
@@ -24,7 +25,7 @@ class ServiceSnapshot:
 
 @dataclass(frozen=True)
 class Errand:
-    """What an admin has asked of a host."""
+    """An action that an admin has asked of a host on the page."""
 
     id: str
     action: Action
@@ -35,7 +36,7 @@ class Errand:
 
 @dataclass(frozen=True)
 class Outcome:
-    errand: Errand
+    errand: Errand = field(metadata=wire.stored_as("errand"))
     is_done: bool = False
     failure: str = ""
 
@@ -45,7 +46,7 @@ class Snapshot:
     services: dict[str, ServiceSnapshot]
     pause: str  # worded to follow "paused"; empty where there is none
     problems: list[str]  # with its alerts
-    outcomes: list[Outcome]  # of its latest errands
-    gauges: Gauges | None  # only while someone looks
+    outcomes: list[Outcome]  # of its latest actions
+    gauges: Gauges | None  # only while an admin has the page open
     timeline_version: str
     timeline: list[Event] | None  # None where the gateway has that version

@@ -38,7 +38,7 @@ class ModelPin:
     revision: str
     files: list[PinnedFile]
     convert_to: str = ""  # the GGUF type to make, where the files are safetensors
-    # The projector and the drafters that lie beside a model, by "mmproj" or spec-type. None: nobody has looked.
+    # The projector and the drafters that lie beside a model, by "mmproj" or spec-type. None if not looked up yet.
     companions: dict[str, list[PinnedFile]] | None = None
 
     @property
@@ -58,7 +58,7 @@ class ModelPin:
 
     @property
     def content(self) -> str:
-        """Equal for two revisions that hold the same bytes. Hosts store it, so no further field may count."""
+        """A digest that is equal for two revisions with the same bytes. Hosts store it, so it must not gain fields."""
         files = [{key: getattr(file, key) for key in ("path", "size", "sha256", "git_oid")} for file in self.files]
         return wire.digest(files, self.convert_to)
 

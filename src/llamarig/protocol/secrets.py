@@ -15,9 +15,9 @@ NAME = re.compile(
 # A URL with a password, or a token of the Hub, OpenAI or GitHub.
 VALUE = re.compile(r"://[^/\s:]*:[^/\s]+@|^(hf_|sk-|ghp_|github_pat_)[\w-]{16,}$")
 API_KEY = re.compile("API_?KEY")  # in the name of a variable
-# Narrower than NAME, since an entry is refused for it.
+# Narrower than NAME, since a match gets an entry of the inventory refused.
 FLAG = re.compile(r"--?(.*[-_.])?(api[-_]?keys?|(access|secret)[-_]key|token|password|passwd|secret)", re.IGNORECASE)
-# What a shell is to expand, as under `sh -c`, and a token of a model's vocabulary, as in --eos-token '</s>'.
+# Not secrets: what a shell is to expand, as under `sh -c`, or a model's token, as in --eos-token '</s>'.
 NO_SECRET = re.compile(r"""["']?[$<\[-].*|\d{1,6}|true|false|""")
 
 

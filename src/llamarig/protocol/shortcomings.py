@@ -1,4 +1,4 @@
-"""What a service may fall short in and still serve, and what to tell its users."""
+"""The checks that a service may fail and still serve, with the cause and the remedy of each."""
 
 # The names of checks, as hosts store them.
 IMAGE = "image"
@@ -41,12 +41,12 @@ def partly_on_gpu(share: float) -> str:
 
 
 def has_lost_context(before: int | None, now: int | None) -> bool:
-    """Of one slot, where both are known."""
+    """Returns whether a slot's context has shrunk. Returns False if either size is not known."""
     return bool(before and now and now < before * MIN_CONTEXT_SHARE)
 
 
 def lost_context(name: str, before: int | None, now: int | None) -> list[str]:
-    """A warning, if there is a reason for one. The plan and the gate word it alike, so that it is shown once."""
+    """Returns a warning if a slot's context has shrunk. The plan and the gate share its text, so it is shown once."""
     if not has_lost_context(before, now):
         return []
     return [

@@ -12,7 +12,7 @@ from llamarig.protocol.pins import Pins
 STOP_GRACE_SECONDS = 5  # between TERM and KILL; a hung server ignores TERM
 
 WORKER_PREFIX = "rpc:"  # of the name of an RPC worker
-TRYOUT_PREFIX = "try:"  # and of what `try` serves
+TRYOUT_PREFIX = "try:"  # of the name of a model that `try` serves
 
 RuntimeName = Literal["systemd", "compose", "process"]
 Backend = Literal["cpu", "cuda", "rocm", "vulkan"]
@@ -35,7 +35,7 @@ class Kind(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Launch:
-    """What runs. A change to any of it needs a restart."""
+    """A server's command, environment and files. A change to any of them needs a restart."""
 
     runtime: RuntimeName
     argv: list[str]
@@ -50,7 +50,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Health:
-    """Seconds, but for the path."""
+    """The settings of a service's health checks. All but the path are in seconds."""
 
     path: str = "/health"
     interval: float = 5
@@ -77,7 +77,7 @@ class Gate:
 
     @property
     def asks_a_question(self) -> bool:
-        """Otherwise it is enough that the service is up."""
+        """Returns whether the gate sends a test request. If not, it is enough that the service is up."""
         return self.kind not in ("health", "port")
 
     @property
@@ -101,14 +101,14 @@ class Footprint:
     gpu_mib: int = 0  # weights and caches, with every layer where the flags allow it to be
     placed_by_server: bool = False  # the flags let it keep layers in RAM
     savable_tokens: int = 0  # the longest prompt whose state fits in cache-ram
-    # These only say how much room to make, so another figure is no other version of the service.
+    # These only say how much room to make, so a change to them does not make a new version of the service.
     expected_mib: dict[str, int] = field(default_factory=dict, compare=False)  # by device; empty where not known
     spare_mib: int = field(default=0, compare=False)  # what a server that fits itself leaves free on each card
 
 
 @dataclass(frozen=True)
 class Demand:
-    """Of a service that is loaded when it is asked for."""
+    """The settings of a service that loads on demand."""
 
     idle: float | None = 900  # seconds without a request, until it is unloaded; None for never
     turn: float = 30  # seconds for which it keeps its room while it is busy and another is waiting
@@ -157,11 +157,11 @@ class Spec:
     def root(self) -> str:
         """Returns the rig_root that it was planned for, or nothing if it names none."""
         argv = self.launch.argv
-        found = [unitfile.working_directory(self.launch.definition)]
-        found.append(self.flags.get("--api-key-file", "") if self.kind is Kind.MODEL else "")
-        ours = [f"/{path}" for path in (*self.artefacts, *self.launch.files)]
-        found += [word.partition(path)[0] for word in argv for path in ours if path in word and word.startswith("/")]
-        return next(filter(None, found), "").removesuffix("/api-key")
+        roots = [unitfile.working_directory(self.launch.definition)]
+        roots.append(self.flags.get("--api-key-file", "") if self.kind is Kind.MODEL else "")
+        paths = [f"/{path}" for path in (*self.artefacts, *self.launch.files)]
+        roots += [word.partition(path)[0] for word in argv for path in paths if path in word and word.startswith("/")]
+        return next(filter(None, roots), "").removesuffix("/api-key")
 
     @property
     def own_keys(self) -> dict[str, str]:
@@ -171,12 +171,12 @@ class Spec:
 
     @property
     def access(self) -> object:
-        """Says who may use it. Only `deploy` changes that, so a host goes back to no generation that differs."""
+        """The settings that decide who may use it. Only `deploy` changes them, so no rollback or revert may."""
         return self.bind, self.keyed, self.own_keys, self.root if self.keyed else ""
 
     @property
     def chooses_its_context(self) -> bool:
-        """Says whether the server sizes its context by the GPU memory that is free at each start."""
+        """Returns whether the server sizes its context by the GPU memory that is free at each start."""
         fits_itself = self.footprint and self.footprint.spare_mib
         return bool(fits_itself) and self.backend != "cpu" and "--ctx-size" not in self.launch.argv
 
@@ -187,7 +187,7 @@ class Spec:
 
     @property
     def shares_context(self) -> bool:
-        """Says whether all slots of a llama-server draw on one context."""
+        """Returns whether all slots of a llama-server draw on one context."""
         return "--kv-unified" in self.flags or self.flags.get("--parallel", "-1") == "-1"
 
     @property
@@ -196,7 +196,7 @@ class Spec:
 
     @property
     def version(self) -> str:
-        """What an update moves, and what is remembered when one is rejected."""
+        """The versions of its engine and models. An update changes this, and a rejection is stored under it."""
         engine = [self.pins.engine.version] if self.pins.engine else []
         return " ".join([*engine, *(pin.content for pin in self.pins.models.values())])
 
@@ -206,7 +206,7 @@ class Spec:
 
 
 def supervisor(specs: Iterable[Spec], has_systemd: bool) -> str:
-    """What keeps the watchdog of these services running."""
+    """Returns what is to keep the watchdog of these services running: "systemd" or "process"."""
     outlive_a_reboot = any(spec.launch.runtime != "process" for spec in specs)
     return "systemd" if has_systemd and outlive_a_reboot else "process"
 
@@ -225,5 +225,5 @@ class WatchdogSettings:
 
     @property
     def channels(self) -> dict[str, str]:
-        """The URLs that are set."""
+        """The URL of each alert channel that is set."""
         return {name: url for name, url in (("webhook", self.webhook), ("heartbeat", self.heartbeat)) if url}

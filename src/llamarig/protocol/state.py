@@ -18,7 +18,7 @@ GENERATING = "tokens/s"  # the speed of a short answer to a short prompt
 
 @dataclass
 class Figures:
-    """What the gate saw. None: not measured."""
+    """What the gate measured. A figure is None if it was not measured."""
 
     load_seconds: float | None = None
     checks: dict[str, bool] = field(default_factory=dict)
@@ -30,14 +30,14 @@ class Figures:
     first_use_mib: dict[str, int] = field(default_factory=dict)  # of that, what its first batch and large image added
     ram_mib: int | None = None
     # These are measured only in a comparison.
-    speeds: dict[str, float] = field(default_factory=dict)  # the further ones, by name
+    speeds: dict[str, float] = field(default_factory=dict)  # the others besides tokens_per_second, by name
     depth: int | None = None  # the longest prompt, in tokens
     divergence: dict[str, float] = field(default_factory=dict)  # from the old build, by how the text was read
-    used_mib: dict[str, int] = field(default_factory=dict)  # by device, after all that
+    used_mib: dict[str, int] = field(default_factory=dict)  # by device, after those measurements
     remarks: dict[str, str] = field(default_factory=dict)  # by what they are about
 
     def add_first_use(self, mib: dict[str, int]) -> None:
-        """Counts that growth, by the card's UUID, in what the server holds."""
+        """Adds the memory that first use took, by the card's UUID, to what the server holds."""
         self.first_use_mib = {card: size for card, size in mib.items() if card in self.gpu_mib}
         self.gpu_mib |= {card: self.gpu_mib[card] + size for card, size in self.first_use_mib.items()}
 
@@ -55,8 +55,9 @@ class Figures:
         return not self.checks.get(shortcomings.LATE_SYSTEM, True)
 
     def shown(self) -> dict[str, str]:
+        """Returns the checks and the measured figures as text, by label."""
         numbers = {
-            **{f"divergence {where}": (value, ".4f") for where, value in self.divergence.items()},
+            **{f"divergence {method}": (value, ".4f") for method, value in self.divergence.items()},
             "depth in tokens": (self.depth, ",d"),
             GENERATING: (self.tokens_per_second, ".1f"),
             **{name: (value, ".1f") for name, value in self.speeds.items()},
@@ -66,8 +67,8 @@ class Figures:
             "MiB on the GPU": (None if self.used_mib else sum(self.gpu_mib.values()) or None, ",d"),
             "seconds to load": (self.load_seconds, ".1f"),
         }
-        shown = {name: "passed" if passed else "failed" for name, passed in self.checks.items()} | self.remarks
-        return shown | {name: format(value, style) for name, (value, style) in numbers.items() if value is not None}
+        texts = {name: "passed" if passed else "failed" for name, passed in self.checks.items()} | self.remarks
+        return texts | {name: format(value, style) for name, (value, style) in numbers.items() if value is not None}
 
 
 @dataclass
@@ -82,7 +83,7 @@ class Generation:
 
     @property
     def is_gated(self) -> bool:
-        """One that was deployed while its service was stopped or paused has yet to be."""
+        """Returns whether it has met the gate. One that was deployed while stopped or paused has not yet."""
         return bool(self.figures.checks)
 
     @property
@@ -116,7 +117,7 @@ class Generation:
 
 @dataclass(frozen=True)
 class Proof:
-    """What gave the right answer. Another process, or a changed file, has yet to give it."""
+    """The process and the files that gave the gate's right answer. If either changes, it must be asked again."""
 
     process: str = ""
     files: dict[str, str] = field(default_factory=dict)  # path -> size and time
@@ -163,16 +164,16 @@ class Record:
         return self.generation(self.current.replaces)
 
     def generation(self, number: int) -> Generation | None:
-        return next((each for each in self.generations if each.number == number), None)
+        return next((generation for generation in self.generations if generation.number == number), None)
 
     def set_aside(self) -> "Record":
-        """Returns what is worth keeping of it while its service is not deployed."""
+        """Returns the record as it is kept while its service is not deployed."""
         return dataclasses.replace(self, held_inputs="", proof=None, keys="", to_revert=0)
 
 
 @dataclass
 class Trial:
-    """An activation under way. If its job dies, this is enough to undo it."""
+    """An activation under way. If its job dies, this record is enough to undo it."""
 
     names: list[str]
     candidates: list[Spec]
@@ -199,7 +200,7 @@ class Pause:
 
     @property
     def end(self) -> str:
-        """Worded to follow "paused"."""
+        """The pause's end, worded to follow "paused"."""
         if not self.until:
             return "until it is started again"
         return time.strftime("until %Y-%m-%d %H:%M:%S %Z", time.localtime(self.until))
@@ -244,7 +245,7 @@ class State:
     former_roots: list[str] = field(default_factory=list)  # from which it has moved, until nothing runs there
 
     def wanted(self, name: str) -> Wanted:
-        """It is stored in parts, so that each service is again what it was when a pause ends."""
+        """Returns what is wanted of a service. It is derived, so that the end of a pause restores what was before."""
         record = self.services[name]
         if record.stopped:
             return Wanted.STOPPED
@@ -267,19 +268,20 @@ class State:
                 current.spec = dataclasses.replace(current.spec, launch=launch)
 
     def movable_engines(self) -> set[str]:
-        """Returns those that work in any folder. Whatever comes from conda, or links to that, holds its own path."""
-        specs = [each.spec for record in (self.restored | self.services).values() for each in record.generations]
+        """Returns the engines that work in any folder. One that is from conda, or links to it, holds its own path."""
+        records = (self.restored | self.services).values()
+        specs = [generation.spec for record in records for generation in record.generations]
         fixed = [spec for spec in specs if spec.pins.engine and spec.pins.engine.packages]
         fixed += [spec for spec in specs if any(path.startswith("toolkits/") for path in spec.artefacts)]
         return {path for spec in specs if spec not in fixed for path in spec.artefacts if path.startswith("engines/")}
 
     def share_of(self, name: str) -> list[str]:
-        """The service and its alternatives, of which the user chooses one. On demand, the requests choose."""
+        """Returns the service and its alternatives, or none if it has no share or loads on demand."""
         spec = self.services[name].current.spec
         share = "" if spec.demand else spec.share
-        return [other for other, each in self.services.items() if share and each.current.spec.share == share]
+        return [other for other, record in self.services.items() if share and record.current.spec.share == share]
 
     def running_in_place_of(self, name: str) -> str:
-        """The alternative that a stopped service waits for, if it does."""
+        """Returns the alternative that runs in place of a stopped service, or ""."""
         running = [other for other in self.share_of(name) if not self.services[other].stopped]
         return running[0] if running and name not in running else ""

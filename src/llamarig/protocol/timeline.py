@@ -5,7 +5,7 @@ from typing import Literal
 
 from llamarig.protocol.logs import LogLine
 
-# A deploy is any new generation, a swap a load or an unload on demand, and an order a start, a stop or a pause.
+# "deploy" is any new generation, "swap" a load or an unload on demand, and "order" a start, a stop or a pause.
 EventKind = Literal["deploy", "incident", "recovery", "swap", "order", "boot"]
 EVIDENCE_LINES = 12
 

@@ -6,7 +6,7 @@ from llamarig.common.errors import InputError
 
 
 def command(argv: list[str]) -> str:
-    """For Exec*=. Variables are expanded in the arguments, but not in the program's path."""
+    """Quotes a command for Exec*=. systemd expands variables in the arguments, but not in the program's path."""
     if re.search(r"""["'\\\x00-\x1f\x7f]""", argv[0]):
         raise InputError(
             f"systemd cannot run {argv[0]!r}: it allows no quote or backslash in a program's path.",
@@ -23,14 +23,14 @@ def word(text: str) -> str:
 
 
 def literal(text: str) -> str:
-    """For settings that take the rest of the line and expand only specifiers."""
+    """Escapes text for a setting that takes the rest of the line and expands only specifiers."""
     return text.replace("%", "%%")
 
 
 def words(setting: str) -> list[str]:
-    """Undoes `word`, for a line of them."""
-    found = re.findall(r'"((?:\\.|[^"\\])*)"|(\S+)', setting.replace("%%", "%"))
-    return [bare or re.sub(r"\\(?:x(..)|(.))", _unescape, quoted) for quoted, bare in found]
+    """Splits a setting into words, and undoes the quoting of `word`."""
+    matches = re.findall(r'"((?:\\.|[^"\\])*)"|(\S+)', setting.replace("%%", "%"))
+    return [bare or re.sub(r"\\(?:x(..)|(.))", _unescape, quoted) for quoted, bare in matches]
 
 
 def settings(unit: str, name: str) -> list[str]:
@@ -38,15 +38,15 @@ def settings(unit: str, name: str) -> list[str]:
 
 
 def working_directory(unit: str) -> str:
-    """Of a unit of ours, the rig_root that it was written for."""
-    found = settings(unit, "WorkingDirectory")
-    return found[0].replace("%%", "%") if found else ""
+    """Returns a unit's WorkingDirectory, which in llamarig's units is the rig_root that they were written for."""
+    values = settings(unit, "WorkingDirectory")
+    return values[0].replace("%%", "%") if values else ""
 
 
 def variables(environment: str) -> dict[str, str]:
-    """Undoes `environment_file`."""
-    found = re.findall(r'^(\w+)="((?:\\.|[^"\\])*)"', environment, re.MULTILINE | re.DOTALL)
-    return {name: re.sub(r"\\(.)", r"\1", value) for name, value in found}
+    """Parses what `environment_file` wrote."""
+    pairs = re.findall(r'^(\w+)="((?:\\.|[^"\\])*)"', environment, re.MULTILINE | re.DOTALL)
+    return {name: re.sub(r"\\(.)", r"\1", value) for name, value in pairs}
 
 
 def environment_lines(variables: dict[str, str]) -> str:

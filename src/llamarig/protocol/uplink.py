@@ -1,7 +1,8 @@
-"""What a host tells a gateway, and what it hears back."""
+"""The reports that a host sends to a gateway, and the gateway's replies."""
 
 from dataclasses import dataclass, field
 
+from llamarig.common import wire
 from llamarig.protocol.gateway import SharedContext, Usage
 from llamarig.protocol.page import Errand, Snapshot
 from llamarig.protocol.service_state import ServiceState
@@ -24,13 +25,13 @@ class ServiceReport:
 
     @property
     def is_down(self) -> bool:
-        """Whether its host is working to bring it back, so that requests wait for a while."""
+        """Returns whether the service is down and its host is bringing it back, so that requests wait for a while."""
         return self.state in ("failing", "blocked", "loading") and not (self.refusal or self.loads_on_request)
 
 
 @dataclass(frozen=True)
 class Report:
-    """A host's watchdog and its activations both send these, so one may overtake another."""
+    """The state of a host's services. Its watchdog and its activations both send these, so one may overtake another."""
 
     boot: str
     stamp: int  # it grows within one boot
@@ -43,6 +44,6 @@ class Report:
 @dataclass(frozen=True)
 class Reply:
     usage: dict[str, Usage] = field(default_factory=dict)  # by service
-    errands: list[Errand] = field(default_factory=list)
+    errands: list[Errand] = field(default_factory=list, metadata=wire.stored_as("errands"))
     is_watched: bool = False  # an admin is looking at the page
     timeline_version: str | None = None  # that the gateway has; None where it has no snapshot at all

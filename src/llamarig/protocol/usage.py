@@ -9,7 +9,7 @@ LEFT = 499  # the status of a request whose client did not wait for the answer
 
 @dataclass(frozen=True)
 class Request:
-    """Its times are seconds, and None is for what is not known."""
+    """One request through the gateway. Times are in seconds, and None means not known."""
 
     at: float
     person: str
@@ -46,7 +46,7 @@ class DayTotal:
 
 @dataclass(frozen=True)
 class Counts:
-    """Its tokens are None where no request that used any could be counted."""
+    """Sums over some requests. The tokens are None if no request that used any could be counted."""
 
     requests: int
     errors: int
@@ -57,15 +57,15 @@ class Counts:
 
 
 def added_up(totals: list[DayTotal]) -> Counts:
-    prompt = sum(each.prompt_tokens for each in totals)
-    uncounted = sum(each.uncounted for each in totals)
-    completion = sum(each.completion_tokens for each in totals)
+    prompt = sum(total.prompt_tokens for total in totals)
+    uncounted = sum(total.uncounted for total in totals)
+    completion = sum(total.completion_tokens for total in totals)
     is_known = prompt or not uncounted
     return Counts(
-        requests=sum(each.requests for each in totals),
-        errors=sum(each.errors for each in totals),
+        requests=sum(total.requests for total in totals),
+        errors=sum(total.errors for total in totals),
         prompt_tokens=prompt if is_known else None,
-        cached_tokens=sum(each.cached_tokens for each in totals) if is_known else None,
+        cached_tokens=sum(total.cached_tokens for total in totals) if is_known else None,
         completion_tokens=completion if is_known or completion else None,
         uncounted=uncounted,
     )
@@ -73,6 +73,6 @@ def added_up(totals: list[DayTotal]) -> Counts:
 
 def by_person_and_model(totals: list[DayTotal]) -> dict[tuple[str, str], Counts]:
     groups: dict[tuple[str, str], list[DayTotal]] = {}
-    for each in totals:
-        groups.setdefault((each.person, each.model), []).append(each)
+    for total in totals:
+        groups.setdefault((total.person, total.model), []).append(total)
     return {pair: added_up(groups[pair]) for pair in sorted(groups)}

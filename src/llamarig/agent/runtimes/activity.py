@@ -1,4 +1,4 @@
-"""Which of a host's models are at work. It asks none of them, so it wakes none and keeps none awake."""
+"""Finds which of a host's models are busy. It sends them no request, so it wakes none and keeps none awake."""
 
 import contextlib
 import time
@@ -13,7 +13,7 @@ from llamarig.protocol.state import Wanted
 
 BUSY_SHARE_OF_A_CORE = 0.25
 QUIET_INTERVALS = 12  # without work for this long, a host is idle
-LOOK_SECONDS = 1
+POLL_SECONDS = 1
 
 
 class Activity:
@@ -23,21 +23,21 @@ class Activity:
         self.specs = [spec for spec in wanted if spec.kind is not Kind.GATEWAY and spec.name != but]
         self._servers = []
         for spec in self.specs:
-            with contextlib.suppress(RigError, OSError):  # one whose Docker is down has no work
+            with contextlib.suppress(RigError, OSError):  # a server whose Docker is down has no work
                 self._servers.append(ServerActivity(runtimes.runtime_for(rig, spec)))
 
     def busy(self) -> list[str]:
-        """Those that have worked since the last look."""
-        return [each.runtime.spec.name for each in self._servers if each.has_worked()]
+        """Returns the names of the servers that have worked since the last call."""
+        return [server.runtime.spec.name for server in self._servers if server.has_worked()]
 
 
 def busy_models(rig: Rig) -> list[str]:
-    """Watches until one works, or until the host counts as idle."""
+    """Waits until a model is busy, and returns the busy ones. Returns none once the host counts as idle."""
     activity = Activity(rig)
     quiet = QUIET_INTERVALS * max((spec.health.interval for spec in activity.specs), default=0)
     deadline = time.monotonic() + quiet
     while time.monotonic() < deadline:
-        time.sleep(LOOK_SECONDS)
+        time.sleep(POLL_SECONDS)
         if busy := activity.busy():
             return busy
     return []
@@ -49,13 +49,16 @@ class ServerActivity:
         self._cursor = runtime.log_end()
         # Another image may spin while it is idle, as vLLM can.
         self._process = None if runtime.spec.kind is Kind.OTHER_IMAGE else runtime.presence().process
-        self._cpu, self._looked = self._cpu_seconds(), time.monotonic()
+        self._cpu, self._polled_at = self._cpu_seconds(), time.monotonic()
 
     def has_worked(self) -> bool:
-        """A long answer may log nothing until its end, and a short one on a GPU takes little CPU."""
+        """Returns whether the server has logged work or used the CPU since the last call.
+
+        Both count: a long answer may log nothing until its end, and a short one on a GPU takes little CPU.
+        """
         cpu, now = self._cpu_seconds(), time.monotonic()
-        share = (cpu - self._cpu) / max(now - self._looked, LOOK_SECONDS / 5)
-        self._cpu, self._looked = cpu, now
+        share = (cpu - self._cpu) / max(now - self._polled_at, POLL_SECONDS / 5)
+        self._cpu, self._polled_at = cpu, now
         return self.has_logged_work() or share > BUSY_SHARE_OF_A_CORE
 
     def has_logged_work(self) -> bool:

@@ -1,4 +1,4 @@
-"""What a service can be asked from its own host. Each kind of service has its ways here, in a class of its own."""
+"""Clients for a service's API, used from its own host. Each kind of service has a class."""
 
 import contextlib
 import hashlib
@@ -32,7 +32,7 @@ class Reply:
         return self.status == 200
 
     def get(self, *path: str | int) -> Any:
-        """The value at that place in the body, or None."""
+        """Returns the value at that path in the body, or None."""
         value = self.body
         try:
             for step in path:
@@ -79,11 +79,11 @@ class Api:
         return self.request(self.spec.health.path, timeout=timeout)
 
     def is_open(self) -> bool:
-        """Whether a server that should want a key takes a request without one."""
+        """Returns whether a server that should require a key accepts a request without one."""
         if not self.spec.keyed:
             return False
-        stranger = Api(self.spec, "none")
-        reply = stranger.request("/v1/chat/completions", {})  # too empty to cost anything
+        wrong_key = Api(self.spec, "none")
+        reply = wrong_key.request("/v1/chat/completions", {})  # too empty to cost anything
         return reply.status in (200, 400, 422, 500, 501)
 
     def refuses_our_key(self) -> bool:
@@ -99,19 +99,19 @@ class Api:
         return Reply(NOT_OFFERED)
 
     def slots_and_context(self) -> tuple[int | None, int | None]:
-        """How many slots it has, and the context of each."""
+        """Returns the number of slots, and the context of each."""
         properties = self.properties()
         return properties.get("total_slots"), properties.get("default_generation_settings", "n_ctx")
 
     def slot_action(self, slot: int, action: str, filename: str = "") -> Reply:
-        """One of save, restore and erase."""
+        """Saves, restores or erases a slot: `action` is "save", "restore" or "erase"."""
         return self.request(f"/slots/{slot}?action={action}", {"filename": filename}, SLOT_FILE_SECONDS)
 
     def takes_images(self) -> bool:
         return False
 
     def cache_options(self, cached: bool) -> dict[str, bool]:
-        """What a request says to use the prompt cache, or to do without it."""
+        """Returns the fields of a request that turn the prompt cache on or off."""
         return {}
 
 
@@ -124,11 +124,11 @@ class LlamaApi(Api):
         return self.request("/props", timeout=timeout)
 
     def slots(self, timeout: float = 3) -> Reply:
-        """Unlike /health this goes through the inference loop. It wakes a sleeping server."""
+        """Requests /slots. Unlike /health, that goes through the inference loop, and wakes a sleeping server."""
         return self.request("/slots", timeout=timeout)
 
     def takes_images(self) -> bool:
-        """A projector is taken to be for images, unless the server says that it is for audio alone."""
+        """Returns whether it has a projector, unless the server says that the projector is for audio alone."""
         if "--mmproj" not in self.spec.launch.argv:
             return False
         modalities = self.properties().get("modalities") or {}
@@ -154,7 +154,7 @@ _APIS: dict[Kind, type[Api]] = {
 
 
 def connect(address: str, port: int, tls: bool, timeout: float) -> http.client.HTTPConnection:
-    """`address` may be one that a server on this host binds."""
+    """Returns an HTTP or HTTPS connection. A wildcard address, as a server on this host may bind, means loopback."""
     address = LOOPBACK.get(address, address)
     if not tls:
         return http.client.HTTPConnection(address, port, timeout=timeout)
@@ -162,7 +162,10 @@ def connect(address: str, port: int, tls: bool, timeout: float) -> http.client.H
 
 
 def unverifying_context() -> "ssl.SSLContext":
-    """For a server on this host, whose certificate names it as others see it; and for a caller that pins one."""
+    """Returns a TLS context that verifies nothing.
+
+    It is for a server on this host, whose certificate names it as others see it, and for a caller that pins one.
+    """
     import ssl  # a Python that was built by hand may lack it
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -171,13 +174,13 @@ def unverifying_context() -> "ssl.SSLContext":
     return context
 
 
-def fingerprint(secured: "ssl.SSLSocket") -> str:
+def fingerprint(tls_socket: "ssl.SSLSocket") -> str:
     """Returns the SHA-256 of the certificate that the other end has shown."""
-    return hashlib.sha256(secured.getpeercert(binary_form=True) or b"").hexdigest()
+    return hashlib.sha256(tls_socket.getpeercert(binary_form=True) or b"").hexdigest()
 
 
 def certificate(spec: Spec) -> str:
-    """Returns the SHA-256 of the one that a server on this host shows, or nothing."""
+    """Returns the SHA-256 of the certificate that a server on this host shows, or ""."""
     with contextlib.suppress(OSError), contextlib.closing(connect(spec.bind, spec.port, spec.tls, 1)) as connection:
         if spec.tls and isinstance(connection, http.client.HTTPSConnection):  # without ssl, there is no such class
             connection.connect()
@@ -198,5 +201,5 @@ def busy_slots(slots: Reply) -> list[dict[str, Any]]:
 
 
 def shows_idle(slots: Reply) -> bool:
-    """False too where the server does not say."""
+    """Returns whether a reply from /slots shows no busy slot. Returns False if the request failed."""
     return slots.ok and not busy_slots(slots)

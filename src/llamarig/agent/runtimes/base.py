@@ -1,4 +1,4 @@
-"""What every runtime offers. Each method may be called twice."""
+"""The base class of the runtimes. Each method is safe to call twice."""
 
 import abc
 import contextlib
@@ -24,6 +24,8 @@ EXIT_NOTICE_SECONDS = 1  # we may see that a process is gone before its parent d
 
 @dataclass(frozen=True)
 class Presence:
+    """Whether a service's server is running, as its runtime sees it."""
+
     # restarting: the runtime will bring it back. halted: someone stopped it. absent: nobody will start it.
     status: Literal["running", "restarting", "halted", "absent"]
     process: Process | None = None
@@ -42,7 +44,7 @@ class Runtime(abc.ABC):
 
     @property
     def handle(self) -> str:
-        """What it runs as. Another generation with the same handle takes its place by itself."""
+        """Identifies the unit, container or process. A generation with the same handle replaces this one by itself."""
         return self.spec.launch.runtime
 
     def start(self) -> None:
@@ -51,7 +53,7 @@ class Runtime(abc.ABC):
         self._start()
 
     def release_page_cache(self) -> None:
-        """On unified memory, frees what loads have left cached of the host's models. Call it before and after one."""
+        """Frees the page cache of the host's models, on unified memory. Call it before and after a load."""
         if self.spec.backend != "cuda":
             return
         specs = [self.spec]
@@ -64,21 +66,21 @@ class Runtime(abc.ABC):
     def _start(self) -> None: ...
 
     def start_beside(self) -> None:
-        """Starts a second gateway beside the one that runs. It takes that one's place by itself once it listens."""
+        """Starts a second gateway beside the running one. The new one takes over by itself once it listens."""
         raise NotImplementedError
 
     @abc.abstractmethod
     def stop(self) -> None:
-        """TERM, then KILL."""
+        """Stops the server with TERM, and with KILL after the grace period."""
 
     @abc.abstractmethod
     def presence(self) -> Presence: ...
 
     @abc.abstractmethod
     def exit_status(self, cursor: int) -> int | None:
-        """Of the server whose log begins at the cursor, and which has just ended.
+        """Returns the exit status of the server that has just ended, and whose log begins at the cursor.
 
-        Negative for a signal, and None where the runtime cannot tell.
+        It is negative for a signal, and None if the runtime does not know it.
         """
 
     def try_arguments(self, argv: list[str]) -> commands.Result:
@@ -86,11 +88,11 @@ class Runtime(abc.ABC):
         return commands.run(argv, CHECK_SECONDS, self.spec.launch.env | self.spec.launch.secret_env)
 
     def install(self) -> None:
-        """Writes what `start` needs, and has one that is always loaded start at boot, where the runtime can."""
+        """Writes what `start` needs. An always-loaded service is also set to start at boot, if the runtime can."""
         self.write_inputs()
 
     def write_inputs(self) -> None:
-        """The files that the command line names. A shipped file's path follows from its text."""
+        """Creates the files that the command line names. A shipped file's path follows from its text."""
         self.rig.make_folders()
         with contextlib.suppress(OSError):  # a full disk must not keep it from starting
             manifest.change(self.rig, add=[manifest.service_folder(self.spec.name), *self.spec.launch.files])
@@ -103,22 +105,22 @@ class Runtime(abc.ABC):
                 files.write_atomic(self.rig.root / path, text, 0o644)
 
     def uninstall(self) -> None:
-        """Stops it for good: a reboot does not bring it back."""
+        """Stops the service for good, so that a reboot does not bring it back."""
         self.stop()
 
     def definition(self) -> str:
-        """As it is on disk."""
+        """Returns the unit or the Compose file as it is on disk, or ""."""
         return ""
 
     def latest_lines(self, count: int, since: float = 0) -> LogChunk:
-        """For people: with their times, and without what our polling causes."""
+        """Returns the log's last lines for people to read: with their times, and without those from our polling."""
         return logs.latest(self.rig, self.log_file, count, since)
 
     def following_lines(self, cursor: int) -> LogChunk:
         return logs.following(self.log_file, cursor)
 
     def log_end(self) -> int:
-        """A cursor for `log_since`."""
+        """Returns a cursor for `log_since` that points at the end of the log."""
         return logs.size(self.log_file)
 
     def log_since(self, cursor: int) -> tuple[str, int]:

@@ -26,7 +26,7 @@ def wait(rig: Rig, name: str) -> None:
     first_of_boot = files.read(marker) != processes.boot_id()
     files.write_note(marker, processes.boot_id())
     if files.is_locked(rig.start_lock(name)):
-        return  # an activation or the watchdog is starting it, and has seen to the rest
+        return  # an activation or the watchdog is starting it, and has checked the rest
     while _is_left_from_a_takeover(rig, name):  # the port is the old server's, until the watchdog removes this unit
         time.sleep(POLL_SECONDS)
     state = rig.state()
@@ -47,7 +47,11 @@ def wait(rig: Rig, name: str) -> None:
 
 
 def _wait_for_a_key(rig: Rig, name: str) -> None:
-    """By the unit, which is what will run. systemd ignores how this program ends, so it must not end without one."""
+    """Waits until the key file exists, if the unit names one.
+
+    It reads the unit, since that is what will run. systemd ignores this program's exit status, so failing would not
+    keep the server from starting.
+    """
     while "--api-key-file" in files.read(systemctl.unit_file(rig.names.unit(name))):
         with contextlib.suppress(OSError):
             rig.key_file.ensure()
@@ -61,6 +65,7 @@ def _is_left_from_a_takeover(rig: Rig, name: str) -> bool:
 
 
 def _has_settled(rig: Rig, spec: Spec) -> bool:
+    """Returns whether a service that is ahead at boot needs no more waiting for: it is up, failing, or not a unit."""
     if spec.launch.runtime != "systemd":
         return True
     if health_records.read_watch(rig, spec.name).state in NEED_A_START:

@@ -14,15 +14,16 @@ from llamarig.common.signatures import NOISE
 from llamarig.protocol.logs import MOST_LINES, LogChunk
 from llamarig.protocol.names import NOBODY, PRIVATE_COMPOSE, UVM_NODE
 
-NOISE_LINES, NIGHTS_NOISE_LINES = 1000, 200_000  # that our polling may have put behind those that are asked for
+# How many lines our polling may have logged after the wanted ones: usually, and in a whole night.
+NOISE_LINES, NIGHTS_NOISE_LINES = 1000, 200_000
 
 
 class Compose(Runtime):
     @property
     def handle(self) -> str:
         """The container's name. Its file says under which rig_root it was started."""
-        named = re.search(r'container_name: "?(llamarig-[\w-]+)', self.spec.launch.definition)
-        return named[1] if named else self.rig.names.service(self.spec.name)
+        match = re.search(r'container_name: "?(llamarig-[\w-]+)', self.spec.launch.definition)
+        return match[1] if match else self.rig.names.service(self.spec.name)
 
     @property
     def _file(self) -> Path:
@@ -89,6 +90,7 @@ class Compose(Runtime):
         return docker.exit_status(self.handle, cursor)
 
     def inside(self, *argv: str) -> str:
+        """Runs a command in the container, and returns its output."""
         return docker.run_inside(self.handle, list(argv)).output
 
     def latest_lines(self, count: int, since: float = 0) -> LogChunk:
@@ -99,10 +101,10 @@ class Compose(Runtime):
 
     def _lines_after(self, start_ns: int, count: int) -> LogChunk:
         now = self.log_end()
-        for reach in (count + NOISE_LINES, MOST_LINES + NIGHTS_NOISE_LINES):
-            written = docker.log_lines(self.handle, start_ns, now, reach)
+        for limit in (count + NOISE_LINES, MOST_LINES + NIGHTS_NOISE_LINES):
+            written = docker.log_lines(self.handle, start_ns, now, limit)
             lines = [line for line in written if not NOISE.search(line.text)]
-            if len(lines) >= count or len(written) < reach:
+            if len(lines) >= count or len(written) < limit:
                 break
         return LogChunk(lines[-count:] if count else [], now)
 

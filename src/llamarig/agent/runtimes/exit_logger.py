@@ -1,4 +1,4 @@
-"""Starts a server under a small parent that notes in the log how it ended. Nobody but its parent is told of that."""
+"""Starts a server under a small parent process that logs how it ended, since only a parent learns an exit status."""
 
 import fcntl
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 from llamarig.agent.store.rig import PYTHON
 
 # The command comes on standard input, so that `ps` and `pkill -f` find the server only once.
-KEEPER = """\
+PARENT_SCRIPT = """\
 import json, os, subprocess, sys  # llamarig: it waits for a server to end
 argv, env, cwd, lock = json.load(sys.stdin)
 try:
@@ -27,19 +27,19 @@ else:
     how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
     print(f"llamarig: process {server.pid} {how}", file=sys.stderr)
 """
-ENDING = re.compile(r"llamarig: process (\d+) (?:was killed by signal (\d+)|exited with status (\d+))")
+EXIT_LINE = re.compile(r"llamarig: process (\d+) (?:was killed by signal (\d+)|exited with status (\d+))")
 
 
 def start(argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path, lock_file: Path) -> int:
-    """Returns the server's PID. Both outlive this process and its SSH session.
+    """Starts the server, and returns its PID. It and its parent outlive this process and its SSH session.
 
-    The keeper holds the lock until the server exists, so that nobody misses one that is just about to.
+    The parent holds the lock until the server exists, so that nobody overlooks a server that is about to start.
     """
     log.parent.mkdir(exist_ok=True, mode=0o700)
     with log.open("ab") as output, lock_file.open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        keeper = subprocess.Popen(
-            [PYTHON, "-I", "-S", "-c", KEEPER],
+        parent = subprocess.Popen(
+            [PYTHON, "-I", "-S", "-c", PARENT_SCRIPT],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=output,
@@ -47,20 +47,20 @@ def start(argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path, loc
             start_new_session=True,
             pass_fds=[lock.fileno()],
         )
-        assert keeper.stdin and keeper.stdout
-        with keeper.stdin:
-            keeper.stdin.write(json.dumps([argv, env, str(cwd), lock.fileno()]).encode())
-    threading.Thread(target=keeper.wait, daemon=True).start()  # leaves no zombie while we live
-    with keeper.stdout:
-        answer = json.loads(keeper.stdout.readline())
+        assert parent.stdin and parent.stdout
+        with parent.stdin:
+            parent.stdin.write(json.dumps([argv, env, str(cwd), lock.fileno()]).encode())
+    threading.Thread(target=parent.wait, daemon=True).start()  # leaves no zombie while we live
+    with parent.stdout:
+        answer = json.loads(parent.stdout.readline())
     if isinstance(answer, list):
         raise OSError(*answer)
     return int(answer)
 
 
 def exit_status(log: str, pid: int) -> int | None:
-    """Negative for a signal. None until it is noted."""
-    for noted_pid, signal_number, status in ENDING.findall(log):
-        if int(noted_pid) == pid:
+    """Returns the exit status that the log has for that PID, negative for a signal, or None if it has none yet."""
+    for logged_pid, signal_number, status in EXIT_LINE.findall(log):
+        if int(logged_pid) == pid:
             return -int(signal_number) if signal_number else int(status)
     return None

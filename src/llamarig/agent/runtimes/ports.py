@@ -19,7 +19,7 @@ def require_free(rig: Rig, spec: Spec) -> None:
 
 
 def check_idle(rig: Rig, spec: Spec) -> RigError | None:
-    """Returns who holds the port of a model that is not loaded, unless that is a service which would make way."""
+    """Returns an error if an unloaded model's port is held, unless by a service that would make way for it."""
 
     def would_make_way() -> bool:
         state = rig.state()
@@ -28,7 +28,7 @@ def check_idle(rig: Rig, spec: Spec) -> RigError | None:
             other.port == spec.port and runtimes.runtime_for(rig, other).presence().process for other in on_demand
         )
 
-    # It is asked twice, since such a service may just have been unloaded.
+    # The port is checked twice, since such a service may just have been unloaded.
     is_held = sockets.is_listening(spec.port, spec.bind) and not would_make_way()
     return held_error(rig, spec.name, spec.port) if is_held and sockets.is_listening(spec.port, spec.bind) else None
 

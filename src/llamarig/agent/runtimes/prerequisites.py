@@ -1,4 +1,4 @@
-"""What a server cannot start without, and what a boot may bring only later. The GPU's driver is asked for apart."""
+"""Checks what a server needs to start, and may get only late in a boot. The GPU's driver is checked elsewhere."""
 
 import errno
 import os
@@ -11,14 +11,15 @@ from llamarig.protocol.spec import Spec
 
 
 def missing(spec: Spec) -> Signature | None:
+    """Returns the first prerequisite that is missing: a file, the bind address, or an RPC worker."""
     if absent := [path for path in _files(spec) if not os.path.exists(path)]:
-        return _lack(
+        return _signature(
             "missing-file",
             f"{absent[0]} is not there.",
             "It starts when its disk is mounted. If the file is gone, put it back or run `deploy`.",
         )
     if not _has_address(spec.bind):
-        return _lack(
+        return _signature(
             "missing-address",
             f"This host does not have the address {spec.bind}.",
             "It starts when that network is up. If the address has changed, correct rig_bind and run `deploy`.",
@@ -29,7 +30,7 @@ def missing(spec: Spec) -> Signature | None:
 
 
 def _files(spec: Spec) -> list[str]:
-    """The user's own, and those of ours that the command names."""
+    """Returns the files that the server needs: the user's own, and the artefacts that its command names."""
     paths = [word for word in spec.launch.argv if word.startswith("/")]
     return [*spec.launch.stamps, *(path for path in paths if any(artefact in path for artefact in spec.artefacts))]
 
@@ -44,6 +45,6 @@ def _has_address(address: str) -> bool:
     return True
 
 
-def _lack(name: str, cause: str, remedy: str) -> Signature:
-    """No log shows it, since the server is not started."""
+def _signature(name: str, cause: str, remedy: str) -> Signature:
+    """Returns a signature with no pattern. No log shows the problem, since the server is not started."""
     return Signature(name, pattern="", cause=cause, remedy=remedy, source="")

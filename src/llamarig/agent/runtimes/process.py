@@ -14,7 +14,7 @@ from llamarig.protocol.names import slug
 
 # Nothing else is inherited: a stray LLAMA_ARG_* in someone's shell would change the server.
 INHERITED = ("PATH", "HOME", "USER", "LANG")
-START_SECONDS = 30  # for a keeper to start its server
+START_SECONDS = 30  # for exit_logger's parent process to start its server
 
 
 def inherited() -> dict[str, str]:
@@ -40,7 +40,7 @@ class Detached(Runtime):
         if self.presence().process:
             return
         self.stop()  # a wrapper script that died may have left its server
-        self.pid_file.unlink(missing_ok=True)  # so that it is looked for by its log, if this is cut off
+        self.pid_file.unlink(missing_ok=True)  # if this start is interrupted, the server is then found by its log
         self.start_beside()
         if process := Process.find(self._pid):
             process.record(self.pid_file)
@@ -50,7 +50,7 @@ class Detached(Runtime):
         self._pid = exit_logger.start(self.spec.launch.argv, self.log_file, env, self.rig.root, self._start_lock)
 
     def stop(self) -> None:
-        by_their_log = [each for each in logging_to(self.log_file) if each.session == each.pid]
+        by_their_log = [process for process in logging_to(self.log_file) if process.session == process.pid]
         for leader in filter(None, {self._leader(), *by_their_log}):
             processes.end([*leader.members(), *self._orphans(leader)], self.grace)
 
@@ -62,32 +62,33 @@ class Detached(Runtime):
         return Presence("running", leader)
 
     def exit_status(self, cursor: int) -> int | None:
-        def noted() -> int | None:
+        def logged_status() -> int | None:
             return exit_logger.exit_status(self.log_since(cursor)[0], self._pid)
 
-        commands.wait_until(lambda: noted() is not None, EXIT_NOTICE_SECONDS)
-        return noted()
+        commands.wait_until(lambda: logged_status() is not None, EXIT_NOTICE_SECONDS)
+        return logged_status()
 
     def _leader(self) -> Process | None:
-        """The process that was started last. Where nothing says which that was, it is known by its log."""
+        """Returns the process that was started last. Without a PID file, it is found by its log."""
         if recorded := Process.last_recorded(self.pid_file):
             return recorded
         commands.wait_until(lambda: not files.is_locked(self._start_lock), START_SECONDS)
         return leaders().get(str(self.log_file))
 
     def _orphans(self, leader: Process) -> list[Process]:
-        """They stay in its session. Its number may since have gone to another, whose processes work elsewhere."""
+        """Returns the processes left in the leader's session. As its ID may be reused, log or folder must match too."""
         return [
-            each
-            for each in processes.of_this_user()
-            if each.session == leader.pid and (each.output == str(self.log_file) or each.folder == str(self.rig.root))
+            process
+            for process in processes.of_this_user()
+            if process.session == leader.pid
+            and (process.output == str(self.log_file) or process.folder == str(self.rig.root))
         ]
 
 
 def leaders() -> dict[str, Process]:
-    """The processes that lead a session, by where their output goes."""
-    return {each.output: each for each in processes.of_this_user() if each.session == each.pid}
+    """Returns this user's session leaders, by the file that their output goes to."""
+    return {process.output: process for process in processes.of_this_user() if process.session == process.pid}
 
 
 def logging_to(log: Path | str) -> list[Process]:
-    return [each for each in processes.of_this_user() if each.output == str(log)]
+    return [process for process in processes.of_this_user() if process.output == str(log)]

@@ -17,7 +17,7 @@ class ByService(Generic[T]):
 
 @dataclass(frozen=True)
 class HostFailure:
-    """In place of the report of a host that failed."""
+    """What is printed in place of the report of a host that failed."""
 
     services: dict[str, None]
     error: str

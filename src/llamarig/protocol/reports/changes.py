@@ -13,7 +13,7 @@ class Table:
 
 @dataclass
 class Changes:
-    """What the terminal is told, but for progress."""
+    """Everything that the task printed for one host, except progress."""
 
     ok: list[str] = field(default_factory=list)  # steps that needed nothing
     changed: list[str] = field(default_factory=list)

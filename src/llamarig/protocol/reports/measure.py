@@ -9,7 +9,7 @@ from llamarig.protocol.measurements import Fill
 
 @dataclass(frozen=True)
 class ServiceFit:
-    """A size is None where it is not known."""
+    """One service's memory, and whether it fits. A size is None if it is not known."""
 
     weights_mib: float | None
     kv_mib: float | None
@@ -44,12 +44,12 @@ class Fit:
 
     @property
     def is_overfull(self) -> bool:
-        return any(each.fits is False for each in self.services.values())
+        return any(service.fits is False for service in self.services.values())
 
 
 @dataclass(frozen=True)
 class QuantFit:
-    """A context is 0 where not even the weights fit, and None where that is not known."""
+    """The largest context for one quant. It is 0 if not even the weights fit, and None if that is not known."""
 
     size_mib: int | None
     max_ctx: int | None  # in the memory that is free now
@@ -98,7 +98,7 @@ class Hardware:
 
 @dataclass(frozen=True)
 class BenchRun:
-    """It is saved as it is, before it has a file and a page."""
+    """One run of `bench`. It is saved in this form too, without `file` and `page`."""
 
     format: int
     at: str

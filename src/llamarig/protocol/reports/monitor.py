@@ -1,4 +1,4 @@
-"""The reports that are of the lab as a whole."""
+"""The reports on the lab as a whole: usage, the timeline and the page's link."""
 
 from dataclasses import dataclass
 

@@ -81,9 +81,10 @@ class Status:
 
     @property
     def is_unwell(self) -> bool:
-        """A service that was stopped on purpose is as it should be."""
-        wanted = [each for each in self.services.values() if each.wanted]
-        return self.watchdog is False or not all(is_well(each.state, each.load == "on_demand") for each in wanted)
+        """Returns whether the watchdog is down or a service is unhealthy. One that was stopped on purpose is fine."""
+        wanted = [service for service in self.services.values() if service.wanted]
+        are_well = all(is_well(service.state, service.load == "on_demand") for service in wanted)
+        return self.watchdog is False or not are_well
 
 
 @dataclass(frozen=True)

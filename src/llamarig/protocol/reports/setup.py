@@ -19,7 +19,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Proposal:
-    fits: bool | None  # None where it cannot be told
+    fits: bool | None  # None if that is not known
     why: str
     description: str = ""
 
@@ -31,7 +31,7 @@ class Proposals(Machine):
 
 @dataclass(frozen=True)
 class Finding:
-    level: Literal["problem", "warning"]  # a deploy mends or survives a warning
+    level: Literal["problem", "warning"]  # a deploy fixes or tolerates a warning
     what: str
     remedy: str = ""
 

@@ -20,7 +20,7 @@ class EngineVersions(Versions):
 
 @dataclass(frozen=True)
 class SourceVersions(EngineVersions):
-    """Of an engine that is built from git."""
+    """The versions of an engine that is built from git."""
 
     commits: int
     subjects: list[str]
