@@ -1,1 +1,1 @@
-"""The lab's one address. `control` and `inspection` are for the rest of the agent; `main` starts the program."""
+"""The gateway: one address for a lab's models. `main` runs it; other code calls `control` and `inspection`."""

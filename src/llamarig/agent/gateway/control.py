@@ -1,4 +1,4 @@
-"""Changes the registry. The running gateway looks at that file for each request, so a change counts at once."""
+"""Changes the registry. The running gateway checks that file for each request, so a change applies at once."""
 
 import contextlib
 import dataclasses
@@ -22,15 +22,15 @@ def apply(rig: Rig, change: GatewayChange) -> GatewayView:
     with files.locked(registry_store.lock(rig)):
         registry = registry_store.read(rig)
         routes, people = _routes(registry), registry.people
-        known = access.merge(people, change.known)
-        registry.people = _changed_keys(known, change)
-        if change.identity and not registry.identity:  # any tokens from before have crossed the network in clear
+        merged = access.merge(people, change.known)
+        registry.people = _changed_keys(merged, change)
+        if change.identity and not registry.identity:  # any earlier tokens crossed the network unencrypted
             registry.identity, registry.inspector = change.identity, secrets.token_hex(24)
             registry.tokens = {host: secrets.token_hex(24) for host in registry.tokens}
         if change.settings:
             registry.settings = wire.replacing(registry.settings, change.settings)
         if change.settings or change.identity:
-            _take_tls_files(registry)
+            _load_tls_files(registry)
         if change.hosts or change.forget:
             _merge_routes(registry, change)
         if change != GatewayChange():
@@ -40,7 +40,7 @@ def apply(rig: Rig, change: GatewayChange) -> GatewayView:
         people=registry.people,
         requests=counts.read(rig),
         names=sorted(registry.names()),
-        revoked=sorted(known.holders() & set(change.revoke)),
+        revoked=sorted(merged.holders() & set(change.revoke)),
         tokens=registry.tokens,
         alert_after=registry.settings.alert_after if registry.settings else 0,
         certificate=registry.identity.sha256 if registry.identity else "",
@@ -48,17 +48,17 @@ def apply(rig: Rig, change: GatewayChange) -> GatewayView:
     )
 
 
-def merge_keys(rig: Rig, known: Keyring) -> None:
-    """Takes in another copy of the keys' history, whether or not the gateway is deployed."""
+def merge_keys(rig: Rig, keyring: Keyring) -> None:
+    """Merges in another copy of the keys' history, whether or not the gateway is deployed."""
     with files.locked(registry_store.lock(rig)):
         registry = registry_store.read(rig)
-        before, registry.people = registry.people, access.merge(registry.people, known)
+        before, registry.people = registry.people, access.merge(registry.people, keyring)
         if registry.people != before:
             _store(rig, registry, before)
 
 
 def drop_keys(rig: Rig, handed_over: Keyring) -> bool:
-    """Forgets the keys of a gateway that was removed, if they are still as another has taken them. Says if it did."""
+    """Deletes a removed gateway's keys, unless they changed after they were handed over. Returns whether it did."""
     with files.locked(registry_store.lock(rig)):
         people = registry_store.read(rig).people
         if rig.state().serving(GATEWAY) or people.live() != handed_over.live():
@@ -68,11 +68,11 @@ def drop_keys(rig: Rig, handed_over: Keyring) -> bool:
 
 
 def mend(rig: Rig) -> None:
-    """Writes a damaged registry again from its copy, and takes in a certificate that was renewed."""
-    with files.locked(registry_store.lock(rig), wait=False) as ours:
-        if ours and (registry := registry_store.store(rig).read().value):
-            with contextlib.suppress(RigError):  # its renewal may be half done. The last good one stays
-                _take_tls_files(registry)
+    """Rewrites a damaged registry from its copy, and loads a renewed certificate."""
+    with files.locked(registry_store.lock(rig), wait=False) as has_lock:
+        if has_lock and (registry := registry_store.store(rig).read().value):
+            with contextlib.suppress(RigError):  # a renewal may be half done; the last good certificate stays
+                _load_tls_files(registry)
             registry_store.store(rig).write(registry)
 
 
@@ -86,19 +86,19 @@ def _store(rig: Rig, registry: Registry, people_before: Keyring) -> None:
             "The change is stored, but this gateway is an earlier release's, so the earlier keys still count.",
             f"Run `deploy` for its host. To keep everyone out until then, run `stop --service {GATEWAY}`.",
         )
-    if spec.root in rig.state().former_roots:  # it runs from there until a deploy restarts it
+    if spec.root in rig.state().former_roots:  # the gateway runs from there until a deploy restarts it
         with contextlib.suppress(FileNotFoundError):
             merge_keys(Rig(spec.root, rig.agent_digest), registry.people)
 
 
 def _routes(registry: Registry) -> object:
-    """Returns what a task counts as a change. The figures of a replica, and whether it runs, are none."""
+    """Returns the parts of the registry whose change a task reports. A replica's figures and state are left out."""
     replicas = {replica.id_on(host): replica.aliases for host, replica in registry.enrolled()}
     return registry.settings, registry.tls_pem, dict(registry.tokens), replicas
 
 
-def _take_tls_files(registry: Registry) -> None:
-    """Copies the user's certificate and key into the registry, where they are set and OpenSSL takes them."""
+def _load_tls_files(registry: Registry) -> None:
+    """Copies the user's certificate and key into the registry, if they are set and OpenSSL accepts them."""
     settings = registry.settings
     if not (settings and settings.tls_files):
         return
@@ -106,7 +106,7 @@ def _take_tls_files(registry: Registry) -> None:
 
     try:
         pem = "\n".join(Path(path).expanduser().read_text() for path in settings.tls_files)
-        if not pem or pem != registry.tls_pem:  # the watchdog comes here every few seconds
+        if not pem or pem != registry.tls_pem:  # the watchdog calls this every few seconds
             tls.server_context(pem)
     except (OSError, ValueError) as error:
         raise RigError(
@@ -134,36 +134,36 @@ def _changed_keys(people: Keyring, change: GatewayChange) -> Keyring:
 
 def _merge_routes(registry: Registry, change: GatewayChange) -> None:
     hosts = registry.hosts | {
-        host: _replicas(each, registry.hosts.get(host, [])) for host, each in change.hosts.items()
+        host: _host_replicas(entry, registry.hosts.get(host, [])) for host, entry in change.hosts.items()
     }
     registry.hosts = {host: hosts[host] for host in sorted(hosts) if hosts[host] and host not in change.forget}
-    reporting = dict.fromkeys(registry.tokens, True) | {host: each.reports for host, each in change.hosts.items()}
+    reporting = dict.fromkeys(registry.tokens, True) | {host: entry.reports for host, entry in change.hosts.items()}
     registry.tokens = {
         host: registry.tokens.get(host) or secrets.token_hex(24) for host in registry.hosts if reporting.get(host)
     }
-    for enrolment in change.hosts.values():
-        for name, former in enrolment.renamed.items():
-            registry.people = _renamed(registry, former, name)
+    for registration in change.hosts.values():
+        for name, former in registration.renamed.items():
+            registry.people = _rename_in_limits(registry, former, name)
 
 
-def _replicas(enrolment: Enrolment, enrolled: list[Replica]) -> list[Replica]:
-    """A server that was started with a former key is enrolled under that too. Its health check tells which works."""
+def _host_replicas(registration: Enrolment, registered: list[Replica]) -> list[Replica]:
+    """Returns a host's replicas. A server started with an old key is listed under both; health checks pick one."""
     former = [
         dataclasses.replace(replica, key=earlier.key)
-        for replica in enrolment.replicas
-        for earlier in enrolled
-        if replica.name == earlier.name and replica.name in enrolment.on_former_keys
+        for replica in registration.replicas
+        for earlier in registered
+        if replica.name == earlier.name and replica.name in registration.on_former_keys
     ]
-    return list({replica.id_on(""): replica for replica in (*former, *enrolment.replicas)}.values())
+    return list({replica.id_on(""): replica for replica in (*former, *registration.replicas)}.values())
 
 
-def _renamed(registry: Registry, former: str, name: str) -> Keyring:
-    """Has the keys that are limited to a model follow it to its new name. Each name counts while a host serves it."""
+def _rename_in_limits(registry: Registry, former: str, name: str) -> Keyring:
+    """Updates keys that are limited to a renamed model. Each name stays in the limit while a host serves it."""
     people, served = registry.people, registry.names()
     for person, key in registry.people.keys.items():
         if person in people.holders() and former in key.limits.models:
             models = dict.fromkeys([*key.limits.models, name])
-            kept = [model for model in models if model in served or model not in (former, name)]
-            if kept and kept != key.limits.models:
-                people = people.limiting(person, {"models": kept})
+            allowed = [model for model in models if model in served or model not in (former, name)]
+            if allowed and allowed != key.limits.models:
+                people = people.limiting(person, {"models": allowed})
     return people

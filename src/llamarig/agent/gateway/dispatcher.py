@@ -1,4 +1,4 @@
-"""Holds each request until the queue gives it a replica, and knows which models are used and waited for."""
+"""Holds each request until the queue gives it a replica, and tracks which models are in use or waited for."""
 
 import asyncio
 from dataclasses import dataclass
@@ -11,123 +11,123 @@ from llamarig.agent.gateway.replicas import LiveReplica
 from llamarig.agent.gateway.routing import Lab
 from llamarig.protocol.gateway import Usage
 
-LONGEST_WAIT_SECONDS = 3600
+MAX_WAIT_SECONDS = 3600
 
 
 @dataclass
 class _Waiter:
     outcome: "asyncio.Future[LiveReplica | Refusal | None]"
-    last_hope: float | None  # when its model last served, was to load or was being changed
+    last_viable: float | None  # when its model was last serving, about to load, or being changed
 
 
 class Dispatcher:
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
-        self.queue = Queue(lab.clock)
+    def __init__(self, router: Lab) -> None:
+        self._router = router
+        self.queue = Queue(router.clock)
         self.to_load: dict[str, LiveReplica] = {}  # by model
-        self.news = asyncio.Event()  # set when another replica is to load
+        self.wake_up = asyncio.Event()  # set to wake the held polls, as when a replica is to load
         self.is_closed = False
         self._waiters: dict[Ticket, _Waiter] = {}
-        self._places = Shares()
-        self._worked: dict[tuple[str, str], float] = {}  # by host and model: when a request last ended
+        self._queue_quota = Shares()
+        self._last_used: dict[tuple[str, str], float] = {}  # by host and model: when a request last ended
 
     async def acquire(self, ticket: Ticket) -> LiveReplica | None:
-        """Waits for a replica, which `release` gives back. Returns None once the queue is closed. Raises Refused."""
-        has_waited = ticket.arrived > 0  # it could not connect, and comes back
-        waiter = _Waiter(asyncio.get_running_loop().create_future(), self._lab.clock() if has_waited else None)
+        """Waits for a replica; call `release` afterwards. Returns None once the queue is closed. Raises Refused."""
+        is_retry = ticket.arrived > 0  # the request could not connect to its replica, and is queued again
+        waiter = _Waiter(asyncio.get_running_loop().create_future(), self._router.clock() if is_retry else None)
         self._waiters[ticket] = waiter
         self.queue.add(ticket)
-        has_a_place = False
+        is_queued = False
         try:
             self.advance(ticket.model)
-            if not (waiter.outcome.done() or has_waited):
-                has_a_place = self._places.take(ticket.person, self._lab.settings.max_waiting)
-                if not has_a_place:
+            if not (waiter.outcome.done() or is_retry):
+                is_queued = self._queue_quota.take(ticket.person, self._router.settings.max_waiting)
+                if not is_queued:
                     raise Refused(refusals.QUEUE_FULL)
             outcome = await waiter.outcome
         finally:
             self._waiters.pop(ticket, None)
-            if has_a_place:
-                self._places.give_back(ticket.person)
+            if is_queued:
+                self._queue_quota.release(ticket.person)
         if isinstance(outcome, Refusal):
             raise Refused(outcome)
         return outcome
 
     def release(self, ticket: Ticket) -> None:
-        """Gives up its slot or its place, whichever it has."""
-        if ticket.offer and not ticket.only_looks:
-            self._worked[ticket.offer.host, ticket.model] = self._lab.clock()
+        """Frees the request's slot, or its place in the queue."""
+        if ticket.offer and not ticket.is_read_only:
+            self._last_used[ticket.offer.host, ticket.model] = self._router.clock()
         self.queue.remove(ticket)
         self.advance(ticket.model)
 
     def close(self) -> None:
-        """Sends all who wait, and all who come, to the process that has taken over."""
+        """Closes the queue, so that all waiting and future requests go to the process that has taken over."""
         self.is_closed = True
         self.advance_all()
-        self.announce()
+        self.wake_polls()
 
     def advance_all(self) -> None:
         for model in {ticket.model for ticket in self._waiters}:
             self.advance(model)
 
     def advance(self, model: str) -> None:
-        """Lets in each request for that model whose turn has come, and refuses those that wait in vain."""
+        """Admits each request for the model whose turn has come, and refuses those that have nothing to wait for."""
         waiting = self.queue.waiting[model]
         waiting[:] = [ticket for ticket in waiting if ticket in self._waiters]
         if not waiting:
             self.to_load.pop(model, None)
             return
-        states = {replica: replica.state for replica in self._lab.models.get(model, [])}
+        states = {replica: replica.state for replica in self._router.models.get(model, [])}
         offers = [replica.offer for replica, state in states.items() if state == "healthy"]
         for ticket in [] if self.is_closed else self.queue.assign(model, offers):
             assert ticket.offer
-            self._decide(ticket, self._lab.replicas[ticket.offer.id])
-        needs_a_load = not offers and not all(ticket.only_looks for ticket in waiting)
+            self._resolve(ticket, self._router.replicas[ticket.offer.id])
+        needs_a_load = not offers and not all(ticket.is_read_only for ticket in waiting)
         self._choose_to_load(model, list(states) if needs_a_load else [])
-        now, has_hope = self._lab.clock(), bool(offers) or "changing" in states.values()
+        now, is_viable = self._router.clock(), bool(offers) or "changing" in states.values()
         for ticket in list(waiting):
             waiter = self._waiters[ticket]
-            hopeless_for = None if waiter.last_hope is None else now - waiter.last_hope
+            down_for = None if waiter.last_viable is None else now - waiter.last_viable
             if self.is_closed:
-                self._decide(ticket, None)
-            elif now - ticket.arrived > LONGEST_WAIT_SECONDS:
-                self._decide(ticket, refusals.TIMED_OUT)
-            elif has_hope or (model in self.to_load and not ticket.only_looks):
-                waiter.last_hope = now
-            elif refusal := self._lab.why_not_to_wait(model, ticket.only_looks, hopeless_for):
-                self._decide(ticket, refusal)
-            elif waiter.last_hope is None:
-                waiter.last_hope = now
+                self._resolve(ticket, None)
+            elif now - ticket.arrived > MAX_WAIT_SECONDS:
+                self._resolve(ticket, refusals.TIMED_OUT)
+            elif is_viable or (model in self.to_load and not ticket.is_read_only):
+                waiter.last_viable = now
+            elif refusal := self._router.why_not_to_wait(model, ticket.is_read_only, down_for):
+                self._resolve(ticket, refusal)
+            elif waiter.last_viable is None:
+                waiter.last_viable = now
 
     def running_on_host(self, host: str, model: str) -> list[Ticket]:
         return [ticket for ticket in self.queue.running[model] if ticket.offer and ticket.offer.host == host]
 
-    def usage(self, host: str, model: str) -> Usage:
+    def activity(self, host: str, model: str) -> Usage:
         running = self.running_on_host(host, model)
-        quiet = self._lab.clock() - self._worked[host, model] if (host, model) in self._worked else None
+        quiet = self._router.clock() - self._last_used[host, model] if (host, model) in self._last_used else None
         is_waited_for = model in self.to_load and self.to_load[model].host.name == host
-        return Usage(len(running), quiet if all(each.only_looks for each in running) else 0, is_waited_for)
+        return Usage(len(running), quiet if all(ticket.is_read_only for ticket in running) else 0, is_waited_for)
 
-    def _decide(self, ticket: Ticket, outcome: LiveReplica | Refusal | None) -> None:
+    def _resolve(self, ticket: Ticket, outcome: LiveReplica | Refusal | None) -> None:
         waiter = self._waiters.pop(ticket)
         if not waiter.outcome.done():  # its client may just have left
             waiter.outcome.set_result(outcome)
 
     def _choose_to_load(self, model: str, replicas: list[LiveReplica]) -> None:
-        """One that is loading comes first, then the one that was asked already, then the quietest host's."""
-        asked = self.to_load.pop(model, None)
+        """Chooses the replica to load: one that is loading, else the previous choice, else the least busy host's."""
+        previous = self.to_load.pop(model, None)
 
         def rank(replica: LiveReplica) -> tuple[bool, bool, int]:
             host = replica.host.name
-            busy = sum(self.usage(host, neighbour.name).is_busy for neighbour in self._lab.on_host(host))
-            return replica.state != "loading", replica is not asked, busy
+            busy = sum(self.activity(host, neighbour.name).is_busy for neighbour in self._router.on_host(host))
+            return replica.state != "loading", replica is not previous, busy
 
-        if able := [replica for replica in replicas if replica.loads_on_request and replica.host.can_load]:
-            self.to_load[model] = min(able, key=rank) if len(able) > 1 else able[0]
-            if self.to_load[model] is not asked:
-                self.announce()
+        if candidates := [replica for replica in replicas if replica.loads_on_request and replica.host.can_load]:
+            self.to_load[model] = min(candidates, key=rank) if len(candidates) > 1 else candidates[0]
+            if self.to_load[model] is not previous:
+                self.wake_polls()
 
-    def announce(self) -> None:
+    def wake_polls(self) -> None:
         """Wakes the polls that are being held."""
-        self.news.set()
-        self.news = asyncio.Event()
+        self.wake_up.set()
+        self.wake_up = asyncio.Event()

@@ -1,4 +1,4 @@
-"""Ends the HAProxy that was the gateway before 0.2.0, once it has answered the requests that it had."""
+"""Ends the HAProxy that was the gateway before 0.2.0, once it has answered its remaining requests."""
 
 import contextlib
 import re
@@ -15,7 +15,7 @@ from llamarig.common import files
 from llamarig.protocol import migrations
 
 QUIET_SECONDS = 1
-SOFT_STOP = signal.SIGUSR1  # its streams finish, and it passes nothing more on
+SOFT_STOP = signal.SIGUSR1  # HAProxy finishes its streams, and forwards nothing more
 CONNECTED = "03"
 # Each request passes through one of these for as long as it waits or runs.
 INNER_SOCKET = re.compile(r"run/(gateway-wait|replica-\w+)\.sock")
@@ -25,8 +25,8 @@ def is_haproxy(process: Process) -> bool:
     return any(word.endswith("haproxy.cfg") for word in process.argv)
 
 
-class Retirement:
-    """HAProxy gets no new connections by now. A soft stop would turn away the requests that wait in it."""
+class Drain:
+    """Ends HAProxy once it is idle. It gets no new connections by now; a soft stop would reject its queued requests."""
 
     def __init__(self, rig: Rig, members: list[Process]) -> None:
         self._rig = rig
@@ -39,11 +39,11 @@ class Retirement:
         return bool(self._members)
 
     def step(self) -> None:
-        self._keep_its_counts()
+        self._save_counts()
         if self._has_requests():
             self._busy_at = time.monotonic()
         keys = registry_store.read(self._rig).people.live()
-        # A connection that it keeps alive would go on working with a key that has been revoked or limited since.
+        # A keep-alive connection would go on working with a key that has since been revoked or limited.
         if any(keys.get(person) != key for person, key in self._keys.items()):
             self._keys = {}
             for process in self._members:
@@ -55,17 +55,17 @@ class Retirement:
                 file.unlink(missing_ok=True)
 
     def _has_requests(self) -> bool:
-        held = {name for process in self._members for name in process.open_files()}
+        open_files = {name for process in self._members for name in process.open_files()}
         rows = [line.split() for line in files.read("/proc/net/unix").splitlines()]
         return any(
-            row[5] == CONNECTED and INNER_SOCKET.search(row[-1]) and f"socket:[{row[6]}]" in held for row in rows
+            row[5] == CONNECTED and INNER_SOCKET.search(row[-1]) and f"socket:[{row[6]}]" in open_files for row in rows
         )
 
-    def _keep_its_counts(self) -> None:
+    def _save_counts(self) -> None:
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as admin:
             admin.settimeout(1)
             with sockets.short_path(self._rig.root / "run/gateway.sock") as path:
                 admin.connect(path)
             admin.sendall(b"show table people\n")
             rows = re.findall(r"key=(\S+) .*http_req_cnt=(\d+)", admin.makefile(errors="replace").read())
-            counts.note_haproxys(self._rig, {person: int(count) for person, count in rows})
+            counts.save_haproxy_counts(self._rig, {person: int(count) for person, count in rows})

@@ -18,17 +18,17 @@ SETTLE_SECONDS = 1.2
 
 
 def inspect(rig: Rig) -> Inspection:
-    """It looks twice at a trouble, since a report may just be on its way."""
-    found = _look(rig)
-    troubled = {host for host, _ in found.problems()} | set(found.silent_hosts())
-    troubled |= {route.host for route in found.routes if route.state == "stopped" and not route.replica.stopped}
-    if troubled - set(found.hosts_off):
+    """Returns the state of each replica. If there is a problem it asks again, since a report may be on its way."""
+    result = _query(rig)
+    troubled = {host for host, _ in result.problems()} | set(result.silent_hosts())
+    troubled |= {route.host for route in result.routes if route.state == "stopped" and not route.replica.stopped}
+    if troubled - set(result.hosts_off):
         time.sleep(SETTLE_SECONDS)
-        return _look(rig)
-    return found
+        return _query(rig)
+    return result
 
 
-def _look(rig: Rig) -> Inspection:
+def _query(rig: Rig) -> Inspection:
     spec = rig.state().serving(GATEWAY)
     if not spec:
         return Inspection()
@@ -37,9 +37,9 @@ def _look(rig: Rig) -> Inspection:
         uplink = Uplink(spec.bind, spec.port, registry.inspector, certificate=registry.identity.sha256)
         with contextlib.suppress(RigError), contextlib.closing(Connection(uplink)) as connection:
             return wire.loads(Inspection, connection.post(PATH, ""))
-    return Inspection(registry.settings, [_as_enrolled(host, replica) for host, replica in registry.enrolled()])
+    return Inspection(registry.settings, [_as_registered(host, replica) for host, replica in registry.enrolled()])
 
 
-def _as_enrolled(host: str, replica: Replica) -> Route:
-    shown = dataclasses.replace(replica, key="")
-    return Route(replica.id_on(host), host, shown, "stopped" if replica.stopped else "healthy")
+def _as_registered(host: str, replica: Replica) -> Route:
+    without_key = dataclasses.replace(replica, key="")
+    return Route(replica.id_on(host), host, without_key, "stopped" if replica.stopped else "healthy")

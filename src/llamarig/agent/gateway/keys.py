@@ -1,4 +1,4 @@
-"""Who may do what. No other module checks a key. No I/O."""
+"""Authenticates and authorizes requests. No other module checks a key. No I/O."""
 
 import datetime
 import hashlib
@@ -18,26 +18,26 @@ class Person:
     limits: Limits
 
     def may_use(self, model: str, names: Mapping[str, str]) -> bool:
-        """`names` has each name and alias, with its model."""
+        """Returns whether this person may use the model. `names` maps each name and alias to its model."""
         return not self.limits.models or any(names.get(name) == model for name in self.limits.models)
 
 
 class Shares:
-    """How much each person holds of something limited. One person gets at most half, so that others find room."""
+    """Tracks each person's use of a limited resource. One person gets at most half, so that others find room."""
 
     def __init__(self) -> None:
         self.held: Counter[str] = Counter()
         self._total = 0
 
     def take(self, person: str, limit: int, amount: int = 1, replacing: int = 0) -> bool:
-        """Takes that amount, in place of one that was taken before. Says whether there was room."""
+        """Reserves an amount, optionally in place of an earlier one. Returns whether there was room."""
         free = limit - self._total + replacing
         if amount > free or self.held[person] - replacing >= free:
             return False
-        self.give_back(person, replacing - amount)
+        self.release(person, replacing - amount)
         return True
 
-    def give_back(self, person: str, amount: int = 1) -> None:
+    def release(self, person: str, amount: int = 1) -> None:
         self.held[person] -= amount
         self._total -= amount
 
@@ -45,7 +45,7 @@ class Shares:
 class Keys:
     def __init__(self, today: Callable[[], datetime.date] = datetime.date.today) -> None:
         self._today = today
-        self._people: dict[str, Person] = {}  # these are by the hash of a key or a token
+        self._people: dict[str, Person] = {}  # this and the next are keyed by the hash of a key or token
         self._hosts: dict[str, str] = {}
         self._inspector = ""
         self._in_progress = Shares()
@@ -56,7 +56,7 @@ class Keys:
         self._inspector = _hash(registry.inspector) if registry.inspector else ""
 
     def person(self, offered: Iterable[str]) -> Person:
-        """Returns whose the first known key is. Raises Refused."""
+        """Returns the owner of the first known key. Raises Refused if there is none, or if that key has expired."""
         for key in offered:
             if person := self._people.get(_hash(key)):
                 if person.limits.last_day and self._today().isoformat() > person.limits.last_day:
@@ -78,7 +78,7 @@ class Keys:
             raise Refused(refusals.TOO_MANY_CONNECTIONS)
 
     def end_request(self, person: Person) -> None:
-        self._in_progress.give_back(person.name)
+        self._in_progress.release(person.name)
 
 
 def _hash(secret: str) -> str:

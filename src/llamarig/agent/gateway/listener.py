@@ -1,6 +1,6 @@
-"""Accepts connections, and bounds the time and the memory of those that have shown no key.
+"""Accepts connections, and limits the time and memory of those that have not authenticated.
 
-One port takes plain HTTP and TLS, which the first byte tells apart. So hosts report in private whatever clients use.
+One port takes plain HTTP and TLS, told apart by the first byte. So hosts report over TLS whatever clients use.
 """
 
 import asyncio
@@ -20,13 +20,13 @@ from llamarig.agent.gateway.routing import Lab
 from llamarig.agent.system import sockets
 from llamarig.protocol.gateway import PRIVATE_NAME
 
-CONNECTIONS = 3  # for each of `max_connections`
+OPEN_FACTOR = 3  # this many times `max_connections` may be open
 HEADER_SECONDS = 10
-CROWDED_SECONDS = 0.5  # instead, while more than `max_connections` are open
+CROWDED_SECONDS = 0.5  # replaces the other timeouts while more than `max_connections` are open
 KEEP_ALIVE_SECONDS = 120
-LAST_CALL_SECONDS = 1  # instead, once this process was replaced; a close could cross a request that follows at once
+DRAIN_SECONDS = 1  # the keep-alive once this process is replaced; closing at once could race with a request
 DISCARD_SECONDS = 30  # for the rest of a refused body. Most clients read nothing before they have sent everything
-UNREAD_SECONDS = 60  # for a client that takes no more of its answer
+UNREAD_SECONDS = 60  # for a client that has stopped reading its answer
 TLS_HANDSHAKE = b"\x16"
 MAX_HEADER = refusals.MAX_HEADER_KIB << 10
 
@@ -34,31 +34,31 @@ asyncio.sslproto.SSLProtocol.max_size = 32 << 10  # each connection has a buffer
 
 
 class Listener:
-    def __init__(self, server: web.Server, lab: Lab, requires_tls: bool) -> None:
+    def __init__(self, server: web.Server, router: Lab, requires_tls: bool) -> None:
         self.server = server
         self.socket: socket.socket | None = None
         self.open: set[Connection] = set()
-        self.idle: dict[Connection, tuple[float, float]] = {}  # those with no request under way: since, and how long
-        self._lab = lab
+        self.idle: dict[Connection, tuple[float, float]] = {}  # with no request under way: (since, timeout)
+        self._router = router
         self._requires_tls = requires_tls
         self._private = self._public = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._pems = ("", "")
         self._is_accepting = False
 
-    def use_certificates(self, private: str, users: str) -> None:
-        """Raises OSError where OpenSSL refuses one."""
-        if (private, users) != self._pems:
-            own = self._private if private == self._pems[0] else tls.server_context(private)
-            public = tls.server_context(users if self._requires_tls else private)
+    def use_certificates(self, private_pem: str, user_pem: str) -> None:
+        """Sets llamarig's private certificate and the user's. Raises OSError if OpenSSL refuses one."""
+        if (private_pem, user_pem) != self._pems:
+            private = self._private if private_pem == self._pems[0] else tls.server_context(private_pem)
+            public = tls.server_context(user_pem if self._requires_tls else private_pem)
             public.sni_callback = self._choose_certificate
-            self._private, self._public, self._pems = own, public, (private, users)
+            self._private, self._public, self._pems = private, public, (private_pem, user_pem)
 
     def is_private(self, request: web.BaseRequest) -> bool:
-        secured = request.get_extra_info("ssl_object")
-        return bool(secured and secured.context is self._private)
+        ssl_object = request.get_extra_info("ssl_object")
+        return bool(ssl_object and ssl_object.context is self._private)
 
     def bind(self, address: str, port: int) -> socket.socket:
-        """It shares the port with the process that it is to replace."""
+        """Starts listening. The port is shared with the process that this one is to replace."""
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         self.socket = socket.create_server(
             (address, port), family=family, backlog=4096, reuse_port=True, dualstack_ipv6=address == "::"
@@ -71,21 +71,21 @@ class Listener:
         return self.socket
 
     def close(self) -> None:
-        """Takes the connections that have arrived, and no more."""
+        """Accepts the pending connections, and stops listening."""
         if self.socket:
             self._accept()
             self._set_accepting(False)
             self.socket.close()
             self.socket = None
 
-    def end_the_idle(self) -> None:
-        """Closes those whose time is up. Call it several times a second."""
-        is_crowded = len(self.open) > self._lab.settings.max_connections
+    def close_idle(self) -> None:
+        """Closes the idle connections that have timed out. Call it several times a second."""
+        is_crowded = len(self.open) > self._router.settings.max_connections
         now = time.monotonic()
-        for connection, (since, patience) in list(self.idle.items()):
-            if not self.socket and patience == KEEP_ALIVE_SECONDS and now - since > LAST_CALL_SECONDS:
+        for connection, (since, timeout) in list(self.idle.items()):
+            if not self.socket and timeout == KEEP_ALIVE_SECONDS and now - since > DRAIN_SECONDS:
                 connection.end()
-            elif now - since > (CROWDED_SECONDS if is_crowded else patience):
+            elif now - since > (CROWDED_SECONDS if is_crowded else timeout):
                 connection.end(refusals.TOO_MANY_CONNECTIONS if is_crowded else None)
         self._set_accepting(True)
 
@@ -97,19 +97,19 @@ class Listener:
 
     def _accept(self) -> None:
         assert self.socket
-        while len(self.open) < CONNECTIONS * self._lab.settings.max_connections:
+        while len(self.open) < OPEN_FACTOR * self._router.settings.max_connections:
             try:
                 accepted, _ = self.socket.accept()
             except BlockingIOError:
                 return
-            except OSError:  # such as a lack of descriptors
+            except OSError:  # such as running out of file descriptors
                 break
             Connection(self, accepted)
-        self._set_accepting(False)  # further ones wait in the kernel
+        self._set_accepting(False)  # further connections wait in the kernel's backlog
 
-    def _choose_certificate(self, secured: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> int | None:
+    def _choose_certificate(self, ssl_object: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> int | None:
         if name == PRIVATE_NAME:
-            secured.context = self._private
+            ssl_object.context = self._private
             return None
         return None if self._requires_tls else ssl.ALERT_DESCRIPTION_UNRECOGNIZED_NAME
 
@@ -118,7 +118,7 @@ class Listener:
 
 
 class Connection(web.RequestHandler):
-    """aiohttp's side of one connection. It limits each header, but neither all of them together nor their time."""
+    """One client connection. aiohttp limits each header's size; this also limits their total size and their time."""
 
     def __init__(self, listener: Listener, accepted: socket.socket) -> None:
         super().__init__(
@@ -134,7 +134,7 @@ class Connection(web.RequestHandler):
             max_headers=256,
         )
         self._listener = listener
-        self._header = b""  # what has come of headers that are not complete
+        self._header = b""  # the headers received so far, while they are incomplete
         self._body: aiohttp.StreamReader | None = None  # of the latest request
         accepted.setblocking(False)
         listener.open.add(self)
@@ -143,11 +143,11 @@ class Connection(web.RequestHandler):
         self._opening.add_done_callback(lambda _: None if self.transport else self._forget(accepted))
 
     def await_key(self) -> None:
-        """Call it when a request's headers have come."""
+        """Restarts the timeout. Call it when a request's headers have arrived."""
         self._listener.idle[self] = time.monotonic(), HEADER_SECONDS
 
     def begin_request(self) -> None:
-        """Call it once that request has shown a key."""
+        """Stops the timeout. Call it once the request has authenticated."""
         self._listener.idle.pop(self, None)
 
     def end_request(self, keeps_alive: bool) -> None:
@@ -155,7 +155,7 @@ class Connection(web.RequestHandler):
             self._listener.idle[self] = time.monotonic(), KEEP_ALIVE_SECONDS if keeps_alive else DISCARD_SECONDS
 
     def end(self, refusal: Refusal | None = None) -> None:
-        """Closes it, once all that was written has gone. A request that is still coming gets that refusal."""
+        """Closes the connection once its output is flushed. A request that is still arriving gets the refusal."""
         self._listener.idle.pop(self, None)
         if not self.transport:
             self._opening.cancel()
@@ -168,7 +168,7 @@ class Connection(web.RequestHandler):
         self.force_close()
 
     def data_received(self, data: bytes) -> None:
-        if self._body is None or self._body.is_eof():  # so these bytes are no body's
+        if self._body is None or self._body.is_eof():  # these bytes are not part of a body
             self._header += data[: MAX_HEADER + 1 - len(self._header)]
             if b"\r\n\r\n" in self._header:
                 self._header = b""
@@ -186,7 +186,7 @@ class Connection(web.RequestHandler):
             refusal = refusals.malformed("it is not valid HTTP")
         else:
             super().handle_error(request, status, exc, message)
-            refusal = refusals.OWN_FAULT
+            refusal = refusals.INTERNAL_ERROR
         response = replies.refused(request, refusal)
         response.force_close()
         return response

@@ -1,4 +1,4 @@
-"""The gateway's process. It can start beside the one before it, which then finishes what it has."""
+"""The gateway's process. It can start beside its predecessor, which then finishes its requests and exits."""
 
 import argparse
 import asyncio
@@ -22,23 +22,23 @@ STOP_SECONDS = 2
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
-def run(rig: Rig, words: list[str]) -> None:
+def run(rig: Rig, argv: list[str]) -> None:
     parser = argparse.ArgumentParser("gateway")
     parser.add_argument("--host", required=True)
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--tls", action="store_true")
-    options = parser.parse_args(words)
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    _keep_small_buffers()
+    options = parser.parse_args(argv)
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    _tune_malloc()
     try:
         asyncio.run(_serve(rig, options.host, options.port, options.tls))
     except (RigError, OSError) as error:
         sys.exit(f"The gateway cannot start. {error}")
 
 
-def _keep_small_buffers() -> None:
-    """Has glibc reuse the memory of usual bodies, which halves the delay at 400 KB, and free that of large ones."""
+def _tune_malloc() -> None:
+    """Makes glibc reuse the memory of normal bodies, which halves the delay at 400 KB, and free that of large ones."""
     libc = ctypes.CDLL(None)
     libc.mallopt(M_MMAP_THRESHOLD, 2 << 20)
     libc.mallopt(M_TRIM_THRESHOLD, 4 << 20)
@@ -68,4 +68,4 @@ async def _serve(rig: Rig, address: str, port: int, tls: bool) -> None:
     with contextlib.suppress(asyncio.TimeoutError):
         await asyncio.wait_for(listener.server.shutdown(STOP_SECONDS / 4), STOP_SECONDS)
     recorder.close(STOP_SECONDS)
-    os._exit(0)  # a look-up of a name may hang in its thread
+    os._exit(0)  # a DNS lookup may hang in its thread, and would block a normal exit

@@ -1,4 +1,4 @@
-"""The routes of a server that the gateway passes on. None of them changes a server, or shows others' prompts."""
+"""The routes that the gateway passes on to a server. None of them changes a server, or shows others' prompts."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -41,28 +41,28 @@ WITHOUT_INFERENCE = (
     "v1/responses/input_tokens",
 )
 READ_ONLY = ("lora-adapters", "props")
-GENERATING = ("completion", "completions", "infill", "messages", "responses")  # by their last part
+GENERATING = ("completion", "completions", "infill", "messages", "responses")  # matched against a path's last part
 
-Api = Literal["openai", "responses", "anthropic"]  # the form of a stream's events
+Api = Literal["openai", "responses", "anthropic"]  # the format of a stream's events
 
 
 @dataclass(frozen=True)
-class Passed:
+class Endpoint:
     method: str
     takes_a_slot: bool
     generates: bool = False
     api: Api = "openai"
 
 
-def _taking_a_slot(path: str) -> Passed:
+def _inference_endpoint(path: str) -> Endpoint:
     last = path.rpartition("/")[2]
     apis: dict[str, Api] = {"messages": "anthropic", "responses": "responses"}
-    return Passed("POST", takes_a_slot=True, generates=last in GENERATING, api=apis.get(last, "openai"))
+    return Endpoint("POST", takes_a_slot=True, generates=last in GENERATING, api=apis.get(last, "openai"))
 
 
 PATHS = {
-    **{f"/v1/{path}": _taking_a_slot(path) for path in UNDER_V1},
-    **{f"/{path}": _taking_a_slot(path) for path in NATIVE},
-    **{f"/{path}": Passed("POST", takes_a_slot=False) for path in WITHOUT_INFERENCE},
-    **{f"/{path}": Passed("GET", takes_a_slot=False) for path in READ_ONLY},
+    **{f"/v1/{path}": _inference_endpoint(path) for path in UNDER_V1},
+    **{f"/{path}": _inference_endpoint(path) for path in NATIVE},
+    **{f"/{path}": Endpoint("POST", takes_a_slot=False) for path in WITHOUT_INFERENCE},
+    **{f"/{path}": Endpoint("GET", takes_a_slot=False) for path in READ_ONLY},
 }

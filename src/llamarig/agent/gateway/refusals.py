@@ -1,4 +1,4 @@
-"""All that the gateway may answer in place of a model, in OpenAI's form."""
+"""The errors with which the gateway itself answers, in OpenAI's format."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ class Refusal:
     code: str
     message: str
     retry_after: int = 0  # seconds
-    is_final: bool = False  # OpenAI's and Anthropic's clients would hide its message behind their retries
+    is_final: bool = False  # tells OpenAI's and Anthropic's clients not to retry, which would hide the message
 
     @property
     def error(self) -> dict[str, str]:
@@ -40,7 +40,7 @@ def too_large(mib: int) -> Refusal:
 
 
 def unavailable(message: str, retry_after: int) -> Refusal:
-    """Returns the refusal for a cause that a retry will not mend."""
+    """Returns the refusal for a cause that a retry will not fix."""
     return Refusal(503, "model_unavailable", message, retry_after, is_final=True)
 
 
@@ -58,7 +58,7 @@ TOO_SLOW = Refusal(408, "timeout", "The request came too slowly.")
 TOO_MANY_FOR_KEY = Refusal(429, "too_many_requests", "This key has as many requests in progress as it may have.", 1)
 QUEUE_FULL = Refusal(429, "queue_full", "Too many requests are waiting for a model. Try again shortly.", 2)
 HEADERS_TOO_LARGE = Refusal(431, "headers_too_large", f"The request's headers are over {MAX_HEADER_KIB} KiB.", 60)
-OWN_FAULT = Refusal(500, "internal_error", "The gateway failed. Its log says how.")
+INTERNAL_ERROR = Refusal(500, "internal_error", "The gateway failed. Its log says how.")
 SERVER_DIED = Refusal(502, "model_unavailable", _NOT_ANSWERING)
 TOO_MANY_CONNECTIONS = Refusal(503, "too_many_connections", "The gateway is too busy. Try again shortly.", 1)
 BODY_MEMORY_FULL = Refusal(503, "body_memory_full", "The gateway holds too many large requests. Try again shortly.", 2)

@@ -1,4 +1,4 @@
-"""The gateway's registry on disk. It outlasts the gateway, since nobody can make its keys again."""
+"""The gateway's registry on disk. It is kept when the gateway is removed, since its keys cannot be recreated."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Takes one request to one replica, and its answer back. It is cancelled when its client leaves."""
+"""Relays one request to a replica, and the answer back. The relay is cancelled if its client disconnects."""
 
 import asyncio
 import contextlib
@@ -16,10 +16,10 @@ from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from llamarig.agent.gateway import refusals, replies, servers, slots
-from llamarig.agent.gateway.bodies import KEPT, Asked, Body
+from llamarig.agent.gateway.bodies import KEEP_BYTES, Body, Params
 from llamarig.agent.gateway.dispatcher import Dispatcher
 from llamarig.agent.gateway.keys import Keys, Person, Shares
-from llamarig.agent.gateway.paths import Passed
+from llamarig.agent.gateway.paths import Endpoint
 from llamarig.agent.gateway.queue import Ticket
 from llamarig.agent.gateway.refusals import Refused
 from llamarig.agent.gateway.replicas import LiveReplica
@@ -33,81 +33,81 @@ from llamarig.agent.usage.recorder import Recorder
 from llamarig.protocol.gateway import PRIVATE_NAME, Registry
 from llamarig.protocol.usage import LEFT, Request
 
-FORWARDED = "X-Rig-Forwarded"  # the inspector's token and the client's address, from the process before this one
-MOST_RESETS = 2
+FORWARDED = "X-Rig-Forwarded"  # the inspector's token and the client's address, from the previous gateway process
+MAX_RESETS = 2
 HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "proxy-authorization"}
-# A llama-server that limits its origins answers 403 by the last two. The gateway has checked a key, and does CORS.
+# A llama-server that limits its origins answers 403 based on the last two. The gateway checks keys and does CORS.
 NOT_FOR_SERVERS = {*HOP_BY_HOP, "accept-encoding", "expect", "x-api-key", FORWARDED.lower(), "origin", "sec-fetch-site"}
 NOT_FOR_CLIENTS = {*HOP_BY_HOP, "access-control-allow-origin"}
 
 
 @dataclass
 class Services:
-    """What all requests share."""
+    """The objects that all requests share."""
 
     registry: Registry
-    lab: Lab
+    router: Lab
     keys: Keys
     dispatcher: Dispatcher
     servers: Servers
     recorder: Recorder
     body_memory: Shares = field(default_factory=Shares)
-    relays: "dict[Ticket, Relay]" = field(default_factory=dict)  # those that have a place or a slot
+    relays: "dict[Ticket, Relay]" = field(default_factory=dict)  # those that are queued or running
     numbers: Iterator[int] = field(default_factory=itertools.count)
     is_stopping: bool = False
 
 
 class Relay:
-    def __init__(self, services: Services, request: web.BaseRequest, passed: Passed, person: Person, address: str):
+    def __init__(self, services: Services, request: web.BaseRequest, endpoint: Endpoint, person: Person, address: str):
         self._services = services
         self._number = next(services.numbers)
         self._request = request
-        self._passed = passed
+        self._endpoint = endpoint
         self._person = person
         self._record = Request(time.time(), person.name, address, request.path)
         self._began = self._queued = time.monotonic()
         self._body = Body(services.body_memory, person.name)
-        self._reply = Reply(request, passed.api, is_last=lambda: services.dispatcher.is_closed)
-        self._asked = Asked()
+        self._reply = Reply(request, endpoint.api, is_last=lambda: services.dispatcher.is_closed)
+        self._params = Params()
         self._ticket: Ticket | None = None
         self._replica: LiveReplica | None = None
         self._meter: Meter | None = None
-        self._first_event = self._last_piece = 0.0
+        self._first_event = self._last_chunk = 0.0
         self._status = LEFT
         self._remark = ""  # for the log
-        self._is_counted = False  # its prompt
+        self._is_counted = False  # whether a server has counted the prompt
         self._is_forwarded = False
         self._work: asyncio.Task[web.StreamResponse] | None = None
         self._has_left = False
 
     async def run(self) -> web.StreamResponse:
-        """Returns the answer, which may have been sent already."""
+        """Handles the request. Returns the response, which may have been sent already."""
         keys = self._services.keys
         try:
-            keys.begin_request(self._person, self._services.lab.settings.max_connections)
+            keys.begin_request(self._person, self._services.router.settings.max_connections)
         except Refused as error:
             self._status, self._remark = error.refusal.status, error.refusal.code
             self._finish(None)
             return replies.refused(self._request, error.refusal)
-        self._note()
+        self._update_record()
         self._work = asyncio.create_task(self._answer())
         left = False
         try:
-            return await asyncio.shield(self._work)  # so that a slot is known before its request is hung up on
+            return await asyncio.shield(self._work)  # so that the slots can be read before the request is cancelled
         except (asyncio.CancelledError, ConnectionError):
             left = True
             raise
         except Exception:
-            self._status = refusals.OWN_FAULT.status
+            self._status = refusals.INTERNAL_ERROR.status
             raise
         finally:
             keys.end_request(self._person)
             self._reply.stop_pings()
-            await self._wind_up(left)
+            await self._clean_up(left)
 
     async def count_prompt(self, replica: LiveReplica) -> None:
-        """Replaces the size of its body by what a server counts, once."""
-        if not self._is_counted and self._ticket and self._ticket.claim and 0 < self._body.size <= KEPT:
+        """Replaces the estimate of the prompt's size by a server's token count, once."""
+        if not self._is_counted and self._ticket and self._ticket.claim and 0 < self._body.size <= KEEP_BYTES:
             self._is_counted = True
             with contextlib.suppress(ValueError, RecursionError):
                 counted = await slots.count_tokens(self._services.servers, replica, self._body.as_text())
@@ -115,38 +115,38 @@ class Relay:
 
     async def _answer(self) -> web.StreamResponse:
         try:
-            await self._body.read(self._request, self._services.lab.settings)
-            self._asked = await self._body.parse(self._request)
-            ticket = self._ticket = self._new_ticket(self._services.lab.model_for(self._person, self._asked.model))
+            await self._body.read(self._request, self._services.router.settings)
+            self._params = await self._body.parse(self._request)
+            ticket = self._ticket = self._new_ticket(self._services.router.model_for(self._person, self._params.model))
             self._services.relays[ticket] = self
             self._queued = time.monotonic()
-            self._note(model=ticket.model)
-            if self._asked.streams and self._passed.generates:
+            self._update_record(model=ticket.model)
+            if self._params.streams and self._endpoint.generates:
                 self._reply.start_pings()
             async with await self._send(ticket) as answer:
-                return await self._pass_back(answer)
+                return await self._relay_answer(answer)
         except Refused as error:
             self._status, self._remark = error.refusal.status, error.refusal.code
             return await self._reply.refuse(error.refusal)
 
     def _new_ticket(self, model: str) -> Ticket:
-        replicas = [replica.latest for replica in self._services.lab.models[model]]
-        ticket = Ticket(self._person.name, model, self._passed.takes_a_slot, self._passed.method == "GET")
-        if self._passed.generates:
-            sees = any(replica.takes_images and replica.shared_context for replica in replicas)
-            ticket.claim, ticket.size = self._body.claim(self._asked, may_have_media=sees), self._body.size
+        replicas = [replica.latest for replica in self._services.router.models[model]]
+        ticket = Ticket(self._person.name, model, self._endpoint.takes_a_slot, self._endpoint.method == "GET")
+        if self._endpoint.generates:
+            may_have_media = any(replica.takes_images and replica.shared_context for replica in replicas)
+            ticket.claim, ticket.size = self._body.claim(self._params, may_have_media), self._body.size
             ticket.conversation = self._body.conversation() if len(replicas) > 1 else None
         return ticket
 
     async def _send(self, ticket: Ticket) -> aiohttp.ClientResponse:
-        """Tries replicas until one has taken the request. Raises Refused."""
+        """Tries replicas until one accepts the request. Raises Refused."""
         services, resets = self._services, 0
         while replica := await services.dispatcher.acquire(ticket):
-            if not replica.is_vouched_for:  # another server may have taken its port since its last check
+            if not replica.is_reported_healthy:  # another server may have taken its port since its last check
                 await services.servers.check(replica)
             if replica.state == "healthy":
                 self._replica = replica
-                self._note(host=replica.host.name, waited=round(time.monotonic() - self._queued, 3))
+                self._update_record(host=replica.host.name, waited=round(time.monotonic() - self._queued, 3))
                 try:
                     return await services.servers.send(
                         replica.latest,
@@ -157,20 +157,20 @@ class Relay:
                         data=self._body.payload() if self._body.size else None,
                     )
                 except (aiohttp.ClientError, OSError) as error:
-                    # The kernel resets a connection whose bytes nobody has read, as when its server was just dying.
+                    # The kernel resets a connection whose bytes nobody has read, as when its server is dying.
                     was_reset = getattr(error, "errno", None) in (errno.ECONNRESET, errno.EPIPE)
                     resets += was_reset
-                    is_untaken = isinstance(error, servers.NOT_CONNECTED) or (was_reset and resets <= MOST_RESETS)
-                    if not (is_untaken and self._body.is_at_hand):
+                    can_retry = isinstance(error, servers.NOT_CONNECTED) or (was_reset and resets <= MAX_RESETS)
+                    if not (can_retry and self._body.is_in_memory):
                         raise Refused(_failure(error)) from None
                     replica.note(servers.failed_check(replica.latest, error))
                     self._replica = None
-                    self._note(host=None, waited=None)
+                    self._update_record(host=None, waited=None)
             services.dispatcher.queue.remove(ticket)
         return await self._send_to_successor()
 
     async def _send_to_successor(self) -> aiohttp.ClientResponse:
-        """The process that has taken over hears the hosts now. It also counts this request."""
+        """Forwards the request to the new process, which now gets the hosts' reports and records the usage."""
         registry = self._services.registry
         assert registry.settings and registry.identity
         self._is_forwarded = True
@@ -195,47 +195,47 @@ class Relay:
         headers["Content-Length"] = str(self._body.size)
         return headers
 
-    async def _pass_back(self, answer: aiohttp.ClientResponse) -> web.StreamResponse:
+    async def _relay_answer(self, answer: aiohttp.ClientResponse) -> web.StreamResponse:
         reply, content, claim = self._reply, answer.content, self._ticket and self._ticket.claim
         self._body.release()
         headers = _without(answer.headers, NOT_FOR_CLIENTS)
         is_stream = headers.get("Content-Type", "").startswith(EVENT_STREAM)
-        meter = self._meter = Meter(is_stream, self._passed.api == "anthropic", self._asked.prompts)
+        meter = self._meter = Meter(is_stream, self._endpoint.api == "anthropic", self._params.prompts)
         if not is_stream:
             reply.stop_pings()
         try:
             if reply.response is not None and not (is_stream and answer.ok):
-                raise Refused(replies.refusal_in(answer.status, await content.read(KEPT)))
-            if content.is_eof() and reply.response is None:  # as with most that are no stream, which saves a write
-                meter.feed(whole := content.read_nowait())
-                self._last_piece = time.monotonic()
-                response = await reply.whole(answer.status, headers, whole)
+                raise Refused(replies.parse_error(answer.status, await content.read(KEEP_BYTES)))
+            if content.is_eof() and reply.response is None:  # true of most unstreamed answers; it saves a write
+                meter.feed(body := content.read_nowait())
+                self._last_chunk = time.monotonic()
+                response = await reply.send_whole(answer.status, headers, body)
                 self._status = answer.status
                 return response
             response = await reply.begin(answer.status, headers)
-            while piece := await content.readany():
-                meter.feed(piece)
-                self._last_piece = time.monotonic()
+            while chunk := await content.readany():
+                meter.feed(chunk)
+                self._last_chunk = time.monotonic()
                 if is_stream:
                     reply.may_ping = meter.is_between_events
-                    self._first_event = self._first_event or (self._last_piece if meter.events else 0)
+                    self._first_event = self._first_event or (self._last_chunk if meter.events else 0)
                     if claim:
                         claim.events = meter.events
                 if not self._has_left:
-                    await reply.write(piece)
-        except aiohttp.ClientConnectionResetError:  # from a write. Its server works on until `_wind_up` hangs up
-            await asyncio.sleep(2 * slots.FIRST_LOOK_SECONDS)
+                    await reply.write(chunk)
+        except aiohttp.ClientConnectionResetError:  # the client left; its server works on until `_clean_up`
+            await asyncio.sleep(2 * slots.FIRST_POLL_SECONDS)
             raise
         except (aiohttp.ClientError, asyncio.TimeoutError) as error:
             self._status = _failure(error).status
             response = await reply.refuse(_failure(error))
-            reply.cut()
+            reply.abort()
             return response
         self._status = answer.status
         return response
 
-    async def _wind_up(self, left: bool) -> None:
-        """Ends what is still under way, and records how it went."""
+    async def _clean_up(self, left: bool) -> None:
+        """Ends the work that is still under way, and records the outcome."""
         assert self._work
         self._has_left, ended = left, time.monotonic()
         tokens = self._meter.result() if self._meter and (self._work.done() or self._meter.events) else None
@@ -244,8 +244,8 @@ class Relay:
                 self._status = 200  # an SDK may close at the last event, before the end of the HTTP answer
             elif left and self._services.is_stopping:
                 self._status = refusals.SERVER_DIED.status
-            elif left and self._replica and self._passed.generates and not self._work.done():
-                tokens = await self._made_until_now(self._replica, self._work)
+            elif left and self._replica and self._endpoint.generates and not self._work.done():
+                tokens = await self._cancel_and_count(self._replica, self._work)
                 self._status = LEFT
         finally:
             self._work.cancel()
@@ -256,35 +256,35 @@ class Relay:
                 self._services.dispatcher.release(self._ticket)
             self._finish(tokens, ended)
 
-    async def _made_until_now(self, replica: LiveReplica, work: "asyncio.Task[Any]") -> Tokens | None:
-        """Hangs up on the server, and returns what it has made for a client that left."""
+    async def _cancel_and_count(self, replica: LiveReplica, work: "asyncio.Task[Any]") -> Tokens | None:
+        """Disconnects from the server, and returns the tokens that it generated for a client that left."""
         running_on = functools.partial(self._services.dispatcher.running_on_host, replica.host.name, replica.name)
-        together, tokens = set(running_on()), None
+        concurrent, tokens = set(running_on()), None
         if replica.latest.llama:
             tokens = await slots.cancel(self._services.servers, replica, work.cancel)
-        if not together <= set(running_on()):  # the slot that stopped may have been another request's
+        if not concurrent <= set(running_on()):  # the slot that stopped may have been another request's
             tokens = None
         if not self._meter:
             return tokens
-        by_its_events = Tokens(None, None, self._meter.events) if self._meter.events else None
-        return self._meter.result() or tokens or by_its_events
+        from_events = Tokens(None, None, self._meter.events) if self._meter.events else None
+        return self._meter.result() or tokens or from_events
 
-    def _note(self, **known: Any) -> None:
-        if known:
-            self._record = dataclasses.replace(self._record, **known)
-        if self._passed.takes_a_slot:
-            self._services.recorder.note(self._number, self._record)
+    def _update_record(self, **changes: Any) -> None:
+        if changes:
+            self._record = dataclasses.replace(self._record, **changes)
+        if self._endpoint.takes_a_slot:
+            self._services.recorder.update(self._number, self._record)
 
     def _finish(self, tokens: Tokens | None, ended: float = 0) -> None:
         if self._is_forwarded:
-            self._services.recorder.note(self._number, None)
+            self._services.recorder.update(self._number, None)
             return
         record, seconds = self._record, (ended or time.monotonic()) - self._began
         status = 500 if self._status < 400 and self._meter and self._meter.has_error else self._status
         if not tokens and (400 <= status < LEFT or not record.host):
             tokens = Tokens(0, 0, 0)
-        first, speed = self._pace(tokens)
-        self._note(
+        first, speed = self._timing(tokens)
+        self._update_record(
             status=status,
             waited=round(self._began + seconds - self._queued, 3)
             if self._ticket and not record.host
@@ -296,7 +296,7 @@ class Relay:
             completion_tokens=tokens.completion if tokens else None,
             tokens_per_second=round(speed, 1) if speed else None,
         )
-        model = record.model if self._ticket else self._asked.model and f"asked for {self._asked.model[:100]!a}"
+        model = record.model if self._ticket else self._params.model and f"asked for {self._params.model[:100]!a}"
         parts = [
             "499, the client left" if status == LEFT else str(status),
             self._remark,
@@ -305,13 +305,13 @@ class Relay:
         ]
         log(self._request, record.person, record.address, seconds, ", ".join(filter(None, parts)))
 
-    def _pace(self, tokens: Tokens | None) -> tuple[float, float]:
-        """Returns when the first token came, and how many came in a second. Either is 0 where it is not known."""
-        if not (tokens and tokens.completion and self._last_piece):
+    def _timing(self, tokens: Tokens | None) -> tuple[float, float]:
+        """Returns the time of the first token, and the tokens per second. Either is 0 if it is unknown."""
+        if not (tokens and tokens.completion and self._last_chunk):
             return 0, 0
         if tokens.seconds > 0:
-            return self._last_piece - tokens.seconds, tokens.completion / tokens.seconds
-        seconds = self._last_piece - self._first_event if self._first_event else 0
+            return self._last_chunk - tokens.seconds, tokens.completion / tokens.seconds
+        seconds = self._last_chunk - self._first_event if self._first_event else 0
         return self._first_event, (tokens.completion - 1) / seconds if seconds else 0
 
 

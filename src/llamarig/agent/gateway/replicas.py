@@ -1,6 +1,6 @@
-"""The state of each replica, from its host's reports and its health check. No I/O, and the clock is handed in.
+"""The state of each replica, from its host's reports and its health check. No I/O; the clock is passed in.
 
-A replica gets requests while its health check passes and its host does not object.
+A replica gets requests while its health check passes, unless its host reports that it is not ready.
 """
 
 import dataclasses
@@ -13,10 +13,10 @@ from llamarig.protocol.gateway import SILENT_SECONDS, Replica
 from llamarig.protocol.service_state import ServiceState
 from llamarig.protocol.uplink import Report, ServiceReport
 
-# The seconds for which a host's last report counts. A server stays in its gate however long its host is not heard.
-COUNTS_FOR: dict[ServiceState | None, float] = {"healthy": 3, None: 0, "changing": 3600}
-OBJECTION_SECONDS = 30
-FIRST_REPORT_SECONDS = 3  # how long a host that should report gets to object to a server that has come up
+# For how many seconds a host's last report is valid. A server in its gate stays `changing` even if its host is silent.
+REPORT_TTL: dict[ServiceState | None, float] = {"healthy": 3, None: 0, "changing": 3600}
+DEFAULT_REPORT_TTL = 30
+FIRST_REPORT_SECONDS = 3  # how long a reporting host has to say that a server which has come up is not ready
 REMOVED = ServiceReport("stopped")
 
 
@@ -27,71 +27,75 @@ class Host:
         self.should_report = False
         self.known_since = clock()
         self.report: Report | None = None
-        self.heard = self.polled = -math.inf
+        self.reported = self.polled = -math.inf
 
     def hear(self, report: Report) -> None:
         now, latest = self.clock(), self.report
-        is_overtaken = latest and latest.boot == report.boot and latest.stamp > report.stamp
-        if not is_overtaken or now - self.heard > OBJECTION_SECONDS:
-            self.report, self.heard = report, now
+        is_outdated = latest and latest.boot == report.boot and latest.stamp > report.stamp
+        if not is_outdated or now - self.reported > DEFAULT_REPORT_TTL:
+            self.report, self.reported = report, now
         if report.is_poll:
             self.polled = now
 
     @property
     def is_silent(self) -> bool:
-        return self.clock() - max(self.heard, self.known_since) >= SILENT_SECONDS
+        return self.clock() - max(self.reported, self.known_since) >= SILENT_SECONDS
 
     @property
     def can_load(self) -> bool:
-        """Says whether its watchdog would hear of a request."""
+        """Whether the host's watchdog is polling, and so would learn of a request."""
         return self.clock() - self.polled < FIRST_REPORT_SECONDS
 
-    def says(self, service: str) -> ServiceReport | None:
-        """Returns its last word on that service, for as long as that counts."""
+    def report_on(self, service: str) -> ServiceReport | None:
+        """Returns the host's last report on that service, unless it has expired."""
         if not self.report:
             return None
-        word = self.report.services.get(service, REMOVED)
-        return word if self.clock() - self.heard < COUNTS_FOR.get(word.state, OBJECTION_SECONDS) else None
+        report = self.report.services.get(service, REMOVED)
+        return report if self.clock() - self.reported < REPORT_TTL.get(report.state, DEFAULT_REPORT_TTL) else None
 
 
 @dataclass(frozen=True)
 class Check:
-    problem: str = ""  # none where it passed
-    is_unreachable: bool = False  # not even a refusal came from its machine
+    """The result of a health check."""
+
+    problem: str = ""  # empty if the check passed
+    is_unreachable: bool = False  # its machine did not even refuse the connection
 
 
 class LiveReplica:
-    def __init__(self, host: Host, enrolled: Replica) -> None:
-        self.id = enrolled.id_on(host.name)
+    """A registered replica, with what the gateway has learned about it."""
+
+    def __init__(self, host: Host, registered: Replica) -> None:
+        self.id = registered.id_on(host.name)
         self.host = host
-        self.name = enrolled.name
-        self.enrolled = self.latest = enrolled  # the second has the figures that its host last gave
+        self.name = registered.name
+        self.registered = self.latest = registered  # `latest` has the figures that its host last reported
         self.ip = ""  # where it last passed its check
-        self.check: Check | None = None  # None until it is checked, and again after each objection
+        self.check: Check | None = None  # None until it is checked, and again after each unready report
         self.checked = -math.inf
-        self.objections = 0  # a check that began before the latest says nothing of the server that runs now
-        self._last_objection: ServiceReport | None = None
-        self._since = self._objected = host.clock()  # when the check, and the objection, last changed
+        self.unready_count = 0  # a check that began before the latest such report is of an earlier server
+        self._last_unready: ServiceReport | None = None
+        self._since = self._unready_since = host.clock()  # when the check's result, and the report, last changed
 
     @property
     def offer(self) -> Offer:
         return Offer(self.id, self.host.name, self.latest.slots, self.latest.shared_context)
 
     def refresh(self) -> None:
-        """Takes in its host's latest report."""
-        word = self.host.report.services.get(self.name, REMOVED) if self.host.report else REMOVED
+        """Applies its host's latest report."""
+        report = self.host.report.services.get(self.name, REMOVED) if self.host.report else REMOVED
         self.latest = dataclasses.replace(
-            self.enrolled,
-            slots=word.slots or self.enrolled.slots,
-            context=word.context or self.enrolled.context,
-            shared_context=word.shared_context if word.slots else self.enrolled.shared_context,
-            certificate=word.certificate or self.enrolled.certificate,
+            self.registered,
+            slots=report.slots or self.registered.slots,
+            context=report.context or self.registered.context,
+            shared_context=report.shared_context if report.slots else self.registered.shared_context,
+            certificate=report.certificate or self.registered.certificate,
         )
-        if objection := self.objection:
-            if not (objection.is_down and self._last_objection and self._last_objection.is_down) or self.check:
-                self._objected = self.host.clock()
-            self._last_objection, self.check = objection, None
-            self.objections += 1
+        if unready := self.unready_report:
+            if not (unready.is_down and self._last_unready and self._last_unready.is_down) or self.check:
+                self._unready_since = self.host.clock()
+            self._last_unready, self.check = unready, None
+            self.unready_count += 1
 
     def note(self, check: Check) -> None:
         self.checked = self.host.clock()
@@ -100,48 +104,48 @@ class LiveReplica:
         self.check = check
 
     @property
-    def objection(self) -> ServiceReport | None:
-        """Its host's report, if that says not to send it requests."""
-        report = self.host.says(self.name)
+    def unready_report(self) -> ServiceReport | None:
+        """The host's report, if it says not to send this replica requests."""
+        report = self.host.report_on(self.name)
         return report if report and report.state not in ("healthy", None) else None
 
     @property
     def loads_on_request(self) -> bool:
-        """Whether it is idle, or is being loaded for a request and has yet to pass its first check."""
-        report = self.objection or (None if self.check else self._last_objection)
+        """Whether the replica is idle, or is being loaded for a request and has yet to pass its first check."""
+        report = self.unready_report or (None if self.check else self._last_unready)
         return bool(report and report.loads_on_request) and self.state != "unreachable"
 
     @property
-    def is_vouched_for(self) -> bool:
-        """Says whether its host calls it healthy, and so would tell of a change before making it."""
-        word = self.host.says(self.name)
-        return bool(word and word.state == "healthy")
+    def is_reported_healthy(self) -> bool:
+        """Whether the host reports the replica healthy, and so would announce a change before making it."""
+        report = self.host.report_on(self.name)
+        return bool(report and report.state == "healthy")
 
     @property
     def is_off(self) -> bool:
-        """Says whether its machine neither reports nor takes a connection."""
+        """Whether the replica's machine neither reports nor accepts a connection."""
         if not (self.check and self.check.is_unreachable and self.host.is_silent):
             return False
         return self.host.should_report or self.host.clock() - self._since >= SILENT_SECONDS
 
     @property
     def state(self) -> ServiceState:
-        now, objection = self.host.clock(), self.objection
-        if objection and objection.state:
-            return "unreachable" if self.is_off and objection.state not in ("stopped", "paused") else objection.state
+        now, unready = self.host.clock(), self.unready_report
+        if unready and unready.state:
+            return "unreachable" if self.is_off and unready.state not in ("stopped", "paused") else unready.state
         if not self.check:
             return "loading"
-        if self.is_vouched_for:
+        if self.is_reported_healthy:
             return "unreachable" if self.check.problem else "healthy"
         if not self.check.problem:
             return "loading" if self.host.should_report and now - self._since < FIRST_REPORT_SECONDS else "healthy"
-        if not self.enrolled.stopped:
+        if not self.registered.stopped:
             return "unreachable"
         may_have_started = self.host.should_report and now - self.host.known_since < FIRST_REPORT_SECONDS
         return "loading" if may_have_started else "stopped"
 
     @property
     def seconds_down(self) -> float:
-        if self.objection and self.objection.is_down:
-            return self.host.clock() - self._objected
+        if self.unready_report and self.unready_report.is_down:
+            return self.host.clock() - self._unready_since
         return self.host.clock() - self._since if self.check and self.check.problem else 0

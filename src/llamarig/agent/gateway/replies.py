@@ -1,4 +1,4 @@
-"""Writes the answer to a client, and keeps a stream alive with pings while nothing else comes."""
+"""Writes the answer to a client, and keeps a stream alive with pings while it has no events."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,7 @@ def as_json(request: web.BaseRequest, value: object, status: int = 200) -> web.R
 def refused(request: web.BaseRequest, refusal: Refusal) -> web.Response:
     response = as_json(request, {"error": refusal.error}, refusal.status)
     response.headers.update(refusal.headers)
-    if not request.content.is_eof():  # what is left of its body is read and dropped
+    if not request.content.is_eof():  # the rest of the body is read and discarded
         response.force_close()
     return response
 
@@ -43,10 +43,10 @@ class Reply:
     """The answer to one request for a model."""
 
     def __init__(self, request: web.BaseRequest, api: Api, is_last: Callable[[], bool]) -> None:
-        """`is_last` says whether its connection is to take no further request."""
+        """Takes a callback, `is_last`, which returns whether to close the connection after this answer."""
         self._is_last = is_last
-        self.response: web.StreamResponse | None = None  # once its headers have gone
-        self.may_ping = True  # not within an event, nor in what is no stream
+        self.response: web.StreamResponse | None = None  # set once the headers are sent
+        self.may_ping = True  # false in the middle of an event
         self._request = request
         self._api = api
         self._last_written = time.monotonic()
@@ -59,8 +59,8 @@ class Reply:
         if self._pings:
             self._pings.cancel()
 
-    async def whole(self, status: int, headers: CIMultiDict[str], body: bytes) -> web.StreamResponse:
-        """Sends it now, so that its client does not wait for the bookkeeping."""
+    async def send_whole(self, status: int, headers: CIMultiDict[str], body: bytes) -> web.StreamResponse:
+        """Sends a complete response at once, so that the client does not wait for the bookkeeping."""
         self.stop_pings()
         response = await self._prepare(web.Response(status=status, headers=headers, body=body))
         await response.write_eof()
@@ -72,10 +72,10 @@ class Reply:
             return await self._prepare(web.StreamResponse(status=status, headers=headers))
         return self.response
 
-    async def write(self, piece: bytes) -> None:
+    async def write(self, chunk: bytes) -> None:
         assert self.response is not None
         self._last_written = time.monotonic()
-        await self.response.write(piece)
+        await self.response.write(chunk)
 
     async def refuse(self, refusal: Refusal) -> web.StreamResponse:
         if self.response is None:
@@ -84,8 +84,8 @@ class Reply:
             await self.write((b"" if self.may_ping else b"\n\n") + _error_event(self._api, refusal))
         return self.response
 
-    def cut(self) -> None:
-        """Closes the connection without the answer's end, so that no client takes it for whole."""
+    def abort(self) -> None:
+        """Closes the connection without ending the answer, so that no client mistakes it for complete."""
         if self._request.transport:
             self._request.transport.close()
 
@@ -93,7 +93,7 @@ class Reply:
         self.response = response
         response.headers.update(cors(self._request))
         if response.content_type == EVENT_STREAM:
-            response.headers["X-Accel-Buffering"] = "no"  # or an nginx in front would hold it back
+            response.headers["X-Accel-Buffering"] = "no"  # or an nginx in front would buffer it
         if self._is_last():
             response.force_close()
         await response.prepare(self._request)
@@ -109,8 +109,8 @@ class Reply:
                     await self.write(ping)
 
 
-def refusal_in(status: int, body: bytes) -> Refusal:
-    """Returns a server's own error, to pass on where a ping has already said 200."""
+def parse_error(status: int, body: bytes) -> Refusal:
+    """Parses a server's error, so that it can be sent as an event after a ping has already sent status 200."""
     refusal = Refusal(status if status >= 400 else 502, "server_error", f"The model answered with HTTP {status}.")
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
         error = json.loads(body)["error"]

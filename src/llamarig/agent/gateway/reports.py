@@ -1,4 +1,4 @@
-"""Takes the hosts' reports, and tells each host which of its models are used and waited for."""
+"""Receives the hosts' reports, and tells each host which of its models are in use or waited for."""
 
 import asyncio
 import dataclasses
@@ -11,56 +11,56 @@ from llamarig.agent.gateway.servers import Servers
 from llamarig.protocol.gateway import Inspection, Route, Usage
 from llamarig.protocol.uplink import POLL_SECONDS, Reply, Report
 
-CHECK_PATIENCE_SECONDS = 1
+CHECK_WAIT_SECONDS = 1
 
 
 class Reports:
-    def __init__(self, lab: Lab, dispatcher: Dispatcher, servers: Servers, page: Hosts) -> None:
-        self._lab = lab
+    def __init__(self, router: Lab, dispatcher: Dispatcher, servers: Servers, page: Hosts) -> None:
+        self._router = router
         self._dispatcher = dispatcher
         self._servers = servers
         self._page = page
-        self._told_of_a_wait: set[str] = set()  # hosts
+        self._asked_to_load: set[str] = set()  # the hosts whose last reply asked for a load
 
-    async def take(self, host: Host, report: Report) -> Reply:
-        """A poll is held until there is news for its host, or for a second."""
+    async def handle(self, host: Host, report: Report) -> Reply:
+        """Applies a report, and returns the reply. A poll is held until there is news for its host, or for a second."""
         host.hear(report)
-        replicas = self._lab.on_host(host.name)
+        replicas = self._router.on_host(host.name)
         for replica in replicas:
             replica.refresh()
-        # So that those who waited for a load are let in before their host hears that nobody waits.
-        if unchecked := [replica for replica in replicas if not (replica.check or replica.objection)]:
-            await self._servers.check_now(unchecked, CHECK_PATIENCE_SECONDS)
+        # Check first, so that requests that waited for a load are admitted before the host hears that none is waiting.
+        if unchecked := [replica for replica in replicas if not (replica.check or replica.unready_report)]:
+            await self._servers.check_now(unchecked, CHECK_WAIT_SECONDS)
         self._dispatcher.advance_all()
         if not report.is_poll:
-            return Reply(self._usage(host))
+            return Reply(self._activity(host))
         self._page.hear(host.name, report.snapshot)
         was_watched = self._page.is_watched
-        deadline = self._lab.clock() + POLL_SECONDS
-        while (left := deadline - self._lab.clock()) > 0 and not self._has_news(host, was_watched):
-            await asyncio.wait([news := asyncio.create_task(self._dispatcher.news.wait())], timeout=left)
+        deadline = self._router.clock() + POLL_SECONDS
+        while (remaining := deadline - self._router.clock()) > 0 and not self._has_news(host, was_watched):
+            await asyncio.wait([news := asyncio.create_task(self._dispatcher.wake_up.wait())], timeout=remaining)
             news.cancel()
-        usage = self._usage(host)
-        self._told_of_a_wait.discard(host.name)
-        if any(each.waited_for for each in usage.values()):
-            self._told_of_a_wait.add(host.name)
-        return Reply(usage, self._page.untaken(host.name), self._page.is_watched, self._page.version(host.name))
+        activity = self._activity(host)
+        self._asked_to_load.discard(host.name)
+        if any(model.waited_for for model in activity.values()):
+            self._asked_to_load.add(host.name)
+        return Reply(activity, self._page.pending(host.name), self._page.is_watched, self._page.version(host.name))
 
     async def inspect(self) -> Inspection:
-        """Checks each replica that should answer now, and says how all of them are."""
-        due = [each for each in self._lab.replicas.values() if not (each.objection or each.is_off)]
-        await self._servers.check_now(due, 2 * CHECK_PATIENCE_SECONDS)
-        return self.as_known()
+        """Checks each replica that should answer now, and returns the state of all."""
+        due = [replica for replica in self._router.replicas.values() if not (replica.unready_report or replica.is_off)]
+        await self._servers.check_now(due, 2 * CHECK_WAIT_SECONDS)
+        return self.last_known()
 
-    def as_known(self) -> Inspection:
-        lab = self._lab
-        reporting = [host for host in lab.hosts.values() if host.should_report]
+    def last_known(self) -> Inspection:
+        router = self._router
+        reporting = [host for host in router.hosts.values() if host.should_report]
         return Inspection(
-            lab.settings,
-            [self._route(replica) for replica in lab.replicas.values()],
-            {host.name: lab.clock() - host.polled if host.polled > 0 else None for host in reporting},
+            router.settings,
+            [self._route(replica) for replica in router.replicas.values()],
+            {host.name: router.clock() - host.polled if host.polled > 0 else None for host in reporting},
             is_live=True,
-            hosts_off=[host.name for host in reporting if all(each.is_off for each in lab.on_host(host.name))],
+            hosts_off=[host.name for host in reporting if all(replica.is_off for replica in router.on_host(host.name))],
         )
 
     def _route(self, replica: LiveReplica) -> Route:
@@ -75,15 +75,16 @@ class Reports:
             waiting=len(self._dispatcher.queue.waiting[replica.name]),
         )
 
-    def _usage(self, host: Host) -> dict[str, Usage]:
-        return {each.name: self._dispatcher.usage(host.name, each.name) for each in self._lab.on_host(host.name)}
+    def _activity(self, host: Host) -> dict[str, Usage]:
+        names = [replica.name for replica in self._router.on_host(host.name)]
+        return {name: self._dispatcher.activity(host.name, name) for name in names}
 
     def _has_news(self, host: Host, was_watched: bool) -> bool:
-        """While a load is waited for, no poll is held, so that its end is heard at once."""
+        """Returns whether to answer a poll now. No poll is held during a load, so that its end is noticed at once."""
         return (
-            host.name in self._told_of_a_wait
+            host.name in self._asked_to_load
             or any(replica.host is host for replica in self._dispatcher.to_load.values())
-            or bool(self._page.untaken(host.name))
+            or bool(self._page.pending(host.name))
             or self._page.is_watched > was_watched
             or self._dispatcher.is_closed
         )

@@ -1,4 +1,4 @@
-"""The lab as the gateway knows it: which model takes a request, and what can be hoped of it. No I/O."""
+"""Tracks the lab's replicas, and decides which model takes a request and whether that may wait. No I/O."""
 
 from collections.abc import Callable
 
@@ -14,22 +14,22 @@ class Lab:
     def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
         self.settings = settings
         self.clock = clock
-        self.names: dict[str, str] = {}  # each name and alias, with its model
+        self.names: dict[str, str] = {}  # maps each name and alias to its model
         self.hosts: dict[str, Host] = {}
         self.replicas: dict[str, LiveReplica] = {}  # by ID
         self.models: dict[str, list[LiveReplica]] = {}
 
     def update(self, registry: Registry) -> None:
-        """Takes the registry's routes. What is known of a host or a replica that stays is kept."""
+        """Applies the registry's routes. A host or replica that remains keeps its state."""
         self.settings = registry.settings or self.settings
         self.names = registry.names()
         self.hosts = {name: self.hosts.get(name) or Host(name, self.clock) for name in registry.hosts}
         for name, host in self.hosts.items():
             host.should_report = bool(registry.tokens.get(name))
-        known, self.replicas, self.models = self.replicas, {}, {}
-        for name, enrolled in registry.enrolled():
-            replica = known.get(enrolled.id_on(name)) or LiveReplica(self.hosts[name], enrolled)
-            replica.enrolled = enrolled
+        previous, self.replicas, self.models = self.replicas, {}, {}
+        for name, registered in registry.enrolled():
+            replica = previous.get(registered.id_on(name)) or LiveReplica(self.hosts[name], registered)
+            replica.registered = registered
             replica.refresh()
             self.replicas[replica.id] = replica
             self.models.setdefault(replica.name, []).append(replica)
@@ -38,7 +38,7 @@ class Lab:
         return [replica for replica in self.replicas.values() if replica.host.name == host]
 
     def model_for(self, person: Person, name: str) -> str:
-        """Returns the model that takes a request with that name, which may be empty. Raises Refused."""
+        """Returns the model for a request's model name, which may be empty. Raises Refused."""
         if model := self.names.get(name):
             if not person.may_use(model, self.names):
                 raise Refused(refusals.NOT_ALLOWED)
@@ -54,7 +54,7 @@ class Lab:
                 return candidates[0]
         raise Refused(refusals.MISSING_MODEL)
 
-    def listed(self, person: Person) -> dict[str, object]:
+    def list_models(self, person: Person) -> dict[str, object]:
         """Returns the entries of /v1/models, by name. The context is that of a model's smallest slot."""
         entries: dict[str, object] = {}
         for name, model in sorted(self.names.items()):
@@ -66,31 +66,31 @@ class Lab:
         return entries
 
     def why_not_to_wait(self, model: str, only_looks: bool, hopeless_for: float | None) -> Refusal | None:
-        """Judges a request for a model of which no replica serves, is to load or is being changed.
+        """Returns the refusal, if any, for a request whose model is not serving, about to load, or being changed.
 
-        `hopeless_for` is None for one that has just come. That does not wait for what has been down for over `wait`.
+        `hopeless_for` is None for a new request, which is refused if the model has been down for longer than `wait`.
         """
         if model not in self.models:
             return refusals.UNKNOWN_MODEL
-        explained, expected = None, []
+        refusal, recovering = None, []
         for replica in self.models[model]:
-            state, word = replica.state, replica.host.says(model)
-            if state != "unreachable" and word and word.refusal:
-                explained = explained or refusals.unavailable(word.refusal, word.retry_after)
+            state, report = replica.state, replica.host.report_on(model)
+            if state != "unreachable" and report and report.refusal:
+                refusal = refusal or refusals.unavailable(report.refusal, report.retry_after)
             elif state == "unreachable" and replica.is_off:
                 message = f"{model} is on {replica.host.name}, which is off or cannot be reached."
-                explained = explained or refusals.unavailable(message, retry_after=30)
+                refusal = refusal or refusals.unavailable(message, retry_after=30)
             elif replica.loads_on_request and only_looks:
                 return refusals.NOT_LOADED
             elif state != "stopped":
-                expected.append(replica)
-        if not expected:
-            return explained or refusals.STOPPED
-        seconds = min(replica.seconds_down for replica in expected) if hopeless_for is None else hopeless_for
-        return (explained or refusals.DOWN) if seconds > self.settings.wait else None
+                recovering.append(replica)
+        if not recovering:
+            return refusal or refusals.STOPPED
+        seconds = min(replica.seconds_down for replica in recovering) if hopeless_for is None else hopeless_for
+        return (refusal or refusals.DOWN) if seconds > self.settings.wait else None
 
     def _status(self, model: str) -> dict[str, object] | None:
-        """Returns its status in the words of llama-server's own router, or None if it is stopped everywhere."""
+        """Returns the model's status as llama-server's own router words it, or None if it is stopped everywhere."""
         listed_as = STATES[min((replica.state for replica in self.models[model]), key=rank)].listed_as
         if listed_as == "failed":
             return {"value": "unloaded", "failed": True}

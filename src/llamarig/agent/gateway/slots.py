@@ -1,4 +1,4 @@
-"""Asks a llama-server what only it can tell of a request: its prompt's tokens, and what it made for one that left."""
+"""Asks a llama-server for token counts: of a prompt, and of what it generated for a client that left."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,9 +10,9 @@ from llamarig.agent.gateway.replicas import LiveReplica
 from llamarig.agent.gateway.servers import Servers
 from llamarig.agent.gateway.tokens import Tokens
 
-# A server looks for a client that has left once a second, and each question about its slots puts that off.
-LOOK_AFTER_SECONDS = (0.1, 1.2, 1.2, 2.5)
-FIRST_LOOK_SECONDS = 1  # it answers between two batches, and goes on generating until then
+# A server checks for a disconnected client once a second, and each request for /slots postpones that check.
+POLL_DELAYS = (0.1, 1.2, 1.2, 2.5)
+FIRST_POLL_SECONDS = 1  # a server answers between two batches, and goes on generating until then
 FAILURES = (aiohttp.ClientError, OSError, asyncio.TimeoutError, LookupError, TypeError, AttributeError, ValueError)
 
 
@@ -23,25 +23,25 @@ async def count_tokens(servers: Servers, replica: LiveReplica, text: str) -> int
         return None
 
 
-async def cancel(servers: Servers, replica: LiveReplica, hang_up: Callable[[], object]) -> Tokens | None:
-    """Hangs up on a request, and waits until its slot is free. Returns what was made for it, if that can be told.
+async def cancel(servers: Servers, replica: LiveReplica, disconnect: Callable[[], object]) -> Tokens | None:
+    """Disconnects a request, and waits until its slot is free. Returns its token counts, if they can be determined.
 
-    Its slot is the one that stops working.
+    The request's slot is the one that stops working.
     """
     try:
         try:
-            before = await asyncio.wait_for(_slots(servers, replica), FIRST_LOOK_SECONDS)
+            before = await asyncio.wait_for(_slots(servers, replica), FIRST_POLL_SECONDS)
         finally:
-            hang_up()
+            disconnect()
         working = {number: slot for number, slot in before.items() if slot.get("is_processing")}
-        for seconds in LOOK_AFTER_SECONDS if working else ():
+        for seconds in POLL_DELAYS if working else ():
             await asyncio.sleep(seconds)
             now = await _slots(servers, replica)
             replaced = [slot for number, slot in working.items() if now[number]["id_task"] != slot["id_task"]]
             idle = [(slot, now[number]) for number, slot in working.items() if not now[number]["is_processing"]]
             if replaced or idle:
                 return _tokens(*idle[0]) if len(idle) == 1 and not replaced else None
-        if len(working) == 1:  # it has not noticed yet, as when others ask about its slots all the time
+        if len(working) == 1:  # the server has not noticed yet, as when others keep polling /slots
             ((number, slot),) = working.items()
             return _tokens(slot, now[number])
     except FAILURES:
@@ -54,9 +54,9 @@ async def _slots(servers: Servers, replica: LiveReplica) -> dict[int, Any]:
 
 
 def _tokens(earlier: dict[str, Any], later: dict[str, Any]) -> Tokens:
-    """Older builds do not list the prompt, and newer ones forget their figures when the slot is released."""
+    """Combines two readings of a slot. Older builds omit the prompt; newer ones reset their figures on release."""
 
-    def most(figure: Callable[[dict[str, Any]], int]) -> int:
+    def larger(figure: Callable[[dict[str, Any]], int]) -> int:
         return max(int(figure(earlier)), int(figure(later)))
 
     def decoded(slot: dict[str, Any]) -> int:
@@ -64,6 +64,6 @@ def _tokens(earlier: dict[str, Any], later: dict[str, Any]) -> Tokens:
         return int((state[0] if isinstance(state, list) else state)["n_decoded"])
 
     if "n_prompt_tokens_cache" not in earlier:
-        return Tokens(None, None, most(decoded))
-    cached = most(lambda slot: slot["n_prompt_tokens_cache"])
-    return Tokens(cached + most(lambda slot: slot["n_prompt_tokens_processed"]), cached, most(decoded))
+        return Tokens(None, None, larger(decoded))
+    cached = larger(lambda slot: slot["n_prompt_tokens_cache"])
+    return Tokens(cached + larger(lambda slot: slot["n_prompt_tokens_processed"]), cached, larger(decoded))

@@ -1,4 +1,4 @@
-"""Who asked which model, and for how many tokens: into SQLite, and out again.
+"""Stores and queries, in SQLite, who used which model and for how many tokens.
 
 Its modules are imported where they are used, since a Python that was built by hand may lack sqlite3.
 """

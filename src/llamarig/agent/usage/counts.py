@@ -15,33 +15,33 @@ FILE = f"{GATEWAY_FOLDER}/counts.json"
 @dataclass(frozen=True)
 class Counts:
     earlier: dict[str, int] = field(default_factory=dict)
-    its_own: dict[str, int] = field(default_factory=dict)  # those of HAProxy's last process, which were kept apart
+    haproxy: dict[str, int] = field(default_factory=dict, metadata=wire.stored_as("its_own"))  # of its last process
 
 
 def read(rig: Rig) -> Counter[str]:
     stored = _stored(rig)
-    return Counter(stored.earlier) + Counter(stored.its_own)
+    return Counter(stored.earlier) + Counter(stored.haproxy)
 
 
 def add(rig: Rig, requests: Mapping[str, int]) -> None:
     with files.locked(rig.run_file(RunFile.COUNTS_LOCK)):
         stored = _stored(rig)
         totals = Counter(stored.earlier) + Counter(requests)
-        files.write_note(rig.root / FILE, wire.dumps(Counts(totals, stored.its_own)))
+        files.write_note(rig.root / FILE, wire.dumps(Counts(totals, stored.haproxy)))
 
 
 def raise_to(rig: Rig, requests: Mapping[str, int]) -> None:
-    """Gives each person at least that total, which another copy has counted."""
-    if lacking := Counter(requests) - read(rig):
+    """Raises each person's total to at least the given one, which comes from another copy."""
+    if missing := Counter(requests) - read(rig):
         (rig.root / GATEWAY_FOLDER).mkdir(exist_ok=True)
-        add(rig, lacking)
+        add(rig, missing)
 
 
-def note_haproxys(rig: Rig, requests: Mapping[str, int]) -> None:
+def save_haproxy_counts(rig: Rig, requests: Mapping[str, int]) -> None:
     with files.locked(rig.run_file(RunFile.COUNTS_LOCK)):
         stored = _stored(rig)
         files.write_note(
-            rig.root / FILE, wire.dumps(Counts(stored.earlier, Counter(stored.its_own) | Counter(requests)))
+            rig.root / FILE, wire.dumps(Counts(stored.earlier, Counter(stored.haproxy) | Counter(requests)))
         )
 
 

@@ -1,4 +1,4 @@
-"""The database of requests, on the gateway's host. Any process may open it, and finds it up to date."""
+"""The database of requests, on the gateway's host. Any process may open it, and opening brings it up to date."""
 
 import contextlib
 import secrets
@@ -16,7 +16,7 @@ from llamarig.protocol.names import GATEWAY, GATEWAY_FOLDER, USAGE_DATABASE
 
 FORMAT = 1
 
-# A day's totals are kept apart by the database that counted them, so that a backup can be added to them twice.
+# A day's totals are kept per originating database, so that restoring a backup twice counts nothing twice.
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE origin (name TEXT NOT NULL);
@@ -41,24 +41,24 @@ COMMIT;
 
 
 @contextlib.contextmanager
-def opened(rig: Rig, tidies: bool = True) -> Iterator[sqlite3.Connection]:
-    """One at a time. What the caller changes is stored when it leaves. On a full disk it can still be read."""
+def opened(rig: Rig, clean_up: bool = True) -> Iterator[sqlite3.Connection]:
+    """Opens the database under a lock, and commits on exit. It can still be read on a full disk."""
     file = rig.root / GATEWAY_FOLDER / USAGE_DATABASE
     file.parent.mkdir(exist_ok=True)
     with files.locked(rig.run_file(RunFile.USAGE_LOCK)):
         try:
             with contextlib.closing(sqlite3.connect(file)) as database:
                 _require_schema(database)
-                if tidies:
+                if clean_up:
                     with contextlib.suppress(sqlite3.OperationalError), database:
-                        haproxy.take_in(database, rig)
-                        requests.tidy(database)
+                        haproxy.import_spools(database, rig)
+                        requests.clean_up(database)
                 with database:
                     yield database
         except sqlite3.OperationalError as error:
             raise RigError(f"{file} cannot be used: {error}.", failures.FREE_SPACE) from None
         except sqlite3.DatabaseError as error:
-            if type(error) is not sqlite3.DatabaseError:  # its other kinds are faults of a statement
+            if type(error) is not sqlite3.DatabaseError:  # its subclasses mean a faulty statement, not a damaged file
                 raise
             damaged = file.replace(f"{file}.damaged")
             cause = f"The record of usage is damaged ({error}), and was moved to {damaged}."

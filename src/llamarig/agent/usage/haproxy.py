@@ -1,6 +1,6 @@
-"""Takes in the spool files of the HAProxy that was the gateway before 0.2.0, each line once.
+"""Imports the spool files of the HAProxy that was the gateway before 0.2.0, each line once.
 
-A line has a kind, the request's ID and the time, parted by tabs, and then:
+A line has a kind, the request's ID and the time, separated by tabs, and then:
 
     begin   person, address, path, and the PID of HAProxy's worker
     route   model, and its host once it has a slot
@@ -21,19 +21,19 @@ from llamarig.protocol.names import GATEWAY_FOLDER
 from llamarig.protocol.usage import LEFT, Request
 
 
-def take_in(database: sqlite3.Connection, rig: Rig) -> None:
-    """Once that HAProxy has ended, they are deleted."""
+def import_spools(database: sqlite3.Connection, rig: Rig) -> None:
+    """Imports the spools' new lines. Deletes the spools once that HAProxy has ended."""
     if not any((rig.root / GATEWAY_FOLDER).glob(migrations.HAPROXY_SPOOLS)):
         return
     has_ended = not any(process.folder == str(rig.root) for process in processes.running("haproxy"))
     spools = sorted((rig.root / GATEWAY_FOLDER).glob(migrations.HAPROXY_SPOOLS))
     bytes_read = dict(database.execute("SELECT name, bytes_read FROM spools"))
     with database:
-        unfinished = {name: each for name, each in requests.unfinished(database).items() if not each.process}
+        unfinished = {name: entry for name, entry in requests.unfinished(database).items() if not entry.process}
         for spool in spools:
             _read(database, spool, bytes_read.get(spool.name, 0), unfinished)
-        for name, each in unfinished.items():
-            (requests.give_up if has_ended else requests.note)(database, name, each)
+        for name, entry in unfinished.items():
+            (requests.mark_lost if has_ended else requests.store)(database, name, entry)
     for spool in spools if has_ended else ():
         spool.unlink()
         with database:
@@ -41,42 +41,42 @@ def take_in(database: sqlite3.Connection, rig: Rig) -> None:
 
 
 def _read(database: sqlite3.Connection, spool: Path, start: int, unfinished: dict[str, Unfinished]) -> None:
-    end = start if start <= spool.stat().st_size else 0  # or it was deleted, and begun again
+    end = start if start <= spool.stat().st_size else 0  # a shorter file was deleted and begun again
     with spool.open("rb") as file:
         file.seek(end)
         for line in file:
             if not line.endswith(b"\n"):
                 break
             end += len(line)
-            with contextlib.suppress(ValueError):  # a full disk tore it
-                _take(database, line.decode().rstrip("\n").split("\t"), unfinished)
+            with contextlib.suppress(ValueError):  # a full disk may have cut the line short
+                _import_line(database, line.decode().rstrip("\n").split("\t"), unfinished)
     if end != start:
         database.execute("REPLACE INTO spools VALUES (?, ?)", (spool.name, end))
 
 
-def _take(database: sqlite3.Connection, fields: list[str], unfinished: dict[str, Unfinished]) -> None:
+def _import_line(database: sqlite3.Connection, fields: list[str], unfinished: dict[str, Unfinished]) -> None:
     match fields:
         case ["begin", name, at, person, address, path, _]:
             unfinished[name] = Unfinished(Request(float(at), person, address, path))
         case ["route", name, at, model, host] if name in unfinished:
-            each = unfinished[name]
-            each.queued = each.queued or float(at)
-            waited = round(float(at) - each.queued, 3) if host else None
-            each.request = dataclasses.replace(each.request, model=model, host=host or None, waited=waited)
+            entry = unfinished[name]
+            entry.queued = entry.queued or float(at)
+            waited = round(float(at) - entry.queued, 3) if host else None
+            entry.request = dataclasses.replace(entry.request, model=model, host=host or None, waited=waited)
         case ["end", name, at, *outcome] if name in unfinished:
-            requests.note(database, name, Unfinished(_ended(unfinished[name], float(at), outcome)))
+            requests.store(database, name, Unfinished(_ended(unfinished[name], float(at), outcome)))
             del unfinished[name]
 
 
-def _ended(each: Unfinished, at: float, outcome: list[str]) -> Request:
-    request = each.request
+def _ended(entry: Unfinished, at: float, outcome: list[str]) -> Request:
+    request = entry.request
     status, prompt, cached, completion, first_token, speed = outcome
     was_refused = 400 <= int(status) < LEFT
     without_counts = 0 if was_refused or not request.host else None
     return dataclasses.replace(
         request,
         status=int(status),
-        waited=round(at - each.queued, 3) if each.queued and not request.host else request.waited,
+        waited=round(at - entry.queued, 3) if entry.queued and not request.host else request.waited,
         first_token=round(max(0, float(first_token) - request.at), 3) if first_token else None,
         seconds=round(at - request.at, 3),
         prompt_tokens=int(prompt) if prompt else without_counts,

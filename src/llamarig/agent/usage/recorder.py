@@ -14,10 +14,10 @@ from llamarig.agent.usage.requests import Unfinished
 from llamarig.common.errors import RigError
 from llamarig.protocol.usage import Request
 
-GATHER_SECONDS = 0.1  # for one transaction
+BATCH_SECONDS = 0.1  # for one transaction
 RETRY_SECONDS = 5
-TIDY_SECONDS = 60
-MOST_UNSTORED = 50_000  # while the disk is full
+CLEAN_UP_SECONDS = 60
+MAX_UNSTORED = 50_000  # while the disk is full
 
 
 class Recorder:
@@ -26,17 +26,17 @@ class Recorder:
         myself = Process.find(os.getpid())
         self._process = myself.identity if myself else ""
         self._lock = threading.Lock()
-        self._unstored: dict[int, Request | None] = {}  # by number: the latest that is known of each
+        self._unstored: dict[int, Request | None] = {}  # the latest state of each request, by number
         self._counted: Counter[str] = Counter()
         self._has_work = threading.Event()
         self._is_closing = threading.Event()
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
-    def note(self, number: int, request: Request | None) -> None:
-        """Takes how the request with that number stands now. With None, it is forgotten."""
+    def update(self, number: int, request: Request | None) -> None:
+        """Queues the current state of the request with that number. None discards the request."""
         with self._lock:
-            if len(self._unstored) < MOST_UNSTORED or number in self._unstored:
+            if len(self._unstored) < MAX_UNSTORED or number in self._unstored:
                 self._unstored[number] = request
         self._has_work.set()
 
@@ -47,24 +47,24 @@ class Recorder:
         self._has_work.set()
 
     def close(self, seconds: float) -> None:
-        """Stores what is left, if that takes no longer."""
+        """Stores what is left, waiting for at most `seconds`."""
         self._is_closing.set()
         self._has_work.set()
         self._thread.join(seconds)
 
     def _work(self) -> None:
-        is_failing, tidied = False, -float(TIDY_SECONDS)
+        is_failing, cleaned_at = False, -float(CLEAN_UP_SECONDS)
         while True:
             self._has_work.wait()
-            is_last = self._is_closing.wait(RETRY_SECONDS if is_failing else GATHER_SECONDS)
+            is_last = self._is_closing.wait(RETRY_SECONDS if is_failing else BATCH_SECONDS)
             self._has_work.clear()
-            tidies = time.monotonic() - tidied > TIDY_SECONDS
+            clean_up = time.monotonic() - cleaned_at > CLEAN_UP_SECONDS
             try:
-                self._store(tidies)
-                is_failing, tidied = False, time.monotonic() if tidies else tidied
+                self._store(clean_up)
+                is_failing, cleaned_at = False, time.monotonic() if clean_up else cleaned_at
             except (RigError, OSError, sqlite3.Error) as error:
                 if not is_failing:
-                    self._tell(f"The gateway cannot keep the record of usage. {error}")
+                    self._alert(f"The gateway cannot keep the record of usage. {error}")
                 is_failing = True
                 self._has_work.set()
             if is_last:
@@ -72,7 +72,7 @@ class Recorder:
             if self._is_closing.is_set():
                 self._has_work.set()
 
-    def _store(self, tidies: bool) -> None:
+    def _store(self, clean_up: bool) -> None:
         with self._lock:
             batch, counted = dict(self._unstored), self._counted.copy()
         if counted:
@@ -80,16 +80,16 @@ class Recorder:
             with self._lock:
                 self._counted -= counted
         if batch:
-            with database.opened(self._rig, tidies) as opened:
+            with database.opened(self._rig, clean_up) as opened:
                 for number, request in batch.items():
                     latest = Unfinished(request, self._process) if request else None
-                    requests.note(opened, f"{self._process} {number}", latest)
+                    requests.store(opened, f"{self._process} {number}", latest)
             with self._lock:
                 for number, request in batch.items():
                     if self._unstored[number] is request:
                         del self._unstored[number]
 
-    def _tell(self, message: str) -> None:
+    def _alert(self, message: str) -> None:
         health_records.log(message)
         try:
             if self._rig.state().watchdog.webhook:

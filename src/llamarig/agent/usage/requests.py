@@ -1,4 +1,4 @@
-"""Writes requests into the database. One that is in progress is kept apart, with the process that has it."""
+"""Writes requests to the database. Those in progress are in a separate table, with the process that serves them."""
 
 import dataclasses
 import datetime
@@ -27,16 +27,16 @@ ON CONFLICT (day, person, model, origin) DO UPDATE SET
 @dataclass
 class Unfinished:
     request: Request
-    process: str = ""  # its identity; empty for a request from HAProxy's spools
-    queued: float = 0  # when such a one had all arrived
+    process: str = ""  # the process's identity; empty for a request from HAProxy's spools
+    queued: float = 0  # only for the spools: when the request had fully arrived
 
 
 def unfinished(database: sqlite3.Connection) -> dict[str, Unfinished]:
     return {name: wire.loads(Unfinished, record) for name, record in database.execute("SELECT * FROM unfinished")}
 
 
-def note(database: sqlite3.Connection, name: str, latest: Unfinished | None) -> None:
-    """Stores how a request stands now. With None, it is forgotten."""
+def store(database: sqlite3.Connection, name: str, latest: Unfinished | None) -> None:
+    """Stores a request's current state. None discards the request."""
     if latest and latest.request.status is None:
         database.execute("REPLACE INTO unfinished VALUES (?, ?)", (name, wire.dumps(latest)))
         return
@@ -56,13 +56,13 @@ def add(database: sqlite3.Connection, request: Request) -> None:
     database.execute(ADD_TO_DAY, (day, request.person, request.model, request.is_error, is_uncounted, *tokens))
 
 
-def give_up(database: sqlite3.Connection, name: str, lost: Unfinished) -> None:
-    note(database, name, Unfinished(dataclasses.replace(lost.request, status=LOST)))
+def mark_lost(database: sqlite3.Connection, name: str, lost: Unfinished) -> None:
+    store(database, name, Unfinished(dataclasses.replace(lost.request, status=LOST)))
 
 
-def tidy(database: sqlite3.Connection) -> None:
-    """Ends the requests whose gateway has died, and deletes the single requests that are too old."""
-    for name, each in unfinished(database).items():
-        if each.process and not ((process := Process.from_identity(each.process)) and process.alive):
-            give_up(database, name, each)
+def clean_up(database: sqlite3.Connection) -> None:
+    """Marks requests whose gateway has died as lost, and deletes requests that are too old."""
+    for name, entry in unfinished(database).items():
+        if entry.process and not ((process := Process.from_identity(entry.process)) and process.alive):
+            mark_lost(database, name, entry)
     database.execute("DELETE FROM requests WHERE at < ?", (time.time() - KEPT_DAYS * times.DAY,))

@@ -1,4 +1,4 @@
-"""Each host's latest snapshot, and the errands that it has yet to take. It is all in memory."""
+"""Each host's latest snapshot, and the actions that it has yet to accept. All of it is in memory."""
 
 import asyncio
 import dataclasses
@@ -12,13 +12,13 @@ from llamarig.common.errors import RigError
 from llamarig.protocol.page import Errand, Snapshot
 from llamarig.protocol.timeline import Event
 
-WATCHED_SECONDS = 6  # after the last look of an admin
+WATCHED_SECONDS = 6  # after an admin last viewed the page
 SILENT_SECONDS = 20
-TAKE_SECONDS = 8  # for a host to take an errand
+ACCEPT_SECONDS = 8  # for a host to accept an action
 
 
 @dataclass
-class Heard:
+class LatestSnapshot:
     snapshot: Snapshot
     timeline: list[Event]
     at: float = 0
@@ -30,48 +30,48 @@ class Heard:
 
 class Hosts:
     def __init__(self, wake_polls: Callable[[], None]) -> None:
-        self.heard: dict[str, Heard] = {}
+        self.latest: dict[str, LatestSnapshot] = {}
         self._wake_polls = wake_polls
-        self._errands: dict[str, list[Errand]] = defaultdict(list)  # by host
-        self._looked_at = -math.inf
+        self._actions: dict[str, list[Errand]] = defaultdict(list)  # by host
+        self._viewed_at = -math.inf
 
     def hear(self, host: str, snapshot: Snapshot | None) -> None:
-        """What a snapshot leaves out stays as it was."""
-        before = self.heard.get(host)
+        """Stores a host's snapshot. Parts that the snapshot omits keep their previous values."""
+        before = self.latest.get(host)
         if snapshot:
             timeline, version = snapshot.timeline, snapshot.timeline_version
             if timeline is None:
                 timeline, version = (before.timeline, before.snapshot.timeline_version) if before else ([], "")
             gauges = snapshot.gauges or (before.snapshot.gauges if before else None)
-            kept = dataclasses.replace(snapshot, gauges=gauges, timeline=None, timeline_version=version)
-            self.heard[host] = Heard(kept, timeline)
-        if host in self.heard:
-            self.heard[host].at = time.time()
+            merged = dataclasses.replace(snapshot, gauges=gauges, timeline=None, timeline_version=version)
+            self.latest[host] = LatestSnapshot(merged, timeline)
+        if host in self.latest:
+            self.latest[host].at = time.time()
 
     def version(self, host: str) -> str | None:
-        return self.heard[host].snapshot.timeline_version if host in self.heard else None
+        return self.latest[host].snapshot.timeline_version if host in self.latest else None
 
     @property
     def is_watched(self) -> bool:
-        return time.monotonic() - self._looked_at < WATCHED_SECONDS
+        return time.monotonic() - self._viewed_at < WATCHED_SECONDS
 
-    def note_look(self) -> None:
-        self._looked_at = time.monotonic()
+    def mark_watched(self) -> None:
+        self._viewed_at = time.monotonic()
         self._wake_polls()
 
-    def untaken(self, host: str) -> list[Errand]:
-        taken = [outcome.errand for outcome in self.heard[host].snapshot.outcomes] if host in self.heard else []
-        return [errand for errand in self._errands[host] if errand not in taken]
+    def pending(self, host: str) -> list[Errand]:
+        accepted = [outcome.errand for outcome in self.latest[host].snapshot.outcomes] if host in self.latest else []
+        return [action for action in self._actions[host] if action not in accepted]
 
-    async def send(self, host: str, errand: Errand) -> None:
-        """One that the host does not take at once is dropped, so that none is carried out hours later."""
-        self._errands[host].append(errand)
+    async def send(self, host: str, action: Errand) -> None:
+        """Waits for the host to accept an action, or else drops it, so that it cannot be run hours later."""
+        self._actions[host].append(action)
         self._wake_polls()
-        deadline = time.monotonic() + TAKE_SECONDS
+        deadline = time.monotonic() + ACCEPT_SECONDS
         try:
-            while errand in self.untaken(host):
+            while action in self.pending(host):
                 if time.monotonic() > deadline:
-                    raise RigError(f"{host} did not answer within {TAKE_SECONDS} s.", "`status` says more.")
+                    raise RigError(f"{host} did not answer within {ACCEPT_SECONDS} s.", "`status` says more.")
                 await asyncio.sleep(0.05)
         finally:
-            self._errands[host].remove(errand)
+            self._actions[host].remove(action)

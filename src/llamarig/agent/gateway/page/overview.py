@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from llamarig.agent.gateway.page.hosts import Heard
+from llamarig.agent.gateway.page.hosts import LatestSnapshot
 from llamarig.protocol.gateway import Route
 from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.page import Outcome, ServiceSnapshot
 from llamarig.protocol.service_state import STATES, ServiceState, Traits, rank
 
-UNHEARD_OF = ServiceSnapshot("", False, None, None, "", None, None)
+NO_SNAPSHOT = ServiceSnapshot("", False, None, None, "", None, None)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class ShownModel:
 @dataclass(frozen=True)
 class ShownHost:
     name: str
-    heard: float | None  # when; None if never
+    heard: float | None  # when the host last reported; None if never
     is_silent: bool
     pause: str
     problems: list[str]
@@ -50,23 +50,23 @@ class ShownHost:
     gauges: Gauges | None
 
 
-def models(routes: list[Route], heard: dict[str, Heard], with_replicas: bool) -> list[ShownModel]:
-    """While its port changes, a service has two routes, of which the better counts."""
+def models(routes: list[Route], hosts: dict[str, LatestSnapshot], with_replicas: bool) -> list[ShownModel]:
+    """Returns the models to show. While its port changes, a service has two routes, and the healthier one counts."""
     by_model: dict[str, dict[str, Route]] = {}
     for route in sorted(routes, key=lambda route: rank(route.state)):
         by_model.setdefault(route.replica.name, {}).setdefault(route.host, route)
-    return [_model(list(by_model[name].values()), heard, with_replicas) for name in sorted(by_model)]
+    return [_model(list(by_model[name].values()), hosts, with_replicas) for name in sorted(by_model)]
 
 
-def host(name: str, heard: Heard | None) -> ShownHost:
-    if not heard:
+def host(name: str, latest: LatestSnapshot | None) -> ShownHost:
+    if not latest:
         return ShownHost(name, None, True, "", [], [], None)
-    said = heard.snapshot
-    return ShownHost(name, heard.at, heard.is_silent, said.pause, said.problems, said.outcomes, said.gauges)
+    data = latest.snapshot
+    return ShownHost(name, latest.at, latest.is_silent, data.pause, data.problems, data.outcomes, data.gauges)
 
 
-def _model(routes: list[Route], heard: dict[str, Heard], with_replicas: bool) -> ShownModel:
-    best, said = routes[0], _said_of(routes[0], heard)
+def _model(routes: list[Route], hosts: dict[str, LatestSnapshot], with_replicas: bool) -> ShownModel:
+    best, snapshot = routes[0], _snapshot_of(routes[0], hosts)
     serving = [route for route in routes if route.state == "healthy"] or [best]
     return ShownModel(
         name=best.replica.name,
@@ -74,23 +74,23 @@ def _model(routes: list[Route], heard: dict[str, Heard], with_replicas: bool) ->
         traits=STATES[best.state],
         task=best.replica.task,
         is_llama=best.replica.llama,
-        model=said.model,
-        quant=said.quant,
+        model=snapshot.model,
+        quant=snapshot.quant,
         context=min((route.replica.context for route in serving if route.replica.context), default=None),
         slots=sum(route.replica.slots or 0 for route in serving),
         busy=sum(route.requests for route in routes),
         waiting=best.waiting,
-        tokens_per_second=said.tokens_per_second,
-        load_seconds=said.load_seconds,
-        replicas=[_replica(route, heard) for route in sorted(routes, key=lambda route: route.host) if with_replicas],
+        tokens_per_second=snapshot.tokens_per_second,
+        load_seconds=snapshot.load_seconds,
+        replicas=[_replica(route, hosts) for route in sorted(routes, key=lambda route: route.host) if with_replicas],
     )
 
 
-def _replica(route: Route, heard: dict[str, Heard]) -> ShownReplica:
-    said = _said_of(route, heard)
-    return ShownReplica(route.host, route.state, STATES[route.state], said.reason, said.build, said.on_demand)
+def _replica(route: Route, hosts: dict[str, LatestSnapshot]) -> ShownReplica:
+    service = _snapshot_of(route, hosts)
+    return ShownReplica(route.host, route.state, STATES[route.state], service.reason, service.build, service.on_demand)
 
 
-def _said_of(route: Route, heard: dict[str, Heard]) -> ServiceSnapshot:
-    services = heard[route.host].snapshot.services if route.host in heard else {}
-    return services.get(route.replica.name, UNHEARD_OF)
+def _snapshot_of(route: Route, hosts: dict[str, LatestSnapshot]) -> ServiceSnapshot:
+    services = hosts[route.host].snapshot.services if route.host in hosts else {}
+    return services.get(route.replica.name, NO_SNAPSHOT)

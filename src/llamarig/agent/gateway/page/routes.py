@@ -10,7 +10,7 @@ from aiohttp import web
 from llamarig.agent.gateway import refusals, replies
 from llamarig.agent.gateway.keys import Person
 from llamarig.agent.gateway.page.hosts import Hosts
-from llamarig.agent.gateway.page.viewer import Viewer, Wish
+from llamarig.agent.gateway.page.viewer import ActionRequest, Viewer
 from llamarig.agent.gateway.refusals import Refusal, Refused
 from llamarig.agent.gateway.routing import Lab
 from llamarig.agent.store.rig import Rig
@@ -18,8 +18,8 @@ from llamarig.common import wire
 from llamarig.common.errors import InputError, RigError
 from llamarig.protocol.gateway import Inspection
 
-MAX_WISH = 4 << 10
-MOST_QUERIES = 2  # at once; names of hosts are looked up by the same few threads
+MAX_ACTION_BYTES = 4 << 10
+MAX_QUERIES = 2  # at once; DNS lookups share the same few threads
 CONTENT_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -29,9 +29,9 @@ HEADERS = {
 
 
 class Page:
-    def __init__(self, rig: Rig, lab: Lab, hosts: Hosts, inspect: Callable[[], Inspection]) -> None:
-        self._new_viewer = functools.partial(Viewer, rig, lab, hosts, inspect)
-        self._queries = asyncio.Semaphore(MOST_QUERIES)
+    def __init__(self, rig: Rig, router: Lab, hosts: Hosts, inspect: Callable[[], Inspection]) -> None:
+        self._new_viewer = functools.partial(Viewer, rig, router, hosts, inspect)
+        self._queries = asyncio.Semaphore(MAX_QUERIES)
         self._files = {
             f"/ui/{file.name}".removesuffix("index.html"): (file.read_bytes(), CONTENT_TYPES[file.suffix])
             for file in Path(__file__).with_name("ui").iterdir()
@@ -39,7 +39,7 @@ class Page:
         }
 
     def file(self, request: web.BaseRequest) -> web.Response | None:
-        """Returns None for a request that is not for one."""
+        """Returns the response for a static file, or None if the request is for something else."""
         path = request.rel_url.raw_path
         if path == "/ui" or (path == "/" and "text/html" in request.headers.get("Accept", "")):
             return web.Response(status=302, headers={"Location": "ui/"})  # relative, for a proxy with a prefix
@@ -49,7 +49,7 @@ class Page:
         return web.Response(body=body, content_type=kind, charset="utf-8", headers=HEADERS)
 
     async def data(self, request: web.BaseRequest, person: Person) -> web.Response:
-        """Raises Refused."""
+        """Handles a request to /ui/api/. Raises Refused."""
         try:
             response = replies.as_json(request, await self._answer(request, self._new_viewer(person)))
         except InputError as error:
@@ -76,8 +76,8 @@ class Page:
             case "POST", "orders":
                 viewer.require_admin()
                 try:
-                    wish = wire.loads(Wish, await request.clone(client_max_size=MAX_WISH).read())
+                    action = wire.loads(ActionRequest, await request.clone(client_max_size=MAX_ACTION_BYTES).read())
                 except (ValueError, TypeError, RecursionError, web.HTTPRequestEntityTooLarge) as error:
                     raise Refused(refusals.malformed(error)) from None
-                return await viewer.order(wish)
+                return await viewer.send_action(action)
         raise InputError("The page has no such route.")

@@ -1,4 +1,4 @@
-"""What one person may see and do. An admin has the whole lab; anyone else the models and their own usage."""
+"""What one person may see and do. An admin sees the whole lab; anyone else, the models and their own usage."""
 
 import dataclasses
 import datetime
@@ -25,11 +25,11 @@ from llamarig.protocol.reports.monitor import LabEvent
 from llamarig.protocol.usage import Request
 
 RECENT_REQUESTS = 25
-MOST_DAYS = 366
+MAX_DAYS = 366
 
 
 @dataclass(frozen=True)
-class Wish:
+class ActionRequest:
     host: str
     action: Action
     service: str = ""
@@ -37,68 +37,69 @@ class Wish:
 
 
 class Viewer:
-    def __init__(self, rig: Rig, lab: Lab, hosts: Hosts, inspect: Callable[[], Inspection], person: Person) -> None:
+    def __init__(self, rig: Rig, router: Lab, hosts: Hosts, inspect: Callable[[], Inspection], person: Person) -> None:
         self._rig = rig
-        self._lab = lab
+        self._router = router
         self._hosts = hosts
         self._inspect = inspect
         self._person = person
         self._limits = person.limits
-        self._whose = "" if person.limits.admin else person.name  # requests it sees
+        self._person_filter = "" if person.limits.admin else person.name  # for requests and usage; empty for everyone's
 
     def lab(self) -> object:
-        is_admin, heard = self._limits.admin, self._hosts.heard
+        is_admin, latest = self._limits.admin, self._hosts.latest
         if is_admin:
-            self._hosts.note_look()
+            self._hosts.mark_watched()
         return {
             "person": self._person.name,
             "is_admin": is_admin,
-            "models": overview.models(self._its_models().routes, heard, with_replicas=is_admin),
-            "hosts": [overview.host(name, heard.get(name)) for name in self._lab.hosts if is_admin],
+            "models": overview.models(self._allowed_models().routes, latest, with_replicas=is_admin),
+            "hosts": [overview.host(name, latest.get(name)) for name in self._router.hosts if is_admin],
         }
 
     def requests(self) -> list[Request]:
         with database.opened(self._rig) as opened:
-            found = queries.recent(opened, RECENT_REQUESTS, since=0, person=self._whose)
-        return found if self._limits.admin else [dataclasses.replace(each, host=None) for each in found]
+            recent = queries.recent(opened, RECENT_REQUESTS, since=0, person=self._person_filter)
+        return recent if self._limits.admin else [dataclasses.replace(request, host=None) for request in recent]
 
     def usage(self, days: str) -> object:
-        if not (re.fullmatch(r"[1-9][0-9]{0,2}", days) and int(days) <= MOST_DAYS):
-            raise InputError(f"`days` must be a number from 1 to {MOST_DAYS}.")
-        listed = [str(datetime.date.today() - datetime.timedelta(days=ago)) for ago in reversed(range(int(days)))]
+        if not (re.fullmatch(r"[1-9][0-9]{0,2}", days) and int(days) <= MAX_DAYS):
+            raise InputError(f"`days` must be a number from 1 to {MAX_DAYS}.")
+        dates = [str(datetime.date.today() - datetime.timedelta(days=ago)) for ago in reversed(range(int(days)))]
         with database.opened(self._rig) as opened:
-            totals = queries.totals(opened, times.parse_since(listed[0]), self._whose)
+            totals = queries.totals(opened, times.parse_since(dates[0]), self._person_filter)
         sums = usage.by_person_and_model(totals)
         rows = [{"person": person, "model": model, "counts": counts} for (person, model), counts in sums.items()]
-        return {"days": listed, "totals": totals, "sums": rows}
+        return {"days": dates, "totals": totals, "sums": rows}
 
     def timeline(self) -> list[LabEvent]:
-        """The newest first."""
+        """Returns the lab's events, newest first."""
         self.require_admin()
-        heard = {host: each for host, each in self._hosts.heard.items() if host in self._lab.hosts}
-        events = [LabEvent.on(host, event) for host, each in heard.items() for event in each.timeline]
+        timelines = {host: latest.timeline for host, latest in self._hosts.latest.items() if host in self._router.hosts}
+        events = [LabEvent.on(host, event) for host, timeline in timelines.items() for event in timeline]
         return sorted(events, key=lambda event: -event.at)[:MOST_EVENTS]
 
     def connect(self, url: str) -> Connections:
-        """`url` is the gateway's, as the browser reaches it."""
-        return clients.connections(endpoints.at_a_gateway(self._its_models(), url, only=""), only="")
+        """Returns the settings for clients. `url` is the gateway's, as the browser reaches it."""
+        return clients.connections(endpoints.at_a_gateway(self._allowed_models(), url, only=""), only="")
 
-    async def order(self, wish: Wish) -> Errand:
+    async def send_action(self, request: ActionRequest) -> Errand:
         self.require_admin()
-        if not (wish.host in self._lab.hosts and self._lab.hosts[wish.host].should_report):
-            raise InputError(f"No host '{wish.host}' reports to this gateway.")
-        services = [replica.name for replica in self._lab.on_host(wish.host)]
-        if wish.action in ("load", "unload") and wish.service not in services:
-            raise InputError(f"{wish.host} has no model '{wish.service}'.")
-        seconds = times.parse_duration(wish.duration) if wish.duration else 0
-        errand = Errand(secrets.token_hex(8), wish.action, f"{self._person.name} on the page", wish.service, seconds)
-        await self._hosts.send(wish.host, errand)
-        return errand
+        if not (request.host in self._router.hosts and self._router.hosts[request.host].should_report):
+            raise InputError(f"No host '{request.host}' reports to this gateway.")
+        services = [replica.name for replica in self._router.on_host(request.host)]
+        if request.action in ("load", "unload") and request.service not in services:
+            raise InputError(f"{request.host} has no model '{request.service}'.")
+        seconds = times.parse_duration(request.duration) if request.duration else 0
+        by = f"{self._person.name} on the page"
+        action = Errand(secrets.token_hex(8), request.action, by, request.service, seconds)
+        await self._hosts.send(request.host, action)
+        return action
 
-    def _its_models(self) -> Inspection:
-        found = self._inspect()
-        allowed = [route for route in found.routes if self._person.may_use(route.replica.name, self._lab.names)]
-        return dataclasses.replace(found, routes=allowed)
+    def _allowed_models(self) -> Inspection:
+        lab = self._inspect()
+        allowed = [route for route in lab.routes if self._person.may_use(route.replica.name, self._router.names)]
+        return dataclasses.replace(lab, routes=allowed)
 
     def require_admin(self) -> None:
         if not self._limits.admin:

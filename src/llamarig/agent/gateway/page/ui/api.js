@@ -1,4 +1,4 @@
-// Asks the gateway, with the key that this browser keeps.
+// Sends requests to the gateway, with the key that this browser stores.
 
 const STORED = "llamarig-key";
 const PATIENCE_MS = 12000;
@@ -11,14 +11,14 @@ export const key = {
 };
 
 export class Refusal extends Error {
-  // The status is 0 where there was no answer.
+  // The status is 0 if there was no answer.
   constructor(message, status) {
     super(message);
     this.status = status;
   }
 }
 
-// Returns a response that is OK. The path is relative to the page.
+// Returns the response, or throws a Refusal if it is not OK. The path is relative to the page.
 export async function send(path, body, signal) {
   const headers = { Authorization: `Bearer ${key.get()}`, "Content-Type": "application/json" };
   const options = body ? { method: "POST", body: JSON.stringify(body) } : {};
@@ -29,8 +29,8 @@ export async function send(path, body, signal) {
     throw new Refusal(CUT_OFF, 0);
   }
   if (response.ok) return response;
-  const said = await response.json().catch(() => null);
-  throw new Refusal(said?.error?.message ?? `The gateway answers with HTTP ${response.status}.`, response.status);
+  const answer = await response.json().catch(() => null);
+  throw new Refusal(answer?.error?.message ?? `The gateway answers with HTTP ${response.status}.`, response.status);
 }
 
 export async function ask(route, body) {

@@ -1,4 +1,4 @@
-// A conversation with any model that writes text. It is kept nowhere.
+// A conversation with any model that writes text. It is not stored.
 
 import { send } from "./api.js";
 import { byId, draw, h, quiet } from "./dom.js";
@@ -9,7 +9,7 @@ const [choice, log, box, button] = ["chat-model", "chat-log", "chat-text", "chat
 
 let models = [];
 let messages = [];
-let turn = null; // the one in progress
+let turn = null; // the request in progress
 
 export function showChat(lab) {
   models = lab.models.filter((model) => !["embedding", "rerank"].includes(model.task));
@@ -38,7 +38,7 @@ function bubble({ role, content, thoughts, footer, problem }) {
   );
 }
 
-// `share` is from 0 to 1; null where it is not known, and undefined for no bar.
+// `share` is from 0 to 1; null if it is unknown, and undefined for no bar.
 function showProgress(text, share) {
   const bar = byId("chat-progress");
   bar.hidden = share === undefined;
@@ -48,7 +48,7 @@ function showProgress(text, share) {
 }
 
 function showWait({ name, began }) {
-  const model = models.find((each) => each.name === name) ?? {};
+  const model = models.find((other) => other.name === name) ?? {};
   const waited = (performance.now() - began) / 1000;
   const soFar = `${waited.toFixed(0)} s`;
   if (model.state === "healthy") {
@@ -67,8 +67,8 @@ function requestFor(model) {
   if (model.task === "completion") {
     return ["../v1/completions", { ...common, prompt: messages.at(-1).content, max_tokens: COMPLETION_TOKENS }];
   }
-  const said = messages.filter((each) => !each.isUnanswered).map(({ role, content }) => ({ role, content }));
-  return ["../v1/chat/completions", { ...common, messages: said }];
+  const history = messages.filter((message) => !message.isUnanswered).map(({ role, content }) => ({ role, content }));
+  return ["../v1/chat/completions", { ...common, messages: history }];
 }
 
 async function* eventsOf(response) {
@@ -79,7 +79,7 @@ async function* eventsOf(response) {
     if (done) throw new Error("The answer was cut off.");
     const lines = (unread + value).split("\n");
     unread = lines.pop();
-    for (const line of lines.filter((each) => each.startsWith("data:"))) {
+    for (const line of lines.filter((text) => text.startsWith("data:"))) {
       const data = line.slice("data:".length).trim();
       if (data === "[DONE]") return;
       yield JSON.parse(data);
@@ -128,7 +128,7 @@ async function converse(model, text) {
     await stream(await send(path, body, turn.stopper.signal), answer);
   } catch (error) {
     answer.problem = turn.stopper.signal.aborted ? "Stopped." : error.message;
-    question.isUnanswered = answer.isUnanswered = !answer.content; // many templates want the roles to take turns
+    question.isUnanswered = answer.isUnanswered = !answer.content; // many templates need the roles to alternate
   }
   clearInterval(turn.timer);
   turn = null;

@@ -13,9 +13,9 @@ export async function showConnect() {
 }
 
 function showChosen() {
-  const [any] = Object.values(settings.services);
-  byId("connect-copy").disabled = !any;
-  draw(text, any ? `${any.export}\n\n${settings.clients[choice.value]}` : "No model is running.");
+  const [service] = Object.values(settings.services);
+  byId("connect-copy").disabled = !service;
+  draw(text, service ? `${service.export}\n\n${settings.clients[choice.value]}` : "No model is running.");
 }
 
 choice.addEventListener("change", () => {

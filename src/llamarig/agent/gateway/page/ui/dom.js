@@ -1,4 +1,4 @@
-// Builds elements, and draws them over those that are there, so that focus, selection and open details outlast an
+// Builds elements, and patches the existing ones to match, so that focus, selection and open details survive an
 // update. Text only ever becomes text nodes.
 
 export const byId = (id) => document.getElementById(id);
@@ -20,13 +20,13 @@ export function draw(parent, ...children) {
 
 export const quiet = (text) => h("p", { class: "quiet" }, text);
 
-// A column is its heading, and whether it has numbers.
+// Each column is a pair: its heading, and whether it holds numbers.
 export function table(label, columns, rows) {
-  const kind = (at) => (columns[at][1] ? "number" : null);
-  const head = h("tr", {}, columns.map(([heading], at) => h("th", { scope: "col", class: kind(at) }, heading)));
-  const body = rows.map((cells) => h("tr", {}, cells.map((cell, at) => h("td", { class: kind(at) }, cell ?? "–"))));
-  const whole = h("table", {}, h("thead", {}, head), h("tbody", {}, body));
-  return h("div", { class: "scrolls", tabindex: 0, role: "region", "aria-label": label }, whole);
+  const kind = (i) => (columns[i][1] ? "number" : null);
+  const head = h("tr", {}, columns.map(([heading], i) => h("th", { scope: "col", class: kind(i) }, heading)));
+  const body = rows.map((cells) => h("tr", {}, cells.map((cell, i) => h("td", { class: kind(i) }, cell ?? "–"))));
+  const element = h("table", {}, h("thead", {}, head), h("tbody", {}, body));
+  return h("div", { class: "scrolls", tabindex: 0, role: "region", "aria-label": label }, element);
 }
 
 function present(children) {
@@ -39,8 +39,8 @@ const isAlike = (old, fresh) => old.nodeName === fresh.nodeName && keyOf(old) ==
 function patchChildren(parent, wanted) {
   const keys = new Set(wanted.map(keyOf));
   for (const old of [...parent.childNodes]) if (keyOf(old) && !keys.has(keyOf(old))) old.remove();
-  wanted.forEach((fresh, at) => {
-    const old = parent.childNodes[at];
+  wanted.forEach((fresh, index) => {
+    const old = parent.childNodes[index];
     if (old && isAlike(old, fresh)) patch(old, fresh);
     else parent.insertBefore(fresh, old ?? null);
   });

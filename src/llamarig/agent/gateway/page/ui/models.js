@@ -1,4 +1,4 @@
-// Each model's state and figures, and for an admin its replicas and what was asked of them.
+// Each model's state and figures, and for an admin its replicas and the actions on them.
 
 import { byId, draw, h, quiet } from "./dom.js";
 import { colourOf, count, speed, stateBadge, swatch } from "./words.js";
@@ -10,15 +10,15 @@ export function showModels(lab) {
   draw(byId("model-list"), lab.models.length ? h("ul", { class: "models" }, lab.models.map(row)) : quiet(none));
 }
 
-export function showErrands(lab, own) {
+export function showErrands(lab, sending) {
   const lines = lab.hosts.flatMap((host) =>
     host.outcomes.map(({ errand, is_done, failure }) => {
-      const what = `${DOING[errand.action]} ${errand.service ? `${errand.service} on ` : ""}${host.name}`;
-      if (failure) return h("p", { class: "bad" }, `${what} failed. ${failure}`);
-      return !is_done && !host.is_silent && quiet(`${what}…`);
+      const description = `${DOING[errand.action]} ${errand.service ? `${errand.service} on ` : ""}${host.name}`;
+      if (failure) return h("p", { class: "bad" }, `${description} failed. ${failure}`);
+      return !is_done && !host.is_silent && quiet(`${description}…`);
     }),
   );
-  draw(byId("errands"), own.text && h("p", { class: own.isRefused ? "bad" : "quiet" }, own.text), lines);
+  draw(byId("errands"), sending.text && h("p", { class: sending.isRefused ? "bad" : "quiet" }, sending.text), lines);
 }
 
 function row(model) {
@@ -36,8 +36,8 @@ function row(model) {
       figure("busy", model.slots ? `${model.busy} of ${model.slots}` : model.busy),
       figure("queue", model.waiting),
     ),
-    h("div", { class: "replicas" }, model.replicas.map((each) => replica(model, each))),
-    model.replicas.map((each) => each.reason && h("p", { class: "reason" }, `${each.host}: ${each.reason}`)),
+    h("div", { class: "replicas" }, model.replicas.map((entry) => replica(model, entry))),
+    model.replicas.map((entry) => entry.reason && h("p", { class: "reason" }, `${entry.host}: ${entry.reason}`)),
   );
 }
 

@@ -1,4 +1,4 @@
-// Signs in, keeps each section up to date, and sends an admin's orders.
+// Signs in, keeps each section up to date, and sends an admin's actions.
 
 import { ask, key } from "./api.js";
 import { showChat } from "./chat.js";
@@ -12,7 +12,7 @@ import { showUsage } from "./usage.js";
 import { moment } from "./words.js";
 
 const ROUND_MS = 1000;
-// Each asks for its own data, every so many rounds.
+// Each section fetches its own data, every so many rounds.
 const SECTIONS = [
   { show: showRequests, id: "request-list", every: 2 },
   { show: showUsage, id: "usage-list", every: 5, controls: ["usage-measure", "usage-split", "usage-days"] },
@@ -20,9 +20,9 @@ const SECTIONS = [
   { show: showConnect, id: "connect-text", every: 10 },
 ];
 
-let lab = null; // as it was last heard
+let lab = null; // as the gateway last reported it
 let heardAt = 0;
-let ownOrder = {}; // a `text` about the one that is being sent, or that `isRefused`
+let ownOrder = {}; // a `text` about the action that is being sent, or that `isRefused`
 
 async function keepUp() {
   for (let round = 0; key.get(); round += 1) {
@@ -78,7 +78,7 @@ function showTrouble(cause) {
   document.body.classList.toggle("is-stale", Boolean(cause));
 }
 
-// Loading the page again leaves nothing of the last person's on it.
+// Reloading the page leaves none of the last person's data on it.
 function signOut(reason) {
   key.forget();
   sessionStorage.setItem("reason", reason);
@@ -107,10 +107,10 @@ async function order(button) {
 
 // The link of `llamarig page` has the key after its #, which no browser sends.
 function takeKeyFromLink() {
-  const given = new URLSearchParams(location.hash.slice(1)).get("key");
-  if (!given) return false;
+  const linkKey = new URLSearchParams(location.hash.slice(1)).get("key");
+  if (!linkKey) return false;
   history.replaceState(null, "", location.pathname);
-  signIn(given);
+  signIn(linkKey);
   return true;
 }
 

@@ -1,4 +1,4 @@
-// Incidents, updates and swaps, the newest first. One that has evidence opens to show it.
+// Incidents, updates and swaps, the newest first. An event that has evidence opens to show it.
 
 import { ask } from "./api.js";
 import { byId, draw, h, quiet } from "./dom.js";
