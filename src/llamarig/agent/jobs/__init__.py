@@ -1,1 +1,1 @@
-"""Long work, detached from the controller that asked for it."""
+"""Long-running work, detached from the controller that started it."""

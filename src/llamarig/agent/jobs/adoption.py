@@ -1,4 +1,4 @@
-"""Finds a wanted file among those that the host has already, by its hash."""
+"""Finds a pinned file, by its hash, among the files that the host already has."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ CACHE_VARIABLES = ("LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE")
 
 
 def adopt(context: Context, pinned: PinnedFile, target: Path, folders: list[str]) -> bool:
-    """Links to the file. Removing the link later leaves the user's own copy alone."""
+    """Links the target to a matching file, and returns whether one exists. Removing the link keeps the user's copy."""
     for candidate in _same_size(pinned.size, [str(context.rig.root / "models"), *folders, *_caches()]):
         context.phase(f"hashing {candidate.name}", pinned.size, "bytes")
         with contextlib.suppress(PermissionError):
@@ -34,16 +34,16 @@ def adopt(context: Context, pinned: PinnedFile, target: Path, folders: list[str]
 def _caches() -> list[str]:
     cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
     home = os.environ.get("HF_HOME", f"{cache}/huggingface")
-    named = [os.environ[name] for name in CACHE_VARIABLES if os.environ.get(name)]
-    return [*named, f"{home}/hub", f"{cache}/llama.cpp"]
+    configured = [os.environ[name] for name in CACHE_VARIABLES if os.environ.get(name)]
+    return [*configured, f"{home}/hub", f"{cache}/llama.cpp"]
 
 
 def _same_size(size: int, folders: list[str]) -> Iterator[Path]:
-    seen = set()
+    visited = set()
     for folder in folders:
         for parent, _, names in os.walk(os.path.expanduser(folder)):
             for name in names:
                 path = Path(os.path.realpath(os.path.join(parent, name)))
-                if not name.startswith(".") and path not in seen and path.is_file() and path.stat().st_size == size:
-                    seen.add(path)
+                if not name.startswith(".") and path not in visited and path.is_file() and path.stat().st_size == size:
+                    visited.add(path)
                     yield path

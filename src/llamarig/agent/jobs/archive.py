@@ -1,4 +1,4 @@
-"""Fetches a release archive, checks its sum, and unpacks it without letting it write elsewhere."""
+"""Fetches a release archive, verifies its checksum, and unpacks it without letting it write elsewhere."""
 
 import hashlib
 import shutil
@@ -59,7 +59,7 @@ def _install(context: Context, url: str, sha256: str, folder: Path) -> Path:
 
 
 def _binaries(unpacked: Path, url: str) -> Path:
-    """Returns the folder that has llama-server. The single binary `llama` is given that name where it is alone."""
+    """Returns the folder that has llama-server. If there is only the combined binary `llama`, links that name to it."""
     programs = [path for name in ("llama-server", "llama") for path in sorted(unpacked.rglob(name)) if path.is_file()]
     if not programs:
         raise RigError(f"{url} holds no llama-server.", "Choose the release's archive for Linux.")
@@ -94,7 +94,7 @@ def unpack(archive: Path, folder: Path) -> None:
     size = 0
     links = []
 
-    def inside(path: Path, name: str) -> Path:
+    def require_inside(path: Path, name: str) -> Path:
         if not path.resolve().is_relative_to(folder):
             raise RigError(f"The archive's entry '{name}' points outside it.", "Do not trust this archive.")
         return path
@@ -104,7 +104,7 @@ def unpack(archive: Path, folder: Path) -> None:
             size += member.size
             if count > MAX_MEMBERS or size > MAX_UNPACKED:
                 raise RigError("The archive unpacks to an absurd size.", "Do not trust this archive.")
-            path = inside(folder / member.name, member.name)
+            path = require_inside(folder / member.name, member.name)
             path.parent.mkdir(parents=True, exist_ok=True)
             if member.content:
                 with path.open("wb") as file:
@@ -114,13 +114,13 @@ def unpack(archive: Path, folder: Path) -> None:
                 path.symlink_to(member.link)
                 links.append((path, member.name))
         for path, name in links:  # at the end, since a later link can redirect an earlier one
-            inside(path, name)
+            require_inside(path, name)
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, FileExistsError) as error:
         raise RigError(f"The archive cannot be unpacked: {error}.", "Name a .tar.gz, .tar.xz or .zip file.") from None
 
 
 def _members(archive: Path) -> Iterator[_Member]:
-    """Files and symbolic links. Folders follow from them, and devices have no business here."""
+    """Yields the archive's files and symbolic links. Folders are implied by them, and devices are skipped."""
     if zipfile.is_zipfile(archive):
         with zipfile.ZipFile(archive) as zipped:
             for entry in zipped.infolist():

@@ -18,7 +18,7 @@ MIB_PER_GPU_JOB = 2500
 RESERVE_MIB = 1024
 KERNEL_PREFIX = "fattn-vec-instance-"
 SOURCE_SUFFIXES = (".c", ".cpp", ".cu", ".cuh", ".h", ".hpp")
-# The disk that the objects, their copies in ccache and the binaries take, over the size of those files.
+# The disk space that objects, their copies in ccache and binaries take, as a multiple of the source files' size.
 DISK_PER_CPU_SOURCE, DISK_PER_GPU_SOURCE = 20, 50
 
 
@@ -56,8 +56,8 @@ def parallel_jobs(cores: int, available_mib: int, for_gpu: bool) -> int:
 
 def _require_space(context: Context, work: Build, source: Path) -> None:
     size = sum(file.lstat().st_size for file in source.rglob("*") if file.suffix in SOURCE_SUFFIXES)
-    times = DISK_PER_GPU_SOURCE if _is_for_gpu(work) else DISK_PER_CPU_SOURCE
-    space.require(context, size * times, f"a build of {work.pin.short}", phase="starting")
+    factor = DISK_PER_GPU_SOURCE if _is_for_gpu(work) else DISK_PER_CPU_SOURCE
+    space.require(context, size * factor, f"a build of {work.pin.short}", phase="starting")
 
 
 def _is_for_gpu(work: Build) -> bool:
@@ -96,18 +96,18 @@ def _configure(context: Context, work: Build, home: Path, lock: int) -> None:
 
 
 def _kernel_options(context: Context, work: Build, source: Path) -> list[str]:
-    """Asks for the flash-attention kernels that the tree builds by default, and for the services' pairs that it has."""
+    """Returns the CMake options for the default flash-attention kernels and those for the services' cache types."""
     if not work.cache_pairs:
         return []
     default = re.search(rf'\({CHOSEN_KERNELS} +"([^"]*)"', files.read(source / "ggml/CMakeLists.txt"))
     if not default:  # this commit is older than that option
         return [f"-D{ALL_KERNELS}=ON"]
-    offered = {file.stem.removeprefix(KERNEL_PREFIX) for file in source.glob(f"ggml/**/{KERNEL_PREFIX}*.cu")}
-    for pair in sorted(set(work.cache_pairs) - offered):
+    available = {file.stem.removeprefix(KERNEL_PREFIX) for file in source.glob(f"ggml/**/{KERNEL_PREFIX}*.cu")}
+    for pair in sorted(set(work.cache_pairs) - available):
         context.status.warnings.append(
             f"{work.pin.short} has no flash-attention kernel for the cache types {pair}, so they may be slow."
         )
-    pairs = [*default[1].split(";"), *(pair for pair in work.cache_pairs if pair in offered)]
+    pairs = [*default[1].split(";"), *(pair for pair in work.cache_pairs if pair in available)]
     return [f"-D{CHOSEN_KERNELS}={';'.join(dict.fromkeys(pairs))}"]
 
 
@@ -115,8 +115,8 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
     env = _environment(context, work, home)
     build = home / "build"
     cmake = ["cmake", "--build", str(build)]
-    offered = commands.run([*cmake, "--target", "help"]).output
-    targets = ["llama-server", *(name for name in work.extra_targets if f"\n{name}: " in offered)]
+    available = commands.run([*cmake, "--target", "help"]).output
+    targets = ["llama-server", *(name for name in work.extra_targets if f"\n{name}: " in available)]
     compilers = commands.run([*cmake, "--", "-t", "commands", *targets]).output
     durations = CompileTimes(context.rig.root, work.url)
     durations.put_slowest_first(build)
@@ -131,10 +131,10 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
         except Cancelled:
             raise
         except RigError as error:
-            known = signatures.match(error.detail)
-            if not known:
+            signature = signatures.match(error.detail)
+            if not signature:
                 raise BrokenEngine(error.cause, error.remedy, error.detail) from error
-            if known.name != "compiler-killed" or jobs == 1:
+            if signature.name != "compiler-killed" or jobs == 1:
                 raise
             jobs //= 2
         finally:

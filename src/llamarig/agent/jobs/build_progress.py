@@ -1,4 +1,4 @@
-"""How much of a build is done. A count of its files would mislead, since some take minutes and others no time."""
+"""Estimates a build's progress by compile time. A count of files would mislead, since a few take minutes."""
 
 import contextlib
 import itertools
@@ -17,7 +17,7 @@ from llamarig.common import times
 
 POLL_SECONDS = 1
 SLOW_FILE_SECONDS = 120
-OVERRUN = 0.25  # of the time that a file has taken so far: what it is expected to need at least to end
+OVERRUN = 0.25  # a running file is expected to need at least this share of its time so far again
 TRUSTED_AFTER_FILES = 4
 
 
@@ -30,18 +30,18 @@ class Progress:
 def estimate(
     objects: list[str], durations: CompileTimes, finished: Mapping[str, float], running: Mapping[str, float], jobs: int
 ) -> Progress:
-    """`finished` and `running` have the seconds spent on each object. They also show how fast the host is today."""
+    """Estimates progress from the seconds spent on `finished` and `running` objects, which also show today's speed."""
     compiled = [name for name, seconds in finished.items() if seconds >= CACHE_HIT_SHARE * durations.expected(name)]
     slowness = sum(finished[name] for name in compiled) / sum(map(durations.expected, compiled)) if compiled else 1
-    left = [
+    remaining = [
         max(slowness * durations.expected(name) - running.get(name, 0), OVERRUN * running.get(name, 0))
         for name in objects
         if name not in finished
     ]
     spent = sum(finished.values()) + sum(running.values())
     is_trusted = durations.measured or len(compiled) >= TRUSTED_AFTER_FILES
-    seconds_left = max(sum(left) / jobs, *left) if left and is_trusted else None
-    return Progress(spent / (spent + sum(left)) if spent else 0, seconds_left)
+    seconds_left = max(sum(remaining) / jobs, *remaining) if remaining and is_trusted else None
+    return Progress(spent / (spent + sum(remaining)) if spent else 0, seconds_left)
 
 
 @contextlib.contextmanager
@@ -72,7 +72,7 @@ def reported(context: Context, build: Path, commands: str, durations: CompileTim
 
 
 def _running(objects: set[str]) -> dict[str, float]:
-    """Returns the seconds since each compiler that runs now was started. ninja prints a file only once it is done."""
+    """Returns how long each running compiler has run, by object. ninja prints a file only once it is done."""
     job = Process.find(os.getpid())
     seconds: dict[str, float] = {}
     for process in job.members() if job else ():

@@ -1,4 +1,4 @@
-"""A tree at one commit, from a mirror that keeps every commit that it ever built."""
+"""Checks out one commit, through a local mirror that keeps every commit that was ever built."""
 
 from pathlib import Path
 
@@ -16,13 +16,13 @@ def check_out(context: Context, url: str, pin: EnginePin, tree: Path) -> None:
         return
     context.phase("fetching the source")
     mirror = context.rig.root / "cache" / f"git-{wire.digest(url)}"
-    kept = _fetch(context, mirror, url, pin)
+    ref = _fetch(context, mirror, url, pin)
     staged = tree.with_name(f".{tree.name}")
     files.remove(staged)
     commands.must(["git", "init", "--quiet", str(staged)])
     for args in (
         ["remote", "add", "origin", "--", url],
-        ["fetch", "--quiet", "--depth=1", "--no-tags", str(mirror), kept],
+        ["fetch", "--quiet", "--depth=1", "--no-tags", str(mirror), ref],
         ["checkout", "--quiet", "--detach", pin.version],
         ["submodule", "--quiet", "update", "--init", "--recursive"],
     ):
@@ -31,28 +31,29 @@ def check_out(context: Context, url: str, pin: EnginePin, tree: Path) -> None:
 
 
 def _fetch(context: Context, mirror: Path, url: str, pin: EnginePin) -> str:
+    """Fetches the pinned commit into the mirror, and returns the ref that keeps it there."""
     commands.must(["git", "init", "--quiet", "--bare", str(mirror)])
-    for stale in mirror.glob("*.lock"):  # of a fetch that was killed; builds take turns
+    for stale in mirror.glob("*.lock"):  # left by a killed fetch; only one build runs at a time
         stale.unlink()
     git = ["git", "--git-dir", str(mirror)]
-    kept = f"refs/built/{pin.version}"
-    everything = ["+refs/heads/*:refs/remote/heads/*", "+refs/tags/*:refs/remote/tags/*"]
+    ref = f"refs/built/{pin.version}"
+    refspecs = ["+refs/heads/*:refs/remote/heads/*", "+refs/tags/*:refs/remote/tags/*"]
     if pin.ref.startswith("refs/pull/"):
-        everything.append(f"+{pin.ref}:refs/remote/pull")
+        refspecs.append(f"+{pin.ref}:refs/remote/pull")
     # One commit is far quicker than llama.cpp's history, but not every server will send it alone.
     attempts = [
         ["--depth=1", "--", url, pin.version],
-        [WHOLE_HISTORY, "--", url, *everything],
-        ["--", url, *everything],
+        [WHOLE_HISTORY, "--", url, *refspecs],
+        ["--", url, *refspecs],
     ]
-    said = ""
-    while not commands.run([*git, "update-ref", kept, f"{pin.version}^{{commit}}"]).ok:
+    output = ""
+    while not commands.run([*git, "update-ref", ref, f"{pin.version}^{{commit}}"]).ok:
         if not attempts:
             raise RigError(
                 f"The host could not fetch commit {pin.short} from {url}.",
                 "Check that the host reaches it. If the fork was force-pushed, `rebuild` pins its current commit.",
-                said,
+                output,
             )
         fetched = commands.run([*git, "fetch", "--quiet", "--no-tags", *attempts.pop(0)], 3600, GIT_ENV)
-        said = fetched.output or said
-    return kept
+        output = fetched.output or output
+    return ref

@@ -1,4 +1,4 @@
-"""How long each file of a build takes to compile: as it did on this host, or else as files of its kind do."""
+"""How long each file of a build takes to compile: as measured on this host, or else as is usual for its kind."""
 
 import contextlib
 import re
@@ -20,7 +20,7 @@ OBJECT_RULE = re.compile(r"^build (\S+\.o):.*\n(?:  .*\n)*", re.MULTILINE)
 
 
 class CompileTimes:
-    """Seconds by object file, kept for each repository."""
+    """The compile time of each object file in seconds, stored per repository."""
 
     def __init__(self, root: Path, url: str) -> None:
         self._file = root / "cache/compile-times" / f"{wire.digest(url)}.json"
@@ -34,7 +34,7 @@ class CompileTimes:
         return next(seconds for pattern, seconds in SECONDS_BY_KIND.items() if re.search(pattern, name))
 
     def keep(self, build: Path) -> None:
-        """Stores what ninja has compiled there. A hit in ccache says nothing about a file."""
+        """Stores the times from that build's ninja log, except hits in ccache, which say nothing about a file."""
         for name, seconds in finished(build).items():
             if seconds >= CACHE_HIT_SHARE * self.measured.get(name, 0):
                 self.measured[name] = seconds
@@ -42,7 +42,7 @@ class CompileTimes:
             files.write_atomic(self._file, wire.dumps(self.measured))
 
     def put_slowest_first(self, build: Path) -> None:
-        """Sorts the objects in ninja's file. It starts them in that order, so no core waits for one long last file."""
+        """Sorts the objects in build.ninja, which run in that order, so that no core idles during a slow last file."""
         manifest = build / "build.ninja"
         text = manifest.read_text(errors="surrogateescape")
         rules = iter(sorted(OBJECT_RULE.finditer(text), key=lambda rule: -self.expected(rule[1])))

@@ -1,4 +1,4 @@
-"""What a job has to work with: its progress report, its log, and its commands."""
+"""What a running job works with: its progress report, its log, and a way to run commands."""
 
 import os
 import signal
@@ -21,15 +21,16 @@ SHOWN_LINES = 25
 @dataclass
 class Context:
     rig: Rig
-    home: Path | None = None  # None where nobody follows the work
+    home: Path | None = None  # the job's folder; None if nobody follows the work
     hub: HubAccess = field(default_factory=HubAccess)
-    libraries: list[str] = field(default_factory=list)  # the controller's, on a local host
+    libraries: list[str] = field(default_factory=list)  # the controller's import paths, on a local host
     loan: Loan | None = None
     status: JobStatus = field(default_factory=JobStatus)
     _reported: float = 0
     _pace: Pace = field(default_factory=Pace)
 
     def phase(self, phase: str, total: int = 0, unit: Unit = "steps", fills_disk: bool = False) -> None:
+        """Starts a new phase, and resets the progress."""
         self.status.done = 0
         self.status.total = total
         self.status.unit = unit
@@ -37,7 +38,7 @@ class Context:
         self.tell(phase)
 
     def tell(self, phase: str) -> None:
-        """Another phase of the same work, whose progress goes on."""
+        """Changes the name of the phase, and keeps the progress."""
         self.status.phase = phase
         self.status.seconds_left = None
         self.status.remark = ""
@@ -45,7 +46,7 @@ class Context:
         self.report()
 
     def advance(self, done: int, total: int | None = None) -> None:
-        """Notes how much is done. For bytes, the time that is left follows from that."""
+        """Records how much is done. If the unit is bytes, also estimates the time that is left."""
         status = self.status
         status.done = done
         if total:
@@ -68,7 +69,7 @@ class Context:
         on_line: Callable[[str], None] | None = None,
         keep_open: Sequence[int] = (),
     ) -> None:
-        """Runs a command into the job's log. Raises with the end of its output."""
+        """Runs a command, with its output going to the job's log. If it fails, raises RigError with an excerpt."""
         recent: list[str] = []
         with subprocess.Popen(
             argv,
@@ -91,16 +92,17 @@ class Context:
 
 
 def see_it_through() -> None:
-    """From here on, the job cannot be cancelled. A handler, since the servers that it starts would inherit SIG_IGN."""
+    """Makes the job ignore SIGTERM from now on. Uses a handler, since servers that it starts would inherit SIG_IGN."""
     signal.signal(signal.SIGTERM, lambda *_: None)
 
 
 def explained(failure: str, log: str, remedy: str) -> RigError:
+    """Returns the error for a failed command, with an excerpt of its log, and the cause if a log signature matches."""
     lines = log.splitlines()
-    # In a parallel build, the error is seldom the last thing said.
-    failed = [at for at, line in enumerate(lines) if line.startswith("FAILED:")]
-    shown = lines[failed[0] :][:SHOWN_LINES] if failed else lines[-SHOWN_LINES:]
-    detail = "\n".join(shown)
-    if known := signatures.match(log):
-        return RigError(f"{failure} {known.cause}", known.remedy, detail)
+    # In a parallel build, the error is seldom at the end of the output.
+    failed = [index for index, line in enumerate(lines) if line.startswith("FAILED:")]
+    excerpt = lines[failed[0] :][:SHOWN_LINES] if failed else lines[-SHOWN_LINES:]
+    detail = "\n".join(excerpt)
+    if signature := signatures.match(log):
+        return RigError(f"{failure} {signature.cause}", signature.remedy, detail)
     return RigError(failure, remedy, detail)

@@ -32,10 +32,10 @@ def convert(folder: Path, output: Path, kind: str, repo: str) -> None:
             # transformers rotates the two halves of a head; llama.cpp rotates neighbouring pairs.
             values = values.reshape(count, 2, -1, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
         can_be_quantised = values.ndim == 2 and values.shape[1] % 32 == 0
-        stored = gguf.GGMLQuantizationType[kind if can_be_quantised else "F32"]
+        dtype = gguf.GGMLQuantizationType[kind if can_be_quantised else "F32"]
         if not (target := names.get_name(name, try_suffixes=(".weight", ".bias"))):
             raise convertible.refusal(repo, f"it has the unknown tensor {name}")
-        writer.add_tensor(target, gguf.quantize(values, stored), raw_dtype=stored)
+        writer.add_tensor(target, gguf.quantize(values, dtype), raw_dtype=dtype)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -87,11 +87,11 @@ def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any
     entries = {number: (token, gguf.TokenType.NORMAL) for token, number in tokenizer["model"]["vocab"].items()}
     for added in tokenizer["added_tokens"]:
         entries[added["id"]] = (added["content"], gguf.TokenType["CONTROL" if added["special"] else "USER_DEFINED"])
-    listed = [entries.get(at, (f"[PAD{at}]", gguf.TokenType.UNUSED)) for at in range(config["vocab_size"])]
+    tokens = [entries.get(i, (f"[PAD{i}]", gguf.TokenType.UNUSED)) for i in range(config["vocab_size"])]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(family)
-    writer.add_token_list([token for token, _ in listed])
-    writer.add_token_types([kind for _, kind in listed])
+    writer.add_token_list([token for token, _ in tokens])
+    writer.add_token_types([kind for _, kind in tokens])
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
     if "add_bos_token" not in files.read(folder / "tokenizer_config.json") and family == "smollm":
         writer.add_add_bos_token(False)

@@ -18,23 +18,23 @@ def run(context: Context, work: Download) -> None:
     root = context.rig.root
     folder = root / pin.folder
     locks = [context.rig.run_file(RunFile.DOWNLOAD_LOCK, wire.digest(pin.folder, file.path)) for file in pin.files]
-    with peer_client.Borrower(context, pin) as borrower, files.locked(*locks):
+    with peer_client.PeerClient(context, pin) as peer, files.locked(*locks):
         if pin.convert_to and _is_converted(context, root / pin.artefacts[0], work.verify):
             context.status.changed = False
             return
-        lacking = [file for file in pin.files if not _is_whole(context, file, folder / file.path, work.verify)]
-        context.status.changed = bool(lacking or pin.convert_to)
+        needed = [file for file in pin.files if not _is_intact(context, file, folder / file.path, work.verify)]
+        context.status.changed = bool(needed or pin.convert_to)
         if pin.is_sent:
-            upload.settle(context, work, lacking)
+            upload.receive(context, work, needed)
             return
-        missing = [file for file in lacking if not adoption.adopt(context, file, folder / file.path, work.search)]
+        missing = [file for file in needed if not adoption.adopt(context, file, folder / file.path, work.search)]
         if not (missing or pin.convert_to):
             return
         _require_space(context, pin, missing)
         if not pin.convert_to:
-            _download(context, pin, borrower.take(missing))
+            _download(context, pin, peer.copy_files(missing))
             return
-        if not (missing and borrower.take_converted()):
+        if not (missing and peer.copy_converted()):
             _download(context, pin, missing)
             _convert(context, pin)
         for file in pin.files:
@@ -42,16 +42,16 @@ def run(context: Context, work: Download) -> None:
             partial.discard(folder / file.path)
 
 
-def _is_whole(context: Context, file: PinnedFile, path: Path, verify: bool) -> bool:
+def _is_intact(context: Context, file: PinnedFile, path: Path, verify: bool) -> bool:
     if not path.is_file():
         return False
-    whole = path.stat().st_size == file.size
-    if whole and verify:
+    is_intact = path.stat().st_size == file.size
+    if is_intact and verify:
         context.phase(f"hashing {path.name}", file.size, "bytes")
-        whole = hashing.Checksum(file).add_file(path, context.advance).matches
-    if not whole:
+        is_intact = hashing.Checksum(file).add_file(path, context.advance).matches
+    if not is_intact:
         context.status.warnings.append(f"{path} was damaged, and is fetched again.")
-    return whole
+    return is_intact
 
 
 def _is_converted(context: Context, path: Path, verify: bool) -> bool:
@@ -67,8 +67,8 @@ def _sha256(context: Context, path: Path) -> str:
 
 def _require_space(context: Context, pin: ModelPin, missing: list[PinnedFile]) -> None:
     converted = sum(file.size for file in pin.files) if pin.convert_to else 0
-    begun = sum(partial.bytes_in(partial.recorded(context.rig.root / pin.folder / file.path)) for file in missing)
-    space.require(context, sum(file.size for file in missing) + converted - begun, pin.wanted, phase="starting")
+    downloaded = sum(partial.bytes_in(partial.recorded(context.rig.root / pin.folder / file.path)) for file in missing)
+    space.require(context, sum(file.size for file in missing) + converted - downloaded, pin.wanted, phase="starting")
 
 
 def _download(context: Context, pin: ModelPin, missing: list[PinnedFile]) -> None:
@@ -77,18 +77,18 @@ def _download(context: Context, pin: ModelPin, missing: list[PinnedFile]) -> Non
     libraries.provide(context, libraries.HUB)
     hub = sources.Hub(context.hub, pin)
     context.phase(hub.phase, sum(file.size for file in missing), "bytes", fills_disk=True)
-    for at, file in enumerate(missing):
-        _download_file(context, hub, pin, file, before=sum(each.size for each in missing[:at]))
+    for index, file in enumerate(missing):
+        _download_file(context, hub, pin, file, before=sum(earlier.size for earlier in missing[:index]))
 
 
 def _download_file(context: Context, hub: sources.Hub, pin: ModelPin, file: PinnedFile, before: int) -> None:
     try:
-        for _ in range(2):  # the second time from the start, in case the part that we continued was the bad one
+        for _ in range(2):  # the second try starts afresh, in case the resumed part was corrupt
             if transfer.fetch(context, hub, file, context.rig.root / pin.folder / file.path, before):
                 return
-    except TransientError as trouble:
+    except TransientError as error:
         raise RigError(
-            f"The download of {pin.repo}/{file.path} keeps failing: {trouble}.",
+            f"The download of {pin.repo}/{file.path} keeps failing: {error}.",
             "Check the host's connection to the Hub, and run again: it continues where it stopped.",
         ) from None
     raise RigError(
@@ -98,7 +98,7 @@ def _download_file(context: Context, hub: sources.Hub, pin: ModelPin, file: Pinn
 
 
 def _convert(context: Context, pin: ModelPin) -> None:
-    context.phase("downloaded")  # or its 100% would be shown for what follows
+    context.phase("downloaded")  # otherwise the download's 100% would be shown during the next step
     libraries.provide(context, libraries.GGUF)
     from llamarig.agent.jobs import convert
 

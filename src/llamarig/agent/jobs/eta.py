@@ -1,18 +1,18 @@
-"""Tells the time that is left from how fast the work has been going."""
+"""Estimates the time that is left from the recent rate of progress."""
 
 import collections
 
 FIRST_GUESS_SECONDS = 2
 SAMPLE_SECONDS = 1
-WINDOW_SECONDS = 30  # only that much of the past counts, since a link's speed changes
+WINDOW_SECONDS = 30  # older samples are dropped, since a link's speed changes
 
 
 class Pace:
     def __init__(self) -> None:
-        self._samples: collections.deque[tuple[float, float]] = collections.deque()  # when, and the share done
+        self._samples: collections.deque[tuple[float, float]] = collections.deque()  # (time, share done)
 
     def seconds_left(self, now: float, share_done: float) -> float | None:
-        """None while it cannot be told."""
+        """Records a sample, and returns the estimate, or None while there is too little to go by."""
         samples = self._samples
         if not samples or now - samples[-1][0] >= SAMPLE_SECONDS:
             samples.append((now, share_done))

@@ -1,4 +1,4 @@
-"""Makes the few libraries that fetching and the gateway need importable, in an environment under rig_root."""
+"""Installs the few libraries that downloads and the gateway need, in a virtual environment under rig_root."""
 
 import contextlib
 import importlib.metadata
@@ -17,24 +17,24 @@ from llamarig.common import files, wire
 @dataclass(frozen=True)
 class Library:
     name: str
-    series: str  # what will do, where it is there already
-    version: str  # what is installed otherwise
+    series: str  # an installed version of this series is accepted
+    version: str  # the version to install otherwise
     companions: tuple["Library", ...] = ()  # these are installed with it
 
     @property
     def requirements(self) -> list[str]:
-        return [f"{each.name}=={each.version}" for each in (self, *self.companions)]
+        return [f"{library.name}=={library.version}" for library in (self, *self.companions)]
 
     @property
     def pins(self) -> Path:
-        """It and all that it needs, by hash."""
+        """The requirements file that pins the library and its dependencies by hash."""
         return Path(__file__).with_name("requirements") / f"{self.name}.txt"
 
     @property
     def installed(self) -> bool:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             return all(
-                importlib.metadata.version(each.name).startswith(f"{each.series}.") for each in (self, *self.companions)
+                importlib.metadata.version(lib.name).startswith(f"{lib.series}.") for lib in (self, *self.companions)
             )
         return False
 
@@ -48,6 +48,7 @@ GATEWAY = Library("aiohttp", "3.14", "3.14.5", companions=(Library("msgspec", "0
 
 
 def provide(context: Context, library: Library) -> None:
+    """Makes the library importable, and installs it first if necessary."""
     sys.path[1:1] = [path for path in context.libraries if path not in sys.path]
     if library.installed:
         return

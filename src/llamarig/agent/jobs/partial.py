@@ -1,4 +1,4 @@
-"""A file that arrives in any order, and the record of which of its bytes are there."""
+"""A partly downloaded file, whose bytes arrive in any order, and the record of which have arrived."""
 
 import json
 import os
@@ -10,16 +10,16 @@ from llamarig.agent.store import manifest
 from llamarig.agent.system import disk
 from llamarig.common import files
 
-RECORD_BYTES = 4096  # it is rewritten in place, which also works on a full disk
+RECORD_BYTES = 4096  # the record is rewritten in place, which also works on a full disk
 
 
 class Span(NamedTuple):
     start: int
-    end: int  # the first byte after it
+    end: int  # exclusive
 
 
 def recorded(target: Path) -> list[Span]:
-    """Returns the spans that have arrived. A part with no record of them, such as an upload, grew from its start."""
+    """Returns the spans that have arrived. A part file with no record, such as an upload, was written in order."""
     try:
         length = manifest.part_file(target).stat().st_size
     except FileNotFoundError:
@@ -35,7 +35,7 @@ def recorded(target: Path) -> list[Span]:
 
 def merged(spans: list[Span]) -> list[Span]:
     joined: list[Span] = []
-    for span in sorted(each for each in spans if each.start < each.end):
+    for span in sorted(span for span in spans if span.start < span.end):
         if joined and span.start <= joined[-1].end:
             joined[-1] = Span(joined[-1].start, max(span.end, joined[-1].end))
         else:
@@ -58,7 +58,7 @@ def publish(target: Path) -> None:
 
 
 class Partial:
-    """Several threads may write to it."""
+    """An open part file. Several threads may write to it."""
 
     def __init__(self, target: Path, size: int) -> None:
         self._size = size
@@ -70,7 +70,7 @@ class Partial:
         self._file = manifest.part_file(target).open("r+b", buffering=0)
         self._file.truncate(self._spans[-1].end if self._spans else 0)
         self.save()
-        files.sync(self._record)  # a part with holes must never be found without it
+        files.sync(self._record)  # a part file with holes must never exist without its record
         files.sync(target.parent)
 
     @property
@@ -78,8 +78,8 @@ class Partial:
         return bytes_in(self._spans)
 
     @property
-    def front(self) -> int:
-        """How far it reaches from its start without a gap."""
+    def prefix_size(self) -> int:
+        """The number of bytes before the first gap."""
         spans = self._spans
         return spans[0].end if spans and spans[0].start == 0 else 0
 
@@ -94,9 +94,9 @@ class Partial:
         return self._file.fileno()
 
     def write(self, offset: int, chunk: bytes) -> None:
-        """What lies before the front may have been hashed, so it is never written again."""
+        """Writes a chunk. Bytes before the first gap may have been hashed, so they are never overwritten."""
         with self._lock:
-            start = max(offset, self.front)
+            start = max(offset, self.prefix_size)
             rest = memoryview(chunk)[start - offset : self._size - offset]
             while rest:
                 written = os.pwrite(self.fileno(), rest, start)
@@ -105,7 +105,7 @@ class Partial:
                 rest = rest[written:]
 
     def save(self) -> None:
-        """The bytes reach the disk before the record names them, so that it holds after a power cut."""
+        """Saves the record. The data is flushed first, so that the record is still true after a power cut."""
         text = json.dumps(self._spans).ljust(RECORD_BYTES)
         disk.flush(self.fileno())
         with open(os.open(self._record, os.O_WRONLY | os.O_CREAT, 0o644), "w") as record:

@@ -1,4 +1,4 @@
-"""Pulls an image. Docker abandons a pull when its client goes, so the client is this job."""
+"""Pulls an image. Docker abandons a pull when its client disconnects, so this job is the client."""
 
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.store import images
@@ -17,7 +17,7 @@ def run(context: Context, work: Pull) -> None:
             layers[layer] = event in ("Pull complete", "Already exists")
             context.advance(sum(layers.values()), len(layers))
 
-    images.note_pull(context.rig, work.image)
+    images.record_pull(context.rig, work.image)
     context.phase("pulling layers")
     env = docker.environment()
     if not docker_logins.login_for(work.image):  # a credential store that is gone would fail a public image too

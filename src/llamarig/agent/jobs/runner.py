@@ -27,21 +27,21 @@ def folder(rig: Rig, job_id: str) -> Path:
     return rig.root / "jobs" / job_id
 
 
-def submit(rig: Rig, job: Job, hub: HubAccess, libraries: list[str], loan: Loan | None = None) -> bool:
-    """False if it was running already. The job's work may be a record, or its JSON."""
+def submit(rig: Rig, job: Job, hub: HubAccess, libraries: list[str], offer: Loan | None = None) -> bool:
+    """Starts a job, and returns False if it was already running. The job's work may be a record, or its JSON."""
     job = wire.loads(Job, wire.dumps(job))
     home = folder(rig, job.id)
     home.mkdir(exist_ok=True)
     while (lock := files.take_lock(home / "lock")) is None:
         if is_running(rig, job.id):
             return False
-        time.sleep(0.01)  # someone was only looking
+        time.sleep(0.01)  # another process was only testing the lock
     try:
         manifest.add_products(rig, job)
-        _forget_old(rig)  # only now, since the first record of what was made is drawn from them
+        _remove_old(rig)  # only now, since a missing manifest is rebuilt from the old jobs
         (home / "collected").unlink(missing_ok=True)
         files.write_atomic(home / "job.json", wire.dumps(job))
-        files.write_atomic(home / "status.json", wire.dumps(JobStatus()).ljust(2048))  # room for a full disk
+        files.write_atomic(home / "status.json", wire.dumps(JobStatus()).ljust(2048))  # padded, for a full disk
         with (home / "log").open("wb") as log:
             child = subprocess.Popen(
                 rig.command("job", job.id),
@@ -54,12 +54,12 @@ def submit(rig: Rig, job: Job, hub: HubAccess, libraries: list[str], loan: Loan 
             )
     finally:
         os.close(lock)
-    threading.Thread(target=child.communicate, args=(wire.dumps([hub, libraries, loan]).encode(),)).start()
+    threading.Thread(target=child.communicate, args=(wire.dumps([hub, libraries, offer]).encode(),)).start()
     return True
 
 
 def follow(rig: Rig, job_ids: list[str], seconds: float) -> dict[str, JobStatus]:
-    """Returns early when one of them ends."""
+    """Returns the jobs' statuses after `seconds`, or as soon as one of the jobs ends."""
     commands.wait_until(lambda: not all(is_running(rig, job_id) for job_id in job_ids), seconds)
     return {job_id: _status(rig, job_id) for job_id in job_ids}
 
@@ -72,6 +72,7 @@ def wait(rig: Rig, job_id: str, on_status: Callable[[JobStatus], None] = lambda 
 
 
 def collect(rig: Rig, job_id: str) -> None:
+    """Records that a controller has seen the job's result."""
     with contextlib.suppress(OSError):
         (folder(rig, job_id) / "collected").touch()
 
@@ -81,8 +82,8 @@ def leave_uncollected(rig: Rig, job_id: str) -> None:
 
 
 def unfinished(rig: Rig) -> list[JobFacts]:
-    """Those that are running, that were killed, or that succeeded while no controller was looking."""
-    found = []
+    """Returns the jobs that are running, were killed, or succeeded without a controller seeing it."""
+    jobs = []
     for path in sorted(rig.root.glob("jobs/*/job.json")):
         with contextlib.suppress(ValueError, TypeError):
             job = wire.loads(Job, files.read(path))
@@ -90,12 +91,12 @@ def unfinished(rig: Rig) -> list[JobFacts]:
             status = _written_status(rig, job.id)
             unseen_success = not status.failure and not (path.parent / "collected").exists()
             if running or not status.finished or unseen_success:
-                found.append(JobFacts(job.id, running, job.pins, job.title, job.by, status.finished))
-    return found
+                jobs.append(JobFacts(job.id, running, job.pins, job.title, job.by, status.finished))
+    return jobs
 
 
 def cancel(rig: Rig, job_id: str) -> None:
-    """One that replaces services, or waits for such a job, is only told, since the old ones have to come back."""
+    """Ends a job. An activation or a bisection is only signalled, since it has to restore the old services."""
     if not (process := process_of(rig, job_id)):
         return
     if job_id in ACTIVATIONS or is_bisection(job_id):
@@ -105,7 +106,7 @@ def cancel(rig: Rig, job_id: str) -> None:
 
 
 def process_of(rig: Rig, job_id: str) -> Process | None:
-    """It waits for one that has only just been started."""
+    """Returns the job's process. If the job has only just started, waits for its PID file."""
     pid_file = folder(rig, job_id) / "pid"
     commands.wait_until(lambda: Process.recorded(pid_file) or not is_running(rig, job_id), START_SECONDS)
     return Process.recorded(pid_file)
@@ -133,7 +134,7 @@ def _written_status(rig: Rig, job_id: str) -> JobStatus:
 
 
 def _status(rig: Rig, job_id: str) -> JobStatus:
-    running = is_running(rig, job_id)  # asked first: a job writes its last status before it lets go
+    running = is_running(rig, job_id)  # checked first: a job writes its last status before it releases the lock
     status = _written_status(rig, job_id)
     if running:
         status.finished = False
@@ -147,7 +148,7 @@ def _status(rig: Rig, job_id: str) -> JobStatus:
     return status
 
 
-def _forget_old(rig: Rig) -> None:
+def _remove_old(rig: Rig) -> None:
     for home in folders(rig):
         if time.time() - home.stat().st_mtime > KEEP_SECONDS and not is_running(rig, home.name):
             files.remove(home)

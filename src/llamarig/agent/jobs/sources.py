@@ -1,4 +1,4 @@
-"""Where a model's bytes come from."""
+"""The sources of a model's bytes: the Hub, or another host."""
 
 import contextlib
 import http.client
@@ -22,22 +22,22 @@ class Reply:
 
 
 class Unavailable(Exception):
-    """A lender cannot supply the file. Its text is a clause, as that of TransientError is."""
+    """A peer cannot supply the file. Like that of TransientError, its message is a clause."""
 
 
 class Source(Protocol):
     name: str
-    phase: str  # of a job while bytes come from it
+    phase: str  # the job's phase while it reads from this source
     connections: int
-    patience_seconds: float
-    patience_seconds_if_asked: float
+    retry_seconds: float  # how long to keep retrying
+    retry_after_seconds: float  # the same, if the source has asked us to wait
 
     def get(self, path: str, span: Span) -> AbstractContextManager[Reply]:
-        """Raises TransientError for what may pass, also while the chunks are read. Other errors are final."""
+        """Requests a span. Raises TransientError if a retry may help, also while the chunks are being read."""
 
 
 def range_headers(span: Span) -> dict[str, str]:
-    """For the first byte too: the Hub's storage answers a plain GET of a very large file with 400."""
+    """Returns the headers for a span. They are always sent, as the Hub answers a plain GET of a huge file with 400."""
     return {"Range": f"bytes={span.start}-{span.end - 1}", "Accept-Encoding": "identity"}
 
 
@@ -49,12 +49,12 @@ class Hub:
     def __init__(self, access: HubAccess, pin: ModelPin) -> None:
         self._access = access
         self._pin = pin
-        self.patience_seconds = access.patience_seconds
-        self.patience_seconds_if_asked = access.patience_seconds
+        self.retry_seconds = access.patience_seconds
+        self.retry_after_seconds = access.patience_seconds
 
     @contextlib.contextmanager
     def get(self, path: str, span: Span) -> Iterator[Reply]:
-        """Each range is redirected anew, since an address of the Hub's storage is signed for a while only."""
+        """Requests a span. Each request is redirected anew, since the signed URLs of the Hub's storage expire."""
         from llamarig.common import hub_client  # first, since it turns the library's telemetry off
 
         # isort: split
@@ -71,19 +71,19 @@ class Hub:
             yield Reply(response.status_code, response.headers, response.iter_bytes())
 
 
-class Lender:
-    """Another host of the lab, at the far end of a loan. No proxy is asked."""
+class Peer:
+    """Another host of the lab, which has offered a model. Requests to it bypass any proxy."""
 
     connections = 1
-    patience_seconds: float = 5
+    retry_seconds: float = 5
     CONNECT_SECONDS = 5
 
-    def __init__(self, loan: Loan, access: HubAccess) -> None:
-        self._loan = loan
+    def __init__(self, offer: Loan, access: HubAccess) -> None:
+        self._offer = offer
         self._stall_seconds = access.stall_seconds
-        self.name = loan.lender
-        self.phase = f"copying from {loan.lender}"
-        self.patience_seconds_if_asked = access.patience_seconds  # for as long as it may be waiting for the Hub
+        self.name = offer.lender
+        self.phase = f"copying from {offer.lender}"
+        self.retry_after_seconds = access.patience_seconds  # as long as the peer may itself wait for the Hub
 
     @contextlib.contextmanager
     def get(self, path: str, span: Span) -> Iterator[Reply]:
@@ -94,19 +94,19 @@ class Lender:
                 raise Unavailable("it does not have all of it")
             yield Reply(response.status, response.headers, self._chunks(response))
 
-    def give_back(self) -> None:
-        """Its port closes now, and not only once it has been idle."""
+    def close(self) -> None:
+        """Closes the offer, so that the peer's port closes now and not after its idle timeout."""
         with contextlib.suppress(TransientError), self._request("DELETE", "", {}):
             pass
 
     @contextlib.contextmanager
     def _request(self, method: str, path: str, headers: dict[str, str]) -> Iterator[http.client.HTTPResponse]:
-        loan = self._loan
-        connection = http.client.HTTPConnection(loan.address, loan.port, timeout=self.CONNECT_SECONDS)
+        offer = self._offer
+        connection = http.client.HTTPConnection(offer.address, offer.port, timeout=self.CONNECT_SECONDS)
         with contextlib.closing(connection):
-            with self._as_trouble():
+            with self._translate_errors():
                 connection.request(
-                    method, f"/{urllib.parse.quote(path)}", headers=headers | {"Authorization": f"Bearer {loan.token}"}
+                    method, f"/{urllib.parse.quote(path)}", headers=headers | {"Authorization": f"Bearer {offer.token}"}
                 )
                 connection.sock.settimeout(self._stall_seconds)
                 response = connection.getresponse()
@@ -114,14 +114,15 @@ class Lender:
                 yield response
 
     def _chunks(self, response: http.client.HTTPResponse) -> Iterator[bytes]:
-        with self._as_trouble():
+        with self._translate_errors():
             while chunk := response.read1(1 << 20):
                 yield chunk
 
     @contextlib.contextmanager
-    def _as_trouble(self) -> Iterator[None]:
-        """Only around the connection's own calls, since a full disk is an OSError too."""
+    def _translate_errors(self) -> Iterator[None]:
+        """Turns errors into TransientError. Wrap only the connection's calls, since a full disk is an OSError too."""
+        offer = self._offer
         try:
             yield
         except (OSError, http.client.HTTPException) as error:
-            raise TransientError(f"the connection to {self._loan.address}:{self._loan.port} fails ({error})") from None
+            raise TransientError(f"the connection to {offer.address}:{offer.port} fails ({error})") from None

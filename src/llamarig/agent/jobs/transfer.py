@@ -1,6 +1,6 @@
-"""Fetches the missing ranges of one file side by side, and hashes it as its gaps close.
+"""Fetches the missing ranges of one file in parallel, and hashes the file as its gaps close.
 
-The loop is ours, since huggingface_hub's, with Xet or without, does not continue after a kill.
+huggingface_hub's own download, with Xet or without, is not used because it does not resume after a kill.
 """
 
 import collections
@@ -25,36 +25,36 @@ SMALLEST_PIECE = 4 << 20
 # further behind, and with it more of the file in the page cache.
 LARGEST_PIECE = 128 << 20
 SAVE_SECONDS = 1
-LOOK_SECONDS = 0.02
-HASHED_AT_A_TIME = 32 << 20
+POLL_SECONDS = 0.02
+HASH_STEP_BYTES = 32 << 20
 
 
 def fetch(context: Context, source: Source, file: PinnedFile, target: Path, before: int) -> bool:
-    """Publishes it, or says that its hash is wrong. `before` is the size of the job's earlier files, for its progress.
+    """Fetches and publishes a file, or returns False if its hash is wrong. `before` is the job's progress so far.
 
-    Raises TransientError when the source's time is up. What has come then stays, for the next source or the next run.
+    Raises TransientError when retries run out. What has arrived then stays, for the next source or the next run.
     """
     with _Transfer(context, file, target, before) as transfer:
         if transfer.arrived:
             context.status.notes.append(f"continued {target.name} from {transfer.arrived >> 20} MiB")
         transfer.complete(source)
-        is_sound = transfer.matches()
-    if is_sound:
+        is_valid = transfer.matches()
+    if is_valid:
         partial.publish(target)
     else:
         partial.discard(target)
-    return is_sound
+    return is_valid
 
 
-def patience_with(source: Source, context: Context) -> Backoff:
-    return Backoff(source.patience_seconds, source.patience_seconds_if_asked, context.tell)
+def backoff_for(source: Source, context: Context) -> Backoff:
+    return Backoff(source.retry_seconds, source.retry_after_seconds, context.tell)
 
 
 def pieces(gaps: list[Span], connections: int) -> list[Span]:
-    """In the file's order, for the hash; and of one size, so that the connections end together."""
+    """Splits the gaps into pieces: in file order, for the hash, and of one size, so that connections end together."""
     missing = partial.bytes_in(gaps)
-    each = math.ceil(missing / (connections * LARGEST_PIECE))
-    size = max(SMALLEST_PIECE, math.ceil(missing / (connections * each)))
+    rounds = math.ceil(missing / (connections * LARGEST_PIECE))
+    size = max(SMALLEST_PIECE, math.ceil(missing / (connections * rounds)))
     return [Span(start, min(start + size, gap.end)) for gap in gaps for start in range(gap.start, gap.end, size)]
 
 
@@ -82,17 +82,17 @@ class _Transfer:
         return self._partial.arrived
 
     def complete(self, source: Source) -> None:
-        patience = patience_with(source, self._context)
+        backoff = backoff_for(source, self._context)
         self._context.tell(source.phase)
         while self._partial.gaps:
             before = self.arrived
-            trouble = self._follow(_Attempt(source, self._file, self._partial), source.phase)
+            error = self._monitor(_Attempt(source, self._file, self._partial), source.phase)
             if self.arrived > before:
-                patience.reset()
-            if trouble and self._partial.gaps:
-                print(f"retrying with {self.arrived} bytes: {trouble}", flush=True)
+                backoff.reset()
+            if error and self._partial.gaps:
+                print(f"retrying with {self.arrived} bytes: {error}", flush=True)
                 self._partial.save()
-                patience.wait(trouble)
+                backoff.wait(error)
 
     def matches(self) -> bool:
         if self._file.size - self._checksum.size > 8 * LARGEST_PIECE:
@@ -101,36 +101,36 @@ class _Transfer:
             pass
         return self._checksum.matches
 
-    def _follow(self, attempt: "_Attempt", phase: str) -> TransientError | None:
+    def _monitor(self, attempt: "_Attempt", phase: str) -> TransientError | None:
         reported = self.arrived
-        while attempt.goes_on():
+        while attempt.is_running():
             if not self._hash_more():
-                time.sleep(LOOK_SECONDS)
+                time.sleep(POLL_SECONDS)
             if self.arrived > reported:
                 reported = self.arrived
-                if self._context.status.phase != phase:  # it has been waiting
+                if self._context.status.phase != phase:  # the phase was changed while waiting to retry
                     self._context.tell(phase)
             self._context.advance(self._before + reported)
             if time.monotonic() - self._saved > SAVE_SECONDS:
                 self._partial.save()
                 self._saved = time.monotonic()
         self._context.advance(self._before + self.arrived)
-        return attempt.trouble()
+        return attempt.error()
 
     def _hash_more(self) -> bool:
-        """It reads back what has just been written, so no piece waits in memory for its turn."""
+        """Hashes more of the file, if it can. It reads back from disk, so no piece has to wait in memory."""
         descriptor = self._partial.fileno()
         start = self._checksum.size
-        end = min(self._partial.front, start + HASHED_AT_A_TIME)
-        for at in range(start, end, hashing.CHUNK):
-            self._checksum.add(os.pread(descriptor, min(hashing.CHUNK, end - at), at), descriptor)
+        end = min(self._partial.prefix_size, start + HASH_STEP_BYTES)
+        for offset in range(start, end, hashing.CHUNK):
+            self._checksum.add(os.pread(descriptor, min(hashing.CHUNK, end - offset), offset), descriptor)
         return self._checksum.size > start
 
 
 class _Attempt:
-    """One pass over the gaps. After a failure no further piece is begun, so that a server that asks for a rest gets it.
+    """One pass over the gaps. After a failure no new piece is started, so that a server that asks for a pause gets it.
 
-    It opens one connection, and the others once that has been given a range.
+    It opens one connection, and the others once the source has shown that it supports ranges.
     """
 
     def __init__(self, source: Source, file: PinnedFile, part: Partial) -> None:
@@ -139,29 +139,30 @@ class _Attempt:
         self._partial = part
         self._pieces = collections.deque(pieces(part.gaps, source.connections))
         self._ranges_work = False
-        self._whole_file = threading.Lock()  # taken by the connection that is sent all of it
+        self._whole_file = threading.Lock()  # held by the one connection that receives the whole file
         self._workers = [Background(self._work)]
 
-    def goes_on(self) -> bool:
+    def is_running(self) -> bool:
+        """Starts more workers once ranges are known to work, and returns whether any is still running."""
         while self._ranges_work and len(self._workers) < self._source.connections:
             self._workers.append(Background(self._work))
         return not all(worker.ends_within(0) for worker in self._workers)
 
-    def trouble(self) -> TransientError | None:
-        """Of several, the one that asks for the longest wait. Any other error is raised."""
-        troubles = []
+    def error(self) -> TransientError | None:
+        """Returns the workers' transient error that asks for the longest wait, if any. Raises any other error."""
+        errors = []
         for worker in self._workers:
             try:
                 worker.result()
-            except TransientError as trouble:
-                troubles.append(trouble)
-        return max(troubles, key=lambda each: each.retry_after, default=None)
+            except TransientError as error:
+                errors.append(error)
+        return max(errors, key=lambda error: error.retry_after, default=None)
 
     def _work(self) -> None:
         try:
             while piece := self._next_piece():
                 with self._source.get(self._file.path, piece) as reply:
-                    self._take(reply, piece)
+                    self._write_reply(reply, piece)
         except Exception:
             self._pieces.clear()
             raise
@@ -172,8 +173,8 @@ class _Attempt:
         except IndexError:
             return None
 
-    def _take(self, reply: Reply, asked: Span) -> None:
-        sent = self._span_of(reply, asked)
+    def _write_reply(self, reply: Reply, requested: Span) -> None:
+        sent = self._span_of(reply, requested)
         if reply.status == 206:
             self._ranges_work = True
         elif self._whole_file.acquire(blocking=False):
@@ -189,16 +190,16 @@ class _Attempt:
         if offset < sent.end:
             raise TransientError(f"the connection to {self._source.name} ends early")
 
-    def _span_of(self, reply: Reply, asked: Span) -> Span:
-        """What the reply holds. Nothing is written unless that is of a file of our size."""
+    def _span_of(self, reply: Reply, requested: Span) -> Span:
+        """Returns the span that the reply holds. Raises TransientError if that, or the file's total size, is wrong."""
         size = self._file.size
         length = reply.headers.get("Content-Length", "")
-        stated = reply.headers.get("Content-Range", "")
+        content_range = reply.headers.get("Content-Range", "")
         if reply.status == 200 and length in ("", str(size)):
             return Span(0, size)
-        if reply.status == 206 and not stated and length == str(asked.end - asked.start):
-            return asked
-        found = re.fullmatch(rf"bytes (\d+)-(\d+)/({size}|\*)", stated)
-        if found and int(found[1]) <= asked.start <= int(found[2]) < size:
-            return Span(int(found[1]), int(found[2]) + 1)
+        if reply.status == 206 and not content_range and length == str(requested.end - requested.start):
+            return requested
+        match = re.fullmatch(rf"bytes (\d+)-(\d+)/({size}|\*)", content_range)
+        if match and int(match[1]) <= requested.start <= int(match[2]) < size:
+            return Span(int(match[1]), int(match[2]) + 1)
         raise TransientError(f"what {self._source.name} sends is not the part of the file that was asked for")

@@ -1,4 +1,4 @@
-"""Takes a model that the controller sends. The controller writes the parts, and a job checks and publishes them."""
+"""Receives a model from the controller. The controller writes the part files, and a job verifies and publishes them."""
 
 from pathlib import Path
 
@@ -10,25 +10,25 @@ from llamarig.protocol.jobs import Awaited, Download
 from llamarig.protocol.pins import PinnedFile
 
 
-def settle(context: Context, work: Download, lacking: list[PinnedFile]) -> None:
+def receive(context: Context, work: Download, missing: list[PinnedFile]) -> None:
     """Publishes what has arrived or is on the host already, and asks for the rest."""
     awaited = context.status.awaited
-    for file in lacking:
+    for file in missing:
         target = context.rig.root / work.pin.folder / file.path
         part = manifest.part_file(target)
-        if _is_sound(context, file, part):
+        if _verify(context, file, part):
             files.publish(part, target)
         elif not adoption.adopt(context, file, target, work.search):
             part.parent.mkdir(parents=True, exist_ok=True)
             part.touch()
             awaited.append(Awaited(file.path, str(part), part.stat().st_size, file.size))
     if awaited:
-        to_come = sum(each.size - each.offset for each in awaited)
-        space.require(context, to_come, work.pin.wanted, phase="making room")
+        remaining = sum(file.size - file.offset for file in awaited)
+        space.require(context, remaining, work.pin.wanted, phase="making room")
 
 
-def _is_sound(context: Context, file: PinnedFile, part: Path) -> bool:
-    """One that is whole and wrong is deleted."""
+def _verify(context: Context, file: PinnedFile, part: Path) -> bool:
+    """Returns whether the part file is complete and correct. Deletes it if it is complete but corrupt."""
     if not part.exists() or part.stat().st_size < file.size:
         return False
     context.phase(f"hashing {file.path}", file.size, "bytes")

@@ -1,4 +1,4 @@
-"""Makes llama-server's web page from the commit's own source and lock file, with a private Node.js."""
+"""Builds llama-server's web page from the commit's own source and lock file, with a private Node.js."""
 
 import os
 import re
@@ -13,28 +13,28 @@ from llamarig.protocol.jobs import Build, CondaEnvironment
 
 COMMITTED_PAGES = ("*/dist/index.html", "*server/public/index.html*")
 NODE = CondaEnvironment("cache/node-24", ["nodejs=24"])  # as upstream has; an older npm refuses its lock file
-USERS_CHOICE = ("-DLLAMA_BUILD_UI=", "-DLLAMA_BUILD_WEBUI=", "-DLLAMA_USE_PREBUILT_UI=ON")
+UI_OPTIONS = ("-DLLAMA_BUILD_UI=", "-DLLAMA_BUILD_WEBUI=", "-DLLAMA_USE_PREBUILT_UI=ON")
 KEPT_PAGES = 4
 
 
 def provide(context: Context, work: Build, source: Path, lock: int) -> list[str]:
     """Puts the page where CMake takes it from, and returns the options for CMake. Older trees have it committed."""
-    if any(option.startswith(USERS_CHOICE) for option in work.cmake):
+    if any(option.startswith(UI_OPTIONS) for option in work.cmake):
         return []
     packages = [(source / file).parent for file in _tracked(source, "*/package.json")]
     if not packages or _tracked(source, *COMMITTED_PAGES):
         return []
     try:
         folder = _page_folder(packages)
-        files.remove(folder / "dist")  # of a job that was killed
+        files.remove(folder / "dist")  # left by a job that was killed
         shutil.copytree(_page(context, source, folder, lock), folder / "dist")
     except Cancelled:
         raise
     except RigError as error:
         for package in packages:
             files.remove(package / "dist")
-        complaint = re.search(r"npm error (?!code)(\S.*)", error.detail)
-        cause = f"{error.cause} It said: {complaint[1]}" if complaint else error.cause
+        npm_error = re.search(r"npm error (?!code)(\S.*)", error.detail)
+        cause = f"{error.cause} It said: {npm_error[1]}" if npm_error else error.cause
         context.status.warnings.append(
             f"{work.pin.short} is built without its web page; the API is not affected. {cause} "
             "`rebuild --clean` tries again, and `cmake: {LLAMA_BUILD_UI: off}` in the engine ends this warning."
@@ -56,23 +56,23 @@ def _page_folder(packages: list[Path]) -> Path:
 
 
 def _page(context: Context, source: Path, folder: Path, lock: int) -> Path:
-    """Returns the page, which is kept by the hash of its source, since most commits do not change that."""
-    inside = folder.relative_to(source)
+    """Returns the built page. It is cached by the hash of its source, which most commits do not change."""
+    relative = folder.relative_to(source)
     # The page also compiles the libraries that lie beside it, below `ui`.
-    sources = next((parent for parent in inside.parents if parent.name == "ui"), inside)
+    sources = next((parent for parent in relative.parents if parent.name == "ui"), relative)
     tree = commands.must(["git", "-C", str(source), "rev-parse", f"HEAD:{sources}"]).strip()
-    kept = context.rig.root / "cache/pages" / tree
-    if not kept.exists():
-        _make(context, folder, lock)
-        kept.parent.mkdir(exist_ok=True)
-        files.publish(folder / "dist", kept)
-    kept.touch()
-    for older in sorted(kept.parent.iterdir(), key=os.path.getmtime)[:-KEPT_PAGES]:
+    cached = context.rig.root / "cache/pages" / tree
+    if not cached.exists():
+        _build(context, folder, lock)
+        cached.parent.mkdir(exist_ok=True)
+        files.publish(folder / "dist", cached)
+    cached.touch()
+    for older in sorted(cached.parent.iterdir(), key=os.path.getmtime)[:-KEPT_PAGES]:
         files.remove(older)
-    return kept
+    return cached
 
 
-def _make(context: Context, folder: Path, lock: int) -> None:
+def _build(context: Context, folder: Path, lock: int) -> None:
     if not (folder / "package-lock.json").exists():
         raise RigError("The page's packages are not pinned by a package-lock.json.")
     conda.run(context, NODE)

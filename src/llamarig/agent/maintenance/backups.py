@@ -1,4 +1,4 @@
-"""Reads a host's part of a backup, and merges one in. Moves come through here too. Nothing that is newer is lost."""
+"""Reads a host's part of a backup, and merges one in without losing anything newer. Moves use this too."""
 
 from llamarig.agent.gateway import control, registry_store
 from llamarig.agent.store.rig import MARKER, Rig
@@ -27,23 +27,23 @@ def take(rig: Rig) -> HostBackup:
 
 
 def restore(rig: Rig, saved: HostBackup) -> list[str]:
-    """Returns what it changed, as steps."""
+    """Merges a backup into the host. Returns the changes, worded as steps."""
     people, api_keys = registry_store.read(rig).people, set(rig.key_file.keys())
     control.merge_keys(rig, saved.access.people)
     rig.key_file.merge(saved.access.api_keys, saved.api_keys)
     counts.raise_to(rig, saved.requests)
-    done = _changes(people, registry_store.read(rig).people)
+    steps = _changes(people, registry_store.read(rig).people)
     if api_keys - set(rig.key_file.keys()):
-        done.append("drop an API key that was replaced")
+        steps.append("drop an API key that was replaced")
     if (set(rig.key_file.keys()) - api_keys) & set(saved.api_keys):
-        done.append("restore the API key")
+        steps.append("restore the API key")
     if saved.services:
         with files.locked(rig.activation_lock), rig.changing_state() as state:
             restored = [name for name, record in saved.services.items() if _restore_history(state, name, record)]
-        done += [f"restore the history of {name}" for name in restored]
+        steps += [f"restore the history of {name}" for name in restored]
     if _add_usage(rig, saved.usage):
-        done.append("restore the usage of each day")
-    return done
+        steps.append("restore the usage of each day")
+    return steps
 
 
 def _usage_of(rig: Rig) -> dict[str, list[DayTotal]]:
@@ -56,7 +56,7 @@ def _usage_of(rig: Rig) -> dict[str, list[DayTotal]]:
 
 
 def _add_usage(rig: Rig, saved: dict[str, list[DayTotal]]) -> bool:
-    """Says whether any of it was lacking."""
+    """Merges the saved usage. Returns whether any of it was missing."""
     if not saved:
         return False
     from llamarig.agent.usage import database, queries
@@ -79,7 +79,7 @@ def _changes(before: Keyring, after: Keyring) -> list[str]:
 
 
 def _restore_history(state: State, name: str, saved: Record) -> bool:
-    """Says whether any of it was lacking."""
+    """Merges a service's saved history. Returns whether any of it was missing."""
     if before := state.services.get(name):
         state.services[name] = merged_history(before, saved)
         return state.services[name] != before

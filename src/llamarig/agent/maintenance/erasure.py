@@ -1,4 +1,4 @@
-"""Takes away all that llamarig made under a rig_root. Whatever else lies in its folders stays."""
+"""Removes all that llamarig made under a rig_root. Other files in its folders stay."""
 
 import contextlib
 import glob
@@ -25,42 +25,42 @@ HOUSEKEEPING = {
 
 
 def whole_rig(rig: Rig, models: bool, keys: bool, engines: bool = True) -> list[Path]:
-    """What `erase` would remove."""
-    found = []
+    """Returns the paths that `erase` would remove."""
+    paths = []
     for path in manifest.paths(rig):
         if path.startswith("services/"):
-            found += removal.service_files(rig, path.removeprefix("services/"))
+            paths += removal.service_files(rig, path.removeprefix("services/"))
         elif models if path.startswith("models/") else engines:
-            found += manifest.traces(rig, path)
-    found += migrations.haproxy_files(rig.root)
+            paths += manifest.files_of(rig, path)
+    paths += migrations.haproxy_files(rig.root)
     if keys:
-        found += [*rig.key_file.paths, *_gateway_key_files(rig)]
-    found += [rig.store.copy, rig.store.file, rig.store.damaged, *runner.folders(rig), *installation.agents(rig)]
-    found.append(rig.root / HOST_COMMAND)
+        paths += [*rig.key_file.paths, *_gateway_key_files(rig)]
+    paths += [rig.store.copy, rig.store.file, rig.store.damaged, *runner.folders(rig), *installation.agents(rig)]
+    paths.append(rig.root / HOST_COMMAND)
     for folder, names in HOUSEKEEPING.items():
-        found += [path for path in rig.root.glob(f"{folder}/*") if re.fullmatch(names, path.name, re.VERBOSE)]
-    found += [path for path in rig.root.glob("run/*") if any(file.matches(path.name) for file in run_files.OF_THE_HOST)]
-    found = [*(each for path in found for each in _half_written(path)), *found]
-    return [path for path in dict.fromkeys(found) if path.exists() or path.is_symlink()]
+        paths += [path for path in rig.root.glob(f"{folder}/*") if re.fullmatch(names, path.name, re.VERBOSE)]
+    paths += [path for path in rig.root.glob("run/*") if any(file.matches(path.name) for file in run_files.PER_HOST)]
+    paths = [*(temporary for path in paths for temporary in _temporary_files(path)), *paths]
+    return [path for path in dict.fromkeys(paths) if path.exists() or path.is_symlink()]
 
 
-def _half_written(path: Path) -> list[Path]:
-    """Returns what a process that was killed while it wrote that file may have left. It may hold secrets."""
+def _temporary_files(path: Path) -> list[Path]:
+    """Returns the temporary files that a killed write of that path may have left. They may hold secrets."""
     siblings = path.parent.glob(f".{glob.escape(path.name)}.*")
-    return [each for each in siblings if re.fullmatch(r"[a-z0-9_]{8}|\d+|link", each.suffix[1:])]
+    return [file for file in siblings if re.fullmatch(r"[a-z0-9_]{8}|\d+|link", file.suffix[1:])]
 
 
 def erase(rig: Rig, models: bool, keys: bool, engines: bool = True) -> None:
     if not keys:
-        _settle_keys(rig)
-    manifest.change(rig)  # from the history, while there is one
+        _preserve_keys(rig)
+    manifest.change(rig)  # rebuilds a missing manifest from the history, while that exists
     listed = [path for path in manifest.paths(rig) if not path.startswith("services/")]
     for path in whole_rig(rig, models, keys, engines):
         removal.remove(rig, path)
-    kept = [path for path in listed if manifest.traces(rig, path)]
+    remaining = [path for path in listed if manifest.files_of(rig, path)]
     manifest.store(rig).delete()
-    if kept:
-        manifest.store(rig).write(manifest.Made(paths=kept))
+    if remaining:
+        manifest.store(rig).write(manifest.Manifest(paths=remaining))
         manifest.store(rig).copy.unlink(missing_ok=True)
     for folder in (GATEWAY_FOLDER, *FOLDERS, Path(HOST_COMMAND).parent):
         with contextlib.suppress(OSError):
@@ -72,8 +72,8 @@ def erase(rig: Rig, models: bool, keys: bool, engines: bool = True) -> None:
         rig.root.rmdir()
 
 
-def _settle_keys(rig: Rig) -> None:
-    """Their copies are about to go, and so are the routes, which hold other hosts' keys."""
+def _preserve_keys(rig: Rig) -> None:
+    """Rewrites the keys, whose copies are about to be deleted, and drops the routes, which hold other hosts' keys."""
     if rig.key_file.keys():
         rig.key_file.ensure()
     registry = registry_store.read(rig)

@@ -25,12 +25,12 @@ from llamarig.protocol.state import FORMAT, State
 
 
 def run(context: Context, work: Move) -> None:
-    """The former root lets go last, so that a move that is cut off can be repeated."""
+    """Moves the host to this root. The former root's state is cleared last, so an interrupted move can be rerun."""
     rig, former = context.rig, Rig(work.former_root, context.rig.agent_digest)
     exists = files.exists(former.root / MARKER)  # it may have been moved here, or deleted
     if exists:
         former.make_folders()
-        _bring_files(context, former)
+        _copy_files(context, former)
     see_it_through()
     context.phase("taking over the services and keys")
     with files.locked(*[former.activation_lock] if exists else []):
@@ -41,9 +41,9 @@ def run(context: Context, work: Move) -> None:
         supervision.remove(former)
         if exists:
             runner.kill_all(former)
-            _bring_keys(rig, former)
-            _bring_notes(rig, former, state)
-        _bring_state(rig, former, state)
+            _move_keys(rig, former)
+            _copy_records(rig, former, state)
+        _merge_state(rig, former, state)
         if exists:
             former.store.write(State())
     running = [record.current.spec for record in rig.state().services.values()]
@@ -54,39 +54,39 @@ def finish(rig: Rig) -> list[str]:
     """Erases the secrets in each former root from which no service runs any more. Returns those roots."""
     state = rig.state()
     in_use = {record.current.spec.root for record in state.services.values()}
-    left = [root for root in state.former_roots if root not in in_use and not state.trial]
-    erased = erase_secrets(rig, left)
+    unused = [root for root in state.former_roots if root not in in_use and not state.trial]
+    erased = erase_secrets(rig, unused)
     with rig.changing_state() as state:
-        state.former_roots = [root for root in state.former_roots if root not in left]
+        state.former_roots = [root for root in state.former_roots if root not in unused]
     return erased
 
 
 def erase_secrets(rig: Rig, former_roots: list[str]) -> list[str]:
-    """Leaves only models and engines there, which a path in the inventory may name. Returns the roots that it found."""
+    """Erases former roots, except models and engines, which the inventory may name. Returns the erased roots."""
     formers = [Rig(root, rig.agent_digest) for root in former_roots if files.exists(Path(root, MARKER))]
-    unused = [former for former in formers if not former.state().services]  # another project may have taken one
+    unused = [former for former in formers if not former.state().services]  # another project may be using one
     for former in unused:
         former.make_folders()
-        _bring_usage(rig, former)
+        _merge_usage(rig, former)
         erasure.erase(former, models=False, keys=True, engines=False)
     return [str(former.root) for former in unused]
 
 
-def _bring_files(context: Context, former: Rig) -> None:
-    """Links to what was downloaded and built, or copies it from another disk."""
+def _copy_files(context: Context, former: Rig) -> None:
+    """Hard-links what was downloaded and built, or copies it if it is on another disk."""
     rig, history = context.rig, salvage.state(former)[0]
     movable = history.movable_engines()
     wanted = [path for path in manifest.paths(former) if path.startswith(("models/", "files/")) or path in movable]
     wanted = [path for path in wanted if not files.exists(rig.root / path)]
     manifest.change(rig, add=wanted)
     for path in wanted:
-        for source in reversed(manifest.traces(former, path) if path.startswith("models/") else [former.root / path]):
+        for source in reversed(manifest.files_of(former, path) if path.startswith("models/") else [former.root / path]):
             target = rig.root / source.relative_to(former.root)
             if source.exists() and not target.exists():
-                _bring(context, source, target, former)
+                _copy_entry(context, source, target, former)
 
 
-def _bring(context: Context, source: Path, target: Path, former: Rig) -> None:
+def _copy_entry(context: Context, source: Path, target: Path, former: Rig) -> None:
     def link_or_copy(file: str, copy: str) -> None:
         try:
             os.link(file, copy)
@@ -97,7 +97,7 @@ def _bring(context: Context, source: Path, target: Path, former: Rig) -> None:
     staged = target.with_name(f".{target.name}") if source.is_dir() else manifest.part_file(target)
     files.remove(staged)
     staged.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_symlink() and not source.resolve().is_relative_to(former.root):  # the user's own, which was adopted
+    if source.is_symlink() and not source.resolve().is_relative_to(former.root):  # the user's file, which was adopted
         staged.symlink_to(source.resolve())
     elif source.is_dir():
         shutil.copytree(source, staged, symlinks=True, copy_function=link_or_copy)
@@ -106,53 +106,53 @@ def _bring(context: Context, source: Path, target: Path, former: Rig) -> None:
     files.publish(staged, target)
 
 
-def _bring_keys(rig: Rig, former: Rig) -> None:
-    """The former key file becomes a link, so that a server which restarts from there has today's keys."""
-    own, theirs = rig.key_file.file, former.key_file.file
-    if own.is_symlink() and own.resolve() == theirs:  # it is moving back
+def _move_keys(rig: Rig, former: Rig) -> None:
+    """Moves the keys. The former key file becomes a link, so that a server that restarts there has the current keys."""
+    new_file, old_file = rig.key_file.file, former.key_file.file
+    if new_file.is_symlink() and new_file.resolve() == old_file:  # the host is moving back
         for path in rig.key_file.paths:
             path.unlink(missing_ok=True)
     if (registry := registry_store.read(former)).settings:
         registry_store.store(rig).write(dataclasses.replace(registry, people=registry_store.read(rig).people))
     backups.restore(rig, dataclasses.replace(backups.take(former), services={}))
     if rig.key_file.keys():
-        link = theirs.with_name(f".{theirs.name}.link")
+        link = old_file.with_name(f".{old_file.name}.link")
         link.unlink(missing_ok=True)
-        link.symlink_to(own)
-        link.replace(theirs)
+        link.symlink_to(new_file)
+        link.replace(old_file)
 
 
-def _bring_notes(rig: Rig, former: Rig, state: State) -> None:
-    """Copies logs, incidents and the like. Secrets are written anew at each start."""
-    notes = [journal.file(former), *images.notes(former)]
+def _copy_records(rig: Rig, former: Rig, state: State) -> None:
+    """Copies logs, incidents and the like. Secrets need no copy, since they are written at each start."""
+    paths = [journal.file(former), *images.pull_records(former)]
     for name in map(slug, state.restored | state.services):
-        notes += [*removal.records_of(former, name), former.run_file(RunFile.SERVICE_PID, name)]
+        paths += [*removal.records_of(former, name), former.run_file(RunFile.SERVICE_PID, name)]
     manifest.change(rig, add=map(manifest.service_folder, state.restored | state.services))
-    for note in filter(files.exists, notes):
-        target = rig.root / note.relative_to(former.root)
+    for path in filter(files.exists, paths):
+        target = rig.root / path.relative_to(former.root)
         target.parent.mkdir(exist_ok=True)
-        shutil.copy2(note, target)
+        shutil.copy2(path, target)
 
 
-def _bring_state(rig: Rig, former: Rig, state: State) -> None:
+def _merge_state(rig: Rig, former: Rig, state: State) -> None:
     state.mark_processes(str(former.root))
-    with rig.changing_state() as ours:
-        if not ours.services:
-            ours.watchdog, ours.uplinks, ours.latest = state.watchdog, state.uplinks, state.latest
-            ours.pause, ours.schedule = state.pause, state.schedule
-        ours.services = state.services | ours.services
-        ours.restored = state.restored | ours.restored
-        ours.former_roots = sorted({*ours.former_roots, *state.former_roots, str(former.root)} - {str(rig.root)})
-        ours.format = FORMAT
+    with rig.changing_state() as merged:
+        if not merged.services:
+            merged.watchdog, merged.uplinks, merged.latest = state.watchdog, state.uplinks, state.latest
+            merged.pause, merged.schedule = state.pause, state.schedule
+        merged.services = state.services | merged.services
+        merged.restored = state.restored | merged.restored
+        merged.former_roots = sorted({*merged.former_roots, *state.former_roots, str(former.root)} - {str(rig.root)})
+        merged.format = FORMAT
 
 
-def _bring_usage(rig: Rig, former: Rig) -> None:
-    """Only now is it whole, since the gateway went on counting there until its restart."""
+def _merge_usage(rig: Rig, former: Rig) -> None:
+    """Merges the former root's usage, which is complete only once the gateway has restarted from the new root."""
     if not files.exists(former.root / GATEWAY_FOLDER / USAGE_DATABASE):
         return
     from llamarig.agent.usage import database, queries
 
-    taken = backups.take(former)
-    backups.restore(rig, HostBackup(requests=taken.requests, usage=taken.usage))
+    backup = backups.take(former)
+    backups.restore(rig, HostBackup(requests=backup.requests, usage=backup.usage))
     with database.opened(rig) as opened:
         queries.add_requests(opened, former.root / GATEWAY_FOLDER / USAGE_DATABASE)

@@ -1,4 +1,4 @@
-"""Brings a host whose state has an older format up to today's. Every task that changes the host does this first."""
+"""Upgrades a host whose state has an older format. Every task that changes the host does this first."""
 
 import contextlib
 import dataclasses
@@ -13,9 +13,9 @@ from llamarig.protocol.state import FORMAT
 
 
 def attempt(rig: Rig, agent_source: str) -> bool:
-    """Replaces the watchdog, which would refuse today's format, and then stores that. Returns whether it is done.
+    """Replaces the watchdog, which would refuse the current format, and then stores it. Returns whether that is done.
 
-    A task goes on if this fails, since it may be an emergency. The next one tries again.
+    A task goes on if this fails, since it may be an emergency. The next task tries again.
     """
     state = rig.store.read().value
     if not state or state.format == FORMAT:
@@ -35,7 +35,7 @@ def attempt(rig: Rig, agent_source: str) -> bool:
 
 
 def replace_digests(rig: Rig, new_by_old: dict[str, str]) -> None:
-    """Stores today's digests of the inventory, unless the disk is full or an activation runs."""
+    """Replaces old digests of the inventory by current ones, unless the disk is full or an activation is running."""
     with contextlib.suppress(OSError), files.locked(rig.activation_lock, wait=False) as is_free:
         if is_free:
             with rig.changing_state() as state:

@@ -1,1 +1,1 @@
-"""The files under rig_root: the state, the keys, notes and locks."""
+"""The files under rig_root: the state, keys, logs, records and locks."""

@@ -32,14 +32,14 @@ class KeyFile:
 
     @property
     def paths(self) -> list[Path]:
-        """In the order in which to delete them. The file alone would be taken for an order to replace its keys."""
+        """All files of the keys, in the order to delete them. Deleting only the key file would replace the keys."""
         return [self._history.copy, self._history.file, self._history.damaged, self._copy, self.damaged, self.file]
 
     def keys(self) -> list[str]:
         return _keys(files.read(self.file)) or _keys(files.read(self._copy))
 
     def first(self) -> str:
-        """The one that llamarig and the gateway use."""
+        """Returns the key that llamarig and the gateway use."""
         return next(iter(self.keys()), "")
 
     def digest(self) -> str:
@@ -49,7 +49,7 @@ class KeyFile:
         return self._history.read().value or Keyring()
 
     def fault(self) -> str:
-        """Whoever has tried to replace a key in a way that does not work must not believe that it is gone."""
+        """Describes a failed edit of the key file, if any, so that nobody thinks a key is gone while it works."""
         if files.read(self.damaged) == WAS_BLANK:
             return (
                 f"{self.file} was blank, so it was given its keys back, and they still work. To replace them, run "
@@ -64,7 +64,7 @@ class KeyFile:
         return ""
 
     def ensure(self) -> None:
-        """Leaves nothing but keys in the file, and at least one."""
+        """Makes sure that the file holds at least one key, and nothing but keys."""
         with self._changing() as keys:
             if not keys:
                 self._store([_new_key()])
@@ -75,7 +75,7 @@ class KeyFile:
                 pass
 
     def add(self, keys: list[str]) -> bool:
-        """Puts them behind those that it has. Says whether one was new."""
+        """Appends keys. Returns whether any was new."""
         _require_plain(keys)
         with self._changing() as before:
             new = [key for key in dict.fromkeys(keys) if key not in before]
@@ -92,7 +92,7 @@ class KeyFile:
             self.damaged.unlink(missing_ok=True)
 
     def merge(self, history: Keyring, keys: list[str]) -> None:
-        """Takes in another copy of the history, with the keys that are live in it."""
+        """Merges in another copy of the history, with the keys that are live in it."""
         with self._changing() as before:
             merged = access.merge(self.history(), history)
             live = {key.sha256 for key in merged.live().values()}
@@ -104,7 +104,7 @@ class KeyFile:
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[list[str]]:
-        """Yields the keys, once the user's edits are recorded. Deleting the file replaces them."""
+        """Takes the lock, records the user's edits, and yields the keys. If the file was deleted, makes a new key."""
         with files.locked(self._lock):
             keys = self.keys()
             if (keys or self.history().live()) and not files.exists(self.file):
@@ -116,7 +116,7 @@ class KeyFile:
             yield keys
 
     def _store(self, keys: list[str], history: Keyring | None = None) -> None:
-        """The file goes first. If the history is then not written, that looks like an edit, and is recorded later."""
+        """Writes the file, and then the history. If the second write fails, the change is later recorded as an edit."""
         self._write(keys)
         self._record(keys, history or self.history())
 
@@ -127,16 +127,16 @@ class KeyFile:
         text = "".join(f"{key}\n" for key in keys)
         before = ""
         owner = None
-        with contextlib.suppress(FileNotFoundError):  # one that cannot be read is not replaced
+        with contextlib.suppress(FileNotFoundError):  # an unreadable file raises, and is not replaced
             before = self.file.read_bytes().decode(errors="replace")
             owner = self.file.stat()
         if before != text:
-            if _lines(before) != _keys(before):  # to a server, a comment is one more key
+            if _lines(before) != _keys(before):  # a server would take a comment for another key
                 files.write_atomic(self.damaged, before)
             elif owner and not _lines(before) and keys == self.keys():
                 files.write_atomic(self.damaged, WAS_BLANK)
             files.write_atomic(self.file, text)
-            if owner and os.getuid() == 0:  # a container's user
+            if owner and os.getuid() == 0:  # the file may belong to a container's user
                 os.chown(self.file, owner.st_uid, owner.st_gid)
         if files.read(self._copy) != text:
             with contextlib.suppress(OSError):
@@ -145,18 +145,18 @@ class KeyFile:
 
 
 def _edited(history: Keyring | None, hashes: list[str], written: float) -> Keyring:
-    """Returns the history after the file was given these keys. Without one, the file outranks all older copies."""
+    """Returns the history after the file was given these keys. With no history, the file outranks all older copies."""
     if not history:
-        keys = {f"{UNRECORDED}:{written}:{line}": Key(each, written) for line, each in enumerate(hashes)}
+        keys = {f"{UNRECORDED}:{written}:{line}": Key(digest, written) for line, digest in enumerate(hashes)}
         return Keyring(keys, {UNRECORDED: written - TICK})
     live = history.live()
-    if gone := [name for name, key in live.items() if key.sha256 not in hashes]:
-        # The lock file cannot tell which key a backup with no history has, so that is taken for a removed one.
-        others = EVERY_KEY if len(gone) == len(live) else UNRECORDED
-        history = history.revoking([*gone, others], written - TICK)
-    at = history.next_time(written)
-    known = {key.sha256 for key in history.live().values()}
-    new = {f"{at}-{line}": Key(each, at) for line, each in enumerate(hashes) if each not in known}
+    if removed := [name for name, key in live.items() if key.sha256 not in hashes]:
+        # The lock file cannot tell which key a backup with no history has, so that key is treated as removed.
+        others = EVERY_KEY if len(removed) == len(live) else UNRECORDED
+        history = history.revoking([*removed, others], written - TICK)
+    added_at = history.next_time(written)
+    recorded = {key.sha256 for key in history.live().values()}
+    new = {f"{added_at}-{line}": Key(digest, added_at) for line, digest in enumerate(hashes) if digest not in recorded}
     return access.merge(history, Keyring(new))
 
 

@@ -1,4 +1,4 @@
-"""One controller changes a host at a time. The claim ends with its session, or with its controller's silence."""
+"""Lets one controller change a host at a time. Its claim ends with its session, or when it stops renewing it."""
 
 import contextlib
 import os
@@ -30,13 +30,13 @@ class Claim:
     def take(self, holder: str) -> None:
         if self._descriptor is not None:
             return
-        self._descriptor = files.take_lock(self._lock) or self._take_from_the_dead()
+        self._descriptor = files.take_lock(self._lock) or self._take_over_stale()
         files.write_note(self._holder, f"{holder}, since {time.strftime('%H:%M:%S')}")
         if process := Process.find(os.getpid()):
             process.record(self._pid)
 
     def holder(self) -> str:
-        """The task that took it last, if that still runs. It may have let go of it for a long wait."""
+        """Returns the task that last took the claim, if it still runs. It may have released it for a long wait."""
         return files.read(self._holder) if Process.recorded(self._pid) else ""
 
     def release(self) -> None:
@@ -44,12 +44,13 @@ class Claim:
         if descriptor is not None:
             os.close(descriptor)
 
-    def _take_from_the_dead(self) -> int:
+    def _take_over_stale(self) -> int:
+        """Ends a holder that no longer renews the lock, and takes it. Raises RigError if the holder is alive."""
         last_renewal = self._lock.stat().st_mtime_ns
         deadline = time.monotonic() + SILENT_SECONDS
         while self._lock.stat().st_mtime_ns == last_renewal and time.monotonic() < deadline + 2:
             if time.monotonic() > deadline and (session := Process.recorded(self._pid)):
-                session.end(grace=1, family=False)  # its jobs go on
+                session.end(grace=1, family=False)  # its jobs keep running
             if descriptor := files.take_lock(self._lock):
                 return descriptor
             time.sleep(0.1)

@@ -1,4 +1,4 @@
-"""What the watchdog writes down. None of it may fail for want of disk space."""
+"""The watchdog's records: each service's health and incidents, and its log. A full disk must not make them fail."""
 
 import contextlib
 import dataclasses
@@ -15,8 +15,8 @@ from llamarig.protocol.logs import TIME_FORMAT, LogLine
 from llamarig.protocol.names import slug
 from llamarig.protocol.spec import Spec
 
-KEPT_INCIDENTS = 200  # of each service
-KEPT_WITH_EVIDENCE = 20  # the latest of those
+KEPT_INCIDENTS = 200  # per service
+KEPT_WITH_EVIDENCE = 20  # only this many of the latest keep their log
 KEPT_LOG_LINES = 30
 KEPT_LOG_BYTES = 6000
 
@@ -37,7 +37,7 @@ def write_watch(rig: Rig, name: str, watch: Watch) -> None:
 
 
 def incidents(rig: Rig, name: str) -> list[Incident]:
-    """Oldest first."""
+    """Returns a service's incidents, oldest first."""
     try:
         return wire.loads(list[Incident], files.read(_incident_file(rig, name)))
     except (ValueError, TypeError):
@@ -49,39 +49,39 @@ def add_incident(
     spec: Spec,
     generation: int,
     kind: str,
-    what: str,
+    description: str,
     lines: Sequence[LogLine],
     remedy: str = "",
     suspected: Signature | None = None,
 ) -> Incident:
     lines = lines[-KEPT_LOG_LINES:]
     log = "\n".join(line.text for line in lines)[-KEPT_LOG_BYTES:]
-    known = signatures.match(log) or suspected
+    signature = signatures.match(log) or suspected
     incident = Incident(
         at=time.time(),
         kind=kind,
         build=spec.build,
         generation=generation,
-        what=what,
-        cause=known.cause if known else "",
-        remedy=known.remedy if known else remedy,
+        what=description,
+        cause=signature.cause if signature else "",
+        remedy=signature.remedy if signature else remedy,
         log=log,
         log_times=[line.at for line in lines[-len(log.split("\n")) :]],
     )
-    kept = incidents(rig, spec.name)
-    if kept and incident.repeats(last := kept[-1]):
-        earlier = [*kept.pop().earlier, last.at][-KEPT_INCIDENTS:]
+    records = incidents(rig, spec.name)
+    if records and incident.repeats(last := records[-1]):
+        earlier = [*records.pop().earlier, last.at][-KEPT_INCIDENTS:]
         incident = dataclasses.replace(incident, count=last.count + 1, earlier=earlier)
-    kept = [*kept, incident][-KEPT_INCIDENTS:]
-    older = [dataclasses.replace(old, log="", log_times=[]) for old in kept[:-KEPT_WITH_EVIDENCE]]
-    with contextlib.suppress(OSError):  # on a full disk the old records stay whole
-        write_incidents(rig, spec.name, older + kept[-KEPT_WITH_EVIDENCE:])
+    records = [*records, incident][-KEPT_INCIDENTS:]
+    older = [dataclasses.replace(old, log="", log_times=[]) for old in records[:-KEPT_WITH_EVIDENCE]]
+    with contextlib.suppress(OSError):  # on a full disk the old records stay intact
+        write_incidents(rig, spec.name, older + records[-KEPT_WITH_EVIDENCE:])
     return incident
 
 
-def write_incidents(rig: Rig, name: str, kept: list[Incident]) -> None:
-    if kept:
-        files.write_atomic(_incident_file(rig, name), wire.dumps(kept))
+def write_incidents(rig: Rig, name: str, records: list[Incident]) -> None:
+    if records:
+        files.write_atomic(_incident_file(rig, name), wire.dumps(records))
 
 
 def copy_incidents(rig: Rig, former: str, name: str) -> None:

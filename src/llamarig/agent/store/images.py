@@ -1,4 +1,4 @@
-"""The Docker images that llamarig pulled, and the tags that it gave."""
+"""The Docker images that llamarig pulled, and the tags that it added."""
 
 import contextlib
 from pathlib import Path
@@ -9,21 +9,21 @@ from llamarig.common import files, wire
 from llamarig.common.errors import RigError
 
 
-def note_pull(rig: Rig, image: str) -> None:
-    """An image is ours to delete only if we brought it."""
-    files.write_atomic(_pull_note(rig, image), image)
+def record_pull(rig: Rig, image: str) -> None:
+    """Records that llamarig pulled the image. It deletes only the images that it pulled."""
+    files.write_atomic(_pull_record(rig, image), image)
 
 
 def keep(rig: Rig, image: str) -> None:
-    """The containerd store drops an image whose tag is built again, and our rollback with it, unless it has another."""
-    tag = own_name(rig, image)
+    """Tags an image for rollbacks, since the containerd store drops an image whose only tag is built again."""
+    tag = removable_name(rig, image)
     if tag != image and docker.image(image).get("RepoTags") and docker.has_containerd_store(docker.info()):
-        note_pull(rig, tag)
+        record_pull(rig, tag)
         docker.tag_image(image, tag)
 
 
-def own_name(rig: Rig, image: str) -> str:
-    """What we may remove of it. Of one that goes by its ID, since it was built on the host, that is only our tag."""
+def removable_name(rig: Rig, image: str) -> str:
+    """Returns the name that llamarig may remove. For an image built on the host, known by its ID, that is our tag."""
     return f"{rig.names.prefix}:{image.removeprefix('sha256:')[:12]}" if image.startswith("sha256:") else image
 
 
@@ -32,16 +32,17 @@ def remove_images(rig: Rig) -> None:
         remove_image(rig, image)
 
 
-def _pull_note(rig: Rig, image: str) -> Path:
+def _pull_record(rig: Rig, image: str) -> Path:
     return rig.root / "cache/pulled" / wire.digest(image)
 
 
-def notes(rig: Rig) -> list[Path]:
+def pull_records(rig: Rig) -> list[Path]:
     return sorted(rig.root.glob("cache/pulled/[!.]*"))
 
 
 def pulled(rig: Rig) -> dict[str, int]:
-    images = [files.read(note) for note in notes(rig)]
+    """Returns the size of each image that llamarig pulled and that still exists."""
+    images = [files.read(record) for record in pull_records(rig)]
     try:
         sizes = {image: docker.image_size(image) for image in images}
     except RigError:  # Docker may be gone
@@ -52,4 +53,4 @@ def pulled(rig: Rig) -> dict[str, int]:
 def remove_image(rig: Rig, image: str) -> None:
     with contextlib.suppress(RigError):  # Docker refuses while someone else's container uses it
         docker.remove_image(image)
-        _pull_note(rig, image).unlink()
+        _pull_record(rig, image).unlink()

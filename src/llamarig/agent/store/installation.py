@@ -1,4 +1,4 @@
-"""Puts the agent in place."""
+"""Installs the agent under rig_root."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ KEEP_OLD_AGENTS_SECONDS = 7 * 86400  # a job that an older controller started ma
 def install(rig: Rig, archive: str) -> None:
     target = rig.root / "agent" / rig.agent_digest
     if not target.exists():
-        import zipfile  # not for the many sessions that find it in place
+        import zipfile  # imported late, since most sessions find the agent installed
 
         staged = target.with_name(f".{target.name}")
         files.remove(staged)
@@ -30,7 +30,7 @@ def install(rig: Rig, archive: str) -> None:
     if current.resolve() == target:
         return
     if current.exists():
-        os.utime(current)  # its week starts now
+        os.utime(current)  # the old agent is kept for a week from now
     link = current.with_name(".current")
     link.unlink(missing_ok=True)
     link.symlink_to(target.name)
@@ -43,7 +43,7 @@ def install(rig: Rig, archive: str) -> None:
 
 
 def _write_command(rig: Rig) -> None:
-    """It names its agent in full, so a link to it works from anywhere."""
+    """Writes the `llamarig-host` script. It has the agent's full path, so a link to it works from anywhere."""
     command = shlex.join([PYTHON, "-I", rig.names.current_agent, "host"])
     text = f'#!/bin/sh\n# Written by llamarig.\nexec {command} "$@"\n'
     if files.read(rig.root / HOST_COMMAND) != text:

@@ -1,4 +1,4 @@
-"""The events that leave no other lasting trace, a JSON line each. Nothing fails for want of it."""
+"""A log of the events that are recorded nowhere else, one JSON line each. Errors in using it are ignored."""
 
 import collections
 import contextlib
@@ -12,15 +12,15 @@ from llamarig.common import files, wire
 from llamarig.protocol.logs import LogLine
 from llamarig.protocol.timeline import EVIDENCE_LINES, Event, EventKind
 
-MAX_BYTES = 1 << 20  # some 6,000 events; then the older half goes
+MAX_BYTES = 1 << 20  # about 6,000 events; beyond that, the older half is dropped
 
 
 def file(rig: Rig) -> Path:
     return rig.root / "logs/journal.own.log"
 
 
-def add(rig: Rig, kind: EventKind, service: str, what: str, evidence: Sequence[LogLine] = ()) -> None:
-    event = Event(time.time(), kind, service, what, evidence=list(evidence[-EVIDENCE_LINES:]))
+def add(rig: Rig, kind: EventKind, service: str, description: str, evidence: Sequence[LogLine] = ()) -> None:
+    event = Event(time.time(), kind, service, description, evidence=list(evidence[-EVIDENCE_LINES:]))
     with contextlib.suppress(OSError), files.locked(rig.run_file(RunFile.JOURNAL_LOCK)):
         with file(rig).open("a", encoding="utf-8") as journal:
             journal.write(f"\n{wire.dumps(event)}")  # the line before may have been cut short

@@ -1,7 +1,7 @@
 """Log files, with a time for each line.
 
-Servers write no time of day, and a flag for it would restart them. So the watchdog notes in NAME.log.clock how long
-each log was at which time: a line `size seconds`, or `size ?` for what was written while it was away.
+Servers write no time of day, and a flag for it would restart them. So the watchdog records in NAME.log.clock how long
+each log was at which time: a line `size seconds`, or `size ?` for what was written while it was not running.
 """
 
 import bisect
@@ -21,19 +21,19 @@ from llamarig.common.signatures import NOISE
 from llamarig.protocol.logs import TIME_FORMAT, LogChunk, LogLine
 
 MAX_BYTES = 16 << 20
-MOST_NEW_BYTES = 1 << 20
-REACHES = (1 << 16, 1 << 20, 2 * MAX_BYTES)  # bytes from the end; a night's polling may lie between
-OWN_TIME = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) (.*)")  # the watchdog and the gateway write theirs
+MAX_NEW_BYTES = 1 << 20
+TAIL_BYTES = (1 << 16, 1 << 20, 2 * MAX_BYTES)  # tried in turn; a night's polling may lie between useful lines
+OWN_TIME = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) (.*)")  # the watchdog and the gateway write their own times
 
 
 @dataclass(frozen=True)
 class Mark:
     size: int
-    at: float | None  # of the last write until then
+    at: float | None  # the time of the last write before the log had that size
 
 
 def latest(rig: Rig, log: Path, count: int, since: float) -> LogChunk:
-    """The last lines that were written from then on, from the older file too."""
+    """Returns the last `count` lines written since that time, including those in the rotated file."""
     end = size(log)
     lines = _last_lines(rig, log, end, count, since)
     if len(lines) < count:
@@ -52,12 +52,12 @@ def following(log: Path, cursor: int) -> LogChunk:
 def read_since(log: Path, cursor: int) -> tuple[bytes, int]:
     """Returns what was written after the cursor, or the last MiB of that, and where in the file it begins."""
     end = size(log)
-    start = max(cursor if cursor <= end else 0, end - MOST_NEW_BYTES)  # it may have been rotated
+    start = max(cursor if cursor <= end else 0, end - MAX_NEW_BYTES)  # it may have been rotated
     return _read(log, start, end) if start < end else b"", start
 
 
 class Clock:
-    """Notes the growth of one log."""
+    """Records the growth of one log in its clock file."""
 
     def __init__(self, log: Path, was_watching: bool) -> None:
         self._log = log
@@ -67,21 +67,21 @@ class Clock:
 
     def tick(self) -> None:
         with contextlib.suppress(OSError):  # a line without its time is no reason for an alert
-            self._note(self._log.stat())
+            self._record(self._log.stat())
         self._was_watching = True
 
-    def _note(self, status: os.stat_result) -> None:
+    def _record(self, status: os.stat_result) -> None:
         if status.st_size < self._size:
             _clock(self._log).unlink(missing_ok=True)
             self._size = 0
         if status.st_size > self._size:
             with _clock(self._log).open("a") as clock:
-                clock.write(_written(Mark(status.st_size, status.st_mtime if self._was_watching else None)))
+                clock.write(_format_mark(Mark(status.st_size, status.st_mtime if self._was_watching else None)))
             self._size = status.st_size
 
 
 def rotate(log: Path) -> None:
-    """By copying, since the servers keep their logs open."""
+    """Rotates a log that is too large. It copies and truncates, since the servers keep their logs open."""
     if not log.is_file() or log.stat().st_size <= MAX_BYTES:
         return
     with log.open("r+b") as file:
@@ -89,20 +89,20 @@ def rotate(log: Path) -> None:
         with contextlib.suppress(OSError), _older(log).open("wb") as older:
             shutil.copyfileobj(file, older)
         file.truncate(0)
-    kept = [Mark(mark.size - dropped, mark.at) for mark in _marks(log) if mark.size > dropped]
-    files.write_note(_clock(_older(log)), "".join(map(_written, kept)))
+    marks = [Mark(mark.size - dropped, mark.at) for mark in _marks(log) if mark.size > dropped]
+    files.write_note(_clock(_older(log)), "".join(map(_format_mark, marks)))
     _clock(log).unlink(missing_ok=True)
 
 
 def _last_lines(rig: Rig, log: Path, end: int, count: int, since: float) -> list[LogLine]:
     if not (end and count) or (changed := log.stat().st_mtime) < since:
         return []
-    is_about_to_be_noted = _clock(log).exists() and Process.recorded(rig.run_file(RunFile.WATCHDOG_PID))
-    marks = [*(mark for mark in _marks(log) if mark.size <= end), Mark(end, changed if is_about_to_be_noted else None)]
+    is_watched = _clock(log).exists() and Process.recorded(rig.run_file(RunFile.WATCHDOG_PID))
+    marks = [*(mark for mark in _marks(log) if mark.size <= end), Mark(end, changed if is_watched else None)]
     first = max((mark.size for mark in marks if mark.at and mark.at < int(since)), default=0)
-    first -= len(_read(log, max(0, first - REACHES[0]), first).rpartition(b"\n")[2])  # to where its line begins
-    for reach in REACHES:
-        start = max(first, end - reach)
+    first -= len(_read(log, max(0, first - TAIL_BYTES[0]), first).rpartition(b"\n")[2])  # to where its line begins
+    for tail_bytes in TAIL_BYTES:
+        start = max(first, end - tail_bytes)
         lines = _lines(_read(log, start, end), start, marks)
         if start == first:
             break
@@ -114,28 +114,28 @@ def _last_lines(rig: Rig, log: Path, end: int, count: int, since: float) -> list
 
 def _lines(text: bytes, offset: int, marks: list[Mark]) -> list[LogLine]:
     sizes = [mark.size for mark in marks]
-    found = []
+    lines = []
     for raw in text.splitlines(keepends=True):
         offset += len(raw)
         line = raw.decode(errors="replace").rstrip()
         if not NOISE.search(line):
-            found.append(_with_own_time(line) or LogLine(marks[bisect.bisect_left(sizes, offset)].at, line))
-    return found
+            lines.append(_with_own_time(line) or LogLine(marks[bisect.bisect_left(sizes, offset)].at, line))
+    return lines
 
 
 def _with_own_time(line: str) -> LogLine | None:
-    if found := OWN_TIME.fullmatch(line):
+    if match := OWN_TIME.fullmatch(line):
         with contextlib.suppress(ValueError):
-            return LogLine(time.mktime(time.strptime(found[1], TIME_FORMAT)), found[2])
+            return LogLine(time.mktime(time.strptime(match[1], TIME_FORMAT)), match[2])
     return None
 
 
 def _marks(log: Path) -> list[Mark]:
-    noted = re.findall(r"^(\d+) (\d+|\?)$", files.read(_clock(log)), re.MULTILINE)
-    return [Mark(int(size), None if at == "?" else int(at)) for size, at in noted]
+    rows = re.findall(r"^(\d+) (\d+|\?)$", files.read(_clock(log)), re.MULTILINE)
+    return [Mark(int(size), None if at == "?" else int(at)) for size, at in rows]
 
 
-def _written(mark: Mark) -> str:
+def _format_mark(mark: Mark) -> str:
     return f"{mark.size} {int(mark.at) if mark.at else '?'}\n"
 
 

@@ -1,4 +1,4 @@
-"""The record of what llamarig made under rig_root. Users keep files there too, and what is not listed is theirs."""
+"""The list of what llamarig made under rig_root. Users keep files there too, and what is not listed is theirs."""
 
 import contextlib
 from collections.abc import Iterable
@@ -17,13 +17,13 @@ FORMAT = 1
 
 
 @dataclass
-class Made:
+class Manifest:
     format: int = FORMAT
-    paths: list[str] = field(default_factory=list)  # below rig_root; each is listed before it is begun
+    paths: list[str] = field(default_factory=list)  # below rig_root; each is listed before it is created
 
 
-def store(rig: Rig) -> Store[Made]:
-    return Store(rig.root / ".made.json", rig.run_file(RunFile.MANIFEST_COPY), Made, FORMAT, essential="paths")
+def store(rig: Rig) -> Store[Manifest]:
+    return Store(rig.root / ".made.json", rig.run_file(RunFile.MANIFEST_COPY), Manifest, FORMAT, essential="paths")
 
 
 def paths(rig: Rig) -> list[str]:
@@ -32,31 +32,31 @@ def paths(rig: Rig) -> list[str]:
 
 def change(rig: Rig, add: Iterable[str] = (), forget: Iterable[str] = ()) -> None:
     with files.locked(rig.run_file(RunFile.MANIFEST_LOCK)):
-        made = _read(rig)
-        made.paths = sorted({*made.paths, *add} - set(forget))
-        store(rig).write(made)
+        manifest = _read(rig)
+        manifest.paths = sorted({*manifest.paths, *add} - set(forget))
+        store(rig).write(manifest)
 
 
 def add_products(rig: Rig, job: jobs.Job) -> None:
-    """A file that is there before its job has run was put there by someone else."""
+    """Lists the files that a job will make. A file that already exists is left out, as someone else put it there."""
     change(rig, add=[path for path in _products(job) if not files.exists(rig.root / path)])
 
 
 def service_folder(name: str) -> str:
-    """Listed, it stands for the service's log and notes too."""
+    """Returns a service's entry in the manifest, which stands for its log and its other records too."""
     return f"services/{slug(name)}"
 
 
-def traces(rig: Rig, path: str) -> list[Path]:
-    """What there is of it: the thing itself, and what is left of making it."""
-    whole = rig.root / path
+def files_of(rig: Rig, path: str) -> list[Path]:
+    """Returns the existing files of an entry: the entry itself, and what is left over from making it."""
+    target = rig.root / path
     if path.startswith("models/"):
-        found = [whole, part_file(whole), spans_file(whole), sum_file(whole)]
+        candidates = [target, part_file(target), spans_file(target), sum_file(target)]
     elif path.startswith("engines/"):
-        found = [whole, whole.with_name(f".{whole.name}"), rig.root / "builds" / whole.name]
+        candidates = [target, target.with_name(f".{target.name}"), rig.root / "builds" / target.name]
     else:
-        found = [whole, whole.with_name(f".{whole.name}")]
-    return [each for each in found if each.exists() or each.is_symlink()]
+        candidates = [target, target.with_name(f".{target.name}")]
+    return [file for file in candidates if file.exists() or file.is_symlink()]
 
 
 def in_history(state: State) -> set[str]:
@@ -66,16 +66,16 @@ def in_history(state: State) -> set[str]:
     return {path for spec in specs for path in (*spec.artefacts, *spec.launch.files)}
 
 
-def _read(rig: Rig) -> Made:
-    """Reads the manifest. Where there is none, the history and the jobs say much the same."""
-    if made := store(rig).read().value:
-        return made
+def _read(rig: Rig) -> Manifest:
+    """Reads the manifest. If there is none, rebuilds it from the history and the jobs."""
+    if manifest := store(rig).read().value:
+        return manifest
     state = rig.store.read().value or rig.fallback or State()
-    found = in_history(state) | set(map(service_folder, state.services))
+    entries = in_history(state) | set(map(service_folder, state.services))
     for file in rig.root.glob("jobs/*/job.json"):
         with contextlib.suppress(ValueError, TypeError):
-            found |= set(_products(wire.loads(jobs.Job, files.read(file))))
-    return Made(paths=sorted(found))
+            entries |= set(_products(wire.loads(jobs.Job, files.read(file))))
+    return Manifest(paths=sorted(entries))
 
 
 def _products(job: jobs.Job) -> list[str]:
@@ -90,15 +90,15 @@ def _products(job: jobs.Job) -> list[str]:
 
 
 def part_file(target: Path) -> Path:
-    """Where a file grows until it has been checked."""
+    """Returns the file that is written until the target has been verified."""
     return target.with_name(f".{target.name}.part")
 
 
 def spans_file(target: Path) -> Path:
-    """Which bytes of that part have arrived."""
+    """Returns the file that records which bytes of the part file have arrived."""
     return target.with_name(f".{target.name}.spans")
 
 
 def sum_file(target: Path) -> Path:
-    """The SHA-256 of a converted model, for which the Hub has none."""
+    """Returns the file with a converted model's SHA-256, which the Hub does not have."""
     return target.with_name(f".{target.name}.sha256")

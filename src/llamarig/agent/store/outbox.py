@@ -1,4 +1,4 @@
-"""The alerts that the webhook has yet to take, a file each, and how each channel's latest use went."""
+"""The alerts that the webhook has yet to accept, a file each, and the outcome of each channel's latest use."""
 
 import time
 from pathlib import Path
@@ -9,7 +9,7 @@ from llamarig.common import files, webhooks, wire
 from llamarig.protocol.health import Channel, Delivery
 from llamarig.protocol.spec import WatchdogSettings
 
-MOST_WAITING = 200  # then the oldest go
+MOST_WAITING = 200  # beyond that, the oldest are dropped
 LATE_SECONDS = 60
 
 
@@ -28,7 +28,7 @@ def waiting(rig: Rig) -> list[Path]:
 
 
 def as_sent(file: Path, message: str) -> str:
-    """One that is late says when it was raised."""
+    """Returns the text to send. A late alert is prefixed with the time when it was raised."""
     raised = int(file.stem.removeprefix("alert-")) / 1e9
     if time.time() - raised < LATE_SECONDS:
         return message
@@ -36,53 +36,53 @@ def as_sent(file: Path, message: str) -> str:
 
 
 def post(rig: Rig, settings: WatchdogSettings, message: str) -> str:
-    """Returns why it failed, or nothing."""
+    """Posts a message to the webhook. Returns the error, if any."""
     try:
         webhooks.post(settings.webhook, settings.webhook_style, f"{settings.host}: {message}")
     except webhooks.DeliveryError as error:
-        return _note(rig, "webhook", settings.webhook, error.cause)
-    return _note(rig, "webhook", settings.webhook, "")
+        return _record_outcome(rig, "webhook", settings.webhook, error.cause)
+    return _record_outcome(rig, "webhook", settings.webhook, "")
 
 
 def beat(rig: Rig, settings: WatchdogSettings) -> str:
-    """Likewise."""
+    """Fetches the heartbeat URL. Returns the error, if any."""
     try:
         webhooks.fetch(settings.heartbeat)
     except webhooks.DeliveryError as error:
-        return _note(rig, "heartbeat", settings.heartbeat, error.cause)
-    return _note(rig, "heartbeat", settings.heartbeat, "")
+        return _record_outcome(rig, "heartbeat", settings.heartbeat, error.cause)
+    return _record_outcome(rig, "heartbeat", settings.heartbeat, "")
 
 
 def try_each(rig: Rig, settings: WatchdogSettings, message: str) -> dict[str, str]:
-    """Why each channel fails, or nothing."""
-    found = {}
+    """Uses each channel once. Returns the error of each, which is empty if it worked."""
+    errors = {}
     if settings.webhook:
-        found["webhook"] = post(rig, settings, message)
+        errors["webhook"] = post(rig, settings, message)
     if settings.heartbeat:
-        found["heartbeat"] = beat(rig, settings)
-    return found
+        errors["heartbeat"] = beat(rig, settings)
+    return errors
 
 
 def knock_at_each(settings: WatchdogSettings) -> dict[str, str]:
-    """Likewise, as far as a connection shows."""
-    found = dict.fromkeys(settings.channels, "")
+    """Connects to each channel without sending anything. Returns the error of each, which is empty if it worked."""
+    errors = dict.fromkeys(settings.channels, "")
     for channel, url in settings.channels.items():
         try:
             webhooks.check_connection(url)
         except webhooks.DeliveryError as error:
-            found[channel] = error.cause
-    return found
+            errors[channel] = error.cause
+    return errors
 
 
 def delivery(rig: Rig, settings: WatchdogSettings) -> Delivery:
     failures = {}
     for channel, url in settings.channels.items():
         digest, _, cause = files.read(rig.run_file(RunFile.LAST_DELIVERY, channel)).partition(" ")
-        if cause and digest == wire.digest(url):  # or it was another URL that failed
+        if cause and digest == wire.digest(url):  # a failure of an earlier URL does not count
             failures[channel] = cause
     return Delivery(len(waiting(rig)) if settings.webhook else 0, failures)
 
 
-def _note(rig: Rig, channel: Channel, url: str, cause: str) -> str:
+def _record_outcome(rig: Rig, channel: Channel, url: str, cause: str) -> str:
     files.write_note(rig.run_file(RunFile.LAST_DELIVERY, channel), f"{wire.digest(url)} {cause}")
     return cause

@@ -1,4 +1,4 @@
-"""Disk space that is held back, so that the tasks of an emergency can still write when the disk is full."""
+"""Disk space that is held in reserve, so that tasks can still write in an emergency when the disk is full."""
 
 import contextlib
 
@@ -12,23 +12,24 @@ STATE_COPIES = 4  # the state and its copy are each written beside the old one, 
 
 
 def spend(rig: Rig) -> None:
+    """Frees the reserve if the disk is nearly full."""
     if files.free_bytes(rig.root) < _size(rig):
         rig.run_file(RunFile.DISK_RESERVE).unlink(missing_ok=True)
 
 
 def refill(rig: Rig) -> None:
-    """Only where there is plenty, since an emergency task may be using it."""
+    """Refills the reserve, but only if there is plenty of space, since an emergency task may be using it."""
     if files.free_bytes(rig.root) > 4 * _size(rig):
         take_back(rig)
 
 
 def take_back(rig: Rig) -> None:
-    """As much of it as there is."""
+    """Allocates the reserve, or as much of it as there is space for."""
     with contextlib.suppress(OSError), rig.run_file(RunFile.DISK_RESERVE).open("ab") as file:
         held = file.tell()
-        more = min(_size(rig) - held, files.free_bytes(rig.root))
-        if more > 0:
-            disk.allocate(file.fileno(), held, more)
+        extra = min(_size(rig) - held, files.free_bytes(rig.root))
+        if extra > 0:
+            disk.allocate(file.fileno(), held, extra)
 
 
 def _size(rig: Rig) -> int:

@@ -41,8 +41,8 @@ class Rig:
 
     def create(self) -> None:
         if not (self.root / MARKER).exists():
-            ours = (*FOLDERS, "state.json", "api-key")
-            if taken := [name for name in ours if (self.root / name).exists()]:
+            reserved = (*FOLDERS, "state.json", "api-key")
+            if taken := [name for name in reserved if (self.root / name).exists()]:
                 raise RigError(
                     f"{self.root} already has '{taken[0]}', which llamarig did not make.",
                     "Give rig_root a folder of its own, and list existing models under rig_model_dirs.",
@@ -56,18 +56,18 @@ class Rig:
             (self.root / folder).mkdir(exist_ok=True, mode=0o700)
 
     def command(self, *args: str) -> list[str]:
-        """Runs another entry point of this same agent."""
+        """Returns the command that runs another entry point of this same agent."""
         return [PYTHON, "-I", str(self.root / "agent" / self.agent_digest), *args]
 
     def run_file(self, file: RunFile, key: str = "") -> Path:
         return self.root / "run" / file.name_for(key)
 
     def service_lock(self, name: str) -> Path:
-        """Held by whoever starts or stops the service, so that activation and watchdog never fight."""
+        """Returns the lock for starting or stopping the service, which keeps activations and the watchdog apart."""
         return self.run_file(RunFile.SERVICE_LOCK, slug(name))
 
     def start_lock(self, name: str) -> Path:
-        """Held while llamarig waits for the service's unit to start. The watchdog takes `service_lock` just to look."""
+        """Returns the lock held while the service's unit starts. `service_lock` is also held for mere checks."""
         return self.run_file(RunFile.START_LOCK, slug(name))
 
     @property
@@ -76,8 +76,8 @@ class Rig:
 
     def state(self) -> State:
         reading = self.store.read()
-        if found := reading.value or copy.deepcopy(self.fallback):
-            return found
+        if state := reading.value or copy.deepcopy(self.fallback):
+            return state
         if reading.is_missing:
             return State()
         raise RigError(f"{self.store.file} {reading.fault}.", "Run `deploy`, which mends it.")
@@ -97,12 +97,12 @@ class Rig:
             self.store.write(state)
 
     def mend_state(self) -> None:
-        """Writes the file or its copy again, from the other."""
+        """Rewrites the state file or its copy from the other."""
         with self.changing_state():
             pass
 
     def artefacts(self) -> list[str]:
-        """What is finished. Work in progress has a name that begins with a dot."""
-        found = [*self.root.glob("engines/*"), *self.root.glob("toolkits/*")]
-        found += [path for path in self.root.glob("models/**/*") if path.is_file()]
-        return sorted(str(path.relative_to(self.root)) for path in found if not path.name.startswith("."))
+        """Returns the finished engines, toolkits and models. Work in progress has a name that begins with a dot."""
+        paths = [*self.root.glob("engines/*"), *self.root.glob("toolkits/*")]
+        paths += [path for path in self.root.glob("models/**/*") if path.is_file()]
+        return sorted(str(path.relative_to(self.root)) for path in paths if not path.name.startswith("."))

@@ -66,5 +66,5 @@ class RunFile(enum.Enum):
         return bool(re.fullmatch(rf"{pattern}|\.{pattern}\.\w+", file_name))
 
 
-OF_A_SERVICE = [file for file in RunFile if "{service}" in file.value and file is not RunFile.SERVICE_LOCK]
-OF_THE_HOST = [file for file in RunFile if file not in OF_A_SERVICE]
+PER_SERVICE = [file for file in RunFile if "{service}" in file.value and file is not RunFile.SERVICE_LOCK]
+PER_HOST = [file for file in RunFile if file not in PER_SERVICE]

@@ -11,21 +11,21 @@ from llamarig.protocol.timeline import EVIDENCE_LINES, Event
 
 
 def events(rig: Rig, state: State, latest: int | None = None) -> list[Event]:
-    """Returns the host's events, oldest first. No service has two at one moment."""
-    known = journal.read(rig, latest)
+    """Returns the host's events, oldest first. Events of one service at the same moment are merged into one."""
+    entries = journal.read(rig, latest)
     for name in state.restored | state.services:
-        known += [event for incident in health_records.incidents(rig, name) for event in _of_incident(name, incident)]
+        entries += [event for incident in health_records.incidents(rig, name) for event in _of_incident(name, incident)]
     for name, record in state.services.items():
-        known += [_of_generation(name, record, generation) for generation in record.generations]
-    found = {(event.at, event.service): event for event in known}
-    in_order = sorted(found.values(), key=lambda event: event.at)
+        entries += [_of_generation(name, record, generation) for generation in record.generations]
+    unique = {(event.at, event.service): event for event in entries}
+    in_order = sorted(unique.values(), key=lambda event: event.at)
     return in_order[-latest:] if latest else in_order
 
 
 def version(rig: Rig) -> str:
-    """It changes with the events, and takes no reading of them."""
+    """Returns a digest that changes whenever the events do, without reading them."""
     sources = [journal.file(rig), rig.store.file, *sorted(rig.root.glob("services/*/incidents.json"))]
-    return wire.digest(machine.stamps([str(each) for each in sources]))
+    return wire.digest(machine.stamps([str(path) for path in sources]))
 
 
 def _of_incident(name: str, incident: Incident) -> list[Event]:
@@ -38,6 +38,6 @@ def _of_generation(name: str, record: Record, generation: Generation) -> Event:
     before = record.generation(generation.number - 1)
     if before and before.spec.build != build:
         build = f"{before.spec.build} to {build}"
-    what = f"{generation.reason.capitalize()} by {generation.by}: generation {generation.number}, {build}."
+    description = f"{generation.reason.capitalize()} by {generation.by}: generation {generation.number}, {build}."
     figures = [LogLine(None, f"{label}: {value}") for label, value in generation.figures.shown().items()]
-    return Event(generation.at, "deploy", name, what, evidence=figures)
+    return Event(generation.at, "deploy", name, description, evidence=figures)
