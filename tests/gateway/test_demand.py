@@ -4,10 +4,10 @@ import time
 
 from harness.project import eventually
 from harness.scripted_gateway import is_unanswered, refusal
-from llamarig.protocol.gateway import Usage
+from llamarig.protocol.gateway import Activity
 
 IDLE, SERVING = "chat idle 1 512", "chat healthy 1 512"
-UNWANTED, WANTED = Usage(), Usage(waited_for=True)
+UNWANTED, WANTED = Activity(), Activity(waited_for=True)
 WAKING = "chat loading-on-request 1 512"
 
 
@@ -110,6 +110,6 @@ def test_a_host_is_told_how_long_each_model_has_been_quiet(gateway):
     held = gateway.begin(model="first", hold=True)
     eventually(lambda: first.open)
     told = gateway.report(*serving, poll=True)
-    assert told["first"] == Usage(1, 0) and told["second"].quiet >= 0.99
+    assert told["first"] == Activity(1, 0) and told["second"].quiet >= 0.99
     first.release()
     assert held.getresponse().status == 200

@@ -14,7 +14,7 @@ from llamarig.agent.uplink.connection import Connection
 from llamarig.common import wire
 from llamarig.common.errors import RigError
 from llamarig.connections import certificates
-from llamarig.protocol.gateway import Usage
+from llamarig.protocol.gateway import Activity
 from llamarig.protocol.uplink import FORMAT, PATH, Report
 
 SERVING = "chat healthy 1 512"
@@ -73,7 +73,7 @@ def test_a_report_that_was_overtaken_does_not_count(gateway):
 def test_a_host_speaks_only_for_its_own_services_and_its_token_opens_nothing_else(gateway):
     gateway.serve()
     gateway.serve("other", host="b", reports=True)
-    assert gateway.report("chat stopped 1 512", host="b") == {"other": Usage()}
+    assert gateway.report("chat stopped 1 512", host="b") == {"other": Activity()}
     assert gateway.ask().ok
     assert refusal(gateway.ask(gateway.tokens["b"])) == (401, "invalid_api_key")
     with contextlib.closing(Connection(gateway.uplink("b"))) as connection:

@@ -8,7 +8,7 @@ import pytest
 from harness.project import eventually
 from harness.project import http as request
 from harness.scripted_gateway import CHAT, SERVER_KEY, is_unanswered, refusal
-from llamarig.protocol.gateway import Enrolment
+from llamarig.protocol.gateway import Registration
 
 FORM = (
     '--X\r\nContent-Disposition: form-data; name="file"; filename="model"\r\n\r\n{file}\r\n'
@@ -138,7 +138,7 @@ def test_an_alternative_on_the_same_port_never_answers_for_the_other(gateway, ll
 def test_hosts_and_keys_stay_text(gateway):
     server = gateway.server()
     host = 'it\'s "100%" ${HOME} \\ ]] # ü'
-    gateway.change(hosts={host: Enrolment([server.replica()], reports=True)})
+    gateway.change(hosts={host: Registration([server.replica()], reports=True)})
     assert gateway.report("chat healthy 1 512", host=host)
     assert gateway.ask().ok
 

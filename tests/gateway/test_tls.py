@@ -37,11 +37,11 @@ def test_clients_get_the_users_certificate_and_a_renewed_one_and_hosts_the_priva
             gateway.get("/v1/models")
         issue(tmp_path)
         assert not is_verified()
-        control.mend(gateway.rig)  # as the watchdog does
+        control.repair(gateway.rig)  # as the watchdog does
         eventually(is_verified, 5)
 
         (tmp_path / "key.pem").write_text("half a renewal")
-        control.mend(gateway.rig)
+        control.repair(gateway.rig)
         with pytest.raises(RigError, match="cannot use"):
             gateway.configure(wait=31)
         gateway.replace()

@@ -100,7 +100,7 @@ def offline_pip():
     """Variables with which pip, on this machine, installs the gateway's libraries from a folder."""
 
     def make(staged):
-        run(sys.executable, "-m", "pip", "download", *libraries.ONLY_AS_PINNED, "-r", pins, "--dest", staged)
+        run(sys.executable, "-m", "pip", "download", *libraries.PIP_OPTIONS, "-r", pins, "--dest", staged)
 
     pins = libraries.GATEWAY.pins
     wheels = cached(CACHE / f"wheels-{wire.digest(sys.version_info[:2], pins.read_text())}", make)

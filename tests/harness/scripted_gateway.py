@@ -27,7 +27,7 @@ from llamarig.agent.uplink.connection import Connection
 from llamarig.common import files, tcp
 from llamarig.connections import certificates
 from llamarig.protocol.access import Limits, sha256
-from llamarig.protocol.gateway import Enrolment, GatewayChange, HashedKey, Replica, Settings, Uplink
+from llamarig.protocol.gateway import GatewayChange, HashedKey, Registration, Replica, Settings, Uplink
 from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.spec import Gate, Kind, Launch, Spec
 from llamarig.protocol.state import Generation, Record
@@ -239,7 +239,7 @@ class Gateway:
         return self._servers[-1]
 
     def enrol(self, *replicas, host="a", reports=False):
-        return self.change(hosts={host: Enrolment(list(replicas), reports)})
+        return self.change(hosts={host: Registration(list(replicas), reports)})
 
     def serve(self, name="chat", host="a", reports=False, **fields):
         """One server as all that the host has."""

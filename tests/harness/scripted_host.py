@@ -21,7 +21,7 @@ from llamarig.agent.watchdog.on_demand import OnDemandMonitor
 from llamarig.agent.watchdog.scheduler import Scheduler
 from llamarig.common import files
 from llamarig.protocol.activation import Activation, Deploy
-from llamarig.protocol.gateway import Usage
+from llamarig.protocol.gateway import Activity
 from llamarig.protocol.spec import Demand, Gate, Health, Launch, Spec
 from llamarig.protocol.state import Wanted
 
@@ -88,7 +88,7 @@ class ScriptedHost:
         return [event.what for event in journal.read(self.rig) if event.service == name]
 
     def ask_for(self, name):
-        self.activity[name] = Usage(waited_for=True)
+        self.activity[name] = Activity(waited_for=True)
 
     def becomes(self, name, state):
         eventually(lambda: self.reported(name).state == state, every=0.02)
@@ -97,8 +97,8 @@ class ScriptedHost:
         self.ask_for(name)
         self.becomes(name, "healthy")
         with self._hearing:  # so that no earlier word of a wait is heard after this
-            self.activity[name] = Usage()
-            self._scheduler.hear("gateway", dict(self.activity))
+            self.activity[name] = Activity()
+            self._scheduler.add_reply("gateway", dict(self.activity))
 
     @contextlib.contextmanager
     def watching(self):
@@ -113,12 +113,12 @@ class ScriptedHost:
                     monitors.pop(name).stop()
                 for name in set(state.names(Wanted.ON_DEMAND)) - monitors.keys():
                     monitors[name] = OnDemandMonitor(Checker(self.rig, state, name, alerts, gpu), scheduler.wake)
-                    monitors[name].keep_running()
+                    monitors[name].ensure_running()
                 with self._hearing:
-                    scheduler.hear("gateway", dict(self.activity))
+                    scheduler.add_reply("gateway", dict(self.activity))
 
         self._scheduler = scheduler
-        scheduler.keep_running()
+        scheduler.ensure_running()
         (follower := threading.Thread(target=follow)).start()
         try:
             yield

@@ -94,11 +94,11 @@ def test_a_watchdog_whose_root_was_moved_does_not_count_while_it_ends(tmp_path):
     with parts.running(sys.executable, agent, "watchdog", "process", stdout=subprocess.PIPE) as watchdog:
         with watchdog.stdout as output:
             output.readline()
-        supervision.announce(old, "process")
+        supervision.record_start(old, "process")
         Process.find(watchdog.pid).record(old.run_file(RunFile.WATCHDOG_PID))
-        assert supervision.running(old)
+        assert supervision.running_version(old)
         old.root.rename(new.root)
-        assert not supervision.running(new)
+        assert not supervision.running_version(new)
 
 
 def test_another_projects_server_on_the_port_is_named(local, chat, tmp_path):

@@ -72,4 +72,4 @@ def test_a_file_that_cannot_be_read_spoils_only_its_own_row(local, hub, tmp_path
 )
 def test_which_is_best(contexts, best):
     quants = {f"a/b:{name}": QuantFit(size, ctx, ctx, []) for size, (name, ctx) in enumerate(contexts.items())}
-    assert adhoc_model.best(quants) == (best and f"a/b:{best}")
+    assert adhoc_model.best_quant(quants) == (best and f"a/b:{best}")

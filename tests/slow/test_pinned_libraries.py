@@ -18,7 +18,7 @@ IMPORTS = {
 @pytest.mark.parametrize("library", IMPORTS, ids=lambda library: library.name)
 def test_it_installs_here_and_downloads_for_a_spark(tmp_path, library, version):
     parts.run(parts.python(version), "-m", "venv", tmp_path / "venv")
-    python, pinned = tmp_path / "venv/bin/python", [*libraries.ONLY_AS_PINNED, "--requirement", library.pins]
+    python, pinned = tmp_path / "venv/bin/python", [*libraries.PIP_OPTIONS, "--requirement", library.pins]
     parts.run(python, "-m", "pip", "install", *pinned)
     parts.run(python, "-m", "pip", "check")
     parts.run(python, "-c", IMPORTS[library])

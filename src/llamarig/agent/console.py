@@ -26,8 +26,8 @@ from llamarig.protocol.activation import (
 )
 from llamarig.protocol.facts import ServiceFacts
 from llamarig.protocol.jobs import ACTIVATIONS, BY_HAND, HubAccess, Job, JobStatus
-from llamarig.protocol.logs import WATCHDOG, count_for, follow
-from llamarig.protocol.service_control import Order, Orders
+from llamarig.protocol.logs import WATCHDOG, follow, initial_count
+from llamarig.protocol.service_control import ControlPlan, ServiceControl
 from llamarig.protocol.service_state import is_well
 from llamarig.protocol.state import State
 
@@ -47,7 +47,7 @@ def main(rig: Rig, words: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (RigError, OSError) as error:
-        explained = failures.revive(failures.describe(error))
+        explained = failures.to_exception(failures.describe(error))
         print(f"error: {explained}\n{explained.detail}".strip(), file=sys.stderr)
         return explained.exit_status
 
@@ -120,20 +120,20 @@ class Console:
             print(f"{name:{width}}  {observed[name].state}{memory}")
             if observed[name].reason:
                 print(f"  {observed[name].reason}")
-        if not supervision.running(self._rig):
+        if not supervision.running_version(self._rig):
             print("The watchdog is not running; `start` brings it back.")
             return 1
         wanted = [state.services[name].current.spec for name in names if not state.services[name].stopped]
         return 0 if all(is_well(observed[service.name].state, bool(service.demand)) for service in wanted) else 1
 
     def _logs(self, names: list[str], lines: int | None, since: float, live: bool) -> None:
-        count = count_for(lines, since, USUAL_LINES)
+        count = initial_count(lines, since, USUAL_LINES)
         for name, line in follow(lambda name, cursor: self._host.log(name, count, since, cursor), names, live):
             print(f"{name}  {line}" if len(names) > 1 else line, flush=True)
 
-    def _control(self) -> Orders:
+    def _control(self) -> ServiceControl:
         """Waits for any activation under way, and returns the service control for the state that results."""
-        reserve.spend(self._rig)
+        reserve.free_if_disk_full(self._rig)
         for job in runner.unfinished(self._rig):
             if job.running and job.id in ACTIVATIONS:
                 print(f"waiting for a change that has begun: {job.title}", flush=True)
@@ -142,9 +142,9 @@ class Console:
         state = self._rig.state()
         specs = [record.current.spec for record in state.services.values()]
         supervision.ensure(self._rig, spec.supervisor(specs, machine.runs_systemd()))
-        return Orders(state, self._observe(state), self._by)
+        return ServiceControl(state, self._observe(state), self._by)
 
-    def _apply(self, plan: Order) -> None:
+    def _apply(self, plan: ControlPlan) -> None:
         if plan.work:
             self._activate(plan.work)
         for step in (*plan.ok, *plan.changed):
@@ -165,7 +165,7 @@ class Console:
         for warning in status.warnings:
             print(f"warning: {warning}", file=sys.stderr)
         if status.failure:
-            raise failures.revive(status.failure)
+            raise failures.to_exception(status.failure)
 
     def _follow(self, job_id: str) -> JobStatus:
         phase = JobStatus().phase

@@ -27,11 +27,11 @@ from llamarig.common.errors import RigError
 from llamarig.protocol import failures
 from llamarig.protocol.access import Keyring
 from llamarig.protocol.backup import HostBackup
-from llamarig.protocol.facts import Facts, Questions
+from llamarig.protocol.facts import Facts, ProbeRequest
 from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
 from llamarig.protocol.health import Incident
-from llamarig.protocol.jobs import ACTIVATION, Failure, HubAccess, Job, JobStatus, Leftover, Loan, Retention
+from llamarig.protocol.jobs import ACTIVATION, Failure, HubAccess, Job, JobStatus, PeerOffer, Retention, StoredItem
 from llamarig.protocol.logs import WATCHDOG, LogChunk
 from llamarig.protocol.operations import Operations
 from llamarig.protocol.pins import ModelPin
@@ -53,9 +53,9 @@ class HostOperations(Operations):
         self._cancel_on_close: set[str] = set()  # jobs that are of no use once their controller has gone
         self._to_replace: list[ForeignLaunch] = []  # the controller may have added sudo rules for these
 
-    def probe(self, request: Questions, claim: str = "") -> Facts:
+    def probe(self, request: ProbeRequest, claim: str = "") -> Facts:
         if request.emergency:
-            reserve.spend(self._rig)
+            reserve.free_if_disk_full(self._rig)
             self._has_written = True
         if claim:
             self._has_written = True
@@ -64,16 +64,16 @@ class HostOperations(Operations):
             self._claim.take(claim)
             self._user = claim.partition(" ")[0]
             self._install(request.emergency)
-            upgrade.attempt(self._rig, self._source)
+            upgrade.try_upgrade(self._rig, self._source)
             with contextlib.suppress(OSError):  # the start of a server reports that
                 self._rig.key_file.record_edits()
             self._clean_up_after_try()
         return probe.gather(self._rig, request)
 
-    def mend_state(self) -> None:
-        self._rig.mend_state()
+    def repair_state(self) -> None:
+        self._rig.repair_state()
 
-    def submit(self, job: Job, hub: HubAccess, offer: Loan | None = None) -> bool:
+    def submit(self, job: Job, hub: HubAccess, offer: PeerOffer | None = None) -> bool:
         started = runner.submit(
             self._rig, dataclasses.replace(job, by=job.by or self._user), hub, self._libraries, offer
         )
@@ -81,12 +81,12 @@ class HostOperations(Operations):
             self._cancel_on_close.add(job.id)
         return started
 
-    def lend(self, name: str, pin: ModelPin, peer_address: str) -> Loan | None:
+    def offer_model(self, name: str, pin: ModelPin, peer_address: str) -> PeerOffer | None:
         from llamarig.agent.jobs import peer_server
 
-        return peer_server.lend(self._rig, name, pin, peer_address)
+        return peer_server.offer(self._rig, name, pin, peer_address)
 
-    def tie_jobs(self) -> None:
+    def cancel_jobs_on_close(self) -> None:
         self._all_jobs_end_on_close = True
 
     def release_claim(self) -> None:
@@ -142,7 +142,7 @@ class HostOperations(Operations):
     def replace_digests(self, new_by_old: dict[str, str]) -> None:
         upgrade.replace_digests(self._rig, new_by_old)
 
-    def supervise(self, settings: WatchdogSettings, supervisor: str) -> None:
+    def ensure_watchdog(self, settings: WatchdogSettings, supervisor: str) -> None:
         with self._changing_state() as state:
             state.watchdog = wire.replacing(state.watchdog, settings)
         supervision.ensure(self._rig, supervisor)
@@ -151,9 +151,9 @@ class HostOperations(Operations):
         from llamarig.agent.activation import rejection
 
         with files.locked(self._rig.activation_lock):
-            rejection.remember(self._rig, spec, failure)
+            rejection.mark_rejected(self._rig, spec, failure)
 
-    def report(self, name: str) -> str:
+    def rejection_report(self, name: str) -> str:
         from llamarig.agent.activation import rejection
 
         return files.read(rejection.report_file(self._rig, name))
@@ -161,7 +161,7 @@ class HostOperations(Operations):
     def log(self, name: str, lines: int, since: float, cursor: int | None) -> LogChunk:
         if name == WATCHDOG:
             file = Path(self._rig.names.watchdog_log)
-            return logs.latest(self._rig, file, lines, since) if cursor is None else logs.following(file, cursor)
+            return logs.latest(self._rig, file, lines, since) if cursor is None else logs.lines_after(file, cursor)
         spec = self._rig.state().serving(name)
         if not spec:
             raise RigError(f"{name} is not deployed.", "Run `deploy`.")
@@ -179,7 +179,7 @@ class HostOperations(Operations):
 
     def try_alerts(self, message: str) -> dict[str, str]:
         settings = self._rig.state().watchdog
-        return outbox.try_each(self._rig, settings, message) if message else outbox.knock_at_each(settings)
+        return outbox.try_channels(self._rig, settings, message) if message else outbox.check_connections(settings)
 
     def header(self, path: str) -> gguf.Header:
         return gguf.join([gguf.read_file(self._rig.root / part) for part in gguf.parts_of(path)])
@@ -198,22 +198,22 @@ class HostOperations(Operations):
     def replace_api_keys(self, key: str) -> None:
         self._rig.key_file.replace(key)
 
-    def port_is_held(self, name: str, port: int) -> Failure:
+    def describe_port_holder(self, name: str, port: int) -> Failure:
         return failures.describe(ports.held_error(self._rig, name, port))
 
     def foreign_launches(self) -> list[ForeignLaunch]:
         return launches.read_all()
 
-    def foreign_at_rest(self, name: str) -> ForeignLaunch | None:
+    def stopped_foreign_launch(self, name: str) -> ForeignLaunch | None:
         return launches.read_stopped(name)
 
     def checkout_of(self, binary: str, commit: str) -> GitCheckout | None:
         return checkouts.checkout_of(binary, commit)
 
-    def unreadable(self, paths: list[str]) -> list[str]:
+    def unreadable_paths(self, paths: list[str]) -> list[str]:
         return [path for path in paths if not os.access(os.path.expanduser(path), os.R_OK)]
 
-    def lacking_rights(self, replaced: list[ForeignLaunch]) -> str:
+    def missing_sudo_rules(self, replaced: list[ForeignLaunch]) -> str:
         self._to_replace = replaced
         return foreign_control.missing_sudo_rules(replaced)
 
@@ -226,17 +226,17 @@ class HostOperations(Operations):
     def git_news(self, url: str, old: str, new: gitremote.Commit) -> gitremote.News:
         return gitremote.news(url, old, new)
 
-    def git_of_age(self, url: str, old: str, newest: gitremote.Commit, before: float) -> gitremote.Commit:
+    def git_last_commit_before(self, url: str, old: str, newest: gitremote.Commit, before: float) -> gitremote.Commit:
         return gitremote.last_commit_before(url, old, newest, before)
 
     def busy_models(self) -> list[str]:
         return activity.busy_models(self._rig)
 
-    def gateway(self, change: GatewayChange) -> GatewayView:
+    def change_gateway(self, change: GatewayChange) -> GatewayView:
         from llamarig.agent.gateway import control
 
         if change != GatewayChange():
-            upgrade.attempt(self._rig, self._source)
+            upgrade.try_upgrade(self._rig, self._source)
         if change.identity:  # the gateway may be about to start from this agent, for a task that has no claim
             installation.install(self._rig, self._source)
         return control.apply(self._rig, change)
@@ -263,10 +263,10 @@ class HostOperations(Operations):
         with database.opened(self._rig) as connection:
             return queries.recent(connection, count, since, person, model)
 
-    def link(self, uplinks: dict[str, Uplink]) -> dict[str, Failure]:
+    def set_uplinks(self, uplinks: dict[str, Uplink]) -> dict[str, Failure]:
         from llamarig.agent.uplink import report
 
-        if not upgrade.attempt(self._rig, self._source):  # its watchdog would send the new token in clear
+        if not upgrade.try_upgrade(self._rig, self._source):  # its watchdog would send the new token in clear
             raise RigError("This host's watchdog could not be upgraded.", "Run `deploy` for it.")
         with self._rig.changing_state() as state:
             state.uplinks = uplinks
@@ -286,30 +286,30 @@ class HostOperations(Operations):
     def restore(self, saved: HostBackup) -> list[str]:
         from llamarig.agent.maintenance import backups
 
-        upgrade.attempt(self._rig, self._source)
+        upgrade.try_upgrade(self._rig, self._source)
         return backups.restore(self._rig, saved)
 
-    def stored(self, inventory_paths: list[str], retention: Retention) -> list[Leftover]:
+    def list_stored(self, inventory_paths: list[str], retention: Retention) -> list[StoredItem]:
         from llamarig.agent.maintenance import pruning
 
-        return pruning.stored(self._rig, inventory_paths, retention)
+        return pruning.list_stored(self._rig, inventory_paths, retention)
 
     def prune(self, inventory_paths: list[str], retention: Retention, confirmed: list[str]) -> None:
         from llamarig.agent.maintenance import pruning
 
         pruning.delete(self._rig, inventory_paths, retention, confirmed)
 
-    def note_schedule(self, schedule: ScheduledUpdate | None) -> None:
+    def save_schedule(self, schedule: ScheduledUpdate | None) -> None:
         with self._rig.changing_state() as state:
             state.schedule = schedule
 
-    def to_destroy(self, models: bool, keys: bool) -> list[Leftover]:
+    def list_to_destroy(self, models: bool, keys: bool) -> list[StoredItem]:
         from llamarig.agent.maintenance import erasure, pruning
 
         rig = self._rig
-        paths = erasure.whole_rig(rig, models, keys) if (rig.root / MARKER).exists() else []
-        leftovers = [Leftover(str(path.relative_to(rig.root)), pruning.frees(path)) for path in paths]
-        return leftovers + [Leftover(image, size) for image, size in images.pulled(rig).items()]
+        paths = erasure.paths_to_erase(rig, models, keys) if (rig.root / MARKER).exists() else []
+        leftovers = [StoredItem(str(path.relative_to(rig.root)), pruning.freed_bytes(path)) for path in paths]
+        return leftovers + [StoredItem(image, size) for image, size in images.pulled(rig).items()]
 
     def destroy(self, models: bool, keys: bool) -> None:
         from llamarig.agent.maintenance import erasure, move
@@ -337,13 +337,13 @@ class HostOperations(Operations):
         if self._all_jobs_end_on_close:
             self._clean_up_after_try()
         if self._has_written and not any(job.running for job in runner.unfinished(self._rig)):
-            reserve.take_back(self._rig)
+            reserve.allocate(self._rig)
 
     def _clean_up_after_try(self) -> None:
         if any(self._rig.root.glob("jobs/tryout-*")):
             from llamarig.agent.activation import try_model
 
-            try_model.clear_away(self._rig)
+            try_model.remove_abandoned(self._rig)
 
     def _install(self, emergency: bool) -> None:
         """Installs the agent. An emergency tolerates a full disk with no reserve, so that `prune` works from memory."""

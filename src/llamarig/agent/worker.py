@@ -7,7 +7,7 @@ import signal
 import sys
 
 from llamarig.agent.jobs import runner
-from llamarig.agent.jobs.context import Context, see_it_through
+from llamarig.agent.jobs.context import Context, ignore_cancellation
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system.processes import Process
 from llamarig.common import files, wire
@@ -34,16 +34,16 @@ def work(rig: Rig, job_id: str) -> None:
     folder = runner.folder(rig, job_id)
     hub, libraries, offer = json.load(sys.stdin)
     context = Context(rig, folder, wire.decode(jobs.HubAccess, hub), libraries)
-    context.loan = wire.decode(jobs.Loan, offer) if offer else None
+    context.peer_offer = wire.decode(jobs.PeerOffer, offer) if offer else None
     try:
         signal.signal(signal.SIGTERM, _interrupt)
         if process := Process.find(os.getpid()):
             process.record(folder / "pid")
         job = wire.loads(jobs.Job, files.read(folder / "job.json"))
         importlib.import_module(MODULES[job.kind]).run(context, job.typed_work())
-        see_it_through()
+        ignore_cancellation()
     except Exception as error:
-        see_it_through()
+        ignore_cancellation()
         context.status.failure = failures.describe(error)
     context.status.finished = True
     context.report()
@@ -51,5 +51,5 @@ def work(rig: Rig, job_id: str) -> None:
 
 
 def _interrupt(*_: object) -> None:
-    see_it_through()
+    ignore_cancellation()
     raise Cancelled("The job was cancelled.")

@@ -47,7 +47,7 @@ def run(
     return Result(child.returncode, output)
 
 
-def must(argv: Sequence[str], timeout: float = 120, env: Mapping[str, str] | None = None) -> str:
+def check_output(argv: Sequence[str], timeout: float = 120, env: Mapping[str, str] | None = None) -> str:
     """Runs a program, and returns its output. Raises RigError if it fails."""
     result = run(argv, timeout, env)
     if not result.ok:

@@ -35,7 +35,7 @@ class Store(Generic[T]):
     copy: Path
     kind: type[T]
     format: int
-    essential: str  # a key without which the file is not this record, though it may be JSON
+    required_key: str  # a key without which the file is not this record, though it may be JSON
     mode: int = 0o600
     indent: int | None = None
     refusal: type[RigError] = RigError
@@ -78,8 +78,8 @@ class Store(Generic[T]):
             if not raw.strip():
                 return Reading(None, "is empty", is_empty=True)
             data = json.loads(raw)
-            if not isinstance(data, dict) or self.essential not in data:
-                return Reading(None, f"is damaged (it has no '{self.essential}')")
+            if not isinstance(data, dict) or self.required_key not in data:
+                return Reading(None, f"is damaged (it has no '{self.required_key}')")
             if (version := data.get("format", 1)) > self.format:
                 cause = f"{path} has format {version}, and this llamarig reads up to {self.format}."
                 raise self.refusal(cause, "Upgrade llamarig.")

@@ -68,7 +68,7 @@ def _values(record: object) -> dict[str, object]:
 def _written(record: object) -> dict[str, object]:
     fields = _fields(record)
     values = _values(record).items()
-    present = {key: value for key, value in values if value is not None or fields[key].metadata != OMITTED_IF_NONE}
+    present = {key: value for key, value in values if value is not None or "omitted" not in fields[key].metadata}
     return present | _unknown(record)
 
 

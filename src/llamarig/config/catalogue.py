@@ -61,7 +61,7 @@ class Catalogue:
 
     def resolve(self, engine: Engine, where: str, visited: tuple[str, ...] = ()) -> tuple[str, Engine]:
         """Returns the name to show for the engine, and the engine with its base merged in."""
-        overrides = {key: value for key, value in engine.given().items() if key != "base"}
+        overrides = {key: value for key, value in engine.set_fields().items() if key != "base"}
         sources = [source for source in SOURCES if source in overrides]
         if len(sources) > 1 or not (sources or engine.base or engine.images):
             raise InputError(f"{where}: an engine needs exactly one source.", f"Give one of: {', '.join(SOURCES)}.")

@@ -6,7 +6,7 @@ from typing import Any
 from llamarig.config import yamlfile
 from llamarig.config.ansible.sources import DEFAULT_INVENTORIES, VARIABLE_FOLDERS
 from llamarig.config.inventory import Inventory
-from llamarig.config.lock import Seen
+from llamarig.config.lock import HostRecord
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Coverage:
     other_inventory: str = ""  # how this inventory differs from the one that the host was last deployed from
 
 
-def of_host(name: str, inventory: Inventory, written: dict[str, Any], record: Seen) -> Coverage:
+def of_host(name: str, inventory: Inventory, written: dict[str, Any], record: HostRecord) -> Coverage:
     """Returns the host's coverage. `written` holds the variables that llamarig reads."""
     others = {key: value for key, value in inventory.variables(name).items() if key not in written}
     keys = [*others, *(key for value in others.values() if isinstance(value, dict) for key in value)]
@@ -34,7 +34,7 @@ def of_host(name: str, inventory: Inventory, written: dict[str, Any], record: Se
     )
 
 
-def is_of_another_inventory(inventory: Inventory, record: Seen) -> bool:
+def is_of_another_inventory(inventory: Inventory, record: HostRecord) -> bool:
     """Returns whether a host that this inventory does not list was deployed from another that still exists."""
     read = inventory.files_read_for("")
     recorded = [file for file in record.files if not _holds_variables(file)] or DEFAULT_INVENTORIES
@@ -51,7 +51,7 @@ def _recorded_sources(inventory: Inventory) -> list[str]:
     return [source for source in inventory.sources.names if source not in defaults]
 
 
-def _inventory_difference(name: str, inventory: Inventory, record: Seen) -> str:
+def _inventory_difference(name: str, inventory: Inventory, record: HostRecord) -> str:
     """Describes how this inventory differs from the one that the host was last deployed from, if it does."""
     read = inventory.files_read_for(name)
     for file in record.files:

@@ -19,7 +19,7 @@ INDENT = 2
 def write(file: Path, changes: Mapping[KeyPath, Any]) -> None:
     def change_all(text: str) -> str:
         for path, value in changes.items():
-            text = changed(text, path, value, file.name)
+            text = set_value(text, path, value, file.name)
         return text
 
     rewrite(file, change_all)
@@ -38,7 +38,7 @@ def rewrite(file: Path, change: Callable[[str], str]) -> None:
     files.write_atomic(file.resolve(), text, file.stat().st_mode & 0o777, encoding)
 
 
-def changed(text: str, path: KeyPath, value: Any, name: str) -> str:
+def set_value(text: str, path: KeyPath, value: Any, name: str) -> str:
     """Returns the text with one value set. Raises if anything else would change too, as through an anchor."""
     expected = _with_value(_comparable(text, name), path, yaml.safe_load(flow(value)))
     if yamlfile.parse(text, name, is_shared=True) is None:  # it may have comments

@@ -14,7 +14,7 @@ CHAT_TEMPLATE = "LLAMA_ARG_CHAT_TEMPLATE"  # it stands for --chat-template, whos
 SHELL_REFERENCE = re.compile(r"\$\{(?:env\.)?([A-Za-z_]\w*)[^}]*\}|^\$([A-Z_][A-Z0-9_]*)$|^\$\(.+\)$")
 
 
-def expanded(written: Any, subject: str, templates: Templates, overridden: Collection[str] = ()) -> Any:
+def expand(written: Any, subject: str, templates: Templates, overridden: Collection[str] = ()) -> Any:
     env = templates.value(written, subject)
     if isinstance(env, list):
         env = dict(_assignment(item, subject, templates) for item in env)

@@ -14,7 +14,7 @@ VERBATIM = (("args",), ("command",), ("gate", "command"))
 SSH_OPTIONS = ("ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args")
 
 
-def expanded(written: Any, path: KeyPath, templates: Templates, is_vaulted_whole: bool = False) -> Any:
+def expand(written: Any, path: KeyPath, templates: Templates, is_vaulted_whole: bool = False) -> Any:
     """Returns the value with its templates expanded.
 
     `is_vaulted_whole` means that it is from a wholly encrypted file, which does not make any one value a secret.
@@ -26,16 +26,16 @@ def expanded(written: Any, path: KeyPath, templates: Templates, is_vaulted_whole
     if in_service in VERBATIM:
         return written
     if in_service == ("env",):
-        return environment.expanded(written, subject, templates)
+        return environment.expand(written, subject, templates)
     value = templates.value(written, subject)
     if isinstance(value, dict):
         table = yamlfile.Table(
-            {key: expanded(item, (*path, key), templates, is_vaulted_whole) for key, item in value.items()}
+            {key: expand(item, (*path, key), templates, is_vaulted_whole) for key, item in value.items()}
         )
         table.where = yamlfile.where(value)
         return table
     if isinstance(value, list):
-        return [expanded(item, (*path, str(index)), templates, is_vaulted_whole) for index, item in enumerate(value)]
+        return [expand(item, (*path, str(index)), templates, is_vaulted_whole) for index, item in enumerate(value)]
     if isinstance(value, Text) and value.secrecy is Secrecy.SECRET:
         _require_a_place_for_secrets(path, yamlfile.where(written), is_vaulted_whole)
     return value

@@ -31,18 +31,18 @@ LONG_WITHOUT_A_DASH = ("ui", "embedding", "rerank")  # all other names without a
 class Flag:
     name: str
     kind: FlagKind
-    others: tuple[str, ...] = ()  # its other long names
+    long_aliases: tuple[str, ...] = ()  # its other long names
     negated: bool = False
 
 
-class Suspect(str):
+class PossibleTypo(str):
     """The name of an unknown flag that is much like a known one. It is a typo, unless the engine has it."""
 
     where: str
 
 
 @functools.cache
-def known() -> dict[str, Flag]:
+def known_flags() -> dict[str, Flag]:
     """Returns the known flags, by each of their names. A table line reads `name other-names / negations`."""
     data = table("flags")
     kinds: dict[FlagKind, list[str]] = {
@@ -66,10 +66,10 @@ def known() -> dict[str, Flag]:
 
 def lookup(key: str) -> Flag:
     name = key.strip().lstrip("-").replace("_", "-")
-    if name in known():
-        return known()[name]
-    if len(name) > 4 and name.lower() in known():  # a short flag's case matters: -c is not -C
-        return known()[name.lower()]
+    if name in known_flags():
+        return known_flags()[name]
+    if len(name) > 4 and name.lower() in known_flags():  # a short flag's case matters: -c is not -C
+        return known_flags()[name.lower()]
     return Flag(name, "unknown")
 
 
@@ -178,7 +178,7 @@ def number(args: Args, flag: str, default: int) -> int:
 
 
 def closest(name: str, cutoff: float, among: Iterable[str] | None = None) -> str:
-    matches = difflib.get_close_matches(name, list(among or known()), n=1, cutoff=cutoff)
+    matches = difflib.get_close_matches(name, list(among or known_flags()), n=1, cutoff=cutoff)
     return matches[0] if matches else ""
 
 
@@ -211,7 +211,7 @@ def _checked_name(key: str, flag: Flag, where: str) -> str:
         raise InputError(f"{where}: '{key}' is not the name of a flag.", "Write `name: value`.")
     if flag.kind != "unknown" or key.startswith("-") or not closest(flag.name, MISSPELT):
         return flag.name
-    name = Suspect(flag.name)
+    name = PossibleTypo(flag.name)
     name.where = where
     return name
 

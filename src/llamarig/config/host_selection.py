@@ -8,7 +8,7 @@ from llamarig.config.host_variables import HostVariables
 from llamarig.config.inventory import Inventory
 
 
-def without(pattern: str, inventory: Inventory, variables: Callable[[str], HostVariables]) -> list[str]:
+def select(pattern: str, inventory: Inventory, variables: Callable[[str], HostVariables]) -> list[str]:
     """Returns the pattern's hosts, without other tools' hosts. A host that is named is always included."""
     listed = inventory.select(pattern)
     named = {name.strip() for name in pattern.split(",")}

@@ -9,7 +9,7 @@ from llamarig.common.errors import InputError
 from llamarig.config import expansion, yamlfile
 from llamarig.config.ansible.settings import Settings
 from llamarig.config.ansible.templates import Templates, is_template
-from llamarig.config.hosts import Passwords, Variables, is_local, ours
+from llamarig.config.hosts import Passwords, Variables, is_local, llamarig_variables
 from llamarig.config.inventory import Inventory
 from llamarig.config.lock import Lock
 from llamarig.config.validation import validate
@@ -52,7 +52,7 @@ class HostVariables:
     @property
     def written(self) -> dict[str, Any]:
         """The variables that llamarig reads, as they are written in their files."""
-        written = self._over_defaults(ours(self._inventory.variables(self._name)))
+        written = self._over_defaults(llamarig_variables(self._inventory.variables(self._name)))
         if self._name == "localhost" and not written.keys() & {"ansible_connection", "ansible_host"}:
             written["ansible_connection"] = "local"
         return written
@@ -101,25 +101,25 @@ class HostVariables:
     @functools.cached_property
     def is_in_use(self) -> bool:
         """Whether llamarig has anything to do on the host. A misspelt variable counts, so that it is reported."""
-        keys = [key for key in self._inventory.variables(self._name) if yamlfile.is_ours(key)]
+        keys = [key for key in self._inventory.variables(self._name) if yamlfile.is_rig_key(key)]
         fields = Variables.model_fields
         return self._name in self._lock.hosts or any(key in WORK_KEYS or key not in fields for key in keys)
 
     @property
     def can_be_reached(self) -> bool:
-        login = {key: value for key, value in self.written.items() if not yamlfile.is_ours(key)}
+        login = {key: value for key, value in self.written.items() if not yamlfile.is_rig_key(key)}
         return self._can_read(login)
 
     def as_new(self, login: dict[str, str]) -> Variables:
         """Returns the variables of a host that is about to be added with these login variables."""
         inherited = {key: value for key, value in self.written.items() if key not in (*WORK_KEYS, *login)}
-        written = inherited | yamlfile.marked(yamlfile.tree_at(login, "--host"), is_literal=True)
+        written = inherited | yamlfile.set_attributes(yamlfile.tree_at(login, "--host"), is_literal=True)
         return self._check(self._expand(written), written)
 
     def as_locked(self) -> Variables:
         """Returns the variables that the lock file has for a former host. With none, `ssh NAME` reaches it."""
-        record = self._lock.seen(self._name)
-        recorded = yamlfile.tree_at(record.whereabouts, "llamarig.lock")
+        record = self._lock.host_record(self._name)
+        recorded = yamlfile.tree_at(record.connection_vars, "llamarig.lock")
         written = self._over_defaults(recorded) if recorded else self.written
         written = written | {"rig_services": {}}
         return self._check(self._expand(written), written)
@@ -136,7 +136,7 @@ class HostVariables:
             # Nothing logs in, so what a group says about logging in need not have a value here.
             written = {key: value for key, value in written.items() if _is_plain(value) or not _is_for_ssh(key)}
         expanded = {
-            key: expansion.expanded(value, (key,), self.templates, _is_in_a_vault_file(value))
+            key: expansion.expand(value, (key,), self.templates, _is_in_a_vault_file(value))
             for key, value in written.items()
         }
         # A template that expands to None counts as unset, since an empty rig_services would remove every service.

@@ -13,7 +13,7 @@ from pydantic import Field
 from llamarig.common.errors import InputError
 from llamarig.config import yamlfile
 from llamarig.config.roles import Entry, Name
-from llamarig.config.validation import Model, Port, Seconds, listed, matching
+from llamarig.config.validation import Model, Port, Seconds, matching, split_commas
 from llamarig.protocol.spec import Backend, RuntimeName
 
 DEFAULT_ROOT = "~/.local/share/llamarig"
@@ -39,7 +39,7 @@ def _short_name(plugin: Any) -> Any:
 
 
 def _watts_per_card(value: Any) -> Any:
-    items = listed(value) if isinstance(value, str | list) else [value]
+    items = split_commas(value) if isinstance(value, str | list) else [value]
     return [re.sub(r"(?i) *w(atts?)?$", "", item) if isinstance(item, str) else item for item in items]
 
 
@@ -126,9 +126,9 @@ class Variables(Model):
         default="", description="How clients and the gateway reach the host, if not as SSH does."
     )
     rig_api_key: bool | None = None
-    rig_packages: Annotated[list[Package], pydantic.BeforeValidator(listed, list[str] | str)] = []
+    rig_packages: Annotated[list[Package], pydantic.BeforeValidator(split_commas, list[str] | str)] = []
     rig_backend: Backend | None = None
-    rig_model_dirs: Annotated[list[HostPath], pydantic.BeforeValidator(listed, list[str] | str)] = Field(
+    rig_model_dirs: Annotated[list[HostPath], pydantic.BeforeValidator(split_commas, list[str] | str)] = Field(
         default=[], description="Folders on the host whose files are adopted by hash instead of downloaded."
     )
     rig_lending: bool = Field(default=True, description="Whether models are copied to and from the lab's other hosts.")
@@ -169,9 +169,9 @@ class Variables(Model):
         return options + words("ansible_ssh_common_args") + words("ansible_ssh_extra_args")
 
     @property
-    def whereabouts(self) -> dict[str, str]:
+    def connection_vars(self) -> dict[str, str]:
         """The variables that say how to reach the host and its rig_root, as the lock file records them."""
-        keys = self.given()
+        keys = self.set_fields()
         values = {key: str(value) for key, value in keys.items() if value and key.startswith(("ansible_", "rig_root"))}
         return {key: value for key, value in (values | self._placeholders).items() if value}
 
@@ -188,7 +188,7 @@ def is_local(connection: Any) -> bool:
     return bool(_short_name(connection) == "local")
 
 
-def ours(variables: dict[str, Any]) -> dict[str, Any]:
+def llamarig_variables(variables: dict[str, Any]) -> dict[str, Any]:
     """Returns the variables that llamarig reads, with Ansible's aliases resolved."""
     renamed = {ALIASES.get(key, key): value for key, value in variables.items()}
-    return {key: value for key, value in renamed.items() if key in Variables.model_fields or yamlfile.is_ours(key)}
+    return {key: value for key, value in renamed.items() if key in Variables.model_fields or yamlfile.is_rig_key(key)}

@@ -144,7 +144,7 @@ class Inventory:
         if not yamlfile.is_encrypted(text):
             return inventory_files.groups_in(file, text, name)
         groups = inventory_files.groups_in(file, self.vault.decrypted(yamlfile.Encrypted(text, name)), name)
-        return [(group, yamlfile.marked(body, secrecy=yamlfile.Secrecy.PRIVATE)) for group, body in groups]
+        return [(group, yamlfile.set_attributes(body, secrecy=yamlfile.Secrecy.PRIVATE)) for group, body in groups]
 
     def _add_group(self, name: str, body: Any) -> None:
         group = self._groups.setdefault(name, _Group())

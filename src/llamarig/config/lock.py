@@ -25,12 +25,12 @@ class Locked:
 
 
 @dataclass(frozen=True)
-class Seen:
+class HostRecord:
     """What this project knew of a host when it last changed it."""
 
     # By service, the salted digest of its Source on the host.
     sources: dict[str, str] = field(default_factory=dict, metadata=wire.stored_as("said"))
-    whereabouts: dict[str, str] = field(default_factory=dict, metadata=wire.stored_as("whereabouts"))
+    connection_vars: dict[str, str] = field(default_factory=dict, metadata=wire.stored_as("whereabouts"))
     files: list[str] = field(default_factory=list)  # the inventory's files that held its variables
     destroyed: bool = False
     ports: dict[str, int] = field(default_factory=dict)  # for the services whose ports llamarig chose
@@ -40,7 +40,7 @@ class Seen:
 class _Content:
     format: int = FORMAT
     hosts: dict[str, dict[str, Locked]] = field(default_factory=dict)
-    records: dict[str, Seen] = field(default_factory=dict, metadata=wire.stored_as("seen"))
+    records: dict[str, HostRecord] = field(default_factory=dict, metadata=wire.stored_as("seen"))
     access: dict[str, Access] = field(default_factory=dict)  # it outlasts a host, whose backup may be restored
 
 
@@ -57,8 +57,8 @@ class Lock:
     def hosts(self) -> list[str]:
         return list(self._content.hosts)
 
-    def seen(self, host: str) -> Seen:
-        return self._content.records.get(host, Seen())
+    def host_record(self, host: str) -> HostRecord:
+        return self._content.records.get(host, HostRecord())
 
     def services(self, host: str) -> dict[str, Locked]:
         return dict(self._content.hosts.get(host, {}))
@@ -70,7 +70,7 @@ class Lock:
     def access_of(self, host: str) -> Access:
         return self._content.access.get(host, Access())
 
-    def learn(self, host: str, access: Access) -> None:
+    def merge_access(self, host: str, access: Access) -> None:
         """Merges in what a host knows of its keys."""
 
         def merged() -> Access:
@@ -86,9 +86,9 @@ class Lock:
             content.access[host] = dataclasses.replace(self.access_of(host), people=Keyring())
             content.access = {name: access for name, access in content.access.items() if access != Access()}
 
-    def write(self, host: str, services: dict[str, Locked], record: Seen) -> None:
+    def write(self, host: str, services: dict[str, Locked], record: HostRecord) -> None:
         """Records a host's services and what is known of the host. A host with no services is removed."""
-        if services == self.services(host) and (record == self.seen(host) or not services):
+        if services == self.services(host) and (record == self.host_record(host) or not services):
             return
         with self._changing() as content:
             before = content.hosts.get(host, {})

@@ -44,9 +44,9 @@ def merge(
     merged: dict[str, dict[str, Any]] = {"args": {}, "env": {}, "health": {}, "gate": {}}
     folders: dict[str, Path] = {}
     for layer, folder in layers:
-        keys |= layer.given()
+        keys |= layer.set_fields()
         for part in PARTS:
-            if ref := layer.given().get(part):
+            if ref := layer.set_fields().get(part):
                 keys[part] = _relative_to_project(ref, folder, root=layers[-1][1])
         folders |= dict.fromkeys(layer.args, folder)
         if layer.gate.command:
@@ -54,8 +54,8 @@ def merge(
         parts: dict[str, dict[str, Any]] = {
             "args": layer.args,
             "env": layer.env,
-            "health": layer.health.given(),
-            "gate": layer.gate.given(),
+            "health": layer.health.set_fields(),
+            "gate": layer.gate.set_fields(),
         }
         for part, values in parts.items():
             merged[part] = {key: value for key, value in (merged[part] | values).items() if value is not None}

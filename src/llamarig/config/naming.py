@@ -32,7 +32,7 @@ def check(project: Project) -> None:
             raise InputError(f"The default_model of {host}, '{default}', is no service.", suggest(default, service_of))
 
 
-def lack_of_gateway(project: Project, host: Host) -> InputError | None:
+def missing_gateway_error(project: Project, host: Host) -> InputError | None:
     on_demand = [name for name, service in host.services.items() if service.demand]
     if project.gateways or not on_demand:
         return None

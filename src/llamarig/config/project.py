@@ -56,7 +56,7 @@ class Project:
 
     def host_names(self, pattern: str) -> list[str]:
         """Returns the names of the pattern's hosts, without the members of a group that belong to other tools."""
-        return host_selection.without(pattern, self.inventory, self._variables_of)
+        return host_selection.select(pattern, self.inventory, self._variables_of)
 
     @property
     def hosts_in_use(self) -> list[str]:
@@ -69,7 +69,7 @@ class Project:
             services = self._own_services(name)
             with reader.reading("rig_rpc"):
                 services |= self._workers_on(name)
-            covered = coverage.of_host(name, self.inventory, reader.expanded, self.lock.seen(name))
+            covered = coverage.of_host(name, self.inventory, reader.expanded, self.lock.host_record(name))
             host = Host(name, variables, services, covered, reader.passwords, reader.unreadable)
             with reader.reading("rig_services"):
                 host.check_ports()
@@ -80,13 +80,17 @@ class Project:
     @property
     def departed(self) -> list[str]:
         """The hosts that were deployed, and have left the inventory without being destroyed."""
-        return [name for name in self.former_hosts if not self.lock.seen(name).destroyed]
+        return [name for name in self.former_hosts if not self.lock.host_record(name).destroyed]
 
     @property
     def former_hosts(self) -> list[str]:
         """The hosts in the lock file that this inventory does not list, and that are not another inventory's."""
         unlisted = [name for name in self.lock.hosts if name not in self.inventory.hosts]
-        return [name for name in unlisted if not coverage.is_of_another_inventory(self.inventory, self.lock.seen(name))]
+        return [
+            name
+            for name in unlisted
+            if not coverage.is_of_another_inventory(self.inventory, self.lock.host_record(name))
+        ]
 
     def new_host(self, name: str, login: dict[str, str]) -> Host:
         """Returns a host as it will be reached once the inventory lists it with these login variables."""
@@ -108,7 +112,7 @@ class Project:
         secret = set(secret_names)
         if entry.role:
             role_env = self.catalogue.environment(entry.role, where)
-            env = environment.expanded(role_env, "env", self._variables_of(host).templates, overridden=entry.env)
+            env = environment.expand(role_env, "env", self._variables_of(host).templates, overridden=entry.env)
             layers.insert(0, (self._role_with(env, entry.role, where), self.catalogue.role_files[entry.role].parent))
             secret |= environment.secret_names(env)
         service = merging.merge(name, where, layers, self.catalogue.resolve)
@@ -124,7 +128,7 @@ class Project:
         deployed = [name for name in self.inventory.hosts if GATEWAY in self.lock.services(name)]
         return [
             *self.gateways,
-            *(name for name in deployed if name not in self.gateways and not self.lock.seen(name).destroyed),
+            *(name for name in deployed if name not in self.gateways and not self.lock.host_record(name).destroyed),
         ]
 
     def _variables_of(self, name: str) -> HostVariables:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from llamarig.config import flags, models
 from llamarig.config.engines import Engine
-from llamarig.config.validation import Model, Port, Seconds, Words, assignments, listed, matching
+from llamarig.config.validation import Model, Port, Seconds, Words, assignments, matching, split_commas
 from llamarig.protocol.spec import Backend, Load, RuntimeName
 
 SERVICE_NAME = r"[A-Za-z0-9][A-Za-z0-9_./:@+-]{0,127}"
@@ -64,7 +64,7 @@ Environment = Annotated[
     dict[VariableName, VariableValue | None],
     pydantic.BeforeValidator(_environment, json_schema_input_type=dict[str, Any] | list[str]),
 ]
-Indexes = Annotated[list[pydantic.NonNegativeInt], pydantic.BeforeValidator(listed, list[int] | int | str)]
+Indexes = Annotated[list[pydantic.NonNegativeInt], pydantic.BeforeValidator(split_commas, list[int] | int | str)]
 
 
 class Health(Model):
@@ -136,7 +136,7 @@ class Entry(Role):
         default=None,
         description="Services with the same share are alternatives: one of them runs, and `switch` chooses which.",
     )
-    aliases: Annotated[list[Name], pydantic.BeforeValidator(listed, list[str] | str)] | None = Field(
+    aliases: Annotated[list[Name], pydantic.BeforeValidator(split_commas, list[str] | str)] | None = Field(
         default=None, description="Further names by which the gateway's clients may ask for it."
     )
     rpc: Words | None = Field(default=None, description="Hosts that lend their memory as RPC workers.")

@@ -111,10 +111,10 @@ class Host:
         return self.variables.ssh_options(self.name)
 
     @property
-    def whereabouts(self) -> dict[str, str]:
-        return self.variables.whereabouts
+    def connection_vars(self) -> dict[str, str]:
+        return self.variables.connection_vars
 
-    def gives_access_as(self, spec: Spec) -> bool:
+    def has_same_access(self, spec: Spec) -> bool:
         """Returns whether the spec has this host's bind address, and its need for a key."""
         return (spec.bind, spec.keyed) == (self.bind, self.keyed)
 

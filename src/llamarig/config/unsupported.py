@@ -6,7 +6,7 @@ from llamarig.common.errors import InputError
 from llamarig.config.project import Project
 
 
-def of(project: Project, hosts: list[str]) -> list[str]:
+def warnings_for(project: Project, hosts: list[str]) -> list[str]:
     inventory = project.inventory
     notes = [str(error) for error in inventory.skipped]
     if other := inventory.sources.ignored_setting:

@@ -37,12 +37,12 @@ class Model(pydantic.BaseModel):
         # An empty value counts as unset, unless None is the field's default and so has a meaning.
         return {key: value for key, value in data.items() if value is not None or fields[key].default is None}
 
-    def given(self) -> dict[str, Any]:
+    def set_fields(self) -> dict[str, Any]:
         """Returns the fields that were written, with their values."""
         return {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
 
 
-def listed(value: Any) -> Any:
+def split_commas(value: Any) -> Any:
     """Splits a string at its commas into a list. Any other value is returned as it is."""
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
@@ -60,7 +60,7 @@ def assignments(items: Iterable[object]) -> dict[str, str]:
 
 Port = Annotated[int, pydantic.Field(ge=1, le=65535)]
 Seconds = Annotated[float, pydantic.Field(gt=0)]
-Words = Annotated[list[str], pydantic.BeforeValidator(listed, json_schema_input_type=list[str] | str)]
+Words = Annotated[list[str], pydantic.BeforeValidator(split_commas, json_schema_input_type=list[str] | str)]
 
 
 def matching(pattern: str, meaning: str) -> pydantic.AfterValidator:

@@ -157,13 +157,13 @@ def tree_at(value: Any, place: str) -> Any:
     return None if value is None else text_at(str(value), place, kind)
 
 
-def marked(tree: Any, **attributes: Any) -> Any:
+def set_attributes(tree: Any, **attributes: Any) -> Any:
     """Sets the attributes on each Text value of the tree, in place. Returns the tree."""
     if isinstance(tree, Text):
         vars(tree).update(attributes)
     elif isinstance(tree, dict | list):
         for item in tree.values() if isinstance(tree, dict) else tree:
-            marked(item, **attributes)
+            set_attributes(item, **attributes)
     return tree
 
 
@@ -180,13 +180,13 @@ def where_key(mapping: dict[Any, Any], key: object) -> str:
     return where(*(candidate for candidate in mapping if candidate == key))
 
 
-def is_ours(key: str) -> bool:
+def is_rig_key(key: str) -> bool:
     """Returns whether the key is a rig_ variable. A misspelt prefix counts, so that it can be reported."""
     return key.lower().startswith(("rig_", "rig-"))
 
 
 def _holds_rig_key(tree: Any) -> bool:
-    return isinstance(tree, dict) and any(is_ours(key) or _holds_rig_key(item) for key, item in tree.items())
+    return isinstance(tree, dict) and any(is_rig_key(key) or _holds_rig_key(item) for key, item in tree.items())
 
 
 def _refuse_deep_nesting(text: str, name: str) -> None:
@@ -231,7 +231,7 @@ class _Builder:
                 "Look for an alias that refers to itself or to other aliases.",
             )
         if node.tag == UNSAFE_TAG:
-            return marked(self._untagged(node, place, depth, may_repeat), is_literal=True)
+            return set_attributes(self._untagged(node, place, depth, may_repeat), is_literal=True)
         return self._untagged(node, place, depth, may_repeat)
 
     def _untagged(self, node: yaml.Node, place: str, depth: int, may_repeat: bool) -> Any:
@@ -256,7 +256,7 @@ class _Builder:
         merged: dict[str, Any] = {}
         for key_node, value_node in node.value:
             key = self._text(key_node)
-            is_foreign = may_repeat and not is_ours(key)
+            is_foreign = may_repeat and not is_rig_key(key)
             value = self.build(value_node, depth, is_foreign)
             if not isinstance(key_node, yaml.ScalarNode):
                 raise InputError(f"{key.where}: a key must be plain text.", "Quote a value that starts with '{'.")

@@ -16,7 +16,7 @@ def header(pin: ModelPin) -> Header | None:
     return _read(Header, _header_file(pin))
 
 
-def keep_header(pin: ModelPin, model_header: Header) -> Header:
+def save_header(pin: ModelPin, model_header: Header) -> Header:
     return _write(_header_file(pin), model_header)
 
 
@@ -24,7 +24,7 @@ def options(build: str) -> ServerOptions | None:
     return _read(ServerOptions, files.cache_folder() / "options" / build)
 
 
-def keep_options(build: str, server_options: ServerOptions) -> ServerOptions:
+def save_options(build: str, server_options: ServerOptions) -> ServerOptions:
     return _write(files.cache_folder() / "options" / build, server_options)
 
 
@@ -32,16 +32,16 @@ def context_mib(card: str) -> int | None:
     return _read(int, files.cache_folder() / "cuda-contexts" / card)
 
 
-def keep_context_mib(card: str, mib: int) -> int:
+def save_context_mib(card: str, mib: int) -> int:
     return _write(files.cache_folder() / "cuda-contexts" / card, mib)
 
 
-def sum_of(stamp: str) -> str:
+def file_sha256(stamp: str) -> str:
     """Returns the cached SHA-256 of one of the user's files, or "". The stamp stands for its path, size and times."""
     return files.read(files.cache_folder() / "sums" / stamp)
 
 
-def keep_sum(stamp: str, sha256: str) -> str:
+def save_file_sha256(stamp: str, sha256: str) -> str:
     with contextlib.suppress(OSError):
         files.write_atomic(files.cache_folder() / "sums" / stamp, sha256)
     return sha256

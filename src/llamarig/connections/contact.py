@@ -23,7 +23,7 @@ class Contact:
         self.link.close()
 
 
-def make(host: Host, prompter: Prompter) -> Contact:
+def connect(host: Host, prompter: Prompter) -> Contact:
     link = _log_in(host, prompter)
     try:
         return Contact(link, _start_agent(host, link))

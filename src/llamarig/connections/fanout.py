@@ -14,7 +14,7 @@ T = TypeVar("T")
 Outcomes = dict[str, T | RigError]  # by host
 
 
-def visit(
+def run(
     lab: Lab,
     hosts: Sequence[Host],
     work: Callable[[Session], T],

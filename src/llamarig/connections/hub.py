@@ -39,7 +39,7 @@ def access() -> HubAccess:
         endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/"),
         token=huggingface_hub.get_token() or "",
         stall_seconds=_stall_seconds(),
-        patience_seconds=_max_retry_seconds(),
+        retry_seconds=_max_retry_seconds(),
     )
 
 
@@ -55,7 +55,7 @@ def resolve(ref: ModelRef, part: str, show: Show) -> ModelPin:
     return pin
 
 
-def every_quant(repository: ModelRef, show: Show) -> list[ModelRef]:
+def all_quants(repository: ModelRef, show: Show) -> list[ModelRef]:
     _, listing = _with_retries(repository.repo, show, lambda: _listing(repository.repo, repository.revision))
     return modelfiles.all_quants(repository, listing)
 
@@ -116,7 +116,7 @@ def _stall_seconds() -> float:
 
 def _max_retry_seconds() -> float:
     try:
-        return times.parse_duration(os.environ.get("LLAMARIG_HUB_PATIENCE") or None) or HubAccess.patience_seconds
+        return times.parse_duration(os.environ.get("LLAMARIG_HUB_PATIENCE") or None) or HubAccess.retry_seconds
     except InputError as error:
         raise InputError(f"LLAMARIG_HUB_PATIENCE: {error.cause}", error.remedy) from None
 

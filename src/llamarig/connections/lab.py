@@ -75,26 +75,26 @@ class Lab:
         self.sudo = Memo[str, Sudo | NoSudo]()  # by host
         self._inspections: Memo[str, Inspection | RigError] = Memo()  # by the gateway's host
         # By model: held while one of its replicas changes.
-        self.replica_turns: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
+        self.replica_locks: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
         # By host: held while its gateway is upgraded.
-        self.gateway_turns: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
+        self.gateway_locks: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
         self._early_contacts: dict[str, Background[Contact]] = {}
 
-    def call_ahead(self, hosts: list[Host]) -> None:
+    def connect_early(self, hosts: list[Host]) -> None:
         """Begins to log in, so that the hosts start their agents while the controller loads the task's code."""
         if not all(host.is_local for host in hosts):
             importlib.import_module("llamarig.connections.ssh")  # first, or it would compete with that code
         for host in hosts[:MAX_PARALLEL]:
-            self._early_contacts[host.name] = Background(contact.make, host, self.reporter(host.name))
+            self._early_contacts[host.name] = Background(contact.connect, host, self.reporter(host.name))
 
     def contact(self, host: Host) -> Contact:
         """Returns a connection to the host: the one that was begun early, or a new one."""
         early = self._early_contacts.pop(host.name, None)
         if self.task == "status" and not host.is_local and host.name not in self.project.gateways:
-            early = early or Background(contact.make, host, self.reporter(host.name))
+            early = early or Background(contact.connect, host, self.reporter(host.name))
             if not early.ends_within(SLOW_LOGIN_SECONDS):
                 self._raise_if_off(host.name, early)
-        return early.result() if early else contact.make(host, self.reporter(host.name))
+        return early.result() if early else contact.connect(host, self.reporter(host.name))
 
     def inspection(self, gateway: str, connected: "Operations | None" = None) -> "Inspection | RigError":
         """Returns what that host's gateway says of its routes. It is asked once in a task.
@@ -108,7 +108,7 @@ class Lab:
             try:
                 if connected:
                     return connected.inspect_gateway()
-                with contextlib.closing(contact.make(self.project.host(gateway), self.reporter(gateway))) as opened:
+                with contextlib.closing(contact.connect(self.project.host(gateway), self.reporter(gateway))) as opened:
                     return remote.operations(opened.agent).inspect_gateway() if opened.agent else Inspection()
             except RigError as error:
                 return error

@@ -32,18 +32,18 @@ def resolve(wanted: str, root: Path, note: Callable[[str], None]) -> ModelPin:
     except OSError as error:
         raise InputError(f"{wanted} cannot be read: {error.strerror}.", "Check its permissions.") from None
     pin = ModelPin(wanted, CONTROLLER, wire.digest([file.sha256 for file in files]), files, companions={})
-    cache.keep_header(pin, header)
+    cache.save_header(pin, header)
     return pin
 
 
 def _sha256(path: Path, note: Callable[[str], None]) -> str:
     status = path.stat()
     stamp = wire.digest(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, length=32)
-    if cached := cache.sum_of(stamp):
+    if cached := cache.file_sha256(stamp):
         return cached
     note(f"hashing {path.name} ...")
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while chunk := file.read(CHUNK):
             digest.update(chunk)
-    return cache.keep_sum(stamp, digest.hexdigest())
+    return cache.save_file_sha256(stamp, digest.hexdigest())

@@ -32,7 +32,7 @@ class _Proxy:
             arguments = dict(zip(hints, args, strict=False)) | kwargs
             reply = self._agent.exchange(wire.dumps([name, arguments]))
             if "failure" in reply:
-                raise failures.revive(wire.decode(Failure, reply["failure"]))
+                raise failures.to_exception(wire.decode(Failure, reply["failure"]))
             return wire.decode(hints["return"], reply["result"])
 
         return call

@@ -36,7 +36,7 @@ class Session:
         self._claim = f"{lab.user} is running `{lab.task}`" if claim else ""
         self._holds_claim = False
         self._facts: Facts | None = None  # None once an operation has changed them
-        self.toolkit_trials: dict[str, str] = {}  # by root: nvcc's error, or ""
+        self.toolkit_errors: dict[str, str] = {}  # by root: nvcc's error, or ""
         self.new_root = ""  # the inventory's rig_root, where the services have yet to move there
         self.replaced: list[ForeignServer] = []  # by this task
 
@@ -115,7 +115,7 @@ class Session:
             self.facts,
             catalogue.engines,
             catalogue.compose_template,
-            self.toolkit_trials,
+            self.toolkit_errors,
             self.checkout,
             self.replaced,
             bool(self.lab.project.gateways),
@@ -125,7 +125,7 @@ class Session:
     def checkout(self) -> Checkout:
         lab, lock = self.lab, self.lab.project.lock
         name = f"{lab.user}:{lab.project.root}"
-        return Checkout(name, lock.services(self.host.name), lock.seen(self.host.name), lab.takes_over)
+        return Checkout(name, lock.services(self.host.name), lock.host_record(self.host.name), lab.takes_over)
 
     @property
     def address(self) -> str:
@@ -142,12 +142,12 @@ class Session:
     @property
     def _locked_root(self) -> str:
         """Returns the rig_root that it had when it was last deployed, if it was."""
-        last_seen = self.lab.project.lock.seen(self.host.name)
-        return last_seen.whereabouts.get("rig_root", DEFAULT_ROOT) if last_seen.sources else ""
+        last_seen = self.lab.project.lock.host_record(self.host.name)
+        return last_seen.connection_vars.get("rig_root", DEFAULT_ROOT) if last_seen.sources else ""
 
     def _probe(self) -> Facts:
         request = dataclasses.replace(
-            probe_request.about(self.host),
+            probe_request.for_host(self.host),
             locked_root=self._locked_root,
             emergency=self.lab.task in EMERGENCIES,
             load=self.lab.task == "status",
@@ -162,7 +162,7 @@ class Session:
                 self.ask.replace_digests(new_by_old)
         return facts
 
-    def assume_it_has_moved(self) -> None:
+    def assume_moved(self) -> None:
         """Changes the facts, for a plan, to what they will be once a deploy has moved the host to its new rig_root."""
         if self.new_root:
             self.facts.state.mark_processes(self.facts.root)

@@ -95,8 +95,8 @@ def install(timer: str, script: Path, when: When) -> None:
     files.write_atomic(_unit_file(script, "service"), service, 0o644)
     files.write_atomic(_unit_file(script, "timer"), TIMER.format(day=day, hour=when.hour, minute=when.minute), 0o644)
     _stop(script)
-    commands.must([*SYSTEMCTL, "daemon-reload"])
-    commands.must([*SYSTEMCTL, "enable", "--now", _unit_file(script, "timer").name])
+    commands.check_output([*SYSTEMCTL, "daemon-reload"])
+    commands.check_output([*SYSTEMCTL, "enable", "--now", _unit_file(script, "timer").name])
 
 
 def remove(script: Path) -> None:
@@ -144,4 +144,4 @@ def _write_crontab(script: Path, entries: list[str]) -> None:
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
         file.write("".join(f"{line}\n" for line in lines))
         file.flush()
-        commands.must(["crontab", file.name])
+        commands.check_output(["crontab", file.name])

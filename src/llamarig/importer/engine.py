@@ -84,7 +84,7 @@ def _replaced_binary_warning(launch: Launch, names: list[str]) -> str:
 
 def _candidates(args: Args, clue: str, catalogue: Mapping[str, Engine], warnings: list[str]) -> list[str]:
     """Returns the engines that support the flags: the forks that the input hints at, or else mainline, or else all."""
-    needed = selection.needs(dialect.modern(args), catalogue)
+    needed = selection.needed_features(dialect.canonical_args(args), catalogue)
     capable = [name for name, engine in catalogue.items() if set(needed) <= set(engine.features or {})]
     if not capable:
         warnings.append(f"No engine in the catalogue has all of {', '.join(needed)}; name the fork under `engine`.")

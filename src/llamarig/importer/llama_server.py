@@ -8,7 +8,7 @@ from typing import Any
 from llamarig.config import flags, merging, models
 from llamarig.config.engines import Engine
 from llamarig.config.tables import table
-from llamarig.config.validation import listed
+from llamarig.config.validation import split_commas
 from llamarig.importer import arguments, common_keys, engine
 from llamarig.importer.paths import Paths
 from llamarig.importer.records import SECRET_LEFT_OUT, Build, Launch, Report
@@ -34,7 +34,7 @@ def to_role(
     sources = {part: source for part in SOURCE_FLAGS if (source := _pop_source(part, args, paths, report))}
     if "model" not in sources:
         return {}, []
-    names = listed(str(args.pop("alias", "")))
+    names = split_commas(str(args.pop("alias", "")))
     port = str(args.pop("port", ""))
     _drop_managed_flags(args, report)
     _report_unknown_flags(args, engines, report)

@@ -21,7 +21,7 @@ def host_of(service: Service, host: Host) -> Host:
     return Host(host.name, variables, {service.name: service}, passwords=host.passwords)
 
 
-def free_room(facts: Facts) -> Facts:
+def with_free_memory_only(facts: Facts) -> Facts:
     """Returns the facts of a host with no services, and with only the memory that this host has free now."""
     return dataclasses.replace(
         facts, state=State(), services={}, other_rigs={}, foreign=[], total_mib=facts.available_mib or facts.total_mib
@@ -35,7 +35,7 @@ def port_for(host: Host, facts: Facts) -> int:
     return next(port for port in itertools.count(FIRST_PORT) if port not in taken)
 
 
-def passing(service: Service, host: Host) -> Service:
+def as_temporary(service: Service, host: Host) -> Service:
     """Returns the service without anything that would outlive it or wait for a request. It gets no unit."""
     wants_an_image = (service.runtime or host.variables.rig_runtime) == "compose"
     has_only_images = all(engine.is_only_an_image for engine in service.engines.values())
@@ -53,7 +53,7 @@ def without_restarts(spec: Spec) -> Spec:
     return dataclasses.replace(spec, launch=dataclasses.replace(spec.launch, definition=definition))
 
 
-def best(quants: dict[str, QuantFit]) -> str | None:
+def best_quant(quants: dict[str, QuantFit]) -> str | None:
     """Returns the largest quant with a useful context, or else the one with most. F32 is no better than 16 bits."""
     fitting = [name for name, fit in quants.items() if fit.max_ctx]
 

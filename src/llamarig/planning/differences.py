@@ -101,7 +101,7 @@ def is_held(name: str, probed: ProbedHost) -> bool:
 
 def _access_changed(service: Service, spec: Spec, host: Host) -> bool:
     """Returns whether the inventory has changed the service's address, or its need for a key."""
-    return service.kind.serves_a_model and not host.gives_access_as(spec)
+    return service.kind.serves_a_model and not host.has_same_access(spec)
 
 
 def definition_diff(planned: PlannedService, facts: Facts) -> str:

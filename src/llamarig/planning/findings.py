@@ -68,7 +68,7 @@ def about_plan(plan: Plan, probed: ProbedHost) -> list[Finding]:
     facts = probed.facts
     findings = [_about_step(step, facts) for step in plan.provision]
     for planned in plan.services.values():
-        findings += [Finding("warning", text) for text in cautions.lasting(planned, probed)]
+        findings += [Finding("warning", text) for text in cautions.ongoing_warnings(planned, probed)]
         toolkit = planned.supplied.toolkit
         if toolkit and toolkit.private and toolkit.private.artefact not in facts.artefacts:
             remedy = f"`deploy` installs CUDA {toolkit.version} under rig_root, without root."

@@ -17,14 +17,14 @@ def notices(probed: ProbedHost) -> list[Finding]:
     return [_notice(server, probed) for server in probed.facts.foreign]
 
 
-def rivals_at_boot(probed: ProbedHost) -> list[str]:
+def boot_conflicts(probed: ProbedHost) -> list[str]:
     """Returns a warning for each stopped foreign server that the next boot may start on one of our ports."""
     stopped = [server for server in probed.facts.foreign if not server.pids and _conflicts(server, probed)]
     stopped = [server for server in stopped if server not in probed.replaced]
     return [f"{notice.what} {notice.remedy}" for notice in (_notice(server, probed) for server in stopped)]
 
 
-def as_if_gone(probed: ProbedHost) -> Facts:
+def facts_after_takeover(probed: ProbedHost) -> Facts:
     """Returns the facts with the memory freed of the foreign servers that are replaced or have a service's port."""
     facts = probed.facts
     replaced = {pid for server in probed.replaced for pid in server.pids}
@@ -60,11 +60,11 @@ def _notice(server: ForeignServer, probed: ProbedHost) -> Finding:
         message = f"{server} does not serve now, but the next boot starts it{where}."
         if conflicts:
             risk = "It may then take that port from us." if where else "Its port is unknown, and may be one of ours."
-            return Finding("warning", f"{message} {risk}", server.takeover)
+            return Finding("warning", f"{message} {risk}", server.takeover_hint)
         return Finding("warning", message, "`import` reads its file, and `deploy --replace` disables it.")
     message = f"{server} serves{where}, and llamarig does not look after it."
     if conflicts:
-        return Finding("warning", message, server.takeover)
+        return Finding("warning", message, server.takeover_hint)
     return Finding("warning", message, f"`import --host {probed.host.name} --running` makes a service of it.")
 
 

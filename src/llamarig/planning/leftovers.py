@@ -5,20 +5,20 @@ import re
 from llamarig.config.models import ModelRef
 from llamarig.planning import modelfiles, ownership
 from llamarig.planning.probed import ProbedHost
-from llamarig.protocol.jobs import Leftover
+from llamarig.protocol.jobs import StoredItem
 
 
-def is_wanted(leftover: Leftover, probed: ProbedHost) -> bool:
+def is_wanted(leftover: StoredItem, probed: ProbedHost) -> bool:
     """Returns whether the inventory may want the leftover. It goes by names, as a failed deploy leaves no pin."""
     services = probed.host.services.values()
     if leftover.history_of:
-        return leftover.history_of in probed.host.names or not is_clear(probed)
+        return leftover.history_of in probed.host.names or not is_inventory_readable(probed)
     if leftover.name.startswith(("engines/", "toolkits/")):
         awaits_a_deploy = not all(probed.unchanged(service) for service in services)
         return awaits_a_deploy and not leftover.has_served
     if not leftover.name.startswith("models/"):
         return False
-    if not is_clear(probed):
+    if not is_inventory_readable(probed):
         return True
     is_partial = leftover.name not in probed.facts.artefacts
     for service in services:
@@ -30,7 +30,7 @@ def is_wanted(leftover: Leftover, probed: ProbedHost) -> bool:
     return False
 
 
-def is_clear(probed: ProbedHost) -> bool:
+def is_inventory_readable(probed: ProbedHost) -> bool:
     """Returns whether the host's services could be read from the inventory."""
     host = probed.host
     return host.coverage.lists_services and not (host.unreadable or ownership.newly_encrypted(host, probed.checkout))

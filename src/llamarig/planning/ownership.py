@@ -43,12 +43,12 @@ def has_deployed(name: str, record: Record, host: Host, checkout: Checkout) -> b
     """Returns whether the service was deployed by this checkout, or by one whose lock file it has."""
     if record.source:
         is_ours = (record.source.checkout, record.source.host) == (checkout.name, host.name)
-        return is_ours or checkout.seen.sources.get(name) == record.source.salted
+        return is_ours or checkout.host_record.sources.get(name) == record.source.salted
     deploys = [generation.number for generation in record.generations if generation.reason == "deploy"]
     return name in checkout.locked and checkout.locked[name].generation >= max(deploys, default=0)
 
 
-def strangers(probed: ProbedHost) -> dict[str, str]:
+def unknown_services(probed: ProbedHost) -> dict[str, str]:
     """Returns the services whose current version this checkout does not know, each with who deployed it."""
     return {
         name: deployer(record)
@@ -70,7 +70,7 @@ def left_alone(name: str, owner: str) -> str:
 
 def dropped(probed: ProbedHost) -> list[str]:
     """Returns the deployed services that this checkout knows, and that its inventory no longer lists."""
-    unknown = strangers(probed)
+    unknown = unknown_services(probed)
     return [name for name in probed.facts.state.services if name not in probed.host.names and name not in unknown]
 
 
@@ -82,7 +82,7 @@ def refusals(probed: ProbedHost, only: str) -> list[RigError]:
     for name in dropped(probed):
         if only in ("", name) and (error := _removal_error(name, probed)):
             errors.append(error)
-    for name, owner in strangers(probed).items():
+    for name, owner in unknown_services(probed).items():
         if only in ("", name) and name in probed.host.names:
             errors.append(
                 RigError(f"{owner} has deployed {name} from an inventory that this checkout has not seen.", ADVICE)
@@ -91,7 +91,7 @@ def refusals(probed: ProbedHost, only: str) -> list[RigError]:
 
 
 def newly_encrypted(host: Host, checkout: Checkout) -> InputError | None:
-    files = [file for file in host.coverage.encrypted if file in checkout.seen.files]
+    files = [file for file in host.coverage.encrypted if file in checkout.host_record.files]
     if not files or checkout.takes_over:
         return None
     return InputError(
@@ -154,7 +154,7 @@ def _matches_inventory(name: str, record: Record, host: Host) -> bool:
     if not service:  # the gateway, whose spec does not say what its entry was
         return True
     spec = record.current.spec
-    return service.inputs in (spec.inputs, record.held_inputs) and host.gives_access_as(spec)
+    return service.inputs in (spec.inputs, record.held_inputs) and host.has_same_access(spec)
 
 
 def _removal_error(name: str, probed: ProbedHost) -> InputError | None:
@@ -169,7 +169,7 @@ def _removal_error(name: str, probed: ProbedHost) -> InputError | None:
     if where := host.coverage.unread.get(name):
         cause = f"{where}: {name} is not under rig_services, so it would be removed."
         return InputError(cause, f"Check the spelling and the indentation there. {by_hand}")
-    if host.coverage.encrypted and not checkout.seen.files:
+    if host.coverage.encrypted and not checkout.host_record.files:
         cause = f"{name} may be listed in {host.coverage.encrypted[0]}, which is encrypted."
         return InputError(cause, f"{OPEN_THE_VAULT} {by_hand}")
     if not host.coverage.lists_services and kind is not Kind.GATEWAY:

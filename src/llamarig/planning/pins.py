@@ -17,7 +17,7 @@ def reconciled(locked: dict[str, Locked], facts: Facts) -> dict[str, Locked]:
     return entries
 
 
-def known(service: Service, locked: dict[str, Locked], job_pins: list[Pins]) -> list[Pins]:
+def candidates(service: Service, locked: dict[str, Locked], job_pins: list[Pins]) -> list[Pins]:
     """Returns the pins to reuse: the service's own, then other services', to share files, then unfinished jobs'."""
     own = [locked[service.name].pins] if service.name in locked else []
     return [*own, *(entry.pins for entry in locked.values()), *job_pins]

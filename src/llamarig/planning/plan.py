@@ -44,7 +44,7 @@ class Plan:
     start: dict[str, str] = field(default_factory=dict)  # each with the reason
     park: list[str] = field(default_factory=list)  # changed, and to stay stopped
     check: list[str] = field(default_factory=list)  # the parked alternatives that meet the gate now
-    displaced: list[str] = field(default_factory=list)  # unchanged, but restarted to make room for that check
+    evicted: list[str] = field(default_factory=list)  # unchanged, but restarted to make room for that check
     stop: list[str] = field(default_factory=list)
     remove: list[str] = field(default_factory=list)
     adjust: list[str] = field(default_factory=list)  # changed in ways that need no restart
@@ -79,7 +79,7 @@ class Plan:
         titles += [f"rename {former} to {name}" for name, former in self.renamed.items()]
         titles += [f"stop {name}, as an alternative runs in its place" for name in self.stop]
         titles += [f"{self._start_title(name)}: {reason}" for name, reason in self.start.items()]
-        titles += [f"restart {name}, to check an alternative in its place" for name in self.displaced]
+        titles += [f"restart {name}, to check an alternative in its place" for name in self.evicted]
         return titles + [f"{self._park_title(name)}, and leave it stopped" for name in self.park]
 
     def _start_title(self, name: str) -> str:
@@ -192,7 +192,7 @@ def _check_alternatives(plan: Plan, records: dict[str, Record]) -> None:
     parked = [plan.services[name].spec for name in plan.park]
     plan.check = [spec.name for spec in parked if spec.share in running - {""} and not spec.demand]
     shares = {plan.services[name].spec.share for name in plan.check}
-    plan.displaced = [name for name, spec in staying.items() if spec.share in shares]
+    plan.evicted = [name for name, spec in staying.items() if spec.share in shares]
 
 
 def _no_longer_waits(spec: Spec, probed: ProbedHost) -> bool:

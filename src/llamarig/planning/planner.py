@@ -119,7 +119,7 @@ def blocked_ports(plan: Plan, probed: ProbedHost) -> list[Spec]:
 
 def left_alone(probed: ProbedHost) -> list[str]:
     """Returns a warning for each service on the host that this checkout neither knows nor lists."""
-    unknown = ownership.strangers(probed)
+    unknown = ownership.unknown_services(probed)
     return [ownership.left_alone(name, deployer) for name, deployer in unknown.items() if name not in probed.host.names]
 
 

@@ -17,7 +17,9 @@ def _assign_ports(probed: ProbedHost) -> dict[str, int]:
     """Returns the port of each service that names none. A remembered port goes only to a service that names it."""
     host, facts = probed.host, probed.facts
     records = ownership.records_by_new_name(probed)
-    remembered = probed.checkout.seen.ports | {name: record.current.spec.port for name, record in records.items()}
+    remembered = probed.checkout.host_record.ports | {
+        name: record.current.spec.port for name, record in records.items()
+    }
     shares = host.named_ports
     in_use = {*shares, *remembered.values(), *(listener.port for listener in facts.listeners)}
     unused = (port for port in itertools.count(FIRST_PORT) if port not in in_use)

@@ -4,22 +4,28 @@ from llamarig.config.services import Host
 from llamarig.planning.provision import containers, tools
 from llamarig.planning.service import paths as own_paths
 from llamarig.planning.service import rpc
-from llamarig.protocol.facts import Questions
+from llamarig.protocol.facts import ProbeRequest
 from llamarig.protocol.spec import Kind
 
 
-def about(host: Host) -> Questions:
+def for_host(host: Host) -> ProbeRequest:
     packages = list(host.variables.rig_packages)
     if docker := _may_use_docker(host):
         packages.append(containers.DOCKER_CE_CLI)
-    return Questions(paths=_paths(host), packages=packages, docker=docker, power=bool(host.variables.rig_power_limit))
+    return ProbeRequest(
+        paths=_paths(host), packages=packages, docker=docker, power=bool(host.variables.rig_power_limit)
+    )
 
 
 def _paths(host: Host) -> list[str]:
     services = host.services.values()
     paths = []
     for service in services:
-        paths += [*own_paths.watched(service), *own_paths.others(service), *own_paths.possible(service)]
+        paths += [
+            *own_paths.watched(service),
+            *own_paths.folders_and_outputs(service),
+            *own_paths.possible_paths(service),
+        ]
     for service in services:
         for binary in [engine.path for engine in service.engines.values() if engine.path]:
             paths.append(binary)

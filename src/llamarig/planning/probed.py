@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from llamarig.config.engines import Engine
-from llamarig.config.lock import Locked, Seen
+from llamarig.config.lock import HostRecord, Locked
 from llamarig.config.services import Host, Service
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.foreign import ForeignServer
@@ -22,7 +22,7 @@ class Checkout:
 
     name: str = ""  # user@machine:folder
     locked: dict[str, Locked] = field(default_factory=dict)
-    seen: Seen = field(default_factory=Seen)
+    host_record: HostRecord = field(default_factory=HostRecord)
     takes_over: bool = False  # --take-over: this inventory counts, whoever deployed the services
 
 
@@ -32,7 +32,7 @@ class ProbedHost:
     facts: Facts
     engines: dict[str, Engine]  # the whole catalogue
     compose_template: str
-    toolkit_trials: dict[str, str] = field(default_factory=dict)  # by root: nvcc's error, or '' if it compiled
+    toolkit_errors: dict[str, str] = field(default_factory=dict)  # by root: nvcc's error, or '' if it compiled
     checkout: Checkout = field(default_factory=Checkout)
     replaced: list[ForeignServer] = field(default_factory=list)  # the foreign servers that are to be stopped
     lab_has_a_gateway: bool = False

@@ -28,12 +28,12 @@ def secrets_of(probed: ProbedHost) -> list[str]:
     return sorted({*values, *shortened} - {""}, key=len, reverse=True)
 
 
-def cleaned(tree: Any, hidden: list[str]) -> Any:
+def redact(tree: Any, hidden: list[str]) -> Any:
     """Returns the JSON tree with these secrets masked, along with tokens and the logins and queries of URLs."""
     if isinstance(tree, dict):
-        return {cleaned(key, []): cleaned(value, hidden) for key, value in tree.items()}
+        return {redact(key, []): redact(value, hidden) for key, value in tree.items()}
     if isinstance(tree, list):
-        return [cleaned(item, hidden) for item in tree]
+        return [redact(item, hidden) for item in tree]
     if isinstance(tree, str):
         return TOKEN.sub(secrets.MASK, IN_A_URL.sub(secrets.MASK, secrets.masked(tree, hidden)))
     return tree

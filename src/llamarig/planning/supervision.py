@@ -15,7 +15,7 @@ def supervisor(specs: Iterable[Spec], facts: Facts) -> str:
 
 def settings(probed: ProbedHost) -> WatchdogSettings:
     """Returns the watchdog's settings. A host has one watchdog, so they stay while it has an unknown service."""
-    if ownership.strangers(probed):
+    if ownership.unknown_services(probed):
         return probed.facts.state.watchdog
     variables = probed.host.variables
     alerts, metrics = variables.rig_alerts, variables.rig_metrics

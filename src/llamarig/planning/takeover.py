@@ -16,9 +16,9 @@ def is_retired(old: ForeignLaunch) -> bool:
     return not old.server.pids and not old.startup.policy
 
 
-def require_a_way_back(old: ForeignLaunch, user: str) -> None:
+def require_restartable(old: ForeignLaunch, user: str) -> None:
     """Raises unless the user may stop the foreign server, and the host could start it again."""
-    server, supervisor = old.server, old.server.keeper
+    server, supervisor = old.server, old.server.supervisor
     is_other_users = supervisor.kind == "user unit" and supervisor.owner != user if supervisor else server.user != user
     if is_other_users:
         raise InputError(
@@ -49,13 +49,13 @@ def pair(replaced: list[ForeignLaunch], plan: Plan) -> list[Replacement]:
     return replacements
 
 
-def heir(server: ForeignServer, plan: Plan) -> Spec | None:
+def service_on_port(server: ForeignServer, plan: Plan) -> Spec | None:
     """Returns the service that the server's clients reach from now on."""
     specs = [planned.spec for name, planned in plan.services.items() if name not in plan.park]
     return next((spec for spec in specs if spec.port == server.port), None)
 
 
-def keys_it_lacks(old: ForeignLaunch, new: Spec) -> list[str]:
+def missing_keys(old: ForeignLaunch, new: Spec) -> list[str]:
     """Returns the old server's keys that the new service does not have itself."""
     launch = new.launch
     own_keys = "" if launch.key_env else launch.secret_env.get(LLAMA_KEY_VARIABLE, "")
@@ -74,7 +74,7 @@ def check(replaced: list[ForeignLaunch], plan: Plan, probed: ProbedHost) -> list
     warnings = []
     for replacement in pair(replaced, plan):
         old = replacement.old
-        new = heir(old.server, plan)
+        new = service_on_port(old.server, plan)
         if new and new.kind.serves_a_model and (error := _client_breakage(old, new)):
             if not plan.scope.force:
                 raise InputError(error.cause, f"{error.remedy} If that is what you want, add --force.")
@@ -132,6 +132,6 @@ def _warnings(replacement: Replacement, new: Spec | None) -> list[str]:
         warnings.append(f"Nothing is compared with {server}.")
     if old.startup.starters:
         warnings.append(f"{', '.join(old.startup.starters)} may start {server.handle} again. Remove that yourself.")
-    if not server.keeper:
+    if not server.supervisor:
         warnings.append(f"If cron or a script starts {server} again, remove that yourself.")
     return warnings

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from llamarig.config.flags import Args, Value
 from llamarig.planning.engine import dialect
-from llamarig.protocol.measurements import spread
+from llamarig.protocol.measurements import mean_and_stdev
 
 MIN_GAIN = 0.03
 # Student's t, one-sided at 97.5%, by degrees of freedom.
@@ -31,8 +31,8 @@ def is_faster(new_speeds: list[float], old_speeds: list[float]) -> bool:
     """
     if min(len(new_speeds), len(old_speeds)) < 2:
         return False
-    new, new_deviation = spread([math.log(speed) for speed in new_speeds])
-    old, old_deviation = spread([math.log(speed) for speed in old_speeds])
+    new, new_deviation = mean_and_stdev([math.log(speed) for speed in new_speeds])
+    old, old_deviation = mean_and_stdev([math.log(speed) for speed in old_speeds])
     error = math.sqrt(new_deviation**2 / len(new_speeds) + old_deviation**2 / len(old_speeds))
     freedom = len(new_speeds) + len(old_speeds) - 2
     t_value = T_VALUES[max(degrees for degrees in T_VALUES if degrees <= freedom)]

@@ -44,7 +44,7 @@ class Keyring:
     revoked: dict[str, float] = field(default_factory=dict)  # a name, the part of names before a colon, or EVERY_KEY
     revoked_hashes: dict[str, float] = field(default_factory=dict)
 
-    def dead(self) -> set[str]:
+    def revoked_names(self) -> set[str]:
         """Returns the names of the keys that were revoked."""
 
         def is_revoked(name: str, key: Key) -> bool:
@@ -53,22 +53,22 @@ class Keyring:
 
         return {name for name, key in self.keys.items() if is_revoked(name, key)}
 
-    def holders(self) -> set[str]:
+    def names_with_keys(self) -> set[str]:
         """Returns the names that have a valid key, even if its hash was lost with a host."""
         reissued = {name for name, key in self.keys.items() if key.reissued > self.revoked.get(name, 0)}
-        return (self.keys.keys() - self.dead()) | reissued
+        return (self.keys.keys() - self.revoked_names()) | reissued
 
     def live(self) -> dict[str, Key]:
         """Returns the valid keys, oldest first. A key with two names is listed under the later one."""
         oldest_first = sorted(self.keys.items(), key=lambda item: (item[1].added, item[0]))
-        dead = self.dead()
+        dead = self.revoked_names()
         by_hash = {key.sha256: name for name, key in oldest_first if key.sha256 and name not in dead}
         return {name: self.keys[name] for name in by_hash.values()}
 
     def without_hashes(self) -> "Keyring":
         """Returns what the lock file may hold. A key that someone chose could be guessed from its hash."""
-        revoked = {name: self.keys[name].added for name in self.dead()}
-        valid = {name: self.keys[name] for name in self.holders()}
+        revoked = {name: self.keys[name].added for name in self.revoked_names()}
+        valid = {name: self.keys[name] for name in self.names_with_keys()}
         keys = {name: Key("", key.reissued or key.added, key.limits, key.changed) for name, key in valid.items()}
         return merge(Keyring(keys, self.revoked), Keyring(revoked=revoked))
 
@@ -78,19 +78,19 @@ class Keyring:
         times += [at for key in self.keys.values() for at in (key.added, key.reissued, *key.changed.values())]
         return max(time.time() if now is None else now, max(times, default=0) + TICK)
 
-    def adding(self, name: str, sha256: str, limits: Limits) -> "Keyring":
+    def with_key(self, name: str, sha256: str, limits: Limits) -> "Keyring":
         """Returns a copy with that key added. It replaces any earlier key of that name."""
-        before = self.revoking([name]) if name in self.keys else self
+        before = self.with_revoked([name]) if name in self.keys else self
         return merge(before, Keyring({name: Key(sha256, before.next_time(), limits)}))
 
-    def limiting(self, name: str, limits: dict[str, Any]) -> "Keyring":
+    def with_limits(self, name: str, limits: dict[str, Any]) -> "Keyring":
         key = self.keys[name]
         changed = key.changed | dict.fromkeys(limits, self.next_time())
         return merge(
             self, Keyring({name: Key(key.sha256, key.added, dataclasses.replace(key.limits, **limits), changed)})
         )
 
-    def revoking(self, names: Iterable[str], now: float | None = None) -> "Keyring":
+    def with_revoked(self, names: Iterable[str], now: float | None = None) -> "Keyring":
         revoked = dict.fromkeys(names, self.next_time(now))
         hashes = {key.sha256: revoked[name] for name, key in self.live().items() if name in revoked}
         return merge(self, Keyring({}, revoked, hashes))

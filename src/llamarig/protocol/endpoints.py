@@ -5,7 +5,7 @@ from llamarig.protocol.gateway import Inspection, Replica
 from llamarig.protocol.reports.gateway import Endpoint
 
 
-def at_a_gateway(inspection: Inspection, url: str, only: str) -> list[Endpoint]:
+def of_gateway(inspection: Inspection, url: str, only: str) -> list[Endpoint]:
     """Returns an endpoint for each model of the gateway that is not stopped, the default model first."""
     running: dict[str, list[Replica]] = {}
     for route in inspection.routes:

@@ -99,7 +99,7 @@ class JobFacts:
 
 
 @dataclass(frozen=True)
-class Questions:
+class ProbeRequest:
     """What a probe is to look at besides the usual facts. Most of it follows from the inventory."""
 
     paths: list[str] = field(default_factory=list)

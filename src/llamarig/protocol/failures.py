@@ -21,7 +21,7 @@ def describe(error: Exception) -> Failure:
     return Failure(f"Unexpected error on the host: {error!r}.", "Please report it, with this trace.", trace)
 
 
-def revive(failure: Failure) -> RigError:
+def to_exception(failure: Failure) -> RigError:
     """Converts a Failure back to an exception."""
     kinds = {kind.__name__: kind for kind in (InputError, BrokenEngine, MiscomputingEngine, PutOff)}
     kind = kinds.get(failure.kind, RigError)

@@ -11,7 +11,7 @@ USUAL_PORTS = (8080, 9931)  # of a server that names none: in images and older b
 
 
 @dataclass(frozen=True)
-class Keeper:
+class Supervisor:
     """The unit or container that starts a foreign server at boot, and again when it ends."""
 
     kind: Literal["unit", "user unit", "container"]
@@ -27,7 +27,7 @@ class ForeignServer:
     """A foreign server, described without secrets. If it has no process, it is a unit that a boot would start."""
 
     program: str = "llama-server"
-    keeper: Keeper | None = field(default=None, metadata=wire.stored_as("keeper"))
+    supervisor: Supervisor | None = field(default=None, metadata=wire.stored_as("keeper"))
     bind: str = ""
     port: int = 0  # on the host; 0 where it is not known
     pids: list[int] = field(default_factory=list)  # its own, and then its descendants'
@@ -36,29 +36,29 @@ class ForeignServer:
     is_hidden: bool = False  # only root may read how it was started
 
     def __str__(self) -> str:
-        if self.keeper and not self.pids:
-            return f"{self.program} of {self.keeper}"
-        if self.keeper:
-            return f"{self.program} (PID {self.pids[0]}) of {self.keeper}"
+        if self.supervisor and not self.pids:
+            return f"{self.program} of {self.supervisor}"
+        if self.supervisor:
+            return f"{self.program} (PID {self.pids[0]}) of {self.supervisor}"
         return f"{self.program} (PID {self.pids[0]}) of the user {self.user}"
 
     @property
     def handle(self) -> str:
         """The name or PID that `deploy --replace` takes for this server."""
-        return self.keeper.name if self.keeper else str(self.pids[0])
+        return self.supervisor.name if self.supervisor else str(self.pids[0])
 
     @property
-    def in_the_way(self) -> str:
+    def port_conflict(self) -> str:
         return f"Port {self.port} is held by {self}."
 
     @property
-    def takeover(self) -> str:
+    def takeover_hint(self) -> str:
         return f"To take over from it: `deploy --replace {self.handle}`."
 
     @property
-    def retirement(self) -> str:
+    def stop_step(self) -> str:
         """The text of the plan's step that stops this server."""
-        return f"stop and disable {self.keeper}" if self.keeper else f"stop {self}"
+        return f"stop and disable {self.supervisor}" if self.supervisor else f"stop {self}"
 
     def holds(self, port: int) -> bool:
         return bool(self.pids) and self.port == port

@@ -79,13 +79,13 @@ class Registry:
     identity: Identity | None = None
     tls_pem: str = field(default="", repr=False)  # the last good contents of `settings.tls_files`
 
-    def enrolled(self) -> list[tuple[str, Replica]]:
+    def registered(self) -> list[tuple[str, Replica]]:
         """Returns each replica, with its host."""
         return [(host, replica) for host, replicas in self.hosts.items() for replica in replicas]
 
     def names(self) -> dict[str, str]:
         """Returns each name that a request may give, with its model. A model's own name outranks another's alias."""
-        replicas = [replica for _, replica in self.enrolled()]
+        replicas = [replica for _, replica in self.registered()]
         aliases = {alias: replica.name for replica in replicas for alias in replica.aliases}
         return aliases | {replica.name: replica.name for replica in replicas}
 
@@ -103,7 +103,7 @@ class Uplink:
 
 
 @dataclass(frozen=True)
-class Usage:
+class Activity:
     """The requests for one service, as a gateway reports them to its host."""
 
     requests: int = 0  # in progress
@@ -116,7 +116,7 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Enrolment:
+class Registration:
     """What one host registers with a gateway."""
 
     replicas: list[Replica]
@@ -135,9 +135,9 @@ class HashedKey:
 class GatewayChange:
     settings: Settings | None = None
     identity: Identity | None = None  # it counts only where the gateway has none
-    hosts: dict[str, Enrolment] = field(default_factory=dict)
+    hosts: dict[str, Registration] = field(default_factory=dict)
     forget: list[str] = field(default_factory=list)  # hosts
-    known: Keyring = field(default_factory=Keyring)  # another copy of the keys' history, which is merged first
+    other_keys: Keyring = field(default_factory=Keyring)  # another copy of the keys' history, which is merged first
     revoke: list[str] = field(default_factory=list)  # these three are by person, and are done in this order
     add: dict[str, HashedKey] = field(default_factory=dict)
     limit: dict[str, dict[str, Any]] = field(default_factory=dict)  # only the limits that are to be set

@@ -144,14 +144,14 @@ class HubAccess:
     endpoint: str = ""
     token: str = field(default="", repr=False)
     stall_seconds: float = 30
-    patience_seconds: float = 15 * 60  # how long to retry without a byte; the Hub's rate limits last five minutes
+    retry_seconds: float = 15 * 60  # how long to retry without a byte; the Hub's rate limits last five minutes
 
 
 @dataclass(frozen=True)
-class Loan:
+class PeerOffer:
     """Another host's offer of a model to one download. It is passed like HubAccess, and never stored."""
 
-    lender: str
+    peer: str
     address: str
     port: int
     token: str = field(repr=False)
@@ -179,7 +179,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Awaited:
+class PendingUpload:
     """A file that a job is waiting for the controller to upload."""
 
     name: str
@@ -202,14 +202,14 @@ class JobStatus:
     warnings: list[str] = field(default_factory=list)
     gates: dict[str, Comparison] = field(default_factory=dict)
     measured: Measured | None = None
-    awaited: list[Awaited] = field(default_factory=list)
+    awaited: list[PendingUpload] = field(default_factory=list)
     seconds_left: float | None = None  # of this phase, if that can be estimated
     fills_disk: bool = False  # what is left of `total` is bytes that it has yet to write
     has_report: bool = False  # a bisection has written one for the fork's tracker
 
 
 @dataclass(frozen=True)
-class Leftover:
+class StoredItem:
     """Something that llamarig made, and that `prune` removes unless it is kept for something."""
 
     name: str

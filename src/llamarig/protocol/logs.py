@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 WATCHDOG = "(watchdog)"  # stands for its log among those of the services; no service can have that name
-MOST_LINES = 50_000
+MAX_LINES = 50_000
 POLL_SECONDS = 0.3
 TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
 
@@ -50,8 +50,8 @@ def follow(read: Callable[[str, int | None], LogChunk], names: list[str], live: 
         time.sleep(POLL_SECONDS)
 
 
-def count_for(requested: int | None, since: float, default: int) -> int:
+def initial_count(requested: int | None, since: float, default: int) -> int:
     """Returns how many lines to show at first: as many as requested, else all since that time, else the default."""
     if requested is None:
-        return MOST_LINES if since else default
-    return min(max(0, requested), MOST_LINES)
+        return MAX_LINES if since else default
+    return min(max(0, requested), MAX_LINES)

@@ -59,7 +59,7 @@ class Contest:
     seconds: float  # the time limit; after the first two, no variant is begun that could not end within it
 
 
-def spread(values: list[float]) -> tuple[float, float]:
+def mean_and_stdev(values: list[float]) -> tuple[float, float]:
     """Returns the mean and the standard deviation."""
     mean = sum(values) / len(values)
     variance = sum((value - mean) ** 2 for value in values) / max(1, len(values) - 1)

@@ -7,11 +7,11 @@ from llamarig.common import gguf, gitremote
 from llamarig.common.commands import Result
 from llamarig.protocol.access import Keyring
 from llamarig.protocol.backup import HostBackup
-from llamarig.protocol.facts import Facts, Questions
+from llamarig.protocol.facts import Facts, ProbeRequest
 from llamarig.protocol.foreign import ForeignLaunch, GitCheckout
 from llamarig.protocol.gateway import GatewayChange, GatewayView, Inspection, Uplink
 from llamarig.protocol.health import Incident
-from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, Leftover, Loan, Retention
+from llamarig.protocol.jobs import Failure, HubAccess, Job, JobStatus, PeerOffer, Retention, StoredItem
 from llamarig.protocol.logs import LogChunk
 from llamarig.protocol.pins import ModelPin
 from llamarig.protocol.spec import Spec, WatchdogSettings
@@ -30,20 +30,20 @@ def changes_facts(method: Method) -> Method:
 
 
 class Operations(Protocol):
-    def probe(self, request: Questions, claim: str = "") -> Facts:
+    def probe(self, request: ProbeRequest, claim: str = "") -> Facts:
         """Returns the host's facts. A claim, whose first word is the user, also lets the session change the host."""
 
     @changes_facts
-    def mend_state(self) -> None:
+    def repair_state(self) -> None:
         """Rewrites a damaged or missing state file from its copy, or the copy from the file."""
 
-    def submit(self, job: Job, hub: HubAccess, offer: Loan | None = None) -> bool:
+    def submit(self, job: Job, hub: HubAccess, offer: PeerOffer | None = None) -> bool:
         """Starts a detached job. Returns False if it was running already."""
 
-    def lend(self, name: str, pin: ModelPin, peer_address: str) -> Loan | None:
+    def offer_model(self, name: str, pin: ModelPin, peer_address: str) -> PeerOffer | None:
         """Offers a model to the peer, if this host has it or is fetching it. `name` is this host's."""
 
-    def tie_jobs(self) -> None:
+    def cancel_jobs_on_close(self) -> None:
         """Makes the jobs that this session starts from now on end with the session."""
 
     def release_claim(self) -> None: ...
@@ -82,14 +82,14 @@ class Operations(Protocol):
         """Stores today's digests of the inventory in place of an older format's."""
 
     @changes_facts
-    def supervise(self, settings: WatchdogSettings, supervisor: str) -> None:
+    def ensure_watchdog(self, settings: WatchdogSettings, supervisor: str) -> None:
         """Stores the watchdog's settings, and runs it under that supervisor. With no supervisor, removes it."""
 
     @changes_facts
     def reject(self, spec: Spec, failure: Failure) -> None:
         """Records that this version of a service was rejected, and writes a report on it."""
 
-    def report(self, name: str) -> str:
+    def rejection_report(self, name: str) -> str:
         """Returns the report on the service's latest rejected version, or ""."""
 
     def log(self, name: str, lines: int, since: float, cursor: int | None) -> LogChunk:
@@ -120,21 +120,21 @@ class Operations(Protocol):
     def replace_api_keys(self, key: str) -> None:
         """Makes that key, or a new one if it is empty, the host's only one."""
 
-    def port_is_held(self, name: str, port: int) -> Failure:
+    def describe_port_holder(self, name: str, port: int) -> Failure:
         """Returns the error that names what holds the service's port."""
 
     def foreign_launches(self) -> list[ForeignLaunch]:
         """Returns how each foreign server was started."""
 
-    def foreign_at_rest(self, name: str) -> ForeignLaunch | None:
+    def stopped_foreign_launch(self, name: str) -> ForeignLaunch | None:
         """Returns the launch of a unit or container of that name in which no server was found, if there is one."""
 
     def checkout_of(self, binary: str, commit: str) -> GitCheckout | None:
         """Returns the git checkout that the binary lies in, if any."""
 
-    def unreadable(self, paths: list[str]) -> list[str]: ...
+    def unreadable_paths(self, paths: list[str]) -> list[str]: ...
 
-    def lacking_rights(self, replaced: list[ForeignLaunch]) -> str:
+    def missing_sudo_rules(self, replaced: list[ForeignLaunch]) -> str:
         """Returns the sudoers rules that the host still needs to stop these servers and restore them by itself."""
 
     def registry_login(self, image: str) -> dict[str, str]:
@@ -145,13 +145,13 @@ class Operations(Protocol):
     def git_news(self, url: str, old: str, new: gitremote.Commit) -> gitremote.News:
         """Returns what has changed between the two commits."""
 
-    def git_of_age(self, url: str, old: str, newest: gitremote.Commit, before: float) -> gitremote.Commit:
+    def git_last_commit_before(self, url: str, old: str, newest: gitremote.Commit, before: float) -> gitremote.Commit:
         """Returns the ref's last commit from before that time. It is never an ancestor of `old`."""
 
     def busy_models(self) -> list[str]:
         """Waits until a model is busy, and returns the busy ones. Returns none once the host counts as idle."""
 
-    def gateway(self, change: GatewayChange) -> GatewayView:
+    def change_gateway(self, change: GatewayChange) -> GatewayView:
         """Applies a change to the gateway's registry, and returns the result. An empty change only reads."""
 
     def drop_gateway_keys(self, handed_over: Keyring) -> bool:
@@ -167,7 +167,7 @@ class Operations(Protocol):
         """Returns the gateway's latest requests, filtered as in `usage`."""
 
     @changes_facts
-    def link(self, uplinks: dict[str, Uplink]) -> dict[str, Failure]:
+    def set_uplinks(self, uplinks: dict[str, Uplink]) -> dict[str, Failure]:
         """Makes the host report to these gateways and no others. Returns an error for each that it cannot reach."""
 
     def backup(self) -> HostBackup: ...
@@ -176,17 +176,17 @@ class Operations(Protocol):
     def restore(self, saved: HostBackup) -> list[str]:
         """Merges a backup into the host. Returns what changed, as steps."""
 
-    def stored(self, inventory_paths: list[str], retention: Retention) -> list[Leftover]:
+    def list_stored(self, inventory_paths: list[str], retention: Retention) -> list[StoredItem]:
         """Lists everything of llamarig's that takes disk space, with the reason if it is to be kept."""
 
     @changes_facts
     def prune(self, inventory_paths: list[str], retention: Retention, confirmed: list[str]) -> None:
         """Deletes the items that the user has confirmed, if they are still not needed."""
 
-    def note_schedule(self, schedule: ScheduledUpdate | None) -> None:
+    def save_schedule(self, schedule: ScheduledUpdate | None) -> None:
         """Stores the controller's schedule of updates, so that the host notices a missed run."""
 
-    def to_destroy(self, models: bool, keys: bool) -> list[Leftover]:
+    def list_to_destroy(self, models: bool, keys: bool) -> list[StoredItem]:
         """Lists what `destroy` would delete."""
 
     def destroy(self, models: bool, keys: bool) -> None:

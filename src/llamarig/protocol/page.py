@@ -7,7 +7,7 @@ from llamarig.common import wire
 from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.timeline import Event
 
-MOST_EVENTS = 200
+MAX_EVENTS = 200
 
 Action = Literal["load", "unload", "pause", "resume"]
 
@@ -24,7 +24,7 @@ class ServiceSnapshot:
 
 
 @dataclass(frozen=True)
-class Errand:
+class HostAction:
     """An action that an admin has asked of a host on the page."""
 
     id: str
@@ -36,7 +36,7 @@ class Errand:
 
 @dataclass(frozen=True)
 class Outcome:
-    errand: Errand = field(metadata=wire.stored_as("errand"))
+    host_action: HostAction = field(metadata=wire.stored_as("errand"))
     is_done: bool = False
     failure: str = ""
 

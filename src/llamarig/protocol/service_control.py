@@ -18,7 +18,7 @@ from llamarig.protocol.state import Pause, State, Wanted
 
 
 @dataclass(frozen=True)
-class Order:
+class ControlPlan:
     """The activation that a command needs, if any, and the steps to report."""
 
     work: Activation | None = None
@@ -27,27 +27,27 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Orders:
+class ServiceControl:
     """Plans each command. `only` is the name of a deployed service, or "" for all."""
 
     state: State
     observed: Mapping[str, ServiceFacts]
     by: str
 
-    def start(self, only: str) -> Order:
+    def start(self, only: str) -> ControlPlan:
         records = self.state.services
         if only and (running := self.state.running_in_place_of(only)):
             raise InputError(f"{running} runs in place of {only}.", f"Use `switch --to {only}`.")
         if self.state.pause and not self._is_the_gateway(only):
             work = self.resume(only)
-            return Order(work, ["end the pause", *(f"start {spec.name}" for spec in work.start)])
+            return ControlPlan(work, ["end the pause", *(f"start {spec.name}" for spec in work.start)])
         names = [only] if only else [name for name in records if self._is_chosen(name)]
         to_start = (*NEED_A_START, "idle") if only else NEED_A_START
         starting = [name for name in names if self.observed[name].state in to_start]
         unchanged = [f"{name} is {self.observed[name].state}" for name in names if name not in starting]
         return self._plan_start("start", starting, only, unchanged)
 
-    def restart(self, only: str) -> Order:
+    def restart(self, only: str) -> ControlPlan:
         if not self._is_the_gateway(only):
             refuse_while_paused(self.state)
         running = [name for name in self._selected(only) if not self.state.services[name].stopped]
@@ -57,15 +57,15 @@ class Orders:
         loaded = [name for name in running if name not in idle]
         return self._plan_start("restart", loaded, only, [f"{name} is idle" for name in idle])
 
-    def stop(self, only: str) -> Order:
+    def stop(self, only: str) -> ControlPlan:
         running = [name for name in self._selected(only) if not self.state.services[name].stopped]
-        return Order(
+        return ControlPlan(
             Activation(self.by, Stop("stop"), stop=running) if running else None,
             changed=[f"stop {name}" for name in running],
             ok=[f"{name} is stopped" for name in self._selected(only) if name not in running],
         )
 
-    def switch(self, name: str) -> Order:
+    def switch(self, name: str) -> ControlPlan:
         record = self.state.services[name]
         if not record.current.spec.share:
             raise InputError(f"{name} has no alternatives.", "Give it and the others the same `share`, and deploy.")
@@ -74,15 +74,15 @@ class Orders:
             return self.start(name)
         running = self.state.running_in_place_of(name)
         work = Activation(self.by, Start("switch"), self._specs([name]), stop=[running] if running else [])
-        return Order(work, [f"switch from {running or 'nothing'} to {name}"])
+        return ControlPlan(work, [f"switch from {running or 'nothing'} to {name}"])
 
-    def pause(self, seconds: float) -> Order:
+    def pause(self, seconds: float) -> ControlPlan:
         """Plans a pause, which has no set end if `seconds` is 0. A second pause replaces the end of the first."""
         if self.state.pause == Pause() and not seconds:
-            return Order(ok=["the host is paused"])
+            return ControlPlan(ok=["the host is paused"])
         running = to_suspend(self.state)
         work = Activation(self.by, BeginPause(seconds, running))
-        return Order(work, [f"pause {name}" for name in running] or ["set the end of the pause"])
+        return ControlPlan(work, [f"pause {name}" for name in running] or ["set the end of the pause"])
 
     def resume(self, only: str = "") -> Activation:
         """Returns the activation that ends a pause. A service that was stopped before stays so, unless it is named."""
@@ -98,10 +98,12 @@ class Orders:
     def _is_the_gateway(self, only: str) -> bool:
         return bool(only) and self.state.services[only].kind is Kind.GATEWAY
 
-    def _plan_start(self, reason: Literal["start", "restart"], names: list[str], only: str, ok: list[str]) -> Order:
+    def _plan_start(
+        self, reason: Literal["start", "restart"], names: list[str], only: str, ok: list[str]
+    ) -> ControlPlan:
         """Plans a start or a restart. A service that loads on demand stays loaded if it was named."""
         work = Activation(self.by, Start(reason, load=[only] if only else []), self._specs(names)) if names else None
-        return Order(work, [f"{reason} {name}" for name in names], ok)
+        return ControlPlan(work, [f"{reason} {name}" for name in names], ok)
 
     def _is_chosen(self, name: str) -> bool:
         """Returns whether the service has no alternatives, or is the one that runs or, if none does, that ran last."""

@@ -166,7 +166,7 @@ class Record:
     def generation(self, number: int) -> Generation | None:
         return next((generation for generation in self.generations if generation.number == number), None)
 
-    def set_aside(self) -> "Record":
+    def archived(self) -> "Record":
         """Returns the record as it is kept while its service is not deployed."""
         return dataclasses.replace(self, held_inputs="", proof=None, keys="", to_revert=0)
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from llamarig.common import wire
-from llamarig.protocol.gateway import SharedContext, Usage
-from llamarig.protocol.page import Errand, Snapshot
+from llamarig.protocol.gateway import Activity, SharedContext
+from llamarig.protocol.page import HostAction, Snapshot
 from llamarig.protocol.service_state import ServiceState
 
 FORMAT = 1  # a field with a default needs no new one
@@ -43,7 +43,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Reply:
-    usage: dict[str, Usage] = field(default_factory=dict)  # by service
-    errands: list[Errand] = field(default_factory=list, metadata=wire.stored_as("errands"))
+    usage: dict[str, Activity] = field(default_factory=dict)  # by service
+    actions: list[HostAction] = field(default_factory=list, metadata=wire.stored_as("errands"))
     is_watched: bool = False  # an admin is looking at the page
     timeline_version: str | None = None  # that the gateway has; None where it has no snapshot at all

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 KEPT_DAYS = 90  # for single requests; the totals of each day stay
 NO_MODEL = "-"  # of a request that was refused before one was chosen
-LEFT = 499  # the status of a request whose client did not wait for the answer
+CLIENT_LEFT = 499  # the status of a request whose client did not wait for the answer
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Request:
 
     @property
     def is_error(self) -> bool:
-        return self.status is not None and self.status >= 400 and self.status != LEFT
+        return self.status is not None and self.status >= 400 and self.status != CLIENT_LEFT
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Counts:
     uncounted: int
 
 
-def added_up(totals: list[DayTotal]) -> Counts:
+def sum_totals(totals: list[DayTotal]) -> Counts:
     prompt = sum(total.prompt_tokens for total in totals)
     uncounted = sum(total.uncounted for total in totals)
     completion = sum(total.completion_tokens for total in totals)
@@ -75,4 +75,4 @@ def by_person_and_model(totals: list[DayTotal]) -> dict[tuple[str, str], Counts]
     groups: dict[tuple[str, str], list[DayTotal]] = {}
     for total in totals:
         groups.setdefault((total.person, total.model), []).append(total)
-    return {pair: added_up(groups[pair]) for pair in sorted(groups)}
+    return {pair: sum_totals(groups[pair]) for pair in sorted(groups)}

@@ -90,7 +90,7 @@ def task(
                     has_default_host = "host" in options and options["host"] == defaults["host"]
                     if defined.next_task and not positionals and has_default_host:
                         positional.require_only_a_task(defined.next_task)
-                    with interrupts.ending(f"error: Interrupted. {after_ctrl_c}", status=1):
+                    with interrupts.exit_on_ctrl_c(f"error: Interrupted. {after_ctrl_c}", status=1):
                         body(context, *args, **_resolve_positionals(options, defaults, service_option))
             except Exception as error:
                 if isinstance(error, Exit) or os.environ.get("LLAMARIG_TRACEBACK"):

@@ -63,7 +63,7 @@ def deploy(
         plan.body(context, host, service, force, take_over=take_over, json=json, replace=replace)
         return
     run = TaskRun("deploy", host, service, json, take_over=take_over)
-    run.lab.call_ahead(run.hosts)
+    run.lab.connect_early(run.hosts)
 
     from llamarig.planning.plan import Scope
     from llamarig.workflows.deploy import deploy as workflow
@@ -111,7 +111,7 @@ def try_(
     with try_model.serving(run.lab, run.one_host("`try`"), options) as tryout:
         terminal.stop_bars()
         endpoint = tryout.endpoint
-        with interrupts.ending("It ends now. What was built and downloaded for it stays until `prune`."):
+        with interrupts.exit_on_ctrl_c("It ends now. What was built and downloaded for it stays until `prune`."):
             if json:
                 print_json({"hosts": {tryout.session.host.name: ByService({endpoint.model: endpoint})}})
             context = f", with {endpoint.context} tokens of context" if endpoint.context else ""
@@ -201,9 +201,9 @@ def _forget(run: TaskRun, host: str, yes: bool, dry: bool) -> None:
 
 
 def _parse_replace(run: TaskRun, text: str) -> list[str]:
-    from llamarig.config.validation import listed
+    from llamarig.config.validation import split_commas
 
-    names: list[str] = listed(text)
+    names: list[str] = split_commas(text)
     if names:
         run.one_host("--replace")
     return names

@@ -79,11 +79,11 @@ def key(
     action, person = action or "list", name or ""
     if action not in KEY_ACTIONS:
         raise InputError(f"`key` cannot {action}.", suggest(action, KEY_ACTIONS))
-    limits = keys.asked_limits(models, requests, until, admin, no_admin)
+    limits = keys.parse_limits(models, requests, until, admin, no_admin)
     if stdin and action not in ("add", "replace"):
         raise InputError(f"`key {action}` reads no key.", "Leave --stdin out.")
     if direct:
-        if not (stdin or action == "replace") or person or limits.given or is_dry(context):
+        if not (stdin or action == "replace") or person or limits.specified or is_dry(context):
             raise InputError(
                 "A host's key can be added or replaced. It has no name, no limits and no dry run.",
                 f"To add one: {ADD_TO_A_HOST}. To replace them all: key replace --direct --host NAME",
@@ -97,9 +97,9 @@ def key(
         raise InputError(
             f"`key {action}` needs a name, and has no dry run.", f"For example: key {action} laptop{for_a_host}"
         )
-    if action == "limit" and not limits.given:
+    if action == "limit" and not limits.specified:
         raise InputError("`key limit` needs a limit.", "Give --models, --requests, --until, --admin or --no-admin.")
-    if action in ("list", "replace", "revoke") and limits.given:
+    if action in ("list", "replace", "revoke") and limits.specified:
         raise InputError(f"`key {action}` takes no limits.", f"To change them: key limit {person or 'NAME'} ...")
     run = TaskRun("key", host, json=json, steps_to_stderr=True)  # scripts take all of standard output for the key
     run.default_to_gateways(other_remedy=f"For a host's own servers: {ADD_TO_A_HOST}")

@@ -18,7 +18,7 @@ WORK_CONTINUES = "Work that had begun on a host goes on there. Run again to atta
 
 
 @contextlib.contextmanager
-def ending(message: str = "", status: int = 0) -> Iterator[None]:
+def exit_on_ctrl_c(message: str = "", status: int = 0) -> Iterator[None]:
     """Makes Ctrl-C print the message and exit with the status, for the duration of the block."""
     is_ignored = signal.getsignal(signal.SIGINT) is signal.SIG_IGN
     can_handle = not is_ignored and threading.current_thread() is threading.main_thread()

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 PLAIN_PROGRESS_SECONDS = 10
 
 
-class HostVoice:
+class HostReporter:
     """The Reporter of one host. With `stderr` it prints only there, which leaves standard output to the JSON."""
 
     def __init__(self, host: str, stderr: bool) -> None:

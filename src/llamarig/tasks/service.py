@@ -34,12 +34,12 @@ def status(_: Context, host: str = "all", service: str = "", watch: bool = False
 
     def show_once() -> None:
         run = TaskRun("status", host, service, json)
-        run.report(lambda session: workflow.report(session, service), show, lambda report: report.is_unwell)
+        run.report(lambda session: workflow.report(session, service), show, lambda report: report.is_unhealthy)
 
     if not watch:
         show_once()
         return
-    with interrupts.ending():
+    with interrupts.exit_on_ctrl_c():
         while True:
             with contextlib.suppress(Exit):
                 show_once()
@@ -66,13 +66,13 @@ def logs(
     """
     from llamarig.common import times
     from llamarig.connections.session import Session
-    from llamarig.protocol.logs import WATCHDOG, count_for
+    from llamarig.protocol.logs import WATCHDOG, initial_count
     from llamarig.workflows.service import logs as workflow
 
     if watchdog and service:
         raise InputError("A host has one watchdog for all its services.", "Leave --service or --watchdog out.")
     start = times.parse_since(since)
-    count = count_for(None if lines == -1 else lines, start, DEFAULT_LINES)
+    count = initial_count(None if lines == -1 else lines, start, DEFAULT_LINES)
     only = WATCHDOG if watchdog else service
     run = TaskRun("logs", host, service)
     is_one_log = len(run.hosts) == 1 and (only or len(run.hosts[0].names) == 1)
@@ -85,7 +85,7 @@ def logs(
             else:
                 terminal.line(str(line), f"{session.host.name} {name:{width}}  ", "dim")
 
-    with interrupts.ending():
+    with interrupts.exit_on_ctrl_c():
         exit_on_failure(run.on_hosts(show))
 
 

@@ -79,7 +79,7 @@ def doctor(_: Context, host: str = "all", json: bool = False, report: bool = Fal
     from llamarig.workflows.setup import doctor as workflow
 
     run = TaskRun("doctor", host, json=json)
-    for text in unsupported.of(run.lab.project, [target.name for target in run.hosts]):
+    for text in unsupported.warnings_for(run.lab.project, [target.name for target in run.hosts]):
         terminal.warning(text)
     if report:
         run.lab.project.require_writable()

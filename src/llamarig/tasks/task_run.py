@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from llamarig.config.services import Host
     from llamarig.connections.session import Session
     from llamarig.protocol.reports.changes import Changes
-    from llamarig.tasks.reporter import HostVoice
+    from llamarig.tasks.reporter import HostReporter
 
 T = TypeVar("T")
 MAX_NAMES_SHOWN = 5
@@ -44,7 +44,7 @@ class TaskRun:
         self._service = service
         self._json = json
         self._steps_to_stderr = json or steps_to_stderr
-        self._reporters: dict[str, HostVoice] = {}
+        self._reporters: dict[str, HostReporter] = {}
         self.lab = Lab(Project.find(Path.cwd()), self._reporter, task, offline, take_over)
         if damage := self.lab.project.lock.damage:
             terminal.warning(str(damage))
@@ -81,7 +81,7 @@ class TaskRun:
     def on_hosts(self, work: Callable[["Session"], T], claim: bool = False) -> dict[str, T | RigError]:
         from llamarig.connections import fanout
 
-        return fanout.visit(self.lab, self.hosts, work, claim)
+        return fanout.run(self.lab, self.hosts, work, claim)
 
     def change(self, work: Callable[["Session"], None]) -> None:
         """Claims each host, runs `work` on it, and prints the recap."""
@@ -158,10 +158,10 @@ class TaskRun:
                 shown += f" and {len(skipped) - MAX_NAMES_SHOWN} more"
             terminal.line(f"Skipped, having no rig_services: {shown}.", colour="dim", stderr=True)
 
-    def _reporter(self, host: str) -> "HostVoice":
-        from llamarig.tasks.reporter import HostVoice
+    def _reporter(self, host: str) -> "HostReporter":
+        from llamarig.tasks.reporter import HostReporter
 
-        return self._reporters.setdefault(host, HostVoice(host, stderr=self._steps_to_stderr))
+        return self._reporters.setdefault(host, HostReporter(host, stderr=self._steps_to_stderr))
 
 
 def exit_on_failure(outcomes: Mapping[str, object], bad: bool = False) -> None:

@@ -41,7 +41,7 @@ def backup(lab: Lab, hosts: list[Host], file: Path) -> Outcomes[HostBackup]:
             session.say.warn(f"It lacks keys that the earlier backup has, which are kept. Run `restore {file}`.")
         return merged
 
-    outcomes = fanout.visit(lab, hosts, back_up_host)
+    outcomes = fanout.run(lab, hosts, back_up_host)
     stored.format = FORMAT
     stored.backups |= fanout.succeeded(outcomes)
     files.write_atomic(file, wire.dumps(stored, indent=1) + "\n")
@@ -62,7 +62,7 @@ def restore(lab: Lab, hosts: list[Host], file: Path, source: str = "") -> Outcom
         name = source or session.host.name
         _restore(session, name, stored.backups[name])
 
-    return fanout.visit(lab, targets, restore_host, claim=True)
+    return fanout.run(lab, targets, restore_host, claim=True)
 
 
 def _read(file: Path) -> Backup | None:
@@ -109,7 +109,9 @@ def _applicable(session: Session, source: str, full: HostBackup) -> HostBackup:
     api_keys = full.access.api_keys
     if source != host.name:  # the keys get a prefix, so that the source's revocations hit none of this host's
         prefixed = {f"{source}/{name}": key for name, key in api_keys.keys.items()}
-        api_keys = Keyring(prefixed, {f"{source}/{name}": api_keys.keys[name].added for name in api_keys.dead()})
+        api_keys = Keyring(
+            prefixed, {f"{source}/{name}": api_keys.keys[name].added for name in api_keys.revoked_names()}
+        )
     services = {name: record for name, record in full.services.items() if name in (*host.names, *session.records())}
     if GATEWAY not in (*host.names, *session.records()):
         return HostBackup(Access(api_keys=api_keys), full.api_keys, services=services)
@@ -119,7 +121,7 @@ def _applicable(session: Session, source: str, full: HostBackup) -> HostBackup:
 
 def _from_other_gateways(lock: Lock, host: str, saved: Keyring) -> list[Keyring]:
     """Returns what other gateways know of the keys that are new to this one, since the keys may have moved there."""
-    names = saved.keys.keys() - lock.access_of(host).people.holders()
+    names = saved.keys.keys() - lock.access_of(host).people.names_with_keys()
     return [
         Keyring(
             {name: key for name, key in access.people.keys.items() if name in names},

@@ -28,7 +28,7 @@ def prepare(session: Session, jobs: list[Job]) -> None:
     errors: list[RigError] = []
     for job in jobs:
         if failure := statuses[job.id].failure:
-            errors.append(failures.revive(failure))
+            errors.append(failures.to_exception(failure))
         elif statuses[job.id].changed:
             session.say.changed(job.title)
         else:
@@ -67,7 +67,7 @@ def run(session: Session, job: Job) -> JobStatus:
 
 def require(status: JobStatus) -> JobStatus:
     if status.failure:
-        raise failures.revive(status.failure)
+        raise failures.to_exception(status.failure)
     return status
 
 

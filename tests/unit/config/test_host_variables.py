@@ -2,7 +2,7 @@
 
 from harness.ansible_repo import write
 from llamarig.config import unsupported
-from llamarig.config.lock import Locked, Seen
+from llamarig.config.lock import HostRecord, Locked
 from llamarig.config.project import Project
 from llamarig.connections.ssh import settings
 from llamarig.protocol.pins import Pins
@@ -33,8 +33,8 @@ def test_the_inventory_overrides_ansible_cfg_and_ssh_args_come_first(tmp_path):
 def test_ansibles_settings_stay_out_of_the_lock_file_and_still_reach_a_departed_host(tmp_path):
     project = Project(write(tmp_path, {OWN: "all: {hosts: {box: {ansible_port: 2}}}", "ansible.cfg": DEFAULTS}))
     host = project.host("box")
-    assert host.whereabouts == {"ansible_port": "2"}
-    project.lock.write("box", {"chat": Locked(1, Pins())}, Seen(whereabouts=host.whereabouts))
+    assert host.connection_vars == {"ansible_port": "2"}
+    project.lock.write("box", {"chat": Locked(1, Pins())}, HostRecord(connection_vars=host.connection_vars))
     assert Project(write(tmp_path, {OWN: "all:"})).departed_host("box").ssh_options == host.ssh_options
 
 
@@ -47,7 +47,7 @@ def test_a_new_host_is_first_reached_as_it_will_be_later(tmp_path):
 def test_the_settings_for_another_inventory_do_not_count(tmp_path):
     write(tmp_path, {OWN: "all: {hosts: box}", "ansible.cfg": DEFAULTS.replace("= inventory", "= theirs")})
     assert Project(tmp_path).host("box").ssh_options == []
-    assert "ansible.cfg names the inventory theirs" in unsupported.of(Project(tmp_path), ["box"])[0]
+    assert "ansible.cfg names the inventory theirs" in unsupported.warnings_for(Project(tmp_path), ["box"])[0]
 
 
 def test_a_connection_may_have_its_full_name(tmp_path):

@@ -190,10 +190,10 @@ def test_the_schemas_take_what_is_shipped_and_refuse_a_misspelling():
 )
 def test_an_edit_changes_one_value_and_nothing_else(before, after):
     if after:
-        assert editing.changed(before, ("a", "args", "temp"), 2, "file") == after
+        assert editing.set_value(before, ("a", "args", "temp"), 2, "file") == after
     else:
         with pytest.raises(InputError, match="by hand"):
-            editing.changed(before, ("a", "args", "temp"), 2, "file")
+            editing.set_value(before, ("a", "args", "temp"), 2, "file")
 
 
 def test_a_change_goes_to_the_key_as_the_user_spelt_it_and_never_to_a_shared_entry(tmp_path):

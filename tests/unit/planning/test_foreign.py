@@ -10,17 +10,17 @@ from llamarig.common import files
 from llamarig.common.errors import RigError
 from llamarig.planning import planner
 from llamarig.planning.fit.sizing import Sizes
-from llamarig.planning.foreign import rivals_at_boot
+from llamarig.planning.foreign import boot_conflicts
 from llamarig.planning.plan import Scope
 from llamarig.protocol.cards import Gpu, Holder, Nvidia
-from llamarig.protocol.foreign import ForeignServer, Keeper
+from llamarig.protocol.foreign import ForeignServer, Supervisor
 
-UNIT = Keeper("unit", "llm.service")
+UNIT = Supervisor("unit", "llm.service")
 FULL_CARD = Nvidia([Gpu(0, "RTX 3090", 86, 24576, 4000)], "580.95.05", uuids={"GPU-a": 0})
 
 
 def plan_beside(folder, port, holders):
-    foreign = [ForeignServer(keeper=UNIT, bind="0.0.0.0", port=port, pids=[7, 8])]
+    foreign = [ForeignServer(supervisor=UNIT, bind="0.0.0.0", port=port, pids=[7, 8])]
     host = facts("3090", nvidia=FULL_CARD, holders=holders, foreign=foreign, paths=FILES)
     probed = deployed.probe(folder, "a: {args: -c 4096 -ngl 99}", host)
     sizes = Sizes(headers={"/m.gguf": header("27b", 16)})
@@ -40,8 +40,8 @@ def test_the_memory_of_any_other_program_does_not(tmp_path, port, pid):
 
 @pytest.mark.parametrize(("port", "warnings"), [(8080, 1), (9931, 0), (0, 1)])
 def test_a_stopped_unit_is_a_rival_if_it_may_take_our_port(tmp_path, port, warnings):
-    host = facts("3090", foreign=[ForeignServer(keeper=UNIT, port=port)], paths=FILES)
-    assert len(rivals_at_boot(deployed.probe(tmp_path, "a: {port: 8080}", host))) == warnings
+    host = facts("3090", foreign=[ForeignServer(supervisor=UNIT, port=port)], paths=FILES)
+    assert len(boot_conflicts(deployed.probe(tmp_path, "a: {port: 8080}", host))) == warnings
 
 
 @pytest.mark.parametrize(

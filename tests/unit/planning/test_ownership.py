@@ -7,13 +7,13 @@ import pytest
 from harness import deployed
 from harness.deployed import HERE, host, later, record, seen, stopped
 from llamarig.config.coverage import Coverage
-from llamarig.config.lock import Locked, Seen
+from llamarig.config.lock import HostRecord, Locked
 from llamarig.planning import differences, findings, leftovers, ownership, planner
 from llamarig.planning.plan import Plan, Scope
 from llamarig.planning.probed import Checkout
 from llamarig.planning.provision.step import Command, Step
 from llamarig.protocol.cards import Nvidia
-from llamarig.protocol.jobs import Download, Job, Leftover
+from llamarig.protocol.jobs import Download, Job, StoredItem
 from llamarig.protocol.pins import ModelPin, PinnedFile, Pins
 from llamarig.protocol.state import Generation, Source
 
@@ -34,7 +34,13 @@ HAS_CHANGED = "The inventory has changed since it was deployed."
         ([], CHANGED, THERE, {"a": HERE.name}, []),
         ([], "", THERE, {"a": HERE.name}, []),
         ([], "", dataclasses.replace(THERE, takes_over=True), {}, ["a"]),
-        ([record("a", source=Source("x", HERE.name, "box"))], "", Checkout(seen=Seen({"a": "x"})), {}, ["a"]),
+        (
+            [record("a", source=Source("x", HERE.name, "box"))],
+            "",
+            Checkout(host_record=HostRecord({"a": "x"})),
+            {},
+            ["a"],
+        ),
         ([record("a", source=Source("x", HERE.name, "another name"))], "", HERE, {"a": HERE.name}, []),
         ([FIRST_RELEASE], A, HERE, {}, []),
         ([FIRST_RELEASE], CHANGED, HERE, {"a": "me"}, []),
@@ -44,7 +50,7 @@ HAS_CHANGED = "The inventory has changed since it was deployed."
 )
 def test_whose_it_is(tmp_path, since, now, checkout, strangers, dropped):
     probed = later(tmp_path, A, since, now, checkout)
-    assert (ownership.strangers(probed), ownership.dropped(probed)) == (strangers, dropped)
+    assert (ownership.unknown_services(probed), ownership.dropped(probed)) == (strangers, dropped)
     assert len(ownership.refusals(probed, "")) == (1 if strangers and now else 0)
     assert len(planner.left_alone(probed)) == (1 if strangers and not now else 0)
     assert ownership.refusals(probed, "another") == []
@@ -60,10 +66,10 @@ def test_a_lock_of_the_first_release_must_have_seen_the_last_deploy(tmp_path, lo
     ]
     since = [record("a", source=None, generations=generations)]
     checkout = Checkout(locked={"a": Locked(locked, Pins())})
-    assert ownership.strangers(later(tmp_path, A, since, "", checkout)) == strangers
+    assert ownership.unknown_services(later(tmp_path, A, since, "", checkout)) == strangers
 
 
-KNEW_THE_FILE = dataclasses.replace(HERE, seen=Seen(files=["box.yml"]))
+KNEW_THE_FILE = dataclasses.replace(HERE, host_record=HostRecord(files=["box.yml"]))
 
 
 @pytest.mark.parametrize(
@@ -96,7 +102,7 @@ def test_silence_is_no_order_to_delete(tmp_path, coverage, checkout, said):
 def test_a_former_rig_root(tmp_path, checkout, has_lock, now, expected):
     old = deployed.after_deploy(deployed.probe(tmp_path, A)).state
     if has_lock:
-        checkout = dataclasses.replace(checkout, seen=Seen({"a": old.services["a"].source.digest}))
+        checkout = dataclasses.replace(checkout, host_record=HostRecord({"a": old.services["a"].source.digest}))
     assert ownership.former_root(later(tmp_path, "", [host(other_rigs={"/old": old})], now, checkout)) == expected
 
 
@@ -104,7 +110,7 @@ def test_a_former_rig_root(tmp_path, checkout, has_lock, now, expected):
 def test_a_rig_on_other_ports_is_a_former_one_only_if_this_checkout_deployed_all(tmp_path, deployer_of_b, expected):
     source = Source("x", deployer_of_b.name, "box")
     old = later(tmp_path, A_AND_B, [record("b", source=source)], A_AND_B).facts.state
-    checkout = dataclasses.replace(HERE, seen=Seen({"b": "x"}))
+    checkout = dataclasses.replace(HERE, host_record=HostRecord({"b": "x"}))
     probed = later(tmp_path, "", [host(other_rigs={"/old": old})], "a: {port: 9000}", checkout)
     assert ownership.former_root(probed) == expected
 
@@ -197,18 +203,18 @@ HUB = "a: {model: 'o/r:Q8_0'}"
 @pytest.mark.parametrize(
     ("now", "leftover", "wanted"),
     [
-        (A, Leftover("engines/x", 1), False),
-        (CHANGED, Leftover("engines/x", 1), True),  # a deploy that was cut off may have built it
-        (A_AND_B, Leftover("engines/x", 1), True),
-        (CHANGED, Leftover("engines/x", 1, has_served=True), False),
-        (HUB, Leftover("cache/x", 1), False),
-        (HUB, Leftover("models/o/r/1/m-q8_0.gguf", 1), True),
-        (HUB, Leftover("models/o/r/1/m-Q4_0.gguf", 1), False),
-        (HUB, Leftover("models/o/r/1/mmproj-F16.gguf", 1), True),
-        (HUB, Leftover("models/o/r/1/model.safetensors", 1), True),
-        (HUB, Leftover("models/o/other/1/m-Q8_0.gguf", 1), False),
-        ("a: {model: o/r/m-00001-of-00002.gguf}", Leftover("models/o/r/1/m-00002-of-00002.gguf", 1), True),
-        ("a: {model: o/r/m.gguf}", Leftover("models/o/r/1/n.gguf", 1), False),
+        (A, StoredItem("engines/x", 1), False),
+        (CHANGED, StoredItem("engines/x", 1), True),  # a deploy that was cut off may have built it
+        (A_AND_B, StoredItem("engines/x", 1), True),
+        (CHANGED, StoredItem("engines/x", 1, has_served=True), False),
+        (HUB, StoredItem("cache/x", 1), False),
+        (HUB, StoredItem("models/o/r/1/m-q8_0.gguf", 1), True),
+        (HUB, StoredItem("models/o/r/1/m-Q4_0.gguf", 1), False),
+        (HUB, StoredItem("models/o/r/1/mmproj-F16.gguf", 1), True),
+        (HUB, StoredItem("models/o/r/1/model.safetensors", 1), True),
+        (HUB, StoredItem("models/o/other/1/m-Q8_0.gguf", 1), False),
+        ("a: {model: o/r/m-00001-of-00002.gguf}", StoredItem("models/o/r/1/m-00002-of-00002.gguf", 1), True),
+        ("a: {model: o/r/m.gguf}", StoredItem("models/o/r/1/n.gguf", 1), False),
     ],
 )
 def test_what_prune_keeps_for_the_inventory(tmp_path, now, leftover, wanted):
@@ -220,7 +226,7 @@ def test_prune_keeps_every_model_where_the_services_could_not_be_read(tmp_path):
     unclear = dataclasses.replace(
         probed, host=dataclasses.replace(probed.host, coverage=Coverage(lists_services=False))
     )
-    model = Leftover("models/o/r/1/m.gguf", 1)
+    model = StoredItem("models/o/r/1/m.gguf", 1)
     assert (leftovers.is_wanted(model, probed), leftovers.is_wanted(model, unclear)) == (False, True)
 
 

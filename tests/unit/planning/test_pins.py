@@ -65,7 +65,9 @@ def test_the_lock_file_holds_unless_the_host_has_moved_past_it(locked, serving, 
     ],
 )
 def test_an_engines_version(tmp_path, locked, of_jobs, expected):
-    sources = pins.known(service(tmp_path, "{}"), {name: Locked(1, each) for name, each in locked.items()}, of_jobs)
+    sources = pins.candidates(
+        service(tmp_path, "{}"), {name: Locked(1, each) for name, each in locked.items()}, of_jobs
+    )
     pin = pins.engine(Choice("fork", Engine(git=URL, ref="main"), "process", "cpu", []), sources)
     assert (pin.version if pin else None) == expected
 

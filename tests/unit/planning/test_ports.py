@@ -6,7 +6,7 @@ import pytest
 
 from harness import deployed
 from harness.deployed import HERE, host, later
-from llamarig.config.lock import Seen
+from llamarig.config.lock import HostRecord
 from llamarig.planning import planner
 from llamarig.protocol.facts import Listener
 
@@ -38,5 +38,5 @@ def test_the_port(tmp_path, case):
 
 
 def test_a_wiped_host_gets_the_port_in_the_lock_file(tmp_path):
-    checkout = dataclasses.replace(HERE, seen=Seen(ports={"b": 18100}))
+    checkout = dataclasses.replace(HERE, host_record=HostRecord(ports={"b": 18100}))
     assert ports(later(tmp_path, "", [], f"{A}, {B}", checkout)) == {"a": 18101, "b": 18100}

@@ -16,7 +16,7 @@ from llamarig.planning import redaction
 )
 def test_what_counts_as_a_secret(tmp_path, entry):
     known = redaction.secrets_of(situation(tmp_path, entry, facts()))
-    assert redaction.cleaned({"a": [1, None, "it is sesame"]}, known) == {"a": [1, None, "it is [secret]"]}
+    assert redaction.redact({"a": [1, None, "it is sesame"]}, known) == {"a": [1, None, "it is [secret]"]}
 
 
 @pytest.mark.parametrize(
@@ -30,4 +30,4 @@ def test_what_counts_as_a_secret(tmp_path, entry):
     ],
 )
 def test_what_only_looks_like_one(text, expected):
-    assert redaction.cleaned(text, []) == (expected or text)
+    assert redaction.redact(text, []) == (expected or text)

@@ -55,38 +55,40 @@ def test_copies_that_were_changed_apart_merge_to_what_the_owner_last_said(orders
         for number, (order, name, at, other, limits) in enumerate(orders):
             if order == "add":
                 copies[at], said[name] = (
-                    copies[at].adding(name, str(number), Limits(**limits)),
+                    copies[at].with_key(name, str(number), Limits(**limits)),
                     (str(number), Limits(**limits)),
                 )
             elif order == "merge":
                 copies[at] = merge(copies[at], chance.choice((copies[other], copies[other].without_hashes())))
             elif order == "revoke":
-                copies[at] = copies[at].revoking([name])
+                copies[at] = copies[at].with_revoked([name])
                 said.pop(name, None)
             elif name in copies[at].live():
-                copies[at] = copies[at].limiting(name, limits)
+                copies[at] = copies[at].with_limits(name, limits)
                 said |= {name: (said[name][0], dataclasses.replace(said[name][1], **limits))} if name in said else {}
             ever += [copies[at], copies[at].without_hashes()]
     for copy in copies:  # whatever a host is given, the lock file tells it who has a key
-        assert merge(copy, *(each.without_hashes() for each in ever)).holders() == said.keys()
+        assert merge(copy, *(each.without_hashes() for each in ever)).names_with_keys() == said.keys()
     chance.shuffle(ever)
     live = functools.reduce(merge, ever, Keyring()).live()
     assert {name: (key.sha256, key.limits) for name, key in live.items()} == said
 
 
 def test_the_lock_file_alone_keeps_an_old_copy_from_undoing_anything():
-    old = Keyring().adding("ann", "1", Limits()).adding("bob", "2", Limits(admin=True)).adding("cy", "3", Limits())
-    new = old.revoking(["ann"]).limiting("bob", {"admin": False}).adding("cy", "4", Limits())
+    old = (
+        Keyring().with_key("ann", "1", Limits()).with_key("bob", "2", Limits(admin=True)).with_key("cy", "3", Limits())
+    )
+    new = old.with_revoked(["ann"]).with_limits("bob", {"admin": False}).with_key("cy", "4", Limits())
     public = new.without_hashes()
     assert not any(key.sha256 for key in public.keys.values()) and not public.revoked_hashes
     assert {name: key.limits for name, key in merge(old, public).live().items()} == {"bob": Limits()}
-    assert merge(old, public).holders() == {"bob", "cy"} and merge(old, public).without_hashes() == public
-    assert list(merge(merge(old, public).revoking(["cy"]), new).live()) == ["bob"]  # a lost key can be revoked
+    assert merge(old, public).names_with_keys() == {"bob", "cy"} and merge(old, public).without_hashes() == public
+    assert list(merge(merge(old, public).with_revoked(["cy"]), new).live()) == ["bob"]  # a lost key can be revoked
 
 
 def test_a_change_outranks_what_it_follows_though_the_clock_was_set_back():
     future = Keyring({"ann": Key("1", time.time() + 10**8)})
-    assert not merge(future, future.revoking(["ann"])).live()
+    assert not merge(future, future.with_revoked(["ann"])).live()
 
 
 def old_backup(of_a_host):

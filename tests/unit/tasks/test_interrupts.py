@@ -7,7 +7,7 @@ import pytest
 
 PRELUDE = """
 import os, signal, threading
-from llamarig.tasks.interrupts import ending
+from llamarig.tasks.interrupts import exit_on_ctrl_c
 
 signal.signal(signal.SIGINT, signal.SIG_DFL)
 
@@ -27,21 +27,21 @@ def outcome(program):
     ("body", "status", "said"),
     [
         ("wait_through_ctrl_c()", 1, "outer\n"),
-        ("with ending('inner', 3): wait_through_ctrl_c()", 3, "inner\n"),
-        ("with ending('inner', 3): pass\n    wait_through_ctrl_c()", 1, "outer\n"),
+        ("with exit_on_ctrl_c('inner', 3): wait_through_ctrl_c()", 3, "inner\n"),
+        ("with exit_on_ctrl_c('inner', 3): pass\n    wait_through_ctrl_c()", 1, "outer\n"),
         ("signal.raise_signal(signal.SIGINT); print('went on', flush=True)", 1, "outer\n"),
     ],
     ids=["in a wait", "in an inner block", "after an inner block", "at work"],
 )
 def test_ctrl_c_ends_the_controller_at_once_with_one_message(body, status, said):
-    assert outcome(f"with ending('outer', 1):\n    {body}") == (status, "", said)
+    assert outcome(f"with exit_on_ctrl_c('outer', 1):\n    {body}") == (status, "", said)
 
 
 def test_another_signal_ends_nothing_and_nothing_is_left_behind():
     program = """
 signal.signal(signal.SIGWINCH, lambda *_: print("resized"))
 descriptors = os.listdir("/proc/self/fd")
-with ending("interrupted", 1):
+with exit_on_ctrl_c("interrupted", 1):
     signal.raise_signal(signal.SIGWINCH)
 print(threading.active_count(), os.listdir("/proc/self/fd") == descriptors, signal.set_wakeup_fd(-1))
 """

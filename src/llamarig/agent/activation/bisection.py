@@ -117,7 +117,7 @@ class _Search:
         verdict = self._progress.verdicts[candidate.commit]
         if verdict.failure and (finding or verdict.outcome != "fails"):  # else its own trial has recorded it
             with files.locked(self._rig.activation_lock):
-                rejection.remember(self._rig, verdict.spec, verdict.failure, verdict.comparison, finding)
+                rejection.mark_rejected(self._rig, verdict.spec, verdict.failure, verdict.comparison, finding)
         return verdict
 
     def _judge(self, candidate: Candidate, promotes: bool) -> Verdict:
@@ -169,7 +169,7 @@ class _Search:
 
 
 def _blames_the_commit(failure: Failure) -> bool:
-    return isinstance(failures.revive(failure), BrokenEngine)
+    return isinstance(failures.to_exception(failure), BrokenEngine)
 
 
 def _search_stopped(failure: Failure) -> RigError:

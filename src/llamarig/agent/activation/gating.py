@@ -9,7 +9,7 @@ from llamarig.agent.activation import handover, on_demand, takeover
 from llamarig.agent.activation.gate import baseline, checks, loading, user_check
 from llamarig.agent.activation.gate.baseline import Baseline
 from llamarig.agent.activation.gate.comparison import Criteria
-from llamarig.agent.activation.gate.verdict import Rejected, Slower, Unclear
+from llamarig.agent.activation.gate.verdict import Rejected, TooSlow, Unclear
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.on_demand import residency
 from llamarig.agent.runtimes import ports
@@ -65,7 +65,7 @@ class Gating:
 
     def recheck_slowness(self, error: Exception) -> Exception:
         """Returns the error to report after the undo: Unclear instead of TooSlow if the old server is as slow now."""
-        if not (isinstance(error, Rejected) and isinstance(slower := error.wrong, Slower)):
+        if not (isinstance(error, Rejected) and isinstance(slower := error.failure, TooSlow)):
             return error
         old = self._baselines[error.spec.name]
         if not (old.spec and self._context.rig.state().wanted(old.spec.name) is Wanted.RUNNING):

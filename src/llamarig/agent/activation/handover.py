@@ -1,7 +1,7 @@
 """Replaces a running gateway by starting the new one beside it. The new process's side is in `gateway/handover.py`."""
 
 from llamarig.agent import runtimes
-from llamarig.agent.activation.gate.verdict import Rejected, Wrong
+from llamarig.agent.activation.gate.verdict import CheckFailed, Rejected
 from llamarig.agent.runtimes import ports, process
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.store.rig import Rig
@@ -38,7 +38,7 @@ def run(runtime: Runtime, old: Spec) -> None:
 
     commands.wait_until(lambda: has_taken_over() or not any(new.alive for new in started), START_SECONDS)
     if not has_taken_over():
-        raise Rejected(runtime.spec, Wrong("it did not come up"), runtime.log_since(cursor)[0])
+        raise Rejected(runtime.spec, CheckFailed("it did not come up"), runtime.log_since(cursor)[0])
 
 
 def withdraw(candidate: Runtime, old: Spec) -> bool:

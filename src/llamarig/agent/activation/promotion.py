@@ -42,7 +42,7 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
     for name in work.remove:
         removed = state.services.pop(name, None)
         if removed and removed.kind.serves_a_model and name not in work.deploy.renamed.values():
-            state.restored[name] = removed.set_aside()
+            state.restored[name] = removed.archived()
     _pause_or_resume(state, work)
     started = _running(state) - running_before
     stopped = running_before - _running(state) - set(work.remove)
@@ -53,7 +53,7 @@ def promote(state: State, work: Activation, gates: dict[str, Comparison]) -> Non
             started=sorted(started - set(work.deploy.renamed)),
             stopped=sorted(stopped),
             removed=[name for name in work.remove if name not in work.deploy.renamed.values()],
-            took_over=[str(old.server.keeper or old.server) for old in work.replaced],
+            took_over=[str(old.server.supervisor or old.server) for old in work.replaced],
         )
     state.trial = None
 

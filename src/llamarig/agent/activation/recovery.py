@@ -6,7 +6,7 @@ import time
 from llamarig.agent import runtimes
 from llamarig.agent.activation import handover, takeover
 from llamarig.agent.activation.gate import answers, loading, verification
-from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.activation.gate.verdict import CheckFailed
 from llamarig.agent.runtimes.foreign import control
 from llamarig.agent.store import health_records, reserve
 from llamarig.agent.store.rig import Rig
@@ -35,7 +35,7 @@ def restore(rig: Rig) -> str:
     state = rig.state()
     if not state.trial:
         return ""
-    reserve.spend(rig)
+    reserve.free_if_disk_full(rig)
     problems = _withdraw_candidates(rig, state, state.trial.candidates)
     foreign_outcomes = takeover.restore(rig, state.trial.replaced)
     names = [name for name in state.names(Wanted.RUNNING) if name in state.trial.names]
@@ -49,7 +49,7 @@ def restore(rig: Rig) -> str:
             proofs[name] = verification.current(runtime, start.process)
         except (RigError, OSError) as error:
             problems.append(f"{name} did not come back either: {error}")
-        except Wrong as failure:
+        except CheckFailed as failure:
             problems.append(f"The previous generation of {name} fails too: {failure}. Its model may be damaged.")
     on_demand = [name for name in state.names(Wanted.ON_DEMAND) if name in state.trial.names]
     for name in on_demand:

@@ -22,7 +22,9 @@ def report_file(rig: Rig, name: str) -> Path:
     return Path(rig.names.service_file(name, "report.md"))
 
 
-def remember(rig: Rig, spec: Spec, failure: Failure, comparison: Comparison | None = None, finding: str = "") -> None:
+def mark_rejected(
+    rig: Rig, spec: Spec, failure: Failure, comparison: Comparison | None = None, finding: str = ""
+) -> None:
     """Marks the version as rejected, and writes its report and an incident. `finding` is a bisection's result."""
     with rig.changing_state() as state:
         record = state.services[spec.name]

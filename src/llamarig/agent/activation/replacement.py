@@ -12,7 +12,7 @@ from llamarig.agent.activation.gate import verification
 from llamarig.agent.activation.gate.verdict import Rejected, WrongOutput
 from llamarig.agent.activation.gating import Gating
 from llamarig.agent.jobs import libraries
-from llamarig.agent.jobs.context import Context, see_it_through
+from llamarig.agent.jobs.context import Context, ignore_cancellation
 from llamarig.agent.on_demand import saved_slots
 from llamarig.agent.store import health_records, removal
 from llamarig.agent.store.rig import Rig
@@ -204,7 +204,7 @@ def _alternatives(running: Spec, specs: list[Spec]) -> str:
 
 def _promote(context: Context, work: Activation, refused: dict[str, RigError]) -> None:
     passed = dataclasses.replace(work, park=[spec for spec in work.park if spec.name not in refused])
-    see_it_through()
+    ignore_cancellation()
     takeover.disable(work)
     with context.rig.changing_state() as state:
         promotion.promote(state, passed, context.status.gates)
@@ -224,7 +224,7 @@ def _error_class(error: Exception) -> type[RigError]:
     """Returns the error class that says whether the version is at fault, and whether for wrong output."""
     if not isinstance(error, Rejected) or error.lacked_memory:
         return RigError
-    return MiscomputingEngine if isinstance(error.wrong, WrongOutput) else BrokenEngine
+    return MiscomputingEngine if isinstance(error.failure, WrongOutput) else BrokenEngine
 
 
 def _record_failure(context: Context, work: Activation, error: Exception) -> None:
@@ -232,7 +232,7 @@ def _record_failure(context: Context, work: Activation, error: Exception) -> Non
         return
     failure = dataclasses.replace(failures.describe(error), kind=_error_class(error).__name__)
     if isinstance(error, Rejected) and work.update and not error.lacked_memory:
-        rejection.remember(context.rig, error.spec, failure, context.status.gates[error.spec.name])
+        rejection.mark_rejected(context.rig, error.spec, failure, context.status.gates[error.spec.name])
     else:
         promotion.journal_failure(context.rig, work, failure)
 

@@ -69,7 +69,7 @@ def restore(rig: Rig, replaced: list[ForeignLaunch]) -> list[str]:
     """Starts the foreign servers again, and returns a message on the outcome of each."""
     outcomes = []
     for old in replaced:
-        name = old.server.keeper.name if old.server.keeper else f"Your {old.server.program}"
+        name = old.server.supervisor.name if old.server.supervisor else f"Your {old.server.program}"
         try:
             control.restore(old, rig.root / FOREIGN_LOG)
         except (RigError, OSError) as error:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from llamarig.agent import runtimes
 from llamarig.agent.activation import draining, on_demand, recovery
-from llamarig.agent.jobs.context import Context, see_it_through
+from llamarig.agent.jobs.context import Context, ignore_cancellation
 from llamarig.agent.on_demand import residency, saved_slots
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files
@@ -63,6 +63,6 @@ def begin(context: Context, names: list[str], candidates: list[Spec], replaced: 
 
 def undo(context: Context) -> str:
     """Restores what served before, and returns a message on the outcome. It cannot be cancelled."""
-    see_it_through()
+    ignore_cancellation()
     context.phase("restoring what served before")
     return recovery.restore(context.rig)

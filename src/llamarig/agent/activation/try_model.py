@@ -9,7 +9,7 @@ import time
 from llamarig.agent import runtimes
 from llamarig.agent.activation.gate import checks
 from llamarig.agent.jobs import runner
-from llamarig.agent.jobs.context import Context, explained, see_it_through
+from llamarig.agent.jobs.context import Context, error_from_log, ignore_cancellation
 from llamarig.agent.runtimes import ports
 from llamarig.agent.store import manifest, removal
 from llamarig.agent.store.rig import Rig
@@ -39,13 +39,13 @@ def run(context: Context, work: Tryout) -> None:
             service_control.refuse_while_paused(rig.state())
             time.sleep(POLL_SECONDS)
         log = "\n".join(line.text for line in runtime.latest_lines(100).lines)
-        raise explained("The server has ended.", log, "The end of its log follows.")
+        raise error_from_log("The server has ended.", log, "The end of its log follows.")
     finally:
-        see_it_through()
+        ignore_cancellation()
         _remove(rig, spec)
 
 
-def clear_away(rig: Rig) -> None:
+def remove_abandoned(rig: Rig) -> None:
     """Removes the ad hoc servers whose jobs were killed, as by a power cut."""
     for job in runner.unfinished(rig):
         if not job.running and job.id.startswith("tryout-"):

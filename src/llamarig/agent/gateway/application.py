@@ -19,7 +19,7 @@ from llamarig.agent.gateway.paths import PATHS
 from llamarig.agent.gateway.refusals import Refused
 from llamarig.agent.gateway.relay import Relay, Services
 from llamarig.agent.gateway.reports import Reports
-from llamarig.agent.gateway.routing import Lab
+from llamarig.agent.gateway.routing import Router
 from llamarig.agent.gateway.servers import Servers
 from llamarig.agent.store import health_records
 from llamarig.agent.store.rig import Rig
@@ -41,7 +41,7 @@ class Application:
         registry = registry_store.read(rig)
         if not (registry.settings and registry.identity):
             raise RigError("The gateway has lost its settings and routes.", "Run `deploy` for its host.")
-        self._router = router = Lab(registry.settings, time.monotonic)
+        self._router = router = Router(registry.settings, time.monotonic)
         dispatcher = Dispatcher(router)
         self.services = Services(registry, router, Keys(), dispatcher, Servers(router, dispatcher.advance), recorder)
         page_hosts = Hosts(dispatcher.wake_polls)

@@ -13,7 +13,7 @@ import msgspec
 from aiohttp import web
 
 from llamarig.agent.gateway import refusals
-from llamarig.agent.gateway.keys import Shares
+from llamarig.agent.gateway.keys import Quota
 from llamarig.agent.gateway.refusals import Refused
 from llamarig.agent.gateway.token_budget import Claim
 from llamarig.protocol.gateway import Settings
@@ -67,7 +67,7 @@ class Params:
 class Body:
     """A request's body. It counts towards `body_memory_mib` until `release` is called."""
 
-    def __init__(self, memory: Shares, person: str) -> None:
+    def __init__(self, memory: Quota, person: str) -> None:
         self.data = bytearray()
         self.size = 0
         self._memory = memory

@@ -12,7 +12,7 @@ from llamarig.common import files, wire
 from llamarig.common.errors import InputError, RigError, suggest
 from llamarig.protocol import access, migrations
 from llamarig.protocol.access import Keyring
-from llamarig.protocol.gateway import Enrolment, GatewayChange, GatewayView, Registry, Replica
+from llamarig.protocol.gateway import GatewayChange, GatewayView, Registration, Registry, Replica
 from llamarig.protocol.names import GATEWAY
 
 
@@ -22,7 +22,7 @@ def apply(rig: Rig, change: GatewayChange) -> GatewayView:
     with files.locked(registry_store.lock(rig)):
         registry = registry_store.read(rig)
         routes, people = _routes(registry), registry.people
-        merged = access.merge(people, change.known)
+        merged = access.merge(people, change.other_keys)
         registry.people = _changed_keys(merged, change)
         if change.identity and not registry.identity:  # any earlier tokens crossed the network unencrypted
             registry.identity, registry.inspector = change.identity, secrets.token_hex(24)
@@ -40,7 +40,7 @@ def apply(rig: Rig, change: GatewayChange) -> GatewayView:
         people=registry.people,
         requests=counts.read(rig),
         names=sorted(registry.names()),
-        revoked=sorted(merged.holders() & set(change.revoke)),
+        revoked=sorted(merged.names_with_keys() & set(change.revoke)),
         tokens=registry.tokens,
         alert_after=registry.settings.alert_after if registry.settings else 0,
         certificate=registry.identity.sha256 if registry.identity else "",
@@ -67,7 +67,7 @@ def drop_keys(rig: Rig, handed_over: Keyring) -> bool:
     return True
 
 
-def mend(rig: Rig) -> None:
+def repair(rig: Rig) -> None:
     """Rewrites a damaged registry from its copy, and loads a renewed certificate."""
     with files.locked(registry_store.lock(rig), wait=False) as has_lock:
         if has_lock and (registry := registry_store.store(rig).read().value):
@@ -93,7 +93,7 @@ def _store(rig: Rig, registry: Registry, people_before: Keyring) -> None:
 
 def _routes(registry: Registry) -> object:
     """Returns the parts of the registry whose change a task reports. A replica's figures and state are left out."""
-    replicas = {replica.id_on(host): replica.aliases for host, replica in registry.enrolled()}
+    replicas = {replica.id_on(host): replica.aliases for host, replica in registry.registered()}
     return registry.settings, registry.tls_pem, dict(registry.tokens), replicas
 
 
@@ -117,18 +117,18 @@ def _load_tls_files(registry: Registry) -> None:
 
 
 def _changed_keys(people: Keyring, change: GatewayChange) -> Keyring:
-    if revoking := [person for person in change.revoke if person in people.holders()]:
-        people = people.revoking(revoking)
+    if revoking := [person for person in change.revoke if person in people.names_with_keys()]:
+        people = people.with_revoked(revoking)
     for person, key in change.add.items():
         if person in people.live():
             raise RigError(f"{person} has a key already.", f"Run `key replace {person}`, or choose another name.")
         if owners := [name for name, other in people.live().items() if other.sha256 == key.sha256]:
             raise RigError(f"That is the key of {owners[0]} already.", "Revoke it first, or make a new one.")
-        people = people.adding(person, key.sha256, key.limits)
+        people = people.with_key(person, key.sha256, key.limits)
     for person, limits in change.limit.items():
         if person not in people.live():
             raise InputError(f"'{person}' has no key.", suggest(person, people.live()))
-        people = people.limiting(person, limits)
+        people = people.with_limits(person, limits)
     return people
 
 
@@ -146,7 +146,7 @@ def _merge_routes(registry: Registry, change: GatewayChange) -> None:
             registry.people = _rename_in_limits(registry, former, name)
 
 
-def _host_replicas(registration: Enrolment, registered: list[Replica]) -> list[Replica]:
+def _host_replicas(registration: Registration, registered: list[Replica]) -> list[Replica]:
     """Returns a host's replicas. A server started with an old key is listed under both; health checks pick one."""
     former = [
         dataclasses.replace(replica, key=earlier.key)
@@ -161,9 +161,9 @@ def _rename_in_limits(registry: Registry, former: str, name: str) -> Keyring:
     """Updates keys that are limited to a renamed model. Each name stays in the limit while a host serves it."""
     people, served = registry.people, registry.names()
     for person, key in registry.people.keys.items():
-        if person in people.holders() and former in key.limits.models:
+        if person in people.names_with_keys() and former in key.limits.models:
             models = dict.fromkeys([*key.limits.models, name])
             allowed = [model for model in models if model in served or model not in (former, name)]
             if allowed and allowed != key.limits.models:
-                people = people.limiting(person, {"models": allowed})
+                people = people.with_limits(person, {"models": allowed})
     return people

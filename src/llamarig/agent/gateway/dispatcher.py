@@ -4,12 +4,12 @@ import asyncio
 from dataclasses import dataclass
 
 from llamarig.agent.gateway import refusals
-from llamarig.agent.gateway.keys import Shares
+from llamarig.agent.gateway.keys import Quota
 from llamarig.agent.gateway.queue import Queue, Ticket
 from llamarig.agent.gateway.refusals import Refusal, Refused
 from llamarig.agent.gateway.replicas import LiveReplica
-from llamarig.agent.gateway.routing import Lab
-from llamarig.protocol.gateway import Usage
+from llamarig.agent.gateway.routing import Router
+from llamarig.protocol.gateway import Activity
 
 MAX_WAIT_SECONDS = 3600
 
@@ -21,14 +21,14 @@ class _Waiter:
 
 
 class Dispatcher:
-    def __init__(self, router: Lab) -> None:
+    def __init__(self, router: Router) -> None:
         self._router = router
         self.queue = Queue(router.clock)
         self.to_load: dict[str, LiveReplica] = {}  # by model
         self.wake_up = asyncio.Event()  # set to wake the held polls, as when a replica is to load
         self.is_closed = False
         self._waiters: dict[Ticket, _Waiter] = {}
-        self._queue_quota = Shares()
+        self._queue_quota = Quota()
         self._last_used: dict[tuple[str, str], float] = {}  # by host and model: when a request last ended
 
     async def acquire(self, ticket: Ticket) -> LiveReplica | None:
@@ -94,7 +94,7 @@ class Dispatcher:
                 self._resolve(ticket, refusals.TIMED_OUT)
             elif is_viable or (model in self.to_load and not ticket.is_read_only):
                 waiter.last_viable = now
-            elif refusal := self._router.why_not_to_wait(model, ticket.is_read_only, down_for):
+            elif refusal := self._router.refusal_for(model, ticket.is_read_only, down_for):
                 self._resolve(ticket, refusal)
             elif waiter.last_viable is None:
                 waiter.last_viable = now
@@ -102,11 +102,11 @@ class Dispatcher:
     def running_on_host(self, host: str, model: str) -> list[Ticket]:
         return [ticket for ticket in self.queue.running[model] if ticket.offer and ticket.offer.host == host]
 
-    def activity(self, host: str, model: str) -> Usage:
+    def activity(self, host: str, model: str) -> Activity:
         running = self.running_on_host(host, model)
         quiet = self._router.clock() - self._last_used[host, model] if (host, model) in self._last_used else None
         is_waited_for = model in self.to_load and self.to_load[model].host.name == host
-        return Usage(len(running), quiet if all(ticket.is_read_only for ticket in running) else 0, is_waited_for)
+        return Activity(len(running), quiet if all(ticket.is_read_only for ticket in running) else 0, is_waited_for)
 
     def _resolve(self, ticket: Ticket, outcome: LiveReplica | Refusal | None) -> None:
         waiter = self._waiters.pop(ticket)

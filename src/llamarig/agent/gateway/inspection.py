@@ -37,7 +37,7 @@ def _query(rig: Rig) -> Inspection:
         uplink = Uplink(spec.bind, spec.port, registry.inspector, certificate=registry.identity.sha256)
         with contextlib.suppress(RigError), contextlib.closing(Connection(uplink)) as connection:
             return wire.loads(Inspection, connection.post(PATH, ""))
-    return Inspection(registry.settings, [_as_registered(host, replica) for host, replica in registry.enrolled()])
+    return Inspection(registry.settings, [_as_registered(host, replica) for host, replica in registry.registered()])
 
 
 def _as_registered(host: str, replica: Replica) -> Route:

@@ -22,7 +22,7 @@ class Person:
         return not self.limits.models or any(names.get(name) == model for name in self.limits.models)
 
 
-class Shares:
+class Quota:
     """Tracks each person's use of a limited resource. One person gets at most half, so that others find room."""
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ class Keys:
         self._people: dict[str, Person] = {}  # this and the next are keyed by the hash of a key or token
         self._hosts: dict[str, str] = {}
         self._inspector = ""
-        self._in_progress = Shares()
+        self._in_progress = Quota()
 
     def update(self, registry: Registry) -> None:
         self._people = {key.sha256: Person(name, key.limits) for name, key in registry.people.live().items()}

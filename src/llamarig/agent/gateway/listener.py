@@ -16,7 +16,7 @@ from aiohttp import web
 
 from llamarig.agent.gateway import refusals, replies, tls
 from llamarig.agent.gateway.refusals import Refusal
-from llamarig.agent.gateway.routing import Lab
+from llamarig.agent.gateway.routing import Router
 from llamarig.agent.system import sockets
 from llamarig.protocol.gateway import PRIVATE_NAME
 
@@ -34,7 +34,7 @@ asyncio.sslproto.SSLProtocol.max_size = 32 << 10  # each connection has a buffer
 
 
 class Listener:
-    def __init__(self, server: web.Server, router: Lab, requires_tls: bool) -> None:
+    def __init__(self, server: web.Server, router: Router, requires_tls: bool) -> None:
         self.server = server
         self.socket: socket.socket | None = None
         self.open: set[Connection] = set()

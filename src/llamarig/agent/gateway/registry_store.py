@@ -13,7 +13,7 @@ from llamarig.protocol.names import GATEWAY_FOLDER
 def store(rig: Rig) -> Store[Registry]:
     file = rig.root / GATEWAY_FOLDER / "registry.json"
     return Store(
-        file, rig.run_file(RunFile.REGISTRY_COPY), Registry, FORMAT, essential="hosts", migrate=migrations.registry
+        file, rig.run_file(RunFile.REGISTRY_COPY), Registry, FORMAT, required_key="hosts", migrate=migrations.registry
     )
 
 

@@ -18,20 +18,20 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from llamarig.agent.gateway import refusals, replies, servers, slots
 from llamarig.agent.gateway.bodies import KEEP_BYTES, Body, Params
 from llamarig.agent.gateway.dispatcher import Dispatcher
-from llamarig.agent.gateway.keys import Keys, Person, Shares
+from llamarig.agent.gateway.keys import Keys, Person, Quota
 from llamarig.agent.gateway.paths import Endpoint
 from llamarig.agent.gateway.queue import Ticket
 from llamarig.agent.gateway.refusals import Refused
 from llamarig.agent.gateway.replicas import LiveReplica
 from llamarig.agent.gateway.replies import EVENT_STREAM, Reply
-from llamarig.agent.gateway.routing import Lab
+from llamarig.agent.gateway.routing import Router
 from llamarig.agent.gateway.servers import Servers
 from llamarig.agent.gateway.tokens import Meter, Tokens
 from llamarig.agent.runtimes.api import LOOPBACK
 from llamarig.agent.store import health_records
 from llamarig.agent.usage.recorder import Recorder
 from llamarig.protocol.gateway import PRIVATE_NAME, Registry
-from llamarig.protocol.usage import LEFT, Request
+from llamarig.protocol.usage import CLIENT_LEFT, Request
 
 FORWARDED = "X-Rig-Forwarded"  # the inspector's token and the client's address, from the previous gateway process
 MAX_RESETS = 2
@@ -46,12 +46,12 @@ class Services:
     """The objects that all requests share."""
 
     registry: Registry
-    router: Lab
+    router: Router
     keys: Keys
     dispatcher: Dispatcher
     servers: Servers
     recorder: Recorder
-    body_memory: Shares = field(default_factory=Shares)
+    body_memory: Quota = field(default_factory=Quota)
     relays: "dict[Ticket, Relay]" = field(default_factory=dict)  # those that are queued or running
     numbers: Iterator[int] = field(default_factory=itertools.count)
     is_stopping: bool = False
@@ -73,7 +73,7 @@ class Relay:
         self._replica: LiveReplica | None = None
         self._meter: Meter | None = None
         self._first_event = self._last_chunk = 0.0
-        self._status = LEFT
+        self._status = CLIENT_LEFT
         self._remark = ""  # for the log
         self._is_counted = False  # whether a server has counted the prompt
         self._is_forwarded = False
@@ -163,7 +163,7 @@ class Relay:
                     can_retry = isinstance(error, servers.NOT_CONNECTED) or (was_reset and resets <= MAX_RESETS)
                     if not (can_retry and self._body.is_in_memory):
                         raise Refused(_failure(error)) from None
-                    replica.note(servers.failed_check(replica.latest, error))
+                    replica.record_check(servers.failed_check(replica.latest, error))
                     self._replica = None
                     self._update_record(host=None, waited=None)
             services.dispatcher.queue.remove(ticket)
@@ -246,7 +246,7 @@ class Relay:
                 self._status = refusals.SERVER_DIED.status
             elif left and self._replica and self._endpoint.generates and not self._work.done():
                 tokens = await self._cancel_and_count(self._replica, self._work)
-                self._status = LEFT
+                self._status = CLIENT_LEFT
         finally:
             self._work.cancel()
             self._work.add_done_callback(lambda work: work.cancelled() or work.exception())  # nobody awaits it now
@@ -281,7 +281,7 @@ class Relay:
             return
         record, seconds = self._record, (ended or time.monotonic()) - self._began
         status = 500 if self._status < 400 and self._meter and self._meter.has_error else self._status
-        if not tokens and (400 <= status < LEFT or not record.host):
+        if not tokens and (400 <= status < CLIENT_LEFT or not record.host):
             tokens = Tokens(0, 0, 0)
         first, speed = self._timing(tokens)
         self._update_record(
@@ -298,7 +298,7 @@ class Relay:
         )
         model = record.model if self._ticket else self._params.model and f"asked for {self._params.model[:100]!a}"
         parts = [
-            "499, the client left" if status == LEFT else str(status),
+            "499, the client left" if status == CLIENT_LEFT else str(status),
             self._remark,
             f"{model} on {record.host}" if record.host else model,
             f"{tokens.prompt or 0} tokens in and {tokens.completion} out" if tokens and record.host else "",

@@ -29,7 +29,7 @@ class Host:
         self.report: Report | None = None
         self.reported = self.polled = -math.inf
 
-    def hear(self, report: Report) -> None:
+    def receive(self, report: Report) -> None:
         now, latest = self.clock(), self.report
         is_outdated = latest and latest.boot == report.boot and latest.stamp > report.stamp
         if not is_outdated or now - self.reported > DEFAULT_REPORT_TTL:
@@ -97,7 +97,7 @@ class LiveReplica:
             self._last_unready, self.check = unready, None
             self.unready_count += 1
 
-    def note(self, check: Check) -> None:
+    def record_check(self, check: Check) -> None:
         self.checked = self.host.clock()
         if not self.check or bool(check.problem) != bool(self.check.problem):
             self._since = self.checked

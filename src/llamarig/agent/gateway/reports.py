@@ -6,16 +6,16 @@ import dataclasses
 from llamarig.agent.gateway.dispatcher import Dispatcher
 from llamarig.agent.gateway.page.hosts import Hosts
 from llamarig.agent.gateway.replicas import Host, LiveReplica
-from llamarig.agent.gateway.routing import Lab
+from llamarig.agent.gateway.routing import Router
 from llamarig.agent.gateway.servers import Servers
-from llamarig.protocol.gateway import Inspection, Route, Usage
+from llamarig.protocol.gateway import Activity, Inspection, Route
 from llamarig.protocol.uplink import POLL_SECONDS, Reply, Report
 
 CHECK_WAIT_SECONDS = 1
 
 
 class Reports:
-    def __init__(self, router: Lab, dispatcher: Dispatcher, servers: Servers, page: Hosts) -> None:
+    def __init__(self, router: Router, dispatcher: Dispatcher, servers: Servers, page: Hosts) -> None:
         self._router = router
         self._dispatcher = dispatcher
         self._servers = servers
@@ -24,7 +24,7 @@ class Reports:
 
     async def handle(self, host: Host, report: Report) -> Reply:
         """Applies a report, and returns the reply. A poll is held until there is news for its host, or for a second."""
-        host.hear(report)
+        host.receive(report)
         replicas = self._router.on_host(host.name)
         for replica in replicas:
             replica.refresh()
@@ -34,7 +34,7 @@ class Reports:
         self._dispatcher.advance_all()
         if not report.is_poll:
             return Reply(self._activity(host))
-        self._page.hear(host.name, report.snapshot)
+        self._page.receive(host.name, report.snapshot)
         was_watched = self._page.is_watched
         deadline = self._router.clock() + POLL_SECONDS
         while (remaining := deadline - self._router.clock()) > 0 and not self._has_news(host, was_watched):
@@ -75,7 +75,7 @@ class Reports:
             waiting=len(self._dispatcher.queue.waiting[replica.name]),
         )
 
-    def _activity(self, host: Host) -> dict[str, Usage]:
+    def _activity(self, host: Host) -> dict[str, Activity]:
         names = [replica.name for replica in self._router.on_host(host.name)]
         return {name: self._dispatcher.activity(host.name, name) for name in names}
 

@@ -10,7 +10,7 @@ from llamarig.protocol.gateway import Registry, Settings
 from llamarig.protocol.service_state import STATES, rank
 
 
-class Lab:
+class Router:
     def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
         self.settings = settings
         self.clock = clock
@@ -27,7 +27,7 @@ class Lab:
         for name, host in self.hosts.items():
             host.should_report = bool(registry.tokens.get(name))
         previous, self.replicas, self.models = self.replicas, {}, {}
-        for name, registered in registry.enrolled():
+        for name, registered in registry.registered():
             replica = previous.get(registered.id_on(name)) or LiveReplica(self.hosts[name], registered)
             replica.registered = registered
             replica.refresh()
@@ -65,10 +65,10 @@ class Lab:
                 entries[name] = {"id": name, **fixed, "status": status, "meta": meta}
         return entries
 
-    def why_not_to_wait(self, model: str, only_looks: bool, hopeless_for: float | None) -> Refusal | None:
+    def refusal_for(self, model: str, is_read_only: bool, down_for: float | None) -> Refusal | None:
         """Returns the refusal, if any, for a request whose model is not serving, about to load, or being changed.
 
-        `hopeless_for` is None for a new request, which is refused if the model has been down for longer than `wait`.
+        `down_for` is None for a new request, which is refused if the model has been down for longer than `wait`.
         """
         if model not in self.models:
             return refusals.UNKNOWN_MODEL
@@ -80,13 +80,13 @@ class Lab:
             elif state == "unreachable" and replica.is_off:
                 message = f"{model} is on {replica.host.name}, which is off or cannot be reached."
                 refusal = refusal or refusals.unavailable(message, retry_after=30)
-            elif replica.loads_on_request and only_looks:
+            elif replica.loads_on_request and is_read_only:
                 return refusals.NOT_LOADED
             elif state != "stopped":
                 recovering.append(replica)
         if not recovering:
             return refusal or refusals.STOPPED
-        seconds = min(replica.seconds_down for replica in recovering) if hopeless_for is None else hopeless_for
+        seconds = min(replica.seconds_down for replica in recovering) if down_for is None else down_for
         return (refusal or refusals.DOWN) if seconds > self.settings.wait else None
 
     def _status(self, model: str) -> dict[str, object] | None:

@@ -12,7 +12,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from llamarig.agent.gateway.replicas import Check, LiveReplica
-from llamarig.agent.gateway.routing import Lab
+from llamarig.agent.gateway.routing import Router
 from llamarig.agent.system import sockets
 from llamarig.protocol.gateway import Replica
 
@@ -28,7 +28,7 @@ ANOTHER_MODEL = "another model or program answers there"
 
 
 class Servers:
-    def __init__(self, router: Lab, on_change: Callable[[str], None]) -> None:
+    def __init__(self, router: Router, on_change: Callable[[str], None]) -> None:
         """Takes a callback, `on_change`, which gets the model's name after each health check."""
         self._router = router
         self._on_change = on_change
@@ -102,7 +102,7 @@ class Servers:
 
         def record(check: Check) -> None:
             if unready_count == replica.unready_count:
-                replica.note(check)
+                replica.record_check(check)
                 self._on_change(replica.name)
 
         check = await self._check_at(replica, replica.ip) if replica.ip else None

@@ -138,7 +138,7 @@ def _compile(context: Context, work: Build, home: Path, lock: int) -> None:
                 raise
             jobs //= 2
         finally:
-            durations.keep(build)
+            durations.save(build)
 
 
 def _publish(binaries: Path, target: Path) -> None:

@@ -19,7 +19,7 @@ def check_out(context: Context, url: str, pin: EnginePin, tree: Path) -> None:
     ref = _fetch(context, mirror, url, pin)
     staged = tree.with_name(f".{tree.name}")
     files.remove(staged)
-    commands.must(["git", "init", "--quiet", str(staged)])
+    commands.check_output(["git", "init", "--quiet", str(staged)])
     for args in (
         ["remote", "add", "origin", "--", url],
         ["fetch", "--quiet", "--depth=1", "--no-tags", str(mirror), ref],
@@ -32,7 +32,7 @@ def check_out(context: Context, url: str, pin: EnginePin, tree: Path) -> None:
 
 def _fetch(context: Context, mirror: Path, url: str, pin: EnginePin) -> str:
     """Fetches the pinned commit into the mirror, and returns the ref that keeps it there."""
-    commands.must(["git", "init", "--quiet", "--bare", str(mirror)])
+    commands.check_output(["git", "init", "--quiet", "--bare", str(mirror)])
     for stale in mirror.glob("*.lock"):  # left by a killed fetch; only one build runs at a time
         stale.unlink()
     git = ["git", "--git-dir", str(mirror)]

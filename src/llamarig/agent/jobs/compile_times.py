@@ -33,7 +33,7 @@ class CompileTimes:
             return max(0.01, self.measured[name])
         return next(seconds for pattern, seconds in SECONDS_BY_KIND.items() if re.search(pattern, name))
 
-    def keep(self, build: Path) -> None:
+    def save(self, build: Path) -> None:
         """Stores the times from that build's ninja log, except hits in ccache, which say nothing about a file."""
         for name, seconds in finished(build).items():
             if seconds >= CACHE_HIT_SHARE * self.measured.get(name, 0):

@@ -12,7 +12,7 @@ from llamarig.agent.jobs.eta import Pace
 from llamarig.agent.store.rig import Rig
 from llamarig.common import files, signatures, wire
 from llamarig.common.errors import RigError
-from llamarig.protocol.jobs import HubAccess, JobStatus, Loan, Unit
+from llamarig.protocol.jobs import HubAccess, JobStatus, PeerOffer, Unit
 
 REPORT_SECONDS = 0.1
 SHOWN_LINES = 25
@@ -24,7 +24,7 @@ class Context:
     home: Path | None = None  # the job's folder; None if nobody follows the work
     hub: HubAccess = field(default_factory=HubAccess)
     libraries: list[str] = field(default_factory=list)  # the controller's import paths, on a local host
-    loan: Loan | None = None
+    peer_offer: PeerOffer | None = None
     status: JobStatus = field(default_factory=JobStatus)
     _reported: float = 0
     _pace: Pace = field(default_factory=Pace)
@@ -35,9 +35,9 @@ class Context:
         self.status.total = total
         self.status.unit = unit
         self.status.fills_disk = fills_disk
-        self.tell(phase)
+        self.rename_phase(phase)
 
-    def tell(self, phase: str) -> None:
+    def rename_phase(self, phase: str) -> None:
         """Changes the name of the phase, and keeps the progress."""
         self.status.phase = phase
         self.status.seconds_left = None
@@ -88,15 +88,15 @@ class Context:
                     on_line(line)
         if child.returncode:
             remedy = f"The whole log is {self.home}/log on the host." if self.home else ""
-            raise explained(failure, "".join(recent), remedy)
+            raise error_from_log(failure, "".join(recent), remedy)
 
 
-def see_it_through() -> None:
+def ignore_cancellation() -> None:
     """Makes the job ignore SIGTERM from now on. Uses a handler, since servers that it starts would inherit SIG_IGN."""
     signal.signal(signal.SIGTERM, lambda *_: None)
 
 
-def explained(failure: str, log: str, remedy: str) -> RigError:
+def error_from_log(failure: str, log: str, remedy: str) -> RigError:
     """Returns the error for a failed command, with an excerpt of its log, and the cause if a log signature matches."""
     lines = log.splitlines()
     # In a parallel build, the error is seldom at the end of the output.

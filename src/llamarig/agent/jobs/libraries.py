@@ -40,7 +40,7 @@ class Library:
 
 
 # A source release would be built with tools that are not pinned.
-ONLY_AS_PINNED = ("--require-hashes", "--no-deps", "--only-binary", ":all:")
+PIP_OPTIONS = ("--require-hashes", "--no-deps", "--only-binary", ":all:")
 HUB = Library("huggingface_hub", "2", "2.8.0")
 CONDA = Library("py-rattler", "0.30", "0.30.0")
 GGUF = Library("gguf", "0", "0.19.0")
@@ -56,11 +56,11 @@ def provide(context: Context, library: Library) -> None:
     environment = context.rig.root / f"cache/python-{digest}"
     with files.locked(context.rig.run_file(RunFile.LIBRARY_LOCK, digest)):
         if not environment.exists():
-            context.tell(f"installing {library.name}")
+            context.rename_phase(f"installing {library.name}")
             staged = environment.with_name(f".{environment.name}")
             files.remove(staged)
             context.run([PYTHON, "-m", "venv", str(staged)], "Python could not make an environment.")
-            install = ["-m", "pip", "install", *ONLY_AS_PINNED, "--no-cache-dir", "--quiet", "-r", str(library.pins)]
+            install = ["-m", "pip", "install", *PIP_OPTIONS, "--no-cache-dir", "--quiet", "-r", str(library.pins)]
             failure = (
                 f"pip could not install {library.name}. If it finds no wheel for Python {platform.python_version()}, "
                 "upgrade llamarig, or name an older Python in ansible_python_interpreter."

@@ -19,7 +19,7 @@ class PeerClient:
     def __init__(self, context: Context, pin: ModelPin) -> None:
         self._context = context
         self._pin = pin
-        self._peer = sources.Peer(context.loan, context.hub) if context.loan else None
+        self._peer = sources.Peer(context.peer_offer, context.hub) if context.peer_offer else None
         self._copied: list[Path] = []
 
     def __enter__(self) -> "PeerClient":

@@ -23,7 +23,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import background, disk, sockets
 from llamarig.agent.system.processes import Process
 from llamarig.common import files
-from llamarig.protocol.jobs import Loan
+from llamarig.protocol.jobs import PeerOffer
 from llamarig.protocol.pins import ModelPin
 
 IDLE_SECONDS = 120
@@ -39,7 +39,7 @@ class _Model:
     download: Process | None = None
 
 
-def lend(rig: Rig, name: str, pin: ModelPin, client: str) -> Loan | None:
+def offer(rig: Rig, name: str, pin: ModelPin, client: str) -> PeerOffer | None:
     """Starts serving a model. Returns None if this host lacks it, or the client is not on a private network."""
     address = sockets.private_address_towards(client)
     model = _find(rig, pin)
@@ -47,7 +47,7 @@ def lend(rig: Rig, name: str, pin: ModelPin, client: str) -> Loan | None:
         return None
     with _Server(address, model) as server:
         background.fork_detached(server.serve_until_closed)
-        return Loan(name, address, server.server_address[1], server.token)
+        return PeerOffer(name, address, server.server_address[1], server.token)
 
 
 def _find(rig: Rig, wanted: ModelPin) -> _Model | None:

@@ -15,7 +15,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files, wire
 from llamarig.protocol.facts import JobFacts
-from llamarig.protocol.jobs import ACTIVATIONS, Failure, HubAccess, Job, JobStatus, Loan, is_bisection
+from llamarig.protocol.jobs import ACTIVATIONS, Failure, HubAccess, Job, JobStatus, PeerOffer, is_bisection
 
 KEEP_SECONDS = 7 * 86400
 START_SECONDS = 10
@@ -27,7 +27,7 @@ def folder(rig: Rig, job_id: str) -> Path:
     return rig.root / "jobs" / job_id
 
 
-def submit(rig: Rig, job: Job, hub: HubAccess, libraries: list[str], offer: Loan | None = None) -> bool:
+def submit(rig: Rig, job: Job, hub: HubAccess, libraries: list[str], offer: PeerOffer | None = None) -> bool:
     """Starts a job, and returns False if it was already running. The job's work may be a record, or its JSON."""
     job = wire.loads(Job, wire.dumps(job))
     home = folder(rig, job.id)

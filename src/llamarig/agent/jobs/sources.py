@@ -10,7 +10,7 @@ from typing import Protocol
 
 from llamarig.agent.jobs.partial import Span
 from llamarig.common.retry import Headers, TransientError
-from llamarig.protocol.jobs import HubAccess, Loan
+from llamarig.protocol.jobs import HubAccess, PeerOffer
 from llamarig.protocol.pins import ModelPin
 
 
@@ -49,8 +49,8 @@ class Hub:
     def __init__(self, access: HubAccess, pin: ModelPin) -> None:
         self._access = access
         self._pin = pin
-        self.retry_seconds = access.patience_seconds
-        self.retry_after_seconds = access.patience_seconds
+        self.retry_seconds = access.retry_seconds
+        self.retry_after_seconds = access.retry_seconds
 
     @contextlib.contextmanager
     def get(self, path: str, span: Span) -> Iterator[Reply]:
@@ -78,12 +78,12 @@ class Peer:
     retry_seconds: float = 5
     CONNECT_SECONDS = 5
 
-    def __init__(self, offer: Loan, access: HubAccess) -> None:
+    def __init__(self, offer: PeerOffer, access: HubAccess) -> None:
         self._offer = offer
         self._stall_seconds = access.stall_seconds
-        self.name = offer.lender
-        self.phase = f"copying from {offer.lender}"
-        self.retry_after_seconds = access.patience_seconds  # as long as the peer may itself wait for the Hub
+        self.name = offer.peer
+        self.phase = f"copying from {offer.peer}"
+        self.retry_after_seconds = access.retry_seconds  # as long as the peer may itself wait for the Hub
 
     @contextlib.contextmanager
     def get(self, path: str, span: Span) -> Iterator[Reply]:

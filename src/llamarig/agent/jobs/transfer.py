@@ -20,10 +20,10 @@ from llamarig.common.background import Background
 from llamarig.common.retry import Backoff, TransientError
 from llamarig.protocol.pins import PinnedFile
 
-SMALLEST_PIECE = 4 << 20
+MIN_PIECE_BYTES = 4 << 20
 # Each piece is a request, and the Hub allows 3,000 in five minutes: that is 1.3 GB/s. Larger ones would keep the hash
 # further behind, and with it more of the file in the page cache.
-LARGEST_PIECE = 128 << 20
+MAX_PIECE_BYTES = 128 << 20
 SAVE_SECONDS = 1
 POLL_SECONDS = 0.02
 HASH_STEP_BYTES = 32 << 20
@@ -47,14 +47,14 @@ def fetch(context: Context, source: Source, file: PinnedFile, target: Path, befo
 
 
 def backoff_for(source: Source, context: Context) -> Backoff:
-    return Backoff(source.retry_seconds, source.retry_after_seconds, context.tell)
+    return Backoff(source.retry_seconds, source.retry_after_seconds, context.rename_phase)
 
 
-def pieces(gaps: list[Span], connections: int) -> list[Span]:
+def split_gaps(gaps: list[Span], connections: int) -> list[Span]:
     """Splits the gaps into pieces: in file order, for the hash, and of one size, so that connections end together."""
     missing = partial.bytes_in(gaps)
-    rounds = math.ceil(missing / (connections * LARGEST_PIECE))
-    size = max(SMALLEST_PIECE, math.ceil(missing / (connections * rounds)))
+    rounds = math.ceil(missing / (connections * MAX_PIECE_BYTES))
+    size = max(MIN_PIECE_BYTES, math.ceil(missing / (connections * rounds)))
     return [Span(start, min(start + size, gap.end)) for gap in gaps for start in range(gap.start, gap.end, size)]
 
 
@@ -83,7 +83,7 @@ class _Transfer:
 
     def complete(self, source: Source) -> None:
         backoff = backoff_for(source, self._context)
-        self._context.tell(source.phase)
+        self._context.rename_phase(source.phase)
         while self._partial.gaps:
             before = self.arrived
             error = self._monitor(_Attempt(source, self._file, self._partial), source.phase)
@@ -95,8 +95,8 @@ class _Transfer:
                 backoff.wait(error)
 
     def matches(self) -> bool:
-        if self._file.size - self._checksum.size > 8 * LARGEST_PIECE:
-            self._context.tell(f"hashing {self._file.path}")
+        if self._file.size - self._checksum.size > 8 * MAX_PIECE_BYTES:
+            self._context.rename_phase(f"hashing {self._file.path}")
         while self._hash_more():
             pass
         return self._checksum.matches
@@ -109,7 +109,7 @@ class _Transfer:
             if self.arrived > reported:
                 reported = self.arrived
                 if self._context.status.phase != phase:  # the phase was changed while waiting to retry
-                    self._context.tell(phase)
+                    self._context.rename_phase(phase)
             self._context.advance(self._before + reported)
             if time.monotonic() - self._saved > SAVE_SECONDS:
                 self._partial.save()
@@ -137,7 +137,7 @@ class _Attempt:
         self._source = source
         self._file = file
         self._partial = part
-        self._pieces = collections.deque(pieces(part.gaps, source.connections))
+        self._pieces = collections.deque(split_gaps(part.gaps, source.connections))
         self._ranges_work = False
         self._whole_file = threading.Lock()  # held by the one connection that receives the whole file
         self._workers = [Background(self._work)]

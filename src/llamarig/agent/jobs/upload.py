@@ -6,7 +6,7 @@ from llamarig.agent.jobs import adoption, hashing, space
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.store import manifest
 from llamarig.common import files
-from llamarig.protocol.jobs import Awaited, Download
+from llamarig.protocol.jobs import Download, PendingUpload
 from llamarig.protocol.pins import PinnedFile
 
 
@@ -21,7 +21,7 @@ def receive(context: Context, work: Download, missing: list[PinnedFile]) -> None
         elif not adoption.adopt(context, file, target, work.search):
             part.parent.mkdir(parents=True, exist_ok=True)
             part.touch()
-            awaited.append(Awaited(file.path, str(part), part.stat().st_size, file.size))
+            awaited.append(PendingUpload(file.path, str(part), part.stat().st_size, file.size))
     if awaited:
         remaining = sum(file.size - file.offset for file in awaited)
         space.require(context, remaining, work.pin.wanted, phase="making room")

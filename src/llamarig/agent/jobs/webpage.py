@@ -44,7 +44,7 @@ def provide(context: Context, work: Build, source: Path, lock: int) -> list[str]
 
 
 def _tracked(source: Path, *patterns: str) -> list[str]:
-    return commands.must(["git", "-C", str(source), "ls-files", "-z", *patterns]).split("\0")[:-1]
+    return commands.check_output(["git", "-C", str(source), "ls-files", "-z", *patterns]).split("\0")[:-1]
 
 
 def _page_folder(packages: list[Path]) -> Path:
@@ -60,7 +60,7 @@ def _page(context: Context, source: Path, folder: Path, lock: int) -> Path:
     relative = folder.relative_to(source)
     # The page also compiles the libraries that lie beside it, below `ui`.
     sources = next((parent for parent in relative.parents if parent.name == "ui"), relative)
-    tree = commands.must(["git", "-C", str(source), "rev-parse", f"HEAD:{sources}"]).strip()
+    tree = commands.check_output(["git", "-C", str(source), "rev-parse", f"HEAD:{sources}"]).strip()
     cached = context.rig.root / "cache/pages" / tree
     if not cached.exists():
         _build(context, folder, lock)

@@ -85,5 +85,5 @@ def _restore_history(state: State, name: str, saved: Record) -> bool:
         return state.services[name] != before
     before = state.restored.get(name)
     newer, older = (before, saved) if before and before.current.at >= saved.current.at else (saved, before or saved)
-    state.restored[name] = merged_history(newer.set_aside(), older)
+    state.restored[name] = merged_history(newer.archived(), older)
     return state.restored[name] != before

@@ -24,7 +24,7 @@ HOUSEKEEPING = {
 }
 
 
-def whole_rig(rig: Rig, models: bool, keys: bool, engines: bool = True) -> list[Path]:
+def paths_to_erase(rig: Rig, models: bool, keys: bool, engines: bool = True) -> list[Path]:
     """Returns the paths that `erase` would remove."""
     paths = []
     for path in manifest.paths(rig):
@@ -55,7 +55,7 @@ def erase(rig: Rig, models: bool, keys: bool, engines: bool = True) -> None:
         _preserve_keys(rig)
     manifest.change(rig)  # rebuilds a missing manifest from the history, while that exists
     listed = [path for path in manifest.paths(rig) if not path.startswith("services/")]
-    for path in whole_rig(rig, models, keys, engines):
+    for path in paths_to_erase(rig, models, keys, engines):
         removal.remove(rig, path)
     remaining = [path for path in listed if manifest.files_of(rig, path)]
     manifest.store(rig).delete()

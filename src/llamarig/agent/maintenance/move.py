@@ -8,7 +8,7 @@ from pathlib import Path
 from llamarig.agent.activation import recovery
 from llamarig.agent.gateway import registry_store
 from llamarig.agent.jobs import runner, space
-from llamarig.agent.jobs.context import Context, see_it_through
+from llamarig.agent.jobs.context import Context, ignore_cancellation
 from llamarig.agent.maintenance import backups, erasure
 from llamarig.agent.runtimes import salvage
 from llamarig.agent.store import images, journal, manifest, removal
@@ -31,7 +31,7 @@ def run(context: Context, work: Move) -> None:
     if exists:
         former.make_folders()
         _copy_files(context, former)
-    see_it_through()
+    ignore_cancellation()
     context.phase("taking over the services and keys")
     with files.locked(*[former.activation_lock] if exists else []):
         state = salvage.state(former)[0]

@@ -10,7 +10,7 @@ from llamarig.agent.store import images, manifest, removal
 from llamarig.agent.store.rig import Rig
 from llamarig.common import gguf
 from llamarig.common.errors import RigError
-from llamarig.protocol.jobs import Leftover, Retention
+from llamarig.protocol.jobs import Retention, StoredItem
 from llamarig.protocol.names import PROMPTS, slug
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import State
@@ -27,7 +27,7 @@ CACHES = {
 }
 
 
-def stored(rig: Rig, named_paths: list[str], retention: Retention) -> list[Leftover]:
+def list_stored(rig: Rig, named_paths: list[str], retention: Retention) -> list[StoredItem]:
     """Lists what llamarig stores. The paths that the inventory names count as in use, as they may lead to our files."""
     if any(job.running for job in runner.unfinished(rig)):
         raise RigError("A build, a download or a change to a service is under way.", "Wait for it, or run `cancel`.")
@@ -40,25 +40,28 @@ def stored(rig: Rig, named_paths: list[str], retention: Retention) -> list[Lefto
     for path in manifest.paths(rig):
         if (existing := manifest.files_of(rig, path)) and not path.startswith("services/"):
             reason = next((reason for reason, paths in in_use if _is_needed(rig.root / path, paths)), "")
-            items.append(Leftover(path, sum(map(frees, existing)), has_served=path in served, kept_for=reason))
+            items.append(StoredItem(path, sum(map(freed_bytes, existing)), has_served=path in served, kept_for=reason))
     if (rig.root / CONDA_CACHE).exists():
-        items.append(Leftover(CONDA_CACHE, frees(rig.root / CONDA_CACHE)))
+        items.append(StoredItem(CONDA_CACHE, freed_bytes(rig.root / CONDA_CACHE)))
     for image, size in images.pulled(rig).items():
         reason = next((reason for reason, spec in needed if images.removable_name(rig, spec.launch.image) == image), "")
-        items.append(Leftover(image, size, kept_for=reason))
+        items.append(StoredItem(image, size, kept_for=reason))
     for name in state.restored:
-        size = sum(frees(path) for path in removal.records_of(rig, slug(name)) if path.exists())
-        items.append(Leftover(f"the history and logs of {name}", size, history_of=name))
+        size = sum(freed_bytes(path) for path in removal.records_of(rig, slug(name)) if path.exists())
+        items.append(StoredItem(f"the history and logs of {name}", size, history_of=name))
     for pattern, reason in CACHES.items():
         items += [
-            Leftover(str(path.relative_to(rig.root)), frees(path), kept_for=reason) for path in rig.root.glob(pattern)
+            StoredItem(str(path.relative_to(rig.root)), freed_bytes(path), kept_for=reason)
+            for path in rig.root.glob(pattern)
         ]
     return items
 
 
 def delete(rig: Rig, named_paths: list[str], retention: Retention, confirmed: list[str]) -> None:
     """Deletes the items that the user has confirmed, if they are still not needed."""
-    unneeded = [item for item in stored(rig, named_paths, retention) if item.name in confirmed and not item.kept_for]
+    unneeded = [
+        item for item in list_stored(rig, named_paths, retention) if item.name in confirmed and not item.kept_for
+    ]
     for service in filter(None, (item.history_of for item in unneeded)):
         removal.remove_service(rig, service)
         with rig.changing_state() as state:
@@ -74,7 +77,7 @@ def delete(rig: Rig, named_paths: list[str], retention: Retention, confirmed: li
     manifest.change(rig, forget=names)
 
 
-def frees(path: Path) -> int:
+def freed_bytes(path: Path) -> int:
     """Returns the bytes that deleting the path would free. Symbolic links and files with other hard links free none."""
     contents = []
     if not path.is_symlink():

@@ -12,7 +12,7 @@ from llamarig.protocol import migrations
 from llamarig.protocol.state import FORMAT
 
 
-def attempt(rig: Rig, agent_source: str) -> bool:
+def try_upgrade(rig: Rig, agent_source: str) -> bool:
     """Replaces the watchdog, which would refuse the current format, and then stores it. Returns whether that is done.
 
     A task goes on if this fails, since it may be an emergency. The next task tries again.
@@ -23,7 +23,7 @@ def attempt(rig: Rig, agent_source: str) -> bool:
     with contextlib.suppress(OSError, RigError), files.locked(rig.activation_lock, wait=False) as is_free:
         if is_free:
             installation.install(rig, agent_source)
-            if watchdog := supervision.running(rig):
+            if watchdog := supervision.running_version(rig):
                 supervision.ensure(rig, watchdog.split()[-1])
             for name, record in state.services.items():
                 if record.kind.serves_a_model:

@@ -32,12 +32,12 @@ from llamarig.common.background import Background
 from llamarig.protocol import os_release
 from llamarig.protocol.access import Access
 from llamarig.protocol.cards import Cards
-from llamarig.protocol.facts import Docker, Facts, Questions
+from llamarig.protocol.facts import Docker, Facts, ProbeRequest
 from llamarig.protocol.names import POWER_UNIT_FILE, memlock_file
 from llamarig.protocol.state import Wanted
 
 
-def gather(rig: Rig, request: Questions) -> Facts:
+def gather(rig: Rig, request: ProbeRequest) -> Facts:
     state, state_fault = salvage.state(rig)
     user = pwd.getpwuid(os.getuid())
     system = os_release.parse(files.read(os_release.FILE))
@@ -113,7 +113,7 @@ def gather(rig: Rig, request: Questions) -> Facts:
         ],
         other_rigs=salvage.other_rigs(rig, state, request.locked_root),
         services=running,
-        watchdog=supervision.running(rig),
+        watchdog=supervision.running_version(rig),
         agent_digest=rig.agent_digest,
         holders=services.with_service_names(holders, running),
         foreign=foreign,

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from llamarig.agent.activation.gate import answers, verification
-from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
+from llamarig.agent.activation.gate.verdict import CheckFailed, NoAnswer
 from llamarig.agent.on_demand import residency
 from llamarig.agent.runtimes import ports
 from llamarig.agent.runtimes.api import SILENT, Api, Reply, api_for
@@ -46,7 +46,7 @@ def always_loaded(
         return "healthy", "It is too busy to answer a health check."
     if has_other_keys(runtime.rig, record) or api.refuses_our_key():
         return "failing", NEW_KEY
-    if api.is_open():
+    if api.accepts_any_key():
         return "failing", f"{shortcomings.OPEN} `deploy` restarts it."
     if api.sleeping():
         return "sleeping", watch.reason
@@ -111,7 +111,7 @@ def _ask_the_model(runtime: Runtime) -> tuple[ServiceState, str]:
     quick_spec = dataclasses.replace(spec, gate=dataclasses.replace(spec.gate, timeout=ANSWER_SECONDS))
     try:
         answers.check(api_for(quick_spec, runtime.rig.key_file.first()))
-    except Wrong as failure:
+    except CheckFailed as failure:
         reason = f"It was restarted or its files changed, and it has not passed its test question since: {failure}."
         if isinstance(failure, NoAnswer):
             return "loading", reason

@@ -28,7 +28,7 @@ def observe(
 ) -> dict[str, ServiceFacts]:
     if not state.services:
         return {}
-    watched = bool(supervision.running(rig))
+    watched = bool(supervision.running_version(rig))
 
     def observe_one(name: str) -> ServiceFacts:
         if state.trial and name in state.trial.names:
@@ -40,7 +40,7 @@ def observe(
         # A foreign server's answers would pass for ours. Older builds even share a port, and then split its clients.
         other = next((server for server in foreign if server.holds(state.services[name].current.spec.port)), None)
         if other and state.wanted(name) in (Wanted.RUNNING, Wanted.ON_DEMAND):
-            return dataclasses.replace(facts, state="blocked", reason=f"{other.in_the_way} {other.takeover}")
+            return dataclasses.replace(facts, state="blocked", reason=f"{other.port_conflict} {other.takeover_hint}")
         return facts
 
     pending = {name: Background(observe_one, name) for name in state.services}

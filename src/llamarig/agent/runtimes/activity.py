@@ -16,11 +16,11 @@ QUIET_INTERVALS = 12  # without work for this long, a host is idle
 POLL_SECONDS = 1
 
 
-class Activity:
-    def __init__(self, rig: Rig, but: str = "") -> None:
+class HostActivity:
+    def __init__(self, rig: Rig, exclude: str = "") -> None:
         state = rig.state()
         wanted = [state.services[name].current.spec for name in state.names(Wanted.RUNNING, Wanted.ON_DEMAND)]
-        self.specs = [spec for spec in wanted if spec.kind is not Kind.GATEWAY and spec.name != but]
+        self.specs = [spec for spec in wanted if spec.kind is not Kind.GATEWAY and spec.name != exclude]
         self._servers = []
         for spec in self.specs:
             with contextlib.suppress(RigError, OSError):  # a server whose Docker is down has no work
@@ -33,7 +33,7 @@ class Activity:
 
 def busy_models(rig: Rig) -> list[str]:
     """Waits until a model is busy, and returns the busy ones. Returns none once the host counts as idle."""
-    activity = Activity(rig)
+    activity = HostActivity(rig)
     quiet = QUIET_INTERVALS * max((spec.health.interval for spec in activity.specs), default=0)
     deadline = time.monotonic() + quiet
     while time.monotonic() < deadline:

@@ -78,7 +78,7 @@ class Api:
     def health(self, timeout: float = 3) -> Reply:
         return self.request(self.spec.health.path, timeout=timeout)
 
-    def is_open(self) -> bool:
+    def accepts_any_key(self) -> bool:
         """Returns whether a server that should require a key accepts a request without one."""
         if not self.spec.keyed:
             return False

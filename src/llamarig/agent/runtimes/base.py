@@ -117,7 +117,7 @@ class Runtime(abc.ABC):
         return logs.latest(self.rig, self.log_file, count, since)
 
     def following_lines(self, cursor: int) -> LogChunk:
-        return logs.following(self.log_file, cursor)
+        return logs.lines_after(self.log_file, cursor)
 
     def log_end(self) -> int:
         """Returns a cursor for `log_since` that points at the end of the log."""

@@ -11,7 +11,7 @@ from llamarig.agent.system import docker, nvidia
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands, files
 from llamarig.common.signatures import NOISE
-from llamarig.protocol.logs import MOST_LINES, LogChunk
+from llamarig.protocol.logs import MAX_LINES, LogChunk
 from llamarig.protocol.names import NOBODY, PRIVATE_COMPOSE, UVM_NODE
 
 # How many lines our polling may have logged after the wanted ones: usually, and in a whole night.
@@ -55,7 +55,7 @@ class Compose(Runtime):
 
     def install(self) -> None:
         super().install()
-        images.keep(self.rig, self.spec.launch.image)
+        images.tag_for_rollback(self.rig, self.spec.launch.image)
         if self.definition() != self.spec.launch.definition:
             files.write_atomic(self._file, self.spec.launch.definition)
 
@@ -67,7 +67,9 @@ class Compose(Runtime):
 
     def _start(self) -> None:
         compose = self._compose(self.handle, self._file)
-        commands.must([*compose, "up", "--detach", "--pull", "never"], env=docker.environment() | self.secrets())
+        commands.check_output(
+            [*compose, "up", "--detach", "--pull", "never"], env=docker.environment() | self.secrets()
+        )
 
     def stop(self) -> None:
         docker.stop_container(self.handle, self.grace)
@@ -89,7 +91,7 @@ class Compose(Runtime):
         commands.wait_until(lambda: docker.exit_status(self.handle, cursor) is not None, EXIT_NOTICE_SECONDS, 0.1)
         return docker.exit_status(self.handle, cursor)
 
-    def inside(self, *argv: str) -> str:
+    def run_inside(self, *argv: str) -> str:
         """Runs a command in the container, and returns its output."""
         return docker.run_inside(self.handle, list(argv)).output
 
@@ -97,11 +99,11 @@ class Compose(Runtime):
         return self._lines_after(int(since * docker.NANOSECONDS), count)
 
     def following_lines(self, cursor: int) -> LogChunk:
-        return self._lines_after(cursor + 1, MOST_LINES)
+        return self._lines_after(cursor + 1, MAX_LINES)
 
     def _lines_after(self, start_ns: int, count: int) -> LogChunk:
         now = self.log_end()
-        for limit in (count + NOISE_LINES, MOST_LINES + NIGHTS_NOISE_LINES):
+        for limit in (count + NOISE_LINES, MAX_LINES + NIGHTS_NOISE_LINES):
             written = docker.log_lines(self.handle, start_ns, now, limit)
             lines = [line for line in written if not NOISE.search(line.text)]
             if len(lines) >= count or len(written) < limit:

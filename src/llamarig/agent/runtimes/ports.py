@@ -46,7 +46,7 @@ def held_error(rig: Rig, name: str, port: int) -> RigError:
                 f"`destroy --service {service.name} --take-over`.",
             )
     if foreign := discovery.holder_of(port):
-        return RigError(f"{held_by} {foreign}.", f"{foreign.takeover} Or choose another port.")
+        return RigError(f"{held_by} {foreign}.", f"{foreign.takeover_hint} Or choose another port.")
     holder = "another program"
     if owner := Process.find(sockets.owner(port)):
         supervisor = supervisors.supervisor_of(owner)

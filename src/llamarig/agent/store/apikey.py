@@ -28,7 +28,7 @@ class KeyFile:
         self._copy = run / RunFile.API_KEY_COPY.value
         self._lock = run / RunFile.API_KEY_LOCK.value
         history = file.with_name(f".{file.name}.json")
-        self._history = Store(history, run / RunFile.API_KEY_HISTORY_COPY.value, Keyring, FORMAT, essential="keys")
+        self._history = Store(history, run / RunFile.API_KEY_HISTORY_COPY.value, Keyring, FORMAT, required_key="keys")
 
     @property
     def paths(self) -> list[Path]:
@@ -153,7 +153,7 @@ def _edited(history: Keyring | None, hashes: list[str], written: float) -> Keyri
     if removed := [name for name, key in live.items() if key.sha256 not in hashes]:
         # The lock file cannot tell which key a backup with no history has, so that key is treated as removed.
         others = EVERY_KEY if len(removed) == len(live) else UNRECORDED
-        history = history.revoking([*removed, others], written - TICK)
+        history = history.with_revoked([*removed, others], written - TICK)
     added_at = history.next_time(written)
     recorded = {key.sha256 for key in history.live().values()}
     new = {f"{added_at}-{line}": Key(digest, added_at) for line, digest in enumerate(hashes) if digest not in recorded}

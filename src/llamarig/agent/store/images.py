@@ -14,7 +14,7 @@ def record_pull(rig: Rig, image: str) -> None:
     files.write_atomic(_pull_record(rig, image), image)
 
 
-def keep(rig: Rig, image: str) -> None:
+def tag_for_rollback(rig: Rig, image: str) -> None:
     """Tags an image for rollbacks, since the containerd store drops an image whose only tag is built again."""
     tag = removable_name(rig, image)
     if tag != image and docker.image(image).get("RepoTags") and docker.has_containerd_store(docker.info()):

@@ -41,7 +41,7 @@ def latest(rig: Rig, log: Path, count: int, since: float) -> LogChunk:
     return LogChunk(lines, end)
 
 
-def following(log: Path, cursor: int) -> LogChunk:
+def lines_after(log: Path, cursor: int) -> LogChunk:
     """Returns the whole lines that were written after the cursor."""
     text, start = read_since(log, cursor)
     end = start + len(text)

@@ -23,7 +23,7 @@ class Manifest:
 
 
 def store(rig: Rig) -> Store[Manifest]:
-    return Store(rig.root / ".made.json", rig.run_file(RunFile.MANIFEST_COPY), Manifest, FORMAT, essential="paths")
+    return Store(rig.root / ".made.json", rig.run_file(RunFile.MANIFEST_COPY), Manifest, FORMAT, required_key="paths")
 
 
 def paths(rig: Rig) -> list[str]:

@@ -9,7 +9,7 @@ from llamarig.common import files, webhooks, wire
 from llamarig.protocol.health import Channel, Delivery
 from llamarig.protocol.spec import WatchdogSettings
 
-MOST_WAITING = 200  # beyond that, the oldest are dropped
+MAX_WAITING = 200  # beyond that, the oldest are dropped
 LATE_SECONDS = 60
 
 
@@ -19,7 +19,7 @@ def new_file(rig: Rig) -> Path:
 
 def add(rig: Rig, file: Path, message: str) -> None:
     files.write_atomic(file, message)
-    for oldest in waiting(rig)[:-MOST_WAITING]:
+    for oldest in waiting(rig)[:-MAX_WAITING]:
         oldest.unlink(missing_ok=True)
 
 
@@ -27,7 +27,7 @@ def waiting(rig: Rig) -> list[Path]:
     return sorted(rig.root.glob(f"run/{RunFile.UNSENT_ALERT.name_for('[0-9]' * 20)}"))
 
 
-def as_sent(file: Path, message: str) -> str:
+def text_to_send(file: Path, message: str) -> str:
     """Returns the text to send. A late alert is prefixed with the time when it was raised."""
     raised = int(file.stem.removeprefix("alert-")) / 1e9
     if time.time() - raised < LATE_SECONDS:
@@ -44,7 +44,7 @@ def post(rig: Rig, settings: WatchdogSettings, message: str) -> str:
     return _record_outcome(rig, "webhook", settings.webhook, "")
 
 
-def beat(rig: Rig, settings: WatchdogSettings) -> str:
+def send_heartbeat(rig: Rig, settings: WatchdogSettings) -> str:
     """Fetches the heartbeat URL. Returns the error, if any."""
     try:
         webhooks.fetch(settings.heartbeat)
@@ -53,17 +53,17 @@ def beat(rig: Rig, settings: WatchdogSettings) -> str:
     return _record_outcome(rig, "heartbeat", settings.heartbeat, "")
 
 
-def try_each(rig: Rig, settings: WatchdogSettings, message: str) -> dict[str, str]:
+def try_channels(rig: Rig, settings: WatchdogSettings, message: str) -> dict[str, str]:
     """Uses each channel once. Returns the error of each, which is empty if it worked."""
     errors = {}
     if settings.webhook:
         errors["webhook"] = post(rig, settings, message)
     if settings.heartbeat:
-        errors["heartbeat"] = beat(rig, settings)
+        errors["heartbeat"] = send_heartbeat(rig, settings)
     return errors
 
 
-def knock_at_each(settings: WatchdogSettings) -> dict[str, str]:
+def check_connections(settings: WatchdogSettings) -> dict[str, str]:
     """Connects to each channel without sending anything. Returns the error of each, which is empty if it worked."""
     errors = dict.fromkeys(settings.channels, "")
     for channel, url in settings.channels.items():

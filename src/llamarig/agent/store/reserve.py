@@ -11,7 +11,7 @@ BASE_BYTES = 2 << 20  # a new agent, and a job's files
 STATE_COPIES = 4  # the state and its copy are each written beside the old one, and a job holds its specs
 
 
-def spend(rig: Rig) -> None:
+def free_if_disk_full(rig: Rig) -> None:
     """Frees the reserve if the disk is nearly full."""
     if files.free_bytes(rig.root) < _size(rig):
         rig.run_file(RunFile.DISK_RESERVE).unlink(missing_ok=True)
@@ -20,10 +20,10 @@ def spend(rig: Rig) -> None:
 def refill(rig: Rig) -> None:
     """Refills the reserve, but only if there is plenty of space, since an emergency task may be using it."""
     if files.free_bytes(rig.root) > 4 * _size(rig):
-        take_back(rig)
+        allocate(rig)
 
 
-def take_back(rig: Rig) -> None:
+def allocate(rig: Rig) -> None:
     """Allocates the reserve, or as much of it as there is space for."""
     with contextlib.suppress(OSError), rig.run_file(RunFile.DISK_RESERVE).open("ab") as file:
         held = file.tell()

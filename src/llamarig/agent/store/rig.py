@@ -32,7 +32,7 @@ class Rig:
             self.run_file(RunFile.STATE_COPY),
             State,
             FORMAT,
-            essential="services",
+            required_key="services",
             migrate=migrations.state,
         )
         self.key_file = KeyFile(Path(self.names.key_file), self.root / "run")
@@ -96,7 +96,7 @@ class Rig:
             yield state
             self.store.write(state)
 
-    def mend_state(self) -> None:
+    def repair_state(self) -> None:
         """Rewrites the state file or its copy from the other."""
         with self.changing_state():
             pass

@@ -157,7 +157,7 @@ class Process:
 
     @property
     def cgroup(self) -> str:
-        """Its cgroup's path. Where a system has both the v1 and the unified hierarchy, systemd may use either."""
+        """The cgroup's path. Where a system has both the v1 and the unified hierarchy, systemd may use either."""
         paths = re.findall(r"^\d+:(?:name=systemd)?:(.*)", files.read(f"/proc/{self.pid}/cgroup"), re.MULTILINE)
         return max(paths, key=len, default="")
 
@@ -188,7 +188,7 @@ class Process:
 
     @property
     def environment(self) -> list[str]:
-        """Its environment, as NAME=VALUE items."""
+        """The environment, as NAME=VALUE items."""
         return files.read(f"/proc/{self.pid}/environ").split("\0")[:-1]
 
     def open_files(self) -> list[str]:

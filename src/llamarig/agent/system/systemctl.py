@@ -11,7 +11,7 @@ UNIT_PATH_PREFIXES = ("/etc", "/run", "/lib", "/usr/lib", "/usr/local/lib", "/us
 def run(*args: str, check: bool = True) -> str:
     argv = ["systemctl", *args] if os.getuid() == 0 else ["systemctl", "--user", *args]
     env = environment()
-    return commands.must(argv, env=env) if check else commands.run(argv, 120, env).output
+    return commands.check_output(argv, env=env) if check else commands.run(argv, 120, env).output
 
 
 def show(unit: str, *properties: str) -> dict[str, str]:

@@ -7,7 +7,7 @@ import re
 from llamarig.agent.runtimes import api
 from llamarig.agent.uplink.connection import DEPLOY_BOTH, TIMEOUT
 from llamarig.common.errors import RigError
-from llamarig.protocol.gateway import Uplink, Usage
+from llamarig.protocol.gateway import Activity, Uplink
 from llamarig.protocol.uplink import PATH, Reply, Report, ServiceReport
 
 
@@ -31,7 +31,7 @@ def send(uplink: Uplink, report: Report) -> Reply:
     rows = re.findall(r"^(\S+) (\d+)(?: (\S+) (\d))?", answer, re.MULTILINE)
     return Reply(
         {
-            name: Usage(int(requests), int(quiet) / 1000 if quiet.isdigit() else None, waited_for == "1")
+            name: Activity(int(requests), int(quiet) / 1000 if quiet.isdigit() else None, waited_for == "1")
             for name, requests, quiet, waited_for in sorted(rows, key=lambda row: (row[1] != "0", row[3]))
         }
     )

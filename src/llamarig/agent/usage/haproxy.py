@@ -18,7 +18,7 @@ from llamarig.agent.usage import requests
 from llamarig.agent.usage.requests import Unfinished
 from llamarig.protocol import migrations
 from llamarig.protocol.names import GATEWAY_FOLDER
-from llamarig.protocol.usage import LEFT, Request
+from llamarig.protocol.usage import CLIENT_LEFT, Request
 
 
 def import_spools(database: sqlite3.Connection, rig: Rig) -> None:
@@ -71,7 +71,7 @@ def _import_line(database: sqlite3.Connection, fields: list[str], unfinished: di
 def _ended(entry: Unfinished, at: float, outcome: list[str]) -> Request:
     request = entry.request
     status, prompt, cached, completion, first_token, speed = outcome
-    was_refused = 400 <= int(status) < LEFT
+    was_refused = 400 <= int(status) < CLIENT_LEFT
     without_counts = 0 if was_refused or not request.host else None
     return dataclasses.replace(
         request,

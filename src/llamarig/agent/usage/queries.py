@@ -6,7 +6,7 @@ import sqlite3
 from pathlib import Path
 
 from llamarig.agent.usage import requests
-from llamarig.protocol.usage import LEFT, DayTotal, Request
+from llamarig.protocol.usage import CLIENT_LEFT, DayTotal, Request
 
 SUMS = "sum(requests), sum(errors), sum(uncounted), sum(prompt_tokens), sum(cached_tokens), sum(completion_tokens)"
 FILTER = ":person IN ('', person) AND :model IN ('', model)"
@@ -17,7 +17,7 @@ SELECT day, person, model, {SUMS} FROM (
     SELECT day, person, model, requests, errors, uncounted, prompt_tokens, cached_tokens, completion_tokens
     FROM days WHERE day >= :day
     UNION ALL
-    SELECT :day, person, model, -count(*), -sum(status >= 400 AND status != {LEFT}), -sum(prompt_tokens IS NULL),
+    SELECT :day, person, model, -count(*), -sum(status >= 400 AND status != {CLIENT_LEFT}), -sum(prompt_tokens IS NULL),
         -ifnull(sum(prompt_tokens), 0), -ifnull(sum(cached_tokens), 0), -ifnull(sum(completion_tokens), 0)
     FROM requests INDEXED BY requests_by_time WHERE at >= :midnight AND at < :since GROUP BY person, model
 ) WHERE {FILTER} GROUP BY day, person, model HAVING sum(requests) > 0

@@ -38,7 +38,7 @@ class Alerts(SupervisedThread):
         try:
             outbox.add(self._rig, file, message)
         except OSError:
-            if len(self._unwritten) < outbox.MOST_WAITING:
+            if len(self._unwritten) < outbox.MAX_WAITING:
                 self._unwritten[file] = message
         self.wake()
 
@@ -51,13 +51,13 @@ class Alerts(SupervisedThread):
         """Fetches the heartbeat's URL, if that is due."""
         if self.settings.heartbeat and time.monotonic() >= self._next_beat:
             self._next_beat = time.monotonic() + self.settings.heartbeat_every
-            Background(lambda: self._log("heartbeat", outbox.beat(self._rig, self.settings)))
+            Background(lambda: self._log("heartbeat", outbox.send_heartbeat(self._rig, self.settings)))
 
     def step(self) -> None:
         """Posts the waiting alerts in their order, until one is refused. Other processes queue alerts too."""
         for file in sorted([*outbox.waiting(self._rig), *self._unwritten]) if self.settings.webhook else ():
             message = self._unwritten.get(file) or files.read(file)
-            failure = outbox.post(self._rig, self.settings, outbox.as_sent(file, message)) if message else ""
+            failure = outbox.post(self._rig, self.settings, outbox.text_to_send(file, message)) if message else ""
             self._log("webhook", failure)
             if failure:
                 self._refusals += 1

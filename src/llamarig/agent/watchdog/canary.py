@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.activation.gate.verdict import CheckFailed
 from llamarig.agent.runtimes.api import NO_SLOTS, Api, Reply, busy_slots, listed_slots
 from llamarig.agent.watchdog import question
 from llamarig.agent.watchdog.fault import Fault
@@ -38,7 +38,7 @@ class Canary:
         self._asking: Background[None] | None = None
         self._uses: dict[int, SlotUse] = {}  # by slot
         self._our_tasks: dict[int, object] = {}  # by slot
-        self._failures: list[Wrong] = []
+        self._failures: list[CheckFailed] = []
 
     @property
     def is_asking(self) -> bool:
@@ -136,7 +136,7 @@ class Canary:
         for slot in listed_slots(slots):
             if slot["id"] == options.get("id_slot") and slot not in busy:
                 self._our_tasks[slot["id"]] = _task(slot)
-        if isinstance(outcome, Wrong):
+        if isinstance(outcome, CheckFailed):
             self._failures.append(outcome)
         elif outcome == "passed":
             self._failures = []

@@ -72,7 +72,7 @@ class Checker:
         """Returns what a server would lack if it started now: its port, a file or its GPU."""
         if server := discovery.holder_of(self.spec.port):
             return dataclasses.replace(
-                signatures.table()["port-taken"], cause=server.in_the_way, remedy=server.takeover
+                signatures.table()["port-taken"], cause=server.port_conflict, remedy=server.takeover_hint
             )
         return prerequisites.missing(self.spec) or self.gpu_problem(max_age)
 
@@ -101,14 +101,14 @@ class Checker:
     def check(self, checkup: Checkup, fault: Fault | None) -> Fault | Literal["blocked", "loading", "serving"]:
         """Checks the process once, unless a `fault` is known already. Returns the fault if the server must end."""
         self._discount_oom_kills(checkup.process)
-        fault = fault or checkup.look()
+        fault = fault or checkup.inspect()
         problem = self.gpu_problem(max_age=0 if fault else GPU_QUERY_INTERVALS * self.spec.health.interval)
-        if problem and (problem.name == "gpu-lost" or (fault and fault.still_answers and checkup.first_check.wrong)):
+        if problem and (problem.name == "gpu-lost" or (fault and fault.still_answers and checkup.first_check.failure)):
             self.set_blocked(Fault.from_signature(problem))
             return "blocked"
         if fault and not (fault.still_answers and problem):  # otherwise a new process would find no GPU
             return fault
-        if checkup.vitals.state == "loading" or (checkup.first_check.pending and self.watch.state != "healthy"):
+        if checkup.detector.state == "loading" or (checkup.first_check.pending and self.watch.state != "healthy"):
             if self.watch.streak:
                 self.set_state("failing", self.watch.reason)
             else:
@@ -121,7 +121,7 @@ class Checker:
         """Records the state and the figures of a server that has passed its check."""
         watch = self.watch
         self._shortage = None
-        self.set_state(checkup.vitals.state, self._gpu_warning)
+        self.set_state(checkup.detector.state, self._gpu_warning)
         watch.tokens_per_second = checkup.log.tokens_per_second or watch.tokens_per_second
         watch.draft_acceptance = checkup.log.draft_acceptance or watch.draft_acceptance
         watch.proof = checkup.first_check.passed
@@ -206,7 +206,7 @@ class Checker:
     def set_blocked(self, fault: Fault) -> None:
         if self.watch.state != "blocked":
             self._add_incident(fault)
-        self.set_state("blocked", f"{fault.what} {fault.remedy}")
+        self.set_state("blocked", f"{fault.cause} {fault.remedy}")
         self.alert(f"{self.spec.name} is blocked. {self.watch.reason}")
 
     def alert(self, message: str) -> None:
@@ -224,11 +224,11 @@ class Checker:
     def _report(self, fault: Fault) -> None:
         """Records a fault and sends an alert, without a restart: a new server would find the GPU just as full."""
         self._add_incident(fault)
-        self._alerts.send(f"{self.spec.name}: {fault.what} {fault.remedy}")
+        self._alerts.send(f"{self.spec.name}: {fault.cause} {fault.remedy}")
 
     def _add_incident(self, fault: Fault, log: Sequence[LogLine] = ()) -> Incident:
         return health_records.add_incident(
-            self.rig, self.spec, self.watch.generation, fault.kind, fault.what, log, fault.remedy, fault.suspected
+            self.rig, self.spec, self.watch.generation, fault.kind, fault.cause, log, fault.remedy, fault.suspected
         )
 
 

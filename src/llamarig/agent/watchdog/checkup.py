@@ -11,7 +11,7 @@ from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.canary import Canary
 from llamarig.agent.watchdog.fault import Fault
 from llamarig.agent.watchdog.first_check import FirstCheck
-from llamarig.agent.watchdog.hang_detector import Vitals
+from llamarig.agent.watchdog.hang_detector import HangDetector
 from llamarig.agent.watchdog.logwatch import LogWatch
 from llamarig.common import signatures
 from llamarig.protocol import shortcomings
@@ -25,7 +25,7 @@ class Checkup:
         self._runtime = runtime
         self.process = process
         self.log = LogWatch(runtime, cursor)
-        self.vitals = Vitals(runtime, process, self.log, loaded)
+        self.detector = HangDetector(runtime, process, self.log, loaded)
         self._canary = Canary(runtime.api(), self.log)
         self.first_check = FirstCheck(runtime, process, proof)
         self._has_loaded = loaded
@@ -38,7 +38,7 @@ class Checkup:
         self._checked_at = 0.0
         self._was_asking = False
 
-    def look(self) -> Fault | None:
+    def inspect(self) -> Fault | None:
         was_asking = self._is_asking()
         fault = self._find_fault()
         self._record_use(was_asking)
@@ -46,7 +46,7 @@ class Checkup:
 
     def _record_use(self, was_asking: bool) -> None:
         """Updates the time of last use from /slots, so that direct requests count too, and test questions do not."""
-        slots = self.vitals.slots
+        slots = self.detector.slots
         if not (slots and slots.ok):
             return
         now = time.monotonic()
@@ -62,8 +62,8 @@ class Checkup:
         return self._canary.is_asking or self.first_check.is_asking
 
     def _find_fault(self) -> Fault | None:
-        fault = self.vitals.look()
-        if fault or self.vitals.state != "healthy":
+        fault = self.detector.inspect()
+        if fault or self.detector.state != "healthy":
             return fault
         if not self._has_loaded:
             self._has_loaded = True
@@ -71,11 +71,11 @@ class Checkup:
         fault = self._check_key() or self._check_workers() or self._check_gpu() or self.first_check.step()
         if fault or self.first_check.pending:
             return fault
-        return self._canary.step(self.vitals.slots)
+        return self._canary.step(self.detector.slots)
 
     def _check_key(self) -> Fault | None:
         """Returns a fault if the server needs no key. It reads its keys only once, so one pass is enough."""
-        if not self._key_is_checked and self._runtime.api().is_open():
+        if not self._key_is_checked and self._runtime.api().accepts_any_key():
             return Fault("open", shortcomings.OPEN, shortcomings.OPEN_REMEDY)
         self._key_is_checked = True
         return None
@@ -101,6 +101,6 @@ class Checkup:
             self.gpu_share = observed.short_share
         if spec.backend == "cuda" and isinstance(self._runtime, Compose):
             signature = signatures.table()["container-lost-gpu"]
-            if signatures.shows(signature.name, self._runtime.inside("nvidia-smi", "-L")):
+            if signatures.shows(signature.name, self._runtime.run_inside("nvidia-smi", "-L")):
                 return Fault.from_signature(signature, still_answers=True)
         return None

@@ -8,7 +8,7 @@ from llamarig.common.signatures import Signature
 @dataclass(frozen=True)
 class Fault:
     kind: str
-    what: str
+    cause: str
     remedy: str = ""
     still_answers: bool = False  # then the server is kept if a restart could not succeed
     suspected: Signature | None = None  # the cause, if its log names none

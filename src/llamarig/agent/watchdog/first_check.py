@@ -3,7 +3,7 @@
 import time
 
 from llamarig.agent.activation.gate import verification
-from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.activation.gate.verdict import CheckFailed
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog import question
@@ -18,7 +18,7 @@ PENDING_SECONDS = 15  # after this long, the question is assumed to be queued be
 class FirstCheck:
     def __init__(self, runtime: Runtime, process: Process, passed: Proof | None) -> None:
         self.passed = passed
-        self.wrong: Wrong | None = None
+        self.failure: CheckFailed | None = None
         self._runtime = runtime
         self._process = process
         self._asking: Background[None] | None = None
@@ -37,8 +37,8 @@ class FirstCheck:
         if self.is_asking:
             return None
         self._asking = None
-        if self.wrong:
-            return question.fault_for(self.wrong)
+        if self.failure:
+            return question.fault_for(self.failure)
         current = verification.current(self._runtime, self._process)
         if current != self.passed:
             self._began = time.monotonic()
@@ -47,7 +47,7 @@ class FirstCheck:
 
     def _ask(self, proof: Proof) -> None:
         outcome = question.ask(self._runtime.api(), attempts=ATTEMPTS)
-        if isinstance(outcome, Wrong):
-            self.wrong = outcome
+        if isinstance(outcome, CheckFailed):
+            self.failure = outcome
         elif outcome == "passed":
             self.passed = proof

@@ -20,7 +20,7 @@ ROUND_SLACK_SECONDS = 0.5
 COUNTERS = ("id_task", "n_past", "n_prompt_tokens_processed", "next_token")
 
 
-class Vitals:
+class HangDetector:
     def __init__(self, runtime: Runtime, process: Process, log: LogWatch, loaded: bool) -> None:
         self._spec = runtime.spec
         self._api = runtime.api()
@@ -34,7 +34,7 @@ class Vitals:
         self._cpu = process.cpu_seconds()
         self._peak_memory = 0
 
-    def look(self) -> Fault | None:
+    def inspect(self) -> Fault | None:
         self._log.read()
         self.slots = None
         advanced = self._loading_advanced() if self.state == "loading" else self._serving_advanced()

@@ -10,7 +10,7 @@ from llamarig.agent.watchdog.threads import SupervisedThread
 from llamarig.common import commands
 from llamarig.common.errors import RigError
 from llamarig.protocol import failures, service_control
-from llamarig.protocol.page import Errand, Outcome
+from llamarig.protocol.page import HostAction, Outcome
 
 TIMEOUT_SECONDS = 2 * 3600
 KEPT_SECONDS = 60  # for which a finished action is still reported to the page
@@ -30,27 +30,27 @@ class HostActions(SupervisedThread):
                 self._ended.pop(action_id, None)
         return list(self._outcomes.values())
 
-    def submit(self, action: Errand) -> None:
+    def submit(self, action: HostAction) -> None:
         """Queues the action, unless it is known already: a gateway may send one twice."""
         if action.id not in self._outcomes:
             self._outcomes[action.id] = Outcome(action)
-            self.keep_running()
+            self.ensure_running()
             self.wake()
 
     def step(self) -> None:
-        for action in [outcome.errand for outcome in list(self._outcomes.values()) if not outcome.is_done]:
+        for action in [outcome.host_action for outcome in list(self._outcomes.values()) if not outcome.is_done]:
             failure = ""
             try:
                 self._perform(action)
             except Exception as error:
-                failure = str(failures.revive(failures.describe(error)))
+                failure = str(failures.to_exception(failures.describe(error)))
             self._outcomes[action.id] = Outcome(action, is_done=True, failure=failure)
             self._ended[action.id] = time.monotonic()
 
     def interval(self) -> float:
         return TIMEOUT_SECONDS
 
-    def _perform(self, action: Errand) -> None:
+    def _perform(self, action: HostAction) -> None:
         state = self._rig.state()
         if action.action == "pause":
             self._run_host_command(action, "pause", *([f"--for={action.seconds:f}s"] if action.seconds else []))
@@ -67,13 +67,13 @@ class HostActions(SupervisedThread):
         else:
             self._run_host_command(action, "stop", spec.name)
 
-    def _unload(self, action: Errand) -> None:
+    def _unload(self, action: HostAction) -> None:
         """Marks an on-demand model to be unloaded. Its requests finish first, and the next one loads it again."""
         with residency.changing(self._rig) as models:
             models.ask_to_unload(action.service, "asked")
         journal.add(self._rig, "order", action.service, f"Asked to unload by {action.by}.")
 
-    def _run_host_command(self, action: Errand, *args: str) -> None:
+    def _run_host_command(self, action: HostAction, *args: str) -> None:
         result = commands.run(self._rig.command("host", f"--by={action.by}", *args), TIMEOUT_SECONDS)
         if not result.ok:
             message = result.output.partition("error: ")[2] or result.output

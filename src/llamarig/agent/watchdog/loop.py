@@ -71,7 +71,7 @@ def _take_over(rig: Rig, supervisor: str) -> bool:
                 os.dup2(log.fileno(), stream.fileno())
     if files.take_lock(rig.run_file(RunFile.WATCHDOG_LOCK)) is None:
         return False
-    supervision.announce(rig, supervisor)
+    supervision.record_start(rig, supervisor)
     return True
 
 
@@ -129,7 +129,7 @@ class Watchdog:
             self._try("keep the API key", self._rig.key_file.ensure)
         self._try("rotate the logs", self._rotate_logs)
         if GATEWAY in self._state.services:
-            self._try("keep the gateway's registry", lambda: control.mend(self._rig))
+            self._try("keep the gateway's registry", lambda: control.repair(self._rig))
         self._try("keep some disk in reserve", lambda: reserve.refill(self._rig))
         self._try("watch the disk", lambda: self._reminders.check_disk(self._state))
         self._try("watch the scheduled updates", lambda: self._reminders.check_schedule(self._state))
@@ -157,13 +157,13 @@ class Watchdog:
     def _monitor(self, name: str) -> None:
         record = self._state.services[name]
         if name in self._monitors:
-            self._monitors[name].keep_running()
+            self._monitors[name].ensure_running()
             return
         try:
             if record.current.spec.launch.image and docker.group_is_pending(machine.own_groups()):
                 docker.join_group()
             monitor = self._new_monitor(name)
-            monitor.keep_running()
+            monitor.ensure_running()
         except Exception as error:
             failure = failures.describe(error)
             watch = health_records.read_watch(self._rig, name)
@@ -194,16 +194,16 @@ class Watchdog:
             snapshots = Snapshots(self._rig, self._monitors, self._actions)
             self._polls[gateway] = Poll(self._rig, gateway, uplinks[gateway], self._alerts, self._scheduler, snapshots)
         for poll in self._polls.values():
-            poll.keep_running()
+            poll.ensure_running()
 
     def _keep_threads(self) -> None:
-        self._alerts.keep_running()
+        self._alerts.ensure_running()
         if self._state.services or self._state.trial:  # otherwise the state may be unreadable, which is reported
-            self._repairs.keep_running()
+            self._repairs.ensure_running()
         if self._state.names(Wanted.ON_DEMAND):
-            self._scheduler.keep_running()
+            self._scheduler.ensure_running()
         if GATEWAY in self._state.services:
-            self._routes.keep_running()
+            self._routes.ensure_running()
 
     def _keep_endpoint(self) -> None:
         address = (self._state.watchdog.metrics_bind, self._state.watchdog.metrics_port)
@@ -212,7 +212,7 @@ class Watchdog:
             self._endpoint = None
         if self._state.watchdog.metrics_port:
             self._endpoint = self._endpoint or MetricsServer(self._rig, self._monitors, address)
-            self._endpoint.keep_running()
+            self._endpoint.ensure_running()
 
     def _guard_memory(self) -> None:
         self._memory.check(list(self._monitors.values()), self._state.watchdog.min_available_mib)
@@ -222,7 +222,7 @@ class Watchdog:
         text = files.read(store.file)
         if self._state.services and (not text or text != files.read(store.copy)):
             fault = store.read().fault
-            self._rig.mend_state()
+            self._rig.repair_state()
             if fault:
                 self._alerts.send(f"{store.file} {fault}. It was written again from its last good copy.")
 

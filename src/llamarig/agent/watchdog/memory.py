@@ -40,7 +40,7 @@ class MemoryGuard:
         available = processes.memory_mib("MemAvailable")
         floor = floor or self._default_floor
         now = time.monotonic()
-        loaded = {item.process: item for item in monitors if item.process and item.watch.state == "healthy"}
+        loaded = {server: item for item in monitors if (server := item.process) and item.watch.state == "healthy"}
         has_new_server = self._samples and loaded.keys() - self._samples[-1].used.keys()
         if now >= self._next_sample or has_new_server:
             self._next_sample = now + SAMPLE_SECONDS

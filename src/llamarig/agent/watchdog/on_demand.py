@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from llamarig.agent.activation import unloading
 from llamarig.agent.activation.gate import verification
-from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.activation.gate.verdict import CheckFailed
 from llamarig.agent.on_demand import residency, saved_slots
 from llamarig.agent.on_demand.residency import BLOCKED_SECONDS, LoadedModel, Residency
 from llamarig.agent.runtimes import ports
@@ -206,7 +206,7 @@ class OnDemandMonitor(Monitor):
             return
         api = self._runtime.api()
         outcome = question.ask(api) if model.unload_reason == "idle" and not api.sleeping() else "passed"
-        if isinstance(outcome, Wrong):
+        if isinstance(outcome, CheckFailed):
             self._record_failure(question.fault_for(outcome), refuses=True)
         elif outcome == "passed":
             self.checker.record_recovery()
@@ -228,7 +228,7 @@ class OnDemandMonitor(Monitor):
         with self._changing() as models:
             models.release(self._name)
             if fault:
-                models.refuse(self._name, seconds, fault.what, fault.remedy, obstacle=fault.kind)
+                models.refuse(self._name, seconds, fault.cause, fault.remedy, obstacle=fault.kind)
         self._wake_scheduler()
 
     def _set_unloaded_state(self) -> None:

@@ -14,7 +14,7 @@ from llamarig.protocol.activation import (
     Rollback,
 )
 from llamarig.protocol.jobs import RESUME, HubAccess, Job, JobStatus
-from llamarig.protocol.service_control import Orders
+from llamarig.protocol.service_control import ServiceControl
 from llamarig.protocol.state import Generation, Pause, Record, State, Wanted
 
 BY = "the watchdog"
@@ -32,8 +32,8 @@ class PauseTimer:
         if not (pause and pause.until and time.time() >= pause.until):
             return
         if self._ending != pause:
-            reserve.spend(self._rig)
-            job = Job.create(Orders(state, {}, BY).resume(), "end the pause", None)
+            reserve.free_if_disk_full(self._rig)
+            job = Job.create(ServiceControl(state, {}, BY).resume(), "end the pause", None)
             runner.submit(self._rig, dataclasses.replace(job, id=RESUME), HubAccess(), [])
             self._ending = pause
         status = runner.follow(self._rig, [RESUME], 0)[RESUME]

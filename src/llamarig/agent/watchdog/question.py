@@ -3,11 +3,11 @@
 from typing import Literal
 
 from llamarig.agent.activation.gate import answers
-from llamarig.agent.activation.gate.verdict import NoAnswer, Wrong
+from llamarig.agent.activation.gate.verdict import CheckFailed, NoAnswer
 from llamarig.agent.runtimes.api import Api, shows_idle
 from llamarig.agent.watchdog.fault import Fault
 
-Outcome = Literal["passed", "busy"] | Wrong
+Outcome = Literal["passed", "busy"] | CheckFailed
 DAMAGED_MODEL = "Its model may be damaged: `deploy` checks what it downloaded, and fetches that again."
 
 
@@ -16,13 +16,13 @@ def ask(api: Api, options: dict[str, int] | None = None, attempts: int = 1) -> O
     for _ in range(attempts):
         try:
             answers.check(api, options)
-        except Wrong as error:
+        except CheckFailed as error:
             failure = error
         else:
             return "passed"
     return "busy" if isinstance(failure, NoAnswer) and not shows_idle(api.slots()) else failure
 
 
-def fault_for(failure: Wrong, remedy: str = DAMAGED_MODEL) -> Fault:
+def fault_for(failure: CheckFailed, remedy: str = DAMAGED_MODEL) -> Fault:
     cause = f"The server was running, but failed its test question: {failure}."
     return Fault("degenerate", cause, remedy, still_answers=True)

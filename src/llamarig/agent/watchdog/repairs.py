@@ -85,8 +85,8 @@ class Repairs(SupervisedThread):
 
     def _undo(self, attempts: Attempts) -> None:
         if attempts.failed:  # on a full disk the trial cannot be removed from the state, so free some space first
-            reserve.spend(self._rig)
-            self._rig.mend_state()
+            reserve.free_if_disk_full(self._rig)
+            self._rig.repair_state()
         with files.locked(self._rig.activation_lock):
             recovery.undo_abandoned(self._rig)
 
@@ -103,7 +103,7 @@ class Repairs(SupervisedThread):
         def revert(_: Attempts) -> None:
             runner.submit(self._rig, job, HubAccess(), [])
             if failure := runner.wait(self._rig, REVERT).failure:
-                raise failures.revive(failure)
+                raise failures.to_exception(failure)
 
         return revert
 
@@ -125,6 +125,6 @@ def revert_if_due(rig: Rig, record: Record, watch: Watch, incident: Incident) ->
             if state.services[spec.name].to_revert == current.number:
                 return ""
             state.services[spec.name].to_revert = current.number
-        rejection.remember(rig, spec, Failure(cause, detail=incident.log))
+        rejection.mark_rejected(rig, spec, Failure(cause, detail=incident.log))
         return f"{spec.name} goes back from {spec.build} to {target.spec.build}. {cause}"
     return ""

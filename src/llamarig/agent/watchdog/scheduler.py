@@ -16,7 +16,7 @@ from llamarig.agent.watchdog.threads import SupervisedThread
 from llamarig.common import files
 from llamarig.common.background import Background
 from llamarig.protocol.cards import Cards
-from llamarig.protocol.gateway import Usage
+from llamarig.protocol.gateway import Activity
 from llamarig.protocol.spec import Demand
 from llamarig.protocol.state import State, Wanted
 
@@ -32,12 +32,14 @@ class Scheduler(SupervisedThread):
         self._gpu = gpu
         self._wake_monitors = wake_monitors
         self._has_models = False
-        self._replies: dict[str, tuple[float, dict[str, Usage]]] = {}  # by gateway: its last reply's time and content
+        self._replies: dict[
+            str, tuple[float, dict[str, Activity]]
+        ] = {}  # by gateway: its last reply's time and content
         self._used_at: dict[str, float] = {}  # by service: when it last had work, or was waited for
         self._waiting: dict[str, float] = {}  # by service: since when it has been waited for, with no room of its own
         self._last_survey: tuple[object, float, Room] | None = None  # what it covered, its time and its result
 
-    def add_reply(self, gateway: str, usage: dict[str, Usage]) -> None:
+    def add_reply(self, gateway: str, usage: dict[str, Activity]) -> None:
         """Records a gateway's reply to a poll, and wakes the scheduler."""
         now = time.monotonic()
         self._replies[gateway] = (now, usage)
@@ -92,11 +94,11 @@ class Scheduler(SupervisedThread):
         elif room and models.evicted:
             decisions.put_back_next(room)
 
-    def _latest_usage(self) -> list[tuple[str, Usage]]:
+    def _latest_usage(self) -> list[tuple[str, Activity]]:
         recent = [usage for when, usage in list(self._replies.values()) if time.monotonic() - when < REPLY_SECONDS]
         return [item for usage in recent for item in usage.items()]
 
-    def _update_waiting(self, state: State, models: Residency, usage: list[tuple[str, Usage]]) -> None:
+    def _update_waiting(self, state: State, models: Residency, usage: list[tuple[str, Activity]]) -> None:
         asked_for = {name for name, activity in usage if activity.waited_for} & _demands(state).keys()
         has_room = {name for name, model in models.loaded.items() if not model.unload_reason}
         waiting, now = [name for name in asked_for - has_room if not models.recent_failure(name)], models.now

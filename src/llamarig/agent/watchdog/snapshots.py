@@ -14,7 +14,7 @@ from llamarig.common.errors import RigError
 from llamarig.protocol.gauges import Gauges
 from llamarig.protocol.health import Watch
 from llamarig.protocol.model_names import model_and_quant
-from llamarig.protocol.page import MOST_EVENTS, ServiceSnapshot, Snapshot
+from llamarig.protocol.page import MAX_EVENTS, ServiceSnapshot, Snapshot
 from llamarig.protocol.state import Record
 from llamarig.protocol.uplink import Reply
 
@@ -32,10 +32,10 @@ class Snapshots:
 
     def next_snapshot(self, latest: Reply) -> Snapshot | None:
         """Queues the actions in the gateway's latest reply, and returns a snapshot if one is due."""
-        for action in latest.errands:
+        for action in latest.actions:
             self._actions.submit(action)
         seconds = WATCHED_SECONDS / 4 if latest.is_watched else IDLE_SECONDS
-        if latest.errands or latest.timeline_version is None or time.monotonic() - self._taken_at > seconds:
+        if latest.actions or latest.timeline_version is None or time.monotonic() - self._taken_at > seconds:
             self._taken_at = time.monotonic()
             with contextlib.suppress(RigError, OSError):  # routing needs the poll, so it goes without a snapshot
                 return self._snapshot(latest)
@@ -58,7 +58,7 @@ class Snapshots:
             outcomes=self._actions.outcomes(),
             gauges=self._gauges(monitors) if latest.is_watched else None,
             timeline_version=version,
-            timeline=None if version == latest.timeline_version else timeline.events(self._rig, state, MOST_EVENTS),
+            timeline=None if version == latest.timeline_version else timeline.events(self._rig, state, MAX_EVENTS),
         )
 
     def _gauges(self, monitors: Mapping[str, Monitor]) -> Gauges | None:

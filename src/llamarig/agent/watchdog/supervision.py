@@ -33,7 +33,7 @@ KillMode=process
 {install}"""
 
 
-def running(rig: Rig) -> str:
+def running_version(rig: Rig) -> str:
     """Returns the running watchdog's agent digest and supervisor, or "" if it is missing or stalled."""
     watchdog = Process.recorded(rig.run_file(RunFile.WATCHDOG_PID))
     if not watchdog or watchdog.suspended or _root_was_moved(watchdog):
@@ -58,7 +58,7 @@ def pulse(rig: Rig) -> None:
     files.write_note(rig.run_file(RunFile.WATCHDOG_PULSE), f"{time.monotonic():.0f}")
 
 
-def announce(rig: Rig, supervisor: str) -> None:
+def record_start(rig: Rig, supervisor: str) -> None:
     """Records this process as the running watchdog."""
     pulse(rig)
     files.write_note(rig.run_file(RunFile.WATCHDOG_VERSION), f"{rig.agent_digest} {supervisor}")
@@ -72,7 +72,7 @@ def ensure(rig: Rig, supervisor: str) -> None:
         remove(rig)
         return
     wanted = f"{rig.agent_digest} {supervisor}"
-    if running(rig) == wanted:
+    if running_version(rig) == wanted:
         return
     log = Path(rig.names.watchdog_log)
     command = [PYTHON, "-I", rig.names.current_agent, "watchdog", supervisor]
@@ -86,7 +86,7 @@ def ensure(rig: Rig, supervisor: str) -> None:
     else:
         remove(rig)
         background.detach(command, log, process.inherited() | ONE_HEAP, rig.root, rig.run_file(RunFile.WATCHDOG_PID))
-    if not commands.wait_until(lambda: running(rig) == wanted, START_SECONDS):
+    if not commands.wait_until(lambda: running_version(rig) == wanted, START_SECONDS):
         raise RigError("The watchdog did not start.", "The end of its log follows.", files.tail(log, 20))
 
 

@@ -59,7 +59,7 @@ class SupervisedThread(abc.ABC):
     def close(self) -> None:  # noqa: B027 (most hold nothing)
         """Frees what it holds, after its last step."""
 
-    def keep_running(self) -> None:
+    def ensure_running(self) -> None:
         """Starts the thread, unless it runs."""
         with self._starting:
             if not (self._thread and self._thread.is_alive()):

@@ -26,7 +26,7 @@ def parse(text: str, name: str) -> list[tuple[str, dict[str, Any]]]:
         elif line.startswith("[") and line.endswith("]"):
             raise InputError(f"{where}: this is no section.", "Write [GROUP], [GROUP:vars] or [GROUP:children].")
         elif kind == "vars":
-            if yamlfile.is_ours(line) and re.fullmatch(r"[^\"']*\s[#;].*", line):
+            if yamlfile.is_rig_key(line) and re.fullmatch(r"[^\"']*\s[#;].*", line):
                 raise InputError(f"{where}: under [{group}:vars], a comment is part of the value.", "Move it above.")
             entries.append((group, {kind: _variables([line], where)}))
         else:

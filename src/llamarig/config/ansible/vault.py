@@ -92,7 +92,7 @@ class Vault:
         except InputError as error:  # it may quote what the file holds
             place = error.cause.partition(": ")[0]
             raise InputError(f"{place}: this is not valid YAML.", f"Run `{PROGRAM} edit {file.where}`.") from None
-        return yamlfile.marked(tree, secrecy=Secrecy.SECRET) if isinstance(tree, dict) else {}
+        return yamlfile.set_attributes(tree, secrecy=Secrecy.SECRET) if isinstance(tree, dict) else {}
 
     def _run_ansible_vault(self, encrypted: Encrypted) -> str:
         program = shutil.which(PROGRAM) or shutil.which(PROGRAM, path=os.path.dirname(sys.executable))

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from llamarig.common.errors import InputError
-from llamarig.config.validation import assignments, listed
+from llamarig.config.validation import assignments, split_commas
 from llamarig.importer.formats import trees
 from llamarig.importer.records import Launch, ParsedInput, is_true, unknown
 from llamarig.importer.shell import words
@@ -50,7 +50,7 @@ def _read_models(tree: dict[str, Any], parsed: ParsedInput) -> None:
             if launch := _launch(str(name), model, macros, parsed):
                 launch.aliases = [
                     str(name),
-                    *(_expanded(alias, macros) for alias in listed(model.get("aliases") or [])),
+                    *(_expanded(alias, macros) for alias in split_commas(model.get("aliases") or [])),
                 ]
                 ttl = _expanded(str(model.get("ttl") or FOLLOWS_GLOBAL_TTL), macros)
                 if ttl == FOLLOWS_GLOBAL_TTL:
@@ -59,7 +59,7 @@ def _read_models(tree: dict[str, Any], parsed: ParsedInput) -> None:
                 launches[str(name)] = launch
     settings = trees.get(tree, "routing", "router", "settings") or tree
     resident = _read_groups(settings.get("groups") or {}, launches, parsed)
-    _keep_loaded([*resident, *listed(trees.get(tree, "hooks", "on_startup", "preload") or [])], launches, parsed)
+    _keep_loaded([*resident, *split_commas(trees.get(tree, "hooks", "on_startup", "preload") or [])], launches, parsed)
     if settings.get("matrix"):
         parsed.warnings.append("llama-swap's matrix was left out. Models that fit together are loaded together.")
 
@@ -82,7 +82,7 @@ def _read_groups(groups: dict[str, Any], launches: dict[str, Launch], parsed: Pa
     """Turns each group that swaps into a share. Returns the members of the persistent groups."""
     persistent = []
     for name, group in groups.items():
-        members = [member for member in listed(group.get("members") or []) if member in launches]
+        members = [member for member in split_commas(group.get("members") or []) if member in launches]
         if is_true(group.get("swap", True)) and len(members) > 1:
             for member in members:
                 launches[member].share = re.sub(r"[^A-Za-z0-9_.]+", "-", str(name)).strip("-_.")[:100] or "group"

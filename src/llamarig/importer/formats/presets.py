@@ -4,7 +4,7 @@ import dataclasses
 import re
 
 from llamarig.config import flags
-from llamarig.config.validation import listed
+from llamarig.config.validation import split_commas
 from llamarig.importer import arguments, routers
 from llamarig.importer.llama_server import SOURCE_FLAGS
 from llamarig.importer.records import Launch, ParsedInput, is_true
@@ -99,7 +99,7 @@ def _apply(settings: Settings, router_flags: dict[str, list[str]], launch: Launc
         elif name not in (*router_flags, "version", "host", "port"):  # the router chooses the last two
             launch.words.append(f"--{key}={value}")
     launch.words += [word for words in router_flags.values() for word in words]
-    launch.aliases += listed(settings.get("alias", ("", ""))[1])
+    launch.aliases += split_commas(settings.get("alias", ("", ""))[1])
 
 
 def _model_from_section_name(name: str, router: Launch) -> list[str]:

@@ -22,7 +22,7 @@ def stems(
     choice: Choice,
     pin: EnginePin | None,
     required: dict[str, str],
-    toolkit: cuda.Chosen | None,
+    toolkit: cuda.ToolkitChoice | None,
     needs_tls: bool = False,
 ) -> list[str]:
     """Returns how the name of a build with those CMake options may begin. A new build gets the first."""

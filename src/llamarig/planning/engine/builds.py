@@ -32,7 +32,7 @@ DEFAULTS = {
 class Recipe:
     artefacts: list[str]  # the engine's, and then a private toolkit's
     cmake: list[str]
-    toolkit: cuda.Chosen | None
+    toolkit: cuda.ToolkitChoice | None
     cache_pairs: list[str]  # K-V pairs, whose kernels the build job adds to the source tree's own choice
 
 
@@ -46,7 +46,7 @@ def recipe(choice: Choice, service: Service, pin: EnginePin | None, probed: Prob
     if choice.backend == "cuda":
         serving = facts.state.serving(service.name)
         in_use = serving.toolkit if serving else ""
-        toolkit = cuda.choose(choice.engine, facts, in_use, probed.toolkit_trials)
+        toolkit = cuda.choose(choice.engine, facts, in_use, probed.toolkit_errors)
     if built := _find_build(facts.artefacts, choice, pin, facts, toolkit, needed):
         return built
     return _recipe(choice, pin, facts, toolkit, extras.for_a_new_build(service, choice, probed))
@@ -78,7 +78,7 @@ def _find_build(
     choice: Choice,
     pin: EnginePin | None,
     facts: Facts,
-    toolkit: cuda.Chosen | None,
+    toolkit: cuda.ToolkitChoice | None,
     needed: Extras,
 ) -> Recipe | None:
     """Returns one of those builds that has what is needed. A name is a digest, so each set of extras is tried."""
@@ -92,7 +92,9 @@ def _find_build(
     return None
 
 
-def _required_options(choice: Choice, facts: Facts, toolkit: cuda.Chosen | None, included: Extras) -> dict[str, str]:
+def _required_options(
+    choice: Choice, facts: Facts, toolkit: cuda.ToolkitChoice | None, included: Extras
+) -> dict[str, str]:
     """Returns the CMake options that a build is named by, apart from the engine's own."""
     required = _backend_options(choice, facts, toolkit)
     if included.all_kernels:
@@ -103,7 +105,12 @@ def _required_options(choice: Choice, facts: Facts, toolkit: cuda.Chosen | None,
 
 
 def _recipe(
-    choice: Choice, pin: EnginePin | None, facts: Facts, toolkit: cuda.Chosen | None, included: Extras, name: str = ""
+    choice: Choice,
+    pin: EnginePin | None,
+    facts: Facts,
+    toolkit: cuda.ToolkitChoice | None,
+    included: Extras,
+    name: str = "",
 ) -> Recipe:
     required = _required_options(choice, facts, toolkit, included)
     artefacts = [name or build_names.with_endings(build_names.stems(choice, pin, required, toolkit)[0], included)]
@@ -119,7 +126,7 @@ def _recipe(
     return Recipe(artefacts, cmake, toolkit, sorted(pair.replace("/", "-") for pair in included.pairs))
 
 
-def _backend_options(choice: Choice, facts: Facts, toolkit: cuda.Chosen | None) -> dict[str, str]:
+def _backend_options(choice: Choice, facts: Facts, toolkit: cuda.ToolkitChoice | None) -> dict[str, str]:
     if choice.backend == "vulkan":
         return {"GGML_VULKAN": "ON"}
     if choice.backend == "rocm":
@@ -139,7 +146,7 @@ def _backend_options(choice: Choice, facts: Facts, toolkit: cuda.Chosen | None) 
     return options
 
 
-def _private_compilers(private: cuda.Chosen) -> dict[str, str]:
+def _private_compilers(private: cuda.ToolkitChoice) -> dict[str, str]:
     """Returns the options for a private toolkit's compilers. Their C library must not mix with system headers."""
     return {
         "CMAKE_CXX_COMPILER": private.host_compiler,

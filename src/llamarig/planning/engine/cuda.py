@@ -13,7 +13,7 @@ from llamarig.protocol.jobs import CondaEnvironment
 
 
 @dataclass(frozen=True)
-class Chosen:
+class ToolkitChoice:
     root: str
     version: str
     host_compiler: str = ""  # a private toolkit's own g++, or an older one where the default is too new
@@ -46,7 +46,7 @@ def newest_for(facts: Facts) -> str:
     return facts.driver_cuda or max(supported, key=_numbers, default="")
 
 
-def driver_lacking(version: str, facts: Facts) -> str:
+def required_upgrade(version: str, facts: Facts) -> str:
     """Names the driver that this CUDA needs, if the host's is older. An installed toolkit outranks the table."""
     came_with = next((kit.driver for kit in facts.toolkits if kit.version == version and kit.driver), 0)
     if came_with:
@@ -65,7 +65,7 @@ def too_old(version: str, facts: Facts) -> bool:
     return any(_numbers(version) < _numbers(minimum) for minimum in oldest)
 
 
-def objection(toolkit: Toolkit, facts: Facts, trials: Mapping[str, str]) -> str:
+def why_unusable(toolkit: Toolkit, facts: Facts, trials: Mapping[str, str]) -> str:
     """Returns why an installed toolkit cannot be used, or an empty string."""
     if reason := _incompatibility(toolkit.version, facts):
         return reason
@@ -82,29 +82,31 @@ def objection(toolkit: Toolkit, facts: Facts, trials: Mapping[str, str]) -> str:
     return ""
 
 
-def worth_trying(facts: Facts) -> list[Toolkit]:
+def candidate_toolkits(facts: Facts) -> list[Toolkit]:
     """Returns the installed toolkits that may work, which only a test compile can confirm."""
     if not facts.compilers:
         return []
     all_passed = {toolkit.root: "" for toolkit in facts.toolkits}
-    return [toolkit for toolkit in facts.toolkits if not objection(toolkit, facts, all_passed)]
+    return [toolkit for toolkit in facts.toolkits if not why_unusable(toolkit, facts, all_passed)]
 
 
-def choose(engine: Engine, facts: Facts, in_use: str, trials: Mapping[str, str]) -> Chosen:
+def choose(engine: Engine, facts: Facts, in_use: str, trials: Mapping[str, str]) -> ToolkitChoice:
     """Chooses the toolkit for a new build. The one in use stays while it fits, for the compiler cache's sake."""
     if named := engine.cmake.get("CMAKE_CUDA_COMPILER"):
         root = named.removesuffix("/bin/nvcc")
         version = next((toolkit.version for toolkit in facts.toolkits if toolkit.root == root), "")
-        return Chosen(root, version, why="the engine names it")
+        return ToolkitChoice(root, version, why="the engine names it")
     best_last = sorted(facts.toolkits, key=_rank)
-    options: list[Chosen] = []
+    options: list[ToolkitChoice] = []
     rejected = []
     for toolkit in reversed(best_last):
-        if reason := objection(toolkit, facts, trials):
+        if reason := why_unusable(toolkit, facts, trials):
             rejected.append(f"CUDA {toolkit.version} {reason}")
         elif engine.cuda in ("", toolkit.version):
             compiler = host_compiler(toolkit, facts) or ""
-            options.append(Chosen(toolkit.root, toolkit.version, compiler, why="it fits the GPU, driver and g++"))
+            options.append(
+                ToolkitChoice(toolkit.root, toolkit.version, compiler, why="it fits the GPU, driver and g++")
+            )
     why = "; ".join(dict.fromkeys(rejected))  # a script on PATH may be a second way to one toolkit
     for version in _private_versions(engine, facts):
         options.append(_private_toolkit(version, facts, why or "the host has no such toolkit"))
@@ -129,10 +131,10 @@ def _private_versions(engine: Engine, facts: Facts) -> list[str]:
     return [version for version in table("cuda")["private"] if not _incompatibility(version, facts)]
 
 
-def still_usable(in_use: str, engine: Engine, facts: Facts) -> Chosen | None:
+def still_usable(in_use: str, engine: Engine, facts: Facts) -> ToolkitChoice | None:
     """Returns a finished build's toolkit, if the build can still run. Whether it still compiles does not matter."""
     version, _, root = in_use.removeprefix("CUDA ").partition(" at ")
-    toolkit = Chosen(root, version, why="the service was built with it")
+    toolkit = ToolkitChoice(root, version, why="the service was built with it")
     if engine.cmake.get("CMAKE_CUDA_COMPILER"):
         return toolkit
     installed = any((kit.root, kit.version) == (root, version) for kit in facts.toolkits)
@@ -160,17 +162,17 @@ def _incompatibility(version: str, facts: Facts) -> str:
         return "is too old for the GPU"
     if any(gpu.capability < oldest_card for gpu in facts.nvidia.gpus):
         return "is too new for the GPU"
-    if driver := driver_lacking(version, facts):
+    if driver := required_upgrade(version, facts):
         return f"needs {driver}"
     return ""
 
 
-def _private_toolkit(version: str, facts: Facts, why: str) -> Chosen:
+def _private_toolkit(version: str, facts: Facts, why: str) -> ToolkitChoice:
     data = table("cuda")
     specs = [f"cuda-version={version}", *data["packages"], *data["sysroot"].get(facts.cpu, [])]
     environment = CondaEnvironment(f"toolkits/cuda-{version}-{wire.digest(specs, length=6)}", specs)
     root = f"{facts.root}/{environment.artefact}"
-    return Chosen(root, version, host_compiler=own_compiler(root, facts), private=environment, why=why)
+    return ToolkitChoice(root, version, host_compiler=own_compiler(root, facts), private=environment, why=why)
 
 
 def _numbers(version: object) -> list[int]:

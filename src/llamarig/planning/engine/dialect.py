@@ -42,7 +42,7 @@ def spec_types(args: Args) -> list[str]:
     return [table("dialects")["spec_types"].get(name, name) for name in named if name and "=" not in name]
 
 
-def modern(args: Args) -> Args:
+def canonical_args(args: Args) -> Args:
     """Returns the flags under their newest names, which the rest of planning reads."""
     return {setting.flag: setting.value for setting in settings(args)}
 
@@ -175,7 +175,7 @@ def _candidates(flag: str, value: flags.Value) -> tuple[str, ...]:
     data = table("dialects")
     usual = flags.words(flag, value)
     older = [old for old, by_type in data["successors"].items() if flag in by_type.values()]
-    names = [flag, *flags.lookup(flag).others, *older]
+    names = [flag, *flags.lookup(flag).long_aliases, *older]
     if not isinstance(value, bool):
         newest, *others = [f"--{name} {VALUE}" for name in names]
     elif value:
@@ -226,7 +226,7 @@ def _flag_of_inline_key(key: str, stage: str) -> str:
     else:
         prefix = "spec-draft"
     names = [prefix + ending for ending, inline_key in table("dialects")["inline"].items() if inline_key == key]
-    return next((name for name in names if name in flags.known()), f"{prefix}-{key.replace('_', '-')}")
+    return next((name for name in names if name in flags.known_flags()), f"{prefix}-{key.replace('_', '-')}")
 
 
 def _load_mode(args: Args) -> Setting:

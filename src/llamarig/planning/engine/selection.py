@@ -68,7 +68,7 @@ class _Unsuitable(Exception):
     """Why one engine cannot run a service here, worded to follow the engine's name."""
 
 
-def needs(args: Args, catalogue: Mapping[str, Engine]) -> list[str]:
+def needed_features(args: Args, catalogue: Mapping[str, Engine]) -> list[str]:
     """Returns the features that the flags use and that not every engine has."""
     special = {name for engine in catalogue.values() for name in engine.features or {}}
     used = [*(str(args.get(flag, "")) for flag in CACHE_FLAGS), *dialect.spec_types(args), *args]
@@ -81,12 +81,12 @@ def not_on_backend(choice: Choice, needed: list[str]) -> list[str]:
     return [need for need in needed if features.get(need) and choice.backend not in features[need]]
 
 
-def who_has(need: str, probed: ProbedHost) -> str:
+def engines_with_feature(need: str, probed: ProbedHost) -> str:
     names = [name for name, engine in probed.engines.items() if need in (engine.features or {})]
     return f"Engines that have {need}: {', '.join(names)}." if names else ""
 
 
-def unreadable(engine: Engine, tensor_types: Collection[str], probed: ProbedHost) -> dict[str, list[str]]:
+def unreadable_tensors(engine: Engine, tensor_types: Collection[str], probed: ProbedHost) -> dict[str, list[str]]:
     """Returns the names of the tensor types that only other engines are known to read, each with those engines."""
     if engine.features is None:  # the catalogue does not describe it
         return {}
@@ -100,7 +100,7 @@ def unreadable(engine: Engine, tensor_types: Collection[str], probed: ProbedHost
 
 def choose(service: Service, probed: ProbedHost, tensor_types: Collection[str] = ()) -> Choice:
     """Chooses the first engine that is known to have all that the service needs, or else the one lacking least."""
-    needed = needs(dialect.modern(service.args), probed.engines)
+    needed = needed_features(dialect.canonical_args(service.args), probed.engines)
     serving = probed.unchanged(service)
     in_use = serving.engine if serving else None
     rejected = []
@@ -112,7 +112,10 @@ def choose(service: Service, probed: ProbedHost, tensor_types: Collection[str] =
         except _Unsuitable as reason:
             rejected.append(f"{name} {reason}")
             continue
-        lacks = [*choice.lacks, *(f"{kind} tensors" for kind in unreadable(choice.engine, tensor_types, probed))]
+        lacks = [
+            *choice.lacks,
+            *(f"{kind} tensors" for kind in unreadable_tensors(choice.engine, tensor_types, probed)),
+        ]
         lacks += [f"{need} on {choice.backend}" for need in not_on_backend(choice, needed)]
         if lacks and name != in_use:
             rejected.append(f"{name} lacks {', '.join(lacks)}")
@@ -248,7 +251,7 @@ def _usable_images(engine: Engine, backend: Backend, gpus: list[Gpu], facts: Fac
 
 def can_run_on_driver(image: Image, facts: Facts) -> bool:
     """Returns whether the driver can run the image's own CUDA, as any driver of the same major version can."""
-    return not (image.cuda and cuda.driver_lacking(f"{image.cuda.partition('.')[0]}.0", facts))
+    return not (image.cuda and cuda.required_upgrade(f"{image.cuda.partition('.')[0]}.0", facts))
 
 
 def _oldest_driver(image: Image) -> int:
@@ -257,7 +260,7 @@ def _oldest_driver(image: Image) -> int:
 
 
 def is_newer_than_driver(image: Image | None, facts: Facts) -> bool:
-    return bool(image and image.cuda and facts.nvidia.gpus and cuda.driver_lacking(image.cuda, facts))
+    return bool(image and image.cuda and facts.nvidia.gpus and cuda.required_upgrade(image.cuda, facts))
 
 
 def as_pulled(choice: Choice, pin: EnginePin | None, facts: Facts) -> Choice:

@@ -22,7 +22,7 @@ class Supply:
     jobs: list[Job] = field(default_factory=list)  # the jobs that have still to run
     env: dict[str, str] = field(default_factory=dict)
     cmake: list[str] = field(default_factory=list)
-    toolkit: cuda.Chosen | None = None
+    toolkit: cuda.ToolkitChoice | None = None
     image: str = ""
     cache_pairs: list[str] = field(default_factory=list)  # K-V pairs with kernels beyond the source tree's own
 

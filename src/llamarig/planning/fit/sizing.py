@@ -47,7 +47,7 @@ def rpc_worker_mib(worker: str, facts: Facts) -> int:
 
 
 def budget_for(services: Services, sizes: Sizes, probed: ProbedHost) -> Budget:
-    facts = foreign.as_if_gone(probed)
+    facts = foreign.facts_after_takeover(probed)
     host = probed.host
     planned = sizes.neighbours | services
     requests = llama_servers({name: planned[name] for name in host.services if name in planned})

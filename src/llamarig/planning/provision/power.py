@@ -56,7 +56,7 @@ def check(probed: ProbedHost) -> None:
 def steps(probed: ProbedHost) -> list[Step]:
     facts = probed.facts
     if not any(probed.host.variables.rig_power_limit):
-        return removal_steps(probed) if facts.power_unit and not ownership.strangers(probed) else []
+        return removal_steps(probed) if facts.power_unit and not ownership.unknown_services(probed) else []
     wanted = _wanted_limits(probed)
     if not wanted:
         return []

@@ -26,7 +26,7 @@ def warnings_for(planned: PlannedService, probed: ProbedHost) -> list[str]:
         warnings.append(f"{spec.name} takes requests from the whole network without a key.")
     if refusals.is_confined(planned, probed.facts):
         warnings.append(f"SELinux may keep the unit of {spec.name} from its program or its log. {refusals.AS_A_USER}")
-    return warnings + _own_key(planned) + _newer_image(planned, probed) + lasting(planned, probed)
+    return warnings + _own_key(planned) + _newer_image(planned, probed) + ongoing_warnings(planned, probed)
 
 
 def about_host(facts: Facts) -> list[str]:
@@ -38,7 +38,7 @@ def about_host(facts: Facts) -> list[str]:
     ]
 
 
-def lasting(planned: PlannedService, probed: ProbedHost) -> list[str]:
+def ongoing_warnings(planned: PlannedService, probed: ProbedHost) -> list[str]:
     """Returns the warnings about harm that comes with time, which `doctor` repeats."""
     return memlock(planned, probed) + _own_log(planned)
 
@@ -77,7 +77,7 @@ def _newer_image(planned: PlannedService, probed: ProbedHost) -> list[str]:
     return [
         f"{planned.spec.name}: {image.image} has CUDA {image.cuda}, which is newer than driver {driver}. It is made to "
         f"use the host's driver, and some kernels may not run. To be sure, build {choice.name} from source with "
-        f"`runtime: systemd`, or upgrade to {cuda.driver_lacking(image.cuda, probed.facts)}."
+        f"`runtime: systemd`, or upgrade to {cuda.required_upgrade(image.cuda, probed.facts)}."
     ]
 
 

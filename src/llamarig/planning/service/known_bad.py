@@ -65,7 +65,7 @@ def _traits(planned: PlannedService, request: Request, probed: ProbedHost) -> Tr
     args = planned.args
     version = _cuda_version(planned, choice)
     mainline_features = probed.engines[DEFAULT_ENGINE].features or {}
-    who_has = [selection.who_has(need, probed) for need in choice.lacks]
+    who_has = [selection.engines_with_feature(need, probed) for need in choice.lacks]
     unconfirmed = [need for need in choice.lacks if not request.options.has(need.split()[0].lstrip("-"))]
     absent = [setting for setting in planned.settings if not dialect.spellings_offered(setting, request.options)]
     return {
@@ -87,7 +87,7 @@ def _traits(planned: PlannedService, request: Request, probed: ProbedHost) -> Tr
         "did_you_mean": [_did_you_mean(setting.flag, request) for setting in absent[:1]],
         "who_has": [" ".join(filter(None, who_has))],
         "at_hand": _yes_no(not planned.supplied.jobs),
-        "not_on_backend": selection.not_on_backend(choice, selection.needs(args, probed.engines)),
+        "not_on_backend": selection.not_on_backend(choice, selection.needed_features(args, probed.engines)),
         "spec_type": dialect.spec_types(args),
         "slots": [str(args.get("parallel", ""))],
         "cache_pair": [extras.cache_pair(args)],
@@ -99,7 +99,7 @@ def _traits(planned: PlannedService, request: Request, probed: ProbedHost) -> Tr
 
 def _refuse_typos(request: Request) -> None:
     for flag in request.service.args:
-        if isinstance(flag, flags.Suspect) and not request.options.has(flag):
+        if isinstance(flag, flags.PossibleTypo) and not request.options.has(flag):
             raise InputError(
                 f"{flag.where}: unknown flag '{flag}'.",
                 f"{_did_you_mean(flag, request)} If your engine does have it, write it as `--{flag}`.",
@@ -159,7 +159,7 @@ def _model_traits(
     # Without a header, a quant's name still says something.
     from_name = re.findall(r"IQ\d_[A-Z]+", str(request.service.models.get("model", "")).upper())
     tensor_types = [kind for header in headers.values() for kind in header.tensor_types]
-    foreign = selection.unreadable(request.choice.engine, tensor_types, probed)
+    foreign = selection.unreadable_tensors(request.choice.engine, tensor_types, probed)
     return {
         "tensor_type": tensor_types if model else from_name,
         "foreign_tensors": list(foreign),

@@ -23,7 +23,7 @@ def watched(service: Service) -> list[str]:
     return paths
 
 
-def others(service: Service) -> dict[str, bool]:
+def folders_and_outputs(service: Service) -> dict[str, bool]:
     """Returns the folders that the service uses and the files that it writes, each with whether it writes there."""
     data = table("flags")
     paths: dict[str, bool] = {}
@@ -33,16 +33,16 @@ def others(service: Service) -> dict[str, bool]:
     return paths
 
 
-def possible(service: Service) -> list[str]:
+def possible_paths(service: Service) -> list[str]:
     """Returns the values of a fork's own flags that look like paths. They count as paths if they exist."""
     unknown = [flag for flag in service.args if flags.lookup(flag).kind == "unknown"]
     return [path for flag in unknown for path in _paths_in(flag, service.args[flag])]
 
 
-def further_mounts(service: Service, probed: ProbedHost) -> dict[str, bool]:
+def extra_mounts(service: Service, probed: ProbedHost) -> dict[str, bool]:
     """Returns the mounts that a container needs besides the watched files, each with whether it is written to."""
-    existing = [path for path in possible(service) if path in probed.facts.paths]
-    mounts = dict.fromkeys(existing, False) | others(service)
+    existing = [path for path in possible_paths(service) if path in probed.facts.paths]
+    mounts = dict.fromkeys(existing, False) | folders_and_outputs(service)
     return {probed.on_host(path): writes for path, writes in mounts.items()}
 
 

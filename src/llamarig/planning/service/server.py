@@ -108,7 +108,7 @@ def _with_compose_file(spec: Spec, request: Request, probed: ProbedHost) -> Spec
     read += spec.launch.stamps.keys()
     if spec.keyed and spec.kind is Kind.MODEL:
         read.append(probed.names.key_file)
-    mounts = dict.fromkeys(read, False) | own_paths.further_mounts(request.service, probed)
+    mounts = dict.fromkeys(read, False) | own_paths.extra_mounts(request.service, probed)
     if spec.prompt_folder:
         mounts[spec.prompt_folder] = True
     definition = compose.render(spec, request.choice, mounts, probed)
@@ -119,7 +119,7 @@ def missing_paths(planned: PlannedService, probed: ProbedHost) -> list[str]:
     missing = [path for path, stamp in planned.spec.launch.stamps.items() if not stamp]
     if planned.request and planned.spec.launch.image:  # Docker mounts only what exists
         existing = set(map(probed.on_host, probed.facts.paths))
-        missing += [path for path in own_paths.further_mounts(planned.request.service, probed) if path not in existing]
+        missing += [path for path in own_paths.extra_mounts(planned.request.service, probed) if path not in existing]
     return missing
 
 

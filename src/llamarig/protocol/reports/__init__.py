@@ -23,7 +23,7 @@ class HostFailure:
     error: str
 
 
-def moment(at: float) -> str:
+def format_time(at: float) -> str:
     return time.strftime(TIME_FORMAT, time.localtime(at))
 
 

@@ -80,7 +80,7 @@ class Status:
     schedule: ScheduleStatus | None = None
 
     @property
-    def is_unwell(self) -> bool:
+    def is_unhealthy(self) -> bool:
         """Returns whether the watchdog is down or a service is unhealthy. One that was stopped on purpose is fine."""
         wanted = [service for service in self.services.values() if service.wanted]
         are_well = all(is_well(service.state, service.load == "on_demand") for service in wanted)

@@ -37,7 +37,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Examination(Machine):
+class DoctorReport(Machine):
     os: list[str]
     disk_free_mib: int
     driver: str

@@ -4,7 +4,7 @@ import itertools
 import shlex
 
 from llamarig.config.editing import flow
-from llamarig.protocol.measurements import spread
+from llamarig.protocol.measurements import mean_and_stdev
 from llamarig.protocol.reports import ByService
 from llamarig.protocol.reports.measure import (
     BenchRow,
@@ -170,5 +170,5 @@ def _variant_row(variant: Variant, baseline: Variant) -> tuple[str, str, str]:
         label = "the best so far" if args else "as it is"
     if variant.skipped:
         return variant.stage, "skipped", f"{label}  {variant.skipped}"
-    mean, deviation = spread(variant.tokens_per_second)
+    mean, deviation = mean_and_stdev(variant.tokens_per_second)
     return variant.stage, f"{mean:.1f} ± {deviation:.1f}", label

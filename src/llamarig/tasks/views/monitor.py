@@ -1,8 +1,8 @@
 """Prints usage, and the link to the page."""
 
-from llamarig.protocol.reports import moment
+from llamarig.protocol.reports import format_time
 from llamarig.protocol.reports.monitor import LabUsage, PageLink, PersonsUsage
-from llamarig.protocol.usage import LEFT, Counts, Request
+from llamarig.protocol.usage import CLIENT_LEFT, Counts, Request
 from llamarig.tasks import terminal
 
 USAGE_COLUMNS = ("person", "model", "requests", "errors", "prompt tokens", "cached", "completion")
@@ -50,9 +50,9 @@ def _cells(counts: Counts) -> list[str]:
 
 
 def _request_row(request: Request) -> tuple[object, ...]:
-    labels = {None: "running" if request.host else "waiting", LEFT: "left"}
+    labels = {None: "running" if request.host else "waiting", CLIENT_LEFT: "left"}
     return (
-        moment(request.at),
+        format_time(request.at),
         request.person,
         request.address,
         request.model,

@@ -1,7 +1,7 @@
 """Prints a machine's hardware, the roles that fit it, the doctor's findings, and the catalogue."""
 
 from llamarig.protocol.cards import Gpu
-from llamarig.protocol.reports.setup import Examination, Listing, Machine, Proposals
+from llamarig.protocol.reports.setup import DoctorReport, Listing, Machine, Proposals
 from llamarig.tasks import terminal
 
 VERDICTS = {True: "yes", None: "unknown", False: "no"}  # in the order in which roles are listed
@@ -22,7 +22,7 @@ def proposals(reports: dict[str, Proposals]) -> None:
             terminal.line(f"  rig_services:\n    chat: {{role: {fitting[0]}, port: 8080}}")
 
 
-def findings(reports: dict[str, Examination]) -> None:
+def findings(reports: dict[str, DoctorReport]) -> None:
     for host, report in reports.items():
         details = _hardware(report)
         if report.driver:

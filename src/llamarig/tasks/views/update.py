@@ -1,6 +1,6 @@
 """Prints available updates, generations, the timeline and the schedule."""
 
-from llamarig.protocol.reports import ByService, moment
+from llamarig.protocol.reports import ByService, format_time
 from llamarig.protocol.reports.monitor import Timeline
 from llamarig.protocol.reports.update import (
     EngineVersions,
@@ -96,7 +96,7 @@ def timeline(report: Timeline) -> None:
     subjects = [f"{event.host} {event.service}" for event in report.events]
     width = max(map(len, subjects), default=0)
     for subject, event in zip(subjects, report.events, strict=True):
-        label = f"{moment(event.at)}  {subject:{width}}  {event.kind:8}  "
+        label = f"{format_time(event.at)}  {subject:{width}}  {event.kind:8}  "
         terminal.line(event.what, label, EVENT_COLOURS.get(event.kind, "dim"))
         if event.kind == "incident":
             show_evidence(event.evidence[-EVIDENCE_LINES:])

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from llamarig.config.lock import Locked, Seen
+from llamarig.config.lock import HostRecord, Locked
 from llamarig.connections.session import Session
 from llamarig.planning import ownership, pins, supervision
 from llamarig.protocol.activation import (
@@ -46,7 +46,7 @@ def catch_up(session: Session) -> None:
     jobs.attach(session)
     key_history.sync_to_host(session)
     locked = session.lab.project.lock.services(session.host.name)
-    unknown = ownership.strangers(session.probed)
+    unknown = ownership.unknown_services(session.probed)
     for name, record in session.records().items():
         now = record.current
         entry = locked.get(name)
@@ -60,7 +60,7 @@ def recover_state(session: Session) -> None:
     """Repairs a damaged state and follows a changed rig_root, so that the state lists all the project's services."""
     if fault := session.facts.state_fault:
         session.say.warn(fault)
-        session.ask.mend_state()
+        session.ask.repair_state()
         session.say.changed("write the host's state again")
     if former := ownership.former_root(session.probed):
         if error := ownership.newly_encrypted(session.host, session.checkout):
@@ -75,7 +75,7 @@ def ensure_watchdog(session: Session) -> None:
     facts = session.facts
     if not facts.watchdog:
         specs = [record.current.spec for record in facts.state.services.values()]
-        session.ask.supervise(facts.state.watchdog, supervision.supervisor(specs, facts))
+        session.ask.ensure_watchdog(facts.state.watchdog, supervision.supervisor(specs, facts))
         session.say.changed("run the watchdog")
 
 
@@ -92,21 +92,23 @@ def write_lock(session: Session, adjusted: tuple[str, ...] = ()) -> None:
     entries |= {name: Locked(records[name].current.number, records[name].current.spec.pins) for name in adjusted}
     if host.coverage.lists_services:
         entries = {name: entry for name, entry in entries.items() if name in records or name in host.names}
-    sources = checkout.seen.sources | {name: record.source.salted for name, record in own.items() if record.source}
+    sources = checkout.host_record.sources | {
+        name: record.source.salted for name, record in own.items() if record.source
+    }
     is_deployed_whole = session.lab.task == "deploy" and not ownership.dropped(session.probed)
-    ports = checkout.seen.ports | {name: record.current.spec.port for name, record in own.items()}
-    last_seen = Seen(
+    ports = checkout.host_record.ports | {name: record.current.spec.port for name, record in own.items()}
+    last_seen = HostRecord(
         sources={name: sources[name] for name in sorted(entries) if name in sources},
-        whereabouts=host.whereabouts,
-        files=host.coverage.files if is_deployed_whole else checkout.seen.files,
-        destroyed=checkout.seen.destroyed and not records,
+        connection_vars=host.connection_vars,
+        files=host.coverage.files if is_deployed_whole else checkout.host_record.files,
+        destroyed=checkout.host_record.destroyed and not records,
         ports={name: ports[name] for name, service in host.services.items() if name in ports and not service.port}
-        | {name: port for name, port in checkout.seen.ports.items() if name in host.unreadable},
+        | {name: port for name, port in checkout.host_record.ports.items() if name in host.unreadable},
     )
     save_lock(session, entries, last_seen)
 
 
-def save_lock(session: Session, entries: dict[str, Locked], last_seen: Seen) -> None:
+def save_lock(session: Session, entries: dict[str, Locked], last_seen: HostRecord) -> None:
     with key_history.tolerate_lock_errors(session):
         session.lab.project.lock.write(session.host.name, entries, last_seen)
     key_history.sync_to_lock(session)

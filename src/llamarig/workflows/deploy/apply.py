@@ -58,9 +58,9 @@ def apply(session: Session, plan: Plan, purpose: Deploy | Update) -> None:
     """Carries out a plan whose builds and downloads are done."""
     if GATEWAY in plan.start and (gateway := session.host.variables.rig_gateway):
         settings = gateway_plan.gateway_settings(gateway, session.probed)
-        session.ask.gateway(GatewayChange(settings, certificates.new_identity()))
+        session.ask.change_gateway(GatewayChange(settings, certificates.new_identity()))
     if plan.supervisor:
-        session.ask.supervise(supervision.settings(session.probed), plan.supervisor)
+        session.ask.ensure_watchdog(supervision.settings(session.probed), plan.supervisor)
         session.say.changed(f"run the watchdog, under {plan.supervisor}")
     work = activation(session, plan, purpose)
     if plan.activates or work.replaced:
@@ -69,7 +69,7 @@ def apply(session: Session, plan: Plan, purpose: Deploy | Update) -> None:
             session.say.changed(step)
     update_records(session, plan)
     if plan.remove and not session.records():
-        session.ask.supervise(supervision.settings(session.probed), "")
+        session.ask.ensure_watchdog(supervision.settings(session.probed), "")
     activate.write_lock(session, tuple(plan.adjust))
     if remaining := gather.plan_again(session, plan).steps(optional=False):
         raise RigError(f"After all that, this is still to do: {'; '.join(remaining)}.", "Run `status` and `why`.")
@@ -89,7 +89,7 @@ def update_records(session: Session, plan: Plan) -> None:
 
 
 def activation(session: Session, plan: Plan, purpose: Deploy | Update) -> Activation:
-    evicted = [session.records()[name].current.spec for name in plan.displaced]
+    evicted = [session.records()[name].current.spec for name in plan.evicted]
     return Activation(
         session.lab.user,
         dataclasses.replace(purpose, sources=_sources(session, plan)),

@@ -30,7 +30,7 @@ from llamarig.workflows.gateway import key_history, registration, replicas, upgr
 def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
     naming.check(lab.project)
     for host in hosts:
-        if error := naming.lack_of_gateway(lab.project, host):
+        if error := naming.missing_gateway_error(lab.project, host):
             raise error
     gateways = [host for host in hosts if host.variables.rig_gateway and scope.covers(GATEWAY)]
     other_gateways = [name for name in lab.project.gateways if name not in (host.name for host in gateways)]
@@ -50,12 +50,12 @@ def deploy(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[object]:
     # A host that uses RPC workers claims their hosts too, so it waits until those are free.
     rpc_clients = [host for host in hosts if any(service.rpc for service in host.services.values())]
     others = [host for host in hosts if host not in rpc_clients]
-    outcomes = fanout.visit(lab, others, deploy_host, claim=True)
-    outcomes |= fanout.visit(lab, rpc_clients, deploy_host, claim=True, in_turn=True)
+    outcomes = fanout.run(lab, others, deploy_host, claim=True)
+    outcomes |= fanout.run(lab, rpc_clients, deploy_host, claim=True, in_turn=True)
     deployed = fanout.succeeded(outcomes)
     key_history.move_gateways(lab)
     ready = [host for host in gateways if host.name in deployed]
-    return {**outcomes, **fanout.visit(lab, ready, lambda session: registration.register_all_hosts(session, deployed))}
+    return {**outcomes, **fanout.run(lab, ready, lambda session: registration.register_all_hosts(session, deployed))}
 
 
 def prepare(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
@@ -72,7 +72,7 @@ def prepare(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
         if not plan.changing:
             session.say.ok("there is nothing to prepare")
 
-    return fanout.visit(lab, hosts, prepare_host, claim=True)
+    return fanout.run(lab, hosts, prepare_host, claim=True)
 
 
 def provision(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
@@ -80,7 +80,7 @@ def provision(lab: Lab, hosts: list[Host], scope: Scope) -> Outcomes[None]:
         apply.provision(session, gather.plan_host(session, dataclasses.replace(scope, strict=False)))
         session.say.ok("the host has what its services need")
 
-    return fanout.visit(lab, hosts, provision_host, claim=True)
+    return fanout.run(lab, hosts, provision_host, claim=True)
 
 
 def converge(session: Session, scope: Scope, pinned: Mapping[str, Pins] | None = None) -> None:
@@ -108,7 +108,7 @@ def converge(session: Session, scope: Scope, pinned: Mapping[str, Pins] | None =
             apply.apply(session, plan, Deploy(renamed=plan.renamed, replace=replacements, compare=scope.compare))
     takeover.print_result(session, scope.replace, replacements)
     _print_summary(session, plan)
-    for warning in foreign.rivals_at_boot(session.probed):
+    for warning in foreign.boot_conflicts(session.probed):
         session.say.warn(warning)
 
 
@@ -146,7 +146,7 @@ def _print_summary(session: Session, plan: Plan) -> None:
             spec
             and name not in plan.services
             and service.kind.serves_a_model
-            and not session.host.gives_access_as(spec)
+            and not session.host.has_same_access(spec)
         ):
             say.warn(f"{name} still has the earlier rig_bind and rig_api_key. Deploy without --service.")
     if any(plan.services[name].spec.launch.runtime == "process" for name in plan.start):

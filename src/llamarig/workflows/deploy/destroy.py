@@ -4,7 +4,7 @@ import collections
 import dataclasses
 from dataclasses import dataclass
 
-from llamarig.config.lock import Seen
+from llamarig.config.lock import HostRecord
 from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
 from llamarig.planning import ownership
@@ -32,7 +32,7 @@ class Destruction:
         rows = [(f"the service {name}", "") for name in self._services(session)]
         if self._is_whole_host(session) and facts.python:
             sizes: collections.Counter[str] = collections.Counter()
-            for item in session.ask.to_destroy(self.models, self.keys):
+            for item in session.ask.list_to_destroy(self.models, self.keys):
                 is_own_line = item.name.startswith(LISTED_SEPARATELY) or "sha256:" in item.name
                 sizes[item.name if is_own_line else "the watchdog, history, logs and caches"] += item.frees
             rows += [(name, f"{size / 2**20:,.0f}") for name, size in sizes.items()]
@@ -47,7 +47,7 @@ class Destruction:
     def run(self, session: Session) -> None:
         """Removes the services. The lock file keeps their pins, so the next deploy brings the same versions back."""
         if _was_renamed(session):
-            activate.save_lock(session, {}, Seen())
+            activate.save_lock(session, {}, HostRecord())
             return
         power_steps = power.removal_steps(session.probed)  # now, while the host still knows its former rig_root
         activate.recover_state(session)
@@ -67,7 +67,7 @@ class Destruction:
             session.say.note("Its history and logs are kept until `prune`.")
         else:
             checkout = session.checkout
-            activate.save_lock(session, checkout.locked, dataclasses.replace(checkout.seen, destroyed=True))
+            activate.save_lock(session, checkout.locked, dataclasses.replace(checkout.host_record, destroyed=True))
         if is_whole:  # this comes last, since it may fail without sudo
             for step in power_steps:
                 provisioning.run(session, step)
@@ -76,13 +76,13 @@ class Destruction:
         """Returns the services to remove. One that the user named is removed whoever deployed it."""
         if self.only:
             return list(session.records(self.only))
-        unknown = ownership.strangers(session.probed)
+        unknown = ownership.unknown_services(session.probed)
         for name, deployer in unknown.items():
             session.say.warn(f"{ownership.left_alone(name, deployer)} Until then, the host's files stay too.")
         return [name for name in session.records() if name not in unknown and self.only in ("", name)]
 
     def _is_whole_host(self, session: Session) -> bool:
-        return not (self.only or ownership.strangers(session.probed))
+        return not (self.only or ownership.unknown_services(session.probed))
 
     def _kept(self) -> str:
         items = ["all that llamarig did not make"]
@@ -97,7 +97,7 @@ def forget(lab: Lab, name: str) -> None:
     """Drops a host from the lock file and the gateways, without reaching it."""
     lock, say = lab.project.lock, lab.reporter(name)
     registration.unregister(lab, name)
-    lock.write(name, {}, Seen())
+    lock.write(name, {}, HostRecord())
     say.changed("drop it from llamarig.lock")
     if name in lock.access:
         say.note("What was revoked there stays recorded, so that no backup of it brings a key back.")

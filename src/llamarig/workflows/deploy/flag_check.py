@@ -73,8 +73,8 @@ def _cannot_run_error(spec: Spec, output: str) -> RigError:
 
 
 def _rejected_flag_error(session: Session, spec: Spec, culprit: Setting, output: str) -> BrokenEngine:
-    needs = selection.needs({culprit.flag: culprit.value}, session.probed.engines)
-    others = " ".join(selection.who_has(need, session.probed) for need in needs)
+    needs = selection.needed_features({culprit.flag: culprit.value}, session.probed.engines)
+    others = " ".join(selection.engines_with_feature(need, session.probed) for need in needs)
     complaint, _, _ = output.partition("\nusage:")
     return BrokenEngine(
         f"{_describe_server(spec)} does not take `{' '.join(culprit.written)}`, nor any other spelling of it.",

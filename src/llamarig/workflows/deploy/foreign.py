@@ -15,9 +15,9 @@ def launches(session: Session) -> list[ForeignLaunch]:
         return as_user
     with as_root.operations(session.link, root, session.facts.python) as ask:
         revealed = [launch for launch in ask.foreign_launches() if hidden.intersection(launch.server.pids)]
-    supervisors = [launch.server.keeper for launch in revealed]
+    supervisors = [launch.server.supervisor for launch in revealed]
     visible = [launch for launch in as_user if not launch.server.is_hidden]
-    return revealed + [old for old in visible if old.server.pids or old.server.keeper not in supervisors]
+    return revealed + [old for old in visible if old.server.pids or old.server.supervisor not in supervisors]
 
 
 def find_by_name(session: Session, names: list[str]) -> list[ForeignLaunch]:
@@ -27,7 +27,7 @@ def find_by_name(session: Session, names: list[str]) -> list[ForeignLaunch]:
     for name in names:
         if handle := next((old.server.handle for old in running if name in _names_of(old)), ""):
             by_handle[handle] = [old for old in running if old.server.handle == handle]  # a unit may run several
-        elif stopped := session.ask.foreign_at_rest(name):
+        elif stopped := session.ask.stopped_foreign_launch(name):
             by_handle[stopped.server.handle] = [stopped]
         else:
             handles = [old.server.handle for old in running]

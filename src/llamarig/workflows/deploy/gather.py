@@ -67,7 +67,7 @@ def gather(session: Session, scope: Scope, pinned: Mapping[str, Pins], spellings
         services[name] = _with_options(session, services[name])
     requests = {name: services[name].request or request for name, request in requests.items()}
     holders = {
-        spec.name: failures.revive(session.ask.port_is_held(spec.name, spec.port))
+        spec.name: failures.to_exception(session.ask.describe_port_holder(spec.name, spec.port))
         for spec in planner.blocked_ports(outline, inputs.probed)
     }
     return dataclasses.replace(inputs, requests=requests, sizes=sizes_for(session, services), port_holders=holders)
@@ -142,7 +142,7 @@ def _known_pins(session: Session, service: Service) -> list[Pins]:
         locked[service.name] = locked[former]
     if restored := session.facts.state.restored.get(service.name):
         locked.setdefault(service.name, Locked(restored.current.number, restored.current.spec.pins))
-    return pins.known(service, locked, [job.pins for job in session.facts.jobs])
+    return pins.candidates(service, locked, [job.pins for job in session.facts.jobs])
 
 
 def _own_models(session: Session, service: Service, candidates: list[Pins]) -> Pins:
@@ -178,10 +178,10 @@ def _try_toolkits(session: Session, request: Request) -> None:
     """Tests the host's CUDA toolkits, but only before a build, since each test takes a second or two."""
     if not planner.plan_service(request, session.probed).supplied.jobs:
         return
-    for toolkit in cuda.worth_trying(session.facts):
-        if toolkit.root not in session.toolkit_trials:
+    for toolkit in cuda.candidate_toolkits(session.facts):
+        if toolkit.root not in session.toolkit_errors:
             compiler = cuda.host_compiler(toolkit, session.facts) or ""
-            session.toolkit_trials[toolkit.root] = session.ask.try_toolkit(toolkit.root, compiler)
+            session.toolkit_errors[toolkit.root] = session.ask.try_toolkit(toolkit.root, compiler)
 
 
 def _add_sizes(session: Session, planned: PlannedService, sizes: Sizes) -> None:

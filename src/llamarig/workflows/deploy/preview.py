@@ -19,13 +19,13 @@ from llamarig.workflows.gateway import key_history, replicas, routes
 def report(session: Session, scope: Scope) -> Preview:
     naming.check(session.lab.project)
     moves = _moves(session)
-    session.assume_it_has_moved()
+    session.assume_moved()
     replaced = takeover.find(session, scope.replace)
     plan = gather.plan_host(session, dataclasses.replace(scope, strict=False))
     replicas.check(session, plan.changing)
     plan = with_flags_checked(session, plan)
     refusals = [str(refusal) for refusal in ownership.refusals(session.probed, scope.only)]
-    if error := naming.lack_of_gateway(session.lab.project, session.host):
+    if error := naming.missing_gateway_error(session.lab.project, session.host):
         refusals.append(str(error))
     refusals += [str(step.refusal) for step in plan.provision if not (step.commands or step.optional)]
     plan.warnings += takeover.check(session, replaced, plan)
@@ -34,14 +34,14 @@ def report(session: Session, scope: Scope) -> Preview:
         steps=[
             *moves,
             *plan.steps(optional=not plan.is_empty),
-            *(old.server.retirement for old in replaced),
+            *(old.server.stop_step for old in replaced),
             *routes.steps(session),
         ],
         warnings=[
             *refusals,
             *plan.warnings,
             *planner.left_alone(session.probed),
-            *foreign.rivals_at_boot(session.probed),
+            *foreign.boot_conflicts(session.probed),
         ],
     )
 

@@ -67,7 +67,7 @@ def commit_before(session: Session, url: str, old: str, newest: gitremote.Commit
     if not _is_path_on_host(session, url):
         with contextlib.suppress(RigError):
             return gitremote.last_commit_before(url, old, newest, before, files.cache_folder())
-    return session.ask.git_of_age(url, old, newest, before)
+    return session.ask.git_last_commit_before(url, old, newest, before)
 
 
 def model(session: Session, ref: ModelRef, part: str) -> ModelPin:
@@ -135,7 +135,7 @@ def header(session: Session, path: str, pin: ModelPin | None) -> Header | None:
     if cached := cache.header(pin):
         return cached
     if session.facts.has(pin):
-        return cache.keep_header(pin, session.ask.header(pin.artefacts[0]))
+        return cache.save_header(pin, session.ask.header(pin.artefacts[0]))
     if session.lab.offline or pin.is_sent:
         return None
     return header_from_the_hub(session, pin)
@@ -145,7 +145,7 @@ def header_from_the_hub(session: Session, pin: ModelPin) -> Header:
     from llamarig.connections import hub
 
     def look_up() -> Header:
-        return cache.keep_header(pin, hub.header(pin, session.say.warn))
+        return cache.save_header(pin, hub.header(pin, session.say.warn))
 
     return session.lab.lookups.hub_headers.get(pin.content, look_up)
 
@@ -173,7 +173,7 @@ def context_mib(session: Session) -> dict[str, int]:
         card, device = wire.digest(uuid, facts.nvidia.driver), facts.cards.devices.get(uuid, "")
         empty = cache.context_mib(card)
         if not empty and free_mib.get(device, 0) >= ROOM_TO_MEASURE_MIB:
-            empty = cache.keep_context_mib(card, session.ask.cuda_context_mib(uuid))
+            empty = cache.save_context_mib(card, session.ask.cuda_context_mib(uuid))
         if empty:
             sizes[device] = empty + SERVERS_KERNELS_MIB
     return sizes
@@ -189,7 +189,7 @@ def _options_of_binary(session: Session, planned: PlannedService) -> ServerOptio
     if not may_run or server.missing_paths(planned, session.probed):
         return ServerOptions()
     result = session.ask.try_arguments(spec, [*planned.program, "--help"])
-    return cache.keep_options(key, server_options.from_help(result.output)) if result.ok else ServerOptions()
+    return cache.save_options(key, server_options.from_help(result.output)) if result.ok else ServerOptions()
 
 
 def _options_of_source(session: Session, url: str, commit: str) -> ServerOptions:
@@ -198,7 +198,7 @@ def _options_of_source(session: Session, url: str, commit: str) -> ServerOptions
     if session.lab.offline or _is_path_on_host(session, url):
         return ServerOptions()
     sources = gitremote.read_files(url, commit, server_options.SOURCE_FILES)
-    return cache.keep_options(commit, server_options.from_source(sources))
+    return cache.save_options(commit, server_options.from_source(sources))
 
 
 def _header_of_own_file(session: Session, path: str) -> Header | None:

@@ -21,7 +21,7 @@ def find(session: Session, names: list[str]) -> list[ForeignLaunch]:
         return []
     replaced = [old for old in foreign.find_by_name(session, names) if not takeover.is_retired(old)]
     for old in replaced:
-        takeover.require_a_way_back(old, session.facts.user)
+        takeover.require_restartable(old, session.facts.user)
     session.replaced = [old.server for old in replaced]
     return replaced
 
@@ -53,7 +53,7 @@ def print_result(session: Session, names: list[str], replacements: list[Replacem
     if names and not replacements:
         session.say.ok(f"{', '.join(names)} is stopped and disabled")
     for replacement in replacements:
-        session.say.changed(replacement.old.server.retirement)
+        session.say.changed(replacement.old.server.stop_step)
         if command := _restore_command(replacement.old):
             session.say.note(f"To go back to it, `stop` what has its port, and on the host: {command}")
 
@@ -62,8 +62,8 @@ def _keys_to_adopt(session: Session, replaced: list[ForeignLaunch], plan: Plan) 
     """Returns the old keys to add to the host's. Those open all its servers, so one that would open more is refused."""
     wanted = {}  # by service
     for old in replaced:
-        if (spec := takeover.heir(old.server, plan)) and spec.keyed:
-            wanted[spec.name] = takeover.keys_it_lacks(old, spec)
+        if (spec := takeover.service_on_port(old.server, plan)) and spec.keyed:
+            wanted[spec.name] = takeover.missing_keys(old, spec)
     keys = [key for missing in wanted.values() for key in missing]
     if not keys or session.ask.has_api_keys(keys):
         return []
@@ -84,14 +84,14 @@ def _keys_to_adopt(session: Session, replaced: list[ForeignLaunch], plan: Plan) 
 
 def _install_sudo_rules(session: Session, replaced: list[ForeignLaunch]) -> None:
     """Lets the host bring the old server back by itself, with nobody there to type a password."""
-    if not (rules := session.ask.lacking_rights(replaced)):
+    if not (rules := session.ask.missing_sudo_rules(replaced)):
         return
     root = provisioning.find_sudo(session)
     if isinstance(root, sudo.NoSudo):
         raise RigError(f"Only root may stop {replaced[0].server}. {root.cause}", takeover.BY_HAND)
     file = sudoers_file(session.facts.uid)
     result = root.run(session.link, ["sh", "-c", INSTALL_RULES, "sh", file], rules)
-    if not result.ok or session.ask.lacking_rights(replaced):
+    if not result.ok or session.ask.missing_sudo_rules(replaced):
         root.run(session.link, ["rm", "-f", file])
         raise RigError(
             f"sudo does not take the rules in {file}, so the host could not bring the old server back.",
@@ -102,7 +102,7 @@ def _install_sudo_rules(session: Session, replaced: list[ForeignLaunch]) -> None
 
 
 def _restore_command(old: ForeignLaunch) -> str:
-    supervisor = old.server.keeper
+    supervisor = old.server.supervisor
     if not supervisor:
         return ""
     name = shlex.quote(supervisor.name)

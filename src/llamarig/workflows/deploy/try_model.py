@@ -54,8 +54,8 @@ class TryoutSession(Session):
 
     def _probe(self) -> Facts:
         facts = super()._probe()
-        self.ask.tie_jobs()
-        return adhoc_model.free_room(facts) if self._is_adhoc else facts
+        self.ask.cancel_jobs_on_close()
+        return adhoc_model.with_free_memory_only(facts) if self._is_adhoc else facts
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,9 @@ def serving(lab: Lab, host: Host, options: TryOptions) -> Iterator[RunningTryout
     with session:
         _require_ready_host(session)
         entry["port"] = adhoc_model.port_for(host, session.facts)
-        service = adhoc_model.passing(adhoc.service_for(f"{TRYOUT_PREFIX}{entry['port']}", entry, project, host), host)
+        service = adhoc_model.as_temporary(
+            adhoc.service_for(f"{TRYOUT_PREFIX}{entry['port']}", entry, project, host), host
+        )
         session.use_adhoc_host(adhoc_model.host_of(service, host))
         pinned = {service.name: _pins_at(session, service, options.ref)} if options.ref else {}
         plan = apply.prepare(session, gather.plan_host(session, Scope(force=options.force, starts=False), pinned))
@@ -112,7 +114,7 @@ def _require_ready_host(session: Session) -> None:
     service_control.refuse_while_paused(session.facts.state)
     if fault := session.facts.state_fault:
         raise RigError(fault, "Run `deploy`, which mends it.")
-    session.ask.mend_state()  # with no state file, the running server would be taken for a lost service
+    session.ask.repair_state()  # with no state file, the running server would be taken for a lost service
 
 
 def _start(session: Session, job: Job) -> JobStatus:

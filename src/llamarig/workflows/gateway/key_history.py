@@ -22,9 +22,11 @@ def call_gateway(session: Session, change: GatewayChange | None = None) -> Gatew
     project, change = session.lab.project, change or GatewayChange()
     if change != GatewayChange():
         upgrade.replace_haproxy(session)
-    view = session.ask.gateway(dataclasses.replace(change, known=project.lock.access_of(session.host.name).people))
+    view = session.ask.change_gateway(
+        dataclasses.replace(change, other_keys=project.lock.access_of(session.host.name).people)
+    )
     with tolerate_lock_errors(session):
-        project.lock.learn(session.host.name, Access(people=view.people))
+        project.lock.merge_access(session.host.name, Access(people=view.people))
     if change.revoke or change.limit:
         _notify_departed_gateways(session, HostBackup(Access(people=view.people.without_hashes())))
     return view
@@ -34,7 +36,7 @@ def _notify_departed_gateways(session: Session, changes: HostBackup) -> None:
     """Sends key changes to gateways that have left the inventory, since they go on serving until they are destroyed."""
     project = session.lab.project
     hosts = [project.departed_host(name) for name in project.departed if GATEWAY in project.lock.services(name)]
-    outcomes = fanout.visit(session.lab, hosts, lambda other: other.ask.restore(changes), quiet=True)
+    outcomes = fanout.run(session.lab, hosts, lambda other: other.ask.restore(changes), quiet=True)
     for name, cause in fanout.failed(outcomes).items():
         session.say.warn(
             f"The gateway on {name}, which has left the inventory, was not told. {cause} "
@@ -52,10 +54,10 @@ def sync_to_host(session: Session) -> None:
 def sync_to_lock(session: Session) -> None:
     """Records the host's keys in the lock file. People's keys at others' gateways may be old, so they are left out."""
     access = session.facts.access
-    if GATEWAY not in session.records() or GATEWAY in ownership.strangers(session.probed):
+    if GATEWAY not in session.records() or GATEWAY in ownership.unknown_services(session.probed):
         access = dataclasses.replace(access, people=Keyring())
     with tolerate_lock_errors(session):
-        session.lab.project.lock.learn(session.host.name, access)
+        session.lab.project.lock.merge_access(session.host.name, access)
 
 
 def restore(session: Session, saved: HostBackup) -> bool:
@@ -67,7 +69,7 @@ def restore(session: Session, saved: HostBackup) -> bool:
     for step in steps:
         session.say.changed(step)
     with tolerate_lock_errors(session):
-        lock.learn(host, Access(people=saved.access.people))
+        lock.merge_access(host, Access(people=saved.access.people))
     sync_to_lock(session)
     return bool(steps)
 
@@ -76,7 +78,9 @@ def former_gateways(project: Project) -> list[str]:
     """Returns the hosts whose keys are to go to the inventory's gateways."""
     lock = project.lock
     with_keys = [name for name, access in lock.access.items() if access.people != Keyring()]
-    with_gateway = [name for name in lock.hosts if GATEWAY in lock.services(name) and not lock.seen(name).destroyed]
+    with_gateway = [
+        name for name in lock.hosts if GATEWAY in lock.services(name) and not lock.host_record(name).destroyed
+    ]
     of_other_inventories = set(lock.hosts) - {*project.inventory.hosts, *project.former_hosts}
     names = [name for name in dict.fromkeys([*with_keys, *with_gateway]) if name not in of_other_inventories]
     return [name for name in names if name not in project.gateways] if project.gateways else []
@@ -133,7 +137,7 @@ def lost_keys(session: Session, keyring: Keyring) -> list[str]:
     if GATEWAY not in session.records():
         return []
     people = call_gateway(session).people
-    return sorted((keyring.keys.keys() & people.holders()) - people.live().keys())
+    return sorted((keyring.keys.keys() & people.names_with_keys()) - people.live().keys())
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from llamarig.common.errors import InputError, RigError, suggest
-from llamarig.config.validation import listed
+from llamarig.config.validation import split_commas
 from llamarig.connections.session import Session
 from llamarig.protocol.access import Limits, sha256
 from llamarig.protocol.activation import (
@@ -16,7 +16,7 @@ from llamarig.protocol.activation import (
     Start,
 )
 from llamarig.protocol.gateway import GatewayChange, GatewayView, HashedKey
-from llamarig.protocol.reports import moment
+from llamarig.protocol.reports import format_time
 from llamarig.protocol.reports.gateway import Keys, ListedKey, NewKey, RevokedKey
 from llamarig.workflows.deploy import activate
 from llamarig.workflows.gateway import key_history, registration
@@ -34,11 +34,11 @@ class LimitOptions:
     admin: bool | None
 
     @property
-    def given(self) -> dict[str, Any]:
+    def specified(self) -> dict[str, Any]:
         return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
 
 
-def asked_limits(
+def parse_limits(
     models: str | None, requests: str | None, until: str | None, admin: bool = False, no_admin: bool = False
 ) -> LimitOptions:
     """Parses the limit options of the command line."""
@@ -76,7 +76,7 @@ def add(session: Session, new: NewKey, limits: LimitOptions, replacing: bool = F
     """Adds a key to the gateway. The host stores only its hash."""
     if limits.models:
         _require_models(limits.models, key_history.call_gateway(session))
-    stored = HashedKey(sha256(new.key), Limits(**limits.given))
+    stored = HashedKey(sha256(new.key), Limits(**limits.specified))
     key_history.call_gateway(session, GatewayChange(revoke=[new.name] if replacing else [], add={new.name: stored}))
     return new
 
@@ -92,7 +92,7 @@ def adopt(session: Session, key: NewKey, limits: LimitOptions) -> Keys:
 def replace(session: Session, new: NewKey) -> NewKey:
     """Gives a person another key with the same limits, also where theirs was lost with a host."""
     people = key_history.call_gateway(session).people
-    if new.name not in (holders := people.holders()):
+    if new.name not in (holders := people.names_with_keys()):
         raise InputError(f"'{new.name}' has no key.", suggest(new.name, holders))
     stored = HashedKey(sha256(new.key), people.keys[new.name].limits)
     key_history.call_gateway(session, GatewayChange(revoke=[new.name], add={new.name: stored}))
@@ -133,7 +133,7 @@ def limit(session: Session, person: str, limits: LimitOptions) -> Keys:
     """Changes the limits that were given, and keeps the others."""
     if limits.models:
         _require_models(limits.models, key_history.call_gateway(session))
-    view = key_history.call_gateway(session, GatewayChange(limit={person: limits.given}))
+    view = key_history.call_gateway(session, GatewayChange(limit={person: limits.specified}))
     return Keys({person: _listed_key(person, view)})
 
 
@@ -145,7 +145,7 @@ def revoke(session: Session, person: str) -> RevokedKey:
 
 
 def listing(session: Session) -> Keys:
-    view = session.ask.gateway(GatewayChange())
+    view = session.ask.change_gateway(GatewayChange())
     return Keys({person: _listed_key(person, view) for person in view.keys})
 
 
@@ -153,7 +153,7 @@ def _listed_key(person: str, view: GatewayView) -> ListedKey:
     key = view.keys[person]
     limits = key.limits
     return ListedKey(
-        added=moment(key.added),
+        added=format_time(key.added),
         requests=view.requests.get(person, 0),
         models=limits.models or None,
         at_once=limits.requests or None,
@@ -169,7 +169,7 @@ def _require_models(names: list[str], view: GatewayView) -> None:
 
 
 def _parse_models(text: str) -> list[str]:
-    names: list[str] = listed(text)
+    names: list[str] = split_commas(text)
     if not names:
         raise InputError("--models names no model.", "Give a comma list, or `all`.")
     return [] if names == ["all"] else names

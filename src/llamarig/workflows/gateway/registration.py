@@ -10,7 +10,7 @@ from llamarig.connections import certificates, fanout
 from llamarig.connections.lab import Lab
 from llamarig.connections.session import Session
 from llamarig.planning.service import gateway as gateway_plan
-from llamarig.protocol.gateway import Enrolment, GatewayChange, GatewayView, Replica, Uplink
+from llamarig.protocol.gateway import GatewayChange, GatewayView, Registration, Replica, Uplink
 from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.workflows.gateway import key_history, upgrade, uplinks
@@ -43,7 +43,7 @@ def with_routes_updated(
         gateways = _open_gateways(session, stack, session.lab.project.gateways_in_use)
         if gateways:
             for name in running:
-                stack.enter_context(session.lab.replica_turns[name])
+                stack.enter_context(session.lab.replica_locks[name])
         for gateway in gateways:
             _register(session, gateway, coming, renamed)
         yield
@@ -66,9 +66,9 @@ def unregister(lab: Lab, host: str) -> None:
     def remove_routes(gateway: Session) -> None:
         if GATEWAY in gateway.records():
             upgrade.replace_haproxy(gateway)
-            gateway.ask.gateway(GatewayChange(forget=[host]))
+            gateway.ask.change_gateway(GatewayChange(forget=[host]))
 
-    for name, cause in fanout.failed(fanout.visit(lab, others, remove_routes, quiet=True)).items():
+    for name, cause in fanout.failed(fanout.run(lab, others, remove_routes, quiet=True)).items():
         lab.reporter(host).warn(f"The gateway on {name} was not told. {cause}")
 
 
@@ -79,7 +79,7 @@ def register_all_hosts(gateway: Session, deployed: Mapping[str, HostServices]) -
     project, own_name = lab.project, gateway.host.name
     others = [name for name in project.inventory.hosts if name != own_name and project.variables(name).rig_services]
     to_ask = [project.host(name) for name in others if name not in deployed]
-    answers = {**deployed, **fanout.visit(lab, to_ask, host_services, quiet=True)}
+    answers = {**deployed, **fanout.run(lab, to_ask, host_services, quiet=True)}
     hosts = {own_name: host_services(gateway, beside_gateway=True)}
     for name in others:
         if not isinstance(answer := answers[name], RigError):
@@ -144,10 +144,10 @@ def _register(
     return False
 
 
-def _registration(host: str, services: HostServices, gateway: Session) -> Enrolment:
+def _registration(host: str, services: HostServices, gateway: Session) -> Registration:
     replicas = services.replicas
     if uplinks.shares_a_machine(gateway, host, gateway.host.name):
-        return Enrolment(replicas, True, services.on_former_keys)
+        return Registration(replicas, True, services.on_former_keys)
     reachable = routable(gateway, host, gateway.host.name, replicas)
     hidden = [replica for replica in replicas if replica not in reachable]
     for replica in hidden:
@@ -160,7 +160,7 @@ def _registration(host: str, services: HostServices, gateway: Session) -> Enrolm
             f"{host} cannot report to a gateway on loopback. {uplinks.WITHOUT_REPORTS} "
             "Set `bind` under rig_gateway, and rig_address, to an address that it reaches."
         )
-    return Enrolment(reachable, can_report, services.on_former_keys)
+    return Registration(reachable, can_report, services.on_former_keys)
 
 
 def _open_gateways(session: Session, stack: contextlib.ExitStack, names: list[str]) -> list[Session]:

@@ -24,7 +24,7 @@ def replace_haproxy(session: Session) -> None:
     """Replaces HAProxy, from the host's records and with no claim. A task's first session does it; the rest wait."""
     if not _is_haproxy(session):
         return
-    with session.lab.gateway_turns[session.host.name]:
+    with session.lab.gateway_locks[session.host.name]:
         session.forget_facts()  # another session may have done it meanwhile
         if not _is_haproxy(session):
             return
@@ -33,7 +33,7 @@ def replace_haproxy(session: Session) -> None:
         record = session.records()[GATEWAY]
         old = record.current.spec
         new = gateway_plan.gateway_spec(old.bind, old.port, old.tls, old.launch.runtime, session.probed)
-        view = session.ask.gateway(GatewayChange(identity=certificates.new_identity()))
+        view = session.ask.change_gateway(GatewayChange(identity=certificates.new_identity()))
         work = Activation(session.lab.user, Start("upgrade"), expected={GATEWAY: record.current.number})
         work = dataclasses.replace(work, park=[new]) if record.stopped else dataclasses.replace(work, start=[new])
         jobs.require(jobs.run(session, Job.create(work, "replace HAProxy", None)))

@@ -26,7 +26,7 @@ def update_other_hosts(gateway: Session, view: GatewayView, hosts: list[str]) ->
     """Updates those hosts' uplinks. An unreachable host is routed by its health checks until it gets its uplink."""
     lab = gateway.lab
     others = [lab.project.host(name) for name in hosts if name != gateway.host.name]
-    outcomes = fanout.visit(lab, others, lambda session: update_uplink(session, gateway, view), quiet=True)
+    outcomes = fanout.run(lab, others, lambda session: update_uplink(session, gateway, view), quiet=True)
     for name, cause in fanout.failed(outcomes).items():
         gateway.say.warn(f"{name} was not told where to report. {cause} Run `deploy --host {name}` later.")
 
@@ -63,5 +63,5 @@ def shares_a_machine(session: Session, host: str, other: str) -> bool:
 
 def _link(session: Session, uplinks: dict[str, Uplink]) -> dict[str, str]:
     """Stores the uplinks on the host. Returns an error for each gateway that it cannot reach."""
-    failures = session.ask.link(uplinks)
+    failures = session.ask.set_uplinks(uplinks)
     return {name: f"{failure.cause} {failure.remedy}" for name, failure in failures.items()}

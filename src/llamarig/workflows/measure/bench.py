@@ -10,9 +10,9 @@ from llamarig.common.errors import InputError, RigError
 from llamarig.connections.session import Session
 from llamarig.protocol import secrets
 from llamarig.protocol.jobs import Job
-from llamarig.protocol.measurements import Benchmark, Measured, Row, spread
+from llamarig.protocol.measurements import Benchmark, Measured, Row, mean_and_stdev
 from llamarig.protocol.names import slug
-from llamarig.protocol.reports import ByService, engine_version, model_versions, moment
+from llamarig.protocol.reports import ByService, engine_version, format_time, model_versions
 from llamarig.protocol.reports.measure import BenchRow, BenchRun, Figure, Hardware
 from llamarig.protocol.service_state import ANSWERING
 from llamarig.workflows import jobs
@@ -64,7 +64,7 @@ def _result(session: Session, name: str, measured: Measured) -> BenchRun:
     gpus = [gpu.name for gpu in facts.nvidia.gpus]
     return BenchRun(
         format=FORMAT,
-        at=moment(time.time()),
+        at=format_time(time.time()),
         host=session.host.name,
         service=name,
         build=spec.build,
@@ -79,7 +79,7 @@ def _result(session: Session, name: str, measured: Measured) -> BenchRun:
 
 
 def _row(row: Row) -> BenchRow:
-    figures = {name: Figure(*spread(values), values) for name, values in row.samples.items()}
+    figures = {name: Figure(*mean_and_stdev(values), values) for name, values in row.samples.items()}
     shape = row.shape
     return BenchRow(shape.kind, shape.depth, shape.concurrency, shape.prompt, shape.output, row.skipped, **figures)
 

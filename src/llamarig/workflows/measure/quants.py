@@ -44,14 +44,14 @@ def report(session: Session, typed: str, args: str) -> ModelFit:
     if len(errors) == len(fits):
         raise errors[0]
     quants = dict(sorted(fits.items(), key=lambda item: item[1].size_mib or 0))
-    return ModelFit(quants, adhoc_model.best(quants))
+    return ModelFit(quants, adhoc_model.best_quant(quants))
 
 
 def _quants(session: Session, named: ModelRef) -> list[ModelRef]:
     """Returns the quant that was named, or all of a repository's. It fetches their headers in parallel."""
     if named.path or named.file or named.quant:
         return [named]
-    refs = hub.every_quant(named, session.say.warn)
+    refs = hub.all_quants(named, session.say.warn)
 
     def fetch_header(ref: ModelRef) -> None:
         with contextlib.suppress(RigError):  # the error is reported when that quant is fitted
@@ -71,7 +71,7 @@ def _fit(session: Session, service: Service) -> QuantFit:
     if not header:
         raise InputError(f"{session.host.name} has no {planned.paths['model']}.", "Check the path.")
     probed = session.probed
-    now = _budget(planned, sizes, dataclasses.replace(probed, facts=adhoc_model.free_room(probed.facts)))
+    now = _budget(planned, sizes, dataclasses.replace(probed, facts=adhoc_model.with_free_memory_only(probed.facts)))
     alone = _budget(planned, sizes, dataclasses.replace(probed, replaced=probed.facts.foreign))
     return QuantFit(
         size_mib=sum(header.sizes.values()) >> 20,

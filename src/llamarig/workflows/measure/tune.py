@@ -13,7 +13,7 @@ from llamarig.planning.fit import sizing
 from llamarig.planning.plan import Scope
 from llamarig.planning.service import known_bad, server
 from llamarig.protocol.jobs import Job
-from llamarig.protocol.measurements import Contest, Measured, Row, Shape, spread
+from llamarig.protocol.measurements import Contest, Measured, Row, Shape, mean_and_stdev
 from llamarig.protocol.reports.measure import EntryChange, Tuning, Variant, Winner
 from llamarig.protocol.spec import Kind, Spec
 from llamarig.workflows import jobs
@@ -58,7 +58,9 @@ class Tuner:
                 self.session.say.note(f"no time is left for {stage}")
                 continue
             baseline, *samples = self._measure(stage, [best, *candidates], self.repeats, left)
-            winners = [(spread(rates)[0], i) for i, rates in enumerate(samples) if tuning.is_faster(rates, baseline)]
+            winners = [
+                (mean_and_stdev(rates)[0], i) for i, rates in enumerate(samples) if tuning.is_faster(rates, baseline)
+            ]
             if winners:
                 _, fastest = max(winners)
                 best = candidates[fastest]
@@ -72,7 +74,7 @@ class Tuner:
         old, new = self._measure("final", [original, best], 2 * self.repeats, seconds)
         if not tuning.is_faster(new, old):
             return None
-        return Winner(self._as_entry(best), gain=spread(new)[0] / spread(old)[0] - 1)
+        return Winner(self._as_entry(best), gain=mean_and_stdev(new)[0] / mean_and_stdev(old)[0] - 1)
 
     def _apply(self, args: Args) -> str | None:
         """Writes the settings into the inventory, and returns the file. An error only warns, to keep the results."""

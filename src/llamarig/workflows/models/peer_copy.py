@@ -14,7 +14,7 @@ from llamarig.config.services import Host
 from llamarig.connections import contact, remote
 from llamarig.connections.contact import Contact
 from llamarig.connections.session import Session
-from llamarig.protocol.jobs import Download, Job, Loan
+from llamarig.protocol.jobs import Download, Job, PeerOffer
 from llamarig.protocol.pins import ModelPin
 
 LOGIN_SECONDS = 10
@@ -37,7 +37,7 @@ class Peers:
                 peer.close()
 
     @contextlib.contextmanager
-    def offer_for(self, job: Job) -> Iterator[Loan | None]:
+    def offer_for(self, job: Job) -> Iterator[PeerOffer | None]:
         """Yields a peer's offer, if any. Start the job inside: hosts take turns, so each finds the earlier download."""
         contacts = {host: peer for host in self._names(job) if (peer := self._contact(host))}
         if not contacts:
@@ -54,7 +54,7 @@ class Peers:
         login = self._logins[name]
         return login.result() if login.ends_within(max(0, self._deadline - time.monotonic())) else None
 
-    def _request_offer(self, name: str, peer: Contact, pin: ModelPin) -> Loan | None:
+    def _request_offer(self, name: str, peer: Contact, pin: ModelPin) -> PeerOffer | None:
         if not peer.agent:
             return None
         peer_address = self._session.lab.project.variables(name).rig_address or peer.link.address
@@ -62,7 +62,7 @@ class Peers:
         addresses = [_resolved(self._session.address), _resolved(peer_address)]
         near_address = next((address for address in addresses if not _is_loopback(address)), addresses[0])
         with contextlib.suppress(RigError):
-            return remote.operations(peer.agent).lend(name, pin, near_address)
+            return remote.operations(peer.agent).offer_model(name, pin, near_address)
         return None
 
 
@@ -107,7 +107,7 @@ class _SilentPrompter:
 
 def _log_in(host: Host) -> Contact | None:
     with contextlib.suppress(RigError):
-        return contact.make(host, _SilentPrompter())
+        return contact.connect(host, _SilentPrompter())
     return None
 
 

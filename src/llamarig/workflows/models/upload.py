@@ -8,18 +8,18 @@ from llamarig.common import files
 from llamarig.common.errors import InputError, RigError, Unreachable
 from llamarig.connections import own_models
 from llamarig.connections.session import Session
-from llamarig.protocol.jobs import Awaited, JobStatus
+from llamarig.protocol.jobs import JobStatus, PendingUpload
 from llamarig.protocol.pins import ModelPin
 
 CHUNK_BYTES = 256 << 10
 SILENT_SECONDS = 60
 
 
-def send(session: Session, pin: ModelPin, awaited: list[Awaited], title: str) -> None:
+def send(session: Session, pin: ModelPin, awaited: list[PendingUpload], title: str) -> None:
     paths = {path.name: path for path in own_models.parts(pin.wanted, session.lab.project.root)}
     status = JobStatus("sending", sum(file.offset for file in awaited), sum(file.size for file in awaited), "bytes")
 
-    def chunks(file: Awaited) -> Iterator[bytes]:
+    def chunks(file: PendingUpload) -> Iterator[bytes]:
         for chunk in _read(paths[file.name], file):
             yield chunk
             status.done += len(chunk)
@@ -31,7 +31,7 @@ def send(session: Session, pin: ModelPin, awaited: list[Awaited], title: str) ->
         _write(session, file, chunks(file))
 
 
-def _read(path: Path, file: Awaited) -> Iterator[bytes]:
+def _read(path: Path, file: PendingUpload) -> Iterator[bytes]:
     try:
         with path.open("rb") as source:
             source.seek(file.offset)
@@ -41,7 +41,7 @@ def _read(path: Path, file: Awaited) -> Iterator[bytes]:
         raise InputError(f"{path} is to be sent, and cannot be read: {error.strerror}.", "Put it back.") from None
 
 
-def _write(session: Session, file: Awaited, chunks: Iterator[bytes]) -> None:
+def _write(session: Session, file: PendingUpload, chunks: Iterator[bytes]) -> None:
     """Writes the chunks on the host. Each byte goes to its own offset, so a writer left by a lost link does no harm."""
     target = [f"of={file.part}", f"seek={file.offset}", "oflag=seek_bytes", "conv=notrunc"]
     stream = session.link.start(["dd", *target, "bs=1M", "status=none"])

@@ -3,7 +3,7 @@
 from llamarig.common.errors import RigError
 from llamarig.connections.session import Session
 from llamarig.protocol.jobs import ACTIVATIONS
-from llamarig.protocol.service_control import Order, Orders
+from llamarig.protocol.service_control import ControlPlan, ServiceControl
 from llamarig.workflows import jobs
 from llamarig.workflows.deploy import activate
 
@@ -52,12 +52,12 @@ def cancel(session: Session) -> None:
     jobs.undo_abandoned(session)
 
 
-def _control(session: Session, only: str = "") -> Orders:
+def _control(session: Session, only: str = "") -> ServiceControl:
     session.records(only)  # this refuses a name that is not deployed
-    return Orders(session.facts.state, session.facts.services, session.lab.user)
+    return ServiceControl(session.facts.state, session.facts.services, session.lab.user)
 
 
-def _apply(session: Session, plan: Order) -> None:
+def _apply(session: Session, plan: ControlPlan) -> None:
     for step in plan.ok:
         session.say.ok(step)
     if plan.work:

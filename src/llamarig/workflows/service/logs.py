@@ -12,8 +12,8 @@ def lines(session: Session, only: str, count: int, since: float, follow: bool) -
 
     def read(name: str, cursor: int | None) -> LogChunk:
         chunk = session.ask.log(name, count, since, cursor)
-        if len(chunk.lines) == logs.MOST_LINES:
-            session.say.warn(f"Only the last {logs.MOST_LINES:,} lines of {name} are shown.")
+        if len(chunk.lines) == logs.MAX_LINES:
+            session.say.warn(f"Only the last {logs.MAX_LINES:,} lines of {name} are shown.")
         return chunk
 
     return logs.follow(read, [only] if only == logs.WATCHDOG else list(session.records(only)), follow)

@@ -8,7 +8,7 @@ from llamarig.protocol.facts import Facts
 from llamarig.protocol.gateway import Route
 from llamarig.protocol.health import Incident
 from llamarig.protocol.model_names import model_and_quant
-from llamarig.protocol.reports import ByService, moment
+from llamarig.protocol.reports import ByService, format_time
 from llamarig.protocol.reports.service import (
     Incidents,
     NotDeployed,
@@ -58,7 +58,7 @@ def report(session: Session, only: str) -> Status:
 def _schedule(facts: Facts) -> ScheduleStatus | None:
     if not (schedule := facts.state.schedule):
         return None
-    last_run = moment(schedule.last_run) if schedule.last_run else None
+    last_run = format_time(schedule.last_run) if schedule.last_run else None
     return ScheduleStatus(
         schedule.when, schedule.checkout, last_run, schedule.outcome or None, facts.now > schedule.due
     )
@@ -112,7 +112,7 @@ def _status_of(session: Session, name: str, gateways_problem: str | None, at_gat
 
 def _shown_incident(incident: Incident) -> ShownIncident:
     return ShownIncident(
-        at=moment(incident.at),
+        at=format_time(incident.at),
         kind=incident.kind,
         build=incident.build,
         generation=incident.generation,

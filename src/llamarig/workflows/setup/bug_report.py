@@ -17,7 +17,7 @@ from llamarig.planning.plan import Scope
 from llamarig.protocol import failures
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.names import slug
-from llamarig.protocol.reports import engine_version, model_versions, moment
+from llamarig.protocol.reports import engine_version, format_time, model_versions
 from llamarig.protocol.reports.setup import Finding
 from llamarig.protocol.spec import RAM
 from llamarig.workflows.deploy import preview
@@ -36,7 +36,7 @@ PRIVATE = (
 def write(session: Session, findings: list[Finding]) -> Path:
     report = {
         "format": FORMAT,
-        "at": moment(time.time()),
+        "at": format_time(time.time()),
         "llamarig": llamarig.__version__,
         "controller": f"Python {platform.python_version()} on {platform.platform()}",
         "findings": findings,
@@ -46,7 +46,7 @@ def write(session: Session, findings: list[Finding]) -> Path:
         "memory": _result_or_error(lambda: _memory(session)),
         "fit": _result_or_error(lambda: fit.report(session, "")),
     }
-    cleaned = redaction.cleaned(json.loads(wire.dumps(report)), redaction.secrets_of(session.probed))
+    cleaned = redaction.redact(json.loads(wire.dumps(report)), redaction.secrets_of(session.probed))
     file = session.lab.project.root / f"reports/doctor-{slug(session.host.name)}-{time.strftime('%Y%m%d-%H%M%S')}.json"
     files.write_atomic(file, json.dumps(cleaned, indent=2) + "\n", 0o644)
     return file

@@ -7,21 +7,21 @@ from llamarig.connections.session import Session
 from llamarig.planning import findings, ownership
 from llamarig.planning.plan import Scope
 from llamarig.protocol.health import Delivery
-from llamarig.protocol.reports.setup import Examination, Finding
+from llamarig.protocol.reports.setup import DoctorReport, Finding
 from llamarig.workflows.deploy import gather, preview
 from llamarig.workflows.gateway import replicas
 from llamarig.workflows.setup import bug_report
 
 
-def examine(session: Session, with_report: bool = False) -> Examination:
+def examine(session: Session, with_report: bool = False) -> DoctorReport:
     facts = session.facts
     results = findings.about_host(session.probed) + _about_alerts(session)
-    session.assume_it_has_moved()
+    session.assume_moved()
     for name in session.host.names:
         results += _about_service(session, name)
     results += _refusals(session)
     results = list(dict.fromkeys(results))
-    return Examination(
+    return DoctorReport(
         cpu=facts.cpu,
         cores=facts.cores,
         memory_mib=facts.total_mib,
@@ -39,7 +39,7 @@ def examine(session: Session, with_report: bool = False) -> Examination:
 def _refusals(session: Session) -> list[Finding]:
     """Returns what `deploy` would refuse of the lab, and of the host as a whole."""
     project = session.lab.project
-    errors = [*ownership.refusals(session.probed, ""), naming.lack_of_gateway(project, session.host)]
+    errors = [*ownership.refusals(session.probed, ""), naming.missing_gateway_error(project, session.host)]
     for check in (lambda: naming.check(project), lambda: gather.plan_host(session, Scope())):
         try:
             check()

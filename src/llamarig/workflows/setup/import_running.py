@@ -51,7 +51,7 @@ def _obstacles(session: Session, old: ForeignLaunch, role: str, imported: Import
     host, user = session.host, session.facts.user
     problems = [
         f"{user}, who is to run it, cannot read {path}. Allow that, or move it."
-        for path in session.ask.unreadable(running.required_files(imported.roles[role]))
+        for path in session.ask.unreadable_paths(running.required_files(imported.roles[role]))
     ]
     if loss := takeover.lockout(old, role, host.bind, host.keyed):
         problems.append(str(loss))

@@ -8,7 +8,7 @@ from llamarig.connections.fanout import Outcomes
 from llamarig.connections.session import Session
 from llamarig.planning import differences
 from llamarig.protocol.names import slug
-from llamarig.protocol.reports import ByService, engine_version, model_versions, moment
+from llamarig.protocol.reports import ByService, engine_version, format_time, model_versions
 from llamarig.protocol.reports.monitor import LabEvent, Timeline
 from llamarig.protocol.reports.update import History, ShownGeneration
 from llamarig.protocol.state import Generation, Record
@@ -40,7 +40,7 @@ def _shown_generation(generation: Generation, before: Generation | None) -> Show
     spec = generation.spec
     return ShownGeneration(
         number=generation.number,
-        at=moment(generation.at),
+        at=format_time(generation.at),
         by=generation.by,
         reason=generation.reason,
         build=spec.build,
@@ -54,5 +54,5 @@ def _shown_generation(generation: Generation, before: Generation | None) -> Show
 def fetch_rejection_report(session: Session, service: str) -> None:
     name = f"{slug(session.host.name)}-{slug(service)}-{time.strftime('%Y%m%d-%H%M%S')}.md"
     file = session.lab.project.root / "reports" / name
-    files.write_atomic(file, session.ask.report(service), 0o644)
+    files.write_atomic(file, session.ask.rejection_report(service), 0o644)
     session.say.note(f"A report for the fork's tracker is in {file}")

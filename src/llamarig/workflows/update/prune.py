@@ -6,15 +6,15 @@ import dataclasses
 from llamarig.common.errors import RigError
 from llamarig.connections.session import Session
 from llamarig.planning import probe_request
-from llamarig.planning.leftovers import is_clear, is_wanted
-from llamarig.protocol.jobs import Leftover, Retention
+from llamarig.planning.leftovers import is_inventory_readable, is_wanted
+from llamarig.protocol.jobs import Retention, StoredItem
 from llamarig.workflows.deploy import gather
 from llamarig.workflows.deploy.gather import LookUp
 
 
 def prune(session: Session, agreed: bool, ask: bool, rollbacks: bool) -> None:
     retention: Retention = "current" if rollbacks else "rollback"
-    if not is_clear(session.probed):
+    if not is_inventory_readable(session.probed):
         session.say.warn("The inventory does not say which services the host has, so its models are kept.")
     stored = [
         dataclasses.replace(item, kept_for="the inventory may still need it")
@@ -40,7 +40,7 @@ def prune(session: Session, agreed: bool, ask: bool, rollbacks: bool) -> None:
 
 def free_old_engines(session: Session, keep: set[str]) -> None:
     """Deletes unneeded engines after an update. Models and toolkits take long to fetch, so only `prune` frees those."""
-    if not is_clear(session.probed):
+    if not is_inventory_readable(session.probed):
         return
     unneeded = [
         item for item in _stored(session, "recent") if not (item.kept_for or item.history_of or item.name in keep)
@@ -50,7 +50,7 @@ def free_old_engines(session: Session, keep: set[str]) -> None:
         session.say.changed(f"free {_mib(engines)} MiB of engines that no recent generation needs")
 
 
-def _stored(session: Session, retention: Retention) -> list[Leftover]:
+def _stored(session: Session, retention: Retention) -> list[StoredItem]:
     planned: dict[str, str] = {}
     for service in session.host.services.values():
         with contextlib.suppress(RigError):
@@ -58,13 +58,13 @@ def _stored(session: Session, retention: Retention) -> list[Leftover]:
             planned |= dict.fromkeys([*spec.artefacts, spec.launch.image], f"the next deploy of {spec.name} needs it")
     return [
         dataclasses.replace(item, kept_for=item.kept_for or planned.get(item.name, ""))
-        for item in session.ask.stored(probe_request.about(session.host).paths, retention)
+        for item in session.ask.list_stored(probe_request.for_host(session.host).paths, retention)
     ]
 
 
-def _delete(session: Session, leftovers: list[Leftover], retention: Retention) -> None:
-    session.ask.prune(probe_request.about(session.host).paths, retention, [item.name for item in leftovers])
+def _delete(session: Session, leftovers: list[StoredItem], retention: Retention) -> None:
+    session.ask.prune(probe_request.for_host(session.host).paths, retention, [item.name for item in leftovers])
 
 
-def _mib(items: list[Leftover]) -> str:
+def _mib(items: list[StoredItem]) -> str:
     return f"{sum(item.frees for item in items) / 2**20:,.0f}"

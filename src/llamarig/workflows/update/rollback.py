@@ -11,7 +11,7 @@ from llamarig.protocol.activation import (
     Rollback,
 )
 from llamarig.protocol.names import GATEWAY
-from llamarig.protocol.reports import moment
+from llamarig.protocol.reports import format_time
 from llamarig.protocol.state import Change, Generation, Record
 from llamarig.workflows.deploy import activate, rpc_workers
 from llamarig.workflows.service import control
@@ -115,4 +115,4 @@ def _target(name: str, record: Record, number: int) -> Generation | None:
 def _row(session: Session, record: Record, target: Generation) -> tuple[str, str, str]:
     current = record.current
     changes = differences.between(current.spec, access.carried_over(target.spec, current.spec, session.probed))
-    return current.spec.name, f"{moment(current.at)}, by a {current.reason}", ", ".join(changes) or "nothing"
+    return current.spec.name, f"{format_time(current.at)}, by a {current.reason}", ", ".join(changes) or "nothing"

@@ -51,7 +51,7 @@ class Rollout:
     _built: set[str] = field(default_factory=set)  # on the current host; kept for the next try
 
     def run(self, lab: Lab, hosts: list[Host]) -> Outcomes[None]:
-        return fanout.visit(lab, hosts, self._update_host, claim=True, in_turn=True)
+        return fanout.run(lab, hosts, self._update_host, claim=True, in_turn=True)
 
     def _update_host(self, session: Session) -> None:
         activate.catch_up(session)
@@ -116,8 +116,8 @@ class Rollout:
         if self.options.is_unattended:
             return False
         if record:
-            return bool(self.scope.only or is_held) and session.host.gives_access_as(record.current.spec)
-        has_run = session.checkout.seen.destroyed or name in ownership.predecessors(session.probed)
+            return bool(self.scope.only or is_held) and session.host.has_same_access(record.current.spec)
+        has_run = session.checkout.host_record.destroyed or name in ownership.predecessors(session.probed)
         return bool(self.scope.only) or not has_run
 
     def _deploy(self, session: Session, service: Service) -> None:
@@ -219,4 +219,4 @@ def _has_same_model(serving: Spec, service: Service, pins: Pins, session: Sessio
 
 def _runs_as_written(serving: Spec, service: Service, host: Host) -> bool:
     """Compares the entry, address and key. If those differed, a revert of the update would bring back the old ones."""
-    return (serving.inputs, serving.demand) == (service.inputs, service.demand) and host.gives_access_as(serving)
+    return (serving.inputs, serving.demand) == (service.inputs, service.demand) and host.has_same_access(serving)

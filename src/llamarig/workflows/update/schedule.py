@@ -98,7 +98,7 @@ def note_run(lab: Lab, host: Host, when: When, outcome: str) -> None:
     """Tells a host that the timer has run. One that does not answer will report it as missed."""
     with contextlib.suppress(RigError), Session(lab, host) as session:
         if session.records():
-            session.ask.note_schedule(
+            session.ask.save_schedule(
                 dataclasses.replace(_expected(session, when), last_run=session.facts.now, outcome=outcome)
             )
 
@@ -114,19 +114,19 @@ def _notify_hosts(lab: Lab, hosts: list[Host], when: When | None) -> list[str]:
         stored = session.facts.state.schedule
         if when and session.host.name in selected and session.records():
             expected = _expected(session, when)
-            session.ask.note_schedule(
+            session.ask.save_schedule(
                 dataclasses.replace(expected, last_run=stored.last_run, outcome=stored.outcome) if stored else expected
             )
             if not session.facts.watchdog_is_current:
                 return f"{session.host.name} notices a missed run only after its next `deploy`."
         elif stored and (session.host.name in selected or stored.checkout == session.checkout.name):
-            session.ask.note_schedule(None)
+            session.ask.save_schedule(None)
         return ""
 
     deployed = [
         host for host in lab.project.hosts("all") if host.name in selected or host.name in lab.project.lock.hosts
     ]
-    outcomes = fanout.visit(lab, deployed, notify, quiet=True)
+    outcomes = fanout.run(lab, deployed, notify, quiet=True)
     errors = [
         f"{name} was not told, so run this again once it answers. {cause}"
         for name, cause in fanout.failed(outcomes).items()

@@ -53,7 +53,7 @@ def test_only_the_service_that_runs_is_said_to_stop_and_why(tmp_path, monkeypatc
         state.services["chat"] = Record([Generation(2, 0, "me", "deploy", CHAT)])
         state.services["coder"] = Record([Generation(1, 0, "me", "deploy", CODER)], stopped=True)
     monkeypatch.setattr(checks, "admit", lambda *_, **__: None)
-    monkeypatch.setattr(replacement, "see_it_through", lambda: None)  # it would take over this process's SIGTERM
+    monkeypatch.setattr(replacement, "ignore_cancellation", lambda: None)  # it would take over this process's SIGTERM
     job = context.Context(rig)
     job.phase = phases.append
     replacement.run(job, Activation("me", **{"purpose": Deploy()} | work))
@@ -65,7 +65,7 @@ def test_a_pause_that_has_just_ended_is_not_ended_again(tmp_path, monkeypatch):
     rig.create()
     with rig.changing_state() as state:
         state.services["chat"] = Record([Generation(2, 0, "me", "deploy", CHAT)])
-    monkeypatch.setattr(replacement, "see_it_through", lambda: None)
+    monkeypatch.setattr(replacement, "ignore_cancellation", lambda: None)
     job = context.Context(rig)
     job.phase = phases.append
     replacement.run(job, Activation("me", Start("start"), [CHAT], resume=Pause(until=1)))

@@ -7,10 +7,10 @@ import pytest
 from harness.clock import Clock
 from harness.scripted_gateway import service_report
 from llamarig.agent.gateway import refusals
-from llamarig.agent.gateway.keys import Keys, Person, Shares
+from llamarig.agent.gateway.keys import Keys, Person, Quota
 from llamarig.agent.gateway.refusals import Refused
 from llamarig.agent.gateway.replicas import Check
-from llamarig.agent.gateway.routing import Lab
+from llamarig.agent.gateway.routing import Router
 from llamarig.protocol.access import Keyring, Limits, sha256
 from llamarig.protocol.gateway import Registry, Replica, Settings
 from llamarig.protocol.uplink import Report
@@ -40,8 +40,8 @@ def outcome(action):
     ],
 )
 def test_whose_key_it_is(offered, today, expected):
-    people = Keyring().adding("ann", sha256("sesame"), Limits(last_day="2027-01-31"))
-    people = people.adding("bob", sha256("revoked"), Limits()).revoking(["bob"]).adding("lost", "", Limits())
+    people = Keyring().with_key("ann", sha256("sesame"), Limits(last_day="2027-01-31"))
+    people = people.with_key("bob", sha256("revoked"), Limits()).with_revoked(["bob"]).with_key("lost", "", Limits())
     keys = Keys(lambda: datetime.date.fromisoformat(today))
     keys.update(Registry(people=people, tokens={"a": "host's token"}, inspector="inspector's"))
     assert outcome(lambda: keys.person(offered).name) == expected
@@ -71,13 +71,13 @@ def test_how_many_of_eight_requests_one_person_may_have(own_limit, others, admit
 
 
 def test_one_large_body_may_take_it_all_and_grow_but_leaves_no_room_for_a_second():
-    memory = Shares()
+    memory = Quota()
     assert memory.take("ann", 10, 6) and memory.take("ann", 10, 8, replacing=6)
     assert not memory.take("ann", 10, 1) and not memory.take("bob", 10, 3) and memory.take("bob", 10, 2)
 
 
 def lab_with(*replicas, reports=True, **settings):
-    lab = Lab(SETTINGS, Clock())
+    lab = Router(SETTINGS, Clock())
     lab.update(
         Registry(Settings("", 0, 32, 120, **settings), {"a": list(replicas)}, tokens={"a": "x"} if reports else {})
     )
@@ -110,11 +110,11 @@ def after(history, reports=True):
     (replica,) = lab.replicas.values()
     for stamp, step in enumerate(history.split()):
         if step in CHECKS:
-            replica.note(CHECKS[step])
+            replica.record_check(CHECKS[step])
         elif step.isdigit():
             lab.clock.now += int(step)
         else:
-            replica.host.hear(Report("boot", stamp, {"chat": service_report(step)}, is_poll=True))
+            replica.host.receive(Report("boot", stamp, {"chat": service_report(step)}, is_poll=True))
             replica.refresh()
     return lab, replica
 
@@ -159,5 +159,5 @@ def test_a_replicas_state(history, state):
     ],
 )
 def test_whether_a_request_that_has_just_come_waits(history, reports, message):
-    refusal = after(history, reports)[0].why_not_to_wait("chat", only_looks=False, hopeless_for=None)
+    refusal = after(history, reports)[0].refusal_for("chat", is_read_only=False, down_for=None)
     assert message in refusal.message if message else not refusal

@@ -6,7 +6,7 @@ from llamarig.agent.jobs import build_progress, context
 from llamarig.agent.jobs.compile_times import CompileTimes
 from llamarig.agent.jobs.eta import Pace
 from llamarig.agent.store.rig import Rig
-from llamarig.tasks.reporter import HostVoice
+from llamarig.tasks.reporter import HostReporter
 
 URL = "https://example.com/fork.git"
 
@@ -15,7 +15,7 @@ def durations(root, **seconds):
     """Of a host that has built those objects before."""
     rows = "".join(f"0\t{each * 1000:.0f}\t1\t{name}.o\tabc\n" for name, each in seconds.items())
     (root / ".ninja_log").write_text(f"# ninja log v5\n{rows}")
-    CompileTimes(root, URL).keep(root)
+    CompileTimes(root, URL).save(root)
     return CompileTimes(root, URL)
 
 
@@ -66,13 +66,13 @@ def test_a_hit_in_ccache_does_not_replace_what_a_file_took(tmp_path):
 def test_it_is_shown_and_forgotten_during_a_wait(tmp_path, monkeypatch, capsys):
     clock = [1000]
     monkeypatch.setattr(context.time, "monotonic", lambda: clock[0])
-    job, voice = context.Context(Rig(str(tmp_path), "")), HostVoice("spark", stderr=False)
+    job, voice = context.Context(Rig(str(tmp_path), "")), HostReporter("spark", stderr=False)
     job.phase("downloading", 1000, "bytes")
     job.advance(100)
     clock[0] += 10
     job.advance(120)
     voice.progress("a model", job.status)
-    job.tell("waiting")
+    job.rename_phase("waiting")
     voice.progress("a model", job.status)
     first, second = capsys.readouterr().out.splitlines()
     assert first.endswith("downloading, 12%, about 7 min left") and second.endswith("waiting, 12%")

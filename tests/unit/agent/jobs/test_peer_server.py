@@ -32,7 +32,7 @@ def get(loan, path, token):
 
 
 def test_only_its_borrower_gets_only_its_model_until_it_is_returned(rig):
-    loan = peer_server.lend(rig, "a", PIN, "127.0.0.1")
+    loan = peer_server.offer(rig, "a", PIN, "127.0.0.1")
     place = f"{loan.address}:{loan.port}"
     try:
         assert get(loan, ASKED, loan.token).content == b"234"
@@ -46,13 +46,13 @@ def test_only_its_borrower_gets_only_its_model_until_it_is_returned(rig):
 
 def test_a_loan_that_nobody_uses_ends_though_strangers_knock(rig, monkeypatch):
     monkeypatch.setattr(peer_server, "IDLE_SECONDS", 0.3)
-    loan = peer_server.lend(rig, "a", PIN, "127.0.0.1")
+    loan = peer_server.offer(rig, "a", PIN, "127.0.0.1")
     eventually(lambda: not tcp.accepts(f"{loan.address}:{loan.port}"), 20, every=0.05)
 
 
 def test_a_file_that_is_cut_short_is_not_offered(rig):
     (rig.root / PIN.artefacts[0]).write_bytes(b"01234")
-    assert peer_server.lend(rig, "a", PIN, "127.0.0.1") is None
+    assert peer_server.offer(rig, "a", PIN, "127.0.0.1") is None
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_an_activation_that_was_planned_from_an_earlier_generation_is_refused(ri
 
 def test_the_state_is_not_written_during_an_activation(rig):
     operations = HostOperations(rig, Claim(rig), "", [])
-    writer = threading.Thread(target=operations.supervise, args=(WatchdogSettings("box"), ""))
+    writer = threading.Thread(target=operations.ensure_watchdog, args=(WatchdogSettings("box"), ""))
     with files.locked(rig.activation_lock):
         writer.start()
         writer.join(0.5)

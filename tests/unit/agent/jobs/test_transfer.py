@@ -34,7 +34,7 @@ def target(tmp_path):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    monkeypatch.setattr(transfer, "SMALLEST_PIECE", MIB)
+    monkeypatch.setattr(transfer, "MIN_PIECE_BYTES", MIB)
     monkeypatch.setattr(retry, "FIRST_PAUSE", 0.01)
     (tmp_path / "published").write_bytes(CONTENT)
     made = web.Hub()
@@ -48,7 +48,7 @@ def fetch(target):
         """Whether the file is published."""
         context = Context(Rig(str(target.parent), ""))
         with web.serving(server) as url:
-            source = sources.Hub(HubAccess(url, "hf_sesame", patience_seconds=seconds), PIN)
+            source = sources.Hub(HubAccess(url, "hf_sesame", retry_seconds=seconds), PIN)
             if not transfer.fetch(context, source, FILE, target, 0):
                 return False
         assert target.read_bytes() == CONTENT and not list(target.parent.glob(".*"))
@@ -160,6 +160,6 @@ def test_another_file_is_never_written_over_what_has_come(hub, fetch, target, tm
 @given(st.lists(st.tuples(st.integers(0, 1 << 40), st.integers(1, 1 << 34)), min_size=1, max_size=5))
 def test_the_pieces_cover_the_gaps_and_nothing_else(drawn):
     gaps = partial.merged([Span(start, start + length) for start, length in drawn])
-    pieces = transfer.pieces(gaps, 8)
+    pieces = transfer.split_gaps(gaps, 8)
     assert partial.merged(pieces) == gaps and partial.bytes_in(pieces) == partial.bytes_in(gaps)
-    assert max(end - start for start, end in pieces) <= transfer.LARGEST_PIECE
+    assert max(end - start for start, end in pieces) <= transfer.MAX_PIECE_BYTES

@@ -63,9 +63,9 @@ def test_a_line_that_has_a_time_keeps_it(log):
 
 def test_following_gives_whole_lines_once(log):
     log.write(f"one\n{IDLE}tw", 100)
-    first = logs.following(log.file, 0)
+    first = logs.lines_after(log.file, 0)
     log.write("o\n", 100)
-    assert [line.text for line in (*first.lines, *logs.following(log.file, first.cursor).lines)] == ["one", "two"]
+    assert [line.text for line in (*first.lines, *logs.lines_after(log.file, first.cursor).lines)] == ["one", "two"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from harness import radeon
 from harness.radeon import GIB, RX_7900, RYZEN, STRIX_HALO
 from harness.situations import draft, facts, header, situation
 from llamarig.agent.activation.gate import placement
-from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.activation.gate.verdict import CheckFailed
 from llamarig.agent.system import amd
 from llamarig.common import files
 from llamarig.planning.fit import sizing
@@ -103,7 +103,7 @@ def test_the_render_group(tmp_path, entry, cards, node, programs, optional):
 def test_too_little_on_the_card_fails_the_gate_only_where_that_is_certain(backend, fails):
     spec = Spec("chat", "", 1, Launch("process", []), backend=backend, footprint=Footprint(900, 1000))
     found = placement.Placement(True, {radeon.address(0): 300}, short_share=0.3)
-    with pytest.raises(Wrong) if fails else contextlib.nullcontext():
+    with pytest.raises(CheckFailed) if fails else contextlib.nullcontext():
         assert "30%" in placement.check(spec, found, "")[0]
 
 

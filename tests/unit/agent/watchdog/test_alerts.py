@@ -78,7 +78,7 @@ def test_alerts_wait_in_order_for_a_webhook_that_works_even_on_a_full_disk(site,
     rig = Rig(str(tmp_path), "")
     rig.create()
     outbox.add(rig, rig.root / f"run/alert-{time.time_ns() - 3600 * 10**9:020d}.waiting", "of an earlier watchdog")
-    (alerts := Alerts(rig)).keep_running()
+    (alerts := Alerts(rig)).ensure_running()
     alerts.configure(dead := WatchdogSettings("spark", f"http://{address}/503", "ntfy"))
     alerts.send("first")
     eventually(lambda: outbox.delivery(rig, dead).problems())

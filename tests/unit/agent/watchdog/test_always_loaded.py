@@ -33,8 +33,8 @@ class Host:
         self.alerts = []
         self.oom_kills = 0
         self.gpu_problem = ""
-        self.vitals = SimpleNamespace(state="healthy")
-        self.first_check = SimpleNamespace(pending=False, wrong=None, passed=None)
+        self.detector = SimpleNamespace(state="healthy")
+        self.first_check = SimpleNamespace(pending=False, failure=None, passed=None)
         self.status = None
         self.restarts = 0
         self._spawn()
@@ -71,8 +71,8 @@ class Host:
     def _checkup(self, runtime, process, *_):
         return SimpleNamespace(
             process=process,
-            look=lambda: process.fault,
-            vitals=self.vitals,
+            inspect=lambda: process.fault,
+            detector=self.detector,
             first_check=self.first_check,
             log=SimpleNamespace(tokens_per_second=None, draft_acceptance=None),
             gpu_share=None,
@@ -131,9 +131,9 @@ class Host:
                 case "started by hand":
                     self._spawn()
                 case "loads slowly":
-                    self.vitals.state = "loading"
+                    self.detector.state = "loading"
                 case "fails its exam":
-                    self.first_check.wrong = "nonsense"
+                    self.first_check.failure = "nonsense"
                 case "takes the host's memory":
                     self.monitor.restart_for(Fault("memory", "It grew."))
                 case "gpu is back":

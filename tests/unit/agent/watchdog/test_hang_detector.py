@@ -48,7 +48,7 @@ class Ward:
         for module in (hang_detector, logwatch):
             patch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.now))
         patch.setattr(nvidia, "is_working", lambda _: server.on_gpu)
-        self.vitals = hang_detector.Vitals(self, self, logwatch.LogWatch(self, 0), server.loaded)
+        self.detector = hang_detector.HangDetector(self, self, logwatch.LogWatch(self, 0), server.loaded)
 
     def api(self):
         api = api_for(self.spec, "")
@@ -76,14 +76,14 @@ class Ward:
     def family(self):
         return [1]
 
-    def look(self, after=HEALTH.interval):
+    def inspect(self, after=HEALTH.interval):
         self.now += after
-        return self.vitals.look()
+        return self.detector.inspect()
 
     def first_fault(self):
         """Its kind and its time, or None within 1,000 s."""
         for _ in range(200):
-            if fault := self.look():
+            if fault := self.inspect():
                 return fault.kind, self.now
         return None
 
@@ -127,29 +127,29 @@ def test_what_is_taken_for_a_fault_and_when(monkeypatch, case):
 
 def test_a_server_is_healthy_once_it_has_loaded(monkeypatch):
     ward = Ward(Server(**LOADING), monkeypatch)
-    ward.look()
-    assert ward.vitals.state == "loading"
+    ward.inspect()
+    assert ward.detector.state == "loading"
     ward.server.health = Reply(200)
-    ward.look()
-    assert ward.vitals.state == "healthy"
+    ward.inspect()
+    assert ward.detector.state == "healthy"
 
 
 def test_a_sleeper_is_not_woken(monkeypatch):
     ward = Ward(Server(props=Reply(200, {"is_sleeping": True}), spec={"sleep_after": 30}), monkeypatch)
     assert ward.first_fault() is None
-    assert (ward.vitals.state, set(ward.asked)) == ("sleeping", {"/props"})
+    assert (ward.detector.state, set(ward.asked)) == ("sleeping", {"/props"})
 
 
 def test_one_that_should_sleep_is_asked_for_its_slots_only_when_it_is_late(monkeypatch):
     ward = Ward(Server(spec={"sleep_after": 30}), monkeypatch)
     while ward.now < 40:
-        ward.look()
+        ward.inspect()
     assert "/slots" not in ward.asked
-    ward.look()
+    ward.inspect()
     assert "/slots" in ward.asked
 
 
 def test_a_stall_of_the_whole_host_is_no_hang_but_silence_after_it_is(monkeypatch):
     ward = Ward(Server(slots=NO_ANSWER), monkeypatch)
-    assert ward.look(after=600) is None
+    assert ward.inspect(after=600) is None
     assert ward.first_fault() == ("hang", 650)

@@ -24,4 +24,4 @@ def test_a_spark_whose_driver_came_late_has_its_gpu_memory_counted(tmp_path, mon
         guard.check([monitor], floor=1)
         (spark.folder / "unused").unlink()
         guard.check([monitor], floor=1 << 30)
-    assert [fault.what[:18] for fault in faults] == ["It grew by 300 MiB"]
+    assert [fault.cause[:18] for fault in faults] == ["It grew by 300 MiB"]

@@ -10,7 +10,7 @@ from harness.scripted_host import HEALTH
 from llamarig.agent import runtimes
 from llamarig.agent.on_demand import residency
 from llamarig.protocol.activation import Stop
-from llamarig.protocol.gateway import Usage
+from llamarig.protocol.gateway import Activity
 
 SETTLED = 0.7  # seconds in which the scheduler and each monitor take a step
 
@@ -111,7 +111,7 @@ def test_an_idle_model_is_asked_the_test_question_before_it_is_unloaded(watched)
 def test_a_model_in_use_is_not_idle(watched):
     watched.activate(start=[watched.on_demand("a", idle=0.3)])
     watched.load("a")
-    watched.activity["a"] = Usage(requests=0, quiet=0)
+    watched.activity["a"] = Activity(requests=0, quiet=0)
     time.sleep(2 * SETTLED)
     assert watched.reported("a").state == "healthy"
 

@@ -50,7 +50,7 @@ def test_the_watchdogs_revert_is_not_taken_for_a_controllers_activation(rig, mon
     )
     assert "goes back" in repairs.revert_if_due(rig, record, Watch(failures=3), incident)
     assert not repairs.revert_if_due(rig, record, Watch(failures=4), incident)
-    (repairing := repairs.Repairs(rig, Alerts())).keep_running()
+    (repairing := repairs.Repairs(rig, Alerts())).ensure_running()
     eventually(lambda: runner.unfinished(rig))
     repairing.stop()
     assert runner.submit(rig, Job.create(Activation("me", Stop("stop")), "stop", None), HubAccess(), [])

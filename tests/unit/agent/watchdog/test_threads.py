@@ -25,7 +25,7 @@ class Flaky(threads.SupervisedThread):
 
 def test_it_is_tried_again_and_each_run_of_failures_is_alerted_once(monkeypatch):
     monkeypatch.setattr(threads, "FIRST_RETRY_SECONDS", 0.001)
-    (thread := Flaky([False, False, False, True, False])).keep_running()
+    (thread := Flaky([False, False, False, True, False])).ensure_running()
     eventually(lambda: thread.is_closed, every=0.01)
     assert thread.alerts == ["The watchdog cannot do its work. The disk is gone. Mount it."] * 2
 

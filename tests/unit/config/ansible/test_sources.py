@@ -9,7 +9,7 @@ from harness import ansible_repo
 from harness.ansible_repo import SERVICE, write
 from llamarig.common.errors import InputError
 from llamarig.config import entries, invocation, yamlfile
-from llamarig.config.lock import Locked, Seen
+from llamarig.config.lock import HostRecord, Locked
 from llamarig.config.project import Project
 from llamarig.protocol.pins import Pins
 from llamarig.workflows.setup import init
@@ -184,13 +184,13 @@ def test_init_writes_no_second_inventory(tmp_path, monkeypatch):
 def test_another_inventory_is_told_from_an_edited_one(tmp_path, then, now, is_another):
     write(tmp_path, {"a.ini": "box", "b.ini": "box", OWN: BOX, "host_vars/box.yml": SERVING})
     before = found_with(tmp_path, *then)
-    before.lock.write("box", {"chat": Locked(1, Pins())}, Seen(files=before.host("box").coverage.files))
+    before.lock.write("box", {"chat": Locked(1, Pins())}, HostRecord(files=before.host("box").coverage.files))
     assert bool(found_with(tmp_path, *now).host("box").coverage.other_inventory) == is_another
 
 
 def test_the_hosts_of_another_inventory_have_not_left(tmp_path):
     before = found_with(write(tmp_path, {"a.ini": "box", "b.ini": "other"}), "a.ini")
-    before.lock.write("box", {"chat": Locked(1, Pins())}, Seen(files=before.host("box").coverage.files))
+    before.lock.write("box", {"chat": Locked(1, Pins())}, HostRecord(files=before.host("box").coverage.files))
     assert found_with(tmp_path, "b.ini").departed == []
     assert found_with(write(tmp_path, {"a.ini": ""}), "a.ini").departed == ["box"]
 

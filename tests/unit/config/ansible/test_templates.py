@@ -9,7 +9,7 @@ from harness import ansible_repo, parts, situations
 from harness.ansible_repo import write
 from llamarig.common.errors import InputError
 from llamarig.config import entries
-from llamarig.config.lock import Locked, Seen
+from llamarig.config.lock import HostRecord, Locked
 from llamarig.config.project import Project
 from llamarig.protocol.pins import Pins
 
@@ -184,7 +184,7 @@ def test_a_value_from_outside_the_repository_is_secret_whatever_its_name(tmp_pat
 
 def test_the_lock_file_has_the_template_by_which_a_departed_host_is_still_reached(lab, tmp_path):
     project = lab("ansible_user: \"{{ lookup('env', 'RIG_TOKEN') }}\"\nansible_password: hunter2")
-    seen = Seen(whereabouts=project.host("box.lan").whereabouts)
+    seen = HostRecord(connection_vars=project.host("box.lan").connection_vars)
     project.lock.write("box.lan", {"chat": Locked(1, Pins())}, seen)
     assert "hunter2" not in (tmp_path / "llamarig.lock").read_text()
     write(tmp_path, {OWN: "all:"})

@@ -43,7 +43,7 @@ def test_values_and_files_give_what_ansible_gives_and_stay_out_of_the_lock_file(
     said = ansible_repo.run(tmp_path, "ansible", "box", "-i", OWN, "-m", "debug", "-a", "var=rig_services.chat.env")
     assert host.services["chat"].env == json.loads(said.partition("=>")[2])["rig_services.chat.env"]
     assert (host.services["chat"].secret_names, host.ssh_options) == ({"A", "B"}, ["-l", "hidden"])
-    assert host.whereabouts == {"ansible_user": "{{ ansible_user }}"}
+    assert host.connection_vars == {"ansible_user": "{{ ansible_user }}"}
     assert not any("hidden" in file.read_text() for file in (tmp_path / "cache").rglob("vaults/*"))
     assert entries.add_services(Project(tmp_path), "box", {"more": {}}).read_text() == f"{own}  more: {{}}\n"
 

@@ -102,7 +102,7 @@ def test_only_what_is_required_causes_a_build(tmp_path, monkeypatch, host, entry
 )
 def test_a_toolkit_must_suit_the_c_library(tmp_path, toolkit, glibc, trial, private):
     found = situation(tmp_path, "{}", facts("3090", toolkit, glibc=glibc))
-    found.toolkit_trials.update({} if trial is None else {f"/usr/local/cuda-{toolkit}": trial})
+    found.toolkit_errors.update({} if trial is None else {f"/usr/local/cuda-{toolkit}": trial})
     supplied = draft(found).supplied
     own = {
         f"-DCMAKE_{name}_COMPILER={supplied.toolkit.root}/bin/x86_64-conda-linux-gnu-g++"

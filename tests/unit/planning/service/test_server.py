@@ -177,7 +177,7 @@ def test_jobs_are_for_what_the_host_lacks(tmp_path, entry, changes, titles):
     ],
 )
 def test_what_the_probe_is_asked(tmp_path, entry, paths, docker):
-    asked = probe_request.about(situation(tmp_path, f"{{{entry}}}", facts()).host)
+    asked = probe_request.for_host(situation(tmp_path, f"{{{entry}}}", facts()).host)
     assert (asked.paths, asked.docker) == (["/m.gguf", *paths], docker)
 
 

@@ -15,7 +15,7 @@ from llamarig.workflows.gateway import keys
     ],
 )
 def test_what_was_asked(typed, given):
-    assert keys.asked_limits(*typed).given == given
+    assert keys.parse_limits(*typed).specified == given
 
 
 @pytest.mark.parametrize(
@@ -28,4 +28,4 @@ def test_what_was_asked(typed, given):
 )
 def test_a_limit_that_could_be_taken_for_none_is_refused(typed):
     with pytest.raises(InputError):
-        keys.asked_limits(*typed)
+        keys.parse_limits(*typed)

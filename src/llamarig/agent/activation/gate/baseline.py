@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from llamarig.agent.activation.gate import capabilities, memory, reference, speculation, speed
 from llamarig.agent.activation.gate.outputs import Outputs, Reader
 from llamarig.agent.activation.gate.reference import OUTPUT_CHECKS, Reference
-from llamarig.agent.activation.gate.verdict import Slower, Wrong, run_check
+from llamarig.agent.activation.gate.verdict import CheckFailed, TooSlow, run_check
 from llamarig.agent.activation.gate.workloads import Workload, workloads_for
 from llamarig.agent.runtimes.api import Api
 from llamarig.agent.runtimes.base import Runtime
@@ -78,16 +78,16 @@ def measure(rig: Rig, api: Api, budget: float, strict: bool = False) -> Baseline
     reader = Reader(api, figures.slots, figures.slot_context)
     baseline = Baseline(figures, outputs=reader.outputs)
     for name, check in capabilities.checks_for(reader, figures.slot_context).items():
-        with contextlib.suppress(Wrong):
+        with contextlib.suppress(CheckFailed):
             run_check(figures, name, check)
-    with contextlib.suppress(Wrong):
+    with contextlib.suppress(CheckFailed):
         if api.spec.gate.drafts != "no":
             figures.draft_acceptance = speculation.acceptance(api)
-    with contextlib.suppress(Wrong):
+    with contextlib.suppress(CheckFailed):
         reader.read_vectors()
         reader.read_in_slots()
     began = time.monotonic()
-    with contextlib.suppress(Wrong):
+    with contextlib.suppress(CheckFailed):
         reader.read_for(READING_SHARE * budget, MAX_READING_SHARE * budget)
     baseline.reading_seconds = time.monotonic() - began
     if depth := reader.outputs.depth:
@@ -95,17 +95,17 @@ def measure(rig: Rig, api: Api, budget: float, strict: bool = False) -> Baseline
         affordable = int(depth / baseline.reading_seconds * PROMPT_SHARE * budget)
         baseline.prompt_tokens = max(MIN_PROMPT_TOKENS, min(affordable, depth))
     for workload in baseline.workloads(reader):
-        with contextlib.suppress(Wrong):
-            figures.set_speed(workload.name, stopwatch.usual(workload, strict))
+        with contextlib.suppress(CheckFailed):
+            figures.set_speed(workload.name, stopwatch.baseline_speed(workload, strict))
     return baseline
 
 
-def explains_slowness(runtime: Runtime, old: Baseline, slower: Slower, new: Spec) -> bool:
+def explains_slowness(runtime: Runtime, old: Baseline, slower: TooSlow, new: Spec) -> bool:
     """Returns whether the restored old server is at times as slow as the new one was, as on a hot card."""
     api = runtime.api()
     stopwatch = speed.Stopwatch(runtime.rig, api, time.monotonic() + READING_SHARE * new.gate.budget)
     workloads = old.workloads(Reader(api, old.figures.slots, old.figures.slot_context))
-    with contextlib.suppress(Wrong):
+    with contextlib.suppress(CheckFailed):
         for workload in workloads:
             if workload.name == slower.workload:
                 return stopwatch.is_ever_as_slow(workload, slower.tokens_per_second, new.gate.max_slowdown)

@@ -4,7 +4,7 @@ import json
 
 from llamarig.agent.activation.gate import answers, common_requests, speculation, user_check
 from llamarig.agent.activation.gate.outputs import Reader
-from llamarig.agent.activation.gate.verdict import Checks, Wrong
+from llamarig.agent.activation.gate.verdict import CheckFailed, Checks
 from llamarig.agent.runtimes.api import Api
 from llamarig.protocol import shortcomings
 from llamarig.protocol.state import Figures
@@ -59,14 +59,14 @@ def _call_tool(api: Api) -> None:
     reply = answers.ask(api, "What is the weather in Paris? Use the tool.", options)
     call = reply.get("choices", 0, "message", "tool_calls", 0, "function") or {}
     if call.get("name") != WEATHER["name"] or not _has_city(call.get("arguments")):
-        raise Wrong(f"it no longer calls a tool, and said {answers.text_of(reply)[:120]!r}")
+        raise CheckFailed(f"it no longer calls a tool, and said {answers.text_of(reply)[:120]!r}")
 
 
 def _write_json(api: Api) -> None:
     json_format = {"type": "json_schema", "json_schema": {"name": "place", "schema": WEATHER["parameters"]}}
     reply = answers.ask(api, "Name the capital of France as JSON.", {"max_tokens": 128, "response_format": json_format})
     if not _has_city(reply.get("choices", 0, "message", "content")):
-        raise Wrong(f"it no longer writes the JSON asked for, and said {answers.text_of(reply)[:120]!r}")
+        raise CheckFailed(f"it no longer writes the JSON asked for, and said {answers.text_of(reply)[:120]!r}")
 
 
 def _has_city(text: str | None) -> bool:

@@ -2,9 +2,9 @@
 
 from llamarig.agent.activation.gate import answers, capabilities, common_requests, loading, placement, speculation
 from llamarig.agent.activation.gate.comparison import Comparer, Criteria
-from llamarig.agent.activation.gate.verdict import NoAnswer, Rejected, Unclear, Wrong, run_check
+from llamarig.agent.activation.gate.verdict import CheckFailed, NoAnswer, Rejected, Unclear, run_check
 from llamarig.agent.jobs.context import Context
-from llamarig.agent.runtimes.activity import Activity
+from llamarig.agent.runtimes.activity import HostActivity
 from llamarig.agent.runtimes.api import Api
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.common import evidence
@@ -30,10 +30,10 @@ def admit(
     figures.load_seconds = start.seconds
     context.phase(f"checking {spec.name}")
     api = runtime.api()
-    other_models = Activity(runtime.rig, but=spec.name) if criteria and criteria.strict else None
+    other_models = HostActivity(runtime.rig, exclude=spec.name) if criteria and criteria.strict else None
     try:
-        if api.is_open():
-            raise Wrong("it takes requests without its API key", shortcomings.OPEN_REMEDY)
+        if api.accepts_any_key():
+            raise CheckFailed("it takes requests without its API key", shortcomings.OPEN_REMEDY)
         if spec.backend != "cpu":
             context.status.warnings += _check_placement(spec, start, figures)
         run_check(figures, capabilities.KNOWN_ANSWER, lambda: answers.check(api))
@@ -51,8 +51,8 @@ def admit(
         if is_new and figures.gpu_mib and spec.kind is Kind.MODEL and spec.gate.asks_a_question:
             _measure_after_use(api, start, figures)
         if not start.process.alive:
-            raise Wrong("it exited")
-    except Wrong as error:
+            raise CheckFailed("it exited")
+    except CheckFailed as error:
         cause = start.diagnose(error)
         if isinstance(cause, NoAnswer) and other_models and (busy := other_models.busy()):
             raise Unclear(f"{spec.name} failed its gate: {cause}. But {', '.join(busy)} had work meanwhile.") from None

@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 
 from llamarig.agent.activation.gate import answers
-from llamarig.agent.activation.gate.verdict import Checks, DiagnosedFailure, Wrong, run_check
+from llamarig.agent.activation.gate.verdict import CheckFailed, Checks, DiagnosedFailure, run_check
 from llamarig.agent.runtimes.api import Api
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands
@@ -42,9 +42,9 @@ def check(api: Api, new: Figures, old: Figures | None) -> list[str]:
     for name, run in checks_for(api, new.slot_context).items():
         try:
             run_check(new, name, run)
-        except Wrong as failure:
+        except CheckFailed as failure:
             if name == shortcomings.IMAGE or (old and old.checks.get(name)):
-                raise Wrong(f"it fails the {name} check: {failure}", shortcomings.REMEDIES[name]) from None
+                raise CheckFailed(f"it fails the {name} check: {failure}", shortcomings.REMEDIES[name]) from None
             warnings.append(f"{api.spec.name}: {shortcomings.CAUSES[name]} {shortcomings.REMEDIES[name]}")
     return warnings
 
@@ -56,7 +56,7 @@ def check_photo(api: Api, server: Process, new: Figures, old: Figures | None) ->
         return []
     try:
         run_check(new, name, lambda: _send_image(api, *PHOTO))
-    except Wrong as failure:
+    except CheckFailed as failure:
         has_died = commands.wait_until(lambda: not server.alive, EXIT_SECONDS)
         if has_died or (old and old.checks.get(name)):
             cause = "it died of an image as large as a phone's photo" if has_died else f"it fails on a photo: {failure}"
@@ -71,9 +71,9 @@ def send_full_batch(api: Api, server: Process, slot_context: int | None) -> bool
     tokens = min(int(ubatch) if ubatch.isdigit() else DEFAULT_UBATCH, int((slot_context or 0) * (1 - TEMPLATE_SHARE)))
     try:
         answers.post(api, "/completion", {"prompt": " ".join(["a"] * tokens), "n_predict": 1, "cache_prompt": False})
-    except Wrong:
+    except CheckFailed:
         if commands.wait_until(lambda: not server.alive, EXIT_SECONDS):
-            raise Wrong(f"it died of a prompt of {tokens} tokens") from None
+            raise CheckFailed(f"it died of a prompt of {tokens} tokens") from None
         return False
     return True
 
@@ -95,11 +95,11 @@ def _saved_prompt(api: Api) -> None:
     try:
         for action in ("save", "erase", "restore"):
             if not (reply := api.slot_action(0, action, CHECK_FILE)).ok:
-                raise Wrong(f"it cannot {action} a slot: {reply.get('error', 'message')}")
+                raise CheckFailed(f"it cannot {action} a slot: {reply.get('error', 'message')}")
     finally:
         Path(api.spec.prompt_folder, CHECK_FILE).unlink(missing_ok=True)
     if tokens_read("two") > SAVED_TOKENS / 2:
-        raise Wrong("it reads a restored prompt again")
+        raise CheckFailed("it reads a restored prompt again")
 
 
 def _send_image(api: Api, width: int, height: int) -> None:

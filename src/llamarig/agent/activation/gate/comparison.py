@@ -10,7 +10,7 @@ from llamarig.agent.activation.gate.baseline import BUILD_SHARE, Baseline
 from llamarig.agent.activation.gate.divergence import is_enough
 from llamarig.agent.activation.gate.outputs import MIN_DEPTH, Outputs, Reader
 from llamarig.agent.activation.gate.reference import SAME_AS_FIRST, SAME_AS_OLD
-from llamarig.agent.activation.gate.verdict import Slower, Unclear, Unresponsive, Wrong, WrongOutput, run_check
+from llamarig.agent.activation.gate.verdict import CheckFailed, TooSlow, Unclear, Unresponsive, WrongOutput, run_check
 from llamarig.agent.activation.gate.workloads import Workload
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.system.processes import Process
@@ -42,7 +42,7 @@ class Comparer:
         self._reader = Reader(runtime.api(), figures.slots, figures.slot_context)
         deadline = time.monotonic() + BUILD_SHARE * self._spec.gate.budget
         self._stopwatch = speed.Stopwatch(self._rig, self._reader.api, deadline, server)
-        self._failures: list[Wrong] = []
+        self._failures: list[CheckFailed] = []
         self._unclear: list[Unclear] = []
         self.warnings: list[str] = []
 
@@ -63,7 +63,7 @@ class Comparer:
             return
         try:
             step()
-        except Wrong as failure:
+        except CheckFailed as failure:
             self._failures.append(failure)
         except Unclear as error:
             self._unclear.append(error)
@@ -76,19 +76,19 @@ class Comparer:
     def _compare_capability(self, name: str, check: Callable[[], None]) -> None:
         try:
             run_check(self._new, name, check)
-        except Wrong:
+        except CheckFailed:
             if capabilities.is_required(name, self._old.figures) or not self._server.alive:
                 raise
 
     def _compare_context(self) -> None:
         old, new = self._old.figures.slot_context, self._new.slot_context
         if shortcomings.has_lost_context(old, new):
-            raise Wrong(f"each slot has {new} tokens of context, down from {old}", self._criteria.remedy)
+            raise CheckFailed(f"each slot has {new} tokens of context, down from {old}", self._criteria.remedy)
 
     def _compare_drafts(self) -> None:
         lost = (self._old.figures.draft_acceptance or 0) - (self._new.draft_acceptance or 0)
         if lost > MAX_ACCEPTANCE_DROP:
-            raise Wrong(f"its draft acceptance fell by {lost * 100:.0f} points", self._criteria.remedy)
+            raise CheckFailed(f"its draft acceptance fell by {lost * 100:.0f} points", self._criteria.remedy)
 
     def _compare_outputs(self) -> None:
         if not self._spec.gate.asks_a_question:
@@ -100,7 +100,7 @@ class Comparer:
             reader.read_vectors()
         if any(template.slots):
             reader.read_in_slots()
-        watch = speed.Rivals(self._rig, reader.api, self._server)
+        watch = speed.ContentionWatch(self._rig, reader.api, self._server)
         # Even if the budget is used up, the new build gets the old one's time plus the allowed slowdown.
         allowed = self._old.reading_seconds / max(1 - self._spec.gate.max_slowdown, MIN_SPEED_SHARE)
         is_in_time = reader.read_same_steps(template, max(self._stopwatch.deadline, time.monotonic() + allowed))
@@ -121,9 +121,9 @@ class Comparer:
             self._attempt(lambda: self._require_same_output(SAME_AS_FIRST, label, first.outputs))
         if not is_in_time:
             slow = f"read only {new.depth:,} of {template.depth:,} tokens in its half of gate.budget"
-            if source := watch.found():
+            if source := watch.source():
                 raise Unclear(f"{self._spec.name} {slow}, but {source} had work meanwhile.")
-            raise Slower(f"it {slow}", speed.REMEDY)
+            raise TooSlow(f"it {slow}", speed.REMEDY)
 
     def _require_same_output(self, check: str, label: str, old: Outputs) -> None:
         new, limit = self._reader.outputs, self._spec.gate.max_divergence
@@ -157,7 +157,7 @@ class Comparer:
         self._new.remarks["divergence"] = text
 
     def _compare_speeds(self) -> None:
-        if any(isinstance(error, Slower) for error in self._failures):  # the time budget is used up
+        if any(isinstance(error, TooSlow) for error in self._failures):  # the time budget is used up
             return
         for workload in self._old.workloads(self._reader):
             self._attempt(functools.partial(self._compare_speed, workload))
@@ -170,7 +170,7 @@ class Comparer:
             if workload.name != GENERATING:  # the old build may have failed at it
                 return
         if old and not has_failed:
-            samples = self._stopwatch.until_as_fast(workload, old)
+            samples = self._stopwatch.sample_until_fast(workload, old)
         else:
             samples = self._stopwatch.sample_briefly(workload)
         if any(sample.contention != speed.CLIENTS for sample in samples):

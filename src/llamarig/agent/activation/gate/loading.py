@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from llamarig.agent.activation.gate import memory
-from llamarig.agent.activation.gate.verdict import DiagnosedFailure, Rejected, Wrong
+from llamarig.agent.activation.gate.verdict import CheckFailed, DiagnosedFailure, Rejected
 from llamarig.agent.runtimes.base import Runtime
 from llamarig.agent.system import processes, sockets
 from llamarig.agent.system.processes import Process
@@ -25,10 +25,10 @@ class StartedServer:
     def log(self) -> str:
         return self.runtime.log_since(self.cursor)[0]
 
-    def diagnose(self, failure: Wrong) -> Wrong:
+    def diagnose(self, failure: CheckFailed) -> CheckFailed:
         """Returns the failure to report: the server's crash if it has just died, and otherwise `failure`."""
         crashed = not isinstance(failure, DiagnosedFailure) and commands.wait_until(lambda: not self.process.alive, 0.3)
-        return Wrong(f"it {_describe_exit(self.runtime, self.cursor)} while answering") if crashed else failure
+        return CheckFailed(f"it {_describe_exit(self.runtime, self.cursor)} while answering") if crashed else failure
 
 
 def start(runtime: Runtime) -> StartedServer:
@@ -69,10 +69,12 @@ def _start(runtime: Runtime) -> StartedServer:
             runtime.release_page_cache()
             return StartedServer(runtime, process, cursor, seconds)
         if time.monotonic() - began > spec.health.load_timeout:
-            failure = Wrong(f"it had not loaded after {spec.health.load_timeout:g} s", "Raise health.load_timeout.")
+            failure = CheckFailed(
+                f"it had not loaded after {spec.health.load_timeout:g} s", "Raise health.load_timeout."
+            )
             raise Rejected(spec, failure, runtime.log_since(cursor)[0])
         time.sleep(0.05)
-    failure = Wrong(f"it {_describe_exit(runtime, cursor)} while loading")
+    failure = CheckFailed(f"it {_describe_exit(runtime, cursor)} while loading")
     raise Rejected(spec, failure, runtime.log_since(cursor)[0], shortage)
 
 

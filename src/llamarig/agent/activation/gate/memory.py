@@ -2,7 +2,7 @@
 
 import collections
 
-from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.activation.gate.verdict import CheckFailed
 from llamarig.agent.on_demand import residency, survey
 from llamarig.agent.on_demand.eviction import Room, conflict
 from llamarig.agent.on_demand.residency import Need
@@ -44,7 +44,7 @@ def check(rig: Rig, spec: Spec, old: dict[str, int], new: dict[str, int]) -> Non
     if loss := lost_room(room, growth, running, [*([need] for need in on_demand), together]):
         device, names = loss
         cause = f"it takes {growth[device]:,} MiB more of {device}, which leaves too little for {' and '.join(names)}"
-        raise Wrong(cause, REMEDY)
+        raise CheckFailed(cause, REMEDY)
 
 
 def lost_room(

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from llamarig.agent.activation.gate.verdict import Wrong
+from llamarig.agent.activation.gate.verdict import CheckFailed
 from llamarig.agent.system import gpus, machine
 from llamarig.agent.system.processes import Process
 from llamarig.common import signatures
@@ -55,12 +55,12 @@ def check(spec: Spec, actual: Placement, log: str) -> list[str]:
     """Raises CheckFailed if too little is on the GPU, and returns warnings. Layers that the server places only warn."""
     if actual.on_gpu is False:
         signature = signatures.match(log) or signatures.table()["cpu-fallback"]
-        raise Wrong("it was planned for the GPU and runs on the CPU", f"{signature.cause} {signature.remedy}")
+        raise CheckFailed("it was planned for the GPU and runs on the CPU", f"{signature.cause} {signature.remedy}")
     planned = spec.footprint
     held = sum(actual.mib.values())
     is_measurable = spec.backend in MEASURABLE_BACKENDS
     if planned and is_measurable and not planned.placed_by_server and 0 < held < planned.gpu_weights_mib:
-        raise Wrong(
+        raise CheckFailed(
             f"only about {held / planned.gpu_mib:.0%} of it is on the GPU: it holds {held:,} MiB there, and its flags "
             f"place {planned.gpu_mib:,} MiB",
             "Check that this engine reads n-gpu-layers, device and override-tensor as llama.cpp does. "

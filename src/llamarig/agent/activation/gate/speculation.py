@@ -4,7 +4,7 @@ import statistics
 
 from llamarig.agent.activation.gate import answers
 from llamarig.agent.activation.gate.outputs import Reader
-from llamarig.agent.activation.gate.verdict import Wrong, WrongOutput
+from llamarig.agent.activation.gate.verdict import CheckFailed, WrongOutput
 from llamarig.agent.runtimes.api import Api
 from llamarig.protocol.state import Figures
 
@@ -22,7 +22,7 @@ def check_drafts(api: Api, figures: Figures) -> list[str]:
     if figures.draft_acceptance is not None:
         return []
     if api.spec.gate.drafts == "must":
-        raise Wrong(
+        raise CheckFailed(
             "it was asked to draft and drafted nothing", "Check spec-type, and that the drafter suits the model."
         )
     return [f"{api.spec.name}: n-gram speculation drafted nothing on a repetitive prompt."]

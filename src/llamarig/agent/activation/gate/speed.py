@@ -4,9 +4,9 @@ import statistics
 import time
 from dataclasses import dataclass
 
-from llamarig.agent.activation.gate.verdict import Slower, Unclear
+from llamarig.agent.activation.gate.verdict import TooSlow, Unclear
 from llamarig.agent.activation.gate.workloads import Workload
-from llamarig.agent.runtimes.activity import Activity
+from llamarig.agent.runtimes.activity import HostActivity
 from llamarig.agent.runtimes.api import Api, busy_slots
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.system import machine, nvidia
@@ -30,16 +30,16 @@ class Sample:
     contention: str  # who else had work during the sample, if anyone
 
 
-class Rivals:
+class ContentionWatch:
     """Watches for other work from now on: clients, other models and, if `server` is given, other programs."""
 
     def __init__(self, rig: Rig, api: Api, server: Process | None) -> None:
         self._api, self._server = api, server
-        self._other_models = Activity(rig, but=api.spec.name)
+        self._other_models = HostActivity(rig, exclude=api.spec.name)
         self._had_clients = self._has_clients()
         self._began, self._others_cpu = time.monotonic(), self._others_cpu_seconds()
 
-    def found(self) -> str:
+    def source(self) -> str:
         """Returns who else has had work since the watch began, or ""."""
         seconds = time.monotonic() - self._began
         cores = (self._others_cpu_seconds() - self._others_cpu) / seconds
@@ -65,18 +65,18 @@ class Stopwatch:
 
     def sample(self, workload: Workload) -> Sample:
         workload.prepare()
-        watch = Rivals(self.rig, self.api, self.server)
+        watch = ContentionWatch(self.rig, self.api, self.server)
         began = time.monotonic()
         tokens = workload.run()
-        return Sample(tokens / (time.monotonic() - began), watch.found())
+        return Sample(tokens / (time.monotonic() - began), watch.source())
 
-    def usual(self, workload: Workload, insists: bool) -> float | None:
+    def baseline_speed(self, workload: Workload, strict: bool) -> float | None:
         """Returns the median of the old build's undisturbed samples, since a low figure would let a slow build in.
 
         If there are none, returns None, or raises Unclear if `strict`.
         """
         samples: list[Sample] = []
-        for count in range(1, SAMPLES * (BASELINE_ROUNDS if insists else 1) + 1):
+        for count in range(1, SAMPLES * (BASELINE_ROUNDS if strict else 1) + 1):
             samples.append(self.sample(workload))
             speeds = [sample.tokens_per_second for sample in samples if not sample.contention]
             is_late = time.monotonic() > self.deadline
@@ -84,14 +84,14 @@ class Stopwatch:
                 return statistics.median(speeds) or None
             if is_late:
                 break
-        if insists:
+        if strict:
             cause = (
                 f"{self.api.spec.name} could not be measured before its update, as {samples[-1].contention} had work."
             )
             raise Unclear(cause, "--force goes on without comparing speeds.")
         return None
 
-    def until_as_fast(self, workload: Workload, old: float) -> list[Sample]:
+    def sample_until_fast(self, workload: Workload, old: float) -> list[Sample]:
         """Samples for up to two rounds, until one sample is fast enough. Noise can only slow a sample down."""
         samples = [self.sample(workload)]
         while best(samples) < self.min_speed(old) and len(samples) < 2 * SAMPLES:
@@ -128,7 +128,7 @@ class Stopwatch:
         slower = f"{1 - best(samples) / old:.0%} slower {workload.wording}"
         if source := self._contention(samples):
             raise Unclear(f"{self.api.spec.name} was {slower}, but {source} had work meanwhile.")
-        raise Slower(f"it is {slower}", REMEDY, workload.name, best(samples))
+        raise TooSlow(f"it is {slower}", REMEDY, workload.name, best(samples))
 
     def min_speed(self, old: float) -> float:
         return old * (1 - self.api.spec.gate.max_slowdown)

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from llamarig.agent.activation.gate.verdict import LOG_LINES, Rejected, Wrong
+from llamarig.agent.activation.gate.verdict import LOG_LINES, CheckFailed, Rejected
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.runtimes import process
 from llamarig.agent.runtimes.api import LOOPBACK
@@ -50,7 +50,9 @@ def run(context: Context, runtime: Runtime, figures: Figures) -> None:
     if status != 0:
         ending = f"had not ended after {spec.gate.timeout:g} s" if status is None else processes.describe_exit(status)
         remedy = "Raise gate.timeout." if status is None else "What it said follows."
-        raise Rejected(spec, Wrong(f"its {NAME} {ending}", remedy), secrets.masked(output, context.rig.key_file.keys()))
+        raise Rejected(
+            spec, CheckFailed(f"its {NAME} {ending}", remedy), secrets.masked(output, context.rig.key_file.keys())
+        )
     figures.checks[NAME] = True
 
 

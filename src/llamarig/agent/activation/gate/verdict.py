@@ -20,7 +20,7 @@ def run_check(figures: Figures, name: str, check: Callable[[], None]) -> None:
     figures.checks[name] = True
 
 
-class Wrong(Exception):
+class CheckFailed(Exception):
     """A server failed a check. The message is worded to follow "NAME failed its gate:"."""
 
     def __init__(self, cause: str, remedy: str = "") -> None:
@@ -28,7 +28,7 @@ class Wrong(Exception):
         self.remedy = remedy
 
 
-class NoAnswer(Wrong):
+class NoAnswer(CheckFailed):
     """A timeout, a dropped connection or an HTTP error. Unlike a wrong answer, heavy load alone can cause these."""
 
 
@@ -36,15 +36,15 @@ class Unresponsive(NoAnswer):
     """The server did not answer within gate.timeout, or is gone."""
 
 
-class WrongOutput(Wrong):
+class WrongOutput(CheckFailed):
     """The server computes wrong results, and would probably do so with other models too."""
 
 
-class DiagnosedFailure(Wrong):
+class DiagnosedFailure(CheckFailed):
     """A failure whose message is more precise than the plain report of a crash, and so is not replaced by one."""
 
 
-class Slower(Wrong):
+class TooSlow(CheckFailed):
     def __init__(self, cause: str, remedy: str, workload: str = "", tokens_per_second: float = 0) -> None:
         super().__init__(cause, remedy)
         self.workload, self.tokens_per_second = workload, tokens_per_second
@@ -62,7 +62,7 @@ class Unclear(RigError):
 class Rejected(RigError):
     """The server failed its gate by its own fault, and not because the machine was busy."""
 
-    def __init__(self, spec: Spec, failure: Wrong, log: str, suspected: Signature | None = None) -> None:
+    def __init__(self, spec: Spec, failure: CheckFailed, log: str, suspected: Signature | None = None) -> None:
         """Builds the message. `suspected` is a certain lack of memory, and is the cause unless the log names one."""
         cause = f"{spec.name} failed its gate: {failure}."
         remedy = failure.remedy
@@ -71,5 +71,5 @@ class Rejected(RigError):
             remedy = signature.remedy
         lines = [line for line in log.splitlines() if not NOISE.search(line)]
         super().__init__(cause, remedy or "The end of its log follows.", "\n".join(lines[-LOG_LINES:]))
-        self.spec, self.wrong = spec, failure
+        self.spec, self.failure = spec, failure
         self.lacked_memory = bool(suspected)  # then any other version would have failed too

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from llamarig.common.errors import RigError
-from llamarig.protocol.page import Errand, Snapshot
+from llamarig.protocol.page import HostAction, Snapshot
 from llamarig.protocol.timeline import Event
 
 WATCHED_SECONDS = 6  # after an admin last viewed the page
@@ -32,10 +32,10 @@ class Hosts:
     def __init__(self, wake_polls: Callable[[], None]) -> None:
         self.latest: dict[str, LatestSnapshot] = {}
         self._wake_polls = wake_polls
-        self._actions: dict[str, list[Errand]] = defaultdict(list)  # by host
+        self._actions: dict[str, list[HostAction]] = defaultdict(list)  # by host
         self._viewed_at = -math.inf
 
-    def hear(self, host: str, snapshot: Snapshot | None) -> None:
+    def receive(self, host: str, snapshot: Snapshot | None) -> None:
         """Stores a host's snapshot. Parts that the snapshot omits keep their previous values."""
         before = self.latest.get(host)
         if snapshot:
@@ -59,11 +59,13 @@ class Hosts:
         self._viewed_at = time.monotonic()
         self._wake_polls()
 
-    def pending(self, host: str) -> list[Errand]:
-        accepted = [outcome.errand for outcome in self.latest[host].snapshot.outcomes] if host in self.latest else []
+    def pending(self, host: str) -> list[HostAction]:
+        accepted = (
+            [outcome.host_action for outcome in self.latest[host].snapshot.outcomes] if host in self.latest else []
+        )
         return [action for action in self._actions[host] if action not in accepted]
 
-    async def send(self, host: str, action: Errand) -> None:
+    async def send(self, host: str, action: HostAction) -> None:
         """Waits for the host to accept an action, or else drops it, so that it cannot be run hours later."""
         self._actions[host].append(action)
         self._wake_polls()

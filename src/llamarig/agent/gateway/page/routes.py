@@ -12,7 +12,7 @@ from llamarig.agent.gateway.keys import Person
 from llamarig.agent.gateway.page.hosts import Hosts
 from llamarig.agent.gateway.page.viewer import ActionRequest, Viewer
 from llamarig.agent.gateway.refusals import Refusal, Refused
-from llamarig.agent.gateway.routing import Lab
+from llamarig.agent.gateway.routing import Router
 from llamarig.agent.store.rig import Rig
 from llamarig.common import wire
 from llamarig.common.errors import InputError, RigError
@@ -29,7 +29,7 @@ HEADERS = {
 
 
 class Page:
-    def __init__(self, rig: Rig, router: Lab, hosts: Hosts, inspect: Callable[[], Inspection]) -> None:
+    def __init__(self, rig: Rig, router: Router, hosts: Hosts, inspect: Callable[[], Inspection]) -> None:
         self._new_viewer = functools.partial(Viewer, rig, router, hosts, inspect)
         self._queries = asyncio.Semaphore(MAX_QUERIES)
         self._files = {

@@ -12,14 +12,14 @@ from llamarig.agent.gateway.keys import Person
 from llamarig.agent.gateway.page import overview
 from llamarig.agent.gateway.page.hosts import Hosts
 from llamarig.agent.gateway.refusals import Refused
-from llamarig.agent.gateway.routing import Lab
+from llamarig.agent.gateway.routing import Router
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.usage import database, queries
 from llamarig.common import times
 from llamarig.common.errors import InputError
 from llamarig.protocol import clients, endpoints, usage
 from llamarig.protocol.gateway import Inspection
-from llamarig.protocol.page import MOST_EVENTS, Action, Errand
+from llamarig.protocol.page import MAX_EVENTS, Action, HostAction
 from llamarig.protocol.reports.gateway import Connections
 from llamarig.protocol.reports.monitor import LabEvent
 from llamarig.protocol.usage import Request
@@ -37,7 +37,9 @@ class ActionRequest:
 
 
 class Viewer:
-    def __init__(self, rig: Rig, router: Lab, hosts: Hosts, inspect: Callable[[], Inspection], person: Person) -> None:
+    def __init__(
+        self, rig: Rig, router: Router, hosts: Hosts, inspect: Callable[[], Inspection], person: Person
+    ) -> None:
         self._rig = rig
         self._router = router
         self._hosts = hosts
@@ -77,13 +79,13 @@ class Viewer:
         self.require_admin()
         timelines = {host: latest.timeline for host, latest in self._hosts.latest.items() if host in self._router.hosts}
         events = [LabEvent.on(host, event) for host, timeline in timelines.items() for event in timeline]
-        return sorted(events, key=lambda event: -event.at)[:MOST_EVENTS]
+        return sorted(events, key=lambda event: -event.at)[:MAX_EVENTS]
 
     def connect(self, url: str) -> Connections:
         """Returns the settings for clients. `url` is the gateway's, as the browser reaches it."""
-        return clients.connections(endpoints.at_a_gateway(self._allowed_models(), url, only=""), only="")
+        return clients.connections(endpoints.of_gateway(self._allowed_models(), url, only=""), only="")
 
-    async def send_action(self, request: ActionRequest) -> Errand:
+    async def send_action(self, request: ActionRequest) -> HostAction:
         self.require_admin()
         if not (request.host in self._router.hosts and self._router.hosts[request.host].should_report):
             raise InputError(f"No host '{request.host}' reports to this gateway.")
@@ -92,7 +94,7 @@ class Viewer:
             raise InputError(f"{request.host} has no model '{request.service}'.")
         seconds = times.parse_duration(request.duration) if request.duration else 0
         by = f"{self._person.name} on the page"
-        action = Errand(secrets.token_hex(8), request.action, by, request.service, seconds)
+        action = HostAction(secrets.token_hex(8), request.action, by, request.service, seconds)
         await self._hosts.send(request.host, action)
         return action
 

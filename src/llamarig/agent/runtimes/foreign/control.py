@@ -13,7 +13,7 @@ from llamarig.agent.system import background, docker, systemctl
 from llamarig.agent.system.processes import Process
 from llamarig.common import commands
 from llamarig.common.errors import RigError
-from llamarig.protocol.foreign import ForeignLaunch, Keeper, Startup, sudoers_file
+from llamarig.protocol.foreign import ForeignLaunch, Startup, Supervisor, sudoers_file
 from llamarig.protocol.spec import STOP_GRACE_SECONDS
 
 COMMAND_SECONDS = 600  # a unit may take 90 s to stop, or as long as its user has allowed
@@ -37,14 +37,14 @@ class Commands:
 
 
 def stop(old: ForeignLaunch) -> None:
-    if supervisor := old.server.keeper:
+    if supervisor := old.server.supervisor:
         _run(supervisor, _commands(supervisor, old.startup).stop)
     elif running := Process.from_identity(old.identity):
         running.end(STOP_GRACE_SECONDS)
 
 
 def disable(old: ForeignLaunch) -> None:
-    if supervisor := old.server.keeper:
+    if supervisor := old.server.supervisor:
         for argv in _commands(supervisor, old.startup).disable:
             _run(supervisor, argv)
 
@@ -54,7 +54,7 @@ def restore(old: ForeignLaunch, log: Path) -> None:
 
     `log` takes the output of a server that has no unit or container.
     """
-    supervisor = old.server.keeper
+    supervisor = old.server.supervisor
     if not supervisor:
         running = Process.from_identity(old.identity)
         if not (running and running.alive):
@@ -79,7 +79,7 @@ def missing_sudo_rules(replaced: list[ForeignLaunch]) -> str:
     as_root = [
         _commands(supervisor, old.startup)
         for old in replaced
-        if (supervisor := old.server.keeper) and _needs_root(supervisor)
+        if (supervisor := old.server.supervisor) and _needs_root(supervisor)
     ]
     if all(commands.run(["sudo", "-k", "-n", *argvs.probe]).ok for argvs in as_root):
         return ""
@@ -88,7 +88,7 @@ def missing_sudo_rules(replaced: list[ForeignLaunch]) -> str:
 
 
 def remove_sudo_rules(replaced: list[ForeignLaunch]) -> None:
-    if any(old.server.keeper and _needs_root(old.server.keeper) for old in replaced):
+    if any(old.server.supervisor and _needs_root(old.server.supervisor) for old in replaced):
         commands.run(["sudo", "-n", *_remove_sudoers_command()])
 
 
@@ -105,7 +105,7 @@ def _sudoers_rule(argv: list[str]) -> str:
     return f"#{os.getuid()} ALL=(root) NOPASSWD: {command}\n"
 
 
-def _commands(supervisor: Keeper, startup: Startup) -> Commands:
+def _commands(supervisor: Supervisor, startup: Startup) -> Commands:
     name = supervisor.name
     if supervisor.kind == "container":
         program = _path("docker")
@@ -136,10 +136,10 @@ def _path(program: str) -> str:
     return shutil.which(program) or f"/usr/bin/{program}"
 
 
-def _needs_root(supervisor: Keeper) -> bool:
+def _needs_root(supervisor: Supervisor) -> bool:
     return os.getuid() != 0 and (supervisor.kind == "unit" or (supervisor.kind == "container" and docker.needs_root()))
 
 
-def _run(supervisor: Keeper, argv: list[str]) -> None:
+def _run(supervisor: Supervisor, argv: list[str]) -> None:
     sudo = ["sudo", "-n"] if _needs_root(supervisor) else []
-    commands.must([*sudo, *argv], COMMAND_SECONDS, systemctl.environment() | docker.environment())
+    commands.check_output([*sudo, *argv], COMMAND_SECONDS, systemctl.environment() | docker.environment())

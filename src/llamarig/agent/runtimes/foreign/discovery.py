@@ -11,7 +11,7 @@ from llamarig.agent.system import processes, sockets, systemctl
 from llamarig.agent.system.processes import Process
 from llamarig.common import files
 from llamarig.protocol.facts import Listener
-from llamarig.protocol.foreign import LLAMA_SERVE, SERVE_COMMANDS, ForeignServer, Keeper
+from llamarig.protocol.foreign import LLAMA_SERVE, SERVE_COMMANDS, ForeignServer, Supervisor
 from llamarig.protocol.names import FOREIGN_LOG
 
 PROGRAMS = ("llama-server", "llama-swap")
@@ -24,7 +24,7 @@ SERVER_EXEC_START = re.compile(
 def find_all() -> list[ForeignServer]:
     """Returns the running foreign servers, and the enabled units that would start one."""
     serving = running()
-    return [*serving, *_enabled_units(exclude=[server.keeper for server in serving])]
+    return [*serving, *_enabled_units(exclude=[server.supervisor for server in serving])]
 
 
 def running() -> list[ForeignServer]:
@@ -69,7 +69,7 @@ def _server(process: Process, program: str) -> ForeignServer | None:
     outer = _host_listeners(inner, process, container) or [Listener("", 0)]
     return ForeignServer(
         program=program,
-        keeper=supervisor,
+        supervisor=supervisor,
         bind=outer[0].address,
         port=outer[0].port,
         pids=process.family(),
@@ -103,10 +103,10 @@ def _host_listeners(inner: list[Listener], process: Process, container: dict[str
     return [Listener(binding["HostIp"] or "0.0.0.0", int(binding["HostPort"])) for binding in bindings]
 
 
-def _enabled_units(exclude: list[Keeper | None]) -> Iterator[ForeignServer]:
+def _enabled_units(exclude: list[Supervisor | None]) -> Iterator[ForeignServer]:
     user = supervisors.user_name(os.getuid())
-    units = {Keeper("unit", file.name): file for file in systemctl.enabled_files("--system")}
-    units |= {Keeper("user unit", file.name, user): file for file in systemctl.enabled_files("--user")}
+    units = {Supervisor("unit", file.name): file for file in systemctl.enabled_files("--system")}
+    units |= {Supervisor("user unit", file.name, user): file for file in systemctl.enabled_files("--user")}
     for unit, file in units.items():
         text = files.read(file)
         command = SERVER_EXEC_START.search(text.replace("\\\n", " "))

@@ -14,7 +14,7 @@ from llamarig.agent.system import docker
 from llamarig.agent.system.processes import Process, parse_environment
 from llamarig.common import files, gguf
 from llamarig.common.errors import InputError
-from llamarig.protocol.foreign import Container, ForeignLaunch, ForeignServer, Keeper
+from llamarig.protocol.foreign import Container, ForeignLaunch, ForeignServer, Supervisor
 from llamarig.protocol.spec import Launch, Spec
 
 # The environment variables that llama.cpp and the libraries below it read.
@@ -57,7 +57,7 @@ def read_stopped(name: str) -> ForeignLaunch | None:
             f"No llama-server is seen in {supervisor}, so it is left alone.",
             "`doctor` lists those that are. If it is in the way all the same, stop and disable it yourself.",
         )
-    return ForeignLaunch(ForeignServer(keeper=supervisor), startup.read(supervisor))
+    return ForeignLaunch(ForeignServer(supervisor=supervisor), startup.read(supervisor))
 
 
 def api(launch: ForeignLaunch, like: Spec | None = None) -> Api:
@@ -75,12 +75,12 @@ def api(launch: ForeignLaunch, like: Spec | None = None) -> Api:
 
 
 def _launch(server: ForeignServer) -> ForeignLaunch:
-    at_boot = startup.read(server.keeper)
+    at_boot = startup.read(server.supervisor)
     process = Process.find(server.pids[0]) if server.pids else None
     if not process or not (argv := process.argv):
         return ForeignLaunch(server, at_boot)
     container = supervisors.container_of(process)
-    env = _environment(process, server.keeper, container)
+    env = _environment(process, server.supervisor, container)
     launch = ForeignLaunch(
         server,
         at_boot,
@@ -95,7 +95,7 @@ def _launch(server: ForeignServer) -> ForeignLaunch:
         is_contained=bool(process.depth or container),
         has_new_binary=process.binary_is_deleted,
         lost_files=_lost_files(process, env, container),
-        further_settings=_further_settings(server.keeper, container),
+        further_settings=_further_settings(server.supervisor, container),
     )
     return _with_reported_properties(launch) if server.port else launch
 
@@ -117,7 +117,7 @@ def _binary(process: Process, argv0: str) -> str:
     return argv0 if argv0.startswith("/") else process.binary or argv0
 
 
-def _environment(process: Process, supervisor: Keeper | None, container: dict[str, Any]) -> dict[str, str]:
+def _environment(process: Process, supervisor: Supervisor | None, container: dict[str, Any]) -> dict[str, str]:
     """Returns the variables that were set for the server itself.
 
     A shell and a user's systemd pass on all of the desktop's variables, and an image has its own. Those are left out.
@@ -186,7 +186,7 @@ def _container(inspected: dict[str, Any]) -> Container:
     )
 
 
-def _further_settings(supervisor: Keeper | None, container: dict[str, Any]) -> list[str]:
+def _further_settings(supervisor: Supervisor | None, container: dict[str, Any]) -> list[str]:
     """Returns the names of the unit's or container's settings that llamarig does not take over."""
     settings = [flag for name, flag in CONTAINER_SETTINGS.items() if container and container["HostConfig"].get(name)]
     if supervisor and supervisor.kind != "container":

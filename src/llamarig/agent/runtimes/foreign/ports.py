@@ -13,14 +13,14 @@ from llamarig.agent.system.processes import Process, parse_environment
 from llamarig.common import commands, files
 from llamarig.protocol import unitfile
 from llamarig.protocol.facts import Listener
-from llamarig.protocol.foreign import USUAL_PORTS, Keeper
+from llamarig.protocol.foreign import USUAL_PORTS, Supervisor
 
 FORMER_PORT, TODAYS_PORT = USUAL_PORTS
 HELP_SECONDS = 10
 BINARY = re.compile(r"""(?<![^\s"'])(?:[^\s"']*/)?(?:llama-server(?![^\s"'])|llama(?=["']? +server?\b))""")
 
 
-def listeners_of_hidden(process: Process, supervisor: Keeper | None) -> list[Listener]:
+def listeners_of_hidden(process: Process, supervisor: Supervisor | None) -> list[Listener]:
     """Picks the sockets of another user's server from all that this user listens on."""
     listeners = sockets.listeners_near(process.pid, process.uid)
     argv = process.argv
@@ -36,7 +36,7 @@ def listeners_of_hidden(process: Process, supervisor: Keeper | None) -> list[Lis
     return [listener for listener in listeners if listener.port == port]
 
 
-def of_unit(text: str, unit: Keeper) -> int:
+def of_unit(text: str, unit: Supervisor) -> int:
     """Returns the port that a unit's server would listen on, or 0 where that cannot be told."""
     text = text.replace("\\\n", " ")
     command = _with_home("".join(_settings(text, "ExecStart")[-1:]).lstrip("-+!@:"), unit)
@@ -66,7 +66,7 @@ def _settings(text: str, name: str) -> list[str]:
     return [value.strip() for value in unitfile.settings(text, f"{name} *")]
 
 
-def _variables(text: str, unit: Keeper) -> dict[str, str]:
+def _variables(text: str, unit: Supervisor) -> dict[str, str]:
     """Reads a unit's environment, with those of its files that this user may read."""
     words = unitfile.words(" ".join(_settings(text, "Environment")))
     for file in _settings(text, "EnvironmentFile"):
@@ -74,7 +74,7 @@ def _variables(text: str, unit: Keeper) -> dict[str, str]:
     return {name.strip(): value.strip("\"' ") for name, value in parse_environment(words).items()}
 
 
-def _with_home(text: str, unit: Keeper) -> str:
+def _with_home(text: str, unit: Supervisor) -> str:
     return text.replace("%h", os.path.expanduser(f"~{unit.owner or 'root'}"))
 
 

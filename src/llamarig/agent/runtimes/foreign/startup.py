@@ -6,18 +6,18 @@ import os
 from llamarig.agent.runtimes.foreign import supervisors
 from llamarig.agent.system import docker, systemctl
 from llamarig.common.errors import RigError
-from llamarig.protocol.foreign import Keeper, Startup
+from llamarig.protocol.foreign import Startup, Supervisor
 
 STARTED_BY = ("WantedBy", "RequiredBy", "TriggeredBy")
 
 
-def read(supervisor: Keeper | None) -> Startup:
+def read(supervisor: Supervisor | None) -> Startup:
     if not supervisor:
         return Startup()
     return _of_container(supervisor) if supervisor.kind == "container" else _of_unit(supervisor)
 
 
-def _of_unit(unit: Keeper) -> Startup:
+def _of_unit(unit: Supervisor) -> Startup:
     properties = supervisors.show(unit, "UnitFileState", "FragmentPath", *STARTED_BY)
     state = properties["UnitFileState"]
     is_enabled = supervisors.is_enabled(unit)
@@ -32,7 +32,7 @@ def _of_unit(unit: Keeper) -> Startup:
     )
 
 
-def _of_container(container: Keeper) -> Startup:
+def _of_container(container: Supervisor) -> Startup:
     with contextlib.suppress(RigError, KeyError):  # this user may not ask Docker, or it has just gone
         settings = docker.container(container.name)["HostConfig"]
         policy = settings["RestartPolicy"]["Name"]

@@ -9,22 +9,22 @@ from typing import Any
 from llamarig.agent.system import docker, processes, systemctl
 from llamarig.agent.system.processes import Process
 from llamarig.common.errors import RigError
-from llamarig.protocol.foreign import Keeper
+from llamarig.protocol.foreign import Supervisor
 
 OWN_PREFIX = "llamarig-"  # begins the names of llamarig's own units and containers, under any rig_root
 DOCKER_ID = re.compile(r"docker[-/]([0-9a-f]{64})")
 PACKAGED_PREFIXES = ("/lib/", "/usr/lib/")
 
 
-def supervisor_of(process: Process) -> Keeper | None:
+def supervisor_of(process: Process) -> Supervisor | None:
     docker_id = DOCKER_ID.search(process.cgroup)
     if not docker_id:
         return _unit_of(process)
     container = container_of(process)
     name = container.get("Name", docker_id[1][:12]).lstrip("/")
     if name.startswith(OWN_PREFIX):
-        return Keeper("container", name)
-    return _unit_that_runs(container) or Keeper("container", name)
+        return Supervisor("container", name)
+    return _unit_that_runs(container) or Supervisor("container", name)
 
 
 def container_of(process: Process) -> dict[str, Any]:
@@ -35,26 +35,26 @@ def container_of(process: Process) -> dict[str, Any]:
     return {}
 
 
-def find_by_name(name: str) -> Keeper | None:
+def find_by_name(name: str) -> Supervisor | None:
     """Returns the unit or the container of that name, if there is one."""
     unit = name if name.endswith(".service") else f"{name}.service"
-    for supervisor in (Keeper("user unit", unit, user_name(os.getuid())), Keeper("unit", unit)):
+    for supervisor in (Supervisor("user unit", unit, user_name(os.getuid())), Supervisor("unit", unit)):
         if show(supervisor, "LoadState")["LoadState"] in ("loaded", "masked"):
             return supervisor
     with contextlib.suppress(RigError):
         if re.fullmatch(r"\w[\w.-]*", name, re.ASCII) and docker.container(name).get("Name") == f"/{name}":
-            return Keeper("container", name)
+            return Supervisor("container", name)
     return None
 
 
-def is_running(supervisor: Keeper) -> bool:
+def is_running(supervisor: Supervisor) -> bool:
     """Returns whether it is running now. One that waits to be restarted after a crash is not."""
     if supervisor.kind == "container":
         return bool(docker.container(supervisor.name)["State"]["Status"] == "running")
     return show(supervisor, "SubState")["SubState"] == "running"
 
 
-def definition(supervisor: Keeper) -> str:
+def definition(supervisor: Supervisor) -> str:
     """Returns the text of a unit's files, or a container's image and command."""
     if supervisor.kind == "container":
         inspected = docker.container(supervisor.name)
@@ -62,22 +62,22 @@ def definition(supervisor: Keeper) -> str:
     return "" if is_another_users(supervisor) else systemctl.query(scope(supervisor), "cat", "--", supervisor.name)
 
 
-def scope(supervisor: Keeper) -> str:
+def scope(supervisor: Supervisor) -> str:
     return "--user" if supervisor.kind == "user unit" else "--system"
 
 
-def is_another_users(supervisor: Keeper) -> bool:
+def is_another_users(supervisor: Supervisor) -> bool:
     return supervisor.kind == "user unit" and supervisor.owner != user_name(os.getuid())
 
 
-def is_enabled(unit: Keeper) -> bool:
+def is_enabled(unit: Supervisor) -> bool:
     """Returns whether the unit is enabled, by its links. What `show` reports is as old as systemd's last reload."""
     if is_another_users(unit):
         return False
     return "enabled" in systemctl.query(scope(unit), "is-enabled", "--", unit.name).splitlines()
 
 
-def show(unit: Keeper, *properties: str) -> dict[str, str]:
+def show(unit: Supervisor, *properties: str) -> dict[str, str]:
     """Returns these properties of the unit, with "" for any that systemd does not report."""
     empty = dict.fromkeys(properties, "")
     if is_another_users(unit):
@@ -94,13 +94,13 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
-def _unit_of(process: Process) -> Keeper | None:
+def _unit_of(process: Process) -> Supervisor | None:
     """Returns the unit that runs the process. Cron, sshd or a terminal that merely started it does not count."""
     units = [part for part in process.cgroup.split("/") if part.endswith(".service")]
     manager = re.fullmatch(r"user@(\d+)\.service", units[0]) if units else None
     if not units or (manager and len(units) == 1):
         return None
-    unit = Keeper("user unit", units[-1], user_name(int(manager[1]))) if manager else Keeper("unit", units[0])
+    unit = Supervisor("user unit", units[-1], user_name(int(manager[1]))) if manager else Supervisor("unit", units[0])
     if "llama" in unit.name or is_another_users(unit):
         return unit
     properties = show(unit, "MainPID", "FragmentPath")
@@ -108,7 +108,7 @@ def _unit_of(process: Process) -> Keeper | None:
     return unit if is_hand_made or properties["MainPID"] == str(process.pid) else None
 
 
-def _unit_that_runs(container: dict[str, Any]) -> Keeper | None:
+def _unit_that_runs(container: dict[str, Any]) -> Supervisor | None:
     """Returns the unit whose `docker run`, `start` or `compose up` would restart the container, if there is one."""
     if not container:
         return None

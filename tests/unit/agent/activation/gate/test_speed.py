@@ -7,7 +7,7 @@ import pytest
 
 from llamarig.agent.activation.gate import speed
 from llamarig.agent.activation.gate.speed import CLIENTS, PROGRAMS, Sample, Stopwatch
-from llamarig.agent.activation.gate.verdict import Slower, Unclear
+from llamarig.agent.activation.gate.verdict import TooSlow, Unclear
 from llamarig.agent.activation.gate.workloads import Workload
 from llamarig.common import commands
 from llamarig.protocol.spec import Launch, Spec
@@ -30,24 +30,24 @@ def measured(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("rounds", "insists", "verdict"),
+    ("rounds", "strict", "verdict"),
     [
         ([(90, "other")], True, True),
         ([(50, "other"), (90, "")], True, True),
-        ([(50, ""), (60, "")], True, Slower),
-        ([(50, "other"), (60, "")], True, Slower),
+        ([(50, ""), (60, "")], True, TooSlow),
+        ([(50, "other"), (60, "")], True, TooSlow),
         ([(50, "other"), (60, PROGRAMS)], True, Unclear),
         ([(50, PROGRAMS), (60, PROGRAMS)], False, Unclear),
         ([(50, CLIENTS), (60, CLIENTS)], True, Unclear),
         ([(50, CLIENTS), (60, CLIENTS)], False, False),
     ],
 )
-def test_only_samples_without_a_rival_can_reject(measured, rounds, insists, verdict):
+def test_only_samples_without_a_rival_can_reject(measured, rounds, strict, verdict):
     measured(*rounds)
     stopwatch = Stopwatch(None, API, math.inf)
     try:
-        outcome = stopwatch.judge(READING, stopwatch.until_as_fast(READING, 100), 100, insists)
-    except (Slower, Unclear) as error:
+        outcome = stopwatch.judge(READING, stopwatch.sample_until_fast(READING, 100), 100, strict)
+    except (TooSlow, Unclear) as error:
         assert "40% slower at reading a long prompt" in str(error)
         outcome = type(error)
     assert outcome is verdict
@@ -58,17 +58,17 @@ def test_only_samples_without_a_rival_can_reject(measured, rounds, insists, verd
 )
 def test_clients_wait_for_no_more_samples_than_it_takes(measured, speed_now, deadline, taken):
     measured((speed_now, ""), (speed_now, ""), (speed_now, ""))
-    assert len(Stopwatch(None, API, deadline).until_as_fast(READING, 100)) == taken
+    assert len(Stopwatch(None, API, deadline).sample_until_fast(READING, 100)) == taken
 
 
 def test_the_old_one_is_measured_when_it_is_alone_or_not_at_all(measured):
     stopwatch = Stopwatch(None, API, math.inf)
     measured((50, "other"), (100, ""))
-    assert stopwatch.usual(READING, insists=True) == 100
+    assert stopwatch.baseline_speed(READING, strict=True) == 100
     measured(*[(50, "other")] * 4)
-    assert stopwatch.usual(READING, insists=False) is None
+    assert stopwatch.baseline_speed(READING, strict=False) is None
     with pytest.raises(Unclear, match="other had work"):
-        stopwatch.usual(READING, insists=True)
+        stopwatch.baseline_speed(READING, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -94,8 +94,8 @@ def test_a_short_request_that_a_sample_of_10_s_has_held_up_is_no_rival(monkeypat
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
     for module in (speed, commands):
         monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr(speed, "Activity", lambda *_, **__: SimpleNamespace(busy=list))
-    monkeypatch.setattr(speed.Rivals, "_has_clients", lambda _: busy_from <= clock.now < busy_until)
-    rivals = speed.Rivals(None, API, None)
+    monkeypatch.setattr(speed, "HostActivity", lambda *_, **__: SimpleNamespace(busy=list))
+    monkeypatch.setattr(speed.ContentionWatch, "_has_clients", lambda _: busy_from <= clock.now < busy_until)
+    rivals = speed.ContentionWatch(None, API, None)
     clock.sleep(10)
-    assert rivals.found() == rival
+    assert rivals.source() == rival

@@ -10,7 +10,7 @@ export function showModels(lab) {
   draw(byId("model-list"), lab.models.length ? h("ul", { class: "models" }, lab.models.map(row)) : quiet(none));
 }
 
-export function showErrands(lab, sending) {
+export function showActions(lab, sending) {
   const lines = lab.hosts.flatMap((host) =>
     host.outcomes.map(({ errand, is_done, failure }) => {
       const description = `${DOING[errand.action]} ${errand.service ? `${errand.service} on ` : ""}${host.name}`;

@@ -5,7 +5,7 @@ import { showChat } from "./chat.js";
 import { showConnect } from "./connect.js";
 import { byId, draw, h } from "./dom.js";
 import { showHosts } from "./hosts.js";
-import { showErrands, showModels } from "./models.js";
+import { showActions, showModels } from "./models.js";
 import { showRequests } from "./requests.js";
 import { showTimeline } from "./timeline.js";
 import { showUsage } from "./usage.js";
@@ -22,7 +22,7 @@ const SECTIONS = [
 
 let lab = null; // as the gateway last reported it
 let heardAt = 0;
-let ownOrder = {}; // a `text` about the action that is being sent, or that `isRefused`
+let ownAction = {}; // a `text` about the action that is being sent, or that `isRefused`
 
 async function keepUp() {
   for (let round = 0; key.get(); round += 1) {
@@ -66,7 +66,7 @@ function showLab() {
   draw(byId("person"), lab.person);
   showModels(lab);
   showHosts(lab);
-  showErrands(lab, ownOrder);
+  showActions(lab, ownAction);
   showChat(lab);
 }
 
@@ -95,13 +95,13 @@ async function order(button) {
   const { action, host, service, warning } = button.dataset;
   if (warning && !confirm(warning)) return;
   const duration = button.parentElement.querySelector("select")?.value;
-  ownOrder = { text: `Asking ${host}…` };
-  showErrands(lab, ownOrder);
+  ownAction = { text: `Asking ${host}…` };
+  showActions(lab, ownAction);
   try {
     await ask("orders", { action, host, service, duration });
-    ownOrder = {};
+    ownAction = {};
   } catch (error) {
-    ownOrder = { text: error.message, isRefused: true };
+    ownAction = { text: error.message, isRefused: true };
   }
 }
 
