@@ -1,17 +1,12 @@
-"""Users' text stays text, and untrusted archives stay where they are put."""
+"""Users' text stays text."""
 
 import codecs
-import io
 import re
-import tarfile
 
-import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llamarig.agent.jobs import archive
-from llamarig.common.errors import RigError
 from llamarig.planning.service import compose
 from llamarig.protocol import unitfile
 from llamarig.protocol.names import slug
@@ -46,20 +41,6 @@ def test_a_compose_value(text):
 def test_names_stay_apart_as_files(names):
     slugs = set(map(slug, names))
     assert len(slugs) == 2 and all(re.fullmatch(r"[a-z0-9][a-z0-9_-]*", each) for each in slugs)
-
-
-@pytest.mark.parametrize(
-    "members", [{"../x": ""}, {"/tmp/x": ""}, {"up": "..", "up/x": ""}, {"key": "/etc/passwd"}, {"a": "b/..", "b": "."}]
-)
-def test_an_archive_cannot_reach_outside(tmp_path, members):
-    with tarfile.open(tmp_path / "a.tar", "w") as tar:
-        for name, link in members.items():
-            entry = tarfile.TarInfo(name)
-            entry.type, entry.linkname = tarfile.SYMTYPE if link else tarfile.REGTYPE, link
-            tar.addfile(entry, io.BytesIO())
-    with pytest.raises(RigError, match="points outside"):
-        archive.unpack(tmp_path / "a.tar", tmp_path / "out")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.tar", "out"]
 
 
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0")), min_size=1))

@@ -1,6 +1,9 @@
 """Fetches a release archive, verifies its checksum, and unpacks it without letting it write elsewhere."""
 
+import contextlib
 import hashlib
+import http.client
+import os
 import shutil
 import stat
 import tarfile
@@ -70,14 +73,12 @@ def _binaries(unpacked: Path, url: str) -> Path:
 
 def _fetch(context: Context, url: str, sha256: str, path: Path) -> None:
     digest = hashlib.sha256()
-    try:
+    with _translate_errors(url):
         response = urllib.request.urlopen(url, timeout=60)
-    except OSError as error:
-        raise RigError(f"The host could not fetch {url}: {error}.", "Check the URL and the connection.") from None
     with response, path.open("wb") as file:
         size = int(response.headers.get("Content-Length") or 0)
         space.require(context, UNPACKED_FACTOR * size, "the archive")
-        while chunk := response.read(1 << 20):
+        for chunk in _chunks(response, url):
             digest.update(chunk)
             file.write(chunk)
             context.advance(file.tell(), size)
@@ -86,6 +87,21 @@ def _fetch(context: Context, url: str, sha256: str, path: Path) -> None:
             f"{url} has sha256 {digest.hexdigest()}, not the pinned {sha256}.",
             "Run again. If its makers replaced the file, `rebuild` pins the new one.",
         )
+
+
+def _chunks(response: IO[bytes], url: str) -> Iterator[bytes]:
+    with _translate_errors(url):
+        while chunk := response.read(1 << 20):
+            yield chunk
+
+
+@contextlib.contextmanager
+def _translate_errors(url: str) -> Iterator[None]:
+    """Turns errors into RigError. Wrap only the connection's calls, since a full disk is an OSError too."""
+    try:
+        yield
+    except (OSError, http.client.HTTPException) as error:
+        raise RigError(f"The host could not fetch {url}: {error}.", "Check the URL and the connection.") from None
 
 
 def unpack(archive: Path, folder: Path) -> None:
@@ -133,5 +149,17 @@ def _members(archive: Path) -> Iterator[_Member]:
         for item in tar:
             if item.issym():
                 yield _Member(item.name, link=item.linkname)
-            elif item.isfile() or item.islnk():
+            elif item.islnk():
+                yield _hard_link(tar, item)
+            elif item.isfile():
                 yield _Member(item.name, item.size, tar.extractfile(item))
+
+
+def _hard_link(tar: tarfile.TarFile, item: tarfile.TarInfo) -> _Member:
+    """Returns a hard link as a copy of its file, and with that file's size. Its own header says 0."""
+    with contextlib.suppress(KeyError, RecursionError):  # its target is missing, or is a loop of links
+        if content := tar.extractfile(item):
+            size = content.seek(0, os.SEEK_END)
+            content.seek(0)
+            return _Member(item.name, size, content)
+    raise tarfile.TarError(f"its entry '{item.name}' links to no file")
