@@ -87,14 +87,14 @@ def _launch(server: ForeignServer) -> ForeignLaunch:
         identity=process.identity,
         argv=[_binary(process, argv[0]), *argv[1:]],
         env=env,
-        keys=_keys(process, env),
+        keys=_keys(process, argv, env),
         folder=process.folder,
         prefix="".join(_flag_values(argv, env, "api-prefix")[-1:]),
         tls=bool(_flag_values(argv, env, "ssl-cert-file")),
         container=_container(container) if container else None,
         is_contained=bool(process.depth or container),
         has_new_binary=process.binary_is_deleted,
-        lost_files=_lost_files(process, env, container),
+        lost_files=_lost_files(process, argv, env, container),
         further_settings=_further_settings(server.supervisor, container),
     )
     return _with_reported_properties(launch) if server.port else launch
@@ -139,9 +139,8 @@ def _flag_values(argv: list[str], env: dict[str, str], flag: str) -> list[str]:
     return from_env + [value for word, value in itertools.pairwise(argv) if word.replace("_", "-") == f"--{flag}"]
 
 
-def _lost_files(process: Process, env: dict[str, str], container: dict[str, Any]) -> list[str]:
+def _lost_files(process: Process, argv: list[str], env: dict[str, str], container: dict[str, Any]) -> list[str]:
     """Returns the missing files that a restart would need. A server keeps running from a moved or deleted file."""
-    argv = process.argv
     paths = [value for flag, value in itertools.pairwise(argv) if FILE_FLAGS.fullmatch(flag.replace("_", "-"))]
     paths += [env.get(f"LLAMA_ARG_{name}", "") for name in ("MODEL", "MODEL_DRAFT", "MMPROJ")]
     paths += argv[:1] if argv[0].startswith("/") else []
@@ -161,9 +160,9 @@ def _is_gone(path: str) -> bool:
     return False
 
 
-def _keys(process: Process, env: dict[str, str]) -> list[str]:
-    keys = [key for value in _flag_values(process.argv, env, "api-key") for key in value.split(",")]
-    for file in _flag_values(process.argv, env, "api-key-file"):
+def _keys(process: Process, argv: list[str], env: dict[str, str]) -> list[str]:
+    keys = [key for value in _flag_values(argv, env, "api-key") for key in value.split(",")]
+    for file in _flag_values(argv, env, "api-key-file"):
         path = f"/proc/{process.pid}/root{os.path.join(process.folder, file)}"
         keys += [line for line in files.read(path).splitlines() if not line.startswith("#")]
     return list(dict.fromkeys(key.strip() for key in keys if key.strip()))
