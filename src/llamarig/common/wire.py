@@ -12,7 +12,10 @@ import json
 import types
 import typing
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
+
+from llamarig.common import files
 
 T = TypeVar("T")
 OMITTED_IF_NONE = {"omitted": "if None"}  # the metadata of a field that is written only where it has a value
@@ -30,6 +33,14 @@ def dumps(value: object, indent: int | None = None) -> str:
 
 def loads(kind: type[T], text: str | bytes) -> T:
     return decode(kind, json.loads(text))
+
+
+def read(kind: type[T], path: Path, default: T) -> T:
+    """Returns the value in a file, or the default if the file is missing or damaged."""
+    try:
+        return loads(kind, files.read(path))
+    except (ValueError, TypeError):
+        return default
 
 
 def decode(kind: type[T], data: object) -> T:

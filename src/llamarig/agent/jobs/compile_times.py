@@ -24,9 +24,7 @@ class CompileTimes:
 
     def __init__(self, root: Path, url: str) -> None:
         self._file = root / "cache/compile-times" / f"{wire.digest(url)}.json"
-        self.measured: dict[str, float] = {}
-        with contextlib.suppress(ValueError, TypeError):
-            self.measured = wire.loads(dict[str, float], files.read(self._file))
+        self.measured = wire.read(dict[str, float], self._file, {})
 
     def expected(self, name: str) -> float:
         if name in self.measured:

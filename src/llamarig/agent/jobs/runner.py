@@ -127,10 +127,7 @@ def is_running(rig: Rig, job_id: str) -> bool:
 
 
 def _written_status(rig: Rig, job_id: str) -> JobStatus:
-    try:
-        return wire.loads(JobStatus, files.read(folder(rig, job_id) / "status.json"))
-    except ValueError:
-        return JobStatus()
+    return wire.read(JobStatus, folder(rig, job_id) / "status.json", JobStatus())
 
 
 def _status(rig: Rig, job_id: str) -> JobStatus:

@@ -26,10 +26,7 @@ def watch_file(rig: Rig, name: str) -> Path:
 
 
 def read_watch(rig: Rig, name: str) -> Watch:
-    try:
-        return wire.loads(Watch, files.read(watch_file(rig, name)))
-    except (ValueError, TypeError):
-        return Watch()
+    return wire.read(Watch, watch_file(rig, name), Watch())
 
 
 def write_watch(rig: Rig, name: str, watch: Watch) -> None:
@@ -38,10 +35,7 @@ def write_watch(rig: Rig, name: str, watch: Watch) -> None:
 
 def incidents(rig: Rig, name: str) -> list[Incident]:
     """Returns a service's incidents, oldest first."""
-    try:
-        return wire.loads(list[Incident], files.read(_incident_file(rig, name)))
-    except (ValueError, TypeError):
-        return []
+    return wire.read(list[Incident], _incident_file(rig, name), [])
 
 
 def add_incident(

@@ -46,7 +46,4 @@ def save_haproxy_counts(rig: Rig, requests: Mapping[str, int]) -> None:
 
 
 def _stored(rig: Rig) -> Counts:
-    try:
-        return wire.loads(Counts, files.read(rig.root / FILE))
-    except (ValueError, TypeError):
-        return Counts()
+    return wire.read(Counts, rig.root / FILE, Counts())

@@ -83,3 +83,9 @@ def test_a_librarys_pins_are_of_its_version_and_each_has_a_hash(library):
     entries = library.pins.read_text().replace("\\\n", "").splitlines()[1:]
     assert {each.replace("_", "-") for each in library.requirements} <= {entry.split()[0] for entry in entries}
     assert all("==" in entry and "--hash=sha256:" in entry for entry in entries)
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"finished": "yes"}'])
+def test_a_job_whose_status_is_damaged_counts_as_killed(rig, text):
+    files.write_atomic(runner.folder(rig, "any") / "status.json", text)
+    assert "was killed" in runner.wait(rig, "any").failure.cause
