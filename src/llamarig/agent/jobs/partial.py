@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from llamarig.agent.store import manifest
-from llamarig.agent.system import disk
 from llamarig.common import files
 
 RECORD_BYTES = 4096  # the record is rewritten in place, which also works on a full disk
@@ -107,7 +106,7 @@ class Partial:
     def save(self) -> None:
         """Saves the record. The data is flushed first, so that the record is still true after a power cut."""
         text = json.dumps(self._spans).ljust(RECORD_BYTES)
-        disk.flush(self.fileno())
+        os.fdatasync(self.fileno())
         with open(os.open(self._record, os.O_WRONLY | os.O_CREAT, 0o644), "w") as record:
             record.write(text)
             record.truncate()

@@ -1,10 +1,10 @@
 """Disk space that is held in reserve, so that tasks can still write in an emergency when the disk is full."""
 
 import contextlib
+import os
 
 from llamarig.agent.store.rig import Rig
 from llamarig.agent.store.run_files import RunFile
-from llamarig.agent.system import disk
 from llamarig.common import files
 
 BASE_BYTES = 2 << 20  # a new agent, and a job's files
@@ -29,7 +29,7 @@ def allocate(rig: Rig) -> None:
         held = file.tell()
         extra = min(_size(rig) - held, files.free_bytes(rig.root))
         if extra > 0:
-            disk.allocate(file.fileno(), held, extra)
+            os.posix_fallocate(file.fileno(), held, extra)  # real blocks, which cannot be compressed away or be a hole
 
 
 def _size(rig: Rig) -> int:

@@ -1,10 +1,6 @@
-"""Linux-specific system calls on open files."""
+"""Keeps large files out of the page cache."""
 
 import os
-
-
-def flush(descriptor: int) -> None:
-    os.fdatasync(descriptor)
 
 
 def release_cache(descriptor: int, up_to: int = 0) -> None:
@@ -12,10 +8,5 @@ def release_cache(descriptor: int, up_to: int = 0) -> None:
 
     On a DGX Spark the page cache competes with the GPU. Only clean pages can be dropped, so it flushes first.
     """
-    flush(descriptor)
+    os.fdatasync(descriptor)
     os.posix_fadvise(descriptor, 0, up_to, os.POSIX_FADV_DONTNEED)
-
-
-def allocate(descriptor: int, offset: int, size: int) -> None:
-    """Allocates real blocks, which a file system cannot compress away or leave as a hole."""
-    os.posix_fallocate(descriptor, offset, size)
