@@ -122,7 +122,7 @@ def merge(*keyrings: Keyring) -> Keyring:
 
 
 def sha256(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest()
+    return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()  # a header may hold any bytes
 
 
 def last_day_of_a_page_key(added: float) -> str:

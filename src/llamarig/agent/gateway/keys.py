@@ -1,14 +1,13 @@
 """Authenticates and authorizes requests. No other module checks a key. No I/O."""
 
 import datetime
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from llamarig.agent.gateway import refusals
 from llamarig.agent.gateway.refusals import Refused
-from llamarig.protocol.access import Limits
+from llamarig.protocol.access import Limits, sha256
 from llamarig.protocol.gateway import Registry
 
 
@@ -52,23 +51,23 @@ class Keys:
 
     def update(self, registry: Registry) -> None:
         self._people = {key.sha256: Person(name, key.limits) for name, key in registry.people.live().items()}
-        self._hosts = {_hash(token): host for host, token in registry.tokens.items()}
-        self._inspector = _hash(registry.inspector) if registry.inspector else ""
+        self._hosts = {sha256(token): host for host, token in registry.tokens.items()}
+        self._inspector = sha256(registry.inspector) if registry.inspector else ""
 
     def person(self, offered: Iterable[str]) -> Person:
         """Returns the owner of the first known key. Raises Refused if there is none, or if that key has expired."""
         for key in offered:
-            if person := self._people.get(_hash(key)):
+            if person := self._people.get(sha256(key)):
                 if person.limits.last_day and self._today().isoformat() > person.limits.last_day:
                     raise Refused(refusals.EXPIRED_KEY)
                 return person
         raise Refused(refusals.INVALID_KEY)
 
     def host(self, token: str) -> str | None:
-        return self._hosts.get(_hash(token))
+        return self._hosts.get(sha256(token))
 
     def is_inspector(self, token: str) -> bool:
-        return _hash(token) == self._inspector
+        return sha256(token) == self._inspector
 
     def begin_request(self, person: Person, max_connections: int) -> None:
         """Counts a request as in progress until `end_request`. Raises Refused."""
@@ -79,7 +78,3 @@ class Keys:
 
     def end_request(self, person: Person) -> None:
         self._in_progress.release(person.name)
-
-
-def _hash(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="surrogateescape")).hexdigest()  # a header may hold any bytes
