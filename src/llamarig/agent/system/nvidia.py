@@ -27,12 +27,7 @@ def query() -> Nvidia:
 
 def holders() -> list[Holder]:
     """Returns the processes that hold GPU memory, or [] if nvidia-smi cannot list them."""
-    if not (smi := command()):
-        return []
-    result = commands.run([smi, "--query-compute-apps=pid,gpu_uuid,used_memory", nvidia_smi.CSV], TIMEOUT)
-    if not result.ok:
-        return []
-    rows = [row for row in nvidia_smi.rows_of(result.output) if len(row) > 1]
+    rows = [row for row in _rows("--query-compute-apps=pid,gpu_uuid,used_memory") if len(row) > 1]
     listed = []
     for pid, *uuid, used in rows:
         program = processes.program_of(int(pid)) or "a process"
@@ -53,9 +48,7 @@ def is_working(pids: list[int]) -> bool:
 
 def sensors() -> dict[int, Sensors]:
     """Returns each card's temperature and power draw, by its index."""
-    fields = "index,temperature.gpu,power.draw"
-    result = commands.run([command() or "nvidia-smi", f"--query-gpu={fields}", nvidia_smi.CSV], TIMEOUT)
-    rows = nvidia_smi.rows_of(result.output) if result.ok else []
+    rows = _rows("--query-gpu=index,temperature.gpu,power.draw")
     return {int(row[0]): Sensors(_decimal(row[1]), _decimal(row[2])) for row in rows if len(row) == 3}
 
 
@@ -66,13 +59,18 @@ def watts() -> float | None:
 
 
 def power() -> list[Power]:
-    fields = "index,uuid,power.limit,power.min_limit,power.max_limit,persistence_mode"
-    result = commands.run([command() or "nvidia-smi", f"--query-gpu={fields}", nvidia_smi.CSV], TIMEOUT)
-    rows = nvidia_smi.rows_of(result.output) if result.ok else []
+    rows = _rows("--query-gpu=index,uuid,power.limit,power.min_limit,power.max_limit,persistence_mode")
     return [
         Power(int(index), uuid, _decimal(limit), _decimal(lowest), _decimal(highest), persistence == "Enabled")
         for index, uuid, limit, lowest, highest, persistence in rows
     ]
+
+
+def _rows(option: str) -> list[list[str]]:
+    """Returns the rows that a query option prints, or [] if nvidia-smi is missing or fails."""
+    if (smi := command()) and (result := commands.run([smi, option, nvidia_smi.CSV], TIMEOUT)).ok:
+        return nvidia_smi.rows_of(result.output)
+    return []
 
 
 def _decimal(cell: str) -> float | None:
