@@ -1,15 +1,15 @@
-"""Brings a pinned model's files to the host: from its own disk, from another host, or from the Hub."""
+"""Brings a pinned model's files to the host: from its own disk, the controller, another host, or the Hub."""
 
 from pathlib import Path
 
-from llamarig.agent.jobs import adoption, hashing, libraries, partial, peer_client, sources, space, transfer, upload
+from llamarig.agent.jobs import adoption, hashing, libraries, partial, peer_client, sources, space, transfer
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.store import manifest
 from llamarig.agent.store.run_files import RunFile
 from llamarig.common import files, wire
 from llamarig.common.errors import RigError
 from llamarig.common.retry import TransientError
-from llamarig.protocol.jobs import Download
+from llamarig.protocol.jobs import Download, PendingUpload
 from llamarig.protocol.pins import ModelPin, PinnedFile
 
 
@@ -25,7 +25,7 @@ def run(context: Context, work: Download) -> None:
         needed = [file for file in pin.files if not _is_intact(context, file, folder / file.path, work.verify)]
         context.status.changed = bool(needed or pin.convert_to)
         if pin.is_sent:
-            upload.receive(context, work, needed)
+            _receive_upload(context, work, needed)
             return
         missing = [file for file in needed if not adoption.adopt(context, file, folder / file.path, work.search)]
         if not (missing or pin.convert_to):
@@ -108,3 +108,31 @@ def _convert(context: Context, pin: ModelPin) -> None:
     convert.convert(context.rig.root / pin.folder, part, pin.convert_to, pin.repo)
     files.write_atomic(manifest.sum_file(target), _sha256(context, part))
     partial.publish(target)
+
+
+def _receive_upload(context: Context, work: Download, missing: list[PinnedFile]) -> None:
+    """Publishes the part files that the controller has written, or what the host has already, and asks for the rest."""
+    awaited = context.status.awaited
+    for file in missing:
+        target = context.rig.root / work.pin.folder / file.path
+        part = manifest.part_file(target)
+        if _verify_upload(context, file, part):
+            files.publish(part, target)
+        elif not adoption.adopt(context, file, target, work.search):
+            part.parent.mkdir(parents=True, exist_ok=True)
+            part.touch()
+            awaited.append(PendingUpload(file.path, str(part), part.stat().st_size, file.size))
+    if awaited:
+        remaining = sum(file.size - file.offset for file in awaited)
+        space.require(context, remaining, work.pin.wanted, phase="making room")
+
+
+def _verify_upload(context: Context, file: PinnedFile, part: Path) -> bool:
+    """Returns whether the part file is complete and correct. Deletes it if it is complete but corrupt."""
+    if not part.exists() or part.stat().st_size < file.size:
+        return False
+    context.phase(f"hashing {file.path}", file.size, "bytes")
+    if hashing.Checksum(file).add_file(part, context.advance).matches:
+        return True
+    part.unlink()
+    return False

@@ -1,7 +1,7 @@
 """Collects what a client needs to know about a host's models."""
 
 from llamarig.connections.session import Session
-from llamarig.protocol.endpoints import of_gateway
+from llamarig.protocol.clients import gateway_endpoints
 from llamarig.protocol.names import GATEWAY
 from llamarig.protocol.reports.gateway import Endpoint
 
@@ -10,7 +10,7 @@ def endpoints(session: Session, only: str, direct: bool) -> list[Endpoint]:
     """Returns the models' endpoints: at the gateway if the host has one, unless `direct`."""
     if GATEWAY in session.records() and not direct:
         url = session.url(session.records()[GATEWAY].current.spec)
-        return of_gateway(session.ask.inspect_gateway(), url, only)
+        return gateway_endpoints(session.ask.inspect_gateway(), url, only)
     return [
         Endpoint(
             url=session.url(record.current.spec),

@@ -17,7 +17,7 @@ from llamarig.agent.store.rig import Rig
 from llamarig.agent.usage import database, queries
 from llamarig.common import times
 from llamarig.common.errors import InputError
-from llamarig.protocol import clients, endpoints, usage
+from llamarig.protocol import clients, usage
 from llamarig.protocol.gateway import Inspection
 from llamarig.protocol.page import MAX_EVENTS, Action, HostAction
 from llamarig.protocol.reports.gateway import Connections
@@ -83,7 +83,7 @@ class Viewer:
 
     def connect(self, url: str) -> Connections:
         """Returns the settings for clients. `url` is the gateway's, as the browser reaches it."""
-        return clients.connections(endpoints.of_gateway(self._allowed_models(), url, only=""), only="")
+        return clients.connections(clients.gateway_endpoints(self._allowed_models(), url, only=""), only="")
 
     async def send_action(self, request: ActionRequest) -> HostAction:
         self.require_admin()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from llamarig.agent.runtimes.api import Api, api_for
-from llamarig.agent.runtimes.foreign import discovery, startup, supervisors
+from llamarig.agent.runtimes.foreign import discovery, supervisors
 from llamarig.agent.system import docker
 from llamarig.agent.system.processes import Process, parse_environment
 from llamarig.common import files, gguf
@@ -57,7 +57,7 @@ def read_stopped(name: str) -> ForeignLaunch | None:
             f"No llama-server is seen in {supervisor}, so it is left alone.",
             "`doctor` lists those that are. If it is in the way all the same, stop and disable it yourself.",
         )
-    return ForeignLaunch(ForeignServer(supervisor=supervisor), startup.read(supervisor))
+    return ForeignLaunch(ForeignServer(supervisor=supervisor), supervisors.startup(supervisor))
 
 
 def api(launch: ForeignLaunch, like: Spec | None = None) -> Api:
@@ -75,7 +75,7 @@ def api(launch: ForeignLaunch, like: Spec | None = None) -> Api:
 
 
 def _launch(server: ForeignServer) -> ForeignLaunch:
-    at_boot = startup.read(server.supervisor)
+    at_boot = supervisors.startup(server.supervisor)
     process = Process.find(server.pids[0]) if server.pids else None
     if not process or not (argv := process.argv):
         return ForeignLaunch(server, at_boot)

@@ -9,11 +9,12 @@ from typing import Any
 from llamarig.agent.system import docker, processes, systemctl
 from llamarig.agent.system.processes import Process
 from llamarig.common.errors import RigError
-from llamarig.protocol.foreign import Supervisor
+from llamarig.protocol.foreign import Startup, Supervisor
 
 OWN_PREFIX = "llamarig-"  # begins the names of llamarig's own units and containers, under any rig_root
 DOCKER_ID = re.compile(r"docker[-/]([0-9a-f]{64})")
 PACKAGED_PREFIXES = ("/lib/", "/usr/lib/")
+STARTED_BY = ("WantedBy", "RequiredBy", "TriggeredBy")
 
 
 def supervisor_of(process: Process) -> Supervisor | None:
@@ -121,3 +122,35 @@ def _unit_that_runs(container: dict[str, Any]) -> Supervisor | None:
         if runs_it or ("up" in words and client.folder == project_folder):
             return _unit_of(client)
     return None
+
+
+def startup(supervisor: Supervisor | None) -> Startup:
+    """Returns what a boot, and a stop, would do to the unit or container."""
+    if not supervisor:
+        return Startup()
+    return _startup_of_container(supervisor) if supervisor.kind == "container" else _startup_of_unit(supervisor)
+
+
+def _startup_of_unit(unit: Supervisor) -> Startup:
+    properties = show(unit, "UnitFileState", "FragmentPath", *STARTED_BY)
+    state = properties["UnitFileState"]
+    enabled = is_enabled(unit)
+    dependents = [name for relation in STARTED_BY for name in properties[relation].split()]
+    file = os.path.realpath(properties["FragmentPath"])
+    return Startup(
+        policy="enabled" if enabled else "",
+        linked_file=file if enabled and not systemctl.is_in_search_path(os.path.dirname(file)) else "",
+        # A generated unit, such as a Quadlet's, cannot be disabled.
+        starters=[name for name in dependents if state == "generated" or not name.endswith(".target")],
+        is_transient=state == "transient",
+    )
+
+
+def _startup_of_container(container: Supervisor) -> Startup:
+    with contextlib.suppress(RigError, KeyError):  # this user may not ask Docker, or it has just gone
+        settings = docker.container(container.name)["HostConfig"]
+        policy = settings["RestartPolicy"]["Name"]
+        if retries := settings["RestartPolicy"]["MaximumRetryCount"]:
+            policy += f":{retries}"
+        return Startup(policy="" if policy == "no" else policy, is_transient=settings["AutoRemove"])
+    return Startup()
