@@ -37,7 +37,7 @@ def test_a_second_host_is_shown_steered_and_missed(project, boot, network, remot
 
     b.set_link(up=False)
     page.get_by_role("button", name="Pause b").click()
-    expect(page.locator("#errands")).to_contain_text("b did not answer")
+    expect(page.locator("#host-actions")).to_contain_text("b did not answer")
     expect(page.locator("#host-list")).to_contain_text("It has said nothing since")
     b.set_link(up=True)
     a.reboot()

@@ -18,7 +18,7 @@ export function showActions(lab, sending) {
       return !is_done && !host.is_silent && quiet(`${description}…`);
     }),
   );
-  draw(byId("errands"), sending.text && h("p", { class: sending.isRefused ? "bad" : "quiet" }, sending.text), lines);
+  draw(byId("host-actions"), sending.text && h("p", { class: sending.isRefused ? "bad" : "quiet" }, sending.text), lines);
 }
 
 function row(model) {
