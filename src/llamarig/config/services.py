@@ -143,8 +143,13 @@ class Host:
 
     def check_ports(self) -> None:
         """Checks that no port is used twice, except by alternatives, which never run together."""
-        variables = self.variables
-        others = {"rig_gateway": variables.rig_gateway, "rig_metrics": variables.rig_metrics}
+        gateway, metrics = self.variables.rig_gateway, self.variables.rig_metrics
+        if gateway and metrics and gateway.port == metrics.port:
+            raise InputError(
+                f"rig_gateway and rig_metrics both use port {gateway.port} on {self.name}.",
+                "Give one of them another port.",
+            )
+        others = {"rig_gateway": gateway, "rig_metrics": metrics}
         taken = {setting.port: (name, "") for name, setting in others.items() if setting}
         for service in self.services.values():
             other, share = taken.setdefault(service.port, (service.name, service.share))
