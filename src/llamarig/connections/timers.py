@@ -79,16 +79,15 @@ def installed(script: Path) -> str | None:
     """Returns the timer that runs the script, if any: "systemd" or "cron"."""
     if _unit_file(script, "timer").exists():
         return "systemd"
-    return "cron" if any(_runs_script(line, script) for line in _crontab()) else None
+    return "cron" if any(_is_our_entry(line, script) for line in _crontab()) else None
 
 
 def install(timer: str, script: Path, when: When) -> None:
     if installed(script) not in (None, timer):
         remove(script)
     if timer == "cron":
-        command = shlex.quote(str(script)).replace("%", r"\%")
         day = DAYS.index(when.day) if when.day else "*"
-        _write_crontab(script, [f"{when.minute} {when.hour} * * {day} {command}"])
+        _write_crontab(script, [f"{when.minute} {when.hour} * * {day} {_cron_command(script)}"])
         return
     day = f"{when.day.capitalize()} " if when.day else ""
     service = SERVICE.format(command=unitfile.command(["/bin/sh", str(script)]))
@@ -125,8 +124,13 @@ def _unit_file(script: Path, kind: str) -> Path:
     return Path.home() / f".config/systemd/user/{script.stem}.{kind}"
 
 
-def _runs_script(line: str, script: Path) -> bool:
-    return script.name in line
+def _cron_command(script: Path) -> str:
+    return shlex.quote(str(script)).replace("%", r"\%")
+
+
+def _is_our_entry(line: str, script: Path) -> bool:
+    """Returns whether `install` wrote the line. Any other is the user's, even if it names the script."""
+    return bool(re.fullmatch(rf"\d+ \d+ \* \* [\d*] {re.escape(_cron_command(script))}", line.strip()))
 
 
 def _crontab() -> list[str]:
@@ -140,7 +144,7 @@ def _crontab() -> list[str]:
 
 
 def _write_crontab(script: Path, entries: list[str]) -> None:
-    lines = [*(line for line in _crontab() if not _runs_script(line, script)), *entries]
+    lines = [*(line for line in _crontab() if not _is_our_entry(line, script)), *entries]
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
         file.write("".join(f"{line}\n" for line in lines))
         file.flush()
