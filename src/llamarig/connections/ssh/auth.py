@@ -113,21 +113,17 @@ class Strategy:
     def _load(self, path: str) -> paramiko.PKey | None:
         with _unlock_lock:
             if path not in _unlocked_keys:
-                _unlocked_keys[path] = self._unlock(path)
+                try:
+                    _unlocked_keys[path] = paramiko.PKey.from_path(Path(path))
+                except (TypeError, paramiko.PasswordRequiredException):  # the first is cryptography's way to say so
+                    _unlocked_keys[path] = self._unlock(path)
+                except Exception:  # it is no key; the two libraries raise many kinds between them
+                    return None
         if not _unlocked_keys[path]:
             self._locked_keys.append(path)
         return _unlocked_keys[path]
 
     def _unlock(self, path: str) -> paramiko.PKey | None:
-        try:
-            return paramiko.PKey.from_path(Path(path))
-        except (
-            TypeError,
-            paramiko.PasswordRequiredException,
-        ):  # cryptography raises TypeError for a missing passphrase
-            pass
-        except Exception:  # the two libraries raise many kinds between them
-            return None
         for _ in range(ATTEMPTS):
             if not (passphrase := self._ask(f"Passphrase for {path}")):
                 break
