@@ -14,12 +14,12 @@ GGUF_ENDING = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$|-gguf(?=:|$)", re.IGNORECAS
 KEY_ORDER = ("engine", "runtime", "backend", "model", "drafter", "mmproj", "command", "gpus", "port", "args", "env")
 
 
-def add(imported: Imported, launch: Launch, build: Build, engines: Mapping[str, Engine]) -> None:
-    """Adds the launch's role and warnings to `imported`. A launch without a model adds only warnings."""
+def add(imported: Imported, launch: Launch, build: Build, engines: Mapping[str, Engine]) -> str:
+    """Adds the launch's role and warnings to `imported`, and returns the role's name, or "" if there is no role."""
     report = Report(list(launch.notes), left_out=list(launch.left_out))
     if containers.is_vllm_or_sglang(launch) and not launch.image:
         imported.warnings.append(f"{launch.program} was left out: it runs here only from an image, with `docker run`.")
-        return
+        return ""
     if containers.is_vllm_or_sglang(launch):
         role, names = other_server.to_role(launch, report)
     else:
@@ -32,8 +32,9 @@ def add(imported: Imported, launch: Launch, build: Build, engines: Mapping[str, 
             [_why_no_model(launch, report), *launch.notes], left_out=[] if launch.words else launch.left_out
         )
     else:  # the server is only mentioned
-        return
+        return ""
     imported.warnings += [f"{name}: {line}" for line in report.lines()]
+    return name if role else ""
 
 
 def _store(imported: Imported, launch: Launch, role: dict[str, Any], names: list[str]) -> str:

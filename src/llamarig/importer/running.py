@@ -22,8 +22,11 @@ def add(imported: Imported, foreign: ForeignLaunch, facts: Facts, engines: Mappi
         imported.warnings.append(f"{foreign.server} is left out. {reason}")
         return ""
     roles_before, warnings_before = set(imported.roles), len(imported.warnings)
-    role.add(imported, _launch(foreign), Build(), engines)
-    if not (name := next((key for key in imported.roles if key not in roles_before), "")):
+    name = role.add(imported, _launch(foreign), Build(), engines)
+    if name in roles_before:
+        imported.warnings.append(f"{foreign.server} is left out. Its role would be the same as {name}.")
+        return ""
+    if not name:
         if len(imported.warnings) == warnings_before:
             imported.warnings.append(f"{foreign.server} is left out. {routers.why_it_has_no_role(_launch(foreign))}")
         return ""

@@ -75,6 +75,16 @@ def test_what_is_left_out_says_what_to_import_instead(words, more, said):
     assert role is None and said in warnings
 
 
+def test_a_server_that_differs_from_another_only_in_its_address_is_no_router():
+    found, names = Imported(), []
+    for pid, bind in enumerate(["10.0.0.5", "10.0.0.6"], start=7):
+        server = ForeignServer("llama-server", bind=bind, port=9000, pids=[pid], user="me")
+        old = ForeignLaunch(server, argv=["/opt/bin/llama-server", "-m", "/a.gguf", "--port", "9000", "--host", bind])
+        names.append(running.add(found, old, facts(), Catalogue(None).engines))
+    assert (names, list(found.roles)) == (["a", ""], ["a"])
+    assert found.warnings == [f"{server} is left out. Its role would be the same as a."]
+
+
 def test_the_commit_is_the_one_that_the_server_names_and_not_what_was_pulled_since(tmp_path):
     fork = forks.Fork(tmp_path / "fork", "/bin/true")
     binary = str(fork.folder / "build/bin/llama-server")
