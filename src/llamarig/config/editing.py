@@ -17,12 +17,18 @@ INDENT = 2
 
 
 def write(file: Path, changes: Mapping[KeyPath, Any]) -> None:
-    def change_all(text: str) -> str:
-        for path, value in changes.items():
-            text = set_value(text, path, value, file.name)
-        return text
+    rewrite(file, lambda text: _set_values(text, changes, file.name))
 
-    rewrite(file, change_all)
+
+def check(file: Path, changes: Mapping[KeyPath, Any]) -> None:
+    """Raises if `write` would refuse the changes."""
+    _set_values(yamlfile.decode(file.read_bytes(), file.name), changes, file.name)
+
+
+def _set_values(text: str, changes: Mapping[KeyPath, Any], name: str) -> str:
+    for path, value in changes.items():
+        text = set_value(text, path, value, name)
+    return text
 
 
 def rewrite(file: Path, change: Callable[[str], str]) -> None:

@@ -33,15 +33,21 @@ def change_service(project: Project, host: str, name: str, change: dict[str, Any
 
 
 def add_services(project: Project, host: str, services: dict[str, Any]) -> Path:
-    key = next((key for key in project.inventory.variables(host) if key == "rig_services"), None)
-    if key is None:
-        file, path = _place_for_variables(project, host)
-        path = (*path, "rig_services")
-    else:
-        _require_unshared(project, host, yamlfile.where(key), key)
-        file, path = _locate(project, yamlfile.where(key), key)
-    editing.write(file, {(*path, name): entry for name, entry in services.items()})
-    return file
+    return add_services_to_hosts(project, {host: services})[host]
+
+
+def add_services_to_hosts(project: Project, by_host: dict[str, dict[str, Any]]) -> dict[str, Path]:
+    """Adds each host's services, and returns each host's file. If one host is refused, none gets its services."""
+    # Places are found by their line numbers, which a write would shift.
+    places = {host: _place_for_services(project, host) for host in by_host}
+    by_file: dict[Path, dict[KeyPath, Any]] = {}
+    for host, (file, path) in places.items():
+        by_file.setdefault(file, {}).update({(*path, name): entry for name, entry in by_host[host].items()})
+    for file, changes in by_file.items():
+        editing.check(file, changes)
+    for file, changes in by_file.items():
+        editing.write(file, changes)
+    return {host: file for host, (file, _) in places.items()}
 
 
 def add_variable(project: Project, host: str, name: str, value: Any) -> Path:
@@ -61,6 +67,15 @@ def add_host(project: Project, name: str, variables: dict[str, str]) -> Path:
     else:
         editing.rewrite(file, lambda text: ini.with_host(text, name, variables))
     return file
+
+
+def _place_for_services(project: Project, host: str) -> tuple[Path, KeyPath]:
+    key = next((key for key in project.inventory.variables(host) if key == "rig_services"), None)
+    if key is None:
+        file, path = _place_for_variables(project, host)
+        return file, (*path, "rig_services")
+    _require_unshared(project, host, yamlfile.where(key), key)
+    return _locate(project, yamlfile.where(key), key)
 
 
 def _place_for_variables(project: Project, host: str) -> tuple[Path, KeyPath]:

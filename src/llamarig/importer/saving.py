@@ -49,7 +49,7 @@ def validated(imported: Imported, source: str, name: str) -> Imported:
 def write(project: Project, imported: Imported, host: str, force: bool) -> list[str]:
     """Writes the roles, and adds services to `host` if given. Returns a line for each change.
 
-    The roles' names are checked before anything is written.
+    The roles' names and all hosts are checked before anything is written.
     """
     role_files = project.catalogue.role_files
     texts = {name: _to_yaml(role) for name, role in imported.roles.items()}
@@ -59,10 +59,7 @@ def write(project: Project, imported: Imported, host: str, force: bool) -> list[
                 f"There is a role {name} already, in {role_files[name]}.",
                 "Choose another --name, or replace it with --force.",
             )
-    changes = []
-    if host:
-        for target in project.hosts(host):
-            changes += _add_services(project, target, imported)
+    changes = _add_services(project, project.hosts(host), imported) if host else []
     for name, text in texts.items():
         is_in_project = name in role_files and role_files[name].is_relative_to(project.root / "roles")
         file = role_files[name] if is_in_project else project.root / f"roles/{name}.yml"
@@ -71,13 +68,24 @@ def write(project: Project, imported: Imported, host: str, force: bool) -> list[
     return changes
 
 
-def _add_services(project: Project, host: Host, imported: Imported) -> list[str]:
+def _add_services(project: Project, hosts: list[Host], imported: Imported) -> list[str]:
+    new = {host.name: _new_entries(host, imported) for host in hosts}
+    written = entries.add_services_to_hosts(project, {name: added for name, added in new.items() if added})
+    changes = []
+    for host in hosts:
+        kept = [name for name in services.entries_for(imported) if name in host.services]
+        changes += [f"{host.name} has a service {name} already, which is left as it is" for name in kept]
+        for name, entry in new[host.name].items():
+            changes.append(f"added {name} to {host.name}, on port {entry['port']}, in {written[host.name]}")
+    return changes
+
+
+def _new_entries(host: Host, imported: Imported) -> dict[str, dict[str, object]]:
+    """Returns the entries of the services that the host does not have yet, each with a free port."""
     shares = host.named_ports
     new_entries: dict[str, dict[str, object]] = {}
-    changes = []
     for name, entry in services.entries_for(imported).items():
         if name in host.services:
-            changes.append(f"{host.name} has a service {name} already, which is left as it is")
             continue
         role, share = imported.roles[entry["role"]], entry.get("share", "")
         _require_the_same_load(host, share, role)
@@ -86,12 +94,7 @@ def _add_services(project: Project, host: Host, imported: Imported) -> list[str]
             port += 1
         shares[port] = share
         new_entries[name] = {"role": entry["role"], "port": port} | entry
-    if new_entries:
-        file = entries.add_services(project, host.name, new_entries)
-        changes += [
-            f"added {name} to {host.name}, on port {entry['port']}, in {file}" for name, entry in new_entries.items()
-        ]
-    return changes
+    return new_entries
 
 
 def _require_the_same_load(host: Host, share: str, role: dict[str, object]) -> None:
