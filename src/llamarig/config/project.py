@@ -7,9 +7,8 @@ from pathlib import Path
 
 from llamarig.common import files
 from llamarig.common.errors import InputError, suggest
-from llamarig.config import coverage, environment, host_selection, merging, yamlfile
-from llamarig.config.ansible import sources
-from llamarig.config.ansible.settings import Settings
+from llamarig.config import coverage, environment, merging, yamlfile
+from llamarig.config.ansible import settings, sources
 from llamarig.config.ansible.vault import Vault
 from llamarig.config.catalogue import Catalogue
 from llamarig.config.host_variables import HostVariables
@@ -28,7 +27,7 @@ class Project:
         self.root = root
         if not (inventory_sources := sources.find(root)):
             raise _no_inventory(root)
-        self.settings = Settings(root)
+        self.settings = settings.Settings(root)
         self.inventory = Inventory(inventory_sources, Vault(root, self.settings))
         self.catalogue = Catalogue(root)
         self.lock = Lock(root / "llamarig.lock")
@@ -55,8 +54,21 @@ class Project:
         return [self.host(name) for name in self.host_names(pattern)]
 
     def host_names(self, pattern: str) -> list[str]:
-        """Returns the names of the pattern's hosts, without the members of a group that belong to other tools."""
-        return host_selection.select(pattern, self.inventory, self._variables_of)
+        """Returns the names of the pattern's hosts, without other tools' hosts unless they are named."""
+        listed = self.inventory.select(pattern)
+        named = {name.strip() for name in pattern.split(",")}
+        selected = [name for name in listed if name in named or self._variables_of(name).is_in_use]
+        found = self.inventory.sources
+        is_shared = not found.is_default or (found.root / settings.FILE).exists()
+        if is_shared and selected:
+            return selected
+        if not found.is_default and "all" in named and len(listed) > 1:
+            raise InputError(
+                f"No host in {', '.join(found.names)} has rig_services yet.",
+                "Name a host or a group. `init --host NAME` proposes services for one.",
+            )
+        # In an inventory of llamarig's own, a host without services is still waiting for them.
+        return [name for name in listed if name in selected or self._variables_of(name).can_be_reached] or listed
 
     @property
     def hosts_in_use(self) -> list[str]:

@@ -1,12 +1,51 @@
 """Finds the launches in one input, which may be several files pasted together."""
 
-from llamarig.importer import arguments, documents
-from llamarig.importer.formats import envfile, presets
+from typing import Protocol
+
+from llamarig.common.errors import InputError
+from llamarig.importer import arguments
+from llamarig.importer.formats import (
+    compose,
+    dockerfile,
+    envfile,
+    kubernetes,
+    llama_swap,
+    makefile,
+    modelfile,
+    presets,
+    quadlet,
+    sparkrun,
+    systemd,
+)
 from llamarig.importer.records import UNKNOWN, Launch, ParsedInput
 from llamarig.importer.shell import pasted, words
 from llamarig.importer.shell.script import Script
 
 MAX_FILE_NESTING = 3
+
+
+class Format(Protocol):
+    """The interface of a module in `formats/`."""
+
+    KIND: str
+
+    def recognises(self, text: str) -> bool: ...
+
+    def read(self, text: str, name: str, parsed: ParsedInput) -> None: ...
+
+
+# A manifest may hold a llama-swap configuration, and a recipe has keys of Compose's, so the order matters.
+FORMATS: tuple[Format, ...] = (
+    kubernetes,
+    quadlet,
+    systemd,
+    modelfile,
+    dockerfile,
+    sparkrun,
+    llama_swap,
+    compose,
+    makefile,
+)
 
 
 def launches_in(text: str, name: str) -> ParsedInput:
@@ -48,7 +87,7 @@ def _read_blocks(blocks: list[str], name: str, parsed: ParsedInput) -> list[pres
         has_heredocs = bool(pasted.without_heredocs(block)[1])
         block_sections, rest = ([], block) if has_heredocs else presets.split(block)
         sections += block_sections
-        files.append((documents.format_of(rest), rest))
+        files.append((_format_of(rest), rest))
     for kind, text in files:
         if kind or envfile.recognises(text):
             parsed.variables |= envfile.parse(text)
@@ -56,7 +95,22 @@ def _read_blocks(blocks: list[str], name: str, parsed: ParsedInput) -> list[pres
     script.state.variables |= envfile.as_variables(parsed.variables)
     for kind, text in files:
         if kind:
-            documents.read(kind, text, name, parsed)
+            _read_as(kind, text, name, parsed)
         else:
             script.read(text)
     return sections
+
+
+def _format_of(text: str) -> Format | None:
+    """Returns the text's format, or None for a script, even one that writes such a file with a heredoc."""
+    own_lines, _ = pasted.without_heredocs(text)
+    return next((kind for kind in FORMATS if kind.recognises(own_lines)), None)
+
+
+def _read_as(kind: Format, text: str, name: str, parsed: ParsedInput) -> None:
+    try:
+        kind.read(text, name, parsed)
+    except (AttributeError, KeyError, TypeError, ValueError):  # a list where a mapping belongs, or the like
+        raise InputError(
+            f"{name} looks like {kind.KIND}, but does not have the structure of one.", "Check its indentation."
+        ) from None
