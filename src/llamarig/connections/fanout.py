@@ -1,10 +1,10 @@
 """Does one piece of work on several hosts."""
 
 import collections
-import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from llamarig.common.background import Background
 from llamarig.common.errors import RigError
 from llamarig.config.services import Host
 from llamarig.connections.lab import MAX_PARALLEL, Lab
@@ -49,11 +49,9 @@ def run(
 
     thread_count = 1 if in_turn else min(len(hosts), MAX_PARALLEL)
     # Daemons, so that no exit waits for them. The hosts' jobs go on without the controller.
-    threads = [threading.Thread(target=run_waiting, daemon=True) for _ in range(thread_count)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    workers = [Background(run_waiting) for _ in range(thread_count)]
+    for worker in workers:
+        worker.result()
     if crashes:
         raise crashes[0]
     return {host.name: outcomes[host.name] for host in hosts}
