@@ -21,6 +21,7 @@ from llamarig.connections.sudo import NoSudo, Sudo
 
 if TYPE_CHECKING:  # these are loaded while the hosts start their agents
     from llamarig.protocol.gateway import Inspection
+    from llamarig.protocol.jobs import JobStatus
     from llamarig.protocol.operations import Operations
 
 MAX_PARALLEL = 32  # hosts
@@ -33,8 +34,6 @@ USES_ONLY_HOST_RECORDS = (
     *("start", "stop", "restart", "pause", "switch", "cancel", "rollback", "prune", "destroy"),
 )
 WRITES_TO_PROJECT = ("deploy", "page", "rebuild", "refresh", "bench", "tune")
-if TYPE_CHECKING:
-    from llamarig.protocol.jobs import JobStatus
 
 
 class Reporter(Prompter, Protocol):

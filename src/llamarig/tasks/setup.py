@@ -27,6 +27,7 @@ def init(_: Context, host: str | None = None, json: bool = False) -> None:
 
     Example: llamarig init --host spark
     """
+    from llamarig.config import entries
     from llamarig.config.project import Project
     from llamarig.connections.session import Session
     from llamarig.planning import foreign
@@ -60,7 +61,7 @@ def init(_: Context, host: str | None = None, json: bool = False) -> None:
         variables["ansible_user"] = user
 
     def add(session: Session) -> Proposals:
-        workflow.add_host(run.lab.project, name, variables)
+        entries.add_host(run.lab.project, name, variables)
         session.say.changed(f"add {name} to the inventory")
         return propose(session)
 

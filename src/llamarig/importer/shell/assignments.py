@@ -58,7 +58,7 @@ def _set(assigned: re.Match[str], items: list[str], state: State) -> None:
 
 
 def _set_as_cmd(name: str, raw_value: str, state: State) -> None:
-    text = words.CMD_VARIABLE.sub(lambda match: " ".join(state.words(match[0], "windows")), raw_value)
+    text = re.sub(words.CMD_VARIABLE, lambda match: " ".join(state.words(match[0], "windows")), raw_value)
     value = words.check_length([text.strip('"')])
     if state.has_jumped and state.variables.get(name, value) != value:
         state.doubtful.add(name)

@@ -25,7 +25,7 @@ BUILTIN_VARIABLES = {
 ARRAY_START = re.compile(
     r"(?:(?:declare|local|readonly|export) (?:-\w+ )?)?\$?(?P<name>\w+)\s*(?P<appends>\+?)=\s*@?\("
 )
-CMD_VARIABLE = re.compile(r"%~dp0|%\*|%\w+%|%~?\d")
+CMD_VARIABLE = r"%~dp0|%\*|%\w+%|%~?\d"
 
 
 def _nested_brackets(opening: str, closing: str) -> str:
@@ -40,7 +40,6 @@ _SUBSTITUTION = r"\$" + _nested_brackets("(", ")")  # $(command)
 _BRACED = r"\$" + _nested_brackets("{", "}")  # ${NAME:-default}
 _BARE = r"\$(?:env:)?[A-Za-z_]\w*|\$[\d@*#]"  # $NAME, $env:NAME, $1
 _VARIABLE = f"{_SUBSTITUTION}|{_BRACED}|{_BARE}"
-_CMD_VARIABLE = CMD_VARIABLE.pattern
 _MAY_NEST_QUOTES = f"{_SUBSTITUTION}|{_BRACED}"
 _DOUBLE_QUOTED = r'"(?:\\.|[^"\\])*"'
 _SH_DOUBLE_QUOTED = rf'"(?:\\.|{_MAY_NEST_QUOTES}|(?!{_MAY_NEST_QUOTES})[^"\\])*"'
@@ -49,7 +48,7 @@ _REDIRECT = r"\d?>>?&\d|[\d&*]?>>?\s*[^\s;&|)]+|<\s+\S+|</\S+"
 _ESCAPED = r"\\."
 _TOKENS: dict[Style, list[str]] = {
     "sh": [r"\$?'[^']*'", _SH_DOUBLE_QUOTED, _VARIABLE, r"`[^`]*`", _ESCAPED, _REDIRECT, "&&", r"\|\|", ";;"],
-    "windows": [r"'(?:''|[^'])*'", _WINDOWS_DOUBLE_QUOTED, _VARIABLE, _CMD_VARIABLE, r"[`^].", _REDIRECT, "&&"],
+    "windows": [r"'(?:''|[^'])*'", _WINDOWS_DOUBLE_QUOTED, _VARIABLE, CMD_VARIABLE, r"[`^].", _REDIRECT, "&&"],
     "systemd": [r"'(?:\\.|[^'\\])*'", _DOUBLE_QUOTED, r"\$\$", _VARIABLE, _ESCAPED],
 }
 # Each of these escapes is two characters long, and stands for its second character.
@@ -197,7 +196,7 @@ class _Expander:
 
         pattern = f"(?P<escape>{escapes})|{variables}"
         if self._style == "windows":
-            pattern += f"|{_CMD_VARIABLE}"
+            pattern += f"|{CMD_VARIABLE}"
         return re.sub(pattern, expanded, text)
 
     def _unquoted_value(self, token: str) -> str:

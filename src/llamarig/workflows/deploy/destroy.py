@@ -79,7 +79,7 @@ class Destruction:
         unknown = ownership.unknown_services(session.probed)
         for name, deployer in unknown.items():
             session.say.warn(f"{ownership.left_alone(name, deployer)} Until then, the host's files stay too.")
-        return [name for name in session.records() if name not in unknown and self.only in ("", name)]
+        return [name for name in session.records() if name not in unknown]
 
     def _is_whole_host(self, session: Session) -> bool:
         return not (self.only or ownership.unknown_services(session.probed))

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from llamarig.common import files
 from llamarig.common.errors import InputError, NoSuchRepository, RigError
-from llamarig.config import entries, merging, schema
+from llamarig.config import merging, schema
 from llamarig.config.ansible import sources
-from llamarig.config.project import Project
 from llamarig.config.roles import Entry
 from llamarig.config.services import Host
 from llamarig.connections.session import Session
@@ -63,10 +62,6 @@ def create(root: Path, with_demo: bool) -> list[str]:
     if "llamarig" not in files.read(root / "tasks.py"):
         messages.append(f"kept your tasks.py; for `invoke`, add this to it:\n{TASKS}")
     return messages
-
-
-def add_host(project: Project, name: str, variables: dict[str, str]) -> None:
-    entries.add_host(project, name, variables)
 
 
 def proposals(session: Session) -> Proposals:
