@@ -8,7 +8,7 @@ from llamarig.protocol.access import Access
 from llamarig.protocol.cards import AmdGpu, Cards, GpuNode, Holder, Nvidia, Power, by_card
 from llamarig.protocol.foreign import ForeignServer
 from llamarig.protocol.gauges import Gauges
-from llamarig.protocol.health import Delivery, Watch
+from llamarig.protocol.health import Delivery, Readings, Watch
 from llamarig.protocol.pins import ModelPin, Pins
 from llamarig.protocol.service_state import ServiceState
 from llamarig.protocol.state import State
@@ -72,18 +72,14 @@ class Listener:
 
 
 @dataclass(frozen=True)
-class ServiceFacts:
+class ServiceFacts(Readings):
     state: ServiceState
     reason: str = ""
     definition: str = ""  # as it is on disk
-    pid: int | None = None
     uptime: float | None = None
-    memory_mib: int | None = None
-    gpu_mib: int | None = None
     memlock_mib: int | None = None  # its limit; None for unlimited
     watch: Watch = field(default_factory=Watch)
     gpu_share: float | None = None  # where it is short of what was planned
-    busy_slots: int | None = None  # where asked for, and the server says
     downloads_changed: bool = False  # since its gate
     certificate: str = ""  # the SHA-256 of the one that it shows, where it has `tls`
 

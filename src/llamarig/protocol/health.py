@@ -11,6 +11,16 @@ from llamarig.protocol.state import Proof
 Channel = Literal["webhook", "heartbeat"]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Readings:
+    """What a probe measures of a running server, and `status` reports as it is."""
+
+    pid: int | None = None
+    memory_mib: int | None = None
+    gpu_mib: int | None = None
+    busy_slots: int | None = None  # where the server says
+
+
 @dataclass
 class Watch:
     """The watchdog's view of one service."""

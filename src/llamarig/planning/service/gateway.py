@@ -20,18 +20,14 @@ HEALTH = Health(interval=1, hang_after=5, stuck_after=30, load_timeout=600)  # a
 
 
 def gateway_settings(gateway: Gateway, probed: ProbedHost) -> Settings:
+    """Returns the inventory's settings as the gateway takes them. Each key goes to the field of its name."""
     tls_files = [file for file in (gateway.tls.certificate, gateway.tls.key) if file] if gateway.tls else []
-    return Settings(
+    shared_keys = {field.name for field in dataclasses.fields(Settings)} & Gateway.model_fields.keys()
+    return dataclasses.replace(
+        Settings(**{key: getattr(gateway, key) for key in shared_keys}),
         bind=gateway.bind or probed.host.default_bind,
-        port=gateway.port,
-        max_body_mib=gateway.max_body_mib,
-        wait=gateway.wait,
         tls_files=tls_files,
         default_model=gateway.default_model or "",
-        max_connections=gateway.max_connections,
-        max_waiting=gateway.max_waiting,
-        body_memory_mib=gateway.body_memory_mib,
-        alert_after=gateway.alert_after,
     )
 
 

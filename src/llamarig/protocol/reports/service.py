@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from llamarig.protocol.gauges import Gauges
-from llamarig.protocol.health import Delivery
+from llamarig.protocol.health import Delivery, Readings
 from llamarig.protocol.logs import LogLine
 from llamarig.protocol.service_state import ServiceState, is_well
 from llamarig.protocol.spec import Load, RuntimeName
@@ -28,7 +28,7 @@ class NotDeployed:
 
 
 @dataclass(frozen=True)
-class ServiceStatus:
+class ServiceStatus(Readings):
     state: ServiceState
     wanted: bool  # false once llamarig has stopped it
     url: str
@@ -37,10 +37,7 @@ class ServiceStatus:
     runtime: RuntimeName
     build: str
     generation: int
-    pid: int | None
     uptime_seconds: int | None
-    memory_mib: int | None
-    gpu_mib: int | None
     gpu_share: float | None
     tokens_per_second: float | None
     draft_acceptance: float | None
@@ -50,7 +47,6 @@ class ServiceStatus:
     quant: str | None
     context: int | None  # of one slot
     slots: int | None
-    busy_slots: int | None
     queue: int | None  # the requests for its model that wait in a gateway
 
 

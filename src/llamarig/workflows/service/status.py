@@ -6,7 +6,7 @@ from llamarig.connections.session import Session
 from llamarig.planning import differences
 from llamarig.protocol.facts import Facts
 from llamarig.protocol.gateway import Route
-from llamarig.protocol.health import Incident
+from llamarig.protocol.health import Incident, Readings
 from llamarig.protocol.model_names import model_and_quant
 from llamarig.protocol.reports import ByService, format_time
 from llamarig.protocol.reports.service import (
@@ -83,7 +83,10 @@ def _status_of(session: Session, name: str, gateways_problem: str | None, at_gat
     busy = status.busy_slots
     if busy is None and (at_gateways or status.state != "healthy"):
         busy = sum(route.requests for route in at_gateways)
+    readings = {field.name: getattr(status, field.name) for field in dataclasses.fields(Readings)}
+    readings["busy_slots"] = busy if spec.kind.serves_a_model else None
     return ServiceStatus(
+        **readings,
         state=status.state,
         wanted=not record.stopped,
         url=session.url(spec),
@@ -92,10 +95,7 @@ def _status_of(session: Session, name: str, gateways_problem: str | None, at_gat
         runtime=spec.launch.runtime,
         build=spec.build,
         generation=record.current.number,
-        pid=status.pid,
         uptime_seconds=None if status.uptime is None else round(status.uptime),
-        memory_mib=status.memory_mib,
-        gpu_mib=status.gpu_mib,
         gpu_share=None if status.gpu_share is None else round(status.gpu_share, 2),
         tokens_per_second=status.watch.tokens_per_second,
         draft_acceptance=status.watch.draft_acceptance,
@@ -105,7 +105,6 @@ def _status_of(session: Session, name: str, gateways_problem: str | None, at_gat
         quant=quant,
         context=figures.slot_context,
         slots=figures.slots,
-        busy_slots=busy if spec.kind.serves_a_model else None,
         queue=sum(route.waiting for route in at_gateways) if at_gateways else None,
     )
 
