@@ -8,7 +8,7 @@ import soak_lab
 from common import entry, lab, say
 from harness.project import eventually
 from llamarig.agent.system import processes
-from llamarig.agent.watchdog.monitor import STABLE_INTERVALS
+from llamarig.agent.watchdog.checker import STABLE_INTERVALS
 
 CRASHES = 900
 MODELS = {"one": 8080, "two": 8081}

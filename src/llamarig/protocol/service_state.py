@@ -35,6 +35,7 @@ STATES: dict[ServiceState, Traits] = {
 }
 ANSWERING = [state for state, traits in STATES.items() if traits.listed_as == "loaded"]
 UP = [*ANSWERING, "idle"]  # a client would be answered
+FAULTY = [state for state, traits in STATES.items() if traits.listed_as == "failed"]  # gateways send it no requests
 NEED_A_START = [state for state, traits in STATES.items() if traits.needs_start]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from llamarig.common import wire
 from llamarig.protocol.gateway import Activity, SharedContext
 from llamarig.protocol.page import HostAction, Snapshot
-from llamarig.protocol.service_state import ServiceState
+from llamarig.protocol.service_state import FAULTY, ServiceState
 
 FORMAT = 1  # a field with a default needs no new one
 PATH = "/rig/report"
@@ -26,7 +26,7 @@ class ServiceReport:
     @property
     def is_down(self) -> bool:
         """Returns whether the service is down and its host is bringing it back, so that requests wait for a while."""
-        return self.state in ("failing", "blocked", "loading") and not (self.refusal or self.loads_on_request)
+        return self.state in (*FAULTY, "loading") and not (self.refusal or self.loads_on_request)
 
 
 @dataclass(frozen=True)

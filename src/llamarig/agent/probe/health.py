@@ -15,7 +15,7 @@ from llamarig.agent.system.processes import Process
 from llamarig.agent.watchdog.hang_detector import WORKING_SHARE_OF_A_CORE
 from llamarig.protocol import shortcomings
 from llamarig.protocol.health import Watch
-from llamarig.protocol.service_state import ServiceState
+from llamarig.protocol.service_state import FAULTY, ServiceState
 from llamarig.protocol.state import Proof, Record
 
 SILENT_SECONDS = 2
@@ -27,7 +27,7 @@ def always_loaded(
     runtime: Runtime, record: Record, presence: Presence, watch: Watch, slots: Callable[[], Reply]
 ) -> tuple[ServiceState, str]:
     """Returns the state of a service that should be running, and the reason for it."""
-    if watch.state in ("failing", "blocked"):
+    if watch.state in FAULTY:
         return watch.state, watch.reason
     if presence.status == "halted":
         return "stopped", "It was stopped outside llamarig; `start` brings it back."

@@ -8,6 +8,7 @@ from llamarig.agent.runtimes import api
 from llamarig.agent.uplink.connection import DEPLOY_BOTH, TIMEOUT
 from llamarig.common.errors import RigError
 from llamarig.protocol.gateway import Activity, Uplink
+from llamarig.protocol.service_state import FAULTY
 from llamarig.protocol.uplink import PATH, Reply, Report, ServiceReport
 
 
@@ -39,7 +40,7 @@ def send(uplink: Uplink, report: Report) -> Reply:
 
 def _state(service: ServiceReport) -> str:
     """Returns HAProxy's name for the service's state."""
-    if service.state in ("failing", "blocked"):
+    if service.state in FAULTY:
         return "unable" if service.refusal else "failing"
     if service.state == "loading" and service.loads_on_request:
         return "waking"

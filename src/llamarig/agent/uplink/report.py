@@ -19,7 +19,7 @@ from llamarig.agent.uplink.connection import Connection
 from llamarig.common import files, wire
 from llamarig.protocol.gateway import Uplink
 from llamarig.protocol.health import Watch
-from llamarig.protocol.service_state import ANSWERING, ServiceState
+from llamarig.protocol.service_state import ANSWERING, FAULTY, ServiceState
 from llamarig.protocol.spec import Spec
 from llamarig.protocol.state import Proof, Record, State, Wanted
 from llamarig.protocol.uplink import PATH, Reply, Report, ServiceReport
@@ -86,7 +86,7 @@ def _report_of(rig: Rig, state: State, models: Residency, name: str) -> ServiceR
         return _report_on_demand(models, name, watch)
     if record.stopped or watch.state == "stopped":
         return ServiceReport("stopped")
-    if watch.state == "blocked" or (watch.state == "failing" and watch.streak):
+    if watch.state in FAULTY and (watch.state != "failing" or watch.streak):
         return ServiceReport(watch.state)
     if has_passed or watch.state in ANSWERING:
         return ServiceReport("healthy")
@@ -98,7 +98,8 @@ def _report_on_demand(models: Residency, name: str, watch: Watch) -> ServiceRepo
     if model and not model.unload_reason:
         if not _still_runs(model.proof):
             return ServiceReport("loading", loads_on_request=True)
-        return ServiceReport("blocked" if watch.state == "blocked" else "healthy")
+        # A failure unloads it. One that is still noted is of an earlier server, or is the watchdog's own.
+        return ServiceReport(watch.state if watch.state in FAULTY and watch.state != "failing" else "healthy")
     if failure := models.recent_failure(name):
         return _refusal(failure.state, f"{name} could not be loaded. {failure.cause}", failure.until - models.now)
     return ServiceReport("idle", loads_on_request=True)
