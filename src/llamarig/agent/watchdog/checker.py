@@ -98,14 +98,17 @@ class Checker:
     def new_checkup(self, process: Process, is_loaded: bool, proof: Proof | None) -> Checkup:
         return Checkup(self.runtime, process, self._cursor, is_loaded, proof)
 
-    def check(self, checkup: Checkup, fault: Fault | None) -> Fault | Literal["blocked", "loading", "serving"]:
-        """Checks the process once, unless a `fault` is known already. Returns the fault if the server must end."""
+    def check(self, checkup: Checkup, fault: Fault | None) -> Fault | Literal["unwell", "loading", "serving"]:
+        """Checks the process once, unless a `fault` is known already. Returns the fault if the server must end.
+
+        For "unwell" and "loading" it has set the state. For "serving", the monitor then calls `set_serving`.
+        """
         self._discount_oom_kills(checkup.process)
         fault = fault or checkup.inspect()
         problem = self.gpu_problem(max_age=0 if fault else GPU_QUERY_INTERVALS * self.spec.health.interval)
         if problem and (problem.name == "gpu-lost" or (fault and fault.still_answers and checkup.first_check.failure)):
             self.set_blocked(Fault.from_signature(problem))
-            return "blocked"
+            return "unwell"
         if fault and not (fault.still_answers and problem):  # otherwise a new process would find no GPU
             return fault
         if checkup.detector.state == "loading" or (checkup.first_check.pending and self.watch.state != "healthy"):
