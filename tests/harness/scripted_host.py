@@ -52,6 +52,12 @@ class ScriptedHost:
     def script(self, name, words):
         (self.folder / f"{name}.script").write_text(words)
 
+    def log(self, name):
+        """Takes the starts of its servers, and what they did with their slots, since the last call."""
+        lines = (file := self.folder / f"{name}.script.log").read_text().splitlines()
+        file.write_text("")
+        return [line for line in lines if not line.endswith("check.bin")]  # those are the gate's
+
     def activate(self, purpose=None, **work):
         """Returns the phases that it went through."""
         context, phases = Context(self.rig), []

@@ -1,14 +1,21 @@
 """Whole activations, with real processes that do as they are told: all of a change serves afterwards, or none of it."""
 
 import contextlib
+import dataclasses
+import os
 import time
 
 import pytest
 
+from harness.project import free_port
+from harness.scripted_host import HEALTH
 from llamarig.agent import runtimes
-from llamarig.agent.activation import recovery
+from llamarig.agent.activation import draining, recovery
+from llamarig.agent.runtimes.base import Runtime
 from llamarig.common.errors import PutOff, RigError
 from llamarig.protocol.activation import BeginPause, Deploy, Rollback, Start, Stop, Update
+from llamarig.protocol.foreign import ForeignLaunch, ForeignServer, Replacement
+from llamarig.protocol.spec import Gate, OwnCheck
 from llamarig.protocol.state import KEPT_GENERATIONS, Change, Source, Trial
 
 NEW, BROKEN = ("--version", "2"), ("--fault", "nonsense")
@@ -39,14 +46,16 @@ def test_if_one_fails_its_gate_all_the_old_ones_come_back(box, fault):
     assert not state.trial and box.reported("a").state == "healthy" and "A deploy by me failed" in box.events("")[0]
 
 
-def test_a_trial_whose_job_died_is_undone(box):
+def test_a_trial_whose_job_died_is_undone(box, monkeypatch):
     box.activate(start=[old := box.spec("a")])
     runtimes.runtime_for(box.rig, old).stop()
     with box.rig.changing_state() as state:
         state.trial = Trial(["a"], [new := box.spec("a", *NEW)])
     runtimes.runtime_for(box.rig, new).start()
+    monkeypatch.setattr(recovery.control, "remove_sudo_rules", (without_rights := []).append)
     recovery.undo_abandoned(box.rig)
     assert box.flags("a") == [] and box.incidents("a") == ["interrupted"] and not box.rig.state().trial
+    assert without_rights == [[]]
 
 
 def test_a_rollback_holds_the_service_and_skips_the_generation_that_it_left(box):
@@ -162,3 +171,45 @@ def test_a_model_that_makes_room_for_a_gate_is_put_back(watched, flags):
         watched.activate(start=[watched.on_demand("b", *flags, share="gpu")])
     assert watched.reported("a").state == "healthy" and watched.process("a") != server
     assert not (watched.process("b") or watched.incidents("a") or watched.models().candidate)
+
+
+def test_the_users_own_check_must_pass(box):
+    with pytest.raises(RigError, match="exited with status 1"):
+        box.activate(start=[box.spec("a", own_check=OwnCheck(["false"]))])
+
+
+def test_a_port_that_is_given_up_can_be_taken_in_the_same_change(box):
+    box.activate(start=[a := box.spec("a")])
+    box.activate(start=[box.spec("b", port=a.port)], stop=["a"])
+    assert box.process("b") and not box.process("a")
+
+
+def test_a_foreign_server_is_measured_for_its_successor_before_anything_stops(box):
+    silent = ForeignLaunch(ForeignServer(bind="127.0.0.1", port=free_port(), pids=[os.getpid()]))
+    with pytest.raises(RigError, match=r"does not answer.*Nothing was stopped"):
+        box.activate(Deploy(replace=[Replacement(silent, successor="a")]), start=[box.spec("a")])
+
+
+def test_an_idle_generation_is_installed_and_started_to_be_compared(box, monkeypatch):
+    box.activate(start=[old := box.on_demand("a", gate=Gate("health"))])
+    installed = []
+    monkeypatch.setattr(Runtime, "install", lambda runtime: installed.append(runtime.spec))
+    box.activate(Deploy(compare=True), start=[new := box.on_demand("a", *NEW, gate=Gate("health"))])
+    assert installed == [old, new] and box.log("a") == ["start", "start", "start --version 2"]
+
+
+def test_an_undo_gives_a_new_monitor_only_to_the_models_of_its_trial(box):
+    box.activate(start=[box.on_demand("a"), box.on_demand("b")])
+    before = {name: box.record(name).activated for name in "ab"}
+    with pytest.raises(RigError, match="Requests load the previous generation of a,"):
+        box.activate(start=[box.on_demand("a", *BROKEN)])
+    assert [box.record(name).activated > before[name] for name in "ab"] == [True, False]
+
+
+@pytest.mark.parametrize("script", ["busy", "busy new-requests"], ids=["stuck", "asked on its own port without end"])
+def test_a_change_does_not_wait_out_the_limit_for_a_server_that_will_not_finish(box, script):
+    box.activate(start=[spec := box.spec("a", health=dataclasses.replace(HEALTH, drain_limit=30))])
+    box.script("a", script)
+    began = time.monotonic()
+    assert not draining.wait(runtimes.runtime_for(box.rig, spec), is_urgent=False)
+    assert time.monotonic() - began < spec.health.drain_limit

@@ -75,6 +75,7 @@ def described(models):
         ("fails 30 expire", "failing"),
         ("fails 30 admit", "loading used@130 failing"),
         ("fails 30 admit ready", "ready@130 used@130"),
+        ("fails admit restarted", "loading used@100"),
         ("blocked 9 expire", "blocked refusing"),
         ("blocked 10 expire", ""),
         ("fails candidate trial", ""),

@@ -4,12 +4,14 @@ import dataclasses
 import signal
 import socket
 import time
+from types import SimpleNamespace
 
 from harness.project import eventually
 from harness.scripted_host import HEALTH
 from llamarig.agent import runtimes
 from llamarig.agent.on_demand import residency
-from llamarig.protocol.activation import Stop
+from llamarig.agent.watchdog.scheduler import Scheduler
+from llamarig.protocol.activation import Start, Stop
 from llamarig.protocol.gateway import Activity
 
 SETTLED = 0.7  # seconds in which the scheduler and each monitor take a step
@@ -31,7 +33,24 @@ def test_a_request_loads_it_and_it_is_unloaded_once_idle(watched):
     watched.load("a")
     unloaded(watched, "a")
     assert eventually(lambda: [event[:6] for event in watched.events("a")] == ["Loaded", "Unload"])
-    assert not watched.incidents("a") and not watched.alerts
+    assert not watched.incidents("a") and not watched.alerts and watched.log("a") == ["start", "start"]
+
+
+def test_its_prompts_outlast_an_unload_and_a_restart_but_no_change_of_its_command(watched):
+    def actions():
+        return [line.split()[0] for line in watched.log("a")]
+
+    watched.activate(start=[spec := watched.on_demand("a", prompt_folder=str(watched.folder))])
+    watched.load("a")
+    with residency.changing(watched.rig) as models:
+        models.ask_to_unload("a", "asked")
+    unloaded(watched, "a")
+    watched.load("a")
+    assert actions() == ["start", "start", "save", "start", "restore"]
+    watched.activate(Start("restart"), start=[spec])
+    assert actions() == ["save", "start", "restore"]
+    watched.activate(start=[watched.on_demand("a", "--version", "2", prompt_folder=str(watched.folder))])
+    assert actions() == ["start"]
 
 
 def test_a_model_makes_room_only_when_its_requests_are_done(watched):
@@ -122,12 +141,41 @@ def test_a_server_that_runs_without_room_is_given_some(box):
     server = box.process("a")
     with box.watching():
         box.becomes("a", "healthy")
-    assert box.process("a") == server and not box.events("a")
+        assert box.process("a") == server and not box.events("a")
+        server.send_signal(signal.SIGKILL)
+        assert unloaded(box, "a") and box.incidents("a") == ["crash"]
+
+
+def test_a_server_that_ended_while_nobody_watched_gives_up_its_room(box):
+    box.activate(start=[spec := box.on_demand("a")])
+    box.activate(Start("start", load=["a"]), start=[spec])
+    box.process("a").end(grace=1)
+    with box.watching():
+        assert unloaded(box, "a") and not box.incidents("a")
+
+
+def test_work_on_its_own_port_is_use(watched):
+    watched.activate(start=[watched.on_demand("a")])
+    watched.load("a")
+    watched.script("a", "busy")
+    now = time.monotonic()
+    assert eventually(lambda: watched.models().loaded["a"].used_at > now + 0.2)
+
+
+def test_a_decision_is_made_again_at_once_if_the_state_has_changed_meanwhile(box, monkeypatch):
+    box.activate(start=[box.on_demand("a")])
+    scheduler, wakes = Scheduler(box.rig, SimpleNamespace(send=print), None, list), []
+    scheduler.add_reply("gateway", {"a": Activity(waited_for=True)})
+    monkeypatch.setattr(scheduler, "wake", lambda: wakes.append("again"))
+    monkeypatch.setattr(box.rig, "cached_state", box.rig.state)  # another object each time
+    scheduler.step()
+    assert wakes == ["again"] and not box.models().loaded
 
 
 def test_a_port_that_another_program_holds_is_named_and_no_server_starts(watched):
     watched.activate(start=[spec := watched.on_demand("a")])
     with socket.create_server((spec.bind, spec.port)):
+        assert eventually(lambda: watched.incidents("a")) == ["port-taken"]  # before anyone asks for it
         watched.ask_for("a")
         assert "is held by" in eventually(lambda: watched.reported("a").refusal) and not watched.process("a")
 
