@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import forks, machines, parts, web
+from harness.images import IMAGE, push, start_docker
 from harness.project import ENDLESS, WORDY, Project, answers, eventually, http, service
 from llamarig import __version__
 from llamarig.tasks import collection
@@ -268,3 +269,27 @@ def test_haproxy_goes_on_until_its_successor_is_there_and_a_host_that_is_not_dep
     eventually(lambda: project.states("b") == {"on-b": "idle"} and not a.processes(r"^\S*haproxy "))
     assert answers(url, key, "on-a") and answers(url, key, "on-b")
     assert project.report("key list")["keys"]["x"]["requests"] == 4
+
+
+def test_a_container_of_the_first_release_restarts_once_for_its_key_and_stays_held(project, machine, remote_tiny):
+    def has_its_key():
+        return f"LLAMA_API_KEY={machine.api_key()}" in machine.sh("docker inspect $(docker ps -q)")
+
+    start_docker(machine)
+    push(machine, 1)
+    entry = project.services()["chat"] = remote_tiny(8080, engine={"image": IMAGE}, args={"ubatch-size": 16})
+    today, project.program = project.program, [sys.executable, "-c", f"from {ENTRY_POINTS[FIRST]} import main; main()"]
+    project.env["PYTHONPATH"] = str(released_source(FIRST))
+    project.run("deploy --host box")
+    entry["args"]["top-k"] = 7
+    project.run("deploy --host box")
+    project.run("rollback --host box --service chat")
+    project.program = today
+    del project.env["PYTHONPATH"]
+    assert not has_its_key()
+
+    upgrade = project.run("deploy --host box")
+    assert "start chat" in upgrade.out and "pull" not in upgrade.out and "stays on its rolled-back" in upgrade.err
+    assert has_its_key() and answers(f"http://{machine.address}:8080", machine.api_key())
+    assert "--top-k" not in machine.sh("docker inspect $(docker ps -q)")
+    assert "changed=0" in project.run("deploy --host box").out
