@@ -121,7 +121,7 @@ class Runtime(abc.ABC):
 
     def log_end(self) -> int:
         """Returns a cursor for `log_since` that points at the end of the log."""
-        return logs.size(self.log_file)
+        return self.log_file.stat().st_size if files.exists(self.log_file) else 0
 
     def log_since(self, cursor: int) -> tuple[str, int]:
         """Returns the text that was logged after the cursor, and the next cursor."""

@@ -34,10 +34,10 @@ class Mark:
 
 def latest(rig: Rig, log: Path, count: int, since: float) -> LogChunk:
     """Returns the last `count` lines written since that time, including those in the rotated file."""
-    end = size(log)
+    end = _size(log)
     lines = _last_lines(rig, log, end, count, since)
     if len(lines) < count:
-        lines = _last_lines(rig, _older(log), size(_older(log)), count - len(lines), since) + lines
+        lines = _last_lines(rig, _older(log), _size(_older(log)), count - len(lines), since) + lines
     return LogChunk(lines, end)
 
 
@@ -51,7 +51,7 @@ def lines_after(log: Path, cursor: int) -> LogChunk:
 
 def read_since(log: Path, cursor: int) -> tuple[bytes, int]:
     """Returns what was written after the cursor, or the last MiB of that, and where in the file it begins."""
-    end = size(log)
+    end = _size(log)
     start = max(cursor if cursor <= end else 0, end - MAX_NEW_BYTES)  # it may have been rotated
     return _read(log, start, end) if start < end else b"", start
 
@@ -147,7 +147,7 @@ def _read(log: Path, start: int, end: int) -> bytes:
         return file.read(end - start)
 
 
-def size(log: Path) -> int:
+def _size(log: Path) -> int:
     try:
         return log.stat().st_size
     except OSError:
