@@ -58,7 +58,10 @@ def gather(rig: Rig, request: ProbeRequest) -> Facts:
     foreign = discovery.find_all()
     running = services.observe(rig, state, holders, foreign, request.load)
     cards = Cards(nvidia_cards.result(), amd.cards())
-    servers = {name: server for name, facts in running.items() if facts.pid and (server := Process.find(facts.pid))}
+    readings = None
+    if sensors:
+        servers = {name: server for name, facts in running.items() if facts.pid and (server := Process.find(facts.pid))}
+        readings = gauges.of_cards(rig.root, servers, cards, holders, sensors.result())
     artefacts = rig.artefacts()
     return Facts(
         root=str(rig.root),
@@ -94,7 +97,7 @@ def gather(rig: Rig, request: ProbeRequest) -> Facts:
         amd=cards.amd,
         gpu_nodes=gpus.nodes(),
         power=power.result() if power else [],
-        gauges=gauges.of_cards(rig.root, servers, cards, holders, sensors.result()) if sensors else None,
+        gauges=readings,
         power_unit=files.read(POWER_UNIT_FILE),
         toolkits=toolkits.result(),
         docker=engine.result() if engine else Docker(),

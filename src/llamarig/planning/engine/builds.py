@@ -82,7 +82,9 @@ def _find_build(
     needed: Extras,
 ) -> Recipe | None:
     """Returns one of those builds that has what is needed. A name is a digest, so each set of extras is tried."""
-    for switches in extras.SWITCHES if artefacts else ():
+    if not artefacts:
+        return None
+    for switches in extras.SWITCHES:
         stems = build_names.stems(choice, pin, _required_options(choice, facts, toolkit, switches), toolkit, needed.tls)
         for artefact in artefacts:
             if artefact.partition(".")[0] in stems:
