@@ -79,7 +79,7 @@ class Hub:
         self.ignores_ranges = False
         self.lists_commits = True  # a mirror may list files only by branch
         self.bytes_per_second = 0  # of each transfer
-        self.sent = 0  # bytes, by transfers
+        self.sent = 0  # bytes that transfers have begun to send
         self.stalled, self.resume = threading.Event(), threading.Event()
         self._transfers, self._counting = [], threading.Lock()
 
@@ -159,10 +159,10 @@ class Hub:
                 chunk = source.read(min(1 << 20, end - at))
                 if is_transfer and self.bytes_per_second:
                     time.sleep(max(0, began + (at - start + len(chunk)) / self.bytes_per_second - time.monotonic()))
-                request.wfile.write(chunk[::-1] if fault == "corrupt" else chunk)
-                if is_transfer:
+                if is_transfer:  # counted first, since a test may look as soon as the client has the last byte
                     with self._counting:
                         self.sent += len(chunk)
+                request.wfile.write(chunk[::-1] if fault == "corrupt" else chunk)
         return None
 
 

@@ -82,9 +82,9 @@ def test_a_lookup_that_keeps_failing_names_the_cause(local, hub, chat, fault, sa
 
 def test_a_mirror_that_lists_only_branches_gives_the_files_of_one_commit(local, hub, chat):
     def moving_on(request):
-        hub(request)
-        if "/tree/main" in request.path and not newer:
+        if "/tree/main" in request.path and not newer:  # so the list is of a later commit than the one just named
             newer.append(hub.publish(REPO, {"renamed-Q8_0.gguf": parts.model()}))
+        hub(request)
 
     hub.lists_commits, newer = False, []
     with web.serving(moving_on) as local.env["HF_ENDPOINT"]:
