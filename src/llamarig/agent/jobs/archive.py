@@ -82,6 +82,8 @@ def _fetch(context: Context, url: str, sha256: str, path: Path) -> None:
             digest.update(chunk)
             file.write(chunk)
             context.advance(file.tell(), size)
+        if file.tell() < size:  # http.client takes a connection that is closed early for the end of the body
+            raise RigError(f"The download of {url} ended after {file.tell()} of {size} bytes.", "Run again.")
     if digest.hexdigest() != sha256:
         raise RigError(
             f"{url} has sha256 {digest.hexdigest()}, not the pinned {sha256}.",

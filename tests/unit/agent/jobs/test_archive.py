@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 
+from harness import web
 from llamarig.agent.jobs import archive
 from llamarig.agent.jobs.context import Context
 from llamarig.agent.store.rig import Rig
@@ -67,3 +68,13 @@ def test_a_connection_that_is_lost_midway_is_explained(tmp_path, monkeypatch, er
     monkeypatch.setattr("urllib.request.urlopen", lambda *_, **__: response)
     with pytest.raises(RigError, match="could not fetch"):
         archive.run(Context(rig), Archive("engines/a", "https://example.invalid/a.tar", "0" * 64))
+
+
+def test_a_download_that_ends_early_is_not_taken_for_a_replaced_file(tmp_path, monkeypatch):
+    (rig := Rig(str(tmp_path), "")).create()
+    monkeypatch.setenv("no_proxy", "*")
+    with (
+        web.serving(lambda request: web.reply(request, 200, b"x" * 40, Content_Length=100)) as url,
+        pytest.raises(RigError, match="ended after 40 of 100 bytes"),
+    ):
+        archive.run(Context(rig), Archive("engines/a", f"{url}/a.tar", "0" * 64))
