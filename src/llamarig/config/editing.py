@@ -22,7 +22,7 @@ def write(file: Path, changes: Mapping[KeyPath, Any]) -> None:
 
 def check(file: Path, changes: Mapping[KeyPath, Any]) -> None:
     """Raises if `write` would refuse the changes."""
-    _set_values(yamlfile.decode(file.read_bytes(), file.name), changes, file.name)
+    _set_values(yamlfile.decode(_content(file), file.name), changes, file.name)
 
 
 def _set_values(text: str, changes: Mapping[KeyPath, Any], name: str) -> str:
@@ -32,8 +32,8 @@ def _set_values(text: str, changes: Mapping[KeyPath, Any], name: str) -> str:
 
 
 def rewrite(file: Path, change: Callable[[str], str]) -> None:
-    """Applies a change to the file's text, and keeps its encoding and line endings."""
-    raw = file.read_bytes()
+    """Applies a change to the file's text, and keeps its encoding and line endings. Creates a missing file."""
+    raw = _content(file)
     text = change(yamlfile.decode(raw, file.name))
     encoding = yamlfile.encoding(raw)
     before = raw.decode(encoding)
@@ -41,7 +41,12 @@ def rewrite(file: Path, change: Callable[[str], str]) -> None:
         text = text.replace("\n", "\r\n")
     if before.startswith(yamlfile.BOM):
         text = yamlfile.BOM + text
-    files.write_atomic(file.resolve(), text, file.stat().st_mode & 0o777, encoding)
+    mode = file.stat().st_mode & 0o777 if file.exists() else 0o644
+    files.write_atomic(file.resolve(), text, mode, encoding)
+
+
+def _content(file: Path) -> bytes:
+    return file.read_bytes() if file.exists() else b""
 
 
 def set_value(text: str, path: KeyPath, value: Any, name: str) -> str:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from llamarig.common import files
 from llamarig.common.errors import InputError
 from llamarig.config import editing, flags, yamlfile
 from llamarig.config.ansible import ini, inventory_files
@@ -79,7 +78,7 @@ def _place_for_services(project: Project, host: str) -> tuple[Path, KeyPath]:
 
 
 def _place_for_variables(project: Project, host: str) -> tuple[Path, KeyPath]:
-    """Returns the file and the key path for a host's new variables, and creates the file if needed.
+    """Returns the file and the key path for a host's new variables. The file may not exist yet.
 
     They go under the host's name. An INI file or a range has no room there, so they then go into host_vars/.
     """
@@ -100,7 +99,6 @@ def _place_for_variables(project: Project, host: str) -> tuple[Path, KeyPath]:
         raise InputError(f"llamarig cannot add to {variable_files.paths(folder, host)[0]}.", "Make the change by hand.")
     else:
         file = folder / f"{host}.yml"
-    files.write_atomic(file, "", 0o644)
     return file, ()
 
 

@@ -29,12 +29,16 @@ def test_the_second_host_is_found_though_the_first_ones_service_moves_it_down(tm
         {"inventory/host_vars/b.yml": f"rig_services: &mine {OLD}\ncopy: *mine\n"},
     ],
 )
-def test_nothing_is_written_if_the_second_host_is_refused(tmp_path, others):
+@pytest.mark.parametrize(
+    "first",
+    [{"inventory/host_vars/a.yml": f"rig_services: {OLD}\n"}, {}],  # without one, `a` would need a new file
+)
+def test_nothing_is_written_if_the_second_host_is_refused(tmp_path, first, others):
     texts = {
-        HOSTS: "all: {hosts: {a: }, children: {pair: {hosts: {b: , c: }}}}",
-        "inventory/host_vars/a.yml": f"rig_services: {OLD}\n",
+        "inventory/hosts.ini": "a\n[pair]\nb\nc\n",
+        **first,
         **others,
     }
     with pytest.raises(InputError, match="by hand"):
         import_into(write(tmp_path, texts))
-    assert {name: (tmp_path / name).read_text() for name in texts} == texts
+    assert {str(file.relative_to(tmp_path)): file.read_text() for file in tmp_path.rglob("*.*")} == texts
