@@ -78,7 +78,7 @@ def warnings(planned: PlannedService, subject: Subject) -> list[str]:
     name = planned.spec.name
     messages = []
     if subject.embeds and (needed := longest_input(subject)):
-        batch = Geometry.from_flags(subject.args, subject.headers["model"]).ubatch
+        batch = subject.geometry(subject.headers["model"]).ubatch
         if batch < min(needed, number(subject.args, "ctx-size", 0) or needed):
             messages.append(
                 f"{name} has room for inputs of {needed} tokens, and fails on those over {batch}. "

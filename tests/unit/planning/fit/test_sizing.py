@@ -1,6 +1,8 @@
 """Services against a host's memory: what the server adapts, what llamarig chooses, and what the user is told."""
 
 import dataclasses
+import re
+from unittest import mock
 
 import pytest
 
@@ -10,7 +12,7 @@ from harness.situations import facts, header
 from llamarig.config import flags
 from llamarig.config.engines import Engine
 from llamarig.planning import planner
-from llamarig.planning.fit import advice, footprint, loading, memory, sizing
+from llamarig.planning.fit import advice, choices, footprint, loading, memory, sizing
 from llamarig.planning.fit.budget import Budget
 from llamarig.planning.fit.estimate import CERTAIN, LOADED, RAM, Subject
 from llamarig.protocol.cards import Gpu, Holder, Nvidia
@@ -56,6 +58,16 @@ def test_a_builds_own_defaults_count():
     )
     assert (usual.mib(("caches",)), own.mib(("caches",))) == (8192, 100)
     assert own.mib(("compute", "likely")) == pytest.approx(2 * usual.mib(("compute", "likely")))
+
+
+@pytest.mark.parametrize(
+    ("context", "default", "expected"),
+    [(1024, 512, ["those over 512"]), (1024, 1024, []), (512, 256, ["those over 256"])],
+)
+def test_the_warning_about_long_inputs_goes_by_the_builds_own_batch(context, default, expected):
+    embedder = subject(f"--embeddings --pooling mean -c {context}", defaults={"ubatch-size": str(default)})
+    warnings = choices.warnings(mock.Mock(**{"spec.chosen": {}}), embedder)
+    assert [re.search(r"those over \d+", warning)[0] for warning in warnings] == expected
 
 
 def test_experts_move_to_ram_before_layers_do():
